@@ -1,0 +1,78 @@
+//! Job and task ids as people type them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use common::{JobNo, SiteName};
+use serde::{Deserialize, Serialize};
+
+/// `lab-42`, `42`, `lab-42.7` or `42.7`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct JobRef {
+    pub site: Option<SiteName>,
+    pub number: JobNo,
+    pub task: Option<u32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a job id: write it like lab-42, 42, or lab-42.7 for one task")]
+pub struct BadJobRef(String);
+
+impl FromStr for JobRef {
+    type Err = BadJobRef;
+
+    fn from_str(text: &str) -> Result<Self, BadJobRef> {
+        let parse = || {
+            let (job, task) = match text.trim().split_once('.') {
+                Some((job, task)) => (job, Some(task.parse().ok()?)),
+                None => (text.trim(), None),
+            };
+            let (site, number) = match job.rsplit_once('-') {
+                Some((site, number)) => (Some(site.parse().ok()?), number),
+                None => (None, job),
+            };
+            Some(Self { site, number: JobNo(number.parse::<i64>().ok()?.try_into().ok()?), task })
+        };
+        parse().ok_or_else(|| BadJobRef(text.into()))
+    }
+}
+
+impl fmt::Display for JobRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(site) = &self.site {
+            write!(f, "{site}-")?;
+        }
+        write!(f, "{}", self.number.0)?;
+        self.task.map_or(Ok(()), |task| write!(f, ".{task}"))
+    }
+}
+
+impl TryFrom<String> for JobRef {
+    type Error = BadJobRef;
+
+    fn try_from(text: String) -> Result<Self, BadJobRef> {
+        text.parse()
+    }
+}
+
+impl From<JobRef> for String {
+    fn from(id: JobRef) -> Self {
+        id.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_reads_back_as_written() {
+        for id in ["42", "42.0", "lab-42", "node-1-42.7"] {
+            assert_eq!(id.parse::<JobRef>().unwrap().to_string(), id);
+        }
+        for id in ["", "lab", "lab-", "-1", "lab-1.", "lab-1.2.3", "a/b-1", "9223372036854775808"] {
+            assert!(id.parse::<JobRef>().is_err(), "{id}");
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Submitting jobs and following them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use common::{Channel, SiteName};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::JobRef;
+
+/// The most jobs or tasks in one answer.
+pub const PAGE_LIMIT: usize = 10_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewJob {
+    /// Repeating a submit with the same UUID gives the same job.
+    pub uuid: Option<Uuid>,
+    /// By default, the program's file name.
+    pub name: Option<String>,
+    /// The program's absolute path, or with `script` the script's file name. Then the arguments.
+    pub command: Vec<String>,
+    /// The text of a script that travels with the job.
+    pub script: Option<String>,
+    /// The job's whole environment, but for what gridlb adds.
+    pub env: BTreeMap<String, String>,
+    /// Absolute paths that the job must be able to read wherever it runs.
+    pub needs: Vec<PathBuf>,
+    /// Run in this directory, and not in a fresh one.
+    pub workdir: Option<PathBuf>,
+    /// Where `gridlb-ID` is made, for the files that the job creates. Needed unless `workdir` or
+    /// `results` is given.
+    pub submit_dir: Option<PathBuf>,
+    /// Where those files go instead.
+    pub results: Option<PathBuf>,
+    /// For each task. By default 1.
+    pub cores: Option<u32>,
+    /// Such as `1-100`, `1,2,5` or `1-9:2`.
+    pub array: Option<String>,
+    pub estimate_seconds: Option<f64>,
+    /// Run there and nowhere else.
+    pub site: Option<SiteName>,
+    pub retries: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobRef,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Unreachable,
+    Lost,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running | Self::Unreachable)
+    }
+}
+
+/// Tasks in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub pending: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub unreachable: u64,
+    pub lost: u64,
+}
+
+impl Counts {
+    pub fn ended(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled + self.lost
+    }
+
+    pub fn total(&self) -> u64 {
+        self.ended() + self.pending + self.running + self.unreachable
+    }
+
+    /// The state of a job with these tasks: it ends with the last, and succeeds only if all did.
+    pub fn state(&self) -> State {
+        let in_order = [
+            (self.running, State::Running),
+            (self.unreachable, State::Unreachable),
+            (self.pending, State::Pending),
+            (self.lost, State::Lost),
+            (self.failed, State::Failed),
+            (self.cancelled, State::Cancelled),
+        ];
+        in_order.into_iter().find(|&(count, _)| count > 0).map_or(State::Succeeded, |(_, state)| state)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub id: JobRef,
+    pub state: State,
+    pub name: String,
+    pub user: String,
+    pub cores: u32,
+    pub array: Option<String>,
+    pub counts: Counts,
+    pub submitted: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// Why its pending tasks wait.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    pub command: Vec<String>,
+    pub workdir: Option<PathBuf>,
+    /// Where the files that it creates go.
+    pub results: Option<PathBuf>,
+    pub estimate_seconds: Option<f64>,
+    pub retries: u32,
+    /// By index.
+    pub tasks: Vec<Task>,
+    /// The `from` that gives the next page of tasks.
+    pub next: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub index: u32,
+    pub state: State,
+    pub site: Option<SiteName>,
+    /// 128 plus the signal, for a task that a signal ended.
+    pub exit_code: Option<i32>,
+    /// Attempts that have been given a site.
+    pub attempts: u32,
+    /// Whether the last attempt went to another site.
+    pub forwarded: bool,
+    pub started: Option<Timestamp>,
+    pub elapsed_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+    /// Where the files that it created are, if there were any.
+    pub results: Option<PathBuf>,
+    /// Why it is in this state, where the state and the exit code do not say.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobsQuery {
+    /// Only jobs with a lower number.
+    pub before: Option<u64>,
+    /// By default 50.
+    pub limit: Option<usize>,
+    /// Only jobs that have not ended.
+    pub active: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobPage {
+    /// Newest first.
+    pub jobs: Vec<JobSummary>,
+    /// The `before` that gives the next page.
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobQuery {
+    /// The lowest task index to list.
+    pub from: u32,
+    /// By default [`PAGE_LIMIT`].
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WaitQuery {
+    /// Answer after this long even if the job has not ended.
+    pub timeout_ms: Option<u64>,
+}
+
+/// For an array, the id must name one task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    pub channel: Channel,
+    /// Bytes to skip.
+    pub offset: u64,
+    /// Keep sending until the attempt ends.
+    pub follow: bool,
+    /// Send nothing unless this is the task's latest attempt, from 1. By default, whichever is.
+    pub attempt: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changed {
+    pub id: JobRef,
+    /// How many tasks the call affected.
+    pub tasks: u64,
+}

@@ -1,0 +1,27 @@
+//! The one form that errors take.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub kind: ProblemKind,
+    /// The cause and the next step.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemKind {
+    Invalid,
+    Forbidden,
+    NotFound,
+    /// The site cannot do this now, but may later.
+    Unavailable,
+}
+
+impl ProblemKind {
+    pub fn because(self, message: impl ToString) -> Problem {
+        Problem { kind: self, message: message.to_string() }
+    }
+}

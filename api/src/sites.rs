@@ -1,0 +1,79 @@
+//! The grid as one site sees it, and changes to its membership.
+
+use common::{Level, SiteName};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub site: SiteName,
+    pub role: Role,
+    pub epoch: u64,
+    pub master: Option<SiteName>,
+    pub backup: Option<SiteName>,
+    /// By name.
+    pub sites: Vec<SiteStatus>,
+    pub counters: Counters,
+    /// What this site's owner should know or do.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Master,
+    Backup,
+    Member,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteStatus {
+    pub name: SiteName,
+    pub state: SiteState,
+    pub cores: u32,
+    /// 1.0 is full; more means that jobs wait.
+    pub load: f64,
+    pub level: Level,
+    pub admin: bool,
+    /// Empty for a site that can only dial out.
+    pub addresses: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SiteState {
+    Up,
+    Draining,
+    Unreachable,
+}
+
+/// Since the agent started. An array's tasks count one by one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub load_reports_sent: u64,
+    pub jobs_forwarded: u64,
+    pub jobs_received: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SiteAction {
+    /// Start nothing more there. What runs finishes, and its waiting jobs move if they can.
+    Drain,
+    Resume,
+    Remove,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewInvitation {
+    pub uses: u32,
+    pub expires_seconds: u64,
+    #[serde(default)]
+    pub admin: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    pub token: String,
+    pub expires: jiff::Timestamp,
+}

@@ -1,0 +1,85 @@
+//! Failure detection: how often to send a heartbeat, and how much silence is too much.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// A link's smoothed round trip and its spread, with TCP's gains (RFC 6298).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rtt {
+    mean: Duration,
+    spread: Duration,
+}
+
+impl Rtt {
+    /// One long stall must not slow the detection of the next real failure.
+    const LONGEST: Duration = Duration::from_secs(2);
+
+    pub fn sample(&mut self, rtt: Duration) {
+        let rtt = rtt.clamp(Duration::from_micros(1), Self::LONGEST);
+        if self.mean.is_zero() {
+            self.mean = rtt;
+            return;
+        }
+        let rtt = rtt.min(self.mean * 2 + Duration::from_millis(10));
+        self.spread = (self.spread * 3 + self.mean.abs_diff(rtt)) / 4;
+        self.mean = (self.mean * 7 + rtt) / 8;
+    }
+
+    /// Zero until measured.
+    pub fn mean(self) -> Duration {
+        self.mean
+    }
+
+    /// A time within which nearly every answer comes.
+    pub fn bound(self) -> Duration {
+        self.mean + self.spread * 2
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// Between master and backup.
+    Fast,
+    /// Between the master and any other site.
+    Slow,
+}
+
+impl Pace {
+    pub fn interval(self, rtt: Rtt) -> Duration {
+        match self {
+            Self::Fast => Duration::from_millis(45).max(rtt.mean() / 2),
+            Self::Slow => Duration::from_millis(330).max(rtt.mean()),
+        }
+    }
+
+    /// Four heartbeats: at 2% loss each way, all four go missing once in 400,000 tries.
+    pub fn timeout(self, rtt: Rtt) -> Duration {
+        self.interval(rtt) * 4 + rtt.spread * 2
+    }
+}
+
+/// Watches one site.
+#[derive(Clone, Copy, Debug)]
+pub struct Detector {
+    deadline: Time,
+}
+
+impl Detector {
+    pub fn new(now: Time, patience: Duration) -> Self {
+        Self { deadline: now + patience }
+    }
+
+    pub fn deadline(self) -> Time {
+        self.deadline
+    }
+
+    pub fn expired(self, now: Time) -> bool {
+        now >= self.deadline
+    }
+
+    /// Discounts time in which this process did not run: that silence was its own.
+    pub fn excuse(&mut self, stall: Duration) {
+        self.deadline = self.deadline + stall;
+    }
+}

@@ -1,0 +1,192 @@
+//! What a job is, and how one attempt at it ended.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{JobNo, Wall, limits};
+
+/// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub uuid: Uuid,
+    pub number: JobNo,
+    pub user: User,
+    pub program: Program,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Further paths that the job must be able to read, such as an active virtual environment.
+    pub needs: Vec<PathBuf>,
+    pub place: Place,
+    pub cores: u32,
+}
+
+/// The submitter, as the origin knows them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Program {
+    /// An absolute path, found at submit.
+    Path(PathBuf),
+    /// A script that travels with the job. `name` is a bare file name.
+    Script { name: String, text: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// A new directory for each attempt, whose files come home.
+    Fresh,
+    /// An existing directory. Without a `proof` for other sites to find there, the job cannot move.
+    InPlace { dir: PathBuf, proof: Option<Uuid> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadJob {
+    #[error("a job needs from 1 to {} cores: change --cores", limits::CORES)]
+    Cores,
+    #[error("{0:?} is not an absolute path: give it in full")]
+    Relative(PathBuf),
+    #[error("{0:?} is not a plain file name: rename the script")]
+    ScriptName(String),
+    #[error("the script is over {} KiB: keep data in files of their own", limits::SCRIPT_BYTES >> 10)]
+    ScriptSize,
+    #[error("{0:?} cannot name an environment variable: write --env NAME=VALUE")]
+    Variable(String),
+    #[error("an argument, path or variable holds a NUL byte, which no program can receive: remove it")]
+    Nul,
+    #[error(
+        "the arguments and environment are over {} KiB together, or one is over {} KiB: pass them in a file",
+        limits::COMMAND_BYTES >> 10,
+        limits::ARGUMENT_BYTES >> 10
+    )]
+    CommandSize,
+}
+
+impl JobSpec {
+    /// Checked at submit, and again by each site that is offered the job.
+    pub fn validate(&self) -> Result<(), BadJob> {
+        if !(1..=limits::CORES).contains(&self.cores) {
+            return Err(BadJob::Cores);
+        }
+        let mut paths: Vec<&PathBuf> = self.needs.iter().collect();
+        match &self.program {
+            Program::Path(path) => paths.push(path),
+            Program::Script { text, .. } if text.len() > limits::SCRIPT_BYTES => {
+                return Err(BadJob::ScriptSize);
+            }
+            Program::Script { name, .. } => {
+                if matches!(name.as_str(), "" | "." | "..") || name.contains(['/', '\0']) || name.len() > 255
+                {
+                    return Err(BadJob::ScriptName(name.clone()));
+                }
+            }
+        }
+        if let Place::InPlace { dir, .. } = &self.place {
+            paths.push(dir);
+        }
+        if let Some(path) = paths.iter().find(|path| !path.is_absolute()) {
+            return Err(BadJob::Relative(path.to_path_buf()));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return Err(BadJob::Variable(name.clone()));
+        }
+        let words = (self.args.iter().chain([&self.user.name]).map(|word| [word.as_bytes(), &[]]))
+            .chain(paths.iter().map(|path| [path.as_os_str().as_encoded_bytes(), &[]]))
+            .chain(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+        let mut total = 0;
+        for [head, tail] in words {
+            let size = head.len() + tail.len() + 2;
+            total += size + size_of::<usize>();
+            if size > limits::ARGUMENT_BYTES || total > limits::COMMAND_BYTES {
+                return Err(BadJob::CommandSize);
+            }
+            if head.contains(&0) || tail.contains(&0) {
+                return Err(BadJob::Nul);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn can_move(&self) -> bool {
+        !matches!(self.place, Place::InPlace { proof: None, .. })
+    }
+}
+
+/// How a run ended, and what it left.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub exit: Exit,
+    pub started: Option<Wall>,
+    pub usage: Usage,
+    pub output: Output,
+}
+
+impl Outcome {
+    /// The outcome of a run that left nothing behind.
+    pub fn bare(exit: Exit) -> Self {
+        Self { exit, started: None, usage: Usage::default(), output: Output::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Stopped on request, before or after its start.
+    Cancelled,
+    /// The command certainly never began, for this reason.
+    NotStarted(String),
+    /// Nobody knows whether the command began or how it ended, for this reason.
+    Lost(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub elapsed: Duration,
+    pub cpu: Duration,
+    pub peak_memory: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Output {
+    /// All that the run left. It is small, so it goes wherever the outcome goes.
+    Inline {
+        #[serde(with = "serde_bytes")]
+        stdout: Vec<u8>,
+        #[serde(with = "serde_bytes")]
+        stderr: Vec<u8>,
+    },
+    /// Long output or created files, which the origin must fetch before the task counts as ended.
+    Spooled { files: bool },
+}
+
+impl Default for Output {
+    fn default() -> Self {
+        Self::Inline { stdout: Vec::new(), stderr: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        })
+    }
+}

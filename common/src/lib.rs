@@ -1,0 +1,26 @@
+//! The vocabulary that every other crate shares: ids, jobs, load, terms and wire messages. No I/O.
+
+mod detector;
+mod ids;
+mod indices;
+mod job;
+pub mod limits;
+mod load;
+pub mod message;
+mod record;
+mod table;
+mod term;
+mod time;
+mod window;
+pub mod wire;
+
+pub use detector::{Detector, Pace, Rtt};
+pub use ids::{BadName, JobNo, RunId, SiteId, SiteName, Stamp, Ticket};
+pub use indices::{BadIndices, Indices};
+pub use job::{BadJob, Channel, Exit, JobSpec, Outcome, Output, Place, Program, Usage, User};
+pub use load::{Level, Load, Thresholds};
+pub use record::{Fact, Notary, Profile, Record, Signature};
+pub use table::{Entry, Table, TableDelta};
+pub use term::{Claim, Term};
+pub use time::{Now, Time, Wall};
+pub use window::{Shape, Window};

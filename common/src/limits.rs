@@ -1,0 +1,31 @@
+//! Sizes and counts past which input is refused. `docs/reference.md` lists them for users.
+
+/// One message between sites.
+pub const FRAME_BYTES: usize = 8 << 20;
+/// A job's command, arguments and environment together.
+pub const COMMAND_BYTES: usize = 1 << 20;
+/// A script that travels with its job.
+pub const SCRIPT_BYTES: usize = 1 << 20;
+/// One argument or variable, with its terminator: Linux's `MAX_ARG_STRLEN`.
+pub const ARGUMENT_BYTES: usize = 128 << 10;
+pub const JOB_NAME_BYTES: usize = 256;
+pub const SITE_NAME_BYTES: usize = 63;
+pub const ARRAY_TASKS: u64 = 10_000_000;
+/// Comma-separated parts of an array's index list, after steps are expanded.
+pub const ARRAY_RANGES: usize = 100_000;
+pub const RETRIES: u32 = 1_000;
+pub const CORES: u32 = 1_000_000;
+/// Unfinished jobs at one site. An array counts once.
+pub const QUEUED_JOBS: usize = 2_000_000;
+pub const SITES: usize = 4_096;
+/// Addresses that one site advertises.
+pub const ADDRESSES: usize = 16;
+pub const ADDRESS_BYTES: usize = 300;
+/// Tasks in one offer, and tickets in one report.
+pub const BATCH: usize = 256;
+/// Kinds of waiting task that one request for room describes.
+pub const SHAPES: usize = 16;
+/// Offers from one site that it has not yet declared settled.
+pub const OPEN_OFFERS: usize = 4_096;
+/// Output up to this size, both channels together, travels and is stored with the result.
+pub const INLINE_OUTPUT_BYTES: u64 = 16 << 10;

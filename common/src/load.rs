@@ -1,0 +1,67 @@
+//! How busy a site is.
+
+use serde::{Deserialize, Serialize};
+
+/// Utilisation is `demand / capacity`. Both are kept, in thousandths of a core, so that
+/// comparisons are exact: 5 points must never round to more than 5.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub capacity: u64,
+    /// Allocated cores, the machine's other work, and the cores that waiting tasks ask for.
+    pub demand: u64,
+}
+
+impl Load {
+    /// One core, in the unit of both fields.
+    pub const CORE: u64 = 1_000;
+
+    /// 1.0 is full. A site without cores has no load.
+    pub fn utilisation(self) -> f64 {
+        if self.capacity == 0 { 0.0 } else { self.demand as f64 / self.capacity as f64 }
+    }
+
+    pub fn free_cores(self) -> u64 {
+        self.capacity.saturating_sub(self.demand).saturating_add(Self::CORE / 2) / Self::CORE
+    }
+}
+
+/// Percentages of utilisation that part the levels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Thresholds {
+    pub light: u32,
+    pub medium: u32,
+    /// Above this, a site with waiting jobs looks for room elsewhere.
+    pub heavy: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Light,
+    Medium,
+    Busy,
+    Heavy,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { light: 30, medium: 60, heavy: 80 }
+    }
+}
+
+impl Thresholds {
+    pub fn level(self, load: Load) -> Level {
+        let percent = u128::from(load.demand) * 100;
+        let mark = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
+        if load.capacity == 0 || percent < mark(self.light) {
+            Level::Light
+        } else if percent <= mark(self.medium) {
+            Level::Medium
+        } else if percent <= mark(self.heavy) {
+            Level::Busy
+        } else {
+            Level::Heavy
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Everything that one site says to another.
+//!
+//! A message may arrive late, twice or out of order. Heartbeats may also vanish. Any other message
+//! is lost only with its connection, and sites repeat what is open when they next connect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Claim, JobNo, JobSpec, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket};
+use crate::{Time, Wall, Window};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    Beat(Beat),
+    Greeting(Greeting),
+    Election(Election),
+    Balance(Balance),
+    Handoff(Handoff),
+}
+
+/// A heartbeat, sent as a datagram so that nothing queues ahead of it. It carries no load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Beat {
+    pub kind: BeatKind,
+    pub stance: Stance,
+    /// The sender will stop soon, and takes no role.
+    pub leaving: bool,
+    pub mark: Mark,
+    /// A digest of the sender's roster.
+    pub roster: u64,
+    /// The version of the sender's copy of the load table.
+    pub table: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BeatKind {
+    Ping { sent: Time },
+    Pong { echo: Time },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stance {
+    Leads(Claim),
+    Follows(Term),
+    /// Has no master. This is the last term that it knew.
+    Adrift(Term),
+}
+
+/// How far a site's store had come. Peers remember it, to tell the site if it goes back in time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    /// Rises each time that the site is found behind.
+    pub generation: u64,
+    pub commits: u64,
+    /// Rises at each start of the agent.
+    pub session: u64,
+    pub next_job: JobNo,
+}
+
+/// Opens each connection. No work is exchanged before it ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Greeting {
+    Hello {
+        roster: u64,
+    },
+    /// Answers `Hello`. `records` is the whole roster if the digests differ.
+    Welcome {
+        records: Vec<Record>,
+        mine: Mark,
+        yours: Mark,
+    },
+    /// Answers `Welcome`: whatever is open may now be repeated.
+    Ready,
+    /// News for the roster, at any time.
+    Records(Vec<Record>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    /// The sender will make itself master unless someone objects.
+    Doubt { round: Time },
+    /// The sender has just had an answer from this master.
+    Veto { round: Time, claim: Claim },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Balance {
+    /// To the master.
+    Report { term: Term, stamp: Stamp, load: Load },
+    /// From the master.
+    Table { term: Term, delta: TableDelta },
+    /// To the master. It stays open until replaced; `None` withdraws it.
+    Ask { term: Term, stamp: Stamp, need: Option<Need> },
+    /// From the master to a light site: tell `asker` what room you have.
+    Introduce { asker: SiteId },
+    /// To a site that may have room: say so once, when any of these fits. No shapes withdraws it.
+    Want { stamp: Stamp, shapes: Vec<Shape> },
+    /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
+    Room { window: Window, generation: u64 },
+}
+
+/// A site's waiting work, as coarsely as the master needs it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    /// Cores that its movable tasks ask for in all.
+    pub cores: u64,
+    /// The narrowest task that could go to any site.
+    pub narrowest: Option<u32>,
+    /// The narrowest of those that cannot run at home.
+    pub stranded: Option<u32>,
+    /// Sites that tasks are bound to.
+    pub pinned: Vec<SiteId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Handoff {
+    Offer(Offer),
+    /// Asks for an offer's answer, which is a refusal unless it has been given already.
+    Withdraw(OfferId),
+    Answer {
+        offer: Ticket,
+        answer: Answer,
+    },
+    /// Origin to receiver: stop these.
+    Cancel(Vec<Ticket>),
+    /// Origin to receiver: you accepted these, so report any that you do not know as lost.
+    Inquire(Vec<Ticket>),
+    /// Receiver to origin.
+    News(Vec<(Ticket, News)>),
+    /// Origin to receiver: these results are safe at home, so forget them.
+    Confirm(Vec<Ticket>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfferId {
+    /// The offer's first ticket.
+    pub number: Ticket,
+    /// The origin has settled all its offers to this site below this number.
+    pub floor: Ticket,
+    /// The generation of the receiver's store when the offer was made.
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub id: OfferId,
+    pub spec: Arc<JobSpec>,
+    pub runtime: Option<Duration>,
+    /// In rising order of ticket.
+    pub tasks: Vec<Attempt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub ticket: Ticket,
+    pub index: u32,
+    /// From 1.
+    pub number: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// Takes the tickets below this one, and has no room for the rest. It may be none of them.
+    Took { below: Ticket },
+    /// Can never run this job, for this reason.
+    Unfit(String),
+    /// One of the two stores went back in time, and nobody knows what the answer was.
+    Forgotten,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    Started(Wall),
+    Ended(Outcome),
+}

@@ -1,0 +1,60 @@
+//! Signed statements about who belongs to the grid.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{SiteId, SiteName, Wall, wire};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub by: SiteId,
+    pub fact: Fact,
+    pub signature: Signature,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Signature(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+/// Signatures cover the wire encoding, so a variant's place and fields can never change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fact {
+    /// By an admin, or by the founder of itself.
+    Join { site: SiteId, name: SiteName, admin: bool, at: Wall },
+    /// By an admin. Of the joins and removals that `site` signed, only those in `keeps` stand.
+    Remove { site: SiteId, keeps: Vec<Signature> },
+    /// By an admin, or by the site itself. The highest version stands.
+    Drain { site: SiteId, draining: bool, version: u64 },
+    /// By the site itself. The highest version stands.
+    Profile { profile: Profile, version: u64 },
+}
+
+/// What a site says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub cores: u32,
+    /// Each as `HOST:PORT`.
+    pub addresses: Vec<String>,
+    /// False for a site that can only dial out. Such a site holds no role.
+    pub dialable: bool,
+}
+
+/// Signs as one site, and checks any site's signature.
+pub trait Notary: Send + Sync {
+    fn site(&self) -> SiteId;
+    fn sign(&self, bytes: &[u8]) -> Signature;
+    fn verify(&self, by: SiteId, bytes: &[u8], signature: &Signature) -> bool;
+}
+
+impl Record {
+    /// `grid` is the founder's id. Signing it keeps a record from counting in any other grid.
+    pub fn sign(notary: &dyn Notary, grid: SiteId, fact: Fact) -> Self {
+        Self { by: notary.site(), signature: notary.sign(&signed_bytes(grid, &fact)), fact }
+    }
+
+    pub fn is_genuine(&self, notary: &dyn Notary, grid: SiteId) -> bool {
+        notary.verify(self.by, &signed_bytes(grid, &self.fact), &self.signature)
+    }
+}
+
+fn signed_bytes(grid: SiteId, fact: &Fact) -> Vec<u8> {
+    wire::encode(&("gridlb record", grid, fact))
+}

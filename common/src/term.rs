@@ -1,0 +1,30 @@
+//! Terms, and which of two masters stays.
+
+use serde::{Deserialize, Serialize};
+
+use crate::SiteId;
+
+/// One site's time as master. Ordered by epoch, then by site, so no two masters ever tie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Term {
+    pub epoch: u64,
+    pub master: SiteId,
+}
+
+/// What a master says of itself in each heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub term: Term,
+    /// Whether any site but the one addressed follows it.
+    pub followed: bool,
+    pub backup: Option<SiteId>,
+    /// Counts changes of `backup` within the term.
+    pub appointment: u64,
+}
+
+impl Claim {
+    /// Followers come before terms, so that a site which elected itself while alone unseats nobody.
+    pub fn outranks(&self, other: &Self) -> bool {
+        (self.followed, self.term) > (other.followed, other.term)
+    }
+}

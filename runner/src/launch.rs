@@ -1,0 +1,36 @@
+//! What the agent tells the keeper about one run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use common::{JobSpec, RunId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub run: RunId,
+    pub spec: Arc<JobSpec>,
+    /// The `GRIDLB_*` variables, which override the job's own.
+    pub env: BTreeMap<String, String>,
+    /// `None` keeps the agent's own account.
+    pub account: Option<Account>,
+    /// `None` for a local or trusted job.
+    pub confinement: Option<Confinement>,
+    /// Bytes kept of each output channel.
+    pub output_limit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// What a guest may reach, beyond the system's own files and its own directories.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    /// Open for reading and writing.
+    pub shared: Vec<PathBuf>,
+}
