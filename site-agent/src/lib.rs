@@ -1,1 +1,3 @@
 //! The daemon that runs a site.
+
+pub mod net;

@@ -1,0 +1,46 @@
+//! What can go wrong on the network, in words for the person who must put it right.
+
+use std::io;
+use std::net::SocketAddr;
+
+use common::wire::BadFrame;
+
+use super::Rejection;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("UDP address {0} is taken: stop the agent or program that holds it, or choose another port")]
+    PortTaken(SocketAddr),
+    #[error("cannot listen on {address}: {cause}; give HOST:PORT with an address of this machine")]
+    Listen { address: String, cause: io::Error },
+    #[error("the site has no address to dial")]
+    NoAddress,
+    #[error("cannot look up {address}: {cause}")]
+    Lookup { address: String, cause: io::Error },
+    #[error("cannot dial {address} from the address that this site listens on: {cause}")]
+    Undialable { address: SocketAddr, cause: quinn::ConnectError },
+    #[error("no answer from {}: is the agent there running, and is UDP open?", .0.join(", "))]
+    NoAnswer(Vec<String>),
+    #[error("a different site answers at {0}: check the address, or whether that site was set up afresh")]
+    WrongKey(SocketAddr),
+    #[error("the site is not connected")]
+    NotConnected,
+    #[error("the other site stopped answering")]
+    TimedOut,
+    #[error("the connection failed: {0}")]
+    Connection(#[from] quinn::ConnectionError),
+    #[error("the stream failed: {0}")]
+    Stream(#[from] io::Error),
+    #[error("a message of {bytes} bytes is over the limit of {limit}")]
+    TooLong { bytes: usize, limit: usize },
+    #[error(transparent)]
+    Malformed(#[from] BadFrame),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error(transparent)]
+    Network(#[from] Error),
+}

@@ -1,0 +1,43 @@
+//! Values on a stream: four bytes of length, high byte first, then the wire encoding.
+
+use common::{limits, wire};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::Error;
+
+/// Memory set aside on the sender's word alone. Beyond this it grows as the bytes arrive.
+const TRUSTED_BYTES: usize = 64 << 10;
+
+pub async fn write_frame<T: Serialize>(
+    stream: &mut (impl AsyncWrite + Unpin),
+    value: &T,
+) -> Result<(), Error> {
+    Ok(stream.write_all(&encode(value)?).await?)
+}
+
+/// Refuses a value of more than `limit` bytes. If this is cancelled, the stream is of no further use.
+pub async fn read_frame<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<T, Error> {
+    let bytes = stream.read_u32().await? as usize;
+    check(bytes, limit)?;
+    let mut body = Vec::with_capacity(bytes.min(TRUSTED_BYTES));
+    if stream.take(bytes as u64).read_to_end(&mut body).await? < bytes {
+        return Err(Error::Stream(std::io::ErrorKind::UnexpectedEof.into()));
+    }
+    Ok(wire::decode(&body)?)
+}
+
+pub(super) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Error> {
+    let body = wire::encode(value);
+    check(body.len(), limits::FRAME_BYTES)?;
+    Ok([&(body.len() as u32).to_be_bytes()[..], &body].concat())
+}
+
+fn check(bytes: usize, limit: usize) -> Result<(), Error> {
+    let limit = limit.min(limits::FRAME_BYTES);
+    if bytes > limit { Err(Error::TooLong { bytes, limit }) } else { Ok(()) }
+}

@@ -1,0 +1,69 @@
+//! The daemon's handle on the running network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::Message;
+use common::{SiteId, limits};
+use futures_util::future::join_all;
+use quinn::{Endpoint, RecvStream, SendStream};
+use tokio::time::timeout;
+
+use super::link::{Close, Link, Opening};
+use super::peers::Peers;
+use super::{Error, dial_back};
+
+const FLUSH: Duration = Duration::from_millis(100);
+/// For the packets that announce the close to leave.
+const FAREWELL: Duration = Duration::from_millis(10);
+
+/// The plain methods work on any thread, never wait, and never call the host.
+#[derive(Clone)]
+pub struct Net {
+    pub(super) endpoint: Endpoint,
+    pub(super) peers: Arc<Peers>,
+}
+
+impl Net {
+    /// With no connection, drops the message and dials for a few seconds.
+    pub fn send(&self, peer: SiteId, message: Message) {
+        let peer = self.peers.entry(peer);
+        match peer.link() {
+            Some(link) if !link.is_closed() => link.send(&message),
+            Some(link) if link.awaits_successor() => {}
+            _ => self.peers.dial(&peer),
+        }
+    }
+
+    /// Closes at once, dropping what is queued. The host hears of it soon after.
+    pub fn disconnect(&self, peer: SiteId) {
+        if let Some(peer) = self.peers.get(peer) {
+            peer.disconnect();
+        }
+    }
+
+    /// A bulk stream, which ends with the current connection. Waits while too many are open. Does not dial.
+    pub async fn open(&self, peer: SiteId) -> Result<(SendStream, RecvStream), Error> {
+        self.link(peer).ok_or(Error::NotConnected)?.open(&Opening::Bulk).await
+    }
+
+    /// Whether a connected peer can dial us at any of these addresses. `None` if it could not try.
+    pub async fn dial_back(&self, peer: SiteId, mut addresses: Vec<String>) -> Option<bool> {
+        addresses.retain(|address| address.len() <= limits::ADDRESS_BYTES);
+        addresses.truncate(limits::ADDRESSES);
+        dial_back::ask(&*self.link(peer)?, addresses).await
+    }
+
+    /// Gives queued messages a moment to leave, then closes every connection for good.
+    pub async fn close(&self) {
+        let links = self.peers.links();
+        links.iter().for_each(|link| link.finish());
+        let _ = timeout(FLUSH, join_all(links.iter().map(|link| link.connection.closed()))).await;
+        self.endpoint.close(Close::Done.into(), &[]);
+        let _ = timeout(FAREWELL, self.endpoint.wait_idle()).await;
+    }
+
+    fn link(&self, peer: SiteId) -> Option<Arc<Link>> {
+        self.peers.get(peer)?.link()
+    }
+}

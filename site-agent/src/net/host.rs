@@ -1,0 +1,75 @@
+//! What the network asks of the daemon, and the reasons for which a site is turned away.
+
+use common::message::Message;
+use common::{Record, SiteId, SiteName};
+use quinn::{RecvStream, SendStream};
+use serde::{Deserialize, Serialize};
+
+/// The daemon, as the network sees it. The plain methods must be quick, and may call [`Net`](super::Net).
+///
+/// For one peer, `connected`, `message`, `stream` and `disconnected` never overlap, and all concern the
+/// connection that the latest `connected` announced.
+pub trait Host: Send + Sync + 'static {
+    /// Each as `HOST:PORT`. Empty for a site that cannot be dialled.
+    fn addresses(&self, site: SiteId) -> Vec<String>;
+    /// The records that prove this site's membership.
+    fn credentials(&self) -> Vec<Record>;
+    /// Asked at both ends of every connection. The credentials are unchecked.
+    fn admit(&self, peer: SiteId, credentials: Vec<Record>) -> Result<(), Refusal>;
+    /// The answer can be lost, so the same peer may come again with the same secret.
+    fn redeem(
+        &self,
+        peer: SiteId,
+        application: Application,
+    ) -> impl Future<Output = Result<Vec<Record>, Refusal>> + Send;
+    /// A new connection is now the connection to this peer. Messages on earlier ones may be lost.
+    fn connected(&self, peer: SiteId);
+    /// The connection ended, and none took its place.
+    fn disconnected(&self, peer: SiteId);
+    /// Repeated at each dial. Any stranger can cause a [`Rejection::Version`].
+    fn refused(&self, peer: SiteId, why: Rejection);
+    fn message(&self, peer: SiteId, message: Message);
+    /// A bulk stream that the peer opened.
+    fn stream(&self, peer: SiteId, send: SendStream, recv: RecvStream);
+}
+
+/// A request to join the grid.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    pub secret: [u8; 16],
+    pub name: SiteName,
+}
+
+/// Worded for the site that is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the other site does not know this one as a member: ask an admin for an invitation")]
+    NotInvited,
+    /// With the records that prove it.
+    #[error("this site was removed from the grid: to return, set it up afresh with a new invitation")]
+    Removed(Vec<Record>),
+    #[error("the other site belongs to a different grid: check its address, or ask for a new invitation")]
+    OtherGrid,
+    #[error("the inviting site does not know this invitation: ask for a new one")]
+    UnknownInvitation,
+    #[error("the invitation has expired: ask for a new one")]
+    Expired,
+    #[error("the invitation has been used already: ask for a new one")]
+    Spent,
+    #[error("the grid already has a site named {0}: choose another name")]
+    NameTaken(SiteName),
+    #[error("the inviting site is no longer an admin: ask an admin for a new invitation")]
+    IssuerNotAdmin,
+    #[error("the grid has as many sites as it can hold: ask an admin to remove one")]
+    GridFull,
+    #[error("the other site is too busy to answer: try again in a moment")]
+    Busy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("this site speaks protocol version {ours} and the other speaks {theirs}: upgrade the older one")]
+    Version { ours: u32, theirs: u32 },
+}

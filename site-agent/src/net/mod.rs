@@ -1,0 +1,36 @@
+//! The network between sites: QUIC on one UDP port, where a site is its key.
+//!
+//! A connection passes TLS (`tls`) and the door (`door`), and then becomes the one link (`link`) to its
+//! peer (`peers`). Nothing is kept alive or sent again here: sending dials, and silence idles out.
+
+mod dial;
+mod dial_back;
+mod door;
+mod error;
+mod frame;
+mod handle;
+mod host;
+mod identity;
+mod link;
+mod peers;
+mod service;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod token;
+mod transport;
+
+pub use error::{Error, JoinError};
+pub use frame::{read_frame, write_frame};
+pub use handle::Net;
+pub use host::{Application, Host, Refusal, Rejection};
+pub use identity::{BadKey, Identity};
+pub use quinn::{RecvStream, SendStream};
+pub use socket::Socket;
+pub use token::{BadToken, Token};
+
+/// A panic elsewhere is no reason to stop talking: no lock here guards a half-made change.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

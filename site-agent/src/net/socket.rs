@@ -1,0 +1,110 @@
+//! The site's one UDP port, before it serves a grid.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use common::{Record, SiteId, SiteName, limits};
+use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use socket2::{Domain, Type};
+
+use super::dial_back::Prober;
+use super::peers::Peers;
+use super::service::Service;
+use super::{Application, Error, Host, Identity, JoinError, Net, Token, dial, door, tls, transport};
+
+/// Asked of the kernel, which may give less. A full buffer drops heartbeats along with bulk data.
+const BUFFER_BYTES: usize = 4 << 20;
+
+pub struct Socket {
+    endpoint: Endpoint,
+    address: SocketAddr,
+    identity: Arc<Identity>,
+}
+
+impl Socket {
+    /// `[::]:PORT` takes IPv4 too, or alone where there is no IPv6. Call this within a tokio runtime.
+    pub fn bind(listen: &str, identity: Arc<Identity>) -> Result<Self, Error> {
+        let failed = |cause| Error::Listen { address: listen.to_owned(), cause };
+        let wanted = listen.to_socket_addrs().map_err(failed)?.min_by_key(SocketAddr::is_ipv6);
+        let wanted = wanted.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
+        let open = |address| endpoint(address, transport::endpoint(&identity), Some(tls::server(&identity)));
+        let taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+        let endpoint = match open(wanted) {
+            Err(error) if !taken(&error) && wanted.ip() == Ipv6Addr::UNSPECIFIED => {
+                open((Ipv4Addr::UNSPECIFIED, wanted.port()).into())
+            }
+            outcome => outcome,
+        };
+        let endpoint =
+            endpoint.map_err(|error| if taken(&error) { Error::PortTaken(wanted) } else { failed(error) })?;
+        Ok(Self { address: endpoint.local_addr().map_err(failed)?, endpoint, identity })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where others might reach this site, likeliest first.
+    pub fn guess_addresses(&self) -> Vec<String> {
+        if !self.address.ip().is_unspecified() {
+            return vec![self.address.to_string()];
+        }
+        let port = self.address.port();
+        let mut ips: Vec<IpAddr> = if_addrs::get_if_addrs()
+            .unwrap_or_default()
+            .iter()
+            .filter(|interface| {
+                interface.is_oper_up() && !interface.is_loopback() && !interface.is_link_local()
+            })
+            .map(if_addrs::Interface::ip)
+            .filter(|ip| ip.is_ipv4() || self.address.is_ipv6())
+            .collect();
+        ips.sort_by_key(IpAddr::is_ipv6);
+        ips.truncate(limits::ADDRESSES - 2);
+        let mut addresses: Vec<_> = ips.into_iter().map(|ip| SocketAddr::new(ip, port).to_string()).collect();
+        addresses.extend(host_name().map(|name| format!("{name}:{port}")));
+        addresses.push(format!("{}:{port}", Ipv4Addr::LOCALHOST));
+        addresses
+    }
+
+    /// Redeems an invitation. Its secret is sent only once the issuer has proved its key.
+    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<Record>, JoinError> {
+        let connection =
+            dial::reach(&self.endpoint, &self.identity, token.issuer, || token.addresses.clone()).await?;
+        door::apply(connection, token.grid, Application { secret: token.secret, name }).await
+    }
+
+    /// Serves until [`Net::close`]. The host may be called before this returns.
+    pub fn serve<H: Host>(self, grid: SiteId, host: Arc<H>) -> Net {
+        let Self { endpoint, address, identity } = self;
+        let (peers, dials) = Peers::new();
+        let net = Net { endpoint: endpoint.clone(), peers: Arc::new(peers) };
+        let process = uuid::Uuid::new_v4().as_u64_pair().1;
+        let prober = Prober::new(address.ip());
+        let service = Service { host, grid, process, identity, endpoint, peers: net.peers.clone(), prober };
+        tokio::spawn(Arc::new(service).run(dials));
+        net
+    }
+}
+
+pub(super) fn endpoint(
+    address: SocketAddr,
+    config: EndpointConfig,
+    server: Option<ServerConfig>,
+) -> io::Result<Endpoint> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    let _ = socket.set_recv_buffer_size(BUFFER_BYTES);
+    let _ = socket.set_send_buffer_size(BUFFER_BYTES);
+    socket.bind(&address.into())?;
+    Endpoint::new(config, server, socket.into(), Arc::new(TokioRuntime))
+}
+
+fn host_name() -> Option<String> {
+    let name = rustix::system::uname().nodename().to_str().ok()?.to_owned();
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    (plain && !name.is_empty() && name != "localhost").then_some(name)
+}

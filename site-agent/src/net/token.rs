@@ -1,0 +1,123 @@
+//! An invitation, as one word that can be pasted into a shell.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
+use common::{SiteId, Wall, limits, wire};
+use data_encoding::BASE64URL_NOPAD;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+/// The digit is the format's version.
+const PREFIX: &str = "gridlb1_";
+/// Room for the most and longest addresses that a site may have.
+const TEXT_BYTES: usize = 8 << 10;
+const CHECKSUM_BYTES: usize = 4;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Token {
+    pub grid: SiteId,
+    pub issuer: SiteId,
+    pub addresses: Vec<String>,
+    pub secret: [u8; 16],
+    pub expires: Wall,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadToken {
+    #[error("this is not an invitation: one starts with {PREFIX}")]
+    NotAToken,
+    #[error("this is too long for an invitation: copy only the word that starts with {PREFIX}")]
+    TooLong,
+    #[error("the invitation is cut short or mistyped: copy all of it again")]
+    Damaged,
+    #[error("the invitation holds something that this version cannot read: ask for a new one")]
+    Unreadable,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    grid: SiteId,
+    /// Left out when the founder invites.
+    issuer: Option<SiteId>,
+    secret: [u8; 16],
+    expires: Wall,
+    addresses: Vec<Address>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Address {
+    Numeric(IpAddr, u16),
+    Text(String),
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = wire::encode(&Packed {
+            grid: self.grid,
+            issuer: (self.issuer != self.grid).then_some(self.issuer),
+            secret: self.secret,
+            expires: self.expires,
+            addresses: self.addresses.iter().map(|address| Address::pack(address)).collect(),
+        });
+        bytes.extend(checksum(&bytes));
+        write!(f, "{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
+    }
+}
+
+impl fmt::Debug for Token {
+    /// Keeps the secret out of logs.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Token from {} at {:?}", self.issuer, self.addresses)
+    }
+}
+
+impl FromStr for Token {
+    type Err = BadToken;
+
+    fn from_str(text: &str) -> Result<Self, BadToken> {
+        let text = text.trim().strip_prefix(PREFIX).ok_or(BadToken::NotAToken)?;
+        if text.len() > TEXT_BYTES {
+            return Err(BadToken::TooLong);
+        }
+        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).map_err(|_| BadToken::Damaged)?;
+        let (body, sum) = bytes.split_last_chunk().ok_or(BadToken::Damaged)?;
+        if *sum != checksum(body) {
+            return Err(BadToken::Damaged);
+        }
+        let Packed { grid, issuer, secret, expires, addresses } =
+            wire::decode(body).map_err(|_| BadToken::Unreadable)?;
+        let addresses: Vec<_> = addresses.into_iter().map(Address::unpack).collect();
+        // Addresses are shown in errors, so they must be safe in a terminal.
+        let sound = |text: &String| text.len() <= limits::ADDRESS_BYTES && !text.contains(char::is_control);
+        if addresses.len() > limits::ADDRESSES || !addresses.iter().all(sound) {
+            return Err(BadToken::Unreadable);
+        }
+        Ok(Self { grid, issuer: issuer.unwrap_or(grid), addresses, secret, expires })
+    }
+}
+
+impl Address {
+    fn pack(text: &str) -> Self {
+        match text.parse::<SocketAddr>() {
+            // Only where it reads back the same, which an IPv6 scope would not.
+            Ok(address) if SocketAddr::new(address.ip(), address.port()).to_string() == text => {
+                Self::Numeric(address.ip(), address.port())
+            }
+            _ => Self::Text(text.to_owned()),
+        }
+    }
+
+    fn unpack(self) -> String {
+        match self {
+            Self::Numeric(ip, port) => SocketAddr::new(ip, port).to_string(),
+            Self::Text(text) => text,
+        }
+    }
+}
+
+fn checksum(body: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let hash = digest(&SHA256, body);
+    std::array::from_fn(|at| hash.as_ref()[at])
+}

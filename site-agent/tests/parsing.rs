@@ -1,0 +1,129 @@
+//! Tokens and messages come from outside, so no input may panic or take much memory.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use common::message::{Answer, Balance, Election, Greeting, Handoff, Message};
+use common::{Fact, Profile, Record, Signature, SiteId, Ticket, Time, Wall, limits, wire};
+use gridlb_site_agent::net::{BadToken, Token};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+thread_local! {
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[allow(unsafe_code)]
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get().saturating_add(layout.size()));
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+fn decodes_within_bounds(bytes: &[u8]) -> bool {
+    ALLOCATED.set(0);
+    let _ = wire::decode::<Message>(bytes);
+    ALLOCATED.get() <= 3 * limits::FRAME_BYTES
+}
+
+fn tokens() -> impl Strategy<Value = Token> {
+    let address =
+        prop_oneof!["[a-z.]{1,294}:7[0-9]{3}", any::<std::net::SocketAddr>().prop_map(|a| a.to_string())];
+    (any::<([u8; 32], Option<[u8; 32]>, [u8; 16], u64)>(), vec(address, 0..=limits::ADDRESSES)).prop_map(
+        |((grid, issuer, secret, expires), addresses)| Token {
+            grid: SiteId(grid),
+            issuer: SiteId(issuer.unwrap_or(grid)),
+            addresses,
+            secret,
+            expires: Wall(expires),
+        },
+    )
+}
+
+fn messages() -> Vec<Message> {
+    let site = SiteId([1; 32]);
+    let profile = Profile { cores: 4, addresses: vec!["host:1".into()], dialable: true };
+    let facts = [
+        Fact::Join { site, name: "lab".parse().unwrap(), admin: true, at: Wall(1) },
+        Fact::Remove { site, keeps: vec![Signature(vec![2; 4])] },
+        Fact::Profile { profile, version: 1 },
+    ];
+    let records = facts.map(|fact| Record { by: site, fact, signature: Signature(vec![3; 4]) });
+    vec![
+        Message::Greeting(Greeting::Records(records.into())),
+        Message::Election(Election::Doubt { round: Time(5) }),
+        Message::Balance(Balance::Introduce { asker: site }),
+        Message::Handoff(Handoff::Answer { offer: Ticket(1), answer: Answer::Unfit("no GPU".into()) }),
+        Message::Handoff(Handoff::Cancel(Ticket(300))),
+    ]
+}
+
+/// Mostly small numbers, which get past enum tags, and the markers of long integers.
+fn likely_bytes() -> impl Strategy<Value = u8> {
+    prop_oneof![6 => 0..5u8, 1 => 250..=255u8, 1 => any::<u8>()]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1_000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_token_is_one_safe_word_that_reads_back(token in tokens()) {
+        let text = token.to_string();
+        prop_assert!(text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)));
+        prop_assert_eq!(format!(" {text}\n").parse(), Ok(token));
+    }
+
+    #[test]
+    fn a_cut_or_mistyped_token_is_called_damaged(token in tokens(), at: Index, typo in "[A-Za-z0-9]") {
+        let mut text = token.to_string();
+        let at = "gridlb1_".len() + at.index(text.len() - "gridlb1_".len());
+        prop_assert_eq!(text[..at].parse::<Token>(), Err(BadToken::Damaged));
+        if text[at..=at] != typo {
+            text.replace_range(at..=at, &typo);
+            prop_assert_eq!(text.parse::<Token>(), Err(BadToken::Damaged));
+        }
+    }
+
+    #[test]
+    fn other_text_is_no_token(text in "(gridlb1_)?\\PC{0,200}") {
+        prop_assert!(text.parse::<Token>().is_err());
+    }
+
+    #[test]
+    fn arbitrary_bytes_do_no_harm(inputs in vec(vec(likely_bytes(), 0..200), 10)) {
+        prop_assert!(inputs.iter().all(|bytes| decodes_within_bounds(bytes)));
+    }
+
+    #[test]
+    fn a_mutated_message_does_no_harm(
+        message in select(messages()),
+        edits in vec((any::<Index>(), vec(likely_bytes(), 1..9)), 1..4),
+    ) {
+        let mut bytes = wire::encode(&message);
+        for (at, new) in edits {
+            let at = at.index(bytes.len());
+            bytes.splice(at..=at, new);
+            prop_assert!(decodes_within_bounds(&bytes));
+        }
+    }
+}
