@@ -1,6 +1,7 @@
 //! Submitting jobs and following them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use common::{Channel, SiteName};
@@ -60,6 +61,20 @@ pub enum State {
     Cancelled,
     Unreachable,
     Lost,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Unreachable => "unreachable",
+            Self::Lost => "lost",
+        })
+    }
 }
 
 impl State {

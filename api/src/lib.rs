@@ -16,11 +16,13 @@
 //! `{id}` is a [`JobRef`]. Given a task, a route acts as if the job had that task alone. Any status
 //! but 200 carries a [`Problem`].
 
+mod client;
 mod job_ref;
 mod jobs;
 mod problem;
 mod sites;
 
+pub use client::{ByteStream, Client, ClientError};
 pub use job_ref::{BadJobRef, JobRef};
 pub use jobs::*;
 pub use problem::{Problem, ProblemKind};

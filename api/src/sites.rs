@@ -1,5 +1,7 @@
 //! The grid as one site sees it, and changes to its membership.
 
+use std::fmt;
+
 use common::{Level, SiteName};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,16 @@ pub enum Role {
     Member,
 }
 
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Master => "master",
+            Self::Backup => "backup",
+            Self::Member => "member",
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SiteStatus {
     pub name: SiteName,
@@ -46,6 +58,16 @@ pub enum SiteState {
     Unreachable,
 }
 
+impl fmt::Display for SiteState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Up => "up",
+            Self::Draining => "draining",
+            Self::Unreachable => "unreachable",
+        })
+    }
+}
+
 /// Since the agent started. An array's tasks count one by one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
@@ -61,6 +83,16 @@ pub enum SiteAction {
     Drain,
     Resume,
     Remove,
+}
+
+impl fmt::Display for SiteAction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Drain => "drain",
+            Self::Resume => "resume",
+            Self::Remove => "remove",
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

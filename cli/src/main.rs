@@ -1,1 +1,74 @@
-fn main() {}
+//! The one binary: reads the command line, runs the command, and turns its end into an exit code.
+
+mod agent;
+mod args;
+mod demo;
+mod duration;
+mod follow;
+mod jobs;
+mod output;
+mod sites;
+mod state_dir;
+mod submit;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use api::Client;
+
+use crate::args::{Call, Cli, Command};
+
+fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    // The runner's helpers start jobs, so they need a process with no threads and no signal handlers.
+    if let [_, first, rest @ ..] = words.as_slice()
+        && first == "internal"
+    {
+        return runner::internal_main(rest.to_vec());
+    }
+    let cli = match Cli::read(&words) {
+        Ok(cli) => cli,
+        Err(error) => return output::usage(&error),
+    };
+    run(cli).unwrap_or_else(|error| {
+        output::error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
+    match command {
+        Command::Demo(args) => block_on(demo::demo(args)),
+        Command::Agent(args) => agent::agent(state_dir::choose(dir)?, args),
+        Command::Call(command) => block_on(call(state_dir::choose(dir)?, command)),
+    }
+}
+
+async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
+    let client = &Client::new(dir);
+    match command {
+        Call::Run(args) => return follow::run(client, args).await,
+        Call::Wait(args) => return follow::wait(client, args).await,
+        Call::Cancel(args) => return jobs::cancel(client, args).await,
+        Call::Invite(args) => sites::invite(client, args).await?,
+        Call::Status(format) => format.print(&client.status().await?)?,
+        Call::Site(command) => sites::change(client, command).await?,
+        Call::Submit { format, job } => format.print(&submit::send(client, &job.prepare()?).await?)?,
+        Call::Jobs(args) => jobs::list(client, args).await?,
+        Call::Show(args) => jobs::show(client, args).await?,
+        Call::Logs(args) => follow::logs(client, args).await?,
+        Call::Retry(args) => jobs::retry(client, args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let result = runtime.block_on(command);
+    // A write to a stalled pipe must not hold up the exit after Ctrl-C.
+    runtime.shutdown_background();
+    result
+}

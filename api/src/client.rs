@@ -1,0 +1,222 @@
+//! Calls an agent over its control socket.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use common::SiteName;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper::{Method, Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use rustix::fs::{Mode, OFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+
+use crate::{
+    Changed, Invitation, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, LogQuery, NewInvitation,
+    NewJob, Problem, SOCKET, SiteAction, Status, Submitted, WaitQuery,
+};
+
+/// The size of `sun_path`, with its terminator.
+const SOCKET_PATH_BYTES: usize = 108;
+
+type Connection = http1::SendRequest<Full<Bytes>>;
+
+/// Connects on first use. Calls may overlap, and each takes an idle connection if there is one.
+#[derive(Debug)]
+pub struct Client {
+    dir: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(
+        "no agent is running in {0}: start one with `gridlb agent`, or choose another site's directory \
+         with --dir or GRIDLB_DIR"
+    )]
+    NoAgent(PathBuf),
+    #[error("permission denied for the agent in {0}: use its owner's account, or choose your own with --dir")]
+    Denied(PathBuf),
+    #[error("cannot connect to the agent in {0}: {1}: check --dir or GRIDLB_DIR")]
+    Connect(PathBuf, io::Error),
+    /// The call may or may not have taken effect.
+    #[error("the connection to the agent broke: check that it is running, and try again")]
+    Lost,
+    #[error("cannot make the request: {0}")]
+    Request(String),
+    #[error("cannot understand the agent's answer ({0}): check that it runs this version of gridlb")]
+    Answer(String),
+    #[error(transparent)]
+    Problem(#[from] Problem),
+}
+
+/// The bytes of one answer, as they arrive.
+#[derive(Debug)]
+pub struct ByteStream<'a> {
+    client: &'a Client,
+    body: Incoming,
+    /// Given back only once the answer has been read to its end.
+    connection: Option<Connection>,
+}
+
+impl Client {
+    pub fn new(state_dir: impl Into<PathBuf>) -> Self {
+        Self { dir: state_dir.into(), idle: Mutex::default() }
+    }
+
+    pub async fn status(&self) -> Result<Status, ClientError> {
+        self.call(Method::GET, "status", None).await
+    }
+
+    pub async fn invite(&self, invitation: &NewInvitation) -> Result<Invitation, ClientError> {
+        self.call(Method::POST, "invitations", Some(json(invitation)?)).await
+    }
+
+    pub async fn change_site(&self, name: &SiteName, action: SiteAction) -> Result<Status, ClientError> {
+        self.call(Method::POST, &format!("sites/{name}/{action}"), None).await
+    }
+
+    pub async fn submit(&self, job: &NewJob) -> Result<Submitted, ClientError> {
+        self.call(Method::POST, "jobs", Some(json(job)?)).await
+    }
+
+    pub async fn jobs(&self, query: &JobsQuery) -> Result<JobPage, ClientError> {
+        self.call(Method::GET, &format!("jobs?{}", form(query)?), None).await
+    }
+
+    pub async fn job(&self, id: &JobRef, query: &JobQuery) -> Result<Job, ClientError> {
+        self.call(Method::GET, &format!("jobs/{id}?{}", form(query)?), None).await
+    }
+
+    pub async fn wait(&self, id: &JobRef, query: &WaitQuery) -> Result<JobSummary, ClientError> {
+        self.call(Method::GET, &format!("jobs/{id}/wait?{}", form(query)?), None).await
+    }
+
+    pub async fn logs(&self, id: &JobRef, query: &LogQuery) -> Result<ByteStream<'_>, ClientError> {
+        self.send(Method::GET, &format!("jobs/{id}/logs?{}", form(query)?), None).await
+    }
+
+    pub async fn cancel(&self, id: &JobRef) -> Result<Changed, ClientError> {
+        self.call(Method::POST, &format!("jobs/{id}/cancel"), None).await
+    }
+
+    pub async fn retry(&self, id: &JobRef) -> Result<Changed, ClientError> {
+        self.call(Method::POST, &format!("jobs/{id}/retry"), None).await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Option<Bytes>,
+    ) -> Result<T, ClientError> {
+        let answer = self.send(method, route, body).await?.collect().await?;
+        serde_json::from_slice(&answer).map_err(|error| ClientError::Answer(error.to_string()))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        route: &str,
+        body: Option<Bytes>,
+    ) -> Result<ByteStream<'_>, ClientError> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("/api/v1/{route}"))
+            .header(header::HOST, "localhost");
+        if body.is_some() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        let request = request.body(Full::new(body.unwrap_or_default())).map_err(bad_request)?;
+
+        let mut connection = self.connection().await?;
+        let response = connection.send_request(request).await.map_err(|_| ClientError::Lost)?;
+        let status = response.status();
+        let stream = ByteStream { client: self, body: response.into_body(), connection: Some(connection) };
+        if status == StatusCode::OK {
+            return Ok(stream);
+        }
+        let problem = serde_json::from_slice(&stream.collect().await?);
+        Err(problem.map_or_else(|_| ClientError::Answer(format!("HTTP {status}")), ClientError::Problem))
+    }
+
+    async fn connection(&self) -> Result<Connection, ClientError> {
+        loop {
+            let Some(mut idle) = self.idle().pop() else { break };
+            if idle.ready().await.is_ok() {
+                return Ok(idle);
+            }
+        }
+        let socket = connect(&self.dir).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoAgent(self.dir.clone()),
+            ErrorKind::PermissionDenied => ClientError::Denied(self.dir.clone()),
+            _ => ClientError::Connect(self.dir.clone(), error),
+        })?;
+        let (connection, driver) =
+            http1::handshake(TokioIo::new(socket)).await.map_err(|_| ClientError::Lost)?;
+        tokio::spawn(driver);
+        Ok(connection)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ByteStream<'_> {
+    /// `None` is the true end. An answer that was cut short gives [`ClientError::Lost`].
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ClientError> {
+        while let Some(frame) = self.body.frame().await {
+            if let Ok(bytes) = frame.map_err(|_| ClientError::Lost)?.into_data() {
+                return Ok(Some(bytes));
+            }
+        }
+        self.client.idle().extend(self.connection.take());
+        Ok(None)
+    }
+
+    pub async fn collect(mut self) -> Result<Vec<u8>, ClientError> {
+        let mut all = Vec::new();
+        while let Some(bytes) = self.next().await? {
+            all.extend_from_slice(&bytes);
+        }
+        Ok(all)
+    }
+}
+
+async fn connect(dir: &Path) -> io::Result<UnixStream> {
+    let mut path = dir.join(SOCKET);
+    let handle;
+    if path.as_os_str().len() >= SOCKET_PATH_BYTES {
+        handle = rustix::fs::open(dir, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        path = format!("/proc/self/fd/{}/{SOCKET}", handle.as_raw_fd()).into();
+    }
+    loop {
+        match UnixStream::connect(&path).await {
+            // The agent's backlog is full, as under a burst of submits.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<Bytes, ClientError> {
+    serde_json::to_vec(value).map(Bytes::from).map_err(bad_request)
+}
+
+fn form(query: &impl Serialize) -> Result<String, ClientError> {
+    serde_urlencoded::to_string(query).map_err(bad_request)
+}
+
+fn bad_request(error: impl ToString) -> ClientError {
+    ClientError::Request(error.to_string())
+}

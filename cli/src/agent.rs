@@ -1,0 +1,87 @@
+//! `gridlb agent`: sets up logging and hands over to the daemon.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, bail};
+use common::{SiteName, limits};
+use tracing_subscriber::filter::LevelFilter;
+
+#[derive(Debug, clap::Args)]
+pub struct AgentArgs {
+    /// The site's name [default: the host's name]
+    #[arg(long)]
+    name: Option<SiteName>,
+    /// Where to listen for other sites, over UDP. Port 0 picks one, which later starts reuse
+    /// [default: port 7411 on all addresses]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// An address at which other sites reach this one (repeatable)
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Vec<String>,
+    /// Offer exactly this many cores; 0 runs no jobs [default: measure the machine and its other work]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::CORES)))]
+    cores: Option<u32>,
+    /// Join a grid, with a token from `gridlb invite`
+    #[arg(long, value_name = "TOKEN", env = "GRIDLB_JOIN", hide_env_values = true)]
+    join: Option<String>,
+    /// A site to ask directly for room (repeatable) [default: the nearest few]
+    #[arg(long = "neighbour", alias = "neighbor", value_name = "NAME")]
+    neighbours: Vec<SiteName>,
+    /// A path that is the same file system at other sites; guests may read and write there (repeatable)
+    #[arg(long, value_name = "PATH")]
+    share: Vec<PathBuf>,
+    /// Run this site's jobs as local ones, without a sandbox (repeatable)
+    #[arg(long, value_name = "SITE")]
+    trust: Vec<SiteName>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(console::colors_enabled_stderr())
+        .with_max_level(log_level()?)
+        .with_target(false)
+        // It would report a closed stderr on stderr, and panic.
+        .log_internal_errors(false)
+        .init();
+    let AgentArgs { name, listen, advertise, cores, join, neighbours, share, trust, config } = args;
+    let join = token(join)?;
+    site_agent::run(site_agent::Options {
+        dir,
+        name,
+        listen,
+        advertise,
+        cores,
+        join,
+        neighbours,
+        share,
+        trust,
+        config,
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn token(given: Option<String>) -> Result<Option<String>> {
+    match given.as_deref().map(str::trim) {
+        // Compose files and units set a variable to nothing where they mean to leave it out.
+        Some("") if std::env::var_os("GRIDLB_JOIN").is_some() => Ok(None),
+        // Most likely a `$(gridlb invite)` that failed. Going on would found a second grid.
+        Some("") => {
+            bail!("the token for --join is empty: get one with `gridlb invite` at a site of the grid")
+        }
+        token => Ok(token.map(Into::into)),
+    }
+}
+
+fn log_level() -> Result<LevelFilter> {
+    match std::env::var("GRIDLB_LOG").unwrap_or_default().as_str() {
+        "" => Ok(LevelFilter::INFO),
+        level => level
+            .parse()
+            .map_err(|_| anyhow!("GRIDLB_LOG is {level:?}: set it to error, warn, info, debug or trace")),
+    }
+}

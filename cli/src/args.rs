@@ -1,0 +1,153 @@
+//! The list of commands, with their help. Each command's options live beside its code.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::Format;
+use crate::submit::JobArgs;
+use crate::{agent, demo, follow, jobs, sites};
+
+/// A batch grid for a lab's machines, with no controller to keep alive
+#[derive(Debug, Parser)]
+#[command(
+    name = "gridlb",
+    version,
+    max_term_width = 110,
+    after_help = "Examples:
+  gridlb demo                  watch a grid balance its load and survive a crash
+  gridlb agent                 make this machine a site
+  gridlb run -- hostname       run a command on the grid"
+)]
+pub struct Cli {
+    /// The site's state directory [env: GRIDLB_DIR] [default: ~/.local/state/gridlb/HOSTNAME]
+    #[arg(long, global = true, display_order = 100)]
+    pub dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Start a grid on this machine, flood one site, and kill the master midway
+    #[command(after_help = "Examples:
+  gridlb demo
+  gridlb demo --sites 8 --keep")]
+    Demo(demo::DemoArgs),
+    /// Run this site's agent in the foreground
+    ///
+    /// On an empty directory it founds a grid, or joins one with --join. Later starts need no token.
+    #[command(after_help = "Examples:
+  gridlb agent --name lab
+  gridlb agent --name hpc --cores 32 --join TOKEN")]
+    Agent(agent::AgentArgs),
+    #[command(flatten)]
+    Call(Call),
+}
+
+/// The commands that talk to a running agent.
+#[derive(Debug, Subcommand)]
+pub enum Call {
+    /// Print a token that lets another machine join this grid
+    #[command(after_help = "Example:\n  gridlb invite --uses 5 --expires 2d")]
+    Invite(sites::InviteArgs),
+    /// Show the grid's sites, with their roles and load
+    #[command(after_help = "Example:\n  gridlb status --json")]
+    Status(Format),
+    /// Drain, resume or remove a site
+    #[command(subcommand, after_help = "Example:\n  gridlb site drain hpc")]
+    Site(sites::SiteCommand),
+    /// Queue a job and print its id
+    #[command(
+        override_usage = "gridlb submit [OPTIONS] -- COMMAND [ARG]...\n       gridlb submit [OPTIONS] SCRIPT [ARG]...",
+        after_help = "Examples:
+  gridlb submit --cores 4 -- python train.py
+  gridlb submit --array 1-100 --estimate 5m sweep.sh"
+    )]
+    Submit {
+        #[command(flatten)]
+        job: JobArgs,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run a job, stream its output, and exit with its code
+    ///
+    /// Ctrl-C cancels the job. A hang-up leaves it running.
+    #[command(
+        override_usage = "gridlb run [OPTIONS] -- COMMAND [ARG]...\n       gridlb run [OPTIONS] SCRIPT [ARG]...",
+        after_help = "Examples:
+  gridlb run -- python train.py
+  gridlb run --array 1-3 -- sh -c 'echo $GRIDLB_TASK_ID at $GRIDLB_SITE'"
+    )]
+    Run(JobArgs),
+    /// Wait for jobs to end, and exit 0 only if every task succeeded
+    #[command(after_help = "Example:\n  gridlb wait lab-42 lab-43 && echo done")]
+    Wait(follow::WaitArgs),
+    /// List the jobs submitted at this site, newest first
+    #[command(after_help = "Example:\n  gridlb jobs --active")]
+    Jobs(jobs::ListArgs),
+    /// Show a job and its tasks
+    #[command(after_help = "Examples:
+  gridlb show lab-42
+  gridlb show 42.7 --json")]
+    Show(jobs::OneJob),
+    /// Print a job's output; for an array, each task's in index order
+    #[command(after_help = "Examples:
+  gridlb logs -f lab-42
+  gridlb logs --stderr lab-42.7")]
+    Logs(follow::LogsArgs),
+    /// Stop jobs or tasks, whether they wait or run
+    #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]
+    Cancel(jobs::CancelArgs),
+    /// Give a new attempt to the tasks of a job that did not succeed
+    #[command(after_help = "Example:\n  gridlb retry lab-42")]
+    Retry(jobs::OneJob),
+}
+
+impl Cli {
+    pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
+        let mut cli = Self::try_parse_from(words)?;
+        if let Command::Call(Call::Submit { job, .. } | Call::Run(job)) = &mut cli.command {
+            // Only `--` tells a command from a script, and clap does not say whether it saw one.
+            job.is_command = words.iter().rev().nth(job.words.len()).is_some_and(|word| word == "--");
+        }
+        Ok(cli)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn job(line: &str) -> (bool, String) {
+        let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+        match Cli::read(&words).unwrap().command {
+            Command::Call(Call::Submit { job, .. } | Call::Run(job)) => {
+                (job.is_command, job.words.join(" ".as_ref()).into_string().unwrap())
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.starts_with("Example"), "{}", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        check(&Cli::command());
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn all_that_follows_the_command_or_script_belongs_to_the_job() {
+        assert_eq!(job("gridlb run --cores 2 -- ls --dir -- x"), (true, "ls --dir -- x".into()));
+        assert_eq!(job("gridlb submit job.sh --json -h"), (false, "job.sh --json -h".into()));
+        assert_eq!(job("gridlb submit job.sh -- x"), (false, "job.sh -- x".into()));
+        assert_eq!(job("gridlb submit job.sh --"), (false, "job.sh --".into()));
+    }
+}

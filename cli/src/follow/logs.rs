@@ -1,0 +1,37 @@
+//! `gridlb logs`.
+
+use anyhow::Result;
+use api::{Client, JobRef, State};
+use common::Channel;
+
+use super::link::Link;
+use super::stream::{Pipe, Printer, is_closed_pipe};
+use crate::output::{self, text};
+
+#[derive(Debug, clap::Args)]
+pub struct LogsArgs {
+    /// A job such as lab-42 or 42, or a task such as lab-42.7
+    id: JobRef,
+    /// Keep printing until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Print the job's standard error, and not its standard output
+    #[arg(long)]
+    stderr: bool,
+}
+
+pub async fn logs(client: &Client, LogsArgs { id, follow, stderr }: LogsArgs) -> Result<()> {
+    let link = if follow { Link::new(client) } else { Link::impatient(client) };
+    let channel = if stderr { Channel::Stderr } else { Channel::Stdout };
+    let mut printer =
+        Printer { link: &link, first: Pipe::new(channel, tokio::io::stdout()), second: None, follow };
+    let mut pending = 0;
+    match printer.print(&id, |task| pending += u64::from(task.state == State::Pending)).await {
+        Err(error) if is_closed_pipe(&error) => return Ok(()),
+        result => result?,
+    }
+    if pending > 0 {
+        output::notice(format!("{id} has {} still to start: add -f to wait", text::count(pending, "task")));
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! `gridlb run`: a job that behaves like a local command.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use api::{Client, JobRef, State, Task};
+use common::Channel;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::link::Link;
+use super::stream::{Pipe, Printer, is_closed_pipe};
+use crate::output::{self, describe_end};
+use crate::submit::{self, JobArgs};
+
+/// What a shell reports for a command that SIGINT or SIGPIPE ended.
+const INTERRUPTED: u8 = 130;
+const PIPE_CLOSED: u8 = 141;
+/// How long a job may wait before the user is told why.
+const QUIET_WAIT: Duration = Duration::from_millis(1500);
+
+pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
+    let job = args.prepare()?;
+    let link = Link::reached(client);
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")?;
+
+    let mut sending = std::pin::pin!(submit::send(client, &job));
+    let id = tokio::select! {
+        submitted = &mut sending => submitted?.id,
+        _ = interrupt.recv() => {
+            // The job may exist already, and only the answer says what to cancel.
+            let submitted = tokio::time::timeout(Duration::from_secs(3), sending).await;
+            let submitted = submitted.ok().context("the agent has not answered: check `gridlb jobs` for the job")?;
+            return cancel(&link, &submitted?.id, &mut interrupt).await;
+        }
+    };
+    let follow = async {
+        let mut attend = std::pin::pin!(attend(&link, &id));
+        tokio::select! {
+            result = &mut attend => result,
+            () = explain_wait(client, &id) => attend.await,
+        }
+    };
+    tokio::select! {
+        result = follow => match result {
+            Err(error) if is_closed_pipe(&error) => Ok(PIPE_CLOSED.into()),
+            result => result,
+        },
+        _ = interrupt.recv() => cancel(&link, &id, &mut interrupt).await,
+    }
+}
+
+async fn attend(link: &Link<'_>, id: &JobRef) -> Result<ExitCode> {
+    let mut printer = Printer {
+        link,
+        first: Pipe::new(Channel::Stdout, tokio::io::stdout()),
+        second: Some(Pipe::new(Channel::Stderr, tokio::io::stderr())),
+        follow: true,
+    };
+    let (mut first_failure, mut files) = (None::<Task>, None);
+    let seen = |task: Task| {
+        files = files.take().or_else(|| task.results.clone());
+        if task.state != State::Succeeded {
+            first_failure.get_or_insert(task);
+        }
+    };
+    printer.print(id, seen).await?;
+
+    if let Some(mut dir) = files {
+        let job = link.job(id, 0, 1).await?;
+        if job.summary.array.is_some() {
+            dir = job.results.unwrap_or(dir);
+        }
+        output::notice(format!("the files that {id} created are in {}", dir.display()));
+    }
+    let Some(task) = first_failure else { return Ok(ExitCode::SUCCESS) };
+    let job = link.wait(id, 0).await?;
+    let code = task.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|&code| code != 0);
+    if job.array.is_some() {
+        output::notice(super::failure(&job, None));
+    } else if code.is_none() || task.reason.is_some() || task.state != State::Failed {
+        output::notice(format!("{id} {}", describe_end(&task)));
+    }
+    Ok(code.unwrap_or(1).into())
+}
+
+/// Says once why the job has not started. Errors are left for the output streams to report.
+async fn explain_wait(client: &Client, id: &JobRef) {
+    loop {
+        tokio::time::sleep(QUIET_WAIT).await;
+        let Ok(job) = Link::impatient(client).wait(id, 0).await else { continue };
+        if job.counts.pending == job.counts.total() {
+            let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            output::notice(format!("{id} is waiting to start{reason}"));
+        }
+        return;
+    }
+}
+
+async fn cancel(link: &Link<'_>, id: &JobRef, interrupt: &mut Signal) -> Result<ExitCode> {
+    tokio::select! {
+        changed = link.call(async || link.client.cancel(id).await) => match changed?.tasks {
+            0 => output::notice(format!("{id} had already ended")),
+            _ => output::notice(format!("cancelled {id}")),
+        },
+        _ = interrupt.recv() => output::notice(format!("{id} may still run: stop it with `gridlb cancel {id}`")),
+    }
+    Ok(INTERRUPTED.into())
+}

@@ -1,0 +1,100 @@
+//! `gridlb wait`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use api::{Client, JobRef, JobSummary, State};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use super::link::Link;
+use crate::duration;
+use crate::output::{self, Format, Report, describe_counts, text};
+
+const REDRAW_MS: u64 = 300;
+
+#[derive(Debug, clap::Args)]
+pub struct WaitArgs {
+    /// Jobs such as lab-42 or 42, or tasks such as lab-42.7
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<JobRef>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
+    let link = Link::new(client);
+    // A mistyped id should fail now, and not after the jobs before it have ended.
+    let mut jobs = Vec::new();
+    for id in &args.ids {
+        jobs.push(link.wait(id, 0).await?);
+    }
+    if console::user_attended_stderr() {
+        show_progress(&link, &args.ids, &mut jobs).await?;
+    }
+    let mut code = ExitCode::SUCCESS;
+    for (id, job) in args.ids.iter().zip(&mut jobs) {
+        if !job.state.has_ended() {
+            *job = link.end_of(id).await?;
+        }
+        job.id.task = id.task;
+        if job.state != State::Succeeded {
+            let task = if job.counts.total() == 1 { link.job(id, 0, 1).await?.tasks.pop() } else { None };
+            output::notice(super::failure(job, task.as_ref()));
+            code = ExitCode::FAILURE;
+        }
+    }
+    args.format.print(&Ended(jobs))?;
+    Ok(code)
+}
+
+/// Returns when every job has ended.
+async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary]) -> Result<()> {
+    let ended = |jobs: &[JobSummary]| jobs.iter().map(|job| job.counts.ended()).sum::<u64>();
+    let total = jobs.iter().map(|job| job.counts.total()).sum();
+    let bar = ProgressBar::new(total)
+        .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")?)
+        .with_finish(ProgressFinish::AndClear);
+    let (since, at_first) = (Instant::now(), ended(jobs));
+
+    while let Some(job) = jobs.iter().find(|job| !job.state.has_ended()) {
+        let done = ended(jobs);
+        let left = time_left(since.elapsed(), done.saturating_sub(at_first), total.saturating_sub(done));
+        let left =
+            left.map(|seconds| format!("about {} left; ", duration::show(seconds))).unwrap_or_default();
+        let why = job.reason.as_ref().filter(|_| job.state == State::Pending);
+        let why = why.map(|reason| format!(" ({})", text::clean(reason))).unwrap_or_default();
+        bar.set_position(done);
+        bar.set_message(format!("{left}{}: {}{why}", job.id, describe_counts(&job.counts)));
+
+        let mut timeout_ms = REDRAW_MS;
+        for (id, job) in ids.iter().zip(&mut *jobs).filter(|(_, job)| !job.state.has_ended()) {
+            let timeout_ms = std::mem::take(&mut timeout_ms);
+            *job = match Link::impatient(link.client).wait(id, timeout_ms).await {
+                Ok(job) => job,
+                Err(_) => {
+                    // The patient call may print a notice, which needs the bar's line.
+                    let _ = console::Term::stderr().clear_line();
+                    link.wait(id, 0).await?
+                }
+            };
+        }
+    }
+    Ok(())
+}
+
+/// Seconds to go, at the pace seen so far.
+fn time_left(watched: Duration, done: u64, remaining: u64) -> Option<f64> {
+    (done > 0).then(|| watched.as_secs_f64() * remaining as f64 / done as f64)
+}
+
+#[derive(Serialize)]
+struct Ended(Vec<JobSummary>);
+
+impl Report for Ended {
+    /// The exit code and the notices say it all.
+    fn lines(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

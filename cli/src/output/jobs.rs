@@ -1,0 +1,218 @@
+//! Jobs and their tasks, for people.
+
+use std::collections::BTreeMap;
+
+use api::{Counts, Job, JobPage, JobRef, JobSummary, State, Submitted, Task};
+use bytesize::ByteSize;
+use console::style;
+
+use super::{Report, table, text};
+use crate::duration;
+
+/// How many of an array's tasks `show` lists.
+const TASK_ROWS: usize = 20;
+
+/// Such as `97 succeeded, 3 failed`.
+pub fn describe_counts(counts: &Counts) -> String {
+    let all = [
+        (counts.succeeded, State::Succeeded),
+        (counts.failed, State::Failed),
+        (counts.lost, State::Lost),
+        (counts.cancelled, State::Cancelled),
+        (counts.unreachable, State::Unreachable),
+        (counts.running, State::Running),
+        (counts.pending, State::Pending),
+    ];
+    let parts = all.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// What follows a task's id in a sentence, such as `failed at hpc with exit code 3`.
+pub fn describe_end(task: &Task) -> String {
+    let verb = match task.state {
+        State::Cancelled | State::Lost => "was ",
+        State::Succeeded | State::Failed => "",
+        State::Pending | State::Running | State::Unreachable => "is ",
+    };
+    let site = task.site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
+    let code = task.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+    let reason = task.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{verb}{}{site}{code}{reason}", task.state)
+}
+
+impl Report for Submitted {
+    fn lines(&self) -> Vec<String> {
+        vec![self.id.to_string()]
+    }
+}
+
+impl Report for JobPage {
+    fn lines(&self) -> Vec<String> {
+        if self.jobs.is_empty() {
+            return Vec::new();
+        }
+        let header = ["ID", "NAME", "USER", "STATE", "DONE", "CORES", "SUBMITTED", "NOTE"];
+        table::render(header, self.jobs.iter().map(job_row))
+    }
+
+    fn hints(&self) -> Vec<String> {
+        match self.next {
+            _ if self.jobs.is_empty() => vec!["no jobs to list: start one with `gridlb submit`".into()],
+            Some(next) => vec![format!("for older jobs, add --before {next} or --all")],
+            None => Vec::new(),
+        }
+    }
+}
+
+impl Report for Job {
+    fn lines(&self) -> Vec<String> {
+        let mut fields = job_fields(self);
+        let mut tasks = Vec::new();
+        match self.tasks.as_slice() {
+            [task] => fields.extend(task_fields(task, self)),
+            _ => {
+                fields.extend(array_fields(self));
+                tasks = task_table(self);
+            }
+        }
+        let line =
+            |(label, value): Field| Some(format!("{} {}", style(format!("{label:10}")).bold(), value?));
+        fields.into_iter().filter_map(line).chain(tasks).collect()
+    }
+}
+
+/// A label, and its value if there is one to show.
+type Field = (&'static str, Option<String>);
+
+fn job_row(job: &JobSummary) -> [String; 8] {
+    let mixed = job.array.is_some() && job.counts.ended() > job.counts.succeeded;
+    let note = job.reason.as_deref().map(text::clean).or_else(|| mixed.then(|| describe_counts(&job.counts)));
+    let age = jiff::Timestamp::now().duration_since(job.submitted).as_secs_f64();
+    [
+        job.id.to_string(),
+        text::clean(&job.name),
+        text::clean(&job.user),
+        styled(job.state),
+        format!("{}/{}", job.counts.ended(), job.counts.total()),
+        job.cores.to_string(),
+        if age < 60.0 { format!("{:.0}s ago", age.max(0.0)) } else { format!("{} ago", duration::show(age)) },
+        note.unwrap_or_default(),
+    ]
+}
+
+fn job_fields(job: &Job) -> Vec<Field> {
+    let summary = &job.summary;
+    let command: Vec<String> = job.command.iter().map(|word| text::quote(word)).collect();
+    vec![
+        ("Job", Some(summary.id.to_string())),
+        ("Name", Some(text::clean(&summary.name))),
+        ("State", Some(styled(summary.state))),
+        ("Waiting", summary.reason.as_deref().map(text::clean)),
+        ("Command", Some(command.join(" "))),
+        ("Directory", job.workdir.as_deref().map(text::path)),
+        ("User", Some(text::clean(&summary.user))),
+        ("Cores", Some(summary.cores.to_string())),
+        ("Estimate", job.estimate_seconds.map(duration::show)),
+        ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
+        ("Submitted", Some(text::moment(summary.submitted))),
+        ("Ended", summary.ended.map(text::moment)),
+    ]
+}
+
+fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
+    let moved = if task.forwarded { " (moved there)" } else { "" };
+    vec![
+        ("Site", task.site.as_ref().map(|site| format!("{site}{moved}"))),
+        ("Attempts", (task.attempts > 1).then(|| task.attempts.to_string())),
+        ("Started", task.started.map(text::moment)),
+        ("Run time", task.elapsed_seconds.map(duration::show)),
+        ("CPU time", task.cpu_seconds.map(duration::show)),
+        ("Memory", task.peak_memory_bytes.map(|bytes| format!("{} at its peak", ByteSize(bytes)))),
+        ("Exit code", task.exit_code.map(|code| code.to_string())),
+        ("Reason", task.reason.as_deref().filter(|_| task.reason != job.summary.reason).map(text::clean)),
+        ("Results", task.results.as_deref().map(text::path)),
+    ]
+}
+
+fn array_fields(job: &Job) -> Vec<Field> {
+    let mut sites = BTreeMap::<_, u64>::new();
+    for site in job.tasks.iter().filter_map(|task| task.site.as_ref()) {
+        *sites.entry(site).or_default() += 1;
+    }
+    let sites: Vec<String> = sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
+    let has_files = job.tasks.iter().any(|task| task.results.is_some());
+    vec![
+        ("Array", job.summary.array.as_deref().map(text::clean)),
+        ("Tasks", Some(describe_counts(&job.summary.counts))),
+        ("Sites", (!sites.is_empty()).then(|| sites.join(", "))),
+        ("Results", job.results.as_deref().filter(|_| has_files).map(text::path)),
+    ]
+}
+
+fn task_table(job: &Job) -> Vec<String> {
+    let row = |task: &Task| {
+        [
+            JobRef { task: Some(task.index), ..job.summary.id.clone() }.to_string(),
+            styled(task.state),
+            text::or_dash(task.site.as_ref()),
+            text::or_dash(task.exit_code),
+            task.attempts.to_string(),
+            text::or_dash(task.elapsed_seconds.map(duration::show)),
+            task.reason.as_deref().map(text::clean).unwrap_or_default(),
+        ]
+    };
+    let header = ["TASK", "STATE", "SITE", "EXIT", "ATTEMPTS", "TIME", "REASON"];
+    let mut lines = vec![String::new()];
+    lines.extend(table::render(header, worth_listing(&job.tasks).into_iter().map(row)));
+    if job.tasks.len() > TASK_ROWS {
+        lines.push(format!("and {} more: --json lists them all", job.tasks.len() - TASK_ROWS));
+    }
+    lines
+}
+
+/// All of a small array in index order, or those of a big one that most need attention.
+fn worth_listing(tasks: &[Task]) -> Vec<&Task> {
+    let mut tasks: Vec<&Task> = tasks.iter().collect();
+    if tasks.len() > TASK_ROWS {
+        tasks.sort_by_key(|task| match task.state {
+            State::Failed | State::Lost => 0,
+            State::Unreachable => 1,
+            State::Running => 2,
+            State::Cancelled => 3,
+            State::Pending => 4,
+            State::Succeeded => 5,
+        });
+        tasks.truncate(TASK_ROWS);
+    }
+    tasks
+}
+
+fn styled(state: State) -> String {
+    let word = style(state);
+    match state {
+        State::Pending => word,
+        State::Running => word.cyan(),
+        State::Succeeded => word.green(),
+        State::Failed | State::Lost => word.red(),
+        State::Cancelled | State::Unreachable => word.yellow(),
+    }
+    .to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn task(index: u32) -> Task {
+        let state = if index == 90 { "failed" } else { "succeeded" };
+        let fields = serde_json::json!({"index": index, "state": state, "attempts": 1, "forwarded": false});
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_big_array_lists_its_failures_first() {
+        let tasks: Vec<Task> = (1..=100).map(task).collect();
+        let listed: Vec<u32> = worth_listing(&tasks).iter().map(|task| task.index).collect();
+        assert_eq!((listed.len(), &listed[..3]), (TASK_ROWS, &[90, 1, 2][..]));
+    }
+}

@@ -1,0 +1,83 @@
+//! The seam between commands and what they print: results on stdout, all else on stderr.
+
+mod jobs;
+mod sites;
+pub mod table;
+pub mod text;
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+pub use jobs::{describe_counts, describe_end};
+
+/// A command's result. Its JSON form is its serialisation.
+pub trait Report: Serialize {
+    /// The form for people. Text that users chose goes through [`text::clean`].
+    fn lines(&self) -> Vec<String>;
+
+    /// What to add on stderr, after the form for people.
+    fn hints(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn print(self, report: &impl Report) -> Result<()> {
+        match self.write(report, BufWriter::new(io::stdout().lock())) {
+            Ok(()) if !self.json => report.hints().iter().for_each(notice),
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            result => result.context("cannot write to stdout")?,
+        }
+        Ok(())
+    }
+
+    fn write(self, report: &impl Report, mut out: impl Write) -> io::Result<()> {
+        if self.json {
+            serde_json::to_writer_pretty(&mut out, report)?;
+            writeln!(out)?;
+        } else {
+            report.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        }
+        out.flush()
+    }
+}
+
+pub fn notice(message: impl Display) {
+    to_stderr(&format!("gridlb: {}", text::clean(&message.to_string())));
+}
+
+pub fn error(error: &anyhow::Error) {
+    let mut message = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        // Many errors already quote their source, ahead of the next step.
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    to_stderr(&format!("gridlb: {}", message.lines().map(text::clean).collect::<Vec<_>>().join("\n  ")));
+}
+
+/// Prints what clap has to say, which may be help, in the voice of gridlb's other errors.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    match error.to_string().strip_prefix("error: ") {
+        Some(message) => to_stderr(&format!("gridlb: {}", message.trim_end())),
+        None => drop(error.print()),
+    }
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+/// Unlike `eprintln!`, makes one write, and survives a closed stderr.
+fn to_stderr(line: &str) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,58 @@
+//! The grid and its invitations, for people.
+
+use api::{Invitation, Role, SiteState, SiteStatus, Status};
+use common::Level;
+use console::style;
+
+use super::{Report, table, text};
+
+impl Report for Invitation {
+    fn lines(&self) -> Vec<String> {
+        vec![self.token.clone()]
+    }
+}
+
+impl Report for Status {
+    fn lines(&self) -> Vec<String> {
+        let (master, backup) = (text::or_dash(self.master.as_ref()), text::or_dash(self.backup.as_ref()));
+        let mut lines = vec![
+            format!("This is {}. Master: {master}  Backup: {backup}  Epoch: {}", self.site, self.epoch),
+            String::new(),
+        ];
+        let rows = self.sites.iter().map(|site| row(self, site));
+        lines.extend(table::render(["SITE", "ROLE", "STATE", "CORES", "LOAD", "ADDRESS"], rows));
+        lines
+    }
+
+    fn hints(&self) -> Vec<String> {
+        self.notices.clone()
+    }
+}
+
+fn row(status: &Status, site: &SiteStatus) -> [String; 6] {
+    let role = match Some(&site.name) {
+        name if name == status.master.as_ref() => Role::Master,
+        name if name == status.backup.as_ref() => Role::Backup,
+        _ => Role::Member,
+    };
+    let state = match site.state {
+        SiteState::Up => style(site.state).green(),
+        SiteState::Draining => style(site.state).yellow(),
+        SiteState::Unreachable => style(site.state).red(),
+    };
+    let level = match site.level {
+        Level::Light => "light",
+        Level::Medium => "medium",
+        Level::Busy => "busy",
+        Level::Heavy => "heavy",
+    };
+    let load = (site.state != SiteState::Unreachable).then(|| format!("{:.0}% {level}", site.load * 100.0));
+    [
+        site.name.to_string(),
+        format!("{role}{}", if site.admin { ", admin" } else { "" }),
+        state.to_string(),
+        site.cores.to_string(),
+        text::or_dash(load),
+        site.addresses.first().map_or_else(|| "dials out only".into(), |address| text::clean(address)),
+    ]
+}

@@ -1,0 +1,67 @@
+//! `invite` and `site`: changes to the grid's membership.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use api::{Client, NewInvitation, SiteAction};
+use common::SiteName;
+
+use crate::duration;
+use crate::output::{self, Format, text};
+
+#[derive(Debug, clap::Args)]
+pub struct InviteArgs {
+    /// How many sites may join with it
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    uses: u32,
+    /// How long it lasts, such as 10m or 2d
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration::parse)]
+    expires: Duration,
+    /// Let those sites invite and remove others
+    #[arg(long)]
+    admin: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum SiteCommand {
+    /// Start nothing more at a site; what runs there finishes
+    #[command(after_help = "Example:\n  gridlb site drain hpc")]
+    Drain(OneSite),
+    /// Let a drained site start jobs again
+    #[command(after_help = "Example:\n  gridlb site resume hpc")]
+    Resume(OneSite),
+    /// Shut a site out of the grid for good; unfinished jobs sent there become lost
+    #[command(after_help = "Example:\n  gridlb site remove old-laptop")]
+    Remove(OneSite),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct OneSite {
+    /// The site, as `gridlb status` names it
+    name: SiteName,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn invite(client: &Client, InviteArgs { uses, expires, admin, format }: InviteArgs) -> Result<()> {
+    let expires_seconds = expires.as_secs() + u64::from(expires.subsec_nanos() > 0);
+    let invitation = client.invite(&NewInvitation { uses, expires_seconds, admin }).await?;
+    format.print(&invitation)?;
+    output::notice(format!(
+        "this token admits {} until {}: on the new machine, run `gridlb agent --join TOKEN`",
+        text::count(uses.into(), "site"),
+        text::moment(invitation.expires)
+    ));
+    Ok(())
+}
+
+pub async fn change(client: &Client, command: SiteCommand) -> Result<()> {
+    let (action, site) = match command {
+        SiteCommand::Drain(site) => (SiteAction::Drain, site),
+        SiteCommand::Resume(site) => (SiteAction::Resume, site),
+        SiteCommand::Remove(site) => (SiteAction::Remove, site),
+    };
+    site.format.print(&client.change_site(&site.name, action).await?)
+}

@@ -1,0 +1,93 @@
+//! Which of the submitter's variables a job gets.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use common::BadJob;
+
+use crate::output;
+
+const ALWAYS: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
+/// These name an active Python environment, without which the job must not run.
+const PREFIXES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
+
+/// One `--env`. Without a value it copies the submitter's.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    name: String,
+    value: Option<String>,
+}
+
+impl FromStr for Setting {
+    type Err = BadJob;
+
+    fn from_str(text: &str) -> Result<Self, BadJob> {
+        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+        if name.is_empty() {
+            return Err(BadJob::Variable(text.into()));
+        }
+        Ok(Self { name: name.into(), value: value.map(Into::into) })
+    }
+}
+
+/// A job that runs in place gets all of `own`. Any other gets only what keeps its behaviour the same.
+pub fn build(
+    own: BTreeMap<OsString, OsString>,
+    workdir: Option<&Path>,
+    settings: Vec<Setting>,
+) -> Result<BTreeMap<String, String>> {
+    let wanted = |name: &str| match workdir {
+        // An invitation is a secret of the grid's, which a job that moves would carry away.
+        Some(_) => name != "GRIDLB_JOIN" && !name.is_empty() && !name.contains('='),
+        None => ALWAYS.contains(&name) || PREFIXES.contains(&name) || name.starts_with("LC_"),
+    };
+    let mut env = BTreeMap::new();
+    for (name, value) in own.iter().filter(|(name, _)| wanted(&name.to_string_lossy())) {
+        match name.to_str().zip(value.to_str()) {
+            Some((name, value)) => drop(env.insert(name.into(), value.into())),
+            None => output::notice(format!("the variable {name:?} is not UTF-8, so the job does not get it")),
+        }
+    }
+    env.extend(workdir.map(|dir| ("PWD".into(), dir.to_string_lossy().into())));
+    for Setting { name, value } in settings {
+        let value = value
+            .or_else(|| Some(own.get(OsStr::new(&name))?.to_str()?.to_owned()))
+            .with_context(|| format!("{name} is not set here, or is not UTF-8: write --env {name}=VALUE"))?;
+        env.insert(name, value);
+    }
+    Ok(env)
+}
+
+/// A prefix left over from an environment since deleted would keep the job from running anywhere.
+pub fn needs(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
+    let prefixes = PREFIXES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from);
+    prefixes.filter(|path| path.is_absolute() && path.exists()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn env(workdir: Option<&str>, settings: &[&str]) -> Result<String> {
+        let own = [("PATH", "/bin"), ("LC_ALL", "C"), ("PWD", "/old"), ("SECRET", "s"), ("GRIDLB_JOIN", "t")];
+        let own = own.map(|(name, value)| (name.into(), value.into())).into();
+        let env =
+            build(own, workdir.map(Path::new), settings.iter().map(|text| text.parse().unwrap()).collect())?;
+        Ok(env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn a_fresh_job_gets_the_path_the_locale_and_what_was_asked_for() {
+        assert_eq!(env(None, &[]).unwrap(), "LC_ALL=C PATH=/bin");
+        assert_eq!(env(None, &["SECRET", "PATH=a=b"]).unwrap(), "LC_ALL=C PATH=a=b SECRET=s");
+        assert!(env(None, &["UNSET"]).is_err());
+    }
+
+    #[test]
+    fn a_job_in_place_gets_everything_with_its_own_directory() {
+        assert_eq!(env(Some("/new"), &[]).unwrap(), "LC_ALL=C PATH=/bin PWD=/new SECRET=s");
+    }
+}
