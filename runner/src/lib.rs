@@ -1,5 +1,26 @@
 //! Starts, confines and reaps jobs, in a keeper process that outlives the agent.
+//!
+//! The agent holds a [`Keeper`] and records the [`Snapshot::lineage`] with each run before it starts it.
+//! After a restart, a run of the same lineage that the snapshot lacks has certainly never begun.
 
+mod account;
+mod client;
+mod dirs;
+mod files;
+mod keeper;
 mod launch;
+mod protocol;
+mod sandbox;
+mod shebang;
+#[allow(unsafe_code)]
+mod sys;
+mod vet;
 
+pub use client::{Error, Events, Keeper};
+pub use dirs::Dirs;
+pub use files::{pack, unpack};
+pub use keeper::internal_main;
 pub use launch::{Account, Confinement, Launch};
+pub use protocol::{Event, Snapshot};
+pub use sandbox::can_confine;
+pub use vet::{remove_proof, vet, write_proof};

@@ -1,0 +1,111 @@
+//! Looking up accounts, and doing file work with their rights.
+//!
+//! A static binary cannot load NSS modules, so this reads the files itself and asks `getent` about the rest.
+
+use std::process::{Command, Stdio};
+use std::{fs, io, thread};
+
+use rustix::process::{Gid, Uid, geteuid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use crate::Account;
+
+const NOBODY: u32 = 65534;
+
+impl Account {
+    pub fn of_uid(uid: u32) -> Option<(String, Self)> {
+        let entry = Passwd::find(&uid.to_string(), |entry| entry.uid == uid)?;
+        Some((entry.name.clone(), entry.account()))
+    }
+
+    pub fn of_name(name: &str) -> Option<Self> {
+        Passwd::find(name, |entry| entry.name == name).map(Passwd::account)
+    }
+
+    /// `nobody`, whether or not the system has a name for it.
+    pub fn guest() -> Self {
+        Self { uid: NOBODY, gid: NOBODY, groups: Vec::new() }
+    }
+
+    /// Runs `work` with the account's rights over files, in a thread that ends with it.
+    pub fn act<T: Send>(account: Option<&Self>, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let Some(account) = account.filter(|account| account.is_other()) else { return Ok(work()) };
+        thread::scope(|scope| {
+            let actor = thread::Builder::new().spawn_scoped(scope, || account.assume().map(|()| work()))?;
+            actor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    pub(crate) fn is_other(&self) -> bool {
+        self.uid != geteuid().as_raw()
+    }
+
+    /// To the kernel an id of -1 means "leave as it is", which would leave the job as root.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        if [self.uid, self.gid].iter().chain(&self.groups).any(|&id| id == u32::MAX) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "-1 is no user or group id"));
+        }
+        Ok(())
+    }
+
+    /// Changes the effective ids alone: with the real one, the user could signal the agent.
+    fn assume(&self) -> io::Result<()> {
+        self.check()?;
+        set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
+        set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
+        Ok(set_thread_res_uid(None, Uid::from_raw(self.uid), None)?)
+    }
+}
+
+/// The home directory that the system records for this process's account.
+pub(crate) fn own_home() -> Option<String> {
+    let uid = geteuid().as_raw();
+    Passwd::find(&uid.to_string(), |entry| entry.uid == uid).map(|entry| entry.home)
+}
+
+struct Passwd {
+    name: String,
+    uid: u32,
+    gid: u32,
+    home: String,
+}
+
+impl Passwd {
+    fn find(key: &str, wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+        let search = |text: String| text.lines().filter_map(Self::parse).find(&wanted);
+        read("/etc/passwd")
+            .and_then(search)
+            .or_else(|| ask("getent", &["passwd", "--", key]).and_then(search))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let [name, _, uid, gid, _, home, ..] = line.split(':').collect::<Vec<_>>()[..] else { return None };
+        Some(Self { name: name.into(), uid: uid.parse().ok()?, gid: gid.parse().ok()?, home: home.into() })
+    }
+
+    fn account(self) -> Account {
+        let mut groups: Vec<u32> = match ask("getent", &["initgroups", "--", &self.name]) {
+            Some(text) => text.split_whitespace().skip(1).filter_map(|gid| gid.parse().ok()).collect(),
+            None => read("/etc/group").unwrap_or_default().lines().filter_map(|l| self.member(l)).collect(),
+        };
+        groups.push(self.gid);
+        groups.sort_unstable();
+        groups.dedup();
+        Account { uid: self.uid, gid: self.gid, groups }
+    }
+
+    fn member(&self, group: &str) -> Option<u32> {
+        let [_, _, gid, members] = group.split(':').collect::<Vec<_>>()[..] else { return None };
+        members.split(',').any(|member| member == self.name).then(|| gid.parse().ok())?
+    }
+}
+
+fn read(path: &str) -> Option<String> {
+    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn ask(program: &str, args: &[&str]) -> Option<String> {
+    let mut command = Command::new(format!("/usr/bin/{program}"));
+    let output = command.args(args).env_clear().stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,78 @@
+//! Where the keeper's files are.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use common::{Channel, RunId};
+
+/// The `keeper` directory inside a site's state directory, which only the agent's account may enter.
+#[derive(Clone, Debug)]
+pub struct Dirs {
+    state: Arc<Path>,
+    keeper: Arc<Path>,
+    handle: Arc<File>,
+}
+
+impl Dirs {
+    pub fn new(state_dir: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(state_dir.join("keeper/spool"))?;
+        let state = state_dir.canonicalize()?;
+        let keeper = state.join("keeper");
+        fs::set_permissions(&keeper, Permissions::from_mode(0o700))?;
+        Ok(Self { handle: Arc::new(File::open(&keeper)?), state: state.into(), keeper: keeper.into() })
+    }
+
+    /// Grows while the run prints, and is absent if it has printed nothing.
+    pub fn output(&self, run: RunId, channel: Channel) -> PathBuf {
+        self.spool().join(format!("{run}.{channel}"))
+    }
+
+    pub(crate) fn state(&self) -> &Path {
+        &self.state
+    }
+
+    /// Tells this state directory from a copy. The standard hasher would not do: it may change with an upgrade.
+    pub(crate) fn fingerprint(&self) -> String {
+        let path = self.state.as_os_str().as_encoded_bytes();
+        format!(
+            "{:08x}",
+            path.iter().fold(0u32, |hash, &byte| hash.wrapping_mul(131).wrapping_add(byte.into()))
+        )
+    }
+
+    /// Goes through a descriptor, because a socket's address holds only 108 bytes.
+    pub(crate) fn socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/socket", self.handle.as_raw_fd()).into()
+    }
+
+    pub(crate) fn lock(&self) -> PathBuf {
+        self.keeper.join("lock")
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.keeper.join("journal")
+    }
+
+    pub(crate) fn spool(&self) -> PathBuf {
+        self.keeper.join("spool")
+    }
+
+    /// A directory, or under a root agent a link to one that other accounts can reach.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.keeper.join("scratch")
+    }
+
+    /// Where results wait that are on another file system than the spool.
+    pub(crate) fn kept(&self) -> PathBuf {
+        self.scratch().join("kept")
+    }
+
+    /// The places where an ended run's files may be, the better one first.
+    pub(crate) fn results(&self, run: RunId) -> [PathBuf; 2] {
+        [self.spool(), self.kept()].map(|dir| dir.join(format!("{run}.files")))
+    }
+}

@@ -1,0 +1,141 @@
+//! Unpacks a run's files, which come from a site that is not trusted.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs::{Mode, OFlags, mkdirat, openat, symlinkat};
+use rustix::io::Errno;
+use tar::{Archive, Entry, EntryType};
+use uuid::Uuid;
+
+use super::tree;
+use crate::Account;
+
+/// The tar crate holds an entry's long names in memory, whatever size they claim.
+const HEADER_BYTES: u64 = 128 << 10;
+
+/// Blocks, and reads `input` to its end. The files appear all at once, on disk, or not at all.
+/// If `dest` is taken they go to `dest.2`, `dest.3` and so on. Returns where they are.
+pub fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -> io::Result<PathBuf> {
+    let dest = std::path::absolute(dest)?;
+    let (Some(parent), Some(name)) = (dest.parent(), dest.file_name()) else {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "the destination has no name"));
+    };
+    Account::act(account, || {
+        let missing = parent.ancestors().take_while(|dir| !dir.exists()).count();
+        fs::create_dir_all(parent)?;
+        let staging = parent.join(format!(".gridlb-incoming-{}", Uuid::new_v4().simple()));
+        fs::create_dir(&staging)?;
+        let landed = fill(&staging, input).and_then(|()| land(&staging, parent, name));
+        if landed.is_err() {
+            let _ = tree::remove(&staging);
+        }
+        let landed = landed?;
+        // A directory that cannot be read cannot be synced, and the files are there all the same.
+        for dir in parent.ancestors().take(missing + 1).filter_map(|dir| File::open(dir).ok()) {
+            dir.sync_all()?;
+        }
+        Ok(landed)
+    })?
+}
+
+fn fill(staging: &Path, input: impl Read) -> io::Result<()> {
+    let root = tree::open_dir(rustix::fs::CWD, staging)?;
+    let budget = Cell::new(HEADER_BYTES);
+    let mut archive =
+        Archive::new(Strict { input: BufReader::with_capacity(64 << 10, input), budget: &budget });
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        budget.set(entry.size().saturating_add(HEADER_BYTES));
+        create(&root, &mut entry)?;
+        budget.set(HEADER_BYTES);
+    }
+    // The transport may report a bad checksum only at its end.
+    io::copy(&mut archive.into_inner().input.take(HEADER_BYTES), &mut io::sink())?;
+    tree::sync(&root)
+}
+
+fn create(root: &File, entry: &mut Entry<impl Read>) -> io::Result<()> {
+    let path = entry.path()?.into_owned();
+    let refuse = |why: &str| io::Error::new(ErrorKind::InvalidData, format!("{path:?} {why}"));
+    let mut names = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) if names.len() < tree::DEPTH => names.push(name),
+            Component::Normal(_) => return Err(refuse("is nested too deeply")),
+            Component::CurDir => {}
+            _ => return Err(refuse("lies outside the job's directory")),
+        }
+    }
+    let Some(name) = names.pop() else { return Ok(()) };
+    let mut dir = root.try_clone()?;
+    for name in names {
+        dir = enter(&dir, name, 0o777)?;
+    }
+    let mode = entry.header().mode()? & 0o777;
+    match entry.header().entry_type() {
+        EntryType::Directory => enter(&dir, name, mode).map(drop),
+        EntryType::Symlink => {
+            let target = entry.link_name()?.ok_or_else(|| refuse("is a link to nothing"))?;
+            Ok(symlinkat(&*target, &dir, name)?)
+        }
+        EntryType::Regular => {
+            // EXCL also refuses a link that an earlier entry has put here.
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(openat(&dir, name, flags, Mode::from_raw_mode(mode | 0o400))?);
+            io::copy(entry, &mut file)?;
+            let modified = UNIX_EPOCH.checked_add(Duration::from_secs(entry.header().mtime().unwrap_or(0)));
+            // A time that this file system cannot hold is no reason to lose the file.
+            let _ = modified.map(|time| file.set_modified(time));
+            Ok(())
+        }
+        _ => Err(refuse("is not a plain file, a directory or a symbolic link")),
+    }
+}
+
+fn enter(parent: &File, name: &OsStr, mode: u32) -> io::Result<File> {
+    match mkdirat(parent, name, Mode::from_raw_mode(mode | 0o700)) {
+        Ok(()) | Err(Errno::EXIST) => tree::open_dir(parent, name),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A directory can be renamed over nothing but an empty directory.
+fn land(staging: &Path, parent: &Path, name: &OsStr) -> io::Result<PathBuf> {
+    let mut dest = parent.join(name);
+    let mut number = 1u64;
+    loop {
+        match rustix::fs::rename(staging, &dest) {
+            Ok(()) => return Ok(dest),
+            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR) => {}
+            Err(_) if dest.symlink_metadata().is_ok() && staging.exists() => {}
+            Err(error) => return Err(error.into()),
+        }
+        number += 1;
+        let mut numbered = name.to_owned();
+        numbered.push(format!(".{number}"));
+        dest = parent.join(numbered);
+    }
+}
+
+/// Fails at the end of its input, which the tar crate would take for the end of the archive.
+struct Strict<'a, R> {
+    input: R,
+    budget: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Strict<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        if count == 0 && !buffer.is_empty() {
+            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the files were cut short"));
+        }
+        let left = self.budget.get().checked_sub(count as u64);
+        self.budget.set(left.ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "a header is too long"))?);
+        Ok(count)
+    }
+}

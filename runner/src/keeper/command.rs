@@ -1,0 +1,154 @@
+//! Turns a launch into a process: its arguments, environment, directory, account and sandbox.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use common::{Place, Program};
+use rustix::io::Errno;
+use rustix::process::{Gid, Uid};
+
+use super::crew::Workshop;
+use super::procs;
+use super::scratch::Slot;
+use crate::sandbox::{self, Guest, Reach};
+use crate::sys::{Child, Failure, Plan, Stack, Step};
+use crate::{Account, Launch, shebang};
+
+/// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
+const THREAD_COUNTS: [&str; 9] = [
+    "BLIS_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+];
+
+/// The error says why the command never began.
+pub(super) fn start(
+    shop: &Workshop,
+    launch: &Launch,
+    account: Option<&Account>,
+    slot: Option<&Slot>,
+    [stdout, stderr]: [BorrowedFd; 2],
+    stack: &mut Stack,
+) -> Result<Child, String> {
+    let prepared = |error: io::Error| format!("cannot prepare the job: {error}");
+    let args = arguments(launch, slot).map_err(prepared)?;
+    let dir = match &launch.spec.place {
+        Place::InPlace { dir, .. } => dir.clone(),
+        Place::Fresh => required(slot).map_err(prepared)?.work(),
+    };
+    let groups: Vec<_> = (account.iter().flat_map(|account| &account.groups).copied())
+        .chain(slot.and_then(|slot| slot.key))
+        .map(Gid::from_raw)
+        .collect();
+    let plan = Plan {
+        args: &args,
+        env: &environment(shop, launch, slot, &dir).map_err(prepared)?,
+        dir: &c_string(&dir).map_err(prepared)?,
+        stdout,
+        stderr,
+        open_files: shop.open_files,
+        account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
+        fence: None,
+    };
+    let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir);
+    let Some(confinement) = &launch.confinement else {
+        return shop.reaper.spawn(&plan, stack).map_err(explain);
+    };
+
+    let slot = required(slot).map_err(prepared)?;
+    let guest = Guest {
+        reach: Reach::new(&shop.dirs, confinement),
+        slot: slot.path(),
+        separate_account: account.is_some(),
+        walled: slot.key.is_some(),
+    };
+    let mut namespace = sandbox::namespaces_allowed();
+    loop {
+        let fence = guest.fence(namespace).map_err(|error| format!("cannot confine the job: {error}"))?;
+        match shop.reaper.spawn(&Plan { fence: Some(&fence), ..plan }, stack) {
+            Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
+            result => return result.map_err(explain),
+        }
+        namespace = false;
+    }
+}
+
+/// A script goes to its interpreter directly, so it runs from a `noexec` file system too.
+fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
+    let command = match &launch.spec.program {
+        Program::Path(path) => vec![c_string(path)],
+        Program::Script { name, text } => {
+            let (interpreter, argument) = shebang::parse(text).unwrap_or((shebang::SHELL, None));
+            let script = required(slot)?.write_script(name, text)?;
+            [interpreter].into_iter().chain(argument).map(c_string).chain([c_string(script)]).collect()
+        }
+    };
+    command.into_iter().chain(launch.spec.args.iter().map(c_string)).collect()
+}
+
+fn environment(
+    shop: &Workshop,
+    launch: &Launch,
+    slot: Option<&Slot>,
+    dir: &Path,
+) -> io::Result<Vec<CString>> {
+    let spec = &launch.spec;
+    let (cores, tag) = (spec.cores.to_string(), procs::tag(&shop.dirs, launch.run));
+    let own: Vec<(&str, PathBuf)> =
+        slot.iter().flat_map(|slot| [("HOME", slot.home()), ("TMPDIR", slot.tmp())]).collect();
+    let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));
+    let fresh = spec.place == Place::Fresh;
+
+    // Each source overrides those before it.
+    let mut env: BTreeMap<&str, &OsStr> = THREAD_COUNTS.iter().map(|&name| (name, cores.as_ref())).collect();
+    if fresh {
+        env.extend(own.clone());
+    }
+    env.extend(spec.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
+    if !fresh && launch.confinement.is_some() {
+        env.extend(own);
+    }
+    env.entry("PWD").and_modify(|stale| *stale = dir.as_os_str());
+    env.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
+    env.insert(procs::TAG, tag.as_ref());
+    let pair =
+        |(name, value): (&str, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
+    Ok(env.into_iter().map(pair).collect::<Result<_, _>>()?)
+}
+
+fn explain(Failure(step, errno): Failure, program: &str, dir: &Path) -> String {
+    let dir = dir.display();
+    match (step, errno) {
+        (Step::Exec, Errno::NOENT) if Path::new(program).exists() => {
+            format!("the interpreter or loader of {program} does not exist")
+        }
+        (Step::Exec, Errno::NOENT) => format!("{program} does not exist"),
+        (Step::Exec, Errno::NOEXEC) => {
+            format!("{program} is not a program for this machine, and has no #! line")
+        }
+        (Step::Exec, _) => format!("cannot run {program}: {errno}"),
+        (Step::Directory, Errno::NOENT) => format!("{dir} does not exist"),
+        (Step::Directory, _) => format!("cannot enter {dir}: {errno}"),
+        (Step::Account, _) => format!("cannot change to the job's account: {errno}"),
+        (Step::Namespace | Step::Sandbox, _) => format!("cannot confine the job: {errno}"),
+        (Step::Process, _) => format!("cannot start a process: {errno}"),
+    }
+}
+
+fn required(slot: Option<&Slot>) -> io::Result<&Slot> {
+    slot.ok_or_else(|| io::Error::other("it has no directories"))
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(text.as_ref().as_bytes())?)
+}

@@ -1,0 +1,196 @@
+//! The keeper's table of runs, and the file from which the next keeper rebuilds it.
+//!
+//! Appends are not synced. They outlive the keeper, but perhaps not the machine: so the file counts as
+//! complete only within the boot that wrote it, or if it was closed with a sync.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use common::{Outcome, RunId, Wall};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::procs::Process;
+use crate::Snapshot;
+use crate::protocol::push_line;
+
+/// How much the file may grow, beyond doubling, before it is written afresh.
+const SLACK_BYTES: u64 = 2 << 20;
+
+#[derive(Clone, Debug)]
+pub(super) enum State {
+    Live { since: Wall, process: Option<Process> },
+    Ended(Outcome),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Line<'a> {
+    Opened { lineage: Uuid, boot: Option<Uuid> },
+    Intent(RunId, Wall),
+    Spawned(RunId, Process),
+    Ended(RunId, Cow<'a, Outcome>),
+    Forgotten(RunId),
+    Closed,
+}
+
+pub(super) struct Journal {
+    path: PathBuf,
+    lineage: Uuid,
+    boot: Option<Uuid>,
+    runs: BTreeMap<RunId, State>,
+    /// `None` while the file is behind the table.
+    file: Option<File>,
+    length: u64,
+    compact_at: u64,
+}
+
+impl Journal {
+    /// Reads what the last keeper left, and writes nothing yet.
+    pub fn load(path: PathBuf) -> io::Result<Self> {
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            other => other?,
+        };
+        let boot =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().and_then(|id| id.trim().parse().ok());
+        let mut journal = Self {
+            path,
+            lineage: Uuid::new_v4(),
+            boot,
+            runs: BTreeMap::new(),
+            file: None,
+            length: 0,
+            compact_at: 0,
+        };
+        let (mut previous, mut same_boot, mut closed, mut intact) = (None, false, false, true);
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            closed = false;
+            match serde_json::from_slice(line) {
+                Ok(Line::Opened { lineage, boot }) => {
+                    (previous, same_boot) = (Some(lineage), boot.is_some() && boot == journal.boot);
+                }
+                Ok(Line::Closed) => closed = true,
+                // After a reboot, the same id and start time can belong to anything.
+                Ok(Line::Spawned(..)) if !same_boot => {}
+                Ok(line) => journal.apply(line),
+                Err(_) => intact = false,
+            }
+        }
+        journal.lineage = previous.filter(|_| intact && (same_boot || closed)).unwrap_or(journal.lineage);
+        Ok(journal)
+    }
+
+    pub fn runs(&self) -> &BTreeMap<RunId, State> {
+        &self.runs
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot { lineage: self.lineage, running: Vec::new(), ended: Vec::new() };
+        for (&run, state) in &self.runs {
+            match state {
+                State::Live { since, .. } => snapshot.running.push((run, *since)),
+                State::Ended(outcome) => snapshot.ended.push((run, outcome.clone())),
+            }
+        }
+        snapshot
+    }
+
+    /// The run may start only if this succeeds. If not, it stays unknown.
+    pub fn intend(&mut self, run: RunId, since: Wall) -> io::Result<()> {
+        self.catch_up()?;
+        self.append(&Line::Intent(run, since))?;
+        self.apply(Line::Intent(run, since));
+        Ok(())
+    }
+
+    pub fn spawned(&mut self, run: RunId, process: Process) {
+        self.record(Line::Spawned(run, process));
+    }
+
+    pub fn ended(&mut self, run: RunId, outcome: Outcome) {
+        self.record(Line::Ended(run, Cow::Owned(outcome)));
+    }
+
+    pub fn forget(&mut self, run: RunId) {
+        self.record(Line::Forgotten(run));
+    }
+
+    /// Writes the file afresh if it is behind or has grown too long.
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        if self.file.is_none() || self.length > self.compact_at { self.rewrite(false) } else { Ok(()) }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.file.is_none()
+    }
+
+    /// Nothing may be recorded after this.
+    pub fn close(&mut self) -> io::Result<()> {
+        self.rewrite(true)
+    }
+
+    /// What has happened has happened: if the disk is full, the table holds it until there is room.
+    fn record(&mut self, line: Line) {
+        let _ = self.append(&line);
+        self.apply(line);
+    }
+
+    fn apply(&mut self, line: Line) {
+        match line {
+            Line::Intent(run, since) => drop(self.runs.insert(run, State::Live { since, process: None })),
+            Line::Spawned(run, spawned) => {
+                if let Some(State::Live { process, .. }) = self.runs.get_mut(&run) {
+                    *process = Some(spawned);
+                }
+            }
+            Line::Ended(run, outcome) => drop(self.runs.insert(run, State::Ended(outcome.into_owned()))),
+            Line::Forgotten(run) => drop(self.runs.remove(&run)),
+            Line::Opened { .. } | Line::Closed => {}
+        }
+    }
+
+    fn append(&mut self, line: &Line) -> io::Result<()> {
+        let file = self.file.take().ok_or(ErrorKind::NotConnected)?;
+        let mut bytes = Vec::with_capacity(256);
+        push_line(&mut bytes, line)?;
+        // Half a line would cost the next keeper the lineage.
+        file.write_all_at(&bytes, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
+        self.length += bytes.len() as u64;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    fn rewrite(&mut self, closed: bool) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        push_line(&mut bytes, &Line::Opened { lineage: self.lineage, boot: self.boot })?;
+        for (&run, state) in &self.runs {
+            match state {
+                State::Ended(outcome) => push_line(&mut bytes, &Line::Ended(run, Cow::Borrowed(outcome)))?,
+                State::Live { since, process } => {
+                    push_line(&mut bytes, &Line::Intent(run, *since))?;
+                    process.map_or(Ok(()), |process| push_line(&mut bytes, &Line::Spawned(run, process)))?;
+                }
+            }
+        }
+        if closed {
+            push_line(&mut bytes, &Line::Closed)?;
+        }
+        let draft = self.path.with_extension("new");
+        let mut file = File::create(&draft)?;
+        file.write_all(&bytes)
+            .and_then(|()| file.sync_all())
+            .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        self.file = None;
+        fs::rename(&draft, &self.path)?;
+        // Or a power cut could bring back a closed file that lacks the runs to come.
+        File::open(self.path.with_file_name("."))?.sync_all()?;
+        self.length = bytes.len() as u64;
+        self.compact_at = 2 * self.length + SLACK_BYTES;
+        self.file = Some(file);
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The keeper process.
+//!
+//! Its main thread (`server`) owns the agent's connection and the `journal`. Each run has a thread of
+//! the `crew` to itself, which takes it from start to outcome (`run`), so that no job, disk or slow
+//! mount can hold up another.
+
+mod capture;
+mod command;
+mod crew;
+mod journal;
+mod link;
+mod procs;
+mod run;
+mod scratch;
+mod server;
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use common::Wall;
+use rustix::process::{self, Resource, Rlimit};
+
+use crate::{Dirs, sys};
+use server::Server;
+
+/// What a new keeper prints when the agent should try the socket. Anything else is an error.
+pub(crate) const READY: &str = "ready";
+
+/// Runs `<exe> internal <args>`. Call it before starting threads or opening files.
+pub fn internal_main(args: Vec<OsString>) -> ExitCode {
+    let result = match &args[..] {
+        [command, state_dir] if command == "keeper" => keep(Path::new(state_dir)),
+        _ => Err(io::Error::other("`internal` is for the agent's own use")),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stdout(), "{error}");
+    ExitCode::FAILURE
+}
+
+fn keep(state_dir: &Path) -> io::Result<()> {
+    sys::close_inherited()?;
+    let terminate = sys::take_over_signals()?;
+    // Fails only when run by hand, from a shell that has made it a group's leader.
+    let _ = process::setsid();
+    process::set_child_subreaper(Some(process::getpid()))?;
+    rustix::thread::set_name(c"gridlb-keeper")?;
+    let open_files = process::getrlimit(Resource::Nofile);
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+
+    let dirs = Dirs::new(state_dir)?;
+    std::env::set_current_dir("/")?;
+    let lock = File::options().create(true).append(true).open(dirs.lock())?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => return report_ready(),
+        other => other?,
+    }
+    let _ = fs::remove_file(dirs.socket());
+    let listener = UnixListener::bind(dirs.socket())?;
+    let server = Server::recover(dirs, listener, terminate, open_files)?;
+    report_ready()?;
+    server.serve()
+}
+
+/// Also lets go of the agent's pipe. Jobs inherit this stdin.
+fn report_ready() -> io::Result<()> {
+    // An agent that has died meanwhile is no reason to fail.
+    let _ = writeln!(io::stdout(), "{READY}");
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    Ok(rustix::stdio::dup2_stdout(&null)?)
+}
+
+fn wall_now() -> Wall {
+    SystemTime::now().into()
+}
+
+/// No thread panics while it holds a lock, and all that the locks guard stays valid if one did.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,173 @@
+//! One run, from its launch to its outcome, on a thread of its own.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use common::{Channel, Exit, Outcome, Place, Usage};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+
+use super::capture::{self, Capture};
+use super::crew::{Report, Workshop};
+use super::procs::{self, Process};
+use super::scratch::Slot;
+use super::{command, wall_now};
+use crate::sys::{self, Child, Stack};
+use crate::{Account, Launch, sandbox};
+
+/// From TERM to KILL.
+const GRACE: Duration = Duration::from_secs(5);
+/// How often to look at processes whose end wakes nobody.
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// Asks a run to stop, and says what its exit will then be. The first request stands.
+pub(super) struct Stop {
+    exit: OnceLock<Exit>,
+    bell: OwnedFd,
+}
+
+impl Stop {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { exit: OnceLock::new(), bell: eventfd(0, EventfdFlags::CLOEXEC)? })
+    }
+
+    pub fn request(&self, exit: Exit) {
+        if self.exit.set(exit).is_ok() {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+pub(super) fn carry_out(shop: &Workshop, launch: &Launch, stop: &Stop, stack: &mut Stack) {
+    let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
+    let (account, mut slot) = match settle_in(shop, launch) {
+        Ok(ready) => ready,
+        Err(cause) => return shop.report(Report::Ended(launch.run, not_started(cause))),
+    };
+    let outcome = match stop.exit.get() {
+        Some(exit) => Outcome::bare(exit.clone()),
+        None => {
+            execute(shop, launch, account.as_ref(), slot.as_mut(), stop, stack).unwrap_or_else(not_started)
+        }
+    };
+    // A clean slot is back in time for the run that takes this one's place. Removing one can take long.
+    let dirty = slot.and_then(|slot| shop.scratch.give_back(slot));
+    shop.report(Report::Ended(launch.run, outcome));
+    dirty.into_iter().for_each(Slot::remove);
+}
+
+fn settle_in(shop: &Workshop, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), String> {
+    let spec = &launch.spec;
+    spec.validate().map_err(|error| error.to_string())?;
+    let confined = launch.confinement.is_some();
+    let account = sandbox::account_for(launch.account.as_ref(), confined);
+    account.iter().try_for_each(Account::check).map_err(|error| error.to_string())?;
+    let needed =
+        confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
+    let slot = needed.then(|| shop.scratch.take(account.as_ref(), confined)).transpose();
+    Ok((account, slot.map_err(|error| format!("cannot make the job's directories: {error}"))?))
+}
+
+/// An error means that the command never began.
+fn execute(
+    shop: &Workshop,
+    launch: &Launch,
+    account: Option<&Account>,
+    slot: Option<&mut Slot>,
+    stop: &Stop,
+    stack: &mut Stack,
+) -> Result<Outcome, String> {
+    let capture = |channel| {
+        Capture::new(shop.dirs.output(launch.run, channel), launch.output_limit, account)
+            .map_err(|error| format!("cannot capture the job's output: {error}"))
+    };
+    let ((stdout, stdout_pipe), (stderr, stderr_pipe)) =
+        (capture(Channel::Stdout)?, capture(Channel::Stderr)?);
+    let (started, began) = (wall_now(), Instant::now());
+    let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
+    let child = command::start(shop, launch, account, slot.as_deref(), pipes, stack)?;
+    shop.report(Report::Started(launch.run, started, Process::find(child.pid)));
+
+    // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
+    let mut watch = Watch { child, channels: [stdout, stderr] };
+    let stopped = watch.until_exit(stop).then(|| watch.terminate(shop)).and(stop.exit.get().cloned());
+    // Until it is reaped, the main process keeps its id and its group's from being used again.
+    let _ = kill_process_group(watch.child.pid, Signal::KILL);
+    let reaped = sys::reap(watch.child.pid);
+    let elapsed = began.elapsed();
+    let alone = shop.reaper.sweep(watch.child.pid);
+
+    let (mut exit, usage) = match reaped {
+        Ok(reaped) => (reaped.exit, Usage { elapsed, cpu: reaped.cpu, peak_memory: reaped.peak_memory }),
+        Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
+    };
+    let mut files = false;
+    if let Some(slot) = slot {
+        slot.reusable &= alone;
+        match slot.keep_files(&shop.dirs, launch.run) {
+            Ok(kept) => files = kept,
+            Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
+        }
+    }
+    let output = capture::conclude(&shop.dirs, watch.channels, files);
+    Ok(Outcome { exit: stopped.unwrap_or(exit), started: Some(started), usage, output })
+}
+
+struct Watch {
+    child: Child,
+    channels: [Capture; 2],
+}
+
+impl Watch {
+    /// Returns true if asked to stop first.
+    fn until_exit(&mut self, stop: &Stop) -> bool {
+        loop {
+            let timeout = self.child.pidfd.is_none().then_some(GLANCE);
+            self.pump(true, Some(stop), timeout);
+            if self.has_exited() {
+                return false;
+            }
+            if stop.exit.get().is_some() {
+                return true;
+            }
+        }
+    }
+
+    /// The whole tree gets the grace, even if its main process goes at once.
+    fn terminate(&mut self, shop: &Workshop) {
+        let mut tree = procs::tree(self.child.pid);
+        let _spared = shop.reaper.spare(&tree);
+        for signal in [Signal::TERM, Signal::CONT] {
+            tree.iter().for_each(|process| process.signal(signal));
+        }
+        let deadline = Instant::now() + GRACE;
+        let mut exited = false;
+        while !(exited && tree.is_empty()) && Instant::now() < deadline {
+            if !self.pump(!exited, None, Some(GLANCE)) || exited {
+                tree.retain(Process::is_running);
+            }
+            exited = self.has_exited();
+        }
+        let _ = kill_process(self.child.pid, Signal::KILL);
+    }
+
+    /// Waits for output, or for the exit or the stop if given. Returns whether there was output.
+    fn pump(&mut self, exit: bool, stop: Option<&Stop>, timeout: Option<Duration>) -> bool {
+        let others = [self.child.pidfd.as_ref().filter(|_| exit), stop.map(|stop| &stop.bell)];
+        let sources = self.channels.iter().map(Capture::pipe).chain(others.into_iter().flatten());
+        let mut fds: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref());
+        let ready = [0, 1].map(|index| !fds[index].revents().is_empty());
+        for (channel, _) in self.channels.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
+            channel.pump();
+        }
+        ready.contains(&true)
+    }
+
+    fn has_exited(&self) -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(waitid(WaitId::Pid(self.child.pid), peek), Ok(None))
+    }
+}

@@ -1,0 +1,148 @@
+//! Confines a guest: a Landlock domain, a seccomp filter and, where the system allows, a mount namespace.
+//!
+//! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and its kin, so
+//! the namespace makes all else read-only. The filter refuses what neither of them covers here.
+
+mod filter;
+mod reach;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, io};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
+    make_bitflags,
+};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
+
+use crate::Account;
+use crate::sys::{self, Fence, Mounts};
+use filter::Gaps;
+pub(crate) use reach::Reach;
+
+/// Caps the Landlock ABI, to behave as on an older kernel.
+const ABI_CAP: &str = "GRIDLB_LANDLOCK_ABI";
+/// When set, behaves as on a system that allows no namespaces.
+const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
+/// All that the keeper gets of the agent's environment. It needs `HOME` only to hide it.
+pub(crate) const SETTINGS: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
+
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+const SHM: &str = "/dev/shm";
+
+static LANDLOCK: LazyLock<ABI> = LazyLock::new(|| {
+    let cap = env::var(ABI_CAP).ok().and_then(|cap| cap.parse().ok());
+    // Version 9 is the last that adds anything used here.
+    ABI::from(sys::landlock_abi().min(cap.unwrap_or(i32::MAX)).min(9))
+});
+static NAMESPACES: LazyLock<AtomicBool> = LazyLock::new(|| env::var_os(NO_NAMESPACES).is_none().into());
+
+/// The error says why this machine can take no untrusted guests.
+pub fn can_confine() -> Result<(), String> {
+    check(geteuid().is_root())
+}
+
+pub(crate) fn check(separate_account: bool) -> Result<(), String> {
+    match *LANDLOCK {
+        _ if filter::ARCH.is_none() => Err(format!("guests cannot be confined on {}", env::consts::ARCH)),
+        ABI::Unsupported => Err("this kernel has no Landlock (Linux 5.13 or later) to confine guests".into()),
+        abi if abi < ABI::V6 && !separate_account => Err(format!(
+            "with Landlock ABI {} a guest could signal your processes; that takes Linux 6.12, or a root agent",
+            abi as i32
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The account to change to, if any. A guest is never root.
+pub(crate) fn account_for(account: Option<&Account>, confined: bool) -> Option<Account> {
+    let other = account.filter(|account| account.is_other()).cloned();
+    other.or_else(|| (confined && geteuid().is_root()).then(Account::guest))
+}
+
+pub(crate) fn namespaces_allowed() -> bool {
+    NAMESPACES.load(Ordering::Relaxed)
+}
+
+/// Saves later guests the attempt, if this one failed for a reason that lasts.
+pub(crate) fn namespace_failed(errno: Errno) {
+    if matches!(errno, Errno::PERM | Errno::ACCESS | Errno::NOSYS) {
+        NAMESPACES.store(false, Ordering::Relaxed);
+    }
+}
+
+pub(crate) struct Guest<'a> {
+    pub reach: Reach,
+    /// The directory that holds its own directories.
+    pub slot: &'a Path,
+    pub separate_account: bool,
+    /// Whether file modes alone keep other guests out of its slot, and it out of theirs.
+    pub walled: bool,
+}
+
+impl Guest<'_> {
+    pub fn fence(&self, namespace: bool) -> io::Result<Fence> {
+        check(self.separate_account).map_err(io::Error::other)?;
+        let mounts = namespace.then(|| self.mounts()).transpose()?;
+        let gaps = Gaps {
+            unix_sockets: *LANDLOCK < ABI::V9,
+            metadata: !namespace && !self.walled,
+            truncate: !namespace && !self.walled && *LANDLOCK < ABI::V3,
+            system_v: !namespace,
+        };
+        let private_shm = mounts.as_ref().is_some_and(|mounts| mounts.shm_rights.is_some());
+        let ruleset = self.ruleset(private_shm).map_err(io::Error::other)?;
+        let ruleset = ruleset.ok_or_else(|| io::Error::other("Landlock is not enforced"))?;
+        Ok(Fence { ruleset, filter: filter::compile(gaps), mounts })
+    }
+
+    fn ruleset(&self, private_shm: bool) -> Result<Option<std::os::fd::OwnedFd>, landlock::RulesetError> {
+        let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(*LANDLOCK))?;
+        if *LANDLOCK >= ABI::V6 {
+            ruleset = ruleset.scope(Scope::from_all(*LANDLOCK))?;
+        }
+        let mut grants = vec![(self.slot.to_owned(), writing())];
+        grants.extend(self.reach.readable().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
+        grants.extend(self.reach.writable().map(|path| (path, writing())));
+        grants.extend(DEVICES.map(|path| (path.into(), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
+        if !private_shm && self.separate_account && !self.reach.hides_within(Path::new(SHM)) {
+            // Semaphores need the common one. It cannot be listed, so a guest finds only names that it knows.
+            grants.push((SHM.into(), writing() & !(AccessFs::ReadDir | AccessFs::Execute)));
+        }
+        let mut ruleset = ruleset.create()?;
+        for (path, rights) in grants {
+            // These paths are resolved already: a link in one was put there since, perhaps by a guest.
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            if let Ok(fd) = openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                // The crate drops the rights that do not apply to a plain file.
+                ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?;
+            }
+        }
+        Ok(ruleset.into())
+    }
+
+    fn mounts(&self) -> io::Result<Mounts> {
+        let layers: Vec<_> = self.reach.layers().chain([(self.slot, true)]).collect();
+        let shm = Path::new(SHM);
+        let private_shm = !layers.iter().any(|(path, _)| path.starts_with(shm)) && shm.is_dir();
+        let identity = |id: u32| format!("{id} {id} 1");
+        Ok(Mounts {
+            id_maps: (!geteuid().is_root()).then(|| [geteuid().as_raw(), getegid().as_raw()].map(identity)),
+            layers: (layers.into_iter())
+                .map(|(path, writable)| Ok((CString::new(path.as_os_str().as_bytes())?, writable)))
+                .collect::<io::Result<_>>()?,
+            shm_rights: private_shm.then(|| writing().bits()),
+        })
+    }
+}
+
+/// Sockets that the guest itself has made need no right, and no other is its business.
+fn writing() -> BitFlags<AccessFs> {
+    AccessFs::from_all(*LANDLOCK) & !make_bitflags!(AccessFs::{MakeChar | MakeBlock | IoctlDev | ResolveUnix})
+}

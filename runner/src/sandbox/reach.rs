@@ -1,0 +1,103 @@
+//! The paths that a guest may read and write, apart from its own directories.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::{Confinement, Dirs, account};
+
+/// Links among these are followed: `resolv.conf` often leads into `/run`.
+const SYSTEM_PATHS: [&str; 15] = [
+    "/bin",
+    "/etc",
+    "/etc/resolv.conf",
+    "/gnu/store",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/opt",
+    "/proc",
+    "/sbin",
+    "/snap",
+    "/sys",
+    "/usr",
+];
+
+static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| outermost(resolved(SYSTEM_PATHS)));
+
+static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let mut homes = resolved(env::var_os("HOME").into_iter().chain(account::own_home().map(Into::into)));
+    // Service accounts have homes such as `/` and `/usr/sbin`, which are nobody's private files.
+    let programs = resolved(["/bin", "/sbin", "/usr/bin", "/usr/sbin"]);
+    homes.retain(|home| !programs.iter().any(|path| path.starts_with(home)));
+    homes
+});
+
+/// All paths in it are free of links.
+pub(crate) struct Reach {
+    shared: Vec<PathBuf>,
+    /// The site's state and the jobs' directories, which not even sharing opens.
+    secret: Vec<PathBuf>,
+}
+
+impl Reach {
+    pub fn new(dirs: &Dirs, confinement: &Confinement) -> Self {
+        let mut secret = resolved([dirs.scratch()]);
+        secret.push(dirs.state().to_owned());
+        // A guest could swap a shared path that lies inside another for a link to anywhere.
+        let mut shared = outermost(resolved(outermost(confinement.shared.clone())));
+        shared.retain(|path| !secret.iter().any(|secret| path.starts_with(secret)));
+        Self { shared, secret: outermost(secret) }
+    }
+
+    /// Whether the guest has the whole of `path`, which must be free of links.
+    pub fn allows(&self, path: &Path, write: bool) -> bool {
+        let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        let touches = |hidden: &[PathBuf]| within(hidden) || hidden.iter().any(|hole| hole.starts_with(path));
+        !touches(&self.secret) && (within(&self.shared) || !write && within(&SYSTEM) && !touches(&HOMES))
+    }
+
+    pub fn hides_within(&self, path: &Path) -> bool {
+        self.secret.iter().chain(HOMES.iter()).any(|hole| hole.starts_with(path))
+    }
+
+    pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
+        let holes = [&self.secret[..], &HOMES].concat();
+        SYSTEM.iter().flat_map(move |root| carve(root.clone(), &holes))
+    }
+
+    pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
+        self.shared.iter().flat_map(|root| carve(root.clone(), &self.secret))
+    }
+
+    /// The mounts that make the shared paths writable, and the secrets within them read-only again.
+    pub fn layers(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let exposed = self.secret.iter().filter(|path| self.shared.iter().any(|root| path.starts_with(root)));
+        (self.shared.iter().map(|path| (path.as_path(), true)))
+            .chain(exposed.map(|path| (path.as_path(), false)))
+    }
+}
+
+/// Landlock can only grant, so a tree with a hole in it becomes all that lies beside the way to the hole.
+fn carve(root: PathBuf, holes: &[PathBuf]) -> Vec<PathBuf> {
+    if holes.iter().any(|hole| root.starts_with(hole)) {
+        return Vec::new();
+    }
+    if !holes.iter().any(|hole| hole.starts_with(&root)) {
+        return vec![root];
+    }
+    let entries = fs::read_dir(&root).into_iter().flatten().flatten();
+    entries.flat_map(|entry| carve(entry.path(), holes)).collect()
+}
+
+fn resolved(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    paths.into_iter().filter_map(|path| fs::canonicalize(path).ok()).collect()
+}
+
+fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.sort();
+    paths.dedup_by(|later, earlier| later.starts_with(earlier));
+    paths
+}

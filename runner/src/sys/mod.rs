@@ -1,0 +1,94 @@
+//! The system calls that have no safe wrapper. All of the crate's `unsafe` is in this module.
+
+mod spawn;
+
+use std::ffi::c_long;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::Duration;
+use std::{fs, io, mem, ptr};
+
+use common::Exit;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+pub(crate) use spawn::{Child, Failure, Fence, Mounts, Plan, Stack, Step, spawn};
+
+/// The size of the kernel's signal set, which is smaller than libc's.
+const SIGSET_BYTES: usize = 8;
+
+pub(crate) struct Reaped {
+    pub exit: Exit,
+    pub cpu: Duration,
+    pub peak_memory: u64,
+}
+
+/// Waits for a child to end.
+pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
+    let mut status = 0;
+    // SAFETY: `rusage` holds only integers.
+    let mut usage: libc::rusage = unsafe { mem::zeroed() };
+    rustix::io::retry_on_intr(|| {
+        // SAFETY: both pointers are to live locals of the right types.
+        checked(unsafe { libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) }.into())
+    })?;
+    let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let exit = if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status))
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status))
+    };
+    let cpu = span(usage.ru_utime) + span(usage.ru_stime);
+    Ok(Reaped { exit, cpu, peak_memory: usage.ru_maxrss as u64 * 1024 })
+}
+
+/// Closes all that the parent left open beyond stdio. Call it before anything opens a file.
+pub(crate) fn close_inherited() -> io::Result<()> {
+    let names: Vec<_> = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name()).collect();
+    for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd: &i32| fd > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Gives every signal its default action and blocks it, so that a job need only clear its mask, and no
+/// handler can run in a child that shares our memory. The descriptor turns readable on SIGTERM.
+pub(crate) fn take_over_signals() -> io::Result<OwnedFd> {
+    set_signal_mask(!0)?;
+    let default_action = [0u64; 4];
+    for signal in 1..=64 {
+        // SAFETY: zeroes are the kernel's `sigaction` for SIG_DFL. It refuses KILL and STOP, harmlessly.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0usize, SIGSET_BYTES) };
+    }
+    let term: u64 = 1 << (libc::SIGTERM - 1);
+    let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+    // SAFETY: the set is live and of the size given.
+    let fd = checked(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &term, SIGSET_BYTES, flags) })?;
+    // SAFETY: the descriptor is new, and ours alone.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// Zero without Landlock.
+pub(crate) fn landlock_abi() -> i32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0usize, VERSION) };
+    abi.max(0) as i32
+}
+
+fn set_signal_mask(mask: u64) -> Result<(), Errno> {
+    // SAFETY: the set is live and of the size given.
+    done(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, SIGSET_BYTES) })
+}
+
+fn checked(result: c_long) -> Result<c_long, Errno> {
+    if result < 0 { Err(last_errno()) } else { Ok(result) }
+}
+
+fn done(result: c_long) -> Result<(), Errno> {
+    checked(result).map(drop)
+}
+
+fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
