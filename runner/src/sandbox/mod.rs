@@ -93,7 +93,7 @@ impl Guest<'_> {
         let gaps = Gaps {
             unix_sockets: *LANDLOCK < ABI::V9,
             metadata: !namespace && !self.walled,
-            truncate: !namespace && !self.walled && *LANDLOCK < ABI::V3,
+            truncate: !namespace && *LANDLOCK < ABI::V3,
             system_v: !namespace,
         };
         let private_shm = mounts.as_ref().is_some_and(|mounts| mounts.shm_rights.is_some());
