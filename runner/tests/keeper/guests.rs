@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use common::{Exit, Output, Place};
 use gridlb_runner::{Confinement, Launch, can_confine, vet};
@@ -56,10 +57,11 @@ fn open_to_all(path: &Path) {
     fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
 }
 
-/// Whether the guest can change modes by path, and has shared memory.
-fn is_comfortable(site: &mut Site) -> bool {
-    let ours = fs::read_link("/proc/self/ns/mnt").unwrap();
-    is_root() || Path::new(site.stdout(&guest(script("readlink /proc/self/ns/mnt"), &[])).trim()) != ours
+/// Whether guests should be able to change modes by path, and have shared memory.
+fn is_comfortable() -> bool {
+    let namespaces = || Command::new("/usr/bin/unshare").args(["-Urm", "/bin/true"]).output();
+    let allowed = std::env::var_os(crate::NO_NAMESPACES.0).is_none();
+    is_root() || allowed && namespaces().is_ok_and(|output| output.status.success())
 }
 
 fn a_guest_has_its_own_directories_and_low_priority() {
@@ -185,7 +187,7 @@ fn ordinary_programs_work_for_a_guest() {
     let threads =
         "import asyncio, subprocess\nasyncio.run(asyncio.to_thread(subprocess.run, ['echo', 'hello']))";
     assert_eq!(site.stdout(&python(threads)), "hello\n");
-    if !is_comfortable(&mut site) {
+    if !is_comfortable() {
         return;
     }
     let pool =
