@@ -1,1 +1,240 @@
-//! The backup's role.
+//! Watching the master and taking over from it. No I/O.
+//!
+//! Every site but the master is a [`Standby`]. The one that the master names is the backup: it beats
+//! fast and stands for master at once. The others beat slowly and stand in rank order, so an election
+//! is a takeover that starts later. Before either, the candidate voices its doubt, and any site that
+//! then gets an answer from the master vetoes it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{Claim, Detector, Pace, Rtt, SiteId, Table, Term, Time};
+
+/// How long a site that hears a doubt waits for the master, beyond two round trips.
+const PROBE: Duration = Duration::from_millis(55);
+/// How long the backup waits for a veto, beyond three round trips. Longer than [`PROBE`].
+const CANVASS: Duration = Duration::from_millis(70);
+/// Added for any other candidate, which has connections to open first.
+const DIALLING: Duration = Duration::from_millis(250);
+/// Between candidates of neighbouring rank, beyond three round trips.
+const STAGGER: Duration = Duration::from_millis(100);
+/// How long a site that has just started, or has heard another's doubt, holds back.
+const RESTRAINT: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Standby {
+    me: SiteId,
+    term: Term,
+    backup: Option<SiteId>,
+    appointment: u64,
+    table: Table,
+    phase: Phase,
+    next_beat: Time,
+    /// No candidacy before this.
+    restrained: Time,
+    /// Each doubter's round, and when it reached us.
+    doubts: BTreeMap<SiteId, (Time, Time)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    Following {
+        silence: Detector,
+        probing: bool,
+    },
+    Adrift {
+        since: Time,
+    },
+    Canvassing {
+        round: Time,
+        silence: Detector,
+    },
+    /// The master said that it has stepped down, so there is nobody to ask about.
+    Bequeathed,
+}
+
+/// What the standby needs to know of the rest of the site, when its master is silent.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// This site's place among those that may be master. `None` if it may not.
+    pub rank: Option<usize>,
+    /// The longest round trip to a site that could veto.
+    pub farthest: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    Ping,
+    /// Ping the master and whoever may know of another.
+    Search,
+    /// Send every site a doubt.
+    Canvass {
+        round: Time,
+    },
+    TakeOver,
+}
+
+impl Standby {
+    /// A site that has no master: it has just started, or has resigned.
+    pub fn adrift(now: Time, me: SiteId, term: Term, table: Table) -> Self {
+        let (phase, restrained) = (Phase::Adrift { since: now }, now + RESTRAINT);
+        let doubts = BTreeMap::new();
+        Self { me, term, backup: None, appointment: 0, table, phase, next_beat: now, restrained, doubts }
+    }
+
+    pub fn following(now: Time, me: SiteId, claim: Claim, rtt: Rtt, mut table: Table) -> Self {
+        table.renumber(0);
+        let mut standby = Self { restrained: now, ..Self::adrift(now, me, claim.term, table) };
+        standby.heard(now, claim, rtt);
+        standby
+    }
+
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
+    pub fn has_master(&self) -> bool {
+        matches!(self.phase, Phase::Following { .. })
+    }
+
+    pub fn backup(&self) -> Option<SiteId> {
+        self.backup
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn table_mut(&mut self) -> &mut Table {
+        &mut self.table
+    }
+
+    /// A heartbeat from the master of this term.
+    pub fn heard(&mut self, now: Time, claim: Claim, rtt: Rtt) {
+        self.learn(now, claim);
+        self.phase =
+            Phase::Following { silence: Detector::new(now, self.pace().timeout(rtt)), probing: false };
+    }
+
+    /// The master has answered a ping sent at `echo`. Returns the doubts that this refutes.
+    pub fn refuted(&mut self, echo: Time) -> Vec<(SiteId, Time)> {
+        let refuted = self.doubts.extract_if(.., |_, (_, heard)| *heard <= echo);
+        refuted.map(|(site, (round, _))| (site, round)).collect()
+    }
+
+    /// Another site is about to stand, so ask the master now.
+    pub fn doubted(&mut self, now: Time, by: SiteId, round: Time, rtt: Rtt) {
+        if self.doubts.get(&by).is_none_or(|&(known, _)| known != round) {
+            self.doubts.insert(by, (round, now));
+        }
+        self.next_beat = now;
+        // The backup's own watch is as quick already, and it gives way to nobody.
+        if self.pace() == Pace::Slow {
+            self.restrained = now + RESTRAINT;
+            if let Phase::Following { probing: false, .. } = self.phase {
+                self.phase =
+                    Phase::Following { silence: Detector::new(now, PROBE + rtt.bound() * 2), probing: true };
+            }
+        }
+    }
+
+    pub fn vetoed(&mut self, now: Time, round: Time, claim: Claim, rtt: Rtt) {
+        if matches!(self.phase, Phase::Canvassing { round: open, .. } if open == round) {
+            if claim.term == self.term {
+                self.learn(now, claim);
+            } else {
+                self.backup = None;
+            }
+            self.phase = Phase::Adrift { since: now };
+            self.restrained = now + self.pace().timeout(rtt);
+        }
+    }
+
+    /// The master says that it leads no more, and follows nobody.
+    pub fn resigned(&mut self, now: Time) {
+        if self.pace() == Pace::Fast {
+            self.phase = Phase::Bequeathed;
+        } else if self.has_master() {
+            self.deserted(now);
+        }
+    }
+
+    /// The master is gone for certain, but a successor probably exists.
+    pub fn deserted(&mut self, now: Time) {
+        self.phase = Phase::Adrift { since: now };
+        self.next_beat = now;
+        self.restrained = now + if self.pace() == Pace::Fast { Duration::ZERO } else { RESTRAINT };
+    }
+
+    /// Discounts time in which this process did not run: a starved backup must change nothing.
+    pub fn excuse(&mut self, stall: Duration) {
+        match &mut self.phase {
+            Phase::Following { silence, .. } | Phase::Canvassing { silence, .. } => silence.excuse(stall),
+            Phase::Adrift { .. } | Phase::Bequeathed => {}
+        }
+    }
+
+    /// A candidacy begins with a heartbeat, so it needs no timer of its own.
+    pub fn deadline(&self) -> Time {
+        match self.phase {
+            Phase::Following { silence, .. } | Phase::Canvassing { silence, .. } => {
+                self.next_beat.min(silence.deadline())
+            }
+            Phase::Adrift { .. } | Phase::Bequeathed => self.next_beat,
+        }
+    }
+
+    /// Call until it returns `None` or [`Action::TakeOver`]. `rtt` is the round trip to the master.
+    pub fn poll(&mut self, now: Time, rtt: Rtt, standing: impl Fn() -> Standing) -> Option<Action> {
+        match self.phase {
+            Phase::Following { silence, .. } if silence.expired(now) => {
+                (self.phase, self.next_beat) = (Phase::Adrift { since: now }, now);
+            }
+            Phase::Canvassing { silence, .. } if !silence.expired(now) => {}
+            Phase::Canvassing { .. } | Phase::Bequeathed if standing().rank.is_some() => {
+                return Some(Action::TakeOver);
+            }
+            Phase::Canvassing { .. } | Phase::Bequeathed => self.phase = Phase::Adrift { since: now },
+            Phase::Following { .. } | Phase::Adrift { .. } => {}
+        }
+        if now < self.next_beat {
+            return None;
+        }
+        let (action, wait) = match self.phase {
+            Phase::Following { probing: false, .. } => (Action::Ping, self.pace().interval(rtt)),
+            Phase::Following { probing: true, .. } => (Action::Ping, Pace::Fast.interval(rtt) / 2),
+            Phase::Canvassing { round, .. } => (Action::Canvass { round }, Pace::Fast.interval(rtt) / 2),
+            Phase::Adrift { since } => (Action::Search, self.consider_standing(now, since, standing())),
+            Phase::Bequeathed => return None,
+        };
+        self.next_beat = now + wait;
+        Some(action)
+    }
+
+    /// Opens a canvass if this site's turn has come. Returns the time until the next thing to do.
+    fn consider_standing(&mut self, now: Time, since: Time, standing: Standing) -> Duration {
+        let search = Pace::Slow.interval(Rtt::default());
+        let Some(rank) = standing.rank else { return search };
+        let trips = standing.farthest * 3;
+        let (delay, window) = match self.pace() {
+            Pace::Fast => (Duration::ZERO, CANVASS + trips),
+            // Ranks share turns further down, so that a thousand dead sites cost only seconds.
+            Pace::Slow => ((STAGGER + trips) * (rank * rank + 1).ilog2(), CANVASS + DIALLING + trips * 2),
+        };
+        let turn = since.max(self.restrained) + delay;
+        if now >= turn {
+            self.phase = Phase::Canvassing { round: now, silence: Detector::new(now, window) };
+        }
+        search.min(turn - now)
+    }
+
+    fn learn(&mut self, now: Time, claim: Claim) {
+        if claim.appointment > self.appointment {
+            (self.backup, self.appointment, self.next_beat) = (claim.backup, claim.appointment, now);
+        }
+    }
+
+    fn pace(&self) -> Pace {
+        if self.backup == Some(self.me) { Pace::Fast } else { Pace::Slow }
+    }
+}

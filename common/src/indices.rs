@@ -43,10 +43,6 @@ impl Indices {
         self.range_of(index).is_some()
     }
 
-    pub fn first(&self) -> Option<u32> {
-        self.ranges.keys().next().copied()
-    }
-
     /// The indices from `start` on, in order.
     pub fn iter_from(&self, start: u32) -> impl Iterator<Item = u32> + '_ {
         let from = self.range_of(start).map_or(start, |(first, _)| first);
@@ -55,26 +51,6 @@ impl Indices {
 
     pub fn insert(&mut self, index: u32) {
         self.insert_range(index, index);
-    }
-
-    /// Moves all of `other` into this set.
-    pub fn append(&mut self, other: &mut Self) {
-        for (first, last) in std::mem::take(&mut other.ranges) {
-            self.insert_range(first, last);
-        }
-    }
-
-    /// Returns whether the index was there.
-    pub fn remove(&mut self, index: u32) -> bool {
-        let Some((first, last)) = self.range_of(index) else { return false };
-        self.ranges.remove(&first);
-        if first < index {
-            self.ranges.insert(first, index - 1);
-        }
-        if index < last {
-            self.ranges.insert(index + 1, last);
-        }
-        true
     }
 
     fn range_of(&self, index: u32) -> Option<(u32, u32)> {
@@ -177,16 +153,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn behaves_as_a_plain_set(steps in prop::collection::vec((any::<bool>(), 0..40u32), 0..200), from in 0..40u32) {
-            let (mut set, mut model) = (Indices::default(), BTreeSet::new());
-            for (insert, index) in steps {
-                if insert {
-                    set.insert(index);
-                    model.insert(index);
-                } else {
-                    prop_assert_eq!(set.remove(index), model.remove(&index));
-                }
-            }
+        fn behaves_as_a_plain_set(indices in prop::collection::vec(0..40u32, 0..60), from in 0..40u32) {
+            let mut set = Indices::default();
+            indices.iter().for_each(|&index| set.insert(index));
+            let model = BTreeSet::from_iter(indices);
+            prop_assert_eq!(set.contains(from), model.contains(&from));
             prop_assert_eq!(set.len(), model.len() as u64);
             prop_assert!(set.iter_from(from).eq(model.range(from..).copied()));
         }

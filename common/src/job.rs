@@ -159,9 +159,9 @@ pub struct Usage {
 pub enum Output {
     /// All that the run left. It is small, so it goes wherever the outcome goes.
     Inline {
-        #[serde(with = "serde_bytes")]
+        #[serde(with = "crate::bytes")]
         stdout: Vec<u8>,
-        #[serde(with = "serde_bytes")]
+        #[serde(with = "crate::bytes")]
         stderr: Vec<u8>,
     },
     /// Long output or created files, which the origin must fetch before the task counts as ended.

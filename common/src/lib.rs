@@ -1,5 +1,6 @@
 //! The vocabulary that every other crate shares: ids, jobs, load, terms and wire messages. No I/O.
 
+mod bytes;
 mod detector;
 mod ids;
 mod indices;

@@ -21,7 +21,7 @@ pub const SITES: usize = 4_096;
 /// Addresses that one site advertises.
 pub const ADDRESSES: usize = 16;
 pub const ADDRESS_BYTES: usize = 300;
-/// Tasks in one offer, and tickets in one report.
+/// Tasks in one offer.
 pub const BATCH: usize = 256;
 /// Kinds of waiting task that one request for room describes.
 pub const SHAPES: usize = 16;

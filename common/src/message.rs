@@ -4,7 +4,6 @@
 //! is lost only with its connection, and sites repeat what is open when they next connect.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +103,8 @@ pub enum Balance {
 /// A site's waiting work, as coarsely as the master needs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Need {
+    /// Changes when the queue has been empty, and the asker has forgotten who was introduced to it.
+    pub episode: Stamp,
     /// Cores that its movable tasks ask for in all.
     pub cores: u64,
     /// The narrowest task that could go to any site.
@@ -123,14 +124,14 @@ pub enum Handoff {
         offer: Ticket,
         answer: Answer,
     },
-    /// Origin to receiver: stop these.
-    Cancel(Vec<Ticket>),
-    /// Origin to receiver: you accepted these, so report any that you do not know as lost.
-    Inquire(Vec<Ticket>),
+    /// Origin to receiver: stop this.
+    Cancel(Ticket),
+    /// Origin to receiver: you accepted this, so report it lost if you do not know it.
+    Inquire(Ticket),
     /// Receiver to origin.
-    News(Vec<(Ticket, News)>),
-    /// Origin to receiver: these results are safe at home, so forget them.
-    Confirm(Vec<Ticket>),
+    News(Ticket, News),
+    /// Origin to receiver: this result is safe at home, so forget it.
+    Confirm(Ticket),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +148,7 @@ pub struct OfferId {
 pub struct Offer {
     pub id: OfferId,
     pub spec: Arc<JobSpec>,
-    pub runtime: Option<Duration>,
+    pub shape: Shape,
     /// In rising order of ticket.
     pub tasks: Vec<Attempt>,
 }

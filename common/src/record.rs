@@ -12,7 +12,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Signature(#[serde(with = "serde_bytes")] pub Vec<u8>);
+pub struct Signature(#[serde(with = "crate::bytes")] pub Vec<u8>);
 
 /// Signatures cover the wire encoding, so a variant's place and fields can never change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shape {
     pub cores: u32,
-    pub runtime: Option<Duration>,
+    /// The owner's word. Only this lets a task go ahead of another.
+    pub estimate: Option<Duration>,
+    /// What the job's ended tasks took. This only sizes batches.
+    pub typical: Option<Duration>,
+}
+
+impl Shape {
+    /// Core time, if the task's length is known.
+    pub fn work(self) -> Option<Duration> {
+        self.typical.filter(|typical| !typical.is_zero())?.checked_mul(self.cores)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +29,9 @@ pub struct Window {
     pub spare: u32,
     /// The time until that turn. Whatever ends sooner may use any free core.
     pub until: Duration,
-    /// Core time of short tasks that may queue, so that no core idles for a round trip.
+    /// Cores whose tasks are so short that waiting a round trip for the next would waste them.
+    pub quick: u32,
+    /// The core time that may queue for those cores.
     pub ahead: Duration,
 }
 
@@ -29,22 +41,23 @@ impl Window {
         Self { free, spare: free, ..Self::default() }
     }
 
+    pub fn is_shut(self) -> bool {
+        self.free == 0 && self.ahead.is_zero()
+    }
+
     pub fn fits(mut self, shape: Shape) -> bool {
         self.take(shape)
     }
 
     /// Uses up the room for one task, if there is enough.
     pub fn take(&mut self, shape: Shape) -> bool {
-        if shape.cores <= self.free {
-            let ends_in_time = shape.runtime.is_some_and(|runtime| runtime < self.until);
-            if ends_in_time || shape.cores <= self.spare {
-                self.free -= shape.cores;
-                self.spare -= if ends_in_time { 0 } else { shape.cores };
-                return true;
-            }
+        let ends_in_time = shape.estimate.is_some_and(|estimate| estimate < self.until);
+        if shape.cores <= self.free && (ends_in_time || shape.cores <= self.spare) {
+            self.free -= shape.cores;
+            self.spare -= if ends_in_time { 0 } else { shape.cores };
+            return true;
         }
-        let work =
-            shape.runtime.filter(|runtime| !runtime.is_zero()).and_then(|t| t.checked_mul(shape.cores));
+        let work = shape.work().filter(|_| shape.cores <= self.quick);
         work.and_then(|work| self.ahead.checked_sub(work)).map(|left| self.ahead = left).is_some()
     }
 }

@@ -1,1 +1,237 @@
-//! The master's role.
+//! The master's role: who follows it, which of them is the backup, and who has room for whom. No I/O.
+//!
+//! The master only advises. All that it knows is rebuilt from one round of reports.
+
+mod lookup;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::Need;
+use common::{Claim, Detector, Load, Pace, Rtt, SiteId, Stamp, Table, TableDelta, Term, Time};
+
+pub use lookup::Introduction;
+use lookup::Lookup;
+
+/// A member's copy of the table is refreshed less often in a larger grid, which keeps the total
+/// of bytes sent linear in the number of sites.
+const COPY_PERIOD_PER_SITE: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub struct Master {
+    term: Term,
+    table: Table,
+    followers: BTreeMap<SiteId, Follower>,
+    backup: Option<Backup>,
+    appointment: u64,
+    /// Whether the followers have yet to hear of the latest appointment.
+    unannounced: bool,
+    /// The backup that failed last. Any other site is preferred to it.
+    failed: Option<SiteId>,
+    /// Until then, sites that the last master heard from count as up.
+    grace: Detector,
+    reports: BTreeMap<SiteId, Stamp>,
+    lookup: Lookup,
+    next_sweep: Time,
+}
+
+/// What a follower's heartbeat shows.
+#[derive(Clone, Copy, Debug)]
+pub struct Heartbeat {
+    pub rtt: Rtt,
+    /// Others can dial it, and it is not about to stop.
+    pub can_serve: bool,
+    /// The version of its copy of the table.
+    pub table: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Ping every site that does not follow, so that rivals and strays find this master.
+    Announce,
+    /// Ping every follower: the backup has changed.
+    Appointed,
+    Copy(SiteId, TableDelta),
+}
+
+#[derive(Debug)]
+struct Follower {
+    last: Heartbeat,
+    silence: Detector,
+    next_copy: Time,
+}
+
+#[derive(Debug)]
+struct Backup {
+    site: SiteId,
+    silence: Detector,
+    copied: u64,
+}
+
+impl Master {
+    /// `table` is this site's copy from the last term, whose master was `predecessor`.
+    pub fn new(now: Time, term: Term, mut table: Table, predecessor: SiteId) -> Self {
+        table.renumber(1);
+        table.update(predecessor, |entry| entry.up = false);
+        table.update(term.master, |entry| entry.up = true);
+        Self {
+            term,
+            table,
+            followers: BTreeMap::new(),
+            backup: None,
+            appointment: 0,
+            unannounced: false,
+            failed: None,
+            grace: Detector::new(now, Pace::Slow.timeout(Rtt::default())),
+            reports: BTreeMap::new(),
+            lookup: Lookup::default(),
+            next_sweep: now,
+        }
+    }
+
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn backup(&self) -> Option<SiteId> {
+        self.backup.as_ref().map(|backup| backup.site)
+    }
+
+    pub fn is_followed_by(&self, site: SiteId) -> bool {
+        self.followers.contains_key(&site)
+    }
+
+    /// The addressee does not count as a follower: it knows better than we do whom it follows.
+    pub fn claim(&self, to: SiteId) -> Claim {
+        let followed = self.followers.keys().any(|&site| site != to);
+        Claim { term: self.term, followed, backup: self.backup(), appointment: self.appointment }
+    }
+
+    /// Returns what the follower's copy of the table lacks, if it is due a refresh.
+    pub fn heard(&mut self, now: Time, site: SiteId, beat: Heartbeat) -> Option<TableDelta> {
+        let silence = Detector::new(now, Pace::Slow.timeout(beat.rtt));
+        let copy_period = COPY_PERIOD_PER_SITE * self.followers.len() as u32;
+        let next_copy = self.followers.get(&site).map_or(now, |follower| follower.next_copy);
+        if self.table.update(site, |entry| entry.up = true) {
+            self.lookup.stir();
+        }
+        let due = beat.table < self.table.version() && now >= next_copy;
+        let next_copy = if due { now + copy_period } else { next_copy };
+        self.followers.insert(site, Follower { last: beat, silence, next_copy });
+        match &mut self.backup {
+            Some(backup) if backup.site == site && beat.can_serve => backup.silence = watch(now, beat.rtt),
+            Some(backup) if backup.site == site => self.appoint(now),
+            None if beat.can_serve => self.appoint(now),
+            _ => {}
+        }
+        due.then(|| self.table.since(beat.table))
+    }
+
+    /// The site follows someone else, has fallen silent or has been removed.
+    pub fn lose(&mut self, now: Time, site: SiteId) {
+        if self.followers.remove(&site).is_some() {
+            self.table.update(site, |entry| entry.up = false);
+        }
+        if self.backup() == Some(site) {
+            self.failed = Some(site);
+            self.appoint(now);
+        }
+    }
+
+    /// The site has a new connection, so what passed on the old one may be lost.
+    pub fn reconnected(&mut self, site: SiteId) {
+        self.reports.remove(&site);
+        self.lookup.reconnected(site);
+    }
+
+    pub fn report(&mut self, site: SiteId, stamp: Stamp, load: Load) {
+        if self.reports.get(&site).is_none_or(|&last| last < stamp) {
+            self.reports.insert(site, stamp);
+            self.table.update(site, |entry| entry.load = load);
+            self.lookup.stir();
+        }
+    }
+
+    pub fn ask(&mut self, site: SiteId, stamp: Stamp, need: Option<Need>) {
+        self.lookup.ask(site, stamp, need);
+    }
+
+    /// A site's cores or addresses have changed, which may satisfy an open request.
+    pub fn roster_changed(&mut self) {
+        self.lookup.stir();
+    }
+
+    /// `capacity(asker, site)` is the cores that `site` offers, or zero if the two cannot connect.
+    pub fn introductions(
+        &mut self,
+        now: Time,
+        capacity: impl Fn(SiteId, SiteId) -> u32,
+    ) -> Vec<Introduction> {
+        let rtt =
+            |site| self.followers.get(&site).map_or(Duration::ZERO, |follower| follower.last.rtt.bound());
+        self.lookup.introductions(now, &self.table, capacity, rtt)
+    }
+
+    pub fn deadline(&self) -> Time {
+        let backup = self.backup.as_ref().map(|backup| backup.silence.deadline());
+        [backup, self.lookup.deadline()].into_iter().flatten().fold(self.next_sweep, Time::min)
+    }
+
+    /// Discounts time in which this process did not run.
+    pub fn excuse(&mut self, stall: Duration) {
+        self.followers.values_mut().for_each(|follower| follower.silence.excuse(stall));
+        self.backup.iter_mut().for_each(|backup| backup.silence.excuse(stall));
+    }
+
+    /// Call until it returns `None`.
+    pub fn poll(&mut self, now: Time) -> Option<Action> {
+        if let Some(backup) = self.backup.as_ref().filter(|backup| backup.silence.expired(now)) {
+            self.lose(now, backup.site);
+        }
+        if now >= self.next_sweep {
+            self.sweep(now);
+            return Some(Action::Announce);
+        }
+        if std::mem::take(&mut self.unannounced) {
+            return Some(Action::Appointed);
+        }
+        let backup = self.backup.as_mut().filter(|backup| backup.copied < self.table.version())?;
+        let copied = std::mem::replace(&mut backup.copied, self.table.version());
+        Some(Action::Copy(backup.site, self.table.since(copied)))
+    }
+
+    fn sweep(&mut self, now: Time) {
+        self.next_sweep = now + Pace::Slow.interval(Rtt::default());
+        let others = self.table.iter().filter(|&(site, entry)| entry.up && site != self.term.master);
+        let silence = |site| self.followers.get(&site).map_or(self.grace, |follower| follower.silence);
+        let silent: Vec<_> =
+            others.map(|(site, _)| site).filter(|&site| silence(site).expired(now)).collect();
+        for site in silent {
+            self.table.update(site, |entry| entry.up = false);
+            self.lose(now, site);
+        }
+    }
+
+    /// Names the nearest follower that can serve: the nearer it is, the sooner it notices a failure.
+    fn appoint(&mut self, now: Time) {
+        let able = self.followers.iter().filter(|(_, follower)| follower.last.can_serve);
+        let best =
+            able.min_by_key(|&(&site, follower)| (self.failed == Some(site), follower.last.rtt.mean()));
+        self.backup = best.map(|(&site, follower)| {
+            // It still beats slowly until it hears of its appointment.
+            let patience = Pace::Slow.interval(follower.last.rtt);
+            Backup { site, silence: watch(now + patience, follower.last.rtt), copied: 0 }
+        });
+        self.appointment += 1;
+        self.unannounced = true;
+    }
+}
+
+/// Twice the backup's own patience: replacing it is never urgent, and it should rarely be for nothing.
+fn watch(now: Time, rtt: Rtt) -> Detector {
+    Detector::new(now, Pace::Fast.timeout(rtt) * 2)
+}

@@ -1,1 +1,9 @@
-//! What runs next, and where.
+//! What runs next, and where. No I/O.
+
+mod backfill;
+mod batching;
+mod queue;
+
+pub use backfill::{Plan, Running, fill, plan};
+pub use batching::{Typical, look_ahead};
+pub use queue::{Class, Queue, Reach, Waiting};

@@ -1,1 +1,264 @@
-//! One site's protocol, without I/O.
+//! One site's protocol: roster, election, load reports, handoff and the states of jobs. No I/O.
+//!
+//! A driver, which is the daemon or the simulator, owns a [`Site`] and keeps to this contract:
+//!
+//! 1. Give it each [`Event`] with [`Site::handle`], and [`Event::Tick`] once [`Site::deadline`] has come.
+//!    Users' commands are methods, such as [`Site::submit`].
+//! 2. After any call, carry out what [`Site::poll_effect`] returns, in order.
+//! 3. Write each [`Batch`] from [`Site::take_batch`] atomically, one at a time, and then send
+//!    [`Event::Synced`]. The site holds back every effect that depends on a write until then.
+//! 4. After a crash, pass the stored rows to [`Site::restore`].
+
+mod balance;
+mod config;
+mod durable;
+mod event;
+mod grid;
+mod handoff;
+mod jobs;
+mod outbox;
+mod rollback;
+mod runs;
+mod view;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::{Mark, Message};
+use common::{Notary, Now, SiteId, Time};
+
+pub use config::Config;
+pub use durable::{Batch, Key, Row, SiteRow};
+pub use event::{Collect, Effect, Event, KeeperState};
+pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
+pub use jobs::{End, Ending, Job, Phase, Progress, Stage, SubmitError, Task};
+pub use view::{Counters, MemberView, Obstacle, RoleView, Wait};
+
+use balance::{Asking, Lending, Reporter};
+use grid::{Peers, Role};
+use handoff::Inbox;
+use jobs::Ledger;
+use outbox::Outbox;
+use rollback::Probation;
+use runs::Runs;
+
+/// How often a site looks over its peers.
+const ROUND: Duration = Duration::from_millis(500);
+/// A timer this late means that the process was not running.
+const STALL: Duration = Duration::from_millis(25);
+
+pub struct Site {
+    me: SiteId,
+    config: Config,
+    notary: Arc<dyn Notary>,
+    now: Now,
+    own: SiteRow,
+    /// The mark of the store as this process found it.
+    loaded: Mark,
+    out: Outbox,
+    roster: Roster,
+    invitations: BTreeMap<[u8; 32], Invitation>,
+    peers: Peers,
+    role: Role,
+    leaving: bool,
+    probation: Probation,
+    reporter: Reporter,
+    asking: Asking,
+    lending: Lending,
+    /// Jobs that were submitted here, wherever they run.
+    ledger: Ledger,
+    /// Offers that other sites made to this one.
+    inbox: Inbox,
+    /// Tasks that run here, wherever they were submitted.
+    runs: Runs,
+    /// The machine's other work, in thousandths of a core.
+    background: u64,
+    counters: Counters,
+    /// Stamps given out in this session.
+    stamps: u64,
+    next_round: Time,
+}
+
+impl Site {
+    /// `rows` are all that the store holds but `own`, in any order. Ended jobs may be left out.
+    pub fn restore(
+        now: Now,
+        config: Config,
+        notary: Arc<dyn Notary>,
+        mut own: SiteRow,
+        mut rows: Vec<Row>,
+    ) -> Self {
+        let me = notary.site();
+        let loaded = own.mark;
+        // Following the wall clock keeps these unique even if the store has gone back in time.
+        own.mark.session = now.wall.0.max(loaded.session + 1);
+        own.next_ticket.0 = own.next_ticket.0.max(now.wall.0.saturating_mul(1 << 15));
+        let mut site = Self {
+            me,
+            notary,
+            now,
+            loaded,
+            out: Outbox::new(me, own.mark),
+            roster: Roster::new(own.grid),
+            invitations: BTreeMap::new(),
+            peers: Peers::new(now.time),
+            role: Role::adrift(now.time, me, own.term),
+            leaving: false,
+            probation: Probation::Over,
+            reporter: Reporter::default(),
+            asking: Asking::default(),
+            lending: Lending::default(),
+            ledger: Ledger::new(me),
+            inbox: Inbox::default(),
+            runs: Runs::default(),
+            background: 0,
+            counters: Counters::default(),
+            stamps: 0,
+            next_round: now.time,
+            own,
+            config,
+        };
+        rows.sort_by_cached_key(Row::key);
+        site.load(rows);
+        site.out.touch();
+        site.publish_profile(None);
+        site.begin_probation();
+        site.repeat_to_receiver(me);
+        site.repeat_to_origin(me);
+        site.drop_former_members();
+        site.settle();
+        site
+    }
+
+    pub fn id(&self) -> SiteId {
+        self.me
+    }
+
+    pub fn handle(&mut self, now: Now, event: Event) {
+        self.advance(now);
+        match event {
+            Event::Tick => {}
+            Event::Synced(mark) => return self.out.synced(mark),
+            Event::Connected(peer) => self.connected(peer),
+            Event::Disconnected(peer) => self.disconnected(peer),
+            Event::Message(from, message) => self.receive(from, message),
+            Event::Records(records) => self.learn(None, records),
+            Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
+            Event::Background(load) => self.background = load,
+            Event::Behind(mark) => self.found_behind(mark),
+            Event::KeeperUp(state) => self.keeper_up(state),
+            Event::KeeperDown => self.runs.keeper = None,
+            Event::Started(run, at) => self.run_started(run, at),
+            Event::Ended(run, outcome) => self.run_ended(run, outcome),
+            Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
+            Event::Collected { site, ticket, results } => self.collected(site, ticket, results),
+            Event::Leave => self.leave(),
+        }
+        self.settle();
+    }
+
+    /// When the next [`Event::Tick`] is due.
+    pub fn deadline(&self) -> Time {
+        let timers = [self.reporter.deadline(), self.lending.deadline(), self.probation.deadline()];
+        timers.into_iter().flatten().fold(self.next_round.min(self.role.deadline()), Time::min)
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        loop {
+            let effect = self.out.poll()?;
+            // The keeper may have changed while the claim was being written.
+            if !matches!(&effect, Effect::Start { run, .. } if !self.runs.is_claimed(*run)) {
+                return Some(effect);
+            }
+        }
+    }
+
+    /// All that has changed since the last batch, if anything has.
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.ledger.save_progress(&mut self.out);
+        self.out.take_batch(&mut self.own)
+    }
+
+    pub fn has_batch(&self) -> bool {
+        self.out.is_dirty()
+    }
+
+    /// Everything decided so far is durable once the batch with this many commits is.
+    pub fn barrier(&self) -> u64 {
+        self.out.barrier()
+    }
+
+    fn load(&mut self, rows: Vec<Row>) {
+        let mut records = Vec::new();
+        for row in rows {
+            match row {
+                Row::Record(record) => records.push(record),
+                Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
+                Row::Peer(site, row) => self.peers.get(site).row = row,
+                Row::Job(job) => self.ledger.load_job(job),
+                Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
+                Row::Task(number, index, task) => self.ledger.load_task(number, index, task),
+                Row::Spec(origin, spec) => self.runs.load_spec(origin, spec),
+                Row::Run(id, row) => self.runs.load_run(self.now.time, id, row),
+                Row::Answer(origin, offer, answer) => self.inbox.load_answer(origin, offer, answer),
+                Row::Output { .. } => {}
+            }
+        }
+        self.roster.merge(records);
+    }
+
+    fn receive(&mut self, from: SiteId, message: Message) {
+        if !self.is_peer(from) {
+            return;
+        }
+        self.peers.get(from).heard = Some(self.now.time);
+        match message {
+            Message::Beat(beat) => self.on_beat(from, beat),
+            Message::Election(election) => self.on_election(from, election),
+            Message::Greeting(greeting) => self.on_greeting(from, greeting),
+            // The sender repeats these once the greeting is over.
+            Message::Balance(_) | Message::Handoff(_) if !self.out.is_greeted(from) => {}
+            Message::Balance(balance) => self.on_balance(from, balance),
+            Message::Handoff(handoff) => self.on_handoff(from, handoff),
+        }
+    }
+
+    /// Moves the clock on, and fires what has come due.
+    fn advance(&mut self, now: Now) {
+        let deadline = self.deadline();
+        let late = now.time - deadline.max(self.now.time);
+        self.now = now;
+        if late > STALL {
+            self.role.excuse(late + STALL);
+            self.peers.excuse(now.time, late);
+        }
+        self.probation.expire(now.time);
+        if now.time >= self.next_round {
+            self.next_round = now.time + ROUND;
+            self.keep_in_touch();
+            self.give_up_on_silent_sites();
+            self.inbox.expire_verdicts(now.time);
+        }
+    }
+
+    /// Draws every conclusion from the present state. Each entry point ends here.
+    fn settle(&mut self) {
+        loop {
+            while let Some(handoff) = self.out.poll_loopback() {
+                self.on_handoff(self.me, handoff);
+            }
+            self.ledger.retire_ended(self.now.wall, &mut self.out);
+            self.start_what_fits();
+            if !self.out.has_loopback() {
+                break;
+            }
+        }
+        self.drive_standby();
+        self.report_load();
+        self.ask_for_room();
+        self.introduce();
+        self.lend_room();
+        self.drive_master();
+    }
+}

@@ -1,0 +1,64 @@
+//! How many short tasks a site takes ahead, so that its cores do not idle for each round trip.
+
+use std::time::Duration;
+
+use common::{Shape, Window};
+
+/// A core counts as quick if refilling it on demand would waste over a tenth of its time.
+const QUICK: u32 = 10;
+
+/// The usual length of one job's tasks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Typical(Option<Duration>);
+
+impl Typical {
+    pub fn sample(&mut self, elapsed: Duration) {
+        let elapsed = elapsed.min(Duration::from_secs(1 << 30));
+        self.0 = Some(self.0.map_or(elapsed, |mean| (mean * 7 + elapsed) / 8));
+    }
+
+    /// Rounded up to a power of two, so that it seldom changes and requests need no repeating.
+    pub fn get(self) -> Option<Duration> {
+        self.0.map(|mean| Duration::from_micros((mean.as_micros() as u64).max(256).next_power_of_two()))
+    }
+}
+
+/// Adds to `window` the work that may queue behind `running`, beside what is `queued` already.
+/// `refill` is the time from a core's falling idle to a new guest's starting on it.
+pub fn look_ahead(
+    window: Window,
+    refill: Duration,
+    running: impl Iterator<Item = Shape>,
+    queued: impl Iterator<Item = Shape>,
+) -> Window {
+    let (mut quick, mut ahead) = (0, Duration::ZERO);
+    for shape in running {
+        if let Some(typical) = shape.typical.filter(|&typical| typical <= refill * QUICK) {
+            quick += shape.cores;
+            ahead += typical.max(refill * 2) * shape.cores;
+        }
+    }
+    for shape in queued {
+        ahead = ahead.saturating_sub(shape.work().unwrap_or(Duration::MAX));
+    }
+    Window { quick, ahead, ..window }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch(task_ms: u64, refill_ms: u64) -> usize {
+        let shape = Shape { cores: 1, estimate: None, typical: Some(Duration::from_millis(task_ms)) };
+        let refill = Duration::from_millis(refill_ms);
+        let mut window = look_ahead(Window::default(), refill, [shape].into_iter(), [].into_iter());
+        (0..).take_while(|_| window.take(shape)).count()
+    }
+
+    #[test]
+    fn the_batch_covers_the_round_trip_and_long_tasks_get_none() {
+        assert_eq!(batch(10, 50), 10);
+        assert_eq!(batch(100, 50), 1);
+        assert_eq!(batch(1_000, 50), 0);
+    }
+}

@@ -1,0 +1,106 @@
+//! A site's waiting jobs, in order, grouped so that no decision has to scan them all.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use common::{JobNo, Shape, SiteId};
+
+/// Where a task may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Home,
+    Anywhere,
+    /// One other site.
+    Only(SiteId),
+}
+
+/// Tasks of one class are alike in which sites could ever take them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub cores: u32,
+    pub reach: Reach,
+}
+
+impl Class {
+    pub fn suits_home(self, capacity: u32) -> bool {
+        self.cores <= capacity && !matches!(self.reach, Reach::Only(_))
+    }
+
+    pub fn suits(self, site: SiteId, capacity: u32) -> bool {
+        self.cores <= capacity && (self.reach == Reach::Anywhere || self.reach == Reach::Only(site))
+    }
+}
+
+/// The waiting tasks of one job that have the same reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub job: JobNo,
+    pub reach: Reach,
+    pub shape: Shape,
+    pub tasks: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    classes: BTreeMap<Class, Line>,
+    version: u64,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    jobs: BTreeMap<JobNo, Waiting>,
+    tasks: u64,
+}
+
+impl Queue {
+    /// Adds or replaces an entry. One without tasks is removed.
+    pub fn set(&mut self, waiting: Waiting) {
+        let class = Class { cores: waiting.shape.cores, reach: waiting.reach };
+        if waiting.tasks == 0 && !self.classes.contains_key(&class) {
+            return;
+        }
+        let line = self.classes.entry(class).or_default();
+        let new = (waiting.tasks > 0).then_some(waiting);
+        let old = match new {
+            Some(new) => line.jobs.insert(new.job, new),
+            None => line.jobs.remove(&waiting.job),
+        };
+        line.tasks = line.tasks + waiting.tasks - old.map_or(0, |old| old.tasks);
+        if line.jobs.is_empty() {
+            self.classes.remove(&class);
+        }
+        if old.map(|old| old.shape) != new.map(|new| new.shape) {
+            self.version += 1;
+        }
+    }
+
+    /// Changes when the kinds of waiting task may have, but not when only their number has.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Each class, with the cores that its tasks ask for in all.
+    pub fn demand(&self) -> impl Iterator<Item = (Class, u64)> + '_ {
+        self.classes.iter().map(|(&class, line)| (class, line.tasks * u64::from(class.cores)))
+    }
+
+    /// The entries of one class, oldest first.
+    pub fn line(&self, class: Class) -> impl Iterator<Item = Waiting> + '_ {
+        self.classes.get(&class).into_iter().flat_map(|line| line.jobs.values().copied())
+    }
+
+    /// The entries of the chosen classes, oldest first.
+    pub fn in_order<F: Fn(Class) -> bool>(&self, chosen: F) -> impl Iterator<Item = Waiting> + use<'_, F> {
+        let lines = self.classes.iter().filter(|(class, _)| chosen(**class));
+        let mut lines: Vec<_> = lines.map(|(_, line)| line.jobs.values().peekable()).collect();
+        let heads =
+            lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.peek()?.job, at))));
+        let mut heads: BinaryHeap<_> = heads.collect();
+        std::iter::from_fn(move || {
+            let Reverse((_, at)) = heads.pop()?;
+            let next = lines[at].next().copied();
+            heads.extend(lines[at].peek().map(|head| Reverse((head.job, at))));
+            next
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! A site remembers who asked it for room, and tells them when it has some. Nobody polls.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use common::message::Balance;
+use common::{Shape, SiteId, Stamp, Time, Window, limits};
+
+use crate::Site;
+
+/// How long, beyond two round trips, room is kept for the asker that was told of it.
+const HOLD: Duration = Duration::from_millis(50);
+/// An asker that neither this site nor the master has heard for so long is forgotten.
+const DEPARTED: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Lending {
+    /// Longest waiting first.
+    askers: VecDeque<(SiteId, Interest)>,
+    stamps: BTreeMap<SiteId, Stamp>,
+    /// The asker that was last told of room, until it answers or its time is up.
+    promised: Option<(SiteId, Time)>,
+}
+
+enum Interest {
+    /// It has work, but has not said what kind. It is told of the room here even if there is none.
+    Unknown,
+    Wants(Vec<Shape>),
+    /// It owes an answer.
+    Told,
+}
+
+impl Lending {
+    pub fn askers(&self) -> impl Iterator<Item = SiteId> + '_ {
+        self.askers.iter().map(|&(site, _)| site)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.promised.map(|(_, until)| until)
+    }
+
+    pub fn forget(&mut self, site: SiteId) {
+        self.askers.retain(|&(asker, _)| asker != site);
+        self.promised.take_if(|(asker, _)| *asker == site);
+    }
+
+    pub fn reconnected(&mut self, site: SiteId) {
+        self.stamps.remove(&site);
+    }
+
+    pub fn repeat_to(&mut self, site: SiteId) {
+        if let Some(interest @ Interest::Told) = self.interest(site) {
+            *interest = Interest::Unknown;
+        }
+    }
+
+    pub(super) fn on_want(&mut self, from: SiteId, stamp: Stamp, mut shapes: Vec<Shape>) {
+        if self.stamps.get(&from).is_some_and(|&last| last >= stamp) {
+            return;
+        }
+        self.stamps.insert(from, stamp);
+        self.promised.take_if(|(asker, _)| *asker == from);
+        shapes.truncate(limits::SHAPES);
+        match self.interest(from) {
+            _ if shapes.is_empty() => self.forget(from),
+            Some(interest) => *interest = Interest::Wants(shapes),
+            None => self.askers.push_back((from, Interest::Wants(shapes))),
+        }
+    }
+
+    fn interest(&mut self, site: SiteId) -> Option<&mut Interest> {
+        self.askers.iter_mut().find(|(asker, _)| *asker == site).map(|(_, interest)| interest)
+    }
+}
+
+impl Site {
+    pub(super) fn on_introduction(&mut self, asker: SiteId) {
+        if !self.is_peer(asker) {
+            return;
+        }
+        match self.lending.interest(asker) {
+            // What it wanted before may be about to be withdrawn by a message still on its way.
+            Some(interest) => *interest = Interest::Unknown,
+            None => self.lending.askers.push_back((asker, Interest::Unknown)),
+        }
+        if !self.out.is_greeted(asker) {
+            self.nudge(asker);
+        }
+    }
+
+    pub(crate) fn lend_room(&mut self) {
+        let now = self.now.time;
+        self.lending.promised.take_if(|(_, until)| now >= *until);
+        if self.lending.askers.is_empty() {
+            return;
+        }
+        let room = self.room();
+        let mut at = 0;
+        while let Some((site, interest)) = self.lending.askers.get(at) {
+            let site = *site;
+            let open =
+                self.lending.promised.is_none() && self.out.is_greeted(site) && !self.inbox.is_vetting(site);
+            let window = || if open { self.room_for(room, site) } else { Window::default() };
+            let window = match interest {
+                Interest::Unknown if self.out.is_greeted(site) => Some(window()),
+                Interest::Wants(shapes) => {
+                    Some(window()).filter(|window| shapes.iter().any(|&s| window.fits(s)))
+                }
+                Interest::Unknown | Interest::Told => None,
+            };
+            let Some(window) = window else {
+                at += 1;
+                continue;
+            };
+            self.lending.askers.remove(at);
+            self.lending.askers.push_back((site, Interest::Told));
+            if !window.is_shut() {
+                self.lending.promised = Some((site, now + HOLD + self.peers.rtt(site).bound() * 2));
+            }
+            self.advise(site, Balance::Room { window, generation: self.own.mark.generation });
+        }
+    }
+
+    pub(crate) fn forget_departed_askers(&mut self) {
+        let departed =
+            |&site: &SiteId| self.peers.silence(self.now.time, site) > DEPARTED && !self.is_up(site);
+        for site in self.lending.askers().filter(departed).collect::<Vec<_>>() {
+            self.lending.forget(site);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Finding room: load reports, a busy site's requests, and a light site's answers.
+//!
+//! All of this is advice, and none of it is stored. Only the handoff commits anyone.
+
+mod asking;
+mod lending;
+mod report;
+
+use common::message::{Balance, Message};
+use common::{SiteId, Stamp};
+
+pub(crate) use asking::Asking;
+pub(crate) use lending::Lending;
+pub(crate) use report::Reporter;
+
+use crate::Site;
+use crate::grid::Role;
+
+impl Site {
+    pub(crate) fn on_balance(&mut self, from: SiteId, message: Balance) {
+        let current = self.role.term();
+        match (message, &mut self.role) {
+            (Balance::Report { term, stamp, load }, Role::Master(master)) if term == current => {
+                master.report(from, stamp, load);
+            }
+            (Balance::Ask { term, stamp, need }, Role::Master(master)) if term == current => {
+                master.ask(from, stamp, need);
+            }
+            (Balance::Table { term, delta }, Role::Standby { standby, .. })
+                if term == current && from == term.master =>
+            {
+                standby.table_mut().apply(delta);
+            }
+            // The sender's term is over. Our heartbeat tells it so.
+            (Balance::Report { .. } | Balance::Ask { .. } | Balance::Table { .. }, _) => self.nudge(from),
+            (Balance::Introduce { asker }, _) => self.on_introduction(asker),
+            (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
+            (Balance::Room { window, generation }, _) => self.on_room(from, window, generation),
+        }
+    }
+
+    /// A new master, or one on a new connection, has heard none of what is open.
+    pub(crate) fn address_new_master(&mut self) {
+        self.reporter.repeat();
+        self.asking.repeat_to_master();
+    }
+
+    /// As master, tells light sites of the busy ones that they could help.
+    pub(crate) fn introduce(&mut self) {
+        let (roster, Role::Master(master)) = (&self.roster, &mut self.role) else { return };
+        let capacity = |asker, site| match (roster.get(asker), roster.get(site)) {
+            (Some(asker), Some(site)) if asker.profile.dialable || site.profile.dialable => site.open_cores(),
+            _ => 0,
+        };
+        for master::Introduction { site, asker } in master.introductions(self.now.time, capacity) {
+            self.advise(site, Balance::Introduce { asker });
+        }
+    }
+
+    /// Sends advice, perhaps to this site itself. Without a connection it opens one, and is repeated then.
+    fn advise(&mut self, to: SiteId, message: Balance) {
+        if to == self.me {
+            self.on_balance(to, message);
+        } else if self.out.is_greeted(to) {
+            self.out.send(to, Message::Balance(message));
+        } else {
+            self.nudge(to);
+        }
+    }
+
+    fn stamp(&mut self) -> Stamp {
+        self.stamps += 1;
+        Stamp { session: self.own.mark.session, count: self.stamps }
+    }
+}

@@ -1,0 +1,29 @@
+//! What a site's owner chooses.
+
+use std::time::Duration;
+
+use common::{SiteName, Thresholds};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub cores: u32,
+    /// Where others can dial this site, each as `HOST:PORT`.
+    pub addresses: Vec<String>,
+    /// If empty, the sites with the shortest round trip.
+    pub neighbours: Vec<SiteName>,
+    pub thresholds: Thresholds,
+    /// How long a site may be out of reach before its guests with retries left get a new attempt.
+    pub lost_after: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cores: 0,
+            addresses: Vec::new(),
+            neighbours: Vec::new(),
+            thresholds: Thresholds::default(),
+            lost_after: Duration::from_secs(600),
+        }
+    }
+}

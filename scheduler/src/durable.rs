@@ -1,0 +1,90 @@
+//! What a site keeps on disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use common::message::{Answer, Mark};
+use common::{JobNo, JobSpec, Output, Record, RunId, Signature, SiteId, Term, Ticket};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::grid::PeerRow;
+use crate::runs::RunRow;
+use crate::{Invitation, Job, Progress, Task};
+
+/// One atomic write.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub site: SiteRow,
+    /// `None` deletes.
+    pub changes: BTreeMap<Key, Option<Row>>,
+}
+
+/// The one row that every batch rewrites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteRow {
+    /// The founder's id.
+    pub grid: SiteId,
+    pub mark: Mark,
+    /// The last term that this site led or followed.
+    pub term: Term,
+    /// The last epoch that it led. It never leads one twice.
+    pub led: u64,
+    pub next_ticket: Ticket,
+}
+
+/// Ordered so that a row comes after those that it refers to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Key {
+    Record(Signature),
+    Invitation([u8; 32]),
+    Peer(SiteId),
+    Job(JobNo),
+    Progress(JobNo),
+    Task(JobNo, u32),
+    Output { job: JobNo, index: u32, attempt: u32 },
+    Spec(SiteId, Uuid),
+    Run(RunId),
+    Answer(SiteId, Ticket),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Row {
+    Record(Record),
+    /// By the hash of its secret.
+    Invitation([u8; 32], Invitation),
+    Peer(SiteId, PeerRow),
+    Job(Arc<Job>),
+    Progress(JobNo, Progress),
+    /// An array's task has no row until something happens to it.
+    Task(JobNo, u32, Task),
+    /// What an attempt printed. It is written for users to read, and never loaded.
+    Output {
+        job: JobNo,
+        index: u32,
+        attempt: u32,
+        output: Output,
+    },
+    /// A job with runs here, by its origin.
+    Spec(SiteId, Arc<JobSpec>),
+    Run(RunId, RunRow),
+    /// What this site answered to an offer.
+    Answer(SiteId, Ticket, Answer),
+}
+
+impl Row {
+    pub fn key(&self) -> Key {
+        match *self {
+            Self::Record(ref record) => Key::Record(record.signature.clone()),
+            Self::Invitation(hash, _) => Key::Invitation(hash),
+            Self::Peer(site, _) => Key::Peer(site),
+            Self::Job(ref job) => Key::Job(job.spec.number),
+            Self::Progress(number, _) => Key::Progress(number),
+            Self::Task(number, index, _) => Key::Task(number, index),
+            Self::Output { job, index, attempt, .. } => Key::Output { job, index, attempt },
+            Self::Spec(origin, ref spec) => Key::Spec(origin, spec.uuid),
+            Self::Run(id, _) => Key::Run(id),
+            Self::Answer(origin, offer, _) => Key::Answer(origin, offer),
+        }
+    }
+}

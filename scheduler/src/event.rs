@@ -1,0 +1,93 @@
+//! What goes into a site, and what comes out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use common::message::{Attempt, Mark, Message};
+use common::{JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
+use uuid::Uuid;
+
+use crate::Job;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Tick,
+    /// The batch with this mark is durable.
+    Synced(Mark),
+    /// There is a new connection to this peer. Messages on the last one may have been lost.
+    Connected(SiteId),
+    Disconnected(SiteId),
+    Message(SiteId, Message),
+    /// Roster records that came some other way than in a message.
+    Records(Vec<Record>),
+    /// A peer has tried to dial this site, with this result.
+    Dialable(bool),
+    /// The machine's other work, in thousandths of a core.
+    Background(u64),
+    /// The store once had this mark or a later one, and has since gone back in time.
+    Behind(Mark),
+    KeeperUp(KeeperState),
+    KeeperDown,
+    Started(RunId, Wall),
+    Ended(RunId, Outcome),
+    /// Answers [`Effect::Vet`].
+    Vetted {
+        origin: SiteId,
+        job: Uuid,
+        verdict: Result<(), String>,
+    },
+    /// Answers [`Effect::Collect`], with where the files are or why they cannot be had.
+    Collected {
+        site: SiteId,
+        ticket: Ticket,
+        results: Result<Option<PathBuf>, String>,
+    },
+    /// The agent is about to stop.
+    Leave,
+}
+
+/// All the runs that the keeper knows.
+#[derive(Clone, Debug, Default)]
+pub struct KeeperState {
+    /// While this stays the same, a claimed run that is not listed has never started.
+    pub lineage: Uuid,
+    pub running: Vec<(RunId, Wall)>,
+    pub ended: Vec<(RunId, Outcome)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// With no connection, drop the message and dial.
+    Send(SiteId, Message),
+    Disconnect(SiteId),
+    /// Have the keeper start this run, unless it knows it already.
+    Start {
+        run: RunId,
+        spec: Arc<JobSpec>,
+        attempt: Attempt,
+    },
+    Stop(RunId),
+    /// The keeper need not remember this ended run.
+    Forget(RunId),
+    /// Find out whether this job could run here as a guest.
+    Vet {
+        origin: SiteId,
+        spec: Arc<JobSpec>,
+    },
+    Collect(Collect),
+    /// Every task of this job has ended.
+    JobEnded(Arc<Job>),
+}
+
+/// Bring a run's spooled output and files home, durably. Keep trying while [`Site::awaits`] it.
+///
+/// [`Site::awaits`]: crate::Site::awaits
+#[derive(Clone, Debug)]
+pub struct Collect {
+    pub site: SiteId,
+    pub job: Arc<Job>,
+    pub attempt: Attempt,
+    pub files: bool,
+    /// Another attempt follows, so these files must not take the place of the final ones.
+    pub superseded: bool,
+}

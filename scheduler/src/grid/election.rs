@@ -1,0 +1,326 @@
+//! The only place where a site changes role: it takes over, steps down or follows.
+
+use std::time::Duration;
+
+use backup::{Standby, Standing};
+use common::message::{Balance, Beat, BeatKind, Election, Message, Stance};
+use common::{Claim, SiteId, Table, Term, Time};
+use master::{Heartbeat, Master};
+
+use crate::Site;
+
+/// An answer to a ping older than this no longer counts as direct contact.
+const FRESH: Duration = Duration::from_secs(3);
+
+pub(crate) enum Role {
+    Master(Master),
+    Standby {
+        standby: Standby,
+        /// The master's session. One that has restarted counts its appointments afresh.
+        session: u64,
+        /// The last other site to claim a later term: the first to try if the master fails.
+        rival: Option<SiteId>,
+    },
+}
+
+impl Role {
+    pub fn adrift(now: Time, me: SiteId, term: Term) -> Self {
+        Self::Standby { standby: Standby::adrift(now, me, term, Table::default()), session: 0, rival: None }
+    }
+
+    pub fn term(&self) -> Term {
+        match self {
+            Self::Master(master) => master.term(),
+            Self::Standby { standby, .. } => standby.term(),
+        }
+    }
+
+    /// The live master, which may be this site.
+    pub fn leader(&self) -> Option<SiteId> {
+        match self {
+            Self::Standby { standby, .. } if !standby.has_master() => None,
+            _ => Some(self.term().master),
+        }
+    }
+
+    pub fn backup(&self) -> Option<SiteId> {
+        match self {
+            Self::Master(master) => master.backup(),
+            Self::Standby { standby, .. } => standby.backup(),
+        }
+    }
+
+    pub fn table(&self) -> &Table {
+        match self {
+            Self::Master(master) => master.table(),
+            Self::Standby { standby, .. } => standby.table(),
+        }
+    }
+
+    pub fn master_mut(&mut self) -> Option<&mut Master> {
+        match self {
+            Self::Master(master) => Some(master),
+            Self::Standby { .. } => None,
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        match self {
+            Self::Master(master) => master.deadline(),
+            Self::Standby { standby, .. } => standby.deadline(),
+        }
+    }
+
+    pub fn excuse(&mut self, stall: Duration) {
+        match self {
+            Self::Master(master) => master.excuse(stall),
+            Self::Standby { standby, .. } => standby.excuse(stall),
+        }
+    }
+
+    /// `site` has been removed from the grid.
+    pub fn exclude(&mut self, now: Time, site: SiteId) {
+        match self {
+            Self::Master(master) => master.lose(now, site),
+            Self::Standby { standby, .. } if standby.term().master == site => standby.resigned(now),
+            Self::Standby { .. } => {}
+        }
+    }
+
+    fn stance(&self, to: SiteId) -> Stance {
+        match self {
+            Self::Master(master) => Stance::Leads(master.claim(to)),
+            Self::Standby { standby, .. } if standby.has_master() => Stance::Follows(standby.term()),
+            Self::Standby { standby, .. } => Stance::Adrift(standby.term()),
+        }
+    }
+}
+
+impl Site {
+    pub(crate) fn beat(&mut self, to: SiteId, kind: BeatKind) {
+        let beat = Beat {
+            kind,
+            stance: self.role.stance(to),
+            leaving: self.leaving,
+            mark: self.out.durable(),
+            roster: self.roster.digest(),
+            table: self.role.table().version(),
+        };
+        self.out.send(to, Message::Beat(beat));
+    }
+
+    pub(crate) fn on_beat(&mut self, from: SiteId, beat: Beat) {
+        self.note_beat(from, beat);
+        let fresh = match beat.kind {
+            BeatKind::Pong { echo } if self.now.time - echo < FRESH => Some(echo),
+            _ => None,
+        };
+        match beat.stance {
+            Stance::Leads(claim) if claim.term.master == from => {
+                self.on_claim(claim, beat.mark.session, fresh)
+            }
+            Stance::Leads(_) => return,
+            Stance::Follows(term) | Stance::Adrift(term) => {
+                self.on_standby_beat(from, term, beat, fresh.is_some())
+            }
+        }
+        // An older term is answered with ours, like any other ping.
+        if let BeatKind::Ping { sent } = beat.kind {
+            self.beat(from, BeatKind::Pong { echo: sent });
+        }
+    }
+
+    /// A heartbeat from a master. `fresh` is the time of our ping, if it answers a recent one.
+    fn on_claim(&mut self, claim: Claim, its_session: u64, fresh: Option<Time>) {
+        let (now, from) = (self.now.time, claim.term.master);
+        let rtt = self.peers.rtt(from);
+        let proven = match &mut self.role {
+            Role::Master(master) => {
+                master.lose(now, from);
+                if !claim.outranks(&master.claim(from)) {
+                    return;
+                }
+                fresh.is_some()
+            }
+            Role::Standby { standby, session, .. }
+                if (claim.term, its_session) == (standby.term(), *session) =>
+            {
+                let backup = standby.backup();
+                standby.heard(now, claim, rtt);
+                let new_backup = standby.backup().filter(|&new| Some(new) != backup);
+                for (site, round) in fresh.map(|echo| standby.refuted(echo)).unwrap_or_default() {
+                    self.out.send(site, Message::Election(Election::Veto { round, claim }));
+                }
+                new_backup.into_iter().for_each(|backup| self.nudge(backup));
+                return;
+            }
+            // A site leaves a live master only when that master does.
+            Role::Standby { standby, rival, .. } if standby.has_master() && standby.term().master != from => {
+                if claim.term > standby.term() {
+                    *rival = Some(from);
+                }
+                return;
+            }
+            Role::Standby { standby, .. } => fresh.is_some() || claim.term > standby.term(),
+        };
+        if proven { self.follow(claim, its_session) } else { self.nudge(from) }
+    }
+
+    /// A heartbeat from a site that is not a master, and last followed `term`.
+    fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Beat, fresh: bool) {
+        let now = self.now.time;
+        let follows = matches!(beat.stance, Stance::Follows(_));
+        let can_serve = !beat.leaving && self.is_dialable(from);
+        match &mut self.role {
+            Role::Master(master) if term == master.term() => {
+                let heartbeat = Heartbeat { rtt: self.peers.rtt(from), can_serve, table: beat.table };
+                if let Some(delta) = master.heard(now, from, heartbeat) {
+                    self.out.send(from, Message::Balance(Balance::Table { term, delta }));
+                }
+                return;
+            }
+            Role::Master(master) => master.lose(now, from),
+            Role::Standby { standby, .. } if from == standby.term().master => {
+                if term == standby.term() {
+                    standby.resigned(now);
+                } else if standby.has_master() && (fresh || term > standby.term()) {
+                    standby.deserted(now);
+                }
+            }
+            Role::Standby { .. } => {}
+        }
+        if follows && self.role.leader().is_none_or(|leader| leader == self.me) {
+            self.nudge(term.master);
+        }
+    }
+
+    pub(crate) fn on_election(&mut self, from: SiteId, election: Election) {
+        let now = self.now.time;
+        let rtt = self.peers.rtt(self.role.term().master);
+        match (election, &mut self.role) {
+            (Election::Doubt { round }, Role::Master(master)) => {
+                self.out.send(from, Message::Election(Election::Veto { round, claim: master.claim(from) }));
+            }
+            (Election::Doubt { round }, Role::Standby { standby, .. }) => {
+                standby.doubted(now, from, round, rtt)
+            }
+            (Election::Veto { round, claim }, Role::Standby { standby, .. }) => {
+                standby.vetoed(now, round, claim, rtt);
+                self.nudge(claim.term.master);
+            }
+            (Election::Veto { .. }, Role::Master(_)) => {}
+        }
+    }
+
+    /// Gives up any role, so that the grid need not wait for this site's silence.
+    pub(crate) fn leave(&mut self) {
+        self.leaving = true;
+        self.resign();
+    }
+
+    /// Fires a standby's timers.
+    pub(crate) fn drive_standby(&mut self) {
+        let now = self.now.time;
+        let alone = self.roster.len() <= 1 || self.roster.get(self.me).is_none();
+        match self.role {
+            Role::Standby { .. } if alone && !self.leaving => self.take_over(),
+            Role::Master(_) if !alone && !self.is_dialable(self.me) => self.resign(),
+            _ => {}
+        }
+        while let Role::Standby { standby, .. } = &mut self.role {
+            let (roster, peers, me, leaving) = (&self.roster, &self.peers, self.me, self.leaving);
+            let old = [Some(standby.term().master), standby.backup()];
+            let standing = || {
+                let able = roster
+                    .iter()
+                    .filter(|(site, member)| member.profile.dialable && !old.contains(&Some(*site)));
+                let rank = able.take_while(|&(site, _)| site < me).count();
+                let may = !leaving && roster.get(me).is_some_and(|member| member.profile.dialable);
+                Standing { rank: may.then_some(rank), farthest: peers.farthest() }
+            };
+            let master = standby.term().master;
+            match standby.poll(now, peers.rtt(master), standing) {
+                None => return,
+                Some(backup::Action::Ping) => self.ping(master),
+                Some(backup::Action::Search) => self.search(),
+                Some(backup::Action::Canvass { round }) => self.canvass(round),
+                Some(backup::Action::TakeOver) => self.take_over(),
+            }
+        }
+    }
+
+    /// Fires the master's timers, and sends what it has for its backup and its followers.
+    pub(crate) fn drive_master(&mut self) {
+        while let Role::Master(master) = &mut self.role {
+            let followers = match master.poll(self.now.time) {
+                None => return,
+                Some(master::Action::Copy(site, delta)) => {
+                    self.out.send(site, Message::Balance(Balance::Table { term: master.term(), delta }));
+                    continue;
+                }
+                Some(master::Action::Announce) => false,
+                Some(master::Action::Appointed) => true,
+            };
+            let Role::Master(master) = &self.role else { return };
+            let chosen: Vec<_> =
+                self.peer_ids().filter(|&site| master.is_followed_by(site) == followers).collect();
+            chosen.into_iter().for_each(|site| self.ping(site));
+        }
+    }
+
+    fn search(&mut self) {
+        let Role::Standby { standby, rival, .. } = &mut self.role else { return };
+        let inviter = self.roster.get(self.me).map(|member| member.invited_by);
+        let mut sites = vec![Some(standby.term().master), standby.backup(), rival.take(), inviter];
+        sites.extend(self.next_in_turn(2).into_iter().map(Some));
+        sites.sort();
+        sites.dedup();
+        sites.into_iter().flatten().for_each(|site| self.ping(site));
+    }
+
+    fn canvass(&mut self, round: Time) {
+        for site in self.peer_ids().collect::<Vec<_>>() {
+            self.out.send(site, Message::Election(Election::Doubt { round }));
+        }
+    }
+
+    fn take_over(&mut self) {
+        let last = self.role.term();
+        let term = Term { epoch: last.epoch.max(self.own.led).saturating_add(1), master: self.me };
+        self.own.led = term.epoch;
+        self.switch(Role::Master(Master::new(self.now.time, term, self.role.table().clone(), last.master)));
+    }
+
+    fn follow(&mut self, claim: Claim, session: u64) {
+        let was_master = matches!(self.role, Role::Master(_));
+        let (rtt, table) = (self.peers.rtt(claim.term.master), self.role.table().clone());
+        let standby = Standby::following(self.now.time, self.me, claim, rtt, table);
+        self.switch(Role::Standby { standby, session, rival: None });
+        if was_master {
+            self.tell_everyone();
+        }
+        claim.backup.into_iter().for_each(|backup| self.nudge(backup));
+    }
+
+    fn resign(&mut self) {
+        if let Role::Master(master) = &self.role {
+            let standby = Standby::adrift(self.now.time, self.me, master.term(), master.table().clone());
+            self.role = Role::Standby { standby, session: 0, rival: None };
+        }
+        self.tell_everyone();
+    }
+
+    fn tell_everyone(&mut self) {
+        for site in self.peers.connected().collect::<Vec<_>>() {
+            self.ping(site);
+        }
+    }
+
+    /// No job's safety rests on a term, so nothing waits for it to be written: a full disk cannot stop a failover.
+    fn switch(&mut self, role: Role) {
+        self.own.term = role.term();
+        self.out.touch();
+        self.role = role;
+        self.address_new_master();
+    }
+}

@@ -1,0 +1,251 @@
+//! Changing the roster: inviting, admitting, draining and removing, and passing the news on.
+
+use common::message::{Greeting, Mark, Message};
+use common::{Fact, JobNo, Notary, Now, Profile, Record, SiteId, SiteName, Term, Ticket, Wall};
+use serde::{Deserialize, Serialize};
+
+use crate::{Effect, Key, Roster, Row, Site, SiteRow};
+
+/// Longer than any real chain of admins inviting admins.
+const CREDENTIALS: usize = 64;
+const OPEN_INVITATIONS: usize = 10_000;
+/// How long an expired invitation is remembered, so that its holder is told why it failed.
+const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invitation {
+    pub uses: u32,
+    pub expires: Wall,
+    pub admin: bool,
+}
+
+/// Why a site is turned away.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Denial {
+    NotInvited,
+    /// With the records that prove it.
+    Removed(Vec<Record>),
+    UnknownInvitation,
+    Expired,
+    Spent,
+    NameTaken(SiteName),
+    IssuerNotAdmin,
+    GridFull,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MembershipError {
+    #[error(
+        "this site is not an admin of the grid: run the command at the founder, or at a site invited with --admin"
+    )]
+    NotAdmin,
+    #[error("this site has {OPEN_INVITATIONS} invitations on record: reuse one made with --uses")]
+    TooManyInvitations,
+}
+
+/// The store of a site that founds a grid.
+pub fn founding_rows(notary: &dyn Notary, name: SiteName, at: Wall) -> (SiteRow, Vec<Row>) {
+    let site = notary.site();
+    let join = Record::sign(notary, site, Fact::Join { site, name, admin: true, at });
+    (first_row(site), vec![Row::Record(join)])
+}
+
+/// The store of a site that [`Site::enrol`] has answered with `records`, if they do make it a member.
+pub fn joining_rows(
+    notary: &dyn Notary,
+    grid: SiteId,
+    mut records: Vec<Record>,
+) -> Option<(SiteRow, Vec<Row>)> {
+    records.retain(|record| record.is_genuine(notary, grid));
+    let mut roster = Roster::new(grid);
+    let rows = roster.merge(records).added.into_iter().map(Row::Record).collect();
+    roster.get(notary.site()).map(|_| (first_row(grid), rows))
+}
+
+fn first_row(grid: SiteId) -> SiteRow {
+    let mark = Mark { next_job: JobNo(1), ..Mark::default() };
+    SiteRow { grid, mark, term: Term { epoch: 0, master: grid }, led: 0, next_ticket: Ticket(1) }
+}
+
+impl Site {
+    pub fn invite(
+        &mut self,
+        now: Now,
+        hash: [u8; 32],
+        invitation: Invitation,
+    ) -> Result<(), MembershipError> {
+        self.require_admin()?;
+        let stale = self
+            .invitations
+            .extract_if(.., |_, old| old.expires.0.saturating_add(REMEMBERED_MS) < now.wall.0);
+        stale.for_each(|(hash, _)| self.out.delete(Key::Invitation(hash)));
+        if self.invitations.len() >= OPEN_INVITATIONS {
+            return Err(MembershipError::TooManyInvitations);
+        }
+        self.invitations.insert(hash, invitation);
+        self.out.put(Row::Invitation(hash, invitation));
+        Ok(())
+    }
+
+    /// Redeems an invitation. The answer, which is the whole roster, may be sent once it is durable.
+    pub fn enrol(
+        &mut self,
+        now: Now,
+        site: SiteId,
+        name: SiteName,
+        hash: [u8; 32],
+    ) -> Result<Vec<Record>, Denial> {
+        self.advance(now);
+        let mut invitation = *self.invitations.get(&hash).ok_or(Denial::UnknownInvitation)?;
+        // A member is only asking again for an answer that it missed.
+        if self.roster.get(site).is_none() {
+            if let Some(proof) = self.roster.proof_of_removal(site) {
+                return Err(Denial::Removed(proof));
+            }
+            self.require_admin().map_err(|_| Denial::IssuerNotAdmin)?;
+            invitation.uses = invitation.uses.checked_sub(1).ok_or(Denial::Spent)?;
+            if invitation.expires <= now.wall {
+                return Err(Denial::Expired);
+            } else if self.roster.find(&name).is_some() {
+                return Err(Denial::NameTaken(name));
+            } else if self.roster.is_full() {
+                return Err(Denial::GridFull);
+            }
+            self.invitations.insert(hash, invitation);
+            self.out.put(Row::Invitation(hash, invitation));
+            self.declare(Fact::Join { site, name, admin: invitation.admin, at: now.wall });
+            self.settle();
+        }
+        Ok(self.roster.records().cloned().collect())
+    }
+
+    /// Decides whether a connection may stay. The peer may have joined where this site has not heard.
+    pub fn admit(&mut self, now: Now, peer: SiteId, mut credentials: Vec<Record>) -> Result<(), Denial> {
+        if self.roster.get(peer).is_none() {
+            if let Some(proof) = self.roster.proof_of_removal(peer) {
+                return Err(Denial::Removed(proof));
+            }
+            credentials.truncate(CREDENTIALS);
+            // On a copy, so that a stranger leaves nothing behind.
+            let mut trial = self.roster.clone();
+            let new = trial.merge(self.genuine(credentials)).added;
+            trial.get(peer).ok_or(Denial::NotInvited)?;
+            self.advance(now);
+            self.adopt(Some(peer), new);
+            self.settle();
+        }
+        if self.is_peer(peer) { Ok(()) } else { Err(Denial::NotInvited) }
+    }
+
+    pub fn set_draining(&mut self, now: Now, site: SiteId, draining: bool) -> Result<(), MembershipError> {
+        if site != self.me {
+            self.require_admin()?;
+        }
+        self.advance(now);
+        self.declare(Fact::Drain { site, draining, version: self.roster.next_version(site) });
+        self.settle();
+        Ok(())
+    }
+
+    pub fn remove(&mut self, now: Now, site: SiteId) -> Result<(), MembershipError> {
+        self.require_admin()?;
+        self.advance(now);
+        let signed = self.roster.records().filter(|record| record.by == site);
+        let membership =
+            signed.filter(|record| matches!(record.fact, Fact::Join { .. } | Fact::Remove { .. }));
+        self.declare(Fact::Remove {
+            site,
+            keeps: membership.map(|record| record.signature.clone()).collect(),
+        });
+        self.settle();
+        Ok(())
+    }
+
+    /// Whether this site may deal with `site`. One that has itself been removed deals with nobody.
+    pub(crate) fn is_peer(&self, site: SiteId) -> bool {
+        site != self.me && self.roster.get(site).is_some() && self.roster.get(self.me).is_some()
+    }
+
+    pub(crate) fn peer_ids(&self) -> impl Iterator<Item = SiteId> + '_ {
+        let inside = self.roster.get(self.me).is_some();
+        self.roster.iter().map(|(site, _)| site).filter(move |&site| inside && site != self.me)
+    }
+
+    /// Signs a new profile if the roster's is out of date.
+    pub(crate) fn publish_profile(&mut self, dialable: Option<bool>) {
+        let Some(listed) = self.roster.get(self.me).map(|member| &member.profile) else { return };
+        let addresses = self.config.addresses.clone();
+        // New addresses are taken to work until a peer has tried them.
+        let dialable =
+            !addresses.is_empty() && dialable.unwrap_or(listed.dialable || listed.addresses != addresses);
+        let profile = Profile { cores: self.config.cores, addresses, dialable };
+        if *listed != profile {
+            self.declare(Fact::Profile { profile, version: self.roster.next_version(self.me) });
+        }
+    }
+
+    pub(crate) fn learn(&mut self, from: Option<SiteId>, records: Vec<Record>) {
+        self.adopt(from, self.genuine(records));
+        // A store that went back in time may be handed a later profile of its own.
+        self.publish_profile(None);
+    }
+
+    /// Ends all dealings with sites that are no longer peers.
+    pub(crate) fn drop_former_members(&mut self) {
+        let involved = self.peers.ids().chain(self.ledger.sites()).chain(self.runs.origins());
+        let mut former: Vec<_> = involved.filter(|&site| site != self.me && !self.is_peer(site)).collect();
+        former.sort();
+        former.dedup();
+        for site in former {
+            if self.peers.get(site).connected {
+                self.out.once_durable(Effect::Disconnect(site));
+            }
+            self.disconnected(site);
+            self.role.exclude(self.now.time, site);
+            self.asking.forget(site);
+            self.lending.forget(site);
+            self.lose_tasks_at(site);
+            self.evict_guests_of(site);
+        }
+        self.fail_jobs_bound_to_former_members();
+    }
+
+    fn require_admin(&self) -> Result<(), MembershipError> {
+        self.roster.get(self.me).filter(|member| member.admin).map(drop).ok_or(MembershipError::NotAdmin)
+    }
+
+    fn genuine(&self, mut records: Vec<Record>) -> Vec<Record> {
+        records
+            .retain(|record| !self.roster.holds(record) && record.is_genuine(&*self.notary, self.own.grid));
+        records
+    }
+
+    fn declare(&mut self, fact: Fact) {
+        self.adopt(None, vec![Record::sign(&*self.notary, self.own.grid, fact)]);
+    }
+
+    /// News goes from its author to all that it can reach, and from anyone else by way of the master.
+    fn adopt(&mut self, from: Option<SiteId>, records: Vec<Record>) {
+        let merged = self.roster.merge(records);
+        if merged.added.is_empty() {
+            return;
+        }
+        merged.replaced.into_iter().for_each(|signature| self.out.delete(Key::Record(signature)));
+        merged.added.iter().for_each(|record| self.out.put(Row::Record(record.clone())));
+        let master = self.role.term().master;
+        let hears = |site| Some(site) != from && (from.is_none() || master == self.me || site == master);
+        for site in
+            self.peers.connected().filter(|&site| hears(site) && self.is_peer(site)).collect::<Vec<_>>()
+        {
+            let news = Message::Greeting(Greeting::Records(merged.added.clone()));
+            self.out.once_durable(Effect::Send(site, news));
+        }
+        if merged.added.iter().any(|record| matches!(record.fact, Fact::Remove { .. })) {
+            self.drop_former_members();
+        }
+        self.asking.stir();
+        if let Some(master) = self.role.master_mut() {
+            master.roster_changed();
+        }
+    }
+}

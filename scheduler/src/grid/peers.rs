@@ -1,0 +1,274 @@
+//! Links to other sites: the greeting that opens one, and the slow pings that keep those in use alive.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use common::message::{Beat, BeatKind, Greeting, Mark, Message};
+use common::{Rtt, SiteId, Ticket, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::{Row, Site};
+
+/// Silence after which a peer counts as out of reach.
+const SILENCE: Duration = Duration::from_secs(3);
+/// Pings that follow a hint are at least this far apart, so that a loop of hints cannot spin.
+const NUDGE: Duration = Duration::from_millis(20);
+/// How long rosters may differ before the whole of one is sent. News usually arrives well before.
+const DISAGREEMENT: Duration = Duration::from_secs(1);
+/// Round trips measured in search of neighbours, and how many of those sites become one.
+const SURVEYED: usize = 16;
+const NEIGHBOURS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerRow {
+    /// The furthest that its store has been seen to be.
+    pub seen: Mark,
+    /// Its offers below this number are settled. Kept for ever, so that their answers need not be.
+    pub floor: Ticket,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Peer {
+    pub row: PeerRow,
+    pub connected: bool,
+    pub heard: Option<Time>,
+    pub rtt: Rtt,
+    /// Offers below this number may have been answered before, on an earlier connection.
+    pub repeated_below: Ticket,
+    pinged: Option<Time>,
+    /// It has ended its half of the greeting, and ours is still open.
+    ready_early: bool,
+    disagrees_since: Option<Time>,
+}
+
+pub(crate) struct Peers {
+    all: BTreeMap<SiteId, Peer>,
+    started: Time,
+    neighbours: Vec<SiteId>,
+    /// Rotates through the roster, for the survey and the search for a master.
+    turn: usize,
+}
+
+impl Peers {
+    pub fn new(started: Time) -> Self {
+        Self { all: BTreeMap::new(), started, neighbours: Vec::new(), turn: 0 }
+    }
+
+    pub fn get(&mut self, site: SiteId) -> &mut Peer {
+        self.all.entry(site).or_default()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = SiteId> + '_ {
+        self.all.keys().copied()
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = SiteId> + '_ {
+        self.all.iter().filter(|(_, peer)| peer.connected).map(|(&site, _)| site)
+    }
+
+    pub fn neighbours(&self) -> &[SiteId] {
+        &self.neighbours
+    }
+
+    pub fn rtt(&self, site: SiteId) -> Rtt {
+        self.all.get(&site).map(|peer| peer.rtt).unwrap_or_default()
+    }
+
+    pub fn farthest(&self) -> Duration {
+        self.all.values().map(|peer| peer.rtt.bound()).max().unwrap_or_default()
+    }
+
+    /// A peer that has not spoken yet has been silent since this site started.
+    pub fn silence(&self, now: Time, site: SiteId) -> Duration {
+        now - self.all.get(&site).and_then(|peer| peer.heard).unwrap_or(self.started)
+    }
+
+    pub fn is_silent(&self, now: Time, site: SiteId) -> bool {
+        self.silence(now, site) > SILENCE + self.rtt(site).bound() * 2
+    }
+
+    pub fn answers(&self, now: Time, site: SiteId) -> bool {
+        self.all.get(&site).is_some_and(|peer| peer.connected) && !self.is_silent(now, site)
+    }
+
+    pub fn excuse(&mut self, now: Time, stall: Duration) {
+        let heard = self.all.values_mut().filter_map(|peer| peer.heard.as_mut());
+        heard.chain([&mut self.started]).for_each(|heard| *heard = now.min(*heard + stall));
+    }
+}
+
+impl Site {
+    pub(crate) fn connected(&mut self, site: SiteId) {
+        if !self.is_peer(site) {
+            return;
+        }
+        self.out.set_greeted(site, false);
+        let peer = self.peers.get(site);
+        (peer.connected, peer.ready_early, peer.heard) = (true, false, Some(self.now.time));
+        self.out.send(site, Message::Greeting(Greeting::Hello { roster: self.roster.digest() }));
+        self.ping(site);
+    }
+
+    pub(crate) fn disconnected(&mut self, site: SiteId) {
+        self.out.set_greeted(site, false);
+        if std::mem::take(&mut self.peers.get(site).connected) {
+            self.save_peer(site);
+        }
+    }
+
+    pub(crate) fn save_peer(&mut self, site: SiteId) {
+        self.out.put(Row::Peer(site, self.peers.get(site).row));
+    }
+
+    pub(crate) fn on_greeting(&mut self, from: SiteId, greeting: Greeting) {
+        match greeting {
+            Greeting::Hello { roster } => {
+                let differs = roster != self.roster.digest();
+                let records = self.roster.records().filter(|_| differs).cloned().collect();
+                let (mine, yours) = (self.out.durable(), self.peers.get(from).row.seen);
+                self.out.send(from, Message::Greeting(Greeting::Welcome { records, mine, yours }));
+                // Only the other end saw the connection change, but either may have lost messages.
+                if self.out.is_greeted(from) {
+                    self.out.send(from, Message::Greeting(Greeting::Ready));
+                }
+                if let Some(master) = self.role.master_mut() {
+                    master.reconnected(from);
+                }
+                self.lending.reconnected(from);
+            }
+            Greeting::Welcome { records, mine, yours } => {
+                self.learn(Some(from), records);
+                if !self.is_peer(from) {
+                    return;
+                }
+                self.check_mark(yours);
+                self.note_mark(from, mine);
+                self.out.set_greeted(from, true);
+                self.out.send(from, Message::Greeting(Greeting::Ready));
+                if std::mem::take(&mut self.peers.get(from).ready_early) {
+                    self.repeat_to(from);
+                }
+            }
+            Greeting::Ready if self.out.is_greeted(from) => self.repeat_to(from),
+            Greeting::Ready => self.peers.get(from).ready_early = true,
+            Greeting::Records(records) => self.learn(Some(from), records),
+        }
+    }
+
+    /// The part of a heartbeat that concerns the link, and not the election.
+    pub(crate) fn note_beat(&mut self, from: SiteId, beat: Beat) {
+        let now = self.now.time;
+        if let BeatKind::Pong { echo } = beat.kind {
+            self.peers.get(from).rtt.sample(now - echo);
+        }
+        if !self.out.is_greeted(from) {
+            return;
+        }
+        self.note_mark(from, beat.mark);
+        let since = &mut self.peers.get(from).disagrees_since;
+        if beat.roster == self.roster.digest() {
+            *since = None;
+        } else if now - *since.get_or_insert(now) >= DISAGREEMENT {
+            *since = None;
+            self.out
+                .send(from, Message::Greeting(Greeting::Records(self.roster.records().cloned().collect())));
+        }
+    }
+
+    pub(crate) fn ping(&mut self, site: SiteId) {
+        if self.is_peer(site) {
+            self.peers.get(site).pinged = Some(self.now.time);
+            self.beat(site, BeatKind::Ping { sent: self.now.time });
+        }
+    }
+
+    /// Pings a site that may be of use, which also opens a connection to it.
+    pub(crate) fn nudge(&mut self, site: SiteId) {
+        self.ping_unless_within(site, NUDGE);
+    }
+
+    /// The next few members in turn.
+    pub(crate) fn next_in_turn(&mut self, count: usize) -> Vec<SiteId> {
+        let all: Vec<_> = self.peer_ids().filter(|&site| self.is_dialable(site)).collect();
+        // Each site starts at its own place, so that they do not all pick the same ones.
+        let start = all.partition_point(|&site| site < self.me) + self.peers.turn;
+        self.peers.turn += count;
+        (start..start + count.min(all.len())).map(|at| all[at % all.len()]).collect()
+    }
+
+    pub(crate) fn is_dialable(&self, site: SiteId) -> bool {
+        self.roster.get(site).is_some_and(|member| member.profile.dialable)
+    }
+
+    /// Pings each site that this one depends on. Links to the rest are left to time out.
+    pub(crate) fn keep_in_touch(&mut self) {
+        self.choose_neighbours();
+        let mut watched: BTreeSet<_> = self.ledger.sites().chain(self.runs.origins()).collect();
+        watched.extend(self.peers.neighbours.iter().copied().chain(self.role.backup()));
+        watched.extend(self.asking.partners().chain(self.lending.askers()));
+        let surveyed = self.peers.all.values().filter(|peer| !peer.rtt.mean().is_zero()).count();
+        if self.config.neighbours.is_empty() && surveyed < SURVEYED.min(self.roster.len().saturating_sub(1)) {
+            watched.extend(self.next_in_turn(1));
+        }
+        for site in watched {
+            // Between sites that watch each other, one's pings serve both.
+            if self.peers.silence(self.now.time, site) >= crate::ROUND
+                || self.peers.rtt(site).mean().is_zero()
+            {
+                self.ping_unless_within(site, crate::ROUND / 2);
+            }
+        }
+        self.forget_departed_askers();
+    }
+
+    fn ping_unless_within(&mut self, site: SiteId, gap: Duration) {
+        let pinged = self.peers.all.get(&site).and_then(|peer| peer.pinged);
+        if pinged.is_none_or(|pinged| self.now.time - pinged >= gap) {
+            self.ping(site);
+        }
+    }
+
+    fn choose_neighbours(&mut self) {
+        let mut chosen: Vec<_> = if self.config.neighbours.is_empty() {
+            let useful = |site| self.roster.get(site).is_some_and(|member| member.open_cores() > 0);
+            let measured =
+                self.peers.all.iter().filter(|(site, peer)| !peer.rtt.mean().is_zero() && useful(**site));
+            // A dead site keeps its last round trip, but sorts behind the living.
+            let nearness = |site, peer: &Peer| (!self.is_up(site), peer.rtt.mean().as_millis(), site);
+            let mut near: Vec<_> = measured.map(|(&site, peer)| nearness(site, peer)).collect();
+            near.sort();
+            near.into_iter().take(NEIGHBOURS).map(|(.., site)| site).collect()
+        } else {
+            self.config.neighbours.iter().filter_map(|name| self.roster.find(name)).collect()
+        };
+        chosen.retain(|&site| self.is_peer(site));
+        chosen.sort();
+        if std::mem::replace(&mut self.peers.neighbours, chosen) != self.peers.neighbours {
+            self.asking.stir();
+        }
+    }
+
+    fn note_mark(&mut self, from: SiteId, mark: Mark) {
+        let seen = &mut self.peers.get(from).row.seen;
+        if (mark.generation, mark.commits) > (seen.generation, seen.commits) {
+            let restarted = std::mem::replace(seen, mark).session != mark.session;
+            if restarted {
+                self.save_peer(from);
+                // Its owner may have mended whatever made it refuse jobs.
+                self.ledger.forgive(from);
+                self.asking.stir();
+            }
+        }
+    }
+
+    /// Says again whatever is still open with a peer, as the last connection may have lost it.
+    fn repeat_to(&mut self, site: SiteId) {
+        self.repeat_to_receiver(site);
+        self.repeat_to_origin(site);
+        self.asking.repeat_to(site);
+        self.lending.repeat_to(site);
+        if self.role.leader() == Some(site) {
+            self.address_new_master();
+        }
+    }
+}

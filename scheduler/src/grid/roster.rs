@@ -1,0 +1,255 @@
+//! The grid's members, worked out from a set of signed records that any two sites can merge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use common::{Fact, Profile, Record, Signature, SiteId, SiteName, limits};
+
+use super::authority;
+
+/// Joins and removals are kept for ever, so there is room for members to come and go.
+const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
+
+#[derive(Clone, Debug)]
+pub struct Roster {
+    grid: SiteId,
+    records: BTreeMap<Slot, Record>,
+    /// Every site that ever joined, and whether as an admin. Only their records are kept.
+    known: BTreeMap<SiteId, Known>,
+    members: BTreeMap<SiteId, Member>,
+    names: BTreeMap<SiteName, SiteId>,
+    membership_records: usize,
+    digest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: SiteName,
+    pub admin: bool,
+    pub invited_by: SiteId,
+    pub profile: Profile,
+    pub draining: bool,
+}
+
+impl Member {
+    /// The cores on which new tasks may start.
+    pub fn open_cores(&self) -> u32 {
+        if self.draining { 0 } else { self.profile.cores }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Known {
+    name: SiteName,
+    admin: bool,
+}
+
+/// A record replaces an older one in the same slot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Slot {
+    Membership(Signature),
+    Profile(SiteId),
+    Drain { site: SiteId, by: SiteId },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Merged {
+    pub added: Vec<Record>,
+    pub replaced: Vec<Signature>,
+}
+
+impl Roster {
+    pub(crate) fn new(grid: SiteId) -> Self {
+        Self {
+            grid,
+            records: BTreeMap::new(),
+            known: BTreeMap::new(),
+            members: BTreeMap::new(),
+            names: BTreeMap::new(),
+            membership_records: 0,
+            digest: 0,
+        }
+    }
+
+    pub fn get(&self, site: SiteId) -> Option<&Member> {
+        self.members.get(&site)
+    }
+
+    pub fn find(&self, name: &SiteName) -> Option<SiteId> {
+        self.names.get(name).copied()
+    }
+
+    /// Also names a site that has been removed.
+    pub fn name(&self, site: SiteId) -> Option<&SiteName> {
+        self.get(site).map(|member| &member.name).or_else(|| self.known.get(&site).map(|known| &known.name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SiteId, &Member)> + Clone {
+        self.members.iter().map(|(&site, member)| (site, member))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        // Half the records stay free for removals.
+        self.len() >= limits::SITES || self.known.len() >= MEMBERSHIP_RECORDS / 2
+    }
+
+    /// Equal at two sites when they hold the same records.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.values()
+    }
+
+    pub(crate) fn holds(&self, record: &Record) -> bool {
+        self.records.get(&slot(record)) == Some(record)
+    }
+
+    /// The records that prove `site` a member to someone who knows only the founder.
+    pub fn credentials(&self, site: SiteId) -> Vec<Record> {
+        let records: Vec<_> = self.records().collect();
+        let joins =
+            authority::valid_joins(self.grid, &records, &authority::valid_removals(self.grid, &records));
+        authority::chain(&joins, site).cloned().collect()
+    }
+
+    /// The records that prove `site` removed, if it is.
+    pub(crate) fn proof_of_removal(&self, site: SiteId) -> Option<Vec<Record>> {
+        let records: Vec<_> = self.records().collect();
+        let removals = authority::valid_removals(self.grid, &records);
+        let removal = removals.into_iter().find(|removal| authority::target(removal) == Some(site))?;
+        Some(self.credentials(removal.by).into_iter().chain([removal.clone()]).collect())
+    }
+
+    /// The version that a new profile or drain record of `site` needs.
+    pub(crate) fn next_version(&self, site: SiteId) -> u64 {
+        let held = self.records.get(&Slot::Profile(site)).into_iter().chain(self.drains(site));
+        held.map(version).max().map_or(1, |version| version.saturating_add(1))
+    }
+
+    /// Takes in records whose signatures have been checked, but only from authors with a right to them.
+    pub(crate) fn merge(&mut self, mut records: Vec<Record>) -> Merged {
+        let mut merged = Merged::default();
+        // A join can give the author of an earlier record its right, so go round until none does.
+        loop {
+            let (now, later): (Vec<_>, Vec<_>) =
+                records.into_iter().partition(|record| self.may_keep(record));
+            if now.is_empty() {
+                break;
+            }
+            now.into_iter().for_each(|record| self.keep(record, &mut merged));
+            records = later;
+        }
+        if merged.added.iter().any(|record| matches!(slot(record), Slot::Membership(_))) {
+            self.recount();
+        }
+        for record in &merged.added {
+            if let Slot::Profile(site) | Slot::Drain { site, .. } = slot(record) {
+                self.describe(site);
+            }
+        }
+        merged
+    }
+
+    fn may_keep(&self, record: &Record) -> bool {
+        let author = self.known.get(&record.by);
+        let admin = record.by == self.grid || author.is_some_and(|author| author.admin);
+        match &record.fact {
+            Fact::Join { site, .. } if *site == self.grid => record.by == self.grid,
+            Fact::Join { .. } | Fact::Remove { .. } => admin && self.membership_records < MEMBERSHIP_RECORDS,
+            Fact::Drain { site, .. } => self.known.contains_key(site) && (admin || *site == record.by),
+            Fact::Profile { profile, .. } => {
+                author.is_some()
+                    && profile.cores <= limits::CORES
+                    && profile.addresses.len() <= limits::ADDRESSES
+                    && profile.addresses.iter().all(|address| address.len() <= limits::ADDRESS_BYTES)
+            }
+        }
+    }
+
+    fn keep(&mut self, record: Record, merged: &mut Merged) {
+        let slot = slot(&record);
+        if let Some(old) = self.records.get(&slot) {
+            if (version(old), &old.signature) >= (version(&record), &record.signature) {
+                return;
+            }
+            self.digest ^= fingerprint(old);
+            merged.added.retain(|added| added != old);
+            merged.replaced.push(old.signature.clone());
+        }
+        if let Fact::Join { site, name, admin, .. } = &record.fact {
+            self.known.entry(*site).or_insert(Known { name: name.clone(), admin: false }).admin |= admin;
+        }
+        self.membership_records += usize::from(matches!(slot, Slot::Membership(_)));
+        self.digest ^= fingerprint(&record);
+        merged.added.push(record.clone());
+        self.records.insert(slot, record);
+    }
+
+    fn recount(&mut self) {
+        let records: Vec<_> = self.records.values().collect();
+        let removals = authority::valid_removals(self.grid, &records);
+        let removed: BTreeSet<_> = removals.iter().filter_map(|removal| authority::target(removal)).collect();
+        let mut joined = Vec::new();
+        for join in authority::valid_joins(self.grid, &records, &removals).into_values() {
+            if let Fact::Join { site, ref name, admin, at } = join.fact
+                && !removed.contains(&site)
+            {
+                joined.push((at, site, name.clone(), admin, join.by));
+            }
+        }
+        joined.sort();
+        (self.members, self.names) = Default::default();
+        for (_, site, name, admin, invited_by) in joined {
+            // Two admins may have given out one name at once. The first to join keeps it.
+            let name = if self.names.contains_key(&name) { name.qualified(site) } else { name };
+            self.names.insert(name.clone(), site);
+            let member = Member { name, admin, invited_by, profile: Profile::default(), draining: false };
+            self.members.insert(site, member);
+        }
+        for site in self.members.keys().copied().collect::<Vec<_>>() {
+            self.describe(site);
+        }
+    }
+
+    fn describe(&mut self, site: SiteId) {
+        let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
+        let latest = standing.max_by_key(|record| version(record));
+        let draining = latest.is_some_and(|record| matches!(record.fact, Fact::Drain { draining: true, .. }));
+        let Some(member) = self.members.get_mut(&site) else { return };
+        member.draining = draining;
+        if let Some(Record { fact: Fact::Profile { profile, .. }, .. }) =
+            self.records.get(&Slot::Profile(site))
+        {
+            member.profile = profile.clone();
+        }
+    }
+
+    fn drains(&self, site: SiteId) -> impl Iterator<Item = &Record> {
+        let slot = |byte| Slot::Drain { site, by: SiteId([byte; 32]) };
+        self.records.range(slot(u8::MIN)..=slot(u8::MAX)).map(|(_, record)| record)
+    }
+}
+
+fn slot(record: &Record) -> Slot {
+    match record.fact {
+        Fact::Join { .. } | Fact::Remove { .. } => Slot::Membership(record.signature.clone()),
+        Fact::Profile { .. } => Slot::Profile(record.by),
+        Fact::Drain { site, .. } => Slot::Drain { site, by: record.by },
+    }
+}
+
+fn version(record: &Record) -> u64 {
+    match record.fact {
+        Fact::Join { .. } | Fact::Remove { .. } => 0,
+        Fact::Profile { version, .. } | Fact::Drain { version, .. } => version,
+    }
+}
+
+fn fingerprint(record: &Record) -> u64 {
+    record.signature.0.first_chunk().copied().map_or(0, u64::from_le_bytes)
+}

@@ -1,0 +1,34 @@
+//! The handoff: how a task moves between two sites, once, without the master.
+//!
+//! 1. The origin records the offer, and from then on will not start the attempt.
+//! 2. The receiver records its answer, and only then sends it. A repeated offer gets the same one.
+//! 3. The origin records the answer. Until it has one it asks again, and never guesses.
+//! 4. The receiver reports the start and the result, and keeps them until the origin confirms.
+//!
+//! A task that runs at home skips the offer and takes the rest of the same path.
+
+mod origin;
+mod receiver;
+
+use common::message::Handoff;
+use common::{RunId, SiteId};
+
+pub(crate) use receiver::Inbox;
+
+use crate::Site;
+
+impl Site {
+    /// Each message is about the sender's own tickets, or those that it was given, and can touch no others.
+    pub(crate) fn on_handoff(&mut self, from: SiteId, message: Handoff) {
+        let run = |ticket| RunId { origin: from, ticket };
+        match message {
+            Handoff::Offer(offer) => self.on_offer(from, offer),
+            Handoff::Withdraw(offer) => self.on_withdrawal(from, offer),
+            Handoff::Answer { offer, answer } => self.on_answer(from, offer, answer),
+            Handoff::Cancel(ticket) => self.cancel_run(run(ticket)),
+            Handoff::Inquire(ticket) => self.account_for(run(ticket)),
+            Handoff::News(ticket, news) => self.on_news(from, ticket, news),
+            Handoff::Confirm(ticket) => self.forget_run(run(ticket)),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The origin's half of the handoff.
+
+use common::message::{Answer, Attempt, Handoff, Offer, OfferId};
+use common::{Exit, Outcome, SiteId, Ticket};
+use policy::Waiting;
+
+use crate::{Phase, Site, Task};
+
+impl Site {
+    /// Offers the next tasks of a queue entry to a site that has just said that it has room.
+    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting) {
+        let offer = self.own.next_ticket;
+        for _ in 0..entry.tasks {
+            self.place(entry, |ticket| Phase::Offered { site, ticket, offer, generation, cancelling: false });
+        }
+        self.repeat_offer(site, offer);
+    }
+
+    /// Takes the next task of a queue entry out of the queue, under a new ticket.
+    pub(crate) fn place(&mut self, entry: Waiting, phase: impl FnOnce(Ticket) -> Phase) -> Attempt {
+        let ticket = self.own.next_ticket;
+        self.own.next_ticket.0 += 1;
+        let (index, task) = self.ledger.next_waiting(entry);
+        let number = task.attempts + 1;
+        self.ledger.set(
+            &mut self.out,
+            entry.job,
+            index,
+            Task { phase: phase(ticket), attempts: number, ..task },
+        );
+        Attempt { ticket, index, number }
+    }
+
+    /// Sends an open offer, built from what is on record. One that is no longer wanted is withdrawn.
+    pub(crate) fn repeat_offer(&mut self, site: SiteId, number: Ticket) {
+        let floor = self.ledger.offered(site, Ticket(0)).next().map_or(number, |(offer, _)| offer);
+        let mut open: Option<Offer> = None;
+        let mut wanted = true;
+        for ticket in self.tickets_of(site, number) {
+            let Some((job, index, task)) = self.ledger.holder(site, ticket) else { continue };
+            let (Some(live), Phase::Offered { generation, cancelling, .. }) =
+                (self.ledger.get(job), task.phase)
+            else {
+                continue;
+            };
+            wanted &= !cancelling && !live.progress.held;
+            let id = OfferId { number, floor, generation };
+            let offer = open.get_or_insert(Offer {
+                id,
+                spec: live.job.spec.clone(),
+                shape: live.shape(),
+                tasks: Vec::new(),
+            });
+            offer.tasks.push(Attempt { ticket, index, number: task.attempts });
+        }
+        if let Some(offer) = open {
+            self.out.promise(site, if wanted { Handoff::Offer(offer) } else { Handoff::Withdraw(offer.id) });
+        }
+    }
+
+    pub(super) fn on_answer(&mut self, from: SiteId, offer: Ticket, answer: Answer) {
+        let mut job = None;
+        for ticket in self.tickets_of(from, offer) {
+            let Some((number, index, task)) = self.ledger.holder(from, ticket) else { continue };
+            job = Some(number);
+            match answer {
+                Answer::Took { below } if ticket < below => {
+                    self.mark_placed(number, index, task, None);
+                    // An old answer does not show that the site still has the task.
+                    if offer < self.peers.get(from).repeated_below {
+                        self.out.promise(from, Handoff::Inquire(ticket));
+                    }
+                }
+                Answer::Took { .. } | Answer::Unfit(_) => self.take_back(number, index, task, false),
+                Answer::Forgotten => {
+                    let exit = Exit::Lost("a store went back in time while the task was on offer".into());
+                    self.conclude(from, ticket, Outcome::bare(exit), None);
+                }
+            }
+        }
+        if let (Some(number), Answer::Unfit(cause)) = (job, answer) {
+            self.bar(number, from, cause);
+        }
+    }
+
+    /// Asks again about everything that `site` has or may have. It may be this site itself.
+    pub(crate) fn repeat_to_receiver(&mut self, site: SiteId) {
+        if site != self.me {
+            self.peers.get(site).repeated_below = self.own.next_ticket;
+        }
+        let mut offers: Vec<_> = self.ledger.offered(site, Ticket(0)).map(|(offer, _)| offer).collect();
+        offers.dedup();
+        offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));
+        for ticket in self.ledger.tickets_at(site) {
+            if let Some((.., Task { phase: Phase::Placed { ticket: current, cancelling, .. }, .. })) =
+                self.ledger.holder(site, ticket)
+                && current == ticket
+            {
+                self.out.promise(
+                    site,
+                    if cancelling { Handoff::Cancel(ticket) } else { Handoff::Inquire(ticket) },
+                );
+            }
+        }
+    }
+
+    fn tickets_of(&self, site: SiteId, number: Ticket) -> Vec<Ticket> {
+        self.ledger
+            .offered(site, number)
+            .take_while(|&(offer, _)| offer == number)
+            .map(|(_, ticket)| ticket)
+            .collect()
+    }
+}

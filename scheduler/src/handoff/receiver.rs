@@ -1,0 +1,147 @@
+//! The receiver's half of the handoff: one answer to each offer, from its own true state.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::{Answer, Handoff, Offer, OfferId};
+use common::{SiteId, Ticket, Time, limits};
+use uuid::Uuid;
+
+use crate::{Effect, Key, Row, Site};
+
+/// How long a check that a job can run here holds for further offers of it.
+const VERDICT_LIFE: Duration = Duration::from_secs(5);
+/// Offers from one site that may wait for such checks.
+const UNVETTED: usize = 4 * limits::BATCH;
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    /// Answers to offers at or above each origin's floor.
+    answers: BTreeMap<SiteId, BTreeMap<Ticket, Answer>>,
+    verdicts: BTreeMap<(SiteId, Uuid), (Result<(), String>, Time)>,
+    unvetted: BTreeMap<SiteId, Vec<Offer>>,
+}
+
+impl Inbox {
+    pub fn load_answer(&mut self, origin: SiteId, offer: Ticket, answer: Answer) {
+        self.answers.entry(origin).or_default().insert(offer, answer);
+    }
+
+    pub fn is_vetting(&self, origin: SiteId) -> bool {
+        self.unvetted.contains_key(&origin)
+    }
+
+    pub fn expire_verdicts(&mut self, now: Time) {
+        self.verdicts.retain(|_, (_, until)| now < *until);
+    }
+}
+
+impl Site {
+    pub(super) fn on_offer(&mut self, from: SiteId, offer: Offer) {
+        if self.answer_if_decided(from, offer.id) {
+            return;
+        }
+        let job = offer.spec.uuid;
+        let verdict = match well_formed(&offer) {
+            Err(cause) => Err(cause),
+            Ok(()) if self.runs.has_job(from, job) => Ok(()),
+            Ok(()) => match self.inbox.verdicts.get(&(from, job)) {
+                Some((verdict, _)) => verdict.clone(),
+                None => return self.await_verdict(from, offer),
+            },
+        };
+        let answer = verdict
+            .map_or_else(Answer::Unfit, |()| Answer::Took { below: self.take_what_fits(from, &offer) });
+        self.record_answer(from, offer.id.number, answer);
+    }
+
+    /// A withdrawal that overtakes its offer becomes that offer's refusal.
+    pub(super) fn on_withdrawal(&mut self, from: SiteId, offer: OfferId) {
+        if !self.answer_if_decided(from, offer) {
+            self.record_answer(from, offer.number, Answer::Took { below: offer.number });
+        }
+    }
+
+    pub(crate) fn vetted(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
+        self.inbox.verdicts.insert((origin, job), (verdict, self.now.time + VERDICT_LIFE));
+        let waiting = self.inbox.unvetted.remove(&origin).unwrap_or_default();
+        let (ready, rest): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|offer| offer.spec.uuid == job);
+        self.inbox.unvetted.extend((!rest.is_empty()).then_some((origin, rest)));
+        if self.is_peer(origin) {
+            ready.into_iter().for_each(|offer| self.on_offer(origin, offer));
+        }
+    }
+
+    fn await_verdict(&mut self, from: SiteId, offer: Offer) {
+        let waiting = self.inbox.unvetted.entry(from).or_default();
+        if waiting.len() >= UNVETTED {
+            return self.record_answer(from, offer.id.number, Answer::Took { below: offer.id.number });
+        }
+        if waiting.iter().all(|other| other.spec.uuid != offer.spec.uuid) {
+            self.out.at_once(Effect::Vet { origin: from, spec: offer.spec.clone() });
+        }
+        waiting.push(offer);
+    }
+
+    /// Raises the floor, and returns whether the offer is past deciding.
+    fn answer_if_decided(&mut self, from: SiteId, offer: OfferId) -> bool {
+        let answers = self.inbox.answers.entry(from).or_default();
+        let row = &mut self.peers.get(from).row;
+        if offer.floor > row.floor {
+            row.floor = offer.floor;
+            self.out.put(Row::Peer(from, *row));
+            answers
+                .extract_if(..offer.floor, |_, _| true)
+                .for_each(|(old, _)| self.out.delete(Key::Answer(from, old)));
+        }
+        let answer = match answers.get(&offer.number) {
+            Some(answer) => answer.clone(),
+            // An origin ignores this for an offer that it has settled.
+            None if offer.number < row.floor || offer.generation != self.own.mark.generation => {
+                Answer::Forgotten
+            }
+            None if answers.len() < limits::OPEN_OFFERS => return false,
+            // A refusal that is not recorded could be contradicted later, so there is none to give.
+            None => {
+                self.out.at_once(Effect::Disconnect(from));
+                return true;
+            }
+        };
+        self.out.promise(from, Handoff::Answer { offer: offer.number, answer });
+        true
+    }
+
+    fn record_answer(&mut self, origin: SiteId, offer: Ticket, answer: Answer) {
+        self.inbox.load_answer(origin, offer, answer.clone());
+        self.out.put(Row::Answer(origin, offer, answer.clone()));
+        self.out.promise(origin, Handoff::Answer { offer, answer });
+    }
+
+    /// Returns the ticket below which all were taken.
+    fn take_what_fits(&mut self, from: SiteId, offer: &Offer) -> Ticket {
+        let mut below = offer.id.number;
+        let mut tasks = offer.tasks.iter().peekable();
+        // Tasks that start make room for more to queue behind them, so look twice.
+        for _ in 0..2 {
+            let mut window = self.room_for(self.room(), from);
+            while let Some(&attempt) = tasks.next_if(|_| window.take(offer.shape)) {
+                self.add_run(from, &offer.spec, attempt, offer.shape);
+                self.counters.jobs_received += 1;
+                below = Ticket(attempt.ticket.0 + 1);
+            }
+            self.start_queued();
+        }
+        below
+    }
+}
+
+fn well_formed(offer: &Offer) -> Result<(), String> {
+    offer.spec.validate().map_err(|fault| fault.to_string())?;
+    let tickets = || offer.tasks.iter().map(|task| task.ticket);
+    let sound = offer.spec.can_move()
+        && offer.shape.cores == offer.spec.cores
+        && offer.tasks.len() <= limits::BATCH
+        && tickets().is_sorted_by(|a, b| a < b)
+        && tickets().all(|ticket| (offer.id.number..Ticket(u64::MAX)).contains(&ticket));
+    if sound { Ok(()) } else { Err("the offer is malformed".into()) }
+}

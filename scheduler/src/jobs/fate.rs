@@ -1,0 +1,239 @@
+//! What becomes of an attempt: its news, its result, a retry, or its loss.
+
+use std::path::PathBuf;
+
+use common::message::{Attempt, Handoff, News};
+use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket, Wall};
+use policy::{Reach, Waiting};
+
+use super::{End, Ending, Phase, Repute, Stage, Task};
+use crate::{Collect, Effect, Row, Site};
+
+/// Failures of one job's tasks at one site, with no success there, after which it is shunned.
+const STRIKES: u32 = 5;
+
+impl Site {
+    pub(crate) fn on_news(&mut self, from: SiteId, ticket: Ticket, news: News) {
+        let holder = self.ledger.holder(from, ticket);
+        let current = holder.as_ref().is_some_and(|(_, _, task)| task.placing() == Some((from, ticket)));
+        match (news, holder) {
+            (News::Started(at), Some((number, index, task))) if current => {
+                self.mark_placed(number, index, task, Some(at))
+            }
+            (News::Started(_), _) => self.out.promise(from, Handoff::Cancel(ticket)),
+            (News::Ended(_), None) => self.out.promise(from, Handoff::Confirm(ticket)),
+            (News::Ended(outcome), Some((number, index, task))) => {
+                // News can overtake the answer to its offer.
+                if current && matches!(task.phase, Phase::Offered { .. }) {
+                    self.mark_placed(number, index, task.clone(), None);
+                }
+                let counts = current || outcome.exit == Exit::Code(0);
+                let (Output::Spooled { files }, true, Some(live)) =
+                    (&outcome.output, counts, self.ledger.get(number))
+                else {
+                    return self.conclude(from, ticket, outcome, None);
+                };
+                let attempt = attempt_of(&task, index, ticket);
+                let superseded = self.will_retry(number, &task, End::new(outcome.exit.clone()).ending);
+                let collect =
+                    Collect { site: from, job: live.job.clone(), attempt, files: *files, superseded };
+                if self.ledger.collecting.insert((from, ticket), outcome).is_none() {
+                    self.out.at_once(Effect::Collect(collect));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn collected(
+        &mut self,
+        site: SiteId,
+        ticket: Ticket,
+        results: Result<Option<PathBuf>, String>,
+    ) {
+        let Some(outcome) = self.ledger.collecting.remove(&(site, ticket)) else { return };
+        match results {
+            Ok(results) => self.conclude(site, ticket, outcome, results),
+            Err(cause) => {
+                let exit = Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
+                self.conclude(site, ticket, Outcome { exit, output: Output::default(), ..outcome }, None);
+            }
+        }
+    }
+
+    /// Records that the task's site has it, and passes on a cancel that was waiting for that.
+    pub(crate) fn mark_placed(&mut self, number: JobNo, index: u32, task: Task, started: Option<Wall>) {
+        let Some((site, ticket)) = task.placing() else { return };
+        let cancelling = task.is_cancelling();
+        let phase = Phase::Placed { site, ticket, started, cancelling };
+        if phase != task.phase {
+            self.counters.jobs_forwarded += u64::from(matches!(task.phase, Phase::Offered { .. }));
+            self.ledger.set(&mut self.out, number, index, Task { phase, ..task });
+        }
+        if cancelling {
+            self.out.promise(site, Handoff::Cancel(ticket));
+        }
+    }
+
+    /// The attempt never began, on its site's own word, so it does not count.
+    pub(crate) fn take_back(&mut self, number: JobNo, index: u32, task: Task, homebound: bool) {
+        let phase = if task.is_cancelling() {
+            Phase::Ended(End::new(Exit::Cancelled))
+        } else {
+            Phase::Waiting { homebound }
+        };
+        self.ledger.set(&mut self.out, number, index, Task { phase, attempts: task.attempts - 1, ..task });
+    }
+
+    /// Ends an attempt, and then its task unless a retry is left.
+    pub(crate) fn conclude(
+        &mut self,
+        site: SiteId,
+        ticket: Ticket,
+        outcome: Outcome,
+        results: Option<PathBuf>,
+    ) {
+        if let Some((number, index, task)) = self.ledger.holder(site, ticket) {
+            self.record_outcome((number, index, task), (site, ticket), outcome, results);
+        }
+        self.out.promise(site, Handoff::Confirm(ticket));
+    }
+
+    fn record_outcome(
+        &mut self,
+        (number, index, mut task): (JobNo, u32, Task),
+        (site, ticket): (SiteId, Ticket),
+        Outcome { exit, started, usage, output }: Outcome,
+        results: Option<PathBuf>,
+    ) {
+        let attempt = attempt_of(&task, index, ticket).number;
+        let end = End { attempt: Some((attempt, site)), started, usage, results, ..End::new(exit) };
+        if task.placing() != Some((site, ticket)) {
+            if end.ending != Ending::Succeeded {
+                task.stale.retain(|(_, stale)| stale.ticket != ticket);
+                return self.ledger.set(&mut self.out, number, index, task);
+            }
+            // The first result stands. An attempt that is only offered is stopped when it reports.
+            if let Phase::Placed { site, ticket, .. } = task.phase {
+                self.out.promise(site, Handoff::Cancel(ticket));
+            }
+        } else if let Exit::NotStarted(cause) = &end.exit
+            && site != self.me
+            && self.could_run_at_home(number)
+        {
+            self.take_back(number, index, task, true);
+            return self.bar(number, site, cause.clone());
+        }
+        if output != Output::default() {
+            self.out.put(Row::Output { job: number, index, attempt, output });
+        }
+        if matches!(end.exit, Exit::Code(_)) {
+            self.ledger.edit(&mut self.out, number, |live| live.typical.sample(usage.elapsed));
+        }
+        let ending = end.ending;
+        if self.will_retry(number, &task, ending) {
+            (task.phase, task.retries_used) = (Phase::Waiting { homebound: false }, task.retries_used + 1);
+        } else {
+            task.phase = Phase::Ended(end);
+        }
+        self.ledger.set(&mut self.out, number, index, task);
+        self.judge(number, site, ending);
+    }
+
+    fn will_retry(&self, number: JobNo, task: &Task, ending: Ending) -> bool {
+        let left = self.ledger.get(number).is_some_and(|live| task.retries_used < live.job.retries);
+        left && !task.is_cancelling() && matches!(ending, Ending::Failed | Ending::Lost)
+    }
+
+    fn could_run_at_home(&self, number: JobNo) -> bool {
+        self.ledger.get(number).is_some_and(|live| live.class().suits_home(self.config.cores))
+    }
+
+    /// A site that fails each task at once would otherwise swallow a whole array.
+    fn judge(&mut self, number: JobNo, site: SiteId, ending: Ending) {
+        let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
+        let has_choice = live.progress.count(Stage::Succeeded) > 0 || self.could_run_at_home(number);
+        let repute = match (ending, live.repute.get(&site)) {
+            (Ending::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
+            (Ending::Failed, None) => Repute::Failing(1),
+            (Ending::Failed, Some(&Repute::Failing(count))) if count + 1 < STRIKES => {
+                Repute::Failing(count + 1)
+            }
+            (Ending::Failed, Some(Repute::Failing(_))) if has_choice && live.reach == Reach::Anywhere => {
+                return self.bar(number, site, "every task that it was given failed".into());
+            }
+            _ => return,
+        };
+        self.ledger.set_repute(number, site, repute);
+    }
+
+    /// Offers the job to `site` no more. With nowhere left to run, its waiting tasks fail.
+    pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
+        let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
+        self.ledger.set_repute(number, site, Repute::Barred(cause));
+        self.asking.stir();
+        let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
+        let mut able =
+            self.roster.iter().filter(|&(site, member)| live.class().suits(site, member.profile.cores));
+        if !able.any(|(site, _)| {
+            self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
+        }) {
+            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(verdict)));
+        }
+    }
+
+    pub(crate) fn is_welcome(&self, job: &Waiting, site: SiteId) -> bool {
+        !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
+    }
+
+    /// Makes a task wait for a new attempt. The old one may still succeed first.
+    pub(crate) fn give_up_on(&mut self, number: JobNo, index: u32, mut task: Task) {
+        if let Some((site, ticket)) = task.placing() {
+            task.stale.push((site, attempt_of(&task, index, ticket)));
+            task.phase = Phase::Waiting { homebound: false };
+            self.ledger.set(&mut self.out, number, index, task);
+        }
+    }
+
+    pub(crate) fn give_up_on_silent_sites(&mut self) {
+        let (now, patience) = (self.now.time, self.config.lost_after);
+        let silent =
+            |&site: &SiteId| self.peers.is_silent(now, site) && self.peers.silence(now, site) > patience;
+        for site in self.ledger.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>() {
+            for ticket in self.ledger.tickets_at(site) {
+                if let Some((number, index, task)) = self.ledger.holder(site, ticket)
+                    && task.placing() == Some((site, ticket))
+                    && self.will_retry(number, &task, Ending::Lost)
+                {
+                    self.give_up_on(number, index, Task { retries_used: task.retries_used + 1, ..task });
+                }
+            }
+        }
+    }
+
+    pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
+        let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
+        for ticket in self.ledger.tickets_at(site) {
+            self.conclude(site, ticket, Outcome::bare(exit.clone()), None);
+        }
+    }
+
+    pub(crate) fn fail_jobs_bound_to_former_members(&mut self) {
+        let bound = self
+            .ledger
+            .queue()
+            .in_order(|class| matches!(class.reach, Reach::Only(site) if !self.is_peer(site)));
+        for job in bound.collect::<Vec<_>>() {
+            let end = End::new(Exit::NotStarted("its --site and this site are no longer in one grid".into()));
+            self.ledger.end_waiting(&mut self.out, job.job, end);
+        }
+    }
+
+    fn name_of(&self, site: SiteId) -> String {
+        self.roster.name(site).map_or_else(|| site.to_string(), ToString::to_string)
+    }
+}
+
+fn attempt_of(task: &Task, index: u32, ticket: Ticket) -> Attempt {
+    let stale = task.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
+    stale.unwrap_or(Attempt { ticket, index, number: task.attempts })
+}

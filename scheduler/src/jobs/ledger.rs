@@ -1,0 +1,320 @@
+//! The unfinished jobs in memory. Every change to a task goes through [`Ledger::set`], which keeps
+//! the queue, the indexes, the counts and the store in step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use common::{JobNo, Outcome, Shape, SiteId, Ticket, Wall};
+use policy::{Class, Queue, Reach, Typical, Waiting};
+
+use super::{End, Job, Phase, Progress, Stage, Task};
+use crate::outbox::Outbox;
+use crate::{Effect, Row};
+
+const LAST: Ticket = Ticket(u64::MAX);
+
+pub(crate) struct Ledger {
+    me: SiteId,
+    jobs: BTreeMap<JobNo, LiveJob>,
+    queue: Queue,
+    /// Every attempt that some site has or may have, stale ones included.
+    tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
+    /// Unanswered tickets, under their site and their offer's number.
+    offered: BTreeSet<(SiteId, Ticket, Ticket)>,
+    /// Runs that have ended, and whose output is on its way home.
+    pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
+    /// Jobs that some site refuses or fails.
+    barred: BTreeSet<(SiteId, JobNo)>,
+    unsaved: BTreeSet<JobNo>,
+    finished: Vec<JobNo>,
+}
+
+pub(crate) struct LiveJob {
+    pub job: Arc<Job>,
+    pub progress: Progress,
+    /// Unfinished tasks that have a row.
+    pub tasks: BTreeMap<u32, Task>,
+    /// Those of them that wait, by where they may go.
+    waiting: BTreeMap<Reach, BTreeSet<u32>>,
+    pub reach: Reach,
+    pub typical: Typical,
+    pub repute: BTreeMap<SiteId, Repute>,
+}
+
+/// How one other site has done with one job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Repute {
+    Proven,
+    /// It has failed this many tasks, and finished none.
+    Failing(u32),
+    /// It gets no more of them, for this reason.
+    Barred(String),
+}
+
+impl LiveJob {
+    pub fn class(&self) -> Class {
+        Class { cores: self.job.spec.cores, reach: self.reach }
+    }
+
+    pub fn shape(&self) -> Shape {
+        let Job { ref spec, estimate, .. } = *self.job;
+        Shape { cores: spec.cores, estimate, typical: self.typical.get().or(estimate) }
+    }
+
+    /// Whether the task exists, and nothing has happened to it alone.
+    pub fn is_untouched(&self, index: u32) -> bool {
+        u64::from(index) >= self.progress.next
+            && self.job.tasks.contains(index)
+            && !self.progress.skipped.contains(index)
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.waiting.values().any(|set| !set.is_empty())
+            || self.progress.rest.is_none() && self.progress.untouched > 0
+    }
+
+    fn waiting(&self) -> Vec<u32> {
+        self.waiting.values().flatten().copied().collect()
+    }
+
+    fn reach_of(&self, task: &Task) -> Option<Reach> {
+        match task.phase {
+            Phase::Waiting { homebound } => Some(if homebound { Reach::Home } else { self.reach }),
+            _ => None,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn new(me: SiteId) -> Self {
+        Self {
+            me,
+            jobs: BTreeMap::new(),
+            queue: Queue::default(),
+            tickets: BTreeMap::new(),
+            offered: BTreeSet::new(),
+            collecting: BTreeMap::new(),
+            barred: BTreeSet::new(),
+            unsaved: BTreeSet::new(),
+            finished: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn get(&self, number: JobNo) -> Option<&LiveJob> {
+        self.jobs.get(&number)
+    }
+
+    /// The task that holds a ticket, as a copy to change and [`set`](Self::set).
+    pub fn holder(&self, site: SiteId, ticket: Ticket) -> Option<(JobNo, u32, Task)> {
+        let &(number, index) = self.tickets.get(&(site, ticket))?;
+        Some((number, index, self.jobs[&number].tasks[&index].clone()))
+    }
+
+    pub fn tickets_at(&self, site: SiteId) -> Vec<Ticket> {
+        self.tickets.range((site, Ticket(0))..=(site, LAST)).map(|(&(_, ticket), _)| ticket).collect()
+    }
+
+    /// The sites that have or may have tasks from here.
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> + '_ {
+        let after = |&site: &SiteId| self.tickets.range((site, LAST)..).next().map(|(&(site, _), _)| site);
+        std::iter::successors(self.tickets.keys().next().map(|&(site, _)| site), after)
+    }
+
+    /// The numbers and tickets of unanswered offers to `site`, from the offer `from` on.
+    pub fn offered(&self, site: SiteId, from: Ticket) -> impl Iterator<Item = (Ticket, Ticket)> + '_ {
+        self.offered
+            .range((site, from, Ticket(0))..=(site, LAST, LAST))
+            .map(|&(_, offer, ticket)| (offer, ticket))
+    }
+
+    pub fn load_job(&mut self, job: Arc<Job>) {
+        let reach = match job.site {
+            Some(site) if site != self.me => Reach::Only(site),
+            None if job.spec.can_move() => Reach::Anywhere,
+            _ => Reach::Home,
+        };
+        let (number, progress) = (job.spec.number, Progress::new(job.tasks.len()));
+        let (tasks, waiting, typical, repute) = Default::default();
+        self.jobs.insert(number, LiveJob { job, progress, tasks, waiting, reach, typical, repute });
+    }
+
+    pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
+        if progress.ended.is_some() {
+            self.jobs.remove(&number);
+        } else if let Some(live) = self.jobs.get_mut(&number) {
+            live.progress = progress;
+            self.requeue(number);
+        }
+    }
+
+    pub fn load_task(&mut self, number: JobNo, index: u32, task: Task) {
+        if self.jobs.contains_key(&number) {
+            self.index(number, index, task);
+            self.requeue(number);
+        }
+    }
+
+    /// Changes anything about a job but its tasks' rows.
+    pub fn edit<T>(&mut self, out: &mut Outbox, number: JobNo, change: impl FnOnce(&mut LiveJob) -> T) -> T {
+        let live = self.live(number);
+        let result = change(live);
+        if live.progress.count(Stage::Pending) + live.progress.count(Stage::Running) == 0 {
+            self.finished.push(number);
+        }
+        self.unsaved.insert(number);
+        out.touch();
+        self.requeue(number);
+        result
+    }
+
+    /// Replaces a task that is unfinished or has no row.
+    pub fn set(&mut self, out: &mut Outbox, number: JobNo, index: u32, task: Task) {
+        let from = self.unindex(number, index).map(|old| old.stage()).unwrap_or_else(|| {
+            let progress = &mut self.live(number).progress;
+            if u64::from(index) >= progress.next {
+                progress.skipped.insert(index);
+            }
+            progress.untouched -= 1;
+            progress.untouched_task().stage()
+        });
+        self.put(out, number, index, from, task);
+    }
+
+    /// Replaces a task that was in the stage `from`, and is not in memory.
+    pub fn put(&mut self, out: &mut Outbox, number: JobNo, index: u32, from: Stage, mut task: Task) {
+        if let Phase::Ended(_) = task.phase {
+            task.stale.clear();
+        }
+        let to = task.stage();
+        out.put(Row::Task(number, index, task.clone()));
+        self.index(number, index, task);
+        self.edit(out, number, |live| live.progress.shift(from, to, 1));
+    }
+
+    /// The next task of a queue entry. The caller must [`set`](Self::set) it.
+    pub fn next_waiting(&mut self, entry: Waiting) -> (u32, Task) {
+        let live = self.live(entry.job);
+        if let Some(&index) = live.waiting.get(&entry.reach).and_then(BTreeSet::first) {
+            return (index, live.tasks[&index].clone());
+        }
+        let mut rest = live.job.tasks.iter_from(live.progress.next as u32);
+        let index =
+            rest.find(|&index| !live.progress.skipped.contains(index)).expect("the queue counts this task");
+        live.progress.next = u64::from(index) + 1;
+        (index, live.progress.untouched_task())
+    }
+
+    /// Ends all of a job's waiting tasks. Those without a row cost nothing. Returns how many.
+    pub fn end_waiting(&mut self, out: &mut Outbox, number: JobNo, end: End) -> u64 {
+        let waiting = self.live(number).waiting();
+        for &index in &waiting {
+            let task = Task { phase: Phase::Ended(end.clone()), ..self.jobs[&number].tasks[&index].clone() };
+            self.set(out, number, index, task);
+        }
+        let untouched = self.edit(out, number, |LiveJob { progress, .. }| {
+            let untouched = if progress.rest.is_none() { progress.untouched } else { 0 };
+            progress.shift(Stage::Pending, end.stage(), untouched);
+            progress.rest.get_or_insert(end);
+            untouched
+        });
+        waiting.len() as u64 + untouched
+    }
+
+    pub fn hold_all(&mut self, out: &mut Outbox) {
+        for number in self.jobs.keys().copied().collect::<Vec<_>>() {
+            self.edit(out, number, |live| live.progress.held = true);
+        }
+    }
+
+    pub fn set_repute(&mut self, number: JobNo, site: SiteId, repute: Repute) {
+        if let Repute::Barred(_) = repute {
+            self.barred.insert((site, number));
+        }
+        self.live(number).repute.insert(site, repute);
+    }
+
+    /// Gives `site` another chance with every job.
+    pub fn forgive(&mut self, site: SiteId) {
+        for (_, number) in self.barred.extract_if((site, JobNo(0))..=(site, JobNo(u64::MAX)), |_| true) {
+            self.jobs.entry(number).and_modify(|live| drop(live.repute.remove(&site)));
+        }
+    }
+
+    /// Lets go of the jobs whose last task has ended.
+    pub fn retire_ended(&mut self, now: Wall, out: &mut Outbox) {
+        for number in std::mem::take(&mut self.finished) {
+            let open =
+                |live: &LiveJob| live.progress.count(Stage::Pending) + live.progress.count(Stage::Running);
+            let Some((_, live)) = self.jobs.extract_if(number..=number, |_, live| open(live) == 0).next()
+            else {
+                continue;
+            };
+            live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
+            out.put(Row::Progress(number, Progress { ended: Some(now), held: false, ..live.progress }));
+            out.once_durable(Effect::JobEnded(live.job));
+        }
+    }
+
+    /// A job's progress is written once for each batch, however many of its tasks changed.
+    pub fn save_progress(&mut self, out: &mut Outbox) {
+        for number in std::mem::take(&mut self.unsaved) {
+            if let Some(live) = self.jobs.get(&number) {
+                out.put(Row::Progress(number, live.progress.clone()));
+            }
+        }
+    }
+
+    fn live(&mut self, number: JobNo) -> &mut LiveJob {
+        self.jobs.get_mut(&number).expect("a job stays until the step in which it ended is over")
+    }
+
+    fn index(&mut self, number: JobNo, index: u32, task: Task) {
+        match task.phase {
+            Phase::Ended(_) => return,
+            Phase::Offered { site, ticket, offer, .. } => drop(self.offered.insert((site, offer, ticket))),
+            Phase::Waiting { .. } | Phase::Placed { .. } => {}
+        }
+        self.tickets.extend(task.tickets().map(|ticket| (ticket, (number, index))));
+        let live = self.live(number);
+        if let Some(reach) = live.reach_of(&task) {
+            live.waiting.entry(reach).or_default().insert(index);
+        }
+        live.tasks.insert(index, task);
+    }
+
+    fn unindex(&mut self, number: JobNo, index: u32) -> Option<Task> {
+        let live = self.live(number);
+        let task = live.tasks.remove(&index)?;
+        if let Some(reach) = live.reach_of(&task) {
+            live.waiting.entry(reach).or_default().remove(&index);
+        }
+        if let Phase::Offered { site, ticket, offer, .. } = task.phase {
+            self.offered.remove(&(site, offer, ticket));
+        }
+        task.tickets().for_each(|ticket| _ = self.tickets.remove(&ticket));
+        Some(task)
+    }
+
+    fn requeue(&mut self, number: JobNo) {
+        let live = &self.jobs[&number];
+        for reach in [Reach::Home, live.reach] {
+            let untouched =
+                (reach == live.reach && live.progress.rest.is_none()).then_some(live.progress.untouched);
+            let tasks = live.waiting.get(&reach).map_or(0, |set| set.len() as u64) + untouched.unwrap_or(0);
+            let tasks = if live.progress.held { 0 } else { tasks };
+            self.queue.set(Waiting { job: number, reach, shape: live.shape(), tasks });
+        }
+    }
+}

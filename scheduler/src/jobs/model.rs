@@ -1,0 +1,187 @@
+//! A job and its tasks, as their origin stores them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::Attempt;
+use common::{Exit, Indices, JobSpec, SiteId, Ticket, Usage, Wall};
+use serde::{Deserialize, Serialize};
+
+/// Fixed at submit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub spec: Arc<JobSpec>,
+    pub name: String,
+    /// A plain job has the one task 1.
+    pub tasks: Indices,
+    pub is_array: bool,
+    pub estimate: Option<Duration>,
+    /// The only site where it may run.
+    pub site: Option<SiteId>,
+    pub retries: u32,
+    pub submitted: Wall,
+    /// Where the files that it creates go.
+    pub results: Option<PathBuf>,
+}
+
+/// The small part of a job that changes as its tasks do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    /// Tasks from this index on have no row yet, unless they are in `skipped`.
+    pub(crate) next: u64,
+    pub(crate) skipped: Indices,
+    /// How many tasks have no row.
+    pub(crate) untouched: u64,
+    /// How those ended, if they all did at once.
+    pub rest: Option<End>,
+    /// Tasks by [`Stage`].
+    pub(crate) tally: [u64; 6],
+    /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
+    pub held: bool,
+    pub ended: Option<Wall>,
+}
+
+impl Progress {
+    pub(crate) fn new(tasks: u64) -> Self {
+        let mut tally = [0; 6];
+        tally[Stage::Pending as usize] = tasks;
+        Self {
+            next: 0,
+            skipped: Indices::default(),
+            untouched: tasks,
+            rest: None,
+            tally,
+            held: false,
+            ended: None,
+        }
+    }
+
+    pub fn count(&self, stage: Stage) -> u64 {
+        self.tally[stage as usize]
+    }
+
+    pub(crate) fn shift(&mut self, from: Stage, to: Stage, tasks: u64) {
+        self.tally[from as usize] -= tasks;
+        self.tally[to as usize] += tasks;
+    }
+
+    /// What a task without a row looks like.
+    pub fn untouched_task(&self) -> Task {
+        let phase = self.rest.clone().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
+        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub phase: Phase,
+    /// Attempts that have been given a site. A refused offer does not count.
+    pub attempts: u32,
+    pub retries_used: u32,
+    /// Earlier attempts that were given up while their site was out of reach.
+    pub stale: Vec<(SiteId, Attempt)>,
+}
+
+/// Only a waiting task can be offered or placed, and only the site's own word that it never
+/// started, or a new attempt, makes a task wait again. So an attempt starts once and moves once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// `homebound` if it has been abroad and was given back: its move is spent.
+    Waiting {
+        homebound: bool,
+    },
+    /// The other site may or may not have it. Only its answer can tell.
+    Offered {
+        site: SiteId,
+        ticket: Ticket,
+        offer: Ticket,
+        generation: u64,
+        cancelling: bool,
+    },
+    /// Accepted by another site, or claimed at this one.
+    Placed {
+        site: SiteId,
+        ticket: Ticket,
+        started: Option<Wall>,
+        cancelling: bool,
+    },
+    Ended(End),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub ending: Ending,
+    /// The attempt whose result stands, and its site. `None` if the task was waiting.
+    pub attempt: Option<(u32, SiteId)>,
+    pub exit: Exit,
+    pub started: Option<Wall>,
+    pub usage: Usage,
+    /// Where the files that it created are.
+    pub results: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+}
+
+impl End {
+    pub(crate) fn new(exit: Exit) -> Self {
+        let ending = match exit {
+            Exit::Code(0) => Ending::Succeeded,
+            Exit::Cancelled => Ending::Cancelled,
+            Exit::Lost(_) => Ending::Lost,
+            _ => Ending::Failed,
+        };
+        Self { ending, attempt: None, exit, started: None, usage: Usage::default(), results: None }
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        match self.ending {
+            Ending::Succeeded => Stage::Succeeded,
+            Ending::Failed => Stage::Failed,
+            Ending::Cancelled => Stage::Cancelled,
+            Ending::Lost => Stage::Lost,
+        }
+    }
+}
+
+impl Task {
+    pub fn stage(&self) -> Stage {
+        match &self.phase {
+            Phase::Placed { started: Some(_), .. } => Stage::Running,
+            Phase::Ended(end) => end.stage(),
+            _ => Stage::Pending,
+        }
+    }
+
+    /// Where the current attempt is, or may be.
+    pub fn placing(&self) -> Option<(SiteId, Ticket)> {
+        match self.phase {
+            Phase::Offered { site, ticket, .. } | Phase::Placed { site, ticket, .. } => Some((site, ticket)),
+            Phase::Waiting { .. } | Phase::Ended(_) => None,
+        }
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        matches!(self.phase, Phase::Offered { cancelling: true, .. } | Phase::Placed { cancelling: true, .. })
+    }
+
+    pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {
+        self.stale.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placing())
+    }
+}

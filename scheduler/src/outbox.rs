@@ -1,0 +1,140 @@
+//! Write before send: an effect that depends on a write waits here until that write is durable.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use common::SiteId;
+use common::message::{Handoff, Mark, Message};
+
+use crate::{Batch, Effect, Key, Row, SiteRow};
+
+pub(crate) struct Outbox {
+    me: SiteId,
+    changes: BTreeMap<Key, Option<Row>>,
+    dirty: bool,
+    /// The commits counted in the last batch taken.
+    taken: u64,
+    /// The mark of the last batch synced. Peers are only ever told this one.
+    durable: Mark,
+    ready: VecDeque<Effect>,
+    /// Each effect, with the commit that releases it.
+    held: VecDeque<(u64, Effect)>,
+    /// What this site, as origin or receiver, says to itself as the other.
+    loopback: VecDeque<Handoff>,
+    /// Peers whose roster has been merged on the current connection.
+    greeted: BTreeSet<SiteId>,
+}
+
+impl Outbox {
+    pub fn new(me: SiteId, mark: Mark) -> Self {
+        Self {
+            me,
+            changes: BTreeMap::new(),
+            dirty: false,
+            taken: mark.commits,
+            durable: mark,
+            ready: VecDeque::new(),
+            held: VecDeque::new(),
+            loopback: VecDeque::new(),
+            greeted: BTreeSet::new(),
+        }
+    }
+
+    pub fn put(&mut self, row: Row) {
+        self.changes.insert(row.key(), Some(row));
+        self.touch();
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.changes.insert(key, None);
+        self.touch();
+    }
+
+    /// Asks for a batch, for a change that is only turned into a row when the batch is taken.
+    pub fn touch(&mut self) {
+        self.dirty = true;
+    }
+
+    /// For what promises nothing, and must not wait on a slow disk.
+    pub fn at_once(&mut self, effect: Effect) {
+        self.ready.push_back(effect);
+    }
+
+    /// Holds `effect` until all that has been decided so far is durable.
+    pub fn once_durable(&mut self, effect: Effect) {
+        self.held.push_back((self.barrier(), effect));
+        self.release();
+    }
+
+    pub fn send(&mut self, to: SiteId, message: Message) {
+        self.at_once(Effect::Send(to, message));
+    }
+
+    /// Every step of a handoff is a promise. One to this site itself shares its batch, and need not wait.
+    pub fn promise(&mut self, to: SiteId, handoff: Handoff) {
+        if to == self.me {
+            self.loopback.push_back(handoff);
+        } else {
+            self.once_durable(Effect::Send(to, Message::Handoff(handoff)));
+        }
+    }
+
+    pub fn set_greeted(&mut self, peer: SiteId, greeted: bool) {
+        if greeted {
+            self.greeted.insert(peer)
+        } else {
+            self.greeted.remove(&peer)
+        };
+    }
+
+    pub fn is_greeted(&self, peer: SiteId) -> bool {
+        self.greeted.contains(&peer)
+    }
+
+    pub fn poll(&mut self) -> Option<Effect> {
+        loop {
+            match self.ready.pop_front()? {
+                Effect::Send(to, Message::Balance(_) | Message::Handoff(_)) if !self.is_greeted(to) => {}
+                effect => return Some(effect),
+            }
+        }
+    }
+
+    pub fn poll_loopback(&mut self) -> Option<Handoff> {
+        self.loopback.pop_front()
+    }
+
+    pub fn has_loopback(&self) -> bool {
+        !self.loopback.is_empty()
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.dirty
+    }
+
+    pub fn barrier(&self) -> u64 {
+        self.taken + u64::from(self.dirty)
+    }
+
+    pub fn durable(&self) -> Mark {
+        self.durable
+    }
+
+    pub fn take_batch(&mut self, site: &mut SiteRow) -> Option<Batch> {
+        if !std::mem::take(&mut self.dirty) {
+            return None;
+        }
+        self.taken += 1;
+        site.mark.commits = self.taken;
+        Some(Batch { site: *site, changes: std::mem::take(&mut self.changes) })
+    }
+
+    pub fn synced(&mut self, mark: Mark) {
+        self.durable = mark;
+        self.release();
+    }
+
+    fn release(&mut self) {
+        let due = self.held.iter().take_while(|(commit, _)| *commit <= self.durable.commits).count();
+        self.ready.extend(self.held.drain(..due).map(|(_, effect)| effect));
+    }
+}

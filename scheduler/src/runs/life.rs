@@ -1,0 +1,138 @@
+//! A run from its claim to its origin's confirmation, across the deaths of agent and keeper.
+
+use std::collections::BTreeSet;
+
+use common::message::{Handoff, Message, News};
+use common::{Exit, Outcome, RunId, SiteId, Wall};
+use uuid::Uuid;
+
+use super::RunPhase;
+use crate::{Effect, KeeperState, Site};
+
+const WENT_BACK: &str = "its site's store went back in time, so it may have run";
+
+impl Site {
+    /// Adopts what the keeper has, and settles each claim that it does not know.
+    pub(crate) fn keeper_up(&mut self, state: KeeperState) {
+        self.runs.keeper = Some(state.lineage);
+        let running: BTreeSet<_> = state.running.iter().map(|&(id, _)| id).collect();
+        state.running.into_iter().for_each(|(id, at)| self.run_started(id, at));
+        state.ended.into_iter().for_each(|(id, outcome)| self.run_ended(id, outcome));
+        for id in self.runs.claimed.difference(&running).copied().collect::<Vec<_>>() {
+            let run = &self.runs.all[&id];
+            let exit = match run.row.phase {
+                RunPhase::Claimed { lineage } if lineage.is_nil() => Exit::Lost(WENT_BACK.into()),
+                _ if !self.runs.is_claimed(id) || run.started.is_some() => {
+                    Exit::Lost("its machine or its keeper went down, so it may have run".into())
+                }
+                _ if run.cancelling => Exit::Cancelled,
+                // The claim stays on disk, since a start for it may still be on its way out.
+                _ => {
+                    self.runs.change_phase(id, RunPhase::Queued);
+                    continue;
+                }
+            };
+            self.end_run(id, Outcome::bare(exit));
+        }
+    }
+
+    pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
+        let Some(run) = self.runs.all.get_mut(&id) else { return };
+        // A run that was given up for lost, and is alive after all, would hold cores unseen.
+        if run.cancelling || matches!(run.row.phase, RunPhase::Ended(_)) {
+            self.out.once_durable(Effect::Stop(id));
+        }
+        run.started = Some(at);
+        run.due = run
+            .row
+            .shape
+            .estimate
+            .map(|estimate| self.now.time + estimate.saturating_sub(self.now.wall - at));
+        self.report_run(id);
+    }
+
+    pub(crate) fn run_ended(&mut self, id: RunId, outcome: Outcome) {
+        match self.runs.all.get(&id).map(|run| &run.row.phase) {
+            None => self.out.once_durable(Effect::Forget(id)),
+            Some(RunPhase::Ended(_)) => {}
+            Some(_) => self.end_run(id, outcome),
+        }
+    }
+
+    pub(crate) fn cancel_run(&mut self, id: RunId) {
+        let Some(run) = self.runs.all.get_mut(&id) else { return self.account_for(id) };
+        match run.row.phase {
+            RunPhase::Queued => self.end_run(id, Outcome::bare(Exit::Cancelled)),
+            RunPhase::Claimed { .. } if !std::mem::replace(&mut run.cancelling, true) => {
+                self.out.once_durable(Effect::Stop(id));
+            }
+            RunPhase::Claimed { .. } | RunPhase::Ended(_) => {}
+        }
+    }
+
+    /// The origin believes that this site has the run.
+    pub(crate) fn account_for(&mut self, id: RunId) {
+        if !self.runs.has(id) {
+            let outcome =
+                Outcome::bare(Exit::Lost("its site has no record of it: a store went back in time".into()));
+            self.out.promise(id.origin, Handoff::News(id.ticket, News::Ended(outcome)));
+        }
+    }
+
+    pub(crate) fn forget_run(&mut self, id: RunId) {
+        if self.runs.remove_ended(&mut self.out, id) {
+            self.out.once_durable(Effect::Forget(id));
+        }
+    }
+
+    pub(crate) fn repeat_to_origin(&mut self, origin: SiteId) {
+        self.runs.of(origin).into_iter().for_each(|id| self.report_run(id));
+    }
+
+    pub(crate) fn evict_guests_of(&mut self, origin: SiteId) {
+        for id in self.runs.of(origin) {
+            self.cancel_run(id);
+            self.forget_run(id);
+        }
+    }
+
+    /// The store went back in time, so nothing proves that a run here has not started.
+    pub(crate) fn distrust_runs(&mut self) {
+        if self.runs.keeper.is_some() {
+            // The keeper has answered for the claims already.
+            for id in self.runs.queued.clone() {
+                self.end_run(id, Outcome::bare(Exit::Lost(WENT_BACK.into())));
+            }
+        } else {
+            for id in self.runs.queued.iter().chain(&self.runs.claimed).copied().collect::<Vec<_>>() {
+                self.runs.set_phase(&mut self.out, id, RunPhase::Claimed { lineage: Uuid::nil() });
+            }
+        }
+    }
+
+    pub(super) fn end_run(&mut self, id: RunId, outcome: Outcome) {
+        self.runs.set_phase(&mut self.out, id, RunPhase::Ended(outcome));
+        if id.origin == self.me || self.is_peer(id.origin) {
+            self.report_run(id)
+        } else {
+            self.forget_run(id)
+        }
+    }
+
+    fn report_run(&mut self, id: RunId) {
+        let run = &self.runs.all[&id];
+        match (&run.row.phase, run.started) {
+            (RunPhase::Ended(outcome), _) => {
+                self.out.promise(id.origin, Handoff::News(id.ticket, News::Ended(outcome.clone())));
+            }
+            (_, Some(at)) if id.origin == self.me => {
+                self.out.promise(self.me, Handoff::News(id.ticket, News::Started(at)))
+            }
+            // Its claim was durable before it started, so this news waits for nothing.
+            (_, Some(at)) => {
+                self.out.send(id.origin, Message::Handoff(Handoff::News(id.ticket, News::Started(at))))
+            }
+            (_, None) => {}
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The tasks that run at this site, its own and its guests alike.
+
+mod life;
+mod room;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::Attempt;
+use common::{JobSpec, Outcome, RunId, Shape, SiteId, Ticket, Time, Wall};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::outbox::Outbox;
+use crate::{Key, Row};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRow {
+    pub job: Uuid,
+    pub attempt: Attempt,
+    pub shape: Shape,
+    pub phase: RunPhase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunPhase {
+    /// Certainly not started.
+    Queued,
+    /// The intent to start, durable before the keeper hears of it. Only a keeper of this lineage
+    /// can say whether it did start.
+    Claimed { lineage: Uuid },
+    /// Kept until the origin confirms that it has the outcome.
+    Ended(Outcome),
+}
+
+struct Run {
+    row: RunRow,
+    started: Option<Wall>,
+    /// When its estimate runs out.
+    due: Option<Time>,
+    cancelling: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Runs {
+    all: BTreeMap<RunId, Run>,
+    /// Each job that has runs here, and how many.
+    specs: BTreeMap<(SiteId, Uuid), (Arc<JobSpec>, usize)>,
+    queued: VecDeque<RunId>,
+    claimed: BTreeSet<RunId>,
+    queued_cores: u64,
+    claimed_cores: u64,
+    /// The keeper's lineage, while there is a keeper.
+    pub keeper: Option<Uuid>,
+}
+
+impl Runs {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn has_job(&self, origin: SiteId, job: Uuid) -> bool {
+        self.specs.contains_key(&(origin, job))
+    }
+
+    pub fn has(&self, id: RunId) -> bool {
+        self.all.contains_key(&id)
+    }
+
+    /// Whether the present keeper may be told to start this run.
+    pub fn is_claimed(&self, id: RunId) -> bool {
+        let claim = self.keeper.map(|lineage| RunPhase::Claimed { lineage });
+        self.all.get(&id).is_some_and(|run| Some(&run.row.phase) == claim.as_ref())
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = SiteId> + '_ {
+        self.specs.keys().map(|&(origin, _)| origin)
+    }
+
+    pub fn committed_cores(&self) -> u64 {
+        self.queued_cores + self.claimed_cores
+    }
+
+    pub fn load_spec(&mut self, origin: SiteId, spec: Arc<JobSpec>) {
+        self.specs.insert((origin, spec.uuid), (spec, 0));
+    }
+
+    pub fn load_run(&mut self, now: Time, id: RunId, row: RunRow) {
+        let Some((_, count)) = self.specs.get_mut(&(id.origin, row.job)) else { return };
+        *count += 1;
+        let due = row.shape.estimate.map(|estimate| now + estimate);
+        self.all.insert(id, Run { row, started: None, due, cancelling: false });
+        self.enter(id);
+    }
+
+    fn of(&self, origin: SiteId) -> Vec<RunId> {
+        let id = |ticket| RunId { origin, ticket: Ticket(ticket) };
+        self.all.range(id(0)..=id(u64::MAX)).map(|(&id, _)| id).collect()
+    }
+
+    fn set_phase(&mut self, out: &mut Outbox, id: RunId, phase: RunPhase) {
+        self.change_phase(id, phase);
+        out.put(Row::Run(id, self.all[&id].row.clone()));
+    }
+
+    /// In memory only.
+    fn change_phase(&mut self, id: RunId, phase: RunPhase) {
+        let Some(run) = self.all.get_mut(&id) else { return };
+        let cores = u64::from(run.row.shape.cores);
+        match std::mem::replace(&mut run.row.phase, phase) {
+            RunPhase::Queued => {
+                self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
+                self.queued_cores -= cores;
+            }
+            RunPhase::Claimed { .. } => {
+                self.claimed.remove(&id);
+                self.claimed_cores -= cores;
+            }
+            RunPhase::Ended(_) => {}
+        }
+        self.enter(id);
+    }
+
+    fn enter(&mut self, id: RunId) {
+        let row = &self.all[&id].row;
+        match row.phase {
+            RunPhase::Queued => {
+                self.queued.push_back(id);
+                self.queued_cores += u64::from(row.shape.cores);
+            }
+            RunPhase::Claimed { .. } => {
+                self.claimed.insert(id);
+                self.claimed_cores += u64::from(row.shape.cores);
+            }
+            RunPhase::Ended(_) => {}
+        }
+    }
+
+    /// Drops a run if it has ended. Returns whether it had.
+    fn remove_ended(&mut self, out: &mut Outbox, id: RunId) -> bool {
+        let mut ended = self.all.extract_if(id..=id, |_, run| matches!(run.row.phase, RunPhase::Ended(_)));
+        let Some((_, run)) = ended.next() else { return false };
+        out.delete(Key::Run(id));
+        let key = (id.origin, run.row.job);
+        self.specs.entry(key).and_modify(|(_, count)| *count -= 1);
+        if self.specs.extract_if(key..=key, |_, (_, count)| *count == 0).next().is_some() {
+            out.delete(Key::Spec(id.origin, run.row.job));
+        }
+        true
+    }
+
+    fn shapes<'a>(&'a self, ids: impl IntoIterator<Item = &'a RunId>) -> impl Iterator<Item = Shape> {
+        ids.into_iter().map(|id| self.all[id].row.shape)
+    }
+
+    fn running(&self, now: Time) -> impl Iterator<Item = policy::Running> + '_ {
+        let left = move |run: &Run| -> Option<Duration> { run.due.map(|due| due - now) };
+        self.claimed
+            .iter()
+            .map(move |id| policy::Running { cores: self.all[id].row.shape.cores, left: left(&self.all[id]) })
+    }
+}

@@ -1,0 +1,132 @@
+//! What a site can tell its users from memory, without asking any other.
+
+use common::{JobNo, Level, Load, RunId, SiteId, Ticket};
+
+use crate::jobs::Repute;
+use crate::{Member, Roster, Site, Stage, Task};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub load_reports_sent: u64,
+    pub jobs_forwarded: u64,
+    pub jobs_received: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoleView {
+    pub epoch: u64,
+    pub master: Option<SiteId>,
+    pub backup: Option<SiteId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MemberView<'a> {
+    pub site: SiteId,
+    pub member: &'a Member,
+    pub up: bool,
+    pub load: Load,
+    pub level: Level,
+}
+
+/// Why a job's waiting tasks have not been given a site.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The store went back in time, and the owner must decide.
+    Held,
+    /// The agent has no keeper yet, or is checking its store.
+    Starting,
+    /// Each site that it may go to, and what is in the way there.
+    Sites(Vec<(SiteId, Obstacle)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Busy,
+    Draining,
+    Unreachable,
+    TooSmall,
+    Unfit(String),
+}
+
+impl Site {
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    pub fn roles(&self) -> RoleView {
+        let master = self.role.leader();
+        RoleView { epoch: self.role.term().epoch, master, backup: master.and(self.role.backup()) }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = MemberView<'_>> {
+        self.roster.iter().map(|(site, member)| {
+            let reported = || self.role.table().get(site).unwrap_or_default().load;
+            let load = if site == self.me { self.load_now() } else { reported() };
+            MemberView { site, member, up: self.is_up(site), load, level: self.config.thresholds.level(load) }
+        })
+    }
+
+    /// Whether this process has found that the store went back in time.
+    pub fn went_back(&self) -> bool {
+        self.own.mark.generation >= self.own.mark.session
+    }
+
+    pub fn is_unfinished(&self, job: JobNo) -> bool {
+        self.ledger.get(job).is_some()
+    }
+
+    /// Whether a run's output is still wanted here.
+    pub fn awaits(&self, site: SiteId, ticket: Ticket) -> bool {
+        self.ledger.holder(site, ticket).is_some()
+    }
+
+    pub fn hosts(&self, run: RunId) -> bool {
+        self.runs.has(run)
+    }
+
+    pub fn is_out_of_reach(&self, task: &Task) -> bool {
+        task.placing().is_some_and(|(site, _)| site != self.me && self.peers.is_silent(self.now.time, site))
+    }
+
+    /// The stage of each of a job's tasks that is out of reach.
+    pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = Stage> {
+        let tasks = self.ledger.get(job).into_iter().flat_map(|live| live.tasks.values());
+        tasks.filter(|task| self.is_out_of_reach(task)).map(Task::stage)
+    }
+
+    pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
+        let live = self.ledger.get(job).filter(|live| live.has_waiting())?;
+        if live.progress.held {
+            return Some(Wait::Held);
+        } else if !self.may_place() {
+            return Some(Wait::Starting);
+        }
+        let class = live.class();
+        let allowed = |&(site, _): &(SiteId, &Member)| {
+            if site == self.me { class.suits_home(u32::MAX) } else { class.suits(site, u32::MAX) }
+        };
+        let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
+            _ if member.profile.cores < class.cores => (site, Obstacle::TooSmall),
+            Some(Repute::Barred(cause)) => (site, Obstacle::Unfit(cause.clone())),
+            _ if member.draining => (site, Obstacle::Draining),
+            _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
+                (site, Obstacle::Unreachable)
+            }
+            _ => (site, Obstacle::Busy),
+        };
+        Some(Wait::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
+    }
+
+    /// By the master's word, or with no master by this site's own links.
+    pub(crate) fn is_up(&self, site: SiteId) -> bool {
+        match self.role.leader() {
+            _ if site == self.me => true,
+            Some(master) => site == master || self.role.table().get(site).is_some_and(|entry| entry.up),
+            None => site != self.role.term().master && self.peers.answers(self.now.time, site),
+        }
+    }
+}
