@@ -17,6 +17,7 @@
 //! but 200 carries a [`Problem`].
 
 mod client;
+pub mod duration;
 mod job_ref;
 mod jobs;
 mod problem;

@@ -3,7 +3,6 @@
 mod agent;
 mod args;
 mod demo;
-mod duration;
 mod follow;
 mod jobs;
 mod output;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use api::{Client, NewInvitation, SiteAction};
 use common::SiteName;
 
-use crate::duration;
 use crate::output::{self, Format, text};
+use api::duration;
 
 #[derive(Debug, clap::Args)]
 pub struct InviteArgs {

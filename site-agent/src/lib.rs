@@ -1,3 +1,33 @@
-//! The daemon that runs a site.
+//! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
+mod agent;
+mod collect;
+mod http;
+mod keeper;
+mod links;
+mod machine;
 pub mod net;
+mod settings;
+mod start;
+mod state_dir;
+mod store;
+mod transfer;
+mod trust;
+
+pub use settings::Options;
+pub use start::{Error, run};
+
+/// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs file work off the threads that carry heartbeats.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The agent is stopping.
+        Err(_) => std::future::pending().await,
+    }
+}

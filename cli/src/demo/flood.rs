@@ -11,8 +11,9 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::grid::{CORES, Grid};
+use crate::jobs;
 use crate::output::{Report, describe_end, table, text};
-use crate::{duration, jobs};
+use api::duration;
 
 /// Tasks for each of the grid's cores, and so about the seconds that the job takes.
 const WAVES: u32 = 9;

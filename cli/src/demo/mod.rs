@@ -17,8 +17,8 @@ use tokio::time::sleep;
 use self::flood::{Takeover, Verdict};
 use self::grid::{CORES, Grid};
 use self::view::View;
-use crate::duration;
 use crate::output::{self, Format, text};
+use api::duration;
 
 /// Long enough to see the grid at work without its old master.
 const DOWN_TIME: Duration = Duration::from_secs(2);

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::link::Link;
-use crate::duration;
 use crate::output::{self, Format, Report, describe_counts, text};
+use api::duration;
 
 const REDRAW_MS: u64 = 300;
 

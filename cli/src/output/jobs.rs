@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use console::style;
 
 use super::{Report, table, text};
-use crate::duration;
+use api::duration;
 
 /// How many of an array's tasks `show` lists.
 const TASK_ROWS: usize = 20;

@@ -13,7 +13,8 @@ use common::{BadIndices, Indices, SiteName, limits};
 use uuid::Uuid;
 
 use self::environment::Setting;
-use crate::{duration, output};
+use crate::output;
+use api::duration;
 
 /// How long a submit whose answer was lost waits for the agent to come back.
 const PATIENCE: Duration = Duration::from_secs(30);

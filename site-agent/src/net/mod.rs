@@ -30,7 +30,4 @@ pub use quinn::{RecvStream, SendStream};
 pub use socket::Socket;
 pub use token::{BadToken, Token};
 
-/// A panic elsewhere is no reason to stop talking: no lock here guards a half-made change.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+use crate::lock;

@@ -1,0 +1,266 @@
+//! The scheduler behind a lock, and the carrying out of its effects.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use common::{JobNo, Now, SiteId, Time};
+use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::collect::Collector;
+use crate::net::Net;
+use crate::settings::Settings;
+use crate::state_dir::StateDir;
+use crate::store::Store;
+use crate::trust::Trust;
+use crate::{keeper, lock};
+
+pub struct Agent {
+    pub id: SiteId,
+    pub grid: SiteId,
+    pub settings: Settings,
+    pub dir: StateDir,
+    pub runner: runner::Dirs,
+    pub store: Store,
+    pub trust: Trust,
+    pub collector: Collector,
+    /// Set once, as soon as the network has been given this agent.
+    pub net: OnceLock<Net>,
+    /// What the owner should know, by subject.
+    notices: Mutex<HashMap<String, String>>,
+    clock: Clock,
+    core: Mutex<Core>,
+    disk: watch::Sender<Disk>,
+    /// Woken after each commit that changes the job.
+    watchers: Mutex<HashMap<JobNo, watch::Sender<()>>>,
+    timer: Notify,
+    runtime: tokio::runtime::Handle,
+}
+
+struct Core {
+    site: Site,
+    keeper: Option<mpsc::UnboundedSender<keeper::Order>>,
+    /// When the timer will next fire.
+    armed: Time,
+    /// The store has been asked for a commit that it has not finished.
+    flushing: bool,
+    logged: Option<RoleView>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Disk {
+    commits: u64,
+    full: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the disk that holds this site's state is full: free some space, and the site will carry on")]
+pub struct DiskFull;
+
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn now(self) -> Now {
+        Now { time: Time(0) + self.0.elapsed(), wall: SystemTime::now().into() }
+    }
+}
+
+impl Agent {
+    pub fn new(
+        (site, grid): (Site, SiteId),
+        clock: Clock,
+        settings: Settings,
+        dir: StateDir,
+        runner: runner::Dirs,
+        store: Store,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id: site.id(),
+            grid,
+            settings,
+            dir,
+            runner,
+            store,
+            trust: Trust::new(),
+            collector: Collector::new(),
+            net: OnceLock::new(),
+            notices: Mutex::default(),
+            clock,
+            core: Mutex::new(Core { site, keeper: None, armed: Time(0), flushing: false, logged: None }),
+            disk: watch::Sender::default(),
+            watchers: Mutex::default(),
+            timer: Notify::new(),
+            runtime: tokio::runtime::Handle::current(),
+        })
+    }
+
+    pub fn net(&self) -> &Net {
+        self.net.wait()
+    }
+
+    pub fn view<T>(&self, look: impl FnOnce(&Site) -> T) -> T {
+        look(&lock(&self.core).site)
+    }
+
+    pub fn handle(self: &Arc<Self>, event: Event) {
+        self.change(|site, now| site.handle(now, event));
+    }
+
+    /// Changes the site, and carries out what follows. Nothing under the lock waits for anything.
+    pub fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Site, Now) -> T) -> T {
+        self.step(|core, now| change(&mut core.site, now))
+    }
+
+    /// Sends orders to a new keeper from the moment at which the scheduler learns what it holds.
+    pub fn set_keeper(self: &Arc<Self>, orders: Option<mpsc::UnboundedSender<keeper::Order>>, event: Event) {
+        self.step(|core, now| {
+            core.keeper = orders;
+            core.site.handle(now, event);
+        });
+    }
+
+    /// Waits until all that has been decided so far is on disk.
+    pub async fn durable(&self) -> Result<(), DiskFull> {
+        let barrier = self.view(Site::barrier);
+        let mut disk = self.disk.subscribe();
+        let reached = disk.wait_for(|disk| disk.commits >= barrier || disk.full).await;
+        reached.ok().filter(|disk| disk.commits >= barrier).map(drop).ok_or(DiskFull)
+    }
+
+    pub fn watch(&self, job: JobNo) -> watch::Receiver<()> {
+        let mut watchers = lock(&self.watchers);
+        // Sweeping only when the map is about to grow keeps the cost constant for each call.
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|_, watcher| !watcher.is_closed());
+        }
+        watchers.entry(job).or_default().subscribe()
+    }
+
+    /// Sets or clears the notice on one subject. A new one is also logged.
+    pub fn notice(&self, subject: &str, text: Option<String>) {
+        let mut notices = lock(&self.notices);
+        match text {
+            Some(text) if notices.get(subject) != Some(&text) => {
+                tracing::warn!("{text}");
+                notices.insert(subject.into(), text);
+            }
+            Some(_) => {}
+            None => drop(notices.remove(subject)),
+        }
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices: Vec<_> = lock(&self.notices).values().cloned().collect();
+        notices.sort();
+        notices
+    }
+
+    pub fn name_of(&self, site: SiteId) -> Option<common::SiteName> {
+        self.view(|view| view.roster().name(site).cloned())
+    }
+
+    pub fn take_batch(&self) -> Option<Batch> {
+        let mut core = lock(&self.core);
+        let batch = core.site.take_batch();
+        core.flushing = batch.is_some();
+        batch
+    }
+
+    pub fn synced(self: &Arc<Self>, batch: &Batch) {
+        self.step(|core, now| {
+            core.flushing = false;
+            core.site.handle(now, Event::Synced(batch.site.mark));
+        });
+        if self.disk.send_replace(Disk { commits: batch.site.mark.commits, full: false }).full {
+            self.notice("disk", None);
+        }
+        let watchers = lock(&self.watchers);
+        for (key, _) in batch.changes.range(Key::Progress(JobNo(0))..=Key::Progress(JobNo(u64::MAX))) {
+            if let Key::Progress(job) = key
+                && let Some(watcher) = watchers.get(job)
+            {
+                watcher.send_replace(());
+            }
+        }
+    }
+
+    pub fn disk_is_full(&self) {
+        self.disk.send_modify(|disk| disk.full = true);
+        self.notice("disk", Some(DiskFull.to_string()));
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.disk.borrow().full
+    }
+
+    pub async fn run_timers(self: Arc<Self>) {
+        loop {
+            let armed = self.step(|core, now| {
+                if now.time >= core.site.deadline() {
+                    core.site.handle(now, Event::Tick);
+                }
+                core.armed = core.site.deadline();
+                core.armed
+            });
+            let at = self.clock.0 + Duration::from_micros(armed.0);
+            let _ = tokio::time::timeout_at(at.into(), self.timer.notified()).await;
+        }
+    }
+
+    fn step<T>(self: &Arc<Self>, change: impl FnOnce(&mut Core, Now) -> T) -> T {
+        let core = &mut *lock(&self.core);
+        let result = change(core, self.clock.now());
+        while let Some(effect) = core.site.poll_effect() {
+            self.carry_out(core, effect);
+        }
+        if core.site.has_batch() && !std::mem::replace(&mut core.flushing, true) {
+            self.store.flush();
+        }
+        if core.site.deadline() < core.armed {
+            core.armed = core.site.deadline();
+            self.timer.notify_one();
+        }
+        self.log_roles(core);
+        result
+    }
+
+    fn carry_out(self: &Arc<Self>, core: &Core, effect: Effect) {
+        // With no keeper an order is dropped: the next one's snapshot shows what is still to do.
+        let order = |order| _ = core.keeper.as_ref().map(|keeper| keeper.send(order));
+        match effect {
+            Effect::Send(to, message) => self.net().send(to, message),
+            Effect::Disconnect(peer) => self.net().disconnect(peer),
+            Effect::Start { run, spec, attempt } => order(keeper::Order::Start { run, spec, attempt }),
+            Effect::Stop(run) => order(keeper::Order::Stop(run)),
+            Effect::Forget(run) => order(keeper::Order::Forget(run)),
+            Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
+            Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),
+            Effect::JobEnded(job) => {
+                if let common::Place::InPlace { proof: Some(_), .. } = job.spec.place {
+                    self.runtime.spawn(self.clone().remove_proof(job.spec.clone()));
+                }
+            }
+        }
+    }
+
+    fn log_roles(&self, core: &mut Core) {
+        let roles = core.site.roles();
+        if core.logged.replace(roles) == Some(roles) {
+            return;
+        }
+        let name = |site: Option<SiteId>| {
+            site.and_then(|site| core.site.roster().name(site)).map_or("none".into(), ToString::to_string)
+        };
+        let (master, backup) = (name(roles.master), name(roles.backup));
+        // A log that blocks, such as a full pipe, must not hold the lock.
+        self.runtime.spawn_blocking(move || {
+            tracing::info!("epoch {}: master {master}, backup {backup}", roles.epoch)
+        });
+    }
+}

@@ -1,0 +1,85 @@
+//! Who is calling, by the kernel's word, and what they may touch.
+
+use api::{JobRef, ProblemKind};
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::request::Parts;
+use axum::serve::IncomingStream;
+use runner::Account;
+use tokio::net::UnixListener;
+
+use super::reply::Failure;
+use crate::agent::Agent;
+use crate::store::StoredJob;
+
+#[derive(Clone, Copy)]
+pub struct Peer(Option<u32>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
+    }
+}
+
+/// A user who may use this site. Every route takes one.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub uid: u32,
+    /// The agent's own account, or root.
+    pub is_owner: bool,
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let own = rustix::process::geteuid().as_raw();
+        match parts.extensions.get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0) {
+            Some(uid) if uid == own || uid == 0 => Ok(Self { uid, is_owner: true }),
+            // Only root can run jobs as their submitters. The guests' account is nobody's.
+            Some(uid) if own == 0 && uid != Account::guest().uid => Ok(Self { uid, is_owner: false }),
+            _ => Err(ProblemKind::Forbidden
+                .because("this agent does not serve your account: start your own")
+                .into()),
+        }
+    }
+}
+
+impl Caller {
+    pub fn require_owner(self) -> Result<(), Failure> {
+        let refusal = || {
+            ProblemKind::Forbidden
+                .because("only the account that runs the agent may change the grid: use sudo")
+        };
+        Ok(self.is_owner.then_some(()).ok_or_else(refusal)?)
+    }
+
+    /// The job that `id` names, if this caller may see it.
+    pub async fn find(self, agent: &Agent, id: &JobRef) -> Result<StoredJob, Failure> {
+        let missing = |message| Failure(ProblemKind::NotFound.because(message));
+        if let Some(site) = id.site.as_ref().filter(|&site| Some(site) != agent.name_of(agent.id).as_ref()) {
+            return Err(missing(match agent.view(|view| view.roster().find(site)) {
+                Some(_) => format!("{id} was submitted at {site}: ask that site's agent"),
+                None => {
+                    format!("there is no job {id}, as the grid has no site named {site}: see `gridlb jobs`")
+                }
+            }));
+        }
+        let number = id.number;
+        let stored = agent.store.read(move |db| db.job(number)).await?;
+        let stored =
+            stored.ok_or_else(|| missing(format!("there is no job {id} at this site: see `gridlb jobs`")))?;
+        if !self.is_owner && stored.job.spec.user.uid != self.uid {
+            return Err(ProblemKind::Forbidden
+                .because(format!("{id} is another user's job: see `gridlb jobs` for yours"))
+                .into());
+        }
+        match id.task.filter(|&index| !stored.job.tasks.contains(index)) {
+            Some(index) => {
+                let job = JobRef { task: None, ..id.clone() };
+                Err(missing(format!("{job} has no task {index}: see `gridlb show {job}`")))
+            }
+            None => Ok(stored),
+        }
+    }
+}

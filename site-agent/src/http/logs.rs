@@ -1,0 +1,186 @@
+//! `GET /jobs/{id}/logs`: one attempt's output, from the site that runs it and then from the store.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use api::{LogQuery, ProblemKind};
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use bytes::Bytes;
+use common::{Channel, JobNo, SiteId, Ticket};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use scheduler::{Phase, Task};
+use tokio::sync::watch;
+
+use super::caller::Caller;
+use super::jobs::{Asked, Id};
+use super::reply::{Failure, invalid};
+use super::{Shared, describe};
+use crate::agent::Agent;
+use crate::store::Printed;
+use crate::transfer::{Part, Pieces, read_file};
+
+/// Between tries to reach the site of a run that is being followed.
+const RETRY: Duration = Duration::from_millis(200);
+
+pub async fn logs(
+    State(server): Shared,
+    caller: Caller,
+    id: Id,
+    query: Asked<LogQuery>,
+) -> Result<Body, Failure> {
+    let (agent, Path(id), Query(LogQuery { channel, offset, follow, attempt })) =
+        (server.agent.clone(), id?, query?);
+    let changes = agent.watch(id.number);
+    let stored = caller.find(&agent, &id).await?;
+    let index = id.task.or((!stored.job.is_array).then_some(1));
+    let index = index.ok_or_else(|| invalid(format!("{id} is an array: name one task, as in {id}.1")))?;
+    let task = agent.store.read(move |db| db.tasks(&stored, index, 1)).await?.pop().map(|(_, task)| task);
+    let silent = task.as_ref().filter(|task| !follow && agent.view(|site| site.is_out_of_reach(task)));
+    if let Some((at, _)) = silent.and_then(Task::placing) {
+        let at = agent.view(|site| describe::name(site, at));
+        return Err(ProblemKind::Unavailable
+            .because(format!("{id} is at {at}, which is out of reach: add -f to wait"))
+            .into());
+    }
+    let attempt = attempt.or(task.map(|task| task.attempts)).unwrap_or(1).max(1);
+    let reader = Reader {
+        agent,
+        job: id.number,
+        index,
+        attempt,
+        channel,
+        offset,
+        follow,
+        changes,
+        source: Source::Unknown,
+    };
+    Ok(Body::from_stream(stream::try_unfold(reader, async |mut reader| {
+        io::Result::Ok(reader.next().await?.map(|piece| (piece, reader)))
+    })))
+}
+
+struct Reader {
+    agent: Arc<Agent>,
+    job: JobNo,
+    index: u32,
+    attempt: u32,
+    channel: Channel,
+    offset: u64,
+    follow: bool,
+    changes: watch::Receiver<()>,
+    source: Source,
+}
+
+enum Source {
+    Unknown,
+    /// The attempt is running under this ticket.
+    Live(Ticket, Pieces),
+    /// Its site has sent all that there was, or could not be asked.
+    Spent(io::Result<()>),
+    /// The attempt has ended, and this is all of the rest.
+    Final(Pieces),
+}
+
+enum Whereabouts {
+    NotStarted,
+    At(SiteId, Ticket),
+    Ended(Option<Printed>),
+}
+
+impl Reader {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        loop {
+            let piece = match &mut self.source {
+                Source::Final(pieces) => return pieces.try_next().await,
+                Source::Live(_, pieces) => tokio::select! {
+                    piece = pieces.try_next() => Some(piece),
+                    _ = self.changes.changed(), if self.follow => None,
+                },
+                Source::Unknown | Source::Spent(_) => None,
+            };
+            match piece {
+                Some(Ok(Some(bytes))) => {
+                    self.offset += bytes.len() as u64;
+                    return Ok(Some(bytes));
+                }
+                Some(end) => self.source = Source::Spent(end.map(drop)),
+                None => self.choose_source().await?,
+            }
+        }
+    }
+
+    async fn choose_source(&mut self) -> io::Result<()> {
+        let nothing = || Source::Final(stream::empty().boxed());
+        self.source = match (self.locate().await?, std::mem::replace(&mut self.source, Source::Unknown)) {
+            (Whereabouts::Ended(None), _) => nothing(),
+            (Whereabouts::Ended(Some(Printed::Bytes(bytes))), _) => {
+                let rest = Bytes::copy_from_slice(bytes.get(self.offset as usize..).unwrap_or_default());
+                Source::Final(stream::iter([Ok(rest)]).boxed())
+            }
+            (Whereabouts::Ended(Some(Printed::InFile)), _) => Source::Final(read_file(
+                self.agent.dir.log(self.job, self.index, self.attempt, self.channel),
+                self.offset,
+                || false,
+            )),
+            (Whereabouts::At(_, ticket), Source::Live(open, pieces)) if open == ticket => {
+                Source::Live(open, pieces)
+            }
+            (Whereabouts::At(..), Source::Spent(end)) if !self.follow => end.map(|()| nothing())?,
+            (Whereabouts::At(..), Source::Spent(_)) => {
+                let _ = tokio::time::timeout(RETRY, self.changes.changed()).await;
+                Source::Unknown
+            }
+            (Whereabouts::At(site, ticket), _) => {
+                let (agent, part) = (
+                    self.agent.clone(),
+                    Part::Log { channel: self.channel, offset: self.offset, follow: self.follow },
+                );
+                Source::Live(
+                    ticket,
+                    stream::once(async move { agent.fetch(site, ticket, part).await }).try_flatten().boxed(),
+                )
+            }
+            (Whereabouts::NotStarted, _) if self.follow => {
+                self.changes.changed().await.map_or_else(|_| nothing(), |()| Source::Unknown)
+            }
+            (Whereabouts::NotStarted, _) => nothing(),
+        };
+        Ok(())
+    }
+
+    async fn locate(&mut self) -> io::Result<Whereabouts> {
+        let (job, index, attempt, channel) = (self.job, self.index, self.attempt, self.channel);
+        // A run that is no longer where the store says has ended, and that is about to be written.
+        if matches!(self.source, Source::Spent(_)) {
+            let _ = self.agent.durable().await;
+        }
+        let found = self.agent.store.read(move |db| {
+            let task = db
+                .job(job)?
+                .map(|stored| db.tasks(&stored, index, 1))
+                .transpose()?
+                .and_then(|mut tasks| tasks.pop());
+            let Some((_, task)) = task else { return Ok(Whereabouts::Ended(None)) };
+            Ok(match task.phase {
+                // An earlier attempt's result may have come in first, and is then the task's.
+                Phase::Ended(end) if attempt == task.attempts => Whereabouts::Ended(db.printed(
+                    job,
+                    index,
+                    end.attempt.map_or(attempt, |(stands, _)| stands),
+                    channel,
+                )?),
+                Phase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
+                    Whereabouts::At(site, ticket)
+                }
+                Phase::Offered { .. } | Phase::Placed { .. } if attempt >= task.attempts => {
+                    Whereabouts::NotStarted
+                }
+                Phase::Waiting { .. } if attempt > task.attempts => Whereabouts::NotStarted,
+                _ => Whereabouts::Ended(db.printed(job, index, attempt, channel)?),
+            })
+        });
+        found.await.map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,76 @@
+//! The HTTP API on the control socket. The routes are listed in the `api` crate.
+
+mod caller;
+mod describe;
+mod jobs;
+mod logs;
+mod reply;
+mod sites;
+mod submit;
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex};
+
+use api::ProblemKind;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use tokio::net::UnixListener;
+use uuid::Uuid;
+
+use crate::agent::Agent;
+use crate::state_dir::StateDir;
+use reply::Failure;
+
+/// Room for the largest command and script, even where JSON escapes lengthen them.
+const BODY_BYTES: usize = 16 << 20;
+
+struct Server {
+    agent: Arc<Agent>,
+    /// Submits that are under way. A repeat of one must wait until the store can answer for it.
+    submitting: Mutex<HashSet<Uuid>>,
+    /// One retry at a time, as each acts on what it has just read from the store.
+    retrying: tokio::sync::Mutex<()>,
+}
+
+type Shared = axum::extract::State<Arc<Server>>;
+
+/// The directory's lock shows that any socket there is a dead agent's.
+pub fn bind(dir: &StateDir) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(dir.socket());
+    // A socket's address holds only 108 bytes, and a descriptor's path is always short.
+    let handle = File::open(dir.root())?;
+    let listener = UnixListener::bind(format!("/proc/self/fd/{}/{}", handle.as_raw_fd(), api::SOCKET))?;
+    fs::set_permissions(
+        dir.socket(),
+        Permissions::from_mode(if crate::trust::is_root() { 0o666 } else { 0o600 }),
+    )?;
+    Ok(listener)
+}
+
+pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> {
+    let routes = Router::new()
+        .route("/status", get(sites::status))
+        .route("/invitations", post(sites::invite))
+        .route("/sites/{name}/{action}", post(sites::change))
+        .route("/jobs", get(jobs::list).post(submit::submit))
+        .route("/jobs/{id}", get(jobs::show))
+        .route("/jobs/{id}/wait", get(jobs::wait))
+        .route("/jobs/{id}/logs", get(logs::logs))
+        .route("/jobs/{id}/cancel", post(jobs::cancel))
+        .route("/jobs/{id}/retry", post(jobs::retry));
+    let unknown = async || {
+        Failure(ProblemKind::NotFound.because("no such route: check that client and agent are one version"))
+    };
+    let app = Router::new()
+        .nest("/api/v1", routes)
+        .fallback(unknown)
+        .method_not_allowed_fallback(unknown)
+        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .with_state(Arc::new(Server { agent, submitting: Mutex::default(), retrying: Default::default() }));
+    axum::serve(listener, app.into_make_service_with_connect_info::<caller::Peer>()).await
+}

@@ -1,0 +1,142 @@
+//! Routes about the grid: status, invitations, and draining or removing a site.
+
+use std::time::Duration;
+
+use api::{
+    Counters, Invitation, NewInvitation, ProblemKind, Role, SiteAction, SiteState, SiteStatus, Status,
+};
+use axum::Json;
+use axum::extract::rejection::{JsonRejection, PathRejection};
+use axum::extract::{Path, State};
+use common::{SiteId, SiteName, Wall, limits};
+use scheduler::{MemberView, Site};
+
+use super::Shared;
+use super::caller::Caller;
+use super::describe::{name, timestamp};
+use super::reply::{Failure, Reply, invalid};
+use crate::agent::Agent;
+use crate::links::secret_hash;
+use crate::net::Token;
+
+const LONGEST_INVITATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+pub async fn status(State(server): Shared, _: Caller) -> Reply<Status> {
+    Ok(Json(report(&server.agent)))
+}
+
+pub async fn invite(
+    State(server): Shared,
+    caller: Caller,
+    body: Result<Json<NewInvitation>, JsonRejection>,
+) -> Reply<Invitation> {
+    let (agent, Json(NewInvitation { uses, expires_seconds, admin })) = (&server.agent, body?);
+    caller.require_owner()?;
+    if !(1..=limits::SITES).contains(&(uses as usize)) {
+        return Err(invalid(format!("an invitation has from 1 to {} uses: change --uses", limits::SITES)));
+    }
+    if !(1..=LONGEST_INVITATION.as_secs()).contains(&expires_seconds) {
+        return Err(invalid("an invitation lasts from a second to a year: change --expires"));
+    }
+    let mut secret = [0; 16];
+    let random = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut secret);
+    random.map_err(|_| ProblemKind::Unavailable.because("the system gave no random bytes: try again"))?;
+    let token = agent.change(|site, now| {
+        let expires = Wall(now.wall.0 + expires_seconds * 1000);
+        site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
+        let addresses =
+            site.roster().get(agent.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();
+        Ok::<_, Failure>(Token { grid: agent.grid, issuer: agent.id, addresses, secret, expires })
+    })?;
+    agent.durable().await?;
+    Ok(Json(Invitation { token: token.to_string(), expires: timestamp(token.expires) }))
+}
+
+pub async fn change(
+    State(server): Shared,
+    caller: Caller,
+    path: Result<Path<(SiteName, SiteAction)>, PathRejection>,
+) -> Reply<Status> {
+    let (agent, Path((name, action))) = (&server.agent, path?);
+    caller.require_owner()?;
+    agent.change(|site, now| match (action, find_site(site, &name)?) {
+        (SiteAction::Remove, target) if target == agent.id => {
+            Err(invalid("a site cannot remove itself: run this at another admin's site"))
+        }
+        (SiteAction::Remove, target) => Ok(site.remove(now, target)?),
+        (action, target) => Ok(site.set_draining(now, target, action == SiteAction::Drain)?),
+    })?;
+    agent.durable().await?;
+    Ok(Json(report(agent)))
+}
+
+pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, Failure> {
+    let missing =
+        || ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`"));
+    Ok(site.roster().find(name).ok_or_else(missing)?)
+}
+
+fn report(agent: &Agent) -> Status {
+    let mut notices = agent.notices();
+    agent.view(|site| {
+        let (roles, counters) = (site.roles(), site.counters());
+        let role = match Some(agent.id) {
+            me if me == roles.master => Role::Master,
+            me if me == roles.backup => Role::Backup,
+            _ => Role::Member,
+        };
+        let mut sites: Vec<_> = site.members().map(site_status).collect();
+        sites.sort_by(|a, b| a.name.cmp(&b.name));
+        if site.roster().get(agent.id).is_none() {
+            notices.push(
+                "this site was removed from the grid, and works alone: to return, join from a new --dir"
+                    .into(),
+            );
+        }
+        if site.went_back() {
+            notices.push(
+                "this site's store went back in time: see `gridlb jobs --active` for jobs that are held"
+                    .into(),
+            );
+        }
+        for (option, names) in
+            [("--neighbour", &agent.settings.neighbours), ("--trust", &agent.settings.trust)]
+        {
+            let unknown = names.iter().filter(|name| site.roster().find(name).is_none());
+            notices.extend(unknown.map(|name| {
+                format!("{option} names {name}, which is not in the grid yet: check its spelling")
+            }));
+        }
+        Status {
+            site: name(site, agent.id),
+            role,
+            epoch: roles.epoch,
+            master: roles.master.map(|master| name(site, master)),
+            backup: roles.backup.map(|backup| name(site, backup)),
+            sites,
+            counters: Counters {
+                load_reports_sent: counters.load_reports_sent,
+                jobs_forwarded: counters.jobs_forwarded,
+                jobs_received: counters.jobs_received,
+            },
+            notices,
+        }
+    })
+}
+
+fn site_status(MemberView { member, up, load, level, .. }: MemberView<'_>) -> SiteStatus {
+    let profile = &member.profile;
+    SiteStatus {
+        name: member.name.clone(),
+        state: match (up, member.draining) {
+            (false, _) => SiteState::Unreachable,
+            (true, true) => SiteState::Draining,
+            (true, false) => SiteState::Up,
+        },
+        cores: profile.cores,
+        load: load.utilisation(),
+        level,
+        admin: member.admin,
+        addresses: profile.addresses.iter().filter(|_| profile.dialable).cloned().collect(),
+    }
+}

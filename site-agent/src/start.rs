@@ -1,0 +1,216 @@
+//! From options to a running site, and from a signal to a clean stop.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::SiteName;
+use scheduler::{Config, Event, Site};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::agent::{Agent, Clock};
+use crate::links::Links;
+use crate::net::{self, BadToken, Identity, JoinError, Socket, Token};
+use crate::settings::{BadSettings, Options, Settings};
+use crate::state_dir::StateDir;
+use crate::store::{self, Db, StoreError};
+use crate::{http, machine};
+
+const DEFAULT_LISTEN: &str = "[::]:7411";
+/// How long a stopping agent waits for its last write.
+const LAST_WRITE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Settings(#[from] BadSettings),
+    #[error(
+        "cannot use {0}: {1}: check that it is a directory of yours with free space, or choose another with --dir"
+    )]
+    Directory(PathBuf, io::Error),
+    #[error("{0} is another user's, or anyone may write to it: choose a directory of your own with --dir")]
+    NotPrivate(PathBuf),
+    #[error("another agent is running in {0}: stop it, or give this one its own --dir")]
+    InUse(PathBuf),
+    #[error(
+        "cannot read the site's key in {0}: {1}: restore it from a backup, or join afresh from a new --dir"
+    )]
+    Key(PathBuf, String),
+    #[error("cannot use the store {0}: {1}. It is left as it is: {next}", next = next_step(.1))]
+    Store(PathBuf, StoreError),
+    #[error(
+        "the site in this directory is named {0}, and a name cannot change: leave out --name, or use a new --dir"
+    )]
+    Renamed(SiteName),
+    #[error(
+        "the site in this directory belongs to another grid than the token: to join that one, use a new --dir"
+    )]
+    OtherGrid,
+    #[error("the host's name does not make a site name: give one with --name")]
+    Nameless,
+    #[error(transparent)]
+    Token(#[from] BadToken),
+    #[error("cannot join: {0}")]
+    Join(JoinError),
+    #[error(
+        "cannot join: the inviting site's answer does not make this site a member: ask for a new invitation"
+    )]
+    BadWelcome,
+    #[error(transparent)]
+    Network(#[from] net::Error),
+    #[error("cannot start: {0}: check this account's limits on threads and open files")]
+    System(io::Error),
+}
+
+fn next_step(error: &StoreError) -> &'static str {
+    match error {
+        StoreError::Newer(_) => "run the newer gridlb",
+        error if error.is_out_of_space() => "free some space",
+        _ => "restore the directory from a backup, or remove the site and join afresh from a new --dir",
+    }
+}
+
+/// Runs a site until SIGTERM or SIGINT. Its jobs go on after that.
+pub fn run(options: Options) -> Result<(), Error> {
+    // Two threads, so that one large answer cannot hold up heartbeats.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.map_err(Error::System)?;
+    let result = runtime.block_on(serve(options));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(options: Options) -> Result<(), Error> {
+    let token: Option<Token> = options.join.as_deref().map(str::parse).transpose()?;
+    let (path, settings) = (options.dir.clone(), Settings::new(options)?);
+    let dir = StateDir::open(&path)?;
+    let root = dir.root().to_owned();
+    let unusable = |cause| Error::Directory(root.clone(), cause);
+    let is_new = Db::is_absent(&root);
+    let identity = Arc::new(dir.identity(is_new)?);
+    let socket = listen(&dir, settings.listen.as_deref(), &identity)?;
+    let addresses =
+        if settings.advertise.is_empty() { socket.guess_addresses() } else { settings.advertise.clone() };
+    if is_new {
+        enter_grid(&dir, &socket, &identity, settings.name.clone(), token.as_ref()).await?;
+    }
+
+    let (db, loaded) = Db::open(&root).map_err(|error| Error::Store(Db::path(&root), error))?;
+    let grid = loaded.site.grid;
+    if token.is_some_and(|token| token.grid != grid) {
+        return Err(Error::OtherGrid);
+    }
+    let config = Config {
+        cores: settings.cores.unwrap_or_else(machine::cores),
+        addresses: addresses.clone(),
+        neighbours: settings.neighbours.clone(),
+        thresholds: settings.load,
+        lost_after: settings.lost_after,
+    };
+    let (clock, cores) = (Clock::start(), config.cores);
+    let mut site = Site::restore(clock.now(), config, identity.clone(), loaded.site, loaded.rows);
+    let name = site.roster().name(site.id()).cloned();
+    let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
+    if settings.name.as_ref().is_some_and(|given| *given != name && given.qualified(site.id()) != name) {
+        return Err(Error::Renamed(name));
+    }
+    if let Some(mark) = loaded.behind {
+        tracing::warn!(
+            "the store is a copy, or has lost its last writes: unfinished jobs are held for their owners"
+        );
+        site.handle(clock.now(), Event::Behind(mark));
+    }
+    if is_new && grid != site.id() {
+        // It must not be given a role before anyone has managed to dial it.
+        site.handle(clock.now(), Event::Dialable(false));
+    }
+
+    let runner = runner::Dirs::new(&root).map_err(unusable)?;
+    let (store, writer) = store::new(db);
+    let agent = Agent::new((site, grid), clock, settings, dir, runner, store);
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
+    let listener = http::bind(&agent.dir).map_err(unusable)?;
+    tracing::info!(
+        "site {name} has {cores} cores, listens on UDP {}, and keeps its state in {}",
+        socket.local_addr(),
+        root.display()
+    );
+    let links = Links::new(agent.clone());
+    let _ = agent.net.set(socket.serve(grid, links.clone()));
+    if let Err(why) = &agent.trust.sandbox {
+        agent.notice(
+            "sandbox",
+            Some(format!(
+                "this site cannot confine guests ({why}), so it takes jobs only from sites named by --trust"
+            )),
+        );
+    }
+
+    tokio::spawn(links.prove_dialable(addresses));
+    tokio::spawn(agent.clone().run_timers());
+    tokio::spawn(agent.clone().attend_keeper());
+    tokio::spawn(http::serve(agent.clone(), listener));
+    if agent.settings.cores.is_none() {
+        tokio::spawn(agent.clone().sample_machine());
+    }
+    let writing = agent.clone();
+    tokio::select! {
+        error = crate::blocking(move || writer.run(&writing)) => return Err(Error::Store(Db::path(&root), error)),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    leave(&agent).await;
+    Ok(())
+}
+
+async fn leave(agent: &Arc<Agent>) {
+    agent.handle(Event::Leave);
+    let _ = std::fs::remove_file(agent.dir.socket());
+    let _ = tokio::time::timeout(LAST_WRITE, agent.durable()).await;
+    agent.net().close().await;
+    let _ = tokio::time::timeout(LAST_WRITE, agent.store.read(Db::checkpoint)).await;
+    tracing::info!("stopped; running jobs go on, and the next agent here adopts them");
+}
+
+/// Keeps the port of the last start where the choice is free, so that peers still find the site.
+fn listen(dir: &StateDir, given: Option<&str>, identity: &Arc<Identity>) -> Result<Socket, Error> {
+    let last = dir.last_listen();
+    let wanted = given.or(last.as_deref()).unwrap_or(DEFAULT_LISTEN);
+    let (host, port) = wanted.rsplit_once(':').unwrap_or((wanted, ""));
+    let bind = |address: &str| Socket::bind(address, identity.clone());
+    let socket = match last.as_deref().and_then(|last| last.rsplit_once(':')) {
+        Some((_, last_port)) if port == "0" => {
+            bind(&format!("{host}:{last_port}")).or_else(|_| bind(wanted))?
+        }
+        None if given.is_none() => bind(wanted).or_else(|_| bind(&format!("{host}:0")))?,
+        _ => bind(wanted)?,
+    };
+    let kept = format!("{host}:{}", socket.local_addr().port());
+    dir.save_listen(&kept).map_err(|cause| Error::Directory(dir.root().into(), cause))?;
+    Ok(socket)
+}
+
+/// Founds a grid or joins one, and makes the store.
+async fn enter_grid(
+    dir: &StateDir,
+    socket: &Socket,
+    identity: &Identity,
+    name: Option<SiteName>,
+    token: Option<&Token>,
+) -> Result<(), Error> {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let name = name.or_else(|| host.split('.').next()?.parse().ok()).ok_or(Error::Nameless)?;
+    let (site, rows) = match token {
+        None => {
+            tracing::info!("founding a grid: let other sites in with `gridlb invite`");
+            scheduler::founding_rows(identity, name, std::time::SystemTime::now().into())
+        }
+        Some(token) => {
+            let records = socket.join(token, name).await.map_err(Error::Join)?;
+            scheduler::joining_rows(identity, token.grid, records).ok_or(Error::BadWelcome)?
+        }
+    };
+    Db::create(dir.root(), site, rows).map_err(|error| Error::Store(Db::path(dir.root()), error))
+}

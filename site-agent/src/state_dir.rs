@@ -1,0 +1,115 @@
+//! The files of a site's state directory, but for the store and the keeper's.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use common::{Channel, JobNo};
+
+use crate::Error;
+use crate::net::Identity;
+
+/// A state directory that this process has locked.
+pub struct StateDir {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let failed = |cause| Error::Directory(path.into(), cause);
+        // Other users must be able to reach a root agent's socket, and nothing else.
+        let mode = if crate::trust::is_root() { 0o711 } else { 0o700 };
+        DirBuilder::new().recursive(true).mode(mode).create(path).map_err(failed)?;
+        let root = path.canonicalize().map_err(failed)?;
+        // Whoever can rename files there could swap the site's key or its socket.
+        let meta = root.metadata().map_err(failed)?;
+        if meta.uid() != rustix::process::geteuid().as_raw() || meta.mode() & 0o002 != 0 {
+            return Err(Error::NotPrivate(root));
+        }
+        let lock = private_file().open(root.join("agent.lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(Error::InUse(root)),
+            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(root.join("logs")).map_err(failed)?;
+        Ok(Self { root, _lock: lock })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.root.join(api::SOCKET)
+    }
+
+    /// Output too long for the store.
+    pub fn log(&self, job: JobNo, index: u32, attempt: u32, channel: Channel) -> PathBuf {
+        self.root.join(format!("logs/{}.{index}.{attempt}.{channel}", job.0))
+    }
+
+    /// For results that cannot be written where they belong.
+    pub fn spare_results(&self) -> io::Result<PathBuf> {
+        let dir = self.root.join("results");
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        if crate::trust::is_root() {
+            fs::set_permissions(&dir, std::os::unix::fs::PermissionsExt::from_mode(0o1777))?;
+        }
+        Ok(dir)
+    }
+
+    /// The site's key. One is made only for a site that has no store yet.
+    pub fn identity(&self, is_new: bool) -> Result<Identity, Error> {
+        let path = self.root.join("key");
+        match fs::read(&path) {
+            Ok(bytes) => Identity::from_pkcs8(&bytes).map_err(|error| Error::Key(path, error.to_string())),
+            Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
+                let identity = Identity::generate();
+                replace(&path, identity.pkcs8()).map_err(|cause| Error::Directory(path, cause))?;
+                Ok(identity)
+            }
+            Err(error) => Err(Error::Key(path, error.to_string())),
+        }
+    }
+
+    /// Where the agent listened last time.
+    pub fn last_listen(&self) -> Option<String> {
+        fs::read_to_string(self.root.join("listen")).ok()
+    }
+
+    pub fn save_listen(&self, listen: &str) -> io::Result<()> {
+        if self.last_listen().as_deref() == Some(listen) {
+            return Ok(());
+        }
+        replace(&self.root.join("listen"), listen.as_bytes())
+    }
+
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let stats = rustix::fs::statvfs(&self.root)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+}
+
+/// Opens for writing, creating a file that only its owner can read.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).mode(0o600);
+    options
+}
+
+/// Makes a new or renamed entry durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = private_file().truncate(true).open(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    sync_parent(path)
+}

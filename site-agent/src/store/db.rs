@@ -1,0 +1,215 @@
+//! The SQLite file: its schema, opening it safely, and writing batches.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use common::Output;
+use common::message::Mark;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params};
+use scheduler::{Batch, Key, Phase, Row, SiteRow};
+use serde::de::DeserializeOwned;
+use serde_json::to_string as json;
+
+use super::counter::Counter;
+use crate::state_dir::{private_file, sync_parent};
+
+const FILE: &str = "store.db";
+const COUNTER: &str = "store.counter";
+/// A larger store would take too long to check at each start. Its damage is found as it is read.
+const CHECKED_BYTES: u64 = 64 << 20;
+
+/// Values are JSON, so a field can be added without a migration. Anything else needs a new version.
+const VERSION: u32 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
+    CREATE TABLE jobs (number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, value TEXT NOT NULL);
+    CREATE INDEX jobs_by_uuid ON jobs (uuid);
+    CREATE TABLE progress (number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, value TEXT NOT NULL);
+    CREATE INDEX unfinished ON progress (number) WHERE NOT ended;
+    CREATE TABLE tasks (
+        job INTEGER, task INTEGER, ended INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (job, task)
+    ) WITHOUT ROWID;
+    -- Both channels are null when they are in files.
+    CREATE TABLE outputs (
+        job INTEGER, task INTEGER, attempt INTEGER, stdout BLOB, stderr BLOB, PRIMARY KEY (job, task, attempt)
+    );
+    -- Every other row. All of these are loaded at the start.
+    CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+";
+
+pub struct Db {
+    pub(super) sql: Connection,
+    counter: Counter,
+}
+
+/// What a site starts from.
+pub struct Loaded {
+    pub site: SiteRow,
+    pub rows: Vec<Row>,
+    /// Set if the store has, or may have, gone back in time.
+    pub behind: Option<Mark>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Sql(#[from] rusqlite::Error),
+    #[error("a stored value is damaged: {0}")]
+    Value(#[from] serde_json::Error),
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("it is empty or missing, though this directory has had one")]
+    Empty,
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("a newer gridlb wrote it (format {0}, where this one reads {VERSION})")]
+    Newer(u32),
+    #[error("the agent is stopping")]
+    Closed,
+}
+
+impl StoreError {
+    /// A quota shows as a failed write. A failed sync is not among these: nobody knows what it left.
+    pub fn is_out_of_space(&self) -> bool {
+        let Self::Sql(rusqlite::Error::SqliteFailure(error, _)) = self else { return false };
+        error.code == ErrorCode::DiskFull || error.extended_code == ffi::SQLITE_IOERR_WRITE
+    }
+}
+
+impl Db {
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join(FILE)
+    }
+
+    pub fn is_absent(dir: &Path) -> bool {
+        !dir.join(FILE).exists() && !dir.join(COUNTER).exists()
+    }
+
+    /// The store appears whole or not at all.
+    pub fn create(dir: &Path, site: SiteRow, rows: Vec<Row>) -> Result<(), StoreError> {
+        let (draft, counter_draft) = (dir.join("store.new"), dir.join("counter.new"));
+        private_file().truncate(true).open(&draft)?;
+        let mut db = Self { sql: Connection::open(&draft)?, counter: Counter::open(&counter_draft)? };
+        db.sql.execute_batch(&format!(
+            "PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
+        ))?;
+        db.commit(&Batch { site, changes: rows.into_iter().map(|row| (row.key(), Some(row))).collect() })?;
+        db.counter.sync()?;
+        drop(db);
+        fs::File::open(&draft)?.sync_all()?;
+        fs::rename(draft, dir.join(FILE))?;
+        fs::rename(counter_draft, dir.join(COUNTER))?;
+        Ok(sync_parent(&dir.join(FILE))?)
+    }
+
+    /// Writes nothing to a store that it refuses.
+    pub fn open(dir: &Path) -> Result<(Self, Loaded), StoreError> {
+        // SQLite would take an empty file for a new database, and delete the log beside it.
+        let bytes = fs::metadata(dir.join(FILE)).map_or(0, |meta| meta.len());
+        if bytes == 0 {
+            return Err(StoreError::Empty);
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let sql = Connection::open_with_flags(dir.join(FILE), flags)?;
+        sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        // An exclusive lock needs no shared memory, which makes the log safe on NFS.
+        sql.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL;")?;
+        match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            VERSION => {}
+            0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
+            newer => return Err(StoreError::Newer(newer)),
+        }
+        if bytes <= CHECKED_BYTES {
+            let verdict: String = sql.query_one("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            if verdict != "ok" {
+                return Err(StoreError::Damaged(verdict.replace('\n', " ")));
+            }
+        }
+        let site: SiteRow =
+            value(sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?, 0)?;
+        let rows = load(&sql)?;
+        sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
+        sql.set_prepared_statement_cache_capacity(32);
+        let mut counter = Counter::open(&dir.join(COUNTER))?;
+        let behind = counter.suspicion(site.mark)?;
+        Ok((Self { sql, counter }, Loaded { site, rows, behind }))
+    }
+
+    pub fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
+        let transaction = self.sql.transaction()?;
+        transaction.prepare_cached("REPLACE INTO site VALUES (1, ?)")?.execute([json(&batch.site)?])?;
+        for (key, row) in &batch.changes {
+            write(&transaction, key, row.as_ref())?;
+        }
+        transaction.commit()?;
+        // A counter that lags only makes one check weaker, and must not stop the site.
+        if let Err(error) = self.counter.write(batch.site.mark) {
+            tracing::warn!(%error, "cannot write the commit counter");
+        }
+        Ok(())
+    }
+
+    /// Folds the log into the main file, so that a stopped site's store is one file.
+    pub fn checkpoint(&self) -> Result<(), StoreError> {
+        Ok(self.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
+}
+
+pub(super) fn value<T: DeserializeOwned>(row: &rusqlite::Row<'_>, column: usize) -> Result<T, StoreError> {
+    let bytes = row.get_ref(column)?.as_bytes().map_err(rusqlite::Error::from)?;
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreError> {
+    let run =
+        |statement, values: &[&dyn rusqlite::ToSql]| Ok(sql.prepare_cached(statement)?.execute(values)?);
+    match row {
+        Some(Row::Job(job)) => {
+            let spec = &job.spec;
+            run(
+                "REPLACE INTO jobs VALUES (?, ?, ?, ?)",
+                params![spec.number.0, spec.uuid.as_bytes(), spec.user.uid, json(job)?],
+            )
+        }
+        Some(Row::Progress(job, progress)) => run(
+            "REPLACE INTO progress VALUES (?, ?, ?)",
+            params![job.0, progress.ended.is_some(), json(progress)?],
+        ),
+        Some(Row::Task(job, index, task)) => {
+            let ended = matches!(task.phase, Phase::Ended(_));
+            run("REPLACE INTO tasks VALUES (?, ?, ?, ?)", params![job.0, index, ended, json(task)?])
+        }
+        Some(Row::Output { job, index, attempt, output }) => {
+            let (stdout, stderr) = match output {
+                Output::Inline { stdout, stderr } => (Some(stdout), Some(stderr)),
+                Output::Spooled { .. } => (None, None),
+            };
+            run("REPLACE INTO outputs VALUES (?, ?, ?, ?, ?)", params![job.0, index, attempt, stdout, stderr])
+        }
+        Some(row) => run("REPLACE INTO state VALUES (?, ?)", params![json(key)?, json(row)?]),
+        None => run("DELETE FROM state WHERE key = ?", params![json(key)?]),
+    }
+}
+
+/// Everything but ended jobs and tasks.
+fn load(sql: &Connection) -> Result<Vec<Row>, StoreError> {
+    let mut rows = Vec::new();
+    let mut each = |query, read: &dyn Fn(&rusqlite::Row<'_>) -> Result<Row, StoreError>| {
+        sql.prepare(query)?.query_and_then([], read)?.try_for_each(|row| row.map(|row| rows.push(row)))
+    };
+    let number = |row: &rusqlite::Row<'_>| row.get(0).map(common::JobNo);
+    each("SELECT value FROM state", &|row| value(row, 0))?;
+    each("SELECT jobs.value FROM progress JOIN jobs USING (number) WHERE NOT ended", &|row| {
+        Ok(Row::Job(value(row, 0)?))
+    })?;
+    each("SELECT number, value FROM progress WHERE NOT ended", &|row| {
+        Ok(Row::Progress(number(row)?, value(row, 1)?))
+    })?;
+    each(
+        "SELECT job, task, tasks.value FROM progress CROSS JOIN tasks ON job = number
+         WHERE NOT progress.ended AND NOT tasks.ended",
+        &|row| Ok(Row::Task(number(row)?, row.get(1)?, value(row, 2)?)),
+    )?;
+    Ok(rows)
+}
