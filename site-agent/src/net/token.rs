@@ -26,7 +26,7 @@ pub struct Token {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadToken {
-    #[error("this is not an invitation: one starts with {PREFIX}")]
+    #[error("the token is not an invitation, which starts with {PREFIX}: get one with `gridlb invite`")]
     NotAToken,
     #[error("this is too long for an invitation: copy only the word that starts with {PREFIX}")]
     TooLong,

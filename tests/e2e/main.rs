@@ -1,0 +1,9 @@
+//! The product as users meet it: real agents on loopback, driven through the command line.
+
+mod bad_input;
+mod balancing;
+mod demo;
+mod election;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod jobs;
