@@ -22,6 +22,8 @@ pub struct Site {
     pub agent_env: Vec<(String, String)>,
     /// Runs the agent and its commands as this user and group, from a test that is root.
     pub uid: Option<u32>,
+    /// Runs the agent in this network namespace, from a test that is root.
+    pub netns: Option<String>,
     log: PathBuf,
     agent: Option<Child>,
     frozen: bool,
@@ -64,6 +66,7 @@ impl Site {
             options: options.iter().map(|&option| option.into()).collect(),
             agent_env: Vec::new(),
             uid: None,
+            netns: None,
             log: root.join(name).join("agent.log"),
             agent: None,
             frozen: false,
@@ -72,6 +75,10 @@ impl Site {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
+        if let (Some(netns), ["agent", ..]) = (&self.netns, args) {
+            command = Command::new("ip");
+            command.args(["netns", "exec", netns]).arg(&self.binary);
+        }
         command.args(args).current_dir(&self.cwd).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("GRIDLB_DIR", &self.dir);
         if let Some(uid) = self.uid {
