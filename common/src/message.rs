@@ -98,6 +98,8 @@ pub enum Balance {
     Want { stamp: Stamp, shapes: Vec<Shape> },
     /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
     Room { window: Window, generation: u64 },
+    /// To the master: have `site`, which cannot be dialled, connect to the sender.
+    Summon { site: SiteId },
 }
 
 /// A site's waiting work, as coarsely as the master needs it.

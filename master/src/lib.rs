@@ -148,6 +148,11 @@ impl Master {
         self.lookup.reconnected(site);
     }
 
+    /// The site's greeting is over, so introductions reach it again.
+    pub fn greeted(&mut self, site: SiteId) {
+        self.lookup.reintroduce(site);
+    }
+
     pub fn report(&mut self, site: SiteId, stamp: Stamp, load: Load) {
         if self.reports.get(&site).is_none_or(|&last| last < stamp) {
             self.reports.insert(site, stamp);

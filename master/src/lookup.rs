@@ -58,6 +58,9 @@ impl Lookup {
 
     pub fn reconnected(&mut self, site: SiteId) {
         self.stamps.remove(&site);
+    }
+
+    pub fn reintroduce(&mut self, site: SiteId) {
         for request in &mut self.requests {
             request.introduced.retain(|&introduced| introduced != site && request.asker != site);
         }

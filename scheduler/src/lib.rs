@@ -139,7 +139,7 @@ impl Site {
         self.advance(now);
         match event {
             Event::Tick => {}
-            Event::Synced(mark) => return self.out.synced(mark),
+            Event::Synced(mark) => self.out.synced(mark),
             Event::Connected(peer) => self.connected(peer),
             Event::Disconnected(peer) => self.disconnected(peer),
             Event::Message(from, message) => self.receive(from, message),
@@ -238,6 +238,7 @@ impl Site {
             self.next_round = now.time + ROUND;
             self.keep_in_touch();
             self.give_up_on_silent_sites();
+            self.drop_unwanted_results();
             self.inbox.expire_verdicts(now.time);
         }
     }

@@ -33,6 +33,10 @@ impl Site {
             }
             // The sender's term is over. Our heartbeat tells it so.
             (Balance::Report { .. } | Balance::Ask { .. } | Balance::Table { .. }, _) => self.nudge(from),
+            (Balance::Summon { site }, Role::Master(master)) if master.is_followed_by(site) => {
+                self.advise(site, Balance::Introduce { asker: from });
+            }
+            (Balance::Summon { .. }, _) => {}
             (Balance::Introduce { asker }, _) => self.on_introduction(asker),
             (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
             (Balance::Room { window, generation }, _) => self.on_room(from, window, generation),
@@ -54,6 +58,14 @@ impl Site {
         };
         for master::Introduction { site, asker } in master.introductions(self.now.time, capacity) {
             self.advise(site, Balance::Introduce { asker });
+        }
+    }
+
+    /// A site that can only dial out has to be told that this one wants it, and the master can tell it.
+    pub(crate) fn summon(&mut self, site: SiteId) {
+        let stuck = !self.is_dialable(site) && self.can_connect(site) && self.is_up(site);
+        if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
+            self.out.send(master, Message::Balance(Balance::Summon { site }));
         }
     }
 

@@ -129,7 +129,9 @@ impl Site {
             // On a copy, so that a stranger leaves nothing behind.
             let mut trial = self.roster.clone();
             let new = trial.merge(self.genuine(credentials)).added;
-            trial.get(peer).ok_or(Denial::NotInvited)?;
+            trial
+                .get(peer)
+                .ok_or_else(|| trial.proof_of_removal(peer).map_or(Denial::NotInvited, Denial::Removed))?;
             self.advance(now);
             self.adopt(Some(peer), new);
             self.settle();

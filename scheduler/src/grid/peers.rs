@@ -225,6 +225,9 @@ impl Site {
         let pinged = self.peers.all.get(&site).and_then(|peer| peer.pinged);
         if pinged.is_none_or(|pinged| self.now.time - pinged >= gap) {
             self.ping(site);
+            if !self.peers.answers(self.now.time, site) {
+                self.summon(site);
+            }
         }
     }
 
@@ -267,6 +270,9 @@ impl Site {
         self.repeat_to_origin(site);
         self.asking.repeat_to(site);
         self.lending.repeat_to(site);
+        if let Some(master) = self.role.master_mut() {
+            master.greeted(site);
+        }
         if self.role.leader() == Some(site) {
             self.address_new_master();
         }

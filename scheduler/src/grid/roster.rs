@@ -117,12 +117,16 @@ impl Roster {
         authority::chain(&joins, site).cloned().collect()
     }
 
-    /// The records that prove `site` removed, if it is.
+    /// The records that prove `site` out: its own removal, or that of an admin on whom its join rests.
     pub(crate) fn proof_of_removal(&self, site: SiteId) -> Option<Vec<Record>> {
         let records: Vec<_> = self.records().collect();
-        let removals = authority::valid_removals(self.grid, &records);
-        let removal = removals.into_iter().find(|removal| authority::target(removal) == Some(site))?;
-        Some(self.credentials(removal.by).into_iter().chain([removal.clone()]).collect())
+        let joins = authority::valid_joins(self.grid, &records, &[]);
+        let line: Vec<_> = authority::chain(&joins, site).map(|join| join.by).chain([site]).collect();
+        let mut removals = authority::valid_removals(self.grid, &records);
+        removals.retain(|removal| authority::target(removal).is_some_and(|target| line.contains(&target)));
+        let proof = |removal: &Record| self.credentials(removal.by).into_iter().chain([removal.clone()]);
+        (!removals.is_empty() && self.get(site).is_none())
+            .then(|| removals.into_iter().flat_map(proof).collect())
     }
 
     /// The version that a new profile or drain record of `site` needs.

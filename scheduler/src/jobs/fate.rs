@@ -60,6 +60,14 @@ impl Site {
         }
     }
 
+    /// Lets go of results on their way home whose task has meanwhile ended some other way.
+    pub(crate) fn drop_unwanted_results(&mut self) {
+        let unwanted = self.ledger.collecting.keys().filter(|&&(site, ticket)| !self.awaits(site, ticket));
+        for (site, ticket) in unwanted.copied().collect::<Vec<_>>() {
+            self.collected(site, ticket, Ok(None));
+        }
+    }
+
     /// Records that the task's site has it, and passes on a cancel that was waiting for that.
     pub(crate) fn mark_placed(&mut self, number: JobNo, index: u32, task: Task, started: Option<Wall>) {
         let Some((site, ticket)) = task.placing() else { return };

@@ -37,8 +37,8 @@ impl Site {
     }
 
     pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
-        let Some(run) = self.runs.all.get_mut(&id) else { return };
-        // A run that was given up for lost, and is alive after all, would hold cores unseen.
+        // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
+        let Some(run) = self.runs.all.get_mut(&id) else { return self.out.once_durable(Effect::Stop(id)) };
         if run.cancelling || matches!(run.row.phase, RunPhase::Ended(_)) {
             self.out.once_durable(Effect::Stop(id));
         }
