@@ -127,7 +127,10 @@ impl Standby {
         if self.doubts.get(&by).is_none_or(|&(known, _)| known != round) {
             self.doubts.insert(by, (round, now));
         }
-        self.next_beat = now;
+        // A candidate's beat is itself a doubt, and two candidates would answer each other without end.
+        if !matches!(self.phase, Phase::Canvassing { .. }) {
+            self.next_beat = now;
+        }
         // The backup's own watch is as quick already, and it gives way to nobody.
         if self.pace() == Pace::Slow {
             self.restrained = now + RESTRAINT;
@@ -143,7 +146,8 @@ impl Standby {
             if claim.term == self.term {
                 self.learn(now, claim);
             } else {
-                self.backup = None;
+                // Our own master's next heartbeat, if there is one, names the backup again.
+                (self.backup, self.appointment) = (None, 0);
             }
             self.phase = Phase::Adrift { since: now };
             self.restrained = now + self.pace().timeout(rtt);

@@ -36,8 +36,6 @@ pub(crate) struct Peer {
     /// Offers below this number may have been answered before, on an earlier connection.
     pub repeated_below: Ticket,
     pinged: Option<Time>,
-    /// It has ended its half of the greeting, and ours is still open.
-    ready_early: bool,
     disagrees_since: Option<Time>,
 }
 
@@ -104,9 +102,13 @@ impl Site {
         }
         self.out.set_greeted(site, false);
         let peer = self.peers.get(site);
-        (peer.connected, peer.ready_early, peer.heard) = (true, false, Some(self.now.time));
-        self.out.send(site, Message::Greeting(Greeting::Hello { roster: self.roster.digest() }));
+        (peer.connected, peer.heard) = (true, Some(self.now.time));
+        self.say_hello(site);
         self.ping(site);
+    }
+
+    fn say_hello(&mut self, site: SiteId) {
+        self.out.send(site, Message::Greeting(Greeting::Hello { roster: self.roster.digest() }));
     }
 
     pub(crate) fn disconnected(&mut self, site: SiteId) {
@@ -145,12 +147,10 @@ impl Site {
                 self.note_mark(from, mine);
                 self.out.set_greeted(from, true);
                 self.out.send(from, Message::Greeting(Greeting::Ready));
-                if std::mem::take(&mut self.peers.get(from).ready_early) {
-                    self.repeat_to(from);
-                }
             }
             Greeting::Ready if self.out.is_greeted(from) => self.repeat_to(from),
-            Greeting::Ready => self.peers.get(from).ready_early = true,
+            // Its half of the greeting is over and ours is not, so our hello may have been lost.
+            Greeting::Ready => self.say_hello(from),
             Greeting::Records(records) => self.learn(Some(from), records),
         }
     }
