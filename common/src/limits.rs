@@ -8,6 +8,8 @@ pub const COMMAND_BYTES: usize = 1 << 20;
 pub const SCRIPT_BYTES: usize = 1 << 20;
 /// One argument or variable, with its terminator: Linux's `MAX_ARG_STRLEN`.
 pub const ARGUMENT_BYTES: usize = 128 << 10;
+/// A job's working or results directory: Linux's `PATH_MAX`.
+pub const PATH_BYTES: usize = 4_096;
 pub const JOB_NAME_BYTES: usize = 256;
 pub const SITE_NAME_BYTES: usize = 63;
 pub const ARRAY_TASKS: u64 = 10_000_000;
@@ -17,6 +19,10 @@ pub const RETRIES: u32 = 1_000;
 pub const CORES: u32 = 1_000_000;
 /// Unfinished jobs at one site. An array counts once.
 pub const QUEUED_JOBS: usize = 2_000_000;
+/// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
+pub const CONNECTIONS: usize = 4_096;
+/// The body of a request to the API. It has room for the largest command and script with JSON's escapes.
+pub const REQUEST_BYTES: usize = 16 << 20;
 pub const SITES: usize = 4_096;
 /// Addresses that one site advertises.
 pub const ADDRESSES: usize = 16;

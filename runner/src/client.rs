@@ -13,7 +13,7 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use crate::protocol::{Hello, Request, VERSION};
-use crate::{Dirs, Event, Launch, Snapshot, sandbox};
+use crate::{Dirs, Event, Launch, Snapshot, open_files, sandbox};
 
 /// Long enough for a keeper that was told to stop to end its jobs and go.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -134,6 +134,7 @@ async fn spawn_keeper(dirs: &Dirs, exe: &Path) -> Result<(), Error> {
         .arg(dirs.state())
         .env_clear()
         .envs(sandbox::SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(open_files::for_keeper())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())

@@ -23,9 +23,9 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use common::Wall;
-use rustix::process::{self, Resource, Rlimit};
+use rustix::process;
 
-use crate::{Dirs, sys};
+use crate::{Dirs, open_files, sys};
 use server::Server;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.
@@ -49,8 +49,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     let _ = process::setsid();
     process::set_child_subreaper(Some(process::getpid()))?;
     rustix::thread::set_name(c"gridlb-keeper")?;
-    let open_files = process::getrlimit(Resource::Nofile);
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+    open_files::raise_open_files();
 
     let dirs = Dirs::new(state_dir)?;
     std::env::set_current_dir("/")?;
@@ -61,7 +60,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     }
     let _ = fs::remove_file(dirs.socket());
     let listener = UnixListener::bind(dirs.socket())?;
-    let server = Server::recover(dirs, listener, terminate, open_files)?;
+    let server = Server::recover(dirs, listener, terminate, open_files::for_jobs())?;
     report_ready()?;
     server.serve()
 }

@@ -1,25 +1,14 @@
 //! Who is calling, by the kernel's word, and what they may touch.
 
 use api::{JobRef, ProblemKind};
-use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
-use axum::serve::IncomingStream;
 use runner::Account;
-use tokio::net::UnixListener;
 
+use super::listener::Peer;
 use super::reply::Failure;
 use crate::agent::Agent;
 use crate::store::StoredJob;
-
-#[derive(Clone, Copy)]
-pub struct Peer(Option<u32>);
-
-impl Connected<IncomingStream<'_, UnixListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
-    }
-}
 
 /// A user who may use this site. Every route takes one.
 #[derive(Clone, Copy)]
@@ -34,7 +23,15 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let own = rustix::process::geteuid().as_raw();
-        match parts.extensions.get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0) {
+        let peer = parts.extensions.get::<ConnectInfo<Peer>>();
+        if let Some(share) = peer.and_then(|peer| peer.past) {
+            let message = format!(
+                "your account has {share} connections to this agent, which is the most: \
+                 end some commands, or give one `gridlb wait` many jobs"
+            );
+            return Err(ProblemKind::Unavailable.because(message).into());
+        }
+        match peer.map(|peer| peer.uid) {
             Some(uid) if uid == own || uid == 0 => Ok(Self { uid, is_owner: true }),
             // Only root can run jobs as their submitters. The guests' account is nobody's.
             Some(uid) if own == 0 && uid != Account::guest().uid => Ok(Self { uid, is_owner: false }),

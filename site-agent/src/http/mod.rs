@@ -3,6 +3,7 @@
 mod caller;
 mod describe;
 mod jobs;
+mod listener;
 mod logs;
 mod reply;
 mod sites;
@@ -19,15 +20,14 @@ use api::ProblemKind;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
+use common::limits;
 use tokio::net::UnixListener;
 use uuid::Uuid;
 
 use crate::agent::Agent;
 use crate::state_dir::StateDir;
+use listener::{Doorman, Peer};
 use reply::Failure;
-
-/// Room for the largest command and script, even where JSON escapes lengthen them.
-const BODY_BYTES: usize = 16 << 20;
 
 struct Server {
     agent: Arc<Agent>,
@@ -70,7 +70,8 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .nest("/api/v1", routes)
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
         .with_state(Arc::new(Server { agent, submitting: Mutex::default(), retrying: Default::default() }));
-    axum::serve(listener, app.into_make_service_with_connect_info::<caller::Peer>()).await
+    let doorman = Doorman::new(listener, runner::raise_open_files());
+    axum::serve(doorman, app.into_make_service_with_connect_info::<Peer>()).await
 }

@@ -3,8 +3,9 @@
 use api::{Problem, ProblemKind};
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use common::limits;
 use scheduler::{MembershipError, SubmitError};
 
 use crate::agent::DiskFull;
@@ -26,7 +27,8 @@ impl IntoResponse for Failure {
             ProblemKind::NotFound => StatusCode::NOT_FOUND,
             ProblemKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
-        (status, Json(self.0)).into_response()
+        // A caller that tries again must be counted again, and a refused body may be unread.
+        (status, [(header::CONNECTION, "close")], Json(self.0)).into_response()
     }
 }
 
@@ -41,7 +43,6 @@ macro_rules! failures {
 }
 
 failures! {
-    JsonRejection => Invalid,
     PathRejection => Invalid,
     QueryRejection => Invalid,
     common::BadJob => Invalid,
@@ -49,6 +50,16 @@ failures! {
     SubmitError => Invalid,
     MembershipError => Forbidden,
     DiskFull => Unavailable,
+}
+
+impl From<JsonRejection> for Failure {
+    fn from(error: JsonRejection) -> Self {
+        if error.status() == StatusCode::PAYLOAD_TOO_LARGE {
+            let most = limits::REQUEST_BYTES >> 20;
+            return invalid(format!("a request has at most {most} MiB: keep data in files of their own"));
+        }
+        invalid(error)
+    }
 }
 
 impl From<StoreError> for Failure {
