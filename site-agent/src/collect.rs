@@ -91,7 +91,7 @@ impl Agent {
             // The results matter more than their place, and `show` says where they are.
             Err(Fault::Final(error)) if error.kind() != ErrorKind::NotFound => {
                 let name = format!("{}.{}.{}", run.job.spec.number.0, run.attempt.index, run.attempt.number);
-                self.save_files(run, self.dir.spare_results()?.join(name)).await
+                self.save_files(run, self.dir.spare_results(run.job.spec.user.uid)?.join(name)).await
             }
             saved => saved,
         }

@@ -1,8 +1,8 @@
 //! The files of a site's state directory, but for the store and the keeper's.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use common::{Channel, JobNo};
@@ -51,12 +51,14 @@ impl StateDir {
         self.root.join(format!("logs/{}.{index}.{attempt}.{channel}", job.0))
     }
 
-    /// For results that cannot be written where they belong.
-    pub fn spare_results(&self) -> io::Result<PathBuf> {
-        let dir = self.root.join("results");
+    /// For a user's results that cannot be written where they belong. No other user can enter it.
+    pub fn spare_results(&self, uid: u32) -> io::Result<PathBuf> {
+        let all = self.root.join("results");
+        let dir = all.join(uid.to_string());
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         if crate::trust::is_root() {
-            fs::set_permissions(&dir, std::os::unix::fs::PermissionsExt::from_mode(0o1777))?;
+            fs::set_permissions(all, Permissions::from_mode(0o711))?;
+            lchown(&dir, Some(uid), None)?;
         }
         Ok(dir)
     }
