@@ -3,15 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use api::{NewJob, ProblemKind, Submitted};
 use axum::Json;
 use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
-use common::{BadJob, Indices, JobNo, JobSpec, Place, Program, limits};
+use common::{BadJob, Indices, JobNo, JobSpec, Now, Place, Profile, Program, limits};
 use runner::Account;
-use scheduler::Job;
+use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
 use super::Shared;
@@ -24,6 +24,8 @@ use crate::{blocking, lock};
 
 /// New jobs are refused while less than this is free, which leaves room to record those that end.
 const RESERVE_BYTES: u64 = 4 << 20;
+/// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_ESTIMATE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 pub async fn submit(
@@ -46,27 +48,30 @@ pub async fn submit(
 }
 
 async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob) -> Result<JobNo, Failure> {
-    if agent.is_disk_full() || agent.dir.free_bytes().is_ok_and(|free| free < RESERVE_BYTES) {
-        return Err(DiskFull.into());
-    }
     match agent.store.read(move |db| db.submitted_as(uuid)).await? {
         Some((number, uid)) if uid == caller.uid => return Ok(number),
         Some(_) => return Err(invalid("another user's job has that UUID: choose a new one")),
         None => {}
     }
-    let (mut job, default_results) = draft(agent, caller, uuid, request).await?;
-    let spec = job.spec.clone();
-    let submitted = agent.change(|site, now| {
-        let origin = job_ref(site, JobNo(0));
-        site.submit(now, |number| {
-            let id = api::JobRef { number, ..origin };
-            Arc::make_mut(&mut job.spec).number = number;
-            let results = job.results.or_else(|| default_results.map(|dir| dir.join(format!("gridlb-{id}"))));
-            Job { submitted: now.wall, results, ..job }
-        })
-    });
+    if agent.is_disk_full() || agent.dir.free_bytes().is_ok_and(|free| free < RESERVE_BYTES) {
+        return Err(DiskFull.into());
+    }
+    let (job, default_results) = draft(agent, caller, uuid, request).await?;
+    let deadline = Instant::now() + NEWCOMER_PATIENCE;
+    let submitted = loop {
+        let (submitted, has_newcomer) = agent.change(|site, now| {
+            let submitted = queue(site, now, job.clone(), default_results.as_deref());
+            let is_new = |view: MemberView| view.member.profile == Profile::default();
+            let unfit = matches!(submitted, Err(SubmitError::TooWide { .. } | SubmitError::NoRoute));
+            (submitted, unfit && site.members().any(is_new))
+        });
+        if !has_newcomer || Instant::now() >= deadline {
+            break submitted;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    };
     if submitted.is_err() {
-        agent.clone().remove_proof(spec).await;
+        agent.clone().remove_proof(job.spec).await;
     }
     let number = submitted?;
     let late = |full| {
@@ -74,6 +79,21 @@ async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob)
     };
     agent.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
     Ok(number)
+}
+
+fn queue(
+    site: &mut Site,
+    now: Now,
+    mut job: Job,
+    default_results: Option<&Path>,
+) -> Result<JobNo, SubmitError> {
+    let origin = job_ref(site, JobNo(0));
+    site.submit(now, |number| {
+        let id = api::JobRef { number, ..origin };
+        Arc::make_mut(&mut job.spec).number = number;
+        let results = job.results.or_else(|| default_results.map(|dir| dir.join(format!("gridlb-{id}"))));
+        Job { submitted: now.wall, results, ..job }
+    })
 }
 
 /// The job without its number, and the directory in which its results go by default.
@@ -111,13 +131,8 @@ async fn draft(
     });
     let estimate = estimate.transpose()?;
     let site = request.site.map(|name| agent.view(|site| find_site(site, &name))).transpose()?;
-    if let Some(path) = [&request.workdir, &request.results, &request.submit_dir]
-        .into_iter()
-        .flatten()
-        .find(|path| path.is_relative())
-    {
-        return Err(BadJob::Relative(path.clone()).into());
-    }
+    let paths = [&request.workdir, &request.results, &request.submit_dir];
+    paths.into_iter().flatten().try_for_each(|path| check_path(path))?;
 
     let account = agent.trust.account(caller.uid).await;
     let place = match (request.workdir, &request.results, &request.submit_dir) {
@@ -125,13 +140,12 @@ async fn draft(
             return Err(invalid("a job that runs in place writes its files there: leave out --results"));
         }
         (Some(dir), ..) => {
-            let dir =
-                inspect(account, dir, |dir| dir.join(".").canonicalize()).await.map_err(|(dir, error)| {
-                    invalid(format!(
-                        "cannot run in {}: {error}: give --workdir a directory that you can enter",
-                        dir.display()
-                    ))
-                })?;
+            let dir = inspect(account, dir, enter).await.map_err(|(dir, error)| {
+                invalid(format!(
+                    "cannot run in {}: {error}: give --workdir a directory that you can enter",
+                    dir.display()
+                ))
+            })?;
             Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir }
         }
         (None, Some(dir), _) => {
@@ -193,6 +207,28 @@ async fn inspect<T: Send + 'static>(
 ) -> Result<T, (PathBuf, io::Error)> {
     blocking(move || Account::act(account.as_ref(), || look(&path)).flatten().map_err(|error| (path, error)))
         .await
+}
+
+fn check_path(path: &Path) -> Result<(), Failure> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    if bytes.len() > limits::PATH_BYTES {
+        Err(invalid(format!(
+            "a directory's path has at most {} bytes: use a shorter one",
+            limits::PATH_BYTES
+        )))
+    } else if bytes.contains(&0) {
+        Err(BadJob::Nul.into())
+    } else if path.is_relative() {
+        Err(BadJob::Relative(path.into()).into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Resolving the path alone would not show whether the directory can be entered.
+fn enter(dir: &Path) -> io::Result<PathBuf> {
+    dir.join(".").metadata()?;
+    dir.canonicalize()
 }
 
 fn is_vacant(dir: &Path) -> io::Result<()> {
