@@ -4,6 +4,12 @@ mod bad_input;
 mod balancing;
 mod demo;
 mod election;
+mod fate;
+mod field;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod jobs;
+mod limits;
+mod storage;
+mod trust;
+mod versions;

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod site;
+mod stage;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use api::Role;
 pub use site::{Ran, Site, signal};
+pub use stage::{UNPRIVILEGED, install, install_binary, owners, request};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gridlb");
 /// Long enough that only a real fault runs into it, however busy the machine is.
