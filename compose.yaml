@@ -1,0 +1,63 @@
+# A grid of five sites, one container each. They elect their master and its backup.
+#
+#   docker compose up --detach
+#   docker compose exec lima gridlb status
+#   docker compose exec lima gridlb run --array 1-20 -- sh -c 'sleep 1; echo $GRIDLB_SITE'
+#   docker compose down --volumes
+#
+# tests/compose/failover.sh takes such a grid through a crash and a partition.
+# A container's running jobs end with it: they are `lost`, or run again if submitted with --retries.
+
+x-site: &site
+  build:
+    context: .
+    args:
+      BUILDER: ${GRIDLB_BUILDER:-rust:1-slim-bookworm}
+  command: [start-site, join]
+  # The job keeper outlives its parent, so something must reap it.
+  init: true
+  restart: on-failure
+  healthcheck:
+    test: [CMD, gridlb, status]
+    interval: 5s
+    timeout: 5s
+    start_period: 60s
+
+services:
+  oslo:
+    <<: *site
+    command: [start-site, found, "5"]
+    hostname: oslo
+    volumes: [oslo:/state, shared:/shared, invitation:/invitation]
+  lima:
+    <<: *site
+    hostname: lima
+    volumes: [lima:/state, shared:/shared, "invitation:/invitation:ro"]
+  cairo:
+    <<: *site
+    hostname: cairo
+    volumes: [cairo:/state, shared:/shared, "invitation:/invitation:ro"]
+  perth:
+    <<: *site
+    hostname: perth
+    volumes: [perth:/state, shared:/shared, "invitation:/invitation:ro"]
+  kyoto:
+    <<: *site
+    hostname: kyoto
+    volumes: [kyoto:/state, shared:/shared, "invitation:/invitation:ro"]
+
+networks:
+  default:
+    # The sites need only each other. Take this out if your jobs need the internet.
+    internal: true
+
+volumes:
+  oslo:
+  lima:
+  cairo:
+  perth:
+  kyoto:
+  # Jobs may read and write here at every site.
+  shared:
+  # Carries the founder's invitation to the other sites. Jobs from other sites cannot read it.
+  invitation:
