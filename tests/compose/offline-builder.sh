@@ -27,4 +27,5 @@ source.crates-io.replace-with = "vendored"
 source.vendored.directory = "/vendor"
 END
 
-tar -C "$root" -c . | docker import --change 'ENV PATH=/rust/bin:/usr/sbin:/usr/bin' - "$image"
+tar -C "$root" -c . | \
+    docker import --change 'ENV PATH=/rust/bin:/usr/sbin:/usr/bin' --change 'LABEL gridlb=builder' - "$image"
