@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{JobNo, Wall, limits};
+use crate::{JobNo, Kit, Wall, limits};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +23,30 @@ pub struct JobSpec {
     /// Further paths that the job must be able to read, such as an active virtual environment.
     pub needs: Vec<PathBuf>,
     pub place: Place,
-    pub cores: u32,
+    /// What each task needs of its site. Memory, if asked for, is also a limit.
+    pub kit: Arc<Kit>,
+    pub time_limit: Option<Duration>,
+    /// The manifest of the files that each task's fresh directory starts with.
+    pub inputs: Option<Digest>,
+    /// Patterns for the files that come home. If empty, all that the task created or changed do.
+    pub outputs: Vec<String>,
+    pub slurm: Option<SlurmStyle>,
+}
+
+/// A BLAKE3 hash, which names stored content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Digest(pub [u8; 32]);
+
+/// For a script written for Slurm, which expects its variables and its output files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SlurmStyle {
+    /// A file name pattern, as for `sbatch --output`.
+    pub output: String,
+    /// Without one, standard error goes to `output` too.
+    pub error: Option<String>,
+    pub append: bool,
+    pub is_array: bool,
 }
 
 /// The submitter, as the origin knows them.
@@ -52,6 +76,13 @@ pub enum Place {
 pub enum BadJob {
     #[error("a job needs from 1 to {} cores: change --cores", limits::CORES)]
     Cores,
+    #[error(
+        "a job needs at most {} GPUs and {} labels, each KEY=VALUE in {} bytes: ask for less",
+        limits::GPUS,
+        limits::LABELS,
+        limits::LABEL_BYTES
+    )]
+    Kit,
     #[error("{0:?} is not an absolute path: give it in full")]
     Relative(PathBuf),
     #[error("{0:?} is not a plain file name: rename the script")]
@@ -73,8 +104,10 @@ pub enum BadJob {
 impl JobSpec {
     /// Checked at submit, and again by each site that is offered the job.
     pub fn validate(&self) -> Result<(), BadJob> {
-        if !(1..=limits::CORES).contains(&self.cores) {
+        if !(1..=limits::CORES).contains(&self.kit.resources.cores) {
             return Err(BadJob::Cores);
+        } else if !self.kit.is_within_limits() {
+            return Err(BadJob::Kit);
         }
         let mut paths: Vec<&PathBuf> = self.needs.iter().collect();
         match &self.program {
@@ -98,9 +131,16 @@ impl JobSpec {
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             return Err(BadJob::Variable(name.clone()));
         }
-        let words = (self.args.iter().chain([&self.user.name]).map(|word| [word.as_bytes(), &[]]))
-            .chain(paths.iter().map(|path| [path.as_os_str().as_encoded_bytes(), &[]]))
-            .chain(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+        let patterns = self.slurm.iter().flat_map(|slurm| slurm.error.iter().chain([&slurm.output]));
+        let words = (self
+            .args
+            .iter()
+            .chain([&self.user.name])
+            .chain(&self.outputs)
+            .chain(patterns)
+            .map(|word| [word.as_bytes(), &[]]))
+        .chain(paths.iter().map(|path| [path.as_os_str().as_encoded_bytes(), &[]]))
+        .chain(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
         let mut total = 0;
         for [head, tail] in words {
             let size = head.len() + tail.len() + 2;
@@ -127,12 +167,14 @@ pub struct Outcome {
     pub started: Option<Wall>,
     pub usage: Usage,
     pub output: Output,
+    /// For a confined run that failed: a line of its standard error that says it was denied something.
+    pub denied: Option<String>,
 }
 
 impl Outcome {
     /// The outcome of a run that left nothing behind.
     pub fn bare(exit: Exit) -> Self {
-        Self { exit, started: None, usage: Usage::default(), output: Output::default() }
+        Self { exit, started: None, usage: Usage::default(), output: Output::default(), denied: None }
     }
 }
 
@@ -142,6 +184,12 @@ pub enum Exit {
     Signal(i32),
     /// Stopped on request, before or after its start.
     Cancelled,
+    /// Stopped on reaching its time limit.
+    OutOfTime,
+    /// Stopped on passing its memory limit.
+    OutOfMemory,
+    /// Never placed, because this job, which it was to follow, did not succeed.
+    Orphaned(JobNo),
     /// The command certainly never began, for this reason.
     NotStarted(String),
     /// Nobody knows whether the command began or how it ended, for this reason.

@@ -9,6 +9,7 @@ pub mod limits;
 mod load;
 pub mod message;
 mod record;
+mod resources;
 mod table;
 mod term;
 mod time;
@@ -18,9 +19,12 @@ pub mod wire;
 pub use detector::{Detector, Pace, Rtt};
 pub use ids::{BadName, JobNo, RunId, SiteId, SiteName, Stamp, Ticket};
 pub use indices::{BadIndices, Indices};
-pub use job::{BadJob, Channel, Exit, JobSpec, Outcome, Output, Place, Program, Usage, User};
+pub use job::{
+    BadJob, Channel, Digest, Exit, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage, User,
+};
 pub use load::{Level, Load, Thresholds};
 pub use record::{Fact, Notary, Profile, Record, Signature};
+pub use resources::{Amount, Kit, Labels, Resources};
 pub use table::{Entry, Table, TableDelta};
 pub use term::{Claim, Term};
 pub use time::{Now, Time, Wall};

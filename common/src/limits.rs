@@ -17,6 +17,17 @@ pub const ARRAY_TASKS: u64 = 10_000_000;
 pub const ARRAY_RANGES: usize = 100_000;
 pub const RETRIES: u32 = 1_000;
 pub const CORES: u32 = 1_000_000;
+pub const GPUS: u32 = 1_024;
+/// Labels that one site has, or one job requires.
+pub const LABELS: usize = 64;
+/// A label's key and value together.
+pub const LABEL_BYTES: usize = 256;
+/// One line of an `--each-line` file.
+pub const LINE_BYTES: usize = 16 << 10;
+/// All of them.
+pub const LINES_BYTES: usize = 64 << 20;
+/// Jobs that one job runs after.
+pub const PARENTS: usize = 100_000;
 /// Unfinished jobs at one site. An array counts once.
 pub const QUEUED_JOBS: usize = 2_000_000;
 /// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
@@ -31,6 +42,8 @@ pub const ADDRESS_BYTES: usize = 300;
 pub const BATCH: usize = 256;
 /// Kinds of waiting task that one request for room describes.
 pub const SHAPES: usize = 16;
+/// Kinds of waiting task that a site describes to the master.
+pub const KINDS: usize = 128;
 /// Offers from one site that it has not yet declared settled.
 pub const OPEN_OFFERS: usize = 4_096;
 /// Output up to this size, both channels together, travels and is stored with the result.

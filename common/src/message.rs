@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, JobNo, JobSpec, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket};
+use crate::{
+    Claim, JobNo, JobSpec, Kit, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket,
+};
 use crate::{Time, Wall, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,10 +111,9 @@ pub struct Need {
     pub episode: Stamp,
     /// Cores that its movable tasks ask for in all.
     pub cores: u64,
-    /// The narrowest task that could go to any site.
-    pub narrowest: Option<u32>,
-    /// The narrowest of those that cannot run at home.
-    pub stranded: Option<u32>,
+    /// Kinds of task that could go to any site, narrowest first, and whether each is stranded: it
+    /// cannot run at home, or needs something that load reports do not show.
+    pub kinds: Vec<(Arc<Kit>, bool)>,
     /// Sites that tasks are bound to.
     pub pinned: Vec<SiteId>,
 }
@@ -153,6 +154,8 @@ pub struct Offer {
     pub shape: Shape,
     /// In rising order of ticket.
     pub tasks: Vec<Attempt>,
+    /// Each task's last argument, if the job has one for each.
+    pub lines: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

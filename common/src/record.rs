@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{SiteId, SiteName, Wall, wire};
+use crate::{Kit, SiteId, SiteName, Wall, wire};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -30,7 +30,7 @@ pub enum Fact {
 /// What a site says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
-    pub cores: u32,
+    pub kit: Kit,
     /// Each as `HOST:PORT`.
     pub addresses: Vec<String>,
     /// False for a site that can only dial out. Such a site holds no role.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::message::Need;
-use common::{Claim, Detector, Load, Pace, Rtt, SiteId, Stamp, Table, TableDelta, Term, Time};
+use common::{Claim, Detector, Kit, Load, Pace, Rtt, SiteId, Stamp, Table, TableDelta, Term, Time};
 
 pub use lookup::Introduction;
 use lookup::Lookup;
@@ -170,15 +170,15 @@ impl Master {
         self.lookup.stir();
     }
 
-    /// `capacity(asker, site)` is the cores that `site` offers, or zero if the two cannot connect.
+    /// `suits(asker, site, kit)` is whether the two can connect, and `site` could run a task that needs `kit`.
     pub fn introductions(
         &mut self,
         now: Time,
-        capacity: impl Fn(SiteId, SiteId) -> u32,
+        suits: impl Fn(SiteId, SiteId, &Kit) -> bool,
     ) -> Vec<Introduction> {
         let rtt =
             |site| self.followers.get(&site).map_or(Duration::ZERO, |follower| follower.last.rtt.bound());
-        self.lookup.introductions(now, &self.table, capacity, rtt)
+        self.lookup.introductions(now, &self.table, suits, rtt)
     }
 
     pub fn deadline(&self) -> Time {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::Need;
-use common::{SiteId, Stamp, Table, Time};
+use common::{Kit, SiteId, Stamp, Table, Time};
 
 /// Added to three round trips: time for a site to take work and for its report to come in.
 const HOLD: Duration = Duration::from_millis(20);
@@ -46,7 +46,8 @@ impl Lookup {
         self.stamps.insert(asker, stamp);
         let episode = need.as_ref().map(|need| need.episode);
         self.requests.retain(|request| request.asker != asker || Some(request.need.episode) == episode);
-        let Some(need) = need else { return };
+        let Some(mut need) = need else { return };
+        need.kinds.truncate(common::limits::KINDS);
         match self.requests.iter_mut().find(|request| request.asker == asker) {
             Some(request) => request.need = need,
             None => {
@@ -79,7 +80,7 @@ impl Lookup {
         &mut self,
         now: Time,
         table: &Table,
-        capacity: impl Fn(SiteId, SiteId) -> u32,
+        suits: impl Fn(SiteId, SiteId, &Kit) -> bool,
         rtt: impl Fn(SiteId) -> Duration,
     ) -> Vec<Introduction> {
         let mut made = Vec::new();
@@ -99,15 +100,18 @@ impl Lookup {
             for &(site, entry) in &sites {
                 let counted = self.recommended.get(&site).map_or(0, |&(cores, _)| cores);
                 let free = entry.load.free_cores().saturating_sub(counted);
-                let light = uncovered > 0 && need.narrowest.is_some_and(|cores| u64::from(cores) <= free);
-                // A freed core or two causes no report, so such a task must queue at busy sites too.
-                let stranded = need.stranded.filter(|_| fan > 0);
-                let pinned = need.pinned.contains(&site).then_some(1);
-                let widths = [need.narrowest.filter(|_| light), stranded, pinned];
-                let Some(cores) = widths.into_iter().flatten().min() else { continue };
-                if site == asker || capacity(asker, site) < cores || !request.introduced.insert(site) {
+                let light = |kit: &Kit| uncovered > 0 && u64::from(kit.resources.cores) <= free;
+                // A freed core or GPU causes no report, so a stranded task must queue at busy sites too.
+                let mut kinds =
+                    need.kinds.iter().filter(|(kit, stranded)| light(kit) || *stranded && fan > 0);
+                let useful = site != asker
+                    && !request.introduced.contains(&site)
+                    && (kinds.any(|(kit, _)| suits(asker, site, kit))
+                        || need.pinned.contains(&site) && suits(asker, site, &Kit::cores(1)));
+                if !useful {
                     continue;
                 }
+                request.introduced.insert(site);
                 let until = now + HOLD + rtt(asker).max(rtt(site)) * 3;
                 let covered = free.min(uncovered);
                 (uncovered, fan) = (uncovered - covered, fan.saturating_sub(1));
@@ -140,13 +144,17 @@ mod tests {
     }
 
     fn ask(lookup: &mut Lookup, site: u8, cores: u64) {
-        let need =
-            Need { episode: Stamp::default(), cores, narrowest: Some(1), stranded: None, pinned: vec![] };
+        let need = Need {
+            episode: Stamp::default(),
+            cores,
+            kinds: vec![(Kit::cores(1).into(), false)],
+            pinned: vec![],
+        };
         lookup.ask(SiteId([site; 32]), Stamp::default(), Some(need));
     }
 
     fn look(lookup: &mut Lookup, table: &Table) -> Vec<(u8, u8)> {
-        let made = lookup.introductions(Time(1), table, |_, _| 4, |_| Duration::ZERO);
+        let made = lookup.introductions(Time(1), table, |_, _, _| true, |_| Duration::ZERO);
         made.iter().map(|made| (made.asker.0[0], made.site.0[0])).collect()
     }
 

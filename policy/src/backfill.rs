@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::Window;
+use common::{Kit, Resources, Window};
 
 use crate::{Queue, Waiting};
 
@@ -11,7 +11,7 @@ const DEPTH: usize = 1_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Running {
-    pub cores: u32,
+    pub size: Resources,
     /// By the estimate. `None` if there is none.
     pub left: Option<Duration>,
 }
@@ -24,33 +24,31 @@ pub struct Plan {
     pub window: Window,
 }
 
-/// Decides what starts at a site of `capacity` cores, of which `free` are idle.
-pub fn plan(queue: &Queue, capacity: u32, mut free: u32, running: impl Iterator<Item = Running>) -> Plan {
-    let mut start = Vec::new();
-    if free == 0 {
+/// Decides what starts at a site that has `kit`, of which `free` is idle.
+pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<Item = Running>) -> Plan {
+    let (mut start, mut window) = (Vec::new(), Window::open(free));
+    if window.is_shut() {
         return Plan::default();
     }
-    for first in queue.in_order(|class| class.suits_home(capacity)) {
-        let tasks = first.tasks.min(u64::from(free / first.shape.cores));
-        free -= tasks as u32 * first.shape.cores;
+    for first in queue.in_order(|class| class.suits_home(kit)) {
+        let tasks = (0..first.tasks).take_while(|_| window.take(first.shape)).count() as u64;
         start.extend((tasks > 0).then_some(Waiting { tasks, ..first }));
-        if free == 0 {
+        if window.is_shut() {
             break;
         }
         if tasks < first.tasks {
             let starting = start.iter().flat_map(|job: &Waiting| {
-                (0..job.tasks).map(|_| Running { cores: job.shape.cores, left: job.shape.estimate })
+                (0..job.tasks).map(|_| Running { size: job.shape.size, left: job.shape.estimate })
             });
-            let mut window = window_before(first.shape.cores, free, running.chain(starting).collect());
-            let later = queue.in_order(|class| class.suits_home(free));
-            let later =
-                later.filter(|job| !start.iter().any(|on| (on.job, on.reach) == (job.job, job.reach)));
-            let backfilled = fill(&mut window, later);
+            let free = window.free;
+            window = window_before(first.shape.size, free, running.chain(starting).collect());
+            let later = queue.in_order(|class| class.suits_home(kit) && free.covers(class.kit.resources));
+            let backfilled = fill(&mut window, later.filter(|job| job.turn() > first.turn()));
             start.extend(backfilled);
-            return Plan { start, window };
+            break;
         }
     }
-    Plan { start, window: Window::open(free) }
+    Plan { start, window }
 }
 
 /// Takes from `candidates`, in order, as many tasks as fit.
@@ -68,23 +66,29 @@ pub fn fill(window: &mut Window, candidates: impl Iterator<Item = Waiting>) -> V
     taken
 }
 
-/// The room that can be used without delaying a task of `cores` that does not fit in `free`.
-fn window_before(cores: u32, free: u32, mut running: Vec<Running>) -> Window {
-    running.sort_by_key(|task| (task.left.is_none(), task.left, task.cores));
+/// The room that can be used without delaying a task of `size`, which does not fit in `free`.
+fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) -> Window {
+    running.sort_by_key(|task| (task.left.is_none(), task.left));
+    let window = |available: Resources, until| Window {
+        spare: (available - size).meet(free),
+        until,
+        ..Window::open(free)
+    };
     let mut available = free;
-    for task in running {
-        available += task.cores;
-        let spare = |available: u32| available.saturating_sub(cores).min(free);
+    for (at, task) in running.iter().enumerate() {
+        available = available + task.size;
         match task.left {
-            Some(until) if available >= cores => {
-                return Window { spare: spare(available), until, ..Window::open(free) };
-            }
+            Some(until) if available.covers(size) => return window(available, until),
             Some(_) => {}
-            // Without an estimate, a task may end at any moment. The narrowest leaves least to spare.
-            None => return Window { spare: spare(free + task.cores), ..Window::open(free) },
+            // Without an estimate, any of the rest may end at any moment, so count on the least of them.
+            None => {
+                let least = running[at..].iter().fold(task.size, |least, task| least.meet(task.size));
+                return window(free + least, Duration::ZERO);
+            }
         }
     }
-    Window { spare: 0, ..Window::open(free) }
+    // It waits for something that no task here holds, such as a GPU that the machine's owner is using.
+    window(available, Duration::ZERO)
 }
 
 #[cfg(test)]
@@ -98,13 +102,26 @@ mod tests {
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
         let mut queue = Queue::default();
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
-            let shape = Shape { cores, estimate: estimate.map(Duration::from_secs), typical: None };
-            queue.set(Waiting { job: JobNo(job), reach: Reach::Anywhere, shape, tasks: 1 });
+            let shape = Shape {
+                size: Resources::cores(cores),
+                estimate: estimate.map(Duration::from_secs),
+                typical: None,
+            };
+            queue.set(
+                &Kit::cores(cores).into(),
+                Waiting { job: JobNo(job), reach: Reach::Anywhere, shape, tasks: 1, priority: 0 },
+            );
         }
         let free = capacity - running.iter().map(|task| task.0).sum::<u32>();
-        let running =
-            running.iter().map(|&(cores, left)| Running { cores, left: left.map(Duration::from_secs) });
-        plan(&queue, capacity, free, running).start.iter().map(|job| job.job.0).collect()
+        let running = running.iter().map(|&(cores, left)| Running {
+            size: Resources::cores(cores),
+            left: left.map(Duration::from_secs),
+        });
+        plan(&queue, &Kit::cores(capacity), Resources::cores(free), running)
+            .start
+            .iter()
+            .map(|job| job.job.0)
+            .collect()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{Shape, Window};
+use common::{Resources, Shape, Window};
 
 /// A core counts as quick if refilling it on demand would waste over a tenth of its time.
 const QUICK: u32 = 10;
@@ -31,11 +31,11 @@ pub fn look_ahead(
     running: impl Iterator<Item = Shape>,
     queued: impl Iterator<Item = Shape>,
 ) -> Window {
-    let (mut quick, mut ahead) = (0, Duration::ZERO);
+    let (mut quick, mut ahead) = (Resources::default(), Duration::ZERO);
     for shape in running {
         if let Some(typical) = shape.typical.filter(|&typical| typical <= refill * QUICK) {
-            quick += shape.cores;
-            ahead += typical.max(refill * 2) * shape.cores;
+            quick = quick + shape.size;
+            ahead += typical.max(refill * 2) * shape.size.cores;
         }
     }
     for shape in queued {
@@ -49,7 +49,11 @@ mod tests {
     use super::*;
 
     fn batch(task_ms: u64, refill_ms: u64) -> usize {
-        let shape = Shape { cores: 1, estimate: None, typical: Some(Duration::from_millis(task_ms)) };
+        let shape = Shape {
+            size: Resources::cores(1),
+            estimate: None,
+            typical: Some(Duration::from_millis(task_ms)),
+        };
         let refill = Duration::from_millis(refill_ms);
         let mut window = look_ahead(Window::default(), refill, [shape].into_iter(), [].into_iter());
         (0..).take_while(|_| window.take(shape)).count()

@@ -2,8 +2,10 @@
 
 mod backfill;
 mod batching;
+mod forecast;
 mod queue;
 
 pub use backfill::{Plan, Running, fill, plan};
 pub use batching::{Typical, look_ahead};
+pub use forecast::{Forecast, forecast};
 pub use queue::{Class, Queue, Reach, Waiting};

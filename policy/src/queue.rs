@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use common::{JobNo, Shape, SiteId};
+use std::sync::Arc;
+
+use common::{JobNo, Kit, Shape, SiteId};
 
 /// Where a task may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,20 +16,24 @@ pub enum Reach {
     Only(SiteId),
 }
 
-/// Tasks of one class are alike in which sites could ever take them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
-    pub cores: u32,
+    pub kit: Arc<Kit>,
     pub reach: Reach,
 }
 
 impl Class {
-    pub fn suits_home(self, capacity: u32) -> bool {
-        self.cores <= capacity && !matches!(self.reach, Reach::Only(_))
+    pub fn suits_home(&self, home: &Kit) -> bool {
+        !matches!(self.reach, Reach::Only(_)) && home.covers(&self.kit)
     }
 
-    pub fn suits(self, site: SiteId, capacity: u32) -> bool {
-        self.cores <= capacity && (self.reach == Reach::Anywhere || self.reach == Reach::Only(site))
+    pub fn allows(&self, site: SiteId) -> bool {
+        self.reach == Reach::Anywhere || self.reach == Reach::Only(site)
+    }
+
+    pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {
+        self.allows(site) && kit.covers(&self.kit)
     }
 }
 
@@ -38,6 +44,16 @@ pub struct Waiting {
     pub reach: Reach,
     pub shape: Shape,
     pub tasks: u64,
+    pub priority: i32,
+}
+
+/// The highest priority first, and then the oldest.
+pub(crate) type Turn = (Reverse<i32>, JobNo);
+
+impl Waiting {
+    pub(crate) fn turn(&self) -> Turn {
+        (Reverse(self.priority), self.job)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -48,22 +64,22 @@ pub struct Queue {
 
 #[derive(Debug, Default)]
 struct Line {
-    jobs: BTreeMap<JobNo, Waiting>,
+    jobs: BTreeMap<Turn, Waiting>,
     tasks: u64,
 }
 
 impl Queue {
-    /// Adds or replaces an entry. One without tasks is removed.
-    pub fn set(&mut self, waiting: Waiting) {
-        let class = Class { cores: waiting.shape.cores, reach: waiting.reach };
+    /// Adds or replaces an entry. One without tasks is removed, as it must be before its priority changes.
+    pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
+        let class = Class { kit: kit.clone(), reach: waiting.reach };
         if waiting.tasks == 0 && !self.classes.contains_key(&class) {
             return;
         }
-        let line = self.classes.entry(class).or_default();
+        let line = self.classes.entry(class.clone()).or_default();
         let new = (waiting.tasks > 0).then_some(waiting);
         let old = match new {
-            Some(new) => line.jobs.insert(new.job, new),
-            None => line.jobs.remove(&waiting.job),
+            Some(new) => line.jobs.insert(new.turn(), new),
+            None => line.jobs.remove(&waiting.turn()),
         };
         line.tasks = line.tasks + waiting.tasks - old.map_or(0, |old| old.tasks);
         if line.jobs.is_empty() {
@@ -80,26 +96,28 @@ impl Queue {
     }
 
     /// Each class, with the cores that its tasks ask for in all.
-    pub fn demand(&self) -> impl Iterator<Item = (Class, u64)> + '_ {
-        self.classes.iter().map(|(&class, line)| (class, line.tasks * u64::from(class.cores)))
+    pub fn demand(&self) -> impl Iterator<Item = (&Class, u64)> + '_ {
+        self.classes
+            .iter()
+            .map(|(class, line)| (class, line.tasks.saturating_mul(class.kit.resources.cores.into())))
     }
 
-    /// The entries of one class, oldest first.
-    pub fn line(&self, class: Class) -> impl Iterator<Item = Waiting> + '_ {
-        self.classes.get(&class).into_iter().flat_map(|line| line.jobs.values().copied())
+    /// The entries of one class, in turn.
+    pub fn line(&self, class: &Class) -> impl Iterator<Item = Waiting> + use<'_> {
+        self.classes.get(class).into_iter().flat_map(|line| line.jobs.values().copied())
     }
 
-    /// The entries of the chosen classes, oldest first.
-    pub fn in_order<F: Fn(Class) -> bool>(&self, chosen: F) -> impl Iterator<Item = Waiting> + use<'_, F> {
-        let lines = self.classes.iter().filter(|(class, _)| chosen(**class));
+    /// The entries of the chosen classes, in turn.
+    pub fn in_order<F: Fn(&Class) -> bool>(&self, chosen: F) -> impl Iterator<Item = Waiting> + use<'_, F> {
+        let lines = self.classes.iter().filter(|(class, _)| chosen(class));
         let mut lines: Vec<_> = lines.map(|(_, line)| line.jobs.values().peekable()).collect();
         let heads =
-            lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.peek()?.job, at))));
+            lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.peek()?.turn(), at))));
         let mut heads: BinaryHeap<_> = heads.collect();
         std::iter::from_fn(move || {
             let Reverse((_, at)) = heads.pop()?;
             let next = lines[at].next().copied();
-            heads.extend(lines[at].peek().map(|head| Reverse((head.job, at))));
+            heads.extend(lines[at].peek().map(|head| Reverse((head.turn(), at))));
             next
         })
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use common::{SiteName, Thresholds};
+use common::{Kit, SiteName, Thresholds};
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub cores: u32,
+    /// What the site offers.
+    pub kit: Kit,
     /// Where others can dial this site, each as `HOST:PORT`.
     pub addresses: Vec<String>,
     /// If empty, the sites with the shortest round trip.
@@ -19,7 +20,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            cores: 0,
+            kit: Kit::default(),
             addresses: Vec::new(),
             neighbours: Vec::new(),
             thresholds: Thresholds::default(),

@@ -1,10 +1,11 @@
 //! What goes into a site, and what comes out.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use common::message::{Attempt, Mark, Message};
-use common::{JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
+use common::{Digest, JobNo, JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
 use uuid::Uuid;
 
 use crate::Job;
@@ -24,6 +25,8 @@ pub enum Event {
     Dialable(bool),
     /// The machine's other work, in thousandths of a core.
     Background(u64),
+    /// The GPUs, by position, on which work is running that is not this site's.
+    GpusInUse(BTreeSet<u32>),
     /// The store once had this mark or a later one, and has since gone back in time.
     Behind(Mark),
     KeeperUp(KeeperState),
@@ -41,6 +44,11 @@ pub enum Event {
         site: SiteId,
         ticket: Ticket,
         results: Result<Option<PathBuf>, String>,
+    },
+    /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs.
+    InputsFixed {
+        job: JobNo,
+        inputs: Result<Digest, String>,
     },
     /// The agent is about to stop.
     Leave,
@@ -61,11 +69,7 @@ pub enum Effect {
     Send(SiteId, Message),
     Disconnect(SiteId),
     /// Have the keeper start this run, unless it knows it already.
-    Start {
-        run: RunId,
-        spec: Arc<JobSpec>,
-        attempt: Attempt,
-    },
+    Start(Start),
     Stop(RunId),
     /// The keeper need not remember this ended run.
     Forget(RunId),
@@ -75,8 +79,21 @@ pub enum Effect {
         spec: Arc<JobSpec>,
     },
     Collect(Collect),
+    /// Store the inputs that this job's parents have made.
+    FixInputs(Arc<Job>),
     /// Every task of this job has ended.
     JobEnded(Arc<Job>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub run: RunId,
+    pub spec: Arc<JobSpec>,
+    pub attempt: Attempt,
+    /// The task's own last argument.
+    pub line: Option<String>,
+    /// Its GPUs, by position among the site's.
+    pub gpus: Vec<u32>,
 }
 
 /// Bring a run's spooled output and files home, durably. Keep trying while [`Site::awaits`] it.

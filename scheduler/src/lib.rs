@@ -30,9 +30,9 @@ use common::{Notary, Now, SiteId, Time};
 
 pub use config::Config;
 pub use durable::{Batch, Key, Row, SiteRow};
-pub use event::{Collect, Effect, Event, KeeperState};
+pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
-pub use jobs::{End, Ending, Job, Phase, Progress, Stage, SubmitError, Task};
+pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task};
 pub use view::{Counters, MemberView, Obstacle, RoleView, Wait};
 
 use balance::{Asking, Lending, Reporter};
@@ -146,6 +146,8 @@ impl Site {
             Event::Records(records) => self.learn(None, records),
             Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
             Event::Background(load) => self.background = load,
+            Event::GpusInUse(gpus) => self.runs.foreign_gpus = gpus,
+            Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
             Event::Behind(mark) => self.found_behind(mark),
             Event::KeeperUp(state) => self.keeper_up(state),
             Event::KeeperDown => self.runs.keeper = None,
@@ -168,7 +170,7 @@ impl Site {
         loop {
             let effect = self.out.poll()?;
             // The keeper may have changed while the claim was being written.
-            if !matches!(&effect, Effect::Start { run, .. } if !self.runs.is_claimed(*run)) {
+            if !matches!(&effect, Effect::Start(start) if !self.runs.may_start(start)) {
                 return Some(effect);
             }
         }

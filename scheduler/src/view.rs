@@ -33,6 +33,13 @@ pub struct MemberView<'a> {
 pub enum Wait {
     /// The store went back in time, and the owner must decide.
     Held,
+    Paused,
+    /// Some of the jobs that it follows, and how many are unfinished in all.
+    Parents(Vec<JobNo>, usize),
+    /// What its parents made is being stored as its input.
+    Inputs,
+    /// As many of its tasks have a site as its owner allows.
+    Capped(u32),
     /// The agent has no keeper yet, or is checking its store.
     Starting,
     /// Each site that it may go to, and what is in the way there.
@@ -44,7 +51,8 @@ pub enum Obstacle {
     Busy,
     Draining,
     Unreachable,
-    TooSmall,
+    /// What it lacks, as in "has only 2 cores".
+    Lacks(String),
     Unfit(String),
 }
 
@@ -84,6 +92,11 @@ impl Site {
         self.ledger.holder(site, ticket).is_some()
     }
 
+    /// The GPUs, by position, that runs hold.
+    pub fn held_gpus(&self) -> std::collections::BTreeSet<u32> {
+        self.runs.held_gpus()
+    }
+
     pub fn hosts(&self, run: RunId) -> bool {
         self.runs.has(run)
     }
@@ -100,17 +113,27 @@ impl Site {
 
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
         let live = self.ledger.get(job).filter(|live| live.has_waiting())?;
-        if live.progress.held {
-            return Some(Wait::Held);
-        } else if !self.may_place() {
-            return Some(Wait::Starting);
+        let hold = match live.job.at_once {
+            _ if live.progress.held => Some(Wait::Held),
+            _ if live.progress.paused => Some(Wait::Paused),
+            _ if !live.parents.is_empty() => {
+                Some(Wait::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
+            }
+            _ if !live.job.late_inputs.is_empty() => Some(Wait::Inputs),
+            Some(most) if live.allowance() == 0 => Some(Wait::Capped(most)),
+            _ => (!self.may_place()).then_some(Wait::Starting),
+        };
+        if hold.is_some() {
+            return hold;
         }
         let class = live.class();
         let allowed = |&(site, _): &(SiteId, &Member)| {
-            if site == self.me { class.suits_home(u32::MAX) } else { class.suits(site, u32::MAX) }
+            if site == self.me { !matches!(class.reach, policy::Reach::Only(_)) } else { class.allows(site) }
         };
         let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
-            _ if member.profile.cores < class.cores => (site, Obstacle::TooSmall),
+            _ if let Some(shortfall) = member.profile.kit.shortfall(&class.kit) => {
+                (site, Obstacle::Lacks(shortfall))
+            }
             Some(Repute::Barred(cause)) => (site, Obstacle::Unfit(cause.clone())),
             _ if member.draining => (site, Obstacle::Draining),
             _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {

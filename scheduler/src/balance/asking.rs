@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use common::message::{Balance, Message, Need};
-use common::{Level, Shape, SiteId, Stamp, Window, limits};
+use common::{Kit, Level, Resources, Shape, SiteId, Stamp, Window, limits};
 use policy::{Class, Reach, Waiting};
 
+use crate::grid::NOTHING;
 use crate::{Effect, Site};
 
 /// Jobs of one class looked at, and described, in one request.
@@ -70,7 +71,7 @@ impl Site {
 
         let need = self.need();
         if let Some(need) = &need {
-            let neighbours = self.peers.neighbours().iter().filter(|_| need.narrowest.is_some());
+            let neighbours = self.peers.neighbours().iter().filter(|_| !need.kinds.is_empty());
             for &site in neighbours.chain(&need.pinned) {
                 self.asking.partners.entry(site).or_default();
             }
@@ -88,11 +89,14 @@ impl Site {
     /// `from` could start these tasks now, so they no longer need their move for anything better.
     pub(super) fn on_room(&mut self, from: SiteId, mut window: Window, generation: u64) {
         if self.may_place() {
-            let (movable, capacity) = (self.movable(), self.open_cores_at(from));
-            let jobs = self.ledger.queue().in_order(|class| movable(class) && class.suits(from, capacity));
-            let welcome = jobs.take(LOOK + window.free as usize).filter(|job| self.is_welcome(job, from));
+            let (movable, kit) = (self.movable(), self.open_kit_at(from));
+            let jobs = self.ledger.queue().in_order(|class| movable(class) && class.suits(from, kit));
+            let welcome =
+                jobs.take(LOOK + window.free.cores as usize).filter(|job| self.is_welcome(job, from));
             let welcome = welcome.map(|job| Waiting { tasks: job.tasks.min(limits::BATCH as u64), ..job });
-            for job in policy::fill(&mut window, welcome) {
+            let chosen = policy::fill(&mut window, welcome);
+            drop(movable);
+            for job in chosen {
                 self.offer(from, generation, job);
             }
         }
@@ -100,29 +104,30 @@ impl Site {
         self.asking.repeat_to(from);
     }
 
-    /// Which waiting tasks should look elsewhere: any that cannot run here, and the rest under heavy load.
-    fn movable(&self) -> impl Fn(Class) -> bool + use<> {
-        let capacity = self.open_cores();
+    /// Which waiting tasks should look elsewhere: the stranded, and the rest under heavy load.
+    fn movable(&self) -> impl Fn(&Class) -> bool {
         let heavy = self.config.thresholds.level(self.load_now()) == Level::Heavy;
-        move |class| class.reach != Reach::Home && (heavy || !class.suits_home(capacity))
+        move |class| class.reach != Reach::Home && (heavy || self.is_stranded(class))
+    }
+
+    /// It cannot run here, or may wait for something that load does not measure.
+    fn is_stranded(&self, class: &Class) -> bool {
+        let size = class.kit.resources;
+        size != Resources::cores(size.cores) || !class.suits_home(self.open_kit())
     }
 
     fn need(&mut self) -> Option<Need> {
-        let (movable, capacity) = (self.movable(), self.open_cores());
-        let mut need =
-            Need { episode: Stamp::default(), cores: 0, narrowest: None, stranded: None, pinned: Vec::new() };
-        // Classes come narrowest first.
-        for (class, cores) in self.ledger.queue().demand().filter(|&(class, _)| movable(class)) {
+        let mut need = Need { episode: Stamp::default(), cores: 0, kinds: Vec::new(), pinned: Vec::new() };
+        let movable = self.movable();
+        for (class, cores) in self.ledger.queue().demand().filter(move |(class, _)| movable(class)) {
             if let Reach::Only(site) = class.reach {
                 need.pinned.push(site);
                 continue;
             }
             need.cores += cores;
-            need.narrowest.get_or_insert(class.cores);
-            if !class.suits_home(capacity) {
-                need.stranded.get_or_insert(class.cores);
-            }
+            need.kinds.push((class.kit.clone(), self.is_stranded(class)));
         }
+        need.kinds.truncate(limits::KINDS);
         if need.cores == 0 && need.pinned.is_empty() {
             return None;
         }
@@ -145,8 +150,8 @@ impl Site {
     }
 
     fn tell_partner(&mut self, site: SiteId) {
-        let (movable, capacity, queue) = (self.movable(), self.open_cores_at(site), self.ledger.queue());
-        let classes = queue.demand().filter(|&(class, _)| movable(class) && class.suits(site, capacity));
+        let (movable, kit, queue) = (self.movable(), self.open_kit_at(site), self.ledger.queue());
+        let classes = queue.demand().filter(move |(class, _)| movable(class) && class.suits(site, kit));
         let welcome =
             |class| queue.line(class).take(LOOK).filter(|job| self.is_welcome(job, site)).take(DESCRIBE);
         let mut shapes: Vec<_> = classes.flat_map(|(class, _)| welcome(class)).map(|job| job.shape).collect();
@@ -170,7 +175,7 @@ impl Site {
         }
     }
 
-    pub(crate) fn open_cores_at(&self, site: SiteId) -> u32 {
-        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(0, crate::Member::open_cores)
+    fn open_kit_at(&self, site: SiteId) -> &Kit {
+        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, crate::Member::open_kit)
     }
 }

@@ -7,7 +7,7 @@ mod lending;
 mod report;
 
 use common::message::{Balance, Message};
-use common::{SiteId, Stamp};
+use common::{Kit, SiteId, Stamp};
 
 pub(crate) use asking::Asking;
 pub(crate) use lending::Lending;
@@ -52,11 +52,13 @@ impl Site {
     /// As master, tells light sites of the busy ones that they could help.
     pub(crate) fn introduce(&mut self) {
         let (roster, Role::Master(master)) = (&self.roster, &mut self.role) else { return };
-        let capacity = |asker, site| match (roster.get(asker), roster.get(site)) {
-            (Some(asker), Some(site)) if asker.profile.dialable || site.profile.dialable => site.open_cores(),
-            _ => 0,
+        let suits = |asker, site, kit: &Kit| {
+            let both = roster.get(asker).zip(roster.get(site));
+            both.is_some_and(|(asker, site)| {
+                (asker.profile.dialable || site.profile.dialable) && site.open_kit().covers(kit)
+            })
         };
-        for master::Introduction { site, asker } in master.introductions(self.now.time, capacity) {
+        for master::Introduction { site, asker } in master.introductions(self.now.time, suits) {
             self.advise(site, Balance::Introduce { asker });
         }
     }

@@ -46,11 +46,11 @@ fn differs(last: Load, load: Load) -> bool {
 
 impl Site {
     pub(crate) fn load_now(&self) -> Load {
-        let capacity = self.config.cores;
-        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));
+        let kit = &self.config.kit;
+        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
         let cores = self.runs.committed_cores() + waiting.map(|(_, cores)| cores).sum::<u64>();
         Load {
-            capacity: u64::from(capacity) * Load::CORE,
+            capacity: u64::from(kit.resources.cores) * Load::CORE,
             demand: cores.saturating_mul(Load::CORE) + self.background,
         }
     }

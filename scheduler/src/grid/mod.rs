@@ -10,4 +10,5 @@ pub(crate) use election::Role;
 pub use membership::{Denial, Invitation, MembershipError, founding_rows, joining_rows};
 pub use peers::PeerRow;
 pub(crate) use peers::Peers;
+pub(crate) use roster::NOTHING;
 pub use roster::{Member, Roster};

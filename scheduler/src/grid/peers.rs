@@ -233,7 +233,8 @@ impl Site {
 
     fn choose_neighbours(&mut self) {
         let mut chosen: Vec<_> = if self.config.neighbours.is_empty() {
-            let useful = |site| self.roster.get(site).is_some_and(|member| member.open_cores() > 0);
+            let useful =
+                |site| self.roster.get(site).is_some_and(|member| member.open_kit().resources.cores > 0);
             let measured =
                 self.peers.all.iter().filter(|(site, peer)| !peer.rtt.mean().is_zero() && useful(**site));
             // A dead site keeps its last round trip, but sorts behind the living.

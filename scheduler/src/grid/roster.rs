@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Profile, Record, Signature, SiteId, SiteName, limits};
+use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteName, limits};
 
 use super::authority;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
 const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
+
+pub(crate) static NOTHING: Kit =
+    Kit { resources: Resources { cores: 0, memory: 0, gpus: 0 }, labels: BTreeMap::new() };
 
 #[derive(Clone, Debug)]
 pub struct Roster {
@@ -31,9 +34,9 @@ pub struct Member {
 }
 
 impl Member {
-    /// The cores on which new tasks may start.
-    pub fn open_cores(&self) -> u32 {
-        if self.draining { 0 } else { self.profile.cores }
+    /// What new tasks may start on.
+    pub fn open_kit(&self) -> &Kit {
+        if self.draining { &NOTHING } else { &self.profile.kit }
     }
 }
 
@@ -168,7 +171,7 @@ impl Roster {
             Fact::Drain { site, .. } => self.known.contains_key(site) && (admin || *site == record.by),
             Fact::Profile { profile, .. } => {
                 author.is_some()
-                    && profile.cores <= limits::CORES
+                    && profile.kit.is_within_limits()
                     && profile.addresses.len() <= limits::ADDRESSES
                     && profile.addresses.iter().all(|address| address.len() <= limits::ADDRESS_BYTES)
             }

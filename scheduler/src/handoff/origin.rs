@@ -2,22 +2,40 @@
 
 use common::message::{Answer, Attempt, Handoff, Offer, OfferId};
 use common::{Exit, Outcome, SiteId, Ticket};
-use policy::Waiting;
+use policy::{Reach, Waiting};
 
-use crate::{Phase, Site, Task};
+use crate::jobs::LiveJob;
+use crate::{Move, Phase, Site, Task};
 
 impl Site {
     /// Offers the next tasks of a queue entry to a site that has just said that it has room.
     pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting) {
         let offer = self.own.next_ticket;
+        let why = match self.ledger.get(entry.job).map(LiveJob::class) {
+            _ if entry.reach != Reach::Anywhere => Move::Pinned,
+            Some(class) if class.suits_home(self.open_kit()) => Move::HomeBusy,
+            Some(class) if class.suits_home(&self.config.kit) => Move::HomeDraining,
+            _ => Move::HomeUnfit,
+        };
         for _ in 0..entry.tasks {
-            self.place(entry, |ticket| Phase::Offered { site, ticket, offer, generation, cancelling: false });
+            self.place(entry, Some(why), |ticket| Phase::Offered {
+                site,
+                ticket,
+                offer,
+                generation,
+                cancelling: false,
+            });
         }
         self.repeat_offer(site, offer);
     }
 
     /// Takes the next task of a queue entry out of the queue, under a new ticket.
-    pub(crate) fn place(&mut self, entry: Waiting, phase: impl FnOnce(Ticket) -> Phase) -> Attempt {
+    pub(crate) fn place(
+        &mut self,
+        entry: Waiting,
+        moved: Option<Move>,
+        phase: impl FnOnce(Ticket) -> Phase,
+    ) -> Attempt {
         let ticket = self.own.next_ticket;
         self.own.next_ticket.0 += 1;
         let (index, task) = self.ledger.next_waiting(entry);
@@ -26,7 +44,7 @@ impl Site {
             &mut self.out,
             entry.job,
             index,
-            Task { phase: phase(ticket), attempts: number, ..task },
+            Task { phase: phase(ticket), attempts: number, moved, ..task },
         );
         Attempt { ticket, index, number }
     }
@@ -50,8 +68,10 @@ impl Site {
                 spec: live.job.spec.clone(),
                 shape: live.shape(),
                 tasks: Vec::new(),
+                lines: Vec::new(),
             });
             offer.tasks.push(Attempt { ticket, index, number: task.attempts });
+            offer.lines.extend(live.job.line(index).cloned());
         }
         if let Some(offer) = open {
             self.out.promise(site, if wanted { Handoff::Offer(offer) } else { Handoff::Withdraw(offer.id) });

@@ -44,6 +44,9 @@ impl Site {
         let job = offer.spec.uuid;
         let verdict = match well_formed(&offer) {
             Err(cause) => Err(cause),
+            Ok(()) if let Some(shortfall) = self.config.kit.shortfall(&offer.spec.kit) => {
+                Err(format!("it {shortfall}"))
+            }
             Ok(()) if self.runs.has_job(from, job) => Ok(()),
             Ok(()) => match self.inbox.verdicts.get(&(from, job)) {
                 Some((verdict, _)) => verdict.clone(),
@@ -120,12 +123,12 @@ impl Site {
     /// Returns the ticket below which all were taken.
     fn take_what_fits(&mut self, from: SiteId, offer: &Offer) -> Ticket {
         let mut below = offer.id.number;
-        let mut tasks = offer.tasks.iter().peekable();
+        let mut tasks = offer.tasks.iter().enumerate().peekable();
         // Tasks that start make room for more to queue behind them, so look twice.
         for _ in 0..2 {
             let mut window = self.room_for(self.room(), from);
-            while let Some(&attempt) = tasks.next_if(|_| window.take(offer.shape)) {
-                self.add_run(from, &offer.spec, attempt, offer.shape);
+            while let Some((at, &attempt)) = tasks.next_if(|_| window.take(offer.shape)) {
+                self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at));
                 self.counters.jobs_received += 1;
                 below = Ticket(attempt.ticket.0 + 1);
             }
@@ -139,7 +142,8 @@ fn well_formed(offer: &Offer) -> Result<(), String> {
     offer.spec.validate().map_err(|fault| fault.to_string())?;
     let tickets = || offer.tasks.iter().map(|task| task.ticket);
     let sound = offer.spec.can_move()
-        && offer.shape.cores == offer.spec.cores
+        && offer.shape.size == offer.spec.kit.resources
+        && offer.lines.iter().all(|line| line.len() <= limits::LINE_BYTES)
         && offer.tasks.len() <= limits::BATCH
         && tickets().is_sorted_by(|a, b| a < b)
         && tickets().all(|ticket| (offer.id.number..Ticket(u64::MAX)).contains(&ticket));

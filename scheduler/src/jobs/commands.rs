@@ -1,32 +1,24 @@
-//! What users do to jobs: submit, cancel and retry.
+//! What users do to jobs: submit, cancel, retry, hold and reorder.
 
 use std::sync::Arc;
 
 use common::message::Handoff;
-use common::{Exit, JobNo, Now, SiteId, SiteName, limits};
+use common::{Digest, Exit, JobNo, JobSpec, Now};
 
-use super::{End, Ending, Job, Phase, Progress, Stage, Task};
+use super::{End, Ending, Job, Ledger, Phase, Progress, Stage, SubmitError, Task};
+use crate::outbox::Outbox;
 use crate::{Row, Site};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SubmitError {
-    #[error("the job needs {cores} cores, but the most that it could get is {most}, at {site}: {advice}")]
-    TooWide { cores: u32, most: u32, site: SiteName, advice: &'static str },
-    #[error(
-        "neither this site nor that one can be dialled, so they cannot connect: open a UDP port at either"
-    )]
-    NoRoute,
-    #[error(
-        "the job runs in place, in a directory that this site does not share: start both agents with --share"
-    )]
-    CannotMove,
-    #[error("this site has {} unfinished jobs: wait for some, or use an array", limits::QUEUED_JOBS)]
-    QueueFull,
-}
 
 impl Site {
     /// `make` is given the job's number. Tell the user only once the [barrier](Self::barrier) is durable.
-    pub fn submit(&mut self, now: Now, make: impl FnOnce(JobNo) -> Job) -> Result<JobNo, SubmitError> {
+    ///
+    /// Ended jobs are not in memory, so the caller names a parent that has ended without success.
+    pub fn submit(
+        &mut self,
+        now: Now,
+        failed_parent: Option<JobNo>,
+        make: impl FnOnce(JobNo) -> Job,
+    ) -> Result<JobNo, SubmitError> {
         let number = self.own.mark.next_job;
         let job = Arc::new(make(number));
         self.check_room_for(&job)?;
@@ -34,6 +26,7 @@ impl Site {
         self.own.mark.next_job.0 += 1;
         self.out.put(Row::Job(job.clone()));
         self.ledger.load_job(job);
+        self.await_parents(number, failed_parent);
         self.ledger.edit(&mut self.out, number, |_| ());
         self.settle();
         Ok(number)
@@ -74,6 +67,7 @@ impl Site {
         (job, progress): (Arc<Job>, Progress),
         ended: Vec<(u32, Task)>,
         only: Option<u32>,
+        failed_parent: Option<JobNo>,
     ) -> u64 {
         self.advance(now);
         let number = job.spec.number;
@@ -102,12 +96,68 @@ impl Site {
             let held = only.is_none() && std::mem::take(&mut live.progress.held);
             if held { live.progress.count(Stage::Pending) } else { 0 }
         });
+        self.await_parents(number, failed_parent);
         // With nothing to retry, an ended job keeps the time of its end.
         self.ledger.retire_ended(ended_at.unwrap_or(now.wall), &mut self.out);
         self.fail_jobs_bound_to_former_members();
         self.asking.stir();
         self.settle();
         count.max(released)
+    }
+
+    /// Puts a job's waiting tasks on hold, or releases them from any hold. Returns how many wait.
+    pub fn set_paused(&mut self, now: Now, number: JobNo, paused: bool) -> u64 {
+        self.adjust(now, number, |ledger, out| {
+            ledger.edit(out, number, |live| {
+                (live.progress.paused, live.progress.held) = (paused, live.progress.held && paused)
+            });
+        })
+    }
+
+    /// Returns how many of its tasks wait.
+    pub fn set_priority(&mut self, now: Now, number: JobNo, priority: i32) -> u64 {
+        self.adjust(now, number, |ledger, out| ledger.set_priority(out, number, priority))
+    }
+
+    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<Digest, String>) {
+        let Some(live) = self
+            .ledger
+            .get(number)
+            .filter(|live| live.parents.is_empty() && !live.job.late_inputs.is_empty())
+        else {
+            return;
+        };
+        match inputs {
+            Ok(inputs) => {
+                let spec = Arc::new(JobSpec { inputs: Some(inputs), ..JobSpec::clone(&live.job.spec) });
+                let job = Arc::new(Job { spec, late_inputs: Vec::new(), ..Job::clone(&live.job) });
+                self.out.put(Row::Job(job.clone()));
+                self.ledger.edit(&mut self.out, number, |live| live.job = job);
+            }
+            Err(cause) => {
+                _ = self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(cause)))
+            }
+        }
+    }
+
+    fn adjust(&mut self, now: Now, number: JobNo, change: impl FnOnce(&mut Ledger, &mut Outbox)) -> u64 {
+        self.advance(now);
+        let waiting = self.ledger.get(number).map(|live| live.progress.count(Stage::Pending));
+        if waiting.is_some() {
+            change(&mut self.ledger, &mut self.out);
+        }
+        self.settle();
+        waiting.unwrap_or(0)
+    }
+
+    fn await_parents(&mut self, number: JobNo, failed: Option<JobNo>) {
+        if self.ledger.get(number).is_none() {
+            return;
+        }
+        self.ledger.follow_parents(number);
+        if let Some(parent) = failed {
+            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
+        }
     }
 
     fn revive_untouched(&mut self, number: JobNo, only: Option<u32>) -> u64 {
@@ -139,43 +189,5 @@ impl Site {
         }
         let chosen = live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX));
         chosen.map(|(&index, task)| (index, task.clone())).collect()
-    }
-
-    fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
-        if self.ledger.len() >= limits::QUEUED_JOBS {
-            return Err(SubmitError::QueueFull);
-        }
-        let only = job.site.or((!job.spec.can_move()).then_some(self.me));
-        match only.filter(|&site| site != self.me) {
-            Some(_) if !job.spec.can_move() => return Err(SubmitError::CannotMove),
-            Some(site) if !self.can_connect(site) => return Err(SubmitError::NoRoute),
-            _ => {}
-        }
-        let cores = job.spec.cores;
-        if only.is_none_or(|site| site == self.me) && cores <= self.config.cores {
-            return Ok(());
-        }
-        let others = self.roster.iter().filter(|&(site, _)| self.can_connect(site));
-        let sites =
-            others.map(|(site, member)| (member.profile.cores, site)).chain([(self.config.cores, self.me)]);
-        let (most, site) =
-            sites.filter(|&(_, site)| only.is_none_or(|only| only == site)).max().unwrap_or((0, self.me));
-        let advice = match (job.site, only) {
-            (None, Some(_)) => {
-                "it runs in place, so ask for fewer, or --share its directory with a larger site"
-            }
-            (Some(_), _) => "ask for fewer, or choose another --site",
-            (None, None) => "ask for fewer, or invite a larger site",
-        };
-        match self.roster.name(site) {
-            Some(site) if cores > most => {
-                Err(SubmitError::TooWide { cores, most, site: site.clone(), advice })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn can_connect(&self, site: SiteId) -> bool {
-        self.is_peer(site) && (self.is_dialable(site) || self.is_dialable(self.me))
     }
 }

@@ -110,11 +110,11 @@ impl Site {
         &mut self,
         (number, index, mut task): (JobNo, u32, Task),
         (site, ticket): (SiteId, Ticket),
-        Outcome { exit, started, usage, output }: Outcome,
+        Outcome { exit, started, usage, output, denied }: Outcome,
         results: Option<PathBuf>,
     ) {
         let attempt = attempt_of(&task, index, ticket).number;
-        let end = End { attempt: Some((attempt, site)), started, usage, results, ..End::new(exit) };
+        let end = End { attempt: Some((attempt, site)), started, usage, denied, results, ..End::new(exit) };
         if task.placing() != Some((site, ticket)) {
             if end.ending != Ending::Succeeded {
                 task.stale.retain(|(_, stale)| stale.ticket != ticket);
@@ -153,7 +153,7 @@ impl Site {
     }
 
     fn could_run_at_home(&self, number: JobNo) -> bool {
-        self.ledger.get(number).is_some_and(|live| live.class().suits_home(self.config.cores))
+        self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.kit))
     }
 
     /// A site that fails each task at once would otherwise swallow a whole array.
@@ -181,7 +181,7 @@ impl Site {
         self.asking.stir();
         let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
         let mut able =
-            self.roster.iter().filter(|&(site, member)| live.class().suits(site, member.profile.cores));
+            self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.kit));
         if !able.any(|(site, _)| {
             self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
         }) {
@@ -236,7 +236,7 @@ impl Site {
         }
     }
 
-    fn name_of(&self, site: SiteId) -> String {
+    pub(super) fn name_of(&self, site: SiteId) -> String {
         self.roster.name(site).map_or_else(|| site.to_string(), ToString::to_string)
     }
 }

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use common::{JobNo, Outcome, Shape, SiteId, Ticket, Wall};
-use policy::{Class, Queue, Reach, Typical, Waiting};
+use common::{Exit, JobNo, Outcome, SiteId, Ticket, Wall};
+use policy::{Queue, Reach, Waiting};
 
-use super::{End, Job, Phase, Progress, Stage, Task};
+use super::{End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
 use crate::{Effect, Row};
 
@@ -25,64 +25,12 @@ pub(crate) struct Ledger {
     pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
     /// Jobs that some site refuses or fails.
     barred: BTreeSet<(SiteId, JobNo)>,
+    /// Each unfinished parent with each job that follows it.
+    children: BTreeSet<(JobNo, JobNo)>,
+    /// Jobs that follow no unfinished one any more.
+    freed: BTreeSet<JobNo>,
     unsaved: BTreeSet<JobNo>,
     finished: Vec<JobNo>,
-}
-
-pub(crate) struct LiveJob {
-    pub job: Arc<Job>,
-    pub progress: Progress,
-    /// Unfinished tasks that have a row.
-    pub tasks: BTreeMap<u32, Task>,
-    /// Those of them that wait, by where they may go.
-    waiting: BTreeMap<Reach, BTreeSet<u32>>,
-    pub reach: Reach,
-    pub typical: Typical,
-    pub repute: BTreeMap<SiteId, Repute>,
-}
-
-/// How one other site has done with one job.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Repute {
-    Proven,
-    /// It has failed this many tasks, and finished none.
-    Failing(u32),
-    /// It gets no more of them, for this reason.
-    Barred(String),
-}
-
-impl LiveJob {
-    pub fn class(&self) -> Class {
-        Class { cores: self.job.spec.cores, reach: self.reach }
-    }
-
-    pub fn shape(&self) -> Shape {
-        let Job { ref spec, estimate, .. } = *self.job;
-        Shape { cores: spec.cores, estimate, typical: self.typical.get().or(estimate) }
-    }
-
-    /// Whether the task exists, and nothing has happened to it alone.
-    pub fn is_untouched(&self, index: u32) -> bool {
-        u64::from(index) >= self.progress.next
-            && self.job.tasks.contains(index)
-            && !self.progress.skipped.contains(index)
-    }
-
-    pub fn has_waiting(&self) -> bool {
-        self.waiting.values().any(|set| !set.is_empty())
-            || self.progress.rest.is_none() && self.progress.untouched > 0
-    }
-
-    fn waiting(&self) -> Vec<u32> {
-        self.waiting.values().flatten().copied().collect()
-    }
-
-    fn reach_of(&self, task: &Task) -> Option<Reach> {
-        match task.phase {
-            Phase::Waiting { homebound } => Some(if homebound { Reach::Home } else { self.reach }),
-            _ => None,
-        }
-    }
 }
 
 impl Ledger {
@@ -95,6 +43,8 @@ impl Ledger {
             offered: BTreeSet::new(),
             collecting: BTreeMap::new(),
             barred: BTreeSet::new(),
+            children: BTreeSet::new(),
+            freed: BTreeSet::new(),
             unsaved: BTreeSet::new(),
             finished: Vec::new(),
         }
@@ -145,9 +95,9 @@ impl Ledger {
             None if job.spec.can_move() => Reach::Anywhere,
             _ => Reach::Home,
         };
-        let (number, progress) = (job.spec.number, Progress::new(job.tasks.len()));
-        let (tasks, waiting, typical, repute) = Default::default();
-        self.jobs.insert(number, LiveJob { job, progress, tasks, waiting, reach, typical, repute });
+        let (number, progress) = (job.spec.number, Progress::new(&job));
+        let (tasks, waiting, parents, typical, repute) = Default::default();
+        self.jobs.insert(number, LiveJob { job, progress, tasks, waiting, parents, reach, typical, repute });
     }
 
     pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
@@ -155,8 +105,25 @@ impl Ledger {
             self.jobs.remove(&number);
         } else if let Some(live) = self.jobs.get_mut(&number) {
             live.progress = progress;
-            self.requeue(number);
+            self.follow_parents(number);
         }
+    }
+
+    /// Has the job wait for those of its parents that are unfinished.
+    pub fn follow_parents(&mut self, number: JobNo) {
+        let after = self.jobs[&number].job.after.iter().copied();
+        let parents: BTreeSet<_> =
+            after.filter(|parent| *parent < number && self.jobs.contains_key(parent)).collect();
+        self.children.extend(parents.iter().map(|&parent| (parent, number)));
+        self.freed.extend(parents.is_empty().then_some(number));
+        self.live(number).parents = parents;
+        self.requeue(number);
+    }
+
+    pub fn set_priority(&mut self, out: &mut Outbox, number: JobNo, priority: i32) {
+        let live = &self.jobs[&number];
+        live.entries(0).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
+        self.edit(out, number, |live| live.progress.priority = priority);
     }
 
     pub fn load_task(&mut self, number: JobNo, index: u32, task: Task) {
@@ -170,7 +137,7 @@ impl Ledger {
     pub fn edit<T>(&mut self, out: &mut Outbox, number: JobNo, change: impl FnOnce(&mut LiveJob) -> T) -> T {
         let live = self.live(number);
         let result = change(live);
-        if live.progress.count(Stage::Pending) + live.progress.count(Stage::Running) == 0 {
+        if live.progress.unfinished() == 0 {
             self.finished.push(number);
         }
         self.unsaved.insert(number);
@@ -252,18 +219,37 @@ impl Ledger {
         }
     }
 
-    /// Lets go of the jobs whose last task has ended.
+    /// Lets go of the jobs whose last task has ended, and frees or ends those that follow them.
     pub fn retire_ended(&mut self, now: Wall, out: &mut Outbox) {
-        for number in std::mem::take(&mut self.finished) {
-            let open =
-                |live: &LiveJob| live.progress.count(Stage::Pending) + live.progress.count(Stage::Running);
-            let Some((_, live)) = self.jobs.extract_if(number..=number, |_, live| open(live) == 0).next()
-            else {
-                continue;
-            };
+        while let Some(number) = self.finished.pop() {
+            let mut ended = self.jobs.extract_if(number..=number, |_, live| live.progress.unfinished() == 0);
+            let Some((_, live)) = ended.next() else { continue };
             live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
-            out.put(Row::Progress(number, Progress { ended: Some(now), held: false, ..live.progress }));
+            let children = self.children.extract_if((number, JobNo(0))..=(number, JobNo(u64::MAX)), |_| true);
+            for (_, child) in children.collect::<Vec<_>>() {
+                self.pass_on(out, number, live.progress.has_succeeded(), child);
+            }
+            out.put(Row::Progress(
+                number,
+                Progress { ended: Some(now), held: false, paused: false, ..live.progress },
+            ));
             out.once_durable(Effect::JobEnded(live.job));
+        }
+        for live in std::mem::take(&mut self.freed).iter().filter_map(|number| self.jobs.get(number)) {
+            if !live.job.late_inputs.is_empty() {
+                out.once_durable(Effect::FixInputs(live.job.clone()));
+            }
+        }
+    }
+
+    fn pass_on(&mut self, out: &mut Outbox, parent: JobNo, succeeded: bool, child: JobNo) {
+        let Some(live) = self.jobs.get_mut(&child) else { return };
+        live.parents.remove(&parent);
+        if !succeeded {
+            self.end_waiting(out, child, End::new(Exit::Orphaned(parent)));
+        } else if live.parents.is_empty() {
+            self.freed.insert(child);
+            self.requeue(child);
         }
     }
 
@@ -309,12 +295,6 @@ impl Ledger {
 
     fn requeue(&mut self, number: JobNo) {
         let live = &self.jobs[&number];
-        for reach in [Reach::Home, live.reach] {
-            let untouched =
-                (reach == live.reach && live.progress.rest.is_none()).then_some(live.progress.untouched);
-            let tasks = live.waiting.get(&reach).map_or(0, |set| set.len() as u64) + untouched.unwrap_or(0);
-            let tasks = if live.progress.held { 0 } else { tasks };
-            self.queue.set(Waiting { job: number, reach, shape: live.shape(), tasks });
-        }
+        live.entries(live.allowance()).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
     }
 }

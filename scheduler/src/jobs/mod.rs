@@ -1,10 +1,13 @@
 //! The jobs that were submitted at this site, from submit to their end, wherever they run.
 
+mod admission;
 mod commands;
 mod fate;
 mod ledger;
+mod live;
 mod model;
 
-pub use commands::SubmitError;
-pub(crate) use ledger::{Ledger, Repute};
-pub use model::{End, Ending, Job, Phase, Progress, Stage, Task};
+pub use admission::SubmitError;
+pub(crate) use ledger::Ledger;
+pub(crate) use live::{LiveJob, Repute};
+pub use model::{End, Ending, Input, Job, Move, Phase, Progress, Stage, Task};

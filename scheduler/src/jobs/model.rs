@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, Indices, JobSpec, SiteId, Ticket, Usage, Wall};
+use common::{Exit, Indices, JobNo, JobSpec, SiteId, Ticket, Usage, Wall};
 use serde::{Deserialize, Serialize};
 
 /// Fixed at submit.
@@ -23,6 +23,30 @@ pub struct Job {
     pub submitted: Wall,
     /// Where the files that it creates go.
     pub results: Option<PathBuf>,
+    /// The most tasks that may have a site at once.
+    pub at_once: Option<u32>,
+    /// The priority that it starts with.
+    pub priority: i32,
+    /// Earlier jobs that must all succeed first.
+    pub after: Vec<JobNo>,
+    /// Inputs that those will make. Storing them is the one change that a job undergoes.
+    pub late_inputs: Vec<Input>,
+    /// Each task's last argument, from task 1 on. They can be many, so the store keeps them apart.
+    #[serde(skip)]
+    pub lines: Arc<[String]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub source: PathBuf,
+    /// Its path within the job's directory.
+    pub name: PathBuf,
+}
+
+impl Job {
+    pub fn line(&self, index: u32) -> Option<&String> {
+        self.lines.get((index as usize).checked_sub(1)?)
+    }
 }
 
 /// The small part of a job that changes as its tasks do.
@@ -39,11 +63,15 @@ pub struct Progress {
     pub(crate) tally: [u64; 6],
     /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
     pub held: bool,
+    /// Its owner has put it on hold.
+    pub paused: bool,
+    pub priority: i32,
     pub ended: Option<Wall>,
 }
 
 impl Progress {
-    pub(crate) fn new(tasks: u64) -> Self {
+    pub(crate) fn new(job: &Job) -> Self {
+        let (tasks, priority) = (job.tasks.len(), job.priority);
         let mut tally = [0; 6];
         tally[Stage::Pending as usize] = tasks;
         Self {
@@ -53,12 +81,22 @@ impl Progress {
             rest: None,
             tally,
             held: false,
+            paused: false,
+            priority,
             ended: None,
         }
     }
 
     pub fn count(&self, stage: Stage) -> u64 {
         self.tally[stage as usize]
+    }
+
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.count(Stage::Pending) + self.count(Stage::Running)
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.count(Stage::Succeeded) == self.tally.iter().sum::<u64>()
     }
 
     pub(crate) fn shift(&mut self, from: Stage, to: Stage, tasks: u64) {
@@ -69,7 +107,7 @@ impl Progress {
     /// What a task without a row looks like.
     pub fn untouched_task(&self) -> Task {
         let phase = self.rest.clone().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
-        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new() }
+        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new(), moved: None }
     }
 }
 
@@ -91,6 +129,16 @@ pub struct Task {
     pub retries_used: u32,
     /// Earlier attempts that were given up while their site was out of reach.
     pub stale: Vec<(SiteId, Attempt)>,
+    /// Why the latest attempt was offered to another site, if it was.
+    pub moved: Option<Move>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Move {
+    Pinned,
+    HomeBusy,
+    HomeDraining,
+    HomeUnfit,
 }
 
 /// Only a waiting task can be offered or placed, and only the site's own word that it never
@@ -127,6 +175,8 @@ pub struct End {
     pub exit: Exit,
     pub started: Option<Wall>,
     pub usage: Usage,
+    /// What its sandbox seems to have denied it.
+    pub denied: Option<String>,
     /// Where the files that it created are.
     pub results: Option<PathBuf>,
 }
@@ -143,11 +193,19 @@ impl End {
     pub(crate) fn new(exit: Exit) -> Self {
         let ending = match exit {
             Exit::Code(0) => Ending::Succeeded,
-            Exit::Cancelled => Ending::Cancelled,
+            Exit::Cancelled | Exit::Orphaned(_) => Ending::Cancelled,
             Exit::Lost(_) => Ending::Lost,
             _ => Ending::Failed,
         };
-        Self { ending, attempt: None, exit, started: None, usage: Usage::default(), results: None }
+        Self {
+            ending,
+            attempt: None,
+            exit,
+            started: None,
+            usage: Usage::default(),
+            denied: None,
+            results: None,
+        }
     }
 
     pub(crate) fn stage(&self) -> Stage {

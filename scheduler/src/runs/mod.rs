@@ -8,18 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{JobSpec, Outcome, RunId, Shape, SiteId, Ticket, Time, Wall};
+use common::{JobSpec, Outcome, Resources, RunId, Shape, SiteId, Ticket, Time, Wall};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::outbox::Outbox;
-use crate::{Key, Row};
+use crate::{Key, Row, Start};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRow {
     pub job: Uuid,
     pub attempt: Attempt,
     pub shape: Shape,
+    pub line: Option<String>,
+    /// By position among the site's. Chosen when the run is claimed.
+    pub gpus: Vec<u32>,
     pub phase: RunPhase,
 }
 
@@ -50,7 +53,9 @@ pub(crate) struct Runs {
     queued: VecDeque<RunId>,
     claimed: BTreeSet<RunId>,
     queued_cores: u64,
-    claimed_cores: u64,
+    held: Resources,
+    /// GPUs that the machine's owner is using.
+    pub foreign_gpus: BTreeSet<u32>,
     /// The keeper's lineage, while there is a keeper.
     pub keeper: Option<Uuid>,
 }
@@ -74,12 +79,17 @@ impl Runs {
         self.all.get(&id).is_some_and(|run| Some(&run.row.phase) == claim.as_ref())
     }
 
+    /// A run that was claimed twice may have been given other GPUs the second time.
+    pub fn may_start(&self, start: &Start) -> bool {
+        self.is_claimed(start.run) && self.all[&start.run].row.gpus == start.gpus
+    }
+
     pub fn origins(&self) -> impl Iterator<Item = SiteId> + '_ {
         self.specs.keys().map(|&(origin, _)| origin)
     }
 
     pub fn committed_cores(&self) -> u64 {
-        self.queued_cores + self.claimed_cores
+        self.queued_cores + u64::from(self.held.cores)
     }
 
     pub fn load_spec(&mut self, origin: SiteId, spec: Arc<JobSpec>) {
@@ -107,15 +117,15 @@ impl Runs {
     /// In memory only.
     fn change_phase(&mut self, id: RunId, phase: RunPhase) {
         let Some(run) = self.all.get_mut(&id) else { return };
-        let cores = u64::from(run.row.shape.cores);
+        let size = run.row.shape.size;
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {
                 self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
-                self.queued_cores -= cores;
+                self.queued_cores -= u64::from(size.cores);
             }
             RunPhase::Claimed { .. } => {
                 self.claimed.remove(&id);
-                self.claimed_cores -= cores;
+                self.held = self.held - size;
             }
             RunPhase::Ended(_) => {}
         }
@@ -127,11 +137,11 @@ impl Runs {
         match row.phase {
             RunPhase::Queued => {
                 self.queued.push_back(id);
-                self.queued_cores += u64::from(row.shape.cores);
+                self.queued_cores += u64::from(row.shape.size.cores);
             }
             RunPhase::Claimed { .. } => {
                 self.claimed.insert(id);
-                self.claimed_cores += u64::from(row.shape.cores);
+                self.held = self.held + row.shape.size;
             }
             RunPhase::Ended(_) => {}
         }
@@ -150,6 +160,16 @@ impl Runs {
         true
     }
 
+    pub fn held_gpus(&self) -> BTreeSet<u32> {
+        self.claimed.iter().flat_map(|id| &self.all[id].row.gpus).copied().collect()
+    }
+
+    /// Of a site's `count` GPUs, those that neither a run nor the owner is using.
+    fn free_gpus(&self, count: u32) -> impl Iterator<Item = u32> {
+        let held = if self.held.gpus == 0 { BTreeSet::new() } else { self.held_gpus() };
+        (0..count).filter(move |gpu| !held.contains(gpu) && !self.foreign_gpus.contains(gpu))
+    }
+
     fn shapes<'a>(&'a self, ids: impl IntoIterator<Item = &'a RunId>) -> impl Iterator<Item = Shape> {
         ids.into_iter().map(|id| self.all[id].row.shape)
     }
@@ -158,6 +178,6 @@ impl Runs {
         let left = move |run: &Run| -> Option<Duration> { run.due.map(|due| due - now) };
         self.claimed
             .iter()
-            .map(move |id| policy::Running { cores: self.all[id].row.shape.cores, left: left(&self.all[id]) })
+            .map(move |id| policy::Running { size: self.all[id].row.shape.size, left: left(&self.all[id]) })
     }
 }

@@ -1,0 +1,137 @@
+//! What a site has, and what a task needs of it.
+
+use std::collections::BTreeMap;
+use std::ops::{Add, Sub};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::limits;
+
+/// Sums and differences saturate. The order is for sorting; [`Resources::covers`] compares amounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Resources {
+    pub cores: u32,
+    /// In bytes. A task that does not say counts as needing none.
+    pub memory: u64,
+    pub gpus: u32,
+}
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Kit {
+    pub resources: Resources,
+    pub labels: Labels,
+}
+
+impl Resources {
+    pub fn cores(cores: u32) -> Self {
+        Self { cores, ..Self::default() }
+    }
+
+    pub fn covers(self, need: Self) -> bool {
+        need - self == Self::default()
+    }
+
+    /// The smaller of each amount.
+    pub fn meet(self, other: Self) -> Self {
+        self - (self - other)
+    }
+}
+
+impl std::fmt::Display for Resources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let some = Amount::ALL.into_iter().filter(|amount| amount.of(*self) > 0);
+        f.write_str(&some.map(|amount| amount.describe(amount.of(*self))).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.saturating_add(other.cores),
+            memory: self.memory.saturating_add(other.memory),
+            gpus: self.gpus.saturating_add(other.gpus),
+        }
+    }
+}
+
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.saturating_sub(other.cores),
+            memory: self.memory.saturating_sub(other.memory),
+            gpus: self.gpus.saturating_sub(other.gpus),
+        }
+    }
+}
+
+impl Kit {
+    pub fn cores(cores: u32) -> Self {
+        Self { resources: Resources::cores(cores), labels: Labels::new() }
+    }
+
+    pub fn covers(&self, need: &Self) -> bool {
+        self.resources.covers(need.resources) && self.missing_label(need).is_none()
+    }
+
+    pub fn missing_label<'a>(&self, need: &'a Self) -> Option<(&'a String, &'a String)> {
+        need.labels.iter().find(|&(key, value)| self.labels.get(key) != Some(value))
+    }
+
+    /// The first thing that falls short of `need`, as in "has only 2 cores".
+    pub fn shortfall(&self, need: &Self) -> Option<String> {
+        let short =
+            Amount::ALL.into_iter().find(|amount| amount.of(self.resources) < amount.of(need.resources));
+        let short = short.map(|amount| match amount.of(self.resources) {
+            0 => format!("has {}", amount.describe(0)),
+            some => format!("has only {}", amount.describe(some)),
+        });
+        short
+            .or_else(|| self.missing_label(need).map(|(key, value)| format!("lacks the label {key}={value}")))
+    }
+
+    pub fn is_within_limits(&self) -> bool {
+        let fits = |(key, value): (&String, &String)| {
+            !key.is_empty() && key.len() + value.len() <= limits::LABEL_BYTES
+        };
+        self.resources.cores <= limits::CORES
+            && self.resources.gpus <= limits::GPUS
+            && self.labels.len() <= limits::LABELS
+            && self.labels.iter().all(fits)
+    }
+}
+
+/// One of the amounts in [`Resources`], for messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Cores,
+    Memory,
+    Gpus,
+}
+
+impl Amount {
+    pub const ALL: [Self; 3] = [Self::Cores, Self::Memory, Self::Gpus];
+
+    pub fn of(self, resources: Resources) -> u64 {
+        match self {
+            Self::Cores => resources.cores.into(),
+            Self::Memory => resources.memory,
+            Self::Gpus => resources.gpus.into(),
+        }
+    }
+
+    pub fn describe(self, count: u64) -> String {
+        let plural = if count == 1 { "" } else { "s" };
+        match self {
+            Self::Cores => format!("{count} core{plural}"),
+            Self::Memory => format!("{} of memory", ByteSize(count)),
+            Self::Gpus => format!("{count} GPU{plural}"),
+        }
+    }
+}

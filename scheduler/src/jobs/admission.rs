@@ -1,0 +1,81 @@
+//! A job that no site could ever run is refused at submit.
+
+use common::{Amount, Kit, SiteId, limits};
+
+use super::Job;
+use crate::Site;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SubmitError {
+    #[error("{cause}: {advice}")]
+    Impossible { cause: String, advice: &'static str },
+    #[error(
+        "neither this site nor that one can be dialled, so they cannot connect: open a UDP port at either"
+    )]
+    NoRoute,
+    #[error(
+        "the job runs in place, in a directory that this site does not share: start both agents with --share"
+    )]
+    CannotMove,
+    #[error("this site has {} unfinished jobs: wait for some, or use an array", limits::QUEUED_JOBS)]
+    QueueFull,
+}
+
+impl Site {
+    pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
+        if self.ledger.len() >= limits::QUEUED_JOBS {
+            return Err(SubmitError::QueueFull);
+        }
+        let only = job.site.or((!job.spec.can_move()).then_some(self.me));
+        match only.filter(|&site| site != self.me) {
+            Some(_) if !job.spec.can_move() => return Err(SubmitError::CannotMove),
+            Some(site) if !self.can_connect(site) => return Err(SubmitError::NoRoute),
+            _ => {}
+        }
+        let others = self.roster.iter().filter(|&(site, _)| self.can_connect(site));
+        let sites = [(self.me, &self.config.kit)]
+            .into_iter()
+            .chain(others.map(|(site, member)| (site, &member.profile.kit)));
+        let sites = sites.filter(|&(site, _)| only.is_none_or(|only| only == site));
+        if sites.clone().any(|(_, kit)| kit.covers(&job.spec.kit)) {
+            return Ok(());
+        }
+        let advice = match (job.site, only) {
+            (None, Some(_)) => {
+                "it runs in place, so ask for less, or --share its directory with a site that has it"
+            }
+            (Some(_), _) => "ask for less, or choose another --site",
+            (None, None) => "ask for less, or invite a site that has it",
+        };
+        Err(SubmitError::Impossible { cause: self.lack(&job.spec.kit, sites.collect()), advice })
+    }
+
+    pub(crate) fn can_connect(&self, site: SiteId) -> bool {
+        self.is_peer(site) && (self.is_dialable(site) || self.is_dialable(self.me))
+    }
+
+    /// Why none of `sites` will do, with the largest on offer.
+    fn lack(&self, need: &Kit, sites: Vec<(SiteId, &Kit)>) -> String {
+        for amount in Amount::ALL {
+            let wanted = amount.of(need.resources);
+            if let Some((most, site)) =
+                sites.iter().map(|&(site, kit)| (amount.of(kit.resources), site)).max()
+                && most < wanted
+            {
+                let (wanted, most, site) =
+                    (amount.describe(wanted), amount.describe(most), self.name_of(site));
+                return format!(
+                    "the job needs {wanted}, but the most that it could get is {most}, at {site}"
+                );
+            }
+        }
+        match need
+            .labels
+            .iter()
+            .find(|&(key, value)| sites.iter().all(|(_, kit)| kit.labels.get(key) != Some(value)))
+        {
+            Some((key, value)) => format!("no site where the job may run has the label {key}={value}"),
+            None => "no one site has all that the job needs, though each part is on offer somewhere".into(),
+        }
+    }
+}
