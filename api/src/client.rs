@@ -19,8 +19,9 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Changed, Invitation, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, LogQuery, NewInvitation,
-    NewJob, Problem, SOCKET, SiteAction, Status, Submitted, WaitQuery,
+    Adjustment, Changed, Explanation, Invitation, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery,
+    LogQuery, NewInvitation, NewJob, Problem, Prune, Pruned, SOCKET, SiteAction, Status, Submitted,
+    WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -109,6 +110,18 @@ impl Client {
 
     pub async fn retry(&self, id: &JobRef) -> Result<Changed, ClientError> {
         self.call(Method::POST, &format!("jobs/{id}/retry"), None).await
+    }
+
+    pub async fn explain(&self, id: &JobRef) -> Result<Explanation, ClientError> {
+        self.call(Method::GET, &format!("jobs/{id}/explain"), None).await
+    }
+
+    pub async fn adjust(&self, id: &JobRef, adjustment: Adjustment) -> Result<Changed, ClientError> {
+        self.call(Method::PATCH, &format!("jobs/{id}"), Some(json(&adjustment)?)).await
+    }
+
+    pub async fn prune(&self, prune: Prune) -> Result<Pruned, ClientError> {
+        self.call(Method::POST, "prune", Some(json(&prune)?)).await
     }
 
     async fn call<T: DeserializeOwned>(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use common::{Channel, SiteName};
+use common::{Channel, Labels, SiteName, SlurmStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -44,11 +44,43 @@ pub struct NewJob {
     /// Run there and nowhere else.
     pub site: Option<SiteName>,
     pub retries: u32,
+    /// For each task. It is set aside for the task, and is also its limit.
+    pub memory_bytes: u64,
+    pub gpus: u32,
+    /// Labels that its site must have.
+    pub require: Labels,
+    /// A task that runs for longer is stopped.
+    pub time_limit_seconds: Option<f64>,
+    /// Higher goes first. By default 0.
+    pub priority: i32,
+    /// The most of an array's tasks that run at once.
+    pub at_once: Option<u32>,
+    /// Makes an array with one task for each, from 1, which gets it as its last argument.
+    pub lines: Option<Vec<String>>,
+    /// Jobs of this site that must all succeed first.
+    pub after: Vec<JobRef>,
+    pub inputs: Vec<Input>,
+    /// Patterns for the files that come home. By default, all that the job creates or changes.
+    pub outputs: Vec<String>,
+    /// Gives the job Slurm's variables and output files.
+    pub slurm: Option<SlurmStyle>,
+}
+
+/// A file or folder that each task finds in its directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// An absolute path at this site.
+    pub source: PathBuf,
+    /// A relative path, without `..`. An empty one puts a folder's contents at the top.
+    pub name: PathBuf,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: JobRef,
+    /// What the submitter may not expect.
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +175,13 @@ pub struct Job {
     pub results: Option<PathBuf>,
     pub estimate_seconds: Option<f64>,
     pub retries: u32,
+    pub memory_bytes: Option<u64>,
+    pub gpus: u32,
+    pub require: Labels,
+    pub time_limit_seconds: Option<f64>,
+    pub priority: i32,
+    pub at_once: Option<u32>,
+    pub after: Vec<JobRef>,
     /// By index.
     pub tasks: Vec<Task>,
     /// The `from` that gives the next page of tasks.
@@ -152,6 +191,8 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub index: u32,
+    /// Its line of an `--each-line` file.
+    pub line: Option<String>,
     pub state: State,
     pub site: Option<SiteName>,
     /// 128 plus the signal, for a task that a signal ended.
@@ -179,6 +220,10 @@ pub struct JobsQuery {
     pub limit: Option<usize>,
     /// Only jobs that have not ended.
     pub active: bool,
+    pub state: Option<State>,
+    /// Only jobs whose name contains this.
+    pub name: Option<String>,
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -223,4 +268,43 @@ pub struct Changed {
     pub id: JobRef,
     /// How many tasks the call affected.
     pub tasks: u64,
+}
+
+/// For a job that has not ended. What is left out stays as it is.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Adjustment {
+    /// While it is held, none of its waiting tasks starts.
+    pub held: Option<bool>,
+    pub priority: Option<i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: JobRef,
+    pub state: State,
+    /// Whole sentences: why it waits, moved or failed, and what can be done.
+    pub findings: Vec<String>,
+    /// For a waiting job, what is in the way at each site.
+    pub sites: Vec<SiteFinding>,
+    /// When its next task should start here, if the estimates say.
+    pub expected_start: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SiteFinding {
+    pub site: SiteName,
+    pub finding: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prune {
+    /// Jobs that ended at least this long ago are deleted, with their output. Their results stay.
+    pub older_than_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Pruned {
+    pub jobs: u64,
 }

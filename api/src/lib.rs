@@ -10,6 +10,9 @@
 //! | `GET /jobs/{id}` | [`JobQuery`] | [`Job`] |
 //! | `GET /jobs/{id}/wait` | [`WaitQuery`] | [`JobSummary`] |
 //! | `GET /jobs/{id}/logs` | [`LogQuery`] | bytes, streamed |
+//! | `GET /jobs/{id}/explain` | | [`Explanation`] |
+//! | `PATCH /jobs/{id}` | [`Adjustment`] | [`Changed`] |
+//! | `POST /prune` | [`Prune`] | [`Pruned`] |
 //! | `POST /jobs/{id}/cancel` | | [`Changed`] |
 //! | `POST /jobs/{id}/retry` | | [`Changed`] |
 //!

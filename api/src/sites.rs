@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use common::{Level, SiteName};
+use common::{Labels, Level, SiteName};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct SiteStatus {
     pub name: SiteName,
     pub state: SiteState,
     pub cores: u32,
+    pub memory_bytes: u64,
+    pub gpus: u32,
+    pub labels: Labels,
     /// 1.0 is full; more means that jobs wait.
     pub load: f64,
     pub level: Level,

@@ -85,7 +85,9 @@ pub enum Call {
     #[command(after_help = "Example:\n  gridlb wait lab-42 lab-43 && echo done")]
     Wait(follow::WaitArgs),
     /// List the jobs submitted at this site, newest first
-    #[command(after_help = "Example:\n  gridlb jobs --active")]
+    #[command(after_help = "Examples:
+  gridlb jobs --active
+  gridlb jobs --state failed --name sweep")]
     Jobs(jobs::ListArgs),
     /// Show a job and its tasks
     #[command(after_help = "Examples:
@@ -99,10 +101,25 @@ pub enum Call {
     Logs(follow::LogsArgs),
     /// Stop jobs or tasks, whether they wait or run
     #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]
-    Cancel(jobs::CancelArgs),
+    Cancel(jobs::ManyJobs),
     /// Give a new attempt to the tasks of a job that did not succeed
     #[command(after_help = "Example:\n  gridlb retry lab-42")]
     Retry(jobs::OneJob),
+    /// Say why a job waits and when it should start, or why it moved or failed
+    #[command(after_help = "Example:\n  gridlb explain lab-42")]
+    Explain(jobs::OneJob),
+    /// Keep jobs' waiting tasks from starting
+    #[command(after_help = "Example:\n  gridlb hold lab-42")]
+    Hold(jobs::ManyJobs),
+    /// Let held jobs start again
+    #[command(after_help = "Example:\n  gridlb release lab-42")]
+    Release(jobs::ManyJobs),
+    /// Change the priority of a job that waits
+    #[command(after_help = "Example:\n  gridlb priority lab-42 10")]
+    Priority(jobs::PriorityArgs),
+    /// Delete ended jobs and their output from this site's history; their results stay
+    #[command(after_help = "Example:\n  gridlb prune --older-than 7d")]
+    Prune(jobs::PruneArgs),
 }
 
 impl Cli {

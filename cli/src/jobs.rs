@@ -1,10 +1,15 @@
-//! `jobs`, `show`, `cancel` and `retry`: the commands on jobs that answer at once.
+//! `jobs`, `show`, `explain`, `cancel` and the other commands on jobs that answer at once.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
-use api::{Changed, Client, ClientError, Job, JobPage, JobQuery, JobRef, JobsQuery, PAGE_LIMIT};
-use serde::Serialize;
+use api::{
+    Adjustment, Changed, Client, ClientError, Job, JobPage, JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune,
+    State,
+};
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
 
 use crate::output::{self, Format, Report, text};
 
@@ -13,6 +18,15 @@ pub struct ListArgs {
     /// Only jobs that have not ended
     #[arg(long)]
     active: bool,
+    /// Only jobs in this state, such as pending, running or failed
+    #[arg(long, value_parser = state)]
+    state: Option<State>,
+    /// Only jobs whose name contains this
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// Only this user's jobs
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// List at most this many
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
@@ -35,7 +49,7 @@ pub struct OneJob {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct CancelArgs {
+pub struct ManyJobs {
     /// Jobs such as lab-42 or 42, or tasks such as lab-42.7
     #[arg(value_name = "ID", required = true)]
     ids: Vec<JobRef>,
@@ -43,13 +57,48 @@ pub struct CancelArgs {
     format: Format,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct PriorityArgs {
+    /// A job such as lab-42 or 42
+    id: JobRef,
+    /// Higher goes first; jobs start with 0
+    #[arg(allow_negative_numbers = true)]
+    priority: i32,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct PruneArgs {
+    /// Delete the jobs that ended at least this long ago
+    #[arg(long, value_name = "TIME", value_parser = api::duration::parse, required_unless_present = "all")]
+    older_than: Option<Duration>,
+    /// Delete every job that has ended
+    #[arg(long, conflicts_with = "older_than")]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn state(text: &str) -> Result<State, serde::de::value::Error> {
+    State::deserialize(text.to_lowercase().into_deserializer())
+}
+
 pub async fn list(client: &Client, args: ListArgs) -> Result<()> {
     let limit = if args.all { usize::MAX } else { args.limit as usize };
     let mut found = JobPage { jobs: Vec::new(), next: args.before.map(|id| id.number.0) };
     loop {
         let wanted = (limit - found.jobs.len()).min(PAGE_LIMIT);
-        let page =
-            client.jobs(&JobsQuery { before: found.next, limit: Some(wanted), active: args.active }).await?;
+        let page = client
+            .jobs(&JobsQuery {
+                before: found.next,
+                limit: Some(wanted),
+                active: args.active,
+                state: args.state,
+                name: args.name.clone(),
+                user: args.user.clone(),
+            })
+            .await?;
         found.jobs.extend(page.jobs);
         found.next = page.next;
         if found.next.is_none() || found.jobs.len() >= limit {
@@ -72,47 +121,75 @@ pub async fn with_all_tasks(client: &Client, id: &JobRef) -> Result<Job, ClientE
     Ok(job)
 }
 
+pub async fn explain(client: &Client, args: OneJob) -> Result<()> {
+    args.format.print(&client.explain(&args.id).await?)
+}
+
+pub async fn cancel(client: &Client, args: ManyJobs) -> Result<ExitCode> {
+    change_each(args, ["cancelled", "had already ended"], async |id| client.cancel(id).await).await
+}
+
+pub async fn hold(client: &Client, args: ManyJobs, held: bool) -> Result<ExitCode> {
+    let adjustment = Adjustment { held: Some(held), priority: None };
+    let words = [if held { "held" } else { "released" }, "has no task waiting"];
+    change_each(args, words, async |id| client.adjust(id, adjustment).await).await
+}
+
+pub async fn priority(client: &Client, args: PriorityArgs) -> Result<()> {
+    let changed = client.adjust(&args.id, Adjustment { held: None, priority: Some(args.priority) }).await?;
+    args.format.print(&Done { changed, words: ["changed the priority of", "has no task waiting"] })
+}
+
+pub async fn retry(client: &Client, args: OneJob) -> Result<()> {
+    args.format
+        .print(&Done { changed: client.retry(&args.id).await?, words: ["requeued", "has no task to retry"] })
+}
+
+pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
+    let older_than_seconds = args.older_than.map_or(0, |age| age.as_secs_f64().ceil() as u64);
+    args.format.print(&client.prune(Prune { older_than_seconds }).await?)
+}
+
 /// One bad id does not spare the jobs after it.
-pub async fn cancel(client: &Client, args: CancelArgs) -> Result<ExitCode> {
-    let mut cancelled = Vec::new();
+async fn change_each(
+    args: ManyJobs,
+    words: [&'static str; 2],
+    change: impl AsyncFn(&JobRef) -> Result<Changed, ClientError>,
+) -> Result<ExitCode> {
+    let mut done = Vec::new();
     for id in &args.ids {
-        match client.cancel(id).await {
-            Ok(changed) => cancelled.push(changed),
+        match change(id).await {
+            Ok(changed) => done.push(Done { changed, words }),
             Err(ClientError::Problem(problem)) => output::notice(problem),
             Err(error) => return Err(error.into()),
         }
     }
-    let code = if cancelled.len() == args.ids.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-    args.format.print(&Cancelled(cancelled))?;
-    Ok(code)
-}
-
-pub async fn retry(client: &Client, args: OneJob) -> Result<()> {
-    args.format.print(&Retried(client.retry(&args.id).await?))
+    args.format.print(&done)?;
+    Ok(if done.len() == args.ids.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(Serialize)]
-struct Cancelled(Vec<Changed>);
+struct Done {
+    #[serde(flatten)]
+    changed: Changed,
+    /// What was done to its tasks, and what to say if there were none.
+    #[serde(skip)]
+    words: [&'static str; 2],
+}
 
-#[derive(Serialize)]
-struct Retried(Changed);
-
-impl Report for Cancelled {
+impl Report for Done {
     fn lines(&self) -> Vec<String> {
-        let line = |Changed { id, tasks }: &Changed| match tasks {
-            0 => format!("{id} had already ended"),
-            _ => format!("{id}: cancelled {}", text::count(*tasks, "task")),
-        };
-        self.0.iter().map(line).collect()
+        let Self { changed: Changed { id, tasks }, words: [verb, none] } = self;
+        vec![if *tasks == 0 {
+            format!("{id} {none}")
+        } else {
+            format!("{id}: {verb} {}", text::count(*tasks, "task"))
+        }]
     }
 }
 
-impl Report for Retried {
+impl Report for Vec<Done> {
     fn lines(&self) -> Vec<String> {
-        let Changed { id, tasks } = &self.0;
-        vec![match tasks {
-            0 => format!("{id} has no task to retry"),
-            _ => format!("{id}: queued {} again", text::count(*tasks, "task")),
-        }]
+        self.iter().flat_map(Done::lines).collect()
     }
 }

@@ -26,14 +26,16 @@ pub const LABEL_BYTES: usize = 256;
 pub const LINE_BYTES: usize = 16 << 10;
 /// All of them.
 pub const LINES_BYTES: usize = 64 << 20;
+/// `--input` paths of one job.
+pub const INPUTS: usize = 100_000;
 /// Jobs that one job runs after.
 pub const PARENTS: usize = 100_000;
 /// Unfinished jobs at one site. An array counts once.
 pub const QUEUED_JOBS: usize = 2_000_000;
 /// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
 pub const CONNECTIONS: usize = 4_096;
-/// The body of a request to the API. It has room for the largest command and script with JSON's escapes.
-pub const REQUEST_BYTES: usize = 16 << 20;
+/// The body of a request to the API. It has room for the largest command, script and lines with JSON's escapes.
+pub const REQUEST_BYTES: usize = 128 << 20;
 pub const SITES: usize = 4_096;
 /// Addresses that one site advertises.
 pub const ADDRESSES: usize = 16;

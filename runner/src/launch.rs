@@ -13,6 +13,8 @@ pub struct Launch {
     pub spec: Arc<JobSpec>,
     /// The `GRIDLB_*` variables, which override the job's own.
     pub env: BTreeMap<String, String>,
+    /// The task's own last argument.
+    pub line: Option<String>,
     /// `None` keeps the agent's own account.
     pub account: Option<Account>,
     /// `None` for a local or trusted job.

@@ -27,6 +27,8 @@ pub struct Agent {
     pub collector: Collector,
     /// Set once, as soon as the network has been given this agent.
     pub net: OnceLock<Net>,
+    /// Held while ended jobs are revived or deleted, as each acts on what it has just read from the store.
+    pub history: tokio::sync::Mutex<()>,
     /// What the owner should know, by subject.
     notices: Mutex<HashMap<String, String>>,
     clock: Clock,
@@ -90,6 +92,7 @@ impl Agent {
             trust: Trust::new(),
             collector: Collector::new(),
             net: OnceLock::new(),
+            history: Default::default(),
             notices: Mutex::default(),
             clock,
             core: Mutex::new(Core { site, keeper: None, armed: Time(0), flushing: false, logged: None }),
@@ -236,7 +239,8 @@ impl Agent {
         match effect {
             Effect::Send(to, message) => self.net().send(to, message),
             Effect::Disconnect(peer) => self.net().disconnect(peer),
-            Effect::Start { run, spec, attempt } => order(keeper::Order::Start { run, spec, attempt }),
+            Effect::Start(start) => order(keeper::Order::Start(start)),
+            Effect::FixInputs(job) => drop(self.runtime.spawn(self.clone().fix_inputs(job))),
             Effect::Stop(run) => order(keeper::Order::Stop(run)),
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),

@@ -85,7 +85,7 @@ impl Agent {
             dest.push(run.attempt.index.to_string());
         }
         if run.superseded {
-            dest.as_mut_os_string().push(format!(".attempt-{}", run.attempt.number));
+            dest = superseded_name(dest, run.attempt.number);
         }
         match self.save_files(run, dest).await {
             // The results matter more than their place, and `show` says where they are.
@@ -131,6 +131,12 @@ impl Agent {
             if error.kind() == ErrorKind::NotFound { Fault::Final(error) } else { error.into() }
         })
     }
+}
+
+/// Where an attempt's files go if another attempt follows it.
+pub fn superseded_name(mut dir: PathBuf, attempt: u32) -> PathBuf {
+    dir.as_mut_os_string().push(format!(".attempt-{attempt}"));
+    dir
 }
 
 fn save_log(mut input: impl Read, path: &Path, limit: u64) -> io::Result<()> {

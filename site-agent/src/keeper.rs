@@ -4,10 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Attempt;
-use common::{Exit, JobSpec, Outcome, RunId};
+use common::{Exit, Outcome, RunId};
 use runner::{Keeper, Launch, Snapshot};
-use scheduler::{Event, KeeperState};
+use scheduler::{Event, KeeperState, Start};
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
@@ -16,7 +15,7 @@ use crate::trust::Rights;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub enum Order {
-    Start { run: RunId, spec: Arc<JobSpec>, attempt: Attempt },
+    Start(Start),
     Stop(RunId),
     Forget(RunId),
 }
@@ -47,7 +46,7 @@ impl Agent {
         loop {
             tokio::select! {
                 Some(order) = orders.recv() => match order {
-                    Order::Start { run, spec, attempt } => match self.launch(run, spec, attempt).await {
+                    Order::Start(start @ Start { run, .. }) => match self.launch(start).await {
                         Ok(launch) => keeper.start(launch),
                         Err(cause) => self.handle(Event::Ended(run, Outcome::bare(Exit::NotStarted(cause)))),
                     },
@@ -63,7 +62,7 @@ impl Agent {
         }
     }
 
-    async fn launch(&self, run: RunId, spec: Arc<JobSpec>, attempt: Attempt) -> Result<Launch, String> {
+    async fn launch(&self, Start { run, spec, attempt, line, .. }: Start) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
         let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
         let origin = name(run.origin);
@@ -71,11 +70,19 @@ impl Agent {
             ("GRIDLB_JOB_ID", format!("{origin}-{}", spec.number.0)),
             ("GRIDLB_TASK_ID", attempt.index.to_string()),
             ("GRIDLB_ATTEMPT", attempt.number.to_string()),
-            ("GRIDLB_CORES", spec.cores.to_string()),
+            ("GRIDLB_CORES", spec.kit.resources.cores.to_string()),
             ("GRIDLB_SITE", name(self.id)),
             ("GRIDLB_ORIGIN", origin),
         ];
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Ok(Launch { run, spec, env, account, confinement, output_limit: self.settings.output_limit.as_u64() })
+        Ok(Launch {
+            run,
+            spec,
+            env,
+            line,
+            account,
+            confinement,
+            output_limit: self.settings.output_limit.as_u64(),
+        })
     }
 }

@@ -2,7 +2,9 @@
 
 mod agent;
 mod collect;
+mod history;
 mod http;
+mod inputs;
 mod keeper;
 mod links;
 mod machine;

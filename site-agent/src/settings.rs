@@ -37,6 +37,9 @@ pub struct Settings {
     #[serde(deserialize_with = "span")]
     pub lost_after: Duration,
     pub output_limit: ByteSize,
+    #[serde(deserialize_with = "span")]
+    pub keep_for: Duration,
+    pub keep_tasks: u64,
     pub load: Thresholds,
 }
 
@@ -71,6 +74,8 @@ impl Default for Settings {
             trust: Vec::new(),
             lost_after,
             output_limit: ByteSize::gib(1),
+            keep_for: Duration::from_secs(30 * 24 * 3600),
+            keep_tasks: 1_000_000,
             load: thresholds,
         }
     }

@@ -102,13 +102,13 @@ async fn serve(options: Options) -> Result<(), Error> {
         return Err(Error::OtherGrid);
     }
     let config = Config {
-        cores: settings.cores.unwrap_or_else(machine::cores),
+        kit: common::Kit::cores(settings.cores.unwrap_or_else(machine::cores)),
         addresses: addresses.clone(),
         neighbours: settings.neighbours.clone(),
         thresholds: settings.load,
         lost_after: settings.lost_after,
     };
-    let (clock, cores) = (Clock::start(), config.cores);
+    let (clock, cores) = (Clock::start(), config.kit.resources.cores);
     let mut site = Site::restore(clock.now(), config, identity.clone(), loaded.site, loaded.rows);
     let name = site.roster().name(site.id()).cloned();
     let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
@@ -151,6 +151,7 @@ async fn serve(options: Options) -> Result<(), Error> {
     tokio::spawn(links.prove_dialable(addresses));
     tokio::spawn(agent.clone().run_timers());
     tokio::spawn(agent.clone().attend_keeper());
+    tokio::spawn(agent.clone().keep_history_bounded());
     tokio::spawn(http::serve(agent.clone(), listener));
     if agent.settings.cores.is_none() {
         tokio::spawn(agent.clone().sample_machine());

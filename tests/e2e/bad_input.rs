@@ -62,8 +62,9 @@ fn an_impossible_job_is_refused_and_nothing_is_queued() {
     let grid = Grid::of(&[2, 4]);
     let site = &grid[0];
     site.run(&["submit", "--", "no-such-program"]).failed_with("no-such-program");
-    site.run(&["submit", "--cores", "5", "--", "true"]).failed_with("the most that it could get is 4, at b");
-    site.run(&["submit", "--cores", "3", "--site", "a", "--", "true"]).failed_with("is 2, at a");
+    site.run(&["submit", "--cores", "5", "--", "true"])
+        .failed_with("the most that it could get is 4 cores, at b");
+    site.run(&["submit", "--cores", "3", "--site", "a", "--", "true"]).failed_with("is 2 cores, at a");
     site.run(&["submit", "--site", "z", "--", "true"]).failed_with("no site named z");
     site.run(&["submit", "--workdir", "/no/such/dir", "--", "true"]).failed_with("/no/such/dir");
     assert_eq!(site.run(&["submit", "--array", "9-1", "--", "true"]).code, Some(2));

@@ -60,7 +60,7 @@ fn a_job_stays_at_home_until_some_site_can_start_it() {
     let waiting = grid[0].show(&id);
     assert_eq!(
         (waiting.tasks[0].attempts, waiting.summary.reason.as_deref()),
-        (0, Some("waiting for 1 free core"))
+        (0, Some("waiting for 1 core to be free"))
     );
     gate.open();
     grid[0].ok(&["wait", &id]);

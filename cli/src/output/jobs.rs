@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use api::{Counts, Job, JobPage, JobRef, JobSummary, State, Submitted, Task};
+use api::{Counts, Explanation, Job, JobPage, JobRef, JobSummary, Pruned, State, Submitted, Task};
 use bytesize::ByteSize;
 use console::style;
 
@@ -43,6 +43,25 @@ pub fn describe_end(task: &Task) -> String {
 impl Report for Submitted {
     fn lines(&self) -> Vec<String> {
         vec![self.id.to_string()]
+    }
+
+    fn hints(&self) -> Vec<String> {
+        self.notices.clone()
+    }
+}
+
+impl Report for Pruned {
+    fn lines(&self) -> Vec<String> {
+        vec![format!("deleted {}", text::count(self.jobs, "ended job"))]
+    }
+}
+
+impl Report for Explanation {
+    fn lines(&self) -> Vec<String> {
+        let findings = self.findings.iter().map(|finding| text::clean(finding));
+        let sites =
+            self.sites.iter().map(|at| format!("  {} {}", style(&at.site).bold(), text::clean(&at.finding)));
+        [format!("{}: {}", self.id, styled(self.state))].into_iter().chain(findings).chain(sites).collect()
     }
 }
 
@@ -103,6 +122,10 @@ fn job_row(job: &JobSummary) -> [String; 8] {
 fn job_fields(job: &Job) -> Vec<Field> {
     let summary = &job.summary;
     let command: Vec<String> = job.command.iter().map(|word| text::quote(word)).collect();
+    let size =
+        common::Resources { cores: summary.cores, memory: job.memory_bytes.unwrap_or(0), gpus: job.gpus };
+    let labels = job.require.iter().map(|(key, value)| text::clean(&format!("{key}={value}")));
+    let needs: Vec<String> = [size.to_string()].into_iter().chain(labels).collect();
     vec![
         ("Job", Some(summary.id.to_string())),
         ("Name", Some(text::clean(&summary.name))),
@@ -111,7 +134,15 @@ fn job_fields(job: &Job) -> Vec<Field> {
         ("Command", Some(command.join(" "))),
         ("Directory", job.workdir.as_deref().map(text::path)),
         ("User", Some(text::clean(&summary.user))),
-        ("Cores", Some(summary.cores.to_string())),
+        ("Needs", Some(needs.join(", "))),
+        ("Time limit", job.time_limit_seconds.map(duration::show)),
+        ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
+        ("At once", job.at_once.map(|most| most.to_string())),
+        (
+            "After",
+            (!job.after.is_empty())
+                .then(|| job.after.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")),
+        ),
         ("Estimate", job.estimate_seconds.map(duration::show)),
         ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
         ("Submitted", Some(text::moment(summary.submitted))),
@@ -122,6 +153,7 @@ fn job_fields(job: &Job) -> Vec<Field> {
 fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
     let moved = if task.forwarded { " (moved there)" } else { "" };
     vec![
+        ("Line", task.line.as_deref().map(text::clean)),
         ("Site", task.site.as_ref().map(|site| format!("{site}{moved}"))),
         ("Attempts", (task.attempts > 1).then(|| task.attempts.to_string())),
         ("Started", task.started.map(text::moment)),
@@ -141,7 +173,11 @@ fn array_fields(job: &Job) -> Vec<Field> {
     }
     let sites: Vec<String> = sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
     let has_files = job.tasks.iter().any(|task| task.results.is_some());
+    let cpu: f64 = job.tasks.iter().filter_map(|task| task.cpu_seconds).sum();
+    let peak = job.tasks.iter().filter_map(|task| task.peak_memory_bytes).max();
     vec![
+        ("CPU time", peak.map(|_| format!("{} in all", duration::show(cpu)))),
+        ("Memory", peak.map(|bytes| format!("{} at the peak of the largest task", ByteSize(bytes)))),
         ("Array", job.summary.array.as_deref().map(text::clean)),
         ("Tasks", Some(describe_counts(&job.summary.counts))),
         ("Sites", (!sites.is_empty()).then(|| sites.join(", "))),

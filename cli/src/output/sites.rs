@@ -20,7 +20,10 @@ impl Report for Status {
             String::new(),
         ];
         let rows = self.sites.iter().map(|site| row(self, site));
-        lines.extend(table::render(["SITE", "ROLE", "STATE", "CORES", "LOAD", "ADDRESS"], rows));
+        lines.extend(table::render(
+            ["SITE", "ROLE", "STATE", "CORES", "MEMORY", "GPUS", "LOAD", "ADDRESS", "LABELS"],
+            rows,
+        ));
         lines
     }
 
@@ -29,7 +32,7 @@ impl Report for Status {
     }
 }
 
-fn row(status: &Status, site: &SiteStatus) -> [String; 6] {
+fn row(status: &Status, site: &SiteStatus) -> [String; 9] {
     let role = match Some(&site.name) {
         name if name == status.master.as_ref() => Role::Master,
         name if name == status.backup.as_ref() => Role::Backup,
@@ -52,7 +55,14 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 6] {
         format!("{role}{}", if site.admin { ", admin" } else { "" }),
         state.to_string(),
         site.cores.to_string(),
+        bytesize::ByteSize(site.memory_bytes).to_string(),
+        site.gpus.to_string(),
         text::or_dash(load),
         site.addresses.first().map_or_else(|| "dials out only".into(), |address| text::clean(address)),
+        site.labels
+            .iter()
+            .map(|(key, value)| text::clean(&format!("{key}={value}")))
+            .collect::<Vec<_>>()
+            .join(" "),
     ]
 }

@@ -104,6 +104,7 @@ impl JobArgs {
             estimate_seconds: self.estimate.map(|estimate| estimate.as_secs_f64()),
             site: self.site,
             retries: self.retries,
+            ..NewJob::default()
         })
     }
 }

@@ -93,7 +93,7 @@ fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
             [interpreter].into_iter().chain(argument).map(c_string).chain([c_string(script)]).collect()
         }
     };
-    command.into_iter().chain(launch.spec.args.iter().map(c_string)).collect()
+    command.into_iter().chain(launch.spec.args.iter().chain(&launch.line).map(c_string)).collect()
 }
 
 fn environment(
@@ -103,7 +103,7 @@ fn environment(
     dir: &Path,
 ) -> io::Result<Vec<CString>> {
     let spec = &launch.spec;
-    let (cores, tag) = (spec.cores.to_string(), procs::tag(&shop.dirs, launch.run));
+    let (cores, tag) = (spec.kit.resources.cores.to_string(), procs::tag(&shop.dirs, launch.run));
     let own: Vec<(&str, PathBuf)> =
         slot.iter().flat_map(|slot| [("HOME", slot.home()), ("TMPDIR", slot.tmp())]).collect();
     let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));

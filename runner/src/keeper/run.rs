@@ -112,7 +112,7 @@ fn execute(
         }
     }
     let output = capture::conclude(&shop.dirs, watch.channels, files);
-    Ok(Outcome { exit: stopped.unwrap_or(exit), started: Some(started), usage, output })
+    Ok(Outcome { exit: stopped.unwrap_or(exit), started: Some(started), usage, output, denied: None })
 }
 
 struct Watch {

@@ -34,6 +34,7 @@ pub struct Job {
     /// Each task's last argument, from task 1 on. They can be many, so the store keeps them apart.
     #[serde(skip)]
     pub lines: Arc<[String]>,
+    pub has_lines: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +94,11 @@ impl Progress {
 
     pub(crate) fn unfinished(&self) -> u64 {
         self.count(Stage::Pending) + self.count(Stage::Running)
+    }
+
+    /// How many tasks have a row.
+    pub fn touched(&self) -> u64 {
+        self.tally.iter().sum::<u64>() - self.untouched
     }
 
     pub fn has_succeeded(&self) -> bool {

@@ -44,11 +44,18 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 impl Caller {
     pub fn require_owner(self) -> Result<(), Failure> {
+        let refusal =
+            || ProblemKind::Forbidden.because("only the account that runs the agent may do this: use sudo");
+        Ok(self.is_owner.then_some(()).ok_or_else(refusal)?)
+    }
+
+    /// Where users share a site, none may jump the others' queue.
+    pub fn check_priority(self, priority: i32) -> Result<(), Failure> {
         let refusal = || {
             ProblemKind::Forbidden
-                .because("only the account that runs the agent may change the grid: use sudo")
+                .because("only root may set a priority above 0 here: lower your other jobs' instead")
         };
-        Ok(self.is_owner.then_some(()).ok_or_else(refusal)?)
+        Ok((self.is_owner || priority <= 0).then_some(()).ok_or_else(refusal)?)
     }
 
     /// The job that `id` names, if this caller may see it.

@@ -2,7 +2,7 @@
 
 use api::{Counts, JobRef, JobSummary, State};
 use common::{Exit, JobNo, SiteId, SiteName, Wall};
-use scheduler::{Obstacle, Phase, Site, Stage, Task, Wait};
+use scheduler::{End, Job, Obstacle, Phase, Site, Stage, Task, Wait};
 
 use crate::collect::Collector;
 use crate::store::StoredJob;
@@ -52,7 +52,7 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
         state: counts.state(),
         name: job.name.clone(),
         user: job.spec.user.name.clone(),
-        cores: job.spec.cores,
+        cores: job.spec.kit.resources.cores,
         array: job.is_array.then(|| job.tasks.to_string()),
         counts,
         submitted: timestamp(job.submitted),
@@ -60,11 +60,11 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
         reason: site
             .why_waiting(number)
             .filter(|_| counts.pending > 0)
-            .map(|wait| explain(site, number, job.spec.cores, wait)),
+            .map(|wait| reason_to_wait(site, job, &wait)),
     }
 }
 
-pub fn task(site: &Site, collector: &Collector, index: u32, task: &Task) -> api::Task {
+pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Task) -> api::Task {
     let end = if let Phase::Ended(end) = &task.phase { Some(end) } else { None };
     let at = task.placing().map(|(at, _)| at).or_else(|| Some(end?.attempt?.1));
     let ran = end.filter(|end| end.started.is_some());
@@ -74,6 +74,7 @@ pub fn task(site: &Site, collector: &Collector, index: u32, task: &Task) -> api:
     };
     api::Task {
         index,
+        line: None,
         state: task_state(site, task),
         site: at.map(|at| name(site, at)),
         exit_code: end.and_then(|end| match end.exit {
@@ -88,14 +89,40 @@ pub fn task(site: &Site, collector: &Collector, index: u32, task: &Task) -> api:
         cpu_seconds: ran.map(|end| end.usage.cpu.as_secs_f64()),
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
-        reason: match end.map(|end| &end.exit) {
-            Some(Exit::Signal(signal)) => Some(format!("signal {signal} ended it")),
-            Some(Exit::NotStarted(cause)) => Some(format!("it could not start: {cause}")),
-            Some(Exit::Lost(cause)) => Some(format!("{cause}; `gridlb retry` runs it again")),
-            Some(Exit::Code(_) | Exit::Cancelled) => None,
-            None => hitch(site, collector, task),
-        },
+        reason: end.map_or_else(|| hitch(site, collector, task), |end| reason_for_end(site, job, end)),
     }
+}
+
+/// What the state and the exit code do not say.
+fn reason_for_end(site: &Site, job: &Job, end: &End) -> Option<String> {
+    Some(match &end.exit {
+        _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
+            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input, or ask the owner \
+             of {} to start its agent with --share for that path, or with --trust {}",
+            name(site, at),
+            name(site, site.id()),
+        ),
+        Exit::Signal(signal) => format!("signal {signal} ended it"),
+        Exit::OutOfTime => {
+            let limit = api::duration::show(job.spec.time_limit.unwrap_or_default().as_secs_f64());
+            format!("it reached its time limit of {limit}: raise --time")
+        }
+        Exit::OutOfMemory => {
+            format!(
+                "it passed its memory limit of {}: raise --memory",
+                bytesize::ByteSize(job.spec.kit.resources.memory)
+            )
+        }
+        Exit::Orphaned(parent) => {
+            format!(
+                "it was to run after {}, which did not succeed: retry that job, and then this one",
+                job_ref(site, *parent)
+            )
+        }
+        Exit::NotStarted(cause) => format!("it could not start: {cause}"),
+        Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
+        Exit::Code(_) | Exit::Cancelled => return None,
+    })
 }
 
 /// What holds up a task that has been given a site.
@@ -114,33 +141,47 @@ fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
     }
 }
 
-fn explain(site: &Site, number: JobNo, cores: u32, wait: Wait) -> String {
-    let mut sites = match wait {
-        Wait::Held => {
-            return format!(
-                "held: this site's store went back in time, so it may have run already; \
-                 `gridlb retry {0}` runs it and `gridlb cancel {0}` drops it",
-                job_ref(site, number)
-            );
+pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
+    let id = job_ref(site, job.spec.number);
+    match wait {
+        Wait::Held => format!(
+            "held: this site's store went back in time, so it may have run already; \
+             `gridlb retry {id}` runs it and `gridlb cancel {id}` drops it"
+        ),
+        Wait::Paused => format!("held: `gridlb release {id}` lets it start"),
+        Wait::Parents(some, all) => {
+            let names: Vec<_> = some.iter().map(|&parent| job_ref(site, parent).to_string()).collect();
+            let more =
+                if *all > some.len() { format!(" and {} more", all - some.len()) } else { String::new() };
+            format!("waiting for {}{more} to succeed", names.join(", "))
         }
-        Wait::Starting => return "the agent is starting up: see `gridlb status` if this lasts".into(),
-        Wait::Sites(sites) => sites,
-    };
-    // What the user can act on comes first.
-    sites.sort_by_key(|(_, obstacle)| matches!(obstacle, Obstacle::Busy | Obstacle::TooSmall));
-    let busy = sites.iter().any(|(_, obstacle)| *obstacle == Obstacle::Busy);
-    let said = sites.into_iter().filter_map(|(at, obstacle)| {
-        let what = match obstacle {
-            Obstacle::Unfit(cause) => format!("cannot run it ({cause})"),
-            Obstacle::Draining => "is draining".into(),
-            Obstacle::Unreachable => "is out of reach".into(),
-            Obstacle::TooSmall if !busy => format!("has fewer than {cores} cores"),
-            Obstacle::TooSmall | Obstacle::Busy => return None,
-        };
-        Some(format!("{} {what}", name(site, at)))
-    });
-    let waiting = busy.then(|| format!("waiting for {cores} free core{}", if cores == 1 { "" } else { "s" }));
-    waiting.into_iter().chain(said.take(NAMED)).collect::<Vec<_>>().join("; ")
+        Wait::Inputs => "storing the inputs that its parents made".into(),
+        Wait::Capped(most) => format!("it may run only {most} at once"),
+        Wait::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
+        Wait::Sites(sites) => {
+            let busy = sites.iter().any(|(_, obstacle)| *obstacle == Obstacle::Busy);
+            // While some site is only busy, the ones that are too small for the job are no news.
+            let telling = sites
+                .iter()
+                .filter(|(_, obstacle)| !(busy && matches!(obstacle, Obstacle::Busy | Obstacle::Lacks(_))));
+            let said = telling
+                .take(NAMED)
+                .map(|(at, obstacle)| format!("{} {}", name(site, *at), in_the_way(obstacle)));
+            let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.kit.resources));
+            waiting.into_iter().chain(said).collect::<Vec<_>>().join("; ")
+        }
+    }
+}
+
+/// What follows a site's name in a sentence.
+pub fn in_the_way(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Busy => "has no room for it now".into(),
+        Obstacle::Draining => "is draining".into(),
+        Obstacle::Unreachable => "is out of reach".into(),
+        Obstacle::Lacks(shortfall) => shortfall.clone(),
+        Obstacle::Unfit(cause) => format!("cannot run it ({cause})"),
+    }
 }
 
 fn task_state(site: &Site, task: &Task) -> State {

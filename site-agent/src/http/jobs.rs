@@ -1,8 +1,8 @@
-//! Routes about jobs that exist: list, show, wait, cancel and retry.
+//! Routes about jobs that exist, which change nothing: list, show and wait.
 
 use std::time::Duration;
 
-use api::{Changed, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, PAGE_LIMIT, WaitQuery};
+use api::{JobPage, JobQuery, JobRef, JobSummary, JobsQuery, PAGE_LIMIT, WaitQuery};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
@@ -17,20 +17,37 @@ use crate::agent::Agent;
 use crate::store::StoredJob;
 
 const DEFAULT_PAGE: usize = 50;
+const STEP: usize = 1_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub type Id = Result<Path<JobRef>, PathRejection>;
 pub type Asked<T> = Result<Query<T>, QueryRejection>;
 
 pub async fn list(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
-    let (agent, Query(JobsQuery { before, limit, active })) = (&server.agent, query?);
+    let (agent, Query(JobsQuery { before, limit, active, state, name, user })) = (&server.agent, query?);
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
     let uid = (!caller.is_owner).then_some(caller.uid);
-    let mut jobs =
-        agent.store.read(move |db| db.jobs(before.unwrap_or(u64::MAX), limit + 1, active, uid)).await?;
-    let next = (jobs.len() > limit).then(|| jobs[limit - 1].job.spec.number.0);
+    let active = active || state.is_some_and(|state| !state.has_ended());
+    let wanted = |job: &JobSummary| {
+        state.is_none_or(|state| job.state == state)
+            && name.as_ref().is_none_or(|name| job.name.contains(name))
+            && user.as_ref().is_none_or(|user| job.user == *user)
+    };
+    let (mut jobs, mut before) = (Vec::new(), before.unwrap_or(u64::MAX));
+    // A filter may pass over many jobs, so read in steps that let commits through.
+    while jobs.len() <= limit {
+        let step = (limit + 1).clamp(DEFAULT_PAGE + 1, STEP);
+        let read = agent.store.read(move |db| db.jobs(before, step, active, uid)).await?;
+        jobs.extend(
+            read.iter().map(|job| agent.view(|site| describe::summary(site, job, None))).filter(wanted),
+        );
+        match read.get(step - 1) {
+            Some(last) => before = last.job.spec.number.0,
+            None => break,
+        }
+    }
+    let next = (jobs.len() > limit).then(|| jobs[limit - 1].id.number.0);
     jobs.truncate(limit);
-    let jobs = jobs.iter().map(|job| agent.view(|site| describe::summary(site, job, None))).collect();
     Ok(Json(JobPage { jobs, next }))
 }
 
@@ -47,8 +64,18 @@ pub async fn show(State(server): Shared, caller: Caller, id: Id, query: Asked<Jo
         Program::Path(path) => path.display().to_string(),
         Program::Script { name, .. } => name.clone(),
     };
-    let describe =
-        |(index, task): &(u32, Task)| agent.view(|site| describe::task(site, &agent.collector, *index, task));
+    let job = stored.job.clone();
+    let lines = if job.has_lines {
+        agent.store.read(move |db| db.lines(&job, from, wanted)).await?
+    } else {
+        Vec::new()
+    };
+    let mut lines = lines.into_iter();
+    let describe = |(index, task): &(u32, Task)| api::Task {
+        line: lines.next(),
+        ..agent.view(|site| describe::task(site, &agent.collector, &stored.job, *index, task))
+    };
+    let size = spec.kit.resources;
     Ok(Json(api::Job {
         summary: agent.view(|site| describe::summary(site, &stored, only)),
         command: [program].into_iter().chain(spec.args.iter().cloned()).collect(),
@@ -56,6 +83,14 @@ pub async fn show(State(server): Shared, caller: Caller, id: Id, query: Asked<Jo
         results: stored.job.results.clone(),
         estimate_seconds: stored.job.estimate.map(|estimate| estimate.as_secs_f64()),
         retries: stored.job.retries,
+        memory_bytes: (size.memory > 0).then_some(size.memory),
+        gpus: size.gpus,
+        require: spec.kit.labels.clone(),
+        time_limit_seconds: spec.time_limit.map(|limit| limit.as_secs_f64()),
+        priority: stored.progress.priority,
+        at_once: stored.job.at_once,
+        after: agent
+            .view(|site| stored.job.after.iter().map(|&parent| describe::job_ref(site, parent)).collect()),
         tasks: tasks.iter().map(describe).collect(),
         next,
     }))
@@ -89,45 +124,8 @@ pub async fn wait(
     }
 }
 
-pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
-    let (agent, Path(id)) = (&server.agent, id?);
-    caller.find(agent, &id).await?;
-    let tasks = agent.change(|site, now| site.cancel(now, id.number, id.task));
-    changed(agent, id, tasks).await
-}
-
-pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
-    let (agent, Path(id)) = (&server.agent, id?);
-    let (number, only) = (id.number, id.task);
-    let _turn = server.retrying.lock().await;
-    let tasks = loop {
-        let unfinished = agent.view(|site| site.is_unfinished(number));
-        agent.durable().await?;
-        let StoredJob { job, progress } = caller.find(agent, &id).await?;
-        let ended = agent.store.read(move |db| db.unsuccessful(number, only)).await?;
-        // The token went when the job ended. Without it the job can still run at home.
-        let _ = agent.write_proof(&job.spec).await;
-        // If the job has ended meanwhile, what was read is out of date.
-        let retried = agent.change(|site, now| {
-            (site.is_unfinished(number) == unfinished).then(|| site.retry(now, (job, progress), ended, only))
-        });
-        if let Some(tasks) = retried {
-            break tasks;
-        }
-    };
-    changed(agent, id, tasks).await
-}
-
-async fn changed(agent: &Agent, id: JobRef, tasks: u64) -> Reply<Changed> {
-    agent.durable().await?;
-    Ok(Json(Changed {
-        id: JobRef { task: id.task, ..agent.view(|site| describe::job_ref(site, id.number)) },
-        tasks,
-    }))
-}
-
 /// Tasks from the index `from`, and the job as of the same commit.
-async fn read_tasks(
+pub async fn read_tasks(
     agent: &Agent,
     known: StoredJob,
     from: u32,

@@ -1,10 +1,14 @@
 //! The HTTP API on the control socket. The routes are listed in the `api` crate.
 
 mod caller;
+mod control;
 mod describe;
+mod draft;
+mod explain;
 mod jobs;
 mod listener;
 mod logs;
+mod parents;
 mod reply;
 mod sites;
 mod submit;
@@ -33,8 +37,6 @@ struct Server {
     agent: Arc<Agent>,
     /// Submits that are under way. A repeat of one must wait until the store can answer for it.
     submitting: Mutex<HashSet<Uuid>>,
-    /// One retry at a time, as each acts on what it has just read from the store.
-    retrying: tokio::sync::Mutex<()>,
 }
 
 type Shared = axum::extract::State<Arc<Server>>;
@@ -58,11 +60,13 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .route("/invitations", post(sites::invite))
         .route("/sites/{name}/{action}", post(sites::change))
         .route("/jobs", get(jobs::list).post(submit::submit))
-        .route("/jobs/{id}", get(jobs::show))
+        .route("/jobs/{id}", get(jobs::show).patch(control::adjust))
+        .route("/jobs/{id}/explain", get(explain::explain))
+        .route("/prune", post(control::prune))
         .route("/jobs/{id}/wait", get(jobs::wait))
         .route("/jobs/{id}/logs", get(logs::logs))
-        .route("/jobs/{id}/cancel", post(jobs::cancel))
-        .route("/jobs/{id}/retry", post(jobs::retry));
+        .route("/jobs/{id}/cancel", post(control::cancel))
+        .route("/jobs/{id}/retry", post(control::retry));
     let unknown = async || {
         Failure(ProblemKind::NotFound.because("no such route: check that client and agent are one version"))
     };
@@ -71,7 +75,7 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
         .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
-        .with_state(Arc::new(Server { agent, submitting: Mutex::default(), retrying: Default::default() }));
+        .with_state(Arc::new(Server { agent, submitting: Mutex::default() }));
     let doorman = Doorman::new(listener, runner::raise_open_files());
     axum::serve(doorman, app.into_make_service_with_connect_info::<Peer>()).await
 }

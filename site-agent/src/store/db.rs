@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
 use super::counter::Counter;
+use super::queries::with_lines;
 use crate::state_dir::{private_file, sync_parent};
 
 const FILE: &str = "store.db";
@@ -25,7 +26,14 @@ const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
     CREATE TABLE jobs (number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, value TEXT NOT NULL);
     CREATE INDEX jobs_by_uuid ON jobs (uuid);
-    CREATE TABLE progress (number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, value TEXT NOT NULL);
+    CREATE TABLE lines (job INTEGER, task INTEGER, line TEXT NOT NULL, PRIMARY KEY (job, task)) WITHOUT ROWID;
+    -- `ended` is the time of the end, or 0. `size` counts the tasks that have a row, and is at least 1.
+    CREATE TABLE progress (
+        number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, size INTEGER NOT NULL, value TEXT NOT NULL
+    );
+    CREATE INDEX history ON progress (ended, number, size) WHERE ended;
+    -- Deleted jobs whose other rows have yet to go.
+    CREATE TABLE pruned (number INTEGER PRIMARY KEY);
     CREATE INDEX unfinished ON progress (number) WHERE NOT ended;
     CREATE TABLE tasks (
         job INTEGER, task INTEGER, ended INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (job, task)
@@ -167,14 +175,23 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
     match row {
         Some(Row::Job(job)) => {
             let spec = &job.spec;
+            let mut add_line = sql.prepare_cached("REPLACE INTO lines VALUES (?, ?, ?)")?;
+            for (index, line) in (1u32..).zip(job.lines.iter()) {
+                add_line.execute(params![spec.number.0, index, line])?;
+            }
             run(
                 "REPLACE INTO jobs VALUES (?, ?, ?, ?)",
                 params![spec.number.0, spec.uuid.as_bytes(), spec.user.uid, json(job)?],
             )
         }
         Some(Row::Progress(job, progress)) => run(
-            "REPLACE INTO progress VALUES (?, ?, ?)",
-            params![job.0, progress.ended.is_some(), json(progress)?],
+            "REPLACE INTO progress VALUES (?, ?, ?, ?)",
+            params![
+                job.0,
+                progress.ended.map_or(0, |at| at.0.max(1)),
+                progress.touched().max(1),
+                json(progress)?
+            ],
         ),
         Some(Row::Task(job, index, task)) => {
             let ended = matches!(task.phase, Phase::Ended(_));
@@ -201,7 +218,7 @@ fn load(sql: &Connection) -> Result<Vec<Row>, StoreError> {
     let number = |row: &rusqlite::Row<'_>| row.get(0).map(common::JobNo);
     each("SELECT value FROM state", &|row| value(row, 0))?;
     each("SELECT jobs.value FROM progress JOIN jobs USING (number) WHERE NOT ended", &|row| {
-        Ok(Row::Job(value(row, 0)?))
+        Ok(Row::Job(with_lines(sql, value(row, 0)?)?))
     })?;
     each("SELECT number, value FROM progress WHERE NOT ended", &|row| {
         Ok(Row::Progress(number(row)?, value(row, 1)?))

@@ -2,6 +2,7 @@
 
 mod counter;
 mod db;
+mod prune;
 mod queries;
 
 use std::sync::{Arc, mpsc};
@@ -11,6 +12,7 @@ use scheduler::Batch;
 use tokio::sync::oneshot;
 
 pub use db::{Db, StoreError};
+pub use prune::Retention;
 pub use queries::{Printed, StoredJob};
 
 use crate::agent::Agent;

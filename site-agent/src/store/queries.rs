@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use common::{Channel, JobNo};
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use scheduler::{Job, Progress, Task};
 use uuid::Uuid;
 
@@ -65,6 +65,15 @@ impl Db {
         stored.job.tasks.iter_from(from).take(limit).map(task).collect()
     }
 
+    /// The `--each-line` lines of up to `limit` tasks, from the index `from`.
+    pub fn lines(&self, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
+        lines(&self.sql, job, from, limit)
+    }
+
+    pub fn with_lines(&self, job: Arc<Job>) -> Result<Arc<Job>, StoreError> {
+        with_lines(&self.sql, job)
+    }
+
     /// The rows of tasks that ended without success.
     pub fn unsuccessful(&self, number: JobNo, only: Option<u32>) -> Result<Vec<(u32, Task)>, StoreError> {
         let mut query = self.sql.prepare_cached(
@@ -89,6 +98,21 @@ impl Db {
             |row: &rusqlite::Row<'_>| Ok(row.get::<_, Option<_>>(0)?.map_or(Printed::InFile, Printed::Bytes));
         Ok(self.sql.prepare_cached(&query)?.query_row(params![job.0, index, attempt], printed).optional()?)
     }
+}
+
+pub(super) fn with_lines(sql: &Connection, mut job: Arc<Job>) -> Result<Arc<Job>, StoreError> {
+    if job.has_lines {
+        Arc::make_mut(&mut job).lines = lines(sql, &job, 0, u32::MAX as usize)?.into();
+    }
+    Ok(job)
+}
+
+fn lines(sql: &Connection, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
+    let mut query =
+        sql.prepare_cached("SELECT line FROM lines WHERE job = ? AND task >= ? ORDER BY task LIMIT ?")?;
+    Ok(query
+        .query_map(params![job.spec.number.0, from, limit], |row| row.get(0))?
+        .collect::<Result<_, _>>()?)
 }
 
 fn stored_job(row: &rusqlite::Row<'_>) -> Result<StoredJob, StoreError> {

@@ -1,0 +1,290 @@
+//! Turns a request into a job, refusing whatever is malformed, missing or past a limit.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use api::{JobRef, NewJob};
+use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
+use runner::Account;
+use scheduler::{Input, Job};
+use uuid::Uuid;
+
+use super::caller::Caller;
+use super::reply::{Failure, invalid};
+use super::sites::find_site;
+use crate::agent::Agent;
+use crate::blocking;
+
+const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+/// A job without its number.
+pub struct Draft {
+    pub job: Job,
+    /// Where its results folder is made, unless the job names one.
+    pub results_in: Option<PathBuf>,
+}
+
+pub async fn draft(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    uuid: Uuid,
+    request: NewJob,
+) -> Result<Draft, Failure> {
+    check_limits(&request)?;
+    caller.check_priority(request.priority)?;
+    let tasks = tasks(&request)?;
+    let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
+    let place = place(agent, caller, &request).await?;
+    let (after, awaited) = parents(agent, caller, &request.after).await?;
+    let inputs = request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name });
+    let (late_inputs, inputs) = late_and_early(inputs.collect(), awaited).await;
+
+    let mut words = request.command.into_iter();
+    let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
+    let name = request.name.unwrap_or_else(|| first.rsplit('/').next().unwrap_or_default().into());
+    let resources =
+        Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
+    let results_in = request.submit_dir.filter(|_| place == Place::Fresh);
+    let estimate = span(request.estimate_seconds, "--estimate")?;
+    let mut spec = JobSpec {
+        uuid,
+        number: JobNo(0),
+        user: agent.trust.user(caller.uid).await,
+        program: match request.script {
+            Some(text) => Program::Script { name: first, text },
+            None => Program::Path(first.into()),
+        },
+        args: words.collect(),
+        env: request.env,
+        needs: request.needs,
+        place,
+        kit: Kit { resources, labels: request.require }.into(),
+        time_limit: span(request.time_limit_seconds, "--time")?,
+        inputs: None,
+        outputs: request.outputs,
+        slurm: request.slurm,
+    };
+    spec.validate()?;
+    if !inputs.is_empty() {
+        spec.inputs = Some(agent.store_inputs(caller.uid, None, inputs).await.map_err(invalid)?);
+    }
+    // In a directory that its owner cannot write to, the job runs at home.
+    if agent.write_proof(&spec).await.is_err()
+        && let Place::InPlace { proof, .. } = &mut spec.place
+    {
+        *proof = None;
+    }
+    let job = Job {
+        spec: spec.into(),
+        name,
+        tasks,
+        is_array: request.array.is_some() || request.lines.is_some(),
+        estimate,
+        site,
+        retries: request.retries,
+        submitted: Default::default(),
+        results: request.results,
+        at_once: request.at_once,
+        priority: request.priority,
+        after,
+        late_inputs,
+        has_lines: request.lines.is_some(),
+        lines: request.lines.unwrap_or_default().into(),
+    };
+    Ok(Draft { job, results_in })
+}
+
+fn check_limits(request: &NewJob) -> Result<(), Failure> {
+    let lines = || request.lines.iter().flatten();
+    let bounds = [
+        (
+            request.name.as_ref().map_or(0, String::len),
+            limits::JOB_NAME_BYTES,
+            "a job's name",
+            "bytes: shorten it",
+        ),
+        (request.retries as usize, limits::RETRIES as usize, "a job", "retries: lower --retries"),
+        (request.after.len(), limits::PARENTS, "a job", "parents: join some of them in a job of their own"),
+        (request.inputs.len(), limits::INPUTS, "a job", "--input paths: name a folder instead"),
+        (
+            lines().map(String::len).max().unwrap_or(0),
+            limits::LINE_BYTES,
+            "a line for --each-line",
+            "bytes: pass the name of a file instead",
+        ),
+        (lines().map(String::len).sum(), limits::LINES_BYTES, "an --each-line file", "bytes: split it"),
+    ];
+    if let Some((_, most, what, advice)) = bounds.into_iter().find(|&(count, most, ..)| count > most) {
+        return Err(invalid(format!("{what} has at most {most} {advice}")));
+    }
+    if lines().any(|line| line.contains('\0')) {
+        return Err(BadJob::Nul.into());
+    }
+    if request.at_once == Some(0) {
+        return Err(invalid(
+            "with none running at once, the array would never start: raise the number after %",
+        ));
+    }
+    let inside =
+        |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if let Some(input) = request.inputs.iter().find(|input| !inside(&input.name)) {
+        return Err(invalid(format!(
+            "an input cannot be named {:?}: give a relative path without ..",
+            input.name
+        )));
+    }
+    let paths = [&request.workdir, &request.results, &request.submit_dir].into_iter().flatten();
+    paths.chain(request.inputs.iter().map(|input| &input.source)).try_for_each(|path| check_path(path))
+}
+
+fn tasks(request: &NewJob) -> Result<Indices, Failure> {
+    let tasks = match (&request.array, &request.lines) {
+        (Some(_), Some(_)) => return Err(invalid("--each-line numbers the tasks itself: leave out --array")),
+        (Some(array), None) => array.parse()?,
+        (None, Some(lines)) if lines.is_empty() => {
+            return Err(invalid("there are no lines for --each-line: check the file"));
+        }
+        (None, Some(lines)) => Indices::from(vec![(1, lines.len() as u32)]),
+        (None, None) => Indices::one(1),
+    };
+    if tasks.len() > limits::ARRAY_TASKS {
+        return Err(invalid(format!(
+            "an array has at most {} tasks: split it into several",
+            limits::ARRAY_TASKS
+        )));
+    }
+    Ok(tasks)
+}
+
+fn span(seconds: Option<f64>, option: &str) -> Result<Option<Duration>, Failure> {
+    let Some(seconds) = seconds else { return Ok(None) };
+    let span =
+        Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero() && *span <= LONGEST_SPAN);
+    span.map(Some).ok_or_else(|| {
+        invalid(format!("a length of time is more than zero and at most ten years: change {option}"))
+    })
+}
+
+async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place, Failure> {
+    let account = agent.trust.account(caller.uid).await;
+    let travels = request.results.is_some() || !request.inputs.is_empty() || !request.outputs.is_empty();
+    match (&request.workdir, &request.results) {
+        (Some(_), _) if travels => Err(invalid(
+            "a job that runs in place reads and writes its files there: leave out --results, --input and --output",
+        )),
+        (Some(dir), _) => {
+            let dir = inspect(account, dir.clone(), enter).await.map_err(|(dir, error)| {
+                invalid(format!(
+                    "cannot run in {}: {error}: give --workdir a directory that you can enter",
+                    dir.display()
+                ))
+            })?;
+            Ok(Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir })
+        }
+        (None, Some(dir)) => {
+            inspect(account, dir.clone(), is_vacant).await.map(|()| Place::Fresh).map_err(|(dir, error)| {
+                invalid(format!(
+                    "cannot put results in {}: {error}: give --results a new or empty directory",
+                    dir.display()
+                ))
+            })
+        }
+        (None, None) if request.submit_dir.is_some() => Ok(Place::Fresh),
+        (None, None) => {
+            Err(invalid("the job's files have nowhere to go: give submit_dir, results or workdir"))
+        }
+    }
+}
+
+/// The parents' numbers, and the directories that they have yet to finish writing.
+async fn parents(
+    agent: &Agent,
+    caller: Caller,
+    after: &[JobRef],
+) -> Result<(Vec<JobNo>, Vec<PathBuf>), Failure> {
+    let (mut numbers, mut dirs) = (Vec::new(), Vec::new());
+    for id in after {
+        if id.task.is_some() {
+            return Err(invalid(format!(
+                "--after takes whole jobs: name {}",
+                JobRef { task: None, ..id.clone() }
+            )));
+        }
+        let parent = caller.find(agent, id).await?;
+        let dir = match &parent.job.spec.place {
+            Place::InPlace { dir, .. } => Some(dir),
+            Place::Fresh => parent.job.results.as_ref(),
+        };
+        dirs.extend(dir.filter(|_| !parent.progress.has_succeeded()).cloned());
+        numbers.push(id.number);
+    }
+    numbers.sort();
+    numbers.dedup();
+    Ok((numbers, dirs))
+}
+
+/// An input is late if it is in, or holds, a directory that a parent has yet to finish writing.
+async fn late_and_early(inputs: Vec<Input>, awaited: Vec<PathBuf>) -> (Vec<Input>, Vec<Input>) {
+    if inputs.is_empty() || awaited.is_empty() {
+        return (Vec::new(), inputs);
+    }
+    let split = blocking(move || {
+        let awaited: BTreeSet<_> = awaited.iter().map(|dir| tidy(dir)).collect();
+        inputs.into_iter().partition(|input| {
+            let source = tidy(&input.source);
+            let holds_one =
+                awaited.range(source.clone()..).next().is_some_and(|dir| dir.starts_with(&source));
+            holds_one || source.ancestors().any(|dir| awaited.contains(dir))
+        })
+    });
+    split.await
+}
+
+/// One spelling for a path that may not exist yet: what does exist is resolved, and the rest is kept.
+fn tidy(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
+}
+
+/// Looks at a path with the caller's rights.
+async fn inspect<T: Send + 'static>(
+    account: Option<Account>,
+    path: PathBuf,
+    look: fn(&Path) -> io::Result<T>,
+) -> Result<T, (PathBuf, io::Error)> {
+    blocking(move || Account::act(account.as_ref(), || look(&path)).flatten().map_err(|error| (path, error)))
+        .await
+}
+
+fn check_path(path: &Path) -> Result<(), Failure> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    if bytes.len() > limits::PATH_BYTES {
+        Err(invalid(format!(
+            "a directory's path has at most {} bytes: use a shorter one",
+            limits::PATH_BYTES
+        )))
+    } else if bytes.contains(&0) {
+        Err(BadJob::Nul.into())
+    } else if path.is_relative() {
+        Err(BadJob::Relative(path.into()).into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Resolving the path alone would not show whether the directory can be entered.
+fn enter(dir: &Path) -> io::Result<PathBuf> {
+    dir.join(".").metadata()?;
+    dir.canonicalize()
+}
+
+fn is_vacant(dir: &Path) -> io::Result<()> {
+    match dir.read_dir().map(|mut entries| entries.next()) {
+        Ok(Some(_)) => Err(io::ErrorKind::DirectoryNotEmpty.into()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}

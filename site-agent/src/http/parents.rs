@@ -1,0 +1,45 @@
+//! How a job's parents ended. The scheduler knows only those that have not, so the store must say.
+
+use std::collections::HashMap;
+
+use common::JobNo;
+use scheduler::Site;
+
+use super::reply::Failure;
+use crate::agent::Agent;
+
+/// Whether each parent that is known to have ended succeeded.
+#[derive(Default)]
+pub struct Parents(HashMap<JobNo, bool>);
+
+impl Parents {
+    /// Reads the ends that are not known yet. A parent that has been pruned is taken to have succeeded.
+    pub async fn catch_up(&mut self, agent: &Agent, after: &[JobNo]) -> Result<(), Failure> {
+        let unknown: Vec<_> = agent.view(|site| self.unknown(site, after).collect());
+        if !unknown.is_empty() {
+            agent.durable().await?;
+            let read = agent.store.read(move |db| {
+                let end = |parent| {
+                    Ok((parent, db.job(parent)?.is_none_or(|stored| stored.progress.has_succeeded())))
+                };
+                unknown.into_iter().map(end).collect::<Result<Vec<_>, _>>()
+            });
+            self.0.extend(read.await?);
+        }
+        Ok(())
+    }
+
+    /// A parent that has ended without success, if any has. The outer `None` means that more have
+    /// ended since the last [`catch_up`](Self::catch_up).
+    pub fn first_failed(&self, site: &Site, after: &[JobNo]) -> Option<Option<JobNo>> {
+        let failed = after
+            .iter()
+            .copied()
+            .find(|&parent| !site.is_unfinished(parent) && self.0.get(&parent) == Some(&false));
+        self.unknown(site, after).next().is_none().then_some(failed)
+    }
+
+    fn unknown(&self, site: &Site, after: &[JobNo]) -> impl Iterator<Item = JobNo> {
+        after.iter().copied().filter(|&parent| !site.is_unfinished(parent) && !self.0.contains_key(&parent))
+    }
+}

@@ -1,0 +1,87 @@
+//! Deleting ended jobs, in steps short enough not to hold up commits.
+
+use common::{JobNo, Wall};
+use rusqlite::params;
+
+use super::{Db, StoreError};
+
+/// Jobs, or rows of one job, deleted in one step.
+const STEP: usize = 5_000;
+
+/// An ended job goes if either rule says so. Jobs are counted back from the latest to end.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// It goes if it ended by then, unless it is among the `spared` latest.
+    pub ended_by: Wall,
+    pub spared: usize,
+    /// It goes if the jobs that ended after it have this many tasks.
+    pub tasks: u64,
+}
+
+impl Db {
+    pub fn expired(&self, rule: Retention) -> Result<Vec<Vec<JobNo>>, StoreError> {
+        let mut query = self.sql.prepare_cached(
+            "SELECT number, ended, size FROM progress WHERE ended ORDER BY ended DESC, number DESC",
+        )?;
+        let (mut expired, mut later_tasks) = (Vec::new(), 0);
+        for (later, row) in
+            query.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, u64>(2)?)))?.enumerate()
+        {
+            let (number, ended, size) = row?;
+            if later_tasks >= rule.tasks || Wall(ended) <= rule.ended_by && later >= rule.spared {
+                expired.push(JobNo(number));
+            }
+            later_tasks += size;
+        }
+        Ok(expired.chunks(STEP).map(<[JobNo]>::to_vec).collect())
+    }
+
+    /// Makes the jobs vanish at once. [`Db::clear_pruned`] deletes the rest of them.
+    pub fn prune(&self, jobs: &[JobNo]) -> Result<(), StoreError> {
+        let transaction = self.sql.unchecked_transaction()?;
+        for statement in [
+            "DELETE FROM jobs WHERE number = ?",
+            "DELETE FROM progress WHERE number = ?",
+            "REPLACE INTO pruned VALUES (?)",
+        ] {
+            let mut statement = transaction.prepare(statement)?;
+            jobs.iter().try_for_each(|job| statement.execute([job.0]).map(drop))?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// One step. `unlink` gets the job, task and attempt of each output that is in files. Returns whether more is left.
+    pub fn clear_pruned(&self, unlink: impl Fn(JobNo, u32, u32)) -> Result<bool, StoreError> {
+        let transaction = self.sql.unchecked_transaction()?;
+        let mut pruned = transaction.prepare_cached("SELECT number FROM pruned LIMIT ?")?;
+        let jobs: Vec<u64> = pruned.query_map([STEP], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        drop(pruned);
+        let mut budget = STEP;
+        for &job in &jobs {
+            let delete = |table| {
+                format!(
+                    "DELETE FROM {table} WHERE job = ?1 AND task IN (SELECT task FROM {table} WHERE job = ?1 LIMIT ?2)"
+                )
+            };
+            let mut outputs = transaction
+                .prepare_cached(&format!("{} RETURNING task, attempt, stdout IS NULL", delete("outputs")))?;
+            for row in
+                outputs.query_map(params![job, budget], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?
+            {
+                budget = budget.saturating_sub(1);
+                if let (task, attempt, true) = row? {
+                    unlink(JobNo(job), task, attempt);
+                }
+            }
+            for table in ["tasks", "lines"] {
+                budget -= transaction.prepare_cached(&delete(table))?.execute(params![job, budget])?;
+            }
+            if budget == 0 {
+                break;
+            }
+            transaction.prepare_cached("DELETE FROM pruned WHERE number = ?")?.execute([job])?;
+        }
+        transaction.commit()?;
+        Ok(!jobs.is_empty())
+    }
+}
