@@ -21,6 +21,18 @@ pub struct Launch {
     pub confinement: Option<Confinement>,
     /// Bytes kept of each output channel.
     pub output_limit: u64,
+    /// The numbers of the devices that the run may use.
+    pub gpus: Vec<u32>,
+    pub redirect: Option<Redirect>,
+}
+
+/// Files of the user's choice that take a run's output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Redirect {
+    pub stdout: PathBuf,
+    /// `None` joins it to `stdout`.
+    pub stderr: Option<PathBuf>,
+    pub append: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

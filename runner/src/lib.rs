@@ -21,7 +21,7 @@ pub use client::{Error, Events, Keeper};
 pub use dirs::Dirs;
 pub use files::{pack, unpack};
 pub use keeper::internal_main;
-pub use launch::{Account, Confinement, Launch};
+pub use launch::{Account, Confinement, Launch, Redirect};
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId};
-use runner::{Keeper, Launch, Snapshot};
+use runner::{Keeper, Snapshot};
 use scheduler::{Event, KeeperState, Start};
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
-use crate::trust::Rights;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -60,29 +59,5 @@ impl Agent {
                 },
             }
         }
-    }
-
-    async fn launch(&self, Start { run, spec, attempt, line, .. }: Start) -> Result<Launch, String> {
-        let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
-        let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
-        let origin = name(run.origin);
-        let env = [
-            ("GRIDLB_JOB_ID", format!("{origin}-{}", spec.number.0)),
-            ("GRIDLB_TASK_ID", attempt.index.to_string()),
-            ("GRIDLB_ATTEMPT", attempt.number.to_string()),
-            ("GRIDLB_CORES", spec.kit.resources.cores.to_string()),
-            ("GRIDLB_SITE", name(self.id)),
-            ("GRIDLB_ORIGIN", origin),
-        ];
-        let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Ok(Launch {
-            run,
-            spec,
-            env,
-            line,
-            account,
-            confinement,
-            output_limit: self.settings.output_limit.as_u64(),
-        })
     }
 }

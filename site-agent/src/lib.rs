@@ -6,6 +6,7 @@ mod history;
 mod http;
 mod inputs;
 mod keeper;
+mod launch;
 mod links;
 mod machine;
 pub mod net;

@@ -171,6 +171,8 @@ fn launch(program: Program) -> Launch {
         cores: 1,
     };
     Launch {
+        gpus: Vec::new(),
+        redirect: None,
         run: RunId { origin: SiteId([7; 32]), ticket: Ticket(uuid.as_u64_pair().1) },
         spec: Arc::new(spec),
         env: BTreeMap::new(),

@@ -1,0 +1,35 @@
+//! Builds what the keeper is told about a run: its rights, its variables and its limits.
+
+use runner::Launch;
+use scheduler::Start;
+
+use crate::agent::Agent;
+use crate::trust::Rights;
+
+impl Agent {
+    pub async fn launch(&self, Start { run, spec, attempt, line, .. }: Start) -> Result<Launch, String> {
+        let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
+        let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
+        let origin = name(run.origin);
+        let env = [
+            ("GRIDLB_JOB_ID", format!("{origin}-{}", spec.number.0)),
+            ("GRIDLB_TASK_ID", attempt.index.to_string()),
+            ("GRIDLB_ATTEMPT", attempt.number.to_string()),
+            ("GRIDLB_CORES", spec.kit.resources.cores.to_string()),
+            ("GRIDLB_SITE", name(self.id)),
+            ("GRIDLB_ORIGIN", origin),
+        ];
+        let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Ok(Launch {
+            run,
+            spec,
+            env,
+            line,
+            gpus: Vec::new(),
+            redirect: None,
+            account,
+            confinement,
+            output_limit: self.settings.output_limit.as_u64(),
+        })
+    }
+}
