@@ -25,6 +25,7 @@ mod job_ref;
 mod jobs;
 mod problem;
 mod sites;
+pub mod size;
 
 pub use client::{ByteStream, Client, ClientError};
 pub use job_ref::{BadJobRef, JobRef};

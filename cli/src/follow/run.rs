@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{Client, JobRef, State, Task};
+use api::{Client, JobRef, State, Submitted, Task};
 use common::Channel;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -25,8 +25,8 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")?;
 
     let mut sending = std::pin::pin!(submit::send(client, &job));
-    let id = tokio::select! {
-        submitted = &mut sending => submitted?.id,
+    let Submitted { id, notices } = tokio::select! {
+        submitted = &mut sending => submitted?,
         _ = interrupt.recv() => {
             // The job may exist already, and only the answer says what to cancel.
             let submitted = tokio::time::timeout(Duration::from_secs(3), sending).await;
@@ -34,6 +34,7 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
             return cancel(&link, &submitted?.id, &mut interrupt).await;
         }
     };
+    notices.iter().for_each(output::notice);
     let follow = async {
         let mut attend = std::pin::pin!(attend(&link, &id));
         tokio::select! {

@@ -1,97 +1,87 @@
 //! Turns a command line into a job, and delivers it exactly once.
 
 mod environment;
+mod files;
+mod lines;
+mod options;
 mod program;
+mod text;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use api::{Client, ClientError, NewJob, Submitted};
-use common::{BadIndices, Indices, SiteName, limits};
 use uuid::Uuid;
 
-use self::environment::Setting;
+use self::files::Files;
+pub use self::options::JobArgs;
 use crate::output;
-use api::duration;
 
 /// How long a submit whose answer was lost waits for the agent to come back.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Debug, clap::Args)]
-pub struct JobArgs {
-    /// A name for lists [default: the program's]
-    #[arg(long)]
-    name: Option<String>,
-    /// Cores for each task [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::CORES)))]
-    cores: Option<u32>,
-    /// Run one task for each index, such as 1-100, 1,2,5 or 1-9:2. Each sees GRIDLB_TASK_ID
-    #[arg(long, value_name = "INDICES", value_parser = indices)]
-    array: Option<String>,
-    /// How long a task should take, such as 90s or 1h30m. It guides scheduling, and is not a limit
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
-    estimate: Option<Duration>,
-    /// Run at this site and nowhere else
-    #[arg(long, value_name = "NAME")]
-    site: Option<SiteName>,
-    /// Set a variable, or with K alone pass on yours (repeatable)
-    #[arg(long, value_name = "K=V")]
-    env: Vec<Setting>,
-    /// Run in this directory with your whole environment, and not in a fresh one
-    #[arg(long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
-    /// Further attempts for a task that fails or is lost
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(limits::RETRIES)))]
-    retries: u32,
-    /// Where the files that the job creates go [default: ./gridlb-ID]
-    #[arg(long, value_name = "DIR")]
-    results: Option<PathBuf>,
-    /// A script, which travels with the job, or a command after `--`. Then its arguments
-    #[arg(value_name = "SCRIPT|COMMAND", required = true, trailing_var_arg = true)]
-    pub words: Vec<OsString>,
-    /// Whether `--` came before `words`.
-    #[arg(skip)]
-    pub is_command: bool,
-}
 
 impl JobArgs {
     pub fn prepare(self) -> Result<NewJob> {
         let here = std::env::current_dir().map_err(|error| {
             anyhow!("cannot find the current directory: {error}: change to one that exists")
         })?;
-        let mut command = self.words.iter().map(|word| utf8(word)).collect::<Result<Vec<_>>>()?;
-        let given = self.workdir.as_deref().map(existing_dir).transpose()?;
-        let local_file =
-            local_file(&command, self.is_command, &here).filter(|_| given.is_none()).map(String::from);
-        let workdir = given.or_else(|| local_file.is_some().then(|| here.clone()));
+        let mut args = self.words.iter().map(|word| utf8(word)).collect::<Result<Vec<_>>>()?;
+        ensure!(!args.is_empty(), "nothing to run: name a script, or a command after `--`");
+        let first = args.remove(0);
+        let script = (!self.is_command).then(|| program::read_script(&first)).transpose()?;
+        let lines = self.each_line.as_deref().map(lines::read).transpose()?;
+        ensure!(
+            self.at_once.is_none() || self.array.is_some() || lines.is_some(),
+            "--at-once caps the tasks of one job: add --array or --each-line"
+        );
 
-        let first = command.first_mut().context("nothing to run: name a script, or a command after `--`")?;
-        let mut script = None;
-        if self.is_command {
-            let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-            *first = utf8(program::find(first, &search, workdir.as_deref().unwrap_or(&here))?.as_os_str())?;
-        } else {
-            script = Some(program::read_script(first)?);
-            *first = first.rsplit('/').next().unwrap_or_default().to_owned();
+        let mut files = Files::declared(&here, &self.input, &self.output)?;
+        let mut workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
+        let mut notices = Vec::new();
+        let has_path = self.is_command && first.contains('/');
+        let words = args.iter().chain(lines.iter().flatten()).map(String::as_str);
+        if workdir.is_none() {
+            if self.moves_files() {
+                notices.extend(files.complete(&here, words)?);
+            } else if let Some(file) =
+                files::first_local(&here, has_path.then_some(&*first).into_iter().chain(words))
+            {
+                notices.push(format!(
+                    "the job names {file:?}, so it runs in this directory, and can move only between sites that \
+                     both --share it. To let it move anywhere, name what it reads with --input"
+                ));
+                workdir = Some(here.clone());
+            }
         }
+
+        let file_name = first.rsplit('/').next().unwrap_or_default().to_owned();
+        let mut name = self.name;
+        let mut command = if script.is_some() {
+            vec![file_name]
+        } else if has_path && files.carries(&here, &first) {
+            // A parent may have yet to build it.
+            if self.after.is_empty() {
+                program::find(&first, "".as_ref(), &here)?;
+            }
+            name.get_or_insert(file_name);
+            program::in_job_directory(first)
+        } else {
+            let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+            vec![utf8(program::find(&first, &search, workdir.as_deref().unwrap_or(&here))?.as_os_str())?]
+        };
+        command.extend(args);
         let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
             utf8(path.as_os_str())?;
         }
         let env = environment::build(std::env::vars_os().collect(), workdir.as_deref(), self.env)?;
 
-        if let Some(file) = local_file {
-            output::notice(format!(
-                "the job names {file:?}, so it runs in this directory, and can move only between sites that \
-                 both --share it"
-            ));
-        }
+        notices.iter().for_each(output::notice);
         Ok(NewJob {
             uuid: Some(Uuid::new_v4()),
-            name: self.name,
+            name,
             command,
             script,
             needs: environment::needs(&env),
@@ -100,10 +90,20 @@ impl JobArgs {
             submit_dir: Some(here),
             results,
             cores: self.cores,
-            array: self.array,
+            at_once: self.at_once.or(self.array.as_ref().and_then(|array| array.at_once)),
+            array: self.array.map(|array| array.indices),
             estimate_seconds: self.estimate.map(|estimate| estimate.as_secs_f64()),
             site: self.site,
             retries: self.retries,
+            memory_bytes: self.memory.unwrap_or(0),
+            gpus: self.gpus.unwrap_or(0),
+            require: self.require.into_iter().collect(),
+            time_limit_seconds: self.time.map(|limit| limit.as_secs_f64()),
+            priority: self.priority.unwrap_or(0),
+            lines,
+            after: self.after,
+            inputs: files.inputs,
+            outputs: files.outputs,
             ..NewJob::default()
         })
     }
@@ -129,15 +129,6 @@ pub async fn send(client: &Client, job: &NewJob) -> Result<Submitted> {
     )
 }
 
-/// The first word that leads from `here` to something that exists. A fresh directory would hide it.
-fn local_file<'a>(words: &'a [String], is_command: bool, here: &Path) -> Option<&'a str> {
-    let (first, args) = words.split_first()?;
-    let program = (is_command && first.contains('/')).then_some(first.as_str());
-    let args = args.iter().flat_map(|arg| [Some(arg.as_str()), arg.split_once('=').map(|(_, value)| value)]);
-    let mut names = program.into_iter().chain(args.flatten());
-    names.find(|name| !name.is_empty() && Path::new(name).is_relative() && here.join(name).exists())
-}
-
 fn existing_dir(given: &Path) -> Result<PathBuf> {
     let dir = given.canonicalize().map_err(|error| {
         anyhow!("cannot use {given:?} as --workdir: {error}: name a directory that exists")
@@ -149,30 +140,4 @@ fn existing_dir(given: &Path) -> Result<PathBuf> {
 fn utf8(word: &OsStr) -> Result<String> {
     let text = word.to_str().map(String::from);
     text.with_context(|| format!("{word:?} is not UTF-8, as a job's arguments and paths must be: rename it"))
-}
-
-fn indices(text: &str) -> Result<String, BadIndices> {
-    text.parse::<Indices>().map(|_| text.to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_job_that_names_a_file_here_runs_in_place() {
-        let here = tempfile::tempdir().unwrap();
-        for name in ["train.py", "sort"] {
-            std::fs::write(here.path().join(name), "").unwrap();
-        }
-        let named = |is_command, line: &str| {
-            let words: Vec<String> = line.split(' ').map(Into::into).collect();
-            local_file(&words, is_command, here.path()).map(String::from)
-        };
-        assert_eq!(named(true, "python train.py").unwrap(), "train.py");
-        assert_eq!(named(true, "python --file=train.py").unwrap(), "train.py");
-        assert_eq!(named(true, "./train.py").unwrap(), "./train.py");
-        assert_eq!(named(false, "./train.py new.csv"), None, "a script travels");
-        assert_eq!(named(true, "sort /etc  --key="), None, "a bare program is found on PATH");
-    }
 }

@@ -56,9 +56,12 @@ pub fn read_script(path: &str) -> Result<String> {
     })?;
     ensure!(!bytes.contains(&0), "{path:?} is not a text script: put `--` before it to run it as a program");
     ensure!(bytes.len() <= limits::SCRIPT_BYTES, BadJob::ScriptSize);
-    let text =
-        String::from_utf8(bytes).map_err(|_| anyhow!("the script {path:?} is not UTF-8: save it as that"))?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n"))
+    super::text::decode(bytes).map_err(|error| anyhow!("the script {path:?} {error}"))
+}
+
+/// Starts a program that is among the job's inputs, and so has no absolute path yet.
+pub fn in_job_directory(path: String) -> Vec<String> {
+    vec!["/bin/sh".into(), "-c".into(), r#"exec "$0" "$@""#.into(), path]
 }
 
 #[cfg(test)]

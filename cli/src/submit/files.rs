@@ -1,0 +1,195 @@
+//! Which of the submitter's files a job names, and what they are called in a fresh directory.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use api::Input;
+
+use super::utf8;
+
+/// Every task gets every input, so past this many the user should choose what travels.
+const MOST_UNDECLARED: usize = 100;
+
+/// What a job in a fresh directory starts with, and what it sends home.
+#[derive(Debug, Default)]
+pub struct Files {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<String>,
+}
+
+impl Files {
+    pub fn declared(here: &Path, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<Self> {
+        let output = |given: &PathBuf| {
+            let name = within(here, given).with_context(|| {
+                format!(
+                    "{given:?} is outside the job's directory: give --output a path that the job writes there"
+                )
+            })?;
+            utf8(name.as_os_str())
+        };
+        let mut outputs = outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
+        // `--output .` is everything.
+        if outputs.iter().any(String::is_empty) {
+            outputs.clear();
+        }
+        Ok(Self { inputs: inputs.iter().map(|given| input(here, given)).collect::<Result<_>>()?, outputs })
+    }
+
+    /// Whether a path that is relative to `here` leads to the same file in the job's directory.
+    pub fn carries(&self, here: &Path, path: &str) -> bool {
+        staying(Path::new(path)).is_some_and(|name| {
+            self.inputs
+                .iter()
+                .any(|input| name.starts_with(&input.name) && input.source == here.join(&input.name))
+        })
+    }
+
+    /// Sends along the files that `words` name and the user did not declare. Returns notices.
+    pub fn complete<'a>(&mut self, here: &Path, words: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+        let declared = self.inputs.iter().map(|input| input.name.clone());
+        let declared: BTreeSet<PathBuf> = declared.chain(self.outputs.iter().map(PathBuf::from)).collect();
+        let (mut added, mut hidden) = (BTreeSet::new(), None);
+        for word in words.flat_map(readings).filter(|word| is_local(here, word)) {
+            let Some(name) = staying(Path::new(word)) else {
+                let Some(last) = Path::new(word).file_name() else { continue };
+                bail!(
+                    "the job names {word:?}, which is outside the fresh directory that it runs in: \
+                     give it as --input, and call it {last:?} in the command"
+                );
+            };
+            let holds_one = declared.range(name.clone()..).next().is_some_and(|path| path.starts_with(&name));
+            if name == Path::new("") || holds_one || name.ancestors().any(|path| declared.contains(path)) {
+                continue;
+            }
+            // A folder may be huge, or just where the job writes.
+            if here.join(&name).is_file() {
+                added.insert(name);
+            } else {
+                hidden.get_or_insert(word);
+            }
+            ensure!(
+                added.len() <= MOST_UNDECLARED,
+                "the job names over {MOST_UNDECLARED} files here that are not among its inputs, such as {word:?}: \
+                 give their folder as --input, or run in place with only `--workdir .`"
+            );
+        }
+        let sent = added.first().map(|first| match added.len() - 1 {
+            0 => format!("the job names {first:?}, so that travels with it as an --input"),
+            more => format!("the job names {first:?} and {more} more, so those travel with it as --input"),
+        });
+        let hidden = hidden.map(|word| {
+            format!("the job names {word:?}, which it will not find unless you add it with --input")
+        });
+        self.inputs.extend(added.into_iter().map(|name| Input { source: here.join(&name), name }));
+        Ok(sent.into_iter().chain(hidden).collect())
+    }
+}
+
+/// The first word that leads from `here` to something that exists. A fresh directory would hide it.
+pub fn first_local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    words.flat_map(readings).find(|word| is_local(here, word))
+}
+
+/// A word may be a path, or end with one as in `--file=data.csv`.
+fn readings(word: &str) -> impl Iterator<Item = &str> {
+    [word].into_iter().chain(word.split_once('=').map(|(_, value)| value))
+}
+
+fn is_local(here: &Path, word: &str) -> bool {
+    !word.is_empty() && Path::new(word).is_relative() && here.join(word).exists()
+}
+
+fn input(here: &Path, given: &Path) -> Result<Input> {
+    let source: PathBuf = here.join(given).components().collect();
+    utf8(source.as_os_str())?;
+    let last = || {
+        source
+            .file_name()
+            .map(PathBuf::from)
+            .or_else(|| Some(source.canonicalize().ok()?.file_name()?.into()))
+    };
+    let name = within(here, given).or_else(last);
+    let name =
+        name.with_context(|| format!("{given:?} has no name to go by: give --input a file or folder in it"))?;
+    Ok(Input { source, name })
+}
+
+/// The way from `here` to a path under it, which need not exist. `$PWD` may spell `here` with links.
+fn within(here: &Path, given: &Path) -> Option<PathBuf> {
+    staying(given).or_else(|| {
+        let path = here.join(given);
+        let start = path.ancestors().find(|dir| dir.canonicalize().is_ok_and(|dir| dir == here))?;
+        staying(path.strip_prefix(start).ok()?)
+    })
+}
+
+/// A relative path without its dots, unless it leaves the directory that it starts in.
+fn staying(path: &Path) -> Option<PathBuf> {
+    let mut name = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(part) => name.push(part),
+            Component::CurDir => {}
+            Component::ParentDir if name.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// `project` holds `train.py` and `data/a.csv`, and has `far.csv` and a link to itself beside it.
+    fn project() -> (tempfile::TempDir, PathBuf) {
+        let root = tempfile::tempdir().unwrap();
+        let here = root.path().canonicalize().unwrap().join("project");
+        fs::create_dir_all(here.join("data")).unwrap();
+        for name in ["train.py", "data/a.csv", "../far.csv"] {
+            fs::write(here.join(name), "").unwrap();
+        }
+        std::os::unix::fs::symlink(&here, root.path().join("link")).unwrap();
+        (root, here)
+    }
+
+    #[test]
+    fn an_input_under_this_directory_keeps_its_path_and_any_other_its_last_name() {
+        let (root, here) = project();
+        let name = |given: &Path| input(&here, given).unwrap().name.into_os_string();
+        for given in ["./data/a.csv", "../project/data/a.csv"] {
+            assert_eq!(name(given.as_ref()), "data/a.csv");
+        }
+        assert_eq!(name(&root.path().join("link/data/unmade")), "data/unmade");
+        assert_eq!(["data/", ".", "../far.csv"].map(|given| name(given.as_ref())), ["data", "", "far.csv"]);
+        assert!(input(&here, "/".as_ref()).is_err());
+    }
+
+    #[test]
+    fn a_word_that_leads_to_a_file_here_is_found() {
+        let (_root, here) = project();
+        let first = |line: &'static str| first_local(&here, line.split(' '));
+        assert_eq!(first("-u train.py"), Some("train.py"));
+        assert_eq!(first("--file=train.py"), Some("train.py"));
+        assert_eq!(first("/etc  --key= new.csv"), None);
+    }
+
+    #[test]
+    fn an_undeclared_file_travels_and_an_undeclared_folder_is_pointed_out() {
+        let (_root, here) = project();
+        let complete = |declared: &str, line: &str| {
+            let mut files = Files::declared(&here, &[declared.into()], &[])?;
+            files.complete(&here, line.split(' ')).map(|notices| (files.inputs.len(), notices.concat()))
+        };
+        assert_eq!(complete("data", "data/a.csv .").unwrap(), (1, String::new()));
+        assert_eq!(complete("data/a.csv", "data").unwrap(), (1, String::new()));
+        assert_eq!(complete("data", "train.py ./train.py").unwrap().0, 2);
+        assert!(complete("train.py", "data").unwrap().1.contains("will not find"));
+        assert!(
+            complete("../far.csv", "../far.csv").unwrap_err().to_string().contains("call it \"far.csv\"")
+        );
+    }
+}

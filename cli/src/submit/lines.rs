@@ -1,0 +1,27 @@
+//! Reads the file of `--each-line`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use common::limits;
+
+pub fn read(path: &Path) -> Result<Vec<String>> {
+    let source: io::Result<Box<dyn Read>> = if path == "-" {
+        Ok(Box::new(io::stdin()))
+    } else {
+        File::open(path).map(|file| Box::new(file) as _)
+    };
+    let mut bytes = Vec::new();
+    source.and_then(|source| source.take(limits::LINES_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
+        |error| anyhow!("cannot read {path:?}: {error}: give --each-line a text file, or - for stdin"),
+    )?;
+    ensure!(
+        bytes.len() <= limits::LINES_BYTES,
+        "{path:?} is over {} MiB: split it",
+        limits::LINES_BYTES >> 20
+    );
+    let text = super::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
+    Ok(text.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect())
+}

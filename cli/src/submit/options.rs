@@ -1,0 +1,115 @@
+//! The options of `submit` and `run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use api::{JobRef, duration, size};
+use clap::value_parser;
+use common::{Indices, SiteName, limits};
+
+use super::environment::Setting;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct JobArgs {
+    /// A name for lists [default: the program's]
+    #[arg(long)]
+    pub(super) name: Option<String>,
+    /// Cores for each task [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::CORES)))]
+    pub(super) cores: Option<u32>,
+    /// Memory for each task, such as 512M or 4G. A task that uses more is stopped
+    #[arg(long, alias = "mem", value_name = "SIZE", value_parser = size::parse)]
+    pub(super) memory: Option<u64>,
+    /// GPUs for each task. Without this it sees none
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(limits::GPUS)))]
+    pub(super) gpus: Option<u32>,
+    /// Stop a task that runs for longer than this, such as 90m or 1:30:00
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    pub(super) time: Option<Duration>,
+    /// How long a task should take. It guides scheduling, and is not a limit
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    pub(super) estimate: Option<Duration>,
+    /// Higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(super) priority: Option<i32>,
+    /// Run one task for each index, such as 1-100, 1,2,5 or 1-9:2. Each sees GRIDLB_TASK_ID.
+    /// 1-100%10 runs ten at once
+    #[arg(long, value_name = "INDICES")]
+    pub(super) array: Option<Array>,
+    /// Run one task for each line of this file (- for stdin), with the line as its last argument
+    #[arg(long, value_name = "FILE", conflicts_with = "array")]
+    pub(super) each_line: Option<PathBuf>,
+    /// Run at most this many of the tasks at once
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub(super) at_once: Option<u32>,
+    /// Start only once these jobs have succeeded (repeatable)
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub(super) after: Vec<JobRef>,
+    /// Further attempts for a task that fails or is lost
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u32).range(..=i64::from(limits::RETRIES)))]
+    pub(super) retries: u32,
+    /// Set a variable, or with K alone pass on yours (repeatable)
+    #[arg(long, value_name = "K=V")]
+    pub(super) env: Vec<Setting>,
+    /// A file or folder that travels with the job (repeatable). One under the current directory keeps
+    /// its path, and any other goes by its last name
+    #[arg(long, value_name = "PATH", conflicts_with = "workdir")]
+    pub(super) input: Vec<PathBuf>,
+    /// Bring home only this file, folder or pattern (repeatable) [default: all that the job creates]
+    #[arg(long, value_name = "PATH", conflicts_with = "workdir")]
+    pub(super) output: Vec<PathBuf>,
+    /// Where the files that the job creates go [default: ./gridlb-ID]
+    #[arg(long, value_name = "DIR")]
+    pub(super) results: Option<PathBuf>,
+    /// Run in this directory with your whole environment, and not in a fresh one
+    #[arg(long, value_name = "DIR")]
+    pub(super) workdir: Option<PathBuf>,
+    /// Run at this site and nowhere else
+    #[arg(long, value_name = "NAME")]
+    pub(super) site: Option<SiteName>,
+    /// Run only at a site with this label (repeatable)
+    #[arg(long, value_name = "K=V", value_parser = label)]
+    pub(super) require: Vec<(String, String)>,
+    /// A script, which travels with the job, or a command after `--`. Then its arguments
+    #[arg(value_name = "SCRIPT|COMMAND", required = true, trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+    /// Whether `--` came before `words`.
+    #[arg(skip)]
+    pub is_command: bool,
+}
+
+impl JobArgs {
+    /// Whether the user asked for files to travel, which they do only for a job in a fresh directory.
+    pub(super) fn moves_files(&self) -> bool {
+        !self.input.is_empty() || !self.output.is_empty() || self.results.is_some()
+    }
+}
+
+/// Indices, and perhaps a cap on how many run at once: `1-100%10`.
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub indices: String,
+    pub at_once: Option<u32>,
+}
+
+impl FromStr for Array {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (indices, cap) = text.split_once('%').map_or((text, None), |(indices, cap)| (indices, Some(cap)));
+        indices.parse::<Indices>().map_err(|error| error.to_string())?;
+        let at_once = cap.map(|cap| {
+            let count = cap.trim().parse().ok().filter(|&count| count > 0);
+            count.ok_or("after % comes how many tasks run at once, from 1: write it like 1-100%10")
+        });
+        Ok(Self { indices: indices.into(), at_once: at_once.transpose()? })
+    }
+}
+
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write a label as KEY=VALUE".into())
+}
