@@ -100,6 +100,8 @@ pub enum Balance {
     Room { window: Window, generation: u64 },
     /// To the master: have `site`, which cannot be dialled, connect to the sender.
     Summon { site: SiteId },
+    /// An `Introduce` for a [`Need`]. What `asker` said before its `episode` no longer counts.
+    Recommend { asker: SiteId, episode: Stamp },
 }
 
 /// A site's waiting work, as coarsely as the master needs it.

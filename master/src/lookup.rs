@@ -16,6 +16,7 @@ const STRANDED_FAN: usize = 4;
 pub struct Introduction {
     pub site: SiteId,
     pub asker: SiteId,
+    pub episode: Stamp,
 }
 
 #[derive(Debug, Default)]
@@ -113,7 +114,7 @@ impl Lookup {
                 (uncovered, fan) = (uncovered - covered, fan.saturating_sub(1));
                 self.recommended.insert(site, (counted + covered, until));
                 request.held_until = request.held_until.max(until);
-                made.push(Introduction { site, asker });
+                made.push(Introduction { site, asker, episode: need.episode });
             }
         }
         let holds = self.requests.iter().map(|request| request.held_until);

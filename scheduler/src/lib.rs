@@ -92,8 +92,10 @@ impl Site {
         let me = notary.site();
         let loaded = own.mark;
         // Following the wall clock keeps these unique even if the store has gone back in time.
-        own.mark.session = now.wall.0.max(loaded.session + 1);
-        own.next_ticket.0 = own.next_ticket.0.max(now.wall.0.saturating_mul(1 << 15));
+        // If the clock has too, its last digits still make a stride that the lost time did not take.
+        let stride = 1 + now.wall.0 % 1_024;
+        own.mark.session = now.wall.0.max(loaded.session + stride);
+        own.next_ticket.0 = (own.next_ticket.0 + (stride << 15)).max(now.wall.0.saturating_mul(1 << 15));
         let mut site = Self {
             me,
             notary,

@@ -53,7 +53,7 @@ impl Site {
     pub(crate) fn found_behind(&mut self, seen: Mark) {
         let mark = &mut self.own.mark;
         mark.generation = mark.session.max(mark.generation.max(seen.generation).saturating_add(1));
-        mark.next_job = JobNo((mark.next_job.max(seen.next_job).0.min(1 << 60) / SKIP + 2) * SKIP);
+        mark.next_job = JobNo((mark.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP);
         // Tickets follow the wall clock, which may have gone back too. The lost session's did not.
         self.own.next_ticket.0 = self.own.next_ticket.0.max(seen.session.min(1 << 47) << 15) + (1 << 32);
         self.loaded.generation = mark.generation;

@@ -94,8 +94,14 @@ impl Site {
 
     /// The stage of each of a job's tasks that is out of reach.
     pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = Stage> {
-        let tasks = self.ledger.get(job).into_iter().flat_map(|live| live.tasks.values());
-        tasks.filter(|task| self.is_out_of_reach(task)).map(Task::stage)
+        let silent =
+            self.ledger.sites().filter(|&site| site != self.me && self.peers.is_silent(self.now.time, site));
+        let tickets = silent
+            .flat_map(|site| self.ledger.tickets_at(site).into_iter().map(move |ticket| (site, ticket)));
+        tickets.filter_map(move |(site, ticket)| {
+            let (number, _, task) = self.ledger.holder(site, ticket)?;
+            (number == job && task.placing() == Some((site, ticket))).then(|| task.stage())
+        })
     }
 
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {

@@ -74,12 +74,14 @@ impl Lending {
 }
 
 impl Site {
-    pub(super) fn on_introduction(&mut self, asker: SiteId) {
+    pub(super) fn on_introduction(&mut self, asker: SiteId, episode: Stamp) {
         if !self.is_peer(asker) {
             return;
         }
+        // The withdrawal that ended its last episode may still be on its way.
+        let latest = self.lending.stamps.entry(asker).or_default();
+        *latest = episode.max(*latest);
         match self.lending.interest(asker) {
-            // What it wanted before may be about to be withdrawn by a message still on its way.
             Some(interest) => *interest = Interest::Unknown,
             None => self.lending.askers.push_back((asker, Interest::Unknown)),
         }

@@ -37,7 +37,13 @@ impl Site {
                 self.advise(site, Balance::Introduce { asker: from });
             }
             (Balance::Summon { .. }, _) => {}
-            (Balance::Introduce { asker }, _) => self.on_introduction(asker),
+            // Only the master is believed about another site's episodes.
+            (Balance::Recommend { asker, episode }, _) if from == current.master => {
+                self.on_introduction(asker, episode);
+            }
+            (Balance::Recommend { asker, .. } | Balance::Introduce { asker }, _) => {
+                self.on_introduction(asker, Stamp::default());
+            }
             (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
             (Balance::Room { window, generation }, _) => self.on_room(from, window, generation),
         }
@@ -56,8 +62,8 @@ impl Site {
             (Some(asker), Some(site)) if asker.profile.dialable || site.profile.dialable => site.open_cores(),
             _ => 0,
         };
-        for master::Introduction { site, asker } in master.introductions(self.now.time, capacity) {
-            self.advise(site, Balance::Introduce { asker });
+        for master::Introduction { site, asker, episode } in master.introductions(self.now.time, capacity) {
+            self.advise(site, Balance::Recommend { asker, episode });
         }
     }
 
