@@ -1,0 +1,39 @@
+//! After each write, the jobs that it touched must add up.
+
+use std::collections::BTreeSet;
+
+use scheduler::{Batch, Key, Stage};
+
+use crate::world::Machine;
+
+const STAGES: [Stage; 6] =
+    [Stage::Pending, Stage::Running, Stage::Succeeded, Stage::Failed, Stage::Cancelled, Stage::Lost];
+
+pub fn check(machine: &Machine, batch: &Batch, may_lose: bool) {
+    let touched = batch.changes.keys().filter_map(|key| match key {
+        Key::Job(number) | Key::Progress(number) | Key::Task(number, _) => Some(*number),
+        _ => None,
+    });
+    let Some(disk) = &machine.disk else { return };
+    for number in touched.collect::<BTreeSet<_>>() {
+        let name = (machine.id, number);
+        let Some((job, progress)) = disk.job(number) else { panic!("{name:?} is only partly on disk") };
+        let mut counts = [0; STAGES.len()];
+        for (index, task) in disk.tasks(number) {
+            assert!(job.tasks.contains(index), "{name:?} has a row for {index}, which is no task of it");
+            counts[task.stage() as usize] += 1;
+        }
+        counts[progress.untouched_task().stage() as usize] += job.tasks.len() - counts.iter().sum::<u64>();
+        assert_eq!(
+            STAGES.map(|stage| progress.count(stage)),
+            counts,
+            "the tally of {name:?} is not its rows'"
+        );
+        let open = progress.count(Stage::Pending) + progress.count(Stage::Running);
+        assert_eq!(progress.ended.is_some(), open == 0, "{name:?} has {open} open tasks, and ended or not");
+        assert!(
+            may_lose || progress.count(Stage::Lost) == 0,
+            "{name:?} lost a task to agents and links alone"
+        );
+    }
+}

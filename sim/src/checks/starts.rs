@@ -1,0 +1,172 @@
+//! An attempt starts at most once, and moves at most once and before its start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use common::message::{Attempt, Offer};
+use common::{Exit, JobNo, JobSpec, RunId, SiteId, Ticket};
+use scheduler::{Batch, Job, Row, Stage};
+use uuid::Uuid;
+
+use crate::world::Machine;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub site: SiteId,
+    pub origin: SiteId,
+    pub job: JobNo,
+    pub attempt: Attempt,
+}
+
+#[derive(Default)]
+pub struct Starts {
+    pub log: Vec<Start>,
+    jobs: BTreeMap<Uuid, JobHistory>,
+    tasks: BTreeMap<(Uuid, u32), TaskHistory>,
+    /// The tasks of each offer, by its origin and number.
+    offers: BTreeMap<(SiteId, Ticket), (Uuid, Vec<Attempt>)>,
+}
+
+struct JobHistory {
+    origin: SiteId,
+    tasks: u32,
+    retries: u32,
+    pin: Option<SiteId>,
+    submitted_blind: bool,
+    /// Its origin's store has gone back in time since the submit.
+    restored: bool,
+}
+
+#[derive(Default)]
+struct TaskHistory {
+    /// Each with its attempt's number.
+    starts: Vec<(RunId, u32)>,
+    moves: BTreeSet<(u32, SiteId, Ticket)>,
+    /// Attempts whose start failed. One that its owner then cancels and retries keeps its number.
+    botched: BTreeSet<u32>,
+    /// Such an attempt, once for each retry since.
+    fresh_moves: Vec<u32>,
+    succeeded: bool,
+    owner_retries: usize,
+    /// Those of them after a restore, which has made the origin forget the numbers that it used.
+    reissues: usize,
+    /// Placings that a blind site had a hand in, with its session. Each may cost one more start.
+    forgiven: BTreeSet<(Ticket, SiteId, u64)>,
+}
+
+impl Starts {
+    pub fn submitted(&mut self, origin: SiteId, job: &Job, submitted_blind: bool) {
+        let (tasks, retries) = (job.tasks.len() as u32, job.retries);
+        let pin = job.site.or((!job.spec.can_move()).then_some(origin));
+        self.jobs.insert(
+            job.spec.uuid,
+            JobHistory { origin, tasks, retries, pin, submitted_blind, restored: false },
+        );
+    }
+
+    pub fn was_submitted_blind(&self, job: Uuid) -> bool {
+        self.jobs[&job].submitted_blind
+    }
+
+    pub fn restored(&mut self, site: SiteId) {
+        self.jobs.values_mut().for_each(|job| job.restored |= job.origin == site);
+    }
+
+    pub fn retried(&mut self, job: Uuid, only: Option<u32>) {
+        let JobHistory { tasks, restored, .. } = self.jobs[&job];
+        for index in only.unwrap_or(1)..=only.unwrap_or(tasks) {
+            let task = self.task(job, index);
+            task.owner_retries += 1;
+            task.reissues += usize::from(restored);
+            task.fresh_moves.extend(task.botched.iter().copied());
+        }
+    }
+
+    pub fn offered(&mut self, origin: SiteId, offer: &Offer) {
+        self.offers
+            .entry((origin, offer.id.number))
+            .or_insert_with(|| (offer.spec.uuid, offer.tasks.clone()));
+    }
+
+    pub fn started(&mut self, site: SiteId, run: RunId, spec: &JobSpec, attempt: Attempt) {
+        let JobHistory { retries, pin, .. } = self.jobs[&spec.uuid];
+        let name = (run.origin, spec.number, attempt);
+        assert!(pin.is_none_or(|pin| pin == site), "{name:?} started at {site:?}, and is bound to {pin:?}");
+        self.log.push(Start { site, origin: run.origin, job: spec.number, attempt });
+
+        let task = self.task(spec.uuid, attempt.index);
+        task.starts.push((run, attempt.number));
+        let (starts, forgiven) = (&task.starts, task.forgiven.len());
+        let of_run = starts.iter().filter(|start| start.0 == run).count();
+        let of_attempt = starts.iter().filter(|start| start.1 == attempt.number).count();
+        assert!(
+            of_run <= 1 + forgiven && of_attempt <= 1 + task.reissues + forgiven,
+            "{name:?} started twice"
+        );
+        let allowed = (1 + retries as usize) * (1 + task.owner_retries) + forgiven;
+        assert!(starts.len() <= allowed, "{name:?} is one start more than its owner allowed");
+    }
+
+    pub fn ended(&mut self, job: Uuid, attempt: Attempt, exit: &Exit) {
+        let task = self.task(job, attempt.index);
+        task.succeeded |= *exit == Exit::Code(0);
+        task.botched.extend(matches!(exit, Exit::NotStarted(_)).then_some(attempt.number));
+    }
+
+    pub fn wrote(&mut self, machine: &Machine, batch: &Batch) {
+        for row in batch.changes.values().flatten() {
+            match row {
+                Row::Run(run, row) if run.origin != machine.id => {
+                    self.accepted(machine.id, *run, row.job, row.attempt)
+                }
+                Row::Task(number, index, task) if task.stage() == Stage::Succeeded => {
+                    let ran = self.task(uuid_of(machine, *number), *index).succeeded;
+                    assert!(ran, "{:?} {number:?} task {index} succeeded, and no command did", machine.id);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Excuses what a site decided in this batch, when it could not know that its store was old.
+    pub fn forgive(&mut self, machine: &Machine, batch: &Batch) {
+        for row in batch.changes.values().flatten() {
+            let (job, placings) = match row {
+                Row::Run(run, row) => (row.job, vec![(row.attempt.index, run.ticket)]),
+                Row::Task(number, index, task) => (
+                    uuid_of(machine, *number),
+                    task.placing().iter().map(|placing| (*index, placing.1)).collect(),
+                ),
+                // It may refuse now what it took in the time that it has lost.
+                Row::Answer(origin, offer, _) => {
+                    let Some((job, tasks)) = self.offers.get(&(*origin, *offer)) else { continue };
+                    (*job, tasks.iter().map(|attempt| (attempt.index, attempt.ticket)).collect())
+                }
+                _ => continue,
+            };
+            for (index, ticket) in placings {
+                self.task(job, index).forgiven.insert((ticket, machine.id, batch.site.mark.session));
+            }
+        }
+    }
+
+    fn accepted(&mut self, site: SiteId, run: RunId, job: Uuid, attempt: Attempt) {
+        let task = self.task(job, attempt.index);
+        if task.moves.insert((attempt.number, site, run.ticket)) {
+            let moves = task.moves.iter().filter(|(number, ..)| *number == attempt.number).count();
+            let starts =
+                task.starts.iter().filter(|start| start.1 == attempt.number && start.0 != run).count();
+            let excused = task.reissues + task.forgiven.len();
+            let fresh = task.fresh_moves.iter().filter(|&&number| number == attempt.number).count();
+            assert!(moves <= 1 + fresh + excused, "{attempt:?} of {job} moved twice, now to {site:?}");
+            assert!(starts <= excused, "{attempt:?} of {job} moved to {site:?} after its start");
+        }
+    }
+
+    fn task(&mut self, job: Uuid, index: u32) -> &mut TaskHistory {
+        self.tasks.entry((job, index)).or_default()
+    }
+}
+
+fn uuid_of(machine: &Machine, number: JobNo) -> Uuid {
+    machine.disk.as_ref().and_then(|disk| disk.job(number)).expect("a task's job is on disk").0.spec.uuid
+}

@@ -1,0 +1,21 @@
+//! The daemon's own scheduler in virtual time. One seed decides everything, so any run can be replayed.
+//!
+//! - [`world`] is the machines and the network. It drives each site as the daemon does, and judges nothing.
+//! - [`checks`] watches a world from the outside, and panics when a promise is broken.
+//! - [`swarm`] draws users and faults from a seed, heals the world, and demands that it comes to rest.
+//!
+//! `GRIDLB_SEEDS=0..100000 cargo test --release -p gridlb-sim seeds` runs more than the usual thousand.
+
+pub mod checks;
+pub mod swarm;
+pub mod world;
+
+use std::time::Duration;
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}

@@ -1,0 +1,136 @@
+//! One run from one seed. Each seed enables its own few faults, so that none always hides another.
+
+mod faults;
+mod workload;
+
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use crate::checks::{Checks, come_to_rest};
+use crate::world::{Dice, Setup, Trace, Weather, World};
+use crate::{ms, secs};
+use faults::Faults;
+use workload::Workload;
+
+/// A broken promise, or any other panic.
+#[derive(Debug)]
+pub struct Failure {
+    pub seed: u64,
+    pub cause: String,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { seed, cause } = self;
+        write!(
+            f,
+            "seed {seed} failed: {cause}\n  GRIDLB_TRACE=1 GRIDLB_SEEDS={seed} cargo test -p gridlb-sim seeds"
+        )
+    }
+}
+
+/// Returns the trace.
+pub fn run(seed: u64, trace: Trace) -> Result<Trace, Failure> {
+    catch_unwind(|| storm(seed, trace)).map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Failure { seed, cause: text.unwrap_or("a panic").into() }
+    })
+}
+
+fn storm(seed: u64, trace: Trace) -> Trace {
+    let mut world = World::new(seed, Checks::default());
+    world.trace = trace;
+    let latency = world.dice.pick(&[Duration::from_micros(100), ms(1), ms(10), ms(50)]);
+    let calm = Weather { latency, jitter: latency / 4, ..Weather::default() };
+    world.weather = bad_weather(&mut world.dice, calm);
+
+    let fleet = Fleet::draw(&mut world.dice);
+    let setup = fleet.setup_with_address(&mut world.dice);
+    let founder = world.add_machine("s0", setup);
+    world.found(founder);
+    for number in 1..world.dice.number(2..=6) {
+        let setup = fleet.setup(&mut world.dice);
+        let (at, admin) = (world.add_machine(&format!("s{number}"), setup), world.dice.chance(0.4));
+        world.join(at, founder, admin);
+    }
+
+    let (workload, mut faults) = (Workload::draw(&mut world.dice), Faults::draw(&mut world.dice, fleet));
+    let gap = world.dice.pick(&[ms(300), secs(1), secs(3)]);
+    for _ in 0..world.dice.number(10..80) {
+        let span = world.dice.span(gap);
+        world.run(span);
+        if world.dice.chance(0.5) { workload.act(&mut world) } else { faults.strike(&mut world) }
+    }
+
+    world.weather = calm;
+    // A stop that has been asked for takes a moment.
+    world.heal();
+    world.run(ms(100));
+    world.heal();
+    come_to_rest(&mut world);
+    world.trace
+}
+
+fn bad_weather(dice: &mut Dice, calm: Weather) -> Weather {
+    let mut rate = |rates: [f64; 2]| dice.pick(&[0.0, 0.0, rates[0], rates[1]]);
+    Weather {
+        loss: rate([0.02, 0.2]),
+        repeats: rate([0.02, 0.2]),
+        stragglers: rate([0.02, 0.2]),
+        ghosts: rate([0.1, 0.5]),
+        ..calm
+    }
+}
+
+/// The kinds of machine in one run.
+#[derive(Clone, Copy)]
+struct Fleet {
+    nat: f64,
+    skew_ppm: u64,
+    sync: Duration,
+    botches: f64,
+    refuses: f64,
+    fails_guests: f64,
+    lost_after: Duration,
+}
+
+impl Fleet {
+    fn draw(dice: &mut Dice) -> Self {
+        Self {
+            nat: dice.pick(&[0.0, 0.4]),
+            skew_ppm: dice.pick(&[0, 200, 50_000]),
+            sync: dice.pick(&[ms(1), ms(20), ms(300)]),
+            botches: dice.pick(&[0.0, 0.0, 0.2]),
+            refuses: dice.pick(&[0.0, 0.0, 0.3]),
+            fails_guests: dice.pick(&[0.0, 0.0, 1.0]),
+            lost_after: dice.pick(&[secs(1), secs(5), secs(600)]),
+        }
+    }
+
+    fn setup(self, dice: &mut Dice) -> Setup {
+        let mut setup = Setup { nat: dice.chance(self.nat), ..self.setup_with_address(dice) };
+        // The others behind NAT give addresses, and find out later that nobody can dial them.
+        if setup.nat && dice.chance(0.5) {
+            setup.config.addresses.clear();
+        }
+        setup
+    }
+
+    fn setup_with_address(self, dice: &mut Dice) -> Setup {
+        let mut setup = Setup {
+            skew_ppm: dice.number(0..=2 * self.skew_ppm) as i64 - self.skew_ppm as i64,
+            sync: self.sync,
+            botches: dice.pick(&[0.0, self.botches]),
+            refuses: dice.pick(&[0.0, self.refuses]),
+            fails_guests: dice.pick(&[0.0, 0.0, self.fails_guests]),
+            ..Setup::cores(dice.pick(&[0, 1, 2, 2, 4, 4, 8]))
+        };
+        setup.config.lost_after = self.lost_after;
+        // Naming one neighbour, who may not exist, leaves the rest to the master.
+        if dice.chance(0.3) {
+            setup.config.neighbours.extend(format!("s{}", dice.below(8)).parse().ok());
+        }
+        setup
+    }
+}

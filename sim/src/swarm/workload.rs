@@ -1,0 +1,63 @@
+//! Users, who submit, cancel and retry at random.
+
+use common::JobNo;
+
+use crate::checks::Checks;
+use crate::world::{Dice, Work, World};
+use crate::{ms, secs};
+
+/// Each field is a chance.
+pub struct Workload {
+    cancels: f64,
+    retries: f64,
+    pins: f64,
+    wide: f64,
+    /// That a job goes to the founder, which then has more than its share.
+    flood: f64,
+}
+
+impl Workload {
+    pub fn draw(dice: &mut Dice) -> Self {
+        let mut rate = |rate| dice.pick(&[0.0, rate]);
+        Self { cancels: rate(0.25), retries: rate(0.25), pins: rate(0.3), wide: rate(0.5), flood: rate(0.7) }
+    }
+
+    pub fn act(&self, world: &mut World<Checks>) {
+        let sites = world.machines().len();
+        let at = if world.dice.chance(self.flood) { 0 } else { world.dice.below(sites) };
+        if world.dice.chance(self.cancels) {
+            pick_job(world, at).into_iter().for_each(|(job, only)| world.cancel(at, job, only));
+        } else if world.dice.chance(self.retries) {
+            pick_job(world, at).into_iter().for_each(|(job, only)| world.retry(at, job, only));
+        } else {
+            let work = self.work(&mut world.dice, sites);
+            world.submit(at, work);
+        }
+    }
+
+    fn work(&self, dice: &mut Dice, sites: usize) -> Work {
+        let length = dice.span(secs(2));
+        // Short tasks come in numbers, so that they move in batches.
+        let most = if length < ms(50) { 30 } else { 6 };
+        Work {
+            tasks: if dice.chance(0.4) { 1 } else { dice.number(2..=most) as u32 },
+            cores: if dice.chance(self.wide) { dice.pick(&[2, 2, 3, 4, 8]) } else { 1 },
+            estimate: dice.pick(&[None, None, Some(length / 2), Some(length * 2)]),
+            pin: dice.chance(self.pins).then(|| dice.below(sites)),
+            retries: dice.pick(&[0, 0, 0, 1, 2]),
+            movable: dice.chance(0.9),
+            length,
+            spread: length / 2,
+            fails: dice.pick(&[0.0, 0.0, 0.3]),
+            spooled: dice.chance(0.25),
+        }
+    }
+}
+
+/// One of the site's latest jobs, or one task of it, which may not exist.
+fn pick_job(world: &mut World<Checks>, at: usize) -> Option<(JobNo, Option<u32>)> {
+    let disk = world.machines()[at].disk.as_ref()?;
+    let jobs: Vec<_> = disk.jobs().map(|(job, _)| (job.spec.number, job.tasks.len())).collect();
+    let &(job, tasks) = jobs.iter().rev().cycle().nth(world.dice.below(4))?;
+    Some((job, world.dice.chance(0.5).then(|| world.dice.number(1..=tasks + 1) as u32)))
+}

@@ -1,0 +1,274 @@
+//! The daemon's part: it keeps the driver's contract with one [`Site`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use common::message::Message;
+use common::{JobNo, Now, Record, RunId, Time};
+use scheduler::{Batch, Collect, Effect, Event, Site};
+use uuid::Uuid;
+
+use super::net::Route;
+use super::{Happening, Sighting, Watcher, World};
+use crate::ms;
+
+/// Ticks in a row at one instant that count as a busy loop.
+const SPIN: u32 = 8;
+
+pub(super) struct Agent {
+    pub site: Site,
+    pub writing: Option<Batch>,
+    /// What has come up during a pause, while it lasts.
+    pub backlog: Option<Vec<Happening>>,
+    /// How many more effects it lives for, and how long it then stays down.
+    pub fuse: Option<(u32, Duration)>,
+    pub routes: BTreeMap<usize, Route>,
+    /// Whether a peer has been asked to dial it back.
+    pub probed: bool,
+    pub attached: bool,
+    pub from_keeper: VecDeque<Event>,
+    /// Each with the commit that releases it.
+    pub replies: Vec<(u64, Reply)>,
+    /// These read the store, so they wait until it has caught up.
+    pub retries: Vec<(JobNo, Option<u32>)>,
+    alarm: Option<Time>,
+    spins: u32,
+}
+
+pub(super) enum Reply {
+    Submitted(JobNo, Uuid),
+    Enrolled(usize, Vec<Record>),
+}
+
+pub(super) enum Step {
+    Alarm,
+    Synced,
+    Tell(Event),
+    Attach,
+    HearKeeper,
+    Collect(Collect),
+    Dial { peer: usize, since: Time },
+    Idle { peer: usize, connection: u64 },
+    Exit,
+}
+
+impl Agent {
+    pub fn new(site: Site) -> Self {
+        Self {
+            site,
+            writing: None,
+            backlog: None,
+            fuse: None,
+            routes: BTreeMap::new(),
+            probed: false,
+            attached: false,
+            from_keeper: VecDeque::new(),
+            replies: Vec::new(),
+            retries: Vec::new(),
+            alarm: None,
+            spins: 0,
+        }
+    }
+}
+
+impl<W: Watcher> World<W> {
+    /// Calls into a site, unless it is down or paused, and carries out what comes of it.
+    pub fn call<T>(&mut self, at: usize, call: impl FnOnce(&mut Site, Now) -> T) -> Option<T> {
+        let result = self.enter(at, call)?;
+        self.flush(at);
+        Some(result)
+    }
+
+    pub fn tell(&mut self, at: usize, event: Event) {
+        self.note(at, format_args!("{event:?}"));
+        self.call(at, |site, now| site.handle(now, event));
+    }
+
+    /// Tells the agent that is up now, if it still is then.
+    pub fn tell_after(&mut self, at: usize, delay: Duration, event: Event) {
+        self.later(at, delay, Step::Tell(event));
+    }
+
+    /// Hands a site a message, whatever the state of the network.
+    pub fn deliver(&mut self, from: usize, to: usize, message: Message) {
+        let from = self.id(from);
+        self.note(to, format_args!("<- {from:?} {message:?}"));
+        if self.enter(to, |site, now| site.handle(now, Event::Message(from, message.clone()))).is_some() {
+            self.show(to, Sighting::Received(from, &message));
+            self.flush(to);
+        }
+    }
+
+    /// The caller must [`flush`](Self::flush).
+    pub(super) fn enter<T>(&mut self, at: usize, call: impl FnOnce(&mut Site, Now) -> T) -> Option<T> {
+        let now = self.clocks(at);
+        let agent = self.agent(at).filter(|agent| agent.backlog.is_none())?;
+        Some(call(&mut agent.site, now))
+    }
+
+    pub(super) fn agent(&mut self, at: usize) -> Option<&mut Agent> {
+        self.machines[at].agent.as_mut()
+    }
+
+    pub(super) fn take_step(&mut self, at: usize, step: Step) {
+        match step {
+            Step::Alarm => self.ring(at),
+            Step::Synced => self.synced(at),
+            Step::Tell(event) => self.tell(at, event),
+            Step::Attach => self.attach(at),
+            Step::HearKeeper => {
+                if let Some(event) = self.agent(at).and_then(|agent| agent.from_keeper.pop_front()) {
+                    self.tell(at, event);
+                }
+            }
+            Step::Collect(collect) => self.collect(at, collect),
+            Step::Dial { peer, since } => self.knock(at, peer, since),
+            Step::Idle { peer, connection } => self.idle(at, peer, connection),
+            Step::Exit => {
+                (0..self.machines.len()).for_each(|peer| _ = self.hang_up(at, peer));
+                self.kill(at);
+            }
+        }
+    }
+
+    pub(super) fn flush(&mut self, at: usize) {
+        while let Some(effect) = self.agent(at).and_then(|agent| agent.site.poll_effect()) {
+            // Heartbeats are most effects, and a death between two of them shows little.
+            if !matches!(effect, Effect::Send(_, Message::Beat(_))) && self.burn_fuse(at) {
+                return;
+            }
+            self.perform(at, effect);
+        }
+        let Some(agent) = self.agent(at) else { return };
+        if agent.writing.is_none()
+            && let Some(batch) = agent.site.take_batch()
+        {
+            agent.writing = Some(batch);
+            let delay = self.dice.span(self.machines[at].setup.sync);
+            self.later(at, delay, Step::Synced);
+        }
+        self.set_alarm(at);
+    }
+
+    pub(super) fn commit(&mut self, at: usize, batch: &Batch) {
+        self.note(at, format_args!("wrote {:?} {:?}", batch.site.mark, batch.changes));
+        let machine = &mut self.machines[at];
+        machine.disk.iter_mut().for_each(|disk| disk.apply(batch));
+        machine.behind = None;
+        self.show(at, Sighting::Wrote(batch));
+    }
+
+    /// Answers a user or a joining site once all that has been decided is durable.
+    pub(super) fn reply(&mut self, at: usize, reply: Reply) {
+        let Some(agent) = self.agent(at) else { return };
+        agent.replies.push((agent.site.barrier(), reply));
+        self.release_replies(at);
+    }
+
+    fn perform(&mut self, at: usize, effect: Effect) {
+        if !matches!(effect, Effect::Send(_, Message::Beat(_))) {
+            self.note(at, format_args!("-> {effect:?}"));
+        }
+        match effect {
+            Effect::Send(to, message) => {
+                self.show(at, Sighting::Sent(to, &message));
+                self.index_of(to).into_iter().for_each(|to| self.send(at, to, message.clone()));
+            }
+            Effect::Disconnect(site) => {
+                if self.index_of(site).is_some_and(|peer| self.hang_up(at, peer)) {
+                    self.later(at, Duration::ZERO, Step::Tell(Event::Disconnected(site)));
+                }
+            }
+            Effect::Start { run, spec, attempt } => self.start_run(at, run, &spec, attempt),
+            Effect::Stop(run) => self.stop_run(at, run),
+            Effect::Forget(run) => self.forget_run(at, run),
+            Effect::Vet { origin, spec } => {
+                let unfit = self.dice.chance(self.machines[at].setup.refuses);
+                let verdict = if unfit { Err("its program is missing".into()) } else { Ok(()) };
+                let delay = self.dice.span(self.machines[at].setup.sync);
+                self.later(at, delay, Step::Tell(Event::Vetted { origin, job: spec.uuid, verdict }));
+            }
+            Effect::Collect(collect) => {
+                let delay = self.dice.span(ms(500));
+                self.later(at, delay, Step::Collect(collect));
+            }
+            Effect::JobEnded(_) => {}
+        }
+    }
+
+    fn synced(&mut self, at: usize) {
+        if self.burn_fuse(at) {
+            return;
+        }
+        let Some(batch) = self.agent(at).and_then(|agent| agent.writing.take()) else { return };
+        self.commit(at, &batch);
+        self.release_replies(at);
+        self.call(at, |site, now| site.handle(now, Event::Synced(batch.site.mark)));
+        self.run_retries(at);
+    }
+
+    fn release_replies(&mut self, at: usize) {
+        let machine = &mut self.machines[at];
+        let (Some(agent), Some(disk)) = (&mut machine.agent, &machine.disk) else { return };
+        let due = agent.replies.extract_if(.., |(barrier, _)| *barrier <= disk.site.mark.commits);
+        let grid = disk.site.grid;
+        for (_, reply) in due.collect::<Vec<_>>() {
+            match reply {
+                Reply::Submitted(number, job) => self.show(at, Sighting::Acknowledged(number, job)),
+                Reply::Enrolled(joiner, records) => self.move_in(joiner, grid, records),
+            }
+        }
+    }
+
+    fn collect(&mut self, at: usize, collect: Collect) {
+        let Collect { site, attempt, .. } = collect;
+        let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, attempt.ticket)) else {
+            return;
+        };
+        if host != at && !self.can_talk(at, host) {
+            return self.later(at, ms(500), Step::Collect(collect));
+        }
+        let there = self.site(host).hosts(RunId { origin: self.id(at), ticket: attempt.ticket });
+        let results = if there { Ok(None) } else { Err("its site no longer has it".into()) };
+        self.tell(at, Event::Collected { site, ticket: attempt.ticket, results });
+    }
+
+    /// Returns whether the agent has died of it.
+    fn burn_fuse(&mut self, at: usize) -> bool {
+        let Some((left, downtime)) = self.agent(at).and_then(|agent| agent.fuse.as_mut()) else {
+            return false;
+        };
+        if *left > 0 {
+            *left -= 1;
+            return false;
+        }
+        let downtime = *downtime;
+        self.kill(at);
+        self.boot_after(at, downtime);
+        true
+    }
+
+    fn set_alarm(&mut self, at: usize) {
+        let machine = &mut self.machines[at];
+        let Some(agent) = &mut machine.agent else { return };
+        let due = machine.clock.when(agent.site.deadline()).max(self.now);
+        if agent.alarm.is_none_or(|alarm| due < alarm) {
+            agent.alarm = Some(due);
+            self.later(at, due - self.now, Step::Alarm);
+        }
+    }
+
+    fn ring(&mut self, at: usize) {
+        let (now, reading) = (self.now, self.clocks(at));
+        let Some(agent) = self.agent(at) else { return };
+        if agent.alarm.take_if(|alarm| *alarm <= now).is_none() {
+            return;
+        }
+        if agent.site.deadline() <= reading.time {
+            agent.site.handle(reading, Event::Tick);
+            agent.spins = if agent.site.deadline() <= reading.time { agent.spins + 1 } else { 0 };
+            assert!(agent.spins < SPIN, "the deadline of site {at} stays in the past");
+        }
+        self.flush(at);
+    }
+}

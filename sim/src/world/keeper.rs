@@ -1,0 +1,165 @@
+//! The keeper: it outlives the agent, and starts no run that it remembers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::Attempt;
+use common::{Exit, JobSpec, Outcome, Output, RunId, Time, Usage, Wall};
+use scheduler::{Event, KeeperState};
+use uuid::Uuid;
+
+use super::agent::Step;
+use super::machine::Chore;
+use super::{Sighting, Watcher, Work, World};
+use crate::ms;
+
+pub struct Keeper {
+    lineage: Uuid,
+    alive: bool,
+    running: BTreeMap<RunId, Process>,
+    ended: BTreeMap<RunId, Outcome>,
+}
+
+struct Process {
+    job: Uuid,
+    attempt: Attempt,
+    cores: u32,
+    started: (Time, Wall),
+    due: Time,
+    exit: Exit,
+    output: Output,
+}
+
+impl Keeper {
+    pub(super) fn new(lineage: Uuid) -> Self {
+        Self { lineage, alive: true, running: BTreeMap::new(), ended: BTreeMap::new() }
+    }
+
+    /// A run that has been told to stop no longer counts.
+    pub fn busy_cores(&self) -> u32 {
+        self.running
+            .values()
+            .filter(|process| process.exit != Exit::Cancelled)
+            .map(|process| process.cores)
+            .sum()
+    }
+
+    pub fn remembered(&self) -> impl Iterator<Item = RunId> + '_ {
+        self.running.keys().chain(self.ended.keys()).copied()
+    }
+}
+
+impl<W: Watcher> World<W> {
+    /// Its successor comes after `downtime`, and finds the runs lost.
+    pub fn kill_keeper(&mut self, at: usize, downtime: Duration) {
+        self.note(at, format_args!("loses its keeper"));
+        self.show(at, Sighting::KeeperDied);
+        // What it had not yet said dies with it.
+        if let Some(agent) = self.agent(at).filter(|agent| agent.attached) {
+            agent.from_keeper.clear();
+            self.report(at, Event::KeeperDown);
+        }
+        self.agent(at).into_iter().for_each(|agent| agent.attached = false);
+        let keeper = &mut self.machines[at].keeper;
+        keeper.alive = false;
+        let lost = Outcome::bare(Exit::Lost("its keeper died".into()));
+        keeper.ended.extend(std::mem::take(&mut keeper.running).into_keys().map(|run| (run, lost.clone())));
+        self.plan(at, downtime, Chore::ReviveKeeper);
+    }
+
+    pub(super) fn revive_keeper(&mut self, at: usize) {
+        self.machines[at].keeper.alive = true;
+        self.later(at, Duration::ZERO, Step::Attach);
+    }
+
+    pub(super) fn attach(&mut self, at: usize) {
+        // The agent hears of the last keeper's death before it looks for another.
+        while self.agent(at).is_some_and(|agent| !agent.from_keeper.is_empty()) {
+            self.take_step(at, Step::HearKeeper);
+        }
+        let machine = &mut self.machines[at];
+        let keeper = &machine.keeper;
+        let Some(agent) = machine.agent.as_mut().filter(|agent| keeper.alive && !agent.attached) else {
+            return;
+        };
+        agent.attached = true;
+        let state = KeeperState {
+            lineage: keeper.lineage,
+            running: keeper.running.iter().map(|(&run, process)| (run, process.started.1)).collect(),
+            ended: keeper.ended.iter().map(|(&run, outcome)| (run, outcome.clone())).collect(),
+        };
+        self.tell(at, Event::KeeperUp(state));
+    }
+
+    pub(super) fn start_run(&mut self, at: usize, run: RunId, spec: &JobSpec, attempt: Attempt) {
+        if self.attached_keeper(at).is_none_or(|keeper| keeper.remembered().any(|known| known == run)) {
+            return;
+        }
+        let setup = &self.machines[at].setup;
+        if self.dice.chance(setup.botches) {
+            let outcome = Outcome::bare(Exit::NotStarted("fork failed".into()));
+            return self.end_run(at, run, (spec.uuid, attempt), outcome);
+        }
+        let work = self.work.get(&spec.uuid).cloned().unwrap_or_else(Work::default);
+        let fails =
+            self.dice.chance(work.fails) || run.origin != self.id(at) && self.dice.chance(setup.fails_guests);
+        let length = work.length + self.dice.up_to(work.spread);
+        let wall = self.clocks(at).wall;
+        let process = Process {
+            job: spec.uuid,
+            attempt,
+            cores: spec.cores,
+            started: (self.now, wall),
+            due: self.now + length,
+            exit: Exit::Code(fails.into()),
+            output: if work.spooled { Output::Spooled { files: true } } else { Output::default() },
+        };
+        self.machines[at].keeper.running.insert(run, process);
+        self.show(at, Sighting::Started(run, spec, attempt));
+        self.report(at, Event::Started(run, wall));
+        self.plan(at, length, Chore::Reap(run));
+    }
+
+    pub(super) fn stop_run(&mut self, at: usize, run: RunId) {
+        let (now, delay) = (self.now, self.dice.span(ms(100)));
+        if let Some(process) = self.attached_keeper(at).and_then(|keeper| keeper.running.get_mut(&run)) {
+            (process.exit, process.due) = (Exit::Cancelled, process.due.min(now + delay));
+            self.plan(at, delay, Chore::Reap(run));
+        }
+    }
+
+    pub(super) fn forget_run(&mut self, at: usize, run: RunId) {
+        self.attached_keeper(at).and_then(|keeper| keeper.ended.remove(&run));
+    }
+
+    pub(super) fn reap(&mut self, at: usize, run: RunId) {
+        let due = self.machines[at]
+            .keeper
+            .running
+            .extract_if(run..=run, |_, process| process.due <= self.now)
+            .next();
+        let Some((_, Process { job, attempt, started, exit, output, .. })) = due else { return };
+        let usage = Usage { elapsed: self.now - started.0, ..Usage::default() };
+        self.end_run(at, run, (job, attempt), Outcome { exit, started: Some(started.1), usage, output });
+    }
+
+    fn end_run(&mut self, at: usize, run: RunId, (job, attempt): (Uuid, Attempt), outcome: Outcome) {
+        self.machines[at].keeper.ended.insert(run, outcome.clone());
+        self.show(at, Sighting::Ended(job, attempt, &outcome.exit));
+        self.report(at, Event::Ended(run, outcome));
+    }
+
+    fn attached_keeper(&mut self, at: usize) -> Option<&mut Keeper> {
+        let machine = &mut self.machines[at];
+        machine.agent.as_ref().is_some_and(|agent| agent.attached).then_some(&mut machine.keeper)
+    }
+
+    /// Events come late, but in order.
+    fn report(&mut self, at: usize, event: Event) {
+        if let Some(agent) = self.agent(at).filter(|agent| agent.attached) {
+            agent.from_keeper.push_back(event);
+            let delay = self.dice.span(ms(5));
+            self.later(at, delay, Step::HearKeeper);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! A machine, and what can be done to it: boot, kill, stop, pause, reboot and restore.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::Mark;
+use common::{Now, RunId, SiteId, SiteName, Time};
+use scheduler::{Config, Denial, Event, Site};
+
+use super::agent::{Agent, Step};
+use super::clock::Clock;
+use super::{Disk, Keeper, Seal, Sighting, Watcher, World};
+use crate::ms;
+
+/// From an agent's being told to stop to its exit.
+const FAREWELL: Duration = ms(50);
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub config: Config,
+    /// Nobody can dial it, whatever addresses it gives.
+    pub nat: bool,
+    pub skew_ppm: i64,
+    /// The longest that a write takes.
+    pub sync: Duration,
+    /// The chances that a start fails, that a guest is found unfit, and that a guest's command fails.
+    pub botches: f64,
+    pub refuses: f64,
+    pub fails_guests: f64,
+}
+
+pub struct Machine {
+    pub id: SiteId,
+    pub name: SiteName,
+    pub setup: Setup,
+    /// `None` until it has joined.
+    pub disk: Option<Disk>,
+    pub keeper: Keeper,
+    /// Why it could not join.
+    pub denial: Option<Denial>,
+    pub(super) clock: Clock,
+    pub(super) agent: Option<Agent>,
+    /// Counts the agent's starts.
+    pub(super) process: u64,
+    /// What the counter beside the store will say at the next boot.
+    pub(super) behind: Option<Mark>,
+}
+
+/// How a site finds out that its store is an old copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The counter beside the store holds the last mark.
+    Counter,
+    /// The counter shows only that the store is a copy.
+    Copied,
+    Peers,
+}
+
+pub(super) enum Chore {
+    Boot,
+    Resume,
+    Enrol { admin: usize, secret: [u8; 32] },
+    Reap(RunId),
+    ReviveKeeper,
+}
+
+impl Setup {
+    pub fn cores(cores: u32) -> Self {
+        let config = Config { cores, addresses: vec!["site:7000".into()], ..Config::default() };
+        Self { config, nat: false, skew_ppm: 0, sync: ms(2), botches: 0.0, refuses: 0.0, fails_guests: 0.0 }
+    }
+}
+
+impl Machine {
+    pub fn site(&self) -> Option<&Site> {
+        self.agent.as_ref().map(|agent| &agent.site)
+    }
+
+    /// Its store is an old copy, and the counter beside it still says so.
+    pub fn is_behind(&self) -> bool {
+        self.behind.is_some()
+    }
+
+    /// Its agent is up, and not paused.
+    pub fn is_awake(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.backlog.is_none())
+    }
+}
+
+impl<W: Watcher> World<W> {
+    /// Starts the agent, unless it is up.
+    pub fn boot(&mut self, at: usize) {
+        let machine = &mut self.machines[at];
+        let (None, Some(disk)) = (&machine.agent, &machine.disk) else { return };
+        machine.clock.restart(self.now, Time(self.dice.pick(&[0, 1_000_000, 1_000_000_000])));
+        machine.process += 1;
+        let (now, config) = (machine.clock.read(self.now), machine.setup.config.clone());
+        let rows = disk.rows.values().cloned().collect();
+        let mut site = Site::restore(now, config, Arc::new(Seal(machine.id)), disk.site, rows);
+        if let Some(mark) = machine.behind {
+            site.handle(now, Event::Behind(mark));
+        }
+        machine.agent = Some(Agent::new(site));
+        self.note(at, format_args!("boots"));
+        self.show(at, Sighting::Booted);
+        let delay = self.dice.span(ms(50));
+        self.later(at, delay, Step::Attach);
+        self.flush(at);
+    }
+
+    pub fn boot_after(&mut self, at: usize, delay: Duration) {
+        self.plan(at, delay, Chore::Boot);
+    }
+
+    /// SIGKILL. A write in flight is lost or kept, whole.
+    pub fn kill(&mut self, at: usize) {
+        let Some(agent) = self.machines[at].agent.take() else { return };
+        self.note(at, format_args!("dies"));
+        if let Some(batch) = agent.writing.filter(|_| self.dice.chance(0.5)) {
+            self.commit(at, &batch);
+        }
+        self.requeue(at, agent.backlog);
+    }
+
+    /// Kills the agent between two of its coming effects, and boots it again after `downtime`.
+    pub fn kill_in_stride(&mut self, at: usize, effects: u32, downtime: Duration) {
+        if let Some(agent) = &mut self.machines[at].agent {
+            agent.fuse = Some((effects, downtime));
+        }
+    }
+
+    /// SIGTERM.
+    pub fn stop(&mut self, at: usize) {
+        self.later(at, Duration::ZERO, Step::Tell(Event::Leave));
+        self.later(at, FAREWELL, Step::Exit);
+    }
+
+    /// SIGSTOP, and SIGCONT after `span`. The keeper runs on.
+    pub fn pause(&mut self, at: usize, span: Duration) {
+        if let Some(agent) = &mut self.machines[at].agent {
+            agent.backlog.get_or_insert_default();
+            self.note(at, format_args!("pauses"));
+            self.plan(at, span, Chore::Resume);
+        }
+    }
+
+    /// Kills the agent, the keeper and every run. The agent stays down.
+    pub fn reboot(&mut self, at: usize) {
+        self.kill(at);
+        self.note(at, format_args!("loses power"));
+        self.machines[at].keeper = Keeper::new(self.dice.uuid());
+        self.show(at, Sighting::KeeperDied);
+    }
+
+    /// Kills the agent and puts an old copy in place of its store. The agent stays down.
+    pub fn restore(&mut self, at: usize, copy: Disk, notice: Notice) {
+        self.kill(at);
+        self.note(at, format_args!("is restored to {:?}, noticed by {notice:?}", copy.site.mark));
+        let machine = &mut self.machines[at];
+        machine.behind = match notice {
+            Notice::Counter => machine.disk.as_ref().map(|disk| disk.site.mark),
+            Notice::Copied => Some(copy.site.mark),
+            Notice::Peers => None,
+        };
+        machine.disk = Some(copy);
+        self.show(at, Sighting::Restored(notice));
+    }
+
+    pub fn set_wall_error(&mut self, at: usize, ms: i64) {
+        self.note(at, format_args!("has its wall clock off by {ms} ms"));
+        self.machines[at].clock.set_wall_error(ms);
+    }
+
+    /// Ends every partition and pause, and brings every agent up.
+    pub fn heal(&mut self) {
+        self.mend();
+        for at in 0..self.machines.len() {
+            self.do_chore(at, Chore::Resume);
+            self.machines[at].agent.iter_mut().for_each(|agent| agent.fuse = None);
+            self.boot(at);
+        }
+    }
+
+    pub fn clocks(&self, at: usize) -> Now {
+        self.machines[at].clock.read(self.now)
+    }
+
+    /// A machine that belongs to no grid yet.
+    pub fn add_machine(&mut self, name: &str, setup: Setup) -> usize {
+        let at = self.machines.len();
+        // The first byte shuffles the ranks, and the next two give the number back.
+        let mut id = SiteId([self.dice.below(256) as u8; 32]);
+        id.0[1..3].copy_from_slice(&(at as u16).to_le_bytes());
+        self.machines.push(Machine {
+            id,
+            name: name.parse().expect("a valid name"),
+            clock: Clock::new(setup.skew_ppm),
+            setup,
+            disk: None,
+            keeper: Keeper::new(self.dice.uuid()),
+            denial: None,
+            agent: None,
+            process: 0,
+            behind: None,
+        });
+        let setup = self.machines[at].setup.clone();
+        self.note(at, format_args!("is {name}: {setup:?}"));
+        at
+    }
+
+    pub(super) fn do_chore(&mut self, at: usize, chore: Chore) {
+        match chore {
+            Chore::Boot => self.boot(at),
+            Chore::Resume => {
+                let backlog = self.machines[at].agent.as_mut().and_then(|agent| agent.backlog.take());
+                self.requeue(at, backlog);
+            }
+            Chore::Enrol { admin, secret } => self.enrol(at, admin, secret),
+            Chore::Reap(run) => self.reap(at, run),
+            Chore::ReviveKeeper => self.revive_keeper(at),
+        }
+    }
+
+    fn requeue(&mut self, at: usize, backlog: Option<Vec<super::Happening>>) {
+        backlog.into_iter().flatten().for_each(|happening| self.agenda.push(self.now, (at, happening)));
+    }
+}

@@ -1,0 +1,23 @@
+//! Signatures that cost next to nothing. They hold as long as a test signs only with its own site's seal.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use common::{Notary, Signature, SiteId};
+
+pub struct Seal(pub SiteId);
+
+impl Notary for Seal {
+    fn site(&self) -> SiteId {
+        self.0
+    }
+
+    fn sign(&self, bytes: &[u8]) -> Signature {
+        let mut hasher = DefaultHasher::new();
+        (self.0, bytes).hash(&mut hasher);
+        Signature(hasher.finish().to_le_bytes().into())
+    }
+
+    fn verify(&self, by: SiteId, bytes: &[u8], signature: &Signature) -> bool {
+        Self(by).sign(bytes) == *signature
+    }
+}

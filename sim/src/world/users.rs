@@ -1,0 +1,169 @@
+//! What people do: found and join a grid, and submit, cancel and retry jobs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::{JobNo, JobSpec, Place, Program, Record, SiteId, User, Wall};
+use scheduler::{Invitation, Job, Phase, founding_rows, joining_rows};
+use uuid::Uuid;
+
+use super::agent::Reply;
+use super::machine::Chore;
+use super::{Disk, Seal, Setup, Sighting, Watcher, World};
+use crate::{ms, secs};
+
+/// A job as its owner asks for it, and what its command will do.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub tasks: u32,
+    pub cores: u32,
+    pub estimate: Option<Duration>,
+    pub pin: Option<usize>,
+    pub retries: u32,
+    pub movable: bool,
+    /// Each task runs for `length`, and up to `spread` more.
+    pub length: Duration,
+    pub spread: Duration,
+    /// The chance that a task fails.
+    pub fails: f64,
+    pub spooled: bool,
+}
+
+impl Default for Work {
+    fn default() -> Self {
+        Self {
+            tasks: 1,
+            cores: 1,
+            estimate: None,
+            pin: None,
+            retries: 0,
+            movable: true,
+            length: secs(1),
+            spread: Duration::ZERO,
+            fails: 0.0,
+            spooled: false,
+        }
+    }
+}
+
+impl Work {
+    pub fn spec(&self, uuid: Uuid, number: JobNo) -> JobSpec {
+        JobSpec {
+            uuid,
+            number,
+            user: User { uid: 1_000, name: "ada".into() },
+            program: Program::Path("/bin/work".into()),
+            args: Vec::new(),
+            env: Default::default(),
+            needs: Vec::new(),
+            place: if self.movable {
+                Place::Fresh
+            } else {
+                Place::InPlace { dir: "/home".into(), proof: None }
+            },
+            cores: self.cores,
+        }
+    }
+}
+
+impl<W: Watcher> World<W> {
+    /// A founder, and members that it invites as admins. They have yet to meet.
+    pub fn found_grid(&mut self, setups: impl IntoIterator<Item = Setup>) {
+        for setup in setups {
+            match self.add_machine(&format!("s{}", self.machines.len()), setup) {
+                0 => self.found(0),
+                at => self.join(at, 0, true),
+            }
+        }
+    }
+
+    pub fn found(&mut self, at: usize) {
+        let wall = self.clocks(at).wall;
+        let machine = &mut self.machines[at];
+        machine.disk = Some(Disk::new(founding_rows(&Seal(machine.id), machine.name.clone(), wall)));
+        self.boot(at);
+    }
+
+    /// Has `admin` invite a machine, which keeps asking until it is let in or turned away.
+    pub fn join(&mut self, at: usize, admin: usize, as_admin: bool) {
+        let secret = self.id(at).0;
+        let invitation = Invitation { uses: 1, expires: Wall(u64::MAX), admin: as_admin };
+        if self.call(admin, |site, now| site.invite(now, secret, invitation)).is_some() {
+            self.enrol(at, admin, secret);
+        }
+    }
+
+    /// Redeems an invitation. A refusal is left in the machine's `denial`.
+    pub fn enrol(&mut self, at: usize, admin: usize, secret: [u8; 32]) {
+        let machine = &self.machines[at];
+        if machine.disk.is_some() {
+            return;
+        }
+        let (id, name) = (machine.id, machine.name.clone());
+        match self.call(admin, |site, now| site.enrol(now, id, name, secret)) {
+            Some(Err(denial)) => return self.machines[at].denial = Some(denial),
+            Some(Ok(records)) => self.reply(admin, Reply::Enrolled(at, records)),
+            None => {}
+        }
+        self.plan(at, ms(500), Chore::Enrol { admin, secret });
+    }
+
+    /// `None` if the agent is not there, or refuses the job.
+    pub fn submit(&mut self, at: usize, work: Work) -> Option<JobNo> {
+        let (uuid, site) = (self.dice.uuid(), work.pin.map(|pin| self.id(pin)));
+        let make = |number, submitted| Job {
+            spec: Arc::new(work.spec(uuid, number)),
+            name: "work".into(),
+            tasks: vec![(1, work.tasks)].into(),
+            is_array: work.tasks > 1,
+            estimate: work.estimate,
+            site,
+            retries: work.retries,
+            submitted,
+            results: None,
+        };
+        let number = self.enter(at, |site, now| site.submit(now, |number| make(number, now.wall)))?.ok()?;
+        self.note(at, format_args!("is given {number:?} {uuid}: {work:?}"));
+        self.show(at, Sighting::Submitted(&make(number, self.clocks(at).wall)));
+        self.work.insert(uuid, work);
+        self.reply(at, Reply::Submitted(number, uuid));
+        self.flush(at);
+        Some(number)
+    }
+
+    pub fn cancel(&mut self, at: usize, job: JobNo, only: Option<u32>) {
+        self.note(at, format_args!("is told to cancel {job:?} {only:?}"));
+        self.call(at, |site, now| site.cancel(now, job, only));
+    }
+
+    pub fn retry(&mut self, at: usize, job: JobNo, only: Option<u32>) {
+        if self.machines[at].is_awake() {
+            self.agent(at).into_iter().for_each(|agent| agent.retries.push((job, only)));
+            self.run_retries(at);
+        }
+    }
+
+    pub(super) fn run_retries(&mut self, at: usize) {
+        while let Some(agent) = self.agent(at).filter(|agent| agent.writing.is_none())
+            && let Some((number, only)) = agent.retries.pop()
+        {
+            let Some(disk) = &self.machines[at].disk else { return };
+            let Some((job, progress)) = disk.job(number) else { continue };
+            let chosen = disk.tasks(number).filter(|&(index, _)| only.is_none_or(|only| only == index));
+            let ended = chosen.filter(|(_, task)| matches!(task.phase, Phase::Ended(_)));
+            let ended = ended.map(|(index, task)| (index, task.clone())).collect();
+            let stored = (job.clone(), progress.clone());
+            self.note(at, format_args!("is told to retry {number:?} {only:?}"));
+            self.show(at, Sighting::Retried(stored.0.spec.uuid, only));
+            self.call(at, |site, now| site.retry(now, stored, ended, only));
+        }
+    }
+
+    pub(super) fn move_in(&mut self, at: usize, grid: SiteId, records: Vec<Record>) {
+        let machine = &mut self.machines[at];
+        if machine.disk.is_none() {
+            machine.disk = joining_rows(&Seal(machine.id), grid, records).map(Disk::new);
+            self.boot_after(at, Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! A member may say anything that the types allow. That must never panic, overflow or hang a site.
+//! `GRIDLB_LIES` is the number of seeds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::message::*;
+use common::*;
+use gridlb_sim::world::{Dice, Machine, Seal, Setup, Sighting, Watcher, Work, World};
+use gridlb_sim::{ms, secs};
+use scheduler::Row;
+use uuid::Uuid;
+
+const LIAR: usize = 1;
+
+/// A member's lies can break the promises about its own guests, so none is checked here.
+struct Nobody;
+
+impl Watcher for Nobody {
+    fn see(&mut self, _: &Machine, _: Sighting<'_>) {}
+}
+
+#[test]
+fn no_message_from_a_member_upsets_a_site() {
+    let seeds = std::env::var("GRIDLB_LIES").map_or(100, |count| count.parse().expect("a number of seeds"));
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut world = World::new(seed, Nobody);
+        world.found_grid([2, 4, 4].map(Setup::cores));
+        world.run(secs(2));
+        for _ in 0..300 {
+            let to = world.dice.pick(&[0, 2]);
+            let message = Liar::facing(&mut world, to).message();
+            world.deliver(LIAR, to, message);
+            match world.dice.below(40) {
+                0 => world.kill(to),
+                1..4 => {
+                    _ = world.submit(to, Work { tasks: 12, retries: 1, length: ms(200), ..Work::default() })
+                }
+                4 => world.retry(to, JobNo(1), None),
+                _ => {}
+            }
+            world.boot(to);
+            let span = world.dice.span(ms(100));
+            world.run(span);
+        }
+        world.run(secs(3));
+    }
+}
+
+/// Mixes extreme values with those that the victim expects, so that messages get past its first checks.
+struct Liar {
+    dice: Dice,
+    sites: Vec<SiteId>,
+    term: Term,
+    mark: Mark,
+    tickets: Vec<Ticket>,
+    now: Time,
+}
+
+impl Liar {
+    fn facing(world: &mut World<Nobody>, victim: usize) -> Self {
+        let dice = Dice::new(world.dice.number(..));
+        let disk = world.machines()[victim].disk.as_ref().expect("it has joined");
+        let tickets = disk.rows.values().filter_map(|row| match row {
+            Row::Task(_, _, task) => task.placing().map(|(_, ticket)| ticket),
+            Row::Run(run, _) => Some(run.ticket),
+            _ => None,
+        });
+        Self {
+            dice,
+            sites: vec![world.id(0), world.id(1), world.id(2), SiteId([0; 32]), SiteId([255; 32])],
+            term: disk.site.term,
+            mark: disk.site.mark,
+            tickets: tickets.chain([disk.site.next_ticket]).collect(),
+            now: world.clocks(victim).time,
+        }
+    }
+
+    fn message(&mut self) -> Message {
+        match self.dice.below(12) {
+            0 | 1 => Message::Beat(self.beat()),
+            2 => Message::Greeting(self.greeting()),
+            3 if self.flag() => Message::Election(Election::Doubt { round: self.time() }),
+            3 => Message::Election(Election::Veto { round: self.time(), claim: self.claim() }),
+            4..8 => Message::Balance(self.balance()),
+            _ => Message::Handoff(self.handoff()),
+        }
+    }
+
+    fn beat(&mut self) -> Beat {
+        let kinds = [BeatKind::Ping { sent: self.time() }, BeatKind::Pong { echo: self.time() }];
+        let stances =
+            [Stance::Leads(self.claim()), Stance::Follows(self.term()), Stance::Adrift(self.term())];
+        let (kind, stance) = (self.dice.pick(&kinds), self.dice.pick(&stances));
+        Beat {
+            kind,
+            stance,
+            leaving: self.flag(),
+            mark: self.mark(),
+            roster: self.number(),
+            table: self.number(),
+        }
+    }
+
+    fn greeting(&mut self) -> Greeting {
+        match self.dice.below(8) {
+            0 | 1 => Greeting::Hello { roster: self.number() },
+            2 => Greeting::Welcome { records: Vec::new(), mine: self.mark(), yours: self.mark() },
+            3 | 4 => Greeting::Ready,
+            _ => Greeting::Records(self.list(Self::record)),
+        }
+    }
+
+    fn record(&mut self) -> Record {
+        let fact = if self.flag() {
+            Fact::Drain { site: self.site(), draining: self.flag(), version: self.number() }
+        } else {
+            let addresses = vec!["a".repeat(self.dice.pick(&[0, 9, 400])); self.dice.pick(&[0, 1, 20])];
+            let profile = Profile { cores: self.cores(), addresses, dialable: self.flag() };
+            Fact::Profile { profile, version: self.number() }
+        };
+        Record::sign(&Seal(self.sites[LIAR]), self.sites[0], fact)
+    }
+
+    fn balance(&mut self) -> Balance {
+        let (term, stamp) = (self.term(), self.stamp());
+        match self.dice.below(7) {
+            0 => Balance::Report { term, stamp, load: self.load() },
+            1 => {
+                let entries = self.list(|liar| (liar.site(), Entry { load: liar.load(), up: liar.flag() }));
+                Balance::Table { term, delta: TableDelta { from: self.number(), to: self.number(), entries } }
+            }
+            2 => {
+                let (narrowest, stranded) = (self.maybe(Self::cores), self.maybe(Self::cores));
+                let pinned = self.list(Self::site);
+                let need = Need { episode: self.stamp(), cores: self.number(), narrowest, stranded, pinned };
+                Balance::Ask { term, stamp, need: self.flag().then_some(need) }
+            }
+            3 if self.flag() => Balance::Introduce { asker: self.site() },
+            3 => Balance::Recommend { asker: self.site(), episode: stamp },
+            4 => Balance::Summon { site: self.site() },
+            5 => Balance::Want { stamp, shapes: self.list(Self::shape) },
+            _ => {
+                let (free, spare, quick) = (self.cores(), self.cores(), self.cores());
+                let window = Window { free, spare, until: self.span(), quick, ahead: self.span() };
+                Balance::Room { window, generation: self.number() }
+            }
+        }
+    }
+
+    fn handoff(&mut self) -> Handoff {
+        let ticket = self.ticket();
+        let floor = if self.dice.chance(0.02) { self.ticket() } else { Ticket(0) };
+        let id = OfferId { number: ticket, floor, generation: self.mark().generation };
+        match self.dice.below(10) {
+            0..3 => Handoff::Offer(self.offer(id)),
+            3 => Handoff::Withdraw(id),
+            4 => {
+                let answers =
+                    [Answer::Took { below: self.ticket() }, Answer::Unfit("no".into()), Answer::Forgotten];
+                Handoff::Answer { offer: ticket, answer: self.dice.pick(&answers) }
+            }
+            5 => {
+                self.dice.pick(&[Handoff::Cancel(ticket), Handoff::Inquire(ticket), Handoff::Confirm(ticket)])
+            }
+            6 => Handoff::News(ticket, News::Started(Wall(self.number()))),
+            _ => Handoff::News(ticket, News::Ended(self.outcome())),
+        }
+    }
+
+    fn offer(&mut self, id: OfferId) -> Offer {
+        let (shape, mut next) = (self.shape(), id.number.0);
+        let uuid = Uuid::from_u128(self.dice.below(3) as u128);
+        let spec = Work { cores: shape.cores, ..Work::default() }.spec(uuid, JobNo(self.number()));
+        let tasks = self.list(|liar| {
+            let ticket = Ticket(next);
+            next = next.wrapping_add(1);
+            Attempt { ticket, index: liar.cores(), number: liar.cores() }
+        });
+        Offer { id, spec: Arc::new(spec), shape, tasks }
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let exits = [
+            Exit::Code(0),
+            Exit::Signal(i32::MIN),
+            Exit::Cancelled,
+            Exit::NotStarted("".into()),
+            Exit::Lost("".into()),
+        ];
+        Outcome {
+            exit: self.dice.pick(&exits),
+            started: self.maybe(|liar| Wall(liar.number())),
+            usage: Usage { elapsed: self.span(), cpu: self.span(), peak_memory: self.number() },
+            output: self.dice.pick(&[Output::default(), Output::Spooled { files: true }]),
+        }
+    }
+
+    fn claim(&mut self) -> Claim {
+        Claim {
+            term: self.term(),
+            followed: self.flag(),
+            backup: self.maybe(Self::site),
+            appointment: self.number(),
+        }
+    }
+
+    fn term(&mut self) -> Term {
+        let others = [self.sites[LIAR], self.site()].map(|master| Term { epoch: self.number(), master });
+        self.dice.pick(&[self.term, self.term, others[0], others[1]])
+    }
+
+    fn mark(&mut self) -> Mark {
+        let [generation, commits, session, job] = [(); 4].map(|()| self.number());
+        if self.flag() { self.mark } else { Mark { generation, commits, session, next_job: JobNo(job) } }
+    }
+
+    fn stamp(&mut self) -> Stamp {
+        Stamp {
+            session: self.dice.pick(&[0, u64::MAX]),
+            count: self.dice.pick(&[self.now.0, self.now.0, u64::MAX]),
+        }
+    }
+
+    fn shape(&mut self) -> Shape {
+        Shape { cores: self.cores(), estimate: self.maybe(Self::span), typical: self.maybe(Self::span) }
+    }
+
+    fn load(&mut self) -> Load {
+        Load { capacity: self.number(), demand: self.number() }
+    }
+
+    fn ticket(&mut self) -> Ticket {
+        if self.dice.chance(0.7) { self.dice.pick(&self.tickets) } else { Ticket(self.number()) }
+    }
+
+    fn time(&mut self) -> Time {
+        if self.flag() { self.now } else { Time(self.number()) }
+    }
+
+    fn site(&mut self) -> SiteId {
+        self.dice.pick(&self.sites)
+    }
+
+    fn span(&mut self) -> Duration {
+        self.dice.pick(&[Duration::ZERO, Duration::from_nanos(1), ms(5), secs(u64::MAX / 2), Duration::MAX])
+    }
+
+    fn cores(&mut self) -> u32 {
+        self.dice.pick(&[0, 1, 1, 1, 2, limits::CORES, u32::MAX])
+    }
+
+    fn number(&mut self) -> u64 {
+        let any = self.dice.number(..);
+        self.dice.pick(&[0, 1, 4_000, any, u64::MAX - 2, u64::MAX - 1, u64::MAX])
+    }
+
+    fn flag(&mut self) -> bool {
+        self.dice.chance(0.5)
+    }
+
+    fn maybe<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.flag().then(|| make(self))
+    }
+
+    fn list<T>(&mut self, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        let length =
+            if self.dice.chance(0.005) { 20_000 } else { self.dice.pick(&[0, 1, 2, 3, limits::BATCH]) };
+        (0..length).map(|_| make(self)).collect()
+    }
+}

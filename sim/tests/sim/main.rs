@@ -1,0 +1,8 @@
+//! Seeded storms, and named scenarios in the same world. The promises are checked throughout both.
+
+mod election;
+mod extremes;
+mod grid;
+mod moving;
+mod swarm;
+mod trust;

@@ -1,0 +1,237 @@
+//! Where jobs run, and what becomes of those that move.
+
+use common::message::{Balance, Handoff, Message};
+use gridlb_sim::checks::{agreed_roles, come_to_rest};
+use gridlb_sim::world::{Notice, Setup, Weather, Work};
+use gridlb_sim::{ms, secs};
+use scheduler::{Event, Phase, Stage, Wait};
+
+use crate::grid::{Grid, Story, pinned, tasks, with_cores, with_sites};
+
+fn reports(grid: &Grid, at: usize) -> u64 {
+    grid.site(at).counters().load_reports_sent
+}
+
+#[test]
+fn an_idle_grid_sends_no_report_and_five_points_are_not_enough_for_one() {
+    with_cores(&[4, 4, 100], |grid| {
+        let sent = |grid: &Grid| [0, 1, 2].map(|at| reports(grid, at));
+        let before = sent(grid);
+        grid.run(secs(60));
+        grid.tell(2, Event::Background(5_000));
+        grid.run(secs(5));
+        assert_eq!(sent(grid), before);
+        grid.tell(2, Event::Background(6_000));
+        grid.run(secs(5));
+        assert_eq!(reports(grid, 2), before[2] + 1);
+    });
+}
+
+#[test]
+fn a_flood_spreads_over_all_sites_in_near_ideal_time_though_the_master_dies() {
+    with_cores(&[4; 5], |grid| {
+        let (master, backup) = grid.pair();
+        let home = grid.all_but(&[master, backup])[0];
+        let job = grid.give(home, tasks(200, secs(1)));
+        grid.run(secs(4));
+        grid.kill(master);
+        grid.boot_after(master, ms(500));
+        assert!(secs(4) + grid.finish(home, job) < ms(12_500));
+        assert_eq!((grid.count(home, job, Stage::Succeeded), grid.ran_at(home, job).len()), (200, 200));
+    });
+}
+
+#[test]
+fn a_job_stays_at_home_until_some_site_can_start_it() {
+    with_cores(&[1, 1, 1], |grid| {
+        for (at, seconds) in [(0, 30), (1, 20), (2, 5)] {
+            grid.give(at, pinned(at, secs(seconds)));
+        }
+        let job = grid.give(0, tasks(1, secs(1)));
+        grid.run(secs(4));
+        assert!(grid.site(0).why_waiting(job).is_some());
+        assert!(grid.finish(0, job) < ms(2_100));
+        assert_eq!(grid.ran_at(0, job), [2]);
+    });
+}
+
+#[test]
+fn a_job_wider_than_its_idle_home_goes_where_it_fits() {
+    with_cores(&[2, 4, 8], |grid| {
+        let job = grid.give(0, Work { cores: 8, ..Work::default() });
+        grid.finish(0, job);
+        assert_eq!(grid.ran_at(0, job), [2]);
+        assert_eq!(grid.submit(0, Work { cores: 9, ..Work::default() }), None);
+    });
+}
+
+#[test]
+fn a_site_behind_nat_sends_and_takes_jobs_and_holds_no_role() {
+    let mut sites = vec![Setup::cores(1); 3];
+    sites.push(Setup { nat: true, ..Setup::cores(1) });
+    // With one neighbour each, most connections idle out and have to be asked for.
+    sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
+    with_sites(sites, Weather::default(), |grid| {
+        for other in 0..3 {
+            for (from, to) in [(other, 3), (3, other)] {
+                grid.run(secs(15));
+                let job = grid.give(from, pinned(to, secs(1)));
+                assert!(grid.finish(from, job) < secs(2));
+            }
+        }
+        let (master, backup) = grid.pair();
+        grid.kill(master);
+        grid.kill(backup);
+        grid.run(secs(15));
+        let rest = grid.all_but(&[master, backup]);
+        assert_eq!(agreed_roles(grid, &rest), Some((rest[0], None)));
+    });
+}
+
+#[test]
+fn a_cancel_that_overtakes_its_offer_is_recorded_as_a_refusal() {
+    with_cores(&[1, 1], |grid| {
+        grid.detain(|message| matches!(message, Message::Handoff(Handoff::Offer(_))));
+        let job = grid.give(0, pinned(1, secs(1)));
+        grid.run(ms(100));
+        let (from, to, offer) = grid.take_detained().remove(0);
+        grid.cancel(0, job, None);
+        grid.finish(0, job);
+
+        grid.kill(1);
+        grid.boot(1);
+        come_to_rest(grid);
+        grid.deliver(from, to, offer);
+        come_to_rest(grid);
+        assert_eq!((grid.count(0, job, Stage::Cancelled), grid.ran_at(0, job)), (1, vec![]));
+    });
+}
+
+#[test]
+fn an_unanswered_offer_is_never_taken_back() {
+    with_cores(&[1, 1], |grid| {
+        grid.detain(|message| {
+            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+        });
+        let job = grid.give(0, tasks(2, secs(1)));
+        grid.run(ms(100));
+        grid.partition(&[1]);
+        grid.take_detained();
+        grid.kill(0);
+        grid.boot(0);
+        grid.run(secs(3_600));
+        assert_eq!(grid.site(0).out_of_reach(job).count(), 1);
+        grid.mend();
+        grid.finish(0, job);
+        assert_eq!((grid.count(0, job, Stage::Succeeded), grid.ran_at(0, job).len()), (2, 2));
+    });
+}
+
+#[test]
+fn a_lost_announcement_of_room_is_made_again() {
+    with_cores(&[0, 1], |grid| {
+        grid.detain(|message| matches!(message, Message::Balance(Balance::Room { .. })));
+        let job = grid.give(0, tasks(1, secs(1)));
+        grid.run(ms(100));
+        assert!(!grid.take_detained().is_empty());
+        grid.sever(0, 1);
+        assert!(grid.finish(0, job) < secs(3));
+    });
+}
+
+#[test]
+fn a_late_withdrawal_does_not_undo_a_new_introduction() {
+    let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
+    sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
+    with_sites(sites, Weather::default(), |grid| {
+        let (master, backup) = grid.pair();
+        let home = grid.all_but(&[master, backup])[0];
+        grid.detain(
+            |message| matches!(message, Message::Balance(Balance::Want { shapes, .. }) if shapes.is_empty()),
+        );
+        let first = grid.give(home, Work::default());
+        grid.finish(home, first);
+
+        grid.detain(|message| matches!(message, Message::Balance(Balance::Room { .. })));
+        let second = grid.give(home, Work::default());
+        grid.run(secs(1));
+        for (from, to, message) in grid.take_detained() {
+            if from == home {
+                grid.deliver(from, to, message);
+            }
+        }
+        grid.sever(home, 3);
+        assert!(grid.finish(home, second) < secs(3));
+    });
+}
+
+#[test]
+fn after_lost_after_a_retry_starts_and_the_first_result_stands() {
+    // The first attempt ends after 20 s. If it has not when its site returns, it is cancelled.
+    for (absence, attempt, site) in [(25, 1, 1), (15, 2, 0)] {
+        let mut sites = vec![Setup::cores(1); 2];
+        sites[0].config.lost_after = secs(10);
+        with_sites(sites, Weather::default(), |grid| {
+            grid.give(0, pinned(0, secs(2)));
+            let job = grid.give(0, Work { retries: 1, ..tasks(1, secs(20)) });
+            grid.run(secs(1));
+            grid.partition(&[1]);
+            grid.run(secs(9));
+            assert_eq!(grid.ran_at(0, job), [1]);
+            grid.run(secs(absence - 10));
+            assert_eq!(grid.ran_at(0, job), [1, 0]);
+
+            grid.mend();
+            grid.finish(0, job);
+            let Phase::Ended(end) = &grid.first_task(0, job).phase else { panic!("the task has ended") };
+            assert_eq!(end.attempt, Some((attempt, grid.id(site))));
+            grid.run(ms(200));
+            assert!(grid.machines().iter().all(|machine| machine.keeper.remembered().count() == 0));
+        });
+    }
+}
+
+#[test]
+fn a_guest_that_cannot_start_is_given_back_and_stays_at_home() {
+    let sites = vec![Setup::cores(1), Setup { botches: 1.0, ..Setup::cores(1) }, Setup::cores(1)];
+    with_sites(sites, Weather::default(), |grid| {
+        grid.give(0, pinned(0, secs(10)));
+        grid.give(2, pinned(2, secs(2)));
+        let job = grid.give(0, tasks(1, secs(1)));
+        grid.finish(0, job);
+        assert_eq!(grid.site(1).counters().jobs_received, 1);
+        assert_eq!((grid.ran_at(0, job), grid.first_task(0, job).attempts), (vec![0], 1));
+    });
+}
+
+#[test]
+fn a_site_that_fails_every_guest_is_shunned() {
+    let sites = vec![Setup::cores(1), Setup { fails_guests: 1.0, ..Setup::cores(1) }];
+    with_sites(sites, Weather::default(), |grid| {
+        let job = grid.give(0, tasks(100, ms(200)));
+        grid.finish(0, job);
+        assert!((1..=6).contains(&grid.count(0, job, Stage::Failed)));
+    });
+}
+
+#[test]
+fn a_site_restored_from_an_old_copy_holds_its_jobs_and_skips_numbers() {
+    for notice in [Notice::Counter, Notice::Copied, Notice::Peers] {
+        with_cores(&[1, 0], |grid| {
+            let job = grid.give(0, tasks(3, secs(1)));
+            grid.run(ms(500));
+            let copy = grid.machines()[0].disk.clone().unwrap();
+            let forgotten = grid.give(0, tasks(1, secs(1)));
+            come_to_rest(grid);
+
+            grid.restore(0, copy, notice);
+            grid.boot(0);
+            grid.run(secs(30));
+            assert_eq!((grid.site(0).why_waiting(job), grid.ran_at(0, job).len()), (Some(Wait::Held), 3));
+            assert!(grid.give(0, Work::default()) > forgotten);
+            grid.retry(0, job, None);
+            grid.run(secs(30));
+            assert_eq!(grid.count(0, job, Stage::Succeeded), 3);
+        });
+    }
+}

@@ -1,0 +1,203 @@
+//! The rules of trust, each from the side that is refused.
+
+use common::message::{Answer, Balance, Beat, BeatKind, Greeting, Handoff, Mark, Message, News, Stance};
+use common::{Claim, Exit, Fact, Outcome, Record, Term, Time, Wall};
+use gridlb_sim::checks::come_to_rest;
+use gridlb_sim::world::{Seal, Setup};
+use gridlb_sim::{ms, secs};
+use scheduler::{Denial, Invitation, MembershipError, Phase, Stage};
+
+use crate::grid::{Grid, Story, pinned, with_cores};
+
+const SECRET: [u8; 32] = [7; 32];
+
+fn newcomer(grid: &mut Grid, name: &str) -> usize {
+    grid.add_machine(name, Setup::cores(1))
+}
+
+fn signed(grid: &Grid, by: usize, fact: Fact) -> Record {
+    Record::sign(&Seal(grid.id(by)), grid.id(0), fact)
+}
+
+fn joining(grid: &Grid, at: usize) -> Fact {
+    Fact::Join { site: grid.id(at), name: grid.machines()[at].name.clone(), admin: true, at: Wall(0) }
+}
+
+fn admit(grid: &mut Grid, at: usize, peer: usize, credentials: Vec<Record>) -> Result<(), Denial> {
+    let peer = grid.id(peer);
+    grid.call(at, |site, now| site.admit(now, peer, credentials)).unwrap()
+}
+
+fn remove(grid: &mut Grid, admin: usize, target: usize) -> Result<(), MembershipError> {
+    let target = grid.id(target);
+    grid.call(admin, |site, now| site.remove(now, target)).unwrap()
+}
+
+fn invite(grid: &mut Grid, admin: usize, life_ms: u64) -> Result<(), MembershipError> {
+    let invitation = |wall: Wall| Invitation { uses: 1, expires: Wall(wall.0 + life_ms), admin: false };
+    grid.call(admin, |site, now| site.invite(now, SECRET, invitation(now.wall))).unwrap()
+}
+
+fn redeem(grid: &mut Grid, name: &str, admin: usize) -> Option<Denial> {
+    let at = newcomer(grid, name);
+    grid.enrol(at, admin, SECRET);
+    grid.run(secs(1));
+    grid.machines()[at].denial.clone()
+}
+
+fn lists(grid: &Grid, at: usize, member: usize) -> bool {
+    grid.site(at).roster().get(grid.id(member)).is_some()
+}
+
+#[test]
+fn an_uninvited_site_is_turned_away_and_leaves_nothing_behind() {
+    with_cores(&[1, 1], |grid| {
+        let (stranger, digest) = (newcomer(grid, "stranger"), grid.site(0).roster().digest());
+        let own_word = signed(grid, stranger, joining(grid, stranger));
+        assert_eq!(admit(grid, 0, stranger, vec![own_word]), Err(Denial::NotInvited));
+        let borrowed = grid.site(1).roster().credentials(grid.id(1));
+        assert_eq!(admit(grid, 0, stranger, borrowed), Err(Denial::NotInvited));
+        assert_eq!(grid.site(0).roster().digest(), digest);
+    });
+}
+
+#[test]
+fn a_forged_record_and_one_from_another_grid_count_for_nothing() {
+    with_cores(&[1, 1, 1], |grid| {
+        let stranger = newcomer(grid, "stranger");
+        let forged = Record { by: grid.id(0), ..signed(grid, stranger, joining(grid, stranger)) };
+        let foreign = Record::sign(&Seal(grid.id(0)), grid.id(stranger), joining(grid, stranger));
+        let altered = Record { fact: joining(grid, stranger), ..signed(grid, 0, joining(grid, 2)) };
+        let records = vec![forged, foreign, altered];
+        assert_eq!(admit(grid, 1, stranger, records.clone()), Err(Denial::NotInvited));
+        grid.deliver(2, 1, Message::Greeting(Greeting::Records(records)));
+        assert!(!lists(grid, 1, stranger));
+    });
+}
+
+#[test]
+fn an_invitation_works_once_before_it_expires_and_only_at_its_issuer() {
+    with_cores(&[1, 1], |grid| {
+        invite(grid, 0, 60_000).unwrap();
+        assert_eq!(redeem(grid, "elsewhere", 1), Some(Denial::UnknownInvitation));
+        assert_eq!(redeem(grid, "s1", 0), Some(Denial::NameTaken("s1".parse().unwrap())));
+        assert_eq!(redeem(grid, "first", 0), None);
+        grid.kill(0);
+        grid.boot(0);
+        assert_eq!(redeem(grid, "second", 0), Some(Denial::Spent));
+
+        invite(grid, 1, 60_000).unwrap();
+        grid.run(secs(60));
+        assert_eq!(redeem(grid, "late", 1), Some(Denial::Expired));
+    });
+}
+
+#[test]
+fn a_removed_site_is_told_so_and_its_guests_are_lost() {
+    with_cores(&[1, 1, 1], |grid| {
+        let job = grid.give(0, pinned(2, secs(100)));
+        grid.run(secs(1));
+        let credentials = grid.site(2).roster().credentials(grid.id(2));
+        remove(grid, 1, 2).unwrap();
+        grid.run(secs(5));
+        assert!(matches!(admit(grid, 0, 2, credentials), Err(Denial::Removed(_))));
+        assert!(!lists(grid, 2, 2));
+        assert_eq!((grid.count(0, job, Stage::Lost), grid.machines()[2].keeper.busy_cores()), (1, 0));
+    });
+}
+
+#[test]
+fn what_a_removed_admin_signed_unseen_is_void_and_the_rest_stands() {
+    with_cores(&[1, 1, 1], |grid| {
+        let (seen, unseen) = (newcomer(grid, "seen"), newcomer(grid, "unseen"));
+        grid.join(seen, 2, false);
+        come_to_rest(grid);
+        grid.partition(&[2, unseen]);
+        remove(grid, 0, 2).unwrap();
+        grid.join(unseen, 2, true);
+        remove(grid, 2, 1).unwrap();
+        grid.run(secs(5));
+        let unseen_records = grid.site(2).roster().records().cloned().collect();
+        grid.deliver(seen, 0, Message::Greeting(Greeting::Records(unseen_records)));
+
+        grid.mend();
+        come_to_rest(grid);
+        assert_eq!([0, 1, 2, seen, unseen].map(|at| lists(grid, 0, at)), [true, true, false, true, false]);
+        assert!(!lists(grid, unseen, unseen));
+    });
+}
+
+#[test]
+fn only_an_admin_invites_removes_or_drains_another() {
+    with_cores(&[1, 1], |grid| {
+        let (plain, friend) = (newcomer(grid, "plain"), newcomer(grid, "friend"));
+        grid.join(plain, 0, false);
+        come_to_rest(grid);
+        let (target, refused) = (grid.id(1), Err(MembershipError::NotAdmin));
+        assert_eq!(invite(grid, plain, 1_000), refused);
+        assert_eq!(remove(grid, plain, 1), refused);
+        assert_eq!(grid.call(plain, |site, now| site.set_draining(now, target, true)).unwrap(), refused);
+
+        // Nor does it help to sign the records by hand.
+        let digest = grid.site(0).roster().digest();
+        let facts = [
+            joining(grid, friend),
+            joining(grid, plain),
+            Fact::Remove { site: target, keeps: Vec::new() },
+            Fact::Drain { site: target, draining: true, version: 9 },
+        ];
+        let records = facts.map(|fact| signed(grid, plain, fact)).into();
+        grid.deliver(plain, 0, Message::Greeting(Greeting::Records(records)));
+        assert_eq!(grid.site(0).roster().digest(), digest);
+    });
+}
+
+#[test]
+fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
+    with_cores(&[1; 4], |grid| {
+        let ((master, backup), epoch) = (grid.pair(), grid.epoch(0));
+        let [liar, named] = grid.all_but(&[master, backup])[..] else { unreachable!() };
+        let term = Term { epoch: epoch + 9, master: grid.id(named) };
+        let stance = Stance::Leads(Claim { term, followed: true, backup: None, appointment: 1 });
+        for to in [master, backup] {
+            let kind = BeatKind::Pong { echo: Time(u64::MAX) };
+            let beat = Beat { kind, stance, leaving: false, mark: Mark::default(), roster: 0, table: 0 };
+            grid.deliver(liar, to, Message::Beat(beat));
+        }
+        let entries = vec![(grid.id(named), common::Entry::default())];
+        let delta = common::TableDelta { from: 0, to: u64::MAX, entries };
+        let term = Term { epoch, master: grid.id(master) };
+        grid.deliver(liar, backup, Message::Balance(Balance::Table { term, delta }));
+        assert_eq!((grid.pair(), grid.epoch(master)), ((master, backup), epoch));
+        assert!(grid.site(backup).members().all(|member| member.up));
+    });
+}
+
+#[test]
+fn a_site_cannot_touch_tickets_that_are_not_its_own() {
+    with_cores(&[1, 1, 1], |grid| {
+        grid.detain(|message| {
+            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+        });
+        let job = grid.give(0, pinned(1, secs(1)));
+        grid.run(ms(100));
+        let Phase::Offered { ticket, offer, .. } = grid.first_task(0, job).phase else {
+            panic!("it is on offer")
+        };
+        // Once while the task runs, and once while its result waits to be confirmed.
+        for _ in 0..2 {
+            let refusal = Handoff::Answer { offer, answer: Answer::Took { below: offer } };
+            let failure = Handoff::News(ticket, News::Ended(Outcome::bare(Exit::Code(1))));
+            for (to, lie) in
+                [(0, refusal), (0, failure), (1, Handoff::Cancel(ticket)), (1, Handoff::Confirm(ticket))]
+            {
+                grid.deliver(2, to, Message::Handoff(lie));
+            }
+            grid.run(secs(2));
+        }
+        grid.take_detained();
+        grid.sever(0, 1);
+        grid.finish(0, job);
+        assert_eq!((grid.count(0, job, Stage::Succeeded), grid.ran_at(0, job)), (1, vec![1]));
+    });
+}
