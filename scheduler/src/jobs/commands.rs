@@ -105,13 +105,9 @@ impl Site {
         count.max(released)
     }
 
-    /// Puts a job's waiting tasks on hold, or releases them from any hold. Returns how many wait.
+    /// Returns how many of its tasks wait. A hold after a restore stays: lifting that takes a retry.
     pub fn set_paused(&mut self, now: Now, number: JobNo, paused: bool) -> u64 {
-        self.adjust(now, number, |ledger, out| {
-            ledger.edit(out, number, |live| {
-                (live.progress.paused, live.progress.held) = (paused, live.progress.held && paused)
-            });
-        })
+        self.adjust(now, number, |ledger, out| ledger.edit(out, number, |live| live.progress.paused = paused))
     }
 
     /// Returns how many of its tasks wait.
