@@ -5,13 +5,14 @@ use scheduler::Start;
 
 use crate::agent::Agent;
 use crate::trust::Rights;
+use crate::{machine, slurm};
 
 impl Agent {
     pub async fn launch(&self, Start { run, spec, attempt, line, .. }: Start) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
         let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
         let origin = name(run.origin);
-        let env = [
+        let mut env = vec![
             ("GRIDLB_JOB_ID", format!("{origin}-{}", spec.number.0)),
             ("GRIDLB_TASK_ID", attempt.index.to_string()),
             ("GRIDLB_ATTEMPT", attempt.number.to_string()),
@@ -19,6 +20,11 @@ impl Agent {
             ("GRIDLB_SITE", name(self.id)),
             ("GRIDLB_ORIGIN", origin),
         ];
+        let redirect = spec.slurm.as_ref().map(|style| {
+            let task = slurm::Task { spec: &spec, style, attempt, node: &machine::host_name() };
+            env.extend(task.variables());
+            task.redirect()
+        });
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         Ok(Launch {
             run,
@@ -26,7 +32,7 @@ impl Agent {
             env,
             line,
             gpus: Vec::new(),
-            redirect: None,
+            redirect,
             account,
             confinement,
             output_limit: self.settings.output_limit.as_u64(),

@@ -11,6 +11,7 @@ mod links;
 mod machine;
 pub mod net;
 mod settings;
+mod slurm;
 mod start;
 mod state_dir;
 mod store;

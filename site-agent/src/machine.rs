@@ -17,6 +17,11 @@ pub fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
+/// Without its domain.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+}
+
 /// Totals of the first line of `/proc/stat`, and how many processors they are for.
 #[derive(Clone, Copy)]
 struct Ticks {

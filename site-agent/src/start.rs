@@ -201,8 +201,7 @@ async fn enter_grid(
     name: Option<SiteName>,
     token: Option<&Token>,
 ) -> Result<(), Error> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let name = name.or_else(|| host.split('.').next()?.parse().ok()).ok_or(Error::Nameless)?;
+    let name = name.or_else(|| machine::host_name().parse().ok()).ok_or(Error::Nameless)?;
     let (site, rows) = match token {
         None => {
             tracing::info!("founding a grid: let other sites in with `gridlb invite`");

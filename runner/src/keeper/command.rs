@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use common::{Place, Program};
+use common::{Channel, Place, Program};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 
@@ -15,8 +15,8 @@ use super::crew::Workshop;
 use super::procs;
 use super::scratch::Slot;
 use crate::sandbox::{self, Guest, Reach};
-use crate::sys::{Child, Failure, Plan, Stack, Step};
-use crate::{Account, Launch, shebang};
+use crate::sys::{Child, Failure, OutputFiles, Plan, Stack, Step};
+use crate::{Account, Launch, Redirect, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
 const THREAD_COUNTS: [&str; 9] = [
@@ -50,17 +50,19 @@ pub(super) fn start(
         .chain(slot.and_then(|slot| slot.key))
         .map(Gid::from_raw)
         .collect();
+    let files = launch.redirect.as_ref().map(output_files).transpose().map_err(prepared)?;
     let plan = Plan {
         args: &args,
         env: &environment(shop, launch, slot, &dir).map_err(prepared)?,
         dir: &c_string(&dir).map_err(prepared)?,
         stdout,
         stderr,
+        files: files.as_ref(),
         open_files: shop.open_files,
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
         fence: None,
     };
-    let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir);
+    let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
     let Some(confinement) = &launch.confinement else {
         return shop.reaper.spawn(&plan, stack).map_err(explain);
     };
@@ -96,6 +98,14 @@ fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
     command.into_iter().chain(launch.spec.args.iter().chain(&launch.line).map(c_string)).collect()
 }
 
+fn output_files(Redirect { stdout, stderr, append }: &Redirect) -> io::Result<OutputFiles> {
+    Ok(OutputFiles {
+        stdout: c_string(stdout)?,
+        stderr: stderr.as_ref().map(c_string).transpose()?,
+        append: *append,
+    })
+}
+
 fn environment(
     shop: &Workshop,
     launch: &Launch,
@@ -126,7 +136,7 @@ fn environment(
     Ok(env.into_iter().map(pair).collect::<Result<_, _>>()?)
 }
 
-fn explain(Failure(step, errno): Failure, program: &str, dir: &Path) -> String {
+fn explain(Failure(step, errno): Failure, program: &str, dir: &Path, redirect: Option<&Redirect>) -> String {
     let dir = dir.display();
     match (step, errno) {
         (Step::Exec, Errno::NOENT) if Path::new(program).exists() => {
@@ -139,6 +149,15 @@ fn explain(Failure(step, errno): Failure, program: &str, dir: &Path) -> String {
         (Step::Exec, _) => format!("cannot run {program}: {errno}"),
         (Step::Directory, Errno::NOENT) => format!("{dir} does not exist"),
         (Step::Directory, _) => format!("cannot enter {dir}: {errno}"),
+        (Step::Output(channel), _) => {
+            let path = redirect.map_or(Path::new(""), |files| match (channel, &files.stderr) {
+                (Channel::Stderr, Some(stderr)) => stderr,
+                _ => &files.stdout,
+            });
+            let cause =
+                if errno == Errno::NOENT { "its directory does not exist".into() } else { errno.to_string() };
+            format!("cannot write the job's {channel} to {}: {cause}", path.display())
+        }
         (Step::Account, _) => format!("cannot change to the job's account: {errno}"),
         (Step::Namespace | Step::Sandbox, _) => format!("cannot confine the job: {errno}"),
         (Step::Process, _) => format!("cannot start a process: {errno}"),

@@ -11,7 +11,7 @@ use common::Exit;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub(crate) use spawn::{Child, Failure, Fence, Mounts, Plan, Stack, Step, spawn};
+pub(crate) use spawn::{Child, Failure, Fence, Mounts, OutputFiles, Plan, Stack, Step, spawn};
 
 /// The size of the kernel's signal set, which is smaller than libc's.
 const SIGSET_BYTES: usize = 8;

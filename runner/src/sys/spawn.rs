@@ -9,7 +9,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::ptr;
 
-use rustix::fs::{CWD, Mode, OFlags, open};
+use common::Channel;
+use rustix::fs::{CWD, Mode, OFlags, fcntl_setfl, open};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
@@ -26,9 +27,18 @@ pub(crate) struct Plan<'a> {
     pub dir: &'a CStr,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
+    /// Files that take the place of both.
+    pub files: Option<&'a OutputFiles>,
     pub open_files: Rlimit,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
     pub fence: Option<&'a Fence>,
+}
+
+pub(crate) struct OutputFiles {
+    pub stdout: CString,
+    /// `None` joins it to `stdout`.
+    pub stderr: Option<CString>,
+    pub append: bool,
 }
 
 /// A guest's sandbox, ready to enter.
@@ -65,6 +75,7 @@ pub(crate) enum Step {
     Account,
     Directory,
     Sandbox,
+    Output(Channel),
     Exec,
 }
 
@@ -156,6 +167,17 @@ fn prepare(Shared { plan, trees, .. }: &Shared) -> Result<(), Failure> {
     if let Some(fence) = plan.fence {
         enter(fence).map_err(at(Step::Sandbox))?;
     }
+    // Only now, so that they are opened with the job's own rights.
+    if let Some(OutputFiles { stdout, stderr, append }) = plan.files {
+        open_output(stdout, *append)
+            .and_then(stdio::dup2_stdout)
+            .map_err(at(Step::Output(Channel::Stdout)))?;
+        match stderr {
+            Some(stderr) => open_output(stderr, *append).and_then(stdio::dup2_stderr),
+            None => stdio::dup2_stderr(stdio::stdout()),
+        }
+        .map_err(at(Step::Output(Channel::Stderr)))?;
+    }
     process::setrlimit(Resource::Nofile, plan.open_files).map_err(at(Step::Process))?;
     set_signal_mask(0).map_err(at(Step::Process))
 }
@@ -166,6 +188,15 @@ fn detach(plan: &Plan) -> Result<(), Errno> {
     process::set_child_subreaper(Some(Pid::INIT))?;
     stdio::dup2_stdout(plan.stdout)?;
     stdio::dup2_stderr(plan.stderr)
+}
+
+/// Writes always go to the end, so that channels and tasks that share a file do not overwrite each other.
+fn open_output(path: &CStr, append: bool) -> Result<OwnedFd, Errno> {
+    // A pipe without a reader must not hold up the start, which nothing could cancel.
+    let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    flags.set(OFlags::TRUNC, !append);
+    let file = open(path, flags, Mode::from_raw_mode(0o666))?;
+    fcntl_setfl(&file, OFlags::APPEND).map(|()| file)
 }
 
 fn arrange(mounts: &Mounts, trees: &[Cell<c_int>], ruleset: BorrowedFd) -> Result<(), Errno> {

@@ -168,7 +168,11 @@ fn launch(program: Program) -> Launch {
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         needs: Vec::new(),
         place: Place::Fresh,
-        cores: 1,
+        kit: Arc::new(common::Kit::cores(1)),
+        time_limit: None,
+        inputs: None,
+        outputs: Vec::new(),
+        slurm: None,
     };
     Launch {
         gpus: Vec::new(),
