@@ -53,6 +53,8 @@ pub struct NewJob {
     pub time_limit_seconds: Option<f64>,
     /// Higher goes first. By default 0.
     pub priority: i32,
+    /// None of its tasks starts until it is released.
+    pub held: bool,
     /// The most of an array's tasks that run at once.
     pub at_once: Option<u32>,
     /// Makes an array with one task for each, from 1, which gets it as its last argument.

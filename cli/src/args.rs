@@ -63,7 +63,10 @@ pub enum Call {
         override_usage = "gridlb submit [OPTIONS] -- COMMAND [ARG]...\n       gridlb submit [OPTIONS] SCRIPT [ARG]...",
         after_help = "Examples:
   gridlb submit --cores 4 -- python train.py
-  gridlb submit --array 1-100 --estimate 5m sweep.sh"
+  gridlb submit --array 1-100 --estimate 5m sweep.sh
+  gridlb submit --each-line params.txt --input data --results fits fit.sh
+  gridlb submit --after lab-42 --input fits --results report summarise.sh
+  gridlb submit job.sbatch"
     )]
     Submit {
         #[command(flatten)]

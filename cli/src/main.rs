@@ -59,7 +59,9 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
         Call::Invite(args) => sites::invite(client, args).await?,
         Call::Status(format) => format.print(&client.status().await?)?,
         Call::Site(command) => sites::change(client, command).await?,
-        Call::Submit { format, job } => format.print(&submit::send(client, &job.prepare()?).await?)?,
+        Call::Submit { format, job } => {
+            format.print(&submit::send(client, &job.prepare(client).await?).await?)?
+        }
         Call::Jobs(args) => jobs::list(client, args).await?,
         Call::Show(args) => jobs::show(client, args).await?,
         Call::Logs(args) => follow::logs(client, args).await?,

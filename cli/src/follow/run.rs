@@ -20,7 +20,7 @@ const PIPE_CLOSED: u8 = 141;
 const QUIET_WAIT: Duration = Duration::from_millis(1500);
 
 pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
-    let job = args.prepare()?;
+    let job = args.prepare(client).await?;
     let link = Link::reached(client);
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")?;
 

@@ -17,8 +17,8 @@ const PREFIXES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 /// One `--env`. Without a value it copies the submitter's.
 #[derive(Clone, Debug)]
 pub struct Setting {
-    name: String,
-    value: Option<String>,
+    pub name: String,
+    pub value: Option<String>,
 }
 
 impl FromStr for Setting {
@@ -33,6 +33,10 @@ impl FromStr for Setting {
     }
 }
 
+pub fn is_essential(name: &str) -> bool {
+    ALWAYS.contains(&name) || PREFIXES.contains(&name) || name.starts_with("LC_")
+}
+
 /// A job that runs in place gets all of `own`. Any other gets only what keeps its behaviour the same.
 pub fn build(
     own: BTreeMap<OsString, OsString>,
@@ -42,7 +46,7 @@ pub fn build(
     let wanted = |name: &str| match workdir {
         // An invitation is a secret of the grid's, which a job that moves would carry away.
         Some(_) => name != "GRIDLB_JOIN" && !name.is_empty() && !name.contains('='),
-        None => ALWAYS.contains(&name) || PREFIXES.contains(&name) || name.starts_with("LC_"),
+        None => is_essential(name),
     };
     let mut env = BTreeMap::new();
     for (name, value) in own.iter().filter(|(name, _)| wanted(&name.to_string_lossy())) {

@@ -5,6 +5,7 @@ mod files;
 mod lines;
 mod options;
 mod program;
+mod slurm;
 mod text;
 
 use std::ffi::OsStr;
@@ -16,14 +17,14 @@ use api::{Client, ClientError, NewJob, Submitted};
 use uuid::Uuid;
 
 use self::files::Files;
-pub use self::options::JobArgs;
+pub use self::options::{JobArgs, label};
 use crate::output;
 
 /// How long a submit whose answer was lost waits for the agent to come back.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 impl JobArgs {
-    pub fn prepare(self) -> Result<NewJob> {
+    pub async fn prepare(mut self, client: &Client) -> Result<NewJob> {
         let here = std::env::current_dir().map_err(|error| {
             anyhow!("cannot find the current directory: {error}: change to one that exists")
         })?;
@@ -32,56 +33,49 @@ impl JobArgs {
         let first = args.remove(0);
         let script = (!self.is_command).then(|| program::read_script(&first)).transpose()?;
         let lines = self.each_line.as_deref().map(lines::read).transpose()?;
+        self.workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
+
+        let (mut own, mut notices) = (std::env::vars_os().collect(), Vec::new());
+        let mut slurm = None;
+        if let Some(text) = &script {
+            let (lines, own, notices) = (lines.as_ref().map(Vec::len), &mut own, &mut notices);
+            let script = slurm::Script { path: &first, text, here: &here, lines, own, notices };
+            slurm = slurm::adopt(client, script, &mut self).await?;
+        }
         ensure!(
             self.at_once.is_none() || self.array.is_some() || lines.is_some(),
             "--at-once caps the tasks of one job: add --array or --each-line"
         );
 
         let mut files = Files::declared(&here, &self.input, &self.output)?;
-        let mut workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
-        let mut notices = Vec::new();
-        let has_path = self.is_command && first.contains('/');
         let words = args.iter().chain(lines.iter().flatten()).map(String::as_str);
-        if workdir.is_none() {
-            if self.moves_files() {
-                notices.extend(files.complete(&here, words)?);
-            } else if let Some(file) =
-                files::first_local(&here, has_path.then_some(&*first).into_iter().chain(words))
-            {
-                notices.push(format!(
-                    "the job names {file:?}, so it runs in this directory, and can move only between sites that \
-                     both --share it. To let it move anywhere, name what it reads with --input"
-                ));
-                workdir = Some(here.clone());
-            }
+        if self.workdir.is_none() && self.moves_files() {
+            notices.extend(files.complete(&here, words)?);
+        } else if self.workdir.is_none()
+            && let Some(file) = files::first_local(&here, self.program_path(&first).into_iter().chain(words))
+        {
+            notices.push(format!(
+                "the job names {file:?}, so it runs in this directory, and can move only between sites that \
+                 both --share it. To let it move anywhere, name what it reads with --input"
+            ));
+            self.workdir = Some(here.clone());
         }
 
-        let file_name = first.rsplit('/').next().unwrap_or_default().to_owned();
-        let mut name = self.name;
-        let mut command = if script.is_some() {
-            vec![file_name]
-        } else if has_path && files.carries(&here, &first) {
-            // A parent may have yet to build it.
-            if self.after.is_empty() {
-                program::find(&first, "".as_ref(), &here)?;
-            }
-            name.get_or_insert(file_name);
-            program::in_job_directory(first)
-        } else {
-            let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-            vec![utf8(program::find(&first, &search, workdir.as_deref().unwrap_or(&here))?.as_os_str())?]
-        };
-        command.extend(args);
+        let command = [self.launcher(&first, &files, &here)?, args].concat();
+        let workdir = self.workdir;
         let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
             utf8(path.as_os_str())?;
         }
-        let env = environment::build(std::env::vars_os().collect(), workdir.as_deref(), self.env)?;
+        let env = environment::build(own, workdir.as_deref(), self.env)?;
+        if let Some((style, dir)) = slurm.as_ref().zip(workdir.as_ref()) {
+            slurm::make_folders(style, dir)?;
+        }
 
         notices.iter().for_each(output::notice);
         Ok(NewJob {
             uuid: Some(Uuid::new_v4()),
-            name,
+            name: self.name.or_else(|| Some(file_name(&first).into())),
             command,
             script,
             needs: environment::needs(&env),
@@ -104,8 +98,31 @@ impl JobArgs {
             after: self.after,
             inputs: files.inputs,
             outputs: files.outputs,
-            ..NewJob::default()
+            slurm,
+            held: self.hold,
         })
+    }
+
+    /// A program named by its path, and not to be looked for on `PATH`.
+    fn program_path<'a>(&self, first: &'a str) -> Option<&'a str> {
+        (self.is_command && first.contains('/')).then_some(first)
+    }
+
+    /// The words that start the script or program `first`.
+    fn launcher(&self, first: &str, files: &Files, here: &Path) -> Result<Vec<String>> {
+        let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        let found = || program::find(first, &search, self.workdir.as_deref().unwrap_or(here));
+        if !self.is_command {
+            Ok(vec![file_name(first).into()])
+        } else if self.program_path(first).is_some_and(|path| files.carries(here, path)) {
+            // A parent may have yet to build it.
+            if self.after.is_empty() {
+                found()?;
+            }
+            Ok(program::in_job_directory(first.into()))
+        } else {
+            Ok(vec![utf8(found()?.as_os_str())?])
+        }
     }
 }
 
@@ -127,6 +144,10 @@ pub async fn send(client: &Client, job: &NewJob) -> Result<Submitted> {
     bail!(
         "the agent went away and may have queued the job: start it, and check `gridlb jobs` before you submit again"
     )
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn existing_dir(given: &Path) -> Result<PathBuf> {

@@ -11,7 +11,7 @@ use common::{Indices, SiteName, limits};
 
 use super::environment::Setting;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct JobArgs {
     /// A name for lists [default: the program's]
     #[arg(long)]
@@ -47,6 +47,9 @@ pub struct JobArgs {
     /// Start only once these jobs have succeeded (repeatable)
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     pub(super) after: Vec<JobRef>,
+    /// Start only after `gridlb release`
+    #[arg(long)]
+    pub(super) hold: bool,
     /// Further attempts for a task that fails or is lost
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u32).range(..=i64::from(limits::RETRIES)))]

@@ -27,6 +27,9 @@ pub struct Job {
     pub at_once: Option<u32>,
     /// The priority that it starts with.
     pub priority: i32,
+    /// Whether it starts on hold.
+    #[serde(default)]
+    pub paused: bool,
     /// Earlier jobs that must all succeed first.
     pub after: Vec<JobNo>,
     /// Inputs that those will make. Storing them is the one change that a job undergoes.
@@ -82,7 +85,7 @@ impl Progress {
             rest: None,
             tally,
             held: false,
-            paused: false,
+            paused: job.paused,
             priority,
             ended: None,
         }

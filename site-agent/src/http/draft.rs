@@ -89,6 +89,7 @@ pub async fn draft(
         results: request.results,
         at_once: request.at_once,
         priority: request.priority,
+        paused: request.held,
         after,
         late_inputs,
         has_lines: request.lines.is_some(),

@@ -1,0 +1,99 @@
+//! sbatch's options, and what becomes of each here.
+
+use Fate::{Ignored, Mapped, Moot, Refused};
+use Takes::{Attached, Nothing, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    Nothing,
+    Value,
+    /// A value may follow `=`.
+    Attached,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Mapped,
+    /// It asks for what gridlb does anyway.
+    Moot,
+    /// The job's results do not depend on it, so it gets a notice.
+    Ignored,
+    /// With the cause and the next step.
+    Refused(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Known {
+    pub name: &'static str,
+    pub takes: Takes,
+    pub fate: Fate,
+}
+
+const NO_EQUIVALENT: Fate = Refused("gridlb has nothing like it: remove the line");
+
+/// Options that are alike, each as `name` or `name/letter`.
+const GROUPS: &[(Fate, Takes, &str)] = &[
+    (
+        Mapped,
+        Value,
+        "array/a begin/b chdir/D clusters/M constraint/C cpus-per-gpu cpus-per-task/c dependency/d error/e \
+         exclude/x export gpus/G gpus-per-node gpus-per-task gres input/i job-name/J mem mem-per-cpu \
+         mem-per-gpu mincpus nodelist/w nodes/N ntasks/n ntasks-per-gpu ntasks-per-node open-mode output/o \
+         partition/p priority time/t",
+    ),
+    (Mapped, Attached, "exclusive nice"),
+    (Mapped, Nothing, "hold/H"),
+    (Moot, Nothing, "contiguous ignore-pbs no-requeue parsable quiet/Q use-min-nodes verbose/v"),
+    (
+        Ignored,
+        Value,
+        "account/A acctg-freq comment core-spec/S cores-per-socket cpu-freq delay-boot distribution/m extra \
+         extra-node-info/B gpu-bind gpu-freq gres-flags hint kill-on-invalid-dep mail-type mail-user mcs-label \
+         mem-bind network ntasks-per-core ntasks-per-socket prefer profile qos/q sockets-per-node switches \
+         thread-spec threads-per-core time-min tmp tres-bind wait-all-nodes wckey",
+    ),
+    (Ignored, Attached, "get-user-env no-kill/k propagate"),
+    (Ignored, Nothing, "overcommit/O oversubscribe/s requeue spread-job"),
+    (Refused("a job gets no warning before its time limit: remove the line"), Value, "signal"),
+    (Refused("the script is the command: use `gridlb submit -- sh -c COMMAND`"), Value, "wrap"),
+    (Refused("`submit` does not wait: remove the line, and use `gridlb run`"), Nothing, "wait/W"),
+    (
+        NO_EQUIVALENT,
+        Value,
+        "batch bb bbf cluster-constraint container container-id deadline export-file gid gpus-per-socket \
+         licenses/L nodefile/F reservation tres-per-task uid",
+    ),
+    (NO_EQUIVALENT, Nothing, "reboot test-only"),
+];
+
+/// Names that older versions of Slurm took.
+const ALIASES: [(&str, &str); 3] =
+    [("workdir", "chdir"), ("tasks-per-node", "ntasks-per-node"), ("cluster", "clusters")];
+
+fn all() -> impl Iterator<Item = (Known, &'static str)> {
+    GROUPS.iter().flat_map(|&(fate, takes, names)| {
+        names.split(' ').map(move |entry| {
+            let (name, letter) = entry.split_once('/').unwrap_or((entry, ""));
+            (Known { name, takes, fate }, letter)
+        })
+    })
+}
+
+/// As with sbatch, any start of a name will do if no other shares it.
+pub fn by_name(given: &str) -> Result<Known, String> {
+    let name = ALIASES.iter().find(|(alias, _)| *alias == given).map_or(given, |(_, name)| name);
+    let near: Vec<Known> =
+        all().map(|(known, _)| known).filter(|known| known.name.starts_with(name)).collect();
+    match (near.iter().find(|known| known.name == name), near.as_slice()) {
+        (Some(known), _) | (None, [known]) => Ok(*known),
+        (None, []) => Err(format!("--{given} is not an option of sbatch: check its spelling, or remove it")),
+        (None, [one, other, ..]) => {
+            Err(format!("--{given} could be --{} or --{}: write it in full", one.name, other.name))
+        }
+    }
+}
+
+pub fn by_letter(given: char) -> Result<Known, String> {
+    let found = all().find(|(_, letter)| letter.starts_with(given)).map(|(known, _)| known);
+    found.ok_or_else(|| format!("-{given} is not an option of sbatch: check it, or remove it"))
+}

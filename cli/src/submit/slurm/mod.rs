@@ -1,0 +1,140 @@
+//! Lets a script written for `sbatch` run unchanged: its directives fill in the options not given.
+
+mod catalogue;
+mod commands;
+mod header;
+mod output;
+mod reading;
+mod resources;
+mod sites;
+mod values;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+use api::{Client, SiteStatus};
+use common::{Indices, SlurmStyle};
+
+use self::header::Header;
+pub use self::output::make_folders;
+use self::reading::Reading;
+use super::JobArgs;
+use super::environment::{self, Setting};
+
+/// A script as the user named it, and what it is submitted with.
+pub struct Script<'a> {
+    pub path: &'a str,
+    pub text: &'a str,
+    pub here: &'a Path,
+    /// How many lines `--each-line` has.
+    pub lines: Option<usize>,
+    /// The submitter's environment, which loses what the job must not get.
+    pub own: &'a mut BTreeMap<OsString, OsString>,
+    pub notices: &'a mut Vec<String>,
+}
+
+/// Gives nothing for a script without directives.
+pub async fn adopt(client: &Client, script: Script<'_>, args: &mut JobArgs) -> Result<Option<SlurmStyle>> {
+    let header = Header::read(script.text);
+    script.notices.extend(header.stray.map(|line| {
+        format!(
+            "{}, line {line}: an #SBATCH that is indented or follows a command is only a comment, as in Slurm",
+            script.path
+        )
+    }));
+    if !header.is_live {
+        return Ok(None);
+    }
+    apply(header, script, args, &client.status().await?.sites).map(Some)
+}
+
+fn apply(header: Header, script: Script, args: &mut JobArgs, sites: &[SiteStatus]) -> Result<SlurmStyle> {
+    let (mut reading, mut env) = (Reading::new(script.path, header), Variables::default());
+    export(&mut reading, script.own, &mut env);
+    schedule(&mut reading, args);
+    resources::apply(&mut reading, args, sites, &mut env);
+    sites::apply(&mut reading, args, sites, script.text, &mut env);
+    let style = output::apply(&mut reading, args, script.here);
+    script.notices.extend(reading.finish()?);
+    script.notices.push(output::notice(&style, args.workdir.as_deref(), script.here));
+
+    env.set("SLURM_JOB_NAME", args.name.as_deref().unwrap_or(super::file_name(script.path)));
+    env.set("SLURM_SUBMIT_DIR", script.here.display());
+    env.set("SLURM_SUBMIT_HOST", rustix::system::uname().nodename().to_string_lossy());
+    let indices = args.array.as_ref().map(|array| array.indices.clone());
+    if let Some(indices) = indices.or(script.lines.map(|count| format!("1-{count}"))) {
+        describe_array(&indices, &mut env);
+    }
+    // In front, so that `--env` has the last word.
+    args.env.splice(..0, env.0);
+    Ok(style)
+}
+
+#[derive(Default)]
+struct Variables(Vec<Setting>);
+
+impl Variables {
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.0.push(Setting { name: name.into(), value: Some(value.to_string()) });
+    }
+
+    fn set_some(&mut self, name: &str, value: Option<impl ToString>) {
+        value.into_iter().for_each(|value| self.set(name, value));
+    }
+}
+
+/// What the job is called, and when and how often it runs.
+fn schedule(reading: &mut Reading, args: &mut JobArgs) {
+    reading.drop_if(args.array.is_some() || args.each_line.is_some(), &["array"]);
+    reading.drop_if(args.time.is_some(), &["time"]);
+    reading.drop_if(args.priority.is_some(), &["nice", "priority"]);
+    reading.drop_if(!args.after.is_empty(), &["dependency"]);
+
+    let number =
+        |text: &str| text.parse::<i32>().map_err(|_| "not a whole number: write it like 10".to_owned());
+    let nice = reading.take("nice", |text| if text.is_empty() { Ok(100) } else { number(text) });
+    args.priority = args.priority.or(reading.take("priority", number)).or(nice.map(i32::saturating_neg));
+    args.name = args.name.take().or(reading.take("job-name", |name| Ok(name.into())));
+    args.array = args.array.take().or(reading.take("array", |text| text.trim_matches(['[', ']']).parse()));
+    args.time = args.time.or(reading.take("time", values::time).flatten());
+    args.after.extend(reading.take("dependency", values::parents).unwrap_or_default());
+    args.hold |= reading.take("hold", |_| Ok(())).is_some();
+    reading.take("begin", |when| match when {
+        "now" => Ok(()),
+        _ => Err("a job cannot wait for a date: use --hold in its place, and `gridlb release` then".into()),
+    });
+}
+
+fn export(reading: &mut Reading, own: &mut BTreeMap<OsString, OsString>, env: &mut Variables) {
+    let list = reading.take("export", |list| Ok(list.to_owned())).unwrap_or("ALL".into());
+    let mut wants_all = false;
+    for item in list.split(',') {
+        match item.split_once('=') {
+            Some((name, value)) => env.set(name, value),
+            None if item.eq_ignore_ascii_case("all") => wants_all = true,
+            None => env.set_some(item, own.get(&OsString::from(item)).and_then(|value| value.to_str())),
+        }
+    }
+    own.retain(|name, _| {
+        let name = name.to_string_lossy();
+        // Left by the allocation that this is submitted from. SLURM_CONF is the cluster's, not a job's.
+        let is_stale =
+            (name.starts_with("SLURM_") || name.starts_with("SLURMD_")) && !name.starts_with("SLURM_CONF");
+        // Slurm gives a job that exports nothing the environment of a login.
+        let is_login =
+            ["HOME", "USER", "LOGNAME", "SHELL"].contains(&&*name) || environment::is_essential(&name);
+        !is_stale && (wants_all || is_login)
+    });
+}
+
+fn describe_array(text: &str, env: &mut Variables) {
+    let Ok(indices) = text.parse::<Indices>() else { return };
+    env.set("SLURM_ARRAY_TASK_COUNT", indices.len());
+    let ranges = Vec::from(indices);
+    env.set_some("SLURM_ARRAY_TASK_MIN", ranges.first().map(|range| range.0));
+    env.set_some("SLURM_ARRAY_TASK_MAX", ranges.last().map(|range| range.1));
+    let step = text.split_once(':').filter(|_| !text.contains(','));
+    env.set("SLURM_ARRAY_TASK_STEP", step.map_or("1", |(_, step)| step.trim()));
+}
