@@ -22,6 +22,15 @@ pub struct AgentArgs {
     /// Offer exactly this many cores; 0 runs no jobs [default: measure the machine and its other work]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::CORES)))]
     cores: Option<u32>,
+    /// Offer this much memory, such as 64G [default: the machine's, or its cgroup's limit]
+    #[arg(long, value_name = "SIZE", value_parser = api::size::parse)]
+    memory: Option<u64>,
+    /// Offer this many GPUs [default: those that nvidia-smi finds, within CUDA_VISIBLE_DEVICES]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::GPUS)))]
+    gpus: Option<u32>,
+    /// A property of this site, which jobs can ask for with --require (repeatable)
+    #[arg(long = "label", value_name = "K=V", value_parser = crate::submit::label)]
+    labels: Vec<(String, String)>,
     /// Join a grid, with a token from `gridlb invite`
     #[arg(long, value_name = "TOKEN", env = "GRIDLB_JOIN", hide_env_values = true)]
     join: Option<String>,
@@ -48,7 +57,20 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         // It would report a closed stderr on stderr, and panic.
         .log_internal_errors(false)
         .init();
-    let AgentArgs { name, listen, advertise, cores, join, neighbours, share, trust, config } = args;
+    let AgentArgs {
+        name,
+        listen,
+        advertise,
+        cores,
+        memory,
+        gpus,
+        labels,
+        join,
+        neighbours,
+        share,
+        trust,
+        config,
+    } = args;
     let join = token(join)?;
     site_agent::run(site_agent::Options {
         dir,
@@ -56,6 +78,9 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         listen,
         advertise,
         cores,
+        memory,
+        gpus,
+        labels,
         join,
         neighbours,
         share,

@@ -20,7 +20,7 @@ mod vet;
 pub use client::{Error, Events, Keeper};
 pub use dirs::Dirs;
 pub use files::{pack, unpack};
-pub use keeper::internal_main;
+pub use keeper::{internal_main, is_job};
 pub use launch::{Account, Confinement, Launch, Redirect};
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};

@@ -9,6 +9,7 @@ use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::collect::Collector;
+use crate::gpus::Gpus;
 use crate::net::Net;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
@@ -20,6 +21,7 @@ pub struct Agent {
     pub id: SiteId,
     pub grid: SiteId,
     pub settings: Settings,
+    pub gpus: Gpus,
     pub dir: StateDir,
     pub runner: runner::Dirs,
     pub store: Store,
@@ -78,6 +80,7 @@ impl Agent {
         (site, grid): (Site, SiteId),
         clock: Clock,
         settings: Settings,
+        gpus: Gpus,
         dir: StateDir,
         runner: runner::Dirs,
         store: Store,
@@ -86,6 +89,7 @@ impl Agent {
             id: site.id(),
             grid,
             settings,
+            gpus,
             dir,
             runner,
             store,

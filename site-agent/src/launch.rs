@@ -8,7 +8,7 @@ use crate::trust::Rights;
 use crate::{machine, slurm};
 
 impl Agent {
-    pub async fn launch(&self, Start { run, spec, attempt, line, .. }: Start) -> Result<Launch, String> {
+    pub async fn launch(&self, Start { run, spec, attempt, line, gpus }: Start) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
         let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
         let origin = name(run.origin);
@@ -20,6 +20,7 @@ impl Agent {
             ("GRIDLB_SITE", name(self.id)),
             ("GRIDLB_ORIGIN", origin),
         ];
+        env.extend(self.gpus.variables(&gpus, confinement.is_some()));
         let redirect = spec.slurm.as_ref().map(|style| {
             let task = slurm::Task { spec: &spec, style, attempt, node: &machine::host_name() };
             env.extend(task.variables());
@@ -31,7 +32,7 @@ impl Agent {
             spec,
             env,
             line,
-            gpus: Vec::new(),
+            gpus: self.gpus.devices(&gpus),
             redirect,
             account,
             confinement,

@@ -1,11 +1,16 @@
 //! The command line's options and the config file, checked and merged.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use common::{SiteName, Thresholds, limits};
+use common::{Kit, Labels, SiteName, Thresholds, limits};
 use serde::{Deserialize, Deserializer, de};
+use toml::de::{DeTable, DeValue};
+
+use crate::machine;
 
 /// The options of `gridlb agent`.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +20,9 @@ pub struct Options {
     pub listen: Option<String>,
     pub advertise: Vec<String>,
     pub cores: Option<u32>,
+    pub memory: Option<u64>,
+    pub gpus: Option<u32>,
+    pub labels: Vec<(String, String)>,
     pub join: Option<String>,
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
@@ -30,17 +38,26 @@ pub struct Settings {
     pub listen: Option<String>,
     pub advertise: Vec<String>,
     pub cores: Option<u32>,
+    #[serde(deserialize_with = "size")]
+    pub memory: Option<u64>,
+    pub gpus: Option<u32>,
+    #[serde(deserialize_with = "labels")]
+    pub labels: Labels,
     #[serde(alias = "neighbors")]
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
     #[serde(deserialize_with = "span")]
     pub lost_after: Duration,
+    #[serde(deserialize_with = "byte_size")]
     pub output_limit: ByteSize,
     #[serde(deserialize_with = "span")]
     pub keep_for: Duration,
     pub keep_tasks: u64,
     pub load: Thresholds,
+    /// The file and line of each key, unless an option has replaced it.
+    #[serde(skip)]
+    places: BTreeMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,16 +66,8 @@ pub enum BadSettings {
     Unreadable(PathBuf, std::io::Error),
     #[error("{0}: {1}")]
     Malformed(PathBuf, Box<toml::de::Error>),
-    #[error("cannot share {0}: {1}: give a directory that exists")]
-    Share(PathBuf, std::io::Error),
-    #[error("cannot advertise {0:?}: write HOST:PORT, as in lab.example.org:7411 or [2001:db8::1]:7411")]
-    Address(String),
-    #[error("a site advertises at most {} addresses: leave some out", limits::ADDRESSES)]
-    TooManyAddresses,
-    #[error("a site offers at most {} cores: lower `cores`", limits::CORES)]
-    Cores,
-    #[error("the load thresholds must rise from light to medium to heavy: correct them")]
-    Thresholds,
+    #[error("{0}")]
+    Value(String),
 }
 
 impl Default for Settings {
@@ -69,6 +78,9 @@ impl Default for Settings {
             listen: None,
             advertise: Vec::new(),
             cores: None,
+            memory: None,
+            gpus: None,
+            labels: Labels::new(),
             neighbours: Vec::new(),
             share: Vec::new(),
             trust: Vec::new(),
@@ -77,6 +89,7 @@ impl Default for Settings {
             keep_for: Duration::from_secs(30 * 24 * 3600),
             keep_tasks: 1_000_000,
             load: thresholds,
+            places: BTreeMap::new(),
         }
     }
 }
@@ -86,21 +99,49 @@ impl Settings {
         fn either<T>(given: Vec<T>, file: Vec<T>) -> Vec<T> {
             if given.is_empty() { file } else { given }
         }
-        let file = options.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
-        let share = either(options.share, file.share).into_iter();
-        let share =
-            share.map(|path| path.join(".").canonicalize().map_err(|error| BadSettings::Share(path, error)));
-        let settings = Self {
+        let mut file = options.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
+        let given = [
+            ("name", options.name.is_some()),
+            ("listen", options.listen.is_some()),
+            ("advertise", !options.advertise.is_empty()),
+            ("cores", options.cores.is_some()),
+            ("gpus", options.gpus.is_some()),
+            ("share", !options.share.is_empty()),
+        ];
+        file.places.retain(|key, _| !given.contains(&(key, true)));
+        options.labels.iter().for_each(|(key, _)| drop(file.places.remove(&format!("labels.{key}"))));
+        let mut settings = Self {
             name: options.name.or(file.name),
             listen: options.listen.or(file.listen),
             advertise: either(options.advertise, file.advertise),
             cores: options.cores.or(file.cores),
+            memory: options.memory.or(file.memory),
+            gpus: options.gpus.or(file.gpus),
+            labels: machine::labels().into_iter().chain(file.labels).chain(options.labels).collect(),
             neighbours: either(options.neighbours, file.neighbours),
-            share: share.collect::<Result<_, _>>()?,
+            share: either(options.share, file.share),
             trust: either(options.trust, file.trust),
             ..file
         };
-        settings.check().map(|()| settings)
+        let resolve = |path: &PathBuf| {
+            path.join(".").canonicalize().map_err(|error| {
+                let problem =
+                    format!("cannot share {}: {error}: give a directory that exists", path.display());
+                settings.blame("share", problem)
+            })
+        };
+        settings.share = settings.share.iter().map(resolve).collect::<Result<_, _>>()?;
+        match settings.flaw() {
+            Some((key, problem)) => Err(settings.blame(&key, problem)),
+            None => Ok(settings),
+        }
+    }
+
+    /// A problem with the value of `key`, led by its line if it came from the file.
+    pub fn blame(&self, key: &str, problem: impl Display) -> BadSettings {
+        BadSettings::Value(
+            self.places.get(key).map_or(problem.to_string(), |place| format!("{place}: {problem}")),
+        )
     }
 
     /// Whether `dir`, a path without links, is the same file system at other sites.
@@ -111,15 +152,17 @@ impl Settings {
     fn read(path: &Path) -> Result<Self, BadSettings> {
         let text =
             std::fs::read_to_string(path).map_err(|error| BadSettings::Unreadable(path.into(), error))?;
-        let mut file: Self =
-            toml::from_str(&text).map_err(|error| BadSettings::Malformed(path.into(), error.into()))?;
+        let malformed = |error: toml::de::Error| BadSettings::Malformed(path.into(), error.into());
+        let mut file: Self = toml::from_str(&text).map_err(malformed)?;
+        file.places = places(path, &text, DeTable::parse(&text).map_err(malformed)?.get_ref(), "");
         for shared in &mut file.share {
             *shared = path.parent().unwrap_or(path).join(&*shared);
         }
         Ok(file)
     }
 
-    fn check(&self) -> Result<(), BadSettings> {
+    /// The key of the first value that will not do, and why.
+    fn flaw(&self) -> Option<(String, String)> {
         let dialable = |address: &str| {
             let Some((host, port)) = address.rsplit_once(':') else { return false };
             let name =
@@ -127,20 +170,80 @@ impl Settings {
             let host = address.parse::<std::net::SocketAddr>().map_or(name, |at| !at.ip().is_unspecified());
             host && port.parse::<u16>().is_ok_and(|port| port > 0) && address.len() <= limits::ADDRESS_BYTES
         };
-        if let Some(address) = self.advertise.iter().find(|address| !dialable(address)) {
-            Err(BadSettings::Address(address.clone()))
+        let unfit = |(key, value): &(&String, &String)| {
+            let label = Labels::from([(key.to_string(), value.to_string())]);
+            key.contains('=') || !Kit { labels: label, ..Kit::default() }.is_within_limits()
+        };
+        let at_most = |key: &str, limit: usize, what| {
+            (key.into(), format!("a site has at most {limit} {what}: give fewer"))
+        };
+        Some(if let Some(address) = self.advertise.iter().find(|address| !dialable(address)) {
+            let advice = "write HOST:PORT, as in lab.example.org:7411 or [2001:db8::1]:7411";
+            ("advertise".into(), format!("cannot advertise {address:?}: {advice}"))
         } else if self.advertise.len() > limits::ADDRESSES {
-            Err(BadSettings::TooManyAddresses)
+            at_most("advertise", limits::ADDRESSES, "addresses")
         } else if self.cores.is_some_and(|cores| cores > limits::CORES) {
-            Err(BadSettings::Cores)
+            at_most("cores", limits::CORES as usize, "cores")
+        } else if self.gpus.is_some_and(|gpus| gpus > limits::GPUS) {
+            at_most("gpus", limits::GPUS as usize, "GPUs")
+        } else if self.labels.len() > limits::LABELS {
+            at_most("labels", limits::LABELS, "labels")
+        } else if let Some((key, _)) = self.labels.iter().find(unfit) {
+            let advice =
+                format!("give it a name without '=', and at most {} bytes in all", limits::LABEL_BYTES);
+            (format!("labels.{key}"), format!("cannot use the label {key:?}: {advice}"))
         } else if ![self.load.light, self.load.medium, self.load.heavy].is_sorted() {
-            Err(BadSettings::Thresholds)
+            (
+                "load".into(),
+                "the load thresholds must rise from light to medium to heavy: correct them".into(),
+            )
         } else {
-            Ok(())
+            return None;
+        })
+    }
+}
+
+/// Where each key is, such as `cores` or `labels.arch`.
+fn places(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for (key, value) in table {
+        let line = 1 + text.bytes().take(key.span().start).filter(|&byte| byte == b'\n').count();
+        let key = format!("{prefix}{}", key.get_ref());
+        if let DeValue::Table(inner) = value.get_ref() {
+            found.extend(places(path, text, inner, &format!("{key}.")));
+        }
+        found.insert(key, format!("{}, line {line}", path.display()));
+    }
+    found
+}
+
+/// A value that may have been typed without its quotes.
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(number) => Ok(Self(number.to_string())),
+            toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
+            // As a number, 12.10 would turn into 12.1.
+            _ => Err(de::Error::custom("write one value, in quotes")),
         }
     }
 }
 
+fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
+    api::size::parse(&Text::deserialize(deserializer)?.0).map(T::from).map_err(de::Error::custom)
+}
+
+fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    size(deserializer).map(ByteSize)
+}
+
+fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(key, Text(value))| (key, value)).collect())
+}
+
 fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    api::duration::parse(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+    api::duration::parse(&Text::deserialize(deserializer)?.0).map_err(de::Error::custom)
 }

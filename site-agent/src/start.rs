@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::SiteName;
+use common::{Kit, Resources, SiteName};
 use scheduler::{Config, Event, Site};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::{Agent, Clock};
+use crate::gpus::Gpus;
 use crate::links::Links;
 use crate::net::{self, BadToken, Identity, JoinError, Socket, Token};
 use crate::settings::{BadSettings, Options, Settings};
@@ -84,12 +85,19 @@ pub fn run(options: Options) -> Result<(), Error> {
 async fn serve(options: Options) -> Result<(), Error> {
     let token: Option<Token> = options.join.as_deref().map(str::parse).transpose()?;
     let (path, settings) = (options.dir.clone(), Settings::new(options)?);
+    let cores = settings.cores.unwrap_or_else(machine::cores);
+    // A site that runs nothing has no use for them.
+    let gpus = Gpus::find(settings.gpus.or((cores == 0).then_some(0))).await;
+    let gpus = gpus.map_err(|error| settings.blame("gpus", error))?;
     let dir = StateDir::open(&path)?;
     let root = dir.root().to_owned();
     let unusable = |cause| Error::Directory(root.clone(), cause);
     let is_new = Db::is_absent(&root);
     let identity = Arc::new(dir.identity(is_new)?);
-    let socket = listen(&dir, settings.listen.as_deref(), &identity)?;
+    let socket = listen(&dir, settings.listen.as_deref(), &identity).map_err(|error| match error {
+        Error::Network(error) => settings.blame("listen", error).into(),
+        other => other,
+    })?;
     let addresses =
         if settings.advertise.is_empty() { socket.guess_addresses() } else { settings.advertise.clone() };
     if is_new {
@@ -101,19 +109,21 @@ async fn serve(options: Options) -> Result<(), Error> {
     if token.is_some_and(|token| token.grid != grid) {
         return Err(Error::OtherGrid);
     }
+    let resources =
+        Resources { cores, memory: settings.memory.unwrap_or_else(machine::memory), gpus: gpus.count() };
     let config = Config {
-        kit: common::Kit::cores(settings.cores.unwrap_or_else(machine::cores)),
+        kit: Kit { resources, labels: settings.labels.clone() },
         addresses: addresses.clone(),
         neighbours: settings.neighbours.clone(),
         thresholds: settings.load,
         lost_after: settings.lost_after,
     };
-    let (clock, cores) = (Clock::start(), config.kit.resources.cores);
+    let clock = Clock::start();
     let mut site = Site::restore(clock.now(), config, identity.clone(), loaded.site, loaded.rows);
     let name = site.roster().name(site.id()).cloned();
     let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
     if settings.name.as_ref().is_some_and(|given| *given != name && given.qualified(site.id()) != name) {
-        return Err(Error::Renamed(name));
+        return Err(settings.blame("name", Error::Renamed(name)).into());
     }
     if let Some(mark) = loaded.behind {
         tracing::warn!(
@@ -128,12 +138,13 @@ async fn serve(options: Options) -> Result<(), Error> {
 
     let runner = runner::Dirs::new(&root).map_err(unusable)?;
     let (store, writer) = store::new(db);
-    let agent = Agent::new((site, grid), clock, settings, dir, runner, store);
+    let agent = Agent::new((site, grid), clock, settings, gpus, dir, runner, store);
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
     let listener = http::bind(&agent.dir).map_err(unusable)?;
+    let offer = if cores == 0 { "0 cores".into() } else { resources.to_string() };
     tracing::info!(
-        "site {name} has {cores} cores, listens on UDP {}, and keeps its state in {}",
+        "site {name} has {offer}, listens on UDP {}, and keeps its state in {}",
         socket.local_addr(),
         root.display()
     );
@@ -150,7 +161,12 @@ async fn serve(options: Options) -> Result<(), Error> {
 
     tokio::spawn(links.prove_dialable(addresses));
     tokio::spawn(agent.clone().run_timers());
-    tokio::spawn(agent.clone().attend_keeper());
+    let running = agent.clone();
+    tokio::spawn(async move {
+        // Nothing starts without the keeper, so no job can take a GPU that the owner is using.
+        running.clone().watch_gpus().await;
+        running.attend_keeper().await;
+    });
     tokio::spawn(agent.clone().keep_history_bounded());
     tokio::spawn(http::serve(agent.clone(), listener));
     if agent.settings.cores.is_none() {

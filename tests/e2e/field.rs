@@ -169,8 +169,8 @@ fn endless_output_is_capped_with_a_notice() {
         grid[0].ok(&["cancel", &id]);
         grid[0].until_state(&id, State::Cancelled);
         let output = grid[0].ok(&["logs", &id]);
-        let notice = output.strip_prefix(&"y\n".repeat(50_000)).unwrap();
-        assert_eq!(notice.trim(), "[gridlb: output truncated: it passed the limit of 100000 bytes]");
+        let notice = output.strip_prefix(&"y\n".repeat(51_200)).unwrap();
+        assert_eq!(notice.trim(), "[gridlb: output truncated: it passed the limit of 102400 bytes]");
     });
 }
 

@@ -4,12 +4,16 @@ mod bad_input;
 mod balancing;
 mod demo;
 mod election;
+mod examples;
 mod fate;
 mod field;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod jobs;
 mod limits;
+mod resources;
+mod sbatch;
 mod storage;
+mod submit;
 mod trust;
 mod versions;

@@ -20,6 +20,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 const FINAL_CHUNKS: usize = 32;
 /// A pause after each full chunk that is thrown away, so that `yes` costs little CPU.
 const THROTTLE: Duration = Duration::from_micros(500);
+const TAIL_BYTES: usize = 16 << 10;
 
 /// One channel of one run.
 pub(super) struct Capture {
@@ -31,6 +32,8 @@ pub(super) struct Capture {
     length: u64,
     /// All of the output, for as long as it could go inline.
     copy: Option<Vec<u8>>,
+    /// The end of the output, past the limit too, if it was asked for.
+    tail: Option<Vec<u8>>,
     capped: bool,
     /// Why the file lacks some of the output.
     failure: Option<io::Error>,
@@ -46,17 +49,32 @@ impl Capture {
             fchown(&writer, Some(account.uid), Some(account.gid))?;
         }
         let copy = Some(Vec::new());
-        Ok((Self { pipe, path, file: None, limit, length: 0, copy, capped: false, failure: None }, writer))
+        Ok((
+            Self { pipe, path, file: None, limit, length: 0, copy, tail: None, capped: false, failure: None },
+            writer,
+        ))
     }
 
     pub fn pipe(&self) -> &OwnedFd {
         &self.pipe
     }
 
+    pub fn keep_tail(&mut self) {
+        self.tail = Some(Vec::new());
+    }
+
+    pub fn tail(&self) -> &[u8] {
+        self.tail.as_deref().unwrap_or_default()
+    }
+
     /// Takes one chunk, and says whether there was any.
     pub fn pump(&mut self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); CHUNK_BYTES];
         let Ok((bytes, _)) = rustix::io::read(&self.pipe, &mut buffer) else { return false };
+        if let Some(tail) = &mut self.tail {
+            tail.extend_from_slice(bytes);
+            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+        }
         if !self.capped {
             let room = usize::try_from(self.limit - self.length).unwrap_or(usize::MAX);
             self.store(&bytes[..bytes.len().min(room)]);
@@ -100,11 +118,11 @@ impl Capture {
 }
 
 /// Takes what is left in the pipes. Output that does not go inline is on disk afterwards.
-pub(super) fn conclude(dirs: &Dirs, mut channels: [Capture; 2], files: bool) -> Output {
-    for channel in &mut channels {
+pub(super) fn conclude(dirs: &Dirs, channels: &mut [Capture; 2], files: bool) -> Output {
+    for channel in channels.iter_mut() {
         let _ = (0..FINAL_CHUNKS).all(|_| channel.pump());
     }
-    let [stdout, stderr] = &mut channels;
+    let [stdout, stderr] = &mut *channels;
     if !files
         && stdout.length + stderr.length <= INLINE_OUTPUT_BYTES
         && let (Some(stdout), Some(stderr)) = (stdout.copy.take(), stderr.copy.take())

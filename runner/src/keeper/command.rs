@@ -71,6 +71,7 @@ pub(super) fn start(
     let guest = Guest {
         reach: Reach::new(&shop.dirs, confinement),
         slot: slot.path(),
+        gpus: &launch.gpus,
         separate_account: account.is_some(),
         walled: slot.key.is_some(),
     };
@@ -127,6 +128,10 @@ fn environment(
     env.extend(spec.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
     if !fresh && launch.confinement.is_some() {
         env.extend(own);
+    }
+    if fresh && spec.slurm.is_some() {
+        // Scripts `cd` there to find their files, which are now here.
+        env.insert("SLURM_SUBMIT_DIR", dir.as_os_str());
     }
     env.entry("PWD").and_modify(|stale| *stale = dir.as_os_str());
     env.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));

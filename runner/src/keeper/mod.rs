@@ -9,6 +9,7 @@ mod command;
 mod crew;
 mod journal;
 mod link;
+mod memory;
 mod procs;
 mod run;
 mod scratch;
@@ -26,6 +27,7 @@ use common::Wall;
 use rustix::process;
 
 use crate::{Dirs, open_files, sys};
+pub use procs::is_job;
 use server::Server;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.

@@ -59,6 +59,30 @@ pub(super) fn tree(root: Pid) -> Vec<Process> {
     descendants(&Stat::all(), |stat| stat.process.pid == root.as_raw_pid()).into_iter().collect()
 }
 
+/// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
+pub(super) fn family(root: Pid) -> Vec<i32> {
+    if fs::metadata("/proc/thread-self/children").is_err() {
+        return tree(root).iter().map(|process| process.pid).collect();
+    }
+    let (mut found, mut pending) = (BTreeSet::new(), vec![root.as_raw_pid()]);
+    while let Some(pid) = pending.pop() {
+        if found.insert(pid) {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let lists = threads.filter_map(|thread| fs::read(thread.path().join("children")).ok());
+            pending.extend(lists.flat_map(|list| ids(&list)));
+        }
+    }
+    found.into_iter().collect()
+}
+
+/// Whether a process descends from this site's keeper. `None` if it cannot be seen from here.
+pub fn is_job(dirs: &Dirs, pid: i32) -> Option<bool> {
+    let arguments = [b"\0keeper\0", dirs.state().as_os_str().as_encoded_bytes(), b"\0"].concat();
+    let mut ancestors = std::iter::successors(Some(Stat::read(pid)?), |stat| Stat::read(stat.parent));
+    let command = |stat: Stat| fs::read(format!("/proc/{}/cmdline", stat.process.pid)).unwrap_or_default();
+    Some(ancestors.any(|stat| command(stat).ends_with(&arguments)))
+}
+
 /// Kills what is left of a dead keeper's runs, each given by its tag and its main process.
 pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<Process>)>) {
     let (tags, mains): (BTreeSet<_>, Vec<_>) =
@@ -165,7 +189,7 @@ impl Reaper {
         while let Ok(count @ 1..) = children.read_at(&mut chunk, list.len() as u64) {
             list.extend_from_slice(&chunk[..count]);
         }
-        String::from_utf8_lossy(&list).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+        ids(&list)
     }
 }
 
@@ -203,6 +227,10 @@ impl Stat {
             dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })
     }
+}
+
+fn ids(list: &[u8]) -> Vec<i32> {
+    String::from_utf8_lossy(list).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 fn descendants(all: &[Stat], is_root: impl Fn(&Stat) -> bool) -> BTreeSet<Process> {

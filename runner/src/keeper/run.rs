@@ -11,9 +11,11 @@ use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_
 
 use super::capture::{self, Capture};
 use super::crew::{Report, Workshop};
+use super::memory::Gauge;
 use super::procs::{self, Process};
 use super::scratch::Slot;
 use super::{command, wall_now};
+use crate::sandbox::Reach;
 use crate::sys::{self, Child, Stack};
 use crate::{Account, Launch, sandbox};
 
@@ -83,16 +85,28 @@ fn execute(
         Capture::new(shop.dirs.output(launch.run, channel), launch.output_limit, account)
             .map_err(|error| format!("cannot capture the job's output: {error}"))
     };
-    let ((stdout, stdout_pipe), (stderr, stderr_pipe)) =
+    let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
         (capture(Channel::Stdout)?, capture(Channel::Stderr)?);
+    if launch.confinement.is_some() {
+        stderr.keep_tail();
+    }
     let (started, began) = (wall_now(), Instant::now());
     let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
     let child = command::start(shop, launch, account, slot.as_deref(), pipes, stack)?;
     shop.report(Report::Started(launch.run, started, Process::find(child.pid)));
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
-    let mut watch = Watch { child, channels: [stdout, stderr] };
-    let stopped = watch.until_exit(stop).then(|| watch.terminate(shop)).and(stop.exit.get().cloned());
+    let mut watch = Watch {
+        gauge: Gauge::new(child.pid, launch.spec.kit.resources.memory),
+        deadline: launch.spec.time_limit.and_then(|limit| began.checked_add(limit)),
+        child,
+        channels: [stdout, stderr],
+    };
+    let stopped = watch.until_exit(stop);
+    // A job that is short of memory gets no grace in which to take more.
+    if stopped.as_ref().is_some_and(|exit| *exit != Exit::OutOfMemory) {
+        watch.terminate(shop);
+    }
     // Until it is reaped, the main process keeps its id and its group's from being used again.
     let _ = kill_process_group(watch.child.pid, Signal::KILL);
     let reaped = sys::reap(watch.child.pid);
@@ -100,9 +114,13 @@ fn execute(
     let alone = shop.reaper.sweep(watch.child.pid);
 
     let (mut exit, usage) = match reaped {
-        Ok(reaped) => (reaped.exit, Usage { elapsed, cpu: reaped.cpu, peak_memory: reaped.peak_memory }),
+        Ok(reaped) => {
+            let usage = Usage { elapsed, cpu: reaped.cpu, peak_memory: watch.gauge.conclude(&reaped) };
+            (if watch.gauge.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
+        }
         Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
     };
+    let own = slot.as_ref().map(|slot| slot.path().to_owned());
     let mut files = false;
     if let Some(slot) = slot {
         slot.reusable &= alone;
@@ -111,26 +129,41 @@ fn execute(
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
     }
-    let output = capture::conclude(&shop.dirs, watch.channels, files);
-    Ok(Outcome { exit: stopped.unwrap_or(exit), started: Some(started), usage, output, denied: None })
+    let output = capture::conclude(&shop.dirs, &mut watch.channels, files);
+    let exit = stopped.unwrap_or(exit);
+    let failed = matches!(exit, Exit::Code(1..) | Exit::Signal(_));
+    let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {
+        sandbox::denial(watch.channels[1].tail(), &Reach::new(&shop.dirs, confinement), &own)
+    });
+    Ok(Outcome { exit, started: Some(started), usage, output, denied })
 }
 
 struct Watch {
     child: Child,
     channels: [Capture; 2],
+    gauge: Gauge,
+    deadline: Option<Instant>,
 }
 
 impl Watch {
-    /// Returns true if asked to stop first.
-    fn until_exit(&mut self, stop: &Stop) -> bool {
+    /// Returns why the run must be stopped, if it does not end first.
+    fn until_exit(&mut self, stop: &Stop) -> Option<Exit> {
         loop {
-            let timeout = self.child.pidfd.is_none().then_some(GLANCE);
+            let alarms = self.deadline.into_iter().chain(self.gauge.due());
+            let waits = alarms.map(|alarm| alarm.saturating_duration_since(Instant::now()));
+            let timeout = waits.chain(self.child.pidfd.is_none().then_some(GLANCE)).min();
             self.pump(true, Some(stop), timeout);
             if self.has_exited() {
-                return false;
+                return None;
             }
-            if stop.exit.get().is_some() {
-                return true;
+            self.gauge.sample_if_due();
+            if self.gauge.is_over() {
+                stop.request(Exit::OutOfMemory);
+            } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                stop.request(Exit::OutOfTime);
+            }
+            if let Some(exit) = stop.exit.get() {
+                return Some(exit.clone());
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and its kin, so
 //! the namespace makes all else read-only. The filter refuses what neither of them covers here.
 
+mod denial;
 mod filter;
 mod reach;
 
@@ -23,6 +24,7 @@ use rustix::process::{getegid, geteuid};
 
 use crate::Account;
 use crate::sys::{self, Fence, Mounts};
+pub(crate) use denial::denial;
 use filter::Gaps;
 pub(crate) use reach::Reach;
 
@@ -34,6 +36,8 @@ const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
 pub(crate) const SETTINGS: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// What CUDA opens besides the GPUs themselves.
+const GPU_CONTROLS: [&str; 3] = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
 const SHM: &str = "/dev/shm";
 
 static LANDLOCK: LazyLock<ABI> = LazyLock::new(|| {
@@ -81,6 +85,8 @@ pub(crate) struct Guest<'a> {
     pub reach: Reach,
     /// The directory that holds its own directories.
     pub slot: &'a Path,
+    /// The N of each `/dev/nvidiaN` that is its own.
+    pub gpus: &'a [u32],
     pub separate_account: bool,
     /// Whether file modes alone keep other guests out of its slot, and it out of theirs.
     pub walled: bool,
@@ -111,6 +117,12 @@ impl Guest<'_> {
         grants.extend(self.reach.readable().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
         grants.extend(self.reach.writable().map(|path| (path, writing())));
         grants.extend(DEVICES.map(|path| (path.into(), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
+        if !self.gpus.is_empty() {
+            let nodes = self.gpus.iter().map(|number| format!("/dev/nvidia{number}"));
+            let rights =
+                make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}) & AccessFs::from_all(*LANDLOCK);
+            grants.extend(nodes.chain(GPU_CONTROLS.map(Into::into)).map(|node| (node.into(), rights)));
+        }
         if !private_shm && self.separate_account && !self.reach.hides_within(Path::new(SHM)) {
             // Semaphores need the common one. It cannot be listed, so a guest finds only names that it knows.
             grants.push((SHM.into(), writing() & !(AccessFs::ReadDir | AccessFs::Execute)));
@@ -138,6 +150,8 @@ impl Guest<'_> {
                 .map(|(path, writable)| Ok((CString::new(path.as_os_str().as_bytes())?, writable)))
                 .collect::<io::Result<_>>()?,
             shm_rights: private_shm.then(|| writing().bits()),
+            // CUDA gives up unless it can name its threads there. Only root can mount another.
+            proc_rights: (!self.gpus.is_empty() && geteuid().is_root()).then(|| writing().bits()),
         })
     }
 }

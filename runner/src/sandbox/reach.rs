@@ -59,6 +59,13 @@ impl Reach {
         !touches(&self.secret) && (within(&self.shared) || !write && within(&SYSTEM) && !touches(&HOMES))
     }
 
+    /// Judges by the name alone, so that the answer tells a guest nothing about what is there.
+    pub fn hides(&self, path: &Path) -> bool {
+        let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        let system = SYSTEM_PATHS.iter().any(|root| path.starts_with(root)) && !within(&HOMES);
+        !system && !within(&self.shared)
+    }
+
     pub fn hides_within(&self, path: &Path) -> bool {
         self.secret.iter().chain(HOMES.iter()).any(|hole| hole.starts_with(path))
     }

@@ -20,6 +20,8 @@ pub(crate) struct Reaped {
     pub exit: Exit,
     pub cpu: Duration,
     pub peak_memory: u64,
+    /// A page for each page fault.
+    pub faulted_memory: u64,
 }
 
 /// Waits for a child to end.
@@ -38,7 +40,10 @@ pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
         Exit::Code(libc::WEXITSTATUS(status))
     };
     let cpu = span(usage.ru_utime) + span(usage.ru_stime);
-    Ok(Reaped { exit, cpu, peak_memory: usage.ru_maxrss as u64 * 1024 })
+    // SAFETY: the call reads no memory of ours.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    let faulted_memory = (usage.ru_minflt + usage.ru_majflt).saturating_mul(page) as u64;
+    Ok(Reaped { exit, cpu, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
 }
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.

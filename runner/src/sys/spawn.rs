@@ -56,6 +56,8 @@ pub(crate) struct Mounts {
     pub layers: Vec<(CString, bool)>,
     /// The Landlock rights on a `/dev/shm` of the guest's own, if it gets one.
     pub shm_rights: Option<u64>,
+    /// Likewise for a `/proc` that shows only its own processes.
+    pub proc_rights: Option<u64>,
 }
 
 pub(crate) struct Child {
@@ -221,9 +223,15 @@ fn arrange(mounts: &Mounts, trees: &[Cell<c_int>], ruleset: BorrowedFd) -> Resul
             make_read_only(path)?;
         }
     }
-    let Some(rights) = mounts.shm_rights else { return Ok(()) };
-    mount::mount(c"tmpfs", c"/dev/shm", c"tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)?;
-    allow(ruleset, open(c"/dev/shm", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, rights)
+    let private = |kind: &CStr, path: &CStr, options: Option<&CStr>, rights| {
+        mount::mount(kind, path, kind, MountFlags::NOSUID | MountFlags::NODEV, options)?;
+        allow(ruleset, open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, rights)
+    };
+    if let Some(rights) = mounts.proc_rights {
+        // Some containers refuse it, which must not cost the guest its namespace.
+        let _ = private(c"proc", c"/proc", Some(c"hidepid=ptraceable"), rights);
+    }
+    mounts.shm_rights.map_or(Ok(()), |rights| private(c"tmpfs", c"/dev/shm", None, rights))
 }
 
 fn make_read_only(path: &CStr) -> Result<(), Errno> {

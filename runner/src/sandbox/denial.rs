@@ -1,0 +1,29 @@
+//! Finds, in a failed guest's standard error, the sign that its sandbox was the cause.
+
+use std::path::Path;
+
+use super::Reach;
+
+/// How programs report what Landlock and the read-only mounts answer.
+const REFUSALS: [&str; 2] = ["permission denied", "read-only file system"];
+/// CUDA's error 304, when it may not name its threads in `/proc`.
+const CUDA_REFUSAL: &str = "os call failed or operation not supported";
+const LINE_CHARS: usize = 300;
+
+/// The last line that reports a refusal, and names a path outside `reach` and the guest's own `slot`.
+pub(crate) fn denial(stderr: &[u8], reach: &Reach, slot: &Path) -> Option<String> {
+    let hidden = |word: &str| {
+        let path = Path::new(word);
+        // Two slashes are what is left of a URL.
+        let absolute = word.len() > 1 && word.starts_with('/') && !word.starts_with("//");
+        word.starts_with("../") || absolute && !path.starts_with(slot) && reach.hides(path)
+    };
+    let tells = |line: &&str| {
+        let lower = line.to_lowercase();
+        let mut words = line.split(|c: char| c.is_whitespace() || "'\"`‘’“”:,=()[]<>".contains(c));
+        lower.contains(CUDA_REFUSAL) || REFUSALS.iter().any(|text| lower.contains(text)) && words.any(hidden)
+    };
+    let text = String::from_utf8_lossy(stderr);
+    let line = text.rsplit(['\n', '\r']).find(tells)?;
+    Some(line.trim().chars().filter(|c| !c.is_control()).take(LINE_CHARS).collect())
+}
