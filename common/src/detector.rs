@@ -17,8 +17,9 @@ impl Rtt {
 
     pub fn sample(&mut self, rtt: Duration) {
         let rtt = rtt.clamp(Duration::from_micros(1), Self::LONGEST);
-        if self.mean.is_zero() {
-            self.mean = rtt;
+        // An answer this quick shows that what went before measured a stall, and not the link.
+        if self.mean.is_zero() || self.mean > rtt * 4 + Duration::from_millis(10) {
+            *self = Self { mean: rtt, spread: Duration::ZERO };
             return;
         }
         let rtt = rtt.min(self.mean * 2 + Duration::from_millis(10));

@@ -15,6 +15,10 @@ const SILENCE: Duration = Duration::from_secs(3);
 const NUDGE: Duration = Duration::from_millis(20);
 /// How long rosters may differ before the whole of one is sent. News usually arrives well before.
 const DISAGREEMENT: Duration = Duration::from_secs(1);
+/// No real link is longer. A round trip that was measured during a stall must not hold up an election.
+const FARTHEST: Duration = Duration::from_millis(800);
+/// The round trip to a watched peer is measured at least this often.
+const REMEASURE: Duration = Duration::from_secs(2);
 /// Round trips measured in search of neighbours, and how many of those sites become one.
 const SURVEYED: usize = 16;
 const NEIGHBOURS: usize = 3;
@@ -73,7 +77,7 @@ impl Peers {
     }
 
     pub fn farthest(&self) -> Duration {
-        self.all.values().map(|peer| peer.rtt.bound()).max().unwrap_or_default()
+        self.all.values().map(|peer| peer.rtt.bound()).max().unwrap_or_default().min(FARTHEST)
     }
 
     /// A peer that has not spoken yet has been silent since this site started.
@@ -212,11 +216,9 @@ impl Site {
         }
         for site in watched {
             // Between sites that watch each other, one's pings serve both.
-            if self.peers.silence(self.now.time, site) >= crate::ROUND
-                || self.peers.rtt(site).mean().is_zero()
-            {
-                self.ping_unless_within(site, crate::ROUND / 2);
-            }
+            let needed = self.peers.silence(self.now.time, site) >= crate::ROUND
+                || self.peers.rtt(site).mean().is_zero();
+            self.ping_unless_within(site, if needed { crate::ROUND / 2 } else { REMEASURE });
         }
         self.forget_departed_askers();
     }
