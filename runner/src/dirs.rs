@@ -9,6 +9,9 @@ use std::sync::Arc;
 
 use common::{Channel, RunId};
 
+/// No job is taken or started while less than this is free, which leaves room to record those that end.
+const RESERVE_BYTES: u64 = 4 << 20;
+
 /// The `keeper` directory inside a site's state directory, which only the agent's account may enter.
 #[derive(Clone, Debug)]
 pub struct Dirs {
@@ -29,6 +32,13 @@ impl Dirs {
     /// Grows while the run prints, and is absent if it has printed nothing.
     pub fn output(&self, run: RunId, channel: Channel) -> PathBuf {
         self.spool().join(format!("{run}.{channel}"))
+    }
+
+    pub fn is_short_of_room(&self) -> bool {
+        // A file system that does not keep count reports no blocks at all.
+        rustix::fs::fstatvfs(&self.handle).is_ok_and(|disk| {
+            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES
+        })
     }
 
     pub(crate) fn state(&self) -> &Path {

@@ -88,11 +88,6 @@ impl StateDir {
         }
         replace(&self.root.join("listen"), listen.as_bytes())
     }
-
-    pub fn free_bytes(&self) -> io::Result<u64> {
-        let stats = rustix::fs::statvfs(&self.root)?;
-        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
-    }
 }
 
 /// Opens for writing, creating a file that only its owner can read.

@@ -166,15 +166,16 @@ fn past_its_quota_a_site_refuses_submits_and_resumes_when_there_is_room() {
     through_a_full_disk(&grid, || limit(Some(4096)), || limit(None));
 }
 
-#[test]
-fn on_a_full_disk_a_site_refuses_submits_and_resumes_when_there_is_room() {
+/// A site whose state is on a disk of 8 MiB, and a path on that disk.
+fn on_a_small_disk() -> Option<(Grid, PathBuf)> {
     let unshare = if is_root() { "unshare -m" } else { "unshare -cm --keep-caps" };
     let mut grid = Grid::empty();
     let mut site = grid.prepare(&["--cores", "1"]);
     fs::create_dir(&site.dir).unwrap();
     let mount = format!("mount -t tmpfs -o size=8m,mode=700 none {}", site.dir.display());
     if !Command::new("sh").args(["-c", &format!("{unshare} {mount}")]).output().unwrap().status.success() {
-        return eprintln!("skipped: this system allows no mount namespace");
+        eprintln!("skipped: this system allows no mount namespace");
+        return None;
     }
     // Only the agent has the small disk, so commands reach it through the agent's view of the files.
     let view = site.home().join("view");
@@ -185,7 +186,29 @@ fn on_a_full_disk_a_site_refuses_submits_and_resumes_when_there_is_room() {
         view = view.display()
     ));
     grid.enter(site);
-    let filler = view.join("filler");
+    Some((grid, view.join("filler")))
+}
+
+#[test]
+fn on_a_full_disk_a_site_refuses_submits_and_resumes_when_there_is_room() {
+    let Some((grid, filler)) = on_a_small_disk() else { return };
     let fill = || assert!(fs::write(&filler, vec![0; 8 << 20]).is_err());
     through_a_full_disk(&grid, fill, || fs::remove_file(&filler).unwrap());
+}
+
+/// A start may need room for directories and a script, so the whole queue could fail, one job after another.
+#[test]
+fn on_a_disk_that_is_nearly_full_waiting_jobs_do_not_start() {
+    let Some((grid, filler)) = on_a_small_disk() else { return };
+    let (site, gate) = (&grid[0], grid.gate("go"));
+    let ids = [(); 2].map(|()| site.submit(&[], &gate.script()));
+    site.until_state(&ids[0], State::Running);
+    fs::write(&filler, vec![0; 6 << 20]).unwrap();
+    gate.open();
+    site.until_state(&ids[0], State::Succeeded);
+    site.run(&["submit", "--", "true"]).failed_with("is full");
+    assert!(has_notice(site, "is full"));
+    assert_eq!(site.show(&ids[1]).summary.state, State::Pending);
+    fs::remove_file(&filler).unwrap();
+    site.until_state(&ids[1], State::Succeeded);
 }

@@ -37,7 +37,7 @@ pub(super) struct Server {
     retry_at: Instant,
     crew: Crew,
     live: BTreeMap<RunId, Live>,
-    /// Launches that wait for room in the journal. They go with the agent that sent them: the next
+    /// Launches that wait for room on the disk. They go with the agent that sent them: the next
     /// snapshot lacks them, and so promises that they will not start.
     held: VecDeque<Launch>,
 }
@@ -205,7 +205,7 @@ impl Server {
     fn start_held(&mut self) {
         while let Some(launch) = self.held.pop_front() {
             let run = launch.run;
-            if self.journal.intend(run, wall_now()).is_err() {
+            if self.dirs.is_short_of_room() || self.journal.intend(run, wall_now()).is_err() {
                 return self.held.push_front(launch);
             }
             match self.crew.start(launch) {

@@ -15,7 +15,7 @@ use super::Shared;
 use super::caller::Caller;
 use super::describe::{name, timestamp};
 use super::reply::{Failure, Reply, invalid};
-use crate::agent::Agent;
+use crate::agent::{Agent, DiskFull};
 use crate::links::secret_hash;
 use crate::net::Token;
 
@@ -78,6 +78,9 @@ pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, Failure> {
 
 fn report(agent: &Agent) -> Status {
     let mut notices = agent.notices();
+    if !agent.is_disk_full() && agent.runner.is_short_of_room() {
+        notices.push(DiskFull.to_string());
+    }
     agent.view(|site| {
         let (roles, counters) = (site.roles(), site.counters());
         let role = match Some(agent.id) {

@@ -22,8 +22,6 @@ use super::sites::find_site;
 use crate::agent::{Agent, DiskFull};
 use crate::{blocking, lock};
 
-/// New jobs are refused while less than this is free, which leaves room to record those that end.
-const RESERVE_BYTES: u64 = 4 << 20;
 /// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_ESTIMATE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -48,12 +46,16 @@ pub async fn submit(
 }
 
 async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob) -> Result<JobNo, Failure> {
-    match agent.store.read(move |db| db.submitted_as(uuid)).await? {
+    // If the disk was full before the look or during it, the job may be queued and not yet stored.
+    let (was_full, looker) = (agent.is_disk_full(), agent.clone());
+    let (known, is_full) =
+        agent.store.read(move |db| Ok((db.submitted_as(uuid)?, looker.is_disk_full()))).await?;
+    match known {
         Some((number, uid)) if uid == caller.uid => return Ok(number),
         Some(_) => return Err(invalid("another user's job has that UUID: choose a new one")),
         None => {}
     }
-    if agent.is_disk_full() || agent.dir.free_bytes().is_ok_and(|free| free < RESERVE_BYTES) {
+    if was_full || is_full || agent.runner.is_short_of_room() {
         return Err(DiskFull.into());
     }
     let (job, default_results) = draft(agent, caller, uuid, request).await?;
