@@ -17,3 +17,4 @@ mod storage;
 mod submit;
 mod trust;
 mod versions;
+mod workflow;
