@@ -28,6 +28,12 @@ pub const LINE_BYTES: usize = 16 << 10;
 pub const LINES_BYTES: usize = 64 << 20;
 /// `--input` paths of one job.
 pub const INPUTS: usize = 100_000;
+/// Files and folders within them.
+pub const INPUT_FILES: usize = 1_000_000;
+/// The list of those, at 128 bytes and the path for each.
+pub const MANIFEST_BYTES: usize = 256 << 20;
+/// `--output` patterns of one job.
+pub const OUTPUTS: usize = 1_000;
 /// Jobs that one job runs after.
 pub const PARENTS: usize = 100_000;
 /// Unfinished jobs at one site. An array counts once.

@@ -1,6 +1,6 @@
 //! What a site can tell its users from memory, without asking any other.
 
-use common::{JobNo, Level, Load, RunId, SiteId, Ticket};
+use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
 
 use crate::jobs::Repute;
 use crate::{Member, Roster, Site, Stage, Task};
@@ -90,6 +90,21 @@ impl Site {
     /// Whether a run's output is still wanted here.
     pub fn awaits(&self, site: SiteId, ticket: Ticket) -> bool {
         self.ledger.holder(site, ticket).is_some()
+    }
+
+    /// Whether the task that a site holds under this ticket has been cancelled.
+    pub fn is_cancelled(&self, site: SiteId, ticket: Ticket) -> bool {
+        self.ledger.holder(site, ticket).is_some_and(|(.., task)| task.is_cancelling())
+    }
+
+    /// The inputs of the task that a site holds under this ticket.
+    pub fn inputs_of(&self, site: SiteId, ticket: Ticket) -> Option<Digest> {
+        self.ledger.get(self.ledger.holder(site, ticket)?.0)?.job.spec.inputs
+    }
+
+    /// The inputs of an origin's runs at this site.
+    pub fn inputs_in_use(&self, origin: SiteId) -> impl Iterator<Item = Digest> {
+        self.runs.specs_of(origin).filter_map(|spec| spec.inputs)
     }
 
     /// The GPUs, by position, that runs hold.

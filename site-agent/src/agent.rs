@@ -27,6 +27,7 @@ pub struct Agent {
     pub store: Store,
     pub trust: Trust,
     pub collector: Collector,
+    pub inputs: crate::inputs::Inputs,
     /// Set once, as soon as the network has been given this agent.
     pub net: OnceLock<Net>,
     /// Held while ended jobs are revived or deleted, as each acts on what it has just read from the store.
@@ -95,6 +96,7 @@ impl Agent {
             store,
             trust: Trust::new(),
             collector: Collector::new(),
+            inputs: Default::default(),
             net: OnceLock::new(),
             history: Default::default(),
             notices: Mutex::default(),

@@ -1,25 +1,25 @@
 //! Brings an ended run's long output and created files home, before its task counts as ended.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Channel, Ticket};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use scheduler::{Collect, Event};
-use tokio::sync::Semaphore;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use scheduler::{Collect, Event, Job};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::agent::Agent;
+use crate::download::{Download, FIRST_RETRY, Incoming};
+use crate::lock;
 use crate::state_dir::{private_file, sync_parent};
 use crate::transfer::Part;
-use crate::{blocking, lock};
 
 const AT_ONCE: usize = 16;
-const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(5);
+/// How long a broken transfer keeps what it has, in the hope of resuming.
+const PATIENCE: Duration = Duration::from_secs(3600);
 /// Room for the notice that the other site adds when it cuts output short.
 const NOTICE_BYTES: u64 = 512;
 
@@ -56,15 +56,13 @@ impl Agent {
         let (site, ticket) = (run.site, run.attempt.ticket);
         let mut pause = FIRST_RETRY;
         let results = loop {
-            let turn = self.collector.turns.acquire().await;
-            match self.try_collect(&run).await {
+            let turn = Mutex::new(self.collector.turns.acquire().await.ok());
+            let tried = Try { agent: &self, run: &run, turn }.collect().await;
+            match tried {
                 Ok(results) => break Ok(results),
-                Err(Fault::Passing(error)) if self.view(|view| view.awaits(site, ticket)) => {
-                    lock(&self.collector.troubles).insert(ticket, error.to_string());
-                }
+                Err(Fault::Passing(error)) if self.keeps_trying(&run, &error) => {}
                 Err(Fault::Passing(error) | Fault::Final(error)) => break Err(error.to_string()),
             }
-            drop(turn);
             tokio::time::sleep(pause).await;
             pause = LAST_RETRY.min(pause * 2);
         };
@@ -72,65 +70,88 @@ impl Agent {
         self.handle(Event::Collected { site, ticket, results });
     }
 
-    async fn try_collect(self: &Arc<Self>, run: &Collect) -> Result<Option<PathBuf>, Fault> {
+    /// A cancelled task's results are worth waiting out a broken link for, but not a full disk.
+    fn keeps_trying(&self, run: &Collect, error: &io::Error) -> bool {
+        let (site, ticket) = (run.site, run.attempt.ticket);
+        let is_link = matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::TimedOut);
+        lock(&self.collector.troubles).insert(ticket, error.to_string());
+        self.view(|view| view.awaits(site, ticket) && (is_link || !view.is_cancelled(site, ticket)))
+    }
+}
+
+struct Try<'a> {
+    agent: &'a Arc<Agent>,
+    run: &'a Collect,
+    /// Given up if the link breaks, so that an absent site does not hold up the others.
+    turn: Mutex<Option<SemaphorePermit<'a>>>,
+}
+
+impl Try<'_> {
+    async fn collect(self) -> Result<Option<PathBuf>, Fault> {
+        let Self { agent, run: Collect { job, attempt, files, superseded, .. }, .. } = self;
         for channel in [Channel::Stdout, Channel::Stderr] {
-            if let Some(input) = self.open_part(run, Part::Log { channel, offset: 0, follow: false }).await? {
-                let path = self.dir.log(run.job.spec.number, run.attempt.index, run.attempt.number, channel);
-                let limit = self.settings.output_limit.as_u64().saturating_add(NOTICE_BYTES);
-                blocking(move || save_log(input, &path, limit)).await?;
-            }
+            let path = agent.dir.log(job.spec.number, attempt.index, attempt.number, channel);
+            let limit = agent.settings.output_limit.as_u64().saturating_add(NOTICE_BYTES);
+            let log = Part::Log { channel, offset: 0, follow: false };
+            self.save(log, move |input| Ok(save_log(input, &path, limit)?)).await?;
         }
-        let Some(mut dest) = run.job.results.clone().filter(|_| run.files) else { return Ok(None) };
-        if run.job.is_array {
-            dest.push(run.attempt.index.to_string());
+        let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else { return Ok(None) };
+        if *superseded {
+            dest = superseded_name(dest, attempt.number);
         }
-        if run.superseded {
-            dest = superseded_name(dest, run.attempt.number);
-        }
-        match self.save_files(run, dest).await {
+        match self.save_files(dest).await {
             // The results matter more than their place, and `show` says where they are.
             Err(Fault::Final(error)) if error.kind() != ErrorKind::NotFound => {
-                let name = format!("{}.{}.{}", run.job.spec.number.0, run.attempt.index, run.attempt.number);
-                self.save_files(run, self.dir.spare_results(run.job.spec.user.uid)?.join(name)).await
+                let name = format!("{}.{}.{}", job.spec.number.0, attempt.index, attempt.number);
+                self.save_files(agent.dir.spare_results(job.spec.user.uid)?.join(name)).await
             }
             saved => saved,
         }
     }
 
-    async fn save_files(self: &Arc<Self>, run: &Collect, dest: PathBuf) -> Result<Option<PathBuf>, Fault> {
-        let Some(input) = self.open_part(run, Part::Files).await? else { return Ok(None) };
-        let account = self.trust.account(run.job.spec.user.uid).await;
-        let saved = blocking(move || runner::unpack(input, &dest, account.as_ref())).await;
-        saved.map(Some).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied
-            | ErrorKind::ReadOnlyFilesystem
-            | ErrorKind::NotADirectory
-            | ErrorKind::AlreadyExists
-            | ErrorKind::InvalidFilename
-            | ErrorKind::InvalidInput
-            | ErrorKind::InvalidData => Fault::Final(error),
-            _ => Fault::Passing(error),
-        })
+    async fn save_files(&self, dest: PathBuf) -> Result<Option<PathBuf>, Fault> {
+        let spec = &self.run.job.spec;
+        let key = format!("{}-{}", spec.uuid.simple(), self.run.attempt.ticket.0);
+        let account = self.agent.trust.account(spec.user.uid).await;
+        let unpack = move |input| {
+            runner::unpack(input, &dest, &key, account.as_ref()).map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied
+                | ErrorKind::ReadOnlyFilesystem
+                | ErrorKind::NotADirectory
+                | ErrorKind::AlreadyExists
+                | ErrorKind::InvalidFilename
+                | ErrorKind::InvalidInput
+                | ErrorKind::InvalidData => Fault::Final(error),
+                _ => Fault::Passing(error),
+            })
+        };
+        self.save(Part::Files, unpack).await
     }
 
-    /// `None` if the part is empty. The reader blocks.
-    async fn open_part(
-        self: &Arc<Self>,
-        run: &Collect,
+    /// `None` if the part is empty.
+    async fn save<T: Send + 'static>(
+        &self,
         part: Part,
-    ) -> Result<Option<impl Read + Send + use<>>, Fault> {
-        let opened =
-            async {
-                let mut pieces = self.fetch(run.site, run.attempt.ticket, part).await?;
-                let first = pieces.try_next().await?;
-                io::Result::Ok(first.map(|first| {
-                    SyncIoBridge::new(StreamReader::new(stream::iter([Ok(first)]).chain(pieces)))
-                }))
-            };
-        opened.await.map_err(|error| {
-            if error.kind() == ErrorKind::NotFound { Fault::Final(error) } else { error.into() }
-        })
+        write: impl FnOnce(Incoming) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<Option<T>, Fault> {
+        let resume = &|error: &io::Error, received| {
+            lock(&self.turn).take();
+            received > 0 && self.agent.keeps_trying(self.run, error)
+        };
+        let (site, ticket) = (self.run.site, self.run.attempt.ticket);
+        let consume = |mut input: Incoming| match input.fill_buf() {
+            Ok([]) => Ok(None),
+            Ok(_) => write(input).map(Some),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Fault::Final(error)),
+            Err(error) => Err(error.into()),
+        };
+        Download { site, ticket, part, patience: PATIENCE, resume }.run(self.agent, consume).await
     }
+}
+
+/// Where a task's files belong.
+pub fn results_place(job: &Job, index: u32) -> Option<PathBuf> {
+    job.results.as_ref().map(|dir| if job.is_array { dir.join(index.to_string()) } else { dir.clone() })
 }
 
 /// Where an attempt's files go if another attempt follows it.

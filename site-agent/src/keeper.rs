@@ -1,5 +1,6 @@
 //! Stays connected to the keeper, and starts a new one if it dies.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use common::{Exit, Outcome, RunId};
 use runner::{Keeper, Snapshot};
 use scheduler::{Event, KeeperState, Start};
 use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::agent::Agent;
 
@@ -41,17 +43,14 @@ impl Agent {
         // Unbounded, but there are at most three orders for each run that the scheduler holds.
         let (sender, mut orders) = mpsc::unbounded_channel();
         let Snapshot { lineage, running, ended } = snapshot;
+        let taken = running.iter().map(|(run, _)| *run).chain(ended.iter().map(|(run, _)| *run)).collect();
+        let mut shift =
+            Shift { agent: self, keeper, taken, fetching: HashMap::new(), fetches: JoinSet::new() };
         self.set_keeper(Some(sender), Event::KeeperUp(KeeperState { lineage, running, ended }));
         loop {
             tokio::select! {
-                Some(order) = orders.recv() => match order {
-                    Order::Start(start @ Start { run, .. }) => match self.launch(start).await {
-                        Ok(launch) => keeper.start(launch),
-                        Err(cause) => self.handle(Event::Ended(run, Outcome::bare(Exit::NotStarted(cause)))),
-                    },
-                    Order::Stop(run) => keeper.cancel(run),
-                    Order::Forget(run) => keeper.forget(run),
-                },
+                Some(order) = orders.recv() => shift.obey(order).await,
+                Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
                 event = events.next() => match event {
                     Some(runner::Event::Started(run, at)) => self.handle(Event::Started(run, at)),
                     Some(runner::Event::Ended(run, outcome)) => self.handle(Event::Ended(run, outcome)),
@@ -59,5 +58,64 @@ impl Agent {
                 },
             }
         }
+    }
+}
+
+/// The agent's dealings with one keeper. Fetches end with it, and the scheduler starts their runs again.
+struct Shift<'a> {
+    agent: &'a Arc<Agent>,
+    keeper: Keeper,
+    /// Only a run's first start counts, so none is both given back and started.
+    taken: HashSet<RunId>,
+    /// Guests whose inputs are on their way. The keeper has not heard of them.
+    fetching: HashMap<RunId, AbortHandle>,
+    fetches: JoinSet<(Start, Result<(), String>)>,
+}
+
+impl Shift<'_> {
+    async fn obey(&mut self, order: Order) {
+        match order {
+            Order::Start(start) if !self.taken.insert(start.run) => {}
+            Order::Start(start) => match start.spec.inputs.filter(|_| start.run.origin != self.agent.id) {
+                Some(manifest) => {
+                    let (agent, run) = (self.agent.clone(), start.run);
+                    let fetch = async move { (start, agent.fetch_inputs(run, manifest).await) };
+                    self.fetching.insert(run, self.fetches.spawn(fetch));
+                }
+                None => self.start(start).await,
+            },
+            Order::Stop(run) if self.abandon(run) => self.end(run, Exit::Cancelled),
+            Order::Stop(run) => self.keeper.cancel(run),
+            Order::Forget(run) => {
+                self.abandon(run);
+                self.taken.remove(&run);
+                self.keeper.forget(run);
+            }
+        }
+    }
+
+    async fn fetched(&mut self, start: Start, fetched: Result<(), String>) {
+        match (self.fetching.remove(&start.run), fetched) {
+            (None, _) => {}
+            (Some(_), Ok(())) => self.start(start).await,
+            (Some(_), Err(cause)) => self.end(start.run, Exit::NotStarted(cause)),
+        }
+    }
+
+    async fn start(&self, start: Start) {
+        let run = start.run;
+        match self.agent.launch(start).await {
+            Ok(launch) => self.keeper.start(launch),
+            Err(cause) => self.end(run, Exit::NotStarted(cause)),
+        }
+    }
+
+    /// Returns whether the run's inputs were still being fetched.
+    fn abandon(&mut self, run: RunId) -> bool {
+        self.fetching.remove(&run).map(|fetch| fetch.abort()).is_some()
+    }
+
+    fn end(&self, run: RunId, exit: Exit) {
+        self.agent.handle(Event::Ended(run, Outcome::bare(exit)));
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod collect;
+mod download;
 mod gpus;
 mod history;
 mod http;

@@ -1,4 +1,4 @@
-//! Reading what a run has printed or created, in the same way whether it is here or at another site.
+//! Reading what belongs to a run, in the same way whether it is here or at another site.
 
 use std::io::{self, BufWriter, ErrorKind, SeekFrom, Write};
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use common::{Channel, RunId, SiteId, Ticket};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use runner::{Blobs, Want};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
@@ -18,80 +19,146 @@ use crate::net::{self, RecvStream, SendStream, read_frame, write_frame};
 const PIECE_BYTES: usize = 256 << 10;
 /// How often a log that is being followed is looked at. Its end is announced, and does not wait for this.
 const TAIL: Duration = Duration::from_millis(25);
-const REQUEST_BYTES: usize = 64;
+/// Files in one request.
+pub const WANTS: usize = 1 << 16;
+const REQUEST_BYTES: usize = 64 + 16 * WANTS;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+/// What precedes a piece, which may be the cause of a failure.
+const HEAD_BYTES: usize = 64 << 10;
 
 pub type Pieces = BoxStream<'static, io::Result<Bytes>>;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Bytes that can be read from any offset, so that a broken transfer resumes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Part {
     /// With `follow`, it has no end while the run is there.
-    Log { channel: Channel, offset: u64, follow: bool },
+    Log {
+        channel: Channel,
+        offset: u64,
+        follow: bool,
+    },
     /// A tar of the files that it created.
     Files,
+    /// The list of its inputs, from this offset. This and `Inputs` are asked of its origin.
+    Manifest(u64),
+    Inputs(Arc<[Want]>),
 }
 
 /// A stream that is dropped looks finished, so the true end is spelled out.
 #[derive(Serialize, Deserialize)]
-enum Piece {
-    Data(#[serde(with = "serde_bytes")] Vec<u8>),
+enum Head {
+    /// This many bytes follow, outside the frame so that they are not copied.
+    Data(usize),
     End,
-    Failed { gone: bool, cause: String },
+    Failed {
+        gone: bool,
+        cause: String,
+    },
 }
 
 impl Agent {
-    /// A part of one of this site's tasks. An error of the kind `NotFound` means that it is gone for good.
+    /// An error of the kind `NotFound` means that the part is gone for good, and `ConnectionAborted` that
+    /// the link broke.
     pub async fn fetch(self: &Arc<Self>, site: SiteId, ticket: Ticket, part: Part) -> io::Result<Pieces> {
+        self.fetch_after(site, ticket, part, 0).await
+    }
+
+    /// Leaves out the first `skip` bytes.
+    pub async fn fetch_after(
+        self: &Arc<Self>,
+        site: SiteId,
+        ticket: Ticket,
+        part: Part,
+        skip: u64,
+    ) -> io::Result<Pieces> {
         if site == self.id {
-            return self.read_part(RunId { origin: site, ticket }, part);
+            return self.read_part(site, ticket, part, skip);
         }
-        let broken = |error: net::Error| io::Error::new(ErrorKind::ConnectionAborted, error);
         let (mut send, recv) = self.net().open(site).await.map_err(broken)?;
-        write_frame(&mut send, &(ticket, part)).await.map_err(broken)?;
+        write_frame(&mut send, &(ticket, part, skip)).await.map_err(broken)?;
         let pieces = stream::try_unfold(recv, move |mut recv| async move {
-            match read_frame(&mut recv, 2 * PIECE_BYTES).await.map_err(broken)? {
-                Piece::Data(bytes) => Ok(Some((bytes.into(), recv))),
-                Piece::End => Ok(None),
-                Piece::Failed { gone: true, cause } => Err(io::Error::new(ErrorKind::NotFound, cause)),
-                Piece::Failed { gone: false, cause } => Err(io::Error::other(cause)),
+            match read_frame(&mut recv, HEAD_BYTES).await.map_err(broken)? {
+                Head::Data(length @ 1..=PIECE_BYTES) => {
+                    let mut bytes = vec![0; length];
+                    recv.read_exact(&mut bytes).await.map_err(broken)?;
+                    Ok(Some((bytes.into(), recv)))
+                }
+                Head::Data(bytes) => Err(broken(net::Error::TooLong { bytes, limit: PIECE_BYTES })),
+                Head::End => Ok(None),
+                Head::Failed { gone: true, cause } => Err(io::Error::new(ErrorKind::NotFound, cause)),
+                Head::Failed { gone: false, cause } => Err(io::Error::other(cause)),
             }
         });
         Ok(pieces.boxed())
     }
 
-    /// Answers a peer's `fetch`. The peer's key is half of the run's id, so it can name only its own.
+    /// Answers a peer's `fetch`.
     pub async fn serve_transfer(self: Arc<Self>, peer: SiteId, mut send: SendStream, mut recv: RecvStream) {
         let request = tokio::time::timeout(REQUEST_PATIENCE, read_frame(&mut recv, REQUEST_BYTES)).await;
-        let Ok(Ok((ticket, part))) = request else { return };
-        let mut pieces = stream::iter([self.read_part(RunId { origin: peer, ticket }, part)]).try_flatten();
+        let Ok(Ok((ticket, part, skip))) = request else { return };
+        let mut pieces = stream::iter([self.read_part(peer, ticket, part, skip)]).try_flatten();
         let mut stopped = std::pin::pin!(send.stopped());
-        loop {
-            let piece = match tokio::select! { piece = pieces.next() => piece, _ = &mut stopped => return } {
-                Some(Ok(bytes)) => Piece::Data(bytes.into()),
-                Some(Err(error)) => {
-                    Piece::Failed { gone: error.kind() == ErrorKind::NotFound, cause: error.to_string() }
+        let last = loop {
+            match tokio::select! { piece = pieces.next() => piece, _ = &mut stopped => return } {
+                Some(Ok(bytes)) => {
+                    let head = write_frame(&mut send, &Head::Data(bytes.len())).await;
+                    if head.is_err() || send.write_chunk(bytes).await.is_err() {
+                        return;
+                    }
                 }
-                None => Piece::End,
-            };
-            if write_frame(&mut send, &piece).await.is_err() || !matches!(piece, Piece::Data(_)) {
-                return;
+                Some(Err(error)) => {
+                    break Head::Failed {
+                        gone: error.kind() == ErrorKind::NotFound,
+                        cause: error.to_string(),
+                    };
+                }
+                None => break Head::End,
             }
-        }
+        };
+        let _ = write_frame(&mut send, &last).await;
     }
 
-    fn read_part(self: &Arc<Self>, run: RunId, part: Part) -> io::Result<Pieces> {
-        let agent = self.clone();
+    /// A peer gets the output of runs that it sent here, and the inputs of runs that it was sent.
+    fn read_part(
+        self: &Arc<Self>,
+        peer: SiteId,
+        ticket: Ticket,
+        part: Part,
+        skip: u64,
+    ) -> io::Result<Pieces> {
+        let (agent, run) = (self.clone(), RunId { origin: peer, ticket });
         let hosted = move || agent.view(|site| site.hosts(run));
-        if !hosted() {
-            return Err(io::Error::new(ErrorKind::NotFound, "its site no longer has it"));
-        }
+        let inputs = || {
+            let manifest = self.view(|site| site.inputs_of(peer, ticket));
+            let gone = || io::Error::new(ErrorKind::NotFound, "its origin no longer wants it run here");
+            manifest.map(|manifest| (Blobs::new(&self.runner, self.id), manifest)).ok_or_else(gone)
+        };
         Ok(match part {
-            Part::Log { channel, offset, follow } => {
-                read_file(self.runner.output(run, channel), offset, move || follow && hosted())
+            Part::Log { .. } | Part::Files if !hosted() => {
+                return Err(io::Error::new(ErrorKind::NotFound, "its site no longer has it"));
             }
-            Part::Files => pack(self.runner.clone(), run),
+            Part::Log { channel, offset, follow } => {
+                let path = self.runner.output(run, channel);
+                read_file(path, offset.saturating_add(skip), move || follow && hosted())
+            }
+            Part::Files => {
+                let dirs = self.runner.clone();
+                written(move |out| runner::pack(&dirs, run, skip, out))
+            }
+            Part::Manifest(offset) => {
+                let (blobs, manifest) = inputs()?;
+                written(move |out| blobs.send_manifest(manifest, offset.saturating_add(skip), out))
+            }
+            Part::Inputs(wants) => {
+                let (blobs, manifest) = inputs()?;
+                written(move |out| blobs.send(manifest, &wants, skip, out))
+            }
         })
     }
+}
+
+fn broken(error: impl std::error::Error + Send + Sync + 'static) -> io::Error {
+    io::Error::new(ErrorKind::ConnectionAborted, error)
 }
 
 /// A file from `offset`, and then what is added to it while `may_grow`. A missing file is an empty one.
@@ -122,20 +189,21 @@ pub fn read_file(path: PathBuf, offset: u64, may_grow: impl Fn() -> bool + Send 
     pieces.boxed()
 }
 
-fn pack(dirs: runner::Dirs, run: RunId) -> Pieces {
-    let (sender, mut receiver) = mpsc::channel(2);
+/// What a function that blocks writes. It is held up while the pieces are not taken.
+fn written(write: impl FnOnce(&mut BufWriter<PieceWriter>) -> io::Result<()> + Send + 'static) -> Pieces {
+    let (sender, mut receiver) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(PIECE_BYTES, PieceWriter(&sender));
-        if let Err(error) = runner::pack(&dirs, run, &mut out).and_then(|()| out.flush()) {
-            let _ = sender.blocking_send(Err(error));
+        let mut out = BufWriter::with_capacity(PIECE_BYTES, PieceWriter(sender));
+        if let Err(error) = write(&mut out).and_then(|()| out.flush()) {
+            let _ = out.into_parts().0.0.blocking_send(Err(error));
         }
     });
     stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-struct PieceWriter<'a>(&'a mpsc::Sender<io::Result<Bytes>>);
+struct PieceWriter(mpsc::Sender<io::Result<Bytes>>);
 
-impl Write for PieceWriter<'_> {
+impl Write for PieceWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
         self.0.blocking_send(Ok(Bytes::copy_from_slice(piece))).map_err(|_| ErrorKind::BrokenPipe)?;

@@ -7,6 +7,7 @@ mod election;
 mod examples;
 mod fate;
 mod field;
+mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod jobs;

@@ -1,8 +1,23 @@
-//! A run's files on their way home. Whoever made them is not trusted, so no link is ever followed.
+//! A job's files on their way out and home. Whoever made them is not trusted, so no link is ever followed.
 
+mod blobs;
+mod choose;
+mod exchange;
+mod manifest;
 mod pack;
+mod pour;
+mod snapshot;
+mod sources;
+mod stock;
 pub(crate) mod tree;
 mod unpack;
 
+pub use blobs::{Blobs, Listed};
+pub use choose::check_outputs;
+pub(crate) use choose::{choose, move_out};
+pub use exchange::{Missing, Want};
 pub use pack::pack;
+pub use snapshot::snapshot;
+pub use sources::Source;
+pub(crate) use stock::Stock;
 pub use unpack::unpack;

@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{Mode, OFlags, mkdirat, openat, symlinkat};
+use rustix::fs::{CWD, symlinkat};
 use rustix::io::Errno;
 use tar::{Archive, Entry, EntryType};
-use uuid::Uuid;
 
-use super::tree;
+use super::pour::{buffered, hash, pour};
+use super::tree::{self, Node, enter};
 use crate::Account;
 
 /// The tar crate holds an entry's long names in memory, whatever size they claim.
@@ -20,7 +20,13 @@ const HEADER_BYTES: u64 = 128 << 10;
 
 /// Blocks, and reads `input` to its end. The files appear all at once, on disk, or not at all.
 /// If `dest` is taken they go to `dest.2`, `dest.3` and so on. Returns where they are.
-pub fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -> io::Result<PathBuf> {
+/// `key` is the same for each try at these files, so that a crash leaves no litter for good.
+pub fn unpack(
+    input: impl Read + Send,
+    dest: &Path,
+    key: &str,
+    account: Option<&Account>,
+) -> io::Result<PathBuf> {
     let dest = std::path::absolute(dest)?;
     let (Some(parent), Some(name)) = (dest.parent(), dest.file_name()) else {
         return Err(io::Error::new(ErrorKind::InvalidInput, "the destination has no name"));
@@ -28,12 +34,11 @@ pub fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -
     Account::act(account, || {
         let missing = parent.ancestors().take_while(|dir| !dir.exists()).count();
         fs::create_dir_all(parent)?;
-        let staging = parent.join(format!(".gridlb-incoming-{}", Uuid::new_v4().simple()));
+        let staging = parent.join(format!(".gridlb-incoming-{key}"));
+        tree::remove(&staging)?;
         fs::create_dir(&staging)?;
         let landed = fill(&staging, input).and_then(|()| land(&staging, parent, name));
-        if landed.is_err() {
-            let _ = tree::remove(&staging);
-        }
+        let _ = tree::remove(&staging);
         let landed = landed?;
         // A directory that cannot be read cannot be synced, and the files are there all the same.
         for dir in parent.ancestors().take(missing + 1).filter_map(|dir| File::open(dir).ok()) {
@@ -44,10 +49,9 @@ pub fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -
 }
 
 fn fill(staging: &Path, input: impl Read) -> io::Result<()> {
-    let root = tree::open_dir(rustix::fs::CWD, staging)?;
+    let root = tree::open_dir(CWD, staging)?;
     let budget = Cell::new(HEADER_BYTES);
-    let mut archive =
-        Archive::new(Strict { input: BufReader::with_capacity(64 << 10, input), budget: &budget });
+    let mut archive = Archive::new(Strict { input, budget: &budget });
     for entry in archive.entries()? {
         let mut entry = entry?;
         budget.set(entry.size().saturating_add(HEADER_BYTES));
@@ -56,7 +60,7 @@ fn fill(staging: &Path, input: impl Read) -> io::Result<()> {
     }
     // The transport may report a bad checksum only at its end.
     io::copy(&mut archive.into_inner().input.take(HEADER_BYTES), &mut io::sink())?;
-    tree::sync(&root)
+    tree::sync(&root).map(drop)
 }
 
 fn create(root: &File, entry: &mut Entry<impl Read>) -> io::Result<()> {
@@ -84,23 +88,14 @@ fn create(root: &File, entry: &mut Entry<impl Read>) -> io::Result<()> {
             Ok(symlinkat(&*target, &dir, name)?)
         }
         EntryType::Regular => {
-            // EXCL also refuses a link that an earlier entry has put here.
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(openat(&dir, name, flags, Mode::from_raw_mode(mode | 0o400))?);
-            io::copy(entry, &mut file)?;
+            let (file, size) = (tree::create(&dir, name, mode)?, entry.size());
+            pour(buffered(&mut *entry, size), &file, |_| ())?;
             let modified = UNIX_EPOCH.checked_add(Duration::from_secs(entry.header().mtime().unwrap_or(0)));
             // A time that this file system cannot hold is no reason to lose the file.
             let _ = modified.map(|time| file.set_modified(time));
             Ok(())
         }
         _ => Err(refuse("is not a plain file, a directory or a symbolic link")),
-    }
-}
-
-fn enter(parent: &File, name: &OsStr, mode: u32) -> io::Result<File> {
-    match mkdirat(parent, name, Mode::from_raw_mode(mode | 0o700)) {
-        Ok(()) | Err(Errno::EXIST) => tree::open_dir(parent, name),
-        Err(error) => Err(error.into()),
     }
 }
 
@@ -115,11 +110,38 @@ fn land(staging: &Path, parent: &Path, name: &OsStr) -> io::Result<PathBuf> {
             Err(_) if dest.symlink_metadata().is_ok() && staging.exists() => {}
             Err(error) => return Err(error.into()),
         }
+        // The agent may have died after it put them there, and before it recorded that.
+        if is_copy(staging, &dest) {
+            return Ok(dest);
+        }
         number += 1;
         let mut numbered = name.to_owned();
         numbered.push(format!(".{number}"));
         dest = parent.join(numbered);
     }
+}
+
+/// Whether `other` holds the same files with the same times, and nothing else.
+fn is_copy(staging: &Path, other: &Path) -> bool {
+    let same_count = |path: &Path| -> io::Result<bool> {
+        Ok(staging.join(path).read_dir()?.count() == other.join(path).read_dir()?.count())
+    };
+    let mut compare = |path: &Path, ours: &fs::Metadata, node: &Node| {
+        let (twin, theirs) = (other.join(path), other.join(path).symlink_metadata()?);
+        let same = ours.file_type() == theirs.file_type()
+            && match node {
+                Node::Dir(_) => same_count(path)?,
+                Node::Link(target) => twin.read_link()? == *target,
+                Node::File(file) => {
+                    (ours.len(), ours.modified()?) == (theirs.len(), theirs.modified()?)
+                        && hash(file)?.finalize() == hash(&File::open(twin)?)?.finalize()
+                }
+                Node::Other => false,
+            };
+        if same { Ok(()) } else { Err(ErrorKind::AlreadyExists.into()) }
+    };
+    same_count(Path::new("")).unwrap_or(false)
+        && tree::open_dir(CWD, staging).and_then(|root| tree::walk(&root, &mut compare)).is_ok()
 }
 
 /// Fails at the end of its input, which the tar crate would take for the end of the archive.

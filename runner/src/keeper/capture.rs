@@ -88,6 +88,13 @@ impl Capture {
         !bytes.is_empty()
     }
 
+    /// Ends the output with a line from gridlb itself.
+    pub fn add_note(&mut self, note: &str) {
+        let _ = (0..FINAL_CHUNKS).all(|_| self.pump());
+        self.capped = true;
+        self.store(format!("gridlb: {note}\n").as_bytes());
+    }
+
     fn store(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;
         self.copy.take_if(|_| self.length > INLINE_OUTPUT_BYTES);

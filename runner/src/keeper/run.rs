@@ -48,9 +48,12 @@ pub(super) fn carry_out(shop: &Workshop, launch: &Launch, stop: &Stop, stack: &m
         Ok(ready) => ready,
         Err(cause) => return shop.report(Report::Ended(launch.run, not_started(cause))),
     };
-    let outcome = match stop.exit.get() {
-        Some(exit) => Outcome::bare(exit.clone()),
-        None => {
+    let stopped = || stop.exit.get().is_some();
+    let laid = slot.as_mut().map_or(Ok(()), |slot| slot.lay_inputs(&shop.dirs, launch, &stopped));
+    let outcome = match (stop.exit.get(), laid) {
+        (Some(exit), _) => Outcome::bare(exit.clone()),
+        (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
+        (None, Ok(())) => {
             execute(shop, launch, account.as_ref(), slot.as_mut(), stop, stack).unwrap_or_else(not_started)
         }
     };
@@ -68,7 +71,7 @@ fn settle_in(shop: &Workshop, launch: &Launch) -> Result<(Option<Account>, Optio
     account.iter().try_for_each(Account::check).map_err(|error| error.to_string())?;
     let needed =
         confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
-    let slot = needed.then(|| shop.scratch.take(account.as_ref(), confined)).transpose();
+    let slot = needed.then(|| shop.scratch.take(account.as_ref(), launch)).transpose();
     Ok((account, slot.map_err(|error| format!("cannot make the job's directories: {error}"))?))
 }
 
@@ -124,8 +127,11 @@ fn execute(
     let mut files = false;
     if let Some(slot) = slot {
         slot.reusable &= alone;
-        match slot.keep_files(&shop.dirs, launch.run) {
-            Ok(kept) => files = kept,
+        match slot.keep_files(&shop.dirs, launch) {
+            Ok(kept) => {
+                files = kept.files;
+                kept.notes.iter().for_each(|note| watch.channels[1].add_note(note));
+            }
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
     }

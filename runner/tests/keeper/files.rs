@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use common::Output;
+use common::{Channel, Output};
 use gridlb_runner::{Account, Launch, pack, unpack};
 use tar::{Builder, EntryType, Header};
 
@@ -34,8 +34,13 @@ fn created_files_come_home_and_links_stay_links() {
     site.await_keepers_exit();
 
     let mut stream = Vec::new();
-    pack(&site.dirs, job.run, &mut stream).unwrap();
-    let dest = unpack(&stream[..], &home.join("results/1"), account.as_ref()).unwrap();
+    pack(&site.dirs, job.run, 0, &mut stream).unwrap();
+    for skip in [1, 512, 1538, 2048, stream.len() - 1] {
+        let mut rest = Vec::new();
+        pack(&site.dirs, job.run, skip as u64, &mut rest).unwrap();
+        assert!(rest == stream[skip..], "{skip}");
+    }
+    let dest = unpack(&stream[..], &home.join("results/1"), "key", account.as_ref()).unwrap();
     assert_eq!(names(&dest), ["d", "link", "long", "tool"]);
     assert_eq!(fs::read_to_string(dest.join("d").join(&long)).unwrap(), "deep\n");
     assert_eq!(fs::read_link(dest.join("link")).unwrap(), site.state);
@@ -49,9 +54,10 @@ fn a_tree_of_any_depth_is_cleared_away() {
     let mut site = Site::new();
     let job = script(&format!("mkdir -p {}; chmod 0 d/d", "d/".repeat(400)));
     site.stdout(&job);
+    assert!(site.printed(job.run, Channel::Stderr).contains("folders deep was not kept"));
     let mut stream = Vec::new();
-    pack(&site.dirs, job.run, &mut stream).unwrap();
-    unpack(&stream[..], &site.root().join("out"), None).unwrap();
+    pack(&site.dirs, job.run, 0, &mut stream).unwrap();
+    unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
     site.keeper().forget(job.run);
     until("the files are gone", || names(&site.state.join("keeper/spool")).is_empty());
 }
@@ -79,8 +85,12 @@ fn unpacking_never_overwrites() {
     let (dest, stream) = (dir.path().join("out"), archive(&[(EntryType::Regular, "a", "1")]));
     fs::create_dir(&dest).unwrap();
     fs::write(dir.path().join("out.2"), "mine").unwrap();
-    assert_eq!(unpack(&stream[..], &dest, None).unwrap(), dest);
-    assert_eq!(unpack(&stream[..], &dest, None).unwrap(), dir.path().join("out.3"));
+    assert_eq!(unpack(&stream[..], &dest, "key", None).unwrap(), dest);
+    let other = archive(&[(EntryType::Regular, "a", "2")]);
+    for _repeated_after_a_crash in 0..2 {
+        assert_eq!(unpack(&other[..], &dest, "key", None).unwrap(), dir.path().join("out.3"));
+    }
+    assert_eq!(names(dir.path()), ["out", "out.2", "out.3"]);
     assert_eq!(dest.join("a").metadata().unwrap().mode() & 0o7000, 0);
 }
 
@@ -88,7 +98,7 @@ fn a_truncated_stream_leaves_nothing() {
     let dir = tempfile::tempdir_in("/tmp").unwrap();
     let stream = archive(&[(EntryType::Regular, "a", "text"), (EntryType::Regular, "b", "text")]);
     for length in [0, 100, 512, 514, 1024, 2048] {
-        assert!(unpack(&stream[..length], &dir.path().join("out"), None).is_err(), "{length}");
+        assert!(unpack(&stream[..length], &dir.path().join("out"), "key", None).is_err(), "{length}");
         assert!(names(dir.path()).is_empty());
     }
 }
@@ -108,7 +118,7 @@ fn no_entry_lands_outside() {
         &[(Char, "device", "")],
         &[(GNULongName, "././@LongLink", &huge), (Regular, "a", "x")],
     ] {
-        assert!(unpack(&archive(entries)[..], &dir.path().join("out"), None).is_err());
+        assert!(unpack(&archive(entries)[..], &dir.path().join("out"), "key", None).is_err());
         assert_eq!(names(dir.path()), ["victim"]);
         assert_eq!(fs::read_to_string(&victim).unwrap(), "mine");
     }

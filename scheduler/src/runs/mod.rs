@@ -88,6 +88,10 @@ impl Runs {
         self.specs.keys().map(|&(origin, _)| origin)
     }
 
+    pub fn specs_of(&self, origin: SiteId) -> impl Iterator<Item = &JobSpec> {
+        self.specs.range((origin, Uuid::nil())..=(origin, Uuid::max())).map(|(_, (spec, _))| &**spec)
+    }
+
     pub fn committed_cores(&self) -> u64 {
         self.queued_cores + u64::from(self.held.cores)
     }

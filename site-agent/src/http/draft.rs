@@ -17,6 +17,7 @@ use super::reply::{Failure, invalid};
 use super::sites::find_site;
 use crate::agent::Agent;
 use crate::blocking;
+use crate::inputs::{Stored, tidy};
 
 const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -25,6 +26,7 @@ pub struct Draft {
     pub job: Job,
     /// Where its results folder is made, unless the job names one.
     pub results_in: Option<PathBuf>,
+    _stored: Option<Stored>,
 }
 
 pub async fn draft(
@@ -68,8 +70,11 @@ pub async fn draft(
         slurm: request.slurm,
     };
     spec.validate()?;
+    runner::check_outputs(&spec.outputs).map_err(invalid)?;
+    let mut stored = None;
     if !inputs.is_empty() {
-        spec.inputs = Some(agent.store_inputs(caller.uid, None, inputs).await.map_err(invalid)?);
+        let storing = agent.store_inputs(caller.uid, None, inputs, &after);
+        spec.inputs = Some(stored.insert(storing.await.map_err(invalid)?).manifest);
     }
     // In a directory that its owner cannot write to, the job runs at home.
     if agent.write_proof(&spec).await.is_err()
@@ -95,7 +100,7 @@ pub async fn draft(
         has_lines: request.lines.is_some(),
         lines: request.lines.unwrap_or_default().into(),
     };
-    Ok(Draft { job, results_in })
+    Ok(Draft { job, results_in, _stored: stored })
 }
 
 fn check_limits(request: &NewJob) -> Result<(), Failure> {
@@ -242,12 +247,6 @@ async fn late_and_early(inputs: Vec<Input>, awaited: Vec<PathBuf>) -> (Vec<Input
         })
     });
     split.await
-}
-
-/// One spelling for a path that may not exist yet: what does exist is resolved, and the rest is kept.
-fn tidy(path: &Path) -> PathBuf {
-    let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }
 
 /// Looks at a path with the caller's rights.

@@ -24,7 +24,10 @@ const CHECKED_BYTES: u64 = 64 << 20;
 const VERSION: u32 = 1;
 const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
-    CREATE TABLE jobs (number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, value TEXT NOT NULL);
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, inputs BLOB, value TEXT NOT NULL
+    );
+    CREATE INDEX jobs_by_inputs ON jobs (inputs) WHERE inputs NOT NULL;
     CREATE INDEX jobs_by_uuid ON jobs (uuid);
     CREATE TABLE lines (job INTEGER, task INTEGER, line TEXT NOT NULL, PRIMARY KEY (job, task)) WITHOUT ROWID;
     -- `ended` is the time of the end, or 0. `size` counts the tasks that have a row, and is at least 1.
@@ -180,8 +183,8 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
                 add_line.execute(params![spec.number.0, index, line])?;
             }
             run(
-                "REPLACE INTO jobs VALUES (?, ?, ?, ?)",
-                params![spec.number.0, spec.uuid.as_bytes(), spec.user.uid, json(job)?],
+                "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
+                params![spec.number.0, spec.uuid.as_bytes(), spec.user.uid, spec.inputs.map(|it| it.0), json(job)?],
             )
         }
         Some(Row::Progress(job, progress)) => run(

@@ -46,6 +46,12 @@ impl Db {
         self.sql.prepare_cached(&query)?.query_and_then(params![before, uid, limit], stored_job)?.collect()
     }
 
+    /// The manifests that jobs refer to.
+    pub fn inputs(&self) -> Result<Vec<common::Digest>, StoreError> {
+        let mut query = self.sql.prepare_cached("SELECT DISTINCT inputs FROM jobs WHERE inputs NOT NULL")?;
+        Ok(query.query_map([], |row| row.get(0).map(common::Digest))?.collect::<Result<_, _>>()?)
+    }
+
     /// The number and the owner of the job with this UUID.
     pub fn submitted_as(&self, uuid: Uuid) -> Result<Option<(JobNo, u32)>, StoreError> {
         let mut query = self.sql.prepare_cached("SELECT number, uid FROM jobs WHERE uuid = ?")?;

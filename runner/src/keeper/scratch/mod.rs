@@ -2,28 +2,35 @@
 //!
 //! A slot holds one job's `work`, `home`, `tmp` and `script` directories. Making and removing them costs
 //! about as much as starting a process, so a slot that its job has left untouched goes to the next.
+//! One with untouched inputs waits a little for the same job's next task.
+
+mod files;
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Once, Weak};
+use std::time::{Duration, Instant};
 
 use common::{Channel, RunId};
 use rustix::fs::CWD;
 use rustix::process::geteuid;
 use uuid::Uuid;
 
+use self::files::StockId;
 use super::lock;
-use crate::files::tree;
-use crate::{Account, Dirs};
+use crate::files::{Stock, tree};
+use crate::{Account, Dirs, Launch};
 
 /// Where a root keeper puts its scratch directory, since other accounts cannot enter the state directory.
 /// The first outlives a reboot, and the last exists even in an empty container.
 const PUBLIC: [&str; 4] = ["/var/tmp", "/tmp", "/dev/shm", "/"];
 const PREFIX: &str = "gridlb-jobs-";
 const SPARE_SLOTS: usize = 256;
+/// Inputs can be large, so a spare slot holds them for no more than twice this.
+const STOCK_LIFE: Duration = Duration::from_secs(3);
 /// Group ids that systemd and the container tools leave unused.
 const KEYS: std::ops::Range<u32> = 0x7000_0000..0x7ffe_0000;
 
@@ -31,8 +38,12 @@ pub(super) struct Scratch {
     dirs: Dirs,
     /// Made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
     root: Mutex<Option<(PathBuf, File)>>,
-    spare: Mutex<Vec<Slot>>,
+    spare: Arc<Spare>,
+    expiry: Once,
 }
+
+/// Each slot, and since when it has been free.
+type Spare = Mutex<Vec<(Slot, Instant)>>;
 
 pub(super) struct Slot {
     path: PathBuf,
@@ -41,18 +52,27 @@ pub(super) struct Slot {
     /// Guests of a root agent share an account. Only the one with this extra group can enter the slot.
     pub key: Option<u32>,
     pub reusable: bool,
+    /// The inputs in `work`.
+    stock: Option<(StockId, Stock)>,
 }
 
 impl Scratch {
     pub fn new(dirs: Dirs) -> Self {
-        Self { dirs, root: Mutex::default(), spare: Mutex::default() }
+        Self { dirs, root: Mutex::default(), spare: Arc::default(), expiry: Once::new() }
     }
 
-    pub fn take(&self, account: Option<&Account>, confined: bool) -> io::Result<Slot> {
-        let owner = account.map(|account| (account.uid, account.gid));
+    pub fn take(&self, account: Option<&Account>, launch: &Launch) -> io::Result<Slot> {
+        let (owner, confined) =
+            (account.map(|account| (account.uid, account.gid)), launch.confinement.is_some());
         let mut spare = lock(&self.spare);
-        let found = spare.iter().rposition(|slot| (slot.owner, slot.confined) == (owner, confined));
-        let reused = found.map(|position| spare.swap_remove(position));
+        let holding = |stock| {
+            spare.iter().rposition(|(slot, _)| {
+                (slot.owner, slot.confined, slot.stock.as_ref().map(|&(id, _)| id))
+                    == (owner, confined, stock)
+            })
+        };
+        let found = holding(StockId::of(launch)).or_else(|| holding(None));
+        let reused = found.map(|position| spare.swap_remove(position).0);
         drop(spare);
         match reused.filter(|slot| slot.path.exists()) {
             Some(slot) => Ok(slot),
@@ -65,7 +85,11 @@ impl Scratch {
         if slot.reusable && slot.reset().unwrap_or(false) {
             let mut spare = lock(&self.spare);
             if spare.len() < SPARE_SLOTS {
-                spare.push(slot);
+                if slot.stock.is_some() {
+                    let spare = Arc::downgrade(&self.spare);
+                    self.expiry.call_once(|| _ = std::thread::Builder::new().spawn(move || expire(&spare)));
+                }
+                spare.push((slot, Instant::now()));
                 return None;
             }
         }
@@ -84,6 +108,18 @@ impl Scratch {
     }
 }
 
+/// Removes the spare slots whose inputs no task has come for.
+fn expire(spare: &Weak<Spare>) {
+    loop {
+        std::thread::sleep(STOCK_LIFE);
+        let Some(spare) = spare.upgrade() else { return };
+        let is_old =
+            |(slot, since): &mut (Slot, Instant)| slot.stock.is_some() && since.elapsed() >= STOCK_LIFE;
+        let old: Vec<_> = lock(&spare).extract_if(.., is_old).collect();
+        old.into_iter().for_each(|(slot, _)| slot.remove());
+    }
+}
+
 impl Slot {
     fn create(root: &Path, owner: Option<(u32, u32)>, confined: bool) -> io::Result<Self> {
         // Short, because programs put sockets in TMPDIR.
@@ -96,7 +132,7 @@ impl Slot {
         if walled {
             fs::set_permissions(&path, Permissions::from_mode(0o710))?;
         }
-        let slot = Self { path, owner, confined, key: walled.then_some(key), reusable: true };
+        let slot = Self { path, owner, confined, key: walled.then_some(key), reusable: true, stock: None };
         match [slot.work(), slot.home(), slot.tmp(), slot.scripts()].iter().try_for_each(|dir| slot.make(dir))
         {
             Ok(()) => Ok(slot),
@@ -133,29 +169,6 @@ impl Slot {
         file.write_all(text.as_bytes())?;
         self.owner.map_or(Ok(()), |(uid, gid)| std::os::unix::fs::fchown(&file, Some(uid), Some(gid)))?;
         Ok(path)
-    }
-
-    /// If the job has made files, moves them out of every job's reach, puts them on disk and returns true.
-    pub fn keep_files(&mut self, dirs: &Dirs, run: RunId) -> io::Result<bool> {
-        let work = self.work();
-        match self.inspect(&work) {
-            Ok(Found::Untouched) => return Ok(false),
-            Ok(Found::Files) => self.reusable = false,
-            // The job may have removed its directory, or put something else in its place.
-            Ok(Found::Changed) | Err(_) => {
-                self.reusable = false;
-                return Ok(false);
-            }
-        }
-        let [spooled, kept] = dirs.results(run);
-        tree::sync(&tree::open_dir(CWD, &work)?)?;
-        if fs::rename(&work, spooled).is_err() {
-            DirBuilder::new().recursive(true).mode(0o700).create(dirs.kept())?;
-            fs::rename(&work, kept)?;
-            let link = dirs.scratch().with_file_name(".");
-            [dirs.kept(), dirs.scratch(), link].iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
-        }
-        Ok(true)
     }
 
     pub fn remove(self) {

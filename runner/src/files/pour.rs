@@ -1,0 +1,51 @@
+//! Moves a file's bytes in constant memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
+
+use rustix::fs::{Advice, fadvise};
+
+pub(super) const BUFFER_BYTES: u64 = 256 << 10;
+/// Writing to disk starts after this much, so that the final sync is short and holds up nobody else's.
+const BACKLOG_BYTES: u64 = 16 << 20;
+
+/// Adds all of `input` to the end of `file`, shows it to `look`, and returns how much it was.
+pub(super) fn pour(mut input: impl BufRead, mut file: &File, mut look: impl FnMut(&[u8])) -> io::Result<u64> {
+    let (mut total, mut backlog) = (0, 0);
+    loop {
+        let bytes = match input.fill_buf() {
+            Ok([]) => return Ok(total),
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            other => other?,
+        };
+        look(bytes);
+        file.write_all(bytes)?;
+        let count = bytes.len();
+        input.consume(count);
+        (total, backlog) = (total + count as u64, backlog + count as u64);
+        if backlog >= BACKLOG_BYTES {
+            // Pages that are still dirty are written, and stay in the cache.
+            let start = file.stream_position()?.saturating_sub(backlog);
+            let _ = fadvise(file, start, std::mem::take(&mut backlog).try_into().ok(), Advice::DontNeed);
+        }
+    }
+}
+
+/// With a buffer no larger than `size` calls for.
+pub(super) fn buffered<R: Read>(input: R, size: u64) -> BufReader<R> {
+    BufReader::with_capacity(size.clamp(1, BUFFER_BYTES) as usize, input)
+}
+
+/// Writes a file's bytes from `start` up to `end`. One that has shrunk is filled up with zeros.
+pub(super) fn send(mut file: &File, start: u64, end: u64, out: &mut impl Write) -> io::Result<()> {
+    file.seek(SeekFrom::Start(start))?;
+    let size = end.saturating_sub(start);
+    io::copy(&mut buffered(file.chain(io::repeat(0)).take(size), size), out).map(drop)
+}
+
+/// Hashes the rest of a file.
+pub(super) fn hash(file: &File) -> io::Result<blake3::Hasher> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(file)?;
+    Ok(hasher)
+}

@@ -1,0 +1,108 @@
+//! Finds and opens the files that a user names as inputs. This runs with the user's rights.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::manifest::{clash, invalid, plain, stays_inside};
+use super::tree::{self, Node};
+
+/// A file or folder, and its path in the job's directory.
+pub struct Source {
+    pub path: PathBuf,
+    pub name: PathBuf,
+}
+
+/// Gives `found` each directory, file and link, parents first, until it fails.
+pub(super) fn find(
+    sources: &[Source],
+    state: &Path,
+    found: &mut dyn FnMut(Source, Node) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut named = BTreeMap::new();
+    for Source { path, name } in sources {
+        if named.insert(plain(name), path).is_some_and(|other| other != path) {
+            return Err(clash(name));
+        }
+    }
+    let mut search = Search { named: &named, state: identity(&state.metadata()?), found };
+    for (name, &path) in &named {
+        let pinned = follow(path, state).map_err(|error| unreadable(path, error))?;
+        search.visit(&pinned, path, name, 0)?;
+    }
+    Ok(())
+}
+
+struct Search<'a> {
+    named: &'a BTreeMap<PathBuf, &'a PathBuf>,
+    state: (u64, u64),
+    found: &'a mut dyn FnMut(Source, Node) -> io::Result<()>,
+}
+
+impl Search<'_> {
+    /// `depth` counts from the input that the user named.
+    fn visit(&mut self, pinned: &File, path: &Path, name: &Path, depth: usize) -> io::Result<()> {
+        let failed = |error| unreadable(path, error);
+        let refuse = |why: &str| Err(invalid(format!("the input {} {why}", path.display())));
+        let source = || Source { path: path.into(), name: name.into() };
+        let open = || File::open(tree::path_of(pinned)).map_err(failed);
+        let metadata = pinned.metadata().map_err(failed)?;
+        if metadata.is_file() {
+            (self.found)(source(), Node::File(open()?))
+        } else if metadata.is_symlink() {
+            // To follow it would let whoever made the folder, such as another site, pick any of the user's files.
+            let target = tree::read_link(pinned).map_err(failed)?;
+            match self.named.get(name) {
+                Some(&named) if named == path => Ok(()),
+                _ if stays_inside(target.as_ref(), depth) => (self.found)(source(), Node::Link(target)),
+                _ => refuse(&format!(
+                    "is a link to {target:?}, which is no relative path within its folder: \
+                     name the link in an --input of its own, or copy the folder with `cp -rL`"
+                )),
+            }
+        } else if !metadata.is_dir() {
+            refuse("is a pipe, a socket or a device: put its data in a plain file, or leave it out")
+        } else if identity(&metadata) == self.state {
+            Ok(())
+        } else if depth > tree::DEPTH {
+            refuse(&format!("is over {} folders deep: move it up", tree::DEPTH))
+        } else {
+            let names = tree::names(&open()?).map_err(failed)?;
+            (self.found)(source(), Node::Dir(open()?))?;
+            names.iter().try_for_each(|child| {
+                let path = path.join(child);
+                let pinned = tree::pin(pinned, child).map_err(|error| unreadable(&path, error))?;
+                self.visit(&pinned, &path, &name.join(child), depth + 1)
+            })
+        }
+    }
+}
+
+fn follow(path: &Path, state: &Path) -> io::Result<File> {
+    let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let real = fs::read_link(tree::path_of(&pinned))?;
+    // Results that could not be written in their place are the user's own.
+    if real.starts_with(state) && !real.starts_with(state.join("results")) {
+        return Err(io::Error::other("it is part of this site's state"));
+    }
+    // `/proc/self` is the agent here, and leads to whatever it has open.
+    if real.starts_with("/proc") || identity(&real.metadata()?) != identity(&pinned.metadata()?) {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    Ok(pinned)
+}
+
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+fn unreadable(path: &Path, error: io::Error) -> io::Error {
+    let advice = match error.kind() {
+        ErrorKind::NotFound => "check the path",
+        ErrorKind::PermissionDenied => "make it readable, or leave it out",
+        _ => "leave it out",
+    };
+    invalid(format!("cannot read the input {}: {error}: {advice}", path.display()))
+}

@@ -1,0 +1,74 @@
+//! Jobs' inputs: fixed at their origin, fetched once by each site that runs them, and swept when unused.
+
+mod fetch;
+mod parents;
+mod sweep;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use common::{Digest, JobNo, SiteId};
+use runner::Source;
+use scheduler::{Event, Input, Job};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+pub use parents::tidy;
+
+use crate::agent::Agent;
+use crate::{blocking, lock};
+
+#[derive(Default)]
+pub struct Inputs(Mutex<HashMap<SiteId, Arc<Shelf>>>);
+
+/// Who is working on one origin's stored inputs.
+#[derive(Default)]
+struct Shelf {
+    /// Shared by all who add to them, and held alone by a sweep.
+    access: Arc<RwLock<()>>,
+    fetches: fetch::Fetches,
+}
+
+/// Inputs that no sweep touches while this lives. Keep it until the scheduler has their job.
+pub struct Stored {
+    pub manifest: Digest,
+    _access: OwnedRwLockReadGuard<()>,
+}
+
+impl Inputs {
+    fn shelf(&self, origin: SiteId) -> Arc<Shelf> {
+        lock(&self.0).entry(origin).or_default().clone()
+    }
+}
+
+impl Agent {
+    /// Stores files and folders, read as this user, beside those in `base`. Some may be results of `parents`.
+    pub async fn store_inputs(
+        self: &Arc<Self>,
+        uid: u32,
+        base: Option<Digest>,
+        inputs: Vec<Input>,
+        parents: &[JobNo],
+    ) -> Result<Stored, String> {
+        let inputs = self.follow_results(inputs, parents).await?;
+        let sources: Vec<_> =
+            inputs.into_iter().map(|Input { source, name }| Source { path: source, name }).collect();
+        let (agent, account) = (self.clone(), self.trust.account(uid).await);
+        let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
+        let stored = blocking(move || {
+            let manifest = runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, &sources)?;
+            Ok(Stored { manifest, _access: access })
+        });
+        stored.await.map_err(|error: std::io::Error| match error.raw_os_error() {
+            Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
+            None => error.to_string(),
+        })
+    }
+
+    /// Stores the inputs that a job's parents have now made.
+    pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
+        let spec = &job.spec;
+        let stored = self.store_inputs(spec.user.uid, spec.inputs, job.late_inputs.clone(), &job.after).await;
+        let inputs = stored.as_ref().map(|stored| stored.manifest).map_err(String::clone);
+        self.handle(Event::InputsFixed { job: spec.number, inputs });
+    }
+}
