@@ -37,9 +37,11 @@ pub struct Settings {
     pub name: Option<SiteName>,
     pub listen: Option<String>,
     pub advertise: Vec<String>,
+    #[serde(deserialize_with = "count")]
     pub cores: Option<u32>,
     #[serde(deserialize_with = "size")]
     pub memory: Option<u64>,
+    #[serde(deserialize_with = "count")]
     pub gpus: Option<u32>,
     #[serde(deserialize_with = "labels")]
     pub labels: Labels,
@@ -230,6 +232,11 @@ impl<'de> Deserialize<'de> for Text {
             _ => Err(de::Error::custom("write one value, in quotes")),
         }
     }
+}
+
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    let number = Text::deserialize(deserializer).ok().and_then(|Text(text)| text.parse().ok());
+    number.map(Some).ok_or_else(|| de::Error::custom("write a whole number, such as 0 or 8"))
 }
 
 fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {

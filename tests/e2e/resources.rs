@@ -172,6 +172,7 @@ fn every_bad_value_in_the_config_file_is_named_with_its_line() {
         ("memory = 4096", "ambiguous"),
         ("output_limit = \"lots\"", "not a size"),
         ("Memory = \"4G\"", "unknown field"),
+        ("gpus = -1", "whole number"),
         ("cores = 2000000", "at most"),
         ("gpus = 2", "CUDA_VISIBLE_DEVICES"),
         ("share = [\"missing\"]", "cannot share"),
