@@ -184,6 +184,8 @@ pub struct Job {
     pub priority: i32,
     pub at_once: Option<u32>,
     pub after: Vec<JobRef>,
+    /// For a Slurm script, the files that take its output.
+    pub slurm: Option<SlurmStyle>,
     /// By index.
     pub tasks: Vec<Task>,
     /// The `from` that gives the next page of tasks.

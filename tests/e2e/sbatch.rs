@@ -41,6 +41,7 @@ fn a_script_runs_in_its_directory_with_slurms_variables_and_output_file() {
     let here = grid[0].cwd.canonicalize().unwrap();
     let expected = format!("1 job.sbatch 2 2 mine\n{0} {0}\n", here.display());
     assert_eq!(fs::read_to_string(here.join("slurm-1.out")).unwrap(), expected);
+    assert!(grid[0].run(&["logs", "--stderr", "1"]).stderr.contains("slurm-%j.out"));
     let job = grid[0].show("1");
     assert_eq!(
         (job.summary.cores, job.memory_bytes, job.time_limit_seconds),

@@ -47,8 +47,7 @@ impl Files {
 
     /// Sends along the files that `words` name and the user did not declare. Returns notices.
     pub fn complete<'a>(&mut self, here: &Path, words: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
-        let declared = self.inputs.iter().map(|input| input.name.clone());
-        let declared: BTreeSet<PathBuf> = declared.chain(self.outputs.iter().map(PathBuf::from)).collect();
+        let declared = self.names();
         let (mut added, mut hidden) = (BTreeSet::new(), None);
         for word in words.flat_map(readings).filter(|word| is_local(here, word)) {
             let Some(name) = staying(Path::new(word)) else {
@@ -78,17 +77,52 @@ impl Files {
             0 => format!("the job names {first:?}, so that travels with it as an --input"),
             more => format!("the job names {first:?} and {more} more, so those travel with it as --input"),
         });
-        let hidden = hidden.map(|word| {
-            format!("the job names {word:?}, which it will not find unless you add it with --input")
-        });
         self.inputs.extend(added.into_iter().map(|name| Input { source: here.join(&name), name }));
-        Ok(sent.into_iter().chain(hidden).collect())
+        Ok(sent.into_iter().chain(hidden.map(not_found)).collect())
+    }
+
+    /// Points out a file that a script or `sh -c` seems to want and will not find. It is a guess, since
+    /// the job may as well write that file.
+    pub fn oversight<'a>(&self, here: &Path, texts: impl Iterator<Item = &'a str>) -> Option<String> {
+        let declared = self.names();
+        let code = texts.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
+        let words =
+            code.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&<()=".contains(c)));
+        let mut last = "";
+        words.filter(|word| !word.is_empty()).find_map(|word| {
+            let (path, is_written) = (Path::new(word), std::mem::replace(&mut last, word).ends_with('>'));
+            if is_written || !here.join(path).is_file() {
+                return None;
+            }
+            let is_declared = |name: &Path| name.ancestors().any(|path| declared.contains(path));
+            match staying(path) {
+                Some(name) => (!is_declared(&name)).then(|| not_found(word)),
+                None => self.inputs.iter().find_map(|input| {
+                    let name: PathBuf =
+                        input.name.join(path.strip_prefix(&input.source).ok()?).components().collect();
+                    Some(format!(
+                        "the job names {word:?}, which other sites may not have: call its copy {name:?}"
+                    ))
+                }),
+            }
+        })
+    }
+
+    fn names(&self) -> BTreeSet<PathBuf> {
+        let inputs = self.inputs.iter().map(|input| input.name.clone());
+        inputs.chain(self.outputs.iter().map(PathBuf::from)).collect()
     }
 }
 
 /// The first word that leads from `here` to something that exists. A fresh directory would hide it.
 pub fn first_local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     words.flat_map(readings).find(|word| is_local(here, word))
+}
+
+fn not_found(word: &str) -> String {
+    format!(
+        "the job names {word:?}, which it will not find in its fresh directory unless you add it with --input"
+    )
 }
 
 /// A word may be a path, or end with one as in `--file=data.csv`.
@@ -175,6 +209,16 @@ mod tests {
         assert_eq!(first("-u train.py"), Some("train.py"));
         assert_eq!(first("--file=train.py"), Some("train.py"));
         assert_eq!(first("/etc  --key= new.csv"), None);
+    }
+
+    #[test]
+    fn a_script_that_will_miss_a_file_is_pointed_out() {
+        let (_root, here) = project();
+        let files = Files::declared(&here, &["data".into()], &[]).unwrap();
+        let oversight = |text: &str| files.oversight(&here, [text].into_iter());
+        assert!(oversight("x=$(python train.py)").unwrap().contains("--input"));
+        assert!(oversight(&format!("wc {}/data/a.csv", here.display())).unwrap().ends_with("\"data/a.csv\""));
+        assert_eq!(oversight("# train.py\n/bin/sh data/a.csv > train.py"), None);
     }
 
     #[test]

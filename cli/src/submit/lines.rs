@@ -23,5 +23,11 @@ pub fn read(path: &Path) -> Result<Vec<String>> {
         limits::LINES_BYTES >> 20
     );
     let text = super::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
-    Ok(text.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect())
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    if let Some((number, _)) = lines.clone().find(|(_, line)| line.ends_with(' ')) {
+        crate::output::notice(format!(
+            "{path:?}, line {number}: the space at its end is part of the argument"
+        ));
+    }
+    Ok(lines.map(|(_, line)| line.into()).collect())
 }

@@ -60,6 +60,9 @@ impl JobArgs {
             ));
             self.workdir = Some(here.clone());
         }
+        if self.workdir.is_none() {
+            notices.extend(files.oversight(&here, script.iter().chain(&args).map(String::as_str)));
+        }
 
         let command = [self.launcher(&first, &files, &here)?, args].concat();
         let workdir = self.workdir;

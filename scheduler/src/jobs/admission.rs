@@ -14,7 +14,8 @@ pub enum SubmitError {
     )]
     NoRoute,
     #[error(
-        "the job runs in place, in a directory that this site does not share: start both agents with --share"
+        "the job runs in place, in a directory that this site does not share: start both agents with --share, \
+         or name what the job reads with --input"
     )]
     CannotMove,
     #[error("this site has {} unfinished jobs: wait for some, or use an array", limits::QUEUED_JOBS)]

@@ -89,6 +89,7 @@ pub async fn show(State(server): Shared, caller: Caller, id: Id, query: Asked<Jo
         time_limit_seconds: spec.time_limit.map(|limit| limit.as_secs_f64()),
         priority: stored.progress.priority,
         at_once: stored.job.at_once,
+        slurm: stored.job.spec.slurm.clone(),
         after: agent
             .view(|site| stored.job.after.iter().map(|&parent| describe::job_ref(site, parent)).collect()),
         tasks: tasks.iter().map(describe).collect(),

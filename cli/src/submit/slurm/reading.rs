@@ -52,7 +52,6 @@ impl<'a> Reading<'a> {
         }
         ignored.sort();
         let ignored: Vec<_> = ignored.iter().map(|(line, name)| format!("--{name} (line {line})")).collect();
-        Ok((!ignored.is_empty())
-            .then(|| format!("{script}: ignored, as of no use here: {}", ignored.join(", "))))
+        Ok((!ignored.is_empty()).then(|| format!("{script}: gridlb ignores {}", ignored.join(", "))))
     }
 }
