@@ -275,6 +275,34 @@ fn results_resume_after_their_site_is_killed() {
     assert!(fs::read(grid[0].cwd.join("out/large")).unwrap() == fs::read(original).unwrap());
 }
 
+#[test]
+fn a_task_whose_results_cannot_be_written_can_be_cancelled() {
+    at_home_and_abroad(|grid, _| {
+        let (site, gate) = (&grid[0], grid.gate("go"));
+        let id = site.submit(&["--results", "loop/a/out"], &format!("{}; touch made", gate.script()));
+        symlink("loop", site.cwd.join("loop")).unwrap();
+        gate.open();
+        until("the trouble shows", || site.ok(&["show", &id, "--json"]).contains("symbolic links"));
+        site.ok(&["cancel", &id]);
+        site.until_state(&id, State::Lost);
+    });
+}
+
+#[test]
+fn files_travel_between_agents_that_are_not_root() {
+    let mut grid = Grid::empty();
+    for cores in ["0", "1"] {
+        grid.add_as(is_root().then_some(UNPRIVILEGED), &["--cores", cores]);
+    }
+    write(&grid[0], "in/data", "old");
+    run(
+        &grid[0],
+        "--input in --results out",
+        "mkdir in/new; cp in/data in/new; chmod 0 in/new/data in/new in",
+    );
+    assert_eq!(listing(&grid[0].cwd.join("out")), "in/new/data");
+}
+
 /// Submits a job for the second site, and spoils its stored input before it can be fetched.
 fn submit_spoiled(grid: &Grid, spoil: fn(&Path)) -> String {
     let gate = grid.gate("go");

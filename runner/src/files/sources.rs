@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::manifest::{clash, invalid, plain, stays_inside};
 use super::tree::{self, Node};
+use super::unpack::STAGING;
 
 /// A file or folder, and its path in the job's directory.
 pub struct Source {
@@ -69,7 +70,8 @@ impl Search<'_> {
         } else if depth > tree::DEPTH {
             refuse(&format!("is over {} folders deep: move it up", tree::DEPTH))
         } else {
-            let names = tree::names(&open()?).map_err(failed)?;
+            let mut names = tree::names(&open()?).map_err(failed)?;
+            names.retain(|name| !name.as_encoded_bytes().starts_with(STAGING.as_bytes()));
             (self.found)(source(), Node::Dir(open()?))?;
             names.iter().try_for_each(|child| {
                 let path = path.join(child);

@@ -17,6 +17,8 @@ use crate::Account;
 
 /// The tar crate holds an entry's long names in memory, whatever size they claim.
 const HEADER_BYTES: u64 = 128 << 10;
+/// Begins the name of a folder that results are still arriving in.
+pub(super) const STAGING: &str = ".gridlb-incoming-";
 
 /// Blocks, and reads `input` to its end. The files appear all at once, on disk, or not at all.
 /// If `dest` is taken they go to `dest.2`, `dest.3` and so on. Returns where they are.
@@ -34,7 +36,7 @@ pub fn unpack(
     Account::act(account, || {
         let missing = parent.ancestors().take_while(|dir| !dir.exists()).count();
         fs::create_dir_all(parent)?;
-        let staging = parent.join(format!(".gridlb-incoming-{key}"));
+        let staging = parent.join(format!("{STAGING}{key}"));
         tree::remove(&staging)?;
         fs::create_dir(&staging)?;
         let landed = fill(&staging, input).and_then(|()| land(&staging, parent, name));
