@@ -3,12 +3,14 @@
 mod failover;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod transfer;
 
 /// The name, whether it runs when none is given, and the case.
 const CASES: &[(&str, bool, fn())] = &[
     ("spread", true, failover::spread),
     ("failover", true, failover::failover),
     ("calm", false, failover::calm),
+    ("transfer", false, transfer::transfer),
 ];
 
 fn main() {

@@ -17,7 +17,7 @@ mod service;
 mod socket;
 #[cfg(test)]
 mod tests;
-mod tls;
+pub mod tls;
 mod token;
 mod transport;
 
