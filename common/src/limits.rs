@@ -38,6 +38,8 @@ pub const OUTPUTS: usize = 1_000;
 pub const PARENTS: usize = 100_000;
 /// Unfinished jobs at one site. An array counts once.
 pub const QUEUED_JOBS: usize = 2_000_000;
+/// Their commands, scripts, variables and lines together.
+pub const QUEUED_BYTES: u64 = 8 << 30;
 /// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
 pub const CONNECTIONS: usize = 4_096;
 /// The body of a request to the API. It has room for the largest command, script and lines with JSON's escapes.

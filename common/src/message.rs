@@ -58,6 +58,8 @@ pub struct Mark {
     /// Rises at each start of the agent.
     pub session: u64,
     pub next_job: JobNo,
+    /// On a mark that is sent out: a code that only its site can make, so that no peer can invent one.
+    pub seal: u64,
 }
 
 /// Opens each connection. No work is exchanged before it ends.

@@ -14,6 +14,13 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Signature(#[serde(with = "crate::bytes")] pub Vec<u8>);
 
+impl Signature {
+    /// Eight of its bytes, which nobody without the key can foresee.
+    pub fn fingerprint(&self) -> u64 {
+        self.0.first_chunk().copied().map_or(0, u64::from_le_bytes)
+    }
+}
+
 /// Signatures cover the wire encoding, so a variant's place and fields can never change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fact {

@@ -23,6 +23,12 @@ pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, settings()).expect("messages hold only what bincode can encode")
 }
 
+/// The length that [`encode`] would give.
+pub fn size<T: Serialize>(value: &T) -> usize {
+    let mut counter = bincode::enc::write::SizeWriter::default();
+    bincode::serde::encode_into_writer(value, &mut counter, settings()).map_or(0, |()| counter.bytes_written)
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BadFrame> {
     if bytes.len() > limits::FRAME_BYTES {
         return Err(BadFrame::TooLong);

@@ -30,7 +30,7 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
     if window.is_shut() {
         return Plan::default();
     }
-    for first in queue.in_order(|class| class.suits_home(kit)) {
+    for first in queue.for_home(kit) {
         let tasks = (0..first.tasks).take_while(|_| window.take(first.shape)).count() as u64;
         start.extend((tasks > 0).then_some(Waiting { tasks, ..first }));
         if window.is_shut() {

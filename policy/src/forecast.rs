@@ -29,7 +29,7 @@ pub fn forecast(
 ) -> Option<Forecast> {
     let mut ends: BinaryHeap<_> = running.filter_map(|task| Some(Reverse((task.left?, task.size)))).collect();
     let (mut now, mut ahead) = (Some(Duration::ZERO), 0);
-    for entry in queue.in_order(|class| class.suits_home(kit)) {
+    for entry in queue.for_home(kit) {
         let size = entry.shape.size;
         let tasks = if entry.job == job { 1 } else { entry.tasks };
         now = now.filter(|_| ahead + tasks <= STEPS);

@@ -17,6 +17,7 @@ pub enum Reach {
 }
 
 /// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
+/// The queue rounds a class's memory down, so a site that suits the class may yet be too small for an entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     pub kit: Arc<Kit>,
@@ -71,7 +72,11 @@ struct Line {
 impl Queue {
     /// Adds or replaces an entry. One without tasks is removed, as it must be before its priority changes.
     pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
-        let class = Class { kit: kit.clone(), reach: waiting.reach };
+        let mut class = Class { kit: kit.clone(), reach: waiting.reach };
+        // Jobs often each ask for their own amount of memory, which must not make a class of each.
+        if let Some(bits) = kit.resources.memory.checked_ilog2() {
+            Arc::make_mut(&mut class.kit).resources.memory = 1 << bits;
+        }
         if waiting.tasks == 0 && !self.classes.contains_key(&class) {
             return;
         }
@@ -105,6 +110,11 @@ impl Queue {
     /// The entries of one class, in turn.
     pub fn line(&self, class: &Class) -> impl Iterator<Item = Waiting> + use<'_> {
         self.classes.get(class).into_iter().flat_map(|line| line.jobs.values().copied())
+    }
+
+    /// The entries that a site with `kit` could run as its own, in turn.
+    pub fn for_home<'a>(&'a self, kit: &'a Kit) -> impl Iterator<Item = Waiting> + 'a {
+        self.in_order(|class| class.suits_home(kit)).filter(|entry| kit.resources.covers(entry.shape.size))
     }
 
     /// The entries of the chosen classes, in turn.

@@ -56,6 +56,8 @@ pub struct Site {
     own: SiteRow,
     /// The mark of the store as this process found it.
     loaded: Mark,
+    /// The last mark that was given out.
+    sealed: Mark,
     out: Outbox,
     roster: Roster,
     invitations: BTreeMap<[u8; 32], Invitation>,
@@ -101,6 +103,7 @@ impl Site {
             notary,
             now,
             loaded,
+            sealed: Mark::default(),
             out: Outbox::new(me, own.mark),
             roster: Roster::new(own.grid),
             invitations: BTreeMap::new(),

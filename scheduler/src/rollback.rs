@@ -1,28 +1,32 @@
 //! A store that has gone back in time no longer knows what it started, so it must not guess.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::message::Mark;
-use common::{JobNo, Time};
+use common::{JobNo, SiteId, Time, wire};
 
 use crate::{Key, Site};
 
-/// How long a restarted site with unfinished work waits for a peer to vouch for its store.
+/// How long a restarted site with unfinished work waits for its peers to vouch for its store.
 const PROBATION: Duration = Duration::from_secs(1);
 /// Job numbers skipped, for those that the lost time may have used unseen.
 const SKIP: u64 = 1_000_000;
 
+/// With more peers than this, a site does not ask them all, and waits its probation out.
+const WITNESSES: usize = 32;
+
 /// While it lasts, nothing starts here and nothing moves.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Probation {
-    Until(Time),
+    /// Or until all of these have vouched for the store.
+    Until(Time, BTreeSet<SiteId>),
     Over,
 }
 
 impl Probation {
-    pub fn deadline(self) -> Option<Time> {
+    pub fn deadline(&self) -> Option<Time> {
         match self {
-            Self::Until(end) => Some(end),
+            Self::Until(end, _) => Some(*end),
             Self::Over => None,
         }
     }
@@ -36,18 +40,42 @@ impl Probation {
 
 impl Site {
     pub(crate) fn begin_probation(&mut self) {
-        if self.roster.len() > 1 && !(self.ledger.is_empty() && self.runs.is_empty()) {
-            self.probation = Probation::Until(self.now.time + PROBATION);
+        let witnesses: BTreeSet<_> = self.peer_ids().collect();
+        if witnesses.is_empty() || self.ledger.is_empty() && self.runs.is_empty() {
+            return;
+        }
+        if witnesses.len() <= WITNESSES {
+            witnesses.iter().for_each(|&site| self.nudge(site));
+        }
+        self.probation = Probation::Until(self.now.time + PROBATION, witnesses);
+    }
+
+    /// How far the store has come, for peers to remember.
+    pub(crate) fn mark_for_peers(&mut self) -> Mark {
+        if (Mark { seal: 0, ..self.sealed }) != self.out.durable() {
+            self.sealed = self.seal(self.out.durable());
+        }
+        self.sealed
+    }
+
+    /// `seen` is the furthest that `witness` has known this site's store to be.
+    pub(crate) fn check_mark(&mut self, witness: SiteId, seen: Mark) {
+        let had = if seen.session == self.own.mark.session { self.out.durable() } else { self.loaded };
+        if (seen.generation, seen.commits) > (had.generation, had.commits) && seen == self.seal(seen) {
+            self.found_behind(seen);
+        }
+        if let Probation::Until(_, witnesses) = &mut self.probation
+            && witnesses.remove(&witness)
+            && witnesses.is_empty()
+        {
+            self.probation = Probation::Over;
         }
     }
 
-    /// `seen` is the furthest that a peer has known this site's store to be.
-    pub(crate) fn check_mark(&mut self, seen: Mark) {
-        let had = if seen.session == self.own.mark.session { self.out.durable() } else { self.loaded };
-        if (seen.generation, seen.commits) > (had.generation, had.commits) {
-            self.found_behind(seen);
-        }
-        self.probation = Probation::Over;
+    /// Signing is deterministic, so part of a signature serves as a code that the signer can check.
+    fn seal(&self, mark: Mark) -> Mark {
+        let signature = self.notary.sign(&wire::encode(&("gridlb mark", Mark { seal: 0, ..mark })));
+        Mark { seal: signature.fingerprint(), ..mark }
     }
 
     pub(crate) fn found_behind(&mut self, seen: Mark) {

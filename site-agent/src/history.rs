@@ -24,8 +24,9 @@ impl Agent {
 
     /// Returns how many jobs it deleted.
     pub async fn prune(self: &Arc<Self>, age: Duration, spared: usize) -> Result<u64, StoreError> {
-        let ended_by = SystemTime::now().checked_sub(age).map_or(Wall(0), Wall::from);
-        let rule = Retention { ended_by, spared, tasks: self.settings.keep_tasks.max(1) };
+        let ago = |span| SystemTime::now().checked_sub(span).map_or(Wall(0), Wall::from);
+        let (tasks, settled_by) = (self.settings.keep_tasks.max(1), ago(self.settings.keep_at_least));
+        let rule = Retention { ended_by: ago(age), spared, tasks, settled_by };
         let mut count = 0;
         let turn = self.history.lock().await;
         for mut jobs in self.store.read(move |db| db.expired(rule)).await? {

@@ -56,6 +56,8 @@ pub struct Settings {
     #[serde(deserialize_with = "span")]
     pub keep_for: Duration,
     pub keep_tasks: u64,
+    #[serde(deserialize_with = "span")]
+    pub keep_at_least: Duration,
     pub load: Thresholds,
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
@@ -90,6 +92,7 @@ impl Default for Settings {
             output_limit: ByteSize::gib(1),
             keep_for: Duration::from_secs(30 * 24 * 3600),
             keep_tasks: 1_000_000,
+            keep_at_least: Duration::from_secs(24 * 3600),
             load: thresholds,
             places: BTreeMap::new(),
         }

@@ -175,7 +175,7 @@ fn after_a_purge_and_a_kill_no_job_runs_again_and_no_number_is_reused() {
 fn the_store_stops_growing_as_jobs_come_and_go() {
     let mut grid = Grid::empty();
     let config = grid.root().join("site.toml");
-    fs::write(&config, "keep_tasks = 150").unwrap();
+    fs::write(&config, "keep_tasks = 150\nkeep_at_least = '1ms'").unwrap();
     grid.add(&["--cores", "4", "--config", config.to_str().unwrap()]);
     let mut sizes = Vec::new();
     for round in 1..=7u64 {

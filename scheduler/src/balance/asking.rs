@@ -152,8 +152,13 @@ impl Site {
     fn tell_partner(&mut self, site: SiteId) {
         let (movable, kit, queue) = (self.movable(), self.open_kit_at(site), self.ledger.queue());
         let classes = queue.demand().filter(move |(class, _)| movable(class) && class.suits(site, kit));
-        let welcome =
-            |class| queue.line(class).take(LOOK).filter(|job| self.is_welcome(job, site)).take(DESCRIBE);
+        let welcome = |class| {
+            queue
+                .line(class)
+                .take(LOOK)
+                .filter(|job| kit.resources.covers(job.shape.size) && self.is_welcome(job, site))
+                .take(DESCRIBE)
+        };
         let mut shapes: Vec<_> = classes.flat_map(|(class, _)| welcome(class)).map(|job| job.shape).collect();
         shapes.sort();
         shapes.dedup();

@@ -102,7 +102,7 @@ impl Site {
             kind,
             stance: self.role.stance(to),
             leaving: self.leaving,
-            mark: self.out.durable(),
+            mark: self.mark_for_peers(),
             roster: self.roster.digest(),
             table: self.role.table().version(),
         };

@@ -122,10 +122,17 @@ impl Site {
     /// Decides whether a connection may stay. The peer may have joined where this site has not heard.
     pub fn admit(&mut self, now: Now, peer: SiteId, mut credentials: Vec<Record>) -> Result<(), Denial> {
         if self.roster.get(peer).is_none() {
-            if let Some(proof) = self.roster.proof_of_removal(peer) {
+            if let Some(proof) = self.roster.name(peer).and_then(|_| self.roster.proof_of_removal(peer)) {
                 return Err(Denial::Removed(proof));
             }
             credentials.truncate(CREDENTIALS);
+            // A stranger's knock costs one signature check at most.
+            let vouched = credentials
+                .iter()
+                .find(|record| !self.roster.holds(record) && self.roster.name(record.by).is_some());
+            vouched
+                .filter(|record| record.is_genuine(&*self.notary, self.own.grid))
+                .ok_or(Denial::NotInvited)?;
             // On a copy, so that a stranger leaves nothing behind.
             let mut trial = self.roster.clone();
             let new = trial.merge(self.genuine(credentials)).added;

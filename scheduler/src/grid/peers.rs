@@ -131,7 +131,7 @@ impl Site {
             Greeting::Hello { roster } => {
                 let differs = roster != self.roster.digest();
                 let records = self.roster.records().filter(|_| differs).cloned().collect();
-                let (mine, yours) = (self.out.durable(), self.peers.get(from).row.seen);
+                let (mine, yours) = (self.mark_for_peers(), self.peers.get(from).row.seen);
                 self.out.send(from, Message::Greeting(Greeting::Welcome { records, mine, yours }));
                 // Only the other end saw the connection change, but either may have lost messages.
                 if self.out.is_greeted(from) {
@@ -147,7 +147,7 @@ impl Site {
                 if !self.is_peer(from) {
                     return;
                 }
-                self.check_mark(yours);
+                self.check_mark(from, yours);
                 self.note_mark(from, mine);
                 self.out.set_greeted(from, true);
                 self.out.send(from, Message::Greeting(Greeting::Ready));

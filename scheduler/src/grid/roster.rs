@@ -184,7 +184,7 @@ impl Roster {
             if (version(old), &old.signature) >= (version(&record), &record.signature) {
                 return;
             }
-            self.digest ^= fingerprint(old);
+            self.digest ^= old.signature.fingerprint();
             merged.added.retain(|added| added != old);
             merged.replaced.push(old.signature.clone());
         }
@@ -192,7 +192,7 @@ impl Roster {
             self.known.entry(*site).or_insert(Known { name: name.clone(), admin: false }).admin |= admin;
         }
         self.membership_records += usize::from(matches!(slot, Slot::Membership(_)));
-        self.digest ^= fingerprint(&record);
+        self.digest ^= record.signature.fingerprint();
         merged.added.push(record.clone());
         self.records.insert(slot, record);
     }
@@ -255,8 +255,4 @@ fn version(record: &Record) -> u64 {
         Fact::Join { .. } | Fact::Remove { .. } => 0,
         Fact::Profile { version, .. } | Fact::Drain { version, .. } => version,
     }
-}
-
-fn fingerprint(record: &Record) -> u64 {
-    record.signature.0.first_chunk().copied().map_or(0, u64::from_le_bytes)
 }

@@ -4,22 +4,25 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::message::{Answer, Handoff, Offer, OfferId};
-use common::{SiteId, Ticket, Time, limits};
+use common::{SiteId, Ticket, Time, limits, wire};
 use uuid::Uuid;
 
 use crate::{Effect, Key, Row, Site};
 
 /// How long a check that a job can run here holds for further offers of it.
 const VERDICT_LIFE: Duration = Duration::from_secs(5);
-/// Offers from one site that may wait for such checks.
+/// Offers from one site that may wait for such checks, and their size in all.
 const UNVETTED: usize = 4 * limits::BATCH;
+const UNVETTED_BYTES: usize = 4 * limits::FRAME_BYTES;
+/// A refusal is stored, and may quote what it refuses.
+const CAUSE_BYTES: usize = 500;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
     /// Answers to offers at or above each origin's floor.
     answers: BTreeMap<SiteId, BTreeMap<Ticket, Answer>>,
     verdicts: BTreeMap<(SiteId, Uuid), (Result<(), String>, Time)>,
-    unvetted: BTreeMap<SiteId, Vec<Offer>>,
+    unvetted: BTreeMap<SiteId, Vec<(Offer, usize)>>,
 }
 
 impl Inbox {
@@ -53,8 +56,10 @@ impl Site {
                 None => return self.await_verdict(from, offer),
             },
         };
-        let answer = verdict
-            .map_or_else(Answer::Unfit, |()| Answer::Took { below: self.take_what_fits(from, &offer) });
+        let answer = match verdict {
+            Ok(()) => Answer::Took { below: self.take_what_fits(from, &offer) },
+            Err(cause) => Answer::Unfit(cause[..cause.floor_char_boundary(CAUSE_BYTES)].into()),
+        };
         self.record_answer(from, offer.id.number, answer);
     }
 
@@ -68,22 +73,25 @@ impl Site {
     pub(crate) fn vetted(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
         self.inbox.verdicts.insert((origin, job), (verdict, self.now.time + VERDICT_LIFE));
         let waiting = self.inbox.unvetted.remove(&origin).unwrap_or_default();
-        let (ready, rest): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|offer| offer.spec.uuid == job);
+        let (ready, rest): (Vec<_>, Vec<_>) =
+            waiting.into_iter().partition(|(offer, _)| offer.spec.uuid == job);
         self.inbox.unvetted.extend((!rest.is_empty()).then_some((origin, rest)));
         if self.is_peer(origin) {
-            ready.into_iter().for_each(|offer| self.on_offer(origin, offer));
+            ready.into_iter().for_each(|(offer, _)| self.on_offer(origin, offer));
         }
     }
 
     fn await_verdict(&mut self, from: SiteId, offer: Offer) {
         let waiting = self.inbox.unvetted.entry(from).or_default();
-        if waiting.len() >= UNVETTED {
+        let bytes = wire::size(&offer);
+        if waiting.len() >= UNVETTED || waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() > UNVETTED_BYTES
+        {
             return self.record_answer(from, offer.id.number, Answer::Took { below: offer.id.number });
         }
-        if waiting.iter().all(|other| other.spec.uuid != offer.spec.uuid) {
+        if waiting.iter().all(|(other, _)| other.spec.uuid != offer.spec.uuid) {
             self.out.at_once(Effect::Vet { origin: from, spec: offer.spec.clone() });
         }
-        waiting.push(offer);
+        waiting.push((offer, bytes));
     }
 
     /// Raises the floor, and returns whether the offer is past deciding.

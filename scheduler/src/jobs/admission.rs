@@ -17,13 +17,13 @@ pub enum SubmitError {
         "the job runs in place, in a directory that this site does not share: start both agents with --share"
     )]
     CannotMove,
-    #[error("this site has {} unfinished jobs: wait for some, or use an array", limits::QUEUED_JOBS)]
+    #[error("this site has {} unfinished jobs, or {} GiB of them: wait for some, or use an array", limits::QUEUED_JOBS, limits::QUEUED_BYTES >> 30)]
     QueueFull,
 }
 
 impl Site {
     pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
-        if self.ledger.len() >= limits::QUEUED_JOBS {
+        if self.ledger.is_full() {
             return Err(SubmitError::QueueFull);
         }
         let only = job.site.or((!job.spec.can_move()).then_some(self.me));

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use common::{Exit, JobNo, Outcome, SiteId, Ticket, Wall};
+use common::{Exit, JobNo, Outcome, SiteId, Ticket, Wall, limits};
 use policy::{Queue, Reach, Waiting};
 
 use super::{End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
@@ -16,6 +16,8 @@ const LAST: Ticket = Ticket(u64::MAX);
 pub(crate) struct Ledger {
     me: SiteId,
     jobs: BTreeMap<JobNo, LiveJob>,
+    /// Their size in all.
+    bytes: u64,
     queue: Queue,
     /// Every attempt that some site has or may have, stale ones included.
     tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
@@ -38,6 +40,7 @@ impl Ledger {
         Self {
             me,
             jobs: BTreeMap::new(),
+            bytes: 0,
             queue: Queue::default(),
             tickets: BTreeMap::new(),
             offered: BTreeSet::new(),
@@ -50,8 +53,8 @@ impl Ledger {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.jobs.len()
+    pub fn is_full(&self) -> bool {
+        self.jobs.len() >= limits::QUEUED_JOBS || self.bytes >= limits::QUEUED_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,12 +100,17 @@ impl Ledger {
         };
         let (number, progress) = (job.spec.number, Progress::new(&job));
         let (tasks, waiting, parents, typical, repute) = Default::default();
-        self.jobs.insert(number, LiveJob { job, progress, tasks, waiting, parents, reach, typical, repute });
+        let bytes = job.bytes();
+        self.bytes += bytes;
+        self.jobs.insert(
+            number,
+            LiveJob { job, bytes, progress, tasks, waiting, parents, reach, typical, repute },
+        );
     }
 
     pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
         if progress.ended.is_some() {
-            self.jobs.remove(&number);
+            self.bytes -= self.jobs.remove(&number).map_or(0, |live| live.bytes);
         } else if let Some(live) = self.jobs.get_mut(&number) {
             live.progress = progress;
             self.follow_parents(number);
@@ -224,6 +232,7 @@ impl Ledger {
         while let Some(number) = self.finished.pop() {
             let mut ended = self.jobs.extract_if(number..=number, |_, live| live.progress.unfinished() == 0);
             let Some((_, live)) = ended.next() else { continue };
+            self.bytes -= live.bytes;
             live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
             let children = self.children.extract_if((number, JobNo(0))..=(number, JobNo(u64::MAX)), |_| true);
             for (_, child) in children.collect::<Vec<_>>() {

@@ -10,6 +10,7 @@ use super::{Job, Phase, Progress, Task};
 
 pub(crate) struct LiveJob {
     pub job: Arc<Job>,
+    pub(super) bytes: u64,
     pub progress: Progress,
     /// Unfinished tasks that have a row.
     pub tasks: BTreeMap<u32, Task>,

@@ -48,6 +48,12 @@ pub struct Input {
 }
 
 impl Job {
+    /// Roughly the memory that it takes.
+    pub(crate) fn bytes(&self) -> u64 {
+        let lines: usize = self.lines.iter().map(|line| line.len() + size_of::<String>()).sum();
+        (common::wire::size(self) + lines) as u64
+    }
+
     pub fn line(&self, index: u32) -> Option<&String> {
         self.lines.get((index as usize).checked_sub(1)?)
     }

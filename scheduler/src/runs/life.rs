@@ -63,9 +63,11 @@ impl Site {
         let Some(run) = self.runs.all.get_mut(&id) else { return self.account_for(id) };
         match run.row.phase {
             RunPhase::Queued => self.end_run(id, Outcome::bare(Exit::Cancelled)),
-            RunPhase::Claimed { .. } if !std::mem::replace(&mut run.cancelling, true) => {
-                self.out.once_durable(Effect::Stop(id));
-            }
+            RunPhase::Claimed { .. } if !std::mem::replace(&mut run.cancelling, true) => match run.started {
+                // It may be what is filling the disk, so this waits for no write.
+                Some(_) => self.out.at_once(Effect::Stop(id)),
+                None => self.out.once_durable(Effect::Stop(id)),
+            },
             RunPhase::Claimed { .. } | RunPhase::Ended(_) => {}
         }
     }

@@ -17,7 +17,7 @@ const REFILL: Duration = Duration::from_millis(3);
 impl Site {
     /// Whether tasks may be started here, or offered from here.
     pub(crate) fn may_place(&self) -> bool {
-        self.runs.keeper.is_some() && self.probation == Probation::Over && !self.leaving
+        self.runs.keeper.is_some() && matches!(self.probation, Probation::Over) && !self.leaving
     }
 
     /// What new tasks may start on.

@@ -154,6 +154,7 @@ impl<W: Watcher> World<W> {
             ),
             lines: [].into(),
             has_lines: false,
+            paused: false,
         };
         let number =
             self.enter(at, |site, now| site.submit(now, None, |number| make(number, now.wall)))?.ok()?;

@@ -216,7 +216,11 @@ impl Liar {
 
     fn mark(&mut self) -> Mark {
         let [generation, commits, session, job] = [(); 4].map(|()| self.number());
-        if self.flag() { self.mark } else { Mark { generation, commits, session, next_job: JobNo(job) } }
+        if self.flag() {
+            self.mark
+        } else {
+            Mark { generation, commits, session, next_job: JobNo(job), seal: job }
+        }
     }
 
     fn stamp(&mut self) -> Stamp {

@@ -24,7 +24,6 @@ use api::ProblemKind;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
-use common::limits;
 use tokio::net::UnixListener;
 use uuid::Uuid;
 
@@ -33,10 +32,16 @@ use crate::state_dir::StateDir;
 use listener::{Doorman, Peer};
 use reply::Failure;
 
+/// No body but a job's is larger than this.
+const SMALL_BYTES: usize = 64 << 10;
+const LARGE_AT_ONCE: usize = 2;
+
 struct Server {
     agent: Arc<Agent>,
     /// Submits that are under way. A repeat of one must wait until the store can answer for it.
     submitting: Mutex<HashSet<Uuid>>,
+    /// Turns to send a large job, which bound the memory that such requests take together.
+    large: tokio::sync::Semaphore,
 }
 
 type Shared = axum::extract::State<Arc<Server>>;
@@ -74,8 +79,12 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .nest("/api/v1", routes)
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
-        .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
-        .with_state(Arc::new(Server { agent, submitting: Mutex::default() }));
+        .layer(DefaultBodyLimit::max(SMALL_BYTES))
+        .with_state(Arc::new(Server {
+            agent,
+            submitting: Mutex::default(),
+            large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
+        }));
     let doorman = Doorman::new(listener, runner::raise_open_files());
     axum::serve(doorman, app.into_make_service_with_connect_info::<Peer>()).await
 }

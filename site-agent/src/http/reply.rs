@@ -5,7 +5,6 @@ use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use common::limits;
 use scheduler::{MembershipError, SubmitError};
 
 use crate::agent::DiskFull;
@@ -43,6 +42,7 @@ macro_rules! failures {
 }
 
 failures! {
+    JsonRejection => Invalid,
     PathRejection => Invalid,
     QueryRejection => Invalid,
     common::BadJob => Invalid,
@@ -50,16 +50,6 @@ failures! {
     SubmitError => Invalid,
     MembershipError => Forbidden,
     DiskFull => Unavailable,
-}
-
-impl From<JsonRejection> for Failure {
-    fn from(error: JsonRejection) -> Self {
-        if error.status() == StatusCode::PAYLOAD_TOO_LARGE {
-            let most = limits::REQUEST_BYTES >> 20;
-            return invalid(format!("a request has at most {most} MiB: keep data in files of their own"));
-        }
-        invalid(error)
-    }
 }
 
 impl From<StoreError> for Failure {

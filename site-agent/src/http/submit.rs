@@ -5,30 +5,28 @@ use std::time::{Duration, Instant};
 
 use api::{NewJob, ProblemKind, Submitted};
 use axum::Json;
+use axum::body::{Body, HttpBody};
 use axum::extract::State;
-use axum::extract::rejection::JsonRejection;
-use common::{JobNo, Now, Profile};
+use common::{JobNo, Now, Profile, limits};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
-use super::Shared;
 use super::caller::Caller;
 use super::describe::job_ref;
 use super::draft::{Draft, draft};
 use super::parents::Parents;
 use super::reply::{Failure, Reply, invalid};
+use super::{SMALL_BYTES, Server, Shared};
 use crate::agent::{Agent, DiskFull};
-use crate::lock;
+use crate::{blocking, lock};
 
 /// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a caller may take to send a job, and so hold a turn.
+const SENDING: Duration = Duration::from_secs(20);
 
-pub async fn submit(
-    State(server): Shared,
-    caller: Caller,
-    body: Result<Json<NewJob>, JsonRejection>,
-) -> Reply<Submitted> {
-    let Json(request) = body?;
+pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<Submitted> {
+    let request = read(&server, body).await?;
     let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
     while !lock(&server.submitting).insert(uuid) {
         tokio::time::sleep(Duration::from_millis(5)).await;
@@ -48,6 +46,21 @@ pub async fn submit(
         })
     });
     submitting.await.map_err(|error| ProblemKind::Unavailable.because(error))?.map(Json)
+}
+
+async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
+    let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64);
+    let _turn = if is_small { None } else { server.large.acquire().await.ok() };
+    let bytes = tokio::time::timeout(SENDING, axum::body::to_bytes(body, limits::REQUEST_BYTES)).await;
+    let bytes =
+        bytes.map_err(|_| invalid("the request took too long to arrive: send it again"))?.map_err(|_| {
+            invalid(format!(
+                "a request has at most {} MiB: keep data in files of their own",
+                limits::REQUEST_BYTES >> 20
+            ))
+        })?;
+    let parse = move || Json::<NewJob>::from_bytes(&bytes);
+    Ok(if is_small { parse() } else { blocking(parse).await }?.0)
 }
 
 async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob) -> Result<JobNo, Failure> {

@@ -1,5 +1,7 @@
 //! The tasks behind a [`Net`](super::Net): accepting, dialling, and telling the host what each link brings.
 
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use common::message::Message;
 use common::{Notary, SiteId, limits, wire};
 use quinn::{ConnectionError, Endpoint, Incoming, RecvStream, SendStream};
 use tokio::io::BufReader;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::dial_back::Prober;
@@ -20,6 +22,8 @@ use super::{Error, Host, Identity, dial, lock, read_frame, tls, write_frame};
 const HANDSHAKES: usize = 256;
 /// Past this many, a dialer must first show that its address is its own.
 const UNPROVEN_HANDSHAKES: usize = 32;
+/// From one address, or one IPv6 network, so that a single host cannot hold the door shut.
+const HANDSHAKES_EACH: usize = 64;
 const CONNECTIONS: usize = 2 * limits::SITES;
 const OPENING_BYTES: usize = 8 << 10;
 /// The least time between dials to one peer, and that after a refusal.
@@ -27,6 +31,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 const REFUSED_PAUSE: Duration = Duration::from_secs(1);
 /// How long a replaced connection's successor may take to arrive.
 const SUCCESSION: Duration = Duration::from_secs(1);
+
+/// Each handshake under way holds a clone of its dialer's entry.
+type Slots = HashMap<IpAddr, Arc<()>>;
 
 pub struct Service<H> {
     pub host: Arc<H>,
@@ -41,32 +48,40 @@ pub struct Service<H> {
 impl<H: Host> Service<H> {
     /// Ends when the endpoint is closed.
     pub async fn run(self: Arc<Self>, mut dials: mpsc::UnboundedReceiver<Arc<Peer>>) {
-        let slots = Arc::new(Semaphore::new(HANDSHAKES));
+        let mut slots = Slots::new();
         loop {
             tokio::select! {
                 Some(peer) = dials.recv() => drop(tokio::spawn(self.clone().keep_dialling(peer))),
                 incoming = self.endpoint.accept() => match incoming {
-                    Some(incoming) => self.screen(incoming, &slots),
+                    Some(incoming) => self.screen(incoming, &mut slots),
                     None => return,
                 },
             }
         }
     }
 
-    fn screen(self: &Arc<Self>, incoming: Incoming, slots: &Arc<Semaphore>) {
-        let crowded = HANDSHAKES - slots.available_permits() >= UNPROVEN_HANDSHAKES;
-        if crowded && !incoming.remote_address_validated() {
+    fn screen(self: &Arc<Self>, incoming: Incoming, slots: &mut Slots) {
+        slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+        let under_way = |slot: &Arc<()>| Arc::strong_count(slot) - 1;
+        let all: usize = slots.values().map(under_way).sum();
+        let slot = slots.entry(match incoming.remote_address().ip().to_canonical() {
+            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+            ip => ip,
+        });
+        let slot = slot.or_default();
+        if all >= UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() {
             let _ = incoming.retry();
         } else if self.endpoint.open_connections() < CONNECTIONS
-            && let Ok(slot) = slots.clone().try_acquire_owned()
+            && all < HANDSHAKES
+            && under_way(slot) < HANDSHAKES_EACH
         {
-            tokio::spawn(self.clone().accept(incoming, slot));
+            tokio::spawn(self.clone().accept(incoming, slot.clone()));
         } else {
             incoming.refuse();
         }
     }
 
-    async fn accept(self: Arc<Self>, incoming: Incoming, _slot: OwnedSemaphorePermit) {
+    async fn accept(self: Arc<Self>, incoming: Incoming, _slot: Arc<()>) {
         let Ok(Ok(connection)) = timeout(door::PATIENCE, incoming).await else { return };
         let Some(site) = tls::peer(&connection) else { return };
         match self.door().answer(connection, site).await {

@@ -184,7 +184,13 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
             }
             run(
                 "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
-                params![spec.number.0, spec.uuid.as_bytes(), spec.user.uid, spec.inputs.map(|it| it.0), json(job)?],
+                params![
+                    spec.number.0,
+                    spec.uuid.as_bytes(),
+                    spec.user.uid,
+                    spec.inputs.map(|it| it.0),
+                    json(job)?
+                ],
             )
         }
         Some(Row::Progress(job, progress)) => run(

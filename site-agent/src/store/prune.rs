@@ -14,8 +14,9 @@ pub struct Retention {
     /// It goes if it ended by then, unless it is among the `spared` latest.
     pub ended_by: Wall,
     pub spared: usize,
-    /// It goes if the jobs that ended after it have this many tasks.
+    /// It goes if the jobs that ended after it have this many tasks, and it ended by `settled_by`.
     pub tasks: u64,
+    pub settled_by: Wall,
 }
 
 impl Db {
@@ -28,7 +29,9 @@ impl Db {
             query.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, u64>(2)?)))?.enumerate()
         {
             let (number, ended, size) = row?;
-            if later_tasks >= rule.tasks || Wall(ended) <= rule.ended_by && later >= rule.spared {
+            if later_tasks >= rule.tasks && Wall(ended) <= rule.settled_by
+                || Wall(ended) <= rule.ended_by && later >= rule.spared
+            {
                 expired.push(JobNo(number));
             }
             later_tasks += size;
