@@ -18,13 +18,13 @@ pub enum SubmitError {
          or name what the job reads with --input"
     )]
     CannotMove,
-    #[error("this site has {} unfinished jobs: wait for some, or use an array", limits::QUEUED_JOBS)]
+    #[error("this site has {} unfinished jobs, or {} GiB of them: wait for some, or use an array", limits::QUEUED_JOBS, limits::QUEUED_BYTES >> 30)]
     QueueFull,
 }
 
 impl Site {
     pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
-        if self.ledger.len() >= limits::QUEUED_JOBS {
+        if self.ledger.is_full() {
             return Err(SubmitError::QueueFull);
         }
         let only = job.site.or((!job.spec.can_move()).then_some(self.me));
