@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use common::{Channel, Ticket};
+use common::{Channel, SiteId, Ticket};
 use scheduler::{Collect, Event, Job};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use crate::agent::Agent;
 use crate::download::{Download, FIRST_RETRY, Incoming};
@@ -16,7 +16,8 @@ use crate::lock;
 use crate::state_dir::{private_file, sync_parent};
 use crate::transfer::Part;
 
-const AT_ONCE: usize = 16;
+/// From each site, so that a slow one holds up no other.
+const AT_ONCE: usize = 8;
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// How long a broken transfer keeps what it has, in the hope of resuming.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -24,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 const NOTICE_BYTES: u64 = 512;
 
 pub struct Collector {
-    turns: Semaphore,
+    turns: Mutex<HashMap<SiteId, Arc<Semaphore>>>,
     /// Why the last try failed, for each run that is still being tried.
     troubles: Mutex<HashMap<Ticket, String>>,
 }
@@ -43,7 +44,7 @@ impl From<io::Error> for Fault {
 
 impl Collector {
     pub fn new() -> Self {
-        Self { turns: Semaphore::new(AT_ONCE), troubles: Mutex::default() }
+        Self { turns: Mutex::default(), troubles: Mutex::default() }
     }
 
     pub fn trouble(&self, ticket: Ticket) -> Option<String> {
@@ -55,9 +56,12 @@ impl Agent {
     pub async fn collect(self: Arc<Self>, run: Collect) {
         let (site, ticket) = (run.site, run.attempt.ticket);
         let mut pause = FIRST_RETRY;
+        let turns =
+            lock(&self.collector.turns).entry(site).or_insert_with(|| Semaphore::new(AT_ONCE).into()).clone();
         let results = loop {
-            let turn = Mutex::new(self.collector.turns.acquire().await.ok());
-            let tried = Try { agent: &self, run: &run, turn }.collect().await;
+            let turn = turns.acquire().await;
+            let tried = Try { agent: &self, run: &run }.collect().await;
+            drop(turn);
             match tried {
                 Ok(results) => break Ok(results),
                 Err(Fault::Passing(error)) if self.keeps_trying(&run, &error) => {}
@@ -82,8 +86,6 @@ impl Agent {
 struct Try<'a> {
     agent: &'a Arc<Agent>,
     run: &'a Collect,
-    /// Given up if the link breaks, so that an absent site does not hold up the others.
-    turn: Mutex<Option<SemaphorePermit<'a>>>,
 }
 
 impl Try<'_> {
@@ -119,6 +121,7 @@ impl Try<'_> {
                 | ErrorKind::ReadOnlyFilesystem
                 | ErrorKind::NotADirectory
                 | ErrorKind::AlreadyExists
+                | ErrorKind::FileTooLarge
                 | ErrorKind::InvalidFilename
                 | ErrorKind::InvalidInput
                 | ErrorKind::InvalidData => Fault::Final(error),
@@ -134,10 +137,7 @@ impl Try<'_> {
         part: Part,
         write: impl FnOnce(Incoming) -> Result<T, Fault> + Send + 'static,
     ) -> Result<Option<T>, Fault> {
-        let resume = &|error: &io::Error, received| {
-            lock(&self.turn).take();
-            received > 0 && self.agent.keeps_trying(self.run, error)
-        };
+        let resume = &|error: &io::Error, received| received > 0 && self.agent.keeps_trying(self.run, error);
         let (site, ticket) = (self.run.site, self.run.attempt.ticket);
         let consume = |mut input: Incoming| match input.fill_buf() {
             Ok([]) => Ok(None),

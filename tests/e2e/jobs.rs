@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::process::Stdio;
 
 use api::{JobPage, State};
@@ -76,6 +77,56 @@ fn the_files_that_a_script_creates_come_home() {
         grid[0].ok(&["run", "--", "true"]);
         assert!(!grid[0].cwd.join("gridlb-a-3").exists());
     });
+}
+
+#[test]
+fn an_empty_results_directory_is_filled_and_not_replaced() {
+    let grid = Grid::of(&[1]);
+    let (private, link) = (grid[0].cwd.join("private"), grid[0].cwd.join("link"));
+    fs::DirBuilder::new().mode(0o700).create(&private).unwrap();
+    std::os::unix::fs::symlink("private", &link).unwrap();
+    let identity = || private.metadata().map(|meta| (meta.ino(), meta.mode())).unwrap();
+    let before = identity();
+    grid[0].run(&[
+        "run",
+        "--results",
+        "link",
+        "--",
+        "sh",
+        "-c",
+        "echo $GRIDLB_ATTEMPT > out; [ $GRIDLB_ATTEMPT = 2 ]",
+    ]);
+    assert_eq!(lines(&private.join("out")), ["1"]);
+    grid[0].ok(&["retry", "1"]);
+    grid[0].ok(&["wait", "1"]);
+    assert_eq!((identity(), private.read_dir().unwrap().count()), (before, 1));
+    assert_eq!(
+        [private.join("out"), grid[0].cwd.join("link.attempt-1/out")].map(|path| lines(&path)),
+        [["2"], ["1"]]
+    );
+}
+
+#[test]
+fn more_readers_than_streams_all_see_live_output_and_get_their_results() {
+    let grid = Grid::of(&[0, 40]);
+    let script = format!("echo live; {}; echo done > out", grid.gate("go").script().replace("0.05", "0.5"));
+    let run = |_| {
+        grid[0]
+            .command(&["run", "--", "sh", "-c", &script])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
+    let mut runs: Vec<_> = (0..40).map(run).collect();
+    for run in &mut runs {
+        assert_eq!(BufReader::new(run.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap(), "live");
+    }
+    grid.gate("go").open();
+    until("every run has ended", || {
+        runs.iter_mut().all(|run| run.try_wait().unwrap().is_some_and(|end| end.success()))
+    });
+    assert_eq!(grid[0].cwd.read_dir().unwrap().count(), 40);
 }
 
 #[test]

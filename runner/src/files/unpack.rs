@@ -17,10 +17,13 @@ use crate::Account;
 
 /// The tar crate holds an entry's long names in memory, whatever size they claim.
 const HEADER_BYTES: u64 = 128 << 10;
+const ENTRIES: usize = 10_000_000;
+const WEIGHED_BYTES: u64 = 1 << 20;
 /// Begins the name of a folder that results are still arriving in.
 pub(super) const STAGING: &str = ".gridlb-incoming-";
 
 /// Blocks, and reads `input` to its end. The files appear all at once, on disk, or not at all.
+/// An empty `dest` is filled where it is, entry by entry, so that it keeps its mode and its place.
 /// If `dest` is taken they go to `dest.2`, `dest.3` and so on. Returns where they are.
 /// `key` is the same for each try at these files, so that a crash leaves no litter for good.
 pub fn unpack(
@@ -36,10 +39,14 @@ pub fn unpack(
     Account::act(account, || {
         let missing = parent.ancestors().take_while(|dir| !dir.exists()).count();
         fs::create_dir_all(parent)?;
-        let staging = parent.join(format!("{STAGING}{key}"));
+        let hidden = format!("{STAGING}{key}");
+        let in_place =
+            dest.join(&hidden).exists() || dest.read_dir().is_ok_and(|mut all| all.next().is_none());
+        let staging = if in_place { &dest } else { parent }.join(hidden);
         tree::remove(&staging)?;
         fs::create_dir(&staging)?;
-        let landed = fill(&staging, input).and_then(|()| land(&staging, parent, name));
+        let landed = fill(&staging, input)
+            .and_then(|()| if in_place { move_up(&staging, &dest) } else { land(&staging, parent, name) });
         let _ = tree::remove(&staging);
         let landed = landed?;
         // A directory that cannot be read cannot be synced, and the files are there all the same.
@@ -54,8 +61,21 @@ fn fill(staging: &Path, input: impl Read) -> io::Result<()> {
     let root = tree::open_dir(CWD, staging)?;
     let budget = Cell::new(HEADER_BYTES);
     let mut archive = Archive::new(Strict { input, budget: &budget });
-    for entry in archive.entries()? {
+    for (count, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
+        if count >= ENTRIES {
+            return Err(io::Error::new(ErrorKind::InvalidData, format!("there are over {ENTRIES} files")));
+        }
+        // A file that cannot fit must not fill the disk first.
+        if entry.size() > WEIGHED_BYTES {
+            let disk = rustix::fs::fstatvfs(&root)?;
+            if disk.f_blocks > 0 && entry.size() > disk.f_bavail.saturating_mul(disk.f_frsize) {
+                return Err(io::Error::new(
+                    ErrorKind::StorageFull,
+                    format!("{:?} is larger than the free space", entry.path()?),
+                ));
+            }
+        }
         budget.set(entry.size().saturating_add(HEADER_BYTES));
         create(&root, &mut entry)?;
         budget.set(HEADER_BYTES);
@@ -99,6 +119,17 @@ fn create(root: &File, entry: &mut Entry<impl Read>) -> io::Result<()> {
         }
         _ => Err(refuse("is not a plain file, a directory or a symbolic link")),
     }
+}
+
+/// If any name has been taken meanwhile, all the files go to a folder within `dest` instead.
+fn move_up(staging: &Path, dest: &Path) -> io::Result<PathBuf> {
+    let names = staging.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    if names.iter().any(|name| dest.join(name).symlink_metadata().is_ok()) {
+        return land(staging, dest, "gridlb-results".as_ref());
+    }
+    names.iter().try_for_each(|name| fs::rename(staging.join(name), dest.join(name)))?;
+    File::open(dest)?.sync_all()?;
+    Ok(dest.into())
 }
 
 /// A directory can be renamed over nothing but an empty directory.

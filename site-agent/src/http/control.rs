@@ -1,6 +1,9 @@
 //! Routes that change jobs which exist: cancel, retry, hold, reorder and prune.
 
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, io};
 
 use api::{Adjustment, Changed, JobRef, Prune, Pruned};
 use axum::Json;
@@ -96,12 +99,15 @@ async fn set_results_aside(account: Option<Account>, tasks: &[(u32, Task)]) {
         _ => None,
     });
     let left: Vec<_> = left.collect();
-    let rename = move || {
-        // A rename fails if the new name is a file, or a directory with anything in it.
-        left.into_iter()
-            .for_each(|(dir, attempt)| _ = std::fs::rename(&dir, superseded_name(dir.clone(), attempt)));
+    let set_aside = |(dir, attempt): (PathBuf, u32)| {
+        let entries = dir.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        let aside = superseded_name(dir.clone(), attempt);
+        // The folder itself may be the user's own, so it stays, and the new one is no more open than it.
+        fs::DirBuilder::new().mode(dir.metadata()?.mode() & 0o777).create(&aside)?;
+        entries.iter().try_for_each(|entry| fs::rename(entry.path(), aside.join(entry.file_name())))
     };
-    let _ = blocking(move || Account::act(account.as_ref(), rename)).await;
+    let all = move || left.into_iter().for_each(|task| _ = set_aside(task));
+    let _ = blocking(move || Account::act(account.as_ref(), all)).await;
 }
 
 async fn changed(agent: &Agent, id: JobRef, tasks: u64) -> Reply<Changed> {

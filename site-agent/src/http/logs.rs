@@ -11,7 +11,7 @@ use bytes::Bytes;
 use common::{Channel, JobNo, SiteId, Ticket};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use scheduler::{Phase, Task};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::caller::Caller;
 use super::jobs::{Asked, Id};
@@ -23,6 +23,19 @@ use crate::transfer::{Part, Pieces, read_file};
 
 /// Between tries to reach the site of a run that is being followed.
 const RETRY: Duration = Duration::from_millis(200);
+
+/// Limits the streams that readers hold, since results come home on the same few.
+#[derive(Clone)]
+pub struct Turns {
+    watches: Arc<Semaphore>,
+    glances: Arc<Semaphore>,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { watches: Semaphore::new(24).into(), glances: Semaphore::new(8).into() }
+    }
+}
 
 pub async fn logs(
     State(server): Shared,
@@ -47,6 +60,7 @@ pub async fn logs(
     let attempt = attempt.or(task.map(|task| task.attempts)).unwrap_or(1).max(1);
     let reader = Reader {
         agent,
+        turns: server.readers.clone(),
         job: id.number,
         index,
         attempt,
@@ -63,6 +77,7 @@ pub async fn logs(
 
 struct Reader {
     agent: Arc<Agent>,
+    turns: Turns,
     job: JobNo,
     index: u32,
     attempt: u32,
@@ -132,22 +147,32 @@ impl Reader {
                 let _ = tokio::time::timeout(RETRY, self.changes.changed()).await;
                 Source::Unknown
             }
-            (Whereabouts::At(site, ticket), _) => {
-                let (agent, part) = (
-                    self.agent.clone(),
-                    Part::Log { channel: self.channel, offset: self.offset, follow: self.follow },
-                );
-                Source::Live(
-                    ticket,
-                    stream::once(async move { agent.fetch(site, ticket, part).await }).try_flatten().boxed(),
-                )
-            }
+            (Whereabouts::At(site, ticket), _) => Source::Live(ticket, self.open(site, ticket)),
             (Whereabouts::NotStarted, _) if self.follow => {
                 self.changes.changed().await.map_or_else(|_| nothing(), |()| Source::Unknown)
             }
             (Whereabouts::NotStarted, _) => nothing(),
         };
         Ok(())
+    }
+
+    /// With no turn free to watch a distant log, this takes what is there, and is called again later.
+    fn open(&self, site: SiteId, ticket: Ticket) -> Pieces {
+        let (agent, turns, channel, offset) =
+            (self.agent.clone(), self.turns.clone(), self.channel, self.offset);
+        let is_far = site != agent.id;
+        let watch = (self.follow && is_far).then(|| turns.watches.clone().try_acquire_owned().ok()).flatten();
+        let follow = self.follow && (watch.is_some() || !is_far);
+        let opening = async move {
+            let turn = if is_far && watch.is_none() {
+                turns.glances.clone().acquire_owned().await.ok()
+            } else {
+                watch
+            };
+            let pieces = agent.fetch(site, ticket, Part::Log { channel, offset, follow }).await?;
+            io::Result::Ok(pieces.inspect(move |_| _ = &turn))
+        };
+        stream::once(opening).try_flatten().boxed()
     }
 
     async fn locate(&mut self) -> io::Result<Whereabouts> {

@@ -42,6 +42,7 @@ struct Server {
     submitting: Mutex<HashSet<Uuid>>,
     /// Turns to send a large job, which bound the memory that such requests take together.
     large: tokio::sync::Semaphore,
+    readers: logs::Turns,
 }
 
 type Shared = axum::extract::State<Arc<Server>>;
@@ -83,6 +84,7 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .with_state(Arc::new(Server {
             agent,
             submitting: Mutex::default(),
+            readers: logs::Turns::default(),
             large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
         }));
     let doorman = Doorman::new(listener, runner::raise_open_files());
