@@ -1,5 +1,6 @@
 //! Times real agents on loopback. `cargo bench --bench grid -- [NAME]...` runs some or all of the cases.
 
+mod commands;
 mod failover;
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -9,6 +10,9 @@ mod transfer;
 const CASES: &[(&str, bool, fn())] = &[
     ("spread", true, failover::spread),
     ("failover", true, failover::failover),
+    ("throughput", true, commands::throughput),
+    ("commands", true, commands::commands),
+    ("workloads", true, commands::workloads),
     ("calm", false, failover::calm),
     ("transfer", false, transfer::transfer),
 ];

@@ -51,7 +51,7 @@ fn a_submit_that_is_repeated_makes_one_job_even_across_a_crash() {
         "submit_dir": grid[0].cwd,
     })
     .to_string();
-    let first = (200, r#"{"id":"a-1"}"#.to_owned());
+    let first = (200, r#"{"id":"a-1","notices":[]}"#.to_owned());
     std::io::Write::write_all(&mut grid[0].connect(), request("POST", "jobs", &job).as_bytes()).unwrap();
     std::thread::scope(|scope| {
         for _ in 0..8 {

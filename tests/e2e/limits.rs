@@ -75,7 +75,7 @@ fn the_api_refuses_a_job_past_a_limit() {
     refused(
         grid[0].http("POST", "jobs", &" ".repeat(limits::REQUEST_BYTES + 1)),
         ProblemKind::Invalid,
-        "16 MiB",
+        "128 MiB",
     );
     assert_eq!(grid[0].submit(&[], "true"), "a-1");
 }
