@@ -1,8 +1,8 @@
 //! Which joins and removals stand. Every site gets the same answer from the same records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Record, SiteId};
+use common::{Fact, Record, Signature, SiteId};
 
 /// The joins that lead back to the founder and that no removal voids, by the site that joined.
 /// Removed sites are among them: the joins that they signed in good time still need a chain.
@@ -21,8 +21,9 @@ pub fn valid_joins<'a>(
         for record in by_author.remove(&author).unwrap_or_default() {
             let Fact::Join { site, admin, .. } = record.fact else { continue };
             let founding = site == grid;
-            if joins.contains_key(&site) || !founding && removals.iter().any(|removal| voids(removal, record))
-            {
+            // An admin's join beats a plain one, or a removed admin could demote its remover.
+            let settled = joins.contains_key(&site) && (!admin || is_admin(&joins, site));
+            if settled || !founding && removals.iter().any(|removal| voids(removal, record)) {
                 continue;
             }
             joins.insert(site, record);
@@ -50,13 +51,53 @@ pub fn valid_removals<'a>(grid: SiteId, records: &[&'a Record]) -> Vec<&'a Recor
             open.iter().partition(|removal| !weighty.iter().any(|other| threatens(other, removal)));
         if safe.is_empty() {
             // Admins have removed each other. Removal wins: all of them go.
-            (safe, rest) =
-                open.iter().partition(|removal| open.iter().any(|other| threatens(removal, other)));
+            let ring = unthreatened_ring(&open, threatens);
+            (safe, rest) = open.iter().partition(|removal| ring.contains(&removal.signature));
         }
         standing.extend(safe);
         open = rest;
     }
     standing
+}
+
+/// Removals that threaten each other in a ring, and that no other threatens. What they threaten
+/// besides is left to be voided, so that no removal's fate depends on those that it threatens.
+fn unthreatened_ring<'a>(
+    open: &[&'a Record],
+    threatens: impl Fn(&Record, &Record) -> bool,
+) -> BTreeSet<&'a Signature> {
+    let spread = |from: &'a Record, seen: &mut BTreeSet<_>, leads: &dyn Fn(&Record, &Record) -> bool| {
+        let mut todo = vec![from];
+        seen.insert(&from.signature);
+        while let Some(at) = todo.pop() {
+            todo.extend(open.iter().filter(|next| leads(at, next) && seen.insert(&next.signature)));
+        }
+    };
+    // The last removal that no earlier one leads to is in such a ring, with all that lead to it.
+    let (mut seen, mut ring, mut last) = (BTreeSet::new(), BTreeSet::new(), None);
+    for &removal in open {
+        if !seen.contains(&removal.signature) {
+            spread(removal, &mut seen, &threatens);
+            last = Some(removal);
+        }
+    }
+    last.into_iter().for_each(|last| spread(last, &mut ring, &|a, b| threatens(b, a)));
+    ring
+}
+
+/// All that bears on whether `site` is a member: its joins and removals, then those of their authors,
+/// and so on. Void ones are among them, so two sites that swap these come to the same answer.
+pub fn evidence<'a>(records: &[&'a Record], site: SiteId) -> Vec<&'a Record> {
+    let (mut found, mut named, mut todo) = (Vec::new(), BTreeSet::from([site]), vec![site]);
+    while let Some(subject) = todo.pop() {
+        for &record in records {
+            if matches!(record.fact, Fact::Join { site, .. } | Fact::Remove { site, .. } if site == subject) {
+                found.push(record);
+                todo.extend(named.insert(record.by).then_some(record.by));
+            }
+        }
+    }
+    found
 }
 
 /// The join of `site`, then that of the admin who signed it, and so on up to the founder's.
@@ -65,7 +106,7 @@ pub fn chain<'a>(joins: &BTreeMap<SiteId, &'a Record>, site: SiteId) -> impl Ite
     std::iter::successors(joins.get(&site).copied(), parent)
 }
 
-pub fn is_admin(joins: &BTreeMap<SiteId, &Record>, site: SiteId) -> bool {
+fn is_admin(joins: &BTreeMap<SiteId, &Record>, site: SiteId) -> bool {
     joins.get(&site).is_some_and(|join| matches!(join.fact, Fact::Join { admin: true, .. }))
 }
 

@@ -4,10 +4,9 @@ use common::message::{Greeting, Mark, Message};
 use common::{Fact, JobNo, Notary, Now, Profile, Record, SiteId, SiteName, Term, Ticket, Wall};
 use serde::{Deserialize, Serialize};
 
+use super::roster::CREDENTIALS;
 use crate::{Effect, Key, Roster, Row, Site, SiteRow};
 
-/// Longer than any real chain of admins inviting admins.
-const CREDENTIALS: usize = 64;
 const OPEN_INVITATIONS: usize = 10_000;
 /// How long an expired invitation is remembered, so that its holder is told why it failed.
 const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
@@ -119,12 +118,12 @@ impl Site {
         Ok(self.roster.records().cloned().collect())
     }
 
-    /// Decides whether a connection may stay. The peer may have joined where this site has not heard.
+    /// Decides whether a connection may stay. The peer may have joined where this site has not heard,
+    /// or know that its removal is void.
     pub fn admit(&mut self, now: Now, peer: SiteId, mut credentials: Vec<Record>) -> Result<(), Denial> {
         if self.roster.get(peer).is_none() {
-            if let Some(proof) = self.roster.name(peer).and_then(|_| self.roster.proof_of_removal(peer)) {
-                return Err(Denial::Removed(proof));
-            }
+            let denial =
+                |roster: &Roster| roster.proof_of_removal(peer).map_or(Denial::NotInvited, Denial::Removed);
             credentials.truncate(CREDENTIALS);
             // A stranger's knock costs one signature check at most.
             let vouched = credentials
@@ -132,13 +131,11 @@ impl Site {
                 .find(|record| !self.roster.holds(record) && self.roster.name(record.by).is_some());
             vouched
                 .filter(|record| record.is_genuine(&*self.notary, self.own.grid))
-                .ok_or(Denial::NotInvited)?;
-            // On a copy, so that a stranger leaves nothing behind.
+                .ok_or_else(|| denial(&self.roster))?;
+            // On a copy, so that a site that stays out leaves nothing behind.
             let mut trial = self.roster.clone();
             let new = trial.merge(self.genuine(credentials)).added;
-            trial
-                .get(peer)
-                .ok_or_else(|| trial.proof_of_removal(peer).map_or(Denial::NotInvited, Denial::Removed))?;
+            trial.get(peer).ok_or_else(|| denial(&trial))?;
             self.advance(now);
             self.adopt(Some(peer), new);
             self.settle();

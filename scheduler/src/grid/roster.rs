@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteName, limits};
+use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteName, limits, wire};
 
 use super::authority;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
 const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
+/// What a site may show at the door: far more than any real chain of admins inviting admins.
+pub(super) const CREDENTIALS: usize = 64;
+const CREDENTIAL_BYTES: usize = 32 << 10;
 
 pub(crate) static NOTHING: Kit =
     Kit { resources: Resources { cores: 0, memory: 0, gpus: 0 }, labels: BTreeMap::new() };
@@ -112,24 +115,26 @@ impl Roster {
         self.records.get(&slot(record)) == Some(record)
     }
 
-    /// The records that prove `site` a member to someone who knows only the founder.
+    /// The records that prove `site` a member, even to someone who knows only the founder, or who
+    /// believes in a removal that is void. If they are too many to show, only its chain of joins.
     pub fn credentials(&self, site: SiteId) -> Vec<Record> {
-        let records: Vec<_> = self.records().collect();
+        let evidence = self.evidence(site);
+        if evidence.len() <= CREDENTIALS && wire::size(&evidence) <= CREDENTIAL_BYTES {
+            return evidence;
+        }
+        let records: Vec<_> = evidence.iter().collect();
         let joins =
             authority::valid_joins(self.grid, &records, &authority::valid_removals(self.grid, &records));
         authority::chain(&joins, site).cloned().collect()
     }
 
-    /// The records that prove `site` out: its own removal, or that of an admin on whom its join rests.
+    /// The records that prove `site` out, if it once joined.
     pub(crate) fn proof_of_removal(&self, site: SiteId) -> Option<Vec<Record>> {
-        let records: Vec<_> = self.records().collect();
-        let joins = authority::valid_joins(self.grid, &records, &[]);
-        let line: Vec<_> = authority::chain(&joins, site).map(|join| join.by).chain([site]).collect();
-        let mut removals = authority::valid_removals(self.grid, &records);
-        removals.retain(|removal| authority::target(removal).is_some_and(|target| line.contains(&target)));
-        let proof = |removal: &Record| self.credentials(removal.by).into_iter().chain([removal.clone()]);
-        (!removals.is_empty() && self.get(site).is_none())
-            .then(|| removals.into_iter().flat_map(proof).collect())
+        (self.known.contains_key(&site) && self.get(site).is_none()).then(|| self.evidence(site))
+    }
+
+    fn evidence(&self, site: SiteId) -> Vec<Record> {
+        authority::evidence(&self.records().collect::<Vec<_>>(), site).into_iter().cloned().collect()
     }
 
     /// The version that a new profile or drain record of `site` needs.

@@ -128,6 +128,56 @@ fn what_a_removed_admin_signed_unseen_is_void_and_the_rest_stands() {
 }
 
 #[test]
+fn a_site_that_knows_its_removal_to_be_void_is_let_back_in() {
+    with_cores(&[1; 4], |grid| {
+        grid.partition(&[0, 1]);
+        remove(grid, 0, 2).unwrap();
+        remove(grid, 2, 0).unwrap();
+        remove(grid, 2, 1).unwrap();
+        grid.run(secs(5));
+        assert!(!lists(grid, 3, 1));
+        // Only site 1 is left to say that site 2 had lost its authority.
+        grid.kill(0);
+        grid.mend();
+        grid.elect(&[1, 3], secs(20));
+        assert_eq!([0, 1, 2, 3].map(|at| lists(grid, 3, at)), [false, true, false, true]);
+    });
+}
+
+#[test]
+fn admins_that_remove_each_other_take_nobody_else_with_them() {
+    with_cores(&[1; 5], |grid| {
+        let removals = [(1, 2), (2, 1), (2, 3), (3, 4)]
+            .map(|(by, at)| signed(grid, by, Fact::Remove { site: grid.id(at), keeps: Vec::new() }));
+        grid.deliver(1, 0, Message::Greeting(Greeting::Records(removals.into())));
+        assert_eq!([1, 2, 3, 4].map(|at| lists(grid, 0, at)), [false, false, true, false]);
+    });
+}
+
+#[test]
+fn a_removed_admin_cannot_sign_its_way_back_in() {
+    with_cores(&[1; 3], |grid| {
+        for (inviter, name) in [(1, "a"), (2, "b")] {
+            let at = newcomer(grid, name);
+            grid.join(at, inviter, true);
+            come_to_rest(grid);
+        }
+        // Both ways round, as the order in which joins are counted must not matter.
+        for (remover, removed) in [(3, 2), (4, 1)] {
+            remove(grid, remover, removed).unwrap();
+            come_to_rest(grid);
+            let (site, digest) = (grid.id(remover), grid.site(0).roster().digest());
+            let demotion = Fact::Join { site, name: "x".parse().unwrap(), admin: false, at: Wall(0) };
+            for fact in [demotion, Fact::Remove { site, keeps: Vec::new() }, joining(grid, removed)] {
+                let credentials = vec![signed(grid, removed, fact)];
+                assert!(matches!(admit(grid, 0, removed, credentials), Err(Denial::Removed(_))));
+            }
+            assert_eq!(grid.site(0).roster().digest(), digest);
+        }
+    });
+}
+
+#[test]
 fn only_an_admin_invites_removes_or_drains_another() {
     with_cores(&[1, 1], |grid| {
         let (plain, friend) = (newcomer(grid, "plain"), newcomer(grid, "friend"));
