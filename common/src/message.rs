@@ -104,14 +104,12 @@ pub enum Balance {
     Room { window: Window, generation: u64 },
     /// To the master: have `site`, which cannot be dialled, connect to the sender.
     Summon { site: SiteId },
-    /// An `Introduce` for a [`Need`]. What `asker` said before its `episode` no longer counts.
-    Recommend { asker: SiteId, episode: Stamp },
 }
 
 /// A site's waiting work, as coarsely as the master needs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Need {
-    /// Changes when the queue has been empty, and the asker has forgotten who was introduced to it.
+    /// A new one has the master make its introductions afresh, as any of them may have come to nothing.
     pub episode: Stamp,
     /// Cores that its movable tasks ask for in all.
     pub cores: u64,

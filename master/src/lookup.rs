@@ -16,7 +16,6 @@ const STRANDED_FAN: usize = 4;
 pub struct Introduction {
     pub site: SiteId,
     pub asker: SiteId,
-    pub episode: Stamp,
 }
 
 #[derive(Debug, Default)]
@@ -45,12 +44,15 @@ impl Lookup {
             return;
         }
         self.stamps.insert(asker, stamp);
-        let episode = need.as_ref().map(|need| need.episode);
-        self.requests.retain(|request| request.asker != asker || Some(request.need.episode) == episode);
-        let Some(mut need) = need else { return };
+        let Some(mut need) = need else { return self.requests.retain(|request| request.asker != asker) };
         need.kinds.truncate(common::limits::KINDS);
         match self.requests.iter_mut().find(|request| request.asker == asker) {
-            Some(request) => request.need = need,
+            Some(request) => {
+                if request.need.episode != need.episode {
+                    request.introduced.clear();
+                }
+                request.need = need;
+            }
             None => {
                 self.requests.push(Request { asker, need, introduced: BTreeSet::new(), held_until: Time(0) })
             }
@@ -118,7 +120,7 @@ impl Lookup {
                 (uncovered, fan) = (uncovered - covered, fan.saturating_sub(1));
                 self.recommended.insert(site, (counted + covered, until));
                 request.held_until = request.held_until.max(until);
-                made.push(Introduction { site, asker, episode: need.episode });
+                made.push(Introduction { site, asker });
             }
         }
         let holds = self.requests.iter().map(|request| request.held_until);
@@ -145,13 +147,12 @@ mod tests {
     }
 
     fn ask(lookup: &mut Lookup, site: u8, cores: u64) {
-        let need = Need {
-            episode: Stamp::default(),
-            cores,
-            kinds: vec![(Kit::cores(1).into(), false)],
-            pinned: vec![],
-        };
-        lookup.ask(SiteId([site; 32]), Stamp::default(), Some(need));
+        ask_in(Stamp::default(), lookup, site, cores);
+    }
+
+    fn ask_in(episode: Stamp, lookup: &mut Lookup, site: u8, cores: u64) {
+        let need = Need { episode, cores, kinds: vec![(Kit::cores(1).into(), false)], pinned: vec![] };
+        lookup.ask(SiteId([site; 32]), episode, Some(need));
     }
 
     fn look(lookup: &mut Lookup, table: &Table) -> Vec<(u8, u8)> {
@@ -183,5 +184,16 @@ mod tests {
         assert_eq!(lookup.deadline(), None);
         lookup.stir();
         assert_eq!(look(&mut lookup, &table(&[9, 9, 2])), [(1, 2)]);
+    }
+
+    #[test]
+    fn a_renewed_request_keeps_its_place_and_is_introduced_again() {
+        let (mut lookup, table) = (Lookup::default(), table(&[9, 9, 0]));
+        ask(&mut lookup, 1, 4);
+        ask(&mut lookup, 0, 4);
+        assert_eq!(look(&mut lookup, &table), [(1, 2)]);
+        ask_in(Stamp { session: 0, count: 1 }, &mut lookup, 1, 4);
+        let made = lookup.introductions(Time(1) + HOLD, &table, |_, _, _| true, |_| Duration::ZERO);
+        assert_eq!(made, [Introduction { site: SiteId([2; 32]), asker: SiteId([1; 32]) }]);
     }
 }

@@ -1,9 +1,10 @@
 //! A busy site asks its neighbours and the master at once, and binds a task only when room appears.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use common::message::{Balance, Message, Need};
-use common::{Kit, Level, Resources, Shape, SiteId, Stamp, Window, limits};
+use common::{Kit, Level, Resources, Shape, SiteId, Stamp, Time, Window, limits};
 use policy::{Class, Reach, Waiting};
 
 use crate::grid::NOTHING;
@@ -12,6 +13,11 @@ use crate::{Effect, Site};
 /// Jobs of one class looked at, and described, in one request.
 const LOOK: usize = 1_000;
 const DESCRIBE: usize = 4;
+/// An open request is renewed after this long, then after twice as long, and so on up to a limit.
+const FIRST_RENEWAL: Duration = Duration::from_secs(2);
+const DOUBLINGS: u32 = 5;
+/// A renewal may cost an introduction to each partner. Waiting this long for each keeps traffic linear.
+const RENEWAL_PER_PARTNER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(crate) struct Asking {
@@ -19,6 +25,9 @@ pub(crate) struct Asking {
     partners: BTreeMap<SiteId, Partner>,
     /// The request that is open at the master.
     need: Option<Need>,
+    /// The open request's episode, and when that began.
+    episode: Option<(Stamp, Time)>,
+    renewals: u32,
     master_is_owed: bool,
     /// The queue's version, and whether the site was heavy, when the requests were last worked out.
     basis: Option<(u64, bool)>,
@@ -55,12 +64,23 @@ impl Asking {
     }
 
     pub fn repeat_to_master(&mut self) {
-        (self.master_is_owed, self.owing) = (true, true);
+        (self.master_is_owed, self.owing, self.renewals) = (true, true, 0);
+    }
+
+    /// An introduction can come to nothing in many ways, and neither the master nor this site would
+    /// know. Ending an episode that has lasted heals them all.
+    fn renew_if_due(&mut self, now: Time) {
+        let backoff = FIRST_RENEWAL * (1 << self.renewals);
+        let life = backoff.max(RENEWAL_PER_PARTNER * self.partners.len() as u32);
+        if self.episode.take_if(|(_, began)| now - *began >= life).is_some() {
+            (self.renewals, self.owing) = (DOUBLINGS.min(self.renewals + 1), true);
+        }
     }
 }
 
 impl Site {
     pub(crate) fn ask_for_room(&mut self) {
+        self.asking.renew_if_due(self.now.time);
         let heavy = self.config.thresholds.level(self.load_now()) == Level::Heavy;
         let basis = Some((self.ledger.queue().version(), heavy));
         let changed = self.asking.basis != basis;
@@ -82,6 +102,7 @@ impl Site {
         }
         if need.is_none() {
             self.asking.partners.clear();
+            (self.asking.episode, self.asking.renewals) = (None, 0);
         }
         self.tell_master(need);
     }
@@ -135,7 +156,8 @@ impl Site {
         need.pinned.dedup();
         // Rounded, so that a queue which grows or shrinks is not announced task by task.
         need.cores = need.cores.next_power_of_two();
-        need.episode = self.asking.need.as_ref().map(|open| open.episode).unwrap_or_else(|| self.stamp());
+        let episode = self.asking.episode.unwrap_or_else(|| (self.stamp(), self.now.time));
+        (need.episode, self.asking.episode) = (episode.0, Some(episode));
         Some(need)
     }
 

@@ -1,4 +1,4 @@
-//! A site remembers who asked it for room, and tells them when it has some. Nobody polls.
+//! A site remembers who asked it for room, and tells them when it has some.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -74,13 +74,10 @@ impl Lending {
 }
 
 impl Site {
-    pub(super) fn on_introduction(&mut self, asker: SiteId, episode: Stamp) {
+    pub(super) fn on_introduction(&mut self, asker: SiteId) {
         if !self.is_peer(asker) {
             return;
         }
-        // The withdrawal that ended its last episode may still be on its way.
-        let latest = self.lending.stamps.entry(asker).or_default();
-        *latest = episode.max(*latest);
         match self.lending.interest(asker) {
             Some(interest) => *interest = Interest::Unknown,
             None => self.lending.askers.push_back((asker, Interest::Unknown)),

@@ -37,13 +37,7 @@ impl Site {
                 self.advise(site, Balance::Introduce { asker: from });
             }
             (Balance::Summon { .. }, _) => {}
-            // Only the master is believed about another site's episodes.
-            (Balance::Recommend { asker, episode }, _) if from == current.master => {
-                self.on_introduction(asker, episode);
-            }
-            (Balance::Recommend { asker, .. } | Balance::Introduce { asker }, _) => {
-                self.on_introduction(asker, Stamp::default());
-            }
+            (Balance::Introduce { asker }, _) => self.on_introduction(asker),
             (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
             (Balance::Room { window, generation }, _) => self.on_room(from, window, generation),
         }
@@ -64,8 +58,8 @@ impl Site {
                 (asker.profile.dialable || site.profile.dialable) && site.open_kit().covers(kit)
             })
         };
-        for master::Introduction { site, asker, episode } in master.introductions(self.now.time, suits) {
-            self.advise(site, Balance::Recommend { asker, episode });
+        for master::Introduction { site, asker } in master.introductions(self.now.time, suits) {
+            self.advise(site, Balance::Introduce { asker });
         }
     }
 

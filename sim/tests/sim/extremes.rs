@@ -137,8 +137,7 @@ impl Liar {
                 let need = Need { episode: self.stamp(), cores: self.number(), kinds, pinned };
                 Balance::Ask { term, stamp, need: self.flag().then_some(need) }
             }
-            3 if self.flag() => Balance::Introduce { asker: self.site() },
-            3 => Balance::Recommend { asker: self.site(), episode: stamp },
+            3 => Balance::Introduce { asker: self.site() },
             4 => Balance::Summon { site: self.site() },
             5 => Balance::Want { stamp, shapes: self.list(Self::shape) },
             _ => {

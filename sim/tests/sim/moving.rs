@@ -140,6 +140,31 @@ fn a_lost_announcement_of_room_is_made_again() {
 }
 
 #[test]
+fn a_lost_introduction_is_made_again() {
+    let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
+    sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
+    with_sites(sites, Weather::default(), |grid| {
+        grid.detain(|message| matches!(message, Message::Balance(Balance::Introduce { .. })));
+        let job = grid.give(1, tasks(1, secs(1)));
+        grid.run(secs(1));
+        assert!(!grid.take_detained().is_empty());
+        assert!(grid.finish(1, job) < secs(3));
+    });
+}
+
+#[test]
+fn a_saturated_grid_renews_its_requests_about_once_a_minute() {
+    with_cores(&[1; 4], |grid| {
+        let jobs = [0, 1, 2, 3].map(|at| grid.give(at, tasks(3, secs(1_000))));
+        grid.run(secs(70));
+        grid.detain(|message| matches!(message, Message::Balance(_)));
+        grid.run(secs(130));
+        // The master's own request crosses no wire.
+        assert_eq!(grid.take_detained().len(), 2 * (jobs.len() - 1));
+    });
+}
+
+#[test]
 fn a_late_withdrawal_does_not_undo_a_new_introduction() {
     let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
     sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
