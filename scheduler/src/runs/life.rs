@@ -37,6 +37,10 @@ impl Site {
     }
 
     pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
+        // The store has lost this run's claim, and with it which GPUs it holds.
+        if self.runs.all.get(&id).is_some_and(|run| run.row.phase == RunPhase::Queued) {
+            self.end_run(id, Outcome::bare(Exit::Lost(WENT_BACK.into())));
+        }
         // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
         let Some(run) = self.runs.all.get_mut(&id) else { return self.out.once_durable(Effect::Stop(id)) };
         if run.cancelling || matches!(run.row.phase, RunPhase::Ended(_)) {
