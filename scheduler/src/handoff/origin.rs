@@ -84,13 +84,7 @@ impl Site {
             let Some((number, index, task)) = self.ledger.holder(from, ticket) else { continue };
             job = Some(number);
             match answer {
-                Answer::Took { below } if ticket < below => {
-                    self.mark_placed(number, index, task, None);
-                    // An old answer does not show that the site still has the task.
-                    if offer < self.peers.get(from).repeated_below {
-                        self.out.promise(from, Handoff::Inquire(ticket));
-                    }
-                }
+                Answer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
                 Answer::Took { .. } | Answer::Unfit(_) => self.take_back(number, index, task, false),
                 Answer::Forgotten => {
                     let exit = Exit::Lost("a store went back in time while the task was on offer".into());

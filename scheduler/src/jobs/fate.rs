@@ -73,8 +73,14 @@ impl Site {
         let Some((site, ticket)) = task.placing() else { return };
         let cancelling = task.is_cancelling();
         let phase = Phase::Placed { site, ticket, started, cancelling };
+        if let Phase::Offered { offer, .. } = task.phase {
+            self.counters.jobs_forwarded += 1;
+            // Word from an earlier connection does not show that the site still has the task.
+            if offer < self.peers.get(site).repeated_below {
+                self.out.promise(site, Handoff::Inquire(ticket));
+            }
+        }
         if phase != task.phase {
-            self.counters.jobs_forwarded += u64::from(matches!(task.phase, Phase::Offered { .. }));
             self.ledger.set(&mut self.out, number, index, Task { phase, ..task });
         }
         if cancelling {

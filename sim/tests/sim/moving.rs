@@ -240,6 +240,28 @@ fn a_site_that_fails_every_guest_is_shunned() {
 }
 
 #[test]
+fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
+    with_cores(&[0, 1], |grid| {
+        let copy = grid.machines()[1].disk.clone().unwrap();
+        grid.detain(|message| {
+            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+        });
+        let job = grid.give(0, tasks(1, secs(10)));
+        grid.run(secs(1));
+        grid.restore(1, copy, Notice::Counter);
+        grid.boot(1);
+        grid.run(secs(5));
+        for (from, to, message) in grid.take_detained() {
+            if matches!(message, Message::Handoff(Handoff::News(..))) {
+                grid.deliver(from, to, message);
+            }
+        }
+        grid.finish(0, job);
+        assert_eq!(grid.count(0, job, Stage::Lost), 1);
+    });
+}
+
+#[test]
 fn a_site_restored_from_an_old_copy_holds_its_jobs_and_skips_numbers() {
     for notice in [Notice::Counter, Notice::Copied, Notice::Peers] {
         with_cores(&[1, 0], |grid| {
