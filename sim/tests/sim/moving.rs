@@ -140,6 +140,31 @@ fn a_lost_announcement_of_room_is_made_again() {
 }
 
 #[test]
+fn a_lost_introduction_is_made_again() {
+    let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
+    sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
+    with_sites(sites, Weather::default(), |grid| {
+        grid.detain(|message| matches!(message, Message::Balance(Balance::Introduce { .. })));
+        let job = grid.give(1, tasks(1, secs(1)));
+        grid.run(secs(1));
+        assert!(!grid.take_detained().is_empty());
+        assert!(grid.finish(1, job) < secs(3));
+    });
+}
+
+#[test]
+fn a_saturated_grid_renews_its_requests_about_once_a_minute() {
+    with_cores(&[1; 4], |grid| {
+        let jobs = [0, 1, 2, 3].map(|at| grid.give(at, tasks(3, secs(1_000))));
+        grid.run(secs(70));
+        grid.detain(|message| matches!(message, Message::Balance(_)));
+        grid.run(secs(130));
+        // The master's own request crosses no wire.
+        assert_eq!(grid.take_detained().len(), 2 * (jobs.len() - 1));
+    });
+}
+
+#[test]
 fn a_late_withdrawal_does_not_undo_a_new_introduction() {
     let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
     sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
@@ -211,6 +236,28 @@ fn a_site_that_fails_every_guest_is_shunned() {
         let job = grid.give(0, tasks(100, ms(200)));
         grid.finish(0, job);
         assert!((1..=6).contains(&grid.count(0, job, Stage::Failed)));
+    });
+}
+
+#[test]
+fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
+    with_cores(&[0, 1], |grid| {
+        let copy = grid.machines()[1].disk.clone().unwrap();
+        grid.detain(|message| {
+            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+        });
+        let job = grid.give(0, tasks(1, secs(10)));
+        grid.run(secs(1));
+        grid.restore(1, copy, Notice::Counter);
+        grid.boot(1);
+        grid.run(secs(5));
+        for (from, to, message) in grid.take_detained() {
+            if matches!(message, Message::Handoff(Handoff::News(..))) {
+                grid.deliver(from, to, message);
+            }
+        }
+        grid.finish(0, job);
+        assert_eq!(grid.count(0, job, Stage::Lost), 1);
     });
 }
 
