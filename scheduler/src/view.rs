@@ -1,9 +1,12 @@
 //! What a site can tell its users from memory, without asking any other.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
 
 use crate::jobs::Repute;
-use crate::{Member, Roster, Site, Stage, Task};
+use crate::{Job, Member, Roster, Site, Stage, Task};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -108,8 +111,27 @@ impl Site {
     }
 
     /// The GPUs, by position, that runs hold.
-    pub fn held_gpus(&self) -> std::collections::BTreeSet<u32> {
+    pub fn held_gpus(&self) -> BTreeSet<u32> {
         self.runs.held_gpus()
+    }
+
+    /// The unfinished jobs that these follow, directly or through others.
+    pub fn unfinished_ancestors(&self, jobs: &[Arc<Job>]) -> Vec<Arc<Job>> {
+        let mut found = BTreeMap::new();
+        let mut open: Vec<_> = jobs.iter().flat_map(|job| job.after.iter().copied()).collect();
+        while let Some(number) = open.pop() {
+            if let Some(live) = self.ledger.get(number)
+                && found.insert(number, live.job.clone()).is_none()
+            {
+                open.extend(&live.parents);
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// How many of this site's tasks `site` has or may have.
+    pub fn tasks_at(&self, site: SiteId) -> usize {
+        self.ledger.tickets_at(site).len()
     }
 
     pub fn hosts(&self, run: RunId) -> bool {

@@ -1,20 +1,23 @@
 //! Brings an ended run's long output and created files home, before its task counts as ended.
 
 use std::collections::HashMap;
+use std::fs::DirBuilder;
 use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Channel, SiteId, Ticket};
+use runner::Account;
 use scheduler::{Collect, Event, Job};
 use tokio::sync::Semaphore;
 
 use crate::agent::Agent;
 use crate::download::{Download, FIRST_RETRY, Incoming};
-use crate::lock;
 use crate::state_dir::{private_file, sync_parent};
 use crate::transfer::Part;
+use crate::{blocking, lock};
 
 /// From each site, so that a slow one holds up no other.
 const AT_ONCE: usize = 8;
@@ -99,7 +102,12 @@ impl Try<'_> {
         }
         let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else { return Ok(None) };
         if *superseded {
-            dest = superseded_name(dest, attempt.number);
+            let (account, job, attempt) =
+                (agent.trust.account(job.spec.user.uid).await, job.clone(), *attempt);
+            let place = move || {
+                Account::act(account.as_ref(), || superseded_place(&job, attempt.index, attempt.number))
+            };
+            dest = blocking(place).await?.unwrap_or(dest);
         }
         match self.save_files(dest).await {
             // The results matter more than their place, and `show` says where they are.
@@ -154,10 +162,16 @@ pub fn results_place(job: &Job, index: u32) -> Option<PathBuf> {
     job.results.as_ref().map(|dir| if job.is_array { dir.join(index.to_string()) } else { dir.clone() })
 }
 
-/// Where an attempt's files go if another attempt follows it.
-pub fn superseded_name(mut dir: PathBuf, attempt: u32) -> PathBuf {
+/// Where an attempt's files go if another attempt follows it: beside the results, so that a later job which
+/// reads those never finds them. Blocks, to make that folder no more open than the results' own.
+pub fn superseded_place(job: &Job, index: u32, attempt: u32) -> Option<PathBuf> {
+    let results = job.results.as_ref()?;
+    let mut dir = results.clone();
     dir.as_mut_os_string().push(format!(".attempt-{attempt}"));
-    dir
+    if let Ok(found) = results.metadata() {
+        let _ = DirBuilder::new().mode(found.mode() & 0o777).create(&dir);
+    }
+    Some(if job.is_array { dir.join(index.to_string()) } else { dir })
 }
 
 fn save_log(mut input: impl Read, path: &Path, limit: u64) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use common::message::{Answer, Balance, Election, Greeting, Handoff, Message};
-use common::{Fact, Profile, Record, Signature, SiteId, Ticket, Time, Wall, limits, wire};
+use common::{Fact, Kit, Profile, Record, Signature, SiteId, Ticket, Time, Wall, limits, wire};
 use gridlb_site_agent::net::{BadToken, Token};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -57,7 +57,7 @@ fn tokens() -> impl Strategy<Value = Token> {
 
 fn messages() -> Vec<Message> {
     let site = SiteId([1; 32]);
-    let profile = Profile { cores: 4, addresses: vec!["host:1".into()], dialable: true };
+    let profile = Profile { kit: Kit::cores(4), addresses: vec!["host:1".into()], dialable: true };
     let facts = [
         Fact::Join { site, name: "lab".parse().unwrap(), admin: true, at: Wall(1) },
         Fact::Remove { site, keeps: vec![Signature(vec![2; 4])] },

@@ -48,7 +48,7 @@ fn a_failed_parent_ends_its_dependants_until_they_are_retried() {
     site.run(&["wait", &grandchild]).failed_with("after a-2, which did not succeed");
     assert_eq!(site.show(&child).summary.counts.cancelled, 3);
     site.run(&["run", "--after", &parent, "--", "true"]).failed_with("after a-1, which did not succeed");
-    site.ok(&["retry", &child]);
+    site.run(&["retry", &child]).failed_with("it follows a-1");
     assert_eq!(site.show(&child).summary.state, State::Cancelled);
 
     for id in [&parent, &child, &grandchild] {
@@ -188,4 +188,51 @@ fn the_store_stops_growing_as_jobs_come_and_go() {
         until("only the last two jobs are left", || listed(&grid[0], &[]).len() as u64 == round.min(2));
     }
     assert!(sizes[6] < sizes[2] + sizes[0] / 4, "{sizes:?}");
+}
+
+#[test]
+fn a_later_stage_gets_whole_results_of_any_ancestor_and_no_failed_attempts() {
+    let grid = Grid::of(&[3]);
+    let (site, gate) = (&grid[0], grid.gate("go"));
+    let script = format!(
+        "[ $GRIDLB_TASK_ID = 1 ] || {}; echo $GRIDLB_ATTEMPT > r; [ $GRIDLB_ATTEMPT = 2 ]",
+        gate.script()
+    );
+    let first = site.submit(&["--array", "1-2", "--retries", "1", "--results", "fits"], &script);
+    site.run(&["submit", "--results", "fits", "--", "true"]).failed_with("--results");
+    let second = site.submit(&["--after", &first], "true");
+    site.ok(&["wait", "1.1"]);
+    let third = site.submit(&["--after", &second, "--input", "fits"], "grep -r . fits | sort");
+    gate.open();
+    site.ok(&["wait", &third]);
+    assert_eq!(site.ok(&["logs", &third]), "fits/1/r:2\nfits/2/r:2\n");
+    assert_eq!(lines(&site.cwd.join("fits.attempt-1/2/r")), ["1"]);
+}
+
+#[test]
+fn two_unfinished_jobs_cannot_share_a_results_folder_and_retries_find_a_free_name() {
+    let grid = Grid::of(&[1]);
+    let site = &grid[0];
+    fs::create_dir_all(site.cwd.join("out.attempt-1/older")).unwrap();
+    let id =
+        site.submit(&["--hold", "--results", "out"], "echo $GRIDLB_ATTEMPT > r; [ $GRIDLB_ATTEMPT = 2 ]");
+    site.run(&["submit", "--results", "out", "--", "true"]).failed_with("job 1, which has not ended");
+    site.ok(&["release", &id]);
+    site.run(&["wait", &id]).failed_with("exit code 1");
+    site.ok(&["retry", &id]);
+    site.ok(&["wait", &id]);
+    assert_eq!(["out/r", "out.attempt-1.2/r"].map(|path| lines(&site.cwd.join(path))), [["2"], ["1"]]);
+}
+
+#[test]
+fn pruning_a_failed_parent_does_not_free_its_dependants() {
+    let grid = Grid::of(&[1]);
+    let site = &grid[0];
+    site.run(&["run", "--", "false"]);
+    let ended = std::time::Instant::now();
+    until("the parent is old enough", || ended.elapsed().as_secs() >= 3);
+    site.run(&["run", "--after", "1", "--", "true"]).failed_with("after a-1");
+    assert_eq!(site.ok(&["prune", "--older-than", "3s"]), "deleted 1 ended job\n");
+    site.run(&["retry", "2"]).failed_with("it follows a-1");
+    assert_eq!(site.show("2").summary.state, State::Cancelled);
 }

@@ -99,5 +99,5 @@ fn cells((site, row): (&Site, Row)) -> [String; 3] {
     let full = ((load * BAR_CELLS as f64).round() as usize).min(BAR_CELLS);
     let bar = style(format!("{}{}", "█".repeat(full), "░".repeat(BAR_CELLS - full)));
     let bar = if load > 1.0 { bar.yellow() } else { bar };
-    [site.name.to_string(), role.to_string(), format!("{bar} {:4.0}%", load * 100.0)]
+    [site.name.to_string(), role.to_string(), format!("{:4.0}% {bar}", load * 100.0)]
 }

@@ -10,9 +10,18 @@ pub use logs::{LogsArgs, logs};
 pub use run::run;
 pub use wait::{WaitArgs, wait};
 
-use api::{JobSummary, Task};
+use std::path::PathBuf;
 
-use crate::output::{describe_counts, describe_end};
+use api::{Job, JobSummary, Task};
+
+use crate::output::{self, describe_counts, describe_end};
+
+/// `dir` is where one of its tasks' files are.
+fn point_to_files(job: &Job, dir: PathBuf) {
+    let whole = job.summary.array.is_some() && job.summary.counts.total() > 1;
+    let dir = job.results.clone().filter(|_| whole).unwrap_or(dir);
+    output::notice(format!("the files that {} created are in {}", job.summary.id, dir.display()));
+}
 
 /// What went wrong with a job that did not succeed, and how to look. `task` is its only one, if so.
 fn failure(job: &JobSummary, task: Option<&Task>) -> String {

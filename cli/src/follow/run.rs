@@ -44,7 +44,13 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
     };
     tokio::select! {
         result = follow => match result {
-            Err(error) if is_closed_pipe(&error) => Ok(PIPE_CLOSED.into()),
+            Err(error) if is_closed_pipe(&error) => {
+                // A dropped ssh session looks the same, and must not cost the job.
+                if console::user_attended_stderr() && !link.wait(&id, 0).await?.state.has_ended() {
+                    output::notice(format!("{id} goes on: stop it with `gridlb cancel {id}`"));
+                }
+                Ok(PIPE_CLOSED.into())
+            }
             result => result,
         },
         _ = interrupt.recv() => cancel(&link, &id, &mut interrupt).await,
@@ -67,12 +73,8 @@ async fn attend(link: &Link<'_>, id: &JobRef) -> Result<ExitCode> {
     };
     printer.print(id, seen).await?;
 
-    if let Some(mut dir) = files {
-        let job = link.job(id, 0, 1).await?;
-        if job.summary.array.is_some() {
-            dir = job.results.unwrap_or(dir);
-        }
-        output::notice(format!("the files that {id} created are in {}", dir.display()));
+    if let Some(dir) = files {
+        super::point_to_files(&link.job(id, 0, 1).await?, dir);
     }
     let Some(task) = first_failure else { return Ok(ExitCode::SUCCESS) };
     let job = link.wait(id, 0).await?;

@@ -13,6 +13,8 @@ use crate::output::{self, Format, Report, describe_counts, text};
 use api::duration;
 
 const REDRAW_MS: u64 = 300;
+/// Tasks looked at to see whether a job made files.
+const SAMPLE: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct WaitArgs {
@@ -39,6 +41,14 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
             *job = link.end_of(id).await?;
         }
         job.id.task = id.task;
+        if console::user_attended_stderr() {
+            let detail = link.job(id, 0, SAMPLE).await?;
+            if job.state == State::Succeeded {
+                output::notice(format!("{}: {}", job.id, describe_counts(&job.counts)));
+            }
+            let dir = detail.tasks.iter().find_map(|task| task.results.clone());
+            dir.into_iter().for_each(|dir| super::point_to_files(&detail, dir));
+        }
         if job.state != State::Succeeded {
             let task = if job.counts.total() == 1 { link.job(id, 0, 1).await?.tasks.pop() } else { None };
             output::notice(super::failure(job, task.as_ref()));
@@ -53,8 +63,9 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
 async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary]) -> Result<()> {
     let ended = |jobs: &[JobSummary]| jobs.iter().map(|job| job.counts.ended()).sum::<u64>();
     let total = jobs.iter().map(|job| job.counts.total()).sum();
+    let cells = (console::Term::stderr().size().1 / 4).min(24);
     let bar = ProgressBar::new(total)
-        .with_style(ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")?)
+        .with_style(ProgressStyle::with_template(&format!("{{bar:{cells}}} {{pos}}/{{len}} {{wide_msg}}"))?)
         .with_finish(ProgressFinish::AndClear);
     let (since, at_first) = (Instant::now(), ended(jobs));
 

@@ -21,7 +21,7 @@ impl Report for Status {
         ];
         let rows = self.sites.iter().map(|site| row(self, site));
         lines.extend(table::render(
-            ["SITE", "ROLE", "STATE", "CORES", "MEMORY", "GPUS", "LOAD", "ADDRESS", "LABELS"],
+            ["SITE", "ROLE", "STATE", "LOAD", "CORES", "MEMORY", "GPUS", "ADDRESS", "LABELS"],
             rows,
         ));
         lines
@@ -54,10 +54,10 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 9] {
         site.name.to_string(),
         format!("{role}{}", if site.admin { ", admin" } else { "" }),
         state.to_string(),
+        text::or_dash(load),
         site.cores.to_string(),
         bytesize::ByteSize(site.memory_bytes).to_string(),
         site.gpus.to_string(),
-        text::or_dash(load),
         site.addresses.first().map_or_else(|| "dials out only".into(), |address| text::clean(address)),
         site.labels
             .iter()

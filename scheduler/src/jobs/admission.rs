@@ -20,12 +20,16 @@ pub enum SubmitError {
     CannotMove,
     #[error("this site has {} unfinished jobs, or {} GiB of them: wait for some, or use an array", limits::QUEUED_JOBS, limits::QUEUED_BYTES >> 30)]
     QueueFull,
+    #[error("the results of job {0}, which has not ended, go to that folder: give --results another")]
+    ResultsTaken(u64),
 }
 
 impl Site {
     pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
         if self.ledger.is_full() {
             return Err(SubmitError::QueueFull);
+        } else if let Some(other) = job.results.as_ref().and_then(|dir| self.ledger.claimant(dir)) {
+            return Err(SubmitError::ResultsTaken(other.0));
         }
         let only = job.site.or((!job.spec.can_move()).then_some(self.me));
         match only.filter(|&site| site != self.me) {

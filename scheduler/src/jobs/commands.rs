@@ -26,7 +26,10 @@ impl Site {
         self.own.mark.next_job.0 += 1;
         self.out.put(Row::Job(job.clone()));
         self.ledger.load_job(job);
-        self.await_parents(number, failed_parent);
+        self.ledger.follow_parents(number);
+        if let Some(parent) = failed_parent {
+            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
+        }
         self.ledger.edit(&mut self.out, number, |_| ());
         self.settle();
         Ok(number)
@@ -60,14 +63,14 @@ impl Site {
     /// Returns how many tasks that affects.
     ///
     /// Ended tasks are not in memory, so the caller reads `ended` from the store, with the job and
-    /// its progress. It must let no other retry of the job, nor the job's end, come in between.
+    /// its progress. It must let no other retry of the job, nor the job's end, come in between, and
+    /// must not retry a job whose parent has ended without success.
     pub fn retry(
         &mut self,
         now: Now,
         (job, progress): (Arc<Job>, Progress),
         ended: Vec<(u32, Task)>,
         only: Option<u32>,
-        failed_parent: Option<JobNo>,
     ) -> u64 {
         self.advance(now);
         let number = job.spec.number;
@@ -96,7 +99,8 @@ impl Site {
             let held = only.is_none() && std::mem::take(&mut live.progress.held);
             if held { live.progress.count(Stage::Pending) } else { 0 }
         });
-        self.await_parents(number, failed_parent);
+        // Inputs that could not be stored are tried again.
+        self.ledger.follow_parents(number);
         // With nothing to retry, an ended job keeps the time of its end.
         self.ledger.retire_ended(ended_at.unwrap_or(now.wall), &mut self.out);
         self.fail_jobs_bound_to_former_members();
@@ -144,16 +148,6 @@ impl Site {
         }
         self.settle();
         waiting.unwrap_or(0)
-    }
-
-    fn await_parents(&mut self, number: JobNo, failed: Option<JobNo>) {
-        if self.ledger.get(number).is_none() {
-            return;
-        }
-        self.ledger.follow_parents(number);
-        if let Some(parent) = failed {
-            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
-        }
     }
 
     fn revive_untouched(&mut self, number: JobNo, only: Option<u32>) -> u64 {

@@ -191,6 +191,9 @@ impl Site {
         if !able.any(|(site, _)| {
             self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
         }) {
+            let verdict = format!(
+                "{verdict}. Send a program or file with --input, or ask that site's owner for --share or --trust"
+            );
             self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(verdict)));
         }
     }

@@ -2,6 +2,7 @@
 //! the queue, the indexes, the counts and the store in step.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::{Exit, JobNo, Outcome, SiteId, Ticket, Wall, limits};
@@ -18,6 +19,8 @@ pub(crate) struct Ledger {
     jobs: BTreeMap<JobNo, LiveJob>,
     /// Their size in all.
     bytes: u64,
+    /// Their results folders.
+    claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
     /// Every attempt that some site has or may have, stale ones included.
     tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
@@ -41,6 +44,7 @@ impl Ledger {
             me,
             jobs: BTreeMap::new(),
             bytes: 0,
+            claims: BTreeSet::new(),
             queue: Queue::default(),
             tickets: BTreeMap::new(),
             offered: BTreeSet::new(),
@@ -59,6 +63,15 @@ impl Ledger {
 
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
+    }
+
+    /// An unfinished job whose results go to `dir`.
+    pub fn claimant(&self, dir: &Path) -> Option<JobNo> {
+        self.claims
+            .range((dir.into(), JobNo(0))..)
+            .next()
+            .filter(|(claimed, _)| claimed == dir)
+            .map(|&(_, job)| job)
     }
 
     pub fn queue(&self) -> &Queue {
@@ -102,6 +115,7 @@ impl Ledger {
         let (tasks, waiting, parents, typical, repute) = Default::default();
         let bytes = job.bytes();
         self.bytes += bytes;
+        self.claims.extend(job.results.clone().map(|dir| (dir, number)));
         self.jobs.insert(
             number,
             LiveJob { job, bytes, progress, tasks, waiting, parents, reach, typical, repute },
@@ -110,7 +124,7 @@ impl Ledger {
 
     pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
         if progress.ended.is_some() {
-            self.bytes -= self.jobs.remove(&number).map_or(0, |live| live.bytes);
+            self.remove(number);
         } else if let Some(live) = self.jobs.get_mut(&number) {
             live.progress = progress;
             self.follow_parents(number);
@@ -230,10 +244,8 @@ impl Ledger {
     /// Lets go of the jobs whose last task has ended, and frees or ends those that follow them.
     pub fn retire_ended(&mut self, now: Wall, out: &mut Outbox) {
         while let Some(number) = self.finished.pop() {
-            let mut ended = self.jobs.extract_if(number..=number, |_, live| live.progress.unfinished() == 0);
-            let Some((_, live)) = ended.next() else { continue };
-            self.bytes -= live.bytes;
-            live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
+            let ended = self.get(number).is_some_and(|live| live.progress.unfinished() == 0);
+            let Some(live) = ended.then(|| self.remove(number)).flatten() else { continue };
             let children = self.children.extract_if((number, JobNo(0))..=(number, JobNo(u64::MAX)), |_| true);
             for (_, child) in children.collect::<Vec<_>>() {
                 self.pass_on(out, number, live.progress.has_succeeded(), child);
@@ -249,6 +261,14 @@ impl Ledger {
                 out.once_durable(Effect::FixInputs(live.job.clone()));
             }
         }
+    }
+
+    fn remove(&mut self, number: JobNo) -> Option<LiveJob> {
+        let live = self.jobs.remove(&number)?;
+        self.bytes -= live.bytes;
+        live.job.results.clone().into_iter().for_each(|dir| _ = self.claims.remove(&(dir, number)));
+        live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
+        Some(live)
     }
 
     fn pass_on(&mut self, out: &mut Outbox, parent: JobNo, succeeded: bool, child: JobNo) {

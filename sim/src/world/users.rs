@@ -191,10 +191,12 @@ impl<W: Watcher> World<W> {
             let has_failed = |&parent: &JobNo| {
                 disk.job(parent).is_some_and(|(_, it)| it.ended.is_some() && !it.has_succeeded())
             };
-            let failed = job.after.iter().copied().find(has_failed);
+            if job.after.iter().any(has_failed) {
+                continue;
+            }
             self.note(at, format_args!("is told to retry {number:?} {only:?}"));
             self.show(at, Sighting::Retried(stored.0.spec.uuid, only));
-            self.call(at, |site, now| site.retry(now, stored, ended, only, failed));
+            self.call(at, |site, now| site.retry(now, stored, ended, only));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -9,17 +10,18 @@ use api::{Adjustment, Changed, JobRef, Prune, Pruned};
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
+use common::Exit;
 use runner::Account;
-use scheduler::{End, Phase, Task};
+use scheduler::{End, Job, Phase, Site, Task};
 
 use super::caller::Caller;
 use super::jobs::Id;
 use super::parents::Parents;
-use super::reply::{Reply, invalid};
+use super::reply::{Failure, Reply, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
 use crate::blocking;
-use crate::collect::superseded_name;
+use crate::collect::{results_place, superseded_place};
 use crate::store::StoredJob;
 
 pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
@@ -40,16 +42,20 @@ pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Chang
         let StoredJob { job, progress } = caller.find(agent, &id).await?;
         let (job, ended) =
             agent.store.read(move |db| Ok((db.with_lines(job)?, db.unsuccessful(number, only)?))).await?;
+        let is_orphan = |task: &Task| matches!(task.phase, Phase::Ended(End { exit: Exit::Orphaned(_), .. }));
+        let orphaned = is_orphan(&progress.untouched_task()) || ended.iter().any(|(_, task)| is_orphan(task));
+        parents.catch_up(agent, &job.after, !orphaned).await?;
+        if let Some(cause) = agent.view(|site| obstacle(site, &job, &parents)) {
+            return Err(invalid(format!("{id} cannot run: {cause}")));
+        }
         // The token went when the job ended. Without it the job can still run at home.
         let _ = agent.write_proof(&job.spec).await;
-        set_results_aside(agent.trust.account(job.spec.user.uid).await, &ended).await;
-        parents.catch_up(agent, &job.after).await?;
+        set_results_aside(agent, job.clone(), &ended).await?;
         // If the job or a parent has ended meanwhile, what was read is out of date.
         let retried = agent.change(|site, now| {
-            let failed = parents
-                .first_failed(site, &job.after)
-                .filter(|_| site.is_unfinished(number) == unfinished)?;
-            Some(site.retry(now, (job, progress), ended, only, failed))
+            let current = site.is_unfinished(number) == unfinished
+                && parents.first_failed(site, &job.after) == Some(None);
+            current.then(|| site.retry(now, (job, progress), ended, only))
         });
         if let Some(tasks) = retried {
             break tasks;
@@ -90,24 +96,50 @@ pub async fn prune(
     Ok(Json(Pruned { jobs: server.agent.prune(Duration::from_secs(older_than_seconds), 0).await? }))
 }
 
-/// Frees each task's place for the files of its next attempt. Whatever stays in the way is not overwritten.
-async fn set_results_aside(account: Option<Account>, tasks: &[(u32, Task)]) {
-    let left = tasks.iter().filter_map(|(_, task)| match &task.phase {
+/// Why a retry would only end the job again.
+fn obstacle(site: &Site, job: &Job, parents: &Parents) -> Option<String> {
+    if let Some(parent) = parents.first_failed(site, &job.after).flatten() {
+        let parent = describe::job_ref(site, parent);
+        return Some(format!(
+            "it follows {parent}, which did not succeed: retry that first, or submit both again"
+        ));
+    }
+    let gone = job.site.filter(|&at| at != site.id() && site.roster().get(at).is_none())?;
+    Some(format!("its --site {} has been removed: submit it again", describe::name(site, gone)))
+}
+
+/// Frees each task's place for the files of its next attempt. The folder may be the user's own, so it stays.
+async fn set_results_aside(agent: &Agent, job: Arc<Job>, tasks: &[(u32, Task)]) -> Result<(), Failure> {
+    let left = tasks.iter().filter_map(|(index, task)| match &task.phase {
+        // Files that had to go elsewhere are in nobody's way.
         Phase::Ended(End { results: Some(dir), attempt: Some((attempt, _)), .. }) => {
-            Some((dir.clone(), *attempt))
+            results_place(&job, *index).filter(|place| place == dir).map(|dir| (dir, *index, *attempt))
         }
         _ => None,
     });
-    let left: Vec<_> = left.collect();
-    let set_aside = |(dir, attempt): (PathBuf, u32)| {
-        let entries = dir.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-        let aside = superseded_name(dir.clone(), attempt);
-        // The folder itself may be the user's own, so it stays, and the new one is no more open than it.
-        fs::DirBuilder::new().mode(dir.metadata()?.mode() & 0o777).create(&aside)?;
-        entries.iter().try_for_each(|entry| fs::rename(entry.path(), aside.join(entry.file_name())))
+    let (mut left, account) =
+        (left.collect::<Vec<_>>().into_iter(), agent.trust.account(job.spec.user.uid).await);
+    let all = move || {
+        left.try_for_each(|(dir, index, attempt)| {
+            move_entries(&dir, || superseded_place(&job, index, attempt))
+        })
     };
-    let all = move || left.into_iter().for_each(|task| _ = set_aside(task));
-    let _ = blocking(move || Account::act(account.as_ref(), all)).await;
+    blocking(move || Account::act(account.as_ref(), all)).await.flatten().map_err(|error| {
+        invalid(format!("cannot move the last attempt's files out of the results folder: {error}: move them yourself, and retry"))
+    })
+}
+
+/// Moves what is in `dir` to `place`, or to `place.2` and so on if that holds something.
+fn move_entries(dir: &std::path::Path, place: impl FnOnce() -> Option<PathBuf>) -> io::Result<()> {
+    let entries: Vec<_> = dir.read_dir().into_iter().flatten().collect::<io::Result<_>>()?;
+    let Some(place) = (!entries.is_empty()).then(place).flatten() else { return Ok(()) };
+    let (mut aside, mut number) = (place.clone(), 1);
+    while aside.symlink_metadata().is_ok() && !aside.read_dir().is_ok_and(|mut all| all.next().is_none()) {
+        number += 1;
+        aside = place.with_added_extension(number.to_string());
+    }
+    fs::DirBuilder::new().recursive(true).mode(dir.metadata()?.mode() & 0o777).create(&aside)?;
+    entries.iter().try_for_each(|entry| fs::rename(entry.path(), aside.join(entry.file_name())))
 }
 
 async fn changed(agent: &Agent, id: JobRef, tasks: u64) -> Reply<Changed> {

@@ -97,7 +97,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
 fn reason_for_end(site: &Site, job: &Job, end: &End) -> Option<String> {
     Some(match &end.exit {
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
-            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input, or ask the owner \
+            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
              of {} to start its agent with --share for that path, or with --trust {}",
             name(site, at),
             name(site, site.id()),

@@ -1,23 +1,23 @@
 //! Turns a request into a job, refusing whatever is malformed, missing or past a limit.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::{JobRef, NewJob};
+use api::NewJob;
 use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
 use runner::Account;
 use scheduler::{Input, Job};
 use uuid::Uuid;
 
 use super::caller::Caller;
+use super::kin::{Kin, kin};
 use super::reply::{Failure, invalid};
 use super::sites::find_site;
 use crate::agent::Agent;
 use crate::blocking;
-use crate::inputs::{Stored, tidy};
+use crate::inputs::Stored;
 
 const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -34,15 +34,16 @@ pub async fn draft(
     caller: Caller,
     uuid: Uuid,
     request: NewJob,
+    notices: &mut Vec<String>,
 ) -> Result<Draft, Failure> {
     check_limits(&request)?;
     caller.check_priority(request.priority)?;
     let tasks = tasks(&request)?;
     let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
     let place = place(agent, caller, &request).await?;
-    let (after, awaited) = parents(agent, caller, &request.after).await?;
-    let inputs = request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name });
-    let (late_inputs, inputs) = late_and_early(inputs.collect(), awaited).await;
+    let inputs =
+        request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name }).collect();
+    let Kin { after, inputs, late_inputs } = kin(agent, caller, &request.after, inputs, notices).await?;
 
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
@@ -203,50 +204,6 @@ async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place,
             Err(invalid("the job's files have nowhere to go: give submit_dir, results or workdir"))
         }
     }
-}
-
-/// The parents' numbers, and the directories that they have yet to finish writing.
-async fn parents(
-    agent: &Agent,
-    caller: Caller,
-    after: &[JobRef],
-) -> Result<(Vec<JobNo>, Vec<PathBuf>), Failure> {
-    let (mut numbers, mut dirs) = (Vec::new(), Vec::new());
-    for id in after {
-        if id.task.is_some() {
-            return Err(invalid(format!(
-                "--after takes whole jobs: name {}",
-                JobRef { task: None, ..id.clone() }
-            )));
-        }
-        let parent = caller.find(agent, id).await?;
-        let dir = match &parent.job.spec.place {
-            Place::InPlace { dir, .. } => Some(dir),
-            Place::Fresh => parent.job.results.as_ref(),
-        };
-        dirs.extend(dir.filter(|_| !parent.progress.has_succeeded()).cloned());
-        numbers.push(id.number);
-    }
-    numbers.sort();
-    numbers.dedup();
-    Ok((numbers, dirs))
-}
-
-/// An input is late if it is in, or holds, a directory that a parent has yet to finish writing.
-async fn late_and_early(inputs: Vec<Input>, awaited: Vec<PathBuf>) -> (Vec<Input>, Vec<Input>) {
-    if inputs.is_empty() || awaited.is_empty() {
-        return (Vec::new(), inputs);
-    }
-    let split = blocking(move || {
-        let awaited: BTreeSet<_> = awaited.iter().map(|dir| tidy(dir)).collect();
-        inputs.into_iter().partition(|input| {
-            let source = tidy(&input.source);
-            let holds_one =
-                awaited.range(source.clone()..).next().is_some_and(|dir| dir.starts_with(&source));
-            holds_one || source.ancestors().any(|dir| awaited.contains(dir))
-        })
-    });
-    split.await
 }
 
 /// Looks at a path with the caller's rights.

@@ -6,6 +6,7 @@ mod describe;
 mod draft;
 mod explain;
 mod jobs;
+mod kin;
 mod listener;
 mod logs;
 mod parents;

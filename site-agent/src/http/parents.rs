@@ -13,14 +13,14 @@ use crate::agent::Agent;
 pub struct Parents(HashMap<JobNo, bool>);
 
 impl Parents {
-    /// Reads the ends that are not known yet. A parent that has been pruned is taken to have succeeded.
-    pub async fn catch_up(&mut self, agent: &Agent, after: &[JobNo]) -> Result<(), Failure> {
+    /// Reads the ends that are not known yet. `pruned` is whether one that has been pruned counts as a success.
+    pub async fn catch_up(&mut self, agent: &Agent, after: &[JobNo], pruned: bool) -> Result<(), Failure> {
         let unknown: Vec<_> = agent.view(|site| self.unknown(site, after).collect());
         if !unknown.is_empty() {
             agent.durable().await?;
             let read = agent.store.read(move |db| {
                 let end = |parent| {
-                    Ok((parent, db.job(parent)?.is_none_or(|stored| stored.progress.has_succeeded())))
+                    Ok((parent, db.job(parent)?.map_or(pruned, |stored| stored.progress.has_succeeded())))
                 };
                 unknown.into_iter().map(end).collect::<Result<Vec<_>, _>>()
             });

@@ -59,6 +59,7 @@ pub async fn change(
 ) -> Reply<Status> {
     let (agent, Path((name, action))) = (&server.agent, path?);
     caller.require_owner()?;
+    let held = agent.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
     agent.change(|site, now| match (action, find_site(site, &name)?) {
         (SiteAction::Remove, target) if target == agent.id => {
             Err(invalid("a site cannot remove itself: run this at another admin's site"))
@@ -67,7 +68,13 @@ pub async fn change(
         (action, target) => Ok(site.set_draining(now, target, action == SiteAction::Drain)?),
     })?;
     agent.durable().await?;
-    Ok(Json(report(agent)))
+    let mut status = report(agent);
+    if action == SiteAction::Remove && held > 0 {
+        status.notices.push(format!(
+            "{held} of this site's tasks were at {name}, and are lost: see `gridlb jobs --state lost`"
+        ));
+    }
+    Ok(Json(status))
 }
 
 pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, Failure> {

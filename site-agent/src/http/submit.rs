@@ -38,12 +38,10 @@ pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<
         .then(|| "this site has GPUs, and a job sees none of them without --gpus".into());
     // In a task of its own, so that a caller who hangs up cannot leave it half done.
     let submitting = tokio::spawn(async move {
-        let number = accept(&server.agent, caller, uuid, request).await;
+        let mut notices = Vec::from_iter(blind);
+        let number = accept(&server.agent, caller, uuid, request, &mut notices).await;
         lock(&server.submitting).remove(&uuid);
-        number.map(|number| Submitted {
-            id: server.agent.view(|site| job_ref(site, number)),
-            notices: Vec::from_iter(blind),
-        })
+        number.map(|number| Submitted { id: server.agent.view(|site| job_ref(site, number)), notices })
     });
     submitting.await.map_err(|error| ProblemKind::Unavailable.because(error))?.map(Json)
 }
@@ -63,7 +61,13 @@ async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
     Ok(if is_small { parse() } else { blocking(parse).await }?.0)
 }
 
-async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob) -> Result<JobNo, Failure> {
+async fn accept(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    uuid: Uuid,
+    request: NewJob,
+    notices: &mut Vec<String>,
+) -> Result<JobNo, Failure> {
     // If the disk was full before the look or during it, the job may be queued and not yet stored.
     let (was_full, looker) = (agent.is_disk_full(), agent.clone());
     let (known, is_full) =
@@ -76,11 +80,11 @@ async fn accept(agent: &Arc<Agent>, caller: Caller, uuid: Uuid, request: NewJob)
     if was_full || is_full || agent.runner.is_short_of_room() {
         return Err(DiskFull.into());
     }
-    let draft = draft(agent, caller, uuid, request).await?;
+    let draft = draft(agent, caller, uuid, request, notices).await?;
     let deadline = Instant::now() + NEWCOMER_PATIENCE;
     let mut parents = Parents::default();
     let submitted = loop {
-        parents.catch_up(agent, &draft.job.after).await?;
+        parents.catch_up(agent, &draft.job.after, false).await?;
         let tried = agent.change(|site, now| {
             let submitted = queue(site, now, parents.first_failed(site, &draft.job.after)?, &draft);
             let is_new = |view: MemberView| view.member.profile == Profile::default();

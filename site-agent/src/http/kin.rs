@@ -1,0 +1,87 @@
+//! A new job's parents, and which of its inputs they have yet to make.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use api::JobRef;
+use common::{JobNo, Place};
+use scheduler::{Input, Job};
+
+use super::caller::Caller;
+use super::describe::job_ref;
+use super::reply::{Failure, invalid};
+use crate::agent::Agent;
+use crate::blocking;
+use crate::inputs::tidy;
+
+pub struct Kin {
+    /// The parents named, and any earlier job that makes an input.
+    pub after: Vec<JobNo>,
+    pub inputs: Vec<Input>,
+    pub late_inputs: Vec<Input>,
+}
+
+pub async fn kin(
+    agent: &Agent,
+    caller: Caller,
+    parents: &[JobRef],
+    inputs: Vec<Input>,
+    notices: &mut Vec<String>,
+) -> Result<Kin, Failure> {
+    let (mut after, mut makers) = (BTreeSet::new(), Vec::new());
+    for id in parents {
+        if id.task.is_some() {
+            return Err(invalid(format!(
+                "--after takes whole jobs: name {}",
+                JobRef { task: None, ..id.clone() }
+            )));
+        }
+        let parent = caller.find(agent, id).await?;
+        makers.extend((!parent.progress.has_succeeded()).then_some(parent.job));
+        after.insert(id.number);
+    }
+    let mut kin = Kin { after: Vec::new(), inputs, late_inputs: Vec::new() };
+    if !kin.inputs.is_empty() && !makers.is_empty() {
+        makers.extend(agent.view(|site| site.unfinished_ancestors(&makers)));
+        let inputs = std::mem::take(&mut kin.inputs);
+        let mut in_place = None;
+        for (input, makers) in blocking(move || with_makers(inputs, makers)).await {
+            after.extend(makers.iter().map(|maker| maker.spec.number));
+            let runs_there = makers.iter().find(|maker| maker.spec.place != Place::Fresh);
+            in_place = in_place.or(runs_there.map(|maker| (input.source.clone(), maker.spec.number)));
+            if makers.is_empty() { &mut kin.inputs } else { &mut kin.late_inputs }.push(input);
+        }
+        notices.extend(in_place.map(|(source, maker)| {
+            let (source, maker) = (source.display(), agent.view(|site| job_ref(site, maker)));
+            format!("{maker} runs in place and may write {source}, so inputs there are checked and fixed when it succeeds, not now")
+        }));
+    }
+    Ok(Kin { after: after.into_iter().collect(), ..kin })
+}
+
+/// Each input, with the jobs that write to a directory which it is in or holds.
+fn with_makers(inputs: Vec<Input>, makers: Vec<Arc<Job>>) -> Vec<(Input, Vec<Arc<Job>>)> {
+    let mut by_dir: BTreeMap<PathBuf, Vec<Arc<Job>>> = BTreeMap::new();
+    for maker in makers {
+        let dir = if let Place::InPlace { dir, .. } = &maker.spec.place {
+            Some(dir)
+        } else {
+            maker.results.as_ref()
+        };
+        if let Some(dir) = dir.map(|dir| tidy(dir)) {
+            by_dir.entry(dir).or_default().push(maker);
+        }
+    }
+    let look_up = |input: Input| {
+        let source = tidy(&input.source);
+        let within = by_dir
+            .range(source.clone()..)
+            .take_while(|(dir, _)| dir.starts_with(&source))
+            .map(|(_, jobs)| jobs);
+        let around = source.ancestors().skip(1).filter_map(|dir| by_dir.get(dir));
+        let makers = within.chain(around).flatten().cloned().collect();
+        (input, makers)
+    };
+    inputs.into_iter().map(look_up).collect()
+}
