@@ -1,5 +1,6 @@
 //! Whether a job could run here, asked before a site takes it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -28,6 +29,39 @@ pub fn vet(
     let account = sandbox::account_for(account, confinement.is_some());
     Account::act(account.as_ref(), || view.job(spec))
         .map_err(|error| format!("cannot act as the job's account: {error}"))?
+}
+
+/// What `#!/usr/bin/env NAME` finds here for the script, or else the program. Among a job's needs, it
+/// keeps the job from sites where `env` would find another.
+pub fn env_interpreter(
+    script: Option<&str>,
+    program: &Path,
+    env: &BTreeMap<String, String>,
+) -> Option<PathBuf> {
+    let text = script.map(String::from).or_else(|| head(program).ok())?;
+    first_match(shebang::env_name(shebang::parse(&text)?)?.as_ref(), env)
+}
+
+fn search_path(env: &BTreeMap<String, String>) -> impl Iterator<Item = &Path> {
+    let search = env.get("PATH").map_or("/bin:/usr/bin", String::as_str);
+    search.split(':').map(Path::new).filter(|dir| dir.is_absolute())
+}
+
+/// Counts a program that only others may run: `env` would pass over it, and run another.
+fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Option<PathBuf> {
+    let is_program = |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
+    search_path(env).map(|dir| dir.join(name)).find(|path| path.metadata().is_ok_and(is_program))
+}
+
+/// A needed program on the job's `PATH` must be the one that its name leads to.
+fn comes_first(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
+    let is_searched = path.is_file() && search_path(env).any(|dir| Some(dir) == path.parent());
+    let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
+    match first_match(name.as_ref(), env) {
+        Some(first) if first == path => Ok(()),
+        Some(first) => Err(format!("{} would run instead of {}", first.display(), path.display())),
+        None => Err(format!("{} is not a program", path.display())),
+    }
 }
 
 /// Leaves a token in `dir`. A site that can read it there shares the directory with this one.
@@ -95,6 +129,7 @@ impl View {
         }
         for path in &spec.needs {
             self.check(path, Access::READ_OK, "read")?;
+            comes_first(path, &spec.env)?;
         }
         let Place::InPlace { dir, proof } = &spec.place else { return Ok(()) };
         self.check(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;
@@ -108,19 +143,15 @@ impl View {
         if self.0.is_some() { self.check(dir, Access::WRITE_OK, "written") } else { Ok(()) }
     }
 
-    fn interpreter(&self, (path, argument): (&str, Option<&str>), spec: &JobSpec) -> Result<(), String> {
+    fn interpreter(&self, line @ (path, _): (&str, Option<&str>), spec: &JobSpec) -> Result<(), String> {
         let path = match &spec.place {
             Place::InPlace { dir, .. } => dir.join(path),
             Place::Fresh if path.starts_with('/') => path.into(),
             Place::Fresh => return Err(format!("the interpreter {path} is not an absolute path")),
         };
         self.program(&path)?;
-        let name = argument.filter(|name| !name.starts_with('-') && !name.contains([' ', '=', '/']));
-        let Some(name) = name.filter(|_| path.ends_with("env")) else { return Ok(()) };
-        // Only the first match will do: `env` would pass over one that is closed, and run another.
-        let search = spec.env.get("PATH").map_or("/bin:/usr/bin", String::as_str);
-        let mut found = search.split(':').map(|dir| Path::new(dir).join(name));
-        match found.find(|path| path.is_absolute() && path.is_file()) {
+        let Some(name) = shebang::env_name(line) else { return Ok(()) };
+        match first_match(name.as_ref(), &spec.env) {
             Some(path) => self.program(&path),
             None => Err(format!("{name} is not on the job's PATH")),
         }

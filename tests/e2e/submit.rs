@@ -114,3 +114,23 @@ fn a_malformed_or_missing_request_queues_nothing() {
     }
     grid[0].run(&["show", "1"]).failed_with("no job");
 }
+
+#[test]
+fn a_script_does_not_move_to_where_env_would_find_another_interpreter() {
+    let mut grid = Grid::of(&[1]);
+    grid.add(&["--cores", "1", "--share", grid.shared().to_str().unwrap()]);
+    grid.settle();
+    let (own, common) = (grid[0].cwd.join("bin"), grid.shared().join("bin"));
+    for dir in [&own, &common] {
+        fs::create_dir(dir).unwrap();
+        install(&dir.join("snake"), "#!/bin/sh\n");
+    }
+    fs::write(grid[0].cwd.join("job"), "#!/usr/bin/env -S snake -u\n").unwrap();
+    let path = format!("PATH={}:{}", own.display(), common.display());
+    let id = grid[0].ok(&["submit", "--hold", "--site", "b", "--env", &path, "job"]);
+    // The sites share a file system, so this is how one of them comes to lack it.
+    fs::remove_file(own.join("snake")).unwrap();
+    grid[0].ok(&["release", id.trim()]);
+    let cause = format!("{}/snake does not exist", own.display());
+    until("the other site has refused", || grid[0].ok(&["explain", id.trim()]).contains(&cause));
+}

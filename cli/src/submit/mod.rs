@@ -65,6 +65,8 @@ impl JobArgs {
         }
 
         let command = [self.launcher(&first, &files, &here)?, args].concat();
+        let program =
+            self.carried(&first, &files, &here).map_or(command[0].as_str().into(), |path| here.join(path));
         let workdir = self.workdir;
         let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
@@ -75,13 +77,16 @@ impl JobArgs {
             slurm::make_folders(style, dir)?;
         }
 
+        let mut needs = environment::needs(&env);
+        needs.extend(runner::env_interpreter(script.as_deref(), &program, &env));
+
         notices.iter().for_each(output::notice);
         Ok(NewJob {
             uuid: Some(Uuid::new_v4()),
             name: self.name.or_else(|| Some(file_name(&first).into())),
             command,
             script,
-            needs: environment::needs(&env),
+            needs,
             env,
             workdir,
             submit_dir: Some(here),
@@ -111,13 +116,18 @@ impl JobArgs {
         (self.is_command && first.contains('/')).then_some(first)
     }
 
+    /// A program that travels among the job's inputs.
+    fn carried<'a>(&self, first: &'a str, files: &Files, here: &Path) -> Option<&'a str> {
+        self.program_path(first).filter(|path| files.carries(here, path))
+    }
+
     /// The words that start the script or program `first`.
     fn launcher(&self, first: &str, files: &Files, here: &Path) -> Result<Vec<String>> {
         let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         let found = || program::find(first, &search, self.workdir.as_deref().unwrap_or(here));
         if !self.is_command {
             Ok(vec![file_name(first).into()])
-        } else if self.program_path(first).is_some_and(|path| files.carries(here, path)) {
+        } else if self.carried(first, files, here).is_some() {
             // A parent may have yet to build it.
             if self.after.is_empty() {
                 found()?;
