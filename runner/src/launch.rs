@@ -33,6 +33,9 @@ pub struct Redirect {
     /// `None` joins it to `stdout`.
     pub stderr: Option<PathBuf>,
     pub append: bool,
+    /// For `stdout` and `stderr`: whether a file that has the name already is another job's, and is kept.
+    #[serde(default)]
+    pub keep: [bool; 2],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! What a script written for Slurm expects of each task: its numbers, its node and its output files.
 
+use std::path::PathBuf;
+
 use common::message::Attempt;
 use common::{JobSpec, SlurmStyle};
 use runner::Redirect;
@@ -37,11 +39,18 @@ impl Task<'_> {
     }
 
     pub fn redirect(&self) -> Redirect {
-        Redirect {
-            stdout: self.expand(&self.style.output).into(),
-            stderr: self.style.error.as_ref().map(|pattern| self.expand(pattern).into()),
-            append: self.style.append,
-        }
+        let (stdout, keep_stdout) = self.file(&self.style.output);
+        let (stderr, keep_stderr) = self.style.error.as_ref().map(|pattern| self.file(pattern)).unzip();
+        Redirect { stdout, stderr, append: self.style.append, keep: [keep_stdout, keep_stderr == Some(true)] }
+    }
+
+    /// The name, and whether a file that has it already is another job's: each site numbers its own jobs.
+    fn file(&self, pattern: &str) -> (PathBuf, bool) {
+        let mut symbols = String::new();
+        let name = self.expand(pattern, &mut symbols);
+        let is_own = symbols.contains(['j', 'J'])
+            || symbols.contains('A') && (symbols.contains('a') || !self.style.is_array);
+        (name.into(), is_own && self.attempt.number == 1)
     }
 
     fn index(&self) -> Option<u64> {
@@ -53,8 +62,8 @@ impl Task<'_> {
         self.index().map_or(job, |index| job.saturating_mul(IDS_PER_ARRAY).saturating_add(index))
     }
 
-    /// Follows "filename pattern" in sbatch(1). An unknown symbol stays as it is.
-    fn expand(&self, pattern: &str) -> String {
+    /// Follows "filename pattern" in sbatch(1). An unknown symbol stays as it is. Notes the `symbols` met.
+    fn expand(&self, pattern: &str, symbols: &mut String) -> String {
         if pattern.contains('\\') {
             return pattern.replace('\\', "");
         }
@@ -63,7 +72,9 @@ impl Task<'_> {
             name.push_str(before);
             let (width, tail) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
             let mut tail = tail.chars();
-            let value = tail.next().and_then(|symbol| self.value(symbol, width.parse().unwrap_or(0)));
+            let symbol = tail.next();
+            symbols.extend(symbol);
+            let value = symbol.and_then(|symbol| self.value(symbol, width.parse().unwrap_or(0)));
             rest = if value.is_some() { tail.as_str() } else { after };
             name.push_str(value.as_deref().unwrap_or("%"));
             // No system takes a longer one, and a long job name in a long pattern would fill the memory.

@@ -113,3 +113,16 @@ fn a_script_with_inputs_moves_to_its_partition_and_its_output_comes_home() {
         assert_eq!(left_by(&grid[0], &["--input", "data", "--output", "kept"], &script, &file), "b\ndata\n");
     }
 }
+
+#[test]
+fn the_output_of_another_sites_job_with_the_same_number_is_kept() {
+    let grid = Grid::of(&[1]);
+    let path = |name| grid[0].cwd.join(name);
+    for name in ["slurm-1.out", "slurm-1.out.1", "fixed"] {
+        fs::write(path(name), name).unwrap();
+    }
+    assert_eq!(left_by(&grid[0], &[], "#SBATCH -e fixed\necho new", "slurm-1.out"), "new\n");
+    let left =
+        ["slurm-1.out.1", "slurm-1.out.2", "fixed"].map(|name| fs::read_to_string(path(name)).unwrap());
+    assert_eq!(left, ["slurm-1.out.1", "slurm-1.out", ""]);
+}

@@ -99,11 +99,12 @@ fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
     command.into_iter().chain(launch.spec.args.iter().chain(&launch.line).map(c_string)).collect()
 }
 
-fn output_files(Redirect { stdout, stderr, append }: &Redirect) -> io::Result<OutputFiles> {
+fn output_files(Redirect { stdout, stderr, append, keep }: &Redirect) -> io::Result<OutputFiles> {
     Ok(OutputFiles {
         stdout: c_string(stdout)?,
         stderr: stderr.as_ref().map(c_string).transpose()?,
         append: *append,
+        keep: *keep,
     })
 }
 

@@ -5,12 +5,13 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::ptr;
 
 use common::Channel;
-use rustix::fs::{CWD, Mode, OFlags, fcntl_setfl, open};
+use rustix::fs::{CWD, FileType, Mode, OFlags, RenameFlags, fcntl_setfl, lstat, open, renameat_with};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
@@ -39,6 +40,8 @@ pub(crate) struct OutputFiles {
     /// `None` joins it to `stdout`.
     pub stderr: Option<CString>,
     pub append: bool,
+    /// For each of the two: whether a file that is there already must survive.
+    pub keep: [bool; 2],
 }
 
 /// A guest's sandbox, ready to enter.
@@ -170,12 +173,18 @@ fn prepare(Shared { plan, trees, .. }: &Shared) -> Result<(), Failure> {
         enter(fence).map_err(at(Step::Sandbox))?;
     }
     // Only now, so that they are opened with the job's own rights.
-    if let Some(OutputFiles { stdout, stderr, append }) = plan.files {
-        open_output(stdout, *append)
+    if let Some(OutputFiles { stdout, stderr, append, keep }) = plan.files {
+        // Both before either is opened, since they may be one file.
+        for (path, keep) in [Some(stdout), stderr.as_ref()].into_iter().flatten().zip(keep) {
+            if *keep && !append {
+                move_aside(path);
+            }
+        }
+        open_output(stdout, *append || keep[0])
             .and_then(stdio::dup2_stdout)
             .map_err(at(Step::Output(Channel::Stdout)))?;
         match stderr {
-            Some(stderr) => open_output(stderr, *append).and_then(stdio::dup2_stderr),
+            Some(stderr) => open_output(stderr, *append || keep[1]).and_then(stdio::dup2_stderr),
             None => stdio::dup2_stderr(stdio::stdout()),
         }
         .map_err(at(Step::Output(Channel::Stderr)))?;
@@ -190,6 +199,22 @@ fn detach(plan: &Plan) -> Result<(), Errno> {
     process::set_child_subreaper(Some(Pid::INIT))?;
     stdio::dup2_stdout(plan.stdout)?;
     stdio::dup2_stderr(plan.stderr)
+}
+
+/// Renames a plain file to the first free `PATH.N`. Where that fails it stays, and is appended to.
+fn move_aside(path: &CStr) {
+    if !lstat(path).is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file()) {
+        return;
+    }
+    for number in 1..1000 {
+        let mut buffer = [0; libc::PATH_MAX as usize];
+        let mut rest = &mut buffer[..];
+        let written = rest.write_all(path.to_bytes()).and_then(|()| write!(rest, ".{number}"));
+        let (Ok(()), Ok(aside)) = (written, CStr::from_bytes_until_nul(&buffer)) else { return };
+        if renameat_with(CWD, path, CWD, aside, RenameFlags::NOREPLACE) != Err(Errno::EXIST) {
+            return;
+        }
+    }
 }
 
 /// Writes always go to the end, so that channels and tasks that share a file do not overwrite each other.
