@@ -71,6 +71,11 @@ impl Dirs {
         self.keeper.join("spool")
     }
 
+    /// Says which slot a live run works in.
+    pub(crate) fn claim(&self, run: RunId) -> PathBuf {
+        self.spool().join(format!("{run}.claim"))
+    }
+
     /// A directory, or under a root agent a link to one that other accounts can reach.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.keeper.join("scratch")

@@ -366,3 +366,32 @@ fn inputs_go_with_the_last_job_that_uses_them_and_a_guests_after_a_day() {
         stored(0).is_empty() && stored(1).is_empty()
     });
 }
+
+#[test]
+fn a_chosen_link_brings_home_what_it_leads_to() {
+    let grid = Grid::of(&[1]);
+    let script = "mkdir ck9 ck10; echo old >ck9/w; echo new >ck10/w; echo v >vocab; ln -s ../vocab ck10/v; \
+        ln -s ck10 best; ln -s best latest; ln -s ../away out; ln -s loop loop";
+    let id = grid[0].submit(&words("--output latest --output out --output loop --results r"), script);
+    grid[0].ok(&["wait", &id]);
+    assert_eq!(listing(&grid[0].cwd.join("r")), "best ck10/v ck10/w latest loop out vocab");
+    assert_eq!(lines(&grid[0].cwd.join("r/latest/v")), ["v"]);
+    let logs = grid[0].run(&["logs", "--stderr", &id]);
+    assert!((logs.stdout + &logs.stderr).contains(r#""out" is a link to "../away""#));
+}
+
+#[test]
+fn the_files_of_a_task_whose_keeper_dies_come_home() {
+    at_home_and_abroad(|grid, host| {
+        write(&grid[0], "data", "unchanged");
+        for (options, dir, expected) in [("--input data", "all", "ck log"), ("--output ck", "some", "ck")] {
+            let options = [&words(options)[..], &["--results", dir]].concat();
+            let script = format!("echo 1 >ck; echo 2 >log; echo saved; {}", grid.gate("never").script());
+            let id = grid[0].submit(&options, &script);
+            until("the files are written", || grid[0].run(&["logs", &id]).stdout == "saved\n");
+            grid[host].signal_keeper(rustix::process::Signal::KILL);
+            grid[0].until_state(&id, State::Lost);
+            assert_eq!(listing(&grid[0].cwd.join(dir)), expected);
+        }
+    });
+}

@@ -1,12 +1,14 @@
 //! Decides which of the files in a job's directory come home, and moves them out of it.
 
-use std::fs::File;
-use std::io;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Seek};
 use std::path::{Component, PathBuf};
 
 use common::limits::OUTPUTS;
 use glob::{MatchOptions, Pattern};
 
+use super::links::{self, Links};
 use super::manifest::{invalid, plain};
 use super::stock::{State, Stock};
 use super::tree::{self, Node, Trail, Walked};
@@ -53,13 +55,36 @@ fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
     outputs.iter().map(parse).collect()
 }
 
-/// What `outputs` match, or without any, all that is new or changed.
+/// What `outputs` match and what the links among that lead to, or without any, all that is new or changed.
 pub(crate) fn choose(work: &File, stock: &Stock, outputs: &[String]) -> io::Result<Choice> {
-    let patterns = patterns(outputs)?;
+    let (mut choice, links) = select(work, stock, outputs, &BTreeSet::new())?;
+    if !outputs.is_empty() && !links.is_empty() {
+        let (targets, notes) = links::targets(&links, &choice.paths, &fs::read_link(tree::path_of(work))?);
+        if !targets.is_empty() {
+            // The first walk has read the directory to its end.
+            Seek::rewind(&mut &*work)?;
+            (choice, _) = select(work, stock, outputs, &targets)?;
+        }
+        choice.notes.extend(notes);
+    }
+    Ok(choice)
+}
+
+fn select(
+    work: &File,
+    stock: &Stock,
+    outputs: &[String],
+    targets: &BTreeSet<PathBuf>,
+) -> io::Result<(Choice, Links)> {
+    let (patterns, mut links) = (patterns(outputs)?, Links::new());
     let (mut paths, mut matched) = (Vec::<PathBuf>::new(), vec![false; patterns.len()]);
     let (mut untouched, mut litter) = (0, false);
     let Walked { too_deep } = tree::walk(work, &mut |path, found, node| {
-        let (text, can_travel, mut named) = (path.to_string_lossy(), !matches!(node, Node::Other), false);
+        let (text, can_travel) = (path.to_string_lossy(), !matches!(node, Node::Other));
+        let mut named = can_travel && targets.contains(path);
+        if let Node::Link(target) = node {
+            links.insert(path.into(), target.into());
+        }
         for (pattern, matched) in patterns.iter().zip(&mut matched).filter(|_| can_travel) {
             if pattern.as_str() == text || pattern.matches_with(&text, MATCHING) {
                 (named, *matched) = (true, true);
@@ -77,7 +102,8 @@ pub(crate) fn choose(work: &File, stock: &Stock, outputs: &[String]) -> io::Resu
     })?;
     let idle = outputs.iter().zip(matched).filter(|(_, matched)| !matched);
     let notes = idle.map(|(text, _)| format!("--output {text:?} matched nothing")).collect();
-    Ok(Choice { paths, notes, too_deep, leaves_stock: !litter && !too_deep && untouched == stock.len() })
+    let leaves_stock = !litter && !too_deep && untouched == stock.len();
+    Ok((Choice { paths, notes, too_deep, leaves_stock }, links))
 }
 
 /// Moves each path to the same place under `to`.

@@ -3,6 +3,7 @@
 mod blobs;
 mod choose;
 mod exchange;
+mod links;
 mod manifest;
 mod pack;
 mod pour;

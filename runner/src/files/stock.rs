@@ -86,6 +86,11 @@ impl Stock {
         Ok(Self { manifest, stamps })
     }
 
+    /// Inputs that another process laid, which only their content can tell from changed ones.
+    pub fn recall(blobs: &Blobs, manifest: Digest) -> io::Result<Self> {
+        Ok(Self { manifest: blobs.manifest(manifest)?, stamps: HashMap::new() })
+    }
+
     pub(super) fn len(&self) -> usize {
         self.stamps.len()
     }

@@ -13,6 +13,7 @@ use common::{Channel, Output, RunId};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use super::scratch::Kept;
 use crate::{Account, Dirs};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -92,7 +93,7 @@ impl Capture {
     pub fn add_note(&mut self, note: &str) {
         let _ = (0..FINAL_CHUNKS).all(|_| self.pump());
         self.capped = true;
-        self.store(format!("gridlb: {note}\n").as_bytes());
+        self.store(note_line(note).as_bytes());
     }
 
     fn store(&mut self, bytes: &[u8]) {
@@ -142,15 +143,25 @@ pub(super) fn conclude(dirs: &Dirs, channels: &mut [Capture; 2], files: bool) ->
 }
 
 /// What a run had printed when its keeper died.
-pub(super) fn salvage(dirs: &Dirs, run: RunId) -> Output {
+pub(super) fn salvage(dirs: &Dirs, run: RunId, Kept { files, notes }: Kept) -> Output {
     let paths = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
-    if paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum::<u64>() <= INLINE_OUTPUT_BYTES
+    for note in notes {
+        let stderr = File::options().append(true).create(true).mode(0o600).open(&paths[1]);
+        let _ = stderr.and_then(|mut file| file.write_all(note_line(&note).as_bytes()));
+    }
+    if !files
+        && paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum::<u64>()
+            <= INLINE_OUTPUT_BYTES
     {
         let [stdout, stderr] = paths.map(|path| fs::read(path).unwrap_or_default());
         return Output::Inline { stdout, stderr };
     }
     paths.iter().chain([&dirs.spool()]).flat_map(File::open).for_each(|file| _ = file.sync_all());
-    Output::Spooled { files: false }
+    Output::Spooled { files }
+}
+
+fn note_line(note: &str) -> String {
+    format!("gridlb: {note}\n")
 }
 
 fn notice(cause: impl std::fmt::Display) -> String {

@@ -54,6 +54,7 @@ pub(super) fn carry_out(shop: &Workshop, launch: &Launch, stop: &Stop, stack: &m
         (Some(exit), _) => Outcome::bare(exit.clone()),
         (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
         (None, Ok(())) => {
+            let _claim = slot.as_ref().and_then(|slot| slot.claim(&shop.dirs, launch));
             execute(shop, launch, account.as_ref(), slot.as_mut(), stop, stack).unwrap_or_else(not_started)
         }
     };
@@ -127,7 +128,7 @@ fn execute(
     let mut files = false;
     if let Some(slot) = slot {
         slot.reusable &= alone;
-        match slot.keep_files(&shop.dirs, launch) {
+        match slot.keep_files(&shop.dirs, launch.run, &launch.spec.outputs) {
             Ok(kept) => {
                 files = kept.files;
                 kept.notes.iter().for_each(|note| watch.channels[1].add_note(note));

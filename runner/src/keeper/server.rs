@@ -67,7 +67,7 @@ impl Server {
         procs::kill_survivors(orphans.iter().map(|&(run, _, process)| (procs::tag(&dirs, run), process)));
         for (run, since, _) in orphans {
             let exit = Exit::Lost("its keeper or its machine stopped while it ran".into());
-            let output = capture::salvage(&dirs, run);
+            let output = capture::salvage(&dirs, run, scratch::salvage(&dirs, run));
             journal.ended(run, Outcome { started: Some(since), output, ..Outcome::bare(exit) });
         }
         scratch::tidy(&dirs, journal.runs().keys());

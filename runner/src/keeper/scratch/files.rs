@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
-use common::{Digest, SiteId};
+use common::{Digest, RunId, SiteId};
 use rustix::fs::CWD;
 use uuid::Uuid;
 
@@ -15,7 +15,7 @@ use crate::{Dirs, Launch};
 
 /// Inputs pass only between the tasks of one job.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct StockId(SiteId, Uuid, Digest);
+pub(super) struct StockId(pub SiteId, pub Uuid, pub Digest);
 
 impl StockId {
     pub fn of(launch: &Launch) -> Option<Self> {
@@ -43,17 +43,17 @@ impl Slot {
     }
 
     /// If the run has results, moves them out of every job's reach and puts them on disk.
-    pub fn keep_files(&mut self, dirs: &Dirs, launch: &Launch) -> io::Result<Kept> {
+    pub fn keep_files(&mut self, dirs: &Dirs, run: RunId, outputs: &[String]) -> io::Result<Kept> {
         let (mut kept, mut too_deep) = (Kept::default(), false);
-        let results = if self.stock.is_none() && launch.spec.outputs.is_empty() {
+        let results = if self.stock.is_none() && outputs.is_empty() {
             self.all_files()
         } else {
-            self.chosen_files(&launch.spec.outputs, &mut kept.notes, &mut too_deep)?
+            self.chosen_files(outputs, &mut kept.notes, &mut too_deep)?
         };
         if let Some(results) = results {
             let reusable = std::mem::take(&mut self.reusable);
             too_deep |= tree::sync(&tree::open_dir(CWD, &results)?)?.too_deep;
-            let [spooled, elsewhere] = dirs.results(launch.run);
+            let [spooled, elsewhere] = dirs.results(run);
             if fs::rename(&results, spooled).is_err() {
                 DirBuilder::new().recursive(true).mode(0o700).create(dirs.kept())?;
                 fs::rename(&results, elsewhere)?;

@@ -4,6 +4,7 @@
 //! about as much as starting a process, so a slot that its job has left untouched goes to the next.
 //! One with untouched inputs waits a little for the same job's next task.
 
+mod claim;
 mod files;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,8 @@ use rustix::fs::CWD;
 use rustix::process::geteuid;
 use uuid::Uuid;
 
+pub(super) use self::claim::salvage;
+pub(super) use self::files::Kept;
 use self::files::StockId;
 use super::lock;
 use crate::files::{Stock, tree};
