@@ -183,6 +183,9 @@ fn output_chooses_what_comes_home() {
 
         run(site, "--results deep", &format!("mkdir -p {}", "d/".repeat(130)));
         assert!(site.ok(&["logs", "--stderr", "2"]).contains("folders deep was not kept"));
+
+        run(site, "--results typo --output r.text", "touch r.txt");
+        assert_eq!(listing(&site.cwd.join("typo")), "r.txt");
     });
 }
 

@@ -27,7 +27,7 @@ fn point_to_files(job: &Job, dir: PathBuf) {
 fn failure(job: &JobSummary, task: Option<&Task>) -> String {
     let id = &job.id;
     match task {
-        Some(task) if task.exit_code.is_some() => {
+        Some(task) if task.exit_code.is_some() && task.reason.is_none() => {
             format!("{id} {}: see `gridlb logs --stderr {id}`", describe_end(task))
         }
         Some(task) => format!("{id} {}: see `gridlb show {id}`", describe_end(task)),

@@ -36,6 +36,9 @@ impl JobArgs {
         self.workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
 
         let (mut own, mut notices) = (std::env::vars_os().collect(), Vec::new());
+        if let Some(text) = &script {
+            notices.extend(slips(&first, text, &args));
+        }
         let mut slurm = None;
         if let Some(text) = &script {
             let (lines, own, notices) = (lines.as_ref().map(Vec::len), &mut own, &mut notices);
@@ -137,6 +140,25 @@ impl JobArgs {
             Ok(vec![utf8(found()?.as_os_str())?])
         }
     }
+}
+
+/// What is probably not meant in the way that a script was given.
+fn slips(path: &str, text: &str, args: &[String]) -> impl Iterator<Item = String> {
+    let ours = <JobArgs as clap::Args>::augment_args(clap::Command::new("submit"));
+    let is_ours = |name: &str| ours.get_arguments().any(|option| option.get_long() == Some(name));
+    let stray = args
+        .iter()
+        .find(|arg| arg.strip_prefix("--").and_then(|rest| rest.split('=').next()).is_some_and(is_ours));
+    let stray = stray.map(|arg| {
+        format!("{arg} comes after {path}, so it goes to the script: put it first if it is for gridlb")
+    });
+    let foreign = Path::new(path).extension().is_some_and(|kind| {
+        ["py", "r", "jl", "pl", "rb", "js"].iter().any(|other| kind.eq_ignore_ascii_case(other))
+    });
+    let headless = (foreign && !text.starts_with("#!")).then(|| {
+        format!("{path} has no #! line, so /bin/sh runs it: add one, such as #!/usr/bin/env python3")
+    });
+    stray.into_iter().chain(headless)
 }
 
 /// Repeats the call if its answer is lost. The job's UUID makes that safe.

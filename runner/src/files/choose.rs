@@ -58,6 +58,13 @@ fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
 /// What `outputs` match and what the links among that lead to, or without any, all that is new or changed.
 pub(crate) fn choose(work: &File, stock: &Stock, outputs: &[String]) -> io::Result<Choice> {
     let (mut choice, links) = select(work, stock, outputs, &BTreeSet::new())?;
+    if !outputs.is_empty() && choice.paths.is_empty() {
+        // Most likely a typing mistake, which must not cost the work.
+        Seek::rewind(&mut &*work)?;
+        let (all, _) = select(work, stock, &[], &BTreeSet::new())?;
+        choice.notes.extend((!all.paths.is_empty()).then(|| "so all that the job created comes home".into()));
+        return Ok(Choice { notes: choice.notes, ..all });
+    }
     if !outputs.is_empty() && !links.is_empty() {
         let (targets, notes) = links::targets(&links, &choice.paths, &fs::read_link(tree::path_of(work))?);
         if !targets.is_empty() {

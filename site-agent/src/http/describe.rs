@@ -1,10 +1,12 @@
 //! Stored jobs and tasks as users see them, with what only the running site knows.
 
 use api::{Counts, JobRef, JobSummary, State};
-use common::{Exit, JobNo, SiteId, SiteName, Wall};
+use common::message::Attempt;
+use common::{Exit, JobNo, SiteId, SiteName, Ticket, Wall};
 use scheduler::{End, Job, Obstacle, Phase, Site, Stage, Task, Wait};
 
 use crate::collect::Collector;
+use crate::slurm;
 use crate::store::StoredJob;
 
 /// Sites named in one reason.
@@ -89,12 +91,12 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         cpu_seconds: ran.map(|end| end.usage.cpu.as_secs_f64()),
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
-        reason: end.map_or_else(|| hitch(site, collector, task), |end| reason_for_end(site, job, end)),
+        reason: end.map_or_else(|| hitch(site, collector, task), |end| reason_for_end(site, job, index, end)),
     }
 }
 
 /// What the state and the exit code do not say.
-fn reason_for_end(site: &Site, job: &Job, end: &End) -> Option<String> {
+fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<String> {
     Some(match &end.exit {
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
             "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
@@ -121,6 +123,15 @@ fn reason_for_end(site: &Site, job: &Job, end: &End) -> Option<String> {
         }
         Exit::NotStarted(cause) => format!("it could not start: {cause}"),
         Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
+        Exit::Code(code)
+            if *code != 0
+                && let (Some(style), Some((number, at))) = (&job.spec.slurm, end.attempt) =>
+        {
+            // Only its site knows the host's name for certain, and that is the site's by default.
+            let (attempt, node) = (Attempt { ticket: Ticket(0), index, number }, name(site, at));
+            let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
+            format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
+        }
         Exit::Code(_) | Exit::Cancelled => return None,
     })
 }
