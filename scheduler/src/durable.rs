@@ -20,13 +20,6 @@ pub struct Batch {
     pub changes: BTreeMap<Key, Option<Row>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    /// Nothing waits for the batch, so it may be put off a moment in the hope of sharing a sync.
-    Soon,
-    Now,
-}
-
 /// The one row that every batch rewrites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SiteRow {

@@ -29,7 +29,7 @@ use common::message::{Mark, Message};
 use common::{Notary, Now, SiteId, Time};
 
 pub use config::Config;
-pub use durable::{Batch, Key, Row, SiteRow, Urgency};
+pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task};
@@ -187,9 +187,8 @@ impl Site {
         self.out.take_batch(&mut self.own)
     }
 
-    /// `None` if there is no batch to take.
-    pub fn urgency(&self) -> Option<Urgency> {
-        self.out.urgency()
+    pub fn has_batch(&self) -> bool {
+        self.out.is_dirty()
     }
 
     /// Everything decided so far is durable once the batch with this many commits is.

@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use common::SiteId;
 use common::message::{Handoff, Mark, Message};
 
-use crate::{Batch, Effect, Key, Row, SiteRow, Urgency};
+use crate::{Batch, Effect, Key, Row, SiteRow};
 
 pub(crate) struct Outbox {
     me: SiteId,
     changes: BTreeMap<Key, Option<Row>>,
     dirty: bool,
-    /// Whether a core or a user is waiting for the changes.
-    pressing: bool,
     /// The commits counted in the last batch taken.
     taken: u64,
     /// The mark of the last batch synced. Peers are only ever told this one.
@@ -32,7 +30,6 @@ impl Outbox {
             me,
             changes: BTreeMap::new(),
             dirty: false,
-            pressing: false,
             taken: mark.commits,
             durable: mark,
             ready: VecDeque::new(),
@@ -64,9 +61,6 @@ impl Outbox {
 
     /// Holds `effect` until all that has been decided so far is durable.
     pub fn once_durable(&mut self, effect: Effect) {
-        let tidying =
-            matches!(effect, Effect::Forget(_) | Effect::Send(_, Message::Handoff(Handoff::Confirm(_))));
-        self.pressing |= self.dirty && !tidying;
         self.held.push_back((self.barrier(), effect));
         self.release();
     }
@@ -113,8 +107,8 @@ impl Outbox {
         !self.loopback.is_empty()
     }
 
-    pub fn urgency(&self) -> Option<Urgency> {
-        self.dirty.then_some(if self.pressing { Urgency::Now } else { Urgency::Soon })
+    pub fn is_dirty(&self) -> bool {
+        self.dirty
     }
 
     pub fn barrier(&self) -> u64 {
@@ -129,7 +123,6 @@ impl Outbox {
         if !std::mem::take(&mut self.dirty) {
             return None;
         }
-        self.pressing = false;
         self.taken += 1;
         site.mark.commits = self.taken;
         Some(Batch { site: *site, changes: std::mem::take(&mut self.changes) })

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use common::{JobNo, Now, SiteId, Time};
-use scheduler::{Batch, Effect, Event, Key, RoleView, Site, Urgency};
+use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::collect::Collector;
@@ -48,8 +48,8 @@ struct Core {
     keeper: Option<mpsc::UnboundedSender<keeper::Order>>,
     /// When the timer will next fire.
     armed: Time,
-    /// How the store has been asked for a commit that it has not finished.
-    flushing: Option<Urgency>,
+    /// The store has been asked for a commit that it has not finished.
+    flushing: bool,
     logged: Option<RoleView>,
 }
 
@@ -101,7 +101,7 @@ impl Agent {
             history: Default::default(),
             notices: Mutex::default(),
             clock,
-            core: Mutex::new(Core { site, keeper: None, armed: Time(0), flushing: None, logged: None }),
+            core: Mutex::new(Core { site, keeper: None, armed: Time(0), flushing: false, logged: None }),
             disk: watch::Sender::default(),
             watchers: Mutex::default(),
             timer: Notify::new(),
@@ -138,9 +138,6 @@ impl Agent {
     pub async fn durable(&self) -> Result<(), DiskFull> {
         let barrier = self.view(Site::barrier);
         let mut disk = self.disk.subscribe();
-        if disk.borrow().commits < barrier {
-            self.store.flush(Urgency::Now);
-        }
         let reached = disk.wait_for(|disk| disk.commits >= barrier || disk.full).await;
         reached.ok().filter(|disk| disk.commits >= barrier).map(drop).ok_or(DiskFull)
     }
@@ -180,13 +177,13 @@ impl Agent {
     pub fn take_batch(&self) -> Option<Batch> {
         let mut core = lock(&self.core);
         let batch = core.site.take_batch();
-        core.flushing = batch.is_some().then_some(Urgency::Now);
+        core.flushing = batch.is_some();
         batch
     }
 
     pub fn synced(self: &Arc<Self>, batch: &Batch) {
         self.step(|core, now| {
-            core.flushing = None;
+            core.flushing = false;
             core.site.handle(now, Event::Synced(batch.site.mark));
         });
         if self.disk.send_replace(Disk { commits: batch.site.mark.commits, full: false }).full {
@@ -231,9 +228,8 @@ impl Agent {
         while let Some(effect) = core.site.poll_effect() {
             self.carry_out(core, effect);
         }
-        if let Some(urgency) = core.site.urgency().filter(|&urgency| Some(urgency) > core.flushing) {
-            core.flushing = Some(urgency);
-            self.store.flush(urgency);
+        if core.site.has_batch() && !std::mem::replace(&mut core.flushing, true) {
+            self.store.flush();
         }
         if core.site.deadline() < core.armed {
             core.armed = core.site.deadline();

@@ -5,11 +5,10 @@ mod db;
 mod prune;
 mod queries;
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use scheduler::{Batch, Urgency};
+use scheduler::Batch;
 use tokio::sync::oneshot;
 
 pub use db::{Db, StoreError};
@@ -21,15 +20,12 @@ use crate::agent::Agent;
 /// Between tries to write to a full disk.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// How long a write that nothing waits for is put off.
-const SOON: Duration = Duration::from_millis(5);
-
 enum Request {
-    Flush(Urgency),
+    Flush,
     Read(Box<dyn FnOnce(&Db) + Send>),
 }
 
-/// Unbounded, but each caller waits for its answer.
+/// Unbounded, but each caller waits for its answer and only one flush is ever queued.
 pub struct Store(mpsc::Sender<Request>);
 
 pub struct Writer {
@@ -43,8 +39,8 @@ pub fn new(db: Db) -> (Store, Writer) {
 }
 
 impl Store {
-    pub fn flush(&self, urgency: Urgency) {
-        let _ = self.0.send(Request::Flush(urgency));
+    pub fn flush(&self) {
+        let _ = self.0.send(Request::Flush);
     }
 
     /// Sees only what is durable.
@@ -61,22 +57,17 @@ impl Store {
 impl Writer {
     /// Returns only on a fault after which nothing written could be trusted.
     pub fn run(mut self, agent: &Arc<Agent>) -> StoreError {
-        let mut due: Option<Instant> = None;
-        loop {
-            match self.requests.recv_timeout(due.map_or(Duration::MAX, |due| due - Instant::now())) {
-                Ok(Request::Read(query)) => query(&self.db),
-                Ok(Request::Flush(Urgency::Soon)) => _ = due.get_or_insert(Instant::now() + SOON),
-                Ok(Request::Flush(Urgency::Now)) | Err(RecvTimeoutError::Timeout) => {
-                    due = Some(Instant::now())
+        while let Ok(request) = self.requests.recv() {
+            match request {
+                Request::Read(query) => query(&self.db),
+                Request::Flush => {
+                    if let Some(Err(error)) = agent.take_batch().map(|batch| self.commit(agent, &batch)) {
+                        return error;
+                    }
                 }
-                Err(RecvTimeoutError::Disconnected) => return StoreError::Closed,
-            }
-            if due.take_if(|due| *due <= Instant::now()).is_some()
-                && let Some(Err(error)) = agent.take_batch().map(|batch| self.commit(agent, &batch))
-            {
-                return error;
             }
         }
+        StoreError::Closed
     }
 
     fn commit(&mut self, agent: &Arc<Agent>, batch: &Batch) -> Result<(), StoreError> {
