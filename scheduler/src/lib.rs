@@ -77,7 +77,7 @@ pub struct Site {
     /// The machine's other work, in thousandths of a core.
     background: u64,
     counters: Counters,
-    /// Stamps given out in this session.
+    /// Stamps given out since the agent started.
     stamps: u64,
     next_round: Time,
 }
