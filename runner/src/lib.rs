@@ -19,7 +19,7 @@ mod vet;
 
 pub use client::{Error, Events, Keeper};
 pub use dirs::Dirs;
-pub use files::{Blobs, Listed, Missing, Source, Want, check_outputs, pack, snapshot, unpack};
+pub use files::{Blobs, Listed, Missing, Source, Want, check_outputs, pack, places, snapshot, unpack};
 pub use keeper::{internal_main, is_job};
 pub use launch::{Account, Confinement, Launch, Redirect};
 pub use open_files::raise_open_files;

@@ -21,4 +21,4 @@ pub use pack::pack;
 pub use snapshot::snapshot;
 pub use sources::Source;
 pub(crate) use stock::Stock;
-pub use unpack::unpack;
+pub use unpack::{places, unpack};

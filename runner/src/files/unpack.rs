@@ -134,9 +134,7 @@ fn move_up(staging: &Path, dest: &Path) -> io::Result<PathBuf> {
 
 /// A directory can be renamed over nothing but an empty directory.
 fn land(staging: &Path, parent: &Path, name: &OsStr) -> io::Result<PathBuf> {
-    let mut dest = parent.join(name);
-    let mut number = 1u64;
-    loop {
+    for dest in places(&parent.join(name)) {
         match rustix::fs::rename(staging, &dest) {
             Ok(()) => return Ok(dest),
             Err(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR) => {}
@@ -147,11 +145,13 @@ fn land(staging: &Path, parent: &Path, name: &OsStr) -> io::Result<PathBuf> {
         if is_copy(staging, &dest) {
             return Ok(dest);
         }
-        number += 1;
-        let mut numbered = name.to_owned();
-        numbered.push(format!(".{number}"));
-        dest = parent.join(numbered);
     }
+    Err(ErrorKind::AlreadyExists.into())
+}
+
+/// Where results may go, best first: `dest`, `dest.2`, `dest.3` and so on.
+pub fn places(dest: &Path) -> impl Iterator<Item = PathBuf> {
+    [dest.into()].into_iter().chain((2..u32::MAX).map(|number| dest.with_added_extension(number.to_string())))
 }
 
 /// Whether `other` holds the same files with the same times, and nothing else.

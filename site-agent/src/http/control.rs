@@ -133,11 +133,10 @@ async fn set_results_aside(agent: &Agent, job: Arc<Job>, tasks: &[(u32, Task)]) 
 fn move_entries(dir: &std::path::Path, place: impl FnOnce() -> Option<PathBuf>) -> io::Result<()> {
     let entries: Vec<_> = dir.read_dir().into_iter().flatten().collect::<io::Result<_>>()?;
     let Some(place) = (!entries.is_empty()).then(place).flatten() else { return Ok(()) };
-    let (mut aside, mut number) = (place.clone(), 1);
-    while aside.symlink_metadata().is_ok() && !aside.read_dir().is_ok_and(|mut all| all.next().is_none()) {
-        number += 1;
-        aside = place.with_added_extension(number.to_string());
-    }
+    let is_free = |path: &PathBuf| {
+        path.symlink_metadata().is_err() || path.read_dir().is_ok_and(|mut all| all.next().is_none())
+    };
+    let aside = runner::places(&place).find(is_free).ok_or(io::ErrorKind::AlreadyExists)?;
     fs::DirBuilder::new().recursive(true).mode(dir.metadata()?.mode() & 0o777).create(&aside)?;
     entries.iter().try_for_each(|entry| fs::rename(entry.path(), aside.join(entry.file_name())))
 }
