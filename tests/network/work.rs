@@ -14,7 +14,8 @@ pub struct Flood {
 }
 
 impl Flood {
-    /// Returns once every core of every running site has a task.
+    /// Returns once every core of every running site has a task, and no other task is on offer.
+    /// An offer that a partition leaves unanswered holds its task until the healing.
     pub fn hold(grid: &Grid, origin: usize) -> Self {
         let name = uuid::Uuid::new_v4().to_string();
         let (ledger, gate) = (grid.ledger(&name), grid.gate(&format!("{name}.open")));
@@ -23,6 +24,12 @@ impl Flood {
         let id = grid[origin].submit(&["--array", &format!("1-{TASKS}")], &script);
         let cores = 2 * grid.sites.iter().filter(|site| site.is_running()).count();
         until("every core is busy", || lines(&ledger).len() == cores);
+        // A site announces room before it reports the starts that fill it, so no offer can follow.
+        until("every offer is answered", || {
+            let tasks = grid[origin].show(&id).tasks;
+            let placed: Vec<_> = tasks.iter().filter(|task| task.site.is_some()).collect();
+            placed.len() == cores && placed.iter().all(|task| task.state == api::State::Running)
+        });
         Self { origin, id, ledger, gate }
     }
 
