@@ -7,6 +7,7 @@
 //! `GRIDLB_SEEDS=0..100000 cargo test --release -p gridlb-sim seeds` runs more than the usual thousand.
 
 pub mod checks;
+pub mod replay;
 pub mod swarm;
 pub mod world;
 

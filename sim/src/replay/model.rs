@@ -1,0 +1,92 @@
+//! What a replay is given, and what it gives back. Sites are numbered from 0.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::SiteName;
+
+#[derive(Clone, Debug, Default)]
+pub struct Grid {
+    pub sites: Vec<SiteModel>,
+    /// Pairs whose link is not what their two sites' own add up to. The lower number comes first.
+    pub links: BTreeMap<(usize, usize), Link>,
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SiteModel {
+    pub name: SiteName,
+    pub cores: u32,
+    /// A job runs for its `run` divided by this, wherever it was submitted.
+    pub speed: f64,
+    /// If empty, the sites with the shortest round trip.
+    pub neighbours: Vec<usize>,
+    /// Its way to the rest. Between two sites, delays add and the lower bandwidth holds.
+    pub link: Link,
+    /// In any order.
+    pub jobs: Vec<TraceJob>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Link {
+    /// One way.
+    pub delay: Duration,
+    /// Bytes a second. `None` takes no time.
+    pub bandwidth: Option<u64>,
+}
+
+/// The site's machine goes down with all that runs on it, and comes back with its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub site: usize,
+    pub at: Duration,
+    pub lasts: Duration,
+}
+
+/// Times are on the traces' own clock, which all sites share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TraceJob {
+    pub number: u64,
+    pub submit: Duration,
+    /// Only the simulated machine sees this, never the scheduler.
+    pub run: Duration,
+    pub estimate: Option<Duration>,
+    pub cores: u32,
+    pub user: u32,
+    /// Bytes that must reach another site before the job can start there.
+    pub input: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    Isolated,
+    Published,
+    Default,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// For each site, and each of its `jobs`: the run that finished. `None` if no site open to it is large enough.
+    pub runs: Vec<Vec<Option<Run>>>,
+    /// Runs that a failure cut short, and that were made again.
+    pub reruns: u64,
+    pub reports: u64,
+    /// Reports, requests and handoffs between sites. Heartbeats and greetings are not counted.
+    pub messages: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub site: usize,
+    pub start: Duration,
+    pub end: Duration,
+}
+
+impl Grid {
+    pub fn link(&self, a: usize, b: usize) -> Link {
+        self.links.get(&(a.min(b), a.max(b))).copied().unwrap_or_else(|| {
+            let (a, b) = (self.sites[a].link, self.sites[b].link);
+            Link { delay: a.delay + b.delay, bandwidth: a.bandwidth.into_iter().chain(b.bandwidth).min() }
+        })
+    }
+}
