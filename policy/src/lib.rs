@@ -3,6 +3,7 @@
 mod backfill;
 mod batching;
 mod forecast;
+pub mod planner;
 mod queue;
 
 pub use backfill::{Plan, Running, fill, plan};
