@@ -1,0 +1,42 @@
+//! A schedule as CSV. Sites' names never need quotes.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::finished;
+use crate::replay::{Grid, Schedule};
+
+/// One row for each job that ran, in the order of the sites and their traces.
+pub fn write_schedule(grid: &Grid, schedule: &Schedule, mut out: impl Write) -> io::Result<()> {
+    writeln!(out, "origin,job,site,submit,start,end,cores")?;
+    for (home, job, run) in finished(grid, schedule) {
+        let (origin, site) = (&grid.sites[home].name, &grid.sites[run.site].name);
+        let [submit, start, end] = [job.submit, run.start, run.end].map(Seconds);
+        writeln!(out, "{origin},{},{site},{submit},{start},{end},{}", job.number, job.cores)?;
+    }
+    Ok(())
+}
+
+/// Exact, with no more decimals than it needs.
+struct Seconds(Duration);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.as_secs(), self.0.subsec_nanos()) {
+            (whole, 0) => write!(f, "{whole}"),
+            (whole, nanos) => write!(f, "{whole}.{}", format!("{nanos:09}").trim_end_matches('0')),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_seconds_have_no_decimals() {
+        let shown = [0, 100_000, 1_050, 1_700_000_000_001].map(|count| Seconds(crate::ms(count)).to_string());
+        assert_eq!(shown, ["0", "100", "1.05", "1700000000.001"]);
+    }
+}

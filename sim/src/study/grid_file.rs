@@ -1,0 +1,121 @@
+//! The tables and keys of a grid's file, and where each is in it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use common::SiteName;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{
+    Bandwidth, Cores, Delay, EstimateError, Input, Jobs, Load, Moment, Rate, Seed, Span, Speed, Spread,
+    Users, Width,
+};
+use super::{BadStudy, limits};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GridFile {
+    pub seed: Option<Seed>,
+    pub site: Vec<SiteTable>,
+    pub link: Vec<LinkTable>,
+    pub failure: Vec<FailureTable>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[site]] table")]
+pub struct SiteTable {
+    pub name: Spanned<SiteName>,
+    pub cores: Cores,
+    pub speed: Option<Speed>,
+    #[serde(default, alias = "neighbors")]
+    pub neighbours: Vec<Spanned<SiteName>>,
+    pub delay: Option<Delay>,
+    pub bandwidth: Option<Bandwidth>,
+    pub input: Option<Input>,
+    pub trace: Option<Spanned<PathBuf>>,
+    pub workload: Option<WorkloadTable>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { jobs = 1000, load = 0.8 }")]
+pub struct WorkloadTable {
+    pub jobs: Option<Jobs>,
+    pub duration: Option<Span>,
+    pub load: Option<Load>,
+    pub rate: Option<Rate>,
+    pub mean_run: Option<Span>,
+    pub spread: Option<Spread>,
+    pub widths: Option<Vec<Width>>,
+    pub users: Option<Users>,
+    pub estimate_error: Option<EstimateError>,
+    pub seed: Option<Seed>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[link]] table")]
+pub struct LinkTable {
+    pub between: Spanned<Vec<Spanned<SiteName>>>,
+    pub delay: Option<Delay>,
+    pub bandwidth: Option<Bandwidth>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[failure]] table")]
+pub struct FailureTable {
+    pub site: Spanned<SiteName>,
+    pub at: Spanned<Moment>,
+    pub lasts: Span,
+}
+
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub text: String,
+}
+
+impl<'a> Source<'a> {
+    pub fn read(path: &'a Path) -> Result<Self, BadStudy> {
+        let text = File::open(path)
+            .and_then(|file| io::read_to_string(file.take(limits::GRID_BYTES + 1)))
+            .map_err(|error| BadStudy::Unreadable(path.into(), error))?;
+        let source = Self { path, text };
+        if source.text.len() as u64 > limits::GRID_BYTES {
+            let mib = limits::GRID_BYTES >> 20;
+            return Err(source.blame_all(format!("the file is over {mib} MiB: give a grid's TOML file")));
+        }
+        Ok(source)
+    }
+
+    pub fn parse(&self) -> Result<GridFile, BadStudy> {
+        toml::from_str(&self.text).map_err(|error| {
+            let cause = error.message().replace(" field `", " key `");
+            let advice = if cause.starts_with("missing key") {
+                ": add it to this table"
+            } else if cause.ends_with("expected a sequence") {
+                ": write a list as [\"a\", \"b\"], and a table's title as [[site]]"
+            } else if cause.starts_with("duplicate key") {
+                ": keep one of them"
+            } else if cause.starts_with("invalid type") || cause.contains(", expected") {
+                ": correct it; `gridlb sim --help` shows the form"
+            } else {
+                ""
+            };
+            self.blame_offset(error.span().map_or(0, |span| span.start), format!("{cause:.400}{advice}"))
+        })
+    }
+
+    pub fn blame<T>(&self, value: &Spanned<T>, problem: impl Display) -> BadStudy {
+        self.blame_offset(value.span().start, problem)
+    }
+
+    pub fn blame_all(&self, problem: impl Display) -> BadStudy {
+        BadStudy::File(self.path.into(), problem.to_string())
+    }
+
+    fn blame_offset(&self, offset: usize, problem: impl Display) -> BadStudy {
+        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() as u64;
+        BadStudy::Line { path: self.path.into(), line, problem: problem.to_string() }
+    }
+}
