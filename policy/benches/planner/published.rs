@@ -1,0 +1,91 @@
+//! Wei Nini and Song Yi's two experiments, over many seeds.
+//!
+//! The task sizes, the counts of tasks and nodes, and the length of a round are theirs. The rest is ours.
+
+use fastrand::Rng;
+use gridlb_policy::planner::{Algorithm, Matrix, map};
+
+use crate::{LIVE_EFFORT, between};
+
+const SEEDS: u64 = 1_000;
+const NODES: usize = 10;
+const ROUND_SECONDS: f64 = 6.0;
+/// A little more than a round can finish, or every rate would be 100%.
+const BATCH: usize = 40;
+
+pub fn run() {
+    println!("\nMeans of {SEEDS} seeds with 95% intervals; then the difference from BNPP, seed by seed");
+    compare("Makespan of 20 tasks, in seconds", |dice, algorithm| {
+        let speeds = speeds(dice);
+        map(&batch(dice, &speeds, 20), algorithm, LIVE_EFFORT).makespan
+    });
+    compare("1,000 tasks in rounds: standard deviation of the nodes' completion rates, in points", |dice, it| {
+        deviation(&rounds(dice, it).map(|node| 100.0 * node.finished / node.given.max(1.0)))
+    });
+    compare("1,000 tasks in rounds: percent not finished within their round", |dice, algorithm| {
+        rounds(dice, algorithm).iter().map(|node| node.given - node.finished).sum::<f64>() / 10.0
+    });
+}
+
+/// In MIPS. The range puts makespans near the published ones.
+fn speeds(dice: &mut Rng) -> [f64; NODES] {
+    std::array::from_fn(|_| between(dice, 20_000.0, 60_000.0))
+}
+
+/// Load and bandwidth are drawn anew for each batch, and the planner knows them exactly.
+fn batch(dice: &mut Rng, speeds: &[f64; NODES], tasks: usize) -> Matrix {
+    let nodes = speeds.map(|speed| (speed, between(dice, 0.0, 1.0), between(dice, 10.0, 100.0)));
+    let row = |_| {
+        let (instructions, megabytes) = (between(dice, 1_000.0, 100_000.0), between(dice, 1.0, 10.0));
+        nodes.map(|(speed, load, bandwidth)| megabytes / bandwidth + instructions / speed * (1.0 + load))
+    };
+    Matrix::new(NODES, (0..tasks).flat_map(row).collect()).expect("the times are positive")
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    given: f64,
+    finished: f64,
+}
+
+/// A node starts each round idle, and runs its tasks in the order of their arrival.
+fn rounds(dice: &mut Rng, algorithm: Algorithm) -> [Tally; NODES] {
+    let (speeds, mut tallies) = (speeds(dice), [Tally::default(); NODES]);
+    for _ in 0..1_000 / BATCH {
+        let (matrix, mut clocks) = (batch(dice, &speeds, BATCH), [0.0; NODES]);
+        for (task, node) in map(&matrix, algorithm, LIVE_EFFORT).assignment.into_iter().enumerate() {
+            clocks[node] += matrix.time(task, node);
+            tallies[node].given += 1.0;
+            tallies[node].finished += f64::from(clocks[node] <= ROUND_SECONDS);
+        }
+    }
+    tallies
+}
+
+/// Every algorithm meets the same instances. A lower score is better.
+fn compare(title: &str, score: impl Fn(&mut Rng, Algorithm) -> f64) {
+    let scores = |it| (0..SEEDS).map(|seed| score(&mut Rng::with_seed(seed), it)).collect::<Vec<_>>();
+    let bnpp = scores(Algorithm::Bnpp);
+    println!("{title}");
+    for algorithm in Algorithm::ALL {
+        let own = scores(algorithm);
+        let differences: Vec<f64> = own.iter().zip(&bnpp).map(|(own, bnpp)| own - bnpp).collect();
+        let wins = differences.iter().filter(|&&difference| difference < 0.0).count();
+        let losses = differences.iter().filter(|&&difference| difference > 0.0).count();
+        let (own, differences) = (interval(&own), interval(&differences));
+        println!("  {algorithm:10}{own}  {differences}  beats BNPP {wins:4}, loses {losses:4}");
+    }
+}
+
+fn interval(values: &[f64]) -> String {
+    format!("{:7.3} ± {:.3}", mean(values), 1.96 * deviation(values) / (values.len() as f64).sqrt())
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn deviation(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64).sqrt()
+}
