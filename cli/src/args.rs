@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{agent, demo, follow, jobs, sites};
+use crate::{agent, demo, follow, jobs, plan, sites};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -42,6 +42,11 @@ pub enum Command {
   gridlb agent --name lab
   gridlb agent --name hpc --cores 32 --join TOKEN")]
     Agent(agent::AgentArgs),
+    /// Map a batch of tasks to machines, given each task's time on each; needs no agent
+    #[command(after_help = "Examples:
+  gridlb plan times.txt
+  gridlb plan times.txt --algorithm bnpp --json")]
+    Plan(plan::PlanArgs),
     #[command(flatten)]
     Call(Call),
 }

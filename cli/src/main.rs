@@ -6,6 +6,7 @@ mod demo;
 mod follow;
 mod jobs;
 mod output;
+mod plan;
 mod sites;
 mod state_dir;
 mod submit;
@@ -41,6 +42,7 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Demo(args) => block_on(demo::demo(args)),
         Command::Agent(args) => agent::agent(state_dir::choose(dir)?, args),
+        Command::Plan(args) => plan::plan(args),
         Command::Call(command) => block_on(call(state_dir::choose(dir)?, command)),
     }
 }

@@ -12,6 +12,7 @@ mod files;
 mod harness;
 mod jobs;
 mod limits;
+mod plan;
 mod resources;
 mod sbatch;
 mod storage;

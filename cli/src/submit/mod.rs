@@ -6,7 +6,7 @@ mod lines;
 mod options;
 mod program;
 mod slurm;
-mod text;
+pub mod text;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

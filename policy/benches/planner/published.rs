@@ -10,8 +10,8 @@ use crate::{LIVE_EFFORT, between};
 const SEEDS: u64 = 1_000;
 const NODES: usize = 10;
 const ROUND_SECONDS: f64 = 6.0;
-/// A little more than a round can finish, or every rate would be 100%.
-const BATCH: usize = 40;
+/// Tasks in a round: about what one can finish, and well over it.
+const BATCHES: [usize; 2] = [25, 40];
 
 pub fn run() {
     println!("\nMeans of {SEEDS} seeds with 95% intervals; then the difference from BNPP, seed by seed");
@@ -19,12 +19,15 @@ pub fn run() {
         let speeds = speeds(dice);
         map(&batch(dice, &speeds, 20), algorithm, LIVE_EFFORT).makespan
     });
-    compare("1,000 tasks in rounds: standard deviation of the nodes' completion rates, in points", |dice, it| {
-        deviation(&rounds(dice, it).map(|node| 100.0 * node.finished / node.given.max(1.0)))
-    });
-    compare("1,000 tasks in rounds: percent not finished within their round", |dice, algorithm| {
-        rounds(dice, algorithm).iter().map(|node| node.given - node.finished).sum::<f64>() / 10.0
-    });
+    for size in BATCHES {
+        println!("\n1,000 tasks in rounds of {size}");
+        compare("Standard deviation of the nodes' completion rates, in points", |dice, algorithm| {
+            deviation(&rounds(dice, algorithm, size).map(|node| 100.0 * node.finished / node.given.max(1.0)))
+        });
+        compare("Percent not finished within their round", |dice, algorithm| {
+            rounds(dice, algorithm, size).iter().map(|node| node.given - node.finished).sum::<f64>() / 10.0
+        });
+    }
 }
 
 /// In MIPS. The range puts makespans near the published ones.
@@ -49,10 +52,10 @@ struct Tally {
 }
 
 /// A node starts each round idle, and runs its tasks in the order of their arrival.
-fn rounds(dice: &mut Rng, algorithm: Algorithm) -> [Tally; NODES] {
+fn rounds(dice: &mut Rng, algorithm: Algorithm, size: usize) -> [Tally; NODES] {
     let (speeds, mut tallies) = (speeds(dice), [Tally::default(); NODES]);
-    for _ in 0..1_000 / BATCH {
-        let (matrix, mut clocks) = (batch(dice, &speeds, BATCH), [0.0; NODES]);
+    for _ in 0..1_000 / size {
+        let (matrix, mut clocks) = (batch(dice, &speeds, size), [0.0; NODES]);
         for (task, node) in map(&matrix, algorithm, LIVE_EFFORT).assignment.into_iter().enumerate() {
             clocks[node] += matrix.time(task, node);
             tallies[node].given += 1.0;
