@@ -9,8 +9,24 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::limits;
 
 /// A site's Ed25519 public key. Its name and addresses are only labels on this.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SiteId(pub [u8; 32]);
+
+impl Ord for SiteId {
+    /// By the bytes. Ids key most maps, and two words compare much faster than a call to `memcmp`.
+    #[inline]
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let words = |id: &Self| [0, 1].map(|half| u128::from_be_bytes(id.0.as_chunks().0[half]));
+        let ([a, b], [c, d]) = (words(self), words(other));
+        (a, b).cmp(&(c, d))
+    }
+}
+
+impl PartialOrd for SiteId {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl fmt::Display for SiteId {
     /// The first eight bytes, which tell the members of any one grid apart.

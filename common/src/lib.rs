@@ -10,6 +10,7 @@ mod load;
 pub mod message;
 mod record;
 mod resources;
+mod speed;
 mod table;
 mod term;
 mod time;
@@ -25,7 +26,8 @@ pub use job::{
 pub use load::{Level, Load, Thresholds};
 pub use record::{Fact, Notary, Profile, Record, Signature};
 pub use resources::{Amount, Kit, Labels, Resources};
+pub use speed::{Background, Outlook, Speed, scale};
 pub use table::{Entry, Table, TableDelta};
 pub use term::{Claim, Term};
 pub use time::{Now, Time, Wall};
-pub use window::{Shape, Window};
+pub use window::{Room, Shape, Window};

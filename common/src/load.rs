@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Speed;
+
 /// Utilisation is `demand / capacity`. Both are kept, in thousandths of a core, so that
 /// comparisons are exact: 5 points must never round to more than 5.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -9,6 +11,8 @@ pub struct Load {
     pub capacity: u64,
     /// Allocated cores, the machine's other work, and the cores that waiting tasks ask for.
     pub demand: u64,
+    /// Of each of those cores.
+    pub speed: Speed,
 }
 
 impl Load {

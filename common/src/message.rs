@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Claim, JobNo, JobSpec, Kit, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket,
 };
-use crate::{Time, Wall, Window};
+use crate::{Room, Time, Wall};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -101,7 +101,7 @@ pub enum Balance {
     /// To a site that may have room: say so once, when any of these fits. No shapes withdraws it.
     Want { stamp: Stamp, shapes: Vec<Shape> },
     /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
-    Room { window: Window, generation: u64 },
+    Room(Room),
     /// To the master: have `site`, which cannot be dialled, connect to the sender.
     Summon { site: SiteId },
 }

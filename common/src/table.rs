@@ -1,6 +1,6 @@
 //! The master's table of every site's load, and the copies that others keep of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ pub struct Entry {
 pub struct Table {
     /// Each entry, with the version at which it last changed.
     entries: BTreeMap<SiteId, (Entry, u64)>,
+    /// The same versions in order, so that finding what changed costs only as much as has.
+    changes: BTreeSet<(u64, SiteId)>,
     version: u64,
 }
 
@@ -50,24 +52,21 @@ impl Table {
             return false;
         }
         self.version += 1;
-        self.entries.insert(site, (entry, self.version));
+        self.set(site, entry);
         true
     }
 
     pub fn since(&self, from: u64) -> TableDelta {
-        let changed = self.entries.iter().filter(|(_, (_, version))| *version > from);
-        TableDelta {
-            from,
-            to: self.version,
-            entries: changed.map(|(&site, &(entry, _))| (site, entry)).collect(),
-        }
+        let changed = self.changes.range((from.saturating_add(1), SiteId([0; 32]))..);
+        let entries = changed.map(|&(_, site)| (site, self.entries[&site].0)).collect();
+        TableDelta { from, to: self.version, entries }
     }
 
     /// Ignores a delta that is old or would leave a gap; the next heartbeat fetches what is missing.
     pub fn apply(&mut self, delta: TableDelta) {
         if delta.from <= self.version && self.version < delta.to {
-            self.entries.extend(delta.entries.into_iter().map(|(site, entry)| (site, (entry, delta.to))));
             self.version = delta.to;
+            delta.entries.into_iter().for_each(|(site, entry)| self.set(site, entry));
         }
     }
 
@@ -75,5 +74,13 @@ impl Table {
     pub fn renumber(&mut self, version: u64) {
         self.version = version;
         self.entries.values_mut().for_each(|(_, changed)| *changed = version);
+        self.changes = self.entries.keys().map(|&site| (version, site)).collect();
+    }
+
+    fn set(&mut self, site: SiteId, entry: Entry) {
+        if let Some((_, old)) = self.entries.insert(site, (entry, self.version)) {
+            self.changes.remove(&(old, site));
+        }
+        self.changes.insert((self.version, site));
     }
 }

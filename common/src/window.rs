@@ -4,19 +4,34 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Resources;
+use crate::{Outlook, Resources};
 
 /// What scheduling needs to know of a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shape {
     pub size: Resources,
-    /// The owner's word. Only this lets a task go ahead of another.
+    /// The owner's word. Only this lets a task use cores that are kept for another.
     pub estimate: Option<Duration>,
     /// What the job's ended tasks took. This only sizes batches.
     pub typical: Option<Duration>,
+    /// The best guess from all that is known. This orders the queue, and decides whether a move pays.
+    pub expected: Option<Duration>,
 }
 
 impl Shape {
+    /// Fits wherever any task of this size could.
+    pub fn least(size: Resources) -> Self {
+        Self { size, estimate: Some(Duration::ZERO), typical: Some(Duration::from_micros(1)), expected: None }
+    }
+
+    /// Whether this fits in every window that `other` does.
+    pub fn is_as_easy_as(self, other: Self) -> bool {
+        let shorter = |own: Option<_>, other: Option<_>| other.is_none() || own.is_some() && own <= other;
+        other.size.covers(self.size)
+            && shorter(self.estimate, other.estimate)
+            && shorter(self.work(), other.work())
+    }
+
     /// Core time, if the task's length is known.
     pub fn work(self) -> Option<Duration> {
         self.typical.filter(|typical| !typical.is_zero())?.checked_mul(self.size.cores)
@@ -35,6 +50,15 @@ pub struct Window {
     pub quick: Resources,
     /// The core time that may queue for those cores.
     pub ahead: Duration,
+}
+
+/// What a site tells one that has asked it for room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Room {
+    pub window: Window,
+    pub outlook: Outlook,
+    /// Of the site's store, for offers to quote.
+    pub generation: u64,
 }
 
 impl Window {

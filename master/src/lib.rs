@@ -157,7 +157,9 @@ impl Master {
         if self.reports.get(&site).is_none_or(|&last| last < stamp) {
             self.reports.insert(site, stamp);
             self.table.update(site, |entry| entry.load = load);
-            self.lookup.stir();
+            if load.free_cores() > 0 {
+                self.lookup.stir();
+            }
         }
     }
 
@@ -179,6 +181,10 @@ impl Master {
         let rtt =
             |site| self.followers.get(&site).map_or(Duration::ZERO, |follower| follower.last.rtt.bound());
         self.lookup.introductions(now, &self.table, suits, rtt)
+    }
+
+    pub fn next_look(&self) -> Option<Time> {
+        self.lookup.deadline()
     }
 
     pub fn deadline(&self) -> Time {

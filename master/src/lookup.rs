@@ -1,13 +1,16 @@
 //! The lightest-site lookup: matches open requests for room with the sites that report some.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::Need;
-use common::{Kit, SiteId, Stamp, Table, Time};
+use common::{Entry, Kit, SiteId, Stamp, Table, Time};
 
-/// Added to three round trips: time for a site to take work and for its report to come in.
+/// Added to three round trips: time for a site to take work.
 const HOLD: Duration = Duration::from_millis(20);
+/// And time for its report to come in, which may be held back to the end of a burst.
+const REPORT: Duration = Duration::from_millis(100);
 /// Busy sites tried in each round for a task that cannot run at home.
 const STRANDED_FAN: usize = 4;
 
@@ -23,10 +26,43 @@ pub(crate) struct Lookup {
     /// Oldest first.
     requests: Vec<Request>,
     stamps: BTreeMap<SiteId, Stamp>,
-    /// Cores recommended lately, which reports do not show yet, and until when they count.
-    recommended: BTreeMap<SiteId, (u64, Time)>,
+    /// Cores recommended lately, which reports do not show yet.
+    recommended: BTreeMap<SiteId, Vec<Counted>>,
+    ranking: Ranking,
     /// When another look could find something. `None` until the next report or request.
     next_look: Option<Time>,
+}
+
+#[derive(Debug)]
+struct Counted {
+    asker: SiteId,
+    cores: u64,
+    until: Time,
+}
+
+/// The sites that are up: those with free cores first, the fastest of them first, and then the lightest.
+#[derive(Debug, Default)]
+struct Ranking {
+    /// With each site's free cores.
+    order: BTreeMap<Rank, u64>,
+    ranks: BTreeMap<SiteId, Rank>,
+    /// Of the table.
+    version: u64,
+}
+
+type Rank = (bool, Reverse<i32>, u64, SiteId);
+
+impl Ranking {
+    fn follow(&mut self, table: &Table) {
+        for (site, Entry { load, up }) in table.since(self.version).entries {
+            // Speeds a few percent apart are the same, and load must decide between those.
+            let speed = (load.speed.factor().ln() * 5.0).round() as i32;
+            let rank = (load.free_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
+            self.ranks.insert(site, rank).and_then(|old| self.order.remove(&old));
+            self.order.extend(up.then_some((rank, load.free_cores())));
+        }
+        self.version = table.version();
+    }
 }
 
 #[derive(Debug)]
@@ -44,7 +80,11 @@ impl Lookup {
             return;
         }
         self.stamps.insert(asker, stamp);
-        let Some(mut need) = need else { return self.requests.retain(|request| request.asker != asker) };
+        let Some(mut need) = need else {
+            self.recommended.values_mut().for_each(|counted| counted.retain(|it| it.asker != asker));
+            self.requests.retain(|request| request.asker != asker);
+            return self.stir();
+        };
         need.kinds.truncate(common::limits::KINDS);
         match self.requests.iter_mut().find(|request| request.asker == asker) {
             Some(request) => {
@@ -90,24 +130,44 @@ impl Lookup {
         if self.next_look.is_none_or(|at| now < at) {
             return made;
         }
-        self.recommended.retain(|_, (_, until)| now < *until);
-        let mut sites: Vec<_> = table.iter().filter(|(_, entry)| entry.up).collect();
-        sites.sort_by(|(_, a), (_, b)| a.load.utilisation().total_cmp(&b.load.utilisation()));
+        self.recommended.retain(|_, counted| {
+            counted.retain(|it| now < it.until);
+            !counted.is_empty()
+        });
+        self.ranking.follow(table);
+        let counted = |site| self.recommended.get(&site).into_iter().flatten().map(|it| it.cores).sum();
+        let light = self.ranking.order.iter().take_while(|(rank, _)| !rank.0);
+        let mut light: Vec<_> =
+            light.map(|(rank, free)| (rank.3, free.saturating_sub(counted(rank.3)))).collect();
+        let mut total: u64 = light.iter().fold(0, |total, (_, free)| total.saturating_add(*free));
 
         for request in &mut self.requests {
             let Request { asker, ref need, .. } = *request;
-            if now < request.held_until || !table.get(asker).is_some_and(|entry| entry.up) {
+            // A freed core or GPU causes no report, so a stranded task must queue at busy sites too.
+            let is_stranded = !need.pinned.is_empty() || need.kinds.iter().any(|&(_, stranded)| stranded);
+            if now < request.held_until
+                || total == 0 && !is_stranded
+                || !table.get(asker).is_some_and(|entry| entry.up)
+            {
                 continue;
             }
             let (mut uncovered, mut fan) = (need.cores, STRANDED_FAN);
-            for &(site, entry) in &sites {
-                let counted = self.recommended.get(&site).map_or(0, |&(cores, _)| cores);
-                let free = entry.load.free_cores().saturating_sub(counted);
+            let full =
+                self.ranking.order.keys().skip(light.len()).take(if is_stranded { usize::MAX } else { 0 });
+            let sites = light
+                .iter_mut()
+                .map(|(site, free)| (*site, Some(free)))
+                .chain(full.map(|rank| (rank.3, None)));
+            for (site, left) in sites {
+                if uncovered == 0 && (fan == 0 || !is_stranded) && need.pinned.is_empty() {
+                    break;
+                }
+                let free = left.as_deref().copied().unwrap_or(0);
                 let light = |kit: &Kit| uncovered > 0 && u64::from(kit.resources.cores) <= free;
-                // A freed core or GPU causes no report, so a stranded task must queue at busy sites too.
                 let mut kinds =
                     need.kinds.iter().filter(|(kit, stranded)| light(kit) || *stranded && fan > 0);
                 let useful = site != asker
+                    && (free > 0 || is_stranded)
                     && !request.introduced.contains(&site)
                     && (kinds.any(|(kit, _)| suits(asker, site, kit))
                         || need.pinned.contains(&site) && suits(asker, site, &Kit::cores(1)));
@@ -116,23 +176,29 @@ impl Lookup {
                 }
                 request.introduced.insert(site);
                 let until = now + HOLD + rtt(asker).max(rtt(site)) * 3;
-                let covered = free.min(uncovered);
-                (uncovered, fan) = (uncovered - covered, fan.saturating_sub(1));
-                self.recommended.insert(site, (counted + covered, until));
+                let cores = free.min(uncovered);
+                (uncovered, total, fan) =
+                    (uncovered - cores, total.saturating_sub(cores), fan.saturating_sub(1));
+                left.into_iter().for_each(|left| *left -= cores);
+                self.recommended.entry(site).or_default().push(Counted {
+                    asker,
+                    cores,
+                    until: until + REPORT,
+                });
                 request.held_until = request.held_until.max(until);
                 made.push(Introduction { site, asker });
             }
         }
         let holds = self.requests.iter().map(|request| request.held_until);
-        self.next_look =
-            holds.chain(self.recommended.values().map(|&(_, until)| until)).filter(|&at| now < at).min();
+        let counts = self.recommended.values().flatten().map(|it| it.until);
+        self.next_look = holds.chain(counts).filter(|&at| now < at && !self.requests.is_empty()).min();
         made
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use common::{Entry, Load};
+    use common::{Load, Speed};
 
     use super::*;
 
@@ -140,7 +206,7 @@ mod tests {
     fn table(used: &[u64]) -> Table {
         let mut table = Table::default();
         for (site, used) in (0..).zip(used) {
-            let load = Load { capacity: 4 * Load::CORE, demand: used * Load::CORE };
+            let load = Load { capacity: 4 * Load::CORE, demand: used * Load::CORE, speed: Speed::ONE };
             table.update(SiteId([site; 32]), |entry| *entry = Entry { load, up: true });
         }
         table
@@ -165,6 +231,14 @@ mod tests {
         let mut lookup = Lookup::default();
         ask(&mut lookup, 0, 6);
         assert_eq!(look(&mut lookup, &table(&[9, 3, 0, 1])), [(0, 2), (0, 3)]);
+    }
+
+    #[test]
+    fn a_faster_site_with_room_comes_before_a_lighter_one() {
+        let (mut lookup, mut table) = (Lookup::default(), table(&[9, 0, 3]));
+        table.update(SiteId([2; 32]), |entry| entry.load.speed = Speed::new(2.0));
+        ask(&mut lookup, 0, 1);
+        assert_eq!(look(&mut lookup, &table), [(0, 2)]);
     }
 
     #[test]
@@ -193,7 +267,7 @@ mod tests {
         ask(&mut lookup, 0, 4);
         assert_eq!(look(&mut lookup, &table), [(1, 2)]);
         ask_in(Stamp { session: 0, count: 1 }, &mut lookup, 1, 4);
-        let made = lookup.introductions(Time(1) + HOLD, &table, |_, _, _| true, |_| Duration::ZERO);
+        let made = lookup.introductions(Time(1) + HOLD + REPORT, &table, |_, _, _| true, |_| Duration::ZERO);
         assert_eq!(made, [Introduction { site: SiteId([2; 32]), asker: SiteId([1; 32]) }]);
     }
 }

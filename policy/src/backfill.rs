@@ -1,13 +1,13 @@
-//! First come, first served, with EASY backfill: nothing may delay the first job that has to wait.
+//! Starts jobs in turn, with EASY backfill: nothing may delay the first job that has to wait.
 
 use std::time::Duration;
 
 use common::{Kit, Resources, Window};
 
-use crate::{Queue, Waiting};
+use crate::{Queue, Waiting, Walk};
 
 /// Jobs passed over in one decision, which bounds its cost however long the queue is.
-const DEPTH: usize = 1_000;
+pub const DEPTH: usize = 1_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Running {
@@ -30,7 +30,8 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
     if window.is_shut() {
         return Plan::default();
     }
-    for first in queue.for_home(kit) {
+    let mut walk = queue.for_home(kit);
+    while let Some(first) = walk.next() {
         let tasks = (0..first.tasks).take_while(|_| window.take(first.shape)).count() as u64;
         start.extend((tasks > 0).then_some(Waiting { tasks, ..first }));
         if window.is_shut() {
@@ -40,27 +41,34 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
             let starting = start.iter().flat_map(|job: &Waiting| {
                 (0..job.tasks).map(|_| Running { size: job.shape.size, left: job.shape.estimate })
             });
-            let free = window.free;
-            window = window_before(first.shape.size, free, running.chain(starting).collect());
-            let later = queue.in_order(|class| class.suits_home(kit) && free.covers(class.kit.resources));
-            let backfilled = fill(&mut window, later.filter(|job| job.turn() > first.turn()));
-            start.extend(backfilled);
+            window = window_before(first.shape.size, window.free, running.chain(starting).collect());
+            walk.skip_line();
+            start.extend(fill(&mut window, walk, Some));
             break;
         }
     }
     Plan { start, window }
 }
 
-/// Takes from `candidates`, in order, as many tasks as fit.
-pub fn fill(window: &mut Window, candidates: impl Iterator<Item = Waiting>) -> Vec<Waiting> {
+/// Takes from `walk`, in order, as many tasks as fit. `terms` may turn an entry down, or change its shape and count.
+pub fn fill(
+    window: &mut Window,
+    mut walk: Walk<'_>,
+    mut terms: impl FnMut(Waiting) -> Option<Waiting>,
+) -> Vec<Waiting> {
     let (mut taken, mut passed) = (Vec::new(), 0);
-    for job in candidates {
-        if window.is_shut() || passed == DEPTH {
-            break;
-        }
-        match (0..job.tasks).take_while(|_| window.take(job.shape)).count() as u64 {
-            0 => passed += 1,
-            tasks => taken.push(Waiting { tasks, ..job }),
+    walk.skip_classes_over(window.free + window.quick);
+    while !window.is_shut()
+        && passed < DEPTH
+        && let Some(entry) = walk.next()
+    {
+        let fits = window.fits(entry.shape);
+        let job = fits.then(|| terms(entry)).flatten();
+        let tasks = job.map_or(0, |job| (0..job.tasks).take_while(|_| window.take(job.shape)).count() as u64);
+        taken.extend(job.filter(|_| tasks > 0).map(|job| Waiting { tasks, ..job }));
+        passed += usize::from(tasks == 0);
+        if !fits {
+            walk.skip_line();
         }
     }
     taken
@@ -68,7 +76,7 @@ pub fn fill(window: &mut Window, candidates: impl Iterator<Item = Waiting>) -> V
 
 /// The room that can be used without delaying a task of `size`, which does not fit in `free`.
 fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) -> Window {
-    running.sort_by_key(|task| (task.left.is_none(), task.left));
+    running.sort_unstable_by_key(|task| (task.left.is_none(), task.left, task.size));
     let window = |available: Resources, until| Window {
         spare: (available - size).meet(free),
         until,
@@ -93,24 +101,15 @@ fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) ->
 
 #[cfg(test)]
 mod tests {
-    use common::{JobNo, Shape};
-
     use super::*;
-    use crate::Reach;
+    use crate::Order;
+    use crate::queue::tests::add;
 
     /// Jobs are `(cores, estimate in seconds)`. Returns the positions of those that start.
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
-        let mut queue = Queue::default();
+        let mut queue = Queue::new(Order::Arrival);
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
-            let shape = Shape {
-                size: Resources::cores(cores),
-                estimate: estimate.map(Duration::from_secs),
-                typical: None,
-            };
-            queue.set(
-                &Kit::cores(cores).into(),
-                Waiting { job: JobNo(job), reach: Reach::Anywhere, shape, tasks: 1, priority: 0 },
-            );
+            add(&mut queue, job, cores, estimate, |_| ());
         }
         let free = capacity - running.iter().map(|task| task.0).sum::<u32>();
         let running = running.iter().map(|&(cores, left)| Running {

@@ -17,6 +17,10 @@ impl Typical {
         self.0 = Some(self.0.map_or(elapsed, |mean| (mean * 7 + elapsed) / 8));
     }
 
+    pub fn mean(self) -> Option<Duration> {
+        self.0
+    }
+
     /// Rounded up to a power of two, so that it seldom changes and requests need no repeating.
     pub fn get(self) -> Option<Duration> {
         self.0.map(|mean| Duration::from_micros((mean.as_micros() as u64).max(256).next_power_of_two()))
@@ -25,18 +29,17 @@ impl Typical {
 
 /// Adds to `window` the work that may queue behind `running`, beside what is `queued` already.
 /// `refill` is the time from a core's falling idle to a new guest's starting on it.
+/// `running` is what tasks of each typical length hold, shortest first.
 pub fn look_ahead(
     window: Window,
     refill: Duration,
-    running: impl Iterator<Item = Shape>,
+    running: impl Iterator<Item = (Duration, Resources)>,
     queued: impl Iterator<Item = Shape>,
 ) -> Window {
     let (mut quick, mut ahead) = (Resources::default(), Duration::ZERO);
-    for shape in running {
-        if let Some(typical) = shape.typical.filter(|&typical| typical <= refill * QUICK) {
-            quick = quick + shape.size;
-            ahead += typical.max(refill * 2) * shape.size.cores;
-        }
+    for (typical, size) in running.take_while(|&(typical, _)| typical <= refill * QUICK) {
+        quick = quick + size;
+        ahead += typical.max(refill * 2) * size.cores;
     }
     for shape in queued {
         ahead = ahead.saturating_sub(shape.work().unwrap_or(Duration::MAX));
@@ -49,13 +52,10 @@ mod tests {
     use super::*;
 
     fn batch(task_ms: u64, refill_ms: u64) -> usize {
-        let shape = Shape {
-            size: Resources::cores(1),
-            estimate: None,
-            typical: Some(Duration::from_millis(task_ms)),
-        };
+        let (size, typical) = (Resources::cores(1), Duration::from_millis(task_ms));
+        let shape = Shape { size, typical: Some(typical), ..Shape::default() };
         let refill = Duration::from_millis(refill_ms);
-        let mut window = look_ahead(Window::default(), refill, [shape].into_iter(), [].into_iter());
+        let mut window = look_ahead(Window::default(), refill, [(typical, size)].into_iter(), [].into_iter());
         (0..).take_while(|_| window.take(shape)).count()
     }
 

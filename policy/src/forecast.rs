@@ -1,83 +1,145 @@
-//! When a waiting job should start at its own site, going by the estimates.
+//! When waiting jobs should start at their own site, found by playing the queue forward.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use common::{JobNo, Kit, Resources};
+use common::{JobNo, Kit, Outlook, Resources, scale};
 
-use crate::{Queue, Running};
+use crate::{Queue, Waiting, Walk};
 
-/// Tasks played through before giving up, which bounds the cost of asking.
-const STEPS: u64 = 50_000;
+/// Entries played before the rest are guessed at, which bounds the cost of asking.
+const ENTRIES: usize = 2_000;
+/// Tasks of one entry that are played one by one. The rest follow at the same rate.
+const TASKS: u64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Forecast {
-    /// Tasks that come before it, counted up to a bound.
-    pub ahead: u64,
-    /// `None` if it depends on a task without an estimate. Backfill and other sites can only bring it forward.
-    pub wait: Option<Duration>,
+/// A task that holds cores now.
+#[derive(Clone, Copy, Debug)]
+pub struct Busy {
+    pub size: Resources,
+    pub age: Duration,
+    pub expected: Option<Duration>,
 }
 
-/// `None` if the job has no task waiting that could run here.
-pub fn forecast(
-    queue: &Queue,
-    kit: &Kit,
-    mut free: Resources,
-    running: impl Iterator<Item = Running>,
-    job: JobNo,
-) -> Option<Forecast> {
-    let mut ends: BinaryHeap<_> = running.filter_map(|task| Some(Reverse((task.left?, task.size)))).collect();
-    let (mut now, mut ahead) = (Some(Duration::ZERO), 0);
-    for entry in queue.for_home(kit) {
-        let size = entry.shape.size;
-        let tasks = if entry.job == job { 1 } else { entry.tasks };
-        now = now.filter(|_| ahead + tasks <= STEPS);
-        for _ in 0..now.map_or(0, |_| tasks) {
-            while now.is_some() && !free.covers(size) {
-                let end = ends.pop();
-                now = end.map(|Reverse((at, _))| at);
-                free = end.map_or(free, |Reverse((_, size))| free + size);
-            }
-            free = free - size;
-            let length = entry.shape.estimate.or(entry.shape.typical);
-            ends.extend(now.zip(length).map(|(now, length)| Reverse((now.saturating_add(length), size))));
-        }
-        if entry.job == job {
-            return Some(Forecast { ahead, wait: now });
-        }
-        ahead += tasks;
+/// Backfill and other sites can only bring these times forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forecast {
+    /// Tasks that come before the job's, counted up to a bound.
+    pub ahead: u64,
+    /// The waits of its first task and its last.
+    pub first: Duration,
+    pub last: Duration,
+    /// They rest on tasks whose length is unknown or overrun. Those are given as long again as they have had.
+    pub is_guess: bool,
+}
+
+pub struct Timeline<'a> {
+    walk: Walk<'a>,
+    outlook: Outlook,
+    cores: u32,
+    free: Resources,
+    ends: BinaryHeap<Reverse<(Duration, bool, Resources)>>,
+    /// For a waiting task of unknown length: the age of the oldest such task that runs.
+    guess: Duration,
+    /// The next task's.
+    next: Forecast,
+    played: BTreeMap<JobNo, Forecast>,
+}
+
+impl<'a> Timeline<'a> {
+    /// For a site that has `kit`, of which `free` is idle.
+    pub fn new(
+        queue: &'a Queue,
+        (kit, outlook): (&Kit, Outlook),
+        free: Resources,
+        running: impl Iterator<Item = Busy>,
+    ) -> Self {
+        let mut guess = Duration::ZERO;
+        let ends = running.map(|Busy { size, age, expected }| {
+            let left = expected.and_then(|length| outlook.run_time(length, outlook.speed).checked_sub(age));
+            guess = if left.is_none() { guess.max(age) } else { guess };
+            Reverse((left.unwrap_or(age), left.is_none(), size))
+        });
+        let (ends, cores) = (ends.collect(), kit.resources.cores.max(1));
+        let next = Forecast { ahead: 0, first: Duration::ZERO, last: Duration::ZERO, is_guess: false };
+        Self { walk: queue.for_home(kit), outlook, cores, free, ends, guess, next, played: BTreeMap::new() }
     }
-    None
+
+    /// `None` if the job has no task waiting that could run here.
+    pub fn of(&mut self, job: JobNo) -> Option<Forecast> {
+        while !self.played.contains_key(&job) {
+            if self.played.len() >= ENTRIES {
+                return Some(Forecast { is_guess: true, first: self.next.last, ..self.next });
+            }
+            let entry = self.walk.next()?;
+            let forecast = self.play(entry);
+            self.played.entry(entry.job).or_insert(forecast);
+        }
+        Some(self.played[&job])
+    }
+
+    fn play(&mut self, Waiting { shape, tasks, .. }: Waiting) -> Forecast {
+        let known = shape.expected.map(|length| self.outlook.run_time(length, self.outlook.speed));
+        let (length, next, played) = (known.unwrap_or(self.guess), &mut self.next, tasks.min(TASKS));
+        let mut is_guess = false;
+        for task in 0..played {
+            while !self.free.covers(shape.size) {
+                // With nothing left to end, it waits for the machine's owner to free a GPU.
+                let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, shape.size)));
+                let Reverse((at, guessed, size)) = end;
+                (next.last, next.is_guess) = (next.last.max(at), next.is_guess || guessed);
+                self.free = self.free + size;
+            }
+            if task == 0 {
+                (next.first, is_guess) = (next.last, next.is_guess);
+            }
+            self.free = self.free - shape.size;
+            self.ends.push(Reverse((next.last.saturating_add(length), known.is_none(), shape.size)));
+        }
+        if tasks > played {
+            let gap = (next.last - next.first) / played as u32;
+            let gap = gap.max(scale(length, f64::from(shape.size.cores) / f64::from(self.cores)));
+            next.last = next.last.saturating_add(scale(gap, (tasks - played) as f64));
+            next.is_guess |= known.is_none();
+        }
+        let forecast = Forecast { is_guess, ..*next };
+        next.ahead = next.ahead.saturating_add(tasks);
+        forecast
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use common::Shape;
-
     use super::*;
-    use crate::{Reach, Waiting};
+    use crate::Order;
+    use crate::queue::tests::add;
 
-    fn wait(running: Option<u64>) -> Option<Forecast> {
-        let mut queue = Queue::default();
-        for (job, cores, tasks) in [(1, 1, 3), (2, 2, 1)] {
-            let shape = Shape {
-                size: Resources::cores(cores),
-                estimate: Some(Duration::from_secs(10)),
-                typical: None,
-            };
-            queue.set(
-                &Kit::cores(cores).into(),
-                Waiting { job: JobNo(job), reach: Reach::Home, shape, tasks, priority: 0 },
-            );
-        }
-        let running = Running { size: Resources::cores(2), left: running.map(Duration::from_secs) };
-        forecast(&queue, &Kit::cores(2), Resources::default(), [running].into_iter(), JobNo(2))
+    /// Two cores, both held by a task 3 s old. Then come `tasks` narrow ones, and a wide one, of 10 s each.
+    fn wait(expected: Option<u64>, tasks: u64) -> (u64, u64, bool) {
+        let mut queue = Queue::new(Order::Arrival);
+        add(&mut queue, 1, 1, Some(10), |entry| entry.tasks = tasks);
+        add(&mut queue, 2, 2, Some(10), |_| ());
+        let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));
+        let running = [Busy { size: Resources::cores(2), age, expected }].into_iter();
+        let mut timeline =
+            Timeline::new(&queue, (&Kit::cores(2), Outlook::default()), Resources::default(), running);
+        let forecast = timeline.of(JobNo(2)).unwrap();
+        (forecast.ahead, forecast.first.as_secs(), forecast.is_guess)
     }
 
     #[test]
-    fn the_wait_adds_up_what_is_ahead_unless_an_estimate_is_missing() {
-        assert_eq!(wait(Some(5)), Some(Forecast { ahead: 3, wait: Some(Duration::from_secs(25)) }));
-        assert_eq!(wait(None), Some(Forecast { ahead: 3, wait: None }));
+    fn the_wait_adds_up_what_is_ahead() {
+        assert_eq!(wait(Some(8), 3), (3, 25, false));
+    }
+
+    #[test]
+    fn a_task_of_unknown_or_overrun_length_is_given_as_long_again() {
+        assert_eq!(wait(None, 3), (3, 23, true));
+        assert_eq!(wait(Some(1), 3), (3, 23, true));
+    }
+
+    #[test]
+    fn a_million_tasks_ahead_are_not_played_one_by_one() {
+        assert!(wait(Some(8), 1_000_000).1.abs_diff(5_000_005) <= 10);
     }
 }

@@ -3,10 +3,16 @@
 mod backfill;
 mod batching;
 mod forecast;
+mod history;
+mod moving;
+mod order;
 pub mod planner;
 mod queue;
 
-pub use backfill::{Plan, Running, fill, plan};
+pub use backfill::{DEPTH, Plan, Running, fill, plan};
 pub use batching::{Typical, look_ahead};
-pub use forecast::{Forecast, forecast};
-pub use queue::{Class, Queue, Reach, Waiting};
+pub use forecast::{Busy, Forecast, Timeline};
+pub use history::{HABITS, Habit, Habits, History, Lesson};
+pub use moving::Figures;
+pub use order::Order;
+pub use queue::{Class, Queue, Reach, Versions, Waiting, Walk};

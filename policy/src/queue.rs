@@ -1,11 +1,18 @@
 //! A site's waiting jobs, in order, grouped so that no decision has to scan them all.
+//!
+//! Jobs that could go to the same sites form a class. Within it, jobs of one habit and shape form a
+//! line, which is first come, first served. Only the heads of lines are sorted, so what is learned from
+//! one ended task moves a whole line at once.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
-
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, btree_set};
 use std::sync::Arc;
+use std::time::Duration;
 
-use common::{JobNo, Kit, Shape, SiteId};
+use common::{JobNo, Kit, Resources, Shape, SiteId, Time};
+use slab::Slab;
+
+use crate::{Habit, Order};
 
 /// Where a task may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,92 +50,337 @@ impl Class {
 pub struct Waiting {
     pub job: JobNo,
     pub reach: Reach,
+    /// Its `expected` holds for the whole line.
     pub shape: Shape,
     pub tasks: u64,
     pub priority: i32,
+    pub arrived: Time,
+    pub habit: Habit,
 }
 
-/// The highest priority first, and then the oldest.
-pub(crate) type Turn = (Reverse<i32>, JobNo);
+/// The highest priority first, and then the earliest arrival plus handicap.
+type Turn = (Reverse<i32>, Time, JobNo);
 
-impl Waiting {
-    pub(crate) fn turn(&self) -> Turn {
-        (Reverse(self.priority), self.job)
-    }
+/// Counts that rise when something has changed, so that callers can keep what they have worked out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub classes: u64,
+    /// An entry has come, or has a new shape.
+    pub arrivals: u64,
+    pub any: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Queue {
-    classes: BTreeMap<Class, Line>,
-    version: u64,
+    order: Order,
+    classes: BTreeMap<Class, Lane>,
+    lines: Slab<Line>,
+    by_key: BTreeMap<LineKey, usize>,
+    entries: BTreeMap<(usize, JobNo), Entry>,
+    /// The line of each job's homebound tasks, and of its others.
+    places: BTreeMap<(JobNo, bool), usize>,
+    versions: Versions,
 }
 
 #[derive(Debug, Default)]
-struct Line {
-    jobs: BTreeMap<Turn, Waiting>,
+struct Lane {
+    heads: BTreeSet<(Turn, usize)>,
     tasks: u64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct LineKey {
+    habit: Habit,
+    priority: i32,
+    /// Without `expected`.
+    shape: Shape,
+    class: Class,
+}
+
+#[derive(Debug)]
+struct Line {
+    key: LineKey,
+    expected: Option<Duration>,
+    handicap: Option<Duration>,
+    head: Option<Turn>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    tasks: u64,
+    arrived: Time,
+    /// Its place while its length is unknown: behind what waited when it came, and with no handicap.
+    blind: Time,
+}
+
+impl Line {
+    fn turn(&self, job: JobNo, entry: &Entry) -> Turn {
+        let due = self.handicap.map_or(entry.blind, |handicap| entry.arrived + handicap);
+        (Reverse(self.key.priority), due, job)
+    }
+
+    fn shape(&self) -> Shape {
+        Shape { expected: self.expected, ..self.key.shape }
+    }
+}
+
 impl Queue {
-    /// Adds or replaces an entry. One without tasks is removed, as it must be before its priority changes.
+    pub fn new(order: Order) -> Self {
+        Self { order, ..Self::default() }
+    }
+
+    /// Adds or replaces an entry. One without tasks is removed.
     pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
-        let mut class = Class { kit: kit.clone(), reach: waiting.reach };
+        let Waiting { job, reach, tasks, priority, arrived, habit, .. } = waiting;
+        let (place, shape) = ((job, reach == Reach::Home), Shape { expected: None, ..waiting.shape });
+        let mut blind = None;
+        if let Some(&at) = self.places.get(&place) {
+            let key = &self.lines[at].key;
+            let stays = tasks > 0 && (key.habit, key.priority, key.shape) == (habit, priority, shape);
+            let entry = self.entries.get_mut(&(at, job)).expect("a place has its entry");
+            let lane = self.classes.get_mut(&key.class).expect("a line has its lane");
+            self.versions.any += u64::from(entry.tasks != tasks || !stays);
+            lane.tasks -= entry.tasks;
+            if stays {
+                (entry.tasks, lane.tasks) = (tasks, lane.tasks + tasks);
+                return self.expect(at, waiting.shape.expected);
+            }
+            blind = Some(entry.blind);
+            self.entries.remove(&(at, job));
+            self.places.remove(&place);
+            self.seat(at);
+        }
+        if tasks == 0 {
+            return;
+        }
+        let mut class = Class { kit: kit.clone(), reach };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
         if let Some(bits) = kit.resources.memory.checked_ilog2() {
             Arc::make_mut(&mut class.kit).resources.memory = 1 << bits;
         }
-        if waiting.tasks == 0 && !self.classes.contains_key(&class) {
-            return;
-        }
-        let line = self.classes.entry(class.clone()).or_default();
-        let new = (waiting.tasks > 0).then_some(waiting);
-        let old = match new {
-            Some(new) => line.jobs.insert(new.turn(), new),
-            None => line.jobs.remove(&waiting.turn()),
+        let blind = match (blind, waiting.shape.expected) {
+            (Some(blind), _) => blind,
+            (None, Some(_)) => arrived,
+            (None, None) => self.last_due(priority).max(arrived),
         };
-        line.tasks = line.tasks + waiting.tasks - old.map_or(0, |old| old.tasks);
-        if line.jobs.is_empty() {
-            self.classes.remove(&class);
-        }
-        if old.map(|old| old.shape) != new.map(|new| new.shape) {
-            self.version += 1;
+        let lane = self.classes.entry(class.clone()).or_default();
+        self.versions.classes += u64::from(lane.tasks == 0);
+        lane.tasks += tasks;
+        let line = |key: &LineKey| Line { key: key.clone(), expected: None, handicap: None, head: None };
+        let key = LineKey { habit, priority, shape, class };
+        let at = *self.by_key.entry(key).or_insert_with_key(|key| self.lines.insert(line(key)));
+        self.entries.insert((at, job), Entry { tasks, arrived, blind });
+        self.places.insert(place, at);
+        self.lines[at].expected = waiting.shape.expected;
+        self.versions.arrivals += 1;
+        self.seat(at);
+    }
+
+    /// Gives every line of a habit a new expected length.
+    pub fn relearn(&mut self, habit: Habit, length: Duration) {
+        let Some(class) = self.classes.keys().next().cloned() else { return };
+        let first = LineKey { habit, priority: i32::MIN, shape: Shape::default(), class };
+        let lines = self.by_key.range(first..).take_while(|(key, _)| key.habit == habit);
+        for at in lines.map(|(_, &at)| at).collect::<Vec<_>>() {
+            self.expect(at, Some(length));
         }
     }
 
-    /// Changes when the kinds of waiting task may have, but not when only their number has.
-    pub fn version(&self) -> u64 {
-        self.version
+    pub fn versions(&self) -> Versions {
+        self.versions
     }
 
     /// Each class, with the cores that its tasks ask for in all.
     pub fn demand(&self) -> impl Iterator<Item = (&Class, u64)> + '_ {
         self.classes
             .iter()
-            .map(|(class, line)| (class, line.tasks.saturating_mul(class.kit.resources.cores.into())))
-    }
-
-    /// The entries of one class, in turn.
-    pub fn line(&self, class: &Class) -> impl Iterator<Item = Waiting> + use<'_> {
-        self.classes.get(class).into_iter().flat_map(|line| line.jobs.values().copied())
+            .map(|(class, lane)| (class, lane.tasks.saturating_mul(class.kit.resources.cores.into())))
     }
 
     /// The entries that a site with `kit` could run as its own, in turn.
-    pub fn for_home<'a>(&'a self, kit: &'a Kit) -> impl Iterator<Item = Waiting> + 'a {
-        self.in_order(|class| class.suits_home(kit)).filter(|entry| kit.resources.covers(entry.shape.size))
+    pub fn for_home(&self, kit: &Kit) -> Walk<'_> {
+        self.in_order(|class| class.suits_home(kit)).within(kit.resources)
     }
 
     /// The entries of the chosen classes, in turn.
-    pub fn in_order<F: Fn(&Class) -> bool>(&self, chosen: F) -> impl Iterator<Item = Waiting> + use<'_, F> {
-        let lines = self.classes.iter().filter(|(class, _)| chosen(class));
-        let mut lines: Vec<_> = lines.map(|(_, line)| line.jobs.values().peekable()).collect();
-        let heads =
-            lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.peek()?.turn(), at))));
-        let mut heads: BinaryHeap<_> = heads.collect();
-        std::iter::from_fn(move || {
-            let Reverse((_, at)) = heads.pop()?;
-            let next = lines[at].next().copied();
-            heads.extend(lines[at].peek().map(|head| Reverse((head.turn(), at))));
-            next
-        })
+    pub fn in_order(&self, chosen: impl Fn(&Class) -> bool) -> Walk<'_> {
+        let lanes = self.classes.iter().filter(|(class, _)| chosen(class));
+        let lanes: Vec<_> = lanes.map(|(class, lane)| Some((class, lane.heads.iter()))).collect();
+        let next = BinaryHeap::with_capacity(lanes.len());
+        let mut walk = Walk { queue: self, lanes, next, last: None, within: None };
+        (0..walk.lanes.len()).for_each(|lane| walk.bring_head(lane));
+        walk
+    }
+
+    fn last_due(&self, priority: i32) -> Time {
+        let end = ((Reverse(priority), Time(u64::MAX), JobNo(u64::MAX)), usize::MAX);
+        let last = self.classes.values().filter_map(|lane| lane.heads.range(..end).next_back());
+        last.filter(|(turn, _)| turn.0.0 == priority).map(|(turn, _)| turn.1).max().unwrap_or_default()
+    }
+
+    fn expect(&mut self, at: usize, expected: Option<Duration>) {
+        if std::mem::replace(&mut self.lines[at].expected, expected) != expected {
+            self.seat(at);
+        }
+    }
+
+    /// Sorts a line in by its first entry, or drops it if it has none.
+    fn seat(&mut self, at: usize) {
+        self.versions.any += 1;
+        let line = &mut self.lines[at];
+        line.handicap = self.order.handicap(line.shape());
+        let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
+        let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
+        if head == line.head {
+            return;
+        }
+        let lane = self.classes.get_mut(&line.key.class).expect("a line has its lane");
+        if let Some(old) = std::mem::replace(&mut line.head, head) {
+            lane.heads.remove(&(old, at));
+        }
+        lane.heads.extend(head.map(|head| (head, at)));
+        if lane.heads.is_empty() {
+            self.classes.remove(&line.key.class);
+            self.versions.classes += 1;
+        }
+        if head.is_none() {
+            self.by_key.remove(&self.lines.remove(at).key);
+        }
+    }
+}
+
+/// Goes through the queue in turn. It costs only as much as is taken from it.
+pub struct Walk<'a> {
+    queue: &'a Queue,
+    /// The heads that each class has left, unless it is being skipped.
+    lanes: Vec<Option<(&'a Class, btree_set::Iter<'a, (Turn, usize)>)>>,
+    next: BinaryHeap<Reverse<Cursor>>,
+    last: Option<Cursor>,
+    within: Option<Resources>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cursor {
+    turn: Turn,
+    line: usize,
+    lane: usize,
+    is_head: bool,
+}
+
+impl Walk<'_> {
+    /// Leaves out the entries that need more than `size`.
+    pub fn within(self, size: Resources) -> Self {
+        Self { within: Some(size), ..self }
+    }
+
+    /// Leaves out the rest of the last entry's line, which all have its shape.
+    pub fn skip_line(&mut self) {
+        self.last = None;
+    }
+
+    /// Leaves out the classes in which every entry needs more than `size`.
+    pub fn skip_classes_over(&mut self, size: Resources) {
+        for lane in &mut self.lanes {
+            lane.take_if(|(class, _)| !size.covers(class.kit.resources));
+        }
+    }
+
+    fn bring_head(&mut self, lane: usize) {
+        let head = self.lanes[lane].as_mut().and_then(|(_, heads)| heads.next());
+        self.next.extend(head.map(|&(turn, line)| Reverse(Cursor { turn, line, lane, is_head: true })));
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Waiting;
+
+    fn next(&mut self) -> Option<Waiting> {
+        let Queue { lines, entries, .. } = self.queue;
+        if let Some(last) = self.last.take()
+            && let Some((&(line, job), entry)) = entries.range((last.line, last.turn.2)..).nth(1)
+            && line == last.line
+        {
+            self.next.push(Reverse(Cursor { turn: lines[line].turn(job, entry), is_head: false, ..last }));
+        }
+        loop {
+            let Reverse(cursor) = self.next.pop()?;
+            if cursor.is_head {
+                self.bring_head(cursor.lane);
+            }
+            let (line, job) = (&lines[cursor.line], cursor.turn.2);
+            let LineKey { habit, priority, shape, ref class } = line.key;
+            if self.lanes[cursor.lane].is_some() && self.within.is_none_or(|size| size.covers(shape.size)) {
+                let Entry { tasks, arrived, .. } = entries[&(cursor.line, job)];
+                self.last = Some(cursor);
+                return Some(Waiting {
+                    job,
+                    reach: class.reach,
+                    shape: line.shape(),
+                    tasks,
+                    priority,
+                    arrived,
+                    habit,
+                });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// Adds one task that arrives at the second of its number, and is of the habit of its number.
+    pub fn add(
+        queue: &mut Queue,
+        job: u64,
+        cores: u32,
+        seconds: Option<u64>,
+        change: impl FnOnce(&mut Waiting),
+    ) {
+        let length = seconds.map(Duration::from_secs);
+        let shape =
+            Shape { size: Resources::cores(cores), estimate: length, typical: None, expected: length };
+        let (reach, arrived) = (Reach::Anywhere, Time(job * 1_000_000));
+        let mut waiting =
+            Waiting { job: JobNo(job), reach, shape, tasks: 1, priority: 0, arrived, habit: Habit(job) };
+        change(&mut waiting);
+        queue.set(&Kit::cores(cores).into(), waiting);
+    }
+
+    fn order(queue: &Queue) -> Vec<u64> {
+        queue.in_order(|_| true).map(|entry| entry.job.0).collect()
+    }
+
+    #[test]
+    fn a_short_job_passes_a_long_one_until_that_has_waited_its_handicap() {
+        let mut queue = Queue::default();
+        add(&mut queue, 1, 1, Some(1 << 30), |_| ());
+        add(&mut queue, 2, 1, Some(10), |_| ());
+        add(&mut queue, 1_000_000, 1, Some(10), |_| ());
+        assert_eq!(order(&queue), [2, 1, 1_000_000]);
+        add(&mut queue, 1_000_000, 1, Some(10), |entry| entry.priority = 1);
+        assert_eq!(order(&queue), [1_000_000, 2, 1]);
+    }
+
+    #[test]
+    fn a_job_of_unknown_length_passes_nobody() {
+        let mut queue = Queue::default();
+        add(&mut queue, 1, 2, Some(100), |_| ());
+        add(&mut queue, 2, 1, None, |_| ());
+        add(&mut queue, 3, 1, Some(100_000), |_| ());
+        assert_eq!(order(&queue), [1, 2, 3]);
+    }
+
+    #[test]
+    fn one_lesson_moves_a_whole_line_and_keeps_its_order() {
+        let mut queue = Queue::default();
+        add(&mut queue, 1, 1, Some(100), |_| ());
+        (2..5).for_each(|job| add(&mut queue, job, 1, Some(1_000), |entry| entry.habit = Habit(7)));
+        assert_eq!(order(&queue), [1, 2, 3, 4]);
+        queue.relearn(Habit(7), Duration::from_secs(1));
+        assert_eq!(order(&queue), [2, 3, 4, 1]);
+        (1..5).for_each(|job| add(&mut queue, job, 1, None, |entry| entry.tasks = 0));
+        assert!(queue.classes.is_empty() && queue.lines.is_empty() && queue.by_key.is_empty());
     }
 }

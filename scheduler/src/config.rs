@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use common::{Kit, SiteName, Thresholds};
+use common::{Kit, SiteName, Speed, Thresholds};
+use policy::Order;
+use policy::planner::Algorithm;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     /// What the site offers.
     pub kit: Kit,
+    pub speed: Speed,
     /// Where others can dial this site, each as `HOST:PORT`.
     pub addresses: Vec<String>,
     /// If empty, the sites with the shortest round trip.
@@ -15,16 +18,37 @@ pub struct Config {
     pub thresholds: Thresholds,
     /// How long a site may be out of reach before its guests with retries left get a new attempt.
     pub lost_after: Duration,
+    /// Guests are taken only while the load stays at or under this percentage.
+    pub accept_up_to: u32,
+    pub order: Order,
+    pub planner: Algorithm,
+    /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
+    pub probe: bool,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Every change of load is reported, and a task moves only if it should end sooner.
+    Predictive,
+    /// A load above medium is not reported, and the first answer that fits is taken. Only the simulator offers it.
+    Published,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             kit: Kit::default(),
+            speed: Speed::ONE,
             addresses: Vec::new(),
             neighbours: Vec::new(),
             thresholds: Thresholds::default(),
             lost_after: Duration::from_secs(600),
+            accept_up_to: 100,
+            order: Order::default(),
+            planner: Algorithm::default(),
+            probe: true,
+            rule: Rule::Predictive,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use common::message::{Answer, Mark};
 use common::{JobNo, JobSpec, Output, Record, RunId, Signature, SiteId, Term, Ticket};
+use policy::{Habit, Lesson};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -39,6 +40,7 @@ pub enum Key {
     Record(Signature),
     Invitation([u8; 32]),
     Peer(SiteId),
+    Lesson(Habit),
     Job(JobNo),
     Progress(JobNo),
     Task(JobNo, u32),
@@ -54,6 +56,7 @@ pub enum Row {
     /// By the hash of its secret.
     Invitation([u8; 32], Invitation),
     Peer(SiteId, PeerRow),
+    Lesson(Habit, Lesson),
     Job(Arc<Job>),
     Progress(JobNo, Progress),
     /// An array's task has no row until something happens to it.
@@ -78,6 +81,7 @@ impl Row {
             Self::Record(ref record) => Key::Record(record.signature.clone()),
             Self::Invitation(hash, _) => Key::Invitation(hash),
             Self::Peer(site, _) => Key::Peer(site),
+            Self::Lesson(habit, _) => Key::Lesson(habit),
             Self::Job(ref job) => Key::Job(job.spec.number),
             Self::Progress(number, _) => Key::Progress(number),
             Self::Task(number, index, _) => Key::Task(number, index),

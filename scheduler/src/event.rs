@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use common::message::{Attempt, Mark, Message};
-use common::{Digest, JobNo, JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
+use common::{Background, Digest, JobNo, JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
 use uuid::Uuid;
 
 use crate::Job;
@@ -23,8 +23,9 @@ pub enum Event {
     Records(Vec<Record>),
     /// A peer has tried to dial this site, with this result.
     Dialable(bool),
-    /// The machine's other work, in thousandths of a core.
-    Background(u64),
+    Background(Background),
+    /// The bytes a second at which files have just gone to this site, or a probe says that they would.
+    Bandwidth(SiteId, u64),
     /// The GPUs, by position, on which work is running that is not this site's.
     GpusInUse(BTreeSet<u32>),
     /// The store once had this mark or a later one, and has since gone back in time.
@@ -45,10 +46,10 @@ pub enum Event {
         ticket: Ticket,
         results: Result<Option<PathBuf>, String>,
     },
-    /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs.
+    /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs, and their size.
     InputsFixed {
         job: JobNo,
-        inputs: Result<Digest, String>,
+        inputs: Result<(Digest, u64), String>,
     },
     /// The agent is about to stop.
     Leave,
@@ -79,6 +80,8 @@ pub enum Effect {
         spec: Arc<JobSpec>,
     },
     Collect(Collect),
+    /// Measure how fast files would go to this site, and answer with [`Event::Bandwidth`] if that works.
+    Probe(SiteId),
     /// Store the inputs that this job's parents have made.
     FixInputs(Arc<Job>),
     /// Every task of this job has ended.

@@ -26,14 +26,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::{Mark, Message};
-use common::{Notary, Now, SiteId, Time};
+use common::{Background, Notary, Now, SiteId, Time};
 
-pub use config::Config;
+pub use config::{Config, Rule};
 pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task};
-pub use view::{Counters, MemberView, Obstacle, RoleView, Wait};
+pub use policy::{Figures, Forecast, Order, planner::Algorithm};
+pub use view::{Counters, Link, MemberView, Obstacle, RoleView, Wait};
 
 use balance::{Asking, Lending, Reporter};
 use grid::{Peers, Role};
@@ -74,12 +75,13 @@ pub struct Site {
     inbox: Inbox,
     /// Tasks that run here, wherever they were submitted.
     runs: Runs,
-    /// The machine's other work, in thousandths of a core.
-    background: u64,
+    background: Background,
     counters: Counters,
     /// Stamps given out since the agent started.
     stamps: u64,
     next_round: Time,
+    /// Since when heartbeats have been off.
+    dozing: Option<Time>,
 }
 
 impl Site {
@@ -114,10 +116,11 @@ impl Site {
             reporter: Reporter::default(),
             asking: Asking::default(),
             lending: Lending::default(),
-            ledger: Ledger::new(me),
+            ledger: Ledger::new(me, config.order),
             inbox: Inbox::default(),
             runs: Runs::default(),
-            background: 0,
+            background: Background::default(),
+            dozing: None,
             counters: Counters::default(),
             stamps: 0,
             next_round: now.time,
@@ -141,17 +144,24 @@ impl Site {
     }
 
     pub fn handle(&mut self, now: Now, event: Event) {
-        self.advance(now);
+        let was_due = self.advance(now);
         match event {
             Event::Tick => {}
-            Event::Synced(mark) => self.out.synced(mark),
+            Event::Synced(mark) => {
+                self.out.synced(mark);
+                // This is the commonest event, and no decision depends on it.
+                if !was_due {
+                    return;
+                }
+            }
             Event::Connected(peer) => self.connected(peer),
             Event::Disconnected(peer) => self.disconnected(peer),
             Event::Message(from, message) => self.receive(from, message),
             Event::Records(records) => self.learn(None, records),
             Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
             Event::Background(load) => self.background = load,
-            Event::GpusInUse(gpus) => self.runs.foreign_gpus = gpus,
+            Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),
+            Event::GpusInUse(gpus) => self.runs.set_foreign_gpus(gpus),
             Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
             Event::Behind(mark) => self.found_behind(mark),
             Event::KeeperUp(state) => self.keeper_up(state),
@@ -167,8 +177,29 @@ impl Site {
 
     /// When the next [`Event::Tick`] is due.
     pub fn deadline(&self) -> Time {
-        let timers = [self.reporter.deadline(), self.lending.deadline(), self.probation.deadline()];
-        timers.into_iter().flatten().fold(self.next_round.min(self.role.deadline()), Time::min)
+        let watch = match self.dozing {
+            Some(_) => self.role.next_look().unwrap_or(Time(u64::MAX)),
+            None => self.next_round.min(self.role.deadline()),
+        };
+        let timers = [
+            self.reporter.deadline(),
+            self.asking.deadline(),
+            self.lending.deadline(),
+            self.probation.deadline(),
+        ];
+        timers.into_iter().flatten().fold(watch, Time::min)
+    }
+
+    /// Turns heartbeats, and all else that only guards against failure, off or on again. A simulator
+    /// does this at every site at once, to cross months in which it knows that nothing fails.
+    pub fn set_dozing(&mut self, now: Now, dozing: bool) {
+        if let Some(since) = self.dozing.take() {
+            self.role.excuse(now.time - since);
+            self.peers.excuse(now.time, now.time - since, |peer| peer.connected);
+            self.now = now;
+        }
+        self.handle(now, Event::Tick);
+        self.dozing = dozing.then_some(now.time);
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
@@ -203,7 +234,8 @@ impl Site {
                 Row::Record(record) => records.push(record),
                 Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
                 Row::Peer(site, row) => self.peers.get(site).row = row,
-                Row::Job(job) => self.ledger.load_job(job),
+                Row::Lesson(habit, lesson) => self.ledger.history.load(habit, lesson),
+                Row::Job(job) => self.ledger.load_job(self.now, job),
                 Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
                 Row::Task(number, index, task) => self.ledger.load_task(number, index, task),
                 Row::Spec(origin, spec) => self.runs.load_spec(origin, spec),
@@ -231,23 +263,25 @@ impl Site {
         }
     }
 
-    /// Moves the clock on, and fires what has come due.
-    fn advance(&mut self, now: Now) {
+    /// Moves the clock on, and fires what has come due. Returns whether anything had.
+    fn advance(&mut self, now: Now) -> bool {
         let deadline = self.deadline();
         let late = now.time - deadline.max(self.now.time);
         self.now = now;
-        if late > STALL {
+        if late > STALL && self.dozing.is_none() {
             self.role.excuse(late + STALL);
-            self.peers.excuse(now.time, late);
+            self.peers.excuse(now.time, late, |_| true);
         }
         self.probation.expire(now.time);
-        if now.time >= self.next_round {
+        if now.time >= self.next_round && self.dozing.is_none() {
             self.next_round = now.time + ROUND;
+            self.asking.renew_if_due(now.time);
             self.keep_in_touch();
             self.give_up_on_silent_sites();
             self.drop_unwanted_results();
-            self.inbox.expire_verdicts(now.time);
         }
+        self.inbox.expire_verdicts(now.time);
+        now.time >= deadline
     }
 
     /// Draws every conclusion from the present state. Each entry point ends here.
@@ -263,8 +297,10 @@ impl Site {
             }
         }
         self.drive_standby();
-        self.report_load();
-        self.ask_for_room();
+        self.use_rooms();
+        let load = self.load_now();
+        self.report_load(load);
+        self.ask_for_room(load);
         self.introduce();
         self.lend_room();
         self.drive_master();

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
+use policy::{Figures, Forecast, Waiting};
 
+use crate::balance::{Scales, Verdict};
 use crate::jobs::Repute;
 use crate::{Job, Member, Roster, Site, Stage, Task};
 
@@ -29,6 +32,15 @@ pub struct MemberView<'a> {
     pub up: bool,
     pub load: Load,
     pub level: Level,
+    pub link: Link,
+}
+
+/// What has been measured of the way to another site.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    pub round_trip: Option<Duration>,
+    /// Bytes a second.
+    pub bandwidth: Option<u64>,
 }
 
 /// Why a job's waiting tasks have not been given a site.
@@ -57,6 +69,10 @@ pub enum Obstacle {
     /// What it lacks, as in "has only 2 cores".
     Lacks(String),
     Unfit(String),
+    /// It should end no sooner there than here.
+    NoSooner(Figures),
+    /// It would reach its time limit there.
+    TooSlow(Figures),
 }
 
 impl Site {
@@ -77,7 +93,18 @@ impl Site {
         self.roster.iter().map(|(site, member)| {
             let reported = || self.role.table().get(site).unwrap_or_default().load;
             let load = if site == self.me { self.load_now() } else { reported() };
-            MemberView { site, member, up: self.is_up(site), load, level: self.config.thresholds.level(load) }
+            let link = self.peers.peek(site).map_or_else(Link::default, |peer| Link {
+                round_trip: Some(peer.rtt.mean()).filter(|trip| !trip.is_zero()),
+                bandwidth: peer.route.bandwidth.map(|(rate, _)| rate),
+            });
+            MemberView {
+                site,
+                member,
+                up: self.is_up(site),
+                load,
+                level: self.config.thresholds.level(load),
+                link,
+            }
         })
     }
 
@@ -152,6 +179,32 @@ impl Site {
             let (number, _, task) = self.ledger.holder(site, ticket)?;
             (number == job && task.placing() == Some((site, ticket))).then(|| task.stage())
         })
+    }
+
+    /// When a waiting job should start here, if it can run here.
+    pub fn forecast(&self, job: JobNo) -> Option<Forecast> {
+        let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_kit()))?;
+        self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)
+    }
+
+    /// What one of the job's tasks should take on an idle core here.
+    pub fn expected_length(&self, job: JobNo) -> Option<Duration> {
+        self.ledger.shape(self.ledger.get(job)?).expected
+    }
+
+    /// Turns the obstacle of a site that only seems busy into the prediction that keeps the job from it, if one does.
+    pub fn weigh_obstacles(&self, job: JobNo, sites: &mut [(SiteId, Obstacle)]) {
+        let Some(entry): Option<Waiting> = self.ledger.movable_entry(job) else { return };
+        let mut scales = Scales::new(self);
+        for (site, obstacle) in
+            sites.iter_mut().filter(|(site, it)| *site != self.me && *it == Obstacle::Busy)
+        {
+            match scales.verdict(entry, *site) {
+                Some(Verdict::Stay(figures)) => *obstacle = Obstacle::NoSooner(figures),
+                Some(Verdict::TooSlow(figures)) => *obstacle = Obstacle::TooSlow(figures),
+                _ => {}
+            }
+        }
     }
 
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {

@@ -251,6 +251,7 @@ impl Agent {
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
             Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),
+            Effect::Probe(_) => {}
             Effect::JobEnded(job) => {
                 if let common::Place::InPlace { proof: Some(_), .. } = job.spec.place {
                     self.runtime.spawn(self.clone().remove_proof(job.spec.clone()));

@@ -89,7 +89,7 @@ impl Agent {
             samples[0] = load.capacity.saturating_sub(idle).saturating_sub(load.demand - background);
             let lasting = (samples.iter().min()? + STEP / 2) / STEP * STEP;
             if std::mem::replace(&mut background, lasting) != lasting {
-                self.handle(Event::Background(lasting));
+                self.handle(Event::Background(common::Background::steady(lasting)));
             }
         }
     }

@@ -117,6 +117,8 @@ async fn serve(options: Options) -> Result<(), Error> {
         neighbours: settings.neighbours.clone(),
         thresholds: settings.load,
         lost_after: settings.lost_after,
+        probe: false,
+        ..Config::default()
     };
     let clock = Clock::start();
     let mut site = Site::restore(clock.now(), config, identity.clone(), loaded.site, loaded.rows);

@@ -1,51 +1,61 @@
-//! A busy site asks its neighbours and the master at once, and binds a task only when room appears.
+//! A busy site asks its neighbours and the master at once, and keeps them told of what it needs.
+//!
+//! A partner is first told only the least that any task needs, which seldom changes. Only one whose
+//! room turns out to be of no use is told exactly what would be, and kept up to date.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::{Balance, Message, Need};
-use common::{Kit, Level, Resources, Shape, SiteId, Stamp, Time, Window, limits};
-use policy::{Class, Reach, Waiting};
+use common::{Kit, Level, Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
+use policy::{Class, Reach, Versions, Waiting, Walk};
 
+use super::Scales;
 use crate::grid::NOTHING;
 use crate::{Effect, Site};
 
-/// Jobs of one class looked at, and described, in one request.
-const LOOK: usize = 1_000;
-const DESCRIBE: usize = 4;
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
 const FIRST_RENEWAL: Duration = Duration::from_secs(2);
 const DOUBLINGS: u32 = 5;
 /// A renewal may cost an introduction to each partner. Waiting this long for each keeps traffic linear.
 const RENEWAL_PER_PARTNER: Duration = Duration::from_millis(500);
 
+/// After a room that no task took, though one seemed to fit.
+const PUZZLED: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(crate) struct Asking {
-    /// Sites that know, or are about to, that this one has work. Dropped when it has none.
-    partners: BTreeMap<SiteId, Partner>,
+    /// Sites that know, or are about to, that this one has work, and what each is looking out for.
+    partners: BTreeMap<SiteId, Vec<Shape>>,
+    /// Those of them that are told exact shapes.
+    picky: BTreeSet<SiteId>,
+    /// Those that must be told again even if nothing has changed, with any room of theirs that went unused.
+    owed: BTreeMap<SiteId, Option<Window>>,
+    /// Word of room that has yet to be used or answered.
+    pub(super) rooms: BTreeMap<SiteId, Room>,
+    /// Until then, that waits for the word of better sites.
+    pub(super) gathering: Option<Time>,
+    /// When sites were last asked for something new.
+    pub(super) asked: Time,
+    /// When a move that did not pay may have come to.
+    reconsider: Option<Time>,
     /// The request that is open at the master.
     need: Option<Need>,
     /// The open request's episode, and when that began.
     episode: Option<(Stamp, Time)>,
     renewals: u32,
     master_is_owed: bool,
-    /// The queue's version, and whether the site was heavy, when the requests were last worked out.
-    basis: Option<(u64, bool)>,
-    /// A partner or the master is owed a message, though the queue may not have changed.
-    owing: bool,
-}
-
-#[derive(Default)]
-struct Partner {
-    /// What it is looking out for.
-    wanted: Vec<Shape>,
-    /// It must be told again even if that has not changed.
-    owed: bool,
+    /// The queue's versions, and whether the site was heavy, when the requests were last worked out.
+    basis: Option<(Versions, bool)>,
 }
 
 impl Asking {
     pub fn partners(&self) -> impl Iterator<Item = SiteId> + '_ {
-        self.partners.iter().filter(|(_, partner)| !partner.wanted.is_empty()).map(|(&site, _)| site)
+        self.partners.iter().filter(|(_, wanted)| !wanted.is_empty()).map(|(&site, _)| site)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.gathering.into_iter().chain(self.reconsider).min()
     }
 
     /// Something besides the queue has changed which tasks could go where.
@@ -53,82 +63,106 @@ impl Asking {
         self.basis = None;
     }
 
+    pub fn reconsider_at(&mut self, time: Time) {
+        self.reconsider = Some(self.reconsider.map_or(time, |sooner| sooner.min(time)));
+    }
+
     pub fn forget(&mut self, site: SiteId) {
         self.partners.remove(&site);
+        self.picky.remove(&site);
+        self.owed.remove(&site);
+        self.rooms.remove(&site);
+        self.gathering.take_if(|_| self.rooms.is_empty());
     }
 
     pub fn repeat_to(&mut self, site: SiteId) {
-        if let Some(partner) = self.partners.get_mut(&site) {
-            (partner.owed, self.owing) = (true, true);
+        if self.partners.contains_key(&site) {
+            self.owed.entry(site).or_default();
         }
     }
 
+    /// `left` is what remains of the site's room.
+    pub(super) fn answer(&mut self, site: SiteId, left: Window, is_used: bool) {
+        self.partners.entry(site).or_default();
+        self.owed.insert(site, (!is_used).then_some(left));
+        if left.is_shut() {
+            self.picky.remove(&site)
+        } else {
+            self.picky.insert(site)
+        };
+    }
+
     pub fn repeat_to_master(&mut self) {
-        (self.master_is_owed, self.owing, self.renewals) = (true, true, 0);
+        (self.master_is_owed, self.renewals) = (true, 0);
     }
 
     /// An introduction can come to nothing in many ways, and neither the master nor this site would
     /// know. Ending an episode that has lasted heals them all.
-    fn renew_if_due(&mut self, now: Time) {
+    pub fn renew_if_due(&mut self, now: Time) {
         let backoff = FIRST_RENEWAL * (1 << self.renewals);
         let life = backoff.max(RENEWAL_PER_PARTNER * self.partners.len() as u32);
         if self.episode.take_if(|(_, began)| now - *began >= life).is_some() {
-            (self.renewals, self.owing) = (DOUBLINGS.min(self.renewals + 1), true);
+            (self.renewals, self.master_is_owed) = (DOUBLINGS.min(self.renewals + 1), true);
         }
     }
 }
 
 impl Site {
-    pub(crate) fn ask_for_room(&mut self) {
-        self.asking.renew_if_due(self.now.time);
-        let heavy = self.config.thresholds.level(self.load_now()) == Level::Heavy;
-        let basis = Some((self.ledger.queue().version(), heavy));
-        let changed = self.asking.basis != basis;
-        if !self.may_place() || !(changed || self.asking.owing) {
+    pub(crate) fn ask_for_room(&mut self, load: Load) {
+        let (versions, heavy) =
+            (self.ledger.queue().versions(), self.config.thresholds.level(load) == Level::Heavy);
+        let is_time = self.asking.reconsider.take_if(|time| *time <= self.now.time).is_some();
+        let is_owing = self.asking.master_is_owed || !self.asking.owed.is_empty();
+        if !self.may_place() {
+            return self.asking.stir();
+        } else if !is_time && !is_owing && self.asking.basis == Some((versions, heavy)) {
             return;
         }
-        (self.asking.basis, self.asking.owing) = (basis, false);
+        let old = self.asking.basis.replace((versions, heavy)).filter(|&(_, was_heavy)| was_heavy == heavy);
+        let new_classes = old.is_none_or(|(old, _)| old.classes != versions.classes);
+        let new_entries = old.is_none_or(|(old, _)| old.arrivals != versions.arrivals);
 
         let need = self.need();
-        if let Some(need) = &need {
-            let neighbours = self.peers.neighbours().iter().filter(|_| !need.kinds.is_empty());
-            for &site in neighbours.chain(&need.pinned) {
-                self.asking.partners.entry(site).or_default();
+        let owed = std::mem::take(&mut self.asking.owed);
+        let mut due: Vec<_> = owed.keys().copied().collect();
+        if new_classes || need.is_none() {
+            if let Some(need) = &need {
+                let neighbours = self.peers.neighbours().iter().filter(|_| !need.kinds.is_empty());
+                neighbours
+                    .chain(&need.pinned)
+                    .for_each(|&site| _ = self.asking.partners.entry(site).or_default());
             }
+            due.extend(self.asking.partners.keys());
+        } else if new_entries || is_time {
+            due.extend(&self.asking.picky);
         }
-        let due = self.asking.partners.iter().filter(|(_, partner)| changed || partner.owed);
-        for site in due.map(|(&site, _)| site).collect::<Vec<_>>() {
-            self.tell_partner(site);
+        due.sort();
+        due.dedup();
+        // A site whose room is being held is told when that is answered.
+        due.retain(|site| !self.asking.rooms.contains_key(site));
+        let mut scales = Scales::new(self);
+        let describe = |&site| (site, self.describe(&mut scales, site, owed.get(&site).copied().flatten()));
+        let wants: Vec<_> = due.iter().map(describe).collect();
+        self.act_on(scales.notes());
+        for (site, shapes) in wants {
+            self.tell_partner(site, shapes, owed.contains_key(&site));
         }
         if need.is_none() {
-            self.asking.partners.clear();
-            (self.asking.episode, self.asking.renewals) = (None, 0);
+            (self.asking.partners, self.asking.picky) = Default::default();
+            (self.asking.episode, self.asking.renewals, self.asking.reconsider) = (None, 0, None);
         }
         self.tell_master(need);
     }
 
-    /// `from` could start these tasks now, so they no longer need their move for anything better.
-    pub(super) fn on_room(&mut self, from: SiteId, mut window: Window, generation: u64) {
-        if self.may_place() {
-            let (movable, kit) = (self.movable(), self.open_kit_at(from));
-            let jobs = self.ledger.queue().in_order(|class| movable(class) && class.suits(from, kit));
-            let welcome =
-                jobs.take(LOOK + window.free.cores as usize).filter(|job| self.is_welcome(job, from));
-            let welcome = welcome.map(|job| Waiting { tasks: job.tasks.min(limits::BATCH as u64), ..job });
-            let chosen = policy::fill(&mut window, welcome);
-            drop(movable);
-            for job in chosen {
-                self.offer(from, generation, job);
-            }
-        }
-        self.asking.partners.entry(from).or_default();
-        self.asking.repeat_to(from);
-    }
-
     /// Which waiting tasks should look elsewhere: the stranded, and the rest under heavy load.
-    fn movable(&self) -> impl Fn(&Class) -> bool {
+    pub(super) fn movable(&self) -> impl Fn(&Class) -> bool {
         let heavy = self.config.thresholds.level(self.load_now()) == Level::Heavy;
         move |class| class.reach != Reach::Home && (heavy || self.is_stranded(class))
+    }
+
+    pub(super) fn movable_to(&self, site: SiteId) -> Walk<'_> {
+        let (movable, kit) = (self.movable(), self.open_kit_at(site));
+        self.ledger.queue().in_order(|class| movable(class) && class.suits(site, kit)).within(kit.resources)
     }
 
     /// It cannot run here, or may wait for something that load does not measure.
@@ -155,7 +189,9 @@ impl Site {
         need.pinned.sort();
         need.pinned.dedup();
         // Rounded, so that a queue which grows or shrinks is not announced task by task.
-        need.cores = need.cores.next_power_of_two();
+        let told = self.asking.need.as_ref().map_or(0, |told| told.cores);
+        need.cores =
+            if (told / 4 + 1..=told).contains(&need.cores) { told } else { need.cores.next_power_of_two() };
         let episode = self.asking.episode.unwrap_or_else(|| (self.stamp(), self.now.time));
         (need.episode, self.asking.episode) = (episode.0, Some(episode));
         Some(need)
@@ -165,34 +201,65 @@ impl Site {
         if need == self.asking.need && !self.asking.master_is_owed {
             return;
         }
+        if self.asking.need.is_none() {
+            self.asking.asked = self.now.time;
+        }
         (self.asking.need, self.asking.master_is_owed) = (need.clone(), false);
         // Also to a master that has gone quiet: if it is alive after all, it will not be told again.
         let (term, stamp) = (self.role.term(), self.stamp());
         self.advise(term.master, Balance::Ask { term, stamp, need });
     }
 
-    fn tell_partner(&mut self, site: SiteId) {
-        let (movable, kit, queue) = (self.movable(), self.open_kit_at(site), self.ledger.queue());
-        let classes = queue.demand().filter(move |(class, _)| movable(class) && class.suits(site, kit));
-        let welcome = |class| {
-            queue
-                .line(class)
-                .take(LOOK)
-                .filter(|job| kit.resources.covers(job.shape.size) && self.is_welcome(job, site))
-                .take(DESCRIBE)
+    /// What `site` should look out for. Nothing may fit the room that has just gone `unused`, or it would be announced again.
+    fn describe(&self, scales: &mut Scales<'_>, site: SiteId, unused: Option<Window>) -> Vec<Shape> {
+        let mut shapes: Vec<Shape> = Vec::new();
+        let is_new = |shapes: &[Shape], shape| !shapes.iter().any(|known| known.is_as_easy_as(shape));
+        let add = |shapes: &mut Vec<Shape>, shape: Shape| {
+            shapes.retain(|&known| !shape.is_as_easy_as(known));
+            shapes.push(Shape { expected: None, ..shape });
         };
-        let mut shapes: Vec<_> = classes.flat_map(|(class, _)| welcome(class)).map(|job| job.shape).collect();
+        if self.asking.picky.contains(&site) {
+            let mut walk = self.movable_to(site);
+            for _ in 0..policy::DEPTH {
+                let Some(entry) = walk.next() else { break };
+                if !is_new(&shapes, entry.shape) {
+                    walk.skip_line();
+                } else if let Some((Waiting { shape, .. }, _)) = scales.terms(entry, site) {
+                    walk.skip_line();
+                    if unused.is_some_and(|window| window.fits(shape)) {
+                        scales.look_again(PUZZLED);
+                    } else if is_new(&shapes, shape) {
+                        add(&mut shapes, shape);
+                    }
+                }
+            }
+        } else {
+            let (movable, kit) = (self.movable(), self.open_kit_at(site));
+            for (class, _) in
+                self.ledger.queue().demand().filter(|(class, _)| movable(class) && class.suits(site, kit))
+            {
+                let shape = Shape::least(class.kit.resources);
+                if is_new(&shapes, shape) {
+                    add(&mut shapes, shape);
+                }
+            }
+        }
         shapes.sort();
-        shapes.dedup();
         shapes.truncate(limits::SHAPES);
+        shapes
+    }
 
-        let Some(partner) = self.asking.partners.get_mut(&site) else { return };
-        let covered = shapes.is_empty() == partner.wanted.is_empty()
-            && shapes.iter().all(|s| partner.wanted.contains(s));
-        if covered && !partner.owed {
+    fn tell_partner(&mut self, site: SiteId, shapes: Vec<Shape>, is_owed: bool) {
+        let Some(wanted) = self.asking.partners.get_mut(&site) else { return };
+        let covered = shapes.is_empty() == wanted.is_empty()
+            && shapes.iter().all(|&shape| wanted.iter().any(|told| told.is_as_easy_as(shape)));
+        if covered && !is_owed {
             return;
         }
-        *partner = Partner { wanted: shapes.clone(), owed: false };
+        if !is_owed && !shapes.is_empty() {
+            self.asking.asked = self.now.time;
+        }
+        wanted.clone_from(&shapes);
         let want = Balance::Want { stamp: self.stamp(), shapes };
         if self.out.is_greeted(site) {
             // Behind any offer just made, or the partner would announce the same cores again.
@@ -202,7 +269,7 @@ impl Site {
         }
     }
 
-    fn open_kit_at(&self, site: SiteId) -> &Kit {
+    pub(super) fn open_kit_at(&self, site: SiteId) -> &Kit {
         self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, crate::Member::open_kit)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Balance;
-use common::{Shape, SiteId, Stamp, Time, Window, limits};
+use common::{Room, Shape, SiteId, Stamp, Time, Window, limits};
 
 use crate::Site;
 
@@ -93,13 +93,19 @@ impl Site {
         if self.lending.askers.is_empty() {
             return;
         }
-        let room = self.room();
+        let room = if self.lending.promised.is_none() { self.room() } else { Window::default() };
+        let has_room = self.lending.promised.is_none() && (!room.is_shut() || self.has_quick_runs());
+        if !has_room && !self.lending.askers.iter().any(|(_, interest)| matches!(interest, Interest::Unknown))
+        {
+            return;
+        }
         let mut at = 0;
         while let Some((site, interest)) = self.lending.askers.get(at) {
             let site = *site;
-            let open =
-                self.lending.promised.is_none() && self.out.is_greeted(site) && !self.inbox.is_vetting(site);
-            let window = || if open { self.room_for(room, site) } else { Window::default() };
+            let open = || {
+                self.lending.promised.is_none() && self.out.is_greeted(site) && !self.inbox.is_vetting(site)
+            };
+            let window = || if open() { self.room_for(room, site) } else { Window::default() };
             let window = match interest {
                 Interest::Unknown if self.out.is_greeted(site) => Some(window()),
                 Interest::Wants(shapes) => {
@@ -116,7 +122,8 @@ impl Site {
             if !window.is_shut() {
                 self.lending.promised = Some((site, now + HOLD + self.peers.rtt(site).bound() * 2));
             }
-            self.advise(site, Balance::Room { window, generation: self.own.mark.generation });
+            let (outlook, generation) = (self.outlook(window.free.cores), self.own.mark.generation);
+            self.advise(site, Balance::Room(Room { window, outlook, generation }));
         }
     }
 

@@ -4,7 +4,9 @@
 
 mod asking;
 mod lending;
+mod placing;
 mod report;
+mod weighing;
 
 use common::message::{Balance, Message};
 use common::{Kit, SiteId, Stamp};
@@ -12,6 +14,7 @@ use common::{Kit, SiteId, Stamp};
 pub(crate) use asking::Asking;
 pub(crate) use lending::Lending;
 pub(crate) use report::Reporter;
+pub(crate) use weighing::{Route, Scales, Verdict};
 
 use crate::Site;
 use crate::grid::Role;
@@ -39,7 +42,7 @@ impl Site {
             (Balance::Summon { .. }, _) => {}
             (Balance::Introduce { asker }, _) => self.on_introduction(asker),
             (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
-            (Balance::Room { window, generation }, _) => self.on_room(from, window, generation),
+            (Balance::Room(room), _) => self.on_room(from, room),
         }
     }
 

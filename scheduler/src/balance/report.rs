@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use common::message::Balance;
-use common::{Load, Time};
+use common::{Level, Load, Time};
 
-use crate::Site;
+use crate::{Rule, Site};
 
 /// A change within this time of a report waits for the end of it, so a burst makes two reports.
 const COALESCE: Duration = Duration::from_millis(100);
@@ -41,7 +41,8 @@ impl Reporter {
 /// More than 5 points, or past 100% more than 5% of the last report.
 fn differs(last: Load, load: Load) -> bool {
     let scale = last.capacity.max(last.demand);
-    last.capacity != load.capacity || u128::from(last.demand.abs_diff(load.demand)) * 20 > u128::from(scale)
+    (last.capacity, last.speed) != (load.capacity, load.speed)
+        || u128::from(last.demand.abs_diff(load.demand)) * 20 > u128::from(scale)
 }
 
 impl Site {
@@ -51,17 +52,20 @@ impl Site {
         let cores = self.runs.committed_cores() + waiting.map(|(_, cores)| cores).sum::<u64>();
         Load {
             capacity: u64::from(kit.resources.cores) * Load::CORE,
-            demand: cores.saturating_mul(Load::CORE) + self.background,
+            demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
+            speed: self.config.speed,
         }
     }
 
-    pub(crate) fn report_load(&mut self) {
-        let Some(master) = self.role.leader().filter(|&site| site == self.me || self.out.is_greeted(site))
+    pub(crate) fn report_load(&mut self, load: Load) {
+        let is_mute = self.config.rule == Rule::Published
+            && matches!(self.config.thresholds.level(load), Level::Busy | Level::Heavy);
+        let Some(master) =
+            self.role.leader().filter(|&site| !is_mute && (site == self.me || self.out.is_greeted(site)))
         else {
             self.reporter.deferred = false;
             return;
         };
-        let load = self.load_now();
         if self.reporter.is_due(self.now.time, load) {
             self.counters.load_reports_sent += 1;
             let report = Balance::Report { term: self.role.term(), stamp: self.stamp(), load };
@@ -82,7 +86,7 @@ mod tests {
     }
 
     fn percent(demand: u64) -> Load {
-        Load { capacity: 100, demand }
+        Load { capacity: 100, demand, ..Load::default() }
     }
 
     #[test]

@@ -71,6 +71,14 @@ impl Role {
         }
     }
 
+    /// The part of [`Self::deadline`] that is not about heartbeats.
+    pub fn next_look(&self) -> Option<Time> {
+        match self {
+            Self::Master(master) => master.next_look(),
+            Self::Standby { .. } => None,
+        }
+    }
+
     pub fn excuse(&mut self, stall: Duration) {
         match self {
             Self::Master(master) => master.excuse(stall),
@@ -220,6 +228,9 @@ impl Site {
 
     /// Fires a standby's timers.
     pub(crate) fn drive_standby(&mut self) {
+        if self.dozing.is_some() {
+            return;
+        }
         let now = self.now.time;
         let alone = self.roster.len() <= 1 || self.roster.get(self.me).is_none();
         match self.role {
@@ -252,7 +263,7 @@ impl Site {
     /// Fires the master's timers, and sends what it has for its backup and its followers.
     pub(crate) fn drive_master(&mut self) {
         while let Role::Master(master) = &mut self.role {
-            let followers = match master.poll(self.now.time) {
+            let followers = match master.poll(self.dozing.unwrap_or(self.now.time)) {
                 None => return,
                 Some(master::Action::Copy(site, delta)) => {
                     self.out.send(site, Message::Balance(Balance::Table { term: master.term(), delta }));

@@ -7,6 +7,7 @@ use common::message::{Beat, BeatKind, Greeting, Mark, Message};
 use common::{Rtt, SiteId, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::balance::Route;
 use crate::{Row, Site};
 
 /// Silence after which a peer counts as out of reach.
@@ -37,6 +38,7 @@ pub(crate) struct Peer {
     pub connected: bool,
     pub heard: Option<Time>,
     pub rtt: Rtt,
+    pub route: Route,
     /// Offers below this number may have been answered before, on an earlier connection.
     pub repeated_below: Ticket,
     pinged: Option<Time>,
@@ -58,6 +60,10 @@ impl Peers {
 
     pub fn get(&mut self, site: SiteId) -> &mut Peer {
         self.all.entry(site).or_default()
+    }
+
+    pub fn peek(&self, site: SiteId) -> Option<&Peer> {
+        self.all.get(&site)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = SiteId> + '_ {
@@ -93,8 +99,9 @@ impl Peers {
         self.all.get(&site).is_some_and(|peer| peer.connected) && !self.is_silent(now, site)
     }
 
-    pub fn excuse(&mut self, now: Time, stall: Duration) {
-        let heard = self.all.values_mut().filter_map(|peer| peer.heard.as_mut());
+    /// Discounts time in which this site was not listening, for the `chosen` peers.
+    pub fn excuse(&mut self, now: Time, stall: Duration, chosen: impl Fn(&Peer) -> bool) {
+        let heard = self.all.values_mut().filter(|peer| chosen(peer)).filter_map(|peer| peer.heard.as_mut());
         heard.chain([&mut self.started]).for_each(|heard| *heard = now.min(*heard + stall));
     }
 }

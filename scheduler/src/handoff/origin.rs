@@ -1,15 +1,18 @@
 //! The origin's half of the handoff.
 
+use std::sync::Arc;
+
 use common::message::{Answer, Attempt, Handoff, Offer, OfferId};
 use common::{Exit, Outcome, SiteId, Ticket};
-use policy::{Reach, Waiting};
+use policy::{Figures, Reach, Waiting};
 
 use crate::jobs::LiveJob;
 use crate::{Move, Phase, Site, Task};
 
 impl Site {
     /// Offers the next tasks of a queue entry to a site that has just said that it has room.
-    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting) {
+    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting, figures: Figures) {
+        let weighed = Arc::new((site, figures));
         let offer = self.own.next_ticket;
         let why = match self.ledger.get(entry.job).map(LiveJob::class) {
             _ if entry.reach != Reach::Anywhere => Move::Pinned,
@@ -18,7 +21,7 @@ impl Site {
             _ => Move::HomeUnfit,
         };
         for _ in 0..entry.tasks {
-            self.place(entry, Some(why), |ticket| Phase::Offered {
+            self.place(entry, Some(why), Some(weighed.clone()), |ticket| Phase::Offered {
                 site,
                 ticket,
                 offer,
@@ -34,6 +37,7 @@ impl Site {
         &mut self,
         entry: Waiting,
         moved: Option<Move>,
+        weighed: Option<Arc<(SiteId, Figures)>>,
         phase: impl FnOnce(Ticket) -> Phase,
     ) -> Attempt {
         let ticket = self.own.next_ticket;
@@ -44,7 +48,7 @@ impl Site {
             &mut self.out,
             entry.job,
             index,
-            Task { phase: phase(ticket), attempts: number, moved, ..task },
+            Task { phase: phase(ticket), attempts: number, moved, weighed, ..task },
         );
         Attempt { ticket, index, number }
     }
@@ -63,10 +67,10 @@ impl Site {
             };
             wanted &= !cancelling && !live.progress.held;
             let id = OfferId { number, floor, generation };
-            let offer = open.get_or_insert(Offer {
+            let offer = open.get_or_insert_with(|| Offer {
                 id,
                 spec: live.job.spec.clone(),
-                shape: live.shape(),
+                shape: self.shape_at(site, &live.job, self.ledger.shape(live)),
                 tasks: Vec::new(),
                 lines: Vec::new(),
             });

@@ -1,6 +1,6 @@
 //! The receiver's half of the handoff: one answer to each offer, from its own true state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::{Answer, Handoff, Offer, OfferId};
@@ -21,7 +21,9 @@ const CAUSE_BYTES: usize = 500;
 pub(crate) struct Inbox {
     /// Answers to offers at or above each origin's floor.
     answers: BTreeMap<SiteId, BTreeMap<Ticket, Answer>>,
-    verdicts: BTreeMap<(SiteId, Uuid), (Result<(), String>, Time)>,
+    verdicts: BTreeMap<(SiteId, Uuid), Result<(), String>>,
+    /// When each of those runs out, in order.
+    expiries: VecDeque<(Time, (SiteId, Uuid))>,
     unvetted: BTreeMap<SiteId, Vec<(Offer, usize)>>,
 }
 
@@ -35,7 +37,9 @@ impl Inbox {
     }
 
     pub fn expire_verdicts(&mut self, now: Time) {
-        self.verdicts.retain(|_, (_, until)| now < *until);
+        while let Some((_, job)) = self.expiries.pop_front_if(|(until, _)| now >= *until) {
+            self.verdicts.remove(&job);
+        }
     }
 }
 
@@ -52,7 +56,7 @@ impl Site {
             }
             Ok(()) if self.runs.has_job(from, job) => Ok(()),
             Ok(()) => match self.inbox.verdicts.get(&(from, job)) {
-                Some((verdict, _)) => verdict.clone(),
+                Some(verdict) => verdict.clone(),
                 None => return self.await_verdict(from, offer),
             },
         };
@@ -71,7 +75,8 @@ impl Site {
     }
 
     pub(crate) fn vetted(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
-        self.inbox.verdicts.insert((origin, job), (verdict, self.now.time + VERDICT_LIFE));
+        self.inbox.verdicts.insert((origin, job), verdict);
+        self.inbox.expiries.push_back((self.now.time + VERDICT_LIFE, (origin, job)));
         let waiting = self.inbox.unvetted.remove(&origin).unwrap_or_default();
         let (ready, rest): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|(offer, _)| offer.spec.uuid == job);
@@ -141,6 +146,9 @@ impl Site {
                 below = Ticket(attempt.ticket.0 + 1);
             }
             self.start_queued();
+            if tasks.peek().is_none() {
+                break;
+            }
         }
         below
     }

@@ -25,7 +25,7 @@ impl Site {
         self.advance(now);
         self.own.mark.next_job.0 += 1;
         self.out.put(Row::Job(job.clone()));
-        self.ledger.load_job(job);
+        self.ledger.load_job(now, job);
         self.ledger.follow_parents(number);
         if let Some(parent) = failed_parent {
             self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
@@ -76,7 +76,7 @@ impl Site {
         let number = job.spec.number;
         let ended_at = progress.ended;
         if self.ledger.get(number).is_none() {
-            self.ledger.load_job(job);
+            self.ledger.load_job(now, job);
             self.ledger.load_progress(number, Progress { ended: None, ..progress });
         }
         let mut count = self.revive_untouched(number, only);
@@ -116,10 +116,12 @@ impl Site {
 
     /// Returns how many of its tasks wait.
     pub fn set_priority(&mut self, now: Now, number: JobNo, priority: i32) -> u64 {
-        self.adjust(now, number, |ledger, out| ledger.set_priority(out, number, priority))
+        self.adjust(now, number, |ledger, out| {
+            ledger.edit(out, number, |live| live.progress.priority = priority)
+        })
     }
 
-    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<Digest, String>) {
+    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), String>) {
         let Some(live) = self
             .ledger
             .get(number)
@@ -128,9 +130,10 @@ impl Site {
             return;
         };
         match inputs {
-            Ok(inputs) => {
+            Ok((inputs, input_bytes)) => {
                 let spec = Arc::new(JobSpec { inputs: Some(inputs), ..JobSpec::clone(&live.job.spec) });
-                let job = Arc::new(Job { spec, late_inputs: Vec::new(), ..Job::clone(&live.job) });
+                let job =
+                    Arc::new(Job { spec, input_bytes, late_inputs: Vec::new(), ..Job::clone(&live.job) });
                 self.out.put(Row::Job(job.clone()));
                 self.ledger.edit(&mut self.out, number, |live| live.job = job);
             }

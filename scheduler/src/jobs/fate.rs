@@ -18,6 +18,9 @@ impl Site {
         let current = holder.as_ref().is_some_and(|(_, _, task)| task.placing() == Some((from, ticket)));
         match (news, holder) {
             (News::Started(at), Some((number, index, task))) if current => {
+                if let Some(inputs) = self.inputs_of(from, ticket).filter(|_| from != self.me) {
+                    self.peers.get(from).route.stock(self.now.time, inputs);
+                }
                 self.mark_placed(number, index, task, Some(at))
             }
             (News::Started(_), _) => self.out.promise(from, Handoff::Cancel(ticket)),
@@ -141,7 +144,8 @@ impl Site {
             self.out.put(Row::Output { job: number, index, attempt, output });
         }
         if matches!(end.exit, Exit::Code(_)) {
-            self.ledger.edit(&mut self.out, number, |live| live.typical.sample(usage.elapsed));
+            let took = self.outlook_at(site).speed.convert(usage.elapsed, self.config.speed);
+            self.ledger.learn(&mut self.out, number, took, end.ending == Ending::Succeeded);
         }
         let ending = end.ending;
         if self.will_retry(number, &task, ending) {

@@ -4,15 +4,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use common::{Exit, JobNo, Outcome, SiteId, Ticket, Wall, limits};
-use policy::{Queue, Reach, Waiting};
+use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
+use policy::{Figures, Habits, History, Order, Queue, Reach, Waiting};
 
 use super::{End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
-use crate::{Effect, Row};
+use crate::{Effect, Key, Row};
 
 const LAST: Ticket = Ticket(u64::MAX);
+/// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
+const DAWN: Duration = Duration::from_secs(1 << 32);
 
 pub(crate) struct Ledger {
     me: SiteId,
@@ -22,6 +25,9 @@ pub(crate) struct Ledger {
     /// Their results folders.
     claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
+    pub history: History,
+    /// The latest arrival. None comes before it, whatever the wall clock has done.
+    arrived: Time,
     /// Every attempt that some site has or may have, stale ones included.
     tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
     /// Unanswered tickets, under their site and their offer's number.
@@ -39,13 +45,15 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: SiteId) -> Self {
+    pub fn new(me: SiteId, order: Order) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
             bytes: 0,
             claims: BTreeSet::new(),
-            queue: Queue::default(),
+            queue: Queue::new(order),
+            history: History::default(),
+            arrived: Time(0),
             tickets: BTreeMap::new(),
             offered: BTreeSet::new(),
             collecting: BTreeMap::new(),
@@ -105,20 +113,48 @@ impl Ledger {
             .map(|&(_, offer, ticket)| (offer, ticket))
     }
 
-    pub fn load_job(&mut self, job: Arc<Job>) {
+    pub fn shape(&self, live: &LiveJob) -> Shape {
+        live.shape(&self.history)
+    }
+
+    /// The job's waiting tasks that may go anywhere.
+    pub fn movable_entry(&self, number: JobNo) -> Option<Waiting> {
+        self.get(number)?
+            .entries(&self.history)
+            .find(|entry| entry.reach == Reach::Anywhere && entry.tasks > 0)
+    }
+
+    pub fn load_job(&mut self, now: Now, job: Arc<Job>) {
         let reach = match job.site {
             Some(site) if site != self.me => Reach::Only(site),
             None if job.spec.can_move() => Reach::Anywhere,
             _ => Reach::Home,
         };
         let (number, progress) = (job.spec.number, Progress::new(&job));
-        let (tasks, waiting, parents, typical, repute) = Default::default();
+        let (tasks, waiting, parents, typical, declined, repute) = Default::default();
+        self.arrived = self.arrived.max(now.time + DAWN.saturating_sub(now.wall - job.submitted));
+        let habits = Habits::of(&job.spec, &job.name, job.estimate.or(job.spec.time_limit));
+        let (arrived, like) = (self.arrived, self.history.closest(habits));
         let bytes = job.bytes();
         self.bytes += bytes;
         self.claims.extend(job.results.clone().map(|dir| (dir, number)));
         self.jobs.insert(
             number,
-            LiveJob { job, bytes, progress, tasks, waiting, parents, reach, typical, repute },
+            LiveJob {
+                job,
+                bytes,
+                progress,
+                tasks,
+                waiting,
+                parents,
+                reach,
+                arrived,
+                habits,
+                like,
+                typical,
+                declined,
+                repute,
+            },
         );
     }
 
@@ -142,10 +178,25 @@ impl Ledger {
         self.requeue(number);
     }
 
-    pub fn set_priority(&mut self, out: &mut Outbox, number: JobNo, priority: i32) {
-        let live = &self.jobs[&number];
-        live.entries(0).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
-        self.edit(out, number, |live| live.progress.priority = priority);
+    /// One of the job's tasks has exited after `took`, at this site's speed. Only a success teaches other jobs.
+    pub fn learn(&mut self, out: &mut Outbox, number: JobNo, took: Duration, succeeded: bool) {
+        let live = self.live(number);
+        live.typical.sample(took);
+        let (habits, estimate) = (live.habits, live.estimate());
+        if !succeeded {
+            return;
+        }
+        let store = |habit, lesson| match lesson {
+            Some(lesson) => out.put(Row::Lesson(habit, lesson)),
+            None => out.delete(Key::Lesson(habit)),
+        };
+        for habit in self.history.learn(habits, estimate, took, store) {
+            self.history.length(habit).into_iter().for_each(|length| self.queue.relearn(habit, length));
+        }
+    }
+
+    pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: Figures) {
+        self.jobs.entry(number).and_modify(|live| live.declined = Some(Arc::new((site, figures))));
     }
 
     pub fn load_task(&mut self, number: JobNo, index: u32, task: Task) {
@@ -324,6 +375,6 @@ impl Ledger {
 
     fn requeue(&mut self, number: JobNo) {
         let live = &self.jobs[&number];
-        live.entries(live.allowance()).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
+        live.entries(&self.history).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
     }
 }

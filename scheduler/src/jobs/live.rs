@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use common::{JobNo, Shape, SiteId};
-use policy::{Class, Reach, Typical, Waiting};
+use common::{JobNo, Shape, SiteId, Time};
+use policy::{Class, Figures, Habit, Habits, History, Reach, Typical, Waiting};
 
 use super::{Job, Phase, Progress, Task};
 
@@ -19,7 +20,14 @@ pub(crate) struct LiveJob {
     /// The jobs that it follows, and that have not ended.
     pub parents: BTreeSet<JobNo>,
     pub reach: Reach,
-    pub typical: Typical,
+    /// On the ledger's own clock.
+    pub(super) arrived: Time,
+    pub(super) habits: Habits,
+    /// The one of them that its length is predicted by, until a task of its own has ended.
+    pub(super) like: Habit,
+    pub(super) typical: Typical,
+    /// The last site with room that it was not worth moving to.
+    pub declined: Option<Arc<(SiteId, Figures)>>,
     pub repute: BTreeMap<SiteId, Repute>,
 }
 
@@ -38,10 +46,20 @@ impl LiveJob {
         Class { kit: self.job.spec.kit.clone(), reach: self.reach }
     }
 
-    pub fn shape(&self) -> Shape {
-        let Job { ref spec, estimate, .. } = *self.job;
-        let typical = self.typical.get().or(estimate);
-        Shape { size: spec.kit.resources, estimate: estimate.or(spec.time_limit), typical }
+    pub(super) fn estimate(&self) -> Option<Duration> {
+        self.job.estimate.or(self.job.spec.time_limit)
+    }
+
+    pub(super) fn shape(&self, history: &History) -> Shape {
+        let (spec, estimate) = (&self.job.spec, self.estimate());
+        let learned = self.typical.mean().or_else(|| history.length(self.like));
+        let expected = learned.or_else(|| Some(history.discount(self.habits, estimate?)));
+        Shape {
+            size: spec.kit.resources,
+            estimate,
+            typical: self.typical.get().or(self.job.estimate),
+            expected: expected.map(|length| length.min(spec.time_limit.unwrap_or(length))),
+        }
     }
 
     /// Whether the task exists, and nothing has happened to it alone.
@@ -67,8 +85,12 @@ impl LiveJob {
         }
     }
 
-    /// What the queue should hold for it, with no more than `allowance` tasks in all.
-    pub(super) fn entries(&self, mut allowance: u64) -> impl Iterator<Item = Waiting> {
+    /// What the queue should hold for it.
+    pub(super) fn entries(&self, history: &History) -> impl Iterator<Item = Waiting> + use<'_> {
+        let mut allowance = if self.has_waiting() { self.allowance() } else { 0 };
+        let shape = if allowance > 0 { self.shape(history) } else { Shape::default() };
+        // Once it has a length of its own, it must not share a line.
+        let habit = if self.typical.mean().is_some() { Habit(self.job.spec.number.0) } else { self.like };
         let reaches = [Reach::Home].into_iter().chain((self.reach != Reach::Home).then_some(self.reach));
         reaches.map(move |reach| {
             let untouched =
@@ -78,7 +100,9 @@ impl LiveJob {
             Waiting {
                 job: self.job.spec.number,
                 reach,
-                shape: self.shape(),
+                shape,
+                habit,
+                arrived: self.arrived,
                 tasks,
                 priority: self.progress.priority,
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use common::message::Attempt;
 use common::{Exit, Indices, JobNo, JobSpec, SiteId, Ticket, Usage, Wall};
+use policy::Figures;
 use serde::{Deserialize, Serialize};
 
 /// Fixed at submit.
@@ -34,6 +35,8 @@ pub struct Job {
     pub after: Vec<JobNo>,
     /// Inputs that those will make. Storing them is the one change that a job undergoes.
     pub late_inputs: Vec<Input>,
+    /// The size of the inputs that are stored.
+    pub input_bytes: u64,
     /// Each task's last argument, from task 1 on. They can be many, so the store keeps them apart.
     #[serde(skip)]
     pub lines: Arc<[String]>,
@@ -122,7 +125,7 @@ impl Progress {
     /// What a task without a row looks like.
     pub fn untouched_task(&self) -> Task {
         let phase = self.rest.clone().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
-        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new(), moved: None }
+        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new(), moved: None, weighed: None }
     }
 }
 
@@ -146,6 +149,9 @@ pub struct Task {
     pub stale: Vec<(SiteId, Attempt)>,
     /// Why the latest attempt was offered to another site, if it was.
     pub moved: Option<Move>,
+    /// The prediction on which it went to this site, or stayed at home though this site had room.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weighed: Option<Arc<(SiteId, Figures)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ impl Site {
         let running: BTreeSet<_> = state.running.iter().map(|&(id, _)| id).collect();
         state.running.into_iter().for_each(|(id, at)| self.run_started(id, at));
         state.ended.into_iter().for_each(|(id, outcome)| self.run_ended(id, outcome));
-        for id in self.runs.claimed.difference(&running).copied().collect::<Vec<_>>() {
+        for id in self.runs.claimed.keys().filter(|id| !running.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
                 RunPhase::Claimed { lineage } if lineage.is_nil() => Exit::Lost(WENT_BACK.into()),
@@ -28,7 +28,7 @@ impl Site {
                 _ if run.cancelling => Exit::Cancelled,
                 // The claim stays on disk, since a start for it may still be on its way out.
                 _ => {
-                    self.runs.change_phase(id, RunPhase::Queued);
+                    self.runs.change_phase(self.now.time, id, RunPhase::Queued);
                     continue;
                 }
             };
@@ -47,11 +47,9 @@ impl Site {
             self.out.once_durable(Effect::Stop(id));
         }
         run.started = Some(at);
-        run.due = run
-            .row
-            .shape
-            .estimate
-            .map(|estimate| self.now.time + estimate.saturating_sub(self.now.wall - at));
+        if let Some(claim) = self.runs.claimed.get_mut(&id) {
+            (claim.since, claim.earlier) = (self.now.time, self.now.wall - at);
+        }
         self.report_run(id);
     }
 
@@ -110,14 +108,19 @@ impl Site {
                 self.end_run(id, Outcome::bare(Exit::Lost(WENT_BACK.into())));
             }
         } else {
-            for id in self.runs.queued.iter().chain(&self.runs.claimed).copied().collect::<Vec<_>>() {
-                self.runs.set_phase(&mut self.out, id, RunPhase::Claimed { lineage: Uuid::nil() });
+            for id in self.runs.queued.iter().chain(self.runs.claimed.keys()).copied().collect::<Vec<_>>() {
+                self.runs.set_phase(
+                    self.now.time,
+                    &mut self.out,
+                    id,
+                    RunPhase::Claimed { lineage: Uuid::nil() },
+                );
             }
         }
     }
 
     pub(super) fn end_run(&mut self, id: RunId, outcome: Outcome) {
-        self.runs.set_phase(&mut self.out, id, RunPhase::Ended(outcome));
+        self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Ended(outcome));
         if id.origin == self.me || self.is_peer(id.origin) {
             self.report_run(id)
         } else {

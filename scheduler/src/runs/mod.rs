@@ -40,9 +40,16 @@ pub enum RunPhase {
 struct Run {
     row: RunRow,
     started: Option<Wall>,
-    /// When its estimate runs out.
-    due: Option<Time>,
     cancelling: bool,
+}
+
+/// What forecasts need of a claimed run, kept apart so that going through them all is quick.
+#[derive(Clone, Copy)]
+struct Claim {
+    shape: Shape,
+    since: Time,
+    /// How long it had run by then.
+    earlier: Duration,
 }
 
 #[derive(Default)]
@@ -51,11 +58,16 @@ pub(crate) struct Runs {
     /// Each job that has runs here, and how many.
     specs: BTreeMap<(SiteId, Uuid), (Arc<JobSpec>, usize)>,
     queued: VecDeque<RunId>,
-    claimed: BTreeSet<RunId>,
+    claimed: BTreeMap<RunId, Claim>,
+    /// What claimed runs hold, by their typical length.
+    by_length: BTreeMap<Duration, Resources>,
     queued_cores: u64,
     held: Resources,
     /// GPUs that the machine's owner is using.
-    pub foreign_gpus: BTreeSet<u32>,
+    foreign_gpus: BTreeSet<u32>,
+    /// Rises whenever the room here may have changed.
+    version: u64,
+    planned: Option<room::Planned>,
     /// The keeper's lineage, while there is a keeper.
     pub keeper: Option<Uuid>,
 }
@@ -96,6 +108,10 @@ impl Runs {
         self.queued_cores + u64::from(self.held.cores)
     }
 
+    pub fn set_foreign_gpus(&mut self, gpus: BTreeSet<u32>) {
+        (self.foreign_gpus, self.version) = (gpus, self.version + 1);
+    }
+
     pub fn load_spec(&mut self, origin: SiteId, spec: Arc<JobSpec>) {
         self.specs.insert((origin, spec.uuid), (spec, 0));
     }
@@ -103,9 +119,9 @@ impl Runs {
     pub fn load_run(&mut self, now: Time, id: RunId, row: RunRow) {
         let Some((_, count)) = self.specs.get_mut(&(id.origin, row.job)) else { return };
         *count += 1;
-        let due = row.shape.estimate.map(|estimate| now + estimate);
-        self.all.insert(id, Run { row, started: None, due, cancelling: false });
-        self.enter(id);
+
+        self.all.insert(id, Run { row, started: None, cancelling: false });
+        self.enter(now, id);
     }
 
     fn of(&self, origin: SiteId) -> Vec<RunId> {
@@ -113,15 +129,15 @@ impl Runs {
         self.all.range(id(0)..=id(u64::MAX)).map(|(&id, _)| id).collect()
     }
 
-    fn set_phase(&mut self, out: &mut Outbox, id: RunId, phase: RunPhase) {
-        self.change_phase(id, phase);
+    fn set_phase(&mut self, now: Time, out: &mut Outbox, id: RunId, phase: RunPhase) {
+        self.change_phase(now, id, phase);
         out.put(Row::Run(id, self.all[&id].row.clone()));
     }
 
     /// In memory only.
-    fn change_phase(&mut self, id: RunId, phase: RunPhase) {
+    fn change_phase(&mut self, now: Time, id: RunId, phase: RunPhase) {
         let Some(run) = self.all.get_mut(&id) else { return };
-        let size = run.row.shape.size;
+        let Shape { size, typical, .. } = run.row.shape;
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {
                 self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
@@ -130,13 +146,18 @@ impl Runs {
             RunPhase::Claimed { .. } => {
                 self.claimed.remove(&id);
                 self.held = self.held - size;
+                if let Some(typical) = typical {
+                    self.by_length.entry(typical).and_modify(|held| *held = *held - size);
+                    self.by_length.extract_if(typical..=typical, |_, held| held.cores == 0).for_each(drop);
+                }
             }
             RunPhase::Ended(_) => {}
         }
-        self.enter(id);
+        self.enter(now, id);
     }
 
-    fn enter(&mut self, id: RunId) {
+    fn enter(&mut self, now: Time, id: RunId) {
+        self.version += 1;
         let row = &self.all[&id].row;
         match row.phase {
             RunPhase::Queued => {
@@ -144,7 +165,11 @@ impl Runs {
                 self.queued_cores += u64::from(row.shape.size.cores);
             }
             RunPhase::Claimed { .. } => {
-                self.claimed.insert(id);
+                self.claimed.insert(id, Claim { shape: row.shape, since: now, earlier: Duration::ZERO });
+                if let Some(typical) = row.shape.typical {
+                    let held = self.by_length.entry(typical).or_default();
+                    *held = *held + row.shape.size;
+                }
                 self.held = self.held + row.shape.size;
             }
             RunPhase::Ended(_) => {}
@@ -165,7 +190,7 @@ impl Runs {
     }
 
     pub fn held_gpus(&self) -> BTreeSet<u32> {
-        self.claimed.iter().flat_map(|id| &self.all[id].row.gpus).copied().collect()
+        self.claimed.keys().flat_map(|id| &self.all[id].row.gpus).copied().collect()
     }
 
     /// Of a site's `count` GPUs, those that neither a run nor the owner is using.
@@ -174,14 +199,14 @@ impl Runs {
         (0..count).filter(move |gpu| !held.contains(gpu) && !self.foreign_gpus.contains(gpu))
     }
 
-    fn shapes<'a>(&'a self, ids: impl IntoIterator<Item = &'a RunId>) -> impl Iterator<Item = Shape> {
-        ids.into_iter().map(|id| self.all[id].row.shape)
+    fn queued_shapes(&self) -> impl Iterator<Item = Shape> {
+        self.queued.iter().map(|id| self.all[id].row.shape)
     }
 
-    fn running(&self, now: Time) -> impl Iterator<Item = policy::Running> + '_ {
-        let left = move |run: &Run| -> Option<Duration> { run.due.map(|due| due - now) };
+    /// Each claimed run's shape and age.
+    fn ages(&self, now: Time) -> impl Iterator<Item = (Shape, Duration)> {
         self.claimed
-            .iter()
-            .map(move |id| policy::Running { size: self.all[id].row.shape.size, left: left(&self.all[id]) })
+            .values()
+            .map(move |claim| (claim.shape, (now - claim.since).saturating_add(claim.earlier)))
     }
 }

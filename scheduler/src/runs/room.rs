@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, JobNo, JobSpec, Kit, Load, Outcome, Resources, RunId, Shape, SiteId, Window};
+use common::{Exit, JobSpec, Kit, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
+use policy::{Busy, Running, Timeline};
 
 use super::{RunPhase, RunRow};
 use crate::grid::NOTHING;
@@ -13,6 +14,17 @@ use crate::{Effect, Phase, Row, Site, Start};
 
 /// Beyond the round trip, what refilling a core takes: a write at each end, and the start.
 const REFILL: Duration = Duration::from_millis(3);
+
+/// The room that the last plan left. It holds while its basis does, but for the time that has passed.
+#[derive(Clone, Copy)]
+pub(super) struct Planned {
+    basis: Basis,
+    window: Window,
+    at: Time,
+}
+
+/// The versions of the queue and the runs, whether tasks may be placed, and the cores open to them.
+type Basis = (u64, u64, bool, u32);
 
 impl Site {
     /// Whether tasks may be started here, or offered from here.
@@ -30,12 +42,16 @@ impl Site {
     }
 
     pub(crate) fn start_what_fits(&mut self) {
+        if self.planned().is_some() {
+            return;
+        }
         self.start_queued();
-        let me = self.me;
-        for entry in self.plan().start {
-            let Some(job) = self.ledger.get(entry.job).map(|live| live.job.clone()) else { continue };
+        let (me, plan) = (self.me, self.plan());
+        for entry in plan.start {
+            let Some(live) = self.ledger.get(entry.job) else { continue };
+            let (job, declined) = (live.job.clone(), live.declined.clone());
             for _ in 0..entry.tasks {
-                let attempt = self.place(entry, None, |ticket| Phase::Placed {
+                let attempt = self.place(entry, None, declined.clone(), |ticket| Phase::Placed {
                     site: me,
                     ticket,
                     started: None,
@@ -45,24 +61,44 @@ impl Site {
             }
         }
         self.start_queued();
+        self.runs.planned = Some(Planned { basis: self.basis(), window: plan.window, at: self.now.time });
     }
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
     pub(crate) fn room(&self) -> Window {
-        let window = self.plan().window;
-        let demand = self.runs.committed_cores() * Load::CORE + self.background;
-        let idle =
-            Load { capacity: u64::from(self.open_kit().resources.cores) * Load::CORE, demand }.free_cores();
+        let window = self.planned().unwrap_or_else(|| self.plan().window);
+        let capacity = u64::from(self.open_kit().resources.cores) * Load::CORE;
+        let idle = if self.config.accept_up_to < 100 {
+            (capacity * u64::from(self.config.accept_up_to) / 100).saturating_sub(self.load_now().demand)
+                / Load::CORE
+        } else {
+            let demand = (self.runs.committed_cores() * Load::CORE).saturating_add(self.background.next);
+            Load { capacity, demand, ..Load::default() }.free_cores()
+        };
         Window {
             free: Resources { cores: u64::from(window.free.cores).min(idle) as u32, ..window.free },
             ..window
         }
     }
 
+    /// What a task here can expect once jobs hold `more` cores than they do.
+    pub(crate) fn outlook(&self, more: u32) -> Outlook {
+        let cores = self.config.kit.resources.cores;
+        let used = (self.runs.committed_cores() + u64::from(more)).min(cores.into());
+        Outlook::new(self.config.speed, cores, used, self.background)
+    }
+
+    /// Whether a task here is so short that some site might be allowed to queue more behind it.
+    pub(crate) fn has_quick_runs(&self) -> bool {
+        self.runs.by_length.keys().next().is_some_and(|&typical| typical < Duration::from_secs(30))
+    }
+
     /// Adds to `room` the short tasks that `origin` may queue here, unless this site's own are waiting.
     pub(crate) fn room_for(&self, room: Window, origin: SiteId) -> Window {
         let kit = self.open_kit();
         if !self.may_place()
+            || !self.has_quick_runs()
+            || self.config.accept_up_to < 100
             || kit.resources.cores == 0
             || self.ledger.queue().demand().any(|(class, _)| class.suits_home(kit))
         {
@@ -72,8 +108,8 @@ impl Site {
         policy::look_ahead(
             room,
             refill,
-            self.runs.shapes(&self.runs.claimed),
-            self.runs.shapes(&self.runs.queued),
+            self.runs.by_length.iter().map(|(&typical, &size)| (typical, size)),
+            self.runs.queued_shapes(),
         )
     }
 
@@ -121,22 +157,32 @@ impl Site {
             let gpus: Vec<_> =
                 self.runs.free_gpus(self.config.kit.resources.gpus).take(shape.size.gpus as usize).collect();
             let Some(run) = self.runs.all.get_mut(&id) else { return };
-            (run.due, run.row.gpus) = (shape.estimate.map(|estimate| self.now.time + estimate), gpus.clone());
+            run.row.gpus.clone_from(&gpus);
             let line = run.row.line.clone();
-            self.runs.set_phase(&mut self.out, id, RunPhase::Claimed { lineage });
+            self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
             self.out.once_durable(Effect::Start(Start { run: id, spec, attempt, line, gpus }));
         }
     }
 
-    /// When a waiting job should start here, if it can run here.
-    pub fn forecast(&self, job: JobNo) -> Option<policy::Forecast> {
-        policy::forecast(
-            self.ledger.queue(),
-            self.open_kit(),
-            self.idle(),
-            self.runs.running(self.now.time),
-            job,
+    /// When the waiting jobs should start here. A site with waiting jobs will be full.
+    pub(crate) fn timeline(&self) -> Timeline<'_> {
+        let busy = |(shape, age): (Shape, _)| Busy { size: shape.size, age, expected: shape.expected };
+        let site = (self.open_kit(), self.outlook(u32::MAX));
+        Timeline::new(self.ledger.queue(), site, self.idle(), self.runs.ages(self.now.time).map(busy))
+    }
+
+    fn basis(&self) -> Basis {
+        (
+            self.ledger.queue().versions().any,
+            self.runs.version,
+            self.may_place(),
+            self.open_kit().resources.cores,
         )
+    }
+
+    fn planned(&self) -> Option<Window> {
+        let Planned { window, at, .. } = self.runs.planned.filter(|planned| planned.basis == self.basis())?;
+        Some(Window { until: window.until.saturating_sub(self.now.time - at), ..window })
     }
 
     fn idle(&self) -> Resources {
@@ -149,11 +195,11 @@ impl Site {
             return policy::Plan::default();
         }
         let kit = self.open_kit();
-        policy::plan(
-            self.ledger.queue(),
-            kit,
-            self.idle().meet(kit.resources),
-            self.runs.running(self.now.time),
-        )
+        let running = |(shape, age): (Shape, _)| Running {
+            size: shape.size,
+            left: shape.estimate.map(|estimate| estimate.saturating_sub(age)),
+        };
+        let running = self.runs.ages(self.now.time).map(running);
+        policy::plan(self.ledger.queue(), kit, self.idle().meet(kit.resources), running)
     }
 }

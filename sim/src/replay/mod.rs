@@ -1,5 +1,11 @@
 //! Replays traces through the daemon's scheduler, with its reports, requests and handoffs.
+//!
+//! Heartbeats run while the grid forms and around each failure, and are skipped in between. Writes
+//! take no time, and transfers do not slow each other.
 
+mod engine;
 mod model;
+mod node;
 
+pub use engine::replay;
 pub use model::{Failure, Grid, Link, Policy, Run, Schedule, SiteModel, TraceJob};

@@ -85,8 +85,8 @@ impl Faults {
             }
             Fault::Background => {
                 let load = world.dice.number(0..3_000);
-                world.tell(at, Event::Background(load));
-                world.tell_after(at, span, Event::Background(0));
+                world.tell(at, Event::Background(common::Background::steady(load)));
+                world.tell_after(at, span, Event::Background(Default::default()));
             }
             Fault::Join => self.join(world, at),
             Fault::Drain => {

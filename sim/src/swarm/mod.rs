@@ -6,6 +6,8 @@ mod workload;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
+use scheduler::Algorithm;
+
 use crate::checks::{Checks, come_to_rest};
 use crate::world::{Dice, Setup, Trace, Weather, Work, World};
 use crate::{ms, secs};
@@ -130,6 +132,8 @@ impl Fleet {
         (kit.resources.memory, kit.resources.gpus) = (dice.pick(&[2, 4, 8]), dice.pick(&[0, 0, 1, 2]));
         kit.labels.extend(dice.chance(0.5).then(Work::label));
         setup.config.lost_after = self.lost_after;
+        setup.config.speed = common::Speed::new(dice.pick(&[1.0, 1.0, 0.3, 2.0]));
+        setup.config.planner = dice.pick(&[Algorithm::Default, Algorithm::Bnpp]);
         // Naming one neighbour, who may not exist, leaves the rest to the master.
         if dice.chance(0.3) {
             setup.config.neighbours.extend(format!("s{}", dice.below(8)).parse().ok());

@@ -74,6 +74,7 @@ impl Workload {
             at_once: dice.chance(self.ordered).then(|| dice.pick(&[1, 3])),
             after: Vec::new(),
             late_input: false,
+            input: dice.pick(&[0, 0, 0, 1 << 20, 1 << 26]),
             estimate: dice.pick(&[None, None, Some(length / 2), Some(length * 2)]),
             pin: dice.chance(self.pins).then(|| dice.below(sites)),
             retries: dice.pick(&[0, 0, 0, 1, 2]),

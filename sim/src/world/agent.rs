@@ -182,7 +182,7 @@ impl<W: Watcher> World<W> {
             Effect::Start(start) => self.start_run(at, start),
             Effect::FixInputs(job) => {
                 let inputs = if self.dice.chance(0.9) {
-                    Ok(common::Digest([0; 32]))
+                    Ok((common::Digest([0; 32]), self.dice.pick(&[0, 1 << 20, 1 << 30])))
                 } else {
                     Err("it is missing".into())
                 };
@@ -201,7 +201,11 @@ impl<W: Watcher> World<W> {
                 let delay = self.dice.span(ms(500));
                 self.later(at, delay, Step::Collect(collect));
             }
-            Effect::JobEnded(_) => {}
+            Effect::Probe(peer) if self.dice.chance(0.9) => {
+                let (delay, rate) = (self.dice.span(ms(500)), self.dice.pick(&[1 << 20, 1 << 30]));
+                self.later(at, delay, Step::Tell(Event::Bandwidth(peer, rate)));
+            }
+            Effect::Probe(_) | Effect::JobEnded(_) => {}
         }
     }
 

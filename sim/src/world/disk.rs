@@ -13,11 +13,11 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub(super) fn new((site, rows): (SiteRow, Vec<Row>)) -> Self {
+    pub(crate) fn new((site, rows): (SiteRow, Vec<Row>)) -> Self {
         Self { site, rows: rows.into_iter().map(|row| (row.key(), row)).collect() }
     }
 
-    pub(super) fn apply(&mut self, batch: &Batch) {
+    pub(crate) fn apply(&mut self, batch: &Batch) {
         self.site = batch.site;
         for (key, row) in &batch.changes {
             match row {

@@ -28,7 +28,7 @@ pub use net::Weather;
 pub use seal::Seal;
 pub use users::Work;
 
-use agenda::Agenda;
+pub(crate) use agenda::Agenda;
 
 /// More events than this pending for each machine means that messages are breeding.
 const FLOOD: usize = 10_000;

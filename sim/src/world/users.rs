@@ -26,6 +26,8 @@ pub struct Work {
     pub after: Vec<JobNo>,
     /// Whether its parents make an input of it.
     pub late_input: bool,
+    /// The bytes of its other inputs.
+    pub input: u64,
     pub estimate: Option<Duration>,
     pub pin: Option<usize>,
     pub retries: u32,
@@ -50,6 +52,7 @@ impl Default for Work {
             at_once: None,
             after: Vec::new(),
             late_input: false,
+            input: 0,
             estimate: None,
             pin: None,
             retries: 0,
@@ -84,7 +87,7 @@ impl Work {
             },
             kit: Kit { resources, labels: self.picky.then(Self::label).into_iter().collect() }.into(),
             time_limit: None,
-            inputs: None,
+            inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
             outputs: Vec::new(),
             slurm: None,
         }
@@ -154,6 +157,7 @@ impl<W: Watcher> World<W> {
             ),
             lines: [].into(),
             has_lines: false,
+            input_bytes: work.input,
             paused: false,
         };
         let number =

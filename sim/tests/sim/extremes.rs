@@ -143,7 +143,9 @@ impl Liar {
             _ => {
                 let (free, spare, quick) = (self.size(), self.size(), self.size());
                 let window = Window { free, spare, until: self.span(), quick, ahead: self.span() };
-                Balance::Room { window, generation: self.number() }
+                let [speed, next, usual] = [(); 3].map(|()| self.number() as u32);
+                let outlook = Outlook { speed: speed.into(), next, usual };
+                Balance::Room(Room { window, outlook, generation: self.number() })
             }
         }
     }
@@ -230,11 +232,12 @@ impl Liar {
     }
 
     fn shape(&mut self) -> Shape {
-        Shape { size: self.size(), estimate: self.maybe(Self::span), typical: self.maybe(Self::span) }
+        let [estimate, typical, expected] = [(); 3].map(|()| self.maybe(Self::span));
+        Shape { size: self.size(), estimate, typical, expected }
     }
 
     fn load(&mut self) -> Load {
-        Load { capacity: self.number(), demand: self.number() }
+        Load { capacity: self.number(), demand: self.number(), speed: (self.number() as u32).into() }
     }
 
     fn ticket(&mut self) -> Ticket {

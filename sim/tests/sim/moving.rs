@@ -18,10 +18,10 @@ fn an_idle_grid_sends_no_report_and_five_points_are_not_enough_for_one() {
         let sent = |grid: &Grid| [0, 1, 2].map(|at| reports(grid, at));
         let before = sent(grid);
         grid.run(secs(60));
-        grid.tell(2, Event::Background(5_000));
+        grid.tell(2, Event::Background(common::Background::steady(5_000)));
         grid.run(secs(5));
         assert_eq!(sent(grid), before);
-        grid.tell(2, Event::Background(6_000));
+        grid.tell(2, Event::Background(common::Background::steady(6_000)));
         grid.run(secs(5));
         assert_eq!(reports(grid, 2), before[2] + 1);
     });

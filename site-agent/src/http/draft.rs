@@ -98,6 +98,7 @@ pub async fn draft(
         paused: request.held,
         after,
         late_inputs,
+        input_bytes: 0,
         has_lines: request.lines.is_some(),
         lines: request.lines.unwrap_or_default().into(),
     };

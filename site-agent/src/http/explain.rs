@@ -98,7 +98,7 @@ fn explain_wait(site: &Site, job: &Job, wait: &Wait, explanation: &mut Explanati
             forecast.ahead,
             if forecast.ahead == 1 { " is" } else { "s are" }
         );
-        findings.push(match forecast.wait {
+        findings.push(match (!forecast.is_guess).then_some(forecast.first) {
             Some(wait) => format!(
                 "{ahead}. By the estimates it starts within {}.",
                 api::duration::show(wait.as_secs_f64())
@@ -107,7 +107,9 @@ fn explain_wait(site: &Site, job: &Job, wait: &Wait, explanation: &mut Explanati
                 "{ahead}. Its start cannot be forecast while tasks before it have no --estimate or --time."
             ),
         });
-        let start = forecast.wait.and_then(|wait| SystemTime::now().checked_add(wait));
+        let start = (!forecast.is_guess)
+            .then_some(forecast.first)
+            .and_then(|wait| SystemTime::now().checked_add(wait));
         explanation.expected_start = start.map(|start| describe::timestamp(start.into()));
     }
     let loads: BTreeMap<SiteId, f64> =

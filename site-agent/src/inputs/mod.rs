@@ -68,7 +68,7 @@ impl Agent {
     pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
         let spec = &job.spec;
         let stored = self.store_inputs(spec.user.uid, spec.inputs, job.late_inputs.clone(), &job.after).await;
-        let inputs = stored.as_ref().map(|stored| stored.manifest).map_err(String::clone);
+        let inputs = stored.as_ref().map(|stored| (stored.manifest, 0)).map_err(String::clone);
         self.handle(Event::InputsFixed { job: spec.number, inputs });
     }
 }

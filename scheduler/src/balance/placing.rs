@@ -1,0 +1,153 @@
+//! Binding late: waiting tasks are given to sites only as those say that they have room.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{Room, SiteId};
+use policy::planner::{self, Matrix};
+use policy::{Figures, Waiting};
+
+use super::Scales;
+use crate::{Rule, Site};
+
+/// The most tasks, and places for them, that the planner is given at once, and the steps that it may take.
+const PLANNED: usize = 64;
+const EFFORT: u64 = 20_000;
+/// Sites are compared on this length for a task whose own is unknown.
+const NOMINAL: Duration = Duration::from_secs(10);
+/// A task waits for a better site's answer for at most this part of what it stands to gain.
+const STAKE: u32 = 20;
+/// Beyond a few round trips, the time that such a site gets if it was last reported to have room, and if not.
+const LIGHT: Duration = Duration::from_millis(250);
+const FULL: Duration = Duration::from_millis(10);
+
+type Rooms = Vec<(SiteId, Room)>;
+
+impl Site {
+    pub(super) fn on_room(&mut self, from: SiteId, room: Room) {
+        self.peers.get(from).route.outlook = Some(room.outlook);
+        self.asking.rooms.insert(from, room);
+    }
+
+    /// Offers tasks to the sites that have answered, unless a better one may be about to.
+    pub(crate) fn use_rooms(&mut self) {
+        if self.asking.rooms.is_empty() {
+            return;
+        }
+        let until = self.asking.asked + self.patience();
+        self.asking.gathering = (self.now.time < until).then_some(until);
+        if self.asking.gathering.is_some() {
+            return;
+        }
+        let mut rooms = Rooms::from_iter(std::mem::take(&mut self.asking.rooms));
+        rooms.sort_by_key(|(_, room)| (Reverse(room.outlook.speed), room.outlook.next));
+        if self.may_place() && rooms.len() > 1 {
+            self.map_batch(&mut rooms);
+        }
+        for (site, mut room) in rooms {
+            let is_used = self.may_place() && !room.window.is_shut() && self.fill(site, &mut room);
+            self.asking.answer(site, room.window, is_used);
+        }
+    }
+
+    /// Returns whether any task was offered.
+    fn fill(&mut self, site: SiteId, room: &mut Room) -> bool {
+        let (mut scales, mut weighed) = (Scales::new(self), BTreeMap::new());
+        let chosen = policy::fill(&mut room.window, self.movable_to(site), |entry| {
+            let (entry, figures) = scales.terms(entry, site)?;
+            weighed.insert(entry.job, figures);
+            Some(entry)
+        });
+        self.act_on(scales.notes());
+        chosen.iter().for_each(|&entry| self.offer(site, room.generation, entry, weighed[&entry.job]));
+        !chosen.is_empty()
+    }
+
+    /// The planner maps the first waiting tasks of one size to the places that the rooms have for them.
+    /// Only the first task of each place is offered: any other would be bound before it could start.
+    fn map_batch(&mut self, rooms: &mut Rooms) {
+        let mut walk = self.ledger.queue().in_order(self.movable()).take(policy::DEPTH).peekable();
+        let Some(size) = walk.peek().map(|first| first.shape.size) else { return };
+        let mut places = Vec::new();
+        for (at, &(_, Room { mut window, .. })) in rooms.iter().enumerate() {
+            let shape = common::Shape { size, ..Default::default() };
+            let count = (0..PLANNED.div_ceil(rooms.len())).take_while(|_| window.take(shape)).count();
+            places.extend(std::iter::repeat_n(at, count));
+        }
+        let (mut scales, mut batch, mut times) = (Scales::new(self), Vec::new(), Vec::new());
+        for entry in walk.filter(|entry| entry.shape.size == size) {
+            if batch.len() == places.len() {
+                break;
+            }
+            let suits = |site| {
+                self.ledger
+                    .get(entry.job)
+                    .is_some_and(|live| live.class().suits(site, self.open_kit_at(site)))
+            };
+            let terms: Vec<_> =
+                rooms.iter().map(|&(site, _)| scales.terms(entry, site).filter(|_| suits(site))).collect();
+            let tasks = places.iter().filter_map(|&at| Some(terms[at]?.0.tasks)).max().unwrap_or(0);
+            for _ in 0..tasks.min((places.len() - batch.len()) as u64) {
+                let time = |&at: &usize| terms[at].map(|_| self.time_at(rooms[at].0, entry).as_secs_f64());
+                times.extend(places.iter().map(|at| time(at).unwrap_or(f64::INFINITY)));
+                batch.push(terms.clone());
+            }
+        }
+        self.act_on(scales.notes());
+        let Some(matrix) = Matrix::new(places.len(), times).ok().filter(|_| !batch.is_empty()) else {
+            return;
+        };
+        let mapping = planner::map(&matrix, self.config.planner, EFFORT);
+
+        let mut taken = vec![false; places.len()];
+        let mut offers: BTreeMap<_, (Waiting, Figures)> = BTreeMap::new();
+        for (terms, place) in batch.into_iter().zip(mapping.assignment) {
+            let at = places[place];
+            let Some((entry, figures)) = terms[at].filter(|_| !taken[place]) else { continue };
+            let offered = offers.get(&(at, entry.job)).map_or(0, |(offer, _)| offer.tasks);
+            if offered < entry.tasks && rooms[at].1.window.take(entry.shape) {
+                taken[place] = true;
+                offers.insert((at, entry.job), (Waiting { tasks: offered + 1, ..entry }, figures));
+            }
+        }
+        for ((at, _), (entry, figures)) in offers {
+            self.offer(rooms[at].0, rooms[at].1.generation, entry, figures);
+        }
+    }
+
+    /// How long after asking it is worth waiting for sites that would be better for the first task.
+    fn patience(&self) -> Duration {
+        let open = || self.asking.rooms.iter().filter(|(_, room)| !room.window.is_shut());
+        let is_late = self.now.time - self.asking.asked > LIGHT * 20;
+        let fastest = open().map(|(_, room)| room.outlook.speed).max();
+        let Some(fastest) = fastest.filter(|_| !is_late && self.config.rule == Rule::Predictive) else {
+            return Duration::ZERO;
+        };
+        let first = self.ledger.queue().in_order(self.movable()).next();
+        let Some((first, live)) = first.and_then(|first| Some((first, self.ledger.get(first.job)?))) else {
+            return Duration::ZERO;
+        };
+        let rivals = self.role.table().iter().filter(|&(site, entry)| {
+            (live.job.input_bytes > 0 || entry.load.speed.is_faster_than(fastest))
+                && entry.up
+                && !self.asking.rooms.contains_key(&site)
+                && live.class().suits(site, self.open_kit_at(site))
+        });
+        let patience = |(site, entry): (SiteId, common::Entry)| {
+            let best = open().map(|(&site, _)| self.time_at(site, first)).min().unwrap_or_default();
+            let is_light = entry.load.free_cores() >= u64::from(first.shape.size.cores);
+            let trip = self.peers.rtt(site).bound().max(self.peers.rtt(self.role.term().master).bound());
+            let answer = if is_light { LIGHT + trip * 6 } else { FULL + trip * 3 };
+            answer.min(best.saturating_sub(self.time_at(site, first)) / STAKE)
+        };
+        rivals.map(patience).max().unwrap_or_default()
+    }
+
+    fn time_at(&self, site: SiteId, entry: Waiting) -> Duration {
+        let length = entry.shape.expected.or(Some(NOMINAL));
+        self.ledger
+            .get(entry.job)
+            .map_or(Duration::MAX, |live| self.figures(site, &live.job, length).abroad())
+    }
+}

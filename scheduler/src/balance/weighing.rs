@@ -1,0 +1,215 @@
+//! Predicts what a waiting task would take at another site, and whether that beats waiting here.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use common::{Digest, JobNo, Outlook, Shape, SiteId, Time, limits};
+use policy::{Figures, Reach, Timeline, Waiting};
+
+use crate::{Effect, Job, Rule, Site};
+
+/// Bytes a second, for a link that has not been measured: 100 Mbit/s.
+const ASSUMED: u64 = 12_500_000;
+/// Smaller inputs cost less to send than a probe does.
+const WORTH_A_PROBE: u64 = 128 << 10;
+/// How long a task waits for a probe's result, and how long that then counts as fresh.
+const PROBING: Duration = Duration::from_secs(10);
+const FRESH: Duration = Duration::from_secs(3_600);
+/// How many sets of inputs a site is taken to keep, and for how long after a task has started on one.
+const STOCKED: usize = 8;
+const KEPT: Duration = Duration::from_secs(600);
+/// Bounds on the time after which a move that did not pay is weighed again.
+const AGAIN: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(3_600));
+
+/// What is known of the way to another site, and of how a task would fare there.
+#[derive(Debug, Default)]
+pub(crate) struct Route {
+    /// From its last word of room.
+    pub outlook: Option<Outlook>,
+    /// Bytes a second, and when that was measured.
+    pub bandwidth: Option<(u64, Time)>,
+    probed: Option<Time>,
+    stocked: VecDeque<(Digest, Time)>,
+}
+
+impl Route {
+    pub fn stock(&mut self, now: Time, inputs: Digest) {
+        self.stocked.retain(|&(held, _)| held != inputs);
+        self.stocked.truncate(STOCKED - 1);
+        self.stocked.push_front((inputs, now));
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    /// This many of its tasks should end sooner there.
+    Go(u64, Figures),
+    Stay(Figures),
+    /// It would reach its time limit there, and not here.
+    TooSlow(Figures),
+    /// The link is being measured.
+    Unmeasured,
+}
+
+/// Weighs any number of moves against one forecast of the queue at home.
+pub(crate) struct Scales<'a> {
+    site: &'a Site,
+    home: Option<Timeline<'a>>,
+    notes: Notes,
+}
+
+/// What is left to do after weighing, which itself changes nothing.
+#[derive(Default)]
+pub(super) struct Notes {
+    probes: Vec<SiteId>,
+    declined: Vec<(JobNo, SiteId, Figures)>,
+    again: Option<Duration>,
+}
+
+impl<'a> Scales<'a> {
+    pub fn new(site: &'a Site) -> Self {
+        Self { site, home: None, notes: Notes::default() }
+    }
+
+    /// The entry as it would be offered to `at`, unless it should not be.
+    pub(super) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
+        let job = &self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?.job;
+        let again = match self.verdict(entry, at)? {
+            Verdict::Go(tasks, figures) => {
+                let (tasks, shape) =
+                    (tasks.min(limits::BATCH as u64), self.site.shape_at(at, job, entry.shape));
+                return Some((Waiting { tasks, shape, ..entry }, figures));
+            }
+            Verdict::Stay(figures) | Verdict::TooSlow(figures) => {
+                self.notes.declined.push((entry.job, at, figures));
+                figures.break_even() / 2
+            }
+            Verdict::Unmeasured => PROBING,
+        };
+        self.look_again(again);
+        None
+    }
+
+    pub fn verdict(&mut self, entry: Waiting, at: SiteId) -> Option<Verdict> {
+        let site = self.site;
+        let live = site.ledger.get(entry.job)?;
+        let mut figures = site.figures(at, &live.job, entry.shape.expected);
+        let has_choice = entry.reach == Reach::Anywhere && site.open_kit().covers(&live.job.spec.kit);
+        if site.config.rule == Rule::Published || !has_choice {
+            return Some(Verdict::Go(entry.tasks, figures));
+        }
+        if self.awaits_probe(at, &live.job) {
+            return Some(Verdict::Unmeasured);
+        }
+        let home = self.home.get_or_insert_with(|| site.timeline()).of(entry.job);
+        let tasks = figures.weigh(home, entry.tasks);
+        let there =
+            entry.shape.expected.map(|length| site.config.speed.convert(length, site.outlook_at(at).speed));
+        Some(match live.job.spec.time_limit {
+            Some(limit) if there > Some(limit) => Verdict::TooSlow(figures),
+            _ if tasks == 0 => Verdict::Stay(figures),
+            _ => Verdict::Go(tasks, figures),
+        })
+    }
+
+    pub(super) fn look_again(&mut self, after: Duration) {
+        let after = after.clamp(AGAIN.0, AGAIN.1);
+        self.notes.again = Some(self.notes.again.map_or(after, |sooner| sooner.min(after)));
+    }
+
+    pub(super) fn notes(self) -> Notes {
+        self.notes
+    }
+
+    /// A stale figure serves while its successor is measured.
+    fn awaits_probe(&mut self, at: SiteId, job: &Job) -> bool {
+        let site = self.site;
+        if !site.config.probe || site.bytes_for(at, job) < WORTH_A_PROBE {
+            return false;
+        }
+        let (now, route) = (site.now.time, site.peers.peek(at).map(|peer| &peer.route));
+        let (measured, probed) =
+            route.map_or((None, None), |route| (route.bandwidth.map(|it| it.1), route.probed));
+        let is_due = measured.max(probed).is_none_or(|last| now - last > FRESH);
+        if is_due && !self.notes.probes.contains(&at) {
+            self.notes.probes.push(at);
+        }
+        measured.is_none() && (is_due || probed.is_some_and(|probed| now - probed < PROBING))
+    }
+}
+
+impl Site {
+    pub(super) fn act_on(&mut self, notes: Notes) {
+        let now = self.now.time;
+        for site in notes.probes {
+            self.peers.get(site).route.probed = Some(now);
+            self.out.at_once(Effect::Probe(site));
+        }
+        notes
+            .declined
+            .into_iter()
+            .for_each(|(job, site, figures)| self.ledger.set_declined(job, site, figures));
+        notes.again.into_iter().for_each(|after| self.asking.reconsider_at(now + after));
+    }
+
+    pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {
+        if self.is_peer(site) {
+            let (now, known) = (self.now.time, &mut self.peers.get(site).route.bandwidth);
+            let recent = known.filter(|&(_, measured)| now - measured < FRESH).map_or(rate, |(old, _)| old);
+            *known = Some((recent.midpoint(rate).max(1), now));
+            self.asking.reconsider_at(now);
+        }
+    }
+
+    pub(crate) fn outlook_at(&self, site: SiteId) -> Outlook {
+        if site == self.me {
+            return self.outlook(u32::MAX);
+        }
+        self.peers.peek(site).and_then(|peer| peer.route.outlook).unwrap_or_else(|| Outlook {
+            speed: self.role.table().get(site).unwrap_or_default().load.speed,
+            ..Outlook::default()
+        })
+    }
+
+    /// All but the wait at home, for a task that takes `length` here.
+    pub(super) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> Figures {
+        let run = |site, length| self.outlook_at(site).run_time(length, self.config.speed);
+        // Less than a millisecond is within what starting a task here takes.
+        let trip = Duration::from_millis(self.peers.rtt(at).mean().as_millis() as u64);
+        Figures {
+            transfer: trip.saturating_add(self.fetching(at, job)),
+            runs: length.map(|length| (run(self.me, length), run(at, length))),
+            ..Figures::default()
+        }
+    }
+
+    /// A shape in the time of another site, where the task holds its cores while its inputs come.
+    pub(crate) fn shape_at(&self, at: SiteId, job: &Job, shape: Shape) -> Shape {
+        let (speed, fetching) = (self.outlook_at(at).speed, self.fetching(at, job));
+        let there = |span| self.config.speed.convert(span, speed);
+        Shape {
+            // It may be a time limit, which a faster site does not shorten.
+            estimate: shape.estimate.map(|estimate| there(estimate).max(estimate).saturating_add(fetching)),
+            typical: shape.typical.map(there),
+            expected: shape.expected.map(|length| there(length).saturating_add(fetching)),
+            ..shape
+        }
+    }
+
+    fn fetching(&self, at: SiteId, job: &Job) -> Duration {
+        let rate =
+            || self.peers.peek(at).and_then(|peer| peer.route.bandwidth).map_or(ASSUMED, |(rate, _)| rate);
+        match self.bytes_for(at, job) {
+            0 => Duration::ZERO,
+            bytes => common::scale(Duration::from_secs(1), bytes as f64 / rate() as f64),
+        }
+    }
+
+    fn bytes_for(&self, at: SiteId, job: &Job) -> u64 {
+        let has = |inputs| {
+            let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);
+            stocked.any(|&(held, used)| held == inputs && self.now.time - used < KEPT)
+        };
+        if job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
+    }
+}

@@ -1,0 +1,140 @@
+//! One site of a replay: its settings, its store, and its trace's jobs as the scheduler sees them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use common::{
+    Digest, Fact, JobNo, JobSpec, Kit, Now, Place, Profile, Program, Record, RunId, SiteId, Speed, User,
+    Wall, limits,
+};
+use scheduler::{Config, Job, Order, Rule, Site, joining_rows};
+use uuid::Uuid;
+
+use super::{Grid, Policy, TraceJob};
+use crate::world::{Disk, Seal};
+
+/// The published rule's acceptance ceiling.
+const CEILING: u32 = 80;
+
+pub(super) struct Node {
+    pub config: Config,
+    /// `None` while its machine is down.
+    pub site: Option<Box<Site>>,
+    /// Kept only if the site will have to start from it.
+    pub disk: Option<Disk>,
+    /// Counts the machine's starts.
+    pub life: u32,
+    /// The life of each peer with which there is a connection, or one is being opened. Zero for none.
+    pub met: Vec<u32>,
+    pub alarm: Option<common::Time>,
+    /// Each run, with its job's origin and position, and its start once its inputs are here.
+    pub runs: BTreeMap<RunId, ((usize, usize), Option<common::Time>)>,
+    /// Jobs whose owners found the site down, and will submit them when it is back.
+    pub backlog: Vec<usize>,
+}
+
+pub(super) fn id(at: usize) -> SiteId {
+    let mut id = SiteId([0; 32]);
+    id.0[..2].copy_from_slice(&(at as u16).to_be_bytes());
+    id
+}
+
+pub(super) fn index(site: SiteId) -> usize {
+    u16::from_be_bytes([site.0[0], site.0[1]]).into()
+}
+
+/// A job's origin and its position in that site's trace.
+pub(super) fn position(spec: &JobSpec) -> (usize, usize) {
+    let (origin, job) = spec.uuid.as_u64_pair();
+    (origin as usize, job as usize)
+}
+
+fn config(grid: &Grid, at: usize, policy: Policy) -> Config {
+    let model = &grid.sites[at];
+    let usual = Config {
+        kit: Kit::cores(model.cores),
+        speed: Speed::new(model.speed),
+        addresses: vec![format!("{}:1", model.name)],
+        neighbours: model.neighbours.iter().map(|&site| grid.sites[site].name.clone()).collect(),
+        ..Config::default()
+    };
+    match policy {
+        Policy::Default => usual,
+        Policy::Published | Policy::Isolated => {
+            Config { order: Order::Arrival, rule: Rule::Published, accept_up_to: CEILING, ..usual }
+        }
+    }
+}
+
+/// Members of one grid, which have not started yet.
+pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
+    let configs: Vec<_> = (0..grid.sites.len()).map(|at| config(grid, at, policy)).collect();
+    let mut records = Vec::new();
+    for (at, Config { kit, addresses, .. }) in configs.iter().enumerate() {
+        let join =
+            Fact::Join { site: id(at), name: grid.sites[at].name.clone(), admin: at == 0, at: Wall(0) };
+        let profile = Profile { kit: kit.clone(), addresses: addresses.clone(), dialable: true };
+        records.push(Record::sign(&Seal(id(0)), id(0), join));
+        records.push(Record::sign(&Seal(id(at)), id(0), Fact::Profile { profile, version: 1 }));
+    }
+    let first = joining_rows(&Seal(id(0)), id(0), records).map(Disk::new);
+    configs.into_iter().map(move |config| Node {
+        config,
+        site: None,
+        disk: first.clone(),
+        life: 0,
+        met: vec![0; grid.sites.len()],
+        alarm: None,
+        runs: BTreeMap::new(),
+        backlog: Vec::new(),
+    })
+}
+
+/// The scheduler is told a job's user, width and estimate, and never its run time.
+pub(super) fn job(
+    grid: &Grid,
+    (at, position): (usize, usize),
+    policy: Policy,
+    number: JobNo,
+    now: Now,
+) -> Job {
+    let TraceJob { estimate, cores, user, input, .. } = grid.sites[at].jobs[position];
+    let uuid = Uuid::from_u64_pair(at as u64, position as u64);
+    let mut inputs = Digest([0; 32]);
+    inputs.0[..16].copy_from_slice(uuid.as_bytes());
+    let spec = JobSpec {
+        uuid,
+        number,
+        user: User { uid: user, name: user.to_string() },
+        program: Program::Path("/job".into()),
+        args: Vec::new(),
+        env: BTreeMap::new(),
+        needs: Vec::new(),
+        place: Place::Fresh,
+        kit: Arc::new(Kit::cores(cores)),
+        time_limit: None,
+        inputs: (input > 0).then_some(inputs),
+        outputs: Vec::new(),
+        slurm: None,
+    };
+    Job {
+        spec: Arc::new(spec),
+        name: String::new(),
+        tasks: common::Indices::one(1),
+        is_array: false,
+        // Owners estimate for the machine that they know.
+        estimate: estimate.map(|estimate| common::scale(estimate, 1.0 / grid.sites[at].speed)),
+        site: (policy == Policy::Isolated).then_some(id(at)),
+        retries: limits::RETRIES,
+        submitted: now.wall,
+        results: None,
+        at_once: None,
+        priority: 0,
+        paused: false,
+        after: Vec::new(),
+        late_inputs: Vec::new(),
+        input_bytes: input,
+        lines: Arc::default(),
+        has_lines: false,
+    }
+}
