@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{agent, demo, follow, jobs, plan, sites};
+use crate::{agent, demo, follow, jobs, plan, sim, sites};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -47,6 +47,21 @@ pub enum Command {
   gridlb plan times.txt
   gridlb plan times.txt --algorithm bnpp --json")]
     Plan(plan::PlanArgs),
+    /// Replay workloads on a model of a grid, to see what joining its sites would gain
+    ///
+    /// It needs no agent. GRID.toml has a table like this for each site:
+    ///
+    ///   [[site]]
+    ///   name = "lab"
+    ///   cores = 64
+    ///   trace = "lab.swf.gz"    # or: workload = { jobs = 1000, load = 0.8 }
+    #[command(
+        verbatim_doc_comment,
+        after_help = "Examples:
+  gridlb sim examples/sim/imbalance.toml --svg imbalance.svg
+  gridlb sim grid.toml --policy default --schedule schedule.csv --json"
+    )]
+    Sim(sim::SimArgs),
     #[command(flatten)]
     Call(Call),
 }

@@ -7,6 +7,7 @@ mod follow;
 mod jobs;
 mod output;
 mod plan;
+mod sim;
 mod sites;
 mod state_dir;
 mod submit;
@@ -43,6 +44,7 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
         Command::Demo(args) => block_on(demo::demo(args)),
         Command::Agent(args) => agent::agent(state_dir::choose(dir)?, args),
         Command::Plan(args) => plan::plan(args),
+        Command::Sim(args) => sim::sim(args),
         Command::Call(command) => block_on(call(state_dir::choose(dir)?, command)),
     }
 }

@@ -15,6 +15,7 @@ mod limits;
 mod plan;
 mod resources;
 mod sbatch;
+mod sim;
 mod storage;
 mod submit;
 mod trust;

@@ -1,6 +1,7 @@
 //! The seam between commands and what they print: results on stdout, all else on stderr.
 
 mod jobs;
+pub mod sim;
 mod sites;
 pub mod table;
 pub mod text;

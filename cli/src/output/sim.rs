@@ -1,0 +1,162 @@
+//! The policies of a replay, side by side.
+
+use std::time::Duration;
+
+use api::duration;
+use common::SiteName;
+use serde::Serialize;
+use sim::study::{Figures, Gaps, SiteFigures, Study, Waits};
+
+use super::{Report, table, text};
+
+/// Sites in the table for people.
+const SITES_SHOWN: usize = 12;
+
+#[derive(Serialize)]
+pub struct Comparison {
+    jobs: u64,
+    skipped: u64,
+    #[serde(flatten)]
+    gaps: Gaps,
+    policies: Vec<Figures>,
+    sites: Vec<Site>,
+}
+
+#[derive(Serialize)]
+struct Site {
+    name: SiteName,
+    cores: u32,
+    jobs: u64,
+    #[serde(flatten)]
+    gaps: Gaps,
+}
+
+impl Comparison {
+    pub fn new(study: &Study, policies: Vec<Figures>) -> Self {
+        let sites = study.grid.sites.iter().zip(&study.gaps).map(|(site, &gaps)| Site {
+            name: site.name.clone(),
+            cores: site.cores,
+            jobs: site.jobs.len() as u64,
+            gaps,
+        });
+        let gaps: Gaps = study.gaps.iter().sum();
+        Self { jobs: study.jobs(), skipped: gaps.skipped(), gaps, policies, sites: sites.collect() }
+    }
+
+    /// A cell for each policy. The table leaves out the columns that stay empty.
+    fn cells(&self, cell: impl Fn(&Figures) -> String) -> [String; 3] {
+        std::array::from_fn(|column| self.policies.get(column).map(&cell).unwrap_or_default())
+    }
+
+    fn row(&self, title: &str, cell: impl Fn(&Figures) -> String) -> [String; 4] {
+        let [a, b, c] = self.cells(cell);
+        [title.into(), a, b, c]
+    }
+
+    fn wait_rows(&self, indent: &str, of: fn(&Figures) -> Option<Waits>) -> [[String; 4]; 4] {
+        let row = |title, cell: fn(Waits) -> String| {
+            self.row(&format!("{indent}{title}"), |policy| text::or_dash(of(policy).map(cell)))
+        };
+        [
+            row("mean wait", |waits| time(waits.mean_wait_s)),
+            row("99th percentile wait", |waits| time(waits.p99_wait_s)),
+            row("longest wait", |waits| time(waits.max_wait_s)),
+            row("bounded slowdown", |waits| format!("{:.2}", waits.bounded_slowdown)),
+        ]
+    }
+
+    fn policy_table(&self) -> Vec<String> {
+        let any = |has: fn(&Figures) -> bool| self.policies.iter().any(has);
+        let mut rows = Vec::from(self.wait_rows("", |policy| policy.all));
+        rows.extend([
+            self.row("all done after", |policy| time(policy.makespan_s)),
+            self.row("jobs moved", |policy| format!("{} ({:.1}%)", policy.moved, policy.moved_pct)),
+            self.row("load reports", |policy| policy.reports.to_string()),
+            self.row("messages", |policy| policy.messages.to_string()),
+        ]);
+        if any(|policy| policy.reruns > 0) {
+            rows.push(self.row("reruns", |policy| policy.reruns.to_string()));
+        }
+        if any(|policy| policy.could_not_run > 0) {
+            rows.push(self.row("could not run", |policy| policy.could_not_run.to_string()));
+        }
+        if any(|policy| policy.wide.is_some()) {
+            rows.push(self.row("wide jobs", |policy| policy.wide.map_or(0, |wide| wide.jobs).to_string()));
+            rows.extend(self.wait_rows("  ", |policy| policy.wide));
+        }
+        let [a, b, c] = self.cells(|policy| policy.policy.to_uppercase());
+        table::render(["POLICY", &a, &b, &c], rows)
+    }
+
+    fn site_table(&self) -> Vec<String> {
+        let mut shown: Vec<usize> = (0..self.sites.len()).collect();
+        let mut title = "Each site's use, and the mean wait of its own jobs:".to_owned();
+        if shown.len() > SITES_SHOWN {
+            shown.sort_by_key(|&site| std::cmp::Reverse(self.sites[site].jobs));
+            shown.truncate(SITES_SHOWN);
+            title =
+                format!("Use and mean wait at the {SITES_SHOWN} sites with the most jobs (--json has all):");
+        }
+        let rows = shown.into_iter().map(|index| {
+            let [a, b, c] = self.cells(|policy| {
+                let SiteFigures { use_pct, mean_wait_s, .. } = policy.sites[index];
+                format!("{use_pct:3.0}% {}", text::or_dash(mean_wait_s.map(time)))
+            });
+            let Site { name, cores, jobs, .. } = &self.sites[index];
+            [name.to_string(), cores.to_string(), jobs.to_string(), a, b, c]
+        });
+        let [a, b, c] = self.cells(|policy| policy.policy.to_uppercase());
+        [vec![title], table::render(["SITE", "CORES", "JOBS", &a, &b, &c], rows)].concat()
+    }
+}
+
+impl Report for Comparison {
+    fn lines(&self) -> Vec<String> {
+        let cores = self.sites.iter().map(|site| u64::from(site.cores)).sum();
+        let counts = [(self.jobs, "job"), (self.sites.len() as u64, "site"), (cores, "core")];
+        let title = counts.map(|(number, noun)| text::count(number, noun)).join(", ");
+        [vec![title], self.policy_table(), self.site_table()].join(&String::new())
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let stranded = self.policies.iter().any(|policy| policy.could_not_run > 0);
+        let hint =
+            "jobs that could not run need more cores than any site open to them, and count in no figure";
+        stranded.then(|| hint.into()).into_iter().collect()
+    }
+}
+
+/// What the reader of the figures should know about the input.
+pub fn caveats(study: &Study) -> Vec<String> {
+    let mut caveats = Vec::new();
+    let gaps: Gaps = study.gaps.iter().sum();
+    if gaps.skipped() > 0 {
+        let reasons = [
+            (gaps.skipped_no_run_time, "run time"),
+            (gaps.skipped_no_width, "width"),
+            (gaps.skipped_no_submit_time, "submit time"),
+        ];
+        let reasons = reasons.iter().filter(|(count, _)| *count > 0);
+        let reasons: Vec<_> = reasons.map(|(count, lack)| format!("{count} with no {lack}")).collect();
+        caveats.push(format!("skipped {}: {}", text::count(gaps.skipped(), "record"), reasons.join(", ")));
+    }
+    if gaps.no_estimate > 0 {
+        caveats.push(format!(
+            "the run time stands in for the missing estimate of {}",
+            text::count(gaps.no_estimate, "job")
+        ));
+    }
+    let submits = study.grid.sites.iter().flat_map(|site| &site.jobs).map(|job| job.submit);
+    let first = submits.min().unwrap_or(Duration::ZERO);
+    if let Some(failure) = study.grid.failures.iter().find(|failure| failure.at + failure.lasts < first) {
+        let (name, first) = (&study.grid.sites[failure.site].name, first.as_secs());
+        caveats.push(format!(
+            "a failure of {name} is over before the first job, at {first}s on the traces' clock"
+        ));
+    }
+    caveats
+}
+
+fn time(seconds: f64) -> String {
+    if seconds == 0.0 { "0s".into() } else { duration::show(seconds) }
+}

@@ -1,0 +1,134 @@
+//! `gridlb sim`.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{panic, thread};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sim::replay::{self, Policy, Schedule};
+use sim::study::{self, Figures, Study};
+
+use crate::output::sim::{Comparison, caveats};
+use crate::output::{self, Format, text};
+
+#[derive(Debug, clap::Args)]
+pub struct SimArgs {
+    /// The sites, each with an SWF trace or a workload to generate
+    #[arg(value_name = "GRID.toml")]
+    grid: PathBuf,
+    /// Replay under one policy [default: compare all three]
+    #[arg(long)]
+    policy: Option<Choice>,
+    /// Write where and when each job ran, under --policy or else the default policy
+    #[arg(long, value_name = "FILE.csv")]
+    schedule: Option<PathBuf>,
+    /// Draw load and wait over time
+    #[arg(long, value_name = "FILE.svg")]
+    svg: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Choice {
+    /// What the agents do
+    Default,
+    /// A site over 80% load hands jobs to one that stays at or under 80%
+    Published,
+    /// No job moves
+    Isolated,
+}
+
+pub fn sim(args: SimArgs) -> Result<ExitCode> {
+    let study = Study::read(&args.grid)?;
+    let mut taken = study.files.clone();
+    let csv = args.schedule.map(|path| Destination::claim(path, &mut taken)).transpose()?;
+    let svg = args.svg.map(|path| Destination::claim(path, &mut taken)).transpose()?;
+    caveats(&study).iter().for_each(output::notice);
+
+    let (policies, chosen): (&[Policy], _) = match args.policy {
+        None => (&study::POLICIES, Policy::Default),
+        Some(Choice::Default) => (&[Policy::Default], Policy::Default),
+        Some(Choice::Published) => (&[Policy::Published], Policy::Published),
+        Some(Choice::Isolated) => (&[Policy::Isolated], Policy::Isolated),
+    };
+    let schedules = replay_all(&study, policies)?;
+    let figures = schedules.iter().map(|(policy, schedule)| Figures::new(&study.grid, *policy, schedule));
+    let comparison = Comparison::new(&study, figures.collect());
+    if let Some((csv, (_, schedule))) = csv.zip(schedules.iter().find(|(policy, _)| *policy == chosen)) {
+        csv.fill(|out| study::write_schedule(&study.grid, schedule, out))?;
+    }
+    if let Some(svg) = svg {
+        svg.fill(|out| out.write_all(study::draw(&study.grid, &schedules)?.as_bytes()))?;
+    }
+    args.format.print(&comparison)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A thread for each policy. The bar draws only in a terminal.
+fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedule)>> {
+    let cells = (console::Term::stderr().size().1 / 4).min(24);
+    let bar = &ProgressBar::new(study.jobs() * policies.len() as u64)
+        .with_style(ProgressStyle::with_template(&format!("{{bar:{cells}}} {{percent}}% {{wide_msg}}"))?)
+        .with_message(format!("replaying {}", text::count(study.jobs(), "job")))
+        .with_finish(ProgressFinish::AndClear);
+    let one = |policy| {
+        let mut shown = 0;
+        let mut progress = |ended: u64| bar.inc(ended.saturating_sub(std::mem::replace(&mut shown, ended)));
+        (policy, replay::replay(&study.grid, policy, &mut progress))
+    };
+    thread::scope(|scope| {
+        let start = |&policy| thread::Builder::new().spawn_scoped(scope, move || one(policy));
+        let threads: Vec<_> = policies.iter().map(start).collect::<Result<_, _>>().context("cannot start")?;
+        Ok(threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug)))
+            .collect())
+    })
+}
+
+/// An output file. It is opened before the replay, so that a wrong path fails at once, and emptied only after.
+struct Destination {
+    path: PathBuf,
+    file: File,
+}
+
+impl Destination {
+    fn claim(path: PathBuf, taken: &mut Vec<PathBuf>) -> Result<Self> {
+        let identity =
+            |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
+        if identity(&path).is_some_and(|this| taken.iter().any(|other| identity(other) == Some(this))) {
+            bail!("cannot write {}: this replay already uses that file: give another name", path.display());
+        }
+        match File::options().write(true).create(true).truncate(false).open(&path) {
+            Ok(file) => {
+                taken.push(path.clone());
+                Ok(Self { path, file })
+            }
+            Err(error) => bail!(
+                "cannot write {}: {error}: give a file in a folder that you can write to",
+                path.display()
+            ),
+        }
+    }
+
+    fn fill(self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+        let replace = || {
+            // A pipe or a terminal has no length.
+            if self.file.metadata()?.is_file() {
+                self.file.set_len(0)?;
+            }
+            let mut out = BufWriter::new(&self.file);
+            write(&mut out)?;
+            out.flush()
+        };
+        match replace() {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.with_context(|| format!("cannot write {}", self.path.display())),
+        }
+    }
+}
