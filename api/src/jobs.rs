@@ -283,24 +283,6 @@ pub struct Adjustment {
     pub priority: Option<i32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Explanation {
-    pub id: JobRef,
-    pub state: State,
-    /// Whole sentences: why it waits, moved or failed, and what can be done.
-    pub findings: Vec<String>,
-    /// For a waiting job, what is in the way at each site.
-    pub sites: Vec<SiteFinding>,
-    /// When its next task should start here, if the estimates say.
-    pub expected_start: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SiteFinding {
-    pub site: SiteName,
-    pub finding: String,
-}
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Prune {

@@ -21,6 +21,7 @@
 
 mod client;
 pub mod duration;
+mod explain;
 mod job_ref;
 mod jobs;
 mod problem;
@@ -28,6 +29,7 @@ mod sites;
 pub mod size;
 
 pub use client::{ByteStream, Client, ClientError};
+pub use explain::*;
 pub use job_ref::{BadJobRef, JobRef};
 pub use jobs::*;
 pub use problem::{Problem, ProblemKind};

@@ -48,6 +48,12 @@ pub struct SiteStatus {
     /// 1.0 is full; more means that jobs wait.
     pub load: f64,
     pub level: Level,
+    /// Of one core, where 1.0 is a typical one. `None` if it has no cores, or has not reported.
+    pub speed: Option<f64>,
+    /// From this site, where it has been measured.
+    pub round_trip_seconds: Option<f64>,
+    /// At which inputs go there from this site, where that has been measured.
+    pub bandwidth_bytes_per_second: Option<u64>,
     pub admin: bool,
     /// Empty for a site that can only dial out.
     pub addresses: Vec<String>,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use common::{SiteName, limits};
+use common::{SiteName, Speed, limits};
 use tracing_subscriber::filter::LevelFilter;
 
 #[derive(Debug, clap::Args)]
@@ -28,6 +28,12 @@ pub struct AgentArgs {
     /// Offer this many GPUs [default: those that nvidia-smi finds, within CUDA_VISIBLE_DEVICES]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::GPUS)))]
     gpus: Option<u32>,
+    /// How fast one core is, where 1 is a typical one [default: measure it]
+    #[arg(long, value_name = "X", value_parser = site_agent::parse_speed)]
+    speed: Option<Speed>,
+    /// Take other sites' jobs only while the load, with them, stays at or under this [default: 100]
+    #[arg(long, value_name = "PERCENT", value_parser = site_agent::parse_percentage)]
+    accept_up_to: Option<u32>,
     /// A property of this site, which jobs can ask for with --require (repeatable)
     #[arg(long = "label", value_name = "K=V", value_parser = crate::submit::label)]
     labels: Vec<(String, String)>,
@@ -64,6 +70,8 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         cores,
         memory,
         gpus,
+        speed,
+        accept_up_to,
         labels,
         join,
         neighbours,
@@ -80,6 +88,8 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         cores,
         memory,
         gpus,
+        speed,
+        accept_up_to,
         labels,
         join,
         neighbours,

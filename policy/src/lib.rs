@@ -1,6 +1,7 @@
 //! What runs next, and where. No I/O.
 
 mod backfill;
+mod background;
 mod batching;
 mod forecast;
 mod history;
@@ -10,6 +11,7 @@ pub mod planner;
 mod queue;
 
 pub use backfill::{DEPTH, Plan, Running, fill, plan};
+pub use background::Forecaster;
 pub use batching::{Typical, look_ahead};
 pub use forecast::{Busy, Forecast, Timeline};
 pub use history::{HABITS, Habit, Habits, History, Lesson};

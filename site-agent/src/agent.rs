@@ -8,6 +8,7 @@ use common::{JobNo, Now, SiteId, Time};
 use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
 use tokio::sync::{Notify, mpsc, watch};
 
+use crate::bandwidth::{Meters, Probes};
 use crate::collect::Collector;
 use crate::gpus::Gpus;
 use crate::net::Net;
@@ -28,6 +29,8 @@ pub struct Agent {
     pub trust: Trust,
     pub collector: Collector,
     pub inputs: crate::inputs::Inputs,
+    pub meters: Meters,
+    pub probes: Probes,
     /// Set once, as soon as the network has been given this agent.
     pub net: OnceLock<Net>,
     /// Held while ended jobs are revived or deleted, as each acts on what it has just read from the store.
@@ -97,6 +100,8 @@ impl Agent {
             trust: Trust::new(),
             collector: Collector::new(),
             inputs: Default::default(),
+            meters: Meters::default(),
+            probes: Probes::default(),
             net: OnceLock::new(),
             history: Default::default(),
             notices: Mutex::default(),
@@ -251,7 +256,7 @@ impl Agent {
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
             Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),
-            Effect::Probe(_) => {}
+            Effect::Probe(peer) => drop(self.runtime.spawn(self.clone().probe(peer))),
             Effect::JobEnded(job) => {
                 if let common::Place::InPlace { proof: Some(_), .. } = job.spec.place {
                     self.runtime.spawn(self.clone().remove_proof(job.spec.clone()));

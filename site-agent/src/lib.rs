@@ -1,6 +1,7 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
 mod agent;
+mod bandwidth;
 mod collect;
 mod download;
 mod gpus;
@@ -20,7 +21,7 @@ mod store;
 mod transfer;
 mod trust;
 
-pub use settings::Options;
+pub use settings::{Options, parse_percentage, parse_speed};
 pub use start::{Error, run};
 
 /// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.

@@ -123,7 +123,7 @@ impl Host for Links {
     }
 
     fn stream(&self, peer: SiteId, send: SendStream, recv: RecvStream) {
-        tokio::spawn(self.agent.clone().serve_transfer(peer, send, recv));
+        tokio::spawn(self.agent.clone().serve_stream(peer, send, recv));
     }
 }
 

@@ -86,6 +86,7 @@ async fn serve(options: Options) -> Result<(), Error> {
     let token: Option<Token> = options.join.as_deref().map(str::parse).transpose()?;
     let (path, settings) = (options.dir.clone(), Settings::new(options)?);
     let cores = settings.cores.unwrap_or_else(machine::cores);
+    let speed = settings.speed.unwrap_or_else(machine::speed);
     // A site that runs nothing has no use for them.
     let gpus = Gpus::find(settings.gpus.or((cores == 0).then_some(0))).await;
     let gpus = gpus.map_err(|error| settings.blame("gpus", error))?;
@@ -117,7 +118,11 @@ async fn serve(options: Options) -> Result<(), Error> {
         neighbours: settings.neighbours.clone(),
         thresholds: settings.load,
         lost_after: settings.lost_after,
-        probe: false,
+        speed,
+        accept_up_to: settings.accept_up_to,
+        order: settings.order,
+        planner: settings.planner,
+        probe: settings.probe.is_some(),
         ..Config::default()
     };
     let clock = Clock::start();
@@ -172,7 +177,7 @@ async fn serve(options: Options) -> Result<(), Error> {
     tokio::spawn(agent.clone().keep_history_bounded());
     tokio::spawn(http::serve(agent.clone(), listener));
     if agent.settings.cores.is_none() {
-        tokio::spawn(agent.clone().sample_machine());
+        tokio::spawn(agent.clone().sample_other_work(cores));
     }
     let writing = agent.clone();
     tokio::select! {

@@ -3,12 +3,13 @@
 use std::io::{self, BufWriter, ErrorKind, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use common::{Channel, RunId, SiteId, Ticket};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use runner::{Blobs, Want};
+use scheduler::Event;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
@@ -44,6 +45,18 @@ pub enum Part {
     Inputs(Arc<[Want]>),
 }
 
+/// Opens each bulk stream.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Part {
+        ticket: Ticket,
+        part: Part,
+        skip: u64,
+    },
+    /// With the most bytes that the asker would send.
+    Probe(u64),
+}
+
 /// A stream that is dropped looks finished, so the true end is spelled out.
 #[derive(Serialize, Deserialize)]
 enum Head {
@@ -75,7 +88,7 @@ impl Agent {
             return self.read_part(site, ticket, part, skip);
         }
         let (mut send, recv) = self.net().open(site).await.map_err(broken)?;
-        write_frame(&mut send, &(ticket, part, skip)).await.map_err(broken)?;
+        write_frame(&mut send, &Request::Part { ticket, part, skip }).await.map_err(broken)?;
         let pieces = stream::try_unfold(recv, move |mut recv| async move {
             match read_frame(&mut recv, HEAD_BYTES).await.map_err(broken)? {
                 Head::Data(length @ 1..=PIECE_BYTES) => {
@@ -92,30 +105,23 @@ impl Agent {
         Ok(pieces.boxed())
     }
 
-    /// Answers a peer's `fetch`.
-    pub async fn serve_transfer(self: Arc<Self>, peer: SiteId, mut send: SendStream, mut recv: RecvStream) {
+    /// Answers a peer's `fetch` or probe.
+    pub async fn serve_stream(self: Arc<Self>, peer: SiteId, send: SendStream, mut recv: RecvStream) {
         let request = tokio::time::timeout(REQUEST_PATIENCE, read_frame(&mut recv, REQUEST_BYTES)).await;
-        let Ok(Ok((ticket, part, skip))) = request else { return };
-        let mut pieces = stream::iter([self.read_part(peer, ticket, part, skip)]).try_flatten();
-        let mut stopped = std::pin::pin!(send.stopped());
-        let last = loop {
-            match tokio::select! { piece = pieces.next() => piece, _ = &mut stopped => return } {
-                Some(Ok(bytes)) => {
-                    let head = write_frame(&mut send, &Head::Data(bytes.len())).await;
-                    if head.is_err() || send.write_chunk(bytes).await.is_err() {
-                        return;
-                    }
+        match request {
+            Ok(Ok(Request::Probe(most))) => self.serve_probe(peer, most, send, recv).await,
+            Ok(Ok(Request::Part { ticket, part: part @ Part::Inputs(_), skip })) => {
+                self.meters.begin(peer, Instant::now());
+                let delivered = deliver(self.read_part(peer, ticket, part, skip), send).await;
+                if let Some(rate) = self.meters.end(peer, Instant::now(), delivered) {
+                    self.handle(Event::Bandwidth(peer, rate));
                 }
-                Some(Err(error)) => {
-                    break Head::Failed {
-                        gone: error.kind() == ErrorKind::NotFound,
-                        cause: error.to_string(),
-                    };
-                }
-                None => break Head::End,
             }
-        };
-        let _ = write_frame(&mut send, &last).await;
+            Ok(Ok(Request::Part { ticket, part, skip })) => {
+                deliver(self.read_part(peer, ticket, part, skip), send).await;
+            }
+            _ => {}
+        }
     }
 
     /// A peer gets the output of runs that it sent here, and the inputs of runs that it was sent.
@@ -155,6 +161,30 @@ impl Agent {
             }
         })
     }
+}
+
+/// Returns how many bytes there were, once the peer has acknowledged all of them.
+async fn deliver(pieces: io::Result<Pieces>, mut send: SendStream) -> Option<u64> {
+    let (mut pieces, mut sent) = (stream::iter([pieces]).try_flatten(), 0);
+    let mut stopped = std::pin::pin!(send.stopped());
+    loop {
+        match tokio::select! { piece = pieces.next() => piece, _ = &mut stopped => return None } {
+            Some(Ok(bytes)) => {
+                sent += bytes.len() as u64;
+                write_frame(&mut send, &Head::Data(bytes.len())).await.ok()?;
+                send.write_chunk(bytes).await.ok()?;
+            }
+            Some(Err(error)) => {
+                let (gone, cause) = (error.kind() == ErrorKind::NotFound, error.to_string());
+                let _ = write_frame(&mut send, &Head::Failed { gone, cause }).await;
+                return None;
+            }
+            None => break,
+        }
+    }
+    write_frame(&mut send, &Head::End).await.ok()?;
+    send.finish().ok()?;
+    matches!(stopped.await, Ok(None)).then_some(sent)
 }
 
 fn broken(error: impl std::error::Error + Send + Sync + 'static) -> io::Error {

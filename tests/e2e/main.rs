@@ -13,6 +13,7 @@ mod harness;
 mod jobs;
 mod limits;
 mod plan;
+mod prediction;
 mod resources;
 mod sbatch;
 mod sim;

@@ -3,6 +3,7 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
+mod relay;
 mod site;
 mod stage;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use api::Role;
+pub use relay::{Relay, Wire};
 pub use site::{Ran, Site, signal};
 pub use stage::{UNPRIVILEGED, install, install_binary, owners, request};
 

@@ -17,8 +17,10 @@ pub struct Site {
     /// Where its user's commands run.
     pub cwd: PathBuf,
     pub binary: PathBuf,
-    /// For `gridlb agent`. `--name` and `--listen` are added unless they are here.
+    /// For `gridlb agent`. `--name`, `--listen` and `--speed 1` are added unless they are here.
     pub options: Vec<String>,
+    /// Leaves out `--speed 1`, so that where jobs go may vary from run to run.
+    pub measures_speed: bool,
     pub agent_env: Vec<(String, String)>,
     /// Runs the agent and its commands as this user and group, from a test that is root.
     pub uid: Option<u32>,
@@ -64,6 +66,7 @@ impl Site {
             cwd,
             binary: BINARY.into(),
             options: options.iter().map(|&option| option.into()).collect(),
+            measures_speed: false,
             agent_env: Vec::new(),
             uid: None,
             netns: None,
@@ -89,7 +92,10 @@ impl Site {
 
     pub fn agent_command(&self) -> Command {
         let mut command = self.command(&["agent"]);
-        for (option, value) in [("--name", self.name.as_str()), ("--listen", "127.0.0.1:0")] {
+        let speed = (!self.measures_speed).then_some(("--speed", "1"));
+        for (option, value) in
+            [("--name", self.name.as_str()), ("--listen", "127.0.0.1:0")].into_iter().chain(speed)
+        {
             if !self.options.iter().any(|given| given == option) {
                 command.args([option, value]);
             }

@@ -93,7 +93,7 @@ impl Grid {
     pub fn start(&self, site: &Site, token: Option<&str>) -> Result<()> {
         let mut command = Command::new(std::env::current_exe().context("cannot find gridlb's own file")?);
         command.args(["agent", "--name", site.name.as_str(), "--listen", "127.0.0.1:0"]);
-        command.args(["--cores", &CORES.to_string()]).arg("--dir").arg(&site.dir);
+        command.args(["--cores", &CORES.to_string(), "--speed", "1"]).arg("--dir").arg(&site.dir);
         command.arg("--share").arg(self.root.join("shared"));
         if self.trusting.get() && site.name != self.flooded().name {
             command.args(["--trust", self.flooded().name.as_str()]);

@@ -21,7 +21,10 @@ impl Report for Status {
         ];
         let rows = self.sites.iter().map(|site| row(self, site));
         lines.extend(table::render(
-            ["SITE", "ROLE", "STATE", "LOAD", "CORES", "MEMORY", "GPUS", "ADDRESS", "LABELS"],
+            [
+                "SITE", "ROLE", "STATE", "LOAD", "CORES", "SPEED", "MEMORY", "GPUS", "LINK", "ADDRESS",
+                "LABELS",
+            ],
             rows,
         ));
         lines
@@ -32,7 +35,7 @@ impl Report for Status {
     }
 }
 
-fn row(status: &Status, site: &SiteStatus) -> [String; 9] {
+fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
     let role = match Some(&site.name) {
         name if name == status.master.as_ref() => Role::Master,
         name if name == status.backup.as_ref() => Role::Backup,
@@ -56,8 +59,10 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 9] {
         state.to_string(),
         text::or_dash(load),
         site.cores.to_string(),
+        text::or_dash(site.speed.map(|speed| format!("{speed:.2}"))),
         bytesize::ByteSize(site.memory_bytes).to_string(),
         site.gpus.to_string(),
+        link(site),
         site.addresses.first().map_or_else(|| "dials out only".into(), |address| text::clean(address)),
         site.labels
             .iter()
@@ -65,4 +70,14 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 9] {
             .collect::<Vec<_>>()
             .join(" "),
     ]
+}
+
+/// The round trip and the bandwidth, as far as they are known.
+fn link(site: &SiteStatus) -> String {
+    let trip = site.round_trip_seconds.map(|trip| match trip {
+        ..0.01 => format!("{:.1}ms", trip * 1_000.0),
+        _ => api::duration::show(trip),
+    });
+    let rate = site.bandwidth_bytes_per_second.map(|rate| format!("{}/s", bytesize::ByteSize(rate)));
+    trip.into_iter().chain(rate).collect::<Vec<_>>().join(", ")
 }

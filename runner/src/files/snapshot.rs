@@ -21,14 +21,15 @@ use crate::{Account, Dirs};
 /// Files that are open, and wait to be stored.
 const AHEAD: usize = 16;
 
-/// Blocks until the inputs are on disk. Returns the manifest of these and of all in `base`.
+/// Blocks until the inputs are on disk. Returns the manifest of these and of all in `base`, and the bytes
+/// that a site without any of them would fetch.
 pub fn snapshot(
     dirs: &Dirs,
     site: SiteId,
     account: Option<&Account>,
     base: Option<Digest>,
     sources: &[Source],
-) -> io::Result<Digest> {
+) -> io::Result<(Digest, u64)> {
     let blobs = Blobs::new(dirs, site);
     blobs.prepare()?;
     let mut manifest = base.map(|base| blobs.manifest(base)).transpose()?.unwrap_or_default();
@@ -51,14 +52,15 @@ pub fn snapshot(
     drafts.new.clear();
 
     let bytes = manifest.encode();
-    let digest = Digest(blake3::hash(&bytes).into());
+    let (digest, listed) = (Digest(blake3::hash(&bytes).into()), bytes.len() as u64);
     if blobs.has_all(digest) {
         fs::remove_file(list)?;
     } else {
         fs::write(&list, bytes)?;
         publish(&[(list, blobs.list(digest))])?;
     }
-    Ok(digest)
+    let sizes: HashMap<_, _> = manifest.files().map(|file| (file.digest, file.size)).collect();
+    Ok((digest, sizes.into_values().fold(listed, u64::saturating_add)))
 }
 
 /// Content that the store does not have yet. It is deleted if the snapshot fails.

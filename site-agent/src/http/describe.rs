@@ -188,8 +188,8 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
 pub fn in_the_way(obstacle: &Obstacle) -> String {
     match obstacle {
         Obstacle::Busy => "has no room for it now".into(),
-        Obstacle::NoSooner(_) => "would not end it sooner".into(),
-        Obstacle::TooSlow(_) => "is too slow for its time limit".into(),
+        Obstacle::NoSooner(_) => "would not finish it sooner".into(),
+        Obstacle::TooSlow(_) => "would not finish it within its --time".into(),
         Obstacle::Draining => "is draining".into(),
         Obstacle::Unreachable => "is out of reach".into(),
         Obstacle::Lacks(shortfall) => shortfall.clone(),

@@ -98,7 +98,7 @@ pub async fn draft(
         paused: request.held,
         after,
         late_inputs,
-        input_bytes: 0,
+        input_bytes: stored.as_ref().map_or(0, |stored| stored.bytes),
         has_lines: request.lines.is_some(),
         lines: request.lines.unwrap_or_default().into(),
     };

@@ -1,27 +1,36 @@
 //! `GET /jobs/{id}/explain`: why a job waits, why it moved, and why it failed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use api::{Explanation, JobRef, PAGE_LIMIT, SiteFinding, State as TaskState};
+use api::{Decision, Explanation, JobRef, PAGE_LIMIT, SiteFinding, State as TaskState};
 use axum::Json;
 use axum::extract::{Path, State};
 use common::{Place, SiteId};
-use scheduler::{Job, Move, Obstacle, Site, Task, Wait};
+use scheduler::{Figures, Job, Move, Obstacle, Site, Task, Wait};
 
 use super::caller::Caller;
 use super::jobs::{Id, read_tasks};
 use super::reply::Reply;
-use super::{Shared, describe};
+use super::{Shared, describe, figures};
 
 /// Different findings about an array's tasks that are listed.
 const LISTED: usize = 12;
 
+/// The tasks that one finding is about.
+struct Alike {
+    first: u32,
+    count: u64,
+    /// The first one's prediction. The others' differ, and would make a finding each.
+    weighed: Option<Arc<(SiteId, Figures)>>,
+    moved: bool,
+}
+
 pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Explanation> {
     let (agent, Path(id)) = (&server.agent, id?);
     let mut stored = caller.find(agent, &id).await?;
-    // Each finding, with the first task that it is about and how many it is about.
-    let mut found: BTreeMap<(bool, String), (u32, u64)> = BTreeMap::new();
+    let mut found: BTreeMap<(bool, String), Alike> = BTreeMap::new();
     let (mut from, mut only, mut unread) = (Some(id.task.unwrap_or(0)), None, stored.progress.touched());
     while let Some(start) = from {
         let tasks;
@@ -35,9 +44,10 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
                 (true, agent.view(|site| journey(site, &stored.job, task, &shown))),
             ];
             for (is_minor, finding) in findings {
-                finding
-                    .into_iter()
-                    .for_each(|finding| found.entry((is_minor, finding)).or_insert((*index, 0)).1 += 1);
+                let Some(finding) = finding else { continue };
+                let weighed = task.weighed.clone().filter(|_| is_minor);
+                let alike = Alike { first: *index, count: 0, weighed, moved: shown.forwarded };
+                found.entry((is_minor, finding)).or_insert(alike).count += 1;
             }
             unread = unread.saturating_sub(u64::from(*task != untouched));
         }
@@ -55,77 +65,94 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
             findings: Vec::new(),
             sites: Vec::new(),
             expected_start: None,
+            expected_seconds: None,
+            forecast: None,
+            decisions: Vec::new(),
         };
         if let Some(wait) = site.why_waiting(id.number).filter(|_| summary.counts.pending > 0) {
-            explain_wait(site, job, &wait, &mut explanation);
+            explain_wait(site, job, wait, &mut explanation);
         }
-        let subject = |(first, count): (u32, u64)| match count {
-            _ if !job.is_array || id.task.is_some() => "It".into(),
-            1 => format!("Task {first}"),
-            _ => format!("Task {first}, like {} more,", count - 1),
-        };
-        let hidden = found.len().saturating_sub(LISTED);
-        explanation.findings.extend(
-            found
-                .into_iter()
-                .take(LISTED)
-                .map(|((_, finding), tasks)| format!("{} {finding}.", subject(tasks))),
-        );
-        explanation.findings.extend(
-            (hidden > 0).then(|| {
-                format!("There are {hidden} more findings: see `gridlb show {} --json`.", summary.id)
-            }),
-        );
+        explain_tasks(site, found, job.is_array && id.task.is_none(), &mut explanation);
         explanation
     })))
 }
 
-fn explain_wait(site: &Site, job: &Job, wait: &Wait, explanation: &mut Explanation) {
-    let findings = &mut explanation.findings;
-    let Wait::Sites(sites) = wait else {
-        return findings.push(format!("It has not started: {}.", describe::reason_to_wait(site, job, wait)));
-    };
-    findings.push(format!("It waits for a site with {} free.", job.spec.kit.resources));
+fn explain_tasks(
+    site: &Site,
+    found: BTreeMap<(bool, String), Alike>,
+    is_array: bool,
+    explanation: &mut Explanation,
+) {
+    let hidden = found.len().saturating_sub(LISTED);
+    for (at, ((_, finding), Alike { first, count, weighed, moved })) in found.into_iter().enumerate() {
+        let (subject, whose) = match count {
+            _ if !is_array => ("It".into(), String::new()),
+            1 => (format!("Task {first}"), String::new()),
+            _ => (format!("Task {first}, like {} more,", count - 1), format!(" for task {first}")),
+        };
+        let mut sentences = format!("{subject} {finding}.");
+        if let Some(&(other, weighed)) = weighed.as_deref() {
+            let (site, figures) = (describe::name(site, other), figures::fields(weighed));
+            sentences += &format!(" Predicted{whose}: {}.", figures::comparison(weighed, &site));
+            explanation.decisions.push(Decision { site, moved, tasks: count, task: first, figures });
+        }
+        explanation.findings.extend((at < LISTED).then_some(sentences));
+    }
+    if hidden > 0 {
+        let id = &explanation.id;
+        explanation
+            .findings
+            .push(format!("There are {hidden} more findings: see `gridlb show {id} --json`."));
+    }
+}
+
+fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanation) {
+    let (number, findings) = (job.spec.number, &mut explanation.findings);
+    findings.push(match &wait {
+        Wait::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
+        _ => format!("It has not started: {}.", describe::reason_to_wait(site, job, &wait)),
+    });
+    let length = site.expected_length(number);
+    explanation.expected_seconds = length.map(|length| length.as_secs_f64());
+    let subject = if job.is_array { "Each task" } else { "It" };
+    findings.push(match length {
+        Some(length) => format!("{subject} should take {} on an idle core here.", figures::show(length)),
+        None => "Its length is unknown: it has no --estimate, and no job like it has succeeded yet.".into(),
+    });
+    let Wait::Sites(mut sites) = wait else { return };
     if let Place::InPlace { dir, proof: None } = &job.spec.place {
         findings.push(format!(
             "It cannot move, as it runs in {}, which this site does not --share.",
             dir.display()
         ));
     }
-    if let Some(forecast) = site.forecast(job.spec.number) {
-        let ahead = format!(
-            "{} waiting task{} ahead of it here",
-            forecast.ahead,
-            if forecast.ahead == 1 { " is" } else { "s are" }
-        );
-        findings.push(match (!forecast.is_guess).then_some(forecast.first) {
-            Some(wait) => format!(
-                "{ahead}. By the estimates it starts within {}.",
-                api::duration::show(wait.as_secs_f64())
-            ),
-            None => format!(
-                "{ahead}. Its start cannot be forecast while tasks before it have no --estimate or --time."
-            ),
-        });
-        let start = (!forecast.is_guess)
-            .then_some(forecast.first)
-            .and_then(|wait| SystemTime::now().checked_add(wait));
+    if let Some(forecast) = site.forecast(number) {
+        findings.push(figures::start(forecast));
+        explanation.forecast = Some(figures::forecast_fields(forecast));
+        let start = SystemTime::now().checked_add(forecast.first).filter(|_| !forecast.is_guess);
         explanation.expected_start = start.map(|start| describe::timestamp(start.into()));
     }
+    site.weigh_obstacles(number, &mut sites);
+    explanation.sites = site_findings(site, &sites);
+}
+
+fn site_findings(site: &Site, sites: &[(SiteId, Obstacle)]) -> Vec<SiteFinding> {
     let loads: BTreeMap<SiteId, f64> =
         site.members().map(|view| (view.site, view.load.utilisation())).collect();
     let finding = |(at, obstacle): &(SiteId, Obstacle)| {
-        let load = loads
-            .get(at)
-            .filter(|_| *obstacle == Obstacle::Busy)
-            .map(|load| format!(" (load {:.0}%)", load * 100.0));
-        SiteFinding {
-            site: describe::name(site, *at),
-            finding: describe::in_the_way(obstacle) + &load.unwrap_or_default(),
-        }
+        let name = describe::name(site, *at);
+        let (detail, figures) = match (obstacle, loads.get(at)) {
+            (&(Obstacle::NoSooner(weighed) | Obstacle::TooSlow(weighed)), _) => {
+                (format!(": {}", figures::comparison(weighed, &name)), Some(figures::fields(weighed)))
+            }
+            (Obstacle::Busy, Some(load)) => (format!(" (load {:.0}%)", load * 100.0), None),
+            _ => (String::new(), None),
+        };
+        SiteFinding { site: name, finding: describe::in_the_way(obstacle) + &detail, figures }
     };
-    explanation.sites = sites.iter().map(finding).collect();
-    explanation.sites.sort_by(|a, b| a.site.cmp(&b.site));
+    let mut findings: Vec<_> = sites.iter().map(finding).collect();
+    findings.sort_by(|a, b| a.site.cmp(&b.site));
+    findings
 }
 
 /// What went wrong with a task, or holds it up.
@@ -152,9 +179,12 @@ fn outcome(task: &api::Task) -> Option<String> {
 fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<String> {
     let (at, home) = (shown.site.as_ref()?, describe::name(site, site.id()));
     let why = match task.moved.filter(|_| shown.forwarded) {
+        None if let Some(&(other, _)) = task.weighed.as_deref() => {
+            return Some(format!("stayed at {at}, although {} had room", describe::name(site, other)));
+        }
         None => return Some(format!("stayed at {at}, which had room for it first")),
         Some(Move::Pinned) => "--site asked for that".into(),
-        Some(Move::HomeBusy) => format!("{home} was busy and {at} could start it first"),
+        Some(Move::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
         Some(Move::HomeDraining) => format!("{home} was draining"),
         Some(Move::HomeUnfit) => {
             let lack = site.roster().get(site.id()).and_then(|own| own.profile.kit.shortfall(&job.spec.kit));

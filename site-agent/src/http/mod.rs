@@ -5,6 +5,7 @@ mod control;
 mod describe;
 mod draft;
 mod explain;
+mod figures;
 mod jobs;
 mod kin;
 mod listener;

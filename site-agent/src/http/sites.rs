@@ -134,7 +134,7 @@ fn report(agent: &Agent) -> Status {
     })
 }
 
-fn site_status(MemberView { member, up, load, level, .. }: MemberView<'_>) -> SiteStatus {
+fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>) -> SiteStatus {
     let profile = &member.profile;
     SiteStatus {
         name: member.name.clone(),
@@ -149,6 +149,9 @@ fn site_status(MemberView { member, up, load, level, .. }: MemberView<'_>) -> Si
         labels: profile.kit.labels.clone(),
         load: load.utilisation(),
         level,
+        speed: (load.capacity > 0).then(|| load.speed.factor()),
+        round_trip_seconds: link.round_trip.map(|trip| trip.as_secs_f64()),
+        bandwidth_bytes_per_second: link.bandwidth,
         admin: member.admin,
         addresses: profile.addresses.iter().filter(|_| profile.dialable).cloned().collect(),
     }

@@ -31,6 +31,7 @@ struct Shelf {
 /// Inputs that no sweep touches while this lives. Keep it until the scheduler has their job.
 pub struct Stored {
     pub manifest: Digest,
+    pub bytes: u64,
     _access: OwnedRwLockReadGuard<()>,
 }
 
@@ -55,8 +56,9 @@ impl Agent {
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
         let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
         let stored = blocking(move || {
-            let manifest = runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, &sources)?;
-            Ok(Stored { manifest, _access: access })
+            let (manifest, bytes) =
+                runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, &sources)?;
+            Ok(Stored { manifest, bytes, _access: access })
         });
         stored.await.map_err(|error: std::io::Error| match error.raw_os_error() {
             Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
@@ -68,7 +70,7 @@ impl Agent {
     pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
         let spec = &job.spec;
         let stored = self.store_inputs(spec.user.uid, spec.inputs, job.late_inputs.clone(), &job.after).await;
-        let inputs = stored.as_ref().map(|stored| (stored.manifest, 0)).map_err(String::clone);
+        let inputs = stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(String::clone);
         self.handle(Event::InputsFixed { job: spec.number, inputs });
     }
 }

@@ -1,14 +1,19 @@
 //! The command line's options and the config file, checked and merged.
 
+mod values;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use common::{Kit, Labels, SiteName, Thresholds, limits};
-use serde::{Deserialize, Deserializer, de};
+use common::{Kit, Labels, SiteName, Speed, Thresholds, limits};
+use scheduler::{Algorithm, Order};
+use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
+
+pub use values::{parse_percentage, parse_speed};
 
 use crate::machine;
 
@@ -22,6 +27,8 @@ pub struct Options {
     pub cores: Option<u32>,
     pub memory: Option<u64>,
     pub gpus: Option<u32>,
+    pub speed: Option<Speed>,
+    pub accept_up_to: Option<u32>,
     pub labels: Vec<(String, String)>,
     pub join: Option<String>,
     pub neighbours: Vec<SiteName>,
@@ -37,28 +44,40 @@ pub struct Settings {
     pub name: Option<SiteName>,
     pub listen: Option<String>,
     pub advertise: Vec<String>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "values::count")]
     pub cores: Option<u32>,
-    #[serde(deserialize_with = "size")]
+    #[serde(deserialize_with = "values::size")]
     pub memory: Option<u64>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "values::count")]
     pub gpus: Option<u32>,
-    #[serde(deserialize_with = "labels")]
+    #[serde(deserialize_with = "values::labels")]
     pub labels: Labels,
     #[serde(alias = "neighbors")]
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "values::span")]
     pub lost_after: Duration,
-    #[serde(deserialize_with = "byte_size")]
+    #[serde(deserialize_with = "values::byte_size")]
     pub output_limit: ByteSize,
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "values::span")]
     pub keep_for: Duration,
     pub keep_tasks: u64,
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "values::span")]
     pub keep_at_least: Duration,
     pub load: Thresholds,
+    #[serde(deserialize_with = "values::speed")]
+    pub speed: Option<Speed>,
+    #[serde(deserialize_with = "values::percentage")]
+    pub accept_up_to: u32,
+    #[serde(deserialize_with = "values::order")]
+    pub order: Order,
+    pub planner: Algorithm,
+    #[serde(deserialize_with = "values::sample_period")]
+    pub sample_every: Duration,
+    /// The most bytes that a probe sends. `None` turns probes off.
+    #[serde(deserialize_with = "values::probe")]
+    pub probe: Option<u64>,
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
     places: BTreeMap<String, String>,
@@ -76,7 +95,8 @@ pub enum BadSettings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let scheduler::Config { lost_after, thresholds, .. } = scheduler::Config::default();
+        let scheduler::Config { lost_after, thresholds, accept_up_to, order, planner, .. } =
+            scheduler::Config::default();
         Self {
             name: None,
             listen: None,
@@ -94,6 +114,12 @@ impl Default for Settings {
             keep_tasks: 1_000_000,
             keep_at_least: Duration::from_secs(24 * 3600),
             load: thresholds,
+            speed: None,
+            accept_up_to,
+            order,
+            planner,
+            sample_every: Duration::from_secs(1),
+            probe: Some(values::DEFAULT_PROBE),
             places: BTreeMap::new(),
         }
     }
@@ -122,6 +148,8 @@ impl Settings {
             cores: options.cores.or(file.cores),
             memory: options.memory.or(file.memory),
             gpus: options.gpus.or(file.gpus),
+            speed: options.speed.or(file.speed),
+            accept_up_to: options.accept_up_to.unwrap_or(file.accept_up_to),
             labels: machine::labels().into_iter().chain(file.labels).chain(options.labels).collect(),
             neighbours: either(options.neighbours, file.neighbours),
             share: either(options.share, file.share),
@@ -220,40 +248,4 @@ fn places(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<St
         found.insert(key, format!("{}, line {line}", path.display()));
     }
     found
-}
-
-/// A value that may have been typed without its quotes.
-struct Text(String);
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => Ok(Self(text)),
-            toml::Value::Integer(number) => Ok(Self(number.to_string())),
-            toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
-            // As a number, 12.10 would turn into 12.1.
-            _ => Err(de::Error::custom("write one value, in quotes")),
-        }
-    }
-}
-
-fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
-    let number = Text::deserialize(deserializer).ok().and_then(|Text(text)| text.parse().ok());
-    number.map(Some).ok_or_else(|| de::Error::custom("write a whole number, such as 0 or 8"))
-}
-
-fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
-    api::size::parse(&Text::deserialize(deserializer)?.0).map(T::from).map_err(de::Error::custom)
-}
-
-fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
-    size(deserializer).map(ByteSize)
-}
-
-fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(key, Text(value))| (key, value)).collect())
-}
-
-fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    api::duration::parse(&Text::deserialize(deserializer)?.0).map_err(de::Error::custom)
 }

@@ -1,0 +1,147 @@
+//! Samples the machine's other work: the CPU time that is neither idle, nor the agent's, nor its jobs'.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::DirEntryExt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use common::Load;
+use policy::Forecaster;
+use rustix::thread::{CpuSet, sched_getaffinity};
+use scheduler::Event;
+
+use crate::agent::Agent;
+use crate::blocking;
+
+impl Agent {
+    /// For a site that offers the machine's `cores`.
+    pub async fn sample_other_work(self: Arc<Self>, cores: u32) {
+        let (mut census, mut forecaster) = (Census::default(), Forecaster::default());
+        let mut last: Option<(Instant, Ticks)> = None;
+        loop {
+            let agent = self.clone();
+            let ticks;
+            (census, ticks) = blocking(move || {
+                let ticks = Ticks::read(census.own_ticks(&agent.runner));
+                (census, ticks)
+            })
+            .await;
+            if let Some(((then, earlier), ticks)) = last.zip(ticks)
+                && let Some(load) = ticks.others_since(earlier, cores)
+                && let Some(forecast) = forecaster.sample(then.elapsed(), load)
+            {
+                tracing::debug!(forecast.next, forecast.usual, "other work, in thousandths of a core");
+                self.handle(Event::Background(forecast));
+            }
+            last = ticks.map(|ticks| (Instant::now(), ticks));
+            tokio::time::sleep(self.settings.sample_every).await;
+        }
+    }
+}
+
+/// Totals for the processors that the agent may use.
+#[derive(Clone, Copy, Default)]
+struct Ticks {
+    processors: u64,
+    all: u64,
+    idle: u64,
+    own: u64,
+}
+
+impl Ticks {
+    fn read(own: u64) -> Option<Self> {
+        let allowed = sched_getaffinity(None).ok();
+        let is_allowed = |cpu| allowed.is_none_or(|set| cpu < CpuSet::MAX_CPU && set.is_set(cpu));
+        Some(Self { own, ..Self::parse(&fs::read_to_string("/proc/stat").ok()?, is_allowed)? })
+    }
+
+    fn parse(stat: &str, is_allowed: impl Fn(usize) -> bool) -> Option<Self> {
+        let mut ticks = Self::default();
+        let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
+        for (_, line) in lines.filter(|(cpu, _)| cpu.parse().is_ok_and(&is_allowed)) {
+            // user, nice, system, idle, iowait, irq, softirq and steal. Later fields repeat the first two.
+            let fields: Vec<u64> = line.split(' ').take(8).map_while(|field| field.parse().ok()).collect();
+            ticks.processors += 1;
+            ticks.all += fields.iter().sum::<u64>();
+            ticks.idle += fields.get(3)? + fields.get(4)?;
+        }
+        Some(ticks)
+    }
+
+    /// What others took of `cores`, in thousandths of one. Under a quota they have the spare processors first.
+    ///
+    /// `None` if a total fell, as when a process ends while it is being counted.
+    fn others_since(self, earlier: Self, cores: u32) -> Option<u64> {
+        let ours = self.idle.saturating_sub(earlier.idle) + self.own.checked_sub(earlier.own)?;
+        let ours = (ours * self.processors * Load::CORE).checked_div(self.all.checked_sub(earlier.all)?)?;
+        Some((self.processors.min(cores.into()) * Load::CORE).saturating_sub(ours))
+    }
+}
+
+/// Whose each process is, by its id and its inode in `/proc`, so that a sample reads only the site's own.
+#[derive(Default)]
+struct Census(HashMap<(i32, u64), Whose>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Whose {
+    Ours,
+    /// Looked at once. A keeper is not recognised until its `exec`.
+    Doubtful,
+    Others,
+}
+
+impl Census {
+    /// The CPU time of the agent, the keeper and all jobs. One that ends passes its time to its parent.
+    fn own_ticks(&mut self, dirs: &runner::Dirs) -> u64 {
+        let (known, mut total) = (std::mem::take(&mut self.0), 0);
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {
+                continue;
+            };
+            let whose = match known.get(&(pid, entry.ino())) {
+                Some(&sure @ (Whose::Ours | Whose::Others)) => sure,
+                _ if pid.cast_unsigned() == std::process::id() => Whose::Ours,
+                _ if runner::is_job(dirs, pid) == Some(true) => Whose::Ours,
+                Some(Whose::Doubtful) => Whose::Others,
+                None => Whose::Doubtful,
+            };
+            if whose == Whose::Ours {
+                total += ticks_of(pid).unwrap_or(0);
+            }
+            self.0.insert((pid, entry.ino()), whose);
+        }
+        total
+    }
+}
+
+/// User and system time, its own and that of the children that it has reaped.
+fn ticks_of(pid: i32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before it may hold anything.
+    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_ascii_whitespace();
+    fields.skip(11).take(4).map(|field| field.parse::<u64>().ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of four processors, the first three were busy throughout, and the site's own work took one.
+    fn others(is_allowed: fn(usize) -> bool, cores: u32) -> Option<u64> {
+        let stat = "cpu  250 0 50 90 10 0 0 0 0 0\ncpu0 100 0 0 0 0 0 0 0 0 0\ncpu1 50 0 50 0 0 0 0 0 0 0\n\
+                    cpu2 100 0 0 0 0 0 0 0 0 0\ncpu3 0 0 0 90 10 0 0 0 0 0\nintr 7 0\n";
+        Ticks { own: 100, ..Ticks::parse(stat, is_allowed)? }.others_since(Ticks::default(), cores)
+    }
+
+    #[test]
+    fn the_sites_own_work_is_not_the_owners() {
+        assert_eq!(others(|_| true, 4), Some(2_000));
+    }
+
+    #[test]
+    fn an_idle_processor_helps_under_a_quota_but_not_outside_the_agents_affinity() {
+        assert_eq!(others(|_| true, 2), Some(0));
+        assert_eq!(others(|cpu| cpu < 2, 2), Some(1_000));
+    }
+}

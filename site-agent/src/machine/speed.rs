@@ -1,0 +1,48 @@
+//! Measures how fast one of the machine's cores is.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use common::Speed;
+use rustix::time::{ClockId, clock_gettime};
+
+const BURSTS: usize = 24;
+const STEPS: u32 = 8_192;
+/// What one step takes at speed 1.
+const REFERENCE: Duration = Duration::from_nanos(20);
+/// 128 KiB: more than a core's first cache, and within its second.
+const ENTRIES: usize = 1 << 15;
+/// The minimal standard generator of Park and Miller.
+const MULTIPLIER: u64 = 48_271;
+const MODULUS: u64 = 0x7fff_ffff;
+
+/// Takes about 4 ms of this thread's CPU time, which other processes do not add to.
+pub fn speed() -> Speed {
+    let numbers = std::iter::successors(Some(MULTIPLIER), |last| Some(last * MULTIPLIER % MODULUS));
+    let table: Vec<_> = numbers.take(ENTRIES).map(|number| number as u32).collect();
+    let burst = |_| {
+        let start = cpu_time()?;
+        black_box(work(black_box(&table)));
+        cpu_time()?.checked_sub(start)
+    };
+    // A clock that is too coarse to time a burst shows some as nothing.
+    let best = (0..BURSTS).filter_map(burst).min().filter(|best| !best.is_zero());
+    best.map_or(Speed::ONE, |best| Speed::new((REFERENCE * STEPS).div_duration_f64(best)))
+}
+
+/// Integer, cache and float operations, each waiting for the last. Such a chain leaves most of the core
+/// unused, so a busy sibling thread hardly slows it. With no calls in it, nor does a debug build.
+fn work(table: &[u32]) -> u64 {
+    let (mut state, mut left) = (1, STEPS);
+    while left > 0 {
+        let first = table[(state * MULTIPLIER % MODULUS) as usize % ENTRIES];
+        let second = table[first as usize % ENTRIES];
+        state = ((second as f64 * 1.37 + 0.5) / (state as f64 * 1e-9 + 1.1)) as u32 as u64 ^ left as u64;
+        left -= 1;
+    }
+    state
+}
+
+fn cpu_time() -> Option<Duration> {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().ok()
+}

@@ -1,0 +1,110 @@
+//! Single values of the config file, as people type them.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use common::{Labels, Speed};
+use scheduler::Order;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::bandwidth::PROBE_BYTES;
+
+pub const DEFAULT_PROBE: u64 = 1 << 20;
+/// The kernel counts CPU time in hundredths of a second, so a shorter sample would be mostly rounding.
+const SAMPLE_EVERY: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(600);
+
+pub fn parse_speed(text: &str) -> Result<Speed, String> {
+    let factor = text.trim().parse().ok().filter(|factor| Speed::RANGE.contains(factor));
+    factor.map(Speed::new).ok_or_else(|| {
+        let (least, most) = Speed::RANGE.into_inner();
+        format!("not a speed: write a number from {least} to {most}, where 1 is a typical core")
+    })
+}
+
+pub fn parse_percentage(text: &str) -> Result<u32, String> {
+    let percent = text.trim().trim_end_matches('%').parse().ok().filter(|&percent| percent <= 100);
+    percent.ok_or_else(|| "not a percentage: write a whole number from 0 to 100, such as 80".into())
+}
+
+/// A value that may have been typed without its quotes.
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(number) => Ok(Self(number.to_string())),
+            toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
+            // As a number, 12.10 would turn into 12.1.
+            _ => Err(de::Error::custom("write one value, in quotes")),
+        }
+    }
+}
+
+pub fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    let number = Text::deserialize(deserializer).ok().and_then(|Text(text)| text.parse().ok());
+    number.map(Some).ok_or_else(|| de::Error::custom("write a whole number, such as 0 or 8"))
+}
+
+pub fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
+    api::size::parse(&Text::deserialize(deserializer)?.0).map(T::from).map_err(de::Error::custom)
+}
+
+pub fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
+    size(deserializer).map(ByteSize)
+}
+
+pub fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(key, Text(value))| (key, value)).collect())
+}
+
+pub fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    api::duration::parse(&Text::deserialize(deserializer)?.0).map_err(de::Error::custom)
+}
+
+pub fn speed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Speed>, D::Error> {
+    parse_speed(&word(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    parse_percentage(&word(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Order, D::Error> {
+    let name = word(deserializer)?;
+    let order = toml::Value::String(name.to_ascii_lowercase()).try_into();
+    order.map_err(|_| de::Error::custom(format!("there is no order named {name:?}: use shortest or arrival")))
+}
+
+pub fn sample_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let period = Some(span(deserializer)?).filter(|period| SAMPLE_EVERY.contains(period));
+    period.ok_or_else(|| de::Error::custom("samples are from 100ms to 10m apart: write a time in that range"))
+}
+
+pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let bytes = match word(deserializer)?.to_ascii_lowercase().as_str() {
+        "off" | "false" => Ok(0),
+        "on" | "true" => Ok(DEFAULT_PROBE),
+        size => api::size::parse(size),
+    };
+    match bytes {
+        Ok(0) => Ok(None),
+        Ok(bytes) if PROBE_BYTES.contains(&bytes) => Ok(Some(bytes)),
+        _ => {
+            let (least, most) = (PROBE_BYTES.start() >> 10, PROBE_BYTES.end() >> 20);
+            Err(de::Error::custom(format!(
+                "a probe sends from {least}K to {most}M: write a size such as \"1M\", or \"off\""
+            )))
+        }
+    }
+}
+
+/// Like [`Text`], for a value that loses nothing by being read as a fraction.
+fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::Float(number) => Ok(number.to_string()),
+        other => other.try_into().map(|Text(text)| text).map_err(|_| de::Error::custom("write one value")),
+    }
+}
