@@ -12,6 +12,9 @@ use crate::limits;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SiteId(pub [u8; 32]);
 
+/// For what every message looks up. It keeps the order of entry, so runs are still repeatable.
+pub type SiteMap<V> = indexmap::IndexMap<SiteId, V, rustc_hash::FxBuildHasher>;
+
 impl Ord for SiteId {
     /// By the bytes. Ids key most maps, and two words compare much faster than a call to `memcmp`.
     #[inline]

@@ -18,7 +18,7 @@ mod window;
 pub mod wire;
 
 pub use detector::{Detector, Pace, Rtt};
-pub use ids::{BadName, JobNo, RunId, SiteId, SiteName, Stamp, Ticket};
+pub use ids::{BadName, JobNo, RunId, SiteId, SiteMap, SiteName, Stamp, Ticket};
 pub use indices::{BadIndices, Indices};
 pub use job::{
     BadJob, Channel, Digest, Exit, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage, User,

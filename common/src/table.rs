@@ -1,10 +1,10 @@
 //! The master's table of every site's load, and the copies that others keep of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Load, SiteId};
+use crate::{Load, SiteId, SiteMap};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -16,7 +16,7 @@ pub struct Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     /// Each entry, with the version at which it last changed.
-    entries: BTreeMap<SiteId, (Entry, u64)>,
+    entries: SiteMap<(Entry, u64)>,
     /// The same versions in order, so that finding what changed costs only as much as has.
     changes: BTreeSet<(u64, SiteId)>,
     version: u64,

@@ -167,9 +167,14 @@ impl Master {
         self.lookup.ask(site, stamp, need);
     }
 
+    /// Drops every open request, for a master that answers once and keeps nothing.
+    pub fn forget_requests(&mut self) {
+        self.lookup.forget_requests();
+    }
+
     /// A site's cores or addresses have changed, which may satisfy an open request.
     pub fn roster_changed(&mut self) {
-        self.lookup.stir();
+        self.lookup.start_over();
     }
 
     /// `suits(asker, site, kit)` is whether the two can connect, and `site` could run a task that needs `kit`.

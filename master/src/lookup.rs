@@ -29,6 +29,8 @@ pub(crate) struct Lookup {
     /// Cores recommended lately, which reports do not show yet.
     recommended: BTreeMap<SiteId, Vec<Counted>>,
     ranking: Ranking,
+    /// Sites that may have more to give than at the last look.
+    fresh: BTreeSet<SiteId>,
     /// When another look could find something. `None` until the next report or request.
     next_look: Option<Time>,
 }
@@ -53,12 +55,13 @@ struct Ranking {
 type Rank = (bool, Reverse<i32>, u64, SiteId);
 
 impl Ranking {
-    fn follow(&mut self, table: &Table) {
+    fn follow(&mut self, table: &Table, changed: &mut BTreeSet<SiteId>) {
         for (site, Entry { load, up }) in table.since(self.version).entries {
             // Speeds a few percent apart are the same, and load must decide between those.
             let speed = (load.speed.factor().ln() * 5.0).round() as i32;
             let rank = (load.free_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
             self.ranks.insert(site, rank).and_then(|old| self.order.remove(&old));
+            changed.insert(site);
             self.order.extend(up.then_some((rank, load.free_cores())));
         }
         self.version = table.version();
@@ -72,6 +75,8 @@ struct Request {
     introduced: BTreeSet<SiteId>,
     /// The sites just introduced get until then to take the work.
     held_until: Time,
+    /// No site would do at the last look, so only fresh ones need trying.
+    is_exhausted: bool,
 }
 
 impl Lookup {
@@ -81,7 +86,7 @@ impl Lookup {
         }
         self.stamps.insert(asker, stamp);
         let Some(mut need) = need else {
-            self.recommended.values_mut().for_each(|counted| counted.retain(|it| it.asker != asker));
+            self.release(|counted| counted.asker == asker);
             self.requests.retain(|request| request.asker != asker);
             return self.stir();
         };
@@ -91,12 +96,24 @@ impl Lookup {
                 if request.need.episode != need.episode {
                     request.introduced.clear();
                 }
-                request.need = need;
+                (request.need, request.is_exhausted) = (need, false);
             }
             None => {
-                self.requests.push(Request { asker, need, introduced: BTreeSet::new(), held_until: Time(0) })
+                let introduced = BTreeSet::new();
+                self.requests.push(Request {
+                    asker,
+                    need,
+                    introduced,
+                    held_until: Time(0),
+                    is_exhausted: false,
+                });
             }
         }
+        self.stir();
+    }
+
+    pub fn forget_requests(&mut self) {
+        self.requests.clear();
         self.stir();
     }
 
@@ -108,6 +125,12 @@ impl Lookup {
         for request in &mut self.requests {
             request.introduced.retain(|&introduced| introduced != site && request.asker != site);
         }
+        self.start_over();
+    }
+
+    /// Something that the table does not show has changed which sites suit which requests.
+    pub fn start_over(&mut self) {
+        self.requests.iter_mut().for_each(|request| request.is_exhausted = false);
         self.stir();
     }
 
@@ -130,56 +153,46 @@ impl Lookup {
         if self.next_look.is_none_or(|at| now < at) {
             return made;
         }
-        self.recommended.retain(|_, counted| {
-            counted.retain(|it| now < it.until);
-            !counted.is_empty()
-        });
-        self.ranking.follow(table);
-        let counted = |site| self.recommended.get(&site).into_iter().flatten().map(|it| it.cores).sum();
-        let light = self.ranking.order.iter().take_while(|(rank, _)| !rank.0);
-        let mut light: Vec<_> =
-            light.map(|(rank, free)| (rank.3, free.saturating_sub(counted(rank.3)))).collect();
-        let mut total: u64 = light.iter().fold(0, |total, (_, free)| total.saturating_add(*free));
+        self.release(|counted| now >= counted.until);
+        self.ranking.follow(table, &mut self.fresh);
+        let Ranking { order, ranks, .. } = &self.ranking;
+        let fresh = std::mem::take(&mut self.fresh).into_iter();
+        let mut fresh: Vec<_> = fresh.filter_map(|site| order.get_key_value(ranks.get(&site)?)).collect();
+        fresh.sort_unstable();
 
-        for request in &mut self.requests {
-            let Request { asker, ref need, .. } = *request;
+        for request in self.requests.iter_mut().filter(|request| now >= request.held_until) {
+            let Request { asker, ref need, is_exhausted, .. } = *request;
             // A freed core or GPU causes no report, so a stranded task must queue at busy sites too.
-            let is_stranded = !need.pinned.is_empty() || need.kinds.iter().any(|&(_, stranded)| stranded);
-            if now < request.held_until
-                || total == 0 && !is_stranded
-                || !table.get(asker).is_some_and(|entry| entry.up)
-            {
-                continue;
-            }
-            let (mut uncovered, mut fan) = (need.cores, STRANDED_FAN);
-            let full =
-                self.ranking.order.keys().skip(light.len()).take(if is_stranded { usize::MAX } else { 0 });
-            let sites = light
-                .iter_mut()
-                .map(|(site, free)| (*site, Some(free)))
-                .chain(full.map(|rank| (rank.3, None)));
-            for (site, left) in sites {
-                if uncovered == 0 && (fan == 0 || !is_stranded) && need.pinned.is_empty() {
+            let is_stranded = need.kinds.iter().any(|&(_, stranded)| stranded);
+            let (mut uncovered, mut fan) = (need.cores, if is_stranded { STRANDED_FAN } else { 0 });
+            let sites: &mut dyn Iterator<Item = _> =
+                if is_exhausted { &mut fresh.iter().copied() } else { &mut order.iter() };
+            request.is_exhausted = true;
+            for (&(is_full, .., site), free) in sites {
+                if (uncovered == 0 || is_full) && fan == 0 && need.pinned.is_empty() {
                     break;
                 }
-                let free = left.as_deref().copied().unwrap_or(0);
+                let counted = self.recommended.get(&site).into_iter().flatten();
+                let free = counted.fold(*free, |free, counted| free.saturating_sub(counted.cores));
                 let light = |kit: &Kit| uncovered > 0 && u64::from(kit.resources.cores) <= free;
                 let mut kinds =
                     need.kinds.iter().filter(|(kit, stranded)| light(kit) || *stranded && fan > 0);
                 let useful = site != asker
-                    && (free > 0 || is_stranded)
+                    && (free > 0 || fan > 0 || !need.pinned.is_empty())
                     && !request.introduced.contains(&site)
                     && (kinds.any(|(kit, _)| suits(asker, site, kit))
                         || need.pinned.contains(&site) && suits(asker, site, &Kit::cores(1)));
                 if !useful {
                     continue;
                 }
+                request.is_exhausted = false;
+                if !table.get(asker).is_some_and(|entry| entry.up) {
+                    break;
+                }
                 request.introduced.insert(site);
                 let until = now + HOLD + rtt(asker).max(rtt(site)) * 3;
                 let cores = free.min(uncovered);
-                (uncovered, total, fan) =
-                    (uncovered - cores, total.saturating_sub(cores), fan.saturating_sub(1));
-                left.into_iter().for_each(|left| *left -= cores);
+                (uncovered, fan) = (uncovered - cores, fan.saturating_sub(1));
                 self.recommended.entry(site).or_default().push(Counted {
                     asker,
                     cores,
@@ -193,6 +206,13 @@ impl Lookup {
         let counts = self.recommended.values().flatten().map(|it| it.until);
         self.next_look = holds.chain(counts).filter(|&at| now < at && !self.requests.is_empty()).min();
         made
+    }
+
+    fn release(&mut self, is_over: impl Fn(&Counted) -> bool) {
+        self.recommended.retain(|&site, counted| {
+            self.fresh.extend(counted.extract_if(.., |counted| is_over(counted)).last().map(|_| site));
+            !counted.is_empty()
+        });
     }
 }
 
@@ -254,10 +274,12 @@ mod tests {
         let mut lookup = Lookup::default();
         ask(&mut lookup, 1, 4);
         ask(&mut lookup, 0, 4);
-        assert_eq!(look(&mut lookup, &table(&[9, 9, 4])), []);
+        let mut table = table(&[9, 9, 4]);
+assert_eq!(look(&mut lookup, &table), []);
         assert_eq!(lookup.deadline(), None);
         lookup.stir();
-        assert_eq!(look(&mut lookup, &table(&[9, 9, 2])), [(1, 2)]);
+        table.update(SiteId([2; 32]), |entry| entry.load.demand = 2 * Load::CORE);
+assert_eq!(look(&mut lookup, &table), [(1, 2)]);
     }
 
     #[test]

@@ -1,20 +1,21 @@
 //! Run times, learned from the tasks that have ended.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{JobSpec, scale, wire};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 /// Habits remembered. Past this, the half that was seen longest ago goes.
 pub const HABITS: usize = 20_000;
 /// The weight of the newest sample.
-const GAIN: f64 = 0.3;
+const GAIN: f64 = 0.25;
 /// A lesson is stored again once it has drifted by this factor.
 const DRIFT: f64 = 1.1;
 
 /// Names jobs that are alike in some way. It is stored, so the hash must never change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Habit(pub u64);
 
 impl Habit {
@@ -52,7 +53,7 @@ pub struct Lesson {
 #[derive(Debug, Default)]
 pub struct History {
     /// Each lesson, and its mean when it was last stored.
-    lessons: BTreeMap<Habit, (Lesson, f64)>,
+    lessons: IndexMap<Habit, (Lesson, f64), FxBuildHasher>,
     seen: u64,
 }
 
@@ -129,7 +130,7 @@ mod tests {
         teach(&mut history, habits(1, 9), 10);
         teach(&mut history, habits(2, 9), 110);
         let length = |habits| history.length(history.closest(habits)).map(|length| length.as_secs());
-        assert_eq!([habits(1, 9), habits(3, 9), habits(4, 8)].map(length), [Some(10), Some(40), None]);
+        assert_eq!([habits(1, 9), habits(3, 9), habits(4, 8)].map(length), [Some(10), Some(35), None]);
     }
 
     #[test]

@@ -249,11 +249,13 @@ impl Queue {
     }
 }
 
+type Heads<'a> = btree_set::Iter<'a, (Turn, usize)>;
+
 /// Goes through the queue in turn. It costs only as much as is taken from it.
 pub struct Walk<'a> {
     queue: &'a Queue,
     /// The heads that each class has left, unless it is being skipped.
-    lanes: Vec<Option<(&'a Class, btree_set::Iter<'a, (Turn, usize)>)>>,
+    lanes: Vec<Option<(&'a Class, Heads<'a>)>>,
     next: BinaryHeap<Reverse<Cursor>>,
     last: Option<Cursor>,
     within: Option<Resources>,

@@ -31,7 +31,8 @@ pub struct Config {
 pub enum Rule {
     /// Every change of load is reported, and a task moves only if it should end sooner.
     Predictive,
-    /// A load above medium is not reported, and the first answer that fits is taken. Only the simulator offers it.
+    /// A load above medium is not reported, requests are not remembered, and the first answer that fits is taken.
+    /// Only the simulator offers it.
     Published,
 }
 

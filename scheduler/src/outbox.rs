@@ -1,9 +1,9 @@
 //! Write before send: an effect that depends on a write waits here until that write is durable.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
-use common::SiteId;
 use common::message::{Handoff, Mark, Message};
+use common::{SiteId, SiteMap};
 
 use crate::{Batch, Effect, Key, Row, SiteRow};
 
@@ -21,7 +21,7 @@ pub(crate) struct Outbox {
     /// What this site, as origin or receiver, says to itself as the other.
     loopback: VecDeque<Handoff>,
     /// Peers whose roster has been merged on the current connection.
-    greeted: BTreeSet<SiteId>,
+    greeted: SiteMap<bool>,
 }
 
 impl Outbox {
@@ -35,7 +35,7 @@ impl Outbox {
             ready: VecDeque::new(),
             held: VecDeque::new(),
             loopback: VecDeque::new(),
-            greeted: BTreeSet::new(),
+            greeted: SiteMap::default(),
         }
     }
 
@@ -61,8 +61,10 @@ impl Outbox {
 
     /// Holds `effect` until all that has been decided so far is durable.
     pub fn once_durable(&mut self, effect: Effect) {
-        self.held.push_back((self.barrier(), effect));
-        self.release();
+        match self.barrier() {
+            commit if commit > self.durable.commits => self.held.push_back((commit, effect)),
+            _ => self.ready.push_back(effect),
+        }
     }
 
     pub fn send(&mut self, to: SiteId, message: Message) {
@@ -79,15 +81,11 @@ impl Outbox {
     }
 
     pub fn set_greeted(&mut self, peer: SiteId, greeted: bool) {
-        if greeted {
-            self.greeted.insert(peer)
-        } else {
-            self.greeted.remove(&peer)
-        };
+        self.greeted.insert(peer, greeted);
     }
 
     pub fn is_greeted(&self, peer: SiteId) -> bool {
-        self.greeted.contains(&peer)
+        self.greeted.get(&peer) == Some(&true)
     }
 
     pub fn poll(&mut self) -> Option<Effect> {

@@ -12,7 +12,7 @@ use policy::{Class, Reach, Versions, Waiting, Walk};
 
 use super::Scales;
 use crate::grid::NOTHING;
-use crate::{Effect, Site};
+use crate::{Effect, Rule, Site};
 
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
 const FIRST_RENEWAL: Duration = Duration::from_secs(2);
@@ -119,9 +119,15 @@ impl Site {
             return;
         }
         let old = self.asking.basis.replace((versions, heavy)).filter(|&(_, was_heavy)| was_heavy == heavy);
-        let new_classes = old.is_none_or(|(old, _)| old.classes != versions.classes);
+        let mut new_classes = old.is_none_or(|(old, _)| old.classes != versions.classes);
         let new_entries = old.is_none_or(|(old, _)| old.arrivals != versions.arrivals);
 
+        if self.config.rule == Rule::Published {
+            // Nobody remembers a request, so each change to the queue makes it afresh.
+            let is_new = old.is_none_or(|(old, _)| old != versions) && self.asking.owed.is_empty();
+            self.asking.partners.retain(|site, _| self.asking.owed.contains_key(site));
+            (self.asking.need, self.asking.master_is_owed, new_classes) = (None, false, is_new);
+        }
         let need = self.need();
         let owed = std::mem::take(&mut self.asking.owed);
         let mut due: Vec<_> = owed.keys().copied().collect();
@@ -151,7 +157,9 @@ impl Site {
             (self.asking.partners, self.asking.picky) = Default::default();
             (self.asking.episode, self.asking.renewals, self.asking.reconsider) = (None, 0, None);
         }
-        self.tell_master(need);
+        if new_classes || self.config.rule == Rule::Predictive {
+            self.tell_master(need);
+        }
     }
 
     /// Which waiting tasks should look elsewhere: the stranded, and the rest under heavy load.
@@ -186,6 +194,7 @@ impl Site {
         if need.cores == 0 && need.pinned.is_empty() {
             return None;
         }
+
         need.pinned.sort();
         need.pinned.dedup();
         // Rounded, so that a queue which grows or shrinks is not announced task by task.

@@ -1,12 +1,12 @@
 //! A site remembers who asked it for room, and tells them when it has some.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::message::Balance;
-use common::{Room, Shape, SiteId, Stamp, Time, Window, limits};
+use common::{Room, Shape, SiteId, SiteMap, Stamp, Time, Window, limits};
 
-use crate::Site;
+use crate::{Rule, Site};
 
 /// How long, beyond two round trips, room is kept for the asker that was told of it.
 const HOLD: Duration = Duration::from_millis(50);
@@ -17,7 +17,7 @@ const DEPARTED: Duration = Duration::from_secs(60);
 pub(crate) struct Lending {
     /// Longest waiting first.
     askers: VecDeque<(SiteId, Interest)>,
-    stamps: BTreeMap<SiteId, Stamp>,
+    stamps: SiteMap<Stamp>,
     /// The asker that was last told of room, until it answers or its time is up.
     promised: Option<(SiteId, Time)>,
 }
@@ -45,7 +45,7 @@ impl Lending {
     }
 
     pub fn reconnected(&mut self, site: SiteId) {
-        self.stamps.remove(&site);
+        self.stamps.swap_remove(&site);
     }
 
     pub fn repeat_to(&mut self, site: SiteId) {
@@ -88,6 +88,13 @@ impl Site {
     }
 
     pub(crate) fn lend_room(&mut self) {
+        self.announce_room();
+        if self.config.rule == Rule::Published && self.lending.promised.is_none() {
+            self.lending.askers.retain(|&(site, _)| !self.out.is_greeted(site));
+        }
+    }
+
+    fn announce_room(&mut self) {
         let now = self.now.time;
         self.lending.promised.take_if(|(_, until)| now >= *until);
         if self.lending.askers.is_empty() {

@@ -16,8 +16,11 @@ pub(crate) use lending::Lending;
 pub(crate) use report::Reporter;
 pub(crate) use weighing::{Route, Scales, Verdict};
 
-use crate::Site;
 use crate::grid::Role;
+use crate::{Rule, Site};
+
+/// Under the published rule, the master names this many of the lightest sites.
+const PUBLISHED_ANSWERS: usize = 3;
 
 impl Site {
     pub(crate) fn on_balance(&mut self, from: SiteId, message: Balance) {
@@ -61,7 +64,12 @@ impl Site {
                 (asker.profile.dialable || site.profile.dialable) && site.open_kit().covers(kit)
             })
         };
-        for master::Introduction { site, asker } in master.introductions(self.now.time, suits) {
+        let mut introductions = master.introductions(self.now.time, suits);
+        if self.config.rule == Rule::Published {
+            introductions.truncate(PUBLISHED_ANSWERS);
+            master.forget_requests();
+        }
+        for master::Introduction { site, asker } in introductions {
             self.advise(site, Balance::Introduce { asker });
         }
     }

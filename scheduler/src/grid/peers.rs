@@ -1,10 +1,10 @@
 //! Links to other sites: the greeting that opens one, and the slow pings that keep those in use alive.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::message::{Beat, BeatKind, Greeting, Mark, Message};
-use common::{Rtt, SiteId, Ticket, Time};
+use common::{Rtt, SiteId, SiteMap, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::balance::Route;
@@ -46,7 +46,7 @@ pub(crate) struct Peer {
 }
 
 pub(crate) struct Peers {
-    all: BTreeMap<SiteId, Peer>,
+    all: SiteMap<Peer>,
     started: Time,
     neighbours: Vec<SiteId>,
     /// Rotates through the roster, for the survey and the search for a master.
@@ -55,7 +55,7 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub fn new(started: Time) -> Self {
-        Self { all: BTreeMap::new(), started, neighbours: Vec::new(), turn: 0 }
+        Self { all: SiteMap::default(), started, neighbours: Vec::new(), turn: 0 }
     }
 
     pub fn get(&mut self, site: SiteId) -> &mut Peer {

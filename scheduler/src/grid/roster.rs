@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteName, limits, wire};
+use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteMap, SiteName, limits, wire};
 
 use super::authority;
 
@@ -21,7 +21,8 @@ pub struct Roster {
     records: BTreeMap<Slot, Record>,
     /// Every site that ever joined, and whether as an admin. Only their records are kept.
     known: BTreeMap<SiteId, Known>,
-    members: BTreeMap<SiteId, Member>,
+    /// In order of id.
+    members: SiteMap<Member>,
     names: BTreeMap<SiteName, SiteId>,
     membership_records: usize,
     digest: u64,
@@ -69,7 +70,7 @@ impl Roster {
             grid,
             records: BTreeMap::new(),
             known: BTreeMap::new(),
-            members: BTreeMap::new(),
+            members: SiteMap::default(),
             names: BTreeMap::new(),
             membership_records: 0,
             digest: 0,
@@ -223,6 +224,7 @@ impl Roster {
             let member = Member { name, admin, invited_by, profile: Profile::default(), draining: false };
             self.members.insert(site, member);
         }
+        self.members.sort_unstable_keys();
         for site in self.members.keys().copied().collect::<Vec<_>>() {
             self.describe(site);
         }

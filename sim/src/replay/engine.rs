@@ -19,8 +19,11 @@ const FORMING: Duration = secs(600);
 /// Heartbeats start this long before a failure, and run for at least this long after a change.
 const LEAD: Duration = secs(3);
 const SETTLING: Duration = secs(12);
+/// A grid that has not agreed on its roles after this much more goes on as it is.
+const UNSETTLED: Duration = secs(300);
 const PROGRESS_EVERY: u64 = 1_024;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every step is the large one")]
 enum Step {
     /// Void unless the site is still in this life.
     At {
@@ -52,6 +55,7 @@ struct Engine<'a> {
     instant: VecDeque<Step>,
     /// `None` while the sites doze.
     awake_until: Option<Time>,
+    give_up: Time,
     schedule: Schedule,
     ended: u64,
 }
@@ -67,6 +71,7 @@ pub fn replay(grid: &Grid, policy: Policy, progress: &mut dyn FnMut(u64)) -> Sch
         agenda: Agenda::default(),
         instant: VecDeque::new(),
         awake_until: None,
+        give_up: Time(0),
         schedule: Schedule { runs, ..Schedule::default() },
         ended: 0,
     };
@@ -165,16 +170,17 @@ impl Engine<'_> {
             }
             Step::Wake(until) => {
                 self.agenda.push(until, Step::Doze);
+                self.give_up = self.give_up.max(until + UNSETTLED);
                 if self.awake_until.replace(until.max(self.awake_until.unwrap_or(until))).is_none() {
                     self.set_dozing(false);
                 }
             }
             Step::Doze if self.awake_until.is_none_or(|until| self.now < until) => {}
-            Step::Doze if self.is_settled() => {
+            Step::Doze if self.now >= self.give_up || self.is_settled() => {
                 self.awake_until = None;
                 self.set_dozing(true);
             }
-            Step::Doze => self.take(Step::Wake(self.now + LEAD)),
+            Step::Doze => self.agenda.push(self.now + LEAD, Step::Doze),
         }
     }
 
