@@ -1,42 +1,14 @@
 //! What each command costs, on a small input and on a large one.
 
 use std::fs;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Stdio;
 
 use crate::harness::{Grid, Site};
+use crate::measure::seconds;
 use crate::row;
-
-const TASKS: u32 = 10_000;
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
-}
 
 fn milliseconds(case: &str, runs: usize, site: &Site, args: &[&str]) {
     row(case, "ms", (0..runs).map(|_| 1e3 * seconds(|| drop(site.ok(args)))).collect());
-}
-
-/// Takes turns with `xargs`, so that the machine's moods fall on all alike.
-pub fn throughput() {
-    let (home, abroad) = (Grid::of(&[4]), Grid::of(&[0, 1, 1, 1, 1]));
-    let array = |site: &Site| {
-        let id = site.ok(&["submit", "--array", &format!("1-{TASKS}"), "--", "/bin/true"]);
-        site.ok(&["wait", id.trim()]);
-    };
-    let xargs = || {
-        let script = format!("seq {TASKS} | xargs -P4 -n1 /bin/true");
-        assert!(Command::new("sh").args(["-c", &script]).env_clear().status().unwrap().success());
-    };
-    let round = |_| [seconds(xargs), seconds(|| array(&home[0])), seconds(|| array(&abroad[0]))];
-    let rounds: Vec<_> = (0..3).map(round).collect();
-    let cases = ["by `xargs -P4`", "at one 4-core site", "as confined guests of four 1-core sites"];
-    for (at, case) in cases.iter().enumerate() {
-        let rates = rounds.iter().map(|round| f64::from(TASKS) / round[at]);
-        row(&format!("10,000 of `/bin/true` {case}"), "a second", rates.collect());
-    }
 }
 
 pub fn commands() {

@@ -1,16 +1,20 @@
 //! Times real agents on loopback. `cargo bench --bench grid -- [NAME]...` runs some or all of the cases.
+//!
+//! `peers` has a table of its own, and `peers:ROW` is one row of it. `GRIDLB_BENCH_SCALE=0.05` shrinks its
+//! sizes and rounds for a trial.
 
 mod commands;
 mod failover;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod measure;
+mod peers;
 mod transfer;
 
 /// The name, whether it runs when none is given, and the case.
 const CASES: &[(&str, bool, fn())] = &[
     ("spread", true, failover::spread),
     ("failover", true, failover::failover),
-    ("throughput", true, commands::throughput),
     ("commands", true, commands::commands),
     ("workloads", true, commands::workloads),
     ("calm", false, failover::calm),
@@ -18,17 +22,22 @@ const CASES: &[(&str, bool, fn())] = &[
 ];
 
 fn main() {
-    let names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let mut names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let mut known: Vec<_> = CASES.iter().map(|case| case.0.to_owned()).collect();
+    known.extend(peers::names());
     for name in &names {
-        let known: Vec<_> = CASES.iter().map(|case| case.0).collect();
-        assert!(known.contains(&name.as_str()), "there is no case {name}: choose from {known:?}");
+        assert!(known.contains(name), "there is no case {name}: choose from {known:?}");
     }
-    println!("| Case | Median | Least | Most | Runs |\n| --- | --- | --- | --- | --- |");
-    for &(name, usual, case) in CASES {
-        if if names.is_empty() { usual } else { names.iter().any(|given| given == name) } {
-            case();
-        }
+    if names.is_empty() {
+        names.extend(CASES.iter().filter(|case| case.1).map(|case| case.0.to_owned()));
     }
+    let cases: Vec<_> = CASES.iter().filter(|case| names.iter().any(|name| name == case.0)).collect();
+    if !cases.is_empty() {
+        println!("| Case | Median | Least | Most | Runs |\n| --- | --- | --- | --- | --- |");
+        cases.iter().for_each(|case| case.2());
+        println!();
+    }
+    peers::run(&names);
 }
 
 fn row(case: &str, unit: &str, mut samples: Vec<f64>) {
