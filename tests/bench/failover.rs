@@ -53,7 +53,7 @@ pub fn failover() {
 }
 
 /// Asks over the control socket, since starting a command would blur a few milliseconds.
-fn time_to_recover(grid: &Grid, victims: &[usize], how: Signal, needs_backup: bool) -> Duration {
+pub fn time_to_recover(grid: &Grid, victims: &[usize], how: Signal, needs_backup: bool) -> Duration {
     let survivors = grid.sites.iter().enumerate().filter(|(at, _)| !victims.contains(at));
     let clients: Vec<_> = survivors.map(|(_, site)| Client::new(&site.dir)).collect();
     let is_alive = |name: &common::SiteName| victims.iter().all(|&victim| grid[victim].name != name.as_str());

@@ -1,7 +1,7 @@
 //! Times real agents on loopback. `cargo bench --bench grid -- [NAME]...` runs some or all of the cases.
 //!
-//! `peers` has a table of its own, and `peers:ROW` is one row of it. `GRIDLB_BENCH_SCALE=0.05` shrinks its
-//! sizes and rounds for a trial.
+//! `peers` and `reality` have tables of their own, and `peers:ROW` is one row of the first.
+//! `GRIDLB_BENCH_SCALE=0.05` shrinks their sizes and rounds for a trial.
 
 mod commands;
 mod failover;
@@ -9,6 +9,7 @@ mod failover;
 mod harness;
 mod measure;
 mod peers;
+mod reality;
 mod transfer;
 
 /// The name, whether it runs when none is given, and the case.
@@ -24,7 +25,7 @@ const CASES: &[(&str, bool, fn())] = &[
 fn main() {
     let mut names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let mut known: Vec<_> = CASES.iter().map(|case| case.0.to_owned()).collect();
-    known.extend(peers::names());
+    known.extend(peers::names().chain(["reality".into()]));
     for name in &names {
         assert!(known.contains(name), "there is no case {name}: choose from {known:?}");
     }
@@ -38,6 +39,9 @@ fn main() {
         println!();
     }
     peers::run(&names);
+    if names.iter().any(|name| name == "reality") {
+        reality::compare();
+    }
 }
 
 fn row(case: &str, unit: &str, mut samples: Vec<f64>) {

@@ -15,6 +15,10 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+pub fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
+    1e3 * seconds(|| drop(work()))
+}
+
 /// Empty for a contender that is absent.
 #[derive(Clone, Default)]
 pub struct Samples(Vec<f64>);
@@ -27,6 +31,10 @@ impl Samples {
     pub fn median(&self) -> Option<f64> {
         let middle = self.0.get(self.0.len() / 2)?;
         Some((middle + self.0[(self.0.len() - 1) / 2]) / 2.0)
+    }
+
+    pub fn worst(&self) -> Self {
+        self.0.last().copied().into_iter().collect()
     }
 
     /// The median, with the least and the most.

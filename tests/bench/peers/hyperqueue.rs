@@ -35,6 +35,10 @@ impl HyperQueue {
         Some(hq)
     }
 
+    pub fn server(&self) -> i32 {
+        self.processes[0].id() as i32
+    }
+
     #[track_caller]
     pub fn ok(&self, args: &[&str]) -> Vec<u8> {
         let output = self.command(args).output().unwrap();

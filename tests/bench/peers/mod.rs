@@ -1,10 +1,15 @@
 //! gridlb on its default settings beside its peers and its targets, in one table.
 
 mod hyperqueue;
+mod idle;
+mod latency;
+mod million;
 mod rates;
 mod rivals;
+mod simulated;
 mod slow_disk;
 mod table;
+mod takeover;
 mod usage;
 
 use std::fs;
@@ -18,6 +23,13 @@ const ROWS: &[(&str, fn())] = &[
     ("peers:guests", rates::guests),
     ("peers:far", rates::far),
     ("peers:disk", rates::disk),
+    ("peers:run", latency::run),
+    ("peers:array", million::array),
+    ("peers:backlog", million::backlog),
+    ("peers:idle", idle::roles),
+    ("peers:kill", takeover::under_load),
+    ("peers:agents", takeover::among_many),
+    ("peers:sites", simulated::sites),
 ];
 
 pub fn names() -> impl Iterator<Item = String> {
