@@ -30,19 +30,27 @@ struct Job {
 struct Figures {
     mean_wait: f64,
     moved: u64,
+    /// Mean seconds that a job ran beyond its length. `sim` has none, and in a swamped grid they add up.
+    overrun: f64,
 }
 
 pub fn compare() {
-    println!("| Seed | Jobs | Moved: real, `sim` | Real mean wait | In `sim` | Ratio | Within 15% |");
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    println!(
+        "| Seed | Jobs | Moved: real, `sim` | Real overrun | Real mean wait | In `sim` | Ratio | Within 15% |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
     for seed in 1..=scaled(3) as u64 {
         let (jobs, grid) = (workload(seed), Grid::of(&SITES.map(|site| site.0)));
         let (replayed, real) = (replay(&grid, &jobs), perform(&grid, &jobs));
         let ratio = replayed.mean_wait / real.mean_wait;
         let result = if (ratio - 1.0).abs() <= TOLERANCE { "met" } else { "missed" };
         let moved = format!("{}, {}", real.moved, replayed.moved);
-        let [real, replayed, ratio] = [real.mean_wait, replayed.mean_wait, ratio].map(figure);
-        println!("| {seed} | {} | {moved} | {real} s | {replayed} s | {ratio} | {result} |", jobs.len());
+        let [overrun, real, replayed, ratio] =
+            [1e3 * real.overrun, real.mean_wait, replayed.mean_wait, ratio].map(figure);
+        let count = jobs.len();
+        println!(
+            "| {seed} | {count} | {moved} | {overrun} ms | {real} s | {replayed} s | {ratio} | {result} |"
+        );
     }
 }
 
@@ -82,7 +90,11 @@ fn replay(grid: &Grid, jobs: &[Job]) -> Figures {
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     let policy = &report["policies"][0];
     assert!(report["jobs"] == jobs.len() && policy["could_not_run"] == 0, "{report}");
-    Figures { mean_wait: policy["mean_wait_s"].as_f64().unwrap(), moved: policy["moved"].as_u64().unwrap() }
+    Figures {
+        mean_wait: policy["mean_wait_s"].as_f64().unwrap(),
+        moved: policy["moved"].as_u64().unwrap(),
+        overrun: 0.0,
+    }
 }
 
 fn perform(grid: &Grid, jobs: &[Job]) -> Figures {
@@ -99,11 +111,12 @@ fn perform(grid: &Grid, jobs: &[Job]) -> Figures {
     let all = || jobs.iter().zip(&ids).map(|(job, id)| (&grid[job.site], id));
     // From the last, so that few commands compete with the jobs that remain.
     all().rev().for_each(|(site, id)| drop(site.ok(&["wait", id])));
-    let mut figures = Figures { mean_wait: 0.0, moved: 0 };
-    for job in all().map(|(site, id)| site.show(id)) {
+    let mut figures = Figures { mean_wait: 0.0, moved: 0, overrun: 0.0 };
+    for (job, planned) in all().map(|(site, id)| site.show(id)).zip(jobs) {
         assert_eq!(job.summary.state, State::Succeeded);
         let wait = job.tasks[0].started.unwrap().duration_since(job.summary.submitted);
         figures.mean_wait += wait.as_secs_f64() / jobs.len() as f64;
+        figures.overrun += (job.tasks[0].elapsed_seconds.unwrap() - planned.run) / jobs.len() as f64;
         figures.moved += u64::from(job.tasks[0].forwarded);
     }
     figures

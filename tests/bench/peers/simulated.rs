@@ -57,8 +57,8 @@ fn trial(sites: usize) -> Trial {
     let joining = seconds(|| {
         world.found_grid((0..sites).map(|_| Setup::cores(4)));
         elect(&mut world, &living, ms(100));
-        // Until the connections that joining opened have closed.
-        world.run(secs(12));
+        // When a thousand join at once, the master's traffic takes 21 s to settle.
+        world.run(secs(25));
     });
     let master = elect(&mut world, &living, ms(100));
     let mut trial = Trial { sites, idle: [0.0; 3], loaded: [0.0; 3], failover: ms(0), cost: [joining, 0.0] };
