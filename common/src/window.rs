@@ -10,25 +10,37 @@ use crate::{Outlook, Resources};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shape {
     pub size: Resources,
-    /// The owner's word. Only this lets a task use cores that are kept for another.
+    /// The owner's word.
     pub estimate: Option<Duration>,
     /// What the job's ended tasks took. This only sizes batches.
     pub typical: Option<Duration>,
     /// The best guess from all that is known. This orders the queue, and decides whether a move pays.
     pub expected: Option<Duration>,
+    /// That guess comes from runs of this very command.
+    pub is_proven: bool,
 }
 
 impl Shape {
     /// Fits wherever any task of this size could.
     pub fn least(size: Resources) -> Self {
-        Self { size, estimate: Some(Duration::ZERO), typical: Some(Duration::from_micros(1)), expected: None }
+        Self {
+            size,
+            estimate: Some(Duration::ZERO),
+            typical: Some(Duration::from_micros(1)),
+            ..Self::default()
+        }
+    }
+
+    /// The time within which it should end. Only this lets a task use cores that are kept for another.
+    pub fn bound(self) -> Option<Duration> {
+        self.estimate.or(self.expected.filter(|_| self.is_proven).map(|length| length.saturating_mul(2)))
     }
 
     /// Whether this fits in every window that `other` does.
     pub fn is_as_easy_as(self, other: Self) -> bool {
         let shorter = |own: Option<_>, other: Option<_>| other.is_none() || own.is_some() && own <= other;
         other.size.covers(self.size)
-            && shorter(self.estimate, other.estimate)
+            && shorter(self.bound(), other.bound())
             && shorter(self.work(), other.work())
     }
 
@@ -77,7 +89,7 @@ impl Window {
 
     /// Uses up the room for one task, if there is enough.
     pub fn take(&mut self, shape: Shape) -> bool {
-        let ends_in_time = shape.estimate.is_some_and(|estimate| estimate < self.until);
+        let ends_in_time = shape.bound().is_some_and(|bound| bound < self.until);
         if self.free.covers(shape.size) && (ends_in_time || self.spare.covers(shape.size)) {
             self.free = self.free - shape.size;
             self.spare = if ends_in_time { self.spare } else { self.spare - shape.size };

@@ -275,11 +275,11 @@ mod tests {
         ask(&mut lookup, 1, 4);
         ask(&mut lookup, 0, 4);
         let mut table = table(&[9, 9, 4]);
-assert_eq!(look(&mut lookup, &table), []);
+        assert_eq!(look(&mut lookup, &table), []);
         assert_eq!(lookup.deadline(), None);
         lookup.stir();
         table.update(SiteId([2; 32]), |entry| entry.load.demand = 2 * Load::CORE);
-assert_eq!(look(&mut lookup, &table), [(1, 2)]);
+        assert_eq!(look(&mut lookup, &table), [(1, 2)]);
     }
 
     #[test]

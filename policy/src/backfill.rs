@@ -39,7 +39,7 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
         }
         if tasks < first.tasks {
             let starting = start.iter().flat_map(|job: &Waiting| {
-                (0..job.tasks).map(|_| Running { size: job.shape.size, left: job.shape.estimate })
+                (0..job.tasks).map(|_| Running { size: job.shape.size, left: job.shape.bound() })
             });
             window = window_before(first.shape.size, window.free, running.chain(starting).collect());
             walk.skip_line();

@@ -35,6 +35,10 @@ pub struct Habits {
 }
 
 impl Habits {
+    pub fn command(self) -> Habit {
+        self.command
+    }
+
     pub fn of(spec: &JobSpec, name: &str, estimate: Option<Duration>) -> Self {
         let user = Habit::of(&spec.user.name);
         let family = Habit::of(&(user, name, spec.kit.resources.cores, estimate));

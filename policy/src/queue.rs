@@ -219,7 +219,9 @@ impl Queue {
     }
 
     fn expect(&mut self, at: usize, expected: Option<Duration>) {
+        let old = self.lines[at].shape();
         if std::mem::replace(&mut self.lines[at].expected, expected) != expected {
+            self.versions.arrivals += u64::from(!old.is_as_easy_as(self.lines[at].shape()));
             self.seat(at);
         }
     }
@@ -342,7 +344,7 @@ pub(crate) mod tests {
     ) {
         let length = seconds.map(Duration::from_secs);
         let shape =
-            Shape { size: Resources::cores(cores), estimate: length, typical: None, expected: length };
+            Shape { size: Resources::cores(cores), estimate: length, expected: length, ..Shape::default() };
         let (reach, arrived) = (Reach::Anywhere, Time(job * 1_000_000));
         let mut waiting =
             Waiting { job: JobNo(job), reach, shape, tasks: 1, priority: 0, arrived, habit: Habit(job) };

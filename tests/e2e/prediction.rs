@@ -129,23 +129,18 @@ fn a_faster_site_is_preferred() {
 
 #[test]
 fn the_long_job_of_a_batch_is_mapped_to_the_fast_site() {
-    // An origin waits for a faster site's answer, but not for a slower one's. So the fast site answers last.
-    let far = Wire { bytes_per_second: 10_000_000, delay: Duration::from_millis(150) };
     let mut grid = Grid::empty();
-    let _relay = grid.enter_behind(far, grid.prepare(&["--cores", "1", "--speed", "4"]));
-    grid.add(&["--cores", "1", "--share", grid.shared().to_str().unwrap()]);
+    grid.add(&["--cores", "1", "--speed", "4", "--share", grid.shared().to_str().unwrap()]);
+    grid.add(&["--cores", "1"]);
     grid.add(&["--cores", "0", "--neighbour", "a", "--neighbour", "b"]);
     grid.settle();
     let (home, gate) = (&grid[2], grid.gate("go"));
     // A common parent lets both go at once. The short one is first in the queue, and would take the fast site.
-    let parent = home.submit(&["--site", "b"], &gate.script());
+    let parent = home.submit(&["--site", "a"], &gate.script());
     let batch =
         ["10m", "10h"].map(|length| home.submit(&["--after", &parent, "--estimate", length], "sleep 600"));
     home.until_state(&parent, State::Running);
-    until("the fast site is known to be far", || {
-        let fast = home.status().sites.remove(0);
-        fast.speed.is_some() && fast.round_trip_seconds > Some(0.25)
-    });
+    until("both speeds are known", || home.status().sites.iter().all(|site| site.speed.is_some()));
     gate.open();
     assert_eq!(batch.map(|id| site_of(home, &id)), ["b", "a"]);
 }

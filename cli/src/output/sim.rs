@@ -142,7 +142,7 @@ pub fn caveats(study: &Study) -> Vec<String> {
     }
     if gaps.no_estimate > 0 {
         caveats.push(format!(
-            "the run time stands in for the missing estimate of {}",
+            "no estimate for {}: `default` has to learn their length, and the other policies are given it",
             text::count(gaps.no_estimate, "job")
         ));
     }

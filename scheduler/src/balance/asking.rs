@@ -225,7 +225,7 @@ impl Site {
         let is_new = |shapes: &[Shape], shape| !shapes.iter().any(|known| known.is_as_easy_as(shape));
         let add = |shapes: &mut Vec<Shape>, shape: Shape| {
             shapes.retain(|&known| !shape.is_as_easy_as(known));
-            shapes.push(Shape { expected: None, ..shape });
+            shapes.push(shape);
         };
         if self.asking.picky.contains(&site) {
             let mut walk = self.movable_to(site);

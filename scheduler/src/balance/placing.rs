@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::{Room, SiteId};
+use common::{Entry, Room, SiteId};
 use policy::planner::{self, Matrix};
 use policy::{Figures, Waiting};
 
@@ -14,6 +14,8 @@ use crate::{Rule, Site};
 /// The most tasks, and places for them, that the planner is given at once, and the steps that it may take.
 const PLANNED: usize = 64;
 const EFFORT: u64 = 20_000;
+/// The jobs after the first that are looked at for a longer one.
+const NEXT: usize = 8;
 /// Sites are compared on this length for a task whose own is unknown.
 const NOMINAL: Duration = Duration::from_secs(10);
 /// A task waits for a better site's answer for at most this part of what it stands to gain.
@@ -116,32 +118,49 @@ impl Site {
         }
     }
 
-    /// How long after asking it is worth waiting for sites that would be better for the first task.
+    /// How long after asking it is worth waiting for a site that would suit the first task better: it
+    /// would end it sooner, or it would leave the best site free for a longer task that comes next.
     fn patience(&self) -> Duration {
         let open = || self.asking.rooms.iter().filter(|(_, room)| !room.window.is_shut());
-        let is_late = self.now.time - self.asking.asked > LIGHT * 20;
+        let waited = self.now.time - self.asking.asked;
         let fastest = open().map(|(_, room)| room.outlook.speed).max();
-        let Some(fastest) = fastest.filter(|_| !is_late && self.config.rule == Rule::Predictive) else {
+        let Some(fastest) = fastest.filter(|_| self.config.rule == Rule::Predictive) else {
             return Duration::ZERO;
         };
-        let first = self.ledger.queue().in_order(self.movable()).next();
+        let trips = open().map(|(&site, _)| site).chain(self.role.leader());
+        let trip = trips.map(|site| self.peers.rtt(site).bound()).max().unwrap_or_default();
+        let (light, full) = (LIGHT + trip * 6, FULL + trip * 3);
+        let mut walk = self.ledger.queue().in_order(self.movable());
+        let first = walk.next().filter(|_| waited < light);
         let Some((first, live)) = first.and_then(|first| Some((first, self.ledger.get(first.job)?))) else {
             return Duration::ZERO;
         };
-        let rivals = self.role.table().iter().filter(|&(site, entry)| {
-            (live.job.input_bytes > 0 || entry.load.speed.is_faster_than(fastest))
-                && entry.up
-                && !self.asking.rooms.contains_key(&site)
-                && live.class().suits(site, self.open_kit_at(site))
-        });
-        let patience = |(site, entry): (SiteId, common::Entry)| {
-            let best = open().map(|(&site, _)| self.time_at(site, first)).min().unwrap_or_default();
-            let is_light = entry.load.free_cores() >= u64::from(first.shape.size.cores);
-            let trip = self.peers.rtt(site).bound().max(self.peers.rtt(self.role.term().master).bound());
-            let answer = if is_light { LIGHT + trip * 6 } else { FULL + trip * 3 };
-            answer.min(best.saturating_sub(self.time_at(site, first)) / STAKE)
+        let length = first.shape.expected.unwrap_or(NOMINAL);
+        let longer = walk.take(NEXT).filter_map(|entry| entry.shape.expected?.checked_sub(length)).max();
+        let best = open().map(|(&site, _)| self.time_at(site, first)).min().unwrap_or_default();
+        let at = |length, speed| self.config.speed.convert(length, speed);
+        let patience = |(site, Entry { load, up }): (SiteId, Entry)| {
+            let answer = if load.free_cores() >= u64::from(first.shape.size.cores) { light } else { full };
+            let gain = match longer {
+                _ if !up || answer <= waited => return None,
+                Some(more) if fastest.is_faster_than(load.speed) => {
+                    at(more, load.speed).saturating_sub(at(more, fastest))
+                }
+                _ if live.job.input_bytes > 0 || load.speed.is_faster_than(fastest) => {
+                    best.saturating_sub(self.time_at(site, first))
+                }
+                _ => return None,
+            };
+            let patience = answer.min(gain / STAKE);
+            let may_answer = || {
+                site != self.me
+                    && !self.asking.rooms.contains_key(&site)
+                    && live.class().suits(site, self.open_kit_at(site))
+            };
+            (patience > waited && may_answer()).then_some(patience)
         };
-        rivals.map(patience).max().unwrap_or_default()
+        // The first will do, since the question is put again when its time is up.
+        self.role.table().iter().find_map(patience).unwrap_or_default()
     }
 
     fn time_at(&self, site: SiteId, entry: Waiting) -> Duration {

@@ -15,6 +15,8 @@ const WORTH_A_PROBE: u64 = 128 << 10;
 /// How long a task waits for a probe's result, and how long that then counts as fresh.
 const PROBING: Duration = Duration::from_secs(10);
 const FRESH: Duration = Duration::from_secs(3_600);
+/// After a probe that came to nothing.
+const RETRY: Duration = Duration::from_secs(90);
 /// How many sets of inputs a site is taken to keep, and for how long after a task has started on one.
 const STOCKED: usize = 8;
 const KEPT: Duration = Duration::from_secs(600);
@@ -130,7 +132,8 @@ impl<'a> Scales<'a> {
         let (now, route) = (site.now.time, site.peers.peek(at).map(|peer| &peer.route));
         let (measured, probed) =
             route.map_or((None, None), |route| (route.bandwidth.map(|it| it.1), route.probed));
-        let is_due = measured.max(probed).is_none_or(|last| now - last > FRESH);
+        let is_due =
+            measured.is_none_or(|last| now - last > FRESH) && probed.is_none_or(|last| now - last > RETRY);
         if is_due && !self.notes.probes.contains(&at) {
             self.notes.probes.push(at);
         }

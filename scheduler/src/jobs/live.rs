@@ -58,6 +58,7 @@ impl LiveJob {
             size: spec.kit.resources,
             estimate,
             typical: self.typical.get().or(self.job.estimate),
+            is_proven: self.typical.mean().is_some() || self.like == self.habits.command(),
             expected: expected.map(|length| length.min(spec.time_limit.unwrap_or(length))),
         }
     }

@@ -197,7 +197,7 @@ impl Site {
         let kit = self.open_kit();
         let running = |(shape, age): (Shape, _)| Running {
             size: shape.size,
-            left: shape.estimate.map(|estimate| estimate.saturating_sub(age)),
+            left: shape.bound().map(|bound| bound.saturating_sub(age)),
         };
         let running = self.runs.ages(self.now.time).map(running);
         policy::plan(self.ledger.queue(), kit, self.idle().meet(kit.resources), running)

@@ -90,7 +90,8 @@ pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
     })
 }
 
-/// The scheduler is told a job's user, width and estimate, and never its run time.
+/// Under the default policy, the scheduler is never told a job's run time. The others cannot learn,
+/// so they get it in place of an estimate that is missing or too low.
 pub(super) fn job(
     grid: &Grid,
     (at, position): (usize, usize),
@@ -98,7 +99,8 @@ pub(super) fn job(
     number: JobNo,
     now: Now,
 ) -> Job {
-    let TraceJob { estimate, cores, user, input, .. } = grid.sites[at].jobs[position];
+    let TraceJob { run, estimate, cores, user, input, .. } = grid.sites[at].jobs[position];
+    let estimate = if policy == Policy::Default { estimate } else { estimate.max(Some(run)) };
     let uuid = Uuid::from_u64_pair(at as u64, position as u64);
     let mut inputs = Digest([0; 32]);
     inputs.0[..16].copy_from_slice(uuid.as_bytes());

@@ -16,7 +16,8 @@ pub const LINE_BYTES: u64 = 64 << 10;
 pub const CLOCK: Duration = Duration::from_secs(100 * YEAR);
 /// A run, an estimate, a failure or a generated workload.
 pub const SPAN: Duration = Duration::from_secs(10 * YEAR);
-pub const DELAY: Duration = Duration::from_secs(10);
+/// Agents give up on answers that take seconds.
+pub const DELAY: Duration = Duration::from_millis(500);
 pub const INPUT_BYTES: u64 = 1 << 40;
 pub const USERS: u32 = 100_000;
 

@@ -189,14 +189,14 @@ mod tests {
         let Study { grid, .. } = read(
             "speed = 2\nneighbors = ['A', 'a']\ndelay = '20ms'\nbandwidth = '8Mbit/s'\ninput = '1K'
             workload.jobs = 3\nworkload.load = '80%'
-            [[link]]\nbetween = ['b', 'a']\ndelay = '1s'
+            [[link]]\nbetween = ['b', 'a']\ndelay = '0.4s'
             [[failure]]\nsite = 'b'\nat = 0\nlasts = '1m'",
         )
         .unwrap();
         let b = &grid.sites[1];
         assert_eq!((b.cores, b.speed, &b.neighbours[..], b.link.delay), (4, 2.0, &[0][..], ms(20)));
         assert_eq!(b.jobs.iter().map(|job| job.input).collect::<Vec<_>>(), [1024; 3]);
-        assert_eq!(grid.link(0, 1), Link { delay: secs(1), bandwidth: Some(1_000_000) });
+        assert_eq!(grid.link(0, 1), Link { delay: ms(400), bandwidth: Some(1_000_000) });
         assert_eq!(grid.failures, [Failure { site: 1, at: secs(0), lasts: secs(60) }]);
     }
 

@@ -131,7 +131,7 @@ fn record(line: &str, gaps: &mut Gaps) -> Result<Option<TraceJob>, String> {
             number: whole("job number", number, (1 << f64::MANTISSA_DIGITS) - 1)?,
             submit: time("submit time", submit, limits::CLOCK)?,
             run,
-            estimate: Some(estimate.max(run)),
+            estimate: (!estimate.is_zero()).then_some(estimate),
             cores: whole("width", cores, common::limits::CORES.into())? as u32,
             user: if user < 0.0 { UNKNOWN_USER } else { whole("user", user, u32::MAX.into())? as u32 },
             input: 0,
@@ -220,8 +220,11 @@ mod tests {
     }
 
     #[test]
-    fn an_estimate_is_raised_to_the_run_time() {
-        assert_eq!(["-1", "0", "59"].map(|estimate| job(&[(9, estimate)]).estimate), [Some(secs(60)); 3]);
+    fn an_estimate_is_read_as_it_was_given() {
+        assert_eq!(
+            ["-1", "0", "59"].map(|estimate| job(&[(9, estimate)]).estimate),
+            [None, None, Some(secs(59))]
+        );
         assert_eq!(job(&[(9, "2147483647")]).estimate, Some(limits::SPAN));
     }
 

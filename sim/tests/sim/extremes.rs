@@ -233,7 +233,7 @@ impl Liar {
 
     fn shape(&mut self) -> Shape {
         let [estimate, typical, expected] = [(); 3].map(|()| self.maybe(Self::span));
-        Shape { size: self.size(), estimate, typical, expected }
+        Shape { size: self.size(), estimate, typical, expected, is_proven: self.flag() }
     }
 
     fn load(&mut self) -> Load {
