@@ -13,6 +13,8 @@ pub struct Load {
     pub demand: u64,
     /// Of each of those cores.
     pub speed: Speed,
+    /// Cores that stand idle although tasks wait, as those are too wide. A change in this alone is not reported.
+    pub gaps: u32,
 }
 
 impl Load {
@@ -22,6 +24,11 @@ impl Load {
     /// 1.0 is full. A site without cores has no load.
     pub fn utilisation(self) -> f64 {
         if self.capacity == 0 { 0.0 } else { self.demand as f64 / self.capacity as f64 }
+    }
+
+    /// What a guest might get: the free cores, or a gap to backfill.
+    pub fn open_cores(self) -> u64 {
+        self.free_cores().max(self.gaps.into())
     }
 
     pub fn free_cores(self) -> u64 {

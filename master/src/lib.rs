@@ -157,7 +157,7 @@ impl Master {
         if self.reports.get(&site).is_none_or(|&last| last < stamp) {
             self.reports.insert(site, stamp);
             self.table.update(site, |entry| entry.load = load);
-            if load.free_cores() > 0 {
+            if load.open_cores() > 0 {
                 self.lookup.stir();
             }
         }

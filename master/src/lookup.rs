@@ -59,10 +59,10 @@ impl Ranking {
         for (site, Entry { load, up }) in table.since(self.version).entries {
             // Speeds a few percent apart are the same, and load must decide between those.
             let speed = (load.speed.factor().ln() * 5.0).round() as i32;
-            let rank = (load.free_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
+            let rank = (load.open_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
             self.ranks.insert(site, rank).and_then(|old| self.order.remove(&old));
             changed.insert(site);
-            self.order.extend(up.then_some((rank, load.free_cores())));
+            self.order.extend(up.then_some((rank, load.open_cores())));
         }
         self.version = table.version();
     }
@@ -226,7 +226,7 @@ mod tests {
     fn table(used: &[u64]) -> Table {
         let mut table = Table::default();
         for (site, used) in (0..).zip(used) {
-            let load = Load { capacity: 4 * Load::CORE, demand: used * Load::CORE, speed: Speed::ONE };
+            let load = Load { capacity: 4 * Load::CORE, demand: used * Load::CORE, ..Load::default() };
             table.update(SiteId([site; 32]), |entry| *entry = Entry { load, up: true });
         }
         table

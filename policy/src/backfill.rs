@@ -2,18 +2,28 @@
 
 use std::time::Duration;
 
-use common::{Kit, Resources, Window};
+use common::{Kit, Resources, Shape, Window};
 
 use crate::{Queue, Waiting, Walk};
 
 /// Jobs passed over in one decision, which bounds its cost however long the queue is.
 pub const DEPTH: usize = 1_000;
 
+/// A task that has run this long has shown that it is no short one.
+const SETTLED: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Running {
     pub size: Resources,
-    /// By the estimate. `None` if there is none.
+    /// `None` if there is nothing to go by.
     pub left: Option<Duration>,
+}
+
+impl Running {
+    pub fn new(shape: Shape, age: Duration) -> Self {
+        let again = (shape.estimate.is_none() && age >= SETTLED).then_some(age);
+        Self { size: shape.size, left: shape.bound().map(|bound| bound.saturating_sub(age)).max(again) }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -38,9 +48,9 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
             break;
         }
         if tasks < first.tasks {
-            let starting = start.iter().flat_map(|job: &Waiting| {
-                (0..job.tasks).map(|_| Running { size: job.shape.size, left: job.shape.bound() })
-            });
+            let starting = start
+                .iter()
+                .flat_map(|job: &Waiting| (0..job.tasks).map(|_| Running::new(job.shape, Duration::ZERO)));
             window = window_before(first.shape.size, window.free, running.chain(starting).collect());
             walk.skip_line();
             start.extend(fill(&mut window, walk, Some));
@@ -107,7 +117,7 @@ mod tests {
 
     /// Jobs are `(cores, estimate in seconds)`. Returns the positions of those that start.
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
-        let mut queue = Queue::new(Order::Arrival);
+        let mut queue = Queue::new(Order::Arrival, capacity);
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
             add(&mut queue, job, cores, estimate, |_| ());
         }

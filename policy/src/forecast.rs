@@ -116,7 +116,7 @@ mod tests {
 
     /// Two cores, both held by a task 3 s old. Then come `tasks` narrow ones, and a wide one, of 10 s each.
     fn wait(expected: Option<u64>, tasks: u64) -> (u64, u64, bool) {
-        let mut queue = Queue::new(Order::Arrival);
+        let mut queue = Queue::new(Order::Arrival, 2);
         add(&mut queue, 1, 1, Some(10), |entry| entry.tasks = tasks);
         add(&mut queue, 2, 2, Some(10), |_| ());
         let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));

@@ -6,8 +6,7 @@ use common::Shape;
 
 /// The handicap for each second of expected length.
 const WEIGHT: u32 = 4;
-/// The most for a task of one core. Each doubling of the cores adds a quarter, since a wide task
-/// that takes its turn keeps more others waiting.
+/// The most for a task of one core.
 const LONGEST: Duration = Duration::from_secs(12 * 3_600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -21,12 +20,21 @@ pub enum Order {
 }
 
 impl Order {
-    /// `None` if the job's length is unknown.
-    pub(crate) fn handicap(self, shape: Shape) -> Option<Duration> {
-        let longest = LONGEST + LONGEST / 4 * shape.size.cores.max(1).ilog2();
+    /// At a site with `cores`. `None` if the job's length is unknown.
+    pub(crate) fn handicap(self, shape: Shape, cores: u32) -> Option<Duration> {
         match self {
-            Self::Shortest => Some(shape.expected?.saturating_mul(WEIGHT).min(longest)),
+            Self::Shortest => {
+                Some(shape.expected?.saturating_mul(WEIGHT).min(longest(shape.size.cores, cores)))
+            }
             Self::Arrival => Some(Duration::ZERO),
         }
     }
+}
+
+/// A wide task keeps more others waiting, so it yields for longer. But one that needs most of the site
+/// will also wait for it to empty, and must not pay twice.
+fn longest(width: u32, cores: u32) -> Duration {
+    let width = width.max(1);
+    let share = f64::from(width - 1) / f64::from(cores.max(1));
+    (LONGEST + LONGEST / 2 * width.ilog2()).mul_f64(1.0 - share.min(0.75))
 }

@@ -73,6 +73,8 @@ pub struct Versions {
 #[derive(Debug, Default)]
 pub struct Queue {
     order: Order,
+    /// The site's.
+    cores: u32,
     classes: BTreeMap<Class, Lane>,
     lines: Slab<Line>,
     by_key: BTreeMap<LineKey, usize>,
@@ -125,8 +127,8 @@ impl Line {
 }
 
 impl Queue {
-    pub fn new(order: Order) -> Self {
-        Self { order, ..Self::default() }
+    pub fn new(order: Order, cores: u32) -> Self {
+        Self { order, cores, ..Self::default() }
     }
 
     /// Adds or replaces an entry. One without tasks is removed.
@@ -230,7 +232,7 @@ impl Queue {
     fn seat(&mut self, at: usize) {
         self.versions.any += 1;
         let line = &mut self.lines[at];
-        line.handicap = self.order.handicap(line.shape());
+        line.handicap = self.order.handicap(line.shape(), self.cores);
         let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
         let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
         if head == line.head {

@@ -116,7 +116,7 @@ impl Site {
             reporter: Reporter::default(),
             asking: Asking::default(),
             lending: Lending::default(),
-            ledger: Ledger::new(me, config.order),
+            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.resources.cores)),
             inbox: Inbox::default(),
             runs: Runs::default(),
             background: Background::default(),

@@ -49,11 +49,14 @@ impl Site {
     pub(crate) fn load_now(&self) -> Load {
         let kit = &self.config.kit;
         let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
-        let cores = self.runs.committed_cores() + waiting.map(|(_, cores)| cores).sum::<u64>();
+        let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
+        let (cores, idle) =
+            (used.saturating_add(waiting), u64::from(kit.resources.cores).saturating_sub(used));
         Load {
             capacity: u64::from(kit.resources.cores) * Load::CORE,
             demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
             speed: self.config.speed,
+            gaps: if waiting > 0 { idle as u32 } else { 0 },
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
-use policy::{Figures, Habits, History, Order, Queue, Reach, Waiting};
+use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
 use super::{End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
@@ -45,13 +45,13 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: SiteId, order: Order) -> Self {
+    pub fn new(me: SiteId, queue: Queue) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
             bytes: 0,
             claims: BTreeSet::new(),
-            queue: Queue::new(order),
+            queue,
             history: History::default(),
             arrived: Time(0),
             tickets: BTreeMap::new(),

@@ -195,11 +195,7 @@ impl Site {
             return policy::Plan::default();
         }
         let kit = self.open_kit();
-        let running = |(shape, age): (Shape, _)| Running {
-            size: shape.size,
-            left: shape.bound().map(|bound| bound.saturating_sub(age)),
-        };
-        let running = self.runs.ages(self.now.time).map(running);
+        let running = self.runs.ages(self.now.time).map(|(shape, age)| Running::new(shape, age));
         policy::plan(self.ledger.queue(), kit, self.idle().meet(kit.resources), running)
     }
 }

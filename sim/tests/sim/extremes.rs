@@ -237,7 +237,12 @@ impl Liar {
     }
 
     fn load(&mut self) -> Load {
-        Load { capacity: self.number(), demand: self.number(), speed: (self.number() as u32).into() }
+        Load {
+            capacity: self.number(),
+            demand: self.number(),
+            speed: (self.number() as u32).into(),
+            gaps: self.number() as u32,
+        }
     }
 
     fn ticket(&mut self) -> Ticket {
