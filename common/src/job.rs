@@ -192,6 +192,8 @@ pub enum Exit {
     Orphaned(JobNo),
     /// The command certainly never began, for this reason.
     NotStarted(String),
+    /// Claimed ahead, and given back unstarted because no core came free for it.
+    Returned,
     /// Nobody knows whether the command began or how it ended, for this reason.
     Lost(String),
 }

@@ -1,4 +1,4 @@
-//! How many short tasks a site takes ahead, so that its cores do not idle for each round trip.
+//! How many short tasks a site takes ahead, so that its cores do not idle for each sync or round trip.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use common::{Resources, Shape, Window};
 
 /// A core counts as quick if refilling it on demand would waste over a tenth of its time.
 const QUICK: u32 = 10;
+/// Work taken ahead beyond two refills, so that one write and one message serve many tasks.
+const SLACK: Duration = Duration::from_millis(80);
 
 /// The usual length of one job's tasks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,20 +29,25 @@ impl Typical {
     }
 }
 
-/// Adds to `window` the work that may queue behind `running`, beside what is `queued` already.
-/// `refill` is the time from a core's falling idle to a new guest's starting on it.
-/// `running` is what tasks of each typical length hold, shortest first.
+/// Adds to `window` the work that may queue behind quick tasks, beside what is `queued` already.
+///
+/// `refill` is the time from a core's falling idle to a new task's starting on it. `claimed` is what tasks of each
+/// typical length ask for, shortest first. With all others, they ask for `excess` cores more than the site has.
 pub fn look_ahead(
     window: Window,
     refill: Duration,
-    running: impl Iterator<Item = (Duration, Resources)>,
+    (claimed, excess): (impl Iterator<Item = (Duration, Resources)>, u32),
     queued: impl Iterator<Item = Shape>,
 ) -> Window {
-    let (mut quick, mut ahead) = (Resources::default(), Duration::ZERO);
-    for (typical, size) in running.take_while(|&(typical, _)| typical <= refill * QUICK) {
+    let (mut quick, mut work, mut depth) = (Resources::default(), Duration::ZERO, Duration::ZERO);
+    for (typical, size) in claimed.take_while(|&(typical, _)| typical <= refill * QUICK) {
         quick = quick + size;
-        ahead += typical.max(refill * 2) * size.cores;
+        work += typical * size.cores;
+        depth += typical.max(refill * 2 + SLACK) * size.cores;
     }
+    let waiting = f64::from(excess.min(quick.cores)) / f64::from(quick.cores.max(1));
+    let mut ahead = depth.mul_f64(1.0 - waiting).saturating_sub(work.mul_f64(waiting));
+    quick.cores = quick.cores.saturating_sub(excess);
     for shape in queued {
         ahead = ahead.saturating_sub(shape.work().unwrap_or(Duration::MAX));
     }
@@ -51,18 +58,22 @@ pub fn look_ahead(
 mod tests {
     use super::*;
 
-    fn batch(task_ms: u64, refill_ms: u64) -> usize {
-        let (size, typical) = (Resources::cores(1), Duration::from_millis(task_ms));
-        let shape = Shape { size, typical: Some(typical), ..Shape::default() };
-        let refill = Duration::from_millis(refill_ms);
-        let mut window = look_ahead(Window::default(), refill, [(typical, size)].into_iter(), [].into_iter());
+    /// How many more tasks one core takes, when `waiting` are claimed behind the one that runs.
+    fn batch(task_ms: u64, refill_ms: u64, waiting: u32) -> usize {
+        let typical = Duration::from_millis(task_ms);
+        let shape = Shape { size: Resources::cores(1), typical: Some(typical), ..Shape::default() };
+        let claimed = ([(typical, Resources::cores(1 + waiting))].into_iter(), waiting);
+        let mut window =
+            look_ahead(Window::default(), Duration::from_millis(refill_ms), claimed, [].into_iter());
         (0..).take_while(|_| window.take(shape)).count()
     }
 
     #[test]
     fn the_batch_covers_the_round_trip_and_long_tasks_get_none() {
-        assert_eq!(batch(10, 50), 10);
-        assert_eq!(batch(100, 50), 1);
-        assert_eq!(batch(1_000, 50), 0);
+        assert_eq!(batch(10, 50, 0), 18);
+        assert_eq!(batch(10, 50, 7), 11);
+        assert_eq!(batch(100, 50, 0), 1);
+        assert_eq!(batch(100, 50, 1), 0);
+        assert_eq!(batch(1_000, 50, 0), 0);
     }
 }

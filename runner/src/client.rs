@@ -107,6 +107,11 @@ impl Keeper {
 }
 
 impl Events {
+    /// Whether [`Self::next`] would return without waiting.
+    pub fn is_ready(&mut self) -> bool {
+        self.lines.get_ref().buffer().contains(&b'\n')
+    }
+
     /// `None` when the keeper is gone: connect again. Cancel-safe.
     pub async fn next(&mut self) -> Option<Event> {
         let line = self.lines.next_line().await.ok()??;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use common::{JobSpec, RunId};
+use common::{JobSpec, Resources, RunId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +25,10 @@ pub struct Launch {
     /// The numbers of the devices that the run may use.
     pub gpus: Vec<u32>,
     pub redirect: Option<Redirect>,
+    /// Runs start in order, each once it fits in this beside those that have. `None` always fits.
+    pub room: Option<Resources>,
+    /// If it has not started by then, it ends as [`Returned`](common::Exit::Returned).
+    pub patience: Option<Duration>,
 }
 
 /// Files of the user's choice that take a run's output.

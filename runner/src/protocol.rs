@@ -26,7 +26,7 @@ pub struct Snapshot {
     pub ended: Vec<(RunId, Outcome)>,
 }
 
-/// What has happened since the snapshot. A run that never began ends without a `Started`.
+/// What has happened since the snapshot. A run that never began, or was very short, ends without a `Started`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     Started(RunId, Wall),
@@ -34,6 +34,7 @@ pub enum Event {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "half of all requests are the large one")]
 pub(crate) enum Request {
     Start(Launch),
     /// Stands in for a launch that could not be put into words, so that the run still ends.

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use common::message::{Attempt, Mark, Message};
-use common::{Background, Digest, JobNo, JobSpec, Outcome, Record, RunId, SiteId, Ticket, Wall};
+use common::{Background, Digest, JobNo, JobSpec, Outcome, Record, Resources, RunId, SiteId, Ticket, Wall};
 use uuid::Uuid;
 
 use crate::Job;
@@ -97,6 +98,10 @@ pub struct Start {
     pub line: Option<String>,
     /// Its GPUs, by position among the site's.
     pub gpus: Vec<u32>,
+    /// Runs start in order, each once it fits in this beside those that have.
+    pub room: Resources,
+    /// If it has not started by then, it ends as [`Returned`](common::Exit::Returned).
+    pub patience: Option<Duration>,
 }
 
 /// Bring a run's spooled output and files home, durably. Keep trying while [`Site::awaits`] it.

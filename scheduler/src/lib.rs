@@ -144,16 +144,26 @@ impl Site {
     }
 
     pub fn handle(&mut self, now: Now, event: Event) {
-        let was_due = self.advance(now);
+        self.handle_all(now, [event]);
+    }
+
+    /// Decides once, after the last of them.
+    pub fn handle_all(&mut self, now: Now, events: impl IntoIterator<Item = Event>) {
+        let mut is_news = self.advance(now);
+        for event in events {
+            // This is the commonest event, and no decision depends on it.
+            is_news |= !matches!(event, Event::Synced(_));
+            self.apply(event);
+        }
+        if is_news {
+            self.settle();
+        }
+    }
+
+    fn apply(&mut self, event: Event) {
         match event {
             Event::Tick => {}
-            Event::Synced(mark) => {
-                self.out.synced(mark);
-                // This is the commonest event, and no decision depends on it.
-                if !was_due {
-                    return;
-                }
-            }
+            Event::Synced(mark) => self.out.synced(self.now.time, mark),
             Event::Connected(peer) => self.connected(peer),
             Event::Disconnected(peer) => self.disconnected(peer),
             Event::Message(from, message) => self.receive(from, message),
@@ -172,7 +182,6 @@ impl Site {
             Event::Collected { site, ticket, results } => self.collected(site, ticket, results),
             Event::Leave => self.leave(),
         }
-        self.settle();
     }
 
     /// When the next [`Event::Tick`] is due.
@@ -215,7 +224,7 @@ impl Site {
     /// All that has changed since the last batch, if anything has.
     pub fn take_batch(&mut self) -> Option<Batch> {
         self.ledger.save_progress(&mut self.out);
-        self.out.take_batch(&mut self.own)
+        self.out.take_batch(self.now.time, &mut self.own)
     }
 
     pub fn has_batch(&self) -> bool {

@@ -3,9 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use common::message::{Handoff, Mark, Message};
-use common::{SiteId, SiteMap};
+use std::time::Duration;
+
+use common::{SiteId, SiteMap, Time};
 
 use crate::{Batch, Effect, Key, Row, SiteRow};
+
+/// A write that takes longer has met a stall or a full disk, and says nothing of the next.
+const SLOWEST: Duration = Duration::from_millis(200);
 
 pub(crate) struct Outbox {
     me: SiteId,
@@ -13,6 +18,9 @@ pub(crate) struct Outbox {
     dirty: bool,
     /// The commits counted in the last batch taken.
     taken: u64,
+    taken_at: Time,
+    /// What a write usually takes.
+    pub sync: Duration,
     /// The mark of the last batch synced. Peers are only ever told this one.
     durable: Mark,
     ready: VecDeque<Effect>,
@@ -31,6 +39,8 @@ impl Outbox {
             changes: BTreeMap::new(),
             dirty: false,
             taken: mark.commits,
+            taken_at: Time(0),
+            sync: Duration::ZERO,
             durable: mark,
             ready: VecDeque::new(),
             held: VecDeque::new(),
@@ -117,16 +127,17 @@ impl Outbox {
         self.durable
     }
 
-    pub fn take_batch(&mut self, site: &mut SiteRow) -> Option<Batch> {
+    pub fn take_batch(&mut self, now: Time, site: &mut SiteRow) -> Option<Batch> {
         if !std::mem::take(&mut self.dirty) {
             return None;
         }
-        self.taken += 1;
+        (self.taken, self.taken_at) = (self.taken + 1, now);
         site.mark.commits = self.taken;
         Some(Batch { site: *site, changes: std::mem::take(&mut self.changes) })
     }
 
-    pub fn synced(&mut self, mark: Mark) {
+    pub fn synced(&mut self, now: Time, mark: Mark) {
+        self.sync = (self.sync * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
         self.durable = mark;
         self.release();
     }

@@ -126,6 +126,10 @@ impl Agent {
         self.change(|site, now| site.handle(now, event));
     }
 
+    pub fn handle_all(self: &Arc<Self>, events: impl IntoIterator<Item = Event>) {
+        self.change(|site, now| site.handle_all(now, events));
+    }
+
     /// Changes the site, and carries out what follows. Nothing under the lock waits for anything.
     pub fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Site, Now) -> T) -> T {
         self.step(|core, now| change(&mut core.site, now))

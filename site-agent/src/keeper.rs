@@ -49,15 +49,28 @@ impl Agent {
         self.set_keeper(Some(sender), Event::KeeperUp(KeeperState { lineage, running, ended }));
         loop {
             tokio::select! {
-                Some(order) = orders.recv() => shift.obey(order).await,
-                Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
-                event = events.next() => match event {
-                    Some(runner::Event::Started(run, at)) => self.handle(Event::Started(run, at)),
-                    Some(runner::Event::Ended(run, outcome)) => self.handle(Event::Ended(run, outcome)),
-                    None => return self.set_keeper(None, Event::KeeperDown),
-                },
-            }
+                            Some(order) = orders.recv() => shift.obey(order).await,
+                            Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
+                            event = events.next() => match event {
+                                Some(first) => self.hear(first, &mut events).await,
+            None => return self.set_keeper(None, Event::KeeperDown),
+                            },
+                        }
         }
+    }
+
+    /// Events come in bursts, and the scheduler decides once for each.
+    async fn hear(self: &Arc<Self>, first: runner::Event, events: &mut runner::Events) {
+        let mut burst = vec![first];
+        while events.is_ready()
+            && let Some(event) = events.next().await
+        {
+            burst.push(event);
+        }
+        self.handle_all(burst.into_iter().map(|event| match event {
+            runner::Event::Started(run, at) => Event::Started(run, at),
+            runner::Event::Ended(run, outcome) => Event::Ended(run, outcome),
+        }));
     }
 }
 

@@ -8,7 +8,10 @@ use crate::trust::Rights;
 use crate::{machine, slurm};
 
 impl Agent {
-    pub async fn launch(&self, Start { run, spec, attempt, line, gpus }: Start) -> Result<Launch, String> {
+    pub async fn launch(
+        &self,
+        Start { run, spec, attempt, line, gpus, room, patience }: Start,
+    ) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
         let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();
         let origin = name(run.origin);
@@ -34,6 +37,8 @@ impl Agent {
             line,
             gpus: self.gpus.devices(&gpus),
             redirect,
+            room: Some(room),
+            patience,
             account,
             confinement,
             output_limit: self.settings.output_limit.as_u64(),

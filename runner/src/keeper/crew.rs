@@ -1,18 +1,18 @@
 //! The keeper's other threads: one for each run, kept a moment for the next, and one that deletes results.
 
-use std::collections::VecDeque;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, mem};
 
-use common::{Outcome, RunId, Wall};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+use common::RunId;
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::Rlimit;
 
+use super::desk::Desk;
 use super::lock;
-use super::procs::{Process, Reaper};
+use super::procs::Reaper;
 use super::run::{self, Stop};
 use super::scratch::{self, Scratch};
 use crate::sys::Stack;
@@ -21,116 +21,128 @@ use crate::{Dirs, Launch};
 /// How long a thread waits for another run before it ends.
 const LINGER: Duration = Duration::from_secs(2);
 
-pub(super) enum Report {
-    Started(RunId, Wall, Option<Process>),
-    Ended(RunId, Outcome),
-}
-
-/// What the runs' threads share.
+/// What the keeper's threads share.
 pub(super) struct Workshop {
     pub dirs: Dirs,
     pub scratch: Scratch,
     pub reaper: Reaper,
     /// The limit that the keeper had before it raised its own.
     pub open_files: Rlimit,
-    queue: Mutex<Queue>,
+    /// Wakes the main thread.
+    pub bell: OwnedFd,
+    shared: Mutex<Shared>,
     queued: Condvar,
-    reports: Mutex<Vec<Report>>,
-    bell: OwnedFd,
+    this: Weak<Self>,
 }
 
-#[derive(Default)]
-struct Queue {
-    runs: VecDeque<(Launch, Arc<Stop>)>,
-    idle: usize,
-    closed: bool,
-}
-
-pub(super) struct Crew {
-    shop: Arc<Workshop>,
+struct Shared {
+    desk: Desk,
     threads: Vec<JoinHandle<()>>,
+    /// Threads that are waiting for a run, or about to.
+    idle: usize,
     discards: Option<mpsc::Sender<RunId>>,
 }
 
-impl Crew {
-    pub fn new(dirs: Dirs, open_files: Rlimit) -> io::Result<Self> {
-        let shop = Arc::new(Workshop {
+impl Workshop {
+    pub fn new(dirs: Dirs, desk: Desk, open_files: Rlimit) -> io::Result<Arc<Self>> {
+        let ((discards, doomed), own) = (mpsc::channel(), dirs.clone());
+        let janitor = thread::Builder::new()
+            .spawn(move || doomed.iter().for_each(|run| scratch::discard(&own, run)))?;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new_cyclic(|this| Self {
             scratch: Scratch::new(dirs.clone()),
-            dirs: dirs.clone(),
+            dirs,
             reaper: Reaper::new(),
             open_files,
-            queue: Mutex::default(),
+            bell,
+            shared: Mutex::new(Shared { desk, threads: vec![janitor], idle: 0, discards: Some(discards) }),
             queued: Condvar::new(),
-            reports: Mutex::default(),
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        });
-        let (discards, doomed) = mpsc::channel();
-        let janitor = thread::Builder::new()
-            .spawn(move || doomed.iter().for_each(|run| scratch::discard(&dirs, run)))?;
-        Ok(Self { shop, threads: vec![janitor], discards: Some(discards) })
+            this: this.clone(),
+        }))
     }
 
-    /// Unless this fails, the run's end will be reported.
-    pub fn start(&mut self, launch: Launch) -> io::Result<Arc<Stop>> {
-        let stop = Arc::new(Stop::new()?);
-        let mut queue = lock(&self.shop.queue);
-        if queue.idle > queue.runs.len() {
-            queue.runs.push_back((launch, stop.clone()));
-            drop(queue);
-            self.shop.queued.notify_one();
-        } else {
-            drop(queue);
-            let (shop, first) = (self.shop.clone(), (launch, stop.clone()));
-            self.threads.retain(|thread| !thread.is_finished());
-            self.threads.push(thread::Builder::new().spawn(move || shop.work(first))?);
-        }
-        Ok(stop)
+    /// Changes the desk, and carries out what follows.
+    pub fn at_desk<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
+        let mut shared = lock(&self.shared);
+        let result = change(&mut shared.desk);
+        self.follow_up(shared, false);
+        result
+    }
+
+    pub fn look<T>(&self, look: impl FnOnce(&mut Desk) -> T) -> T {
+        look(&mut lock(&self.shared).desk)
     }
 
     pub fn discard(&self, run: RunId) {
-        self.discards.iter().for_each(|discards| _ = discards.send(run));
-    }
-
-    pub fn interest(&self) -> PollFd<'_> {
-        PollFd::new(&self.shop.bell, PollFlags::IN)
-    }
-
-    pub fn reports(&self) -> Vec<Report> {
-        let _ = rustix::io::read(&self.shop.bell, &mut [0; 8]);
-        mem::take(&mut lock(&self.shop.reports))
+        lock(&self.shared).discards.iter().for_each(|discards| _ = discards.send(run));
     }
 
     /// Waits for the threads to finish cleaning up.
-    pub fn dismiss(&mut self) {
-        lock(&self.shop.queue).closed = true;
-        self.shop.queued.notify_all();
-        self.discards = None;
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    pub fn dismiss(&self) {
+        let mut shared = lock(&self.shared);
+        shared.discards = None;
+        let threads = std::mem::take(&mut shared.threads);
+        drop(shared);
+        self.queued.notify_all();
+        threads.into_iter().for_each(|thread| _ = thread.join());
     }
-}
 
-impl Workshop {
-    pub fn report(&self, report: Report) {
-        let mut reports = lock(&self.reports);
-        reports.push(report);
-        if reports.len() == 1 {
-            drop(reports);
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    /// Finds a thread for each run that may start. A caller that `is_free` gets the first.
+    fn follow_up(&self, mut shared: MutexGuard<'_, Shared>, is_free: bool) -> Option<(Launch, Arc<Stop>)> {
+        let mut ring = shared.desk.settle();
+        let own = is_free.then(|| shared.desk.ready.pop_front()).flatten();
+        shared.idle += usize::from(is_free && own.is_none());
+        while shared.desk.ready.len() > shared.idle {
+            let shop = self.this.upgrade();
+            match thread::Builder::new().spawn(move || shop.iter().for_each(|shop| shop.work())) {
+                Ok(thread) => {
+                    shared.threads.retain(|thread| !thread.is_finished());
+                    shared.threads.push(thread);
+                    shared.idle += 1;
+                }
+                Err(error) => {
+                    let Some((launch, _)) = shared.desk.ready.pop_back() else { break };
+                    shared.desk.fail(launch.run, &error);
+                    ring |= shared.desk.settle();
+                }
+            }
+        }
+        let ready = shared.desk.ready.len();
+        drop(shared);
+        (0..ready).for_each(|_| self.queued.notify_one());
+        if ring {
+            self.ring();
+        }
+        own
+    }
+
+    fn ring(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn work(&self) {
+        let (mut stack, mut next) = (Stack::new(), None);
+        while let Some((launch, stop)) = next.take().or_else(|| self.wait_for_run()) {
+            let (outcome, dirty) = run::carry_out(self, &launch, &stop, &mut stack);
+            let mut shared = lock(&self.shared);
+            shared.desk.end(launch.run, outcome);
+            // The keeper may be free to go now.
+            if (shared.desk.agent.is_none() || shared.desk.is_closing) && !shared.desk.has_live_runs() {
+                self.ring();
+            }
+            next = self.follow_up(shared, dirty.is_none());
+            if let Some(slot) = dirty {
+                slot.remove();
+                lock(&self.shared).idle += 1;
+            }
         }
     }
 
-    fn work(&self, first: (Launch, Arc<Stop>)) {
-        let mut stack = Stack::new();
-        let mut next = Some(first);
-        while let Some((launch, stop)) = next.take() {
-            run::carry_out(self, &launch, &stop, &mut stack);
-            let mut queue = lock(&self.queue);
-            queue.idle += 1;
-            let waited =
-                self.queued.wait_timeout_while(queue, LINGER, |queue| queue.runs.is_empty() && !queue.closed);
-            let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
-            queue.idle -= 1;
-            next = queue.runs.pop_front();
-        }
+    fn wait_for_run(&self) -> Option<(Launch, Arc<Stop>)> {
+        let is_idle = |shared: &mut Shared| shared.desk.ready.is_empty() && shared.discards.is_some();
+        let waited = self.queued.wait_timeout_while(lock(&self.shared), LINGER, is_idle);
+        let (mut shared, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        shared.idle -= 1;
+        shared.desk.ready.pop_front()
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Journal {
     /// `None` while the file is behind the table.
     file: Option<File>,
     length: u64,
+    /// Lines for the next write.
+    unwritten: Vec<u8>,
     compact_at: u64,
 }
 
@@ -64,6 +66,7 @@ impl Journal {
             runs: BTreeMap::new(),
             file: None,
             length: 0,
+            unwritten: Vec::new(),
             compact_at: 0,
         };
         let (mut previous, mut same_boot, mut closed, mut intact) = (None, false, false, true);
@@ -102,7 +105,8 @@ impl Journal {
     /// The run may start only if this succeeds. If not, it stays unknown.
     pub fn intend(&mut self, run: RunId, since: Wall) -> io::Result<()> {
         self.catch_up()?;
-        self.append(&Line::Intent(run, since))?;
+        push_line(&mut self.unwritten, &Line::Intent(run, since))?;
+        self.flush()?;
         self.apply(Line::Intent(run, since));
         Ok(())
     }
@@ -135,7 +139,7 @@ impl Journal {
 
     /// What has happened has happened: if the disk is full, the table holds it until there is room.
     fn record(&mut self, line: Line) {
-        let _ = self.append(&line);
+        let _ = push_line(&mut self.unwritten, &line);
         self.apply(line);
     }
 
@@ -153,10 +157,13 @@ impl Journal {
         }
     }
 
-    fn append(&mut self, line: &Line) -> io::Result<()> {
+    /// Writes what has been recorded. If that fails, the file is behind.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let bytes = std::mem::take(&mut self.unwritten);
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let file = self.file.take().ok_or(ErrorKind::NotConnected)?;
-        let mut bytes = Vec::with_capacity(256);
-        push_line(&mut bytes, line)?;
         // Half a line would cost the next keeper the lineage.
         file.write_all_at(&bytes, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += bytes.len() as u64;
@@ -184,7 +191,7 @@ impl Journal {
         file.write_all(&bytes)
             .and_then(|()| file.sync_all())
             .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        self.file = None;
+        (self.file, self.unwritten) = (None, Vec::new());
         fs::rename(&draft, &self.path)?;
         // Or a power cut could bring back a closed file that lacks the runs to come.
         File::open(self.path.with_file_name("."))?.sync_all()?;

@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::protocol::{Request, push_line};
 const CHUNK_BYTES: usize = 32 << 10;
 
 pub(super) struct Link {
-    stream: UnixStream,
+    stream: Arc<UnixStream>,
     /// The start of a line.
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
@@ -27,12 +28,16 @@ impl Link {
             return Err(ErrorKind::PermissionDenied.into());
         }
         stream.set_nonblocking(true)?;
-        Ok(Self { stream, incoming: Vec::new(), outgoing: Vec::new(), open: true })
+        Ok(Self { stream: Arc::new(stream), incoming: Vec::new(), outgoing: Vec::new(), open: true })
     }
 
-    pub fn interest(&self) -> PollFd<'_> {
-        let writing = if self.outgoing.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        PollFd::new(&self.stream, PollFlags::IN | writing)
+    /// The stream is shared, so that it can be polled without the link.
+    pub fn interest(&self) -> (Arc<UnixStream>, PollFlags) {
+        (self.stream.clone(), if self.is_blocked() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN })
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.outgoing.is_empty()
     }
 
     /// False once all that the agent sent has been received.
@@ -47,7 +52,7 @@ impl Link {
 
     pub fn receive(&mut self) -> Vec<Request> {
         let mut chunk = [0; CHUNK_BYTES];
-        let chunk = match self.stream.read(&mut chunk) {
+        let chunk = match (&*self.stream).read(&mut chunk) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => &[][..],
             Ok(0) | Err(_) => {
                 self.open = false;
@@ -74,7 +79,7 @@ impl Link {
         if self.outgoing.is_empty() {
             return;
         }
-        match self.stream.write(&self.outgoing) {
+        match (&*self.stream).write(&self.outgoing) {
             Ok(count) if count < self.outgoing.len() => drop(self.outgoing.drain(..count)),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Ok(_) => self.outgoing = Vec::new(),

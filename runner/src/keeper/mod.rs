@@ -1,12 +1,13 @@
 //! The keeper process.
 //!
-//! Its main thread (`server`) owns the agent's connection and the `journal`. Each run has a thread of
-//! the `crew` to itself, which takes it from start to outcome (`run`), so that no job, disk or slow
-//! mount can hold up another.
+//! Its main thread (`server`) takes the agent's requests. Each run has a thread of the `crew` to itself,
+//! which takes it from start to outcome (`run`), so that no job or slow mount can hold up another. All
+//! share the `desk`, with its `journal` and its queue, so a thread goes on to its next run without help.
 
 mod capture;
 mod command;
 mod crew;
+mod desk;
 mod journal;
 mod link;
 mod memory;

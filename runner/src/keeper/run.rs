@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 use super::capture::{self, Capture};
-use super::crew::{Report, Workshop};
+use super::crew::Workshop;
 use super::memory::Gauge;
 use super::procs::{self, Process};
 use super::scratch::Slot;
@@ -42,11 +42,17 @@ impl Stop {
     }
 }
 
-pub(super) fn carry_out(shop: &Workshop, launch: &Launch, stop: &Stop, stack: &mut Stack) {
+/// Also returns a slot that must be removed, which can take long.
+pub(super) fn carry_out(
+    shop: &Workshop,
+    launch: &Launch,
+    stop: &Stop,
+    stack: &mut Stack,
+) -> (Outcome, Option<Slot>) {
     let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
     let (account, mut slot) = match settle_in(shop, launch) {
         Ok(ready) => ready,
-        Err(cause) => return shop.report(Report::Ended(launch.run, not_started(cause))),
+        Err(cause) => return (not_started(cause), None),
     };
     let stopped = || stop.exit.get().is_some();
     let laid = slot.as_mut().map_or(Ok(()), |slot| slot.lay_inputs(&shop.dirs, launch, &stopped));
@@ -58,10 +64,8 @@ pub(super) fn carry_out(shop: &Workshop, launch: &Launch, stop: &Stop, stack: &m
             execute(shop, launch, account.as_ref(), slot.as_mut(), stop, stack).unwrap_or_else(not_started)
         }
     };
-    // A clean slot is back in time for the run that takes this one's place. Removing one can take long.
-    let dirty = slot.and_then(|slot| shop.scratch.give_back(slot));
-    shop.report(Report::Ended(launch.run, outcome));
-    dirty.into_iter().for_each(Slot::remove);
+    // A clean slot is back in time for the run that takes this one's place.
+    (outcome, slot.and_then(|slot| shop.scratch.give_back(slot)))
 }
 
 fn settle_in(shop: &Workshop, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), String> {
@@ -97,7 +101,11 @@ fn execute(
     let (started, began) = (wall_now(), Instant::now());
     let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
     let child = command::start(shop, launch, account, slot.as_deref(), pipes, stack)?;
-    shop.report(Report::Started(launch.run, started, Process::find(child.pid)));
+    let process = Process::find(child.pid);
+    shop.at_desk(|desk| {
+        process.into_iter().for_each(|process| desk.journal.spawned(launch.run, process));
+        desk.started(launch.run, started);
+    });
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
     let mut watch = Watch {

@@ -1,6 +1,5 @@
-//! The keeper's main thread: takes requests, records what happens, tells the agent, and knows when to go.
+//! The keeper's main thread: takes requests, keeps time, and knows when to go.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -13,39 +12,23 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::Rlimit;
 
-use super::crew::{Crew, Report};
+use super::crew::Workshop;
+use super::desk::Desk;
 use super::journal::{Journal, State};
 use super::link::Link;
-use super::run::Stop;
-use super::{capture, procs, scratch, wall_now};
-use crate::protocol::{Hello, Request, VERSION};
-use crate::{Dirs, Event, Launch};
+use super::{capture, procs, scratch};
+use crate::protocol::Request;
+use crate::{Dirs, Launch};
 
 /// How long a new keeper waits for the agent that started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
-/// How often a full disk is tried again.
-const RETRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Server {
-    dirs: Dirs,
+    shop: Arc<Workshop>,
     /// `None` once told to terminate.
     listener: Option<UnixListener>,
     terminate: OwnedFd,
-    agent: Option<Link>,
     expected_until: Option<Instant>,
-    journal: Journal,
-    retry_at: Instant,
-    crew: Crew,
-    live: BTreeMap<RunId, Live>,
-    /// Launches that wait for room on the disk. They go with the agent that sent them: the next
-    /// snapshot lacks them, and so promises that they will not start.
-    held: VecDeque<Launch>,
-}
-
-struct Live {
-    stop: Arc<Stop>,
-    /// Whether a snapshot has shown it as running.
-    announced: bool,
 }
 
 impl Server {
@@ -75,69 +58,70 @@ impl Server {
             Err(error) if !is_full(&error) => return Err(error),
             _ => {}
         }
+        let shop = Workshop::new(dirs.clone(), Desk::new(dirs, journal), open_files)?;
+        // A journal that is behind is tried again.
+        shop.at_desk(|_| ());
         Ok(Self {
-            crew: Crew::new(dirs.clone(), open_files)?,
-            dirs,
+            shop,
             listener: Some(listener),
             terminate,
-            agent: None,
             expected_until: Some(Instant::now() + FIRST_CONTACT),
-            journal,
-            retry_at: Instant::now(),
-            live: BTreeMap::new(),
-            held: VecDeque::new(),
         })
     }
 
     pub fn serve(mut self) -> io::Result<()> {
-        while self.is_needed() {
-            let [reported, terminated, called, asked] = self.wait()?;
-            if reported {
-                self.crew.reports().into_iter().for_each(|report| self.handle_report(report));
+        while self.shop.look(|desk| self.is_needed(desk)) {
+            let [rung, terminated, called, asked] = self.wait()?;
+            if rung {
+                let _ = rustix::io::read(&self.shop.bell, &mut [0; 8]);
             }
-            if asked {
-                self.receive();
-            }
-            if called {
-                self.accept();
-            }
-            if terminated {
-                self.wind_down();
-            }
-            self.retry();
-            self.agent.iter_mut().for_each(Link::flush);
+            let (mut done, shop) = (Vec::new(), self.shop.clone());
+            shop.at_desk(|desk| {
+                if asked {
+                    self.receive(desk, &mut done);
+                }
+                if called {
+                    self.accept(desk, &mut done);
+                }
+                if terminated {
+                    self.wind_down(desk);
+                }
+                desk.tick();
+            });
+            done.into_iter().for_each(|run| shop.discard(run));
         }
         // An agent that is connecting just now sees the socket close, and starts another keeper.
         self.stop_listening();
-        self.crew.dismiss();
-        scratch::tidy(&self.dirs, self.journal.runs().keys());
-        self.journal.close()
+        self.shop.dismiss();
+        self.shop.look(|desk| {
+            scratch::tidy(&self.shop.dirs, desk.journal.runs().keys());
+            desk.journal.close()
+        })
     }
 
-    fn is_needed(&mut self) -> bool {
-        if !self.live.is_empty() || self.listener.is_none() {
-            return !self.live.is_empty();
+    fn is_needed(&self, desk: &mut Desk) -> bool {
+        if desk.has_live_runs() || self.listener.is_none() {
+            return desk.has_live_runs();
         }
-        self.agent.is_some()
+        desk.agent.is_some()
             || self.expected_until.is_some_and(|deadline| Instant::now() < deadline)
             // Outcomes that only this process holds are worth waiting for room.
-            || !self.journal.runs().is_empty() && self.journal.catch_up().is_err_and(|error| is_full(&error))
+            || !desk.journal.runs().is_empty() && desk.journal.catch_up().is_err_and(|error| is_full(&error))
     }
 
     fn wait(&self) -> io::Result<[bool; 4]> {
+        let (agent, deadline) =
+            self.shop.look(|desk| (desk.agent.as_ref().map(Link::interest), desk.deadline()));
         let sources = [
-            Some(self.crew.interest()),
+            Some(PollFd::new(&self.shop.bell, PollFlags::IN)),
             Some(PollFd::new(&self.terminate, PollFlags::IN)),
             self.listener.as_ref().map(|listener| PollFd::new(listener, PollFlags::IN)),
-            self.agent.as_ref().map(Link::interest),
+            agent.as_ref().map(|(stream, flags)| PollFd::new(stream, *flags)),
         ];
-        let timeout = if self.journal.is_behind() || !self.held.is_empty() {
-            Some(RETRY)
-        } else {
-            self.expected_until.map(|deadline| deadline.saturating_duration_since(Instant::now()))
-        };
+        let timeout = deadline.into_iter().chain(self.expected_until).min();
+        let timeout = timeout.and_then(|at| at.saturating_duration_since(Instant::now()).try_into().ok());
         let mut fds: Vec<_> = sources.iter().flatten().cloned().collect();
-        match poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref()) {
+        match poll(&mut fds, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -145,119 +129,49 @@ impl Server {
         Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
     }
 
-    fn accept(&mut self) {
+    fn accept(&mut self, desk: &mut Desk, done: &mut Vec<RunId>) {
         let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept) else { return };
-        let Ok(mut link) = Link::admit(stream) else { return };
+        let Ok(link) = Link::admit(stream) else { return };
         // No request of the old agent may take effect after the snapshot.
-        self.agent.iter_mut().for_each(Link::cut_off);
-        while self.agent.is_some() {
-            self.receive();
+        desk.agent.iter_mut().for_each(Link::cut_off);
+        while desk.agent.is_some() {
+            self.receive(desk, done);
         }
-        link.queue(&Hello { version: VERSION, snapshot: self.journal.snapshot() });
-        self.live.values_mut().for_each(|live| live.announced = true);
-        self.agent = Some(link);
+        desk.greet(link);
         self.expected_until = None;
     }
 
-    fn receive(&mut self) {
-        for request in self.agent.as_mut().map(Link::receive).unwrap_or_default() {
-            self.handle_request(request);
-        }
-        if self.agent.take_if(|agent| !agent.is_open()).is_some() {
-            self.held.clear();
-        }
-    }
-
-    fn handle_request(&mut self, request: Request) {
-        match request {
-            Request::Start(Launch { run, .. }) | Request::Reject(run, _) if self.knows(run) => {}
-            // The next keeper's snapshot will lack it, and the agent will ask again.
-            Request::Start(_) if self.listener.is_none() => {}
-            Request::Start(launch) => {
-                self.held.push_back(launch);
-                if self.held.len() == 1 {
-                    self.start_held();
+    /// Runs whose files are no longer needed are added to `done`.
+    fn receive(&self, desk: &mut Desk, done: &mut Vec<RunId>) {
+        for request in desk.agent.as_mut().map(Link::receive).unwrap_or_default() {
+            match request {
+                Request::Start(Launch { run, .. }) | Request::Reject(run, _) if desk.knows(run) => {}
+                // The next keeper's snapshot will lack it, and the agent will ask again.
+                Request::Start(_) if self.listener.is_none() => {}
+                Request::Start(launch) => desk.hold(launch),
+                Request::Reject(run, cause) => desk.end(run, Outcome::bare(Exit::NotStarted(cause))),
+                Request::Cancel(run) => desk.cancel(run),
+                Request::Forget(run) => {
+                    let Some(State::Ended(outcome)) = desk.journal.runs().get(&run) else { continue };
+                    done.extend((outcome.output != Output::default()).then_some(run));
+                    desk.journal.forget(run);
                 }
             }
-            Request::Reject(run, cause) => self.end(run, Outcome::bare(Exit::NotStarted(cause))),
-            Request::Cancel(run) => {
-                if let Some(live) = self.live.get(&run) {
-                    live.stop.request(Exit::Cancelled);
-                } else if let Some(position) = self.held.iter().position(|launch| launch.run == run) {
-                    self.held.remove(position);
-                    self.end(run, Outcome::bare(Exit::Cancelled));
-                }
-            }
-            Request::Forget(run) => {
-                let Some(State::Ended(outcome)) = self.journal.runs().get(&run) else { return };
-                if outcome.output != Output::default() {
-                    self.crew.discard(run);
-                }
-                self.journal.forget(run);
-            }
+        }
+        if desk.agent.take_if(|agent| !agent.is_open()).is_some() {
+            desk.drop_held();
         }
     }
 
-    fn knows(&self, run: RunId) -> bool {
-        self.journal.runs().contains_key(&run) || self.held.iter().any(|launch| launch.run == run)
-    }
-
-    fn start_held(&mut self) {
-        while let Some(launch) = self.held.pop_front() {
-            let run = launch.run;
-            if self.dirs.is_short_of_room() || self.journal.intend(run, wall_now()).is_err() {
-                return self.held.push_front(launch);
-            }
-            match self.crew.start(launch) {
-                Ok(stop) => drop(self.live.insert(run, Live { stop, announced: false })),
-                Err(error) => self.end(run, Outcome::bare(Exit::NotStarted(format!("the keeper: {error}")))),
-            }
-        }
-    }
-
-    fn retry(&mut self) {
-        if (self.journal.is_behind() || !self.held.is_empty()) && Instant::now() >= self.retry_at {
-            self.retry_at = Instant::now() + RETRY;
-            if self.journal.catch_up().is_ok() {
-                self.start_held();
-            }
-        }
-    }
-
-    fn handle_report(&mut self, report: Report) {
-        match report {
-            Report::Started(run, since, process) => {
-                process.into_iter().for_each(|process| self.journal.spawned(run, process));
-                if self.live.get(&run).is_some_and(|live| !live.announced) {
-                    self.tell(&Event::Started(run, since));
-                }
-            }
-            Report::Ended(run, outcome) => self.end(run, outcome),
-        }
-    }
-
-    fn end(&mut self, run: RunId, outcome: Outcome) {
-        self.live.remove(&run);
-        self.journal.ended(run, outcome.clone());
-        self.tell(&Event::Ended(run, outcome));
-    }
-
-    fn tell(&mut self, event: &Event) {
-        self.agent.iter_mut().for_each(|agent| agent.queue(event));
-    }
-
-    fn wind_down(&mut self) {
+    fn wind_down(&mut self, desk: &mut Desk) {
         let _ = rustix::io::read(&self.terminate, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         self.stop_listening();
-        self.held.clear();
-        for live in self.live.values() {
-            live.stop.request(Exit::Lost("its keeper was told to stop".into()));
-        }
+        desk.stop_all(&Exit::Lost("its keeper was told to stop".into()));
     }
 
     fn stop_listening(&mut self) {
         if self.listener.take().is_some() {
-            let _ = fs::remove_file(self.dirs.socket());
+            let _ = fs::remove_file(self.shop.dirs.socket());
         }
     }
 }

@@ -21,6 +21,7 @@ pub const TESTS: Tests = tests![
     a_terminated_keeper_stops_its_jobs,
     the_lineage_changes_unless_the_journal_is_surely_complete,
     a_launch_waits_while_the_journal_cannot_be_written,
+    queued_launches_start_in_turn_or_are_given_back,
     a_long_state_path_works,
     a_launch_that_the_keeper_cannot_read_ends,
 ];
@@ -166,6 +167,24 @@ fn a_launch_waits_while_the_journal_cannot_be_written() {
     assert_eq!(starts(), 0);
     allow(None);
     assert_eq!(site.outcome(patient.run).exit, Exit::Code(0));
+    assert_eq!(starts(), 1);
+}
+
+fn queued_launches_start_in_turn_or_are_given_back() {
+    let mut site = Site::new();
+    let (_, starts) = counted(&site);
+    let queued = |launch, patience| Launch { room: Some(common::Resources::cores(1)), patience, ..launch };
+    let blocker = site.start(&queued(script("exec sleep 999"), None));
+    let [dropped, cancelled] = [(); 2].map(|()| site.start(&queued(counted(&site).0, None)));
+    site.keeper().cancel(cancelled);
+    assert_eq!(site.outcome(cancelled), common::Outcome::bare(Exit::Cancelled));
+    let impatient = queued(counted(&site).0, Some(std::time::Duration::from_millis(10)));
+    assert_eq!(site.run(&impatient).exit, Exit::Returned);
+    assert!(site.connect().running.iter().all(|&(run, _)| run != dropped));
+
+    let last = site.start(&queued(counted(&site).0, None));
+    site.keeper().cancel(blocker);
+    assert_eq!(site.outcome(last).exit, Exit::Code(0));
     assert_eq!(starts(), 1);
 }
 

@@ -177,6 +177,8 @@ fn launch(program: Program) -> Launch {
     Launch {
         gpus: Vec::new(),
         redirect: None,
+        room: None,
+        patience: None,
         line: None,
         run: RunId { origin: SiteId([7; 32]), ticket: Ticket(uuid.as_u64_pair().1) },
         spec: Arc::new(spec),

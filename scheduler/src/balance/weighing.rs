@@ -6,6 +6,7 @@ use std::time::Duration;
 use common::{Digest, JobNo, Outlook, Shape, SiteId, Time, limits};
 use policy::{Figures, Reach, Timeline, Waiting};
 
+use crate::jobs::{LiveJob, Repute};
 use crate::{Effect, Job, Rule, Site};
 
 /// Bytes a second, for a link that has not been measured: 100 Mbit/s.
@@ -75,11 +76,11 @@ impl<'a> Scales<'a> {
 
     /// The entry as it would be offered to `at`, unless it should not be.
     pub(super) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
-        let job = &self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?.job;
+        let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
         let again = match self.verdict(entry, at)? {
             Verdict::Go(tasks, figures) => {
                 let (tasks, shape) =
-                    (tasks.min(limits::BATCH as u64), self.site.shape_at(at, job, entry.shape));
+                    (tasks.min(limits::BATCH as u64), self.site.shape_at(at, live, entry.shape));
                 return Some((Waiting { tasks, shape, ..entry }, figures));
             }
             Verdict::Stay(figures) | Verdict::TooSlow(figures) => {
@@ -187,13 +188,14 @@ impl Site {
     }
 
     /// A shape in the time of another site, where the task holds its cores while its inputs come.
-    pub(crate) fn shape_at(&self, at: SiteId, job: &Job, shape: Shape) -> Shape {
-        let (speed, fetching) = (self.outlook_at(at).speed, self.fetching(at, job));
+    pub(crate) fn shape_at(&self, at: SiteId, live: &LiveJob, shape: Shape) -> Shape {
+        let (speed, fetching) = (self.outlook_at(at).speed, self.fetching(at, &live.job));
         let there = |span| self.config.speed.convert(span, speed);
         Shape {
             // It may be a time limit, which a faster site does not shorten.
             estimate: shape.estimate.map(|estimate| there(estimate).max(estimate).saturating_add(fetching)),
-            typical: shape.typical.map(there),
+            // A site that fails every task is quick too, and must not be given batches.
+            typical: shape.typical.filter(|_| live.repute.get(&at) == Some(&Repute::Proven)).map(there),
             expected: shape.expected.map(|length| there(length).saturating_add(fetching)),
             ..shape
         }

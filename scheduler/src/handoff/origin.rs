@@ -44,6 +44,7 @@ impl Site {
         self.own.next_ticket.0 += 1;
         let (index, task) = self.ledger.next_waiting(entry);
         let number = task.attempts + 1;
+        let moved = moved.or((task.phase == Phase::Waiting { homebound: true }).then_some(Move::Spent));
         self.ledger.set(
             &mut self.out,
             entry.job,
@@ -70,7 +71,7 @@ impl Site {
             let offer = open.get_or_insert_with(|| Offer {
                 id,
                 spec: live.job.spec.clone(),
-                shape: self.shape_at(site, &live.job, self.ledger.shape(live)),
+                shape: self.shape_at(site, live, self.ledger.shape(live)),
                 tasks: Vec::new(),
                 lines: Vec::new(),
             });

@@ -6,7 +6,7 @@ use common::message::{Attempt, Handoff, News};
 use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket, Wall};
 use policy::{Reach, Waiting};
 
-use super::{End, Ending, Phase, Repute, Stage, Task};
+use super::{End, Ending, Move, Phase, Repute, Stage, Task};
 use crate::{Collect, Effect, Row, Site};
 
 /// Failures of one job's tasks at one site, with no success there, after which it is shunned.
@@ -133,6 +133,10 @@ impl Site {
             if let Phase::Placed { site, ticket, .. } = task.phase {
                 self.out.promise(site, Handoff::Cancel(ticket));
             }
+        } else if end.exit == Exit::Returned && site == self.me {
+            // It may have spent its move before it was claimed.
+            let homebound = task.moved == Some(Move::Spent);
+            return self.take_back(number, index, task, homebound);
         } else if let Exit::NotStarted(cause) = &end.exit
             && site != self.me
             && self.could_run_at_home(number)
@@ -181,6 +185,10 @@ impl Site {
             }
             _ => return,
         };
+        if repute == Repute::Proven && live.has_waiting() {
+            // It may now be given batches.
+            self.asking.repeat_to(site);
+        }
         self.ledger.set_repute(number, site, repute);
     }
 

@@ -160,6 +160,8 @@ pub enum Move {
     HomeBusy,
     HomeDraining,
     HomeUnfit,
+    /// It was given back, and then claimed at home.
+    Spent,
 }
 
 /// Only a waiting task can be offered or placed, and only the site's own word that it never

@@ -54,6 +54,9 @@ impl Site {
     }
 
     pub(crate) fn run_ended(&mut self, id: RunId, outcome: Outcome) {
+        if outcome.started.is_some() {
+            self.runs.flowed = self.now.time;
+        }
         match self.runs.all.get(&id).map(|run| &run.row.phase) {
             None => self.out.once_durable(Effect::Forget(id)),
             Some(RunPhase::Ended(_)) => {}

@@ -68,6 +68,8 @@ pub(crate) struct Runs {
     /// Rises whenever the room here may have changed.
     version: u64,
     planned: Option<room::Planned>,
+    /// When a task last ended here, or was given idle cores.
+    flowed: Time,
     /// The keeper's lineage, while there is a keeper.
     pub keeper: Option<Uuid>,
 }

@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use common::message::Attempt;
 use common::{Exit, JobSpec, Kit, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
-use policy::{Busy, Running, Timeline};
+use policy::{Busy, Running, Timeline, Waiting};
 
 use super::{RunPhase, RunRow};
 use crate::grid::NOTHING;
 use crate::rollback::Probation;
 use crate::{Effect, Phase, Row, Site, Start};
 
-/// Beyond the round trip, what refilling a core takes: a write at each end, and the start.
+/// What refilling a core takes, beyond the writes and any round trip.
 const REFILL: Duration = Duration::from_millis(3);
+/// How long one of this site's own tasks stays claimed ahead before it is free to move again.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// No link is so long that a longer task would be queued ahead.
+const SHORT: Duration = Duration::from_secs(30);
 
 /// The room that the last plan left. It holds while its basis does, but for the time that has passed.
 #[derive(Clone, Copy)]
@@ -46,22 +51,58 @@ impl Site {
             return;
         }
         self.start_queued();
-        let (me, plan) = (self.me, self.plan());
-        for entry in plan.start {
-            let Some(live) = self.ledger.get(entry.job) else { continue };
-            let (job, declined) = (live.job.clone(), live.declined.clone());
-            for _ in 0..entry.tasks {
-                let attempt = self.place(entry, None, declined.clone(), |ticket| Phase::Placed {
-                    site: me,
-                    ticket,
-                    started: None,
-                    cancelling: false,
-                });
-                self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index));
+        let plan = self.plan();
+        plan.start.into_iter().for_each(|entry| self.place_here(entry));
+        self.start_queued();
+        if plan.window.is_shut() && self.runs.queued.is_empty() {
+            self.claim_ahead();
+        }
+        self.runs.planned = Some(Planned { basis: self.basis(), window: plan.window, at: self.now.time });
+    }
+
+    fn place_here(&mut self, entry: Waiting) {
+        let Some(live) = self.ledger.get(entry.job) else { return };
+        let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
+        for _ in 0..entry.tasks {
+            let attempt = self.place(entry, None, declined.clone(), |ticket| Phase::Placed {
+                site: me,
+                ticket,
+                started: None,
+                cancelling: false,
+            });
+            self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index));
+        }
+    }
+
+    /// Gives the keeper the next short tasks, strictly in turn, so that no start waits for a write.
+    fn claim_ahead(&mut self) {
+        let mut window = self.look_ahead(Window::default(), self.out.sync * 2 + REFILL);
+        if window.is_shut() {
+            return;
+        }
+        let mut chosen = Vec::new();
+        for entry in
+            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.shape.size.gpus == 0)
+        {
+            let tasks = (0..entry.tasks).take_while(|_| window.take(entry.shape)).count() as u64;
+            chosen.push(Waiting { tasks, ..entry });
+            if tasks < entry.tasks {
+                break;
             }
         }
+        chosen.into_iter().for_each(|entry| self.place_here(entry));
         self.start_queued();
-        self.runs.planned = Some(Planned { basis: self.basis(), window: plan.window, at: self.now.time });
+    }
+
+    fn look_ahead(&self, window: Window, refill: Duration) -> Window {
+        // Tasks that should have ended by now are not as short as they seemed.
+        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 2 + refill * 10;
+        if !self.may_place() || !is_flowing || self.open_kit().resources.cores == 0 {
+            return window;
+        }
+        let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
+        let excess = (self.runs.held - self.config.kit.resources).cores;
+        policy::look_ahead(window, refill, (claimed, excess), self.runs.queued_shapes())
     }
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
@@ -90,27 +131,19 @@ impl Site {
 
     /// Whether a task here is so short that some site might be allowed to queue more behind it.
     pub(crate) fn has_quick_runs(&self) -> bool {
-        self.runs.by_length.keys().next().is_some_and(|&typical| typical < Duration::from_secs(30))
+        self.runs.by_length.keys().next().is_some_and(|&typical| typical < SHORT)
     }
 
     /// Adds to `room` the short tasks that `origin` may queue here, unless this site's own are waiting.
     pub(crate) fn room_for(&self, room: Window, origin: SiteId) -> Window {
-        let kit = self.open_kit();
-        if !self.may_place()
-            || !self.has_quick_runs()
+        if !self.has_quick_runs()
             || self.config.accept_up_to < 100
-            || kit.resources.cores == 0
-            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(kit))
+            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(self.open_kit()))
         {
             return room;
         }
-        let refill = self.peers.rtt(origin).mean() + REFILL;
-        policy::look_ahead(
-            room,
-            refill,
-            self.runs.by_length.iter().map(|(&typical, &size)| (typical, size)),
-            self.runs.queued_shapes(),
-        )
+        // The origin's disk is taken to be like this one.
+        self.look_ahead(room, self.peers.rtt(origin).mean() + self.out.sync * 3 + REFILL)
     }
 
     pub(crate) fn add_run(
@@ -141,7 +174,8 @@ impl Site {
         self.runs.load_run(self.now.time, id, row);
     }
 
-    /// Claims accepted runs, in order, while they fit. A draining site still runs what it has accepted.
+    /// Claims accepted runs in order, while they fit or are short enough to queue at the keeper.
+    /// A draining site still runs what it has accepted.
     pub(crate) fn start_queued(&mut self) {
         let Some(lineage) = self.runs.keeper.filter(|_| self.may_place()) else { return };
         while let Some(&id) = self.runs.queued.front() {
@@ -151,7 +185,10 @@ impl Site {
                 self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
                 continue;
             }
-            if !self.idle().covers(shape.size) {
+            let is_ahead = !self.idle().covers(shape.size);
+            if !is_ahead {
+                self.runs.flowed = self.now.time;
+            } else if shape.size.gpus > 0 || shape.typical.is_none_or(|typical| typical >= SHORT) {
                 return;
             }
             let gpus: Vec<_> =
@@ -160,7 +197,18 @@ impl Site {
             run.row.gpus.clone_from(&gpus);
             let line = run.row.line.clone();
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
-            self.out.once_durable(Effect::Start(Start { run: id, spec, attempt, line, gpus }));
+            // A guest has had its move, so there is no use in giving it back.
+            let (room, patience) =
+                (self.config.kit.resources, (is_ahead && id.origin == self.me).then_some(PATIENCE));
+            self.out.once_durable(Effect::Start(Start {
+                run: id,
+                spec,
+                attempt,
+                line,
+                gpus,
+                room,
+                patience,
+            }));
         }
     }
 

@@ -9,7 +9,7 @@ use common::{Exit, Now, Outcome, RunId, Time, Usage, Wall};
 use scheduler::{Effect, Event, KeeperState, Site, Start};
 use uuid::Uuid;
 
-use super::node::{self, Node, id, index};
+use super::node::{self, Node, Process, id, index};
 use super::{Grid, Policy, Run, Schedule};
 use crate::secs;
 use crate::world::{Agenda, Seal};
@@ -212,8 +212,8 @@ impl Engine<'_> {
 
     fn fail(&mut self, at: usize) {
         let node = &mut self.nodes[at];
-        (node.site, node.alarm) = (None, None);
-        let started = std::mem::take(&mut node.runs).into_values().filter(|(_, start)| start.is_some());
+        (node.site, node.alarm, node.queue, node.used) = Default::default();
+        let started = std::mem::take(&mut node.runs).into_values().filter(|run| run.start.is_some());
         self.schedule.reruns += started.count() as u64;
         for peer in 0..self.nodes.len() {
             self.nodes[at].met[peer] = 0;
@@ -268,17 +268,9 @@ impl Engine<'_> {
     fn perform(&mut self, at: usize, effect: Effect) {
         match effect {
             Effect::Send(to, message) => self.send(at, index(to), message),
-            Effect::Start(Start { run, spec, .. }) => {
-                let (origin, position) = node::position(&spec);
-                let (link, bytes) =
-                    (self.grid.link(origin, at), self.grid.sites[origin].jobs[position].input);
-                let sending = link
-                    .bandwidth
-                    .map_or(Duration::ZERO, |rate| common::scale(secs(1), bytes as f64 / rate as f64));
-                let fetch =
-                    if origin == at || bytes == 0 { Duration::ZERO } else { link.delay * 2 + sending };
-                self.nodes[at].runs.insert(run, ((origin, position), None));
-                self.later(fetch, at, Local::Begin(run));
+            Effect::Start(start) => {
+                self.nodes[at].queue.push_back(start);
+                self.start_queued(at);
             }
             Effect::Stop(run) => self.later(Duration::ZERO, at, Local::End(run, Exit::Cancelled)),
             Effect::Vet { origin, spec } => {
@@ -323,8 +315,30 @@ impl Engine<'_> {
         self.later(delay, to, Local::Tell(Event::Message(id(from), message)));
     }
 
+    /// Tasks that were claimed ahead wait here for cores, as they do at a keeper.
+    fn start_queued(&mut self, at: usize) {
+        loop {
+            let node = &mut self.nodes[at];
+            let fits = |start: &mut Start| start.room.covers(node.used + start.spec.kit.resources);
+            let Some(Start { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
+            let size = spec.kit.resources;
+            node.used = node.used + size;
+
+            let (origin, position) = node::position(&spec);
+            let (link, bytes) = (self.grid.link(origin, at), self.grid.sites[origin].jobs[position].input);
+            let sending = link
+                .bandwidth
+                .map_or(Duration::ZERO, |rate| common::scale(secs(1), bytes as f64 / rate as f64));
+            let fetch = if origin == at || bytes == 0 { Duration::ZERO } else { link.delay * 2 + sending };
+            self.nodes[at].runs.insert(run, Process { job: (origin, position), size, start: None });
+            self.later(fetch, at, Local::Begin(run));
+        }
+    }
+
     fn begin(&mut self, at: usize, run: RunId) {
-        let Some(((origin, position), start)) = self.nodes[at].runs.get_mut(&run) else { return };
+        let Some(Process { job: (origin, position), start, .. }) = self.nodes[at].runs.get_mut(&run) else {
+            return;
+        };
         *start = Some(self.now);
         let length =
             common::scale(self.grid.sites[*origin].jobs[*position].run, 1.0 / self.grid.sites[at].speed);
@@ -333,7 +347,11 @@ impl Engine<'_> {
     }
 
     fn end(&mut self, at: usize, run: RunId, exit: Exit) {
-        let Some(((origin, position), start)) = self.nodes[at].runs.remove(&run) else { return };
+        let Some(Process { job: (origin, position), size, start }) = self.nodes[at].runs.remove(&run) else {
+            return;
+        };
+        self.nodes[at].used = self.nodes[at].used - size;
+        self.start_queued(at);
         let (start, zero) = (start.unwrap_or(self.now), Time(0) + FORMING);
         let result = &mut self.schedule.runs[origin][position];
         if exit == Exit::Code(0) && result.is_none() {

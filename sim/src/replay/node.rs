@@ -1,6 +1,6 @@
 //! One site of a replay: its settings, its store, and its trace's jobs as the scheduler sees them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use common::{
@@ -27,10 +27,19 @@ pub(super) struct Node {
     /// The life of each peer with which there is a connection, or one is being opened. Zero for none.
     pub met: Vec<u32>,
     pub alarm: Option<common::Time>,
-    /// Each run, with its job's origin and position, and its start once its inputs are here.
-    pub runs: BTreeMap<RunId, ((usize, usize), Option<common::Time>)>,
+    pub runs: BTreeMap<RunId, Process>,
+    pub used: common::Resources,
+    pub queue: VecDeque<scheduler::Start>,
     /// Jobs whose owners found the site down, and will submit them when it is back.
     pub backlog: Vec<usize>,
+}
+
+pub(super) struct Process {
+    /// Its origin, and its position there.
+    pub job: (usize, usize),
+    pub size: common::Resources,
+    /// `None` until its inputs are here.
+    pub start: Option<common::Time>,
 }
 
 pub(super) fn id(at: usize) -> SiteId {
@@ -86,6 +95,8 @@ pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
         met: vec![0; grid.sites.len()],
         alarm: None,
         runs: BTreeMap::new(),
+        used: Default::default(),
+        queue: VecDeque::new(),
         backlog: Vec::new(),
     })
 }

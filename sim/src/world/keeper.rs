@@ -1,6 +1,6 @@
 //! The keeper: it outlives the agent, and starts no run that it remembers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Attempt;
@@ -18,6 +18,8 @@ pub struct Keeper {
     alive: bool,
     running: BTreeMap<RunId, Process>,
     ended: BTreeMap<RunId, Outcome>,
+    /// Starts that wait for room, and since when. They go with the agent that sent them.
+    pub(super) queue: VecDeque<(Start, Time)>,
 }
 
 struct Process {
@@ -33,7 +35,13 @@ struct Process {
 
 impl Keeper {
     pub(super) fn new(lineage: Uuid) -> Self {
-        Self { lineage, alive: true, running: BTreeMap::new(), ended: BTreeMap::new() }
+        Self {
+            lineage,
+            alive: true,
+            running: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            queue: VecDeque::new(),
+        }
     }
 
     /// A run that has been told to stop no longer counts.
@@ -61,6 +69,7 @@ impl<W: Watcher> World<W> {
         self.agent(at).into_iter().for_each(|agent| agent.attached = false);
         let keeper = &mut self.machines[at].keeper;
         keeper.alive = false;
+        keeper.queue.clear();
         let lost = Outcome::bare(Exit::Lost("its keeper died".into()));
         keeper.ended.extend(std::mem::take(&mut keeper.running).into_keys().map(|run| (run, lost.clone())));
         self.plan(at, downtime, Chore::ReviveKeeper);
@@ -90,10 +99,52 @@ impl<W: Watcher> World<W> {
         self.tell(at, Event::KeeperUp(state));
     }
 
-    pub(super) fn start_run(&mut self, at: usize, Start { run, spec, attempt, gpus, .. }: Start) {
-        if self.attached_keeper(at).is_none_or(|keeper| keeper.remembered().any(|known| known == run)) {
-            return;
+    pub(super) fn start_run(&mut self, at: usize, start: Start) {
+        let (now, patience) = (self.now, start.patience);
+        let Some(keeper) = self.attached_keeper(at) else { return };
+        if keeper
+            .remembered()
+            .chain(keeper.queue.iter().map(|(queued, _)| queued.run))
+            .all(|known| known != start.run)
+        {
+            keeper.queue.push_back((start, now));
+            patience.into_iter().for_each(|patience| self.plan(at, patience, Chore::GiveBack));
+            self.start_queued(at);
         }
+    }
+
+    pub(super) fn give_back(&mut self, at: usize) {
+        let now = self.now;
+        self.dequeue(at, Exit::Returned, |start, since| {
+            start.patience.is_some_and(|patience| now - since >= patience)
+        });
+    }
+
+    fn dequeue(&mut self, at: usize, exit: Exit, chosen: impl Fn(&Start, Time) -> bool) {
+        let queue = std::mem::take(&mut self.machines[at].keeper.queue);
+        let (gone, kept): (VecDeque<_>, _) =
+            queue.into_iter().partition(|(start, since)| chosen(start, *since));
+        self.machines[at].keeper.queue = kept;
+        for (Start { run, spec, attempt, .. }, _) in gone {
+            self.end_run(at, run, (spec.uuid, attempt), Outcome::bare(exit.clone()));
+        }
+        self.start_queued(at);
+    }
+
+    fn start_queued(&mut self, at: usize) {
+        loop {
+            let Keeper { queue, running, .. } = &mut self.machines[at].keeper;
+            let used = running.values().fold(Resources::default(), |sum, process| sum + process.size);
+            let Some((start, _)) =
+                queue.pop_front_if(|(start, _)| start.room.covers(used + start.spec.kit.resources))
+            else {
+                return;
+            };
+            self.spawn(at, start);
+        }
+    }
+
+    fn spawn(&mut self, at: usize, Start { run, spec, attempt, gpus, .. }: Start) {
         let setup = &self.machines[at].setup;
         if self.dice.chance(setup.botches) {
             let outcome = Outcome::bare(Exit::NotStarted("fork failed".into()));
@@ -126,6 +177,7 @@ impl<W: Watcher> World<W> {
             (process.exit, process.due) = (Exit::Cancelled, process.due.min(now + delay));
             self.plan(at, delay, Chore::Reap(run));
         }
+        self.dequeue(at, Exit::Cancelled, |start, _| start.run == run);
     }
 
     pub(super) fn forget_run(&mut self, at: usize, run: RunId) {
@@ -146,6 +198,7 @@ impl<W: Watcher> World<W> {
             (job, attempt),
             Outcome { exit, started: Some(started.1), usage, output, denied: None },
         );
+        self.start_queued(at);
     }
 
     fn end_run(&mut self, at: usize, run: RunId, (job, attempt): (Uuid, Attempt), outcome: Outcome) {

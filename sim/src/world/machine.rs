@@ -61,6 +61,7 @@ pub(super) enum Chore {
     Resume,
     Enrol { admin: usize, secret: [u8; 32] },
     Reap(RunId),
+    GiveBack,
     ReviveKeeper,
 }
 
@@ -120,6 +121,7 @@ impl<W: Watcher> World<W> {
     pub fn kill(&mut self, at: usize) {
         let Some(agent) = self.machines[at].agent.take() else { return };
         self.note(at, format_args!("dies"));
+        self.machines[at].keeper.queue.clear();
         if let Some(batch) = agent.writing.filter(|_| self.dice.chance(0.5)) {
             self.commit(at, &batch);
         }
@@ -221,6 +223,7 @@ impl<W: Watcher> World<W> {
             }
             Chore::Enrol { admin, secret } => self.enrol(at, admin, secret),
             Chore::Reap(run) => self.reap(at, run),
+            Chore::GiveBack => self.give_back(at),
             Chore::ReviveKeeper => self.revive_keeper(at),
         }
     }

@@ -188,6 +188,7 @@ impl Liar {
             Exit::Code(0),
             Exit::Signal(i32::MIN),
             Exit::Cancelled,
+            Exit::Returned,
             Exit::Orphaned(JobNo(self.number())),
             Exit::NotStarted("".into()),
             Exit::Lost("".into()),

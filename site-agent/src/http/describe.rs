@@ -132,7 +132,7 @@ fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<Strin
             let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
             format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
         }
-        Exit::Code(_) | Exit::Cancelled => return None,
+        Exit::Code(_) | Exit::Cancelled | Exit::Returned => return None,
     })
 }
 

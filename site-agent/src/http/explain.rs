@@ -183,6 +183,7 @@ fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<Str
             return Some(format!("stayed at {at}, although {} had room", describe::name(site, other)));
         }
         None => return Some(format!("stayed at {at}, which had room for it first")),
+        Some(Move::Spent) => return None,
         Some(Move::Pinned) => "--site asked for that".into(),
         Some(Move::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
         Some(Move::HomeDraining) => format!("{home} was draining"),
