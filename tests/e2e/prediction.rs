@@ -140,7 +140,7 @@ fn the_long_job_of_a_batch_is_mapped_to_the_fast_site() {
     let batch =
         ["10m", "10h"].map(|length| home.submit(&["--after", &parent, "--estimate", length], "sleep 600"));
     home.until_state(&parent, State::Running);
-    until("both speeds are known", || home.status().sites.iter().all(|site| site.speed.is_some()));
+    until("both speeds are known", || home.status().sites[..2].iter().all(|site| site.speed.is_some()));
     gate.open();
     assert_eq!(batch.map(|id| site_of(home, &id)), ["b", "a"]);
 }
