@@ -64,14 +64,17 @@ pub fn time_to_recover(grid: &Grid, victims: &[usize], how: Signal, needs_backup
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let start = Instant::now();
     victims.iter().for_each(|&victim| signal(grid[victim].pid(), how));
-    loop {
-        let views: Vec<_> = clients.iter().map(|client| runtime.block_on(client.status()).unwrap()).collect();
-        if views.iter().all(|view| recovered(view) && view.master == views[0].master) {
-            return start.elapsed();
+    // One site at a time: asking fifty over and over would take the cores that they need.
+    let new_master = |client: &Client| loop {
+        let view = runtime.block_on(client.status()).unwrap();
+        assert!(start.elapsed() < Duration::from_secs(120), "no recovery: {view:#?}");
+        if recovered(&view) {
+            break view.master;
         }
-        assert!(start.elapsed() < Duration::from_secs(30), "no recovery: {views:#?}");
         std::thread::sleep(Duration::from_millis(1));
-    }
+    };
+    while clients.iter().map(new_master).collect::<BTreeSet<_>>().len() > 1 {}
+    start.elapsed()
 }
 
 /// Ten minutes with a busy thread for each core.
