@@ -12,10 +12,10 @@ use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 
 use super::crew::Workshop;
-use super::procs;
+use super::procs::{self, Process};
 use super::scratch::Slot;
-use crate::sandbox::{self, Guest, Reach};
-use crate::sys::{Child, Failure, OutputFiles, Plan, Stack, Step};
+use crate::sandbox::{self, Cell, Guest, Reach, Terms};
+use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Step};
 use crate::{Account, Launch, Redirect, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
@@ -36,10 +36,11 @@ pub(super) fn start(
     shop: &Workshop,
     launch: &Launch,
     account: Option<&Account>,
-    slot: Option<&Slot>,
+    own: Option<&mut Slot>,
     [stdout, stderr]: [BorrowedFd; 2],
-    stack: &mut Stack,
-) -> Result<Child, String> {
+    spawner: &mut Spawner,
+) -> Result<(Child, Option<Process>), String> {
+    let slot = own.as_deref();
     let prepared = |error: io::Error| format!("cannot prepare the job: {error}");
     let args = arguments(launch, slot).map_err(prepared)?;
     let dir = match &launch.spec.place {
@@ -64,23 +65,33 @@ pub(super) fn start(
     };
     let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
     let Some(confinement) = &launch.confinement else {
-        return shop.reaper.spawn(&plan, stack).map_err(explain);
+        return shop.reaper.spawn(&plan, spawner).map_err(explain);
     };
 
-    let slot = required(slot).map_err(prepared)?;
-    let guest = Guest {
-        reach: Reach::new(&shop.dirs, confinement),
-        slot: slot.path(),
-        gpus: &launch.gpus,
-        separate_account: account.is_some(),
-        walled: slot.key.is_some(),
-    };
-    let mut namespace = sandbox::namespaces_allowed();
+    let slot = required(own).map_err(prepared)?;
+    let terms = Terms::new(launch, confinement);
+    let mut kept = slot.cell.take().filter(|cell| cell.suits(&terms));
+    let mut namespace = true;
     loop {
-        let fence = guest.fence(namespace).map_err(|error| format!("cannot confine the job: {error}"))?;
-        match shop.reaper.spawn(&Plan { fence: Some(&fence), ..plan }, stack) {
+        let build = || {
+            let guest = Guest {
+                reach: Reach::new(&shop.dirs, confinement),
+                slot: slot.path(),
+                gpus: &launch.gpus,
+                separate_account: account.is_some(),
+                walled: slot.key.is_some(),
+            };
+            let _spawning = shop.reaper.hold_sweeps();
+            Cell::new(&guest, terms.clone(), namespace, &mut spawner.stack)
+        };
+        let cell =
+            kept.take().map_or_else(build, Ok).map_err(|error| format!("cannot confine the job: {error}"))?;
+        match shop.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
-            result => return result.map_err(explain),
+            result => {
+                slot.cell = Some(cell);
+                return result.map_err(explain);
+            }
         }
         namespace = false;
     }
@@ -170,7 +181,7 @@ fn explain(Failure(step, errno): Failure, program: &str, dir: &Path, redirect: O
     }
 }
 
-fn required(slot: Option<&Slot>) -> io::Result<&Slot> {
+fn required<S>(slot: Option<S>) -> io::Result<S> {
     slot.ok_or_else(|| io::Error::other("it has no directories"))
 }
 

@@ -15,7 +15,7 @@ use super::lock;
 use super::procs::Reaper;
 use super::run::{self, Stop};
 use super::scratch::{self, Scratch};
-use crate::sys::Stack;
+use crate::sys::Spawner;
 use crate::{Dirs, Launch};
 
 /// How long a thread waits for another run before it ends.
@@ -121,9 +121,9 @@ impl Workshop {
     }
 
     fn work(&self) {
-        let (mut stack, mut next) = (Stack::new(), None);
+        let (mut spawner, mut next) = (Spawner::new(), None);
         while let Some((launch, stop)) = next.take().or_else(|| self.wait_for_run()) {
-            let (outcome, dirty) = run::carry_out(self, &launch, &stop, &mut stack);
+            let (outcome, dirty) = run::carry_out(self, &launch, &stop, &mut spawner);
             let mut shared = lock(&self.shared);
             shared.desk.end(launch.run, outcome);
             // The keeper may be free to go now.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lock;
 use crate::Dirs;
-use crate::sys::{self, Child, Failure, Plan, Stack};
+use crate::sys::{self, Child, Failure, Plan, Spawner};
 
 /// A variable that marks a run's processes, for when its keeper and its main process have both died.
 pub(super) const TAG: &str = "GRIDLB_RUN_TAG";
@@ -34,8 +34,17 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn find(pid: Pid) -> Option<Self> {
+    fn find(pid: Pid) -> Option<Self> {
         Stat::read(pid.as_raw_pid()).map(|stat| stat.process)
+    }
+
+    /// A process that was born between two readings of the clock. If they agree, `/proc` is seldom needed.
+    fn born(pid: Pid, [before, after]: [u64; 2]) -> Option<Self> {
+        // Emulators of Linux may count otherwise.
+        static SAME_CLOCK: OnceLock<bool> = OnceLock::new();
+        let guess = Some(Self { pid: pid.as_raw_pid(), start: before });
+        let sure = before == after && *SAME_CLOCK.get_or_init(|| Self::find(pid) == guess);
+        if sure { guess } else { Self::find(pid) }
     }
 
     pub fn is_running(&self) -> bool {
@@ -140,9 +149,18 @@ impl Reaper {
         }
     }
 
-    pub fn spawn(&self, plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
-        let _spawning = self.spawning.read().unwrap_or_else(PoisonError::into_inner);
-        sys::spawn(plan, stack).inspect(|child| _ = lock(&self.mains).insert(child.pid.as_raw_pid()))
+    pub fn spawn(&self, plan: &Plan, spawner: &mut Spawner) -> Result<(Child, Option<Process>), Failure> {
+        let _spawning = self.hold_sweeps();
+        let before = sys::ticks();
+        let child = spawner.spawn(plan)?;
+        let process = Process::born(child.pid, [before, sys::ticks()]);
+        lock(&self.mains).insert(child.pid.as_raw_pid());
+        Ok((child, process))
+    }
+
+    /// Until the result is dropped, no child of this thread is taken for a leftover.
+    pub fn hold_sweeps(&self) -> RwLockReadGuard<'_, ()> {
+        self.spawning.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// No sweep kills these until the result is dropped.

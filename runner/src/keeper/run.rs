@@ -16,7 +16,7 @@ use super::procs::{self, Process};
 use super::scratch::Slot;
 use super::{command, wall_now};
 use crate::sandbox::Reach;
-use crate::sys::{self, Child, Stack};
+use crate::sys::{self, Child, Spawner};
 use crate::{Account, Launch, sandbox};
 
 /// From TERM to KILL.
@@ -47,7 +47,7 @@ pub(super) fn carry_out(
     shop: &Workshop,
     launch: &Launch,
     stop: &Stop,
-    stack: &mut Stack,
+    spawner: &mut Spawner,
 ) -> (Outcome, Option<Slot>) {
     let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
     let (account, mut slot) = match settle_in(shop, launch) {
@@ -60,8 +60,8 @@ pub(super) fn carry_out(
         (Some(exit), _) => Outcome::bare(exit.clone()),
         (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
         (None, Ok(())) => {
-            let _claim = slot.as_ref().and_then(|slot| slot.claim(&shop.dirs, launch));
-            execute(shop, launch, account.as_ref(), slot.as_mut(), stop, stack).unwrap_or_else(not_started)
+            slot.iter_mut().for_each(|slot| slot.claim(&shop.dirs, launch));
+            execute(shop, launch, account.as_ref(), slot.as_mut(), stop, spawner).unwrap_or_else(not_started)
         }
     };
     // A clean slot is back in time for the run that takes this one's place.
@@ -85,9 +85,9 @@ fn execute(
     shop: &Workshop,
     launch: &Launch,
     account: Option<&Account>,
-    slot: Option<&mut Slot>,
+    mut slot: Option<&mut Slot>,
     stop: &Stop,
-    stack: &mut Stack,
+    spawner: &mut Spawner,
 ) -> Result<Outcome, String> {
     let capture = |channel| {
         Capture::new(shop.dirs.output(launch.run, channel), launch.output_limit, account)
@@ -100,8 +100,7 @@ fn execute(
     }
     let (started, began) = (wall_now(), Instant::now());
     let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
-    let child = command::start(shop, launch, account, slot.as_deref(), pipes, stack)?;
-    let process = Process::find(child.pid);
+    let (child, process) = command::start(shop, launch, account, slot.as_deref_mut(), pipes, spawner)?;
     shop.at_desk(|desk| {
         process.into_iter().for_each(|process| desk.journal.spawned(launch.run, process));
         desk.started(launch.run, started);

@@ -3,6 +3,7 @@
 //! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and its kin, so
 //! the namespace makes all else read-only. The filter refuses what neither of them covers here.
 
+mod cell;
 mod denial;
 mod filter;
 mod reach;
@@ -23,7 +24,8 @@ use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use crate::Account;
-use crate::sys::{self, Fence, Mounts};
+use crate::sys::{self, Mounts};
+pub(crate) use cell::{Cell, Terms};
 pub(crate) use denial::denial;
 use filter::Gaps;
 pub(crate) use reach::Reach;
@@ -70,7 +72,7 @@ pub(crate) fn account_for(account: Option<&Account>, confined: bool) -> Option<A
     other.or_else(|| (confined && geteuid().is_root()).then(Account::guest))
 }
 
-pub(crate) fn namespaces_allowed() -> bool {
+fn namespaces_allowed() -> bool {
     NAMESPACES.load(Ordering::Relaxed)
 }
 
@@ -93,19 +95,13 @@ pub(crate) struct Guest<'a> {
 }
 
 impl Guest<'_> {
-    pub fn fence(&self, namespace: bool) -> io::Result<Fence> {
-        check(self.separate_account).map_err(io::Error::other)?;
-        let mounts = namespace.then(|| self.mounts()).transpose()?;
-        let gaps = Gaps {
+    fn filter(&self, namespace: bool) -> Vec<libc::sock_filter> {
+        filter::compile(Gaps {
             unix_sockets: *LANDLOCK < ABI::V9,
             metadata: !namespace && !self.walled,
             truncate: !namespace && *LANDLOCK < ABI::V3,
             system_v: !namespace,
-        };
-        let private_shm = mounts.as_ref().is_some_and(|mounts| mounts.shm_rights.is_some());
-        let ruleset = self.ruleset(private_shm).map_err(io::Error::other)?;
-        let ruleset = ruleset.ok_or_else(|| io::Error::other("Landlock is not enforced"))?;
-        Ok(Fence { ruleset, filter: filter::compile(gaps), mounts })
+        })
     }
 
     fn ruleset(&self, private_shm: bool) -> Result<Option<std::os::fd::OwnedFd>, landlock::RulesetError> {

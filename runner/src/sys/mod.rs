@@ -1,17 +1,23 @@
 //! The system calls that have no safe wrapper. All of the crate's `unsafe` is in this module.
 
+mod namespaces;
 mod spawn;
+mod usher;
+mod vfork;
 
-use std::ffi::c_long;
+use std::ffi::{CStr, c_long};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
 
 use common::Exit;
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub(crate) use spawn::{Child, Failure, Fence, Mounts, OutputFiles, Plan, Stack, Step, spawn};
+pub(crate) use namespaces::{Mounts, Namespaces, Windows};
+pub(crate) use spawn::{Failure, Fence, OutputFiles, Plan, Spawner, Step};
+pub(crate) use vfork::{Child, Stack};
 
 /// The size of the kernel's signal set, which is smaller than libc's.
 const SIGSET_BYTES: usize = 8;
@@ -81,6 +87,15 @@ pub(crate) fn landlock_abi() -> i32 {
     abi.max(0) as i32
 }
 
+/// The time since boot, in the unit of a process's start time in `/proc`.
+pub(crate) fn ticks() -> u64 {
+    const PER_SECOND: u64 = 100;
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live local of the right type.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut now) };
+    now.tv_sec as u64 * PER_SECOND + now.tv_nsec as u64 * PER_SECOND / 1_000_000_000
+}
+
 fn set_signal_mask(mask: u64) -> Result<(), Errno> {
     // SAFETY: the set is live and of the size given.
     done(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, SIGSET_BYTES) })
@@ -96,4 +111,8 @@ fn done(result: c_long) -> Result<(), Errno> {
 
 fn last_errno() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
+fn write_file(path: &CStr, bytes: &[u8]) -> Result<(), Errno> {
+    rustix::io::write(open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, bytes).map(drop)
 }

@@ -6,14 +6,16 @@ use std::path::Path;
 
 use common::{Channel, Output};
 use gridlb_runner::{Account, Launch, pack, unpack};
+use rustix::process::Signal;
 use tar::{Builder, EntryType, Header};
 
-use crate::site::{Site, is_root, names, script, until};
+use crate::site::{Site, is_root, names, script, until, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
     created_files_come_home_and_links_stay_links,
     a_tree_of_any_depth_is_cleared_away,
+    a_dead_keepers_files_go_to_the_run_that_made_them,
     unpacking_never_overwrites,
     a_truncated_stream_leaves_nothing,
     no_entry_lands_outside,
@@ -60,6 +62,24 @@ fn a_tree_of_any_depth_is_cleared_away() {
     unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
     site.keeper().forget(job.run);
     until("the files are gone", || names(&site.state.join("keeper/spool")).is_empty());
+}
+
+fn a_dead_keepers_files_go_to_the_run_that_made_them() {
+    for (outputs, kept) in [(vec![], &["a", "b"][..]), (vec!["b".to_owned()], &["b"])] {
+        let mut site = Site::new();
+        let (keeper, before) = (site.keeper_pid(), script("echo $PWD"));
+        let dir = site.stdout(&before);
+        let job = with(script("touch a b; echo $PWD; exec sleep 999"), |spec| spec.outputs = outputs);
+        assert_eq!(site.first_line(site.start(&job)), [dir.trim()]);
+        let spool = names(&site.state.join("keeper/spool"));
+        assert!(!spool.contains(&format!("{}.claim", before.run)));
+        site.signal_keeper(keeper, Signal::KILL);
+        site.connect();
+
+        let mut stream = Vec::new();
+        pack(&site.dirs, job.run, 0, &mut stream).unwrap();
+        assert_eq!(names(&unpack(&stream[..], &site.root().join("out"), "key", None).unwrap()), kept);
+    }
 }
 
 /// Each entry is a kind, a name, and the content or the link's target.

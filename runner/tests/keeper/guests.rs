@@ -20,6 +20,9 @@ pub const TESTS: Tests = tests![
     a_guest_cannot_touch_another_job,
     a_guest_cannot_use_outside_sockets,
     a_guest_cannot_use_calls_that_pass_the_sandbox_by,
+    a_guest_finds_nothing_of_the_one_before,
+    a_guest_reaches_only_what_is_shared_now,
+    a_guests_limits_do_not_pass_to_a_local_job,
     ordinary_programs_work_for_a_guest,
     vetting_sees_what_the_guest_would,
 ];
@@ -179,6 +182,62 @@ fn a_guest_cannot_use_calls_that_pass_the_sandbox_by() {
         libc::CLONE_PARENT | libc::CLONE_THREAD,
     );
     assert_refused(&mut Site::new(), &[], &attempts);
+}
+
+fn a_guest_finds_nothing_of_the_one_before() {
+    let mut site = Site::new();
+    let mut python = |code: &str| {
+        let text = format!("#!{PYTHON} -S\nimport ctypes, os\nc = ctypes.CDLL(None)\n{code}");
+        site.stdout(&guest(script(&text), &[]))
+    };
+    // Without namespaces, these things would be the machine's own.
+    let ipc = fs::read_link("/proc/self/ns/ipc").unwrap();
+    if python("print(os.readlink('/proc/self/ns/ipc'))").trim() == ipc.to_str().unwrap() {
+        return;
+    }
+    let look = "shm = os.stat('/dev/shm')
+print(os.listdir('/dev/shm'), os.listxattr('/dev/shm'), shm.st_mode, shm.st_mtime == 7)
+print(c.shmget(7, 0, 0), c.semget(7, 0, 0), c.msgget(7, 0), c.mq_open(b'/left', os.O_RDONLY))";
+    let new = python(look);
+    for mess in [
+        "open('/dev/shm/left', 'w')",
+        "c.chmod(b'/dev/shm', 0o700)",
+        "c.utime(b'/dev/shm', (ctypes.c_long * 2)(7, 7))",
+        "c.setxattr(b'/dev/shm', b'user.left', b'x', 1, 0)",
+        "c.shmget(7, 1, 0o1600)",
+        "c.semget(7, 1, 0o1600)",
+        "c.msgget(7, 0o1600)",
+        "c.mq_open(b'/left', os.O_CREAT, 0o600, None)",
+    ] {
+        python(mess);
+        assert_eq!(python(look), new, "{mess}");
+    }
+}
+
+fn a_guest_reaches_only_what_is_shared_now() {
+    let mut site = Site::new();
+    let dir = site.open_dir("project");
+    let text = format!("echo >{}/made", dir.display());
+    let first = guest(script(&text), &[&dir]);
+    site.stdout(&first);
+    let same_job = with(script(&text), |spec| spec.uuid = first.spec.uuid);
+    assert_ne!(site.run(&guest(same_job, &[])).exit, Exit::Code(0));
+
+    site.stdout(&guest(script(&text), &[&dir]));
+    fs::rename(&dir, site.root().join("private")).unwrap();
+    site.stdout(&guest(script(&text), &[&site.open_dir("project")]));
+    assert_eq!(names(&dir), ["made"]);
+}
+
+fn a_guests_limits_do_not_pass_to_a_local_job() {
+    let mut site = Site::new();
+    let look =
+        || script("grep -E '^(NoNewPrivs|Seccomp)' /proc/self/status; readlink /proc/self/ns/mnt; nice");
+    let free = site.stdout(&look());
+    for _ in 0..4 {
+        assert!(site.stdout(&guest(look(), &[])).starts_with("NoNewPrivs:\t1\nSeccomp:\t2\n"));
+        assert_eq!(site.stdout(&look()), free);
+    }
 }
 
 fn ordinary_programs_work_for_a_guest() {

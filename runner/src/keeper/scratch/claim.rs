@@ -1,10 +1,14 @@
 //! Lets the next keeper bring home the files of a run whose own keeper has died.
+//!
+//! A claim is not synced. It passes from run to run by a change of name, which the system writes out no
+//! later than the names of the next run's files: so not even a power cut gives those to the run before.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use common::{Digest, Place, RunId};
+use common::{Digest, JobSpec, Place, RunId};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -22,41 +26,62 @@ struct Record {
     outputs: Vec<String>,
 }
 
-/// Must be dropped before its slot goes to another run.
-pub struct Claim(PathBuf);
+/// Stays with a spare slot, where it leads to no files.
+pub(super) struct Claim {
+    path: PathBuf,
+    record: Record,
+}
+
+impl Claim {
+    /// If not, it must be dropped before anything of that run is put in its slot.
+    pub fn suits(&self, spec: &JobSpec) -> bool {
+        spec.place == Place::Fresh && spec.inputs == self.record.inputs && spec.outputs == self.record.outputs
+    }
+}
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
 }
 
 impl Slot {
-    /// Not synced: the system writes it out no later than the files that it leads to.
-    pub fn claim(&self, dirs: &Dirs, Launch { run, spec, .. }: &Launch) -> Option<Claim> {
+    pub fn claim(&mut self, dirs: &Dirs, Launch { run, spec, .. }: &Launch) {
+        let path = dirs.claim(*run);
+        if let Some(claim) = &mut self.claim
+            && renameat_with(CWD, &claim.path, CWD, &path, RenameFlags::NOREPLACE).is_ok()
+        {
+            claim.path = path;
+        } else {
+            self.claim = None;
+            self.claim = self.new_claim(path, spec);
+        }
+    }
+
+    fn new_claim(&self, path: PathBuf, spec: &JobSpec) -> Option<Claim> {
         let slot = self.path.file_name().filter(|_| spec.place == Place::Fresh)?.into();
         let record = Record { slot, owner: self.owner, inputs: spec.inputs, outputs: spec.outputs.clone() };
-        let claim = Claim(dirs.claim(*run));
-        fs::write(&claim.0, serde_json::to_vec(&record).ok()?).ok().map(|()| claim)
+        let mut file = File::create_new(&path).ok()?;
+        let claim = Claim { path, record };
+        file.write_all(&serde_json::to_vec(&claim.record).ok()?).ok().map(|()| claim)
     }
 }
 
 /// Keeps what a run had made when its keeper died. Its processes must be gone.
 pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
-    let (claim, root) = (Claim(dirs.claim(run)), existing_root(dirs));
+    let root = existing_root(dirs);
     let [spooled, elsewhere] = dirs.results(run);
     if spooled.exists() || root.is_some() && elsewhere.exists() {
         return Kept { files: true, notes: Vec::new() };
     }
-    let record = fs::read(&claim.0).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let record = fs::read(dirs.claim(run)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
     let Some((record, root)) = Option::<Record>::zip(record, root) else { return Kept::default() };
     // Without their list, the inputs come home too.
     let stock = record.inputs.and_then(|inputs| {
         let stock = Stock::recall(&Blobs::new(dirs, run.origin), inputs).ok()?;
         Some((StockId(run.origin, Uuid::nil(), inputs), stock))
     });
-    let path = root.join(record.slot);
-    let mut slot = Slot { path, owner: record.owner, confined: false, key: None, reusable: false, stock };
+    let mut slot = Slot { reusable: false, stock, ..Slot::at(root.join(record.slot), record.owner) };
     slot.keep_files(dirs, run, &record.outputs).unwrap_or_else(|error: io::Error| Kept {
         files: false,
         notes: vec![format!("its files could not be kept: {error}")],

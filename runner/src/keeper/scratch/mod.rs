@@ -20,11 +20,13 @@ use rustix::fs::CWD;
 use rustix::process::geteuid;
 use uuid::Uuid;
 
+use self::claim::Claim;
 pub(super) use self::claim::salvage;
 pub(super) use self::files::Kept;
 use self::files::StockId;
 use super::lock;
 use crate::files::{Stock, tree};
+use crate::sandbox::Cell;
 use crate::{Account, Dirs, Launch};
 
 /// Where a root keeper puts its scratch directory, since other accounts cannot enter the state directory.
@@ -32,8 +34,8 @@ use crate::{Account, Dirs, Launch};
 const PUBLIC: [&str; 4] = ["/var/tmp", "/tmp", "/dev/shm", "/"];
 const PREFIX: &str = "gridlb-jobs-";
 const SPARE_SLOTS: usize = 256;
-/// Inputs can be large, so a spare slot holds them for no more than twice this.
-const STOCK_LIFE: Duration = Duration::from_secs(3);
+/// Inputs can be large, and a cell holds on to mounts: a spare slot has them for no more than twice this.
+const SPARE_LIFE: Duration = Duration::from_secs(3);
 /// Group ids that systemd and the container tools leave unused.
 const KEYS: std::ops::Range<u32> = 0x7000_0000..0x7ffe_0000;
 
@@ -57,6 +59,9 @@ pub(super) struct Slot {
     pub reusable: bool,
     /// The inputs in `work`.
     stock: Option<(StockId, Stock)>,
+    claim: Option<Claim>,
+    /// The sandbox of its last guest.
+    pub cell: Option<Cell>,
 }
 
 impl Scratch {
@@ -78,20 +83,24 @@ impl Scratch {
         let reused = found.map(|position| spare.swap_remove(position).0);
         drop(spare);
         match reused.filter(|slot| slot.path.exists()) {
-            Some(slot) => Ok(slot),
+            Some(mut slot) => {
+                slot.claim.take_if(|claim| !claim.suits(&launch.spec));
+                Ok(slot)
+            }
             None => Slot::create(&self.root()?, owner, confined),
         }
     }
 
     /// Returns a slot that cannot be used again.
-    pub fn give_back(&self, slot: Slot) -> Option<Slot> {
+    pub fn give_back(&self, mut slot: Slot) -> Option<Slot> {
         if slot.reusable && slot.reset().unwrap_or(false) {
+            slot.cell.take_if(|cell| !cell.is_as_new());
             let mut spare = lock(&self.spare);
             if spare.len() < SPARE_SLOTS {
-                if slot.stock.is_some() {
+                self.expiry.call_once(|| {
                     let spare = Arc::downgrade(&self.spare);
-                    self.expiry.call_once(|| _ = std::thread::Builder::new().spawn(move || expire(&spare)));
-                }
+                    let _ = std::thread::Builder::new().spawn(move || expire(&spare));
+                });
                 spare.push((slot, Instant::now()));
                 return None;
             }
@@ -111,19 +120,26 @@ impl Scratch {
     }
 }
 
-/// Removes the spare slots whose inputs no task has come for.
+/// Removes the spare slots whose inputs no task has come for, and strips the other idle ones.
 fn expire(spare: &Weak<Spare>) {
     loop {
-        std::thread::sleep(STOCK_LIFE);
+        std::thread::sleep(SPARE_LIFE);
         let Some(spare) = spare.upgrade() else { return };
-        let is_old =
-            |(slot, since): &mut (Slot, Instant)| slot.stock.is_some() && since.elapsed() >= STOCK_LIFE;
-        let old: Vec<_> = lock(&spare).extract_if(.., is_old).collect();
-        old.into_iter().for_each(|(slot, _)| slot.remove());
+        let old: Vec<_> = lock(&spare)
+            .extract_if(.., |(slot, since)| slot.is_laden() && since.elapsed() >= SPARE_LIFE)
+            .collect();
+        for (mut slot, since) in old {
+            (slot.claim, slot.cell) = (None, None);
+            if slot.stock.is_some() { slot.remove() } else { lock(&spare).push((slot, since)) }
+        }
     }
 }
 
 impl Slot {
+    fn at(path: PathBuf, owner: Option<(u32, u32)>) -> Self {
+        Self { path, owner, confined: false, key: None, reusable: true, stock: None, claim: None, cell: None }
+    }
+
     fn create(root: &Path, owner: Option<(u32, u32)>, confined: bool) -> io::Result<Self> {
         // Short, because programs put sockets in TMPDIR.
         let random = Uuid::new_v4().as_u128() as u64;
@@ -135,7 +151,7 @@ impl Slot {
         if walled {
             fs::set_permissions(&path, Permissions::from_mode(0o710))?;
         }
-        let slot = Self { path, owner, confined, key: walled.then_some(key), reusable: true, stock: None };
+        let slot = Self { confined, key: walled.then_some(key), ..Self::at(path, owner) };
         match [slot.work(), slot.home(), slot.tmp(), slot.scripts()].iter().try_for_each(|dir| slot.make(dir))
         {
             Ok(()) => Ok(slot),
@@ -175,8 +191,13 @@ impl Slot {
     }
 
     pub fn remove(self) {
+        drop((self.claim, self.cell));
         // What resists is tried again when the keeper ends.
         let _ = tree::remove(&self.path);
+    }
+
+    fn is_laden(&self) -> bool {
+        self.stock.is_some() || self.claim.is_some() || self.cell.is_some()
     }
 
     /// Removes the script, and says whether the slot is then as new. `keep_files` has seen to `work`.
@@ -238,7 +259,8 @@ pub(super) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
     let wanted: BTreeSet<_> = runs.map(RunId::to_string).chain(["kept".into()]).collect();
     let prune = |dir: &Path| {
         for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if !path.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| wanted.contains(stem)) {
+            let stem = path.file_stem().and_then(|stem| stem.to_str());
+            if !stem.is_some_and(|stem| wanted.contains(stem)) || path.extension() == Some("claim".as_ref()) {
                 let _ = tree::remove(&path);
             }
         }

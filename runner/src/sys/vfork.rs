@@ -1,0 +1,51 @@
+//! Runs code in a child process that borrows the keeper's memory.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::last_errno;
+
+pub(crate) struct Child {
+    pub pid: Pid,
+    /// Readable once the child has ended. Absent before Linux 5.2.
+    pub pidfd: Option<OwnedFd>,
+}
+
+/// The child's stack.
+pub(crate) struct Stack(Box<[MaybeUninit<u128>]>);
+
+impl Stack {
+    pub fn new() -> Self {
+        Self(Box::new_uninit_slice((128 << 10) / size_of::<u128>()))
+    }
+}
+
+/// Returns once `work` has exec'd or returned. `flags` are added to those of `clone`.
+///
+/// # Safety
+///
+/// `work` must not allocate, lock or panic.
+pub(super) unsafe fn vfork(
+    flags: c_int,
+    stack: &mut Stack,
+    mut work: &mut dyn FnMut(),
+) -> Result<Child, Errno> {
+    extern "C" fn child_main(work: *mut c_void) -> c_int {
+        // SAFETY: `vfork` passes just this, and waits.
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() };
+        127
+    }
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD | flags;
+    let mut pidfd: c_int = -1;
+    let top = stack.0.as_mut_ptr_range().end;
+    // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so `work` and the
+    // stack outlive its use of them, and it has them to itself.
+    let pid = unsafe { libc::clone(child_main, top.cast(), flags, (&raw mut work).cast(), &raw mut pidfd) };
+    let pid = Pid::from_raw(pid.max(0)).ok_or_else(last_errno)?;
+    // SAFETY: the kernel has just made this descriptor for us.
+    Ok(Child { pid, pidfd: (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }) })
+}
