@@ -89,7 +89,7 @@ pub(super) fn start(
         match shop.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                slot.cell = Some(cell);
+                slot.cell = cell.is_affordable(shop.open_files).then_some(cell);
                 return result.map_err(explain);
             }
         }

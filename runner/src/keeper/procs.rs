@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lock;
 use crate::Dirs;
-use crate::sys::{self, Child, Failure, Plan, Spawner};
+use crate::sys::{self, Child, Docks, Failure, Plan, Spawner};
 
 /// A variable that marks a run's processes, for when its keeper and its main process have both died.
 pub(super) const TAG: &str = "GRIDLB_RUN_TAG";
@@ -135,6 +135,7 @@ pub(super) struct Reaper {
     mains: Mutex<BTreeSet<i32>>,
     /// Processes in their grace. Holding this lock is also the right to reap a leftover.
     spared: Mutex<BTreeSet<i32>>,
+    docks: Docks,
 }
 
 pub(super) struct Spared<'a>(&'a Reaper, Vec<i32>);
@@ -146,13 +147,16 @@ impl Reaper {
             spawning: RwLock::default(),
             mains: Mutex::default(),
             spared: Mutex::default(),
+            docks: Docks::new(),
         }
     }
 
     pub fn spawn(&self, plan: &Plan, spawner: &mut Spawner) -> Result<(Child, Option<Process>), Failure> {
         let _spawning = self.hold_sweeps();
         let before = sys::ticks();
-        let child = spawner.spawn(plan)?;
+        let pipes = [plan.stdout, plan.stderr];
+        let child =
+            self.docks.with(pipes, |[stdout, stderr]| spawner.spawn(&Plan { stdout, stderr, ..*plan }))?;
         let process = Process::born(child.pid, [before, sys::ticks()]);
         lock(&self.mains).insert(child.pid.as_raw_pid());
         Ok((child, process))

@@ -3,12 +3,13 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Rlimit;
 use uuid::Uuid;
 
 use super::{Guest, check, namespace_failed, namespaces_allowed};
@@ -63,6 +64,11 @@ impl Cell {
         };
         let fence = Fence { ruleset, filter: guest.filter(namespaces.is_some()), namespaces };
         Ok(Self { fence, terms, built, mount_table, traces: windows.flatten().and_then(Traces::new) })
+    }
+
+    /// Keeping it takes a dozen descriptors, which must not cost a later run its start.
+    pub fn is_affordable(&self, open_files: Rlimit) -> bool {
+        open_files.maximum.is_none_or(|limit| (self.mount_table.as_raw_fd() as u64) < limit / 4)
     }
 
     /// Once it has said no, it must be dropped.

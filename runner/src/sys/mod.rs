@@ -1,5 +1,6 @@
 //! The system calls that have no safe wrapper. All of the crate's `unsafe` is in this module.
 
+mod docks;
 mod namespaces;
 mod spawn;
 mod usher;
@@ -15,6 +16,7 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+pub(crate) use docks::Docks;
 pub(crate) use namespaces::{Mounts, Namespaces, Windows};
 pub(crate) use spawn::{Failure, Fence, OutputFiles, Plan, Spawner, Step};
 pub(crate) use vfork::{Child, Stack};

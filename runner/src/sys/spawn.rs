@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
 use rustix::{stdio, thread};
 
+use super::docks::{self, CAN_COPY_PART};
 use super::usher::Usher;
 use super::vfork::{Child, Stack, vfork};
 use super::{Namespaces, done, last_errno, reap, set_signal_mask, write_file};
@@ -91,24 +92,26 @@ fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
         words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect()
     };
     let (args, env) = (pointers(plan.args), pointers(plan.env));
+    let shared_files = *CAN_COPY_PART;
+    let flags = if shared_files { libc::CLONE_FILES } else { 0 };
     let mut failure = None;
     let mut begin = || {
-        failure = Some(prepare(plan).err().unwrap_or_else(|| {
+        failure = Some(prepare(plan, shared_files).err().unwrap_or_else(|| {
             // SAFETY: both lists hold live C strings and end with null, so the first entry exists.
             unsafe { libc::execve(*args.as_ptr(), args.as_ptr(), env.as_ptr()) };
             Failure(Step::Exec, last_errno())
         }));
     };
     // SAFETY: it makes only system calls.
-    let child = unsafe { vfork(0, stack, &mut begin) }.map_err(|errno| Failure(Step::Process, errno))?;
+    let child = unsafe { vfork(flags, stack, &mut begin) }.map_err(|errno| Failure(Step::Process, errno))?;
     let Some(failure) = failure else { return Ok(child) };
     let _ = reap(child.pid);
     Err(failure)
 }
 
-fn prepare(plan: &Plan) -> Result<(), Failure> {
+fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
     let at = |step| move |errno| Failure(step, errno);
-    detach(plan).map_err(at(Step::Process))?;
+    detach().map_err(at(Step::Process))?;
     if let Some(fence) = plan.fence {
         process::setpriority_process(None, GUEST_NICENESS.0).map_err(at(Step::Sandbox))?;
         // Some kernels share the CPU out by session first. They limit how often this may be set.
@@ -125,6 +128,7 @@ fn prepare(plan: &Plan) -> Result<(), Failure> {
     if let Some(fence) = plan.fence {
         enter(fence).map_err(at(Step::Sandbox))?;
     }
+    attach(plan, shared_files).map_err(at(Step::Process))?;
     // Only now, so that they are opened with the job's own rights.
     if let Some(OutputFiles { stdout, stderr, append, keep }) = plan.files {
         // Both before either is opened, since they may be one file.
@@ -146,10 +150,17 @@ fn prepare(plan: &Plan) -> Result<(), Failure> {
     set_signal_mask(0).map_err(at(Step::Process))
 }
 
-fn detach(plan: &Plan) -> Result<(), Errno> {
+fn detach() -> Result<(), Errno> {
     process::setsid()?;
     // The job's orphans stay below its main process, so that the keeper can tell whose they are.
-    process::set_child_subreaper(Some(Pid::INIT))?;
+    process::set_child_subreaper(Some(Pid::INIT))
+}
+
+/// The keeper's other descriptors are of no use after this.
+fn attach(plan: &Plan, shared_files: bool) -> Result<(), Errno> {
+    if shared_files {
+        docks::copy_up_to([plan.stdout, plan.stderr])?;
+    }
     stdio::dup2_stdout(plan.stdout)?;
     stdio::dup2_stderr(plan.stderr)
 }

@@ -10,7 +10,7 @@ use std::process::Command;
 use common::{Exit, Output, Place};
 use gridlb_runner::{Confinement, Launch, can_confine, vet};
 
-use crate::site::{PYTHON, Site, is_root, names, program, script, with};
+use crate::site::{PYTHON, Site, inline, is_root, names, program, script, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -23,6 +23,7 @@ pub const TESTS: Tests = tests![
     a_guest_finds_nothing_of_the_one_before,
     a_guest_reaches_only_what_is_shared_now,
     a_guests_limits_do_not_pass_to_a_local_job,
+    guests_that_start_together_get_only_their_own_pipes,
     ordinary_programs_work_for_a_guest,
     vetting_sees_what_the_guest_would,
 ];
@@ -237,6 +238,18 @@ fn a_guests_limits_do_not_pass_to_a_local_job() {
     for _ in 0..4 {
         assert!(site.stdout(&guest(look(), &[])).starts_with("NoNewPrivs:\t1\nSeccomp:\t2\n"));
         assert_eq!(site.stdout(&look()), free);
+    }
+}
+
+fn guests_that_start_together_get_only_their_own_pipes() {
+    let mut site = Site::new();
+    let job =
+        |number| script(&format!("echo {number} >&2; echo {number} $(ls /proc/self/fd); exec sleep 999"));
+    let runs: Vec<_> = (0..24).map(|number| site.start(&guest(job(number), &[]))).collect();
+    for (number, run) in runs.into_iter().enumerate() {
+        site.first_line(run);
+        site.keeper().cancel(run);
+        assert_eq!(site.outcome(run).output, inline(&format!("{number} 0 1 2 3\n"), &format!("{number}\n")));
     }
 }
 
