@@ -111,9 +111,15 @@ impl Standby {
 
     /// A heartbeat from the master of this term.
     pub fn heard(&mut self, now: Time, claim: Claim, rtt: Rtt) {
+        let rest = self.pace().rest(rtt);
+        if !rest.is_zero() && self.doubts.is_empty() {
+            self.next_beat = now + self.pace().interval(rtt) + rest;
+        }
         self.learn(now, claim);
-        self.phase =
-            Phase::Following { silence: Detector::new(now, self.pace().timeout(rtt)), probing: false };
+        self.phase = Phase::Following {
+            silence: Detector::new(now, self.pace().timeout(rtt) + rest / 2),
+            probing: false,
+        };
     }
 
     /// The master has answered a ping sent at `echo`. Returns the doubts that this refutes.

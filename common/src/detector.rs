@@ -54,6 +54,12 @@ impl Pace {
         }
     }
 
+    /// Added to the interval after an answer on a short link, which keeps an idle pair nearly asleep.
+    pub fn rest(self, rtt: Rtt) -> Duration {
+        let is_near = self == Self::Fast && rtt.mean() < Duration::from_millis(10);
+        if is_near { Duration::from_millis(65) } else { Duration::ZERO }
+    }
+
     /// Four heartbeats: at 2% loss each way, all four go missing once in 400,000 tries.
     pub fn timeout(self, rtt: Rtt) -> Duration {
         self.interval(rtt) * 4 + rtt.spread * 2

@@ -249,5 +249,5 @@ impl Master {
 
 /// Twice the backup's own patience: replacing it is never urgent, and it should rarely be for nothing.
 fn watch(now: Time, rtt: Rtt) -> Detector {
-    Detector::new(now, Pace::Fast.timeout(rtt) * 2)
+    Detector::new(now, Pace::Fast.timeout(rtt) * 2 + Pace::Fast.rest(rtt))
 }

@@ -117,7 +117,7 @@ mod tests {
 
     /// Jobs are `(cores, estimate in seconds)`. Returns the positions of those that start.
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
-        let mut queue = Queue::new(Order::Arrival, capacity);
+        let mut queue = Queue::new(Order::Arrival, Resources::cores(capacity));
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
             add(&mut queue, job, cores, estimate, |_| ());
         }

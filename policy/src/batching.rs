@@ -14,6 +14,9 @@ const SLACK: Duration = Duration::from_millis(80);
 pub struct Typical(Option<Duration>);
 
 impl Typical {
+    /// No process starts and ends in much less. This bounds how many tasks are taken ahead.
+    pub const LEAST: Duration = Duration::from_millis(1);
+
     pub fn sample(&mut self, elapsed: Duration) {
         let elapsed = elapsed.min(Duration::from_secs(1 << 30));
         self.0 = Some(self.0.map_or(elapsed, |mean| (mean * 7 + elapsed) / 8));
@@ -25,7 +28,8 @@ impl Typical {
 
     /// Rounded up to a power of two, so that it seldom changes and requests need no repeating.
     pub fn get(self) -> Option<Duration> {
-        self.0.map(|mean| Duration::from_micros((mean.as_micros() as u64).max(256).next_power_of_two()))
+        self.0
+            .map(|mean| Duration::from_micros((mean.max(Self::LEAST).as_micros() as u64).next_power_of_two()))
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Forecast {
     pub last: Duration,
     /// They rest on tasks whose length is unknown or overrun. Those are given as long again as they have had.
     pub is_guess: bool,
+    /// The job is too far back to be reached, so all of these are only the least that they can be.
+    pub is_partial: bool,
 }
 
 pub struct Timeline<'a> {
@@ -38,6 +40,8 @@ pub struct Timeline<'a> {
     outlook: Outlook,
     cores: u32,
     free: Resources,
+    /// What is claimed beyond what the site has. Nothing comes free until that has run.
+    debt: Resources,
     ends: BinaryHeap<Reverse<(Duration, bool, Resources)>>,
     /// For a waiting task of unknown length: the age of the oldest such task that runs.
     guess: Duration,
@@ -54,22 +58,45 @@ impl<'a> Timeline<'a> {
         free: Resources,
         running: impl Iterator<Item = Busy>,
     ) -> Self {
-        let mut guess = Duration::ZERO;
+        let (mut guess, mut held) = (Duration::ZERO, Resources::default());
         let ends = running.map(|Busy { size, age, expected }| {
             let left = expected.and_then(|length| outlook.run_time(length, outlook.speed).checked_sub(age));
+            held = held + size;
             guess = if left.is_none() { guess.max(age) } else { guess };
             Reverse((left.unwrap_or(age), left.is_none(), size))
         });
         let (ends, cores) = (ends.collect(), kit.resources.cores.max(1));
-        let next = Forecast { ahead: 0, first: Duration::ZERO, last: Duration::ZERO, is_guess: false };
-        Self { walk: queue.for_home(kit), outlook, cores, free, ends, guess, next, played: BTreeMap::new() }
+        let next = Forecast {
+            ahead: 0,
+            first: Duration::ZERO,
+            last: Duration::ZERO,
+            is_guess: false,
+            is_partial: false,
+        };
+        let debt = held - kit.resources;
+        Self {
+            debt,
+            walk: queue.for_home(kit),
+            outlook,
+            cores,
+            free,
+            ends,
+            guess,
+            next,
+            played: BTreeMap::new(),
+        }
     }
 
     /// `None` if the job has no task waiting that could run here.
     pub fn of(&mut self, job: JobNo) -> Option<Forecast> {
         while !self.played.contains_key(&job) {
             if self.played.len() >= ENTRIES {
-                return Some(Forecast { is_guess: true, first: self.next.last, ..self.next });
+                return Some(Forecast {
+                    is_guess: true,
+                    is_partial: true,
+                    first: self.next.last,
+                    ..self.next
+                });
             }
             let entry = self.walk.next()?;
             let forecast = self.play(entry);
@@ -88,7 +115,7 @@ impl<'a> Timeline<'a> {
                 let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, shape.size)));
                 let Reverse((at, guessed, size)) = end;
                 (next.last, next.is_guess) = (next.last.max(at), next.is_guess || guessed);
-                self.free = self.free + size;
+                (self.free, self.debt) = (self.free + (size - self.debt), self.debt - size);
             }
             if task == 0 {
                 (next.first, is_guess) = (next.last, next.is_guess);
@@ -116,7 +143,7 @@ mod tests {
 
     /// Two cores, both held by a task 3 s old. Then come `tasks` narrow ones, and a wide one, of 10 s each.
     fn wait(expected: Option<u64>, tasks: u64) -> (u64, u64, bool) {
-        let mut queue = Queue::new(Order::Arrival, 2);
+        let mut queue = Queue::new(Order::Arrival, Resources::cores(2));
         add(&mut queue, 1, 1, Some(10), |entry| entry.tasks = tasks);
         add(&mut queue, 2, 2, Some(10), |_| ());
         let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));

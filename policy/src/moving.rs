@@ -61,7 +61,8 @@ mod tests {
     fn moved(transfer: u64, runs: Option<(u64, u64)>, waits: (u64, u64), is_guess: bool) -> u64 {
         let secs = Duration::from_secs;
         let runs = runs.map(|(home, there)| (secs(home), secs(there)));
-        let home = Forecast { ahead: 0, first: secs(waits.0), last: secs(waits.1), is_guess };
+        let home =
+            Forecast { ahead: 0, first: secs(waits.0), last: secs(waits.1), is_guess, is_partial: false };
         Figures { transfer: secs(transfer), runs, ..Figures::default() }.weigh(Some(home), 10)
     }
 

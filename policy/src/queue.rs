@@ -14,6 +14,9 @@ use slab::Slab;
 
 use crate::{Habit, Order};
 
+/// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
+const RELEARNED: usize = 32;
+
 /// Where a task may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
@@ -24,7 +27,7 @@ pub enum Reach {
 }
 
 /// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
-/// The queue rounds a class's memory down, so a site that suits the class may yet be too small for an entry.
+/// The queue rounds a class's memory down, so another site that suits the class may yet be too small for an entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     pub kit: Arc<Kit>,
@@ -73,8 +76,8 @@ pub struct Versions {
 #[derive(Debug, Default)]
 pub struct Queue {
     order: Order,
-    /// The site's.
-    cores: u32,
+    /// What the site has.
+    home: Resources,
     classes: BTreeMap<Class, Lane>,
     lines: Slab<Line>,
     by_key: BTreeMap<LineKey, usize>,
@@ -127,8 +130,8 @@ impl Line {
 }
 
 impl Queue {
-    pub fn new(order: Order, cores: u32) -> Self {
-        Self { order, cores, ..Self::default() }
+    pub fn new(order: Order, home: Resources) -> Self {
+        Self { order, home, ..Self::default() }
     }
 
     /// Adds or replaces an entry. One without tasks is removed.
@@ -158,7 +161,8 @@ impl Queue {
         let mut class = Class { kit: kit.clone(), reach };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
         if let Some(bits) = kit.resources.memory.checked_ilog2() {
-            Arc::make_mut(&mut class.kit).resources.memory = 1 << bits;
+            let too_much = if kit.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
+            Arc::make_mut(&mut class.kit).resources.memory = too_much.max(1 << bits);
         }
         let blind = match (blind, waiting.shape.expected) {
             (Some(blind), _) => blind,
@@ -183,7 +187,7 @@ impl Queue {
         let Some(class) = self.classes.keys().next().cloned() else { return };
         let first = LineKey { habit, priority: i32::MIN, shape: Shape::default(), class };
         let lines = self.by_key.range(first..).take_while(|(key, _)| key.habit == habit);
-        for at in lines.map(|(_, &at)| at).collect::<Vec<_>>() {
+        for at in lines.take(RELEARNED).map(|(_, &at)| at).collect::<Vec<_>>() {
             self.expect(at, Some(length));
         }
     }
@@ -232,7 +236,7 @@ impl Queue {
     fn seat(&mut self, at: usize) {
         self.versions.any += 1;
         let line = &mut self.lines[at];
-        line.handicap = self.order.handicap(line.shape(), self.cores);
+        line.handicap = self.order.handicap(line.shape(), self.home.cores);
         let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
         let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
         if head == line.head {

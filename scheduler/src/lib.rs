@@ -116,7 +116,7 @@ impl Site {
             reporter: Reporter::default(),
             asking: Asking::default(),
             lending: Lending::default(),
-            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.resources.cores)),
+            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.resources)),
             inbox: Inbox::default(),
             runs: Runs::default(),
             background: Background::default(),
@@ -229,6 +229,11 @@ impl Site {
 
     pub fn has_batch(&self) -> bool {
         self.out.is_dirty()
+    }
+
+    /// If not, the batch may be left for a moment, to share a write with the next.
+    pub fn is_batch_urgent(&self) -> bool {
+        self.out.urgent
     }
 
     /// Everything decided so far is durable once the batch with this many commits is.

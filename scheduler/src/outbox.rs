@@ -16,6 +16,8 @@ pub(crate) struct Outbox {
     me: SiteId,
     changes: BTreeMap<Key, Option<Row>>,
     dirty: bool,
+    /// Whether anything but the clock waits for those changes.
+    pub urgent: bool,
     /// The commits counted in the last batch taken.
     taken: u64,
     taken_at: Time,
@@ -38,6 +40,7 @@ impl Outbox {
             me,
             changes: BTreeMap::new(),
             dirty: false,
+            urgent: false,
             taken: mark.commits,
             taken_at: Time(0),
             sync: Duration::ZERO,
@@ -71,8 +74,25 @@ impl Outbox {
 
     /// Holds `effect` until all that has been decided so far is durable.
     pub fn once_durable(&mut self, effect: Effect) {
+        self.urgent |= self.dirty;
+        self.in_time(effect);
+    }
+
+    /// The same, for what can wait for a write that something else asks for.
+    pub fn in_time(&mut self, effect: Effect) {
         match self.barrier() {
             commit if commit > self.durable.commits => self.held.push_back((commit, effect)),
+            _ => self.ready.push_back(effect),
+        }
+    }
+
+    /// For what needs no write of its own, but must not overtake what does.
+    pub fn behind_held(&mut self, effect: Effect) {
+        match if self.urgent { self.barrier() } else { self.taken } {
+            commit if commit > self.durable.commits => {
+                let at = self.held.partition_point(|&(other, _)| other <= commit);
+                self.held.insert(at, (commit, effect));
+            }
             _ => self.ready.push_back(effect),
         }
     }
@@ -88,6 +108,13 @@ impl Outbox {
         } else {
             self.once_durable(Effect::Send(to, Message::Handoff(handoff)));
         }
+    }
+
+    /// A promise that nobody is waiting for.
+    pub fn promise_in_time(&mut self, to: SiteId, handoff: Handoff) {
+        let urgent = self.urgent;
+        self.promise(to, handoff);
+        self.urgent = urgent;
     }
 
     pub fn set_greeted(&mut self, peer: SiteId, greeted: bool) {
@@ -131,7 +158,7 @@ impl Outbox {
         if !std::mem::take(&mut self.dirty) {
             return None;
         }
-        (self.taken, self.taken_at) = (self.taken + 1, now);
+        (self.taken, self.taken_at, self.urgent) = (self.taken + 1, now, false);
         site.mark.commits = self.taken;
         Some(Batch { site: *site, changes: std::mem::take(&mut self.changes) })
     }

@@ -18,6 +18,9 @@ use crate::store::Store;
 use crate::trust::Trust;
 use crate::{keeper, lock};
 
+/// How long a write that nothing waits for is put off, in the hope of sharing the next.
+const LINGER: Duration = Duration::from_millis(30);
+
 pub struct Agent {
     pub id: SiteId,
     pub grid: SiteId,
@@ -53,7 +56,17 @@ struct Core {
     armed: Time,
     /// The store has been asked for a commit that it has not finished.
     flushing: bool,
+    /// When a batch that is not urgent must be written after all.
+    flush_at: Option<Time>,
     logged: Option<RoleView>,
+}
+
+impl Core {
+    fn deadline(&self) -> Time {
+        self.flush_at
+            .filter(|_| !self.flushing)
+            .map_or(self.site.deadline(), |at| at.min(self.site.deadline()))
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,7 +119,14 @@ impl Agent {
             history: Default::default(),
             notices: Mutex::default(),
             clock,
-            core: Mutex::new(Core { site, keeper: None, armed: Time(0), flushing: false, logged: None }),
+            core: Mutex::new(Core {
+                site,
+                keeper: None,
+                armed: Time(0),
+                flushing: false,
+                flush_at: None,
+                logged: None,
+            }),
             disk: watch::Sender::default(),
             watchers: Mutex::default(),
             timer: Notify::new(),
@@ -145,7 +165,12 @@ impl Agent {
 
     /// Waits until all that has been decided so far is on disk.
     pub async fn durable(&self) -> Result<(), DiskFull> {
-        let barrier = self.view(Site::barrier);
+        let barrier = {
+            let core = &mut *lock(&self.core);
+            core.flush_at = core.site.has_batch().then_some(Time(0));
+            self.flush_if_due(core, Time(0));
+            core.site.barrier()
+        };
         let mut disk = self.disk.subscribe();
         let reached = disk.wait_for(|disk| disk.commits >= barrier || disk.full).await;
         reached.ok().filter(|disk| disk.commits >= barrier).map(drop).ok_or(DiskFull)
@@ -186,7 +211,7 @@ impl Agent {
     pub fn take_batch(&self) -> Option<Batch> {
         let mut core = lock(&self.core);
         let batch = core.site.take_batch();
-        core.flushing = batch.is_some();
+        (core.flushing, core.flush_at) = (batch.is_some(), None);
         batch
     }
 
@@ -219,13 +244,17 @@ impl Agent {
 
     pub async fn run_timers(self: Arc<Self>) {
         loop {
-            let armed = self.step(|core, now| {
+            self.step(|core, now| {
+                core.armed = Time(0);
                 if now.time >= core.site.deadline() {
                     core.site.handle(now, Event::Tick);
                 }
-                core.armed = core.site.deadline();
-                core.armed
             });
+            let armed = {
+                let core = &mut *lock(&self.core);
+                core.armed = core.deadline();
+                core.armed
+            };
             let at = self.clock.0 + Duration::from_micros(armed.0);
             let _ = tokio::time::timeout_at(at.into(), self.timer.notified()).await;
         }
@@ -233,19 +262,27 @@ impl Agent {
 
     fn step<T>(self: &Arc<Self>, change: impl FnOnce(&mut Core, Now) -> T) -> T {
         let core = &mut *lock(&self.core);
-        let result = change(core, self.clock.now());
+        let now = self.clock.now();
+        let result = change(core, now);
         while let Some(effect) = core.site.poll_effect() {
             self.carry_out(core, effect);
         }
-        if core.site.has_batch() && !std::mem::replace(&mut core.flushing, true) {
-            self.store.flush();
-        }
-        if core.site.deadline() < core.armed {
-            core.armed = core.site.deadline();
+        self.flush_if_due(core, now.time);
+        if core.deadline() < core.armed {
+            core.armed = core.deadline();
             self.timer.notify_one();
         }
         self.log_roles(core);
         result
+    }
+
+    fn flush_if_due(&self, core: &mut Core, now: Time) {
+        if core.site.has_batch() {
+            let is_due = *core.flush_at.get_or_insert(now + LINGER) <= now || core.site.is_batch_urgent();
+            if is_due && !std::mem::replace(&mut core.flushing, true) {
+                self.store.flush();
+            }
+        }
     }
 
     fn carry_out(self: &Arc<Self>, core: &Core, effect: Effect) {

@@ -72,6 +72,7 @@ impl Server {
     pub fn serve(mut self) -> io::Result<()> {
         while self.shop.look(|desk| self.is_needed(desk)) {
             let [rung, terminated, called, asked] = self.wait()?;
+            self.expected_until.take_if(|deadline| Instant::now() >= *deadline);
             if rung {
                 let _ = rustix::io::read(&self.shop.bell, &mut [0; 8]);
             }
@@ -104,7 +105,7 @@ impl Server {
             return desk.has_live_runs();
         }
         desk.agent.is_some()
-            || self.expected_until.is_some_and(|deadline| Instant::now() < deadline)
+            || self.expected_until.is_some()
             // Outcomes that only this process holds are worth waiting for room.
             || !desk.journal.runs().is_empty() && desk.journal.catch_up().is_err_and(|error| is_full(&error))
     }

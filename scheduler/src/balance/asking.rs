@@ -272,7 +272,7 @@ impl Site {
         let want = Balance::Want { stamp: self.stamp(), shapes };
         if self.out.is_greeted(site) {
             // Behind any offer just made, or the partner would announce the same cores again.
-            self.out.once_durable(Effect::Send(site, Message::Balance(want)));
+            self.out.behind_held(Effect::Send(site, Message::Balance(want)));
         } else {
             self.nudge(site);
         }

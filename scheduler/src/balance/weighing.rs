@@ -83,9 +83,10 @@ impl<'a> Scales<'a> {
                     (tasks.min(limits::BATCH as u64), self.site.shape_at(at, live, entry.shape));
                 return Some((Waiting { tasks, shape, ..entry }, figures));
             }
-            Verdict::Stay(figures) | Verdict::TooSlow(figures) => {
+            verdict @ (Verdict::Stay(figures) | Verdict::TooSlow(figures)) => {
                 self.notes.declined.push((entry.job, at, figures));
-                figures.break_even() / 2
+                // Only a lesson can make a site fast enough.
+                if let Verdict::Stay(_) = verdict { figures.break_even() / 2 } else { RETRY }
             }
             Verdict::Unmeasured => PROBING,
         };

@@ -112,7 +112,7 @@ impl Site {
         if let Some((number, index, task)) = self.ledger.holder(site, ticket) {
             self.record_outcome((number, index, task), (site, ticket), outcome, results);
         }
-        self.out.promise(site, Handoff::Confirm(ticket));
+        self.out.promise_in_time(site, Handoff::Confirm(ticket));
     }
 
     fn record_outcome(

@@ -133,7 +133,7 @@ impl Ledger {
         let (number, progress) = (job.spec.number, Progress::new(&job));
         let (tasks, waiting, parents, typical, declined, repute) = Default::default();
         self.arrived = self.arrived.max(now.time + DAWN.saturating_sub(now.wall - job.submitted));
-        let habits = Habits::of(&job.spec, &job.name, job.estimate.or(job.spec.time_limit));
+        let habits = Habits::of(&job.spec, &job.name, job.guess());
         let (arrived, like) = (self.arrived, self.history.closest(habits));
         let bytes = job.bytes();
         self.bytes += bytes;
@@ -182,7 +182,7 @@ impl Ledger {
     pub fn learn(&mut self, out: &mut Outbox, number: JobNo, took: Duration, succeeded: bool) {
         let live = self.live(number);
         live.typical.sample(took);
-        let (habits, estimate) = (live.habits, live.estimate());
+        let (habits, estimate) = (live.habits, live.job.guess());
         if !succeeded {
             return;
         }
@@ -213,6 +213,8 @@ impl Ledger {
         if live.progress.unfinished() == 0 {
             self.finished.push(number);
         }
+        // Its owner may be watching. While more of its tasks wait, another write will soon come.
+        out.urgent |= !self.jobs[&number].has_waiting();
         self.unsaved.insert(number);
         out.touch();
         self.requeue(number);

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use common::{JobNo, Shape, SiteId, Time};
 use policy::{Class, Figures, Habit, Habits, History, Reach, Typical, Waiting};
@@ -46,18 +45,14 @@ impl LiveJob {
         Class { kit: self.job.spec.kit.clone(), reach: self.reach }
     }
 
-    pub(super) fn estimate(&self) -> Option<Duration> {
-        self.job.estimate.or(self.job.spec.time_limit)
-    }
-
     pub(super) fn shape(&self, history: &History) -> Shape {
-        let (spec, estimate) = (&self.job.spec, self.estimate());
+        let spec = &self.job.spec;
         let learned = self.typical.mean().or_else(|| history.length(self.like));
-        let expected = learned.or_else(|| Some(history.discount(self.habits, estimate?)));
+        let expected = learned.or_else(|| Some(history.discount(self.habits, self.job.guess()?)));
         Shape {
             size: spec.kit.resources,
-            estimate,
-            typical: self.typical.get().or(self.job.estimate),
+            estimate: self.job.estimate.or(spec.time_limit),
+            typical: self.typical.get().or(self.job.estimate.map(|estimate| estimate.max(Typical::LEAST))),
             is_proven: self.typical.mean().is_some() || self.like == self.habits.command(),
             expected: expected.map(|length| length.min(spec.time_limit.unwrap_or(length))),
         }

@@ -57,6 +57,11 @@ impl Job {
         (common::wire::size(self) + lines) as u64
     }
 
+    /// Its owner's idea of its length. A limit leaves a margin.
+    pub(crate) fn guess(&self) -> Option<Duration> {
+        self.estimate.or(self.spec.time_limit.map(|limit| limit / 2))
+    }
+
     pub fn line(&self, index: u32) -> Option<&String> {
         self.lines.get((index as usize).checked_sub(1)?)
     }

@@ -88,7 +88,7 @@ impl Site {
 
     pub(crate) fn forget_run(&mut self, id: RunId) {
         if self.runs.remove_ended(&mut self.out, id) {
-            self.out.once_durable(Effect::Forget(id));
+            self.out.in_time(Effect::Forget(id));
         }
     }
 
@@ -135,7 +135,13 @@ impl Site {
         let run = &self.runs.all[&id];
         match (&run.row.phase, run.started) {
             (RunPhase::Ended(outcome), _) => {
-                self.out.promise(id.origin, Handoff::News(id.ticket, News::Ended(outcome.clone())));
+                let news = Handoff::News(id.ticket, News::Ended(outcome.clone()));
+                // With tasks queued, the next batch of them is about to be written.
+                if self.runs.held.cores > self.config.kit.resources.cores {
+                    self.out.promise_in_time(id.origin, news);
+                } else {
+                    self.out.promise(id.origin, news);
+                }
             }
             (_, Some(at)) if id.origin == self.me => {
                 self.out.promise(self.me, Handoff::News(id.ticket, News::Started(at)))

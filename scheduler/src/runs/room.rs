@@ -17,6 +17,7 @@ const REFILL: Duration = Duration::from_millis(3);
 /// How long one of this site's own tasks stays claimed ahead before it is free to move again.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+const REPLAN: Duration = Duration::from_secs(10);
 /// No link is so long that a longer task would be queued ahead.
 const SHORT: Duration = Duration::from_secs(30);
 
@@ -230,7 +231,10 @@ impl Site {
 
     fn planned(&self) -> Option<Window> {
         let Planned { window, at, .. } = self.runs.planned.filter(|planned| planned.basis == self.basis())?;
-        Some(Window { until: window.until.saturating_sub(self.now.time - at), ..window })
+        let age = self.now.time - at;
+        // The turn of a job that cores are kept for recedes while a task of unknown length runs on.
+        let is_stale = window.spare != window.free && age > REPLAN;
+        (!is_stale).then_some(Window { until: window.until.saturating_sub(age), ..window })
     }
 
     fn idle(&self) -> Resources {

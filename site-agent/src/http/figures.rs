@@ -50,7 +50,13 @@ pub fn forecast_fields(forecast: Forecast) -> api::Forecast {
     }
 }
 
-pub fn start(Forecast { ahead, first, last, is_guess }: Forecast) -> String {
+pub fn start(Forecast { ahead, first, last, is_guess, is_partial }: Forecast) -> String {
+    if is_partial && first < ENDLESS {
+        return format!(
+            "At least {ahead} waiting tasks are ahead of it. Those alone should take {}.",
+            show(first)
+        );
+    }
     let ahead = match ahead {
         0 => "No waiting task is".into(),
         1 => "1 waiting task is".into(),
