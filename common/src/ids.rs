@@ -19,9 +19,8 @@ impl Ord for SiteId {
     /// By the bytes. Ids key most maps, and two words compare much faster than a call to `memcmp`.
     #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let words = |id: &Self| [0, 1].map(|half| u128::from_be_bytes(id.0.as_chunks().0[half]));
-        let ([a, b], [c, d]) = (words(self), words(other));
-        (a, b).cmp(&(c, d))
+        let word = |id: &Self, half: usize| u128::from_be_bytes(id.0.as_chunks().0[half]);
+        (word(self, 0), word(self, 1)).cmp(&(word(other, 0), word(other, 1)))
     }
 }
 

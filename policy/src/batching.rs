@@ -7,7 +7,7 @@ use common::{Resources, Shape, Window};
 /// A core counts as quick if refilling it on demand would waste over a tenth of its time.
 const QUICK: u32 = 10;
 /// Work taken ahead beyond two refills, so that one write and one message serve many tasks.
-const SLACK: Duration = Duration::from_millis(80);
+const SLACK: Duration = Duration::from_millis(150);
 
 /// The usual length of one job's tasks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +20,11 @@ impl Typical {
     pub fn sample(&mut self, elapsed: Duration) {
         let elapsed = elapsed.min(Duration::from_secs(1 << 30));
         self.0 = Some(self.0.map_or(elapsed, |mean| (mean * 7 + elapsed) / 8));
+    }
+
+    /// Tasks have queued for `waited` behind others, so those are not as short as they seemed.
+    pub fn overrun(&mut self, waited: Duration) {
+        self.0 = self.0.max(Some(waited));
     }
 
     pub fn mean(self) -> Option<Duration> {
@@ -74,10 +79,10 @@ mod tests {
 
     #[test]
     fn the_batch_covers_the_round_trip_and_long_tasks_get_none() {
-        assert_eq!(batch(10, 50, 0), 18);
-        assert_eq!(batch(10, 50, 7), 11);
-        assert_eq!(batch(100, 50, 0), 1);
-        assert_eq!(batch(100, 50, 1), 0);
+        assert_eq!(batch(10, 50, 0), 25);
+        assert_eq!(batch(10, 50, 7), 18);
+        assert_eq!(batch(200, 50, 0), 1);
+        assert_eq!(batch(200, 50, 1), 0);
         assert_eq!(batch(1_000, 50, 0), 0);
     }
 }

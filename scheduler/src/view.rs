@@ -73,6 +73,8 @@ pub enum Obstacle {
     NoSooner(Figures),
     /// It would reach its time limit there.
     TooSlow(Figures),
+    /// It has room, and the link to it is being probed.
+    Unmeasured,
 }
 
 impl Site {
@@ -202,6 +204,11 @@ impl Site {
             match scales.verdict(entry, *site) {
                 Some(Verdict::Stay(figures)) => *obstacle = Obstacle::NoSooner(figures),
                 Some(Verdict::TooSlow(figures)) => *obstacle = Obstacle::TooSlow(figures),
+                Some(Verdict::Unmeasured)
+                    if self.peers.peek(*site).is_some_and(|peer| peer.route.outlook.is_some()) =>
+                {
+                    *obstacle = Obstacle::Unmeasured
+                }
                 _ => {}
             }
         }

@@ -287,7 +287,7 @@ impl Agent {
 
     fn carry_out(self: &Arc<Self>, core: &Core, effect: Effect) {
         // With no keeper an order is dropped: the next one's snapshot shows what is still to do.
-        let order = |order| _ = core.keeper.as_ref().map(|keeper| keeper.send(order));
+        let order = |order| _ = core.keeper.as_ref().is_some_and(|keeper| keeper.send(order).is_ok());
         match effect {
             Effect::Send(to, message) => self.net().send(to, message),
             Effect::Disconnect(peer) => self.net().disconnect(peer),

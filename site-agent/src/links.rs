@@ -118,8 +118,8 @@ impl Host for Links {
         }
     }
 
-    fn message(&self, peer: SiteId, message: Message) {
-        self.agent.handle(Event::Message(peer, message));
+    fn messages(&self, peer: SiteId, messages: Vec<Message>) {
+        self.agent.handle_all(messages.into_iter().map(|message| Event::Message(peer, message)));
     }
 
     fn stream(&self, peer: SiteId, send: SendStream, recv: RecvStream) {

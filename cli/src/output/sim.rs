@@ -120,8 +120,7 @@ impl Report for Comparison {
 
     fn hints(&self) -> Vec<String> {
         let stranded = self.policies.iter().any(|policy| policy.could_not_run > 0);
-        let hint =
-            "jobs that could not run need more cores than any site open to them, and count in no figure";
+        let hint = "jobs that could not run are too wide for every site open to them, or were refused whenever they asked; they count in no figure";
         stranded.then(|| hint.into()).into_iter().collect()
     }
 }

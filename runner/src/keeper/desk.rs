@@ -16,7 +16,7 @@ use crate::{Dirs, Event, Launch};
 /// How often a full disk is tried again.
 const RETRY: Duration = Duration::from_millis(250);
 /// While enough runs are queued, news gathers for this long, so that the agent wakes and writes once for all of it.
-const GATHER: Duration = Duration::from_millis(25);
+const GATHER: Duration = Duration::from_millis(50);
 
 pub(super) struct Desk {
     dirs: Dirs,

@@ -102,7 +102,9 @@ impl Peers {
     /// Discounts time in which this site was not listening, for the `chosen` peers.
     pub fn excuse(&mut self, now: Time, stall: Duration, chosen: impl Fn(&Peer) -> bool) {
         let heard = self.all.values_mut().filter(|peer| chosen(peer)).filter_map(|peer| peer.heard.as_mut());
-        heard.chain([&mut self.started]).for_each(|heard| *heard = now.min(*heard + stall));
+        heard
+            .chain(chosen(&Peer::default()).then_some(&mut self.started))
+            .for_each(|heard| *heard = now.min(*heard + stall));
     }
 }
 

@@ -7,7 +7,8 @@ use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket, Wall};
 use policy::{Reach, Waiting};
 
 use super::{End, Ending, Move, Phase, Repute, Stage, Task};
-use crate::{Collect, Effect, Row, Site};
+use crate::runs::PATIENCE;
+use crate::{Collect, Effect, Row, Rule, Site};
 
 /// Failures of one job's tasks at one site, with no success there, after which it is shunned.
 const STRIKES: u32 = 5;
@@ -133,10 +134,12 @@ impl Site {
             if let Phase::Placed { site, ticket, .. } = task.phase {
                 self.out.promise(site, Handoff::Cancel(ticket));
             }
-        } else if end.exit == Exit::Returned && site == self.me {
-            // It may have spent its move before it was claimed.
+        } else if end.exit == Exit::Returned {
+            self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(PATIENCE));
+            // An attempt that has had its move is over, and the next costs no retry. One at home never counted.
+            let attempts = task.attempts + u32::from(site != self.me);
             let homebound = task.moved == Some(Move::Spent);
-            return self.take_back(number, index, task, homebound);
+            return self.take_back(number, index, Task { attempts, ..task }, homebound);
         } else if let Exit::NotStarted(cause) = &end.exit
             && site != self.me
             && self.could_run_at_home(number)
@@ -159,6 +162,10 @@ impl Site {
         }
         self.ledger.set(&mut self.out, number, index, task);
         self.judge(number, site, ending);
+        if self.config.rule == Rule::Published {
+            // Nobody will say that there is room again.
+            self.asking.stir();
+        }
     }
 
     fn will_retry(&self, number: JobNo, task: &Task, ending: Ending) -> bool {

@@ -12,6 +12,7 @@ use common::{JobSpec, Outcome, Resources, RunId, Shape, SiteId, Ticket, Time, Wa
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use self::room::PATIENCE;
 use crate::outbox::Outbox;
 use crate::{Key, Row, Start};
 

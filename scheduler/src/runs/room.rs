@@ -14,9 +14,8 @@ use crate::{Effect, Phase, Row, Site, Start};
 
 /// What refilling a core takes, beyond the writes and any round trip.
 const REFILL: Duration = Duration::from_millis(3);
-/// How long one of this site's own tasks stays claimed ahead before it is free to move again.
-const PATIENCE: Duration = Duration::from_secs(1);
-
+/// How long a task stays claimed ahead before it is given back, free to run elsewhere.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 const REPLAN: Duration = Duration::from_secs(10);
 /// No link is so long that a longer task would be queued ahead.
 const SHORT: Duration = Duration::from_secs(30);
@@ -77,7 +76,7 @@ impl Site {
 
     /// Gives the keeper the next short tasks, strictly in turn, so that no start waits for a write.
     fn claim_ahead(&mut self) {
-        let mut window = self.look_ahead(Window::default(), self.out.sync * 2 + REFILL);
+        let mut window = self.look_ahead(Window::default(), self.refill(self.me));
         if window.is_shut() {
             return;
         }
@@ -95,9 +94,21 @@ impl Site {
         self.start_queued();
     }
 
+    /// Longer than any task that others are queued behind.
+    fn patience_for(&self, origin: SiteId) -> Duration {
+        PATIENCE.max(self.refill(origin) * 30)
+    }
+
+    /// From a core's falling idle to the start of a task that is only then asked for. An origin's disk is taken to be like this one.
+    fn refill(&self, origin: SiteId) -> Duration {
+        let way =
+            if origin == self.me { Duration::ZERO } else { self.peers.rtt(origin).mean() + self.out.sync };
+        way + self.out.sync * 2 + REFILL
+    }
+
     fn look_ahead(&self, window: Window, refill: Duration) -> Window {
         // Tasks that should have ended by now are not as short as they seemed.
-        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 2 + refill * 10;
+        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
         if !self.may_place() || !is_flowing || self.open_kit().resources.cores == 0 {
             return window;
         }
@@ -143,8 +154,7 @@ impl Site {
         {
             return room;
         }
-        // The origin's disk is taken to be like this one.
-        self.look_ahead(room, self.peers.rtt(origin).mean() + self.out.sync * 3 + REFILL)
+        self.look_ahead(room, self.refill(origin))
     }
 
     pub(crate) fn add_run(
@@ -198,9 +208,8 @@ impl Site {
             run.row.gpus.clone_from(&gpus);
             let line = run.row.line.clone();
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
-            // A guest has had its move, so there is no use in giving it back.
             let (room, patience) =
-                (self.config.kit.resources, (is_ahead && id.origin == self.me).then_some(PATIENCE));
+                (self.config.kit.resources, is_ahead.then(|| self.patience_for(id.origin)));
             self.out.once_durable(Effect::Start(Start {
                 run: id,
                 spec,

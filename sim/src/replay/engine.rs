@@ -118,8 +118,9 @@ impl Engine<'_> {
         (0..self.nodes.len()).for_each(|at| self.flush(at));
         for failure in &grid.failures {
             let down = Time(0) + FORMING + failure.at;
-            let (up, lost) = (down + failure.lasts, down + self.nodes[failure.site].config.lost_after);
-            for change in [down, up].into_iter().chain((lost < up).then_some(lost)) {
+            let (up, lost_after) = (down + failure.lasts, self.nodes[failure.site].config.lost_after);
+            // Others give up on its guests some time after it fails, and it gives up on theirs as long after its return.
+            for change in [down, down + lost_after, up, up + lost_after] {
                 self.agenda.push(Time(0) + (change - (Time(0) + LEAD)), Step::Wake(change + SETTLING));
             }
             self.agenda.push(down, Step::Down(failure.site));

@@ -81,6 +81,7 @@ impl Workload {
             movable: dice.chance(0.9),
             length,
             spread: length / 2,
+            stalls_after: if dice.chance(0.05) { most as u32 - 3 } else { u32::MAX },
             fails: dice.pick(&[0.0, 0.0, 0.3]),
             spooled: dice.chance(0.25),
         }

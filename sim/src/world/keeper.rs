@@ -153,7 +153,11 @@ impl<W: Watcher> World<W> {
         let work = self.work.get(&spec.uuid).cloned().unwrap_or_else(Work::default);
         let fails =
             self.dice.chance(work.fails) || run.origin != self.id(at) && self.dice.chance(setup.fails_guests);
-        let length = work.length + self.dice.up_to(work.spread);
+        let length = if attempt.index > work.stalls_after {
+            crate::secs(10)
+        } else {
+            work.length + self.dice.up_to(work.spread)
+        };
         let wall = self.clocks(at).wall;
         let process = Process {
             job: spec.uuid,

@@ -35,6 +35,8 @@ pub struct Work {
     /// Each task runs for `length`, and up to `spread` more.
     pub length: Duration,
     pub spread: Duration,
+    /// Tasks with a higher index run for ten seconds instead.
+    pub stalls_after: u32,
     /// The chance that a task fails.
     pub fails: f64,
     pub spooled: bool,
@@ -59,6 +61,7 @@ impl Default for Work {
             movable: true,
             length: secs(1),
             spread: Duration::ZERO,
+            stalls_after: u32::MAX,
             fails: 0.0,
             spooled: false,
         }

@@ -282,3 +282,15 @@ fn a_site_restored_from_an_old_copy_holds_its_jobs_and_skips_numbers() {
         });
     }
 }
+
+#[test]
+fn guests_that_queue_behind_a_long_task_are_given_back_and_run_elsewhere() {
+    with_cores(&[0, 1, 1], |grid| {
+        // The estimate has them taken in batches, once the first has succeeded.
+        let stalling = Work { estimate: Some(ms(1)), stalls_after: 50, ..tasks(70, ms(1)) };
+        let job = grid.give(0, stalling);
+        let took = grid.finish(0, job);
+        assert_eq!(grid.count(0, job, Stage::Succeeded), 70);
+        assert!(took < secs(125), "20 tasks of 10 s took {took:?} on two cores");
+    });
+}

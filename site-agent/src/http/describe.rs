@@ -190,6 +190,7 @@ pub fn in_the_way(obstacle: &Obstacle) -> String {
         Obstacle::Busy => "has no room for it now".into(),
         Obstacle::NoSooner(_) => "would not finish it sooner".into(),
         Obstacle::TooSlow(_) => "would not finish it within its --time".into(),
+        Obstacle::Unmeasured => "may get it once the speed of the link is known".into(),
         Obstacle::Draining => "is draining".into(),
         Obstacle::Unreachable => "is out of reach".into(),
         Obstacle::Lacks(shortfall) => shortfall.clone(),

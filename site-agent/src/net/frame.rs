@@ -31,6 +31,11 @@ pub async fn read_frame<T: DeserializeOwned>(
     Ok(wire::decode(&body)?)
 }
 
+/// Whether these bytes start with a whole frame.
+pub(super) fn is_whole(bytes: &[u8]) -> bool {
+    bytes.split_first_chunk().is_some_and(|(length, rest)| u32::from_be_bytes(*length) as usize <= rest.len())
+}
+
 pub(super) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Error> {
     let body = wire::encode(value);
     check(body.len(), limits::FRAME_BYTES)?;

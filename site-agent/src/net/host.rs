@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The daemon, as the network sees it. The plain methods must be quick, and may call [`Net`](super::Net).
 ///
-/// For one peer, `connected`, `message`, `stream` and `disconnected` never overlap, and all concern the
+/// For one peer, `connected`, `messages`, `stream` and `disconnected` never overlap, and all concern the
 /// connection that the latest `connected` announced.
 pub trait Host: Send + Sync + 'static {
     /// Each as `HOST:PORT`. Empty for a site that cannot be dialled.
@@ -28,7 +28,8 @@ pub trait Host: Send + Sync + 'static {
     fn disconnected(&self, peer: SiteId);
     /// Repeated at each dial. Any stranger can cause a [`Rejection::Version`].
     fn refused(&self, peer: SiteId, why: Rejection);
-    fn message(&self, peer: SiteId, message: Message);
+    /// All that have come together, in order.
+    fn messages(&self, peer: SiteId, messages: Vec<Message>);
     /// A bulk stream that the peer opened.
     fn stream(&self, peer: SiteId, send: SendStream, recv: RecvStream);
 }

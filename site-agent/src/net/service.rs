@@ -169,10 +169,15 @@ impl<H: Host> Session<H> {
     }
 
     async fn read_control(&self, recv: RecvStream) {
-        let mut recv = BufReader::new(recv);
+        let (mut recv, mut burst) = (BufReader::new(recv), Vec::new());
         loop {
             match read_frame(&mut recv, limits::FRAME_BYTES).await {
-                Ok(message) => self.deliver(message).await,
+                Ok(message) => {
+                    burst.push(message);
+                    if !super::frame::is_whole(recv.buffer()) {
+                        self.deliver(std::mem::take(&mut burst)).await;
+                    }
+                }
                 Err(Error::Stream(_)) => return self.link.close(Close::Done),
                 Err(error) => return self.reject(&error),
             }
@@ -182,7 +187,7 @@ impl<H: Host> Session<H> {
     async fn read_datagrams(&self) {
         while let Ok(datagram) = self.link.connection.read_datagram().await {
             match wire::decode(&datagram) {
-                Ok(message) => self.deliver(message).await,
+                Ok(message) => self.deliver(vec![message]).await,
                 Err(error) => return self.reject(&error.into()),
             }
         }
@@ -208,8 +213,8 @@ impl<H: Host> Session<H> {
         }
     }
 
-    async fn deliver(&self, message: Message) {
-        self.tell(|host| host.message(self.peer.site, message));
+    async fn deliver(&self, messages: Vec<Message>) {
+        self.tell(|host| host.messages(self.peer.site, messages));
         // quinn's reads never yield while there is data, and a backlog must not starve heartbeats.
         tokio::task::coop::consume_budget().await;
     }

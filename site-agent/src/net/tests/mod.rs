@@ -78,8 +78,8 @@ impl Host for Mock {
         self.note(Event::Refused(why));
     }
 
-    fn message(&self, _: SiteId, message: Message) {
-        self.note(Event::Message(message));
+    fn messages(&self, _: SiteId, messages: Vec<Message>) {
+        messages.into_iter().for_each(|message| self.note(Event::Message(message)));
     }
 
     /// Answers with the number of bytes that came.
