@@ -19,9 +19,9 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Adjustment, Changed, Explanation, Invitation, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery,
-    LogQuery, NewInvitation, NewJob, Problem, Prune, Pruned, SOCKET, SiteAction, Status, Submitted,
-    WaitQuery,
+    Adjustment, ChangeResult, Changed, Changes, Explanation, Invitation, Job, JobPage, JobQuery, JobRef,
+    JobSummary, JobsQuery, LogQuery, NewInvitation, NewJob, Outputs, OutputsQuery, Overview, Problem, Prune,
+    Pruned, SOCKET, SiteAction, Status, Submitted, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -102,6 +102,18 @@ impl Client {
 
     pub async fn logs(&self, id: &JobRef, query: &LogQuery) -> Result<ByteStream<'_>, ClientError> {
         self.send(Method::GET, &format!("jobs/{id}/logs?{}", form(query)?), None).await
+    }
+
+    pub async fn outputs(&self, id: &JobRef, query: &OutputsQuery) -> Result<Outputs, ClientError> {
+        self.call(Method::GET, &format!("jobs/{id}/outputs?{}", form(query)?), None).await
+    }
+
+    pub async fn overview(&self, id: &JobRef) -> Result<Overview, ClientError> {
+        self.call(Method::GET, &format!("jobs/{id}/overview"), None).await
+    }
+
+    pub async fn change(&self, changes: &Changes) -> Result<Vec<ChangeResult>, ClientError> {
+        self.call(Method::POST, "changes", Some(json(changes)?)).await
     }
 
     pub async fn cancel(&self, id: &JobRef) -> Result<Changed, ClientError> {

@@ -10,8 +10,11 @@
 //! | `GET /jobs/{id}` | [`JobQuery`] | [`Job`] |
 //! | `GET /jobs/{id}/wait` | [`WaitQuery`] | [`JobSummary`] |
 //! | `GET /jobs/{id}/logs` | [`LogQuery`] | bytes, streamed |
+//! | `GET /jobs/{id}/outputs` | [`OutputsQuery`] | [`Outputs`] |
+//! | `GET /jobs/{id}/overview` | | [`Overview`] |
 //! | `GET /jobs/{id}/explain` | | [`Explanation`] |
 //! | `PATCH /jobs/{id}` | [`Adjustment`] | [`Changed`] |
+//! | `POST /changes` | [`Changes`] | a [`ChangeResult`] for each id |
 //! | `POST /prune` | [`Prune`] | [`Pruned`] |
 //! | `POST /jobs/{id}/cancel` | | [`Changed`] |
 //! | `POST /jobs/{id}/retry` | | [`Changed`] |
@@ -19,6 +22,7 @@
 //! `{id}` is a [`JobRef`]. Given a task, a route acts as if the job had that task alone. Any status
 //! but 200 carries a [`Problem`].
 
+mod bulk;
 mod client;
 pub mod duration;
 mod explain;
@@ -28,6 +32,7 @@ mod problem;
 mod sites;
 pub mod size;
 
+pub use bulk::*;
 pub use client::{ByteStream, Client, ClientError};
 pub use explain::*;
 pub use job_ref::{BadJobRef, JobRef};

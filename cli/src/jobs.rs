@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use api::{
-    Adjustment, Changed, Client, ClientError, Job, JobPage, JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune,
-    State,
+    Adjustment, CHANGES_LIMIT, Change, ChangeResult, Changed, Changes, Client, ClientError, Job, JobPage,
+    JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune, State,
 };
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use crate::output::{self, Format, Report, text};
+use crate::output::{self, Array, Format, Report, text};
 
 #[derive(Debug, clap::Args)]
 pub struct ListArgs {
@@ -108,7 +108,14 @@ pub async fn list(client: &Client, args: ListArgs) -> Result<()> {
 }
 
 pub async fn show(client: &Client, args: OneJob) -> Result<()> {
-    args.format.print(&with_all_tasks(client, &args.id).await?)
+    if args.format.json {
+        return args.format.print(&with_all_tasks(client, &args.id).await?);
+    }
+    let job = client.job(&args.id, &JobQuery { from: 0, limit: Some(1) }).await?;
+    match job.next {
+        Some(_) => args.format.print(&Array { overview: client.overview(&args.id).await?, job }),
+        None => args.format.print(&job),
+    }
 }
 
 pub async fn with_all_tasks(client: &Client, id: &JobRef) -> Result<Job, ClientError> {
@@ -126,13 +133,13 @@ pub async fn explain(client: &Client, args: OneJob) -> Result<()> {
 }
 
 pub async fn cancel(client: &Client, args: ManyJobs) -> Result<ExitCode> {
-    change_each(args, ["cancelled", "had already ended"], async |id| client.cancel(id).await).await
+    change_each(client, args, ["cancelled", "had already ended"], Change::Cancel).await
 }
 
 pub async fn hold(client: &Client, args: ManyJobs, held: bool) -> Result<ExitCode> {
     let adjustment = Adjustment { held: Some(held), priority: None };
     let words = [if held { "held" } else { "released" }, "has no task waiting"];
-    change_each(args, words, async |id| client.adjust(id, adjustment).await).await
+    change_each(client, args, words, Change::Adjust(adjustment)).await
 }
 
 pub async fn priority(client: &Client, args: PriorityArgs) -> Result<()> {
@@ -152,16 +159,18 @@ pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
 
 /// One bad id does not spare the jobs after it.
 async fn change_each(
+    client: &Client,
     args: ManyJobs,
     words: [&'static str; 2],
-    change: impl AsyncFn(&JobRef) -> Result<Changed, ClientError>,
+    change: Change,
 ) -> Result<ExitCode> {
     let mut done = Vec::new();
-    for id in &args.ids {
-        match change(id).await {
-            Ok(changed) => done.push(Done { changed, words }),
-            Err(ClientError::Problem(problem)) => output::notice(problem),
-            Err(error) => return Err(error.into()),
+    for ids in args.ids.chunks(CHANGES_LIMIT) {
+        for result in client.change(&Changes { ids: ids.into(), change }).await? {
+            match result {
+                ChangeResult::Changed(changed) => done.push(Done { changed, words }),
+                ChangeResult::Refused(problem) => output::notice(problem),
+            }
         }
     }
     args.format.print(&done)?;

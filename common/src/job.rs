@@ -1,6 +1,5 @@
 //! What a job is, and how one attempt at it ended.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{JobNo, Kit, Wall, limits};
+use crate::{Environment, JobNo, Kit, Wall, limits};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +18,7 @@ pub struct JobSpec {
     pub user: User,
     pub program: Program,
     pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
+    pub env: Environment,
     /// Further paths that the job must be able to read, such as an active virtual environment.
     pub needs: Vec<PathBuf>,
     pub place: Place,

@@ -2,6 +2,7 @@
 
 mod bytes;
 mod detector;
+mod environment;
 mod ids;
 mod indices;
 mod job;
@@ -18,6 +19,7 @@ mod window;
 pub mod wire;
 
 pub use detector::{Detector, Pace, Rtt};
+pub use environment::{Environment, Environments};
 pub use ids::{BadName, JobNo, RunId, SiteId, SiteMap, SiteName, Stamp, Ticket};
 pub use indices::{BadIndices, Indices};
 pub use job::{

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::grid::PeerRow;
 use crate::runs::RunRow;
-use crate::{Invitation, Job, Progress, Task};
+use crate::{Invitation, Job, Progress, Task, Volume};
 
 /// One atomic write.
 #[derive(Clone, Debug)]
@@ -32,6 +32,10 @@ pub struct SiteRow {
     /// The last epoch that it led. It never leads one twice.
     pub led: u64,
     pub next_ticket: Ticket,
+    /// The unfinished jobs, so that their limits hold before all have been read.
+    pub queued: Volume,
+    /// The store went back in time, and some jobs before this one have yet to be read and held.
+    pub holding: Option<JobNo>,
 }
 
 /// Ordered so that a row comes after those that it refers to.

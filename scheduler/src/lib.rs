@@ -26,20 +26,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::{Mark, Message};
-use common::{Background, Notary, Now, SiteId, Time};
+use common::{Background, JobNo, Notary, Now, SiteId, Time};
 
 pub use config::{Config, Rule};
 pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
-pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task};
+pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task, Volume};
 pub use policy::{Figures, Forecast, Order, planner::Algorithm};
 pub use view::{Counters, Link, MemberView, Obstacle, RoleView, Wait};
 
 use balance::{Asking, Lending, Reporter};
 use grid::{Peers, Role};
 use handoff::Inbox;
-use jobs::Ledger;
+use jobs::{Backlog, Ledger};
 use outbox::Outbox;
 use rollback::Probation;
 use runs::Runs;
@@ -86,12 +86,19 @@ pub struct Site {
 
 impl Site {
     /// `rows` are all that the store holds but `own`, in any order. Ended jobs may be left out.
-    pub fn restore(
+    pub fn restore(now: Now, config: Config, notary: Arc<dyn Notary>, own: SiteRow, rows: Vec<Row>) -> Self {
+        Self::restore_part(now, config, notary, own, rows, None)
+    }
+
+    /// From the number `unread` on, `rows` may also lack the [plain](Progress::is_plain) jobs that none of them
+    /// follows. Those must come through [`Site::read_page`].
+    pub fn restore_part(
         now: Now,
         config: Config,
         notary: Arc<dyn Notary>,
         mut own: SiteRow,
         mut rows: Vec<Row>,
+        unread: Option<JobNo>,
     ) -> Self {
         let me = notary.site();
         let loaded = own.mark;
@@ -128,7 +135,9 @@ impl Site {
             config,
         };
         rows.sort_by_cached_key(Row::key);
+        site.ledger.backlog = unread.map(|next| Backlog::new(next, now));
         site.load(rows);
+        site.begin_backlog();
         site.out.touch();
         site.publish_profile(None);
         site.begin_probation();
@@ -224,6 +233,7 @@ impl Site {
     /// All that has changed since the last batch, if anything has.
     pub fn take_batch(&mut self) -> Option<Batch> {
         self.ledger.save_progress(&mut self.out);
+        self.own.queued = self.ledger.volume();
         self.out.take_batch(self.now.time, &mut self.own)
     }
 

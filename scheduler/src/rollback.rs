@@ -90,7 +90,7 @@ impl Site {
         for (hash, _) in std::mem::take(&mut self.invitations) {
             self.out.delete(Key::Invitation(hash));
         }
-        self.ledger.hold_all(&mut self.out);
+        self.hold_jobs_before(self.own.mark.next_job);
         self.distrust_runs();
         self.asking.stir();
     }

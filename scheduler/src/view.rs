@@ -55,7 +55,7 @@ pub enum Wait {
     Inputs,
     /// As many of its tasks have a site as its owner allows.
     Capped(u32),
-    /// The agent has no keeper yet, or is checking its store.
+    /// The agent has no keeper yet, or is checking or reading its store.
     Starting,
     /// Each site that it may go to, and what is in the way there.
     Sites(Vec<(SiteId, Obstacle)>),
@@ -215,6 +215,9 @@ impl Site {
     }
 
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
+        if self.is_unread(job) {
+            return Some(Wait::Starting);
+        }
         let live = self.ledger.get(job).filter(|live| live.has_waiting())?;
         let hold = match live.job.at_once {
             _ if live.progress.held => Some(Wait::Held),
@@ -224,7 +227,7 @@ impl Site {
             }
             _ if !live.job.late_inputs.is_empty() => Some(Wait::Inputs),
             Some(most) if live.allowance() == 0 => Some(Wait::Capped(most)),
-            _ => (!self.may_place()).then_some(Wait::Starting),
+            _ => (!self.may_place() || self.ledger.is_deferred(job)).then_some(Wait::Starting),
         };
         if hold.is_some() {
             return hold;

@@ -1,6 +1,7 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
 mod agent;
+mod backlog;
 mod bandwidth;
 mod collect;
 mod download;

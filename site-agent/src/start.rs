@@ -10,6 +10,7 @@ use scheduler::{Config, Event, Site};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::{Agent, Clock};
+use crate::backlog::Pace;
 use crate::gpus::Gpus;
 use crate::links::Links;
 use crate::net::{self, BadToken, Identity, JoinError, Socket, Token};
@@ -105,7 +106,8 @@ async fn serve(options: Options) -> Result<(), Error> {
         enter_grid(&dir, &socket, &identity, settings.name.clone(), token.as_ref()).await?;
     }
 
-    let (db, loaded) = Db::open(&root).map_err(|error| Error::Store(Db::path(&root), error))?;
+    let pace = Pace::new();
+    let (db, loaded) = Db::open(&root, pace.first).map_err(|error| Error::Store(Db::path(&root), error))?;
     let grid = loaded.site.grid;
     if token.is_some_and(|token| token.grid != grid) {
         return Err(Error::OtherGrid);
@@ -126,7 +128,8 @@ async fn serve(options: Options) -> Result<(), Error> {
         ..Config::default()
     };
     let clock = Clock::start();
-    let mut site = Site::restore(clock.now(), config, identity.clone(), loaded.site, loaded.rows);
+    let mut site =
+        Site::restore_part(clock.now(), config, identity.clone(), loaded.site, loaded.rows, loaded.unread);
     let name = site.roster().name(site.id()).cloned();
     let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
     if settings.name.as_ref().is_some_and(|given| *given != name && given.qualified(site.id()) != name) {
@@ -179,9 +182,10 @@ async fn serve(options: Options) -> Result<(), Error> {
     if agent.settings.cores.is_none() {
         tokio::spawn(agent.clone().sample_other_work(cores));
     }
-    let writing = agent.clone();
+    let (writing, reading) = (agent.clone(), tokio::spawn(agent.clone().read_backlog(pace)));
     tokio::select! {
         error = crate::blocking(move || writer.run(&writing)) => return Err(Error::Store(Db::path(&root), error)),
+        Ok(Err(error)) = reading => return Err(Error::Store(Db::path(&root), error)),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -1,7 +1,9 @@
 //! The product as users meet it: real agents on loopback, driven through the command line.
 
+mod backlog;
 mod bad_input;
 mod balancing;
+mod bulk;
 mod demo;
 mod election;
 mod examples;

@@ -1,7 +1,7 @@
 //! `gridlb logs`.
 
 use anyhow::Result;
-use api::{Client, Job, JobRef, State};
+use api::{Client, Job, JobRef};
 use common::Channel;
 
 use super::link::Link;
@@ -25,13 +25,14 @@ pub async fn logs(client: &Client, LogsArgs { id, follow, stderr }: LogsArgs) ->
     let channel = if stderr { Channel::Stderr } else { Channel::Stdout };
     let mut printer =
         Printer { link: &link, first: Pipe::new(channel, tokio::io::stdout()), second: None, follow };
-    if let Job { slurm: Some(style), workdir, results, .. } = link.job(&id, 0, 1).await? {
+    let job = link.job(&id, 0, 1).await?;
+    let pending = if follow { 0 } else { job.summary.counts.pending };
+    if let Job { slurm: Some(style), workdir, results, .. } = job {
         let file = style.error.filter(|_| stderr).unwrap_or(style.output);
         let path = workdir.or(results).unwrap_or_default().join(file);
         output::notice(format!("{id} is a Slurm script, so its {channel} goes to {}", path.display()));
     }
-    let mut pending = 0;
-    match printer.print(&id, |task| pending += u64::from(task.state == State::Pending)).await {
+    match printer.print(&id, drop).await {
         Err(error) if is_closed_pipe(&error) => return Ok(()),
         result => result?,
     }

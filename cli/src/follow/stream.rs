@@ -4,20 +4,22 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{JobRef, LogQuery, State, Task};
+use api::{JobRef, LogQuery, OUTPUTS_LIMIT, OutputsQuery, Printed, State, Task, TaskOutput};
 use common::Channel;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::link::Link;
 use crate::output;
 
-/// Tasks fetched at a time. A small page is fresher by the time that its last task is printed.
-const PAGE: usize = 256;
+/// Tasks fetched at a time while they end no faster than they are printed.
+const SMALLEST_PAGE: usize = 16;
 
 /// One of a job's channels, and where it goes.
 pub struct Pipe {
     channel: Channel,
     sink: Box<dyn AsyncWrite + Unpin>,
+    /// Yet to be written.
+    gathered: String,
 }
 
 /// Prints a job's tasks in index order.
@@ -34,24 +36,42 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 impl Printer<'_> {
-    /// Shows `seen` each task after its output.
+    /// Shows `seen` each task that it has dealt with.
     pub async fn print(&mut self, id: &JobRef, mut seen: impl FnMut(Task)) -> Result<()> {
-        let mut next = Some(0);
+        let (mut next, mut limit) = (Some(0), if self.follow { SMALLEST_PAGE } else { OUTPUTS_LIMIT });
         while let Some(from) = next {
-            let job = self.link.job(id, from, PAGE).await?;
-            for task in job.tasks {
-                let index = id.task.or(job.summary.array.as_ref().map(|_| task.index));
-                let id = JobRef { task: index, ..job.summary.id.clone() };
-                if self.follow && !task.state.has_ended() {
+            let query = OutputsQuery { from, limit: Some(limit), touched: !self.follow };
+            let page = self.link.call(async || self.link.client.outputs(id, &query).await).await?;
+            let (mut tasks, mut taken) = (page.tasks.into_iter(), 0);
+            for TaskOutput { task, printed } in tasks.by_ref() {
+                let id = JobRef { task: id.task.or(page.is_array.then_some(task.index)), ..page.id.clone() };
+                taken += 1;
+                if let Some(printed) = printed {
+                    self.gather(&printed).await?;
+                } else if self.follow && !task.state.has_ended() {
                     seen(self.follow_task(&id, task.attempts.max(1)).await?);
-                    continue;
-                }
-                if task.attempts > 0 {
+                    // The rest of the page is out of date, and may well have ended too.
+                    break;
+                } else if task.attempts > 0 {
                     self.copy(&id, task.attempts).await?;
                 }
                 seen(task);
             }
-            next = job.next;
+            self.first.flush().await?;
+            next = tasks.next().map(|rest| rest.task.index).or(page.next);
+            limit = (taken * 2).clamp(SMALLEST_PAGE, OUTPUTS_LIMIT);
+        }
+        Ok(())
+    }
+
+    /// Many short outputs make one write, unless the other channel comes between them.
+    async fn gather(&mut self, printed: &Printed) -> Result<()> {
+        self.first.gather(printed);
+        if let Some(second) = &mut self.second
+            && second.gather(printed)
+        {
+            self.first.flush().await?;
+            second.flush().await?;
         }
         Ok(())
     }
@@ -81,6 +101,7 @@ impl Printer<'_> {
     }
 
     async fn copy(&mut self, id: &JobRef, attempt: u32) -> Result<()> {
+        self.first.flush().await?;
         let first = self.first.copy(self.link, id, attempt, self.follow);
         match &mut self.second {
             Some(second) => {
@@ -93,7 +114,21 @@ impl Printer<'_> {
 
 impl Pipe {
     pub fn new(channel: Channel, sink: impl AsyncWrite + Unpin + 'static) -> Self {
-        Self { channel, sink: Box::new(sink) }
+        Self { channel, sink: Box::new(sink), gathered: String::new() }
+    }
+
+    /// Returns whether it has anything to write.
+    fn gather(&mut self, printed: &Printed) -> bool {
+        self.gathered += match self.channel {
+            Channel::Stdout => &printed.stdout,
+            Channel::Stderr => &printed.stderr,
+        };
+        !self.gathered.is_empty()
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let gathered = std::mem::take(&mut self.gathered);
+        if gathered.is_empty() { Ok(()) } else { self.write(gathered.as_bytes()).await }
     }
 
     async fn copy(&mut self, link: &Link<'_>, id: &JobRef, attempt: u32, follow: bool) -> Result<()> {
@@ -103,7 +138,7 @@ impl Pipe {
             let broken = loop {
                 match stream.next().await {
                     Ok(Some(bytes)) => {
-                        self.write(&bytes).await.context("cannot write the job's output")?;
+                        self.write(&bytes).await?;
                         query.offset += bytes.len() as u64;
                     }
                     Ok(None) => return Ok(()),
@@ -114,8 +149,11 @@ impl Pipe {
         }
     }
 
-    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.sink.write_all(bytes).await?;
-        self.sink.flush().await
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let write = async {
+            self.sink.write_all(bytes).await?;
+            self.sink.flush().await
+        };
+        write.await.context("cannot write the job's output")
     }
 }

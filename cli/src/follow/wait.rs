@@ -13,6 +13,8 @@ use crate::output::{self, Format, Report, describe_counts, text};
 use api::duration;
 
 const REDRAW_MS: u64 = 300;
+/// Unfinished jobs asked about for one redraw. The first are the likeliest to have moved on.
+const POLLED: usize = 200;
 /// Tasks looked at to see whether a job made files.
 const SAMPLE: usize = 100;
 
@@ -79,7 +81,7 @@ async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary])
         bar.set_position(done);
         bar.set_message(format!("{left}{}: {}{why}", job.id, describe_counts(&job.counts)));
 
-        let mut timeout_ms = REDRAW_MS;
+        let (mut timeout_ms, mut unfinished) = (REDRAW_MS, 0);
         for (id, job) in ids.iter().zip(&mut *jobs).filter(|(_, job)| !job.state.has_ended()) {
             let timeout_ms = std::mem::take(&mut timeout_ms);
             *job = match Link::impatient(link.client).wait(id, timeout_ms).await {
@@ -90,6 +92,10 @@ async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary])
                     link.wait(id, 0).await?
                 }
             };
+            unfinished += usize::from(!job.state.has_ended());
+            if unfinished == POLLED {
+                break;
+            }
         }
     }
     Ok(())

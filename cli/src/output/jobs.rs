@@ -1,8 +1,6 @@
 //! Jobs and their tasks, for people.
 
-use std::collections::BTreeMap;
-
-use api::{Counts, Explanation, Job, JobPage, JobRef, JobSummary, Pruned, State, Submitted, Task};
+use api::{Counts, Explanation, Job, JobPage, JobRef, JobSummary, Overview, Pruned, State, Submitted, Task};
 use bytesize::ByteSize;
 use console::style;
 
@@ -10,7 +8,7 @@ use super::{Report, table, text};
 use api::duration;
 
 /// How many of an array's tasks `show` lists.
-const TASK_ROWS: usize = 20;
+const TASK_ROWS: usize = api::SAMPLE_LIMIT;
 
 /// Such as `97 succeeded, 3 failed`.
 pub fn describe_counts(counts: &Counts) -> String {
@@ -83,25 +81,34 @@ impl Report for JobPage {
     }
 }
 
+/// For a job with one task.
 impl Report for Job {
     fn lines(&self) -> Vec<String> {
-        let mut fields = job_fields(self);
-        let mut tasks = Vec::new();
-        match self.tasks.as_slice() {
-            [task] => fields.extend(task_fields(task, self)),
-            _ => {
-                fields.extend(array_fields(self));
-                tasks = task_table(self);
-            }
-        }
-        let line =
-            |(label, value): Field| Some(format!("{} {}", style(format!("{label:10}")).bold(), value?));
-        fields.into_iter().filter_map(line).chain(tasks).collect()
+        let task = self.tasks.iter().flat_map(|task| task_fields(task, self));
+        job_fields(self).into_iter().chain(task).filter_map(field_line).collect()
+    }
+}
+
+/// A job with several tasks.
+#[derive(serde::Serialize)]
+pub struct Array {
+    pub job: Job,
+    pub overview: Overview,
+}
+
+impl Report for Array {
+    fn lines(&self) -> Vec<String> {
+        let fields = job_fields(&self.job).into_iter().chain(array_fields(self));
+        fields.filter_map(field_line).chain(task_table(self)).collect()
     }
 }
 
 /// A label, and its value if there is one to show.
 type Field = (&'static str, Option<String>);
+
+fn field_line((label, value): Field) -> Option<String> {
+    Some(format!("{} {}", style(format!("{label:10}")).bold(), value?))
+}
 
 fn job_row(job: &JobSummary) -> [String; 8] {
     let mixed = job.array.is_some() && job.counts.ended() > job.counts.succeeded;
@@ -166,15 +173,10 @@ fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
     ]
 }
 
-fn array_fields(job: &Job) -> Vec<Field> {
-    let mut sites = BTreeMap::<_, u64>::new();
-    for site in job.tasks.iter().filter_map(|task| task.site.as_ref()) {
-        *sites.entry(site).or_default() += 1;
-    }
-    let sites: Vec<String> = sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
-    let has_files = job.tasks.iter().any(|task| task.results.is_some());
-    let cpu: f64 = job.tasks.iter().filter_map(|task| task.cpu_seconds).sum();
-    let peak = job.tasks.iter().filter_map(|task| task.peak_memory_bytes).max();
+fn array_fields(Array { job, overview }: &Array) -> Vec<Field> {
+    let sites: Vec<String> =
+        overview.sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
+    let (has_files, cpu, peak) = (overview.has_results, overview.cpu_seconds, overview.peak_memory_bytes);
     vec![
         ("CPU time", peak.map(|_| format!("{} in all", duration::show(cpu)))),
         ("Memory", peak.map(|bytes| format!("{} at the peak of the largest task", ByteSize(bytes)))),
@@ -185,7 +187,7 @@ fn array_fields(job: &Job) -> Vec<Field> {
     ]
 }
 
-fn task_table(job: &Job) -> Vec<String> {
+fn task_table(Array { job, overview }: &Array) -> Vec<String> {
     let row = |task: &Task| {
         [
             JobRef { task: Some(task.index), ..job.summary.id.clone() }.to_string(),
@@ -199,9 +201,9 @@ fn task_table(job: &Job) -> Vec<String> {
     };
     let header = ["TASK", "STATE", "SITE", "EXIT", "ATTEMPTS", "TIME", "REASON"];
     let mut lines = vec![String::new()];
-    lines.extend(table::render(header, worth_listing(&job.tasks).into_iter().map(row)));
-    if job.tasks.len() > TASK_ROWS {
-        lines.push(format!("and {} more: --json lists them all", job.tasks.len() - TASK_ROWS));
+    lines.extend(table::render(header, worth_listing(&overview.sample).into_iter().map(row)));
+    if let more @ 1.. = job.summary.counts.total().saturating_sub(TASK_ROWS as u64) {
+        lines.push(format!("and {more} more: --json lists them all"));
     }
     lines
 }

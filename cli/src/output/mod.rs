@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use jobs::{describe_counts, describe_end};
+pub use jobs::{Array, describe_counts, describe_end};
 
 /// A command's result. Its JSON form is its serialisation.
 pub trait Report: Serialize {

@@ -63,7 +63,15 @@ pub fn joining_rows(
 
 fn first_row(grid: SiteId) -> SiteRow {
     let mark = Mark { next_job: JobNo(1), ..Mark::default() };
-    SiteRow { grid, mark, term: Term { epoch: 0, master: grid }, led: 0, next_ticket: Ticket(1) }
+    SiteRow {
+        grid,
+        mark,
+        term: Term { epoch: 0, master: grid },
+        led: 0,
+        next_ticket: Ticket(1),
+        queued: Default::default(),
+        holding: None,
+    }
 }
 
 impl Site {

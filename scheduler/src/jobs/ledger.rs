@@ -9,7 +9,7 @@ use std::time::Duration;
 use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
-use super::{End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
+use super::{Backlog, End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
 use crate::{Effect, Key, Row};
 
@@ -19,15 +19,17 @@ const DAWN: Duration = Duration::from_secs(1 << 32);
 
 pub(crate) struct Ledger {
     me: SiteId,
-    jobs: BTreeMap<JobNo, LiveJob>,
+    /// Boxed, because a map that is filled in order leaves half of its slots empty.
+    pub(super) jobs: BTreeMap<JobNo, Box<LiveJob>>,
+    pub backlog: Option<Backlog>,
     /// Their size in all.
-    bytes: u64,
+    pub(super) bytes: u64,
     /// Their results folders.
     claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
     pub history: History,
     /// The latest arrival. None comes before it, whatever the wall clock has done.
-    arrived: Time,
+    pub(super) arrived: Time,
     /// Every attempt that some site has or may have, stale ones included.
     tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
     /// Unanswered tickets, under their site and their offer's number.
@@ -49,6 +51,7 @@ impl Ledger {
         Self {
             me,
             jobs: BTreeMap::new(),
+            backlog: None,
             bytes: 0,
             claims: BTreeSet::new(),
             queue,
@@ -66,7 +69,8 @@ impl Ledger {
     }
 
     pub fn is_full(&self) -> bool {
-        self.jobs.len() >= limits::QUEUED_JOBS || self.bytes >= limits::QUEUED_BYTES
+        let volume = self.volume();
+        volume.jobs >= limits::QUEUED_JOBS || volume.bytes >= limits::QUEUED_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,7 +91,7 @@ impl Ledger {
     }
 
     pub fn get(&self, number: JobNo) -> Option<&LiveJob> {
-        self.jobs.get(&number)
+        self.jobs.get(&number).map(Box::as_ref)
     }
 
     /// The task that holds a ticket, as a copy to change and [`set`](Self::set).
@@ -125,6 +129,11 @@ impl Ledger {
     }
 
     pub fn load_job(&mut self, now: Now, job: Arc<Job>) {
+        self.arrived = self.arrived.max(arrival(now, job.submitted));
+        self.add(job, self.arrived);
+    }
+
+    pub(super) fn add(&mut self, job: Arc<Job>, arrived: Time) -> &mut LiveJob {
         let reach = match job.site {
             Some(site) if site != self.me => Reach::Only(site),
             None if job.spec.can_move() => Reach::Anywhere,
@@ -132,30 +141,27 @@ impl Ledger {
         };
         let (number, progress) = (job.spec.number, Progress::new(&job));
         let (tasks, waiting, parents, typical, declined, repute) = Default::default();
-        self.arrived = self.arrived.max(now.time + DAWN.saturating_sub(now.wall - job.submitted));
         let habits = Habits::of(&job.spec, &job.name, job.guess());
-        let (arrived, like) = (self.arrived, self.history.closest(habits));
-        let bytes = job.bytes();
+        let (bytes, like) = (job.bytes(), self.history.closest(habits));
+        self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
         self.bytes += bytes;
         self.claims.extend(job.results.clone().map(|dir| (dir, number)));
-        self.jobs.insert(
-            number,
-            LiveJob {
-                job,
-                bytes,
-                progress,
-                tasks,
-                waiting,
-                parents,
-                reach,
-                arrived,
-                habits,
-                like,
-                typical,
-                declined,
-                repute,
-            },
-        );
+        let live = LiveJob {
+            job,
+            bytes,
+            progress,
+            tasks,
+            waiting,
+            parents,
+            reach,
+            arrived,
+            habits,
+            like,
+            typical,
+            declined,
+            repute,
+        };
+        self.jobs.entry(number).insert_entry(live.into()).into_mut()
     }
 
     pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
@@ -268,16 +274,10 @@ impl Ledger {
         let untouched = self.edit(out, number, |LiveJob { progress, .. }| {
             let untouched = if progress.rest.is_none() { progress.untouched } else { 0 };
             progress.shift(Stage::Pending, end.stage(), untouched);
-            progress.rest.get_or_insert(end);
+            progress.rest.get_or_insert(end.into());
             untouched
         });
         waiting.len() as u64 + untouched
-    }
-
-    pub fn hold_all(&mut self, out: &mut Outbox) {
-        for number in self.jobs.keys().copied().collect::<Vec<_>>() {
-            self.edit(out, number, |live| live.progress.held = true);
-        }
     }
 
     pub fn set_repute(&mut self, number: JobNo, site: SiteId, repute: Repute) {
@@ -317,7 +317,7 @@ impl Ledger {
     }
 
     fn remove(&mut self, number: JobNo) -> Option<LiveJob> {
-        let live = self.jobs.remove(&number)?;
+        let live = *self.jobs.remove(&number)?;
         self.bytes -= live.bytes;
         live.job.results.clone().into_iter().for_each(|dir| _ = self.claims.remove(&(dir, number)));
         live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
@@ -375,8 +375,16 @@ impl Ledger {
         Some(task)
     }
 
-    fn requeue(&mut self, number: JobNo) {
-        let live = &self.jobs[&number];
-        live.entries(&self.history).for_each(|entry| self.queue.set(&live.job.spec.kit, entry));
+    pub(super) fn requeue(&mut self, number: JobNo) {
+        let (live, is_deferred) = (&self.jobs[&number], self.is_deferred(number));
+        for entry in live.entries(&self.history) {
+            self.queue
+                .set(&live.job.spec.kit, if is_deferred { Waiting { tasks: 0, ..entry } } else { entry });
+        }
     }
+}
+
+/// On the ledger's clock.
+pub(super) fn arrival(now: Now, submitted: Wall) -> Time {
+    now.time + DAWN.saturating_sub(now.wall - submitted)
 }

@@ -1,6 +1,7 @@
 //! The jobs that were submitted at this site, from submit to their end, wherever they run.
 
 mod admission;
+mod backlog;
 mod commands;
 mod fate;
 mod ledger;
@@ -8,6 +9,8 @@ mod live;
 mod model;
 
 pub use admission::SubmitError;
+pub(crate) use backlog::Backlog;
+pub use backlog::Volume;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::{LiveJob, Repute};
 pub use model::{End, Ending, Input, Job, Move, Phase, Progress, Stage, Task};

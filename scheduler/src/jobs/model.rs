@@ -16,30 +16,41 @@ pub struct Job {
     pub name: String,
     /// A plain job has the one task 1.
     pub tasks: Indices,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_array: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub estimate: Option<Duration>,
     /// The only site where it may run.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub site: Option<SiteId>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     pub submitted: Wall,
     /// Where the files that it creates go.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
     /// The most tasks that may have a site at once.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub at_once: Option<u32>,
     /// The priority that it starts with.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
     /// Whether it starts on hold.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
     /// Earlier jobs that must all succeed first.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub after: Vec<JobNo>,
     /// Inputs that those will make. Storing them is the one change that a job undergoes.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub late_inputs: Vec<Input>,
     /// The size of the inputs that are stored.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub input_bytes: u64,
     /// Each task's last argument, from task 1 on. They can be many, so the store keeps them apart.
     #[serde(skip)]
     pub lines: Arc<[String]>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_lines: bool,
 }
 
@@ -62,6 +73,12 @@ impl Job {
         self.estimate.or(self.spec.time_limit.map(|limit| limit / 2))
     }
 
+    /// A results folder is named `gridlb-SITE-NUMBER` by default.
+    fn takes_later_folder(&self) -> bool {
+        let name = self.results.as_ref().and_then(|dir| dir.file_name()?.to_str()?.strip_prefix("gridlb-"));
+        name.and_then(|name| name.rsplit('-').next()?.parse().ok()).map(JobNo) > Some(self.spec.number)
+    }
+
     pub fn line(&self, index: u32) -> Option<&String> {
         self.lines.get((index as usize).checked_sub(1)?)
     }
@@ -71,20 +88,31 @@ impl Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
     /// Tasks from this index on have no row yet, unless they are in `skipped`.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) next: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) skipped: Indices,
     /// How many tasks have no row.
-    pub(crate) untouched: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untouched: u64,
     /// How those ended, if they all did at once.
-    pub rest: Option<End>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rest: Option<Box<End>>,
     /// Tasks by [`Stage`].
     pub(crate) tally: [u64; 6],
     /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub held: bool,
     /// Its owner has put it on hold.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ended: Option<Wall>,
+    /// It follows other jobs, or has taken the name of a later one's results folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tied: bool,
 }
 
 impl Progress {
@@ -102,7 +130,18 @@ impl Progress {
             paused: job.paused,
             priority,
             ended: None,
+            tied: !job.after.is_empty() || job.takes_later_folder(),
         }
+    }
+
+    /// Whether a site can work for a while without knowing of the job.
+    pub fn is_plain(&self) -> bool {
+        !self.tied && !self.goes_first()
+    }
+
+    /// Whether it has had its turn, or is ahead of all plain jobs.
+    pub(crate) fn goes_first(&self) -> bool {
+        self.touched() > 0 || self.priority > 0
     }
 
     pub fn count(&self, stage: Stage) -> u64 {
@@ -127,9 +166,15 @@ impl Progress {
         self.tally[to as usize] += tasks;
     }
 
+    /// The tasks that have no row, in order.
+    pub fn untouched_indices<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = u32> + 'a {
+        let rest = u32::try_from(self.next).into_iter().flat_map(|next| job.tasks.iter_from(next));
+        rest.filter(|&index| !self.skipped.contains(index))
+    }
+
     /// What a task without a row looks like.
     pub fn untouched_task(&self) -> Task {
-        let phase = self.rest.clone().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
+        let phase = self.rest.as_deref().cloned().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
         Task { phase, attempts: 0, retries_used: 0, stale: Vec::new(), moved: None, weighed: None }
     }
 }
@@ -149,13 +194,16 @@ pub struct Task {
     pub phase: Phase,
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retries_used: u32,
     /// Earlier attempts that were given up while their site was out of reach.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: Vec<(SiteId, Attempt)>,
     /// Why the latest attempt was offered to another site, if it was.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub moved: Option<Move>,
     /// The prediction on which it went to this site, or stayed at home though this site had room.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub weighed: Option<Arc<(SiteId, Figures)>>,
 }
 
@@ -204,8 +252,10 @@ pub struct End {
     pub started: Option<Wall>,
     pub usage: Usage,
     /// What its sandbox seems to have denied it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub denied: Option<String>,
     /// Where the files that it created are.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
 }
 
@@ -270,4 +320,9 @@ impl Task {
     pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {
         self.stale.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placing())
     }
+}
+
+/// Most fields of most rows are, and leaving them out keeps the store small and quick to read.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

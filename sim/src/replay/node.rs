@@ -121,7 +121,7 @@ pub(super) fn job(
         user: User { uid: user, name: user.to_string() },
         program: Program::Path("/job".into()),
         args: Vec::new(),
-        env: BTreeMap::new(),
+        env: Default::default(),
         needs: Vec::new(),
         place: Place::Fresh,
         kit: Arc::new(Kit::cores(cores)),

@@ -1,5 +1,7 @@
 //! Who is calling, by the kernel's word, and what they may touch.
 
+use std::sync::Arc;
+
 use api::{JobRef, ProblemKind};
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
@@ -58,8 +60,8 @@ impl Caller {
         Ok((self.is_owner || priority <= 0).then_some(()).ok_or_else(refusal)?)
     }
 
-    /// The job that `id` names, if this caller may see it.
-    pub async fn find(self, agent: &Agent, id: &JobRef) -> Result<StoredJob, Failure> {
+    /// The job that `id` names, if this caller may see it. The scheduler then has it, unless it has ended.
+    pub async fn find(self, agent: &Arc<Agent>, id: &JobRef) -> Result<StoredJob, Failure> {
         let missing = |message| Failure(ProblemKind::NotFound.because(message));
         if let Some(site) = id.site.as_ref().filter(|&site| Some(site) != agent.name_of(agent.id).as_ref()) {
             return Err(missing(match agent.view(|view| view.roster().find(site)) {
@@ -78,6 +80,7 @@ impl Caller {
                 .because(format!("{id} is another user's job: see `gridlb jobs` for yours"))
                 .into());
         }
+        agent.bring_in(&stored).await?;
         match id.task.filter(|&index| !stored.job.tasks.contains(index)) {
             Some(index) => {
                 let job = JobRef { task: None, ..id.clone() };

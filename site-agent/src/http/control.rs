@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use api::{Adjustment, Changed, JobRef, Prune, Pruned};
+use api::{Adjustment, Change, ChangeResult, Changed, Changes, JobRef, Prune, Pruned};
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
@@ -25,10 +25,7 @@ use crate::collect::{results_place, superseded_place};
 use crate::store::StoredJob;
 
 pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
-    let (agent, Path(id)) = (&server.agent, id?);
-    caller.find(agent, &id).await?;
-    let tasks = agent.change(|site, now| site.cancel(now, id.number, id.task));
-    changed(agent, id, tasks).await
+    change_one(&server.agent, caller, id?.0, Change::Cancel).await
 }
 
 pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
@@ -61,7 +58,8 @@ pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Chang
             break tasks;
         }
     };
-    changed(agent, id, tasks).await
+    agent.durable().await?;
+    Ok(Json(agent.view(|site| changed(site, id, tasks))))
 }
 
 pub async fn adjust(
@@ -70,20 +68,27 @@ pub async fn adjust(
     id: Id,
     body: Result<Json<Adjustment>, JsonRejection>,
 ) -> Reply<Changed> {
-    let (agent, Path(id), Json(Adjustment { held, priority })) = (&server.agent, id?, body?);
-    if id.task.is_some() {
-        return Err(invalid(format!(
-            "holds and priorities are for whole jobs: name {}",
-            JobRef { task: None, ..id }
-        )));
+    change_one(&server.agent, caller, id?.0, Change::Adjust(body?.0)).await
+}
+
+/// One sync serves them all.
+pub async fn change_many(
+    State(server): Shared,
+    caller: Caller,
+    body: Result<Json<Changes>, JsonRejection>,
+) -> Reply<Vec<ChangeResult>> {
+    let (agent, Json(Changes { ids, change })) = (&server.agent, body?);
+    let mut checked = Vec::new();
+    for id in ids {
+        checked.push(check(agent, caller, &id, change).await.map(|()| id));
     }
-    caller.find(agent, &id).await?;
-    caller.check_priority(priority.unwrap_or_default())?;
-    let tasks = agent.change(|site, now| {
-        let reordered = priority.map(|priority| site.set_priority(now, id.number, priority));
-        held.map(|held| site.set_paused(now, id.number, held)).or(reordered).unwrap_or(0)
-    });
-    changed(agent, id, tasks).await
+    let result = |checked| match checked {
+        Ok(id) => ChangeResult::Changed(apply(agent, id, change)),
+        Err(Failure(problem)) => ChangeResult::Refused(problem),
+    };
+    let results = checked.into_iter().map(result).collect();
+    agent.durable().await?;
+    Ok(Json(results))
 }
 
 pub async fn prune(
@@ -141,10 +146,38 @@ fn move_entries(dir: &std::path::Path, place: impl FnOnce() -> Option<PathBuf>) 
     entries.iter().try_for_each(|entry| fs::rename(entry.path(), aside.join(entry.file_name())))
 }
 
-async fn changed(agent: &Agent, id: JobRef, tasks: u64) -> Reply<Changed> {
+async fn change_one(agent: &Arc<Agent>, caller: Caller, id: JobRef, change: Change) -> Reply<Changed> {
+    check(agent, caller, &id, change).await?;
+    let changed = apply(agent, id, change);
     agent.durable().await?;
-    Ok(Json(Changed {
-        id: JobRef { task: id.task, ..agent.view(|site| describe::job_ref(site, id.number)) },
-        tasks,
-    }))
+    Ok(Json(changed))
+}
+
+async fn check(agent: &Arc<Agent>, caller: Caller, id: &JobRef, change: Change) -> Result<(), Failure> {
+    if matches!(change, Change::Adjust(_)) && id.task.is_some() {
+        let job = JobRef { task: None, ..id.clone() };
+        return Err(invalid(format!("holds and priorities are for whole jobs: name {job}")));
+    }
+    caller.find(agent, id).await?;
+    match change {
+        Change::Adjust(Adjustment { priority: Some(priority), .. }) => caller.check_priority(priority),
+        _ => Ok(()),
+    }
+}
+
+fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> Changed {
+    agent.change(|site, now| {
+        let tasks = match change {
+            Change::Cancel => site.cancel(now, id.number, id.task),
+            Change::Adjust(Adjustment { held, priority }) => {
+                let reordered = priority.map(|priority| site.set_priority(now, id.number, priority));
+                held.map(|held| site.set_paused(now, id.number, held)).or(reordered).unwrap_or(0)
+            }
+        };
+        changed(site, id, tasks)
+    })
+}
+
+fn changed(site: &Site, id: JobRef, tasks: u64) -> Changed {
+    Changed { id: JobRef { task: id.task, ..describe::job_ref(site, id.number) }, tasks }
 }

@@ -68,7 +68,7 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
 
 pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Task) -> api::Task {
     let end = if let Phase::Ended(end) = &task.phase { Some(end) } else { None };
-    let at = task.placing().map(|(at, _)| at).or_else(|| Some(end?.attempt?.1));
+    let at = site_of(task);
     let ran = end.filter(|end| end.started.is_some());
     let started = match task.phase {
         Phase::Placed { started, .. } => started,
@@ -92,6 +92,14 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
         reason: end.map_or_else(|| hitch(site, collector, task), |end| reason_for_end(site, job, index, end)),
+    }
+}
+
+/// Where it is, or where it ended.
+pub fn site_of(task: &Task) -> Option<SiteId> {
+    match &task.phase {
+        Phase::Ended(end) => end.attempt.map(|(_, at)| at),
+        _ => task.placing().map(|(at, _)| at),
     }
 }
 
@@ -198,7 +206,7 @@ pub fn in_the_way(obstacle: &Obstacle) -> String {
     }
 }
 
-fn task_state(site: &Site, task: &Task) -> State {
+pub fn task_state(site: &Site, task: &Task) -> State {
     if site.is_out_of_reach(task) { State::Unreachable } else { state(task.stage()) }
 }
 

@@ -61,7 +61,7 @@ pub async fn draft(
             None => Program::Path(first.into()),
         },
         args: words.collect(),
-        env: request.env,
+        env: request.env.into(),
         needs: request.needs,
         place,
         kit: Kit { resources, labels: request.require }.into(),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use api::{Decision, Explanation, JobRef, PAGE_LIMIT, SiteFinding, State as TaskState};
+use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
 use axum::Json;
 use axum::extract::{Path, State};
 use common::{Place, SiteId};
 use scheduler::{Figures, Job, Move, Obstacle, Site, Task, Wait};
 
+use super::arrays::each_touched;
 use super::caller::Caller;
 use super::jobs::{Id, read_tasks};
 use super::reply::Reply;
@@ -30,30 +31,29 @@ struct Alike {
 pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Explanation> {
     let (agent, Path(id)) = (&server.agent, id?);
     let mut stored = caller.find(agent, &id).await?;
-    let mut found: BTreeMap<(bool, String), Alike> = BTreeMap::new();
-    let (mut from, mut only, mut unread) = (Some(id.task.unwrap_or(0)), None, stored.progress.touched());
-    while let Some(start) = from {
-        let tasks;
-        (stored, tasks) =
-            read_tasks(agent, stored, start, if id.task.is_some() { 1 } else { PAGE_LIMIT }).await?;
-        let untouched = stored.progress.untouched_task();
-        for (index, task) in &tasks {
-            let shown = agent.view(|site| describe::task(site, &agent.collector, &stored.job, *index, task));
-            let findings = [
-                (false, outcome(&shown)),
-                (true, agent.view(|site| journey(site, &stored.job, task, &shown))),
-            ];
-            for (is_minor, finding) in findings {
-                let Some(finding) = finding else { continue };
-                let weighed = task.weighed.clone().filter(|_| is_minor);
-                let alike = Alike { first: *index, count: 0, weighed, moved: shown.forwarded };
-                found.entry((is_minor, finding)).or_insert(alike).count += 1;
-            }
-            unread = unread.saturating_sub(u64::from(*task != untouched));
+    let (job, mut found) = (stored.job.clone(), BTreeMap::<(bool, String), Alike>::new());
+    let mut note = |site: &Site, index, task: &Task, count| {
+        let shown = describe::task(site, &agent.collector, &job, index, task);
+        for (is_minor, finding) in [(false, outcome(&shown)), (true, journey(site, &job, task, &shown))] {
+            let Some(finding) = finding else { continue };
+            let weighed = task.weighed.clone().filter(|_| is_minor);
+            let new = Alike { first: index, count: 0, weighed, moved: shown.forwarded };
+            let alike = found.entry((is_minor, finding)).or_insert(new);
+            (alike.first, alike.count) = (alike.first.min(index), alike.count + count);
         }
+    };
+    let mut only = None;
+    if let Some(index) = id.task {
+        let mut tasks;
+        (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
+        only = tasks.pop().inspect(|(_, task)| agent.view(|site| note(site, index, task, 1)));
+    } else {
+        each_touched(agent, id.number, |site, index, task| note(site, index, task, 1)).await?;
         // The tasks that nothing has happened to may be millions, and are all alike.
-        from = tasks.get(PAGE_LIMIT - 1).filter(|_| unread > 0).and_then(|(last, _)| last.checked_add(1));
-        only = id.task.and(tasks.into_iter().next());
+        let progress = &stored.progress;
+        if let Some(first) = progress.untouched_indices(&job).next() {
+            agent.view(|site| note(site, first, &progress.untouched_task(), progress.untouched));
+        }
     }
 
     Ok(Json(agent.view(|site| {

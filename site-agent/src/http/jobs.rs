@@ -35,8 +35,8 @@ pub async fn list(State(server): Shared, caller: Caller, query: Asked<JobsQuery>
     };
     let (mut jobs, mut before) = (Vec::new(), before.unwrap_or(u64::MAX));
     // A filter may pass over many jobs, so read in steps that let commits through.
+    let mut step = (limit + 1).min(STEP);
     while jobs.len() <= limit {
-        let step = (limit + 1).clamp(DEFAULT_PAGE + 1, STEP);
         let read = agent.store.read(move |db| db.jobs(before, step, active, uid)).await?;
         jobs.extend(
             read.iter().map(|job| agent.view(|site| describe::summary(site, job, None))).filter(wanted),
@@ -45,6 +45,7 @@ pub async fn list(State(server): Shared, caller: Caller, query: Asked<JobsQuery>
             Some(last) => before = last.job.spec.number.0,
             None => break,
         }
+        step = STEP.min(step * 2);
     }
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].id.number.0);
     jobs.truncate(limit);

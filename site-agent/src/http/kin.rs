@@ -23,7 +23,7 @@ pub struct Kin {
 }
 
 pub async fn kin(
-    agent: &Agent,
+    agent: &Arc<Agent>,
     caller: Caller,
     parents: &[JobRef],
     inputs: Vec<Input>,

@@ -1,5 +1,6 @@
 //! The HTTP API on the control socket. The routes are listed in the `api` crate.
 
+mod arrays;
 mod caller;
 mod control;
 mod describe;
@@ -26,6 +27,7 @@ use api::ProblemKind;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
+use common::Environments;
 use tokio::net::UnixListener;
 use uuid::Uuid;
 
@@ -45,6 +47,7 @@ struct Server {
     /// Turns to send a large job, which bound the memory that such requests take together.
     large: tokio::sync::Semaphore,
     readers: logs::Turns,
+    environments: Mutex<Environments>,
 }
 
 type Shared = axum::extract::State<Arc<Server>>;
@@ -70,6 +73,9 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .route("/jobs", get(jobs::list).post(submit::submit))
         .route("/jobs/{id}", get(jobs::show).patch(control::adjust))
         .route("/jobs/{id}/explain", get(explain::explain))
+        .route("/jobs/{id}/overview", get(arrays::overview))
+        .route("/jobs/{id}/outputs", get(arrays::outputs))
+        .route("/changes", post(control::change_many))
         .route("/prune", post(control::prune))
         .route("/jobs/{id}/wait", get(jobs::wait))
         .route("/jobs/{id}/logs", get(logs::logs))
@@ -86,6 +92,7 @@ pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> 
         .with_state(Arc::new(Server {
             agent,
             submitting: Mutex::default(),
+            environments: Mutex::default(),
             readers: logs::Turns::default(),
             large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
         }));

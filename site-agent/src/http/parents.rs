@@ -1,6 +1,7 @@
 //! How a job's parents ended. The scheduler knows only those that have not, so the store must say.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use common::JobNo;
 use scheduler::Site;
@@ -14,7 +15,19 @@ pub struct Parents(HashMap<JobNo, bool>);
 
 impl Parents {
     /// Reads the ends that are not known yet. `pruned` is whether one that has been pruned counts as a success.
-    pub async fn catch_up(&mut self, agent: &Agent, after: &[JobNo], pruned: bool) -> Result<(), Failure> {
+    pub async fn catch_up(
+        &mut self,
+        agent: &Arc<Agent>,
+        after: &[JobNo],
+        pruned: bool,
+    ) -> Result<(), Failure> {
+        for parent in agent
+            .view(|site| self.unknown(site, after).filter(|&job| site.is_unread(job)).collect::<Vec<_>>())
+        {
+            if let Some(stored) = agent.store.read(move |db| db.job(parent)).await? {
+                agent.bring_in(&stored).await?;
+            }
+        }
         let unknown: Vec<_> = agent.view(|site| self.unknown(site, after).collect());
         if !unknown.is_empty() {
             agent.durable().await?;

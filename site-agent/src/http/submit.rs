@@ -17,7 +17,7 @@ use super::draft::{Draft, draft};
 use super::parents::Parents;
 use super::reply::{Failure, Reply, invalid};
 use super::{SMALL_BYTES, Server, Shared};
-use crate::agent::{Agent, DiskFull};
+use crate::agent::DiskFull;
 use crate::{blocking, lock};
 
 /// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
@@ -39,7 +39,7 @@ pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<
     // In a task of its own, so that a caller who hangs up cannot leave it half done.
     let submitting = tokio::spawn(async move {
         let mut notices = Vec::from_iter(blind);
-        let number = accept(&server.agent, caller, uuid, request, &mut notices).await;
+        let number = accept(&server, caller, uuid, request, &mut notices).await;
         lock(&server.submitting).remove(&uuid);
         number.map(|number| Submitted { id: server.agent.view(|site| job_ref(site, number)), notices })
     });
@@ -62,12 +62,13 @@ async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
 }
 
 async fn accept(
-    agent: &Arc<Agent>,
+    server: &Server,
     caller: Caller,
     uuid: Uuid,
     request: NewJob,
     notices: &mut Vec<String>,
 ) -> Result<JobNo, Failure> {
+    let agent = &server.agent;
     // If the disk was full before the look or during it, the job may be queued and not yet stored.
     let (was_full, looker) = (agent.is_disk_full(), agent.clone());
     let (known, is_full) =
@@ -80,7 +81,13 @@ async fn accept(
     if was_full || is_full || agent.runner.is_short_of_room() {
         return Err(DiskFull.into());
     }
-    let draft = draft(agent, caller, uuid, request, notices).await?;
+    if request.results.is_some() {
+        // Any job may have claimed that folder.
+        agent.until_all_read().await;
+    }
+    let mut draft = draft(agent, caller, uuid, request, notices).await?;
+    let env = &mut Arc::make_mut(&mut draft.job.spec).env;
+    *env = lock(&server.environments).share(env.clone());
     let deadline = Instant::now() + NEWCOMER_PATIENCE;
     let mut parents = Parents::default();
     let submitted = loop {

@@ -1,10 +1,12 @@
 //! The SQLite file: its schema, opening it safely, and writing batches.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use common::Output;
 use common::message::Mark;
+use common::{Environment, JobNo, Output};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params};
 use scheduler::{Batch, Key, Phase, Row, SiteRow};
@@ -12,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
 use super::counter::Counter;
-use super::queries::with_lines;
+use super::jobs::write_job;
 use crate::state_dir::{private_file, sync_parent};
 
 const FILE: &str = "store.db";
@@ -25,15 +27,25 @@ const VERSION: u32 = 1;
 const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
     CREATE TABLE jobs (
-        number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, inputs BLOB, value TEXT NOT NULL
+        number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, inputs BLOB,
+        env INTEGER NOT NULL, value TEXT NOT NULL
     );
     CREATE INDEX jobs_by_inputs ON jobs (inputs) WHERE inputs NOT NULL;
     CREATE INDEX jobs_by_uuid ON jobs (uuid);
-    CREATE TABLE lines (job INTEGER, task INTEGER, line TEXT NOT NULL, PRIMARY KEY (job, task)) WITHOUT ROWID;
+    CREATE INDEX jobs_by_env ON jobs (env);
+    -- An id is never used again, so what it names can be cached.
+    CREATE TABLE environments (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB NOT NULL UNIQUE, value TEXT NOT NULL
+    );
+    -- Each row is a list, from that task's line on.
+    CREATE TABLE lines (job INTEGER, task INTEGER, value TEXT NOT NULL, PRIMARY KEY (job, task));
     -- `ended` is the time of the end, or 0. `size` counts the tasks that have a row, and is at least 1.
     CREATE TABLE progress (
-        number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, size INTEGER NOT NULL, value TEXT NOT NULL
+        number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, size INTEGER NOT NULL,
+        entangled INTEGER NOT NULL, value TEXT NOT NULL
     );
+    -- The unfinished jobs that are not plain, which a site cannot start without.
+    CREATE INDEX needed ON progress (number) WHERE entangled;
     CREATE INDEX history ON progress (ended, number, size) WHERE ended;
     -- Deleted jobs whose other rows have yet to go.
     CREATE TABLE pruned (number INTEGER PRIMARY KEY);
@@ -51,6 +63,7 @@ const SCHEMA: &str = "
 
 pub struct Db {
     pub(super) sql: Connection,
+    pub(super) environments: RefCell<HashMap<i64, Environment>>,
     counter: Counter,
 }
 
@@ -58,6 +71,8 @@ pub struct Db {
 pub struct Loaded {
     pub site: SiteRow,
     pub rows: Vec<Row>,
+    /// From this number on, `rows` lack the plain jobs.
+    pub unread: Option<JobNo>,
     /// Set if the store has, or may have, gone back in time.
     pub behind: Option<Mark>,
 }
@@ -101,7 +116,11 @@ impl Db {
     pub fn create(dir: &Path, site: SiteRow, rows: Vec<Row>) -> Result<(), StoreError> {
         let (draft, counter_draft) = (dir.join("store.new"), dir.join("counter.new"));
         private_file().truncate(true).open(&draft)?;
-        let mut db = Self { sql: Connection::open(&draft)?, counter: Counter::open(&counter_draft)? };
+        let mut db = Self {
+            sql: Connection::open(&draft)?,
+            environments: RefCell::default(),
+            counter: Counter::open(&counter_draft)?,
+        };
         db.sql.execute_batch(&format!(
             "PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
         ))?;
@@ -114,8 +133,8 @@ impl Db {
         Ok(sync_parent(&dir.join(FILE))?)
     }
 
-    /// Writes nothing to a store that it refuses.
-    pub fn open(dir: &Path) -> Result<(Self, Loaded), StoreError> {
+    /// Writes nothing to a store that it refuses. Reads only the `first` few of the plain jobs.
+    pub fn open(dir: &Path, first: usize) -> Result<(Self, Loaded), StoreError> {
         // SQLite would take an empty file for a new database, and delete the log beside it.
         let bytes = fs::metadata(dir.join(FILE)).map_or(0, |meta| meta.len());
         if bytes == 0 {
@@ -139,12 +158,13 @@ impl Db {
         }
         let site: SiteRow =
             value(sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?, 0)?;
-        let rows = load(&sql)?;
-        sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
-        sql.set_prepared_statement_cache_capacity(32);
-        let mut counter = Counter::open(&dir.join(COUNTER))?;
-        let behind = counter.suspicion(site.mark)?;
-        Ok((Self { sql, counter }, Loaded { site, rows, behind }))
+        sql.set_prepared_statement_cache_capacity(64);
+        let mut db =
+            Self { sql, environments: RefCell::default(), counter: Counter::open(&dir.join(COUNTER))? };
+        let (rows, unread) = db.load(first)?;
+        db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
+        let behind = db.counter.suspicion(site.mark)?;
+        Ok((db, Loaded { site, rows, unread, behind }))
     }
 
     pub fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
@@ -176,29 +196,14 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
     let run =
         |statement, values: &[&dyn rusqlite::ToSql]| Ok(sql.prepare_cached(statement)?.execute(values)?);
     match row {
-        Some(Row::Job(job)) => {
-            let spec = &job.spec;
-            let mut add_line = sql.prepare_cached("REPLACE INTO lines VALUES (?, ?, ?)")?;
-            for (index, line) in (1u32..).zip(job.lines.iter()) {
-                add_line.execute(params![spec.number.0, index, line])?;
-            }
-            run(
-                "REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)",
-                params![
-                    spec.number.0,
-                    spec.uuid.as_bytes(),
-                    spec.user.uid,
-                    spec.inputs.map(|it| it.0),
-                    json(job)?
-                ],
-            )
-        }
+        Some(Row::Job(job)) => write_job(sql, job),
         Some(Row::Progress(job, progress)) => run(
-            "REPLACE INTO progress VALUES (?, ?, ?, ?)",
+            "REPLACE INTO progress VALUES (?, ?, ?, ?, ?)",
             params![
                 job.0,
                 progress.ended.map_or(0, |at| at.0.max(1)),
                 progress.touched().max(1),
+                progress.ended.is_none() && !progress.is_plain(),
                 json(progress)?
             ],
         ),
@@ -216,26 +221,4 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
         Some(row) => run("REPLACE INTO state VALUES (?, ?)", params![json(key)?, json(row)?]),
         None => run("DELETE FROM state WHERE key = ?", params![json(key)?]),
     }
-}
-
-/// Everything but ended jobs and tasks.
-fn load(sql: &Connection) -> Result<Vec<Row>, StoreError> {
-    let mut rows = Vec::new();
-    let mut each = |query, read: &dyn Fn(&rusqlite::Row<'_>) -> Result<Row, StoreError>| {
-        sql.prepare(query)?.query_and_then([], read)?.try_for_each(|row| row.map(|row| rows.push(row)))
-    };
-    let number = |row: &rusqlite::Row<'_>| row.get(0).map(common::JobNo);
-    each("SELECT value FROM state", &|row| value(row, 0))?;
-    each("SELECT jobs.value FROM progress JOIN jobs USING (number) WHERE NOT ended", &|row| {
-        Ok(Row::Job(with_lines(sql, value(row, 0)?)?))
-    })?;
-    each("SELECT number, value FROM progress WHERE NOT ended", &|row| {
-        Ok(Row::Progress(number(row)?, value(row, 1)?))
-    })?;
-    each(
-        "SELECT job, task, tasks.value FROM progress CROSS JOIN tasks ON job = number
-         WHERE NOT progress.ended AND NOT tasks.ended",
-        &|row| Ok(Row::Task(number(row)?, row.get(1)?, value(row, 2)?)),
-    )?;
-    Ok(rows)
 }

@@ -2,6 +2,8 @@
 
 mod counter;
 mod db;
+mod jobs;
+mod load;
 mod prune;
 mod queries;
 
@@ -12,8 +14,9 @@ use scheduler::Batch;
 use tokio::sync::oneshot;
 
 pub use db::{Db, StoreError};
+pub use jobs::StoredJob;
 pub use prune::Retention;
-pub use queries::{Printed, StoredJob};
+pub use queries::Printed;
 
 use crate::agent::Agent;
 

@@ -1,7 +1,9 @@
 //! Deleting ended jobs, in steps short enough not to hold up commits.
 
+use std::collections::BTreeSet;
+
 use common::{JobNo, Wall};
-use rusqlite::params;
+use rusqlite::{OptionalExtension, params};
 
 use super::{Db, StoreError};
 
@@ -42,11 +44,17 @@ impl Db {
     /// Makes the jobs vanish at once. [`Db::clear_pruned`] deletes the rest of them.
     pub fn prune(&self, jobs: &[JobNo]) -> Result<(), StoreError> {
         let transaction = self.sql.unchecked_transaction()?;
-        for statement in [
-            "DELETE FROM jobs WHERE number = ?",
-            "DELETE FROM progress WHERE number = ?",
-            "REPLACE INTO pruned VALUES (?)",
-        ] {
+        let mut environments = BTreeSet::new();
+        for job in jobs {
+            let mut delete = transaction.prepare_cached("DELETE FROM jobs WHERE number = ? RETURNING env")?;
+            environments.extend(delete.query_row([job.0], |row| row.get::<_, i64>(0)).optional()?);
+        }
+        for env in environments {
+            let unused =
+                "DELETE FROM environments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE env = ?1)";
+            transaction.prepare_cached(unused)?.execute([env])?;
+        }
+        for statement in ["DELETE FROM progress WHERE number = ?", "REPLACE INTO pruned VALUES (?)"] {
             let mut statement = transaction.prepare(statement)?;
             jobs.iter().try_for_each(|job| statement.execute([job.0]).map(drop))?;
         }

@@ -1,20 +1,18 @@
 //! What the API reads from the store.
 
-use std::sync::Arc;
-
 use common::{Channel, JobNo};
-use rusqlite::{Connection, OptionalExtension, params};
-use scheduler::{Job, Progress, Task};
+use rusqlite::{OptionalExtension, params};
+use scheduler::Task;
 use uuid::Uuid;
 
 use super::db::value;
-use super::{Db, StoreError};
+use super::jobs::SELECT;
+use super::{Db, StoreError, StoredJob};
 
-#[derive(Clone)]
-pub struct StoredJob {
-    pub job: Arc<Job>,
-    pub progress: Progress,
-}
+const TASKS: &str = "SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
+
+/// Standard output and standard error.
+type Channels = (Vec<u8>, Vec<u8>);
 
 /// Where an ended attempt's output is.
 pub enum Printed {
@@ -23,12 +21,6 @@ pub enum Printed {
 }
 
 impl Db {
-    pub fn job(&self, number: JobNo) -> Result<Option<StoredJob>, StoreError> {
-        let query =
-            "SELECT jobs.value, progress.value FROM jobs JOIN progress USING (number) WHERE number = ?";
-        self.sql.prepare_cached(query)?.query_and_then([number.0], stored_job)?.next().transpose()
-    }
-
     /// Newest first. `uid` keeps one user's.
     pub fn jobs(
         &self,
@@ -38,12 +30,12 @@ impl Db {
         uid: Option<u32>,
     ) -> Result<Vec<StoredJob>, StoreError> {
         let query = format!(
-            "SELECT jobs.value, progress.value FROM progress CROSS JOIN jobs USING (number)
-             WHERE number < ?1 AND (?2 IS NULL OR uid = ?2) {} ORDER BY number DESC LIMIT ?3",
+            "{SELECT} WHERE number < ?1 AND (?2 IS NULL OR uid = ?2) {} ORDER BY number DESC LIMIT ?3",
             if active { "AND NOT ended" } else { "" },
         );
         let before = before.min(i64::MAX as u64);
-        self.sql.prepare_cached(&query)?.query_and_then(params![before, uid, limit], stored_job)?.collect()
+        let mut query = self.sql.prepare_cached(&query)?;
+        query.query_and_then(params![before, uid, limit], |row| self.stored_job(row))?.collect()
     }
 
     /// The manifests that jobs refer to.
@@ -60,9 +52,7 @@ impl Db {
 
     /// Up to `limit` tasks from the index `from`, with or without a row of their own.
     pub fn tasks(&self, stored: &StoredJob, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
-        let mut query = self
-            .sql
-            .prepare_cached("SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task")?;
+        let mut query = self.sql.prepare_cached(TASKS)?;
         let mut rows = query.query_and_then(params![stored.job.spec.number.0, from], stored_task)?.peekable();
         let task = |index| {
             let row = rows.next_if(|row| !matches!(row, Ok((at, _)) if *at != index));
@@ -71,13 +61,10 @@ impl Db {
         stored.job.tasks.iter_from(from).take(limit).map(task).collect()
     }
 
-    /// The `--each-line` lines of up to `limit` tasks, from the index `from`.
-    pub fn lines(&self, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
-        lines(&self.sql, job, from, limit)
-    }
-
-    pub fn with_lines(&self, job: Arc<Job>) -> Result<Arc<Job>, StoreError> {
-        with_lines(&self.sql, job)
+    /// Up to `limit` of the tasks that have a row, from the index `from`.
+    pub fn touched(&self, job: JobNo, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
+        let mut query = self.sql.prepare_cached(TASKS)?;
+        query.query_and_then(params![job.0, from], stored_task)?.take(limit).collect()
     }
 
     /// The rows of tasks that ended without success.
@@ -89,6 +76,20 @@ impl Db {
             .query_and_then(params![number.0, only.unwrap_or(0), only.unwrap_or(u32::MAX)], stored_task)?;
         rows.filter(|row| !matches!(row, Ok((_, task)) if task.stage() == scheduler::Stage::Succeeded))
             .collect()
+    }
+
+    /// Both channels of an attempt that has ended, unless they are in files.
+    pub fn printed_inline(
+        &self,
+        job: JobNo,
+        index: u32,
+        attempt: u32,
+    ) -> Result<Option<Channels>, StoreError> {
+        let query = "SELECT stdout, stderr FROM outputs WHERE job = ? AND task = ? AND attempt = ?";
+        let both = |row: &rusqlite::Row<'_>| Ok(Option::zip(row.get(0)?, row.get(1)?));
+        let found =
+            self.sql.prepare_cached(query)?.query_row(params![job.0, index, attempt], both).optional()?;
+        Ok(found.unwrap_or_else(|| Some(Channels::default())))
     }
 
     /// `None` if the attempt has not ended, or printed nothing.
@@ -104,25 +105,6 @@ impl Db {
             |row: &rusqlite::Row<'_>| Ok(row.get::<_, Option<_>>(0)?.map_or(Printed::InFile, Printed::Bytes));
         Ok(self.sql.prepare_cached(&query)?.query_row(params![job.0, index, attempt], printed).optional()?)
     }
-}
-
-pub(super) fn with_lines(sql: &Connection, mut job: Arc<Job>) -> Result<Arc<Job>, StoreError> {
-    if job.has_lines {
-        Arc::make_mut(&mut job).lines = lines(sql, &job, 0, u32::MAX as usize)?.into();
-    }
-    Ok(job)
-}
-
-fn lines(sql: &Connection, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
-    let mut query =
-        sql.prepare_cached("SELECT line FROM lines WHERE job = ? AND task >= ? ORDER BY task LIMIT ?")?;
-    Ok(query
-        .query_map(params![job.spec.number.0, from, limit], |row| row.get(0))?
-        .collect::<Result<_, _>>()?)
-}
-
-fn stored_job(row: &rusqlite::Row<'_>) -> Result<StoredJob, StoreError> {
-    Ok(StoredJob { job: value(row, 0)?, progress: value(row, 1)? })
 }
 
 fn stored_task(row: &rusqlite::Row<'_>) -> Result<(u32, Task), StoreError> {

@@ -1,0 +1,53 @@
+//! A job's variables. Jobs from one shell all have the same, so they share one copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+type Variables = BTreeMap<String, String>;
+
+/// Distinct environments remembered. Past this, all are forgotten.
+const REMEMBERED: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Environment(Arc<Variables>);
+
+/// The environments seen lately.
+#[derive(Default)]
+pub struct Environments(BTreeSet<Environment>);
+
+impl Environments {
+    /// An equal one, which shares its memory with those that came before.
+    pub fn share(&mut self, env: Environment) -> Environment {
+        if let Some(known) = self.0.get(&env) {
+            return known.clone();
+        }
+        if self.0.len() >= REMEMBERED {
+            self.0.clear();
+        }
+        self.0.insert(env.clone());
+        env
+    }
+}
+
+impl<T: IntoIterator<Item = (String, String)>> From<T> for Environment {
+    fn from(variables: T) -> Self {
+        Self(Arc::new(variables.into_iter().collect()))
+    }
+}
+
+impl Deref for Environment {
+    type Target = Variables;
+
+    fn deref(&self) -> &Variables {
+        &self.0
+    }
+}
+
+impl DerefMut for Environment {
+    fn deref_mut(&mut self) -> &mut Variables {
+        Arc::make_mut(&mut self.0)
+    }
+}

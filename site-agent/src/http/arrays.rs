@@ -1,0 +1,112 @@
+//! Routes over all of a job's tasks. They cost only as much as the tasks that something has happened to.
+
+use std::collections::BTreeMap;
+
+use api::{OUTPUTS_LIMIT, Outputs, OutputsQuery, Overview, SAMPLE_LIMIT, TaskOutput};
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use common::{JobNo, SiteId};
+use scheduler::{Phase, Site, Task};
+
+use super::caller::Caller;
+use super::jobs::{Asked, Id};
+use super::reply::{Failure, Reply, invalid};
+use super::{Shared, describe};
+use crate::agent::Agent;
+use crate::store::{Db, StoreError};
+
+/// Tasks read in one turn of the store, and looked at in one turn of the lock.
+const STEP: usize = 1_000;
+
+pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Overview> {
+    let (agent, Path(id)) = (&server.agent, id?);
+    if id.task.is_some() {
+        return Err(invalid("an overview is of a whole job: leave out the task"));
+    }
+    let stored = caller.find(agent, &id).await?;
+    let untouched = stored.progress.untouched_indices(&stored.job).take(SAMPLE_LIMIT);
+    let mut sample: BTreeMap<_, _> =
+        untouched.map(|index| (index, stored.progress.untouched_task())).collect();
+    let (mut overview, mut sampled, mut sites) =
+        (Overview::default(), BTreeMap::new(), BTreeMap::<SiteId, u64>::new());
+    each_touched(agent, id.number, |site, index, task| {
+        if let Some(at) = describe::site_of(task) {
+            *sites.entry(at).or_default() += 1;
+        }
+        if let Phase::Ended(end) = &task.phase {
+            overview.has_results |= end.results.is_some();
+            overview.cpu_seconds += end.usage.cpu.as_secs_f64();
+            let peak = end.started.map(|_| end.usage.peak_memory);
+            overview.peak_memory_bytes = overview.peak_memory_bytes.max(peak);
+        }
+        let count = sampled.entry(describe::task_state(site, task)).or_insert(0);
+        *count += 1;
+        if *count <= SAMPLE_LIMIT {
+            sample.insert(index, task.clone());
+        }
+    })
+    .await?;
+    Ok(Json(agent.view(|site| {
+        let shown = |(index, task)| describe::task(site, &agent.collector, &stored.job, index, &task);
+        let sites = sites.into_iter().map(|(at, tasks)| (describe::name(site, at), tasks)).collect();
+        Overview { sample: sample.into_iter().map(shown).collect(), sites, ..overview }
+    })))
+}
+
+pub async fn outputs(
+    State(server): Shared,
+    caller: Caller,
+    id: Id,
+    query: Asked<OutputsQuery>,
+) -> Reply<Outputs> {
+    let (agent, Path(id), Query(OutputsQuery { from, limit, touched })) = (&server.agent, id?, query?);
+    let limit = limit.unwrap_or(OUTPUTS_LIMIT).clamp(1, OUTPUTS_LIMIT);
+    let known = caller.find(agent, &id).await?;
+    let (job, number, only) = (known.job.clone(), id.number, id.task);
+    let read = agent.store.read(move |db| {
+        let stored = db.job(number)?.unwrap_or(known);
+        let mut tasks = match only {
+            Some(index) => db.tasks(&stored, index, 1)?,
+            None if touched => db.touched(number, from, limit + 1)?,
+            None => db.tasks(&stored, from, limit + 1)?,
+        };
+        let next = tasks.get(limit).map(|&(index, _)| index);
+        tasks.truncate(limit);
+        let printed = tasks.iter().map(|(index, task)| printed(db, number, *index, task));
+        Ok((printed.collect::<Result<Vec<_>, _>>()?, tasks, next))
+    });
+    let (printed, tasks, next) = read.await?;
+    Ok(Json(agent.view(|site| {
+        let shown =
+            tasks.iter().map(|(index, task)| describe::task(site, &agent.collector, &job, *index, task));
+        let tasks = shown.zip(printed).map(|(task, printed)| TaskOutput { task, printed }).collect();
+        Outputs { id: describe::job_ref(site, number), is_array: job.is_array, tasks, next }
+    })))
+}
+
+/// Shows `look` each task that has a row, in order.
+pub async fn each_touched(
+    agent: &Agent,
+    job: JobNo,
+    mut look: impl FnMut(&Site, u32, &Task),
+) -> Result<(), Failure> {
+    let mut next = Some(0);
+    while let Some(from) = next {
+        let tasks = agent.store.read(move |db| db.touched(job, from, STEP)).await?;
+        next = tasks.get(STEP - 1).and_then(|(last, _)| last.checked_add(1));
+        agent.view(|site| tasks.iter().for_each(|(index, task)| look(site, *index, task)));
+    }
+    Ok(())
+}
+
+fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::Printed>, StoreError> {
+    let Phase::Ended(end) = &task.phase else { return Ok(None) };
+    // An earlier attempt's result may have come in first, and is then the task's.
+    let both = db.printed_inline(job, index, end.attempt.map_or(task.attempts, |(stands, _)| stands))?;
+    Ok(both.and_then(|(stdout, stderr)| {
+        Some(api::Printed {
+            stdout: String::from_utf8(stdout).ok()?,
+            stderr: String::from_utf8(stderr).ok()?,
+        })
+    }))
+}

@@ -1,0 +1,73 @@
+//! What a site starts from, and the pages of waiting jobs that follow.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use common::JobNo;
+use rusqlite::OptionalExtension;
+use scheduler::{Job, Progress, Row};
+
+use super::db::value;
+use super::jobs::SELECT;
+use super::{Db, StoreError, StoredJob};
+
+pub struct Page {
+    pub jobs: Vec<(Arc<Job>, Progress)>,
+    /// Where the following page starts, if there is one.
+    pub next: Option<JobNo>,
+}
+
+impl Db {
+    /// Up to `limit` unfinished jobs from the number `from`, with their lines.
+    pub fn page(&self, from: JobNo, limit: usize) -> Result<Page, StoreError> {
+        let query = format!("{SELECT} WHERE number >= ? AND NOT ended ORDER BY number");
+        let (mut query, mut jobs) = (self.sql.prepare_cached(&query)?, Vec::new());
+        for stored in query.query_and_then([from.0], |row| self.stored_job(row))? {
+            let StoredJob { job, progress } = stored?;
+            if jobs.len() == limit {
+                return Ok(Page { jobs, next: Some(job.spec.number) });
+            }
+            jobs.push((self.with_lines(job)?, progress));
+        }
+        Ok(Page { jobs, next: None })
+    }
+
+    /// All but ended jobs and tasks, and the plain jobs past the `first` few. Also returns where those begin.
+    pub(super) fn load(&self, first: usize) -> Result<(Vec<Row>, Option<JobNo>), StoreError> {
+        let mut state = self.sql.prepare("SELECT value FROM state")?;
+        let mut rows: Vec<Row> = state.query_and_then([], |row| value(row, 0))?.collect::<Result<_, _>>()?;
+        let Page { mut jobs, next } = self.page(JobNo(0), first)?;
+        if let Some(next) = next {
+            jobs.extend(self.entangled(next)?);
+        }
+        let mut tasks = self.sql.prepare("SELECT task, value FROM tasks WHERE job = ? AND NOT ended")?;
+        for (job, progress) in jobs {
+            let number = job.spec.number;
+            let mut found = tasks.query([number.0])?;
+            while let Some(row) = found.next()? {
+                rows.push(Row::Task(number, row.get(0)?, value(row, 1)?));
+            }
+            rows.extend([Row::Job(job), Row::Progress(number, progress)]);
+        }
+        Ok((rows, next))
+    }
+
+    /// The jobs from the number `from` that are not plain, and the unfinished ones that they follow.
+    fn entangled(&self, from: JobNo) -> Result<Vec<(Arc<Job>, Progress)>, StoreError> {
+        let mut query = self.sql.prepare("SELECT number FROM progress WHERE entangled AND number >= ?")?;
+        let mut wanted: BTreeSet<_> =
+            query.query_map([from.0], |row| row.get(0).map(JobNo))?.collect::<Result<_, _>>()?;
+        let mut unfinished = self.sql.prepare("SELECT 1 FROM progress WHERE number = ? AND NOT ended")?;
+        let mut jobs = Vec::new();
+        // Parents have lower numbers, so none is met twice.
+        while let Some(number) = wanted.pop_last() {
+            if unfinished.query_row([number.0], |_| Ok(())).optional()?.is_some()
+                && let Some(StoredJob { job, progress }) = self.job(number)?
+            {
+                wanted.extend(job.after.iter().filter(|parent| (from..number).contains(parent)));
+                jobs.push((self.with_lines(job)?, progress));
+            }
+        }
+        Ok(jobs)
+    }
+}
