@@ -54,7 +54,7 @@ pub struct Lesson {
     seen: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct History {
     /// Each lesson, and its mean when it was last stored.
     lessons: IndexMap<Habit, (Lesson, f64), FxBuildHasher>,

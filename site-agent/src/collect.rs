@@ -1,14 +1,14 @@
 //! Brings an ended run's long output and created files home, before its task counts as ended.
 
-use std::collections::HashMap;
-use std::fs::DirBuilder;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use common::{Channel, SiteId, Ticket};
+use common::{Channel, RunId, SiteId, Ticket};
 use runner::Account;
 use scheduler::{Collect, Event, Job};
 use tokio::sync::Semaphore;
@@ -26,11 +26,14 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// Room for the notice that the other site adds when it cuts output short.
 const NOTICE_BYTES: u64 = 512;
+const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
 
 pub struct Collector {
     turns: Mutex<HashMap<SiteId, Arc<Semaphore>>>,
     /// Why the last try failed, for each run that is still being tried.
     troubles: Mutex<HashMap<Ticket, String>>,
+    /// The runs whose output is being fetched now.
+    fetching: Mutex<HashSet<Ticket>>,
 }
 
 enum Fault {
@@ -47,7 +50,11 @@ impl From<io::Error> for Fault {
 
 impl Collector {
     pub fn new() -> Self {
-        Self { turns: Mutex::default(), troubles: Mutex::default() }
+        Self { turns: Mutex::default(), troubles: Mutex::default(), fetching: Mutex::default() }
+    }
+
+    pub fn is_fetching_output(&self, ticket: Ticket) -> bool {
+        lock(&self.fetching).contains(&ticket)
     }
 
     pub fn trouble(&self, ticket: Ticket) -> Option<String> {
@@ -94,11 +101,11 @@ struct Try<'a> {
 impl Try<'_> {
     async fn collect(self) -> Result<Option<PathBuf>, Fault> {
         let Self { agent, run: Collect { job, attempt, files, superseded, .. }, .. } = self;
-        for channel in [Channel::Stdout, Channel::Stderr] {
-            let path = agent.dir.log(job.spec.number, attempt.index, attempt.number, channel);
-            let limit = agent.settings.output_limit.as_u64().saturating_add(NOTICE_BYTES);
-            let log = Part::Log { channel, offset: 0, follow: false };
-            self.save(log, move |input| Ok(save_log(input, &path, limit)?)).await?;
+        if !self.link_logs().await? {
+            lock(&agent.collector.fetching).insert(attempt.ticket);
+            let fetched = self.fetch_logs().await;
+            lock(&agent.collector.fetching).remove(&attempt.ticket);
+            fetched?;
         }
         let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else { return Ok(None) };
         if *superseded {
@@ -117,6 +124,30 @@ impl Try<'_> {
             }
             saved => saved,
         }
+    }
+
+    /// Output that is at this site already needs only a second name. Returns whether it has one.
+    async fn link_logs(&self) -> io::Result<bool> {
+        let (agent, run) = (self.agent, RunId { origin: self.agent.id, ticket: self.run.attempt.ticket });
+        if self.run.site != agent.id || !agent.view(|site| site.hosts(run)) {
+            return Ok(false);
+        }
+        let paths = CHANNELS.map(|channel| (agent.runner.output(run, channel), self.log_path(channel)));
+        blocking(move || paths.iter().try_fold(true, |all, (from, to)| Ok(link_log(from, to)? && all))).await
+    }
+
+    async fn fetch_logs(&self) -> Result<(), Fault> {
+        let limit = self.agent.settings.output_limit.as_u64().saturating_add(NOTICE_BYTES);
+        for channel in CHANNELS {
+            let (path, log) = (self.log_path(channel), Part::Log { channel, offset: 0, follow: false });
+            self.save(log, move |input| Ok(save_log(input, &path, limit)?)).await?;
+        }
+        Ok(())
+    }
+
+    fn log_path(&self, channel: Channel) -> PathBuf {
+        let Collect { job, attempt, .. } = self.run;
+        self.agent.dir.log(job.spec.number, attempt.index, attempt.number, channel)
     }
 
     async fn save_files(&self, dest: PathBuf) -> Result<Option<PathBuf>, Fault> {
@@ -174,7 +205,27 @@ pub fn superseded_place(job: &Job, index: u32, attempt: u32) -> Option<PathBuf> 
     Some(if job.is_array { dir.join(index.to_string()) } else { dir })
 }
 
+/// `false` if the file system will not link them. A missing file is an empty one.
+fn link_log(from: &Path, to: &Path) -> io::Result<bool> {
+    if !from.try_exists()? {
+        return Ok(true);
+    }
+    remove_old(to)?;
+    if fs::hard_link(from, to).is_err() {
+        return Ok(false);
+    }
+    File::open(to)?.sync_all()?;
+    sync_parent(to).map(|()| true)
+}
+
+/// What an earlier try left may be a link to the original, which must not be written through.
+fn remove_old(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
 fn save_log(mut input: impl Read, path: &Path, limit: u64) -> io::Result<()> {
+    remove_old(path)?;
     let mut file = io::BufWriter::with_capacity(256 << 10, private_file().truncate(true).open(path)?);
     if io::copy(&mut input.by_ref().take(limit), &mut file)? == limit && input.read(&mut [0])? > 0 {
         file.write_all(b"\ngridlb: output past this site's output_limit was dropped\n")?;

@@ -1,7 +1,8 @@
 //! Reading what belongs to a run, in the same way whether it is here or at another site.
 
-use std::io::{self, BufWriter, ErrorKind, SeekFrom, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,10 +12,10 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use runner::{Blobs, Want};
 use scheduler::Event;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
+use crate::blocking;
 use crate::net::{self, RecvStream, SendStream, read_frame, write_frame};
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -193,30 +194,39 @@ fn broken(error: impl std::error::Error + Send + Sync + 'static) -> io::Error {
 
 /// A file from `offset`, and then what is added to it while `may_grow`. A missing file is an empty one.
 pub fn read_file(path: PathBuf, offset: u64, may_grow: impl Fn() -> bool + Send + 'static) -> Pieces {
-    let start = (None::<tokio::fs::File>, path, may_grow);
-    let pieces = stream::try_unfold(start, move |(mut file, path, may_grow)| async move {
-        loop {
-            let growing = may_grow();
-            if file.is_none() {
-                match tokio::fs::File::open(&path).await {
-                    Ok(opened) => _ = file.insert(opened).seek(SeekFrom::Start(offset.min(1 << 40))).await?,
-                    Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    Err(error) => return Err(error),
+    let pieces =
+        stream::try_unfold((None, path, may_grow), move |(mut file, mut path, may_grow)| async move {
+            loop {
+                let (growing, piece) = (may_grow(), Vec::with_capacity(PIECE_BYTES));
+                let read;
+                (read, file, path) =
+                    blocking(move || (read_piece(&mut file, &path, offset, piece), file, path)).await;
+                let piece = read?;
+                if !piece.is_empty() {
+                    return Ok(Some((piece.into(), (file, path, may_grow))));
                 }
+                if !growing {
+                    return Ok(None);
+                }
+                tokio::time::sleep(TAIL).await;
             }
-            let mut piece = Vec::with_capacity(PIECE_BYTES);
-            if let Some(open) = &mut file
-                && open.read_buf(&mut piece).await? > 0
-            {
-                return Ok(Some((piece.into(), (file, path, may_grow))));
-            }
-            if !growing {
-                return Ok(None);
-            }
-            tokio::time::sleep(TAIL).await;
-        }
-    });
+        });
     pieces.boxed()
+}
+
+/// Opens the file at `offset` as soon as it exists.
+fn read_piece(file: &mut Option<File>, path: &Path, offset: u64, mut piece: Vec<u8>) -> io::Result<Vec<u8>> {
+    if file.is_none() {
+        match File::open(path) {
+            Ok(opened) => _ = file.insert(opened).seek(SeekFrom::Start(offset.min(1 << 40)))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    if let Some(file) = file {
+        rustix::io::retry_on_intr(|| rustix::io::read(&*file, rustix::buffer::spare_capacity(&mut piece)))?;
+    }
+    Ok(piece)
 }
 
 /// What a function that blocks writes. It is held up while the pieces are not taken.

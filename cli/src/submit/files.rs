@@ -1,6 +1,7 @@
 //! Which of the submitter's files a job names, and what they are called in a fresh directory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,10 @@ use super::utf8;
 
 /// Every task gets every input, so past this many the user should choose what travels.
 const MOST_UNDECLARED: usize = 100;
+/// Words that are looked up one by one. For more, it is quicker to list the directory.
+const SINGLY: usize = 2_000;
+/// A directory with more entries is not listed.
+const LISTED: usize = 100_000;
 
 /// What a job in a fresh directory starts with, and what it sends home.
 #[derive(Debug, Default)]
@@ -49,7 +54,7 @@ impl Files {
     pub fn complete<'a>(&mut self, here: &Path, words: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
         let declared = self.names();
         let (mut added, mut hidden) = (BTreeSet::new(), None);
-        for word in words.flat_map(readings).filter(|word| is_local(here, word)) {
+        for word in local(here, words) {
             let Some(name) = staying(Path::new(word)) else {
                 let Some(last) = Path::new(word).file_name() else { continue };
                 bail!(
@@ -116,7 +121,7 @@ impl Files {
 
 /// The first word that leads from `here` to something that exists. A fresh directory would hide it.
 pub fn first_local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    words.flat_map(readings).find(|word| is_local(here, word))
+    local(here, words).next()
 }
 
 fn not_found(word: &str) -> String {
@@ -130,8 +135,25 @@ fn readings(word: &str) -> impl Iterator<Item = &str> {
     [word].into_iter().chain(word.split_once('=').map(|(_, value)| value))
 }
 
-fn is_local(here: &Path, word: &str) -> bool {
-    !word.is_empty() && Path::new(word).is_relative() && here.join(word).exists()
+/// The readings that lead from `here` to something that exists.
+fn local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    let mut listing = None;
+    words.flat_map(readings).enumerate().filter_map(move |(count, word)| {
+        if count == SINGLY {
+            listing = list(here);
+        }
+        let may_exist = match Path::new(word).components().find(|part| *part != Component::CurDir) {
+            Some(Component::Normal(first)) => listing.as_ref().is_none_or(|names| names.contains(first)),
+            Some(Component::RootDir) => false,
+            _ => !word.is_empty(),
+        };
+        (may_exist && here.join(word).exists()).then_some(word)
+    })
+}
+
+fn list(dir: &Path) -> Option<HashSet<OsString>> {
+    let names = dir.read_dir().ok()?.take(LISTED).map(|entry| Some(entry.ok()?.file_name()));
+    names.collect::<Option<HashSet<_>>>().filter(|names| names.len() < LISTED)
 }
 
 fn input(here: &Path, given: &Path) -> Result<Input> {

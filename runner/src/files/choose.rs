@@ -1,9 +1,10 @@
 //! Decides which of the files in a job's directory come home, and moves them out of it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use common::limits::OUTPUTS;
 use glob::{MatchOptions, Pattern};
@@ -86,14 +87,23 @@ fn select(
     let (patterns, mut links) = (patterns(outputs)?, Links::new());
     let (mut paths, mut matched) = (Vec::<PathBuf>::new(), vec![false; patterns.len()]);
     let (mut untouched, mut litter) = (0, false);
-    let Walked { too_deep } = tree::walk(work, &mut |path, found, node| {
+    let (is_match, mut unopened) =
+        (|pattern: &Pattern, text: &str| pattern.as_str() == text || pattern.matches_with(text, MATCHING), 0);
+    let mut stays = |dir: &File, name: &OsStr, path: &Path| {
+        let stays = stock.is_untouched_file(dir, name, path)
+            && !targets.contains(path)
+            && !patterns.iter().any(|pattern| is_match(pattern, &path.to_string_lossy()));
+        unopened += usize::from(stays);
+        stays
+    };
+    let Walked { too_deep } = tree::walk_except(work, &mut stays, &mut |path, found, node| {
         let (text, can_travel) = (path.to_string_lossy(), !matches!(node, Node::Other));
         let mut named = can_travel && targets.contains(path);
         if let Node::Link(target) = node {
             links.insert(path.into(), target.into());
         }
         for (pattern, matched) in patterns.iter().zip(&mut matched).filter(|_| can_travel) {
-            if pattern.as_str() == text || pattern.matches_with(&text, MATCHING) {
+            if is_match(pattern, &text) {
                 (named, *matched) = (true, true);
             }
         }
@@ -109,7 +119,7 @@ fn select(
     })?;
     let idle = outputs.iter().zip(matched).filter(|(_, matched)| !matched);
     let notes = idle.map(|(text, _)| format!("--output {text:?} matched nothing")).collect();
-    let leaves_stock = !litter && !too_deep && untouched == stock.len();
+    let leaves_stock = !litter && !too_deep && untouched + unopened == stock.len();
     Ok((Choice { paths, notes, too_deep, leaves_stock }, links))
 }
 

@@ -1,14 +1,15 @@
 //! Copies a job's inputs into its directory, and tells afterwards which of them it has changed.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use common::Digest;
-use rustix::fs::{CWD, symlinkat};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx, symlinkat};
 
 use super::blobs::Blobs;
 use super::manifest::{Content, Entry, Manifest, invalid};
@@ -24,7 +25,7 @@ const LONGEST_TICK: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Stock {
     manifest: Manifest,
-    stamps: HashMap<PathBuf, Stamp>,
+    stamps: HashMap<OsString, Stamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +80,7 @@ impl Stock {
                 }
             };
             give(&made, owner)?;
-            stamps.insert(path.clone(), Stamp::of(&made.metadata()?));
+            stamps.insert(path.into(), Stamp::of(&made.metadata()?));
         }
         give(&root, owner)?;
         await_tick(&root, stamps.values().filter_map(|stamp| stamp.changed).max())?;
@@ -95,8 +96,19 @@ impl Stock {
         self.stamps.len()
     }
 
+    /// Whether `path`, which is `name` in `dir`, is a file just as it was laid. It takes one system call.
+    pub(super) fn is_untouched_file(&self, dir: &File, name: &OsStr, path: &Path) -> bool {
+        let wanted = StatxFlags::INO | StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::CTIME;
+        self.stamps.get(path.as_os_str()).is_some_and(|laid| {
+            statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted).is_ok_and(|found| {
+                let changed = Some((found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec.into()));
+                *laid == Stamp { inode: found.stx_ino, mode: found.stx_mode.into(), changed }
+            })
+        })
+    }
+
     pub(super) fn state(&self, path: &Path, found: &Metadata, node: &Node) -> io::Result<State> {
-        let untouched = self.stamps.get(path) == Some(&Stamp::of(found));
+        let untouched = self.stamps.get(path.as_os_str()) == Some(&Stamp::of(found));
         let same = match (self.manifest.entries().get(path), node) {
             (Some(Entry::Dir), Node::Dir(_)) => true,
             (Some(Entry::Link(target)), Node::Link(now)) => target.as_os_str() == now,

@@ -37,13 +37,23 @@ pub(crate) fn walk(
     root: &File,
     visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
 ) -> io::Result<Walked> {
-    walk_below(root, Path::new(""), root.metadata()?.uid(), visit)
+    walk_except(root, &mut |_, _, _| false, visit)
+}
+
+/// Does not even open what `known` accepts, which is given its directory, its name and its path.
+pub(super) fn walk_except(
+    root: &File,
+    known: &mut impl FnMut(&File, &OsStr, &Path) -> bool,
+    visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
+) -> io::Result<Walked> {
+    walk_below(root, Path::new(""), root.metadata()?.uid(), known, visit)
 }
 
 fn walk_below(
     dir: &File,
     path: &Path,
     owner: u32,
+    known: &mut impl FnMut(&File, &OsStr, &Path) -> bool,
     visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
 ) -> io::Result<Walked> {
     let (names, mut too_deep) = (names(dir)?, false);
@@ -51,6 +61,10 @@ fn walk_below(
         return Ok(Walked { too_deep: !names.is_empty() });
     }
     for name in names {
+        let path = path.join(&name);
+        if known(dir, &name, &path) {
+            continue;
+        }
         let pinned = pin(dir, &name)?;
         let metadata = pinned.metadata()?;
         let node = match metadata.file_type() {
@@ -61,10 +75,9 @@ fn walk_below(
             kind if kind.is_symlink() => Node::Link(read_link(&pinned)?),
             _ => Node::Other,
         };
-        let path = path.join(name);
         visit(&path, &metadata, &node)?;
         if let Node::Dir(dir) = &node {
-            too_deep |= walk_below(dir, &path, owner, visit)?.too_deep;
+            too_deep |= walk_below(dir, &path, owner, known, visit)?.too_deep;
         }
     }
     Ok(Walked { too_deep })
@@ -125,7 +138,7 @@ pub(crate) fn open_dir(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<
 }
 
 pub(crate) fn names(dir: &File) -> io::Result<Vec<OsString>> {
-    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     let mut entries = RawDir::new(dir, &mut buffer);
     let mut names = Vec::new();
     while let Some(entry) = entries.next() {

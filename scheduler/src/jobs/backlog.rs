@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use common::{JobNo, Now, Time};
+use policy::History;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::arrival;
@@ -29,6 +30,8 @@ pub(crate) struct Backlog {
     /// When the site started, and the arrival of the job before `next`.
     started: Now,
     arrived: Time,
+    /// As it was then. A job is sorted by what was known when it came.
+    history: History,
 }
 
 impl Volume {
@@ -39,7 +42,8 @@ impl Volume {
 
 impl Backlog {
     pub fn new(next: JobNo, started: Now) -> Self {
-        Self { next, early: BTreeSet::new(), unread: Volume::default(), started, arrived: Time(0) }
+        let (early, unread, arrived, history) = Default::default();
+        Self { next, early, unread, started, arrived, history }
     }
 
     pub(super) fn note(&mut self, number: JobNo) {
@@ -113,7 +117,8 @@ impl Site {
         let Some(backlog) = ledger.backlog.as_ref().filter(|_| is_wanted) else { return };
         let (arrived, before) = (arrival(backlog.started, job.submitted), ledger.bytes);
         ledger.add(job, arrived).progress = progress;
-        if let Some(backlog) = &mut ledger.backlog {
+        if let Some((backlog, live)) = ledger.backlog.as_mut().zip(ledger.jobs.get_mut(&number)) {
+            live.like = backlog.history.closest(live.habits);
             backlog.unread = backlog.unread.less(Volume { jobs: 1, bytes: ledger.bytes - before });
         }
         if self.own.holding.is_some_and(|end| number < end) {
@@ -128,6 +133,7 @@ impl Site {
         if let Some(backlog) = &mut ledger.backlog {
             let last = ledger.jobs.range(..backlog.next).next_back();
             (backlog.unread, backlog.arrived) = (unread, last.map_or(Time(0), |(_, live)| live.arrived));
+            backlog.history = ledger.history.clone();
             // A job that is retried goes behind the unread ones too.
             ledger.arrived = ledger.arrived.max(arrival(now, now.wall));
         }
