@@ -65,8 +65,10 @@ pub struct Standing {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Ping,
-    /// Ping the master and whoever may know of another.
-    Search,
+    /// Ping the master and whoever may know of another. Only a wide search opens new connections.
+    Search {
+        is_wide: bool,
+    },
     /// Send every site a doubt.
     Canvass {
         round: Time,
@@ -214,7 +216,11 @@ impl Standby {
             Phase::Following { probing: false, .. } => (Action::Ping, self.pace().interval(rtt)),
             Phase::Following { probing: true, .. } => (Action::Ping, Pace::Fast.interval(rtt) / 2),
             Phase::Canvassing { round, .. } => (Action::Canvass { round }, Pace::Fast.interval(rtt) / 2),
-            Phase::Adrift { since } => (Action::Search, self.consider_standing(now, since, standing())),
+            Phase::Adrift { since } => {
+                // The backup is about to take over, and a handshake from every site would only slow it.
+                let is_wide = self.backup.is_none() || now - since >= RESTRAINT / 2;
+                (Action::Search { is_wide }, self.consider_standing(now, since, standing()))
+            }
             Phase::Bequeathed => return None,
         };
         self.next_beat = now + wait;

@@ -7,7 +7,9 @@ use common::Shape;
 /// The handicap for each second of expected length.
 const WEIGHT: u32 = 4;
 /// The most for a task of one core.
-const LONGEST: Duration = Duration::from_secs(12 * 3_600);
+const LONGEST: Duration = Duration::from_secs(9 * 3_600);
+/// And what each doubling of its cores adds.
+const DOUBLING: Duration = Duration::from_secs(7 * 3_600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,5 +38,5 @@ impl Order {
 fn longest(width: u32, cores: u32) -> Duration {
     let width = width.max(1);
     let share = f64::from(width - 1) / f64::from(cores.max(1));
-    (LONGEST + LONGEST / 2 * width.ilog2()).mul_f64(1.0 - share.min(0.75))
+    (LONGEST + DOUBLING * width.ilog2()).mul_f64(1.0 - share.min(0.75))
 }

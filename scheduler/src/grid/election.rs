@@ -12,6 +12,8 @@ use crate::Site;
 /// An answer to a ping older than this no longer counts as direct contact.
 const FRESH: Duration = Duration::from_secs(3);
 
+const CROWD: usize = 16;
+
 pub(crate) enum Role {
     Master(Master),
     Standby {
@@ -159,7 +161,7 @@ impl Site {
                 for (site, round) in fresh.map(|echo| standby.refuted(echo)).unwrap_or_default() {
                     self.out.send(site, Message::Election(Election::Veto { round, claim }));
                 }
-                new_backup.into_iter().for_each(|backup| self.nudge(backup));
+                self.greet_backup(new_backup);
                 return;
             }
             // A site leaves a live master only when that master does.
@@ -253,7 +255,7 @@ impl Site {
             match standby.poll(now, peers.rtt(master), standing) {
                 None => return,
                 Some(backup::Action::Ping) => self.ping(master),
-                Some(backup::Action::Search) => self.search(),
+                Some(backup::Action::Search { is_wide }) => self.search(is_wide),
                 Some(backup::Action::Canvass { round }) => self.canvass(round),
                 Some(backup::Action::TakeOver) => self.take_over(),
             }
@@ -279,11 +281,13 @@ impl Site {
         }
     }
 
-    fn search(&mut self) {
+    fn search(&mut self, is_wide: bool) {
         let Role::Standby { standby, rival, .. } = &mut self.role else { return };
         let inviter = self.roster.get(self.me).map(|member| member.invited_by);
-        let mut sites = vec![Some(standby.term().master), standby.backup(), rival.take(), inviter];
-        sites.extend(self.next_in_turn(2).into_iter().map(Some));
+        let mut sites = vec![Some(standby.term().master), standby.backup(), rival.take()];
+        if is_wide {
+            sites.extend(self.next_in_turn(2).into_iter().map(Some).chain([inviter]));
+        }
         sites.sort();
         sites.dedup();
         sites.into_iter().flatten().for_each(|site| self.ping(site));
@@ -310,7 +314,14 @@ impl Site {
         if was_master {
             self.tell_everyone();
         }
-        claim.backup.into_iter().for_each(|backup| self.nudge(backup));
+        self.greet_backup(claim.backup);
+    }
+
+    /// In a large grid that is left to each site's next round, so that the handshakes do not all come at once.
+    fn greet_backup(&mut self, backup: Option<SiteId>) {
+        if let Some(backup) = backup.filter(|_| self.roster.len() <= CROWD) {
+            self.nudge(backup);
+        }
     }
 
     fn resign(&mut self) {

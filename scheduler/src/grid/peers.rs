@@ -18,7 +18,7 @@ const NUDGE: Duration = Duration::from_millis(20);
 const DISAGREEMENT: Duration = Duration::from_secs(1);
 /// No real link is longer. A round trip that was measured during a stall must not hold up an election.
 const FARTHEST: Duration = Duration::from_millis(800);
-/// The round trip to a watched peer is measured at least this often.
+/// The silence after which an idle link is pinged. The round trip of a busy one is measured half as often.
 const REMEASURE: Duration = Duration::from_secs(2);
 /// Round trips measured in search of neighbours, and how many of those sites become one.
 const SURVEYED: usize = 16;
@@ -217,17 +217,20 @@ impl Site {
     pub(crate) fn keep_in_touch(&mut self) {
         self.choose_neighbours();
         let mut watched: BTreeSet<_> = self.ledger.sites().chain(self.runs.origins()).collect();
-        watched.extend(self.peers.neighbours.iter().copied().chain(self.role.backup()));
-        watched.extend(self.asking.partners().chain(self.lending.askers()));
-        let surveyed = self.peers.all.values().filter(|peer| !peer.rtt.mean().is_zero()).count();
+        let surveyed =
+            self.peers.all.values().filter(|peer| !peer.rtt.mean().is_zero()).take(SURVEYED).count();
         if self.config.neighbours.is_empty() && surveyed < SURVEYED.min(self.roster.len().saturating_sub(1)) {
             watched.extend(self.next_in_turn(1));
         }
-        for site in watched {
+        // No task depends on these, so their links need only stay open.
+        let others = self.peers.neighbours.iter().copied().chain(self.role.backup());
+        let others: BTreeSet<_> = others.chain(self.asking.partners()).chain(self.lending.askers()).collect();
+        for &site in watched.union(&others) {
             // Between sites that watch each other, one's pings serve both.
-            let needed = self.peers.silence(self.now.time, site) >= crate::ROUND
-                || self.peers.rtt(site).mean().is_zero();
-            self.ping_unless_within(site, if needed { crate::ROUND / 2 } else { REMEASURE });
+            let quiet = if watched.contains(&site) { crate::ROUND } else { REMEASURE };
+            let needed =
+                self.peers.silence(self.now.time, site) >= quiet || self.peers.rtt(site).mean().is_zero();
+            self.ping_unless_within(site, if needed { crate::ROUND / 2 } else { REMEASURE * 2 });
         }
         self.forget_departed_askers();
     }
