@@ -60,7 +60,8 @@ pub struct Site {
     /// The last mark that was given out.
     sealed: Mark,
     out: Outbox,
-    roster: Roster,
+    /// Shared, until it changes, by the sites of one simulation.
+    roster: Arc<Roster>,
     invitations: BTreeMap<[u8; 32], Invitation>,
     peers: Peers,
     role: Role,
@@ -84,21 +85,29 @@ pub struct Site {
     dozing: Option<Time>,
 }
 
+/// What the rows that a site is restored from leave out.
+#[derive(Default)]
+pub struct Omitted {
+    /// From this number on, the [plain](Progress::is_plain) jobs that none of the rows follows. Those must come
+    /// through [`Site::read_page`].
+    pub unread: Option<JobNo>,
+    /// The records in this.
+    pub roster: Option<Arc<Roster>>,
+}
+
 impl Site {
     /// `rows` are all that the store holds but `own`, in any order. Ended jobs may be left out.
     pub fn restore(now: Now, config: Config, notary: Arc<dyn Notary>, own: SiteRow, rows: Vec<Row>) -> Self {
-        Self::restore_part(now, config, notary, own, rows, None)
+        Self::restore_part(now, config, notary, own, rows, Omitted::default())
     }
 
-    /// From the number `unread` on, `rows` may also lack the [plain](Progress::is_plain) jobs that none of them
-    /// follows. Those must come through [`Site::read_page`].
     pub fn restore_part(
         now: Now,
         config: Config,
         notary: Arc<dyn Notary>,
         mut own: SiteRow,
         mut rows: Vec<Row>,
-        unread: Option<JobNo>,
+        Omitted { unread, roster }: Omitted,
     ) -> Self {
         let me = notary.site();
         let loaded = own.mark;
@@ -114,7 +123,7 @@ impl Site {
             loaded,
             sealed: Mark::default(),
             out: Outbox::new(me, own.mark),
-            roster: Roster::new(own.grid),
+            roster: roster.unwrap_or_else(|| Arc::new(Roster::new(own.grid))),
             invitations: BTreeMap::new(),
             peers: Peers::new(now.time),
             role: Role::adrift(now.time, me, own.term),
@@ -268,7 +277,9 @@ impl Site {
                 Row::Output { .. } => {}
             }
         }
-        self.roster.merge(records);
+        if !records.is_empty() {
+            Arc::make_mut(&mut self.roster).merge(records);
+        }
     }
 
     fn receive(&mut self, from: SiteId, message: Message) {

@@ -128,8 +128,14 @@ async fn serve(options: Options) -> Result<(), Error> {
         ..Config::default()
     };
     let clock = Clock::start();
-    let mut site =
-        Site::restore_part(clock.now(), config, identity.clone(), loaded.site, loaded.rows, loaded.unread);
+    let mut site = Site::restore_part(
+        clock.now(),
+        config,
+        identity.clone(),
+        loaded.site,
+        loaded.rows,
+        scheduler::Omitted { unread: loaded.unread, roster: None },
+    );
     let name = site.roster().name(site.id()).cloned();
     let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
     if settings.name.as_ref().is_some_and(|given| *given != name && given.qualified(site.id()) != name) {

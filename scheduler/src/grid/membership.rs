@@ -1,5 +1,7 @@
 //! Changing the roster: inviting, admitting, draining and removing, and passing the news on.
 
+use std::sync::Arc;
+
 use common::message::{Greeting, Mark, Message};
 use common::{Fact, JobNo, Notary, Now, Profile, Record, SiteId, SiteName, Term, Ticket, Wall};
 use serde::{Deserialize, Serialize};
@@ -141,7 +143,7 @@ impl Site {
                 .filter(|record| record.is_genuine(&*self.notary, self.own.grid))
                 .ok_or_else(|| denial(&self.roster))?;
             // On a copy, so that a site that stays out leaves nothing behind.
-            let mut trial = self.roster.clone();
+            let mut trial = Roster::clone(&self.roster);
             let new = trial.merge(self.genuine(credentials)).added;
             trial.get(peer).ok_or_else(|| denial(&trial))?;
             self.advance(now);
@@ -240,7 +242,10 @@ impl Site {
 
     /// News goes from its author to all that it can reach, and from anyone else by way of the master.
     fn adopt(&mut self, from: Option<SiteId>, records: Vec<Record>) {
-        let merged = self.roster.merge(records);
+        if records.is_empty() {
+            return;
+        }
+        let merged = Arc::make_mut(&mut self.roster).merge(records);
         if merged.added.is_empty() {
             return;
         }

@@ -139,7 +139,7 @@ impl Site {
         match greeting {
             Greeting::Hello { roster } => {
                 let differs = roster != self.roster.digest();
-                let records = self.roster.records().filter(|_| differs).cloned().collect();
+                let records = if differs { self.roster.records().cloned().collect() } else { Vec::new() };
                 let (mine, yours) = (self.mark_for_peers(), self.peers.get(from).row.seen);
                 self.out.send(from, Message::Greeting(Greeting::Welcome { records, mine, yours }));
                 // Only the other end saw the connection change, but either may have lost messages.

@@ -77,6 +77,13 @@ impl Roster {
         }
     }
 
+    /// Of records whose signatures are known to be good.
+    pub fn of(grid: SiteId, records: Vec<Record>) -> Self {
+        let mut roster = Self::new(grid);
+        roster.merge(records);
+        roster
+    }
+
     pub fn get(&self, site: SiteId) -> Option<&Member> {
         self.members.get(&site)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::message::{Balance, Message};
 use common::{Exit, Now, Outcome, RunId, Time, Usage, Wall};
-use scheduler::{Effect, Event, KeeperState, Site, Start};
+use scheduler::{Effect, Event, KeeperState, Omitted, Site, Start};
 use uuid::Uuid;
 
 use super::node::{self, Node, Process, id, index};
@@ -204,7 +204,9 @@ impl Engine<'_> {
         let (now, node) = (self.clocks(), &mut self.nodes[at]);
         let Some(disk) = &node.disk else { return };
         let rows = disk.rows.values().cloned().collect();
-        let mut site = Site::restore(now, node.config.clone(), Arc::new(Seal(id(at))), disk.site, rows);
+        let omitted = Omitted { roster: Some(node.roster.clone()), unread: None };
+        let mut site =
+            Site::restore_part(now, node.config.clone(), Arc::new(Seal(id(at))), disk.site, rows, omitted);
         node.life += 1;
         let lineage = Uuid::from_u128(node.life.into());
         site.handle(now, Event::KeeperUp(KeeperState { lineage, ..KeeperState::default() }));

@@ -7,7 +7,7 @@ use common::{
     Digest, Fact, JobNo, JobSpec, Kit, Now, Place, Profile, Program, Record, RunId, SiteId, Speed, User,
     Wall, limits,
 };
-use scheduler::{Config, Job, Order, Rule, Site, joining_rows};
+use scheduler::{Config, Job, Order, Roster, Rule, Site, founding_rows};
 use uuid::Uuid;
 
 use super::{Grid, Policy, TraceJob};
@@ -18,6 +18,8 @@ const CEILING: u32 = 80;
 
 pub(super) struct Node {
     pub config: Config,
+    /// The same at every site, and so kept out of its store.
+    pub roster: Arc<Roster>,
     /// `None` while its machine is down.
     pub site: Option<Box<Site>>,
     /// Kept only if the site will have to start from it.
@@ -86,11 +88,13 @@ pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
         records.push(Record::sign(&Seal(id(0)), id(0), join));
         records.push(Record::sign(&Seal(id(at)), id(0), Fact::Profile { profile, version: 1 }));
     }
-    let first = joining_rows(&Seal(id(0)), id(0), records).map(Disk::new);
+    let (first, _) = founding_rows(&Seal(id(0)), grid.sites[0].name.clone(), Wall(0));
+    let roster = Arc::new(Roster::of(id(0), records));
     configs.into_iter().map(move |config| Node {
         config,
         site: None,
-        disk: first.clone(),
+        roster: roster.clone(),
+        disk: Some(Disk::new((first, Vec::new()))),
         life: 0,
         met: vec![0; grid.sites.len()],
         alarm: None,

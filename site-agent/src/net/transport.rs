@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use quinn::congestion::BbrConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{ClientConfig, Connection, EndpointConfig, ServerConfig, TransportConfig, VarInt};
+use quinn::{
+    AckFrequencyConfig, ClientConfig, Connection, EndpointConfig, ServerConfig, TransportConfig, VarInt,
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 
@@ -54,10 +56,14 @@ pub fn widen(connection: &Connection) {
 }
 
 fn for_strangers() -> Arc<TransportConfig> {
+    // A heartbeat is then acknowledged while its receiver is awake anyway, and not by a timer of its own.
+    let mut at_once = AckFrequencyConfig::default();
+    at_once.ack_eliciting_threshold(0u32.into());
     let mut config = TransportConfig::default();
     config
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_MILLIS).into()))
         .initial_rtt(FIRST_RTT)
+        .ack_frequency_config(Some(at_once))
         // Cubic takes all loss for congestion: at 100 ms and 2% it moved 0.12 MB/s, and BBR 8 MB/s.
         .congestion_controller_factory(Arc::new(BbrConfig::default()))
         .max_concurrent_bidi_streams(1u32.into())
