@@ -1,6 +1,6 @@
 //! Brings an ended run's long output and created files home, before its task counts as ended.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -32,8 +32,6 @@ pub struct Collector {
     turns: Mutex<HashMap<SiteId, Arc<Semaphore>>>,
     /// Why the last try failed, for each run that is still being tried.
     troubles: Mutex<HashMap<Ticket, String>>,
-    /// The runs whose output is being fetched now.
-    fetching: Mutex<HashSet<Ticket>>,
 }
 
 enum Fault {
@@ -50,11 +48,7 @@ impl From<io::Error> for Fault {
 
 impl Collector {
     pub fn new() -> Self {
-        Self { turns: Mutex::default(), troubles: Mutex::default(), fetching: Mutex::default() }
-    }
-
-    pub fn is_fetching_output(&self, ticket: Ticket) -> bool {
-        lock(&self.fetching).contains(&ticket)
+        Self { turns: Mutex::default(), troubles: Mutex::default() }
     }
 
     pub fn trouble(&self, ticket: Ticket) -> Option<String> {
@@ -102,10 +96,7 @@ impl Try<'_> {
     async fn collect(self) -> Result<Option<PathBuf>, Fault> {
         let Self { agent, run: Collect { job, attempt, files, superseded, .. }, .. } = self;
         if !self.link_logs().await? {
-            lock(&agent.collector.fetching).insert(attempt.ticket);
-            let fetched = self.fetch_logs().await;
-            lock(&agent.collector.fetching).remove(&attempt.ticket);
-            fetched?;
+            self.fetch_logs().await?;
         }
         let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else { return Ok(None) };
         if *superseded {

@@ -23,8 +23,6 @@ use crate::transfer::{Part, Pieces, read_file};
 
 /// Between tries to reach the site of a run that is being followed.
 const RETRY: Duration = Duration::from_millis(200);
-/// A follower that is this far behind when its run ends waits for the copy that is coming home anyway.
-const BEHIND_BYTES: u64 = 16 << 20;
 
 /// Limits the streams that readers hold, since results come home on the same few.
 #[derive(Clone)]
@@ -70,7 +68,6 @@ pub async fn logs(
         offset,
         follow,
         changes,
-        twice: 0,
         source: Source::Unknown,
     };
     Ok(Body::from_stream(stream::try_unfold(reader, async |mut reader| {
@@ -88,8 +85,6 @@ struct Reader {
     offset: u64,
     follow: bool,
     changes: watch::Receiver<()>,
-    /// Bytes that it has fetched while the collector was fetching them too.
-    twice: u64,
     source: Source,
 }
 
@@ -123,21 +118,11 @@ impl Reader {
             match piece {
                 Some(Ok(Some(bytes))) => {
                     self.offset += bytes.len() as u64;
-                    self.yield_to_collector(bytes.len()).await;
                     return Ok(Some(bytes));
                 }
                 Some(end) => self.source = Source::Spent(end.map(drop)),
                 None => self.choose_source().await?,
             }
-        }
-    }
-
-    async fn yield_to_collector(&mut self, bytes: usize) {
-        let Source::Live(ticket, _) = self.source else { return };
-        let is_twice = || self.follow && self.agent.collector.is_fetching_output(ticket);
-        self.twice += if is_twice() { bytes as u64 } else { 0 };
-        while self.twice > BEHIND_BYTES && self.agent.collector.is_fetching_output(ticket) {
-            tokio::time::sleep(RETRY / 10).await;
         }
     }
 
