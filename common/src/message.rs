@@ -158,6 +158,8 @@ pub struct Offer {
     pub tasks: Vec<Attempt>,
     /// Each task's last argument, if the job has one for each.
     pub lines: Vec<String>,
+    /// How far the store had come with this offer in it. Whoever takes a task can then tell a copy that lacks it.
+    pub mark: Mark,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

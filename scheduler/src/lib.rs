@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Mark, Message};
+use common::message::{Handoff, Mark, Message};
 use common::{Background, JobNo, Notary, Now, SiteId, Time};
 
 pub use config::{Config, Rule};
@@ -231,7 +231,10 @@ impl Site {
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
         loop {
-            let effect = self.out.poll()?;
+            let mut effect = self.out.poll()?;
+            if let Effect::Send(_, Message::Handoff(Handoff::Offer(offer))) = &mut effect {
+                offer.mark = self.mark_for_peers();
+            }
             // The keeper may have changed while the claim was being written.
             if !matches!(&effect, Effect::Start(start) if !self.runs.may_start(start)) {
                 return Some(effect);

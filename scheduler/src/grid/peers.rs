@@ -266,7 +266,7 @@ impl Site {
         }
     }
 
-    fn note_mark(&mut self, from: SiteId, mark: Mark) {
+    pub(crate) fn note_mark(&mut self, from: SiteId, mark: Mark) {
         let seen = &mut self.peers.get(from).row.seen;
         if (mark.generation, mark.commits) > (seen.generation, seen.commits) {
             let restarted = std::mem::replace(seen, mark).session != mark.session;

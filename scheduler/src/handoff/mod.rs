@@ -22,7 +22,10 @@ impl Site {
     pub(crate) fn on_handoff(&mut self, from: SiteId, message: Handoff) {
         let run = |ticket| RunId { origin: from, ticket };
         match message {
-            Handoff::Offer(offer) => self.on_offer(from, offer),
+            Handoff::Offer(offer) => {
+                self.note_mark(from, offer.mark);
+                self.on_offer(from, offer);
+            }
             Handoff::Withdraw(offer) => self.on_withdrawal(from, offer),
             Handoff::Answer { offer, answer } => self.on_answer(from, offer, answer),
             Handoff::Cancel(ticket) => self.cancel_run(run(ticket)),

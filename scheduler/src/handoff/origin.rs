@@ -74,6 +74,8 @@ impl Site {
                 shape: self.shape_at(site, live, self.ledger.shape(live)),
                 tasks: Vec::new(),
                 lines: Vec::new(),
+                // Filled in once the offer is durable.
+                mark: Default::default(),
             });
             offer.tasks.push(Attempt { ticket, index, number: task.attempts });
             offer.lines.extend(live.job.line(index).cloned());

@@ -180,7 +180,14 @@ impl Liar {
             next = next.wrapping_add(1);
             Attempt { ticket, index: liar.cores(), number: liar.cores() }
         });
-        Offer { id, spec: Arc::new(spec), shape, tasks, lines: self.list(|_| String::new()) }
+        Offer {
+            id,
+            spec: Arc::new(spec),
+            shape,
+            tasks,
+            lines: self.list(|_| String::new()),
+            mark: self.mark(),
+        }
     }
 
     fn outcome(&mut self) -> Outcome {

@@ -63,13 +63,21 @@ pub async fn kin(
 /// Each input, with the jobs that write to a directory which it is in or holds.
 fn with_makers(inputs: Vec<Input>, makers: Vec<Arc<Job>>) -> Vec<(Input, Vec<Arc<Job>>)> {
     let mut by_dir: BTreeMap<PathBuf, Vec<Arc<Job>>> = BTreeMap::new();
+    // A long chain's folders mostly lie side by side, so the way to them is resolved once.
+    let mut ways = BTreeMap::new();
+    let mut resolve = |dir: &PathBuf| match dir.parent().zip(dir.file_name()) {
+        Some((way, name)) if !dir.is_symlink() => {
+            ways.entry(way.to_owned()).or_insert_with(|| tidy(way)).join(name)
+        }
+        _ => tidy(dir),
+    };
     for maker in makers {
         let dir = if let Place::InPlace { dir, .. } = &maker.spec.place {
             Some(dir)
         } else {
             maker.results.as_ref()
         };
-        if let Some(dir) = dir.map(|dir| tidy(dir)) {
+        if let Some(dir) = dir.map(&mut resolve) {
             by_dir.entry(dir).or_default().push(maker);
         }
     }
