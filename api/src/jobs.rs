@@ -203,6 +203,9 @@ pub struct Task {
     pub exit_code: Option<i32>,
     /// Attempts that have been given a site.
     pub attempts: u32,
+    /// Those of them that another site gave back before their start.
+    #[serde(default)]
+    pub unstarted: u32,
     /// Whether the last attempt went to another site.
     pub forwarded: bool,
     pub started: Option<Timestamp>,

@@ -47,6 +47,9 @@ pub enum Pace {
 }
 
 impl Pace {
+    /// How late a chore may be. It is then mostly done when a heartbeat has woken the site anyway.
+    pub const SLACK: Duration = Duration::from_millis(120);
+
     pub fn interval(self, rtt: Rtt) -> Duration {
         match self {
             Self::Fast => Duration::from_millis(45).max(rtt.mean() / 2),

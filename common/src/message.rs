@@ -168,6 +168,15 @@ pub struct Attempt {
     pub index: u32,
     /// From 1.
     pub number: u32,
+    /// Earlier attempts that were given back before their start.
+    pub unstarted: u32,
+}
+
+impl Attempt {
+    /// Its number as the job sees it, which counts only attempts that may have run.
+    pub fn ordinal(self) -> u32 {
+        self.number.saturating_sub(self.unstarted)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -194,7 +194,7 @@ impl Master {
 
     pub fn deadline(&self) -> Time {
         let backup = self.backup.as_ref().map(|backup| backup.silence.deadline());
-        [backup, self.lookup.deadline()].into_iter().flatten().fold(self.next_sweep, Time::min)
+        [backup, self.lookup.deadline()].into_iter().flatten().fold(self.next_sweep + Pace::SLACK, Time::min)
     }
 
     /// Discounts time in which this process did not run.

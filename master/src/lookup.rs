@@ -165,8 +165,12 @@ impl Lookup {
             // A freed core or GPU causes no report, so a stranded task must queue at busy sites too.
             let is_stranded = need.kinds.iter().any(|&(_, stranded)| stranded);
             let (mut uncovered, mut fan) = (need.cores, if is_stranded { STRANDED_FAN } else { 0 });
+            // Among equally good sites each asker starts at its own id, so it meets those that it has a link to.
+            let near = order.keys().next().into_iter().flat_map(|&(is_full, speed, load, _)| {
+                order.range((is_full, speed, load, asker)..=(is_full, speed, load, SiteId([u8::MAX; 32])))
+            });
             let sites: &mut dyn Iterator<Item = _> =
-                if is_exhausted { &mut fresh.iter().copied() } else { &mut order.iter() };
+                if is_exhausted { &mut fresh.iter().copied() } else { &mut near.chain(order) };
             request.is_exhausted = true;
             for (&(is_full, .., site), free) in sites {
                 if (uncovered == 0 || is_full) && fan == 0 && need.pinned.is_empty() {

@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::{Handoff, Mark, Message};
-use common::{Background, JobNo, Notary, Now, SiteId, Time};
+use common::{Background, JobNo, Notary, Now, Pace, SiteId, Time};
 
 pub use config::{Config, Rule};
 pub use durable::{Batch, Key, Row, SiteRow};
@@ -206,7 +206,7 @@ impl Site {
     pub fn deadline(&self) -> Time {
         let watch = match self.dozing {
             Some(_) => self.role.next_look().unwrap_or(Time(u64::MAX)),
-            None => self.next_round.min(self.role.deadline()),
+            None => (self.next_round + Pace::SLACK).min(self.role.deadline()),
         };
         let timers = [
             self.reporter.deadline(),
@@ -311,7 +311,8 @@ impl Site {
             self.peers.excuse(now.time, late, |_| true);
         }
         self.probation.expire(now.time);
-        if now.time >= self.next_round && self.dozing.is_none() {
+        let is_round = now.time >= self.next_round && self.dozing.is_none();
+        if is_round {
             self.next_round = now.time + ROUND;
             self.asking.renew_if_due(now.time);
             self.keep_in_touch();
@@ -319,7 +320,7 @@ impl Site {
             self.drop_unwanted_results();
         }
         self.inbox.expire_verdicts(now.time);
-        now.time >= deadline
+        is_round || now.time >= deadline
     }
 
     /// Draws every conclusion from the present state. Each entry point ends here.

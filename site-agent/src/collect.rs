@@ -198,10 +198,10 @@ pub fn superseded_place(job: &Job, index: u32, attempt: u32) -> Option<PathBuf> 
 
 /// `false` if the file system will not link them. A missing file is an empty one.
 fn link_log(from: &Path, to: &Path) -> io::Result<bool> {
+    remove_old(to)?;
     if !from.try_exists()? {
         return Ok(true);
     }
-    remove_old(to)?;
     if fs::hard_link(from, to).is_err() {
         return Ok(false);
     }

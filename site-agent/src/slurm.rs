@@ -32,8 +32,8 @@ impl Task<'_> {
             all.push(("SLURM_ARRAY_JOB_ID", self.spec.number.0.to_string()));
             all.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
         }
-        if self.attempt.number > 1 {
-            all.push(("SLURM_RESTART_COUNT", (self.attempt.number - 1).to_string()));
+        if self.attempt.ordinal() > 1 {
+            all.push(("SLURM_RESTART_COUNT", (self.attempt.ordinal() - 1).to_string()));
         }
         all
     }
@@ -50,7 +50,7 @@ impl Task<'_> {
         let name = self.expand(pattern, &mut symbols);
         let is_own = symbols.contains(['j', 'J'])
             || symbols.contains('A') && (symbols.contains('a') || !self.style.is_array);
-        (name.into(), is_own && self.attempt.number == 1)
+        (name.into(), is_own && self.attempt.ordinal() == 1)
     }
 
     fn index(&self) -> Option<u64> {

@@ -78,6 +78,7 @@ impl Printer<'_> {
 
     /// Copies this attempt and each later one, and returns the task as it ended.
     async fn follow_task(&mut self, id: &JobRef, mut attempt: u32) -> Result<Task> {
+        let mut unstarted = 0;
         loop {
             self.copy(id, attempt).await?;
             let task = self.link.job(id, 0, 1).await?.tasks.pop();
@@ -92,7 +93,8 @@ impl Printer<'_> {
                 continue;
             }
             // A task that still shows as running may only be waiting for its files to come home.
-            let retried = task.attempts > attempt || task.state == State::Pending;
+            let was_given_back = std::mem::replace(&mut unstarted, task.unstarted) < task.unstarted;
+            let retried = !was_given_back && (task.attempts > attempt || task.state == State::Pending);
             attempt = task.attempts.max(attempt.saturating_add(1));
             if retried {
                 output::notice(format!("{id} did not succeed: going on to attempt {attempt}"));

@@ -121,7 +121,8 @@ impl Desk {
 
     /// When [`Self::tick`] or [`Self::settle`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let returns = self.held.iter().find_map(|(launch, since)| since.checked_add(launch.patience?));
+        let returns =
+            self.held.iter().filter_map(|(launch, since)| since.checked_add(launch.patience?)).min();
         [returns, self.tell_at, self.retry_at].into_iter().flatten().min()
     }
 

@@ -43,7 +43,7 @@ impl Site {
         let ticket = self.own.next_ticket;
         self.own.next_ticket.0 += 1;
         let (index, task) = self.ledger.next_waiting(entry);
-        let number = task.attempts + 1;
+        let (number, unstarted) = (task.attempts + 1, task.unstarted);
         let moved = moved.or((task.phase == Phase::Waiting { homebound: true }).then_some(Move::Spent));
         self.ledger.set(
             &mut self.out,
@@ -51,7 +51,7 @@ impl Site {
             index,
             Task { phase: phase(ticket), attempts: number, moved, weighed, ..task },
         );
-        Attempt { ticket, index, number }
+        Attempt { ticket, index, number, unstarted }
     }
 
     /// Sends an open offer, built from what is on record. One that is no longer wanted is withdrawn.
@@ -61,8 +61,8 @@ impl Site {
         let mut wanted = true;
         for ticket in self.tickets_of(site, number) {
             let Some((job, index, task)) = self.ledger.holder(site, ticket) else { continue };
-            let (Some(live), Phase::Offered { generation, cancelling, .. }) =
-                (self.ledger.get(job), task.phase)
+            let (Some(live), &Phase::Offered { generation, cancelling, .. }) =
+                (self.ledger.get(job), &task.phase)
             else {
                 continue;
             };
@@ -77,7 +77,7 @@ impl Site {
                 // Filled in once the offer is durable.
                 mark: Default::default(),
             });
-            offer.tasks.push(Attempt { ticket, index, number: task.attempts });
+            offer.tasks.push(task.attempt(index, ticket));
             offer.lines.extend(live.job.line(index).cloned());
         }
         if let Some(offer) = open {

@@ -137,9 +137,10 @@ impl Site {
         } else if end.exit == Exit::Returned {
             self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(PATIENCE));
             // An attempt that has had its move is over, and the next costs no retry. One at home never counted.
-            let attempts = task.attempts + u32::from(site != self.me);
+            let spent = u32::from(site != self.me);
+            let (attempts, unstarted) = (task.attempts + spent, task.unstarted + spent);
             let homebound = task.moved == Some(Move::Spent);
-            return self.take_back(number, index, Task { attempts, ..task }, homebound);
+            return self.take_back(number, index, Task { attempts, unstarted, ..task }, homebound);
         } else if let Exit::NotStarted(cause) = &end.exit
             && site != self.me
             && self.could_run_at_home(number)
@@ -271,5 +272,5 @@ impl Site {
 
 fn attempt_of(task: &Task, index: u32, ticket: Ticket) -> Attempt {
     let stale = task.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
-    stale.unwrap_or(Attempt { ticket, index, number: task.attempts })
+    stale.unwrap_or(task.attempt(index, ticket))
 }

@@ -175,7 +175,15 @@ impl Progress {
     /// What a task without a row looks like.
     pub fn untouched_task(&self) -> Task {
         let phase = self.rest.as_deref().cloned().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
-        Task { phase, attempts: 0, retries_used: 0, stale: Vec::new(), moved: None, weighed: None }
+        Task {
+            phase,
+            attempts: 0,
+            unstarted: 0,
+            retries_used: 0,
+            stale: Vec::new(),
+            moved: None,
+            weighed: None,
+        }
     }
 }
 
@@ -194,6 +202,9 @@ pub struct Task {
     pub phase: Phase,
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
+    /// Those of them that another site gave back before their start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unstarted: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries_used: u32,
     /// Earlier attempts that were given up while their site was out of reach.
@@ -297,6 +308,11 @@ impl End {
 }
 
 impl Task {
+    /// The current one.
+    pub fn attempt(&self, index: u32, ticket: Ticket) -> Attempt {
+        Attempt { ticket, index, number: self.attempts, unstarted: self.unstarted }
+    }
+
     pub fn stage(&self) -> Stage {
         match &self.phase {
             Phase::Placed { started: Some(_), .. } => Stage::Running,

@@ -178,7 +178,7 @@ impl Liar {
         let tasks = self.list(|liar| {
             let ticket = Ticket(next);
             next = next.wrapping_add(1);
-            Attempt { ticket, index: liar.cores(), number: liar.cores() }
+            Attempt { ticket, index: liar.cores(), number: liar.cores(), unstarted: liar.cores() }
         });
         Offer {
             id,

@@ -17,6 +17,8 @@ use crate::store::{Db, StoreError};
 
 /// Tasks read in one turn of the store, and looked at in one turn of the lock.
 const STEP: usize = 1_000;
+/// Output after which a page ends early, since commits wait while it is read.
+const PAGE_BYTES: usize = 1 << 20;
 
 pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Overview> {
     let (agent, Path(id)) = (&server.agent, id?);
@@ -70,10 +72,18 @@ pub async fn outputs(
             None if touched => db.touched(number, from, limit + 1)?,
             None => db.tasks(&stored, from, limit + 1)?,
         };
-        let next = tasks.get(limit).map(|&(index, _)| index);
-        tasks.truncate(limit);
-        let printed = tasks.iter().map(|(index, task)| printed(db, number, *index, task));
-        Ok((printed.collect::<Result<Vec<_>, _>>()?, tasks, next))
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        for (index, task) in tasks.iter().take(limit) {
+            let both = printed(db, number, *index, task)?;
+            bytes += both.as_ref().map_or(0, |both| both.stdout.len() + both.stderr.len());
+            all.push(both);
+            if bytes > PAGE_BYTES {
+                break;
+            }
+        }
+        let next = tasks.get(all.len()).map(|&(index, _)| index);
+        tasks.truncate(all.len());
+        Ok((all, tasks, next))
     });
     let (printed, tasks, next) = read.await?;
     Ok(Json(agent.view(|site| {

@@ -85,6 +85,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
             _ => None,
         }),
         attempts: task.attempts,
+        unstarted: task.unstarted,
         forwarded: at.is_some_and(|at| at != site.id()),
         started: started.map(timestamp),
         elapsed_seconds: ran.map(|end| end.usage.elapsed.as_secs_f64()),
@@ -136,7 +137,8 @@ fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<Strin
                 && let (Some(style), Some((number, at))) = (&job.spec.slurm, end.attempt) =>
         {
             // Only its site knows the host's name for certain, and that is the site's by default.
-            let (attempt, node) = (Attempt { ticket: Ticket(0), index, number }, name(site, at));
+            let (attempt, node) =
+                (Attempt { ticket: Ticket(0), index, number, unstarted: 0 }, name(site, at));
             let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
             format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
         }
