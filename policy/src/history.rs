@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 /// Habits remembered. Past this, the half that was seen longest ago goes.
-pub const HABITS: usize = 20_000;
+const HABITS: usize = 20_000;
 /// The weight of the newest sample.
 const GAIN: f64 = 0.25;
 /// A lesson is stored again once it has drifted by this factor.

@@ -14,7 +14,7 @@ pub use backfill::{DEPTH, Plan, Running, fill, plan};
 pub use background::Forecaster;
 pub use batching::{Typical, look_ahead};
 pub use forecast::{Busy, Forecast, Timeline};
-pub use history::{HABITS, Habit, Habits, History, Lesson};
+pub use history::{Habit, Habits, History, Lesson};
 pub use moving::Figures;
 pub use order::Order;
 pub use queue::{Class, Queue, Reach, Versions, Waiting, Walk};
