@@ -203,7 +203,7 @@ pub struct Task {
     pub exit_code: Option<i32>,
     /// Attempts that have been given a site.
     pub attempts: u32,
-    /// Those of them that another site gave back before their start.
+    /// Further attempts, which were given back or cancelled before their start.
     #[serde(default)]
     pub unstarted: u32,
     /// Whether the last attempt went to another site.
@@ -216,6 +216,13 @@ pub struct Task {
     pub results: Option<PathBuf>,
     /// Why it is in this state, where the state and the exit code do not say.
     pub reason: Option<String>,
+}
+
+impl Task {
+    /// The number by which the output of its latest attempt is asked for.
+    pub fn latest_attempt(&self) -> u32 {
+        self.attempts.saturating_add(self.unstarted)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

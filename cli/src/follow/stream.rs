@@ -49,11 +49,11 @@ impl Printer<'_> {
                 if let Some(printed) = printed {
                     self.gather(&printed).await?;
                 } else if self.follow && !task.state.has_ended() {
-                    seen(self.follow_task(&id, task.attempts.max(1)).await?);
+                    seen(self.follow_task(&id, task.latest_attempt().max(1)).await?);
                     // The rest of the page is out of date, and may well have ended too.
                     break;
-                } else if task.attempts > 0 {
-                    self.copy(&id, task.attempts).await?;
+                } else if task.latest_attempt() > 0 {
+                    self.copy(&id, task.latest_attempt()).await?;
                 }
                 seen(task);
             }
@@ -84,20 +84,24 @@ impl Printer<'_> {
             let task = self.link.job(id, 0, 1).await?.tasks.pop();
             let task =
                 task.with_context(|| format!("the agent no longer lists {id}: check `gridlb jobs`"))?;
-            if task.attempts <= attempt && task.state.has_ended() {
+            if task.latest_attempt() <= attempt && task.state.has_ended() {
                 return Ok(task);
             }
-            if task.attempts < attempt {
+            if task.latest_attempt() < attempt {
                 // It was given back before its start, so its number will be used again.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }
             // A task that still shows as running may only be waiting for its files to come home.
             let was_given_back = std::mem::replace(&mut unstarted, task.unstarted) < task.unstarted;
-            let retried = !was_given_back && (task.attempts > attempt || task.state == State::Pending);
-            attempt = task.attempts.max(attempt.saturating_add(1));
+            let retried =
+                !was_given_back && (task.latest_attempt() > attempt || task.state == State::Pending);
+            attempt = task.latest_attempt().max(attempt.saturating_add(1));
             if retried {
-                output::notice(format!("{id} did not succeed: going on to attempt {attempt}"));
+                output::notice(format!(
+                    "{id} did not succeed: going on to attempt {}",
+                    attempt.saturating_sub(unstarted)
+                ));
             }
         }
     }

@@ -155,6 +155,7 @@ impl Site {
             let took = self.outlook_at(site).speed.convert(usage.elapsed, self.config.speed);
             self.ledger.learn(&mut self.out, number, took, end.ending == Ending::Succeeded);
         }
+        task.unstarted += u32::from(end.exit == Exit::Cancelled && started.is_none());
         let ending = end.ending;
         if self.will_retry(number, &task, ending) {
             (task.phase, task.retries_used) = (Phase::Waiting { homebound: false }, task.retries_used + 1);

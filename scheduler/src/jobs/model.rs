@@ -202,7 +202,7 @@ pub struct Task {
     pub phase: Phase,
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
-    /// Those of them that another site gave back before their start.
+    /// Those of them that were given back or cancelled before their start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unstarted: u32,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -25,6 +25,8 @@ pub struct RunRow {
     /// By position among the site's. Chosen when the run is claimed.
     pub gpus: Vec<u32>,
     pub phase: RunPhase,
+    /// It was claimed before there was room for it.
+    pub is_ahead: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -180,6 +180,7 @@ impl Site {
             line: line.cloned(),
             gpus: Vec::new(),
             phase: RunPhase::Queued,
+            is_ahead: false,
         };
         self.out.put(Row::Run(id, row.clone()));
         self.runs.load_run(self.now.time, id, row);
@@ -190,7 +191,12 @@ impl Site {
     pub(crate) fn start_queued(&mut self) {
         let Some(lineage) = self.runs.keeper.filter(|_| self.may_place()) else { return };
         while let Some(&id) = self.runs.queued.front() {
-            let RunRow { job, attempt, shape, .. } = self.runs.all[&id].row;
+            let RunRow { job, attempt, shape, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
+            if was_ahead {
+                // Its claim has lapsed with an agent or a keeper. Its job may since have been held, or run elsewhere.
+                self.end_run(id, Outcome::bare(Exit::Returned));
+                continue;
+            }
             let spec = self.runs.specs[&(id.origin, job)].0.clone();
             if let Some(shortfall) = self.config.kit.shortfall(&spec.kit) {
                 self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
@@ -205,7 +211,7 @@ impl Site {
             let gpus: Vec<_> =
                 self.runs.free_gpus(self.config.kit.resources.gpus).take(shape.size.gpus as usize).collect();
             let Some(run) = self.runs.all.get_mut(&id) else { return };
-            run.row.gpus.clone_from(&gpus);
+            (run.row.gpus, run.row.is_ahead) = (gpus.clone(), is_ahead);
             let line = run.row.line.clone();
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
             let (room, patience) =

@@ -294,3 +294,20 @@ fn guests_that_queue_behind_a_long_task_are_given_back_and_run_elsewhere() {
         assert!(took < secs(125), "20 tasks of 10 s took {took:?} on two cores");
     });
 }
+
+#[test]
+fn a_restarted_site_gives_back_what_it_took_ahead_and_so_starts_no_held_task() {
+    with_cores(&[0, 1], |grid| {
+        let job = grid.give(0, tasks(1_000, ms(10)));
+        grid.run_until(secs(10), |grid| grid.ran_at(0, job).len() > 50).expect("tasks flow");
+        grid.kill(1);
+        grid.call(0, |site, now| site.set_paused(now, job, true));
+        let started = grid.ran_at(0, job).len();
+        grid.boot_after(1, secs(5));
+        grid.run(secs(20));
+        assert_eq!(grid.ran_at(0, job).len(), started);
+        grid.call(0, |site, now| site.set_paused(now, job, false));
+        grid.finish(0, job);
+        assert_eq!(grid.ran_at(0, job).len(), 1_000);
+    });
+}

@@ -84,7 +84,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
             Exit::Signal(signal) => Some(signal.saturating_add(128)),
             _ => None,
         }),
-        attempts: task.attempts,
+        attempts: task.attempts.saturating_sub(task.unstarted),
         unstarted: task.unstarted,
         forwarded: at.is_some_and(|at| at != site.id()),
         started: started.map(timestamp),

@@ -110,6 +110,9 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
     let (number, findings) = (job.spec.number, &mut explanation.findings);
     findings.push(match &wait {
         Wait::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
+        _ if job.is_array => {
+            format!("Its waiting tasks do not start: {}.", describe::reason_to_wait(site, job, &wait))
+        }
         _ => format!("It has not started: {}.", describe::reason_to_wait(site, job, &wait)),
     });
     let length = site.expected_length(number);

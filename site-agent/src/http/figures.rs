@@ -53,7 +53,7 @@ pub fn forecast_fields(forecast: Forecast) -> api::Forecast {
 pub fn start(Forecast { ahead, first, last, is_guess, is_partial }: Forecast) -> String {
     if is_partial && first < ENDLESS {
         return format!(
-            "At least {ahead} waiting tasks are ahead of it. Those alone should take {}.",
+            "At least {ahead} waiting tasks are ahead of it. At a guess, those alone take {}.",
             show(first)
         );
     }
