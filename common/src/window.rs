@@ -87,6 +87,11 @@ impl Window {
         self.take(shape)
     }
 
+    /// Uses up the room for as many of `tasks` as fit, and returns how many.
+    pub fn take_up_to(&mut self, tasks: u64, shape: Shape) -> u64 {
+        (0..tasks).take_while(|_| self.take(shape)).count() as u64
+    }
+
     /// Uses up the room for one task, if there is enough.
     pub fn take(&mut self, shape: Shape) -> bool {
         let ends_in_time = shape.bound().is_some_and(|bound| bound < self.until);

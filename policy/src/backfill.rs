@@ -42,7 +42,7 @@ pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<It
     }
     let mut walk = queue.for_home(kit);
     while let Some(first) = walk.next() {
-        let tasks = (0..first.tasks).take_while(|_| window.take(first.shape)).count() as u64;
+        let tasks = window.take_up_to(first.tasks, first.shape);
         start.extend((tasks > 0).then_some(Waiting { tasks, ..first }));
         if window.is_shut() {
             break;
@@ -74,7 +74,7 @@ pub fn fill(
     {
         let fits = window.fits(entry.shape);
         let job = fits.then(|| terms(entry)).flatten();
-        let tasks = job.map_or(0, |job| (0..job.tasks).take_while(|_| window.take(job.shape)).count() as u64);
+        let tasks = job.map_or(0, |job| window.take_up_to(job.tasks, job.shape));
         taken.extend(job.filter(|_| tasks > 0).map(|job| Waiting { tasks, ..job }));
         passed += usize::from(tasks == 0);
         if !fits {

@@ -74,7 +74,7 @@ impl Site {
         let mut places = Vec::new();
         for (at, &(_, Room { mut window, .. })) in rooms.iter().enumerate() {
             let shape = common::Shape { size, ..Default::default() };
-            let count = (0..PLANNED.div_ceil(rooms.len())).take_while(|_| window.take(shape)).count();
+            let count = window.take_up_to(PLANNED.div_ceil(rooms.len()) as u64, shape) as usize;
             places.extend(std::iter::repeat_n(at, count));
         }
         let (mut scales, mut batch, mut times) = (Scales::new(self), Vec::new(), Vec::new());

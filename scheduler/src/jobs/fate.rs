@@ -19,7 +19,9 @@ impl Site {
         let current = holder.as_ref().is_some_and(|(_, _, task)| task.placing() == Some((from, ticket)));
         match (news, holder) {
             (News::Started(at), Some((number, index, task))) if current => {
-                if let Some(inputs) = self.inputs_of(from, ticket).filter(|_| from != self.me) {
+                if from != self.me
+                    && let Some(inputs) = self.inputs_of(from, ticket)
+                {
                     self.peers.get(from).route.stock(self.now.time, inputs);
                 }
                 self.mark_placed(number, index, task, Some(at))

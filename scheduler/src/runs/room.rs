@@ -84,7 +84,7 @@ impl Site {
         for entry in
             self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.shape.size.gpus == 0)
         {
-            let tasks = (0..entry.tasks).take_while(|_| window.take(entry.shape)).count() as u64;
+            let tasks = window.take_up_to(entry.tasks, entry.shape);
             chosen.push(Waiting { tasks, ..entry });
             if tasks < entry.tasks {
                 break;
