@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use common::SiteName;
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use crate::{Adjustment, Changed, JobRef, Problem, Task};
+use crate::{Adjustment, Changed, JobRef, JobSummary, Problem, Task};
 
 /// The most tasks of one state in an [`Overview`].
 pub const SAMPLE_LIMIT: usize = 20;
@@ -15,7 +16,7 @@ pub const OUTPUTS_LIMIT: usize = 1_024;
 pub const CHANGES_LIMIT: usize = 500;
 
 /// All of a job's tasks, summed up.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Overview {
     /// The first few in each state, by index, and without their lines.
     pub sample: Vec<Task>,
@@ -28,8 +29,9 @@ pub struct Overview {
     pub has_results: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct OutputsQuery {
     /// The lowest task index to list.
     pub from: u32,
@@ -39,7 +41,7 @@ pub struct OutputsQuery {
     pub touched: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Outputs {
     pub id: JobRef,
     pub is_array: bool,
@@ -49,7 +51,7 @@ pub struct Outputs {
     pub next: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TaskOutput {
     /// Without its line.
     pub task: Task,
@@ -57,21 +59,21 @@ pub struct TaskOutput {
     pub printed: Option<Printed>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Printed {
     pub stdout: String,
     pub stderr: String,
 }
 
 /// One change, made to each job in turn.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Changes {
     pub ids: Vec<JobRef>,
     pub change: Change,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Cancel,
@@ -79,9 +81,26 @@ pub enum Change {
 }
 
 /// What came of it for one id.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ChangeResult {
     Changed(Changed),
+    Refused(Problem),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SummariesQuery {
+    /// Up to 500 jobs or tasks, with commas between.
+    #[param(example = "lab-42,lab-43.7")]
+    pub ids: String,
+}
+
+/// What is known of one id.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SummaryResult {
+    Found(JobSummary),
     Refused(Problem),
 }

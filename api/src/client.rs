@@ -19,9 +19,10 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Adjustment, ChangeResult, Changed, Changes, Explanation, Invitation, Job, JobPage, JobQuery, JobRef,
-    JobSummary, JobsQuery, LogQuery, NewInvitation, NewJob, Outputs, OutputsQuery, Overview, Problem, Prune,
-    Pruned, SOCKET, SiteAction, Status, Submitted, WaitQuery,
+    Adjustment, ChangeResult, Changed, Changes, Explanation, Invitation, IssuedToken, Job, JobPage, JobQuery,
+    JobRef, JobSummary, JobsQuery, Listener, LogQuery, NewInvitation, NewJob, NewToken, Outputs,
+    OutputsQuery, Overview, Problem, Prune, Pruned, RevokeQuery, SOCKET, SiteAction, Status, Submitted,
+    Token, Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -134,6 +135,24 @@ impl Client {
 
     pub async fn prune(&self, prune: Prune) -> Result<Pruned, ClientError> {
         self.call(Method::POST, "prune", Some(json(&prune)?)).await
+    }
+
+    pub async fn create_token(&self, token: &NewToken) -> Result<IssuedToken, ClientError> {
+        self.call(Method::POST, "tokens", Some(json(token)?)).await
+    }
+
+    pub async fn tokens(&self) -> Result<Tokens, ClientError> {
+        self.call(Method::GET, "tokens", None).await
+    }
+
+    pub async fn revoke_token(&self, name: &str, query: &RevokeQuery) -> Result<Token, ClientError> {
+        let name: String = name.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        self.call(Method::DELETE, &format!("tokens/{name}?{}", form(query)?), None).await
+    }
+
+    /// Opens a port on loopback if the agent has none.
+    pub async fn listener(&self) -> Result<Listener, ClientError> {
+        self.call(Method::POST, "listener", None).await
     }
 
     async fn call<T: DeserializeOwned>(

@@ -32,6 +32,11 @@ pub fn show(seconds: f64) -> String {
     }
 }
 
+/// Rounded up.
+pub fn whole_seconds(span: Duration) -> u64 {
+    span.as_secs().saturating_add(u64::from(span.subsec_nanos() > 0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

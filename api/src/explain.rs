@@ -3,10 +3,11 @@
 use common::SiteName;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{JobRef, State};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     pub id: JobRef,
     pub state: State,
@@ -24,7 +25,7 @@ pub struct Explanation {
     pub decisions: Vec<Decision>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SiteFinding {
     pub site: SiteName,
     pub finding: String,
@@ -33,7 +34,7 @@ pub struct SiteFinding {
 }
 
 /// When a waiting job should start here.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Forecast {
     pub tasks_ahead: u64,
     /// For its next task, and for its last. `None` if no end is in sight.
@@ -44,7 +45,7 @@ pub struct Forecast {
 }
 
 /// Wait and run here, against transfer and run at another site.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Figures {
     /// `None` if the task cannot run here, or no end is in sight.
     pub wait_seconds: Option<f64>,
@@ -56,7 +57,7 @@ pub struct Figures {
 }
 
 /// Stands for all the tasks that were decided alike.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Decision {
     /// The other site.
     pub site: SiteName,

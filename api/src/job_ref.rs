@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use common::{JobNo, SiteName};
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 /// `lab-42`, `42`, `lab-42.7` or `42.7`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +61,15 @@ impl TryFrom<String> for JobRef {
 impl From<JobRef> for String {
     fn from(id: JobRef) -> Self {
         id.to_string()
+    }
+}
+
+impl ToSchema for JobRef {}
+
+impl PartialSchema for JobRef {
+    fn schema() -> RefOr<Schema> {
+        let text = ObjectBuilder::new().schema_type(Type::String).examples(["lab-42"]);
+        text.description(Some("A job, as in `lab-42` or `42`, or one of its tasks, as in `lab-42.7`.")).into()
     }
 }
 

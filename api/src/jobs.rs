@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use common::{Channel, Labels, SiteName, SlurmStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use crate::JobRef;
@@ -14,7 +15,7 @@ use crate::JobRef;
 /// The most jobs or tasks in one answer.
 pub const PAGE_LIMIT: usize = 10_000;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewJob {
     /// Repeating a submit with the same UUID gives the same job.
@@ -28,13 +29,17 @@ pub struct NewJob {
     /// The job's whole environment, but for what gridlb adds.
     pub env: BTreeMap<String, String>,
     /// Absolute paths that the job must be able to read wherever it runs.
+    #[schema(value_type = Vec<String>)]
     pub needs: Vec<PathBuf>,
     /// Run in this directory, and not in a fresh one.
+    #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
     /// Where `gridlb-ID` is made, for the files that the job creates. Needed unless `workdir` or
     /// `results` is given.
+    #[schema(value_type = Option<String>)]
     pub submit_dir: Option<PathBuf>,
     /// Where those files go instead.
+    #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     /// For each task. By default 1.
     pub cores: Option<u32>,
@@ -48,6 +53,7 @@ pub struct NewJob {
     pub memory_bytes: u64,
     pub gpus: u32,
     /// Labels that its site must have.
+    #[schema(value_type = BTreeMap<String, String>)]
     pub require: Labels,
     /// A task that runs for longer is stopped.
     pub time_limit_seconds: Option<f64>,
@@ -69,23 +75,25 @@ pub struct NewJob {
 }
 
 /// A file or folder that each task finds in its directory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
     /// An absolute path at this site.
+    #[schema(value_type = String)]
     pub source: PathBuf,
     /// A relative path, without `..`. An empty one puts a folder's contents at the top.
+    #[schema(value_type = String)]
     pub name: PathBuf,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Submitted {
     pub id: JobRef,
     /// What the submitter may not expect.
     pub notices: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Pending,
@@ -118,7 +126,7 @@ impl State {
 }
 
 /// Tasks in each state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub pending: u64,
     pub running: u64,
@@ -152,7 +160,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobSummary {
     pub id: JobRef,
     pub state: State,
@@ -167,18 +175,21 @@ pub struct JobSummary {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     #[serde(flatten)]
     pub summary: JobSummary,
     pub command: Vec<String>,
+    #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
     /// Where the files that it creates go.
+    #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     pub estimate_seconds: Option<f64>,
     pub retries: u32,
     pub memory_bytes: Option<u64>,
     pub gpus: u32,
+    #[schema(value_type = BTreeMap<String, String>)]
     pub require: Labels,
     pub time_limit_seconds: Option<f64>,
     pub priority: i32,
@@ -192,7 +203,7 @@ pub struct Job {
     pub next: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Task {
     pub index: u32,
     /// Its line of an `--each-line` file.
@@ -213,6 +224,7 @@ pub struct Task {
     pub cpu_seconds: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
     /// Where the files that it created are, if there were any.
+    #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     /// Why it is in this state, where the state and the exit code do not say.
     pub reason: Option<String>,
@@ -225,8 +237,9 @@ impl Task {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct JobsQuery {
     /// Only jobs with a lower number.
     pub before: Option<u64>,
@@ -240,7 +253,7 @@ pub struct JobsQuery {
     pub user: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobPage {
     /// Newest first.
     pub jobs: Vec<JobSummary>,
@@ -248,8 +261,9 @@ pub struct JobPage {
     pub next: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct JobQuery {
     /// The lowest task index to list.
     pub from: u32,
@@ -257,16 +271,18 @@ pub struct JobQuery {
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct WaitQuery {
     /// Answer after this long even if the job has not ended.
     pub timeout_ms: Option<u64>,
 }
 
 /// For an array, the id must name one task.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct LogQuery {
     pub channel: Channel,
     /// Bytes to skip.
@@ -277,7 +293,7 @@ pub struct LogQuery {
     pub attempt: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Changed {
     pub id: JobRef,
     /// How many tasks the call affected.
@@ -285,7 +301,7 @@ pub struct Changed {
 }
 
 /// For a job that has not ended. What is left out stays as it is.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Adjustment {
     /// While it is held, none of its waiting tasks starts.
@@ -293,14 +309,14 @@ pub struct Adjustment {
     pub priority: Option<i32>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prune {
     /// Jobs that ended at least this long ago are deleted, with their output. Their results stay.
     pub older_than_seconds: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pruned {
     pub jobs: u64,
 }

@@ -1,8 +1,9 @@
 //! The one form that errors take.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
     pub kind: ProblemKind,
@@ -10,12 +11,18 @@ pub struct Problem {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
     Invalid,
+    /// Over TCP, the token is missing or not valid.
+    Unauthorized,
     Forbidden,
     NotFound,
+    WrongMethod,
+    /// The name is taken.
+    Conflict,
+    TooLarge,
     /// The site cannot do this now, but may later.
     Unavailable,
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use common::{Labels, Level, SiteName};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub site: SiteName,
     pub role: Role,
@@ -19,7 +20,7 @@ pub struct Status {
     pub notices: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Master,
@@ -37,13 +38,20 @@ impl fmt::Display for Role {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sites {
+    /// By name.
+    pub sites: Vec<SiteStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SiteStatus {
     pub name: SiteName,
     pub state: SiteState,
     pub cores: u32,
     pub memory_bytes: u64,
     pub gpus: u32,
+    #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
     /// 1.0 is full; more means that jobs wait.
     pub load: f64,
@@ -59,7 +67,7 @@ pub struct SiteStatus {
     pub addresses: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SiteState {
     Up,
@@ -78,14 +86,14 @@ impl fmt::Display for SiteState {
 }
 
 /// Since the agent started. An array's tasks count one by one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counters {
     pub load_reports_sent: u64,
     pub jobs_forwarded: u64,
     pub jobs_received: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SiteAction {
     /// Start nothing more there. What runs finishes, and its waiting jobs move if they can.
@@ -104,7 +112,7 @@ impl fmt::Display for SiteAction {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInvitation {
     pub uses: u32,
@@ -113,7 +121,7 @@ pub struct NewInvitation {
     pub admin: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Invitation {
     pub token: String,
     pub expires: jiff::Timestamp,

@@ -49,20 +49,47 @@ pub struct AgentArgs {
     /// Run this site's jobs as local ones, without a sandbox (repeatable)
     #[arg(long, value_name = "SITE")]
     trust: Vec<SiteName>,
+    /// Serve the API over TCP too, to clients with a token: in clear on loopback, and with TLS anywhere else
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
+    /// How to write the log on stderr
+    #[arg(long, value_name = "FORMAT", env = "GRIDLB_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
 pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
-    tracing_subscriber::fmt()
+    let format = args.log_format;
+    let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
-        .with_ansi(console::colors_enabled_stderr())
         .with_max_level(log_level()?)
         .with_target(false)
         // It would report a closed stderr on stderr, and panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.with_ansi(console::colors_enabled_stderr()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    match (run(dir, args), format) {
+        // Whatever collects the log must be able to read why the agent gave up.
+        (Err(error), LogFormat::Json) => {
+            tracing::error!("{error}");
+            Ok(ExitCode::FAILURE)
+        }
+        (result, _) => result,
+    }
+}
+
+fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
     let AgentArgs {
         name,
         listen,
@@ -77,6 +104,8 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         neighbours,
         share,
         trust,
+        http,
+        log_format: _,
         config,
     } = args;
     let join = token(join)?;
@@ -95,6 +124,7 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         neighbours,
         share,
         trust,
+        http,
         config,
     })?;
     Ok(ExitCode::SUCCESS)

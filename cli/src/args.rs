@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{agent, demo, follow, jobs, plan, sim, sites};
+use crate::{access, agent, demo, follow, jobs, plan, sim, sites};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -78,6 +78,14 @@ pub enum Call {
     /// Drain, resume or remove a site
     #[command(subcommand, after_help = "Example:\n  gridlb site drain hpc")]
     Site(sites::SiteCommand),
+    /// Create, list or revoke tokens for the HTTP API
+    #[command(subcommand, after_help = "Example:\n  gridlb token create laptop --scope full")]
+    Token(access::TokenCommand),
+    /// Print the HTTP API's URL, opening a port on loopback if the agent has none
+    #[command(after_help = "Examples:
+  curl -H \"Authorization: Bearer $TOKEN\" $(gridlb api)/api/v1/jobs
+  gridlb api --certificate > lab.pem")]
+    Api(access::ApiArgs),
     /// Queue a job and print its id
     #[command(
         override_usage = "gridlb submit [OPTIONS] -- COMMAND [ARG]...\n       gridlb submit [OPTIONS] SCRIPT [ARG]...",

@@ -1,5 +1,6 @@
 //! The one binary: reads the command line, runs the command, and turns its end into an exit code.
 
+mod access;
 mod agent;
 mod args;
 mod demo;
@@ -63,6 +64,8 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
         Call::Invite(args) => sites::invite(client, args).await?,
         Call::Status(format) => format.print(&client.status().await?)?,
         Call::Site(command) => sites::change(client, command).await?,
+        Call::Token(command) => access::token(client, command).await?,
+        Call::Api(args) => access::api(client, args).await?,
         Call::Submit { format, job } => {
             format.print(&submit::send(client, &job.prepare(client).await?).await?)?
         }

@@ -46,7 +46,7 @@ pub struct OneSite {
 }
 
 pub async fn invite(client: &Client, InviteArgs { uses, expires, admin, format }: InviteArgs) -> Result<()> {
-    let expires_seconds = expires.as_secs() + u64::from(expires.subsec_nanos() > 0);
+    let expires_seconds = duration::whole_seconds(expires);
     let invitation = client.invite(&NewInvitation { uses, expires_seconds, admin }).await?;
     format.print(&invitation)?;
     output::notice(format!(

@@ -65,8 +65,9 @@ impl<'de> Deserialize<'de> for SiteId {
 }
 
 /// What people call a site. Lower case, and safe in a path, a URL and a terminal.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "String")]
+#[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$", examples("lab"))]
 pub struct SiteName(String);
 
 #[derive(Debug, thiserror::Error)]

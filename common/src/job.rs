@@ -37,7 +37,7 @@ pub struct JobSpec {
 pub struct Digest(pub [u8; 32]);
 
 /// For a script written for Slurm, which expects its variables and its output files.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SlurmStyle {
     /// A file name pattern, as for `sbatch --output`.
@@ -223,7 +223,7 @@ impl Default for Output {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Channel {
     #[default]

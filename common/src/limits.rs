@@ -42,6 +42,14 @@ pub const QUEUED_JOBS: usize = 2_000_000;
 pub const QUEUED_BYTES: u64 = 8 << 30;
 /// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
 pub const CONNECTIONS: usize = 4_096;
+/// The same over TCP, or an eighth of that limit.
+pub const TCP_CONNECTIONS: usize = 1_024;
+/// TCP connections that have shown no token yet, or an eighth of that limit.
+pub const STRANGERS: usize = 256;
+/// Event streams that are open at a site.
+pub const EVENT_STREAMS: usize = 256;
+/// One user's API tokens.
+pub const TOKENS: usize = 1_000;
 /// The body of a request to the API. It has room for the largest command, script and lines with JSON's escapes.
 pub const REQUEST_BYTES: usize = 128 << 20;
 pub const SITES: usize = 4_096;

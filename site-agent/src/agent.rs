@@ -34,6 +34,7 @@ pub struct Agent {
     pub inputs: crate::inputs::Inputs,
     pub meters: Meters,
     pub probes: Probes,
+    pub feed: crate::feed::Feed,
     /// Set once, as soon as the network has been given this agent.
     pub net: OnceLock<Net>,
     /// Held while ended jobs are revived or deleted, as each acts on what it has just read from the store.
@@ -115,6 +116,7 @@ impl Agent {
             inputs: Default::default(),
             meters: Meters::default(),
             probes: Probes::default(),
+            feed: Default::default(),
             net: OnceLock::new(),
             history: Default::default(),
             notices: Mutex::default(),
@@ -223,14 +225,12 @@ impl Agent {
         if self.disk.send_replace(Disk { commits: batch.site.mark.commits, full: false }).full {
             self.notice("disk", None);
         }
+        let changed = batch.changes.range(Key::Progress(JobNo(0))..=Key::Progress(JobNo(u64::MAX)));
+        let changed =
+            changed.filter_map(|(key, _)| if let Key::Progress(job) = key { Some(*job) } else { None });
+        self.feed.publish(changed.clone());
         let watchers = lock(&self.watchers);
-        for (key, _) in batch.changes.range(Key::Progress(JobNo(0))..=Key::Progress(JobNo(u64::MAX))) {
-            if let Key::Progress(job) = key
-                && let Some(watcher) = watchers.get(job)
-            {
-                watcher.send_replace(());
-            }
-        }
+        changed.filter_map(|job| watchers.get(&job)).for_each(|watcher| watcher.send_replace(()));
     }
 
     pub fn disk_is_full(&self) {

@@ -5,6 +5,7 @@ mod backlog;
 mod bandwidth;
 mod collect;
 mod download;
+mod feed;
 mod gpus;
 mod history;
 mod http;

@@ -53,6 +53,8 @@ pub enum Error {
     Nameless,
     #[error(transparent)]
     Token(#[from] BadToken),
+    #[error(transparent)]
+    Tokens(#[from] http::TokenError),
     #[error("cannot join: {0}")]
     Join(JoinError),
     #[error(
@@ -157,7 +159,6 @@ async fn serve(options: Options) -> Result<(), Error> {
     let agent = Agent::new((site, grid), clock, settings, gpus, dir, runner, store);
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
-    let listener = http::bind(&agent.dir).map_err(unusable)?;
     let offer = if cores == 0 { "0 cores".into() } else { resources.to_string() };
     tracing::info!(
         "site {name} has {offer}, listens on UDP {}, and keeps its state in {}",
@@ -175,6 +176,7 @@ async fn serve(options: Options) -> Result<(), Error> {
         );
     }
 
+    http::start(&agent)?;
     tokio::spawn(links.prove_dialable(addresses));
     tokio::spawn(agent.clone().run_timers());
     let running = agent.clone();
@@ -184,7 +186,6 @@ async fn serve(options: Options) -> Result<(), Error> {
         running.attend_keeper().await;
     });
     tokio::spawn(agent.clone().keep_history_bounded());
-    tokio::spawn(http::serve(agent.clone(), listener));
     if agent.settings.cores.is_none() {
         tokio::spawn(agent.clone().sample_other_work(cores));
     }

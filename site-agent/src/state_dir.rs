@@ -88,6 +88,18 @@ impl StateDir {
         }
         replace(&self.root.join("listen"), listen.as_bytes())
     }
+
+    /// The TCP port that the API had last, if it has ever had one.
+    pub fn last_http_port(&self) -> Option<u16> {
+        fs::read_to_string(self.root.join("http-port")).ok()?.parse().ok()
+    }
+
+    pub fn save_http_port(&self, port: u16) -> io::Result<()> {
+        if self.last_http_port() == Some(port) {
+            return Ok(());
+        }
+        replace(&self.root.join("http-port"), port.to_string().as_bytes())
+    }
 }
 
 /// Opens for writing, creating a file that only its owner can read.
@@ -102,7 +114,8 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Writes a private file durably, whole or not at all.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file = private_file().truncate(true).open(&draft)?;
     file.write_all(bytes)?;

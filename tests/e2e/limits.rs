@@ -74,7 +74,7 @@ fn the_api_refuses_a_job_past_a_limit() {
     }
     refused(
         grid[0].http("POST", "jobs", &" ".repeat(limits::REQUEST_BYTES + 1)),
-        ProblemKind::Invalid,
+        ProblemKind::TooLarge,
         "128 MiB",
     );
     assert_eq!(grid[0].submit(&[], "true"), "a-1");
@@ -114,7 +114,7 @@ fn a_malformed_request_gets_a_problem_and_harms_nothing() {
     let grid = Grid::of(&[1]);
     let site = &grid[0];
     site.ok(&["run", "--", "seq", "10000"]);
-    let nested = "[".repeat(100_000);
+    let nested = r#"{"env":"#.to_owned() + &"[".repeat(60_000);
     for body in
         ["", "{", "null", "\u{0}", &nested, r#"{"command": 7}"#, r#"{"colour": "red"}"#, r#"{"retries": -1}"#]
     {
@@ -134,9 +134,11 @@ fn a_malformed_request_gets_a_problem_and_harms_nothing() {
     }
     refused(site.http("POST", "sites/a/explode", ""), ProblemKind::Invalid, "explode");
     let most = u64::MAX;
-    for (method, route) in [("GET", "nowhere"), ("DELETE", "jobs/1"), ("GET", "jobs/7")] {
-        refused(site.http(method, route, ""), ProblemKind::NotFound, "");
+    for route in ["nowhere", "jobs/7"] {
+        refused(site.http("GET", route, ""), ProblemKind::NotFound, "");
     }
+    refused(site.http("DELETE", "jobs/1", ""), ProblemKind::WrongMethod, "");
+    refused(site.http("POST", "prune", &" ".repeat(100_000)), ProblemKind::TooLarge, "64 KiB");
     for route in [
         format!("jobs?before={most}&limit={most}"),
         format!("jobs/1?from={}&limit=0", u32::MAX),

@@ -12,6 +12,7 @@ mod field;
 mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod http;
 mod jobs;
 mod limits;
 mod plan;

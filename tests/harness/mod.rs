@@ -6,6 +6,7 @@
 mod relay;
 mod site;
 mod stage;
+mod web;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -16,6 +17,7 @@ use api::Role;
 pub use relay::{Relay, Wire};
 pub use site::{Ran, Site, signal};
 pub use stage::{UNPRIVILEGED, install, install_binary, owners, request};
+pub use web::{Answer, Web};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gridlb");
 /// Long enough that only a real fault runs into it, however busy the machine is.

@@ -1,5 +1,6 @@
 //! The seam between commands and what they print: results on stdout, all else on stderr.
 
+mod access;
 mod jobs;
 pub mod sim;
 mod sites;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use access::Revoked;
 pub use jobs::{Array, describe_counts, describe_end};
 
 /// A command's result. Its JSON form is its serialisation.

@@ -20,6 +20,13 @@ const STEP: usize = 1_000;
 /// Output after which a page ends early, since commits wait while it is read.
 const PAGE_BYTES: usize = 1 << 20;
 
+/// All of a job's tasks, summed up
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/overview",
+    params(("id" = api::JobRef, Path)),
+    responses((status = OK, body = Overview)),
+)]
 pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Overview> {
     let (agent, Path(id)) = (&server.agent, id?);
     if id.task.is_some() {
@@ -55,6 +62,13 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
     })))
 }
 
+/// A page of a job's tasks, with what they printed
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/outputs",
+    params(("id" = api::JobRef, Path), OutputsQuery),
+    responses((status = OK, body = Outputs)),
+)]
 pub async fn outputs(
     State(server): Shared,
     caller: Caller,

@@ -1,13 +1,12 @@
-//! Who is calling, by the kernel's word, and what they may touch.
+//! Who is calling, by the kernel's word or a token's, and what they may touch.
 
 use std::sync::Arc;
 
 use api::{JobRef, ProblemKind};
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use runner::Account;
 
-use super::listener::Peer;
 use super::reply::Failure;
 use crate::agent::Agent;
 use crate::store::StoredJob;
@@ -24,27 +23,38 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let missing =
+            || ProblemKind::Forbidden.because("this route does not know its caller: report this as a bug");
+        Ok(parts.extensions.get().copied().ok_or_else(missing)?)
+    }
+}
+
+impl Caller {
+    /// `past` is the user's share of connections, if this one is past it.
+    pub fn of(uid: u32, past: Option<usize>) -> Result<Self, Failure> {
         let own = rustix::process::geteuid().as_raw();
-        let peer = parts.extensions.get::<ConnectInfo<Peer>>();
-        if let Some(share) = peer.and_then(|peer| peer.past) {
+        if let Some(share) = past {
             let message = format!(
                 "your account has {share} connections to this agent, which is the most: \
                  end some commands, or give one `gridlb wait` many jobs"
             );
             return Err(ProblemKind::Unavailable.because(message).into());
         }
-        match peer.map(|peer| peer.uid) {
-            Some(uid) if uid == own || uid == 0 => Ok(Self { uid, is_owner: true }),
+        match uid {
+            _ if uid == own || uid == 0 => Ok(Self { uid, is_owner: true }),
             // Only root can run jobs as their submitters. The guests' account is nobody's.
-            Some(uid) if own == 0 && uid != Account::guest().uid => Ok(Self { uid, is_owner: false }),
+            _ if own == 0 && uid != Account::guest().uid => Ok(Self { uid, is_owner: false }),
             _ => Err(ProblemKind::Forbidden
                 .because("this agent does not serve your account: start your own")
                 .into()),
         }
     }
-}
 
-impl Caller {
+    /// Whether this caller may see what belongs to the user `uid`.
+    pub fn may_see(self, uid: u32) -> bool {
+        self.is_owner || uid == self.uid
+    }
+
     pub fn require_owner(self) -> Result<(), Failure> {
         let refusal =
             || ProblemKind::Forbidden.because("only the account that runs the agent may do this: use sudo");
@@ -75,7 +85,7 @@ impl Caller {
         let stored = agent.store.read(move |db| db.job(number)).await?;
         let stored =
             stored.ok_or_else(|| missing(format!("there is no job {id} at this site: see `gridlb jobs`")))?;
-        if !self.is_owner && stored.job.spec.user.uid != self.uid {
+        if !self.may_see(stored.job.spec.user.uid) {
             return Err(ProblemKind::Forbidden
                 .because(format!("{id} is another user's job: see `gridlb jobs` for yours"))
                 .into());

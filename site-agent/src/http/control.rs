@@ -8,12 +8,12 @@ use std::{fs, io};
 
 use api::{Adjustment, Change, ChangeResult, Changed, Changes, JobRef, Prune, Pruned};
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
 use common::Exit;
 use runner::Account;
 use scheduler::{End, Job, Phase, Site, Task};
 
+use super::body::Sent;
 use super::caller::Caller;
 use super::jobs::Id;
 use super::parents::Parents;
@@ -24,10 +24,24 @@ use crate::blocking;
 use crate::collect::{results_place, superseded_place};
 use crate::store::StoredJob;
 
+/// Stop a job or a task, whether it waits or runs
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/cancel",
+    params(("id" = api::JobRef, Path)),
+    responses((status = OK, body = Changed)),
+)]
 pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
     change_one(&server.agent, caller, id?.0, Change::Cancel).await
 }
 
+/// Give a new attempt to the tasks that did not succeed
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/retry",
+    params(("id" = api::JobRef, Path)),
+    responses((status = OK, body = Changed)),
+)]
 pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
     let (agent, Path(id)) = (&server.agent, id?);
     let (number, only) = (id.number, id.task);
@@ -62,22 +76,36 @@ pub async fn retry(State(server): Shared, caller: Caller, id: Id) -> Reply<Chang
     Ok(Json(agent.view(|site| changed(site, id, tasks))))
 }
 
+/// Hold or release a job, or change its priority
+#[utoipa::path(
+    patch,
+    path = "/jobs/{id}",
+    params(("id" = api::JobRef, Path)),
+    request_body = Adjustment,
+    responses((status = OK, body = Changed)),
+)]
 pub async fn adjust(
     State(server): Shared,
     caller: Caller,
     id: Id,
-    body: Result<Json<Adjustment>, JsonRejection>,
+    Sent(adjustment): Sent<Adjustment>,
 ) -> Reply<Changed> {
-    change_one(&server.agent, caller, id?.0, Change::Adjust(body?.0)).await
+    change_one(&server.agent, caller, id?.0, Change::Adjust(adjustment)).await
 }
 
-/// One sync serves them all.
+/// Cancel or adjust many jobs, with one write to disk
+#[utoipa::path(
+    post,
+    path = "/changes",
+    request_body = Changes,
+    responses((status = OK, body = Vec<ChangeResult>)),
+)]
 pub async fn change_many(
     State(server): Shared,
     caller: Caller,
-    body: Result<Json<Changes>, JsonRejection>,
+    Sent(Changes { ids, change }): Sent<Changes>,
 ) -> Reply<Vec<ChangeResult>> {
-    let (agent, Json(Changes { ids, change })) = (&server.agent, body?);
+    let agent = &server.agent;
     let mut checked = Vec::new();
     for id in ids {
         checked.push(check(agent, caller, &id, change).await.map(|()| id));
@@ -91,12 +119,13 @@ pub async fn change_many(
     Ok(Json(results))
 }
 
+/// Delete ended jobs from the site's history
+#[utoipa::path(post, path = "/prune", request_body = Prune, responses((status = OK, body = Pruned)))]
 pub async fn prune(
     State(server): Shared,
     caller: Caller,
-    body: Result<Json<Prune>, JsonRejection>,
+    Sent(Prune { older_than_seconds }): Sent<Prune>,
 ) -> Reply<Pruned> {
-    let Json(Prune { older_than_seconds }) = body?;
     caller.require_owner()?;
     Ok(Json(Pruned { jobs: server.agent.prune(Duration::from_secs(older_than_seconds), 0).await? }))
 }

@@ -28,6 +28,13 @@ struct Alike {
     moved: bool,
 }
 
+/// Why a job waits, moved or failed
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/explain",
+    params(("id" = api::JobRef, Path)),
+    responses((status = OK, body = Explanation)),
+)]
 pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Explanation> {
     let (agent, Path(id)) = (&server.agent, id?);
     let mut stored = caller.find(agent, &id).await?;

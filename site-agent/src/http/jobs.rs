@@ -1,8 +1,12 @@
 //! Routes about jobs that exist, which change nothing: list, show and wait.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use api::{JobPage, JobQuery, JobRef, JobSummary, JobsQuery, PAGE_LIMIT, WaitQuery};
+use api::{
+    CHANGES_LIMIT, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, PAGE_LIMIT, SummariesQuery,
+    SummaryResult, WaitQuery,
+};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
@@ -11,7 +15,7 @@ use scheduler::Task;
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::Caller;
-use super::reply::{Failure, Reply};
+use super::reply::{Failure, Reply, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
 use crate::store::StoredJob;
@@ -23,7 +27,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub type Id = Result<Path<JobRef>, PathRejection>;
 pub type Asked<T> = Result<Query<T>, QueryRejection>;
 
-pub async fn list(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
+/// List the jobs submitted at this site, newest first
+#[utoipa::path(get, path = "/jobs", params(JobsQuery), responses((status = OK, body = JobPage)))]
+pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
     let (agent, Query(JobsQuery { before, limit, active, state, name, user })) = (&server.agent, query?);
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
     let uid = (!caller.is_owner).then_some(caller.uid);
@@ -52,7 +58,19 @@ pub async fn list(State(server): Shared, caller: Caller, query: Asked<JobsQuery>
     Ok(Json(JobPage { jobs, next }))
 }
 
-pub async fn show(State(server): Shared, caller: Caller, id: Id, query: Asked<JobQuery>) -> Reply<api::Job> {
+/// A job, with a page of its tasks
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}",
+    params(("id" = api::JobRef, Path), JobQuery),
+    responses((status = OK, body = api::Job)),
+)]
+pub async fn show_job(
+    State(server): Shared,
+    caller: Caller,
+    id: Id,
+    query: Asked<JobQuery>,
+) -> Reply<api::Job> {
     let (agent, Path(id), Query(JobQuery { from, limit })) = (&server.agent, id?, query?);
     let limit = limit.unwrap_or(PAGE_LIMIT).clamp(1, PAGE_LIMIT);
     let (from, wanted) = id.task.map_or((from, limit + 1), |index| (index, 1));
@@ -98,6 +116,13 @@ pub async fn show(State(server): Shared, caller: Caller, id: Id, query: Asked<Jo
     }))
 }
 
+/// Wait until a job has ended
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/wait",
+    params(("id" = api::JobRef, Path), WaitQuery),
+    responses((status = OK, body = JobSummary)),
+)]
 pub async fn wait(
     State(server): Shared,
     caller: Caller,
@@ -108,13 +133,7 @@ pub async fn wait(
     let deadline = Instant::now() + timeout_ms.map_or(LONGEST_WAIT, Duration::from_millis).min(LONGEST_WAIT);
     let mut changes = agent.watch(id.number);
     loop {
-        let mut stored = caller.find(agent, &id).await?;
-        let mut tasks = Vec::new();
-        if let Some(index) = id.task {
-            (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
-        }
-        let summary =
-            agent.view(|site| describe::summary(site, &stored, tasks.first().map(|(_, task)| task)));
+        let summary = summary(agent, caller, &id).await?;
         if summary.state.has_ended() || Instant::now() >= deadline {
             return Ok(Json(summary));
         }
@@ -124,6 +143,39 @@ pub async fn wait(
             && agent.view(|site| site.is_unfinished(id.number))
         {}
     }
+}
+
+/// The state of many jobs or tasks, in the order of their ids
+#[utoipa::path(
+    get,
+    path = "/summaries",
+    params(SummariesQuery),
+    responses((status = OK, body = Vec<SummaryResult>)),
+)]
+pub async fn summaries(
+    State(server): Shared,
+    caller: Caller,
+    query: Asked<SummariesQuery>,
+) -> Reply<Vec<SummaryResult>> {
+    let ids = query?.ids.split(',').map(str::parse).collect::<Result<Vec<JobRef>, _>>().map_err(invalid)?;
+    if ids.len() > CHANGES_LIMIT {
+        return Err(invalid(format!("one call takes at most {CHANGES_LIMIT} ids: make several")));
+    }
+    // All at once, so that the reads share one gap between commits.
+    let found = futures_util::future::join_all(ids.iter().map(|id| summary(&server.agent, caller, id))).await;
+    let result = |found| match found {
+        Ok(summary) => SummaryResult::Found(summary),
+        Err(Failure(problem)) => SummaryResult::Refused(problem),
+    };
+    Ok(Json(found.into_iter().map(result).collect()))
+}
+
+async fn summary(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<JobSummary, Failure> {
+    let (mut stored, mut tasks) = (caller.find(agent, id).await?, Vec::new());
+    if let Some(index) = id.task {
+        (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
+    }
+    Ok(agent.view(|site| describe::summary(site, &stored, tasks.first().map(|(_, task)| task))))
 }
 
 /// Tasks from the index `from`, and the job as of the same commit.

@@ -1,7 +1,10 @@
 //! Accepts connections to the control socket, and no more from one user than their share.
 
 use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use axum::extract::connect_info::Connected;
@@ -9,14 +12,21 @@ use axum::serve::{IncomingStream, Listener};
 use common::limits;
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::state_dir::StateDir;
+
 /// Connections past a user's share that stay open long enough to be told so. Further ones are just closed.
 const TOLD: usize = 16;
 
 pub struct Doorman {
     listener: UnixListener,
-    share: usize,
+    seats: Seats,
+}
+
+/// Counts each user's connections.
+pub struct Seats {
+    pub share: usize,
     /// Each of a user's connections holds a clone.
-    seats: HashMap<u32, Arc<()>>,
+    taken: HashMap<u32, Arc<()>>,
 }
 
 /// The other end of a connection. It lives as long as that does.
@@ -29,16 +39,28 @@ pub struct Peer {
 }
 
 impl Doorman {
-    pub fn new(listener: UnixListener, open_files: u64) -> Self {
+    /// The directory's lock shows that any socket there is a dead agent's.
+    pub fn bind(dir: &StateDir) -> io::Result<Self> {
+        let _ = fs::remove_file(dir.socket());
+        // A socket's address holds only 108 bytes, and a descriptor's path is always short.
+        let handle = File::open(dir.root())?;
+        let listener = UnixListener::bind(format!("/proc/self/fd/{}/{}", handle.as_raw_fd(), api::SOCKET))?;
+        let mode = if crate::trust::is_root() { 0o666 } else { 0o600 };
+        fs::set_permissions(dir.socket(), Permissions::from_mode(mode))?;
         // A connection that reads a log takes two descriptors, so this leaves half of them to the rest.
-        let share = (open_files / 4).min(limits::CONNECTIONS as u64) as usize;
-        Self { listener, share, seats: HashMap::new() }
+        let share = (runner::raise_open_files() / 4).min(limits::CONNECTIONS as u64) as usize;
+        Ok(Self { listener, seats: Seats::new(share) })
+    }
+}
+
+impl Seats {
+    pub fn new(share: usize) -> Self {
+        Self { share, taken: HashMap::new() }
     }
 
-    fn admit(&mut self, stream: &UnixStream) -> Option<Peer> {
-        let uid = stream.peer_cred().ok()?.uid();
-        self.seats.retain(|_, seat| Arc::strong_count(seat) > 1);
-        let seat = self.seats.entry(uid).or_default();
+    pub fn take(&mut self, uid: u32) -> Option<Peer> {
+        self.taken.retain(|_, seat| Arc::strong_count(seat) > 1);
+        let seat = self.taken.entry(uid).or_default();
         let held = Arc::strong_count(seat) - 1;
         let past = (held >= self.share).then_some(self.share);
         (held < self.share + TOLD).then(|| Peer { uid, past, _seat: seat.clone() })
@@ -52,7 +74,7 @@ impl Listener for Doorman {
     async fn accept(&mut self) -> (UnixStream, Peer) {
         loop {
             let (stream, _) = Listener::accept(&mut self.listener).await;
-            if let Some(peer) = self.admit(&stream) {
+            if let Some(peer) = stream.peer_cred().ok().and_then(|peer| self.seats.take(peer.uid())) {
                 return (stream, peer);
             }
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use api::{LogQuery, ProblemKind};
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
+use axum::response::Response;
 use bytes::Bytes;
 use common::{Channel, JobNo, SiteId, Ticket};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -15,7 +16,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::caller::Caller;
 use super::jobs::{Asked, Id};
-use super::reply::{Failure, invalid};
+use super::reply::{Failure, bytes, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
 use crate::store::Printed;
@@ -37,12 +38,19 @@ impl Default for Turns {
     }
 }
 
+/// Stream a task's output
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/logs",
+    params(("id" = api::JobRef, Path), LogQuery),
+    responses((status = OK, content_type = "application/octet-stream")),
+)]
 pub async fn logs(
     State(server): Shared,
     caller: Caller,
     id: Id,
     query: Asked<LogQuery>,
-) -> Result<Body, Failure> {
+) -> Result<Response, Failure> {
     let (agent, Path(id), Query(LogQuery { channel, offset, follow, attempt })) =
         (server.agent.clone(), id?, query?);
     let changes = agent.watch(id.number);
@@ -70,9 +78,9 @@ pub async fn logs(
         changes,
         source: Source::Unknown,
     };
-    Ok(Body::from_stream(stream::try_unfold(reader, async |mut reader| {
+    Ok(bytes(Body::from_stream(stream::try_unfold(reader, async |mut reader| {
         io::Result::Ok(reader.next().await?.map(|piece| (piece, reader)))
-    })))
+    }))))
 }
 
 struct Reader {

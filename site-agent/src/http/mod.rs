@@ -1,47 +1,53 @@
-//! The HTTP API on the control socket. The routes are listed in the `api` crate.
+//! The HTTP API: one router, served on the control socket and, on request, over TCP.
 
+mod access;
 mod arrays;
+mod body;
 mod caller;
 mod control;
 mod describe;
 mod draft;
+mod events;
 mod explain;
 mod figures;
+mod gate;
 mod jobs;
 mod kin;
 mod listener;
 mod logs;
+mod openapi;
 mod parents;
 mod reply;
 mod sites;
 mod submit;
+mod tcp;
+mod tls;
+mod tokens;
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use api::ProblemKind;
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::middleware::from_fn_with_state;
 use common::Environments;
-use tokio::net::UnixListener;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 use uuid::Uuid;
 
+use crate::Error;
 use crate::agent::Agent;
-use crate::state_dir::StateDir;
 use listener::{Doorman, Peer};
 use reply::Failure;
+pub use tokens::TokenError;
 
-/// No body but a job's is larger than this.
-const SMALL_BYTES: usize = 64 << 10;
 const LARGE_AT_ONCE: usize = 2;
 
 struct Server {
     agent: Arc<Agent>,
+    tokens: tokens::Tokens,
+    /// Where it is served over TCP, once it is.
+    listener: Mutex<Option<api::Listener>>,
     /// Submits that are under way. A repeat of one must wait until the store can answer for it.
     submitting: Mutex<HashSet<Uuid>>,
     /// Turns to send a large job, which bound the memory that such requests take together.
@@ -51,51 +57,74 @@ struct Server {
 }
 
 type Shared = axum::extract::State<Arc<Server>>;
+type Routes = OpenApiRouter<Arc<Server>>;
 
-/// The directory's lock shows that any socket there is a dead agent's.
-pub fn bind(dir: &StateDir) -> io::Result<UnixListener> {
-    let _ = fs::remove_file(dir.socket());
-    // A socket's address holds only 108 bytes, and a descriptor's path is always short.
-    let handle = File::open(dir.root())?;
-    let listener = UnixListener::bind(format!("/proc/self/fd/{}/{}", handle.as_raw_fd(), api::SOCKET))?;
-    fs::set_permissions(
-        dir.socket(),
-        Permissions::from_mode(if crate::trust::is_root() { 0o666 } else { 0o600 }),
-    )?;
-    Ok(listener)
+/// Serves until the process ends.
+pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
+    let server = Arc::new(Server {
+        agent: agent.clone(),
+        tokens: tokens::Tokens::load(agent.dir.root())?,
+        listener: Mutex::default(),
+        submitting: Mutex::default(),
+        environments: Mutex::default(),
+        readers: logs::Turns::default(),
+        large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
+    });
+    if let Some(address) = &agent.settings.http {
+        server.listen(Some(address)).map_err(|error| agent.settings.blame("http", error))?;
+    } else if agent.dir.last_http_port().is_some() && !server.tokens.valid().is_empty() {
+        // Someone asked for it, and may still have a page open. Once no token is left, it stays shut.
+        let _ = server.listen(None).inspect_err(|error| tracing::warn!("{error}"));
+    }
+    let doorman =
+        Doorman::bind(&agent.dir).map_err(|cause| Error::Directory(agent.dir.root().into(), cause))?;
+    tokio::spawn(
+        axum::serve(doorman, router(server).into_make_service_with_connect_info::<Peer>()).into_future(),
+    );
+    Ok(())
 }
 
-pub async fn serve(agent: Arc<Agent>, listener: UnixListener) -> io::Result<()> {
-    let routes = Router::new()
-        .route("/status", get(sites::status))
-        .route("/invitations", post(sites::invite))
-        .route("/sites/{name}/{action}", post(sites::change))
-        .route("/jobs", get(jobs::list).post(submit::submit))
-        .route("/jobs/{id}", get(jobs::show).patch(control::adjust))
-        .route("/jobs/{id}/explain", get(explain::explain))
-        .route("/jobs/{id}/overview", get(arrays::overview))
-        .route("/jobs/{id}/outputs", get(arrays::outputs))
-        .route("/changes", post(control::change_many))
-        .route("/prune", post(control::prune))
-        .route("/jobs/{id}/wait", get(jobs::wait))
-        .route("/jobs/{id}/logs", get(logs::logs))
-        .route("/jobs/{id}/cancel", post(control::cancel))
-        .route("/jobs/{id}/retry", post(control::retry));
-    let unknown = async || {
-        Failure(ProblemKind::NotFound.because("no such route: check that client and agent are one version"))
+/// The routes with data. Over TCP each needs a token, and any method but GET a full one.
+fn guarded() -> Routes {
+    let v1 = Routes::new()
+        .routes(routes!(sites::status))
+        .routes(routes!(sites::list_sites))
+        .routes(routes!(sites::show_site))
+        .routes(routes!(sites::change_site))
+        .routes(routes!(sites::invite))
+        .routes(routes!(events::events))
+        .routes(routes!(jobs::list_jobs, submit::submit))
+        .routes(routes!(jobs::show_job, control::adjust))
+        .routes(routes!(jobs::wait))
+        .routes(routes!(jobs::summaries))
+        .routes(routes!(explain::explain))
+        .routes(routes!(arrays::overview))
+        .routes(routes!(arrays::outputs))
+        .routes(routes!(logs::logs))
+        .routes(routes!(control::cancel))
+        .routes(routes!(control::retry))
+        .routes(routes!(control::change_many))
+        .routes(routes!(control::prune))
+        .routes(routes!(access::me))
+        .routes(routes!(access::list_tokens, access::create_token))
+        .routes(routes!(access::revoke_token))
+        .routes(routes!(access::open_listener));
+    Routes::new().nest("/api/v1", v1)
+}
+
+/// The routes that need no token. They hold no data and change nothing, so a page that rebinds its name to this
+/// address gains nothing by them.
+fn open() -> Routes {
+    Routes::new().routes(routes!(openapi::document))
+}
+
+fn router(server: Arc<Server>) -> Router {
+    let refuse = |kind: ProblemKind, what| {
+        let advice = "see /api/v1/openapi.json, and check that client and agent are one version";
+        move || async move { Failure(kind.because(format!("{what}: {advice}"))) }
     };
-    let app = Router::new()
-        .nest("/api/v1", routes)
-        .fallback(unknown)
-        .method_not_allowed_fallback(unknown)
-        .layer(DefaultBodyLimit::max(SMALL_BYTES))
-        .with_state(Arc::new(Server {
-            agent,
-            submitting: Mutex::default(),
-            environments: Mutex::default(),
-            readers: logs::Turns::default(),
-            large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
-        }));
-    let doorman = Doorman::new(listener, runner::raise_open_files());
-    axum::serve(doorman, app.into_make_service_with_connect_info::<Peer>()).await
+    Router::from(guarded().route_layer(from_fn_with_state(server.clone(), gate::gate)).merge(open()))
+        .fallback(refuse(ProblemKind::NotFound, "no such route"))
+        .method_not_allowed_fallback(refuse(ProblemKind::WrongMethod, "this route does not take that method"))
+        .with_state(server)
 }

@@ -2,11 +2,13 @@
 
 use api::{Problem, ProblemKind};
 use axum::Json;
+use axum::body::Body;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use scheduler::{MembershipError, SubmitError};
 
+use super::TokenError;
 use crate::agent::DiskFull;
 use crate::store::StoreError;
 
@@ -18,16 +20,27 @@ pub fn invalid(message: impl ToString) -> Failure {
     Failure(ProblemKind::Invalid.because(message))
 }
 
+/// Users' bytes, which a browser must never take for a page.
+pub fn bytes(body: Body) -> Response {
+    ([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response()
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self.0.kind {
             ProblemKind::Invalid => StatusCode::BAD_REQUEST,
             ProblemKind::Forbidden => StatusCode::FORBIDDEN,
             ProblemKind::NotFound => StatusCode::NOT_FOUND,
+            ProblemKind::Unauthorized => StatusCode::UNAUTHORIZED,
+            ProblemKind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            ProblemKind::Conflict => StatusCode::CONFLICT,
+            ProblemKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ProblemKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         // A caller that tries again must be counted again, and a refused body may be unread.
-        (status, [(header::CONNECTION, "close")], Json(self.0)).into_response()
+        (status, challenge, [(header::CONNECTION, "close")], Json(self.0)).into_response()
     }
 }
 
@@ -55,6 +68,17 @@ failures! {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self(ProblemKind::Unavailable.because(format!("cannot read the store: {error}: see the agent's log")))
+    }
+}
+
+impl From<TokenError> for Failure {
+    fn from(error: TokenError) -> Self {
+        let kind = match error {
+            TokenError::Taken(_) => ProblemKind::Conflict,
+            TokenError::TooMany => ProblemKind::Invalid,
+            TokenError::Unreadable(..) | TokenError::Unsaved(_) => ProblemKind::Unavailable,
+        };
+        Self(kind.because(error))
     }
 }
 

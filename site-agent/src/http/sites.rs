@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use api::{
-    Counters, Invitation, NewInvitation, ProblemKind, Role, SiteAction, SiteState, SiteStatus, Status,
+    Counters, Invitation, NewInvitation, ProblemKind, Role, SiteAction, SiteState, SiteStatus, Sites, Status,
 };
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection};
+use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use common::{SiteId, SiteName, Wall, limits};
 use scheduler::{MemberView, Site};
 
 use super::Shared;
+use super::access::random;
+use super::body::Sent;
 use super::caller::Caller;
 use super::describe::{name, timestamp};
 use super::reply::{Failure, Reply, invalid};
@@ -21,16 +23,49 @@ use crate::net::Token;
 
 const LONGEST_INVITATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// The grid as this site sees it
+#[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
 pub async fn status(State(server): Shared, _: Caller) -> Reply<Status> {
     Ok(Json(report(&server.agent)))
 }
 
+/// List the grid's sites
+#[utoipa::path(get, path = "/sites", responses((status = OK, body = Sites)))]
+pub async fn list_sites(State(server): Shared, _: Caller) -> Reply<Sites> {
+    Ok(Json(Sites { sites: report(&server.agent).sites }))
+}
+
+/// One site
+#[utoipa::path(
+    get,
+    path = "/sites/{name}",
+    params(("name" = SiteName, Path)),
+    responses((status = OK, body = SiteStatus)),
+)]
+pub async fn show_site(
+    State(server): Shared,
+    _: Caller,
+    name: Result<Path<SiteName>, PathRejection>,
+) -> Reply<SiteStatus> {
+    let Path(name) = name?;
+    let found =
+        server.agent.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
+    found.map(Json).ok_or_else(|| no_site(&name))
+}
+
+/// Make an invitation, with which other machines join the grid
+#[utoipa::path(
+    post,
+    path = "/invitations",
+    request_body = NewInvitation,
+    responses((status = OK, body = Invitation)),
+)]
 pub async fn invite(
     State(server): Shared,
     caller: Caller,
-    body: Result<Json<NewInvitation>, JsonRejection>,
+    Sent(NewInvitation { uses, expires_seconds, admin }): Sent<NewInvitation>,
 ) -> Reply<Invitation> {
-    let (agent, Json(NewInvitation { uses, expires_seconds, admin })) = (&server.agent, body?);
+    let agent = &server.agent;
     caller.require_owner()?;
     if !(1..=limits::SITES).contains(&(uses as usize)) {
         return Err(invalid(format!("an invitation has from 1 to {} uses: change --uses", limits::SITES)));
@@ -38,9 +73,7 @@ pub async fn invite(
     if !(1..=LONGEST_INVITATION.as_secs()).contains(&expires_seconds) {
         return Err(invalid("an invitation lasts from a second to a year: change --expires"));
     }
-    let mut secret = [0; 16];
-    let random = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut secret);
-    random.map_err(|_| ProblemKind::Unavailable.because("the system gave no random bytes: try again"))?;
+    let secret = random()?;
     let token = agent.change(|site, now| {
         let expires = Wall(now.wall.0 + expires_seconds * 1000);
         site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
@@ -52,7 +85,14 @@ pub async fn invite(
     Ok(Json(Invitation { token: token.to_string(), expires: timestamp(token.expires) }))
 }
 
-pub async fn change(
+/// Drain, resume or remove a site
+#[utoipa::path(
+    post,
+    path = "/sites/{name}/{action}",
+    params(("name" = SiteName, Path), ("action" = SiteAction, Path)),
+    responses((status = OK, body = Status)),
+)]
+pub async fn change_site(
     State(server): Shared,
     caller: Caller,
     path: Result<Path<(SiteName, SiteAction)>, PathRejection>,
@@ -78,12 +118,14 @@ pub async fn change(
 }
 
 pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, Failure> {
-    let missing =
-        || ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`"));
-    Ok(site.roster().find(name).ok_or_else(missing)?)
+    site.roster().find(name).ok_or_else(|| no_site(name))
 }
 
-fn report(agent: &Agent) -> Status {
+fn no_site(name: &SiteName) -> Failure {
+    ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`")).into()
+}
+
+pub fn report(agent: &Agent) -> Status {
     let mut notices = agent.notices();
     if !agent.is_disk_full() && agent.runner.is_short_of_room() {
         notices.push(DiskFull.to_string());

@@ -11,20 +11,23 @@ use common::{JobNo, Now, Profile, limits};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
+use super::body::{self, SMALL_BYTES};
 use super::caller::Caller;
 use super::describe::job_ref;
 use super::draft::{Draft, draft};
 use super::parents::Parents;
 use super::reply::{Failure, Reply, invalid};
-use super::{SMALL_BYTES, Server, Shared};
+use super::{Server, Shared};
 use crate::agent::DiskFull;
 use crate::{blocking, lock};
 
 /// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a caller may take to send a job, and so hold a turn.
-const SENDING: Duration = Duration::from_secs(20);
 
+/// Queue a job
+///
+/// The answer comes once the job is on disk.
+#[utoipa::path(post, path = "/jobs", request_body = NewJob, responses((status = OK, body = Submitted)))]
 pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<Submitted> {
     let request = read(&server, body).await?;
     let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
@@ -49,16 +52,12 @@ pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<
 async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64);
     let _turn = if is_small { None } else { server.large.acquire().await.ok() };
-    let bytes = tokio::time::timeout(SENDING, axum::body::to_bytes(body, limits::REQUEST_BYTES)).await;
-    let bytes =
-        bytes.map_err(|_| invalid("the request took too long to arrive: send it again"))?.map_err(|_| {
-            invalid(format!(
-                "a request has at most {} MiB: keep data in files of their own",
-                limits::REQUEST_BYTES >> 20
-            ))
-        })?;
-    let parse = move || Json::<NewJob>::from_bytes(&bytes);
-    Ok(if is_small { parse() } else { blocking(parse).await }?.0)
+    let refusal = || {
+        format!("a request has at most {} MiB: keep data in files of their own", limits::REQUEST_BYTES >> 20)
+    };
+    let bytes = body::read(body, limits::REQUEST_BYTES, refusal).await?;
+    let parse = move || body::parse(&bytes);
+    if is_small { parse() } else { blocking(parse).await }
 }
 
 async fn accept(

@@ -28,6 +28,7 @@ pub use host::{Application, Host, Refusal, Rejection};
 pub use identity::{BadKey, Identity};
 pub use quinn::{RecvStream, SendStream};
 pub use socket::Socket;
+pub use tls::provider;
 pub use token::{BadToken, Token};
 
 use crate::lock;

@@ -59,7 +59,7 @@ pub fn is_wrong_key(error: &ConnectionError) -> bool {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the alternative is slow to build")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -34,6 +34,7 @@ pub struct Options {
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
+    pub http: Option<String>,
     pub config: Option<PathBuf>,
 }
 
@@ -56,6 +57,8 @@ pub struct Settings {
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
+    pub http: Option<String>,
+    pub tls: Option<TlsFiles>,
     #[serde(deserialize_with = "values::span")]
     pub lost_after: Duration,
     #[serde(deserialize_with = "values::byte_size")]
@@ -83,6 +86,14 @@ pub struct Settings {
     places: BTreeMap<String, String>,
 }
 
+/// The owner's certificate chain and private key for the API over TCP, in PEM.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum BadSettings {
     #[error("cannot read {0}: {1}: --config takes a TOML file in UTF-8")]
@@ -108,6 +119,8 @@ impl Default for Settings {
             neighbours: Vec::new(),
             share: Vec::new(),
             trust: Vec::new(),
+            http: None,
+            tls: None,
             lost_after,
             output_limit: ByteSize::gib(1),
             keep_for: Duration::from_secs(30 * 24 * 3600),
@@ -134,6 +147,7 @@ impl Settings {
         let given = [
             ("name", options.name.is_some()),
             ("listen", options.listen.is_some()),
+            ("http", options.http.is_some()),
             ("advertise", !options.advertise.is_empty()),
             ("cores", options.cores.is_some()),
             ("gpus", options.gpus.is_some()),
@@ -144,6 +158,7 @@ impl Settings {
         let mut settings = Self {
             name: options.name.or(file.name),
             listen: options.listen.or(file.listen),
+            http: options.http.or(file.http),
             advertise: either(options.advertise, file.advertise),
             cores: options.cores.or(file.cores),
             memory: options.memory.or(file.memory),
@@ -188,8 +203,9 @@ impl Settings {
         let malformed = |error: toml::de::Error| BadSettings::Malformed(path.into(), error.into());
         let mut file: Self = toml::from_str(&text).map_err(malformed)?;
         file.places = places(path, &text, DeTable::parse(&text).map_err(malformed)?.get_ref(), "");
-        for shared in &mut file.share {
-            *shared = path.parent().unwrap_or(path).join(&*shared);
+        let tls = file.tls.iter_mut().flat_map(|files| [&mut files.certificate, &mut files.key]);
+        for named in file.share.iter_mut().chain(tls) {
+            *named = path.parent().unwrap_or(path).join(&*named);
         }
         Ok(file)
     }

@@ -1,0 +1,55 @@
+//! Reads a request's JSON, within limits on its size and its time.
+
+use std::time::Duration;
+
+use api::ProblemKind;
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+
+use super::reply::{Failure, invalid};
+
+/// No body but a job's is larger than this.
+pub const SMALL_BYTES: usize = 64 << 10;
+/// How long a caller may take to send one.
+const SENDING: Duration = Duration::from_secs(20);
+
+/// A small body. Its `Content-Type` does not matter: with no cookies, a web page's form carries no rights.
+pub struct Sent<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Sent<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let refusal = || format!("this request has at most {} KiB: split it into several", SMALL_BYTES >> 10);
+        parse(&read(request.into_body(), SMALL_BYTES, refusal).await?).map(Self)
+    }
+}
+
+pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Result<Vec<u8>, Failure> {
+    let check =
+        |bytes| if bytes > most as u64 { Err(ProblemKind::TooLarge.because(refusal())) } else { Ok(()) };
+    check(body.size_hint().lower())?;
+    let reading = async {
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        let broken = |error| invalid(format!("the request broke off ({error}): send it again"));
+        while let Some(piece) = pieces.try_next().await.map_err(broken)? {
+            check((bytes.len() + piece.len()) as u64)?;
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    };
+    let read = tokio::time::timeout(SENDING, reading).await;
+    read.map_err(|_| invalid("the request took too long to arrive: send it again"))?
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    // Serde would take an array for the fields in their order.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(invalid(
+            "the request's body is not a JSON object: see /api/v1/openapi.json for its form",
+        ));
+    }
+    Ok(axum::Json::from_bytes(bytes)?.0)
+}

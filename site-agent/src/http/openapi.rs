@@ -1,0 +1,42 @@
+//! `GET /openapi.json`: the document that the routes generate, with what they all have in common.
+
+use api::Problem;
+use axum::Json;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "gridlb", description = "Batch jobs on a grid, as one of its sites sees them."),
+    security(("token" = [])),
+    components(schemas(Problem, api::JobRef, api::SiteAction, common::Channel)),
+)]
+struct Base;
+
+const FAILURES: [(&str, &str); 3] = [
+    ("401", "The token is missing, unknown, revoked or expired"),
+    ("4XX", "The request was refused, and changed nothing"),
+    ("503", "The site cannot do this now, but may later"),
+];
+
+/// This document
+#[utoipa::path(get, path = "/api/v1/openapi.json", security(()), responses((status = OK, body = Object)))]
+pub async fn document() -> Json<OpenApi> {
+    let mut document = <Base as utoipa::OpenApi>::openapi();
+    document.merge(super::guarded().merge(super::open()).into_openapi());
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", scheme);
+    let paths = document.paths.paths.values_mut();
+    for operation in
+        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete]).flatten()
+    {
+        // The handler's module.
+        operation.tags = None;
+        for (status, meaning) in FAILURES {
+            let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+            let response = ResponseBuilder::new().description(meaning).content("application/json", problem);
+            operation.responses.responses.insert(status.into(), response.into());
+        }
+    }
+    Json(document)
+}

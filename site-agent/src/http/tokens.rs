@@ -1,0 +1,126 @@
+//! API tokens. Only their hashes are kept, in one file that each change replaces whole.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
+
+use common::limits;
+use data_encoding::HEXLOWER;
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::lock;
+use crate::state_dir::replace;
+
+/// What one token allows.
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    pub uid: u32,
+    pub token: api::Token,
+    #[serde(skip)]
+    revoked: CancellationToken,
+}
+
+/// By the hash of the secret. That is random and long, so the time that a look-up takes gives nothing away.
+type Grants = HashMap<String, Arc<Grant>>;
+
+pub struct Tokens {
+    path: PathBuf,
+    grants: Mutex<Grants>,
+    /// Held across a write, which look-ups must not wait for.
+    writing: Mutex<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("you have a token named {0} already: choose another name, or revoke that one")]
+    Taken(String),
+    #[error("a user has at most {} tokens: revoke some", limits::TOKENS)]
+    TooMany,
+    #[error("cannot read the API's tokens in {0}: {1}: restore that file, or delete it to revoke them all")]
+    Unreadable(PathBuf, io::Error),
+    #[error("cannot save the tokens, so nothing has changed: {0}: free some space, and try again")]
+    Unsaved(io::Error),
+}
+
+impl Grant {
+    pub fn new(uid: u32, token: api::Token) -> Self {
+        Self { uid, token, revoked: CancellationToken::new() }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        !self.revoked.is_cancelled() && self.token.expires.is_none_or(|expires| Timestamp::now() < expires)
+    }
+
+    /// Returns once the token has been revoked, or has expired.
+    pub async fn ended(self: Arc<Self>) {
+        let Some(expires) = self.token.expires else { return self.revoked.cancelled().await };
+        while self.is_valid() {
+            let left = Timestamp::now().duration_until(expires).unsigned_abs();
+            let _ = tokio::time::timeout(left, self.revoked.cancelled()).await;
+        }
+    }
+}
+
+impl Tokens {
+    pub fn load(dir: &Path) -> Result<Self, TokenError> {
+        let path = dir.join("tokens");
+        let grants = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Grants::new()),
+            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        let grants = grants.map_err(|error| TokenError::Unreadable(path.clone(), error))?;
+        Ok(Self { path, grants: grants.into(), writing: Mutex::default() })
+    }
+
+    pub fn find(&self, secret: &str) -> Option<Arc<Grant>> {
+        lock(&self.grants).get(&hash(secret)).filter(|grant| grant.is_valid()).cloned()
+    }
+
+    pub fn valid(&self) -> Vec<Arc<Grant>> {
+        lock(&self.grants).values().filter(|grant| grant.is_valid()).cloned().collect()
+    }
+
+    /// Blocks until it is on disk.
+    pub fn add(&self, secret: &str, new: Grant) -> Result<(), TokenError> {
+        self.rewrite(|grants| {
+            let own = || grants.values().filter(|grant| grant.uid == new.uid);
+            if own().any(|grant| grant.token.name == new.token.name) {
+                return Err(TokenError::Taken(new.token.name));
+            } else if own().count() >= limits::TOKENS {
+                return Err(TokenError::TooMany);
+            }
+            grants.insert(hash(secret), new.into());
+            Ok(())
+        })
+    }
+
+    /// Blocks until that is on disk.
+    pub fn revoke(&self, gone: &Arc<Grant>) -> Result<(), TokenError> {
+        self.rewrite(|grants| {
+            grants.retain(|_, grant| !Arc::ptr_eq(grant, gone));
+            Ok(())
+        })?;
+        gone.revoked.cancel();
+        Ok(())
+    }
+
+    fn rewrite(&self, change: impl FnOnce(&mut Grants) -> Result<(), TokenError>) -> Result<(), TokenError> {
+        let _turn = lock(&self.writing);
+        let mut grants = lock(&self.grants).clone();
+        grants.retain(|_, grant| grant.is_valid());
+        change(&mut grants)?;
+        let saved =
+            serde_json::to_vec(&grants).map_err(Into::into).and_then(|json| replace(&self.path, &json));
+        saved.map_err(TokenError::Unsaved)?;
+        *lock(&self.grants) = grants;
+        Ok(())
+    }
+}
+
+fn hash(secret: &str) -> String {
+    HEXLOWER.encode(digest(&SHA256, secret.as_bytes()).as_ref())
+}
