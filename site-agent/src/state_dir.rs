@@ -1,11 +1,13 @@
 //! The files of a site's state directory, but for the store and the keeper's.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use common::{Channel, JobNo};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
 
 use crate::Error;
 use crate::net::Identity;
@@ -29,10 +31,11 @@ impl StateDir {
             return Err(Error::NotPrivate(root));
         }
         let lock = private_file().open(root.join("agent.lock")).map_err(failed)?;
-        match lock.try_lock() {
+        // Unlike an `flock`, this ends with the agent even if that is killed between a fork and its child's exec.
+        match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(Error::InUse(root)),
-            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
+            Err(Errno::AGAIN | Errno::ACCESS) => return Err(Error::InUse(root)),
+            Err(cause) => return Err(failed(cause.into())),
         }
         DirBuilder::new().recursive(true).mode(0o700).create(root.join("logs")).map_err(failed)?;
         Ok(Self { root, _lock: lock })
