@@ -63,9 +63,11 @@ pub(super) fn tag(dirs: &Dirs, run: RunId) -> String {
     format!("{run}-{}", dirs.fingerprint())
 }
 
-/// A process and all of its descendants.
+/// A process and then all of its descendants. A shell that saw its children die first would skip its trap.
 pub(super) fn tree(root: Pid) -> Vec<Process> {
-    descendants(&Stat::all(), |stat| stat.process.pid == root.as_raw_pid()).into_iter().collect()
+    let mut tree = Vec::from_iter(descendants(&Stat::all(), |stat| stat.process.pid == root.as_raw_pid()));
+    tree.sort_by_key(|process| process.pid != root.as_raw_pid());
+    tree
 }
 
 /// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
