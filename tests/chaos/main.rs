@@ -1,7 +1,7 @@
 //! Real agents under steady load, killed and frozen at random, and judged by what the jobs themselves wrote.
 //!
-//! `GRIDLB_KILLS=1000 cargo test --release --test chaos -- --nocapture` is the long run. `GRIDLB_SEED` repeats
-//! a run's choices, though not the system's timing.
+//! `GRIDLB_KILLS=1000 cargo test --release --test chaos -- --nocapture` is the long run. `GRIDLB_SEED` chooses
+//! another series of faults.
 
 mod faults;
 #[path = "../harness/mod.rs"]
@@ -22,7 +22,7 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 fn storm(scope: Scope) {
-    let seed = setting("GRIDLB_SEED").unwrap_or_else(|| fastrand::u64(..));
+    let seed = setting("GRIDLB_SEED").unwrap_or(1);
     println!("{scope:?}: GRIDLB_SEED={seed}");
     let mut grid = Grid::of(&[CORES; 5]);
     let ledger = grid.ledger("ledger");

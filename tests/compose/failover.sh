@@ -36,7 +36,7 @@ wait_until() {
 # role SITE master|backup: who holds it, as that site sees it.
 role() { at "$1" gridlb status --json | grep -o "\"$2\": *\"[a-z]*\"" | cut -d'"' -f4; }
 
-# Whether these sites have the same master and backup, and see just as many sites up.
+# Whether these sites have the same master and backup, and see just as many sites up. Sets `agreed`.
 agree() {
     local site view first=
     for site; do
@@ -45,6 +45,7 @@ agree() {
         view=$(grep -o '"master":"[a-z]*","backup":"[a-z]*"' <<< "$view") || return
         [[ $view == "${first:=$view}" ]] || return
     done
+    agreed=$first
 }
 
 all_but() { printf '%s\n' "${sites[@]}" | grep -vxF "$(printf '%s\n' "$@")"; }
@@ -52,6 +53,13 @@ healthy() { [[ $(docker inspect --format '{{.State.Health.Status}}' "$(container
 leads() { [[ $(role "$1" master) == "$1" ]]; }
 starts() { at "$origin" cat /shared/starts; }
 started() { [[ $(starts | wc -l) -ge $1 ]]; }
+# Whether just this many of the job's tasks have a site, and all of them run. An offer that a fault leaves
+# unanswered holds its task until the healing.
+placed() {
+    local tasks
+    tasks=$(at "$origin" gridlb show "$job" --json | tr -d ' \n' | grep -o '"state":"[a-z]*","site":"') || return
+    [[ $(wc -l <<< "$tasks") -eq $1 && $(grep -c running <<< "$tasks") -eq $1 ]]
+}
 has_succeeded() { at "$origin" gridlb jobs | grep -E "^$1 .* succeeded "; }
 
 finish() {
@@ -82,8 +90,9 @@ at lima ls /state/key /invitation/token > /dev/null
 echo "$seen"
 [[ $seen == "runs as nobody" ]] || fail "the guest is not confined"
 
-master=$(role oslo master)
-backup=$(role oslo backup)
+wait_until "all agree on a master" agree "${sites[@]}"
+master=$(cut -d'"' -f4 <<< "$agreed")
+backup=$(cut -d'"' -f8 <<< "$agreed")
 origin=$(all_but "$master" "$backup" | tail -n 1)
 
 say "Submitting $tasks tasks at $origin, with one retry each"
@@ -95,6 +104,7 @@ job=$(at "$origin" gridlb submit --array "1-$tasks" --retries 1 -- sh -c '
     until [ -e /shared/go ]; do sleep 0.2; done
     echo $GRIDLB_TASK_ID $GRIDLB_SITE')
 wait_until "all ten cores are busy" started 10
+wait_until "every offer is answered" placed 10
 doomed=$(starts | grep " $master$")
 at "$origin" gridlb status
 

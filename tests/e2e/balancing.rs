@@ -12,16 +12,17 @@ fn a_flood_spreads_over_every_site_through_the_masters_death_and_each_task_runs_
     let (ledger, gate) = (grid.ledger("ledger"), grid.gate("go"));
     let script =
         format!("echo $GRIDLB_TASK_ID $GRIDLB_SITE >> {}; {}; sleep 0.05", ledger.display(), gate.script());
-    let id = grid[4].submit(&["--array", "1-100"], &script);
-    until("every core is busy", || lines(&ledger).len() == 10);
     let (master, _) = grid.settle();
+    let home = (master + 4) % 5;
+    let id = grid[home].submit(&["--array", "1-100"], &script);
+    until("every core is busy", || lines(&ledger).len() == 10);
     grid[master].kill();
     gate.open();
     grid.settle();
     grid[master].start();
-    grid[4].ok(&["wait", &id]);
+    grid[home].ok(&["wait", &id]);
 
-    let tasks = grid[4].show(&id).tasks;
+    let tasks = grid[home].show(&id).tasks;
     let mut recorded: Vec<_> =
         tasks.iter().map(|task| format!("{} {}", task.index, task.site.as_ref().unwrap())).collect();
     let mut ran = lines(&ledger);
@@ -29,39 +30,36 @@ fn a_flood_spreads_over_every_site_through_the_masters_death_and_each_task_runs_
     ran.sort();
     assert_eq!(ran, recorded);
     assert_eq!(tasks.iter().map(|task| &task.site).collect::<BTreeSet<_>>().len(), 5);
-    let forwarded = tasks.iter().filter(|task| task.forwarded).count() as u64;
-    assert_eq!(grid[4].status().counters.jobs_forwarded, forwarded);
+    // A task that its site gave back unstarted was forwarded too.
+    let forwarded = tasks.iter().map(|task| u64::from(task.forwarded) + u64::from(task.unstarted));
+    assert_eq!(grid[home].status().counters.jobs_forwarded, forwarded.sum::<u64>());
 }
 
+/// The site is its own master: with a second, any election or new connection would bring a report too.
 #[test]
 fn five_points_send_no_report_and_six_send_one() {
-    let grid = Grid::of(&[0, 100]);
-    until("the master has the first report", || {
-        grid[0].status().sites[1].cores == 100 && grid[1].status().counters.load_reports_sent > 0
-    });
-    let before = grid[1].status().counters.load_reports_sent;
-    for cores in ["5", "1"] {
-        let id = grid[1].submit(&["--cores", cores], "sleep 600");
-        grid[1].until_state(&id, State::Running);
-    }
-    until("the master sees six points", || grid[0].status().sites[1].load == 0.06);
-    assert_eq!(grid[1].status().counters.load_reports_sent, before + 1);
+    let grid = Grid::of(&[100]);
+    let sent = || grid[0].status().counters.load_reports_sent;
+    assert_eq!(sent(), 1);
+    grid[0].submit_running(&["--cores", "5"], "sleep 600");
+    assert_eq!(sent(), 1);
+    grid[0].submit_running(&[], "sleep 600");
+    until("six points are reported", || sent() > 1);
+    grid[0].submit_running(&["--cores", "5"], "sleep 600");
+    assert_eq!(sent(), 2);
 }
 
 #[test]
 fn a_job_stays_at_home_until_some_site_can_start_it() {
     let grid = Grid::of(&[1, 1]);
     let gate = grid.gate("go");
-    let here = grid[0].submit(&[], "sleep 600");
-    let there = grid[1].submit(&[], &gate.script());
-    grid[0].until_state(&here, State::Running);
-    grid[1].until_state(&there, State::Running);
+    grid[0].submit_running(&[], "sleep 600");
+    grid[1].submit_running(&[], &gate.script());
     let id = grid[0].submit(&[], "echo $GRIDLB_ORIGIN to $GRIDLB_SITE");
-    let waiting = grid[0].show(&id);
-    assert_eq!(
-        (waiting.tasks[0].attempts, waiting.summary.reason.as_deref()),
-        (0, Some("waiting for 1 core to be free"))
-    );
+    until("it says why it waits", || {
+        grid[0].show(&id).summary.reason.as_deref() == Some("waiting for 1 core to be free")
+    });
+    assert_eq!(grid[0].show(&id).tasks[0].attempts, 0);
     gate.open();
     grid[0].ok(&["wait", &id]);
     assert_eq!(grid[0].ok(&["logs", &id]), "a to b\n");
@@ -88,7 +86,7 @@ fn a_job_too_wide_for_home_goes_where_it_fits() {
 fn backfill_lets_a_short_job_pass_a_wide_one_but_not_a_long_one() {
     let grid = Grid::of(&[4]);
     let (site, gate) = (&grid[0], grid.gate("go"));
-    site.submit(&["--cores", "2", "--estimate", "1h"], &gate.script());
+    site.submit_running(&["--cores", "2", "--estimate", "1h"], &gate.script());
     let wide = site.submit(&["--cores", "4"], "true");
     let long = site.submit(&["--estimate", "2h"], "true");
     let short = site.submit(&["--estimate", "1m"], "true");

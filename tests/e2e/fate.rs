@@ -232,6 +232,7 @@ fn an_upgrade_does_not_disturb_running_jobs() {
         grid[host].binary = program.clone();
         grid[host].start();
         grid[host].binary = client;
+        grid[0].ok(&["run", "--", "true"]);
 
         // Until its restart, the agent must not run whatever has taken its file's place.
         replace(&|path| install(path, "#!/bin/sh\nexit 1"));

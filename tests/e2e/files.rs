@@ -354,8 +354,10 @@ fn inputs_go_with_the_last_job_that_uses_them_and_a_guests_after_a_day() {
     run(site, "--input shared --input ended", "true");
     let id = site.submit(&["--input", "shared"], &gate.script());
     site.until_state(&id, State::Running);
-    prune(0);
-    assert_eq!(stored(0).len(), 2, "one file and its list");
+    until("one file and its list are left", || {
+        prune(0);
+        stored(0).len() == 2
+    });
 
     stored(1).iter().for_each(|path| File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap());
     until("the guest's site keeps just what runs", || {

@@ -22,7 +22,9 @@ fn run_gives_the_jobs_output_and_exit_code() {
         let script = "echo $GRIDLB_JOB_ID $GRIDLB_TASK_ID $GRIDLB_ATTEMPT $COLOUR; echo oops >&2; exit 3";
         let ran =
             grid[0].run(&["run", "--name", "greeting", "--env", "COLOUR=red", "--", "sh", "-c", script]);
-        assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(3), "a-1 1 1 red\n", "oops\n"));
+        // A slow start is remarked on.
+        let stderr: Vec<_> = ran.stderr.lines().filter(|line| !line.contains("waiting to start")).collect();
+        assert_eq!((ran.code, &*ran.stdout, &*stderr), (Some(3), "a-1 1 1 red\n", &["oops"][..]));
         assert_eq!(grid[0].ok(&["logs", "--stderr", "1"]), "oops\n");
         grid[0].run(&["wait", "a-1"]).failed_with("a-1");
 

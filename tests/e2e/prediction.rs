@@ -1,4 +1,7 @@
 //! What sites measure and learn, and the moves that follow from it.
+//!
+//! A site waits only so long for a better one's answer, so the choice among several that would do is asserted in
+//! `sim/tests/sim/placing.rs`.
 
 use std::fs::File;
 use std::process::{Child, Command};
@@ -13,12 +16,6 @@ const SLOW: Wire = Wire { bytes_per_second: 100_000, delay: Duration::from_milli
 
 fn explain(site: &Site, id: &str) -> Explanation {
     serde_json::from_str(&site.ok(&["explain", id, "--json"])).unwrap()
-}
-
-#[track_caller]
-fn assert_explains(site: &Site, id: &str, phrases: &[&str]) {
-    let said = site.ok(&["explain", id]);
-    assert!(phrases.iter().all(|phrase| said.contains(phrase)), "{phrases:?} in {said}");
 }
 
 /// Once the job has been given one.
@@ -38,8 +35,7 @@ fn input(site: &Site, name: &str, bytes: u64) {
 
 /// Holds one of the site's own cores, by a job that is expected to take `estimate`.
 fn occupy(site: &Site, estimate: &str, script: &str) {
-    let id = site.submit(&["--site", &site.name, "--estimate", estimate], script);
-    site.until_state(&id, State::Running);
+    site.submit_running(&["--site", &site.name, "--estimate", estimate], script);
 }
 
 /// One site for each number of cores and speed, once the first knows them all.
@@ -79,17 +75,17 @@ fn over_a_slow_link_a_short_job_with_a_large_input_stays_and_a_long_one_moves() 
     let figures = until_some("the move has been weighed", || explain(home, &short).sites.pop()?.figures);
     assert!(Some(figures.transfer_seconds) > figures.wait_seconds, "{figures:?}");
     assert_eq!((figures.run_here_seconds, figures.run_there_seconds), (Some(10.0), Some(5.0)));
-    assert_explains(home, &short, &["b would not finish it sooner: wait ", "+ run 10.0s", "+ run 5.0s"]);
+    home.until_explains(&short, &["b would not finish it sooner: wait ", "+ run 10.0s", "+ run 5.0s"]);
     let link = seen(&grid, 1);
     assert!(link.bandwidth_bytes_per_second.is_some() && link.round_trip_seconds.is_some(), "{link:?}");
     assert!(home.ok(&["status"]).contains("B/s"));
 
     let long = home.submit(&["--name", "long", "--input", "data", "--estimate", "10h"], "true");
     assert_eq!(site_of(home, &long), "b");
-    assert_explains(home, &long, &["moved to b", "+ run 10h00m", "+ run 5h00m"]);
+    home.until_explains(&long, &["moved to b", "+ run 10h00m", "+ run 5h00m"]);
     gate.open();
     home.ok(&["wait", &short]);
-    assert_explains(home, &short, &["stayed at a, although b had room. Predicted: wait "]);
+    home.until_explains(&short, &["stayed at a, although b had room. Predicted: wait "]);
 }
 
 #[test]
@@ -118,8 +114,8 @@ fn what_a_parent_made_counts_towards_the_transfer() {
 }
 
 #[test]
-fn a_faster_site_is_preferred() {
-    let grid = grid_of(&[("1", "1"), ("1", "1"), ("1", "4")]);
+fn a_job_goes_to_the_fast_site_when_the_slow_one_would_not_finish_it_sooner() {
+    let grid = grid_of(&[("1", "1"), ("1", "0.5"), ("1", "4")]);
     occupy(&grid[0], "1h", "sleep 600");
     let id = grid[0].submit(&["--estimate", "2h"], "true");
     assert_eq!(site_of(&grid[0], &id), "c");
@@ -128,21 +124,16 @@ fn a_faster_site_is_preferred() {
 }
 
 #[test]
-fn the_long_job_of_a_batch_is_mapped_to_the_fast_site() {
-    let mut grid = Grid::empty();
-    grid.add(&["--cores", "1", "--speed", "4", "--share", grid.shared().to_str().unwrap()]);
-    grid.add(&["--cores", "1"]);
-    grid.add(&["--cores", "0", "--neighbour", "a", "--neighbour", "b"]);
-    grid.settle();
-    let (home, gate) = (&grid[2], grid.gate("go"));
-    // A common parent lets both go at once. The short one is first in the queue, and would take the fast site.
-    let parent = home.submit(&["--site", "a"], &gate.script());
+fn a_batch_that_is_released_at_once_fills_both_sites() {
+    let grid = grid_of(&[("0", "1"), ("1", "4"), ("1", "1")]);
+    let (home, gate) = (&grid[0], grid.gate("go"));
+    let parent = home.submit(&[], &gate.script());
     let batch =
         ["10m", "10h"].map(|length| home.submit(&["--after", &parent, "--estimate", length], "sleep 600"));
-    home.until_state(&parent, State::Running);
-    until("both speeds are known", || home.status().sites[..2].iter().all(|site| site.speed.is_some()));
     gate.open();
-    assert_eq!(batch.map(|id| site_of(home, &id)), ["b", "a"]);
+    let mut sites = batch.map(|id| home.until_state(&id, State::Running).tasks[0].site.clone().unwrap());
+    sites.sort();
+    assert_eq!(sites.map(|site| site.to_string()), ["b", "c"]);
 }
 
 #[test]
@@ -150,7 +141,7 @@ fn a_site_too_slow_for_the_time_limit_is_passed_over() {
     let grid = grid_of(&[("1", "1"), ("1", "0.25")]);
     occupy(&grid[0], "10h", "sleep 600");
     let id = grid[0].submit(&["--estimate", "1h", "--time", "2h"], "true");
-    assert_explains(&grid[0], &id, &["b would not finish it within its --time", "+ run 4h00m"]);
+    grid[0].until_explains(&id, &["b would not finish it within its --time", "+ run 4h00m"]);
 }
 
 /// A process that computes until it is dropped.
@@ -251,12 +242,12 @@ fn an_owner_can_keep_the_order_of_arrival() {
 fn an_estimate_never_kills_a_job_and_an_overrun_makes_the_forecast_a_guess() {
     let grid = Grid::of(&[1]);
     let (site, gate) = (&grid[0], grid.gate("go"));
-    let late = site.submit(&["--estimate", "10ms"], &gate.script());
+    let late = site.submit_running(&["--estimate", "10ms"], &gate.script());
     let next = site.submit(&[], "true");
     until("it has overrun a hundredfold", || {
         explain(site, &next).forecast.is_some_and(|it| it.is_guess && it.wait_seconds > Some(1.0))
     });
-    assert_explains(site, &next, &["Its length is unknown", "At a guess it starts here in"]);
+    site.until_explains(&next, &["Its length is unknown", "At a guess it starts here in"]);
     assert_eq!(explain(site, &next).expected_start, None);
     gate.open();
     site.ok(&["wait", &late]);
@@ -282,7 +273,7 @@ fn explain_gives_an_arrays_figures_once() {
     let forecast = said.forecast.unwrap();
     let spread = forecast.last_wait_seconds.unwrap() - forecast.wait_seconds.unwrap();
     assert!(!forecast.is_guess && (spread - 2.0 * said.expected_seconds.unwrap()).abs() < 1.0, "{said:?}");
-    assert_explains(home, &waiting, &["Each task should take", "should start here in", "its last task in"]);
+    home.until_explains(&waiting, &["Each task should take", "should start here in", "its last task in"]);
 }
 
 #[test]

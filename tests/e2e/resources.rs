@@ -151,7 +151,7 @@ fn memory_and_labels_steer_a_job_and_an_impossible_one_is_refused() {
 
 #[test]
 fn a_site_labels_itself_with_its_cluster_tools_unless_its_owner_does() {
-    let mut grid = Grid::of(&[1]);
+    let mut grid = Grid::of(&[0]);
     for options in [&["--cores", "1", "--label", "srun=no"][..], &["--cores", "1", "--label", "module=no"]] {
         let mut site = grid.prepare(options);
         put_on_path(&mut site, "srun", "");
@@ -200,7 +200,7 @@ fn each_job_sees_its_own_gpus_among_those_visible_to_the_agent() {
         grid[host].start();
         let script = format!("{SHOW_GPUS}; {}", grid.gate("gate").script());
         until("the GPUs are known", || grid[0].run(&["run", "--gpus", "2", "--", "true"]).code == Some(0));
-        let ids = [(); 2].map(|()| grid[0].submit(&["--gpus", "1"], &script));
+        let ids = [(); 2].map(|()| grid[0].submit_running(&["--gpus", "1"], &script));
         let expected = if host == 0 { ["[3]", "[1]"] } else { ["[GPU-3]", "[GPU-1]"] };
         assert_eq!(ids.map(|id| first_line(&grid[0], &id)), expected);
         grid.gate("gate").open();

@@ -4,7 +4,7 @@ use std::fs;
 
 use api::State;
 
-use crate::harness::{Grid, Ran, Site, until};
+use crate::harness::{Grid, Ran, Site};
 
 fn submit(site: &Site, options: &[&str], script: &str) -> Ran {
     fs::write(site.cwd.join("job.sbatch"), script).unwrap();
@@ -25,6 +25,13 @@ fn accepted(site: &Site, options: &[&str], script: &str) -> String {
 fn left_by(site: &Site, options: &[&str], script: &str, file: &str) -> String {
     site.ok(&["wait", &accepted(site, options, script)]);
     fs::read_to_string(site.cwd.join(file)).unwrap()
+}
+
+/// One site, which has no `srun` even if this machine does.
+fn without_srun() -> Grid {
+    let mut grid = Grid::empty();
+    grid.add(&["--cores", "1", "--label", "srun=no"]);
+    grid
 }
 
 #[test]
@@ -71,7 +78,7 @@ fn export_and_chdir_choose_the_environment_and_the_directory() {
 
 #[test]
 fn all_that_cannot_be_honoured_is_refused_by_line_with_nothing_queued() {
-    let grid = Grid::of(&[1]);
+    let grid = without_srun();
     let script = "#!/bin/bash\n#SBATCH -N 2\n#SBATCH -p long\n#SBATCH --colour=red\n#SBATCH -t soon\n\
         #SBATCH -d afterany:1\nmodule load gcc\nsrun ./a.out";
     let ran = submit(&grid[0], &[], script);
@@ -99,11 +106,9 @@ fn a_held_script_and_the_one_that_depends_on_it_wait_for_its_release() {
 
 #[test]
 fn a_script_with_inputs_moves_to_its_partition_and_its_output_comes_home() {
-    let mut grid = Grid::of(&[1]);
+    let mut grid = without_srun();
     grid.add(&["--cores", "1", "--label", "partition=long", "--label", "srun=yes"]);
-    until("the labels are known", || {
-        grid[0].status().sites.iter().any(|site| site.labels.contains_key("partition"))
-    });
+    grid.settle();
     fs::write(grid[0].cwd.join("data"), "data\n").unwrap();
     for (number, need) in [(1, "#SBATCH -p absent,long"), (2, "#SBATCH -p b"), (3, "false && srun x")] {
         let script = format!(

@@ -34,7 +34,8 @@ fn after_going_back<Saved>(cores: &[u32], save: impl Fn(&Site) -> Saved, restore
     let saved = save(&grid[0]);
     grid[0].start();
     gate.open();
-    grid[0].ok(&["wait", &ids[0], &ids[1], &grid[0].submit(&[], &script)]);
+    grid[0].ok(&["wait", &ids[0], &ids[1]]);
+    grid[0].ok(&["wait", &grid[0].submit(&[], &script)]);
     grid[0].kill();
     grid[0].signal_keeper(Signal::TERM);
     restore(&grid[0], saved);

@@ -36,6 +36,7 @@ fn a_hang_up_on_run_leaves_the_job_running() {
     let mut run =
         Background::start(&grid[0], &["run", "--", "sh", "-c", &format!("echo on; {}", gate.script())]);
     until("the job has begun", || grid[0].run(&["logs", "1"]).stdout == "on\n");
+    grid[0].until_state("1", State::Running);
     signal(run.0.id() as i32, Signal::HUP);
     assert_ne!(run.code(), Some(0));
     assert_eq!(grid[0].show("1").summary.state, State::Running);

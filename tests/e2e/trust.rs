@@ -65,7 +65,8 @@ fn a_removed_site_is_shut_out_and_its_key_cannot_join_again() {
 #[test]
 fn a_site_removed_while_it_was_down_hears_it_from_any_member() {
     under_each_owner(&[&[], &[], &[]], |grid, _| {
-        grid[2].kill();
+        // Unlike a kill, a stop leaves it sure to remember where the other member is.
+        grid[2].stop();
         grid[0].ok(&["site", "remove", "c"]);
         until("the other member knows", || !knows(&grid[1], "c"));
         grid[0].kill();

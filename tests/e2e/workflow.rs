@@ -12,12 +12,6 @@ fn listed(site: &Site, options: &[&str]) -> Vec<u64> {
     page.jobs.iter().map(|job| job.id.number.0).collect()
 }
 
-#[track_caller]
-fn assert_explains(site: &Site, id: &str, words: &str) {
-    let said = site.ok(&["explain", id]);
-    assert!(said.contains(words), "expected {words:?} in:\n{said}");
-}
-
 #[test]
 fn a_job_waits_for_all_of_its_parents_through_a_restart() {
     at_home_and_abroad(|grid, _| {
@@ -29,7 +23,7 @@ fn a_job_waits_for_all_of_its_parents_through_a_restart() {
         grid[0].ok(&["wait", &quick]);
         grid[0].kill();
         grid[0].start();
-        assert_explains(&grid[0], &child, "waiting for a-2 to succeed");
+        grid[0].until_explains(&child, &["waiting for a-2 to succeed"]);
         gate.open();
         grid[0].ok(&["wait", &child]);
         assert_eq!(lines(&ledger), ["quick", "slow", "child"]);
@@ -65,7 +59,7 @@ fn a_capped_array_never_runs_more_than_its_cap_across_sites() {
     let script = format!("echo + >> {0}; {1}; echo - >> {0}", ledger.display(), gate.script());
     let id = grid[0].submit(&["--array", "1-30%3"], &script);
     until("three run", || lines(&ledger).len() == 3);
-    assert_explains(&grid[0], &id, "only 3 at once");
+    grid[0].until_explains(&id, &["only 3 at once"]);
     gate.open();
     grid[0].ok(&["wait", &id]);
     let running = lines(&ledger).into_iter().scan(0, |running, sign| {
@@ -95,7 +89,7 @@ fn priorities_and_holds_decide_what_starts_next() {
     let mut grid = Grid::of(&[1]);
     let (ledger, gate) = (grid.ledger("ledger"), grid.gate("go"));
     let note = |word| format!("echo {word} >> {}", ledger.display());
-    grid[0].submit(&[], &gate.script());
+    grid[0].submit_running(&[], &gate.script());
     let held = grid[0].submit(&["--priority", "9"], &note("held"));
     let plain = grid[0].submit(&[], &note("plain"));
     grid[0].submit(&["--priority", "1"], &note("urgent"));
@@ -106,7 +100,7 @@ fn priorities_and_holds_decide_what_starts_next() {
     grid[0].start();
     gate.open();
     grid[0].ok(&["wait", &plain]);
-    assert_explains(&grid[0], &held, "gridlb release a-2");
+    grid[0].until_explains(&held, &["gridlb release a-2"]);
     grid[0].ok(&["release", &held]);
     grid[0].ok(&["wait", &held]);
     assert_eq!(lines(&ledger), ["raised", "urgent", "plain", "held"]);
@@ -116,12 +110,12 @@ fn priorities_and_holds_decide_what_starts_next() {
 fn explain_says_why_a_job_waits_moved_or_failed() {
     let grid = Grid::of(&[2, 1, 2]);
     let site = &grid[0];
-    let first = site.submit(&["--cores", "2", "--estimate", "1h"], "sleep 600");
+    let first = site.submit_running(&["--cores", "2", "--estimate", "1h"], "sleep 600");
     let moved = site.submit(&["--cores", "2"], "exit 7");
     site.run(&["wait", &moved]).failed_with("exit code 7");
-    assert_explains(site, &first, "stayed at a");
-    assert_explains(site, &moved, "failed at c with exit code 7");
-    assert_explains(site, &moved, "moved to c, because a was busy");
+    site.until_explains(&first, &["stayed at a"]);
+    site.until_explains(&moved, &["failed at c with exit code 7"]);
+    site.until_explains(&moved, &["moved to c, because a was busy"]);
 
     site.ok(&["site", "drain", "c"]);
     let waiting = site.submit(&["--cores", "2"], "true");

@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use api::Role;
+use api::{Role, SiteState, SiteStatus, Status};
 pub use relay::{Relay, Wire};
 pub use site::{Ran, Site, signal};
 pub use stage::{UNPRIVILEGED, install, install_binary, owners, request};
@@ -108,16 +108,19 @@ impl Grid {
         self.sites.len() - 1
     }
 
-    /// The master and the backup, if every running site agrees on them and sees every other as up.
+    /// The master and the backup, if every running site agrees on them and knows every other as it is now.
+    ///
+    /// A master that stalls for 300 ms loses its role, so no test may count on the roles staying as they are.
     pub fn roles(&self) -> Option<(usize, Option<usize>)> {
         let running: Vec<_> = (0..self.sites.len()).filter(|&at| self[at].is_running()).collect();
         let views: Vec<_> = running.iter().map(|&at| self[at].try_status()).collect::<Option<_>>()?;
         let holder = |role| views.iter().position(|view| view.role == role).map(|at| running[at]);
         let (master, backup) = (holder(Role::Master)?, holder(Role::Backup));
         let agreed = views.iter().all(|view| {
-            let up = view.sites.iter().filter(|site| site.state != api::SiteState::Unreachable);
+            let up = view.sites.iter().filter(|site| site.state != SiteState::Unreachable);
             (&view.master, &view.backup, view.epoch) == (&views[0].master, &views[0].backup, views[0].epoch)
                 && up.count() == running.len()
+                && views.iter().all(|other| knows(view, other))
         });
         (agreed && backup.is_some() == (running.len() > 1)).then_some((master, backup))
     }
@@ -139,6 +142,17 @@ impl Grid {
     pub fn gate(&self, name: &str) -> Gate {
         Gate(self.shared().join(name))
     }
+}
+
+/// Whether `view` shows what `other` offers and where it is dialled. Both come some time after it has joined.
+fn knows(view: &Status, other: &Status) -> bool {
+    let profile = |status: &Status| {
+        let SiteStatus { state, cores, memory_bytes, gpus, labels, addresses, .. } =
+            status.sites.iter().find(|site| site.name == other.site)?.clone();
+        let is_tried = !addresses.is_empty() || other.notices.concat().contains("cannot dial");
+        is_tried.then_some((state, cores, memory_bytes, gpus, labels, addresses))
+    };
+    profile(other).is_some() && profile(view) == profile(other)
 }
 
 pub struct Gate(PathBuf);

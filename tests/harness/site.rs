@@ -199,6 +199,14 @@ impl Site {
         self.ok(&[&["submit"], options, &["--", "sh", "-c", script]].concat()).trim().into()
     }
 
+    /// [`Site::submit`], for a job that must have its cores before the next is submitted.
+    #[track_caller]
+    pub fn submit_running(&self, options: &[&str], script: &str) -> String {
+        let id = self.submit(options, script);
+        self.until_state(&id, State::Running);
+        id
+    }
+
     pub fn try_status(&self) -> Option<Status> {
         serde_json::from_str(&self.run(&["status", "--json"]).stdout).ok()
     }
@@ -218,6 +226,20 @@ impl Site {
         until_some(&format!("{id} is {state:?}"), || {
             Some(self.show(id)).filter(|job| job.summary.state == state)
         })
+    }
+
+    /// Waits until `gridlb explain` says all of these. What it says of other sites rests on their last word.
+    #[track_caller]
+    pub fn until_explains(&self, id: &str, phrases: &[&str]) {
+        let mut last = String::new();
+        until(&format!("{id} is explained by {phrases:?}"), || {
+            let said = self.ok(&["explain", id]);
+            if said != last {
+                println!("{said}");
+            }
+            last = said;
+            phrases.iter().all(|phrase| last.contains(phrase))
+        });
     }
 
     fn end(&mut self, which: Signal) {

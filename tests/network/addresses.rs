@@ -41,7 +41,8 @@ fn a_site_behind_nat_sends_and_takes_jobs_and_holds_no_role() {
         grid[hidden].status().master.is_some_and(|master| master.to_string() == grid[last].name)
     });
     assert_runs_at(grid, last, hidden);
-    assert_eq!((grid[hidden].status().role, grid[last].status().backup), (Role::Member, None));
+    until("the dead hold no role", || grid[last].status().backup.is_none());
+    assert_eq!(grid[hidden].status().role, Role::Member);
     let log = grid[hidden].log();
     assert!(["master", "backup"].iter().all(|role| !log.contains(&format!("{role} {}", grid[hidden].name))));
 }

@@ -91,8 +91,11 @@ impl Network {
     pub fn add_site(&mut self, options: &[&str]) -> usize {
         let (listen, shared) = (format!("[::]:{PORT}"), self.grid.shared());
         let usual = ["--listen", &listen, "--cores", "2", "--share", shared.to_str().unwrap()];
+        let host = &self.hosts[self.grid.sites.len()];
+        // The kernel may take a second to say so, and until then an agent does not advertise the address.
+        until("the link is up", || host.run(&["ip", "link", "show", "eth0"]).contains("state UP"));
         let mut site = self.grid.prepare(&[&usual, options].concat());
-        site.netns = Some(self.hosts[self.grid.sites.len()].name.clone());
+        site.netns = Some(host.name.clone());
         self.grid.enter(site)
     }
 

@@ -9,7 +9,7 @@ use common::{Channel, Exit, Output, Place};
 use gridlb_runner::{Account, Confinement, Event, Launch, remove_proof, vet, write_proof};
 use uuid::Uuid;
 
-use crate::site::{Site, inline, is_alive, is_root, names, program, script, with};
+use crate::site::{Site, inline, is_alive, is_root, names, program, script, until, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -158,12 +158,15 @@ fn leftovers_die_with_the_main_process_and_spare_other_jobs() {
 fn cancel_gives_the_whole_tree_its_grace() {
     let mut site = Site::new();
     let escapee = r#"trap "sleep 0.2; echo saved; exit" TERM; echo $$; while :; do sleep 0.05; done"#;
-    let run = site.start(&script(&format!("(setsid sh -c '{escapee}' &); sleep 999")));
-    let pids = site.first_line(run);
+    let run = site.start(&script(&format!("(setsid sh -c '{escapee}' &); echo $$; sleep 999")));
+    until("the escapee is an orphan with its trap set", || {
+        site.printed(run, Channel::Stdout).lines().count() == 2
+    });
+    let pids = site.printed(run, Channel::Stdout);
     site.keeper().cancel(run);
     assert_eq!(site.outcome(run).exit, Exit::Cancelled);
     assert!(site.printed(run, Channel::Stdout).ends_with("saved\n"));
-    assert!(!is_alive(&pids[0]));
+    assert!(!pids.lines().any(is_alive));
 }
 
 fn cancel_kills_what_ignores_term() {

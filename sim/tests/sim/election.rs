@@ -30,6 +30,18 @@ fn the_backup_takes_over_with_the_next_epoch_within_300_ms() {
 }
 
 #[test]
+fn the_old_master_returns_as_a_member() {
+    with_cores(&[1; 3], |grid| {
+        let ((master, backup), epoch) = (grid.pair(), grid.epoch(0));
+        grid.kill(master);
+        let pair = grid.elect(&grid.all_but(&[master]), secs(1));
+        grid.boot(master);
+        grid.run(secs(5));
+        assert_eq!((grid.pair(), pair.0, grid.epoch(master)), (pair, backup, epoch + 1));
+    });
+}
+
+#[test]
 fn a_dead_backup_is_replaced_and_the_master_stays() {
     with_cores(&FIVE, |grid| {
         let ((master, backup), epoch) = (grid.pair(), grid.epoch(0));

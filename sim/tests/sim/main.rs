@@ -4,5 +4,6 @@ mod election;
 mod extremes;
 mod grid;
 mod moving;
+mod placing;
 mod swarm;
 mod trust;

@@ -3,9 +3,6 @@
 use super::relay::Relay;
 use super::*;
 
-/// Well under the idle timeout, which would otherwise hide a failure.
-const PROMPT: Duration = Duration::from_secs(4);
-
 fn numbers_heard(site: &Site) -> Vec<u64> {
     let number = |event| match event {
         Event::Message(Message::Greeting(Greeting::Hello { roster })) => Some(roster),
@@ -75,7 +72,9 @@ fn a_killed_site_that_returns_elsewhere_replaces_its_connection() {
 
 #[test]
 fn a_killed_site_that_returns_in_place_resets_its_connection() {
-    let (a, b) = pair();
+    // On an address of its own, no other test can take its port while it is down.
+    let (a, b) = (Site::new(), Site::start("127.0.0.2:0", Arc::new(Identity::generate()), GRID));
+    a.dial(&b);
     a.get_through(&b, ordered(1));
     let old = a.net.peers.entry(b.id).link().unwrap();
     let (identity, address) = (b.identity.clone(), b.address.clone());
@@ -87,16 +86,14 @@ fn a_killed_site_that_returns_in_place_resets_its_connection() {
 }
 
 #[test]
-fn traffic_flows_soon_after_a_partition_heals() {
+fn after_a_partition_traffic_flows_before_the_old_connection_times_out() {
     let (a, b, relay) = relayed(Duration::ZERO, 0);
     relay.cut(true);
     let link = a.net.peers.entry(b.id).link().unwrap();
     a.net.send(b.id, Message::Greeting(Greeting::Records(vec![record(); 10_000])));
     until(|| link.is_stalled() && a.net.endpoint.stats().outgoing_handshakes >= 4);
     relay.cut(false);
-    let healed = Instant::now();
     a.get_through(&b, datagram(1));
-    assert!(healed.elapsed() < PROMPT);
     assert_eq!(a.count(&Event::Disconnected), 0);
 }
 

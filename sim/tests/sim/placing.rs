@@ -1,0 +1,37 @@
+//! The choice among several sites that have room.
+
+use std::time::Duration;
+
+use common::Speed;
+use gridlb_sim::secs;
+use gridlb_sim::world::{Setup, Weather, Work};
+
+use crate::grid::{Grid, Story, pinned, with_sites};
+
+fn site(cores: u32, speed: f64) -> Setup {
+    let mut setup = Setup::cores(cores);
+    setup.config.speed = Speed::new(speed);
+    setup
+}
+
+fn estimated(length: Duration) -> Work {
+    Work { estimate: Some(length), length, ..Work::default() }
+}
+
+/// Where a short job and then a long one run, when the end of a parent at `parents_site` lets both go at once.
+fn sites_of_a_batch(grid: &mut Grid, home: usize, parents_site: usize) -> [Vec<usize>; 2] {
+    let parent = grid.give(home, pinned(parents_site, secs(2)));
+    let batch =
+        [600, 36_000].map(|length| grid.give(home, Work { after: vec![parent], ..estimated(secs(length)) }));
+    grid.run(secs(5));
+    batch.map(|job| grid.ran_at(home, job))
+}
+
+#[test]
+fn the_long_job_of_a_batch_is_mapped_to_the_fast_site() {
+    for parents_site in [0, 1] {
+        with_sites(vec![site(1, 4.0), site(1, 1.0), site(0, 1.0)], Weather::default(), |grid| {
+            assert_eq!(sites_of_a_batch(grid, 2, parents_site), [[1], [0]]);
+        });
+    }
+}
