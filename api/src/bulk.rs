@@ -70,6 +70,7 @@ pub struct Printed {
 #[serde(deny_unknown_fields)]
 pub struct Changes {
     pub ids: Vec<JobRef>,
+    #[serde(deserialize_with = "crate::strict::change")]
     pub change: Change,
 }
 
@@ -77,7 +78,7 @@ pub struct Changes {
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Cancel,
-    Adjust(Adjustment),
+    Adjust(#[serde(deserialize_with = "crate::strict::object")] Adjustment),
 }
 
 /// What came of it for one id.
@@ -101,6 +102,6 @@ pub struct SummariesQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SummaryResult {
-    Found(JobSummary),
+    Found(Box<JobSummary>),
     Refused(Problem),
 }

@@ -22,11 +22,13 @@ pub struct NewJob {
     pub uuid: Option<Uuid>,
     /// By default, the program's file name.
     pub name: Option<String>,
-    /// The program's absolute path, or with `script` the script's file name. Then the arguments.
+    /// The program, or with `script` the script's file name, and then the arguments. No shell reads them. A bare
+    /// name is looked up on the job's `PATH`, and a relative path in the job's directory.
+    #[schema(example = json!(["echo", "hello"]))]
     pub command: Vec<String>,
     /// The text of a script that travels with the job.
     pub script: Option<String>,
-    /// The job's whole environment, but for what gridlb adds.
+    /// The job's whole environment, but for what gridlb adds. `PATH` is by default the system's.
     pub env: BTreeMap<String, String>,
     /// Absolute paths that the job must be able to read wherever it runs.
     #[schema(value_type = Vec<String>)]
@@ -34,43 +36,55 @@ pub struct NewJob {
     /// Run in this directory, and not in a fresh one.
     #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
-    /// Where `gridlb-ID` is made, for the files that the job creates. Needed unless `workdir` or
-    /// `results` is given.
+    /// Where `gridlb-ID` is made, for the files that the job creates. By default the site keeps them for as long
+    /// as it keeps the job.
     #[schema(value_type = Option<String>)]
     pub submit_dir: Option<PathBuf>,
     /// Where those files go instead.
     #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     /// For each task. By default 1.
+    #[schema(minimum = 1, maximum = 1_000_000)]
     pub cores: Option<u32>,
     /// Such as `1-100`, `1,2,5` or `1-9:2`.
     pub array: Option<String>,
+    #[schema(exclusive_minimum = 0)]
     pub estimate_seconds: Option<f64>,
     /// Run there and nowhere else.
     pub site: Option<SiteName>,
+    #[schema(maximum = 1_000)]
     pub retries: u32,
     /// For each task. It is set aside for the task, and is also its limit.
     pub memory_bytes: u64,
+    #[schema(maximum = 1_024)]
     pub gpus: u32,
     /// Labels that its site must have.
     #[schema(value_type = BTreeMap<String, String>)]
     pub require: Labels,
     /// A task that runs for longer is stopped.
+    #[schema(exclusive_minimum = 0)]
     pub time_limit_seconds: Option<f64>,
     /// Higher goes first. By default 0.
     pub priority: i32,
     /// None of its tasks starts until it is released.
     pub held: bool,
     /// The most of an array's tasks that run at once.
+    #[schema(minimum = 1)]
     pub at_once: Option<u32>,
     /// Makes an array with one task for each, from 1, which gets it as its last argument.
     pub lines: Option<Vec<String>>,
     /// Jobs of this site that must all succeed first.
     pub after: Vec<JobRef>,
+    /// Inputs that are at the site already.
+    #[serde(deserialize_with = "crate::strict::objects")]
     pub inputs: Vec<Input>,
+    /// Inputs that come with the request.
+    #[serde(deserialize_with = "crate::strict::objects")]
+    pub files: Vec<InlineFile>,
     /// Patterns for the files that come home. By default, all that the job creates or changes.
     pub outputs: Vec<String>,
     /// Gives the job Slurm's variables and output files.
+    #[serde(deserialize_with = "crate::strict::optional")]
     pub slurm: Option<SlurmStyle>,
 }
 
@@ -84,6 +98,26 @@ pub struct Input {
     /// A relative path, without `..`. An empty one puts a folder's contents at the top.
     #[schema(value_type = String)]
     pub name: PathBuf,
+}
+
+/// A file that each task finds in its directory.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InlineFile {
+    /// A relative path, without `..`.
+    #[schema(value_type = String)]
+    pub name: PathBuf,
+    pub content: String,
+    /// Whether `content` is in base64, as all but text must be.
+    #[serde(default)]
+    pub base64: bool,
+    #[serde(default)]
+    pub executable: bool,
+}
+
+/// The words that start a program which is among the job's inputs, and so has no absolute path yet.
+pub fn in_job_directory(path: String) -> Vec<String> {
+    vec!["/bin/sh".into(), "-c".into(), r#"exec "$0" "$@""#.into(), path]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -293,6 +327,15 @@ pub struct LogQuery {
     pub attempt: Option<u32>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct FileQuery {
+    /// Within the task's results.
+    #[param(value_type = String)]
+    pub path: PathBuf,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Changed {
     pub id: JobRef,
@@ -312,7 +355,7 @@ pub struct Adjustment {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prune {
-    /// Jobs that ended at least this long ago are deleted, with their output. Their results stay.
+    /// Jobs that ended at least this long ago are deleted, with their output. Their results stay, unless the site was keeping those.
     pub older_than_seconds: u64,
 }
 

@@ -13,6 +13,7 @@ mod jobs;
 mod problem;
 mod sites;
 pub mod size;
+mod strict;
 
 pub use access::*;
 pub use bulk::*;
@@ -22,6 +23,7 @@ pub use job_ref::{BadJobRef, JobRef};
 pub use jobs::*;
 pub use problem::{Problem, ProblemKind};
 pub use sites::*;
+pub use strict::Object;
 
 /// The control socket's name within a site's state directory.
 pub const SOCKET: &str = "agent.sock";

@@ -20,7 +20,7 @@ pub enum ProblemKind {
     Forbidden,
     NotFound,
     WrongMethod,
-    /// The name is taken.
+    /// A name is taken, or the job has yet to end.
     Conflict,
     TooLarge,
     /// The site cannot do this now, but may later.

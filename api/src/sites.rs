@@ -115,7 +115,9 @@ impl fmt::Display for SiteAction {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInvitation {
+    #[schema(minimum = 1, maximum = 4_096)]
     pub uses: u32,
+    #[schema(minimum = 1, maximum = 31_622_400)]
     pub expires_seconds: u64,
     #[serde(default)]
     pub admin: bool,
@@ -125,4 +127,10 @@ pub struct NewInvitation {
 pub struct Invitation {
     pub token: String,
     pub expires: jiff::Timestamp,
+}
+
+/// The answer of an agent that can take jobs. One that cannot gives a problem.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    pub ok: bool,
 }

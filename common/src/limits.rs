@@ -32,6 +32,8 @@ pub const INPUTS: usize = 100_000;
 pub const INPUT_FILES: usize = 1_000_000;
 /// The list of those, at 128 bytes and the path for each.
 pub const MANIFEST_BYTES: usize = 256 << 20;
+/// Inputs that come within a request.
+pub const INLINE_FILES: usize = 10_000;
 /// `--output` patterns of one job.
 pub const OUTPUTS: usize = 1_000;
 /// Jobs that one job runs after.
@@ -48,6 +50,8 @@ pub const TCP_CONNECTIONS: usize = 1_024;
 pub const STRANGERS: usize = 256;
 /// Event streams that are open at a site.
 pub const EVENT_STREAMS: usize = 256;
+/// Downloads of results that are under way at a site.
+pub const DOWNLOADS: usize = 64;
 /// One user's API tokens.
 pub const TOKENS: usize = 1_000;
 /// The body of a request to the API. It has room for the largest command, script and lines with JSON's escapes.

@@ -25,4 +25,4 @@ pub use launch::{Account, Confinement, Launch, Redirect};
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;
-pub use vet::{env_interpreter, remove_proof, vet, write_proof};
+pub use vet::{env_interpreter, first_match, remove_proof, vet, write_proof};

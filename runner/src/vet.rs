@@ -48,7 +48,7 @@ fn search_path(env: &BTreeMap<String, String>) -> impl Iterator<Item = &Path> {
 }
 
 /// Counts a program that only others may run: `env` would pass over it, and run another.
-fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Option<PathBuf> {
+pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Option<PathBuf> {
     let is_program = |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
     search_path(env).map(|dir| dir.join(name)).find(|path| path.metadata().is_ok_and(is_program))
 }

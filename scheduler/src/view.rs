@@ -18,6 +18,25 @@ pub struct Counters {
     pub jobs_received: u64,
 }
 
+/// Sums that the site keeps as it goes, so that they cost nothing to ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    pub unfinished_jobs: usize,
+    /// Attempts that some site has or may have.
+    pub placed_tasks: usize,
+    pub waiting_cores: u64,
+    /// To runs here, whatever their origin.
+    pub committed_cores: u64,
+    entered: [u64; 6],
+}
+
+impl Workload {
+    /// How many of this site's tasks have ended so since the agent started.
+    pub fn ended(&self, stage: Stage) -> u64 {
+        self.entered[stage as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RoleView {
     pub epoch: u64,
@@ -84,6 +103,16 @@ impl Site {
 
     pub fn counters(&self) -> Counters {
         self.counters
+    }
+
+    pub fn workload(&self) -> Workload {
+        Workload {
+            unfinished_jobs: self.ledger.volume().jobs,
+            placed_tasks: self.ledger.ticket_count(),
+            waiting_cores: self.ledger.queue().demand().map(|(_, cores)| cores).sum(),
+            committed_cores: self.runs.committed_cores(),
+            entered: self.ledger.entered,
+        }
     }
 
     pub fn roles(&self) -> RoleView {

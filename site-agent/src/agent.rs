@@ -242,6 +242,15 @@ impl Agent {
         self.disk.borrow().full
     }
 
+    /// Whether no job can be taken for want of space.
+    pub fn lacks_room(&self) -> bool {
+        self.is_disk_full() || self.runner.is_short_of_room()
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.disk.borrow().commits
+    }
+
     pub async fn run_timers(self: Arc<Self>) {
         loop {
             self.step(|core, now| {

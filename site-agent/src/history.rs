@@ -1,11 +1,15 @@
 //! Prunes ended jobs, so that the store stops growing. A job ends only once its results are home.
 
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use common::{Channel, Wall};
+use common::{Channel, JobNo, Wall};
+use runner::Account;
 
 use crate::agent::Agent;
+use crate::blocking;
 use crate::store::{Retention, StoreError};
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -29,9 +33,14 @@ impl Agent {
         let rule = Retention { ended_by: ago(age), spared, tasks, settled_by };
         let mut count = 0;
         let turn = self.history.lock().await;
-        for mut jobs in self.store.read(move |db| db.expired(rule)).await? {
+        let mut expired = self.store.read(move |db| db.expired(rule)).await?;
+        for jobs in &mut expired {
             // One that has just been retried may not show that in the store yet.
             self.view(|site| jobs.retain(|&job| !site.is_unfinished(job)));
+        }
+        // First, so that a crash leaves no files whose job has gone.
+        self.delete_kept_results(expired.iter().flatten().copied().collect()).await;
+        for jobs in expired {
             count += jobs.len() as u64;
             self.store.read(move |db| db.prune(&jobs)).await?;
         }
@@ -50,4 +59,33 @@ impl Agent {
         self.sweep_inputs().await;
         Ok(count)
     }
+
+    /// The results of jobs that named no place for them. Nobody else would ever delete those.
+    async fn delete_kept_results(&self, jobs: HashSet<JobNo>) {
+        if jobs.is_empty() {
+            return;
+        }
+        let (jobs, all) = (Arc::new(jobs), self.dir.all_results());
+        for (uid, dir) in blocking(move || numbered(&all, |name| name.parse().ok())).await {
+            let (account, jobs) = (self.trust.account(uid).await, jobs.clone());
+            let delete = move || {
+                let folders = numbered(&dir, job_of).into_iter().filter(|(job, _)| jobs.contains(job));
+                folders.map(|(_, folder)| std::fs::remove_dir_all(folder)).fold(Ok(()), Result::and)
+            };
+            if let Err(error) = blocking(move || Account::act(account.as_ref(), delete)).await.flatten() {
+                tracing::warn!(%error, uid, "cannot delete the results of a pruned job");
+            }
+        }
+    }
+}
+
+/// What is in `dir`, with the number that each name holds.
+fn numbered<T>(dir: &Path, number: fn(&str) -> Option<T>) -> Vec<(T, PathBuf)> {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path()))).collect()
+}
+
+/// From `gridlb-SITE-NUMBER`, or that with an ending such as `.attempt-1`.
+fn job_of(folder: &str) -> Option<JobNo> {
+    Some(folder.strip_prefix("gridlb-")?.split('.').next()?.parse::<api::JobRef>().ok()?.number)
 }

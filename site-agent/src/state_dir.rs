@@ -12,6 +12,9 @@ use rustix::io::Errno;
 use crate::Error;
 use crate::net::Identity;
 
+/// Beside users' results, since nothing else in the state directory may be an input.
+const UPLOADS: &str = "results/uploads";
+
 /// A state directory that this process has locked.
 pub struct StateDir {
     root: PathBuf,
@@ -38,6 +41,7 @@ impl StateDir {
             Err(cause) => return Err(failed(cause.into())),
         }
         DirBuilder::new().recursive(true).mode(0o700).create(root.join("logs")).map_err(failed)?;
+        let _ = fs::remove_dir_all(root.join(UPLOADS));
         Ok(Self { root, _lock: lock })
     }
 
@@ -54,13 +58,30 @@ impl StateDir {
         self.root.join(format!("logs/{}.{index}.{attempt}.{channel}", job.0))
     }
 
-    /// For a user's results that cannot be written where they belong. No other user can enter it.
+    /// For a user's results that have no other place, or cannot be written there. No other user can enter it.
     pub fn spare_results(&self, uid: u32) -> io::Result<PathBuf> {
-        let all = self.root.join("results");
-        let dir = all.join(uid.to_string());
+        self.users_own(self.all_results().join(uid.to_string()), uid)
+    }
+
+    pub fn all_results(&self) -> PathBuf {
+        self.root.join("results")
+    }
+
+    /// A new folder for the files that come within one of a user's requests.
+    pub fn new_upload(&self, uid: u32) -> io::Result<PathBuf> {
+        self.users_own(self.root.join(UPLOADS).join(uuid::Uuid::new_v4().to_string()), uid)
+    }
+
+    fn users_own(&self, dir: PathBuf, uid: u32) -> io::Result<PathBuf> {
+        // Each submit may ask, and to set a mode again would be a write to the disk.
+        if dir.symlink_metadata().is_ok_and(|found| found.uid() == uid) {
+            return Ok(dir);
+        }
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         if crate::trust::is_root() {
-            fs::set_permissions(all, Permissions::from_mode(0o711))?;
+            for way in dir.ancestors().skip(1).take_while(|&way| way != self.root) {
+                fs::set_permissions(way, Permissions::from_mode(0o711))?;
+            }
             lchown(&dir, Some(uid), None)?;
         }
         Ok(dir)

@@ -230,7 +230,7 @@ fn read_piece(file: &mut Option<File>, path: &Path, offset: u64, mut piece: Vec<
 }
 
 /// What a function that blocks writes. It is held up while the pieces are not taken.
-fn written(write: impl FnOnce(&mut BufWriter<PieceWriter>) -> io::Result<()> + Send + 'static) -> Pieces {
+pub fn written(write: impl FnOnce(&mut BufWriter<PieceWriter>) -> io::Result<()> + Send + 'static) -> Pieces {
     let (sender, mut receiver) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(PIECE_BYTES, PieceWriter(sender));
@@ -241,7 +241,7 @@ fn written(write: impl FnOnce(&mut BufWriter<PieceWriter>) -> io::Result<()> + S
     stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-struct PieceWriter(mpsc::Sender<io::Result<Bytes>>);
+pub struct PieceWriter(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for PieceWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

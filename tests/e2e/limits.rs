@@ -133,6 +133,10 @@ fn a_malformed_request_gets_a_problem_and_harms_nothing() {
         refused(site.http("GET", route, ""), ProblemKind::Invalid, "");
     }
     refused(site.http("POST", "sites/a/explode", ""), ProblemKind::Invalid, "explode");
+    for change in [json!({"adjust": [null, null]}), json!({"cancel": null})] {
+        let body = json!({"ids": ["1"], "change": change}).to_string();
+        refused(site.http("POST", "changes", &body), ProblemKind::Invalid, "change");
+    }
     let most = u64::MAX;
     for route in ["nowhere", "jobs/7"] {
         refused(site.http("GET", route, ""), ProblemKind::NotFound, "");

@@ -13,6 +13,7 @@ mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod http;
+mod http_jobs;
 mod jobs;
 mod limits;
 mod plan;

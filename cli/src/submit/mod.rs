@@ -108,6 +108,7 @@ impl JobArgs {
             lines,
             after: self.after,
             inputs: files.inputs,
+            files: Vec::new(),
             outputs: files.outputs,
             slurm,
             held: self.hold,
@@ -135,7 +136,7 @@ impl JobArgs {
             if self.after.is_empty() {
                 found()?;
             }
-            Ok(program::in_job_directory(first.into()))
+            Ok(api::in_job_directory(first.into()))
         } else {
             Ok(vec![utf8(found()?.as_os_str())?])
         }

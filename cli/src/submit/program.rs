@@ -59,11 +59,6 @@ pub fn read_script(path: &str) -> Result<String> {
     super::text::decode(bytes).map_err(|error| anyhow!("the script {path:?} {error}"))
 }
 
-/// Starts a program that is among the job's inputs, and so has no absolute path yet.
-pub fn in_job_directory(path: String) -> Vec<String> {
-    vec!["/bin/sh".into(), "-c".into(), r#"exec "$0" "$@""#.into(), path]
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;

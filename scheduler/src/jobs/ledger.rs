@@ -44,6 +44,8 @@ pub(crate) struct Ledger {
     freed: BTreeSet<JobNo>,
     unsaved: BTreeSet<JobNo>,
     finished: Vec<JobNo>,
+    /// Tasks that have entered each [`Stage`] since the start.
+    pub entered: [u64; 6],
 }
 
 impl Ledger {
@@ -65,6 +67,7 @@ impl Ledger {
             freed: BTreeSet::new(),
             unsaved: BTreeSet::new(),
             finished: Vec::new(),
+            entered: [0; 6],
         }
     }
 
@@ -98,6 +101,10 @@ impl Ledger {
     pub fn holder(&self, site: SiteId, ticket: Ticket) -> Option<(JobNo, u32, Task)> {
         let &(number, index) = self.tickets.get(&(site, ticket))?;
         Some((number, index, self.jobs[&number].tasks[&index].clone()))
+    }
+
+    pub fn ticket_count(&self) -> usize {
+        self.tickets.len()
     }
 
     pub fn tickets_at(&self, site: SiteId) -> Vec<Ticket> {
@@ -215,10 +222,12 @@ impl Ledger {
     /// Changes anything about a job but its tasks' rows.
     pub fn edit<T>(&mut self, out: &mut Outbox, number: JobNo, change: impl FnOnce(&mut LiveJob) -> T) -> T {
         let live = self.live(number);
-        let result = change(live);
+        let (before, result) = (live.progress.tally, change(live));
+        let after = live.progress.tally;
         if live.progress.unfinished() == 0 {
             self.finished.push(number);
         }
+        (0..after.len()).for_each(|stage| self.entered[stage] += after[stage].saturating_sub(before[stage]));
         // Its owner may be watching. While more of its tasks wait, another write will soon come.
         out.urgent |= !self.jobs[&number].has_waiting();
         self.unsaved.insert(number);

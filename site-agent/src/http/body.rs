@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use api::ProblemKind;
+use api::{Object, ProblemKind};
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
 use futures_util::TryStreamExt;
@@ -45,11 +45,8 @@ pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Resu
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    // Serde would take an array for the fields in their order.
-    if !bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(invalid(
-            "the request's body is not a JSON object: see /api/v1/openapi.json for its form",
-        ));
-    }
-    Ok(axum::Json::from_bytes(bytes)?.0)
+    let axum::Json(Object(value)) = axum::Json::from_bytes(bytes).map_err(|error| {
+        invalid(format!("{}: see /api/v1/openapi.json for this request's form", error.body_text()))
+    })?;
+    Ok(value)
 }

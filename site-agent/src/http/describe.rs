@@ -7,7 +7,7 @@ use scheduler::{End, Job, Obstacle, Phase, Site, Stage, Task, Wait};
 
 use crate::collect::Collector;
 use crate::slurm;
-use crate::store::StoredJob;
+use crate::store::{self, StoredJob};
 
 /// Sites named in one reason.
 const NAMED: usize = 6;
@@ -35,11 +35,7 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
     if let Some(task) = only {
         *tally(&mut counts, task_state(site, task)) = 1;
     } else {
-        for stage in
-            [Stage::Pending, Stage::Running, Stage::Succeeded, Stage::Failed, Stage::Cancelled, Stage::Lost]
-        {
-            *tally(&mut counts, state(stage)) = progress.count(stage);
-        }
+        counts = store::counts(progress);
         // Memory can be a commit ahead of the store, so the two may not add up.
         for stage in site.out_of_reach(number) {
             let count = tally(&mut counts, state(stage));
@@ -212,7 +208,7 @@ pub fn task_state(site: &Site, task: &Task) -> State {
     if site.is_out_of_reach(task) { State::Unreachable } else { state(task.stage()) }
 }
 
-fn state(stage: Stage) -> State {
+pub fn state(stage: Stage) -> State {
     match stage {
         Stage::Pending => State::Pending,
         Stage::Running => State::Running,

@@ -15,6 +15,7 @@ use super::caller::Caller;
 use super::kin::{Kin, kin};
 use super::reply::{Failure, invalid};
 use super::sites::find_site;
+use super::uploads::Uploads;
 use crate::agent::Agent;
 use crate::blocking;
 use crate::inputs::Stored;
@@ -43,7 +44,7 @@ pub async fn draft(
     let place = place(agent, caller, &request).await?;
     let inputs =
         request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name }).collect();
-    let Kin { after, inputs, late_inputs } = kin(agent, caller, &request.after, inputs, notices).await?;
+    let Kin { after, mut inputs, late_inputs } = kin(agent, caller, &request.after, inputs, notices).await?;
 
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
@@ -72,7 +73,12 @@ pub async fn draft(
     };
     spec.validate()?;
     runner::check_outputs(&spec.outputs).map_err(invalid)?;
-    let mut stored = None;
+    let (mut stored, mut _uploads) = (None, None);
+    if !request.files.is_empty() {
+        let (uploads, written) = Uploads::write(agent, caller, request.files).await?;
+        inputs.extend(written);
+        _uploads = Some(uploads);
+    }
     if !inputs.is_empty() {
         let storing = agent.store_inputs(caller.uid, None, inputs, &after);
         spec.inputs = Some(stored.insert(storing.await.map_err(invalid)?).manifest);
@@ -117,6 +123,7 @@ fn check_limits(request: &NewJob) -> Result<(), Failure> {
         (request.retries as usize, limits::RETRIES as usize, "a job", "retries: lower --retries"),
         (request.after.len(), limits::PARENTS, "a job", "parents: join some of them in a job of their own"),
         (request.inputs.len(), limits::INPUTS, "a job", "--input paths: name a folder instead"),
+        (request.files.len(), limits::INLINE_FILES, "a request", "files: send them as one archive"),
         (
             lines().map(String::len).max().unwrap_or(0),
             limits::LINE_BYTES,
@@ -138,11 +145,14 @@ fn check_limits(request: &NewJob) -> Result<(), Failure> {
     }
     let inside =
         |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    if let Some(input) = request.inputs.iter().find(|input| !inside(&input.name)) {
-        return Err(invalid(format!(
-            "an input cannot be named {:?}: give a relative path without ..",
-            input.name
-        )));
+    let files = || request.files.iter().map(|file| &file.name);
+    let names = || request.inputs.iter().map(|input| &input.name).chain(files());
+    if names().any(|name| name.as_os_str().as_encoded_bytes().contains(&0)) {
+        return Err(BadJob::Nul.into());
+    }
+    let outside = names().find(|name| !inside(name));
+    if let Some(name) = outside.or_else(|| files().find(|name| name.file_name().is_none())) {
+        return Err(invalid(format!("an input cannot be named {name:?}: give a relative path without ..")));
     }
     let paths = [&request.workdir, &request.results, &request.submit_dir].into_iter().flatten();
     paths.chain(request.inputs.iter().map(|input| &input.source)).try_for_each(|path| check_path(path))
@@ -178,7 +188,10 @@ fn span(seconds: Option<f64>, option: &str) -> Result<Option<Duration>, Failure>
 
 async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place, Failure> {
     let account = agent.trust.account(caller.uid).await;
-    let travels = request.results.is_some() || !request.inputs.is_empty() || !request.outputs.is_empty();
+    let travels = request.results.is_some()
+        || !request.inputs.is_empty()
+        || !request.files.is_empty()
+        || !request.outputs.is_empty();
     match (&request.workdir, &request.results) {
         (Some(_), _) if travels => Err(invalid(
             "a job that runs in place reads and writes its files there: leave out --results, --input and --output",
@@ -200,10 +213,7 @@ async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place,
                 ))
             })
         }
-        (None, None) if request.submit_dir.is_some() => Ok(Place::Fresh),
-        (None, None) => {
-            Err(invalid("the job's files have nowhere to go: give submit_dir, results or workdir"))
-        }
+        (None, None) => Ok(Place::Fresh),
     }
 }
 

@@ -18,7 +18,7 @@ use super::caller::Caller;
 use super::reply::{Failure, Reply, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
-use crate::store::StoredJob;
+use crate::store::{Filter, StoredJob};
 
 const DEFAULT_PAGE: usize = 50;
 const STEP: usize = 1_000;
@@ -32,26 +32,14 @@ pub type Asked<T> = Result<Query<T>, QueryRejection>;
 pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
     let (agent, Query(JobsQuery { before, limit, active, state, name, user })) = (&server.agent, query?);
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
-    let uid = (!caller.is_owner).then_some(caller.uid);
-    let active = active || state.is_some_and(|state| !state.has_ended());
-    let wanted = |job: &JobSummary| {
-        state.is_none_or(|state| job.state == state)
-            && name.as_ref().is_none_or(|name| job.name.contains(name))
-            && user.as_ref().is_none_or(|user| job.user == *user)
-    };
-    let (mut jobs, mut before) = (Vec::new(), before.unwrap_or(u64::MAX));
-    // A filter may pass over many jobs, so read in steps that let commits through.
-    let mut step = (limit + 1).min(STEP);
-    while jobs.len() <= limit {
-        let read = agent.store.read(move |db| db.jobs(before, step, active, uid)).await?;
-        jobs.extend(
-            read.iter().map(|job| agent.view(|site| describe::summary(site, job, None))).filter(wanted),
-        );
-        match read.get(step - 1) {
-            Some(last) => before = last.job.spec.number.0,
-            None => break,
-        }
-        step = STEP.min(step * 2);
+    let filter = Filter { uid: (!caller.is_owner).then_some(caller.uid), active, state, name, user };
+    let (mut jobs, mut rest) = (Vec::new(), Some(before.unwrap_or(u64::MAX)));
+    while let Some(before) = rest.filter(|_| jobs.len() <= limit) {
+        let (filter, step) = (filter.clone(), (limit + 1).min(STEP));
+        let found;
+        (found, rest) = agent.store.read(move |db| db.jobs(&filter, before, step)).await?;
+        let found = found.iter().map(|job| agent.view(|site| describe::summary(site, job, None)));
+        jobs.extend(found.filter(|job| state.is_none_or(|state| job.state == state)));
     }
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].id.number.0);
     jobs.truncate(limit);
@@ -164,7 +152,7 @@ pub async fn summaries(
     // All at once, so that the reads share one gap between commits.
     let found = futures_util::future::join_all(ids.iter().map(|id| summary(&server.agent, caller, id))).await;
     let result = |found| match found {
-        Ok(summary) => SummaryResult::Found(summary),
+        Ok(summary) => SummaryResult::Found(Box::new(summary)),
         Err(Failure(problem)) => SummaryResult::Refused(problem),
     };
     Ok(Json(found.into_iter().map(result).collect()))

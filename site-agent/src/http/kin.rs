@@ -43,11 +43,20 @@ pub async fn kin(
     }
     let mut kin = Kin { after: Vec::new(), inputs, late_inputs: Vec::new() };
     if !kin.inputs.is_empty() && !makers.is_empty() {
-        makers.extend(agent.view(|site| site.unfinished_ancestors(&makers)));
-        let inputs = std::mem::take(&mut kin.inputs);
+        let (inputs, parents) = (std::mem::take(&mut kin.inputs), makers.clone());
+        let mut found = blocking(move || with_makers(inputs, parents)).await;
+        // A parent's results hold nothing else, so a chain in which each reads the last need not be walked.
+        if !found.iter().all(|found| found.is_among_results) {
+            makers.extend(agent.view(|site| site.unfinished_ancestors(&makers)));
+            found =
+                blocking(move || with_makers(found.into_iter().map(|found| found.input).collect(), makers))
+                    .await;
+        }
         let mut in_place = None;
-        for (input, makers) in blocking(move || with_makers(inputs, makers)).await {
-            after.extend(makers.iter().map(|maker| maker.spec.number));
+        for Made { input, makers, .. } in found {
+            // These come before it anyway. They are named so that their results can be traced.
+            after
+                .extend(makers.iter().filter(|maker| maker.results.is_some()).map(|maker| maker.spec.number));
             let runs_there = makers.iter().find(|maker| maker.spec.place != Place::Fresh);
             in_place = in_place.or(runs_there.map(|maker| (input.source.clone(), maker.spec.number)));
             if makers.is_empty() { &mut kin.inputs } else { &mut kin.late_inputs }.push(input);
@@ -60,8 +69,15 @@ pub async fn kin(
     Ok(Kin { after: after.into_iter().collect(), ..kin })
 }
 
-/// Each input, with the jobs that write to a directory which it is in or holds.
-fn with_makers(inputs: Vec<Input>, makers: Vec<Arc<Job>>) -> Vec<(Input, Vec<Arc<Job>>)> {
+struct Made {
+    input: Input,
+    /// The jobs that write to a directory which it is in or holds.
+    makers: Vec<Arc<Job>>,
+    /// It is in the results folder of one of them, or is that folder.
+    is_among_results: bool,
+}
+
+fn with_makers(inputs: Vec<Input>, makers: Vec<Arc<Job>>) -> Vec<Made> {
     let mut by_dir: BTreeMap<PathBuf, Vec<Arc<Job>>> = BTreeMap::new();
     // A long chain's folders mostly lie side by side, so the way to them is resolved once.
     let mut ways = BTreeMap::new();
@@ -89,7 +105,8 @@ fn with_makers(inputs: Vec<Input>, makers: Vec<Arc<Job>>) -> Vec<(Input, Vec<Arc
             .map(|(_, jobs)| jobs);
         let around = source.ancestors().skip(1).filter_map(|dir| by_dir.get(dir));
         let makers = within.chain(around).flatten().cloned().collect();
-        (input, makers)
+        let mut holders = source.ancestors().filter_map(|dir| by_dir.get(dir)).flatten();
+        Made { input, makers, is_among_results: holders.any(|maker| maker.results.is_some()) }
     };
     inputs.into_iter().map(look_up).collect()
 }

@@ -15,14 +15,18 @@ mod jobs;
 mod kin;
 mod listener;
 mod logs;
+mod metrics;
 mod openapi;
 mod parents;
 mod reply;
+mod results;
 mod sites;
 mod submit;
 mod tcp;
+mod terse;
 mod tls;
 mod tokens;
+mod uploads;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -30,7 +34,7 @@ use std::sync::{Arc, Mutex};
 use api::ProblemKind;
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use common::Environments;
+use common::{Environments, limits};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use uuid::Uuid;
@@ -52,6 +56,8 @@ struct Server {
     submitting: Mutex<HashSet<Uuid>>,
     /// Turns to send a large job, which bound the memory that such requests take together.
     large: tokio::sync::Semaphore,
+    downloads: Arc<tokio::sync::Semaphore>,
+    started: jiff::Timestamp,
     readers: logs::Turns,
     environments: Mutex<Environments>,
 }
@@ -67,6 +73,8 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
         listener: Mutex::default(),
         submitting: Mutex::default(),
         environments: Mutex::default(),
+        downloads: tokio::sync::Semaphore::new(limits::DOWNLOADS).into(),
+        started: jiff::Timestamp::now(),
         readers: logs::Turns::default(),
         large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
     });
@@ -101,6 +109,8 @@ fn guarded() -> Routes {
         .routes(routes!(arrays::overview))
         .routes(routes!(arrays::outputs))
         .routes(routes!(logs::logs))
+        .routes(routes!(results::results))
+        .routes(routes!(results::file))
         .routes(routes!(control::cancel))
         .routes(routes!(control::retry))
         .routes(routes!(control::change_many))
@@ -109,13 +119,13 @@ fn guarded() -> Routes {
         .routes(routes!(access::list_tokens, access::create_token))
         .routes(routes!(access::revoke_token))
         .routes(routes!(access::open_listener));
-    Routes::new().nest("/api/v1", v1)
+    Routes::new().nest("/api/v1", v1).routes(routes!(metrics::metrics))
 }
 
 /// The routes that need no token. They hold no data and change nothing, so a page that rebinds its name to this
 /// address gains nothing by them.
 fn open() -> Routes {
-    Routes::new().routes(routes!(openapi::document))
+    Routes::new().routes(routes!(openapi::document)).routes(routes!(metrics::health))
 }
 
 fn router(server: Arc<Server>) -> Router {

@@ -1,7 +1,10 @@
 //! `GET /openapi.json`: the document that the routes generate, with what they all have in common.
 
+use std::sync::LazyLock;
+
 use api::Problem;
-use axum::Json;
+use axum::http::header;
+use axum::response::IntoResponse;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 
@@ -21,7 +24,13 @@ const FAILURES: [(&str, &str); 3] = [
 
 /// This document
 #[utoipa::path(get, path = "/api/v1/openapi.json", security(()), responses((status = OK, body = Object)))]
-pub async fn document() -> Json<OpenApi> {
+pub async fn document() -> impl IntoResponse {
+    // Made once, since any stranger may ask for it.
+    static TEXT: LazyLock<String> = LazyLock::new(|| serde_json::json!(generate()).to_string());
+    ([(header::CONTENT_TYPE, "application/json")], TEXT.as_str())
+}
+
+fn generate() -> OpenApi {
     let mut document = <Base as utoipa::OpenApi>::openapi();
     document.merge(super::guarded().merge(super::open()).into_openapi());
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -38,5 +47,5 @@ pub async fn document() -> Json<OpenApi> {
             operation.responses.responses.insert(status.into(), response.into());
         }
     }
-    Json(document)
+    document
 }

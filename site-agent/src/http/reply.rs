@@ -3,7 +3,7 @@
 use api::{Problem, ProblemKind};
 use axum::Json;
 use axum::body::Body;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use scheduler::{MembershipError, SubmitError};
@@ -55,7 +55,6 @@ macro_rules! failures {
 }
 
 failures! {
-    JsonRejection => Invalid,
     PathRejection => Invalid,
     QueryRejection => Invalid,
     common::BadJob => Invalid,

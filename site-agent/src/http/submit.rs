@@ -17,7 +17,7 @@ use super::describe::job_ref;
 use super::draft::{Draft, draft};
 use super::parents::Parents;
 use super::reply::{Failure, Reply, invalid};
-use super::{Server, Shared};
+use super::{Server, Shared, terse};
 use crate::agent::DiskFull;
 use crate::{blocking, lock};
 
@@ -70,8 +70,11 @@ async fn accept(
     let agent = &server.agent;
     // If the disk was full before the look or during it, the job may be queued and not yet stored.
     let (was_full, looker) = (agent.is_disk_full(), agent.clone());
-    let (known, is_full) =
-        agent.store.read(move |db| Ok((db.submitted_as(uuid)?, looker.is_disk_full()))).await?;
+    let (known, is_full) = match request.uuid {
+        Some(uuid) => agent.store.read(move |db| Ok((db.submitted_as(uuid)?, looker.is_disk_full()))).await?,
+        // A read would wait for the commit that is under way.
+        None => (None, false),
+    };
     match known {
         Some((number, uid)) if uid == caller.uid => return Ok(number),
         Some(_) => return Err(invalid("another user's job has that UUID: choose a new one")),
@@ -84,6 +87,7 @@ async fn accept(
         // Any job may have claimed that folder.
         agent.until_all_read().await;
     }
+    let request = terse::complete(agent, caller, request).await?;
     let mut draft = draft(agent, caller, uuid, request, notices).await?;
     let env = &mut Arc::make_mut(&mut draft.job.spec).env;
     *env = lock(&server.environments).share(env.clone());

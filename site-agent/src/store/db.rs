@@ -24,12 +24,15 @@ const CHECKED_BYTES: u64 = 64 << 20;
 
 /// Values are JSON, so a field can be added without a migration. Anything else needs a new version.
 const VERSION: u32 = 1;
-const SCHEMA: &str = "
+pub(super) const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
     CREATE TABLE jobs (
         number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, inputs BLOB,
-        env INTEGER NOT NULL, value TEXT NOT NULL
+        env INTEGER NOT NULL, name TEXT NOT NULL, user TEXT NOT NULL, value TEXT NOT NULL
     );
+    -- All that a filter asks of a job, without the rest of its row.
+    CREATE INDEX listed ON jobs (number, uid, user, name);
+    CREATE INDEX jobs_by_uid ON jobs (uid, number);
     CREATE INDEX jobs_by_inputs ON jobs (inputs) WHERE inputs NOT NULL;
     CREATE INDEX jobs_by_uuid ON jobs (uuid);
     CREATE INDEX jobs_by_env ON jobs (env);
@@ -42,8 +45,9 @@ const SCHEMA: &str = "
     -- `ended` is the time of the end, or 0. `size` counts the tasks that have a row, and is at least 1.
     CREATE TABLE progress (
         number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, size INTEGER NOT NULL,
-        entangled INTEGER NOT NULL, value TEXT NOT NULL
+        entangled INTEGER NOT NULL, state TEXT NOT NULL, value TEXT NOT NULL
     );
+    CREATE INDEX by_state ON progress (state, number);
     -- The unfinished jobs that are not plain, which a site cannot start without.
     CREATE INDEX needed ON progress (number) WHERE entangled;
     CREATE INDEX history ON progress (ended, number, size) WHERE ended;
@@ -198,12 +202,13 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
     match row {
         Some(Row::Job(job)) => write_job(sql, job),
         Some(Row::Progress(job, progress)) => run(
-            "REPLACE INTO progress VALUES (?, ?, ?, ?, ?)",
+            "REPLACE INTO progress VALUES (?, ?, ?, ?, ?, ?)",
             params![
                 job.0,
                 progress.ended.map_or(0, |at| at.0.max(1)),
                 progress.touched().max(1),
                 progress.ended.is_none() && !progress.is_plain(),
+                super::counts(progress).state().to_string(),
                 json(progress)?
             ],
         ),

@@ -82,12 +82,14 @@ pub(super) fn write_job(sql: &Connection, job: &Job) -> Result<usize, StoreError
         add.execute(params![spec.number.0, first, json(bundle)?])?;
     }
     let bare = JobSpec { env: Environment::default(), ..JobSpec::clone(spec) };
-    Ok(sql.prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
+    Ok(sql.prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
         spec.number.0,
         spec.uuid.as_bytes(),
         spec.user.uid,
         spec.inputs.map(|it| it.0),
         write_environment(sql, &spec.env)?,
+        job.name,
+        spec.user.name,
         json(&Job { spec: bare.into(), ..job.clone() })?
     ])?)
 }

@@ -3,6 +3,7 @@
 mod counter;
 mod db;
 mod jobs;
+mod listing;
 mod load;
 mod prune;
 mod queries;
@@ -15,6 +16,7 @@ use tokio::sync::oneshot;
 
 pub use db::{Db, StoreError};
 pub use jobs::StoredJob;
+pub use listing::{Filter, counts};
 pub use prune::Retention;
 pub use queries::Printed;
 

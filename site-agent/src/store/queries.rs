@@ -6,7 +6,6 @@ use scheduler::Task;
 use uuid::Uuid;
 
 use super::db::value;
-use super::jobs::SELECT;
 use super::{Db, StoreError, StoredJob};
 
 const TASKS: &str = "SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
@@ -21,23 +20,6 @@ pub enum Printed {
 }
 
 impl Db {
-    /// Newest first. `uid` keeps one user's.
-    pub fn jobs(
-        &self,
-        before: u64,
-        limit: usize,
-        active: bool,
-        uid: Option<u32>,
-    ) -> Result<Vec<StoredJob>, StoreError> {
-        let query = format!(
-            "{SELECT} WHERE number < ?1 AND (?2 IS NULL OR uid = ?2) {} ORDER BY number DESC LIMIT ?3",
-            if active { "AND NOT ended" } else { "" },
-        );
-        let before = before.min(i64::MAX as u64);
-        let mut query = self.sql.prepare_cached(&query)?;
-        query.query_and_then(params![before, uid, limit], |row| self.stored_job(row))?.collect()
-    }
-
     /// The manifests that jobs refer to.
     pub fn inputs(&self) -> Result<Vec<common::Digest>, StoreError> {
         let mut query = self.sql.prepare_cached("SELECT DISTINCT inputs FROM jobs WHERE inputs NOT NULL")?;

@@ -1,0 +1,73 @@
+//! Fills in what a request leaves out. The command line does that from its user's shell, which a remote client lacks.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use api::{NewJob, ProblemKind};
+use runner::Account;
+
+use super::caller::Caller;
+use super::reply::{Failure, invalid};
+use crate::agent::Agent;
+use crate::blocking;
+
+/// The agent's own would differ with how it was started, and under root is not the user's to have.
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub async fn complete(agent: &Arc<Agent>, caller: Caller, mut job: NewJob) -> Result<NewJob, Failure> {
+    job.env.entry("PATH".into()).or_insert_with(|| PATH.into());
+    if job.script.is_some() && job.command.is_empty() {
+        job.command.push("script".into());
+    }
+    let is_unresolved =
+        job.script.is_none() && job.command.first().is_some_and(|first| !first.starts_with('/'));
+    let is_homeless = job.workdir.is_none() && job.results.is_none() && job.submit_dir.is_none();
+    if !is_unresolved && !is_homeless {
+        return Ok(job);
+    }
+    let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
+    let unavailable = |error| {
+        ProblemKind::Unavailable
+            .because(format!("cannot prepare for the job: {error}: see the site's free space"))
+    };
+    blocking(move || {
+        if is_homeless {
+            job.submit_dir = Some(agent.dir.spare_results(caller.uid).map_err(unavailable)?);
+        }
+        Account::act(account.as_ref(), || resolve(job, is_unresolved)).map_err(unavailable)?
+    })
+    .await
+}
+
+/// Fixes the program and its interpreter now, so that no site runs another of the same name.
+fn resolve(mut job: NewJob, find_program: bool) -> Result<NewJob, Failure> {
+    if find_program {
+        let first = job.command.remove(0);
+        job.name.get_or_insert_with(|| first.rsplit('/').next().unwrap_or_default().into());
+        let launcher = match &job.workdir {
+            Some(dir) if first.contains('/') => vec![dir.join(first).to_string_lossy().into()],
+            None if first.contains('/') => api::in_job_directory(first),
+            _ => vec![
+                runner::first_match(first.as_ref(), &job.env)
+                    .ok_or_else(|| missing(&first, &job))?
+                    .to_string_lossy()
+                    .into(),
+            ],
+        };
+        job.command.splice(..0, launcher);
+    }
+    let program = job.command.first().map_or(Path::new(""), Path::new);
+    // A pipe in the program's place would never finish opening.
+    if job.script.is_some() || program.is_file() {
+        job.needs.extend(runner::env_interpreter(job.script.as_deref(), program, &job.env));
+    }
+    Ok(job)
+}
+
+fn missing(program: &str, job: &NewJob) -> Failure {
+    invalid(format!(
+        "the program {program:?} was not found on the job's PATH, {:?}: give its full path, or set PATH in `env`. \
+         No shell reads the command, so give each word apart, or send a `script`",
+        job.env["PATH"]
+    ))
+}

@@ -1,0 +1,69 @@
+//! Inputs that come within a request. They are written out, so that they are stored as any other input is.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use api::{InlineFile, ProblemKind};
+use data_encoding::BASE64_MIME;
+use runner::Account;
+use scheduler::Input;
+
+use super::caller::Caller;
+use super::reply::{Failure, invalid};
+use crate::agent::Agent;
+use crate::blocking;
+
+/// Deletes the files when it is dropped.
+pub struct Uploads(PathBuf);
+
+impl Uploads {
+    pub async fn write(
+        agent: &Arc<Agent>,
+        caller: Caller,
+        files: Vec<InlineFile>,
+    ) -> Result<(Self, Vec<Input>), Failure> {
+        let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
+        blocking(move || {
+            let uploads = Self(agent.dir.new_upload(caller.uid).map_err(unwritten)?);
+            // Under numbers, so that no name that a client chose is ever opened.
+            let each =
+                files.into_iter().enumerate().map(|(at, file)| write(uploads.0.join(at.to_string()), file));
+            let inputs =
+                Account::act(account.as_ref(), || each.collect::<Result<_, _>>()).map_err(unwritten)??;
+            Ok((uploads, inputs))
+        })
+        .await
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        let dir = std::mem::take(&mut self.0);
+        tokio::task::spawn_blocking(|| fs::remove_dir_all(dir));
+    }
+}
+
+fn write(
+    source: PathBuf,
+    InlineFile { name, content, base64, executable }: InlineFile,
+) -> Result<Input, Failure> {
+    let bytes = if base64 { BASE64_MIME.decode(content.as_bytes()) } else { Ok(content.into()) };
+    let bytes = bytes
+        .map_err(|error| invalid(format!("the file {name:?} is not in base64 ({error}): encode it again")))?;
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(if executable { 0o700 } else { 0o600 })
+        .open(&source);
+    file.and_then(|mut file| file.write_all(&bytes)).map_err(unwritten)?;
+    Ok(Input { source, name })
+}
+
+fn unwritten(error: io::Error) -> Failure {
+    ProblemKind::Unavailable
+        .because(format!("cannot store the job's files: {error}: free some space at the site"))
+        .into()
+}
