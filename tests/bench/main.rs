@@ -7,6 +7,7 @@ mod commands;
 mod failover;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod http;
 mod measure;
 mod peers;
 mod reality;
@@ -19,6 +20,7 @@ const CASES: &[(&str, bool, fn())] = &[
     ("commands", true, commands::commands),
     ("workloads", true, commands::workloads),
     ("calm", false, failover::calm),
+    ("http", false, http::http),
     ("transfer", false, transfer::transfer),
 ];
 

@@ -83,13 +83,13 @@ pub fn backlog() {
 }
 
 /// One site, whose only core is taken.
-fn busy_site() -> Grid {
+pub fn busy_site() -> Grid {
     let grid = Grid::of(&[1]);
     grid[0].until_state(&grid[0].submit(&[], "exec sleep 3600"), State::Running);
     grid
 }
 
-fn fill(site: &Site, jobs: usize) {
+pub fn fill(site: &Site, jobs: usize) {
     let client = Arc::new(Client::new(&site.dir));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {

@@ -16,6 +16,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use self::million::{busy_site, fill};
 use crate::harness::Site;
 
 const ROWS: &[(&str, fn())] = &[
@@ -63,7 +64,7 @@ fn compile(dir: &Path, name: &str, source: &str, options: &[&str]) -> PathBuf {
 }
 
 /// So that no contender's syncs pay for what the one before it wrote.
-fn flush_disk() {
+pub fn flush_disk() {
     rustix::fs::syncfs(fs::File::open(std::env::temp_dir()).unwrap()).unwrap();
 }
 
