@@ -40,6 +40,7 @@ fn schemathesis_finds_the_api_as_its_document_says() {
     grid[0].ok(&["wait", id.as_str().unwrap()]);
     // The grid's only cores go, so that jobs are accepted and none ever runs.
     grid[1].stop();
+    let forwarded = grid[0].status().counters.jobs_forwarded;
     for job in [json!({"command": ["true"]}), json!({"script": "", "lines": ["x", "y"]})] {
         web.post("jobs", job);
     }
@@ -51,7 +52,7 @@ fn schemathesis_finds_the_api_as_its_document_says() {
     command.args(["run", &format!("http://{}/api/v1/openapi.json", web.address)]);
     println!("{}", ok(command.args(["--header", &format!("Authorization: Bearer {}", web.secret.unwrap())])));
     assert!(!grid[0].log().contains("panicked"));
-    assert_eq!(grid[0].status().counters.jobs_forwarded, 1);
+    assert_eq!(grid[0].status().counters.jobs_forwarded, forwarded);
 }
 
 #[test]

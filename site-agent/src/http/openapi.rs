@@ -26,7 +26,10 @@ const FAILURES: [(&str, &str); 3] = [
 #[utoipa::path(get, path = "/api/v1/openapi.json", security(()), responses((status = OK, body = Object)))]
 pub async fn document() -> impl IntoResponse {
     // Made once, since any stranger may ask for it.
-    static TEXT: LazyLock<String> = LazyLock::new(|| serde_json::json!(generate()).to_string());
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        // The formats' registry has `uint32`, which utoipa misspells.
+        serde_json::json!(generate()).to_string().replace(r#""format":"u-int"#, r#""format":"uint"#)
+    });
     ([(header::CONTENT_TYPE, "application/json")], TEXT.as_str())
 }
 

@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a new connection has to show a token before a newer one may take its place.
 const GRACE: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(5);
+/// With the standard library's 128, some of a burst of clients would wait a second to try again.
+const BACKLOG: i32 = 1_024;
 const HEAD_BYTES: usize = 64 << 10;
 /// The first byte of every TLS handshake.
 const HANDSHAKE: u8 = 22;
@@ -97,6 +99,7 @@ impl Server {
         std::thread::Builder::new().name("http".into()).spawn(move || {
             let serve = async {
                 socket.set_nonblocking(true)?;
+                SockRef::from(&socket).listen(BACKLOG)?;
                 let socket = tokio::net::TcpListener::from_std(socket)?;
                 let _ = started.send(Ok(()));
                 accept(socket, acceptor, router).await
