@@ -53,6 +53,8 @@ pub struct Figures {
     /// Both runs are `None` if its length is unknown.
     pub run_here_seconds: Option<f64>,
     pub transfer_seconds: f64,
+    /// In the other site's own queue, if it is a cluster.
+    pub wait_there_seconds: f64,
     pub run_there_seconds: Option<f64>,
 }
 

@@ -55,6 +55,15 @@ pub struct AgentArgs {
     /// How to write the log on stderr
     #[arg(long, value_name = "FORMAT", env = "GRIDLB_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// Submit the site's jobs to the Slurm cluster of this login node. --cores caps its share [default: 64]
+    #[arg(long)]
+    slurm: bool,
+    /// Slurm's partition [default: the cluster's]
+    #[arg(long, value_name = "NAME")]
+    partition: Option<String>,
+    /// Slurm's account to charge [default: yours]
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -106,6 +115,9 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         trust,
         http,
         log_format: _,
+        slurm,
+        partition,
+        account,
         config,
     } = args;
     let join = token(join)?;
@@ -125,6 +137,9 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         share,
         trust,
         http,
+        slurm,
+        partition,
+        account,
         config,
     })?;
     Ok(ExitCode::SUCCESS)

@@ -191,7 +191,7 @@ pub enum Exit {
     Orphaned(JobNo),
     /// The command certainly never began, for this reason.
     NotStarted(String),
-    /// Claimed ahead, and given back unstarted because no core came free for it.
+    /// Given back unstarted: it was claimed ahead and no core came free, or it was withdrawn from a cluster.
     Returned,
     /// Nobody knows whether the command began or how it ended, for this reason.
     Lost(String),

@@ -25,7 +25,7 @@ pub use indices::{BadIndices, Indices};
 pub use job::{
     BadJob, Channel, Digest, Exit, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage, User,
 };
-pub use load::{Level, Load, Thresholds};
+pub use load::{Cluster, Level, Load, Thresholds};
 pub use record::{Fact, Notary, Profile, Record, Signature};
 pub use resources::{Amount, Kit, Labels, Resources};
 pub use speed::{Background, Outlook, Speed, scale};

@@ -1,5 +1,7 @@
 //! How busy a site is.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Speed;
@@ -14,6 +16,7 @@ pub struct Load {
     /// Of each of those cores.
     pub speed: Speed,
     /// Cores that stand idle although tasks wait, as those are too wide. A change in this alone is not reported.
+    /// For a cluster: what is left of its share, however full it is, and that is reported.
     pub gaps: u32,
 }
 
@@ -34,6 +37,17 @@ impl Load {
     pub fn free_cores(self) -> u64 {
         self.capacity.saturating_sub(self.demand).saturating_add(Self::CORE / 2) / Self::CORE
     }
+}
+
+/// The state of the cluster that a site submits to, with all of its users' jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cluster {
+    /// On the nodes that work.
+    pub cores: u64,
+    /// Cores that are allocated, or that jobs are queued for.
+    pub demand: u64,
+    /// When a job submitted now should start. `None` while none can be.
+    pub wait: Option<Duration>,
 }
 
 /// Percentages of utilisation that part the levels.

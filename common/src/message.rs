@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::{
     Claim, JobNo, JobSpec, Kit, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket,
 };
-use crate::{Room, Time, Wall};
+use crate::{Room, Time, Wall, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -102,6 +103,10 @@ pub enum Balance {
     Want { stamp: Stamp, shapes: Vec<Shape> },
     /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
     Room(Room),
+    /// Could you run this? Asked before a task gives up its place in a cluster's queue. The room is kept meanwhile.
+    Check(Arc<JobSpec>),
+    /// With the room that there is now, behind all earlier offers.
+    Checked { job: Uuid, verdict: Result<Window, String> },
     /// To the master: have `site`, which cannot be dialled, connect to the sender.
     Summon { site: SiteId },
 }
@@ -131,6 +136,8 @@ pub enum Handoff {
     },
     /// Origin to receiver: stop this.
     Cancel(Ticket),
+    /// Origin to receiver: give this back, unless it has started.
+    Recall(Ticket),
     /// Origin to receiver: you accepted this, so report it lost if you do not know it.
     Inquire(Ticket),
     /// Receiver to origin.
@@ -191,6 +198,8 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum News {
+    /// It is held up in a cluster's own queue, for this reason.
+    Parked(String),
     Started(Wall),
     Ended(Outcome),
 }

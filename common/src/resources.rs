@@ -23,6 +23,9 @@ pub type Labels = BTreeMap<String, String>;
 pub struct Kit {
     pub resources: Resources,
     pub labels: Labels,
+    /// For a site that is a cluster: the most that one machine has. `resources` is then its share of them all.
+    #[serde(default)]
+    pub node: Option<Resources>,
 }
 
 impl Resources {
@@ -73,11 +76,24 @@ impl Sub for Resources {
 
 impl Kit {
     pub fn cores(cores: u32) -> Self {
-        Self { resources: Resources::cores(cores), labels: Labels::new() }
+        Self::new(Resources::cores(cores), Labels::new())
+    }
+
+    pub const fn new(resources: Resources, labels: Labels) -> Self {
+        Self { resources, labels, node: None }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.node.is_some()
+    }
+
+    /// The most that one task can get.
+    pub fn largest(&self) -> Resources {
+        self.node.map_or(self.resources, |node| node.meet(self.resources))
     }
 
     pub fn covers(&self, need: &Self) -> bool {
-        self.resources.covers(need.resources) && self.missing_label(need).is_none()
+        self.largest().covers(need.resources) && self.missing_label(need).is_none()
     }
 
     pub fn missing_label<'a>(&self, need: &'a Self) -> Option<(&'a String, &'a String)> {
@@ -87,9 +103,10 @@ impl Kit {
     /// The first thing that falls short of `need`, as in "has only 2 cores".
     pub fn shortfall(&self, need: &Self) -> Option<String> {
         let short =
-            Amount::ALL.into_iter().find(|amount| amount.of(self.resources) < amount.of(need.resources));
-        let short = short.map(|amount| match amount.of(self.resources) {
+            Amount::ALL.into_iter().find(|amount| amount.of(self.largest()) < amount.of(need.resources));
+        let short = short.map(|amount| match amount.of(self.largest()) {
             0 => format!("has {}", amount.describe(0)),
+            some if self.is_cluster() => format!("has only {} for one task", amount.describe(some)),
             some => format!("has only {}", amount.describe(some)),
         });
         short

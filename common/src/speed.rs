@@ -71,6 +71,8 @@ pub struct Outlook {
     pub speed: Speed,
     pub next: u32,
     pub usual: u32,
+    /// From being taken to starting. Only a cluster has a queue of its own to wait in.
+    pub wait: Duration,
 }
 
 impl Outlook {
@@ -82,7 +84,7 @@ impl Outlook {
             let load = used.saturating_mul(1_000).saturating_add(other) / u64::from(cores.max(1));
             load.saturating_sub(1_000).try_into().unwrap_or(u32::MAX)
         };
-        Self { speed, next: rivals(background.next), usual: rivals(background.usual) }
+        Self { speed, next: rivals(background.next), usual: rivals(background.usual), wait: Duration::ZERO }
     }
 
     /// The time `t` at which the integral of `1 / (1 + load)` reaches the task's time on the idle site.

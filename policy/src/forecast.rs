@@ -69,7 +69,7 @@ impl<'a> Timeline<'a> {
         let next = Forecast {
             ahead: 0,
             first: Duration::ZERO,
-            last: Duration::ZERO,
+            last: outlook.wait,
             is_guess: false,
             is_partial: false,
         };

@@ -9,7 +9,7 @@ use crate::Forecast;
 /// With nothing to go by, a wait at home is taken to last at least this long.
 const LEAST_GUESS: Duration = Duration::from_secs(1);
 
-/// What a task is predicted to take at home and at one other site, where it could start now.
+/// What a task is predicted to take at home and at one other site, which has room for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Figures {
     /// At home. `None` if it cannot run there.
@@ -18,6 +18,9 @@ pub struct Figures {
     pub is_guess: bool,
     /// The round trip, and the time for the inputs that the site lacks.
     pub transfer: Duration,
+    /// The wait there, if that is a cluster.
+    #[serde(default)]
+    pub queue: Duration,
     /// At home and there, if the task's length is known.
     pub runs: Option<(Duration, Duration)>,
 }
@@ -25,7 +28,7 @@ pub struct Figures {
 impl Figures {
     /// From the offer to the end, there. A task of unknown length counts as nothing.
     pub fn abroad(self) -> Duration {
-        self.transfer.saturating_add(self.runs.unwrap_or_default().1)
+        self.transfer.saturating_add(self.queue).saturating_add(self.runs.unwrap_or_default().1)
     }
 
     /// The wait at home beyond which the move pays.

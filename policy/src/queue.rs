@@ -24,6 +24,19 @@ pub enum Reach {
     Anywhere,
     /// One other site.
     Only(SiteId),
+    /// Any site but the cluster in whose own queue it waits. It must be withdrawn from there first.
+    Away,
+}
+
+impl Reach {
+    /// A job has at most one entry in each.
+    fn place(self) -> u8 {
+        match self {
+            Self::Home => 0,
+            Self::Anywhere | Self::Only(_) => 1,
+            Self::Away => 2,
+        }
+    }
 }
 
 /// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
@@ -36,11 +49,11 @@ pub struct Class {
 
 impl Class {
     pub fn suits_home(&self, home: &Kit) -> bool {
-        !matches!(self.reach, Reach::Only(_)) && home.covers(&self.kit)
+        matches!(self.reach, Reach::Home | Reach::Anywhere) && home.covers(&self.kit)
     }
 
     pub fn allows(&self, site: SiteId) -> bool {
-        self.reach == Reach::Anywhere || self.reach == Reach::Only(site)
+        matches!(self.reach, Reach::Anywhere | Reach::Away) || self.reach == Reach::Only(site)
     }
 
     pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {
@@ -76,14 +89,14 @@ pub struct Versions {
 #[derive(Debug, Default)]
 pub struct Queue {
     order: Order,
-    /// What the site has.
+    /// The most that the site can give one task.
     home: Resources,
     classes: BTreeMap<Class, Lane>,
     lines: Slab<Line>,
     by_key: BTreeMap<LineKey, usize>,
     entries: BTreeMap<(usize, JobNo), Entry>,
-    /// The line of each job's homebound tasks, and of its others.
-    places: BTreeMap<(JobNo, bool), usize>,
+    /// The line of each of a job's entries.
+    places: BTreeMap<(JobNo, u8), usize>,
     versions: Versions,
 }
 
@@ -137,7 +150,7 @@ impl Queue {
     /// Adds or replaces an entry. One without tasks is removed.
     pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
         let Waiting { job, reach, tasks, priority, arrived, habit, .. } = waiting;
-        let (place, shape) = ((job, reach == Reach::Home), Shape { expected: None, ..waiting.shape });
+        let (place, shape) = ((job, reach.place()), Shape { expected: None, ..waiting.shape });
         let mut blind = None;
         if let Some(&at) = self.places.get(&place) {
             let key = &self.lines[at].key;
@@ -205,7 +218,7 @@ impl Queue {
 
     /// The entries that a site with `kit` could run as its own, in turn.
     pub fn for_home(&self, kit: &Kit) -> Walk<'_> {
-        self.in_order(|class| class.suits_home(kit)).within(kit.resources)
+        self.in_order(|class| class.suits_home(kit)).within(kit.largest())
     }
 
     /// The entries of the chosen classes, in turn.

@@ -59,6 +59,11 @@ impl Dirs {
         format!("/proc/self/fd/{}/socket", self.handle.as_raw_fd()).into()
     }
 
+    /// Exists only at a site that submits to Slurm.
+    pub(crate) fn slurm(&self) -> PathBuf {
+        self.state.join("slurm")
+    }
+
     pub(crate) fn lock(&self) -> PathBuf {
         self.keeper.join("lock")
     }

@@ -1,9 +1,10 @@
-//! Starts, confines and reaps jobs, in a keeper process that outlives the agent.
+//! Starts, confines and reaps jobs: in a keeper process that outlives the agent, or through Slurm.
 //!
-//! The agent holds a [`Keeper`] and records the [`Snapshot::lineage`] with each run before it starts it.
+//! The agent holds a [`Backend`] and records the [`Snapshot::lineage`] with each run before it starts it.
 //! After a restart, a run of the same lineage that the snapshot lacks has certainly never begun.
 
 mod account;
+mod backend;
 mod client;
 mod dirs;
 mod files;
@@ -13,10 +14,12 @@ mod open_files;
 mod protocol;
 mod sandbox;
 mod shebang;
+pub mod slurm;
 #[allow(unsafe_code)]
 mod sys;
 mod vet;
 
+pub use backend::{Backend, Local};
 pub use client::{Error, Events, Keeper};
 pub use dirs::Dirs;
 pub use files::{Blobs, Listed, Missing, Source, Want, check_outputs, pack, places, snapshot, unpack};

@@ -18,10 +18,12 @@ pub(crate) struct Hello<T> {
 }
 
 /// Every run that the keeper has accepted and has not been told to forget.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// Stays the same for as long as no record of a start can have been lost.
     pub lineage: Uuid,
+    /// In Slurm's queue.
+    pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, Wall)>,
     pub ended: Vec<(RunId, Outcome)>,
 }
@@ -29,6 +31,8 @@ pub struct Snapshot {
 /// What has happened since the snapshot. A run that never began, or was very short, ends without a `Started`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
+    /// Slurm holds it up, for this reason.
+    Parked(RunId, String),
     Started(RunId, Wall),
     Ended(RunId, Outcome),
 }

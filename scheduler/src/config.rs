@@ -11,6 +11,8 @@ pub struct Config {
     /// What the site offers.
     pub kit: Kit,
     pub speed: Speed,
+    /// The time after which a cluster ends any task.
+    pub longest: Option<Duration>,
     /// Where others can dial this site, each as `HOST:PORT`.
     pub addresses: Vec<String>,
     /// If empty, the sites with the shortest round trip.
@@ -41,6 +43,7 @@ impl Default for Config {
         Self {
             kit: Kit::default(),
             speed: Speed::ONE,
+            longest: None,
             addresses: Vec::new(),
             neighbours: Vec::new(),
             thresholds: Thresholds::default(),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::{Attempt, Mark, Message};
-use common::{Background, Digest, JobNo, JobSpec, Outcome, Record, Resources, RunId, SiteId, Ticket, Wall};
+use common::{
+    Background, Cluster, Digest, JobNo, JobSpec, Outcome, Record, Resources, RunId, SiteId, Ticket, Wall,
+};
 use uuid::Uuid;
 
 use crate::Job;
@@ -25,6 +27,7 @@ pub enum Event {
     /// A peer has tried to dial this site, with this result.
     Dialable(bool),
     Background(Background),
+    Cluster(Cluster),
     /// The bytes a second at which files have just gone to this site, or a probe says that they would.
     Bandwidth(SiteId, u64),
     /// The GPUs, by position, on which work is running that is not this site's.
@@ -33,6 +36,8 @@ pub enum Event {
     Behind(Mark),
     KeeperUp(KeeperState),
     KeeperDown,
+    /// The cluster holds this run up, for this reason.
+    Parked(RunId, String),
     Started(RunId, Wall),
     Ended(RunId, Outcome),
     /// Answers [`Effect::Vet`].
@@ -61,6 +66,8 @@ pub enum Event {
 pub struct KeeperState {
     /// While this stays the same, a claimed run that is not listed has never started.
     pub lineage: Uuid,
+    /// In a cluster's queue, where they stay without an agent.
+    pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, Wall)>,
     pub ended: Vec<(RunId, Outcome)>,
 }
@@ -73,6 +80,8 @@ pub enum Effect {
     /// Have the keeper start this run, unless it knows it already.
     Start(Start),
     Stop(RunId),
+    /// Have this parked run end as [`Returned`](common::Exit::Returned), unless it has started.
+    Withdraw(RunId),
     /// The keeper need not remember this ended run.
     Forget(RunId),
     /// Find out whether this job could run here as a guest.

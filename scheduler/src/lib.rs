@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::{Handoff, Mark, Message};
-use common::{Background, JobNo, Notary, Now, Pace, SiteId, Time};
+use common::{Background, Cluster, JobNo, Notary, Now, Pace, SiteId, Time};
 
 pub use config::{Config, Rule};
 pub use durable::{Batch, Key, Row, SiteRow};
@@ -77,6 +77,7 @@ pub struct Site {
     /// Tasks that run here, wherever they were submitted.
     runs: Runs,
     background: Background,
+    cluster: Cluster,
     counters: Counters,
     /// Stamps given out since the agent started.
     stamps: u64,
@@ -132,10 +133,11 @@ impl Site {
             reporter: Reporter::default(),
             asking: Asking::default(),
             lending: Lending::default(),
-            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.resources)),
+            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.largest())),
             inbox: Inbox::default(),
             runs: Runs::default(),
             background: Background::default(),
+            cluster: Cluster::default(),
             dozing: None,
             counters: Counters::default(),
             stamps: 0,
@@ -188,12 +190,14 @@ impl Site {
             Event::Records(records) => self.learn(None, records),
             Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
             Event::Background(load) => self.background = load,
+            Event::Cluster(cluster) => self.cluster = cluster,
             Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),
             Event::GpusInUse(gpus) => self.runs.set_foreign_gpus(gpus),
             Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
             Event::Behind(mark) => self.found_behind(mark),
             Event::KeeperUp(state) => self.keeper_up(state),
             Event::KeeperDown => self.runs.keeper = None,
+            Event::Parked(run, why) => self.run_parked(run, why),
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
             Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
@@ -318,6 +322,7 @@ impl Site {
             self.keep_in_touch();
             self.give_up_on_silent_sites();
             self.drop_unwanted_results();
+            self.ledger.parking.expire(now.time);
         }
         self.inbox.expire_verdicts(now.time);
         is_round || now.time >= deadline
@@ -331,6 +336,7 @@ impl Site {
             }
             self.ledger.retire_ended(self.now.wall, &mut self.out);
             self.start_what_fits();
+            self.recall_to_home();
             if !self.out.has_loopback() {
                 break;
             }

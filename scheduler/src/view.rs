@@ -92,6 +92,8 @@ pub enum Obstacle {
     NoSooner(Figures),
     /// It would reach its time limit there.
     TooSlow(Figures),
+    /// It is a cluster, and the tasks are too short for one.
+    TooBrief,
     /// It has room, and the link to it is being probed.
     Unmeasured,
 }
@@ -233,6 +235,7 @@ impl Site {
             match scales.verdict(entry, *site) {
                 Some(Verdict::Stay(figures)) => *obstacle = Obstacle::NoSooner(figures),
                 Some(Verdict::TooSlow(figures)) => *obstacle = Obstacle::TooSlow(figures),
+                Some(Verdict::TooBrief) => *obstacle = Obstacle::TooBrief,
                 Some(Verdict::Unmeasured)
                     if self.peers.peek(*site).is_some_and(|peer| peer.route.outlook.is_some()) =>
                 {
@@ -241,6 +244,12 @@ impl Site {
                 _ => {}
             }
         }
+    }
+
+    /// The cluster that holds up this task of a job, or else any, and its reason.
+    pub fn why_parked(&self, job: JobNo, only: Option<u32>) -> Option<(SiteId, &str)> {
+        let (_, parked) = self.ledger.parking.of(job, only).next()?;
+        Some((parked.site, &parked.why))
     }
 
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {

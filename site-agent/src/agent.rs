@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use common::{JobNo, Now, SiteId, Time};
+use runner::slurm::Slurm;
 use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -28,6 +29,8 @@ pub struct Agent {
     pub gpus: Gpus,
     pub dir: StateDir,
     pub runner: runner::Dirs,
+    /// Where jobs go, if not to processes of this machine.
+    pub slurm: Option<Arc<Slurm>>,
     pub store: Store,
     pub trust: Trust,
     pub collector: Collector,
@@ -100,7 +103,7 @@ impl Agent {
         settings: Settings,
         gpus: Gpus,
         dir: StateDir,
-        runner: runner::Dirs,
+        (runner, slurm): (runner::Dirs, Option<Arc<Slurm>>),
         store: Store,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -110,6 +113,7 @@ impl Agent {
             gpus,
             dir,
             runner,
+            slurm,
             store,
             trust: Trust::new(),
             collector: Collector::new(),
@@ -303,6 +307,7 @@ impl Agent {
             Effect::Start(start) => order(keeper::Order::Start(start)),
             Effect::FixInputs(job) => drop(self.runtime.spawn(self.clone().fix_inputs(job))),
             Effect::Stop(run) => order(keeper::Order::Stop(run)),
+            Effect::Withdraw(run) => order(keeper::Order::Withdraw(run)),
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
             Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),

@@ -1,12 +1,13 @@
-//! Stays connected to the keeper, and starts a new one if it dies.
+//! Stays connected to what runs the site's jobs: its keeper, started anew if it dies, or Slurm.
 
 use std::collections::{HashMap, HashSet};
+use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId};
-use runner::{Keeper, Snapshot};
+use runner::{Backend, Keeper, Local, Snapshot};
 use scheduler::{Event, KeeperState, Start};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -18,19 +19,15 @@ const RETRY: Duration = Duration::from_secs(1);
 pub enum Order {
     Start(Start),
     Stop(RunId),
+    Withdraw(RunId),
     Forget(RunId),
 }
 
 impl Agent {
     pub async fn attend_keeper(self: Arc<Self>) {
         loop {
-            // This still names the running program after an upgrade has replaced its file.
-            match Keeper::connect(&self.runner, Path::new("/proc/self/exe")).await {
-                Ok((keeper, snapshot, events)) => {
-                    self.notice("keeper", None);
-                    self.work_with(keeper, snapshot, events).await;
-                    tracing::warn!("the job keeper has died: starting another");
-                }
+            match self.work_a_shift().await {
+                Ok(()) => tracing::warn!("the job keeper has died: starting another"),
                 Err(error) => {
                     self.notice("keeper", Some(format!("no job can start here: {error}")));
                     tokio::time::sleep(RETRY).await;
@@ -39,35 +36,47 @@ impl Agent {
         }
     }
 
-    async fn work_with(self: &Arc<Self>, keeper: Keeper, snapshot: Snapshot, mut events: runner::Events) {
-        // Unbounded, but there are at most three orders for each run that the scheduler holds.
+    async fn work_a_shift(self: &Arc<Self>) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if let Some(slurm) = self.slurm.clone() {
+            let dirs = self.runner.clone();
+            let (submitter, snapshot) = crate::blocking(move || slurm.connect(dirs)).await?;
+            self.work_with(submitter, snapshot).await;
+        } else {
+            // This still names the running program after an upgrade has replaced its file.
+            let (keeper, snapshot, events) =
+                Keeper::connect(&self.runner, Path::new("/proc/self/exe")).await?;
+            self.work_with(Local(keeper, events), snapshot).await;
+        }
+        Ok(())
+    }
+
+    async fn work_with(self: &Arc<Self>, keeper: impl Backend, snapshot: Snapshot) {
+        self.notice("keeper", None);
+        // Unbounded, but the scheduler gives only a few orders for each run that it holds.
         let (sender, mut orders) = mpsc::unbounded_channel();
-        let Snapshot { lineage, running, ended } = snapshot;
-        let taken = running.iter().map(|(run, _)| *run).chain(ended.iter().map(|(run, _)| *run)).collect();
+        let Snapshot { lineage, waiting, running, ended } = snapshot;
+        let known =
+            running.iter().map(|(run, _)| run).chain(ended.iter().map(|(run, _)| run)).chain(&waiting);
+        let taken = known.copied().collect();
         let mut shift =
             Shift { agent: self, keeper, taken, fetching: HashMap::new(), fetches: JoinSet::new() };
-        self.set_keeper(Some(sender), Event::KeeperUp(KeeperState { lineage, running, ended }));
+        self.set_keeper(Some(sender), Event::KeeperUp(KeeperState { lineage, waiting, running, ended }));
         loop {
             tokio::select! {
-                            Some(order) = orders.recv() => shift.obey(order).await,
-                            Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
-                            event = events.next() => match event {
-                                Some(first) => self.hear(first, &mut events).await,
-            None => return self.set_keeper(None, Event::KeeperDown),
-                            },
-                        }
+                Some(order) = orders.recv() => shift.obey(order).await,
+                Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
+                news = shift.keeper.news() => match news {
+                    Some(burst) => self.hear(burst),
+                    None => return self.set_keeper(None, Event::KeeperDown),
+                },
+            }
         }
     }
 
     /// Events come in bursts, and the scheduler decides once for each.
-    async fn hear(self: &Arc<Self>, first: runner::Event, events: &mut runner::Events) {
-        let mut burst = vec![first];
-        while events.is_ready()
-            && let Some(event) = events.next().await
-        {
-            burst.push(event);
-        }
+    fn hear(self: &Arc<Self>, burst: Vec<runner::Event>) {
         self.handle_all(burst.into_iter().map(|event| match event {
+            runner::Event::Parked(run, why) => Event::Parked(run, why),
             runner::Event::Started(run, at) => Event::Started(run, at),
             runner::Event::Ended(run, outcome) => Event::Ended(run, outcome),
         }));
@@ -75,9 +84,9 @@ impl Agent {
 }
 
 /// The agent's dealings with one keeper. Fetches end with it, and the scheduler starts their runs again.
-struct Shift<'a> {
+struct Shift<'a, B> {
     agent: &'a Arc<Agent>,
-    keeper: Keeper,
+    keeper: B,
     /// Only a run's first start counts, so none is both given back and started.
     taken: HashSet<RunId>,
     /// Guests whose inputs are on their way. The keeper has not heard of them.
@@ -85,7 +94,7 @@ struct Shift<'a> {
     fetches: JoinSet<(Start, Result<(), String>)>,
 }
 
-impl Shift<'_> {
+impl<B: Backend> Shift<'_, B> {
     async fn obey(&mut self, order: Order) {
         match order {
             Order::Start(start) if !self.taken.insert(start.run) => {}
@@ -99,6 +108,7 @@ impl Shift<'_> {
             },
             Order::Stop(run) if self.abandon(run) => self.end(run, Exit::Cancelled),
             Order::Stop(run) => self.keeper.cancel(run),
+            Order::Withdraw(run) => self.keeper.withdraw(run),
             Order::Forget(run) => {
                 self.abandon(run);
                 self.taken.remove(&run);
@@ -115,7 +125,7 @@ impl Shift<'_> {
         }
     }
 
-    async fn start(&self, start: Start) {
+    async fn start(&mut self, start: Start) {
         let run = start.run;
         match self.agent.launch(start).await {
             Ok(launch) => self.keeper.start(launch),

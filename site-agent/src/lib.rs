@@ -3,6 +3,7 @@
 mod agent;
 mod backlog;
 mod bandwidth;
+mod cluster;
 mod collect;
 mod download;
 mod feed;

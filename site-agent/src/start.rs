@@ -17,7 +17,7 @@ use crate::net::{self, BadToken, Identity, JoinError, Socket, Token};
 use crate::settings::{BadSettings, Options, Settings};
 use crate::state_dir::StateDir;
 use crate::store::{self, Db, StoreError};
-use crate::{http, machine};
+use crate::{cluster, http, machine};
 
 const DEFAULT_LISTEN: &str = "[::]:7411";
 /// How long a stopping agent waits for its last write.
@@ -90,8 +90,9 @@ async fn serve(options: Options) -> Result<(), Error> {
     let (path, settings) = (options.dir.clone(), Settings::new(options)?);
     let cores = settings.cores.unwrap_or_else(machine::cores);
     let speed = settings.speed.unwrap_or_else(machine::speed);
-    // A site that runs nothing has no use for them.
-    let gpus = Gpus::find(settings.gpus.or((cores == 0).then_some(0))).await;
+    // A site that runs nothing on this machine has no use for them.
+    let gpus = if settings.slurm.is_some() { Some(0) } else { settings.gpus.or((cores == 0).then_some(0)) };
+    let gpus = Gpus::find(gpus).await;
     let gpus = gpus.map_err(|error| settings.blame("gpus", error))?;
     let dir = StateDir::open(&path)?;
     let root = dir.root().to_owned();
@@ -104,6 +105,8 @@ async fn serve(options: Options) -> Result<(), Error> {
     })?;
     let addresses =
         if settings.advertise.is_empty() { socket.guess_addresses() } else { settings.advertise.clone() };
+    let runner = runner::Dirs::new(&root).map_err(unusable)?;
+    let slurm = cluster::find(&settings, &runner).await?;
     if is_new {
         enter_grid(&dir, &socket, &identity, settings.name.clone(), token.as_ref()).await?;
     }
@@ -114,10 +117,18 @@ async fn serve(options: Options) -> Result<(), Error> {
     if token.is_some_and(|token| token.grid != grid) {
         return Err(Error::OtherGrid);
     }
-    let resources =
-        Resources { cores, memory: settings.memory.unwrap_or_else(machine::memory), gpus: gpus.count() };
+    let kit = slurm.as_ref().map(|slurm| cluster::kit(slurm, &settings)).unwrap_or_else(|| {
+        let memory = settings.memory.unwrap_or_else(machine::memory);
+        Kit::new(Resources { cores, memory, gpus: gpus.count() }, settings.labels.clone())
+    });
+    let offer = match &slurm {
+        _ if kit.resources.cores == 0 => "0 cores".into(),
+        Some(slurm) => format!("a share of {} in Slurm's partition {}", kit.resources, slurm.partition.name),
+        None => kit.resources.to_string(),
+    };
     let config = Config {
-        kit: Kit { resources, labels: settings.labels.clone() },
+        kit,
+        longest: slurm.as_ref().and_then(|slurm| slurm.default_time()),
         addresses: addresses.clone(),
         neighbours: settings.neighbours.clone(),
         thresholds: settings.load,
@@ -154,12 +165,10 @@ async fn serve(options: Options) -> Result<(), Error> {
         site.handle(clock.now(), Event::Dialable(false));
     }
 
-    let runner = runner::Dirs::new(&root).map_err(unusable)?;
     let (store, writer) = store::new(db);
-    let agent = Agent::new((site, grid), clock, settings, gpus, dir, runner, store);
+    let agent = Agent::new((site, grid), clock, settings, gpus, dir, (runner, slurm), store);
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
-    let offer = if cores == 0 { "0 cores".into() } else { resources.to_string() };
     tracing::info!(
         "site {name} has {offer}, listens on UDP {}, and keeps its state in {}",
         socket.local_addr(),
@@ -186,7 +195,9 @@ async fn serve(options: Options) -> Result<(), Error> {
         running.attend_keeper().await;
     });
     tokio::spawn(agent.clone().keep_history_bounded());
-    if agent.settings.cores.is_none() {
+    if let Some(slurm) = agent.slurm.clone() {
+        tokio::spawn(agent.clone().survey_cluster(slurm));
+    } else if agent.settings.cores.is_none() {
         tokio::spawn(agent.clone().sample_other_work(cores));
     }
     let (writing, reading) = (agent.clone(), tokio::spawn(agent.clone().read_backlog(pace)));

@@ -119,6 +119,7 @@ impl Agent {
             {
                 return Err(format!("it does not --share {}", dir.display()));
             }
+            agent.slurm.iter().try_for_each(|slurm| slurm.vet(&spec, confinement.is_some()))?;
             runner::vet(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
         });
         self.handle(Event::Vetted { origin, job, verdict: verdict.await });

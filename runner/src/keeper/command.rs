@@ -11,8 +11,8 @@ use common::{Channel, Place, Program};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 
-use super::crew::Workshop;
 use super::procs::{self, Process};
+use super::run::Bench;
 use super::scratch::Slot;
 use crate::sandbox::{self, Cell, Guest, Reach, Terms};
 use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Step};
@@ -33,7 +33,7 @@ const THREAD_COUNTS: [&str; 9] = [
 
 /// The error says why the command never began.
 pub(super) fn start(
-    shop: &Workshop,
+    bench: &Bench,
     launch: &Launch,
     account: Option<&Account>,
     own: Option<&mut Slot>,
@@ -54,18 +54,18 @@ pub(super) fn start(
     let files = launch.redirect.as_ref().map(output_files).transpose().map_err(prepared)?;
     let plan = Plan {
         args: &args,
-        env: &environment(shop, launch, slot, &dir).map_err(prepared)?,
+        env: &environment(bench, launch, slot, &dir).map_err(prepared)?,
         dir: &c_string(&dir).map_err(prepared)?,
         stdout,
         stderr,
         files: files.as_ref(),
-        open_files: shop.open_files,
+        open_files: bench.open_files,
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
         fence: None,
     };
     let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
     let Some(confinement) = &launch.confinement else {
-        return shop.reaper.spawn(&plan, spawner).map_err(explain);
+        return bench.reaper.spawn(&plan, spawner).map_err(explain);
     };
 
     let slot = required(own).map_err(prepared)?;
@@ -75,21 +75,21 @@ pub(super) fn start(
     loop {
         let build = || {
             let guest = Guest {
-                reach: Reach::new(&shop.dirs, confinement),
+                reach: Reach::new(&bench.dirs, confinement),
                 slot: slot.path(),
                 gpus: &launch.gpus,
                 separate_account: account.is_some(),
                 walled: slot.key.is_some(),
             };
-            let _spawning = shop.reaper.hold_sweeps();
+            let _spawning = bench.reaper.hold_sweeps();
             Cell::new(&guest, terms.clone(), namespace, &mut spawner.stack)
         };
         let cell =
             kept.take().map_or_else(build, Ok).map_err(|error| format!("cannot confine the job: {error}"))?;
-        match shop.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
+        match bench.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                slot.cell = cell.is_affordable(shop.open_files).then_some(cell);
+                slot.cell = cell.is_affordable(bench.open_files).then_some(cell);
                 return result.map_err(explain);
             }
         }
@@ -119,14 +119,9 @@ fn output_files(Redirect { stdout, stderr, append, keep }: &Redirect) -> io::Res
     })
 }
 
-fn environment(
-    shop: &Workshop,
-    launch: &Launch,
-    slot: Option<&Slot>,
-    dir: &Path,
-) -> io::Result<Vec<CString>> {
+fn environment(bench: &Bench, launch: &Launch, slot: Option<&Slot>, dir: &Path) -> io::Result<Vec<CString>> {
     let spec = &launch.spec;
-    let (cores, tag) = (spec.kit.resources.cores.to_string(), procs::tag(&shop.dirs, launch.run));
+    let (cores, tag) = (spec.kit.resources.cores.to_string(), procs::tag(&bench.dirs, launch.run));
     let own: Vec<(&str, PathBuf)> =
         slot.iter().flat_map(|slot| [("HOME", slot.home()), ("TMPDIR", slot.tmp())]).collect();
     let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));

@@ -12,9 +12,9 @@ use rustix::process::Rlimit;
 
 use super::desk::Desk;
 use super::lock;
-use super::procs::Reaper;
-use super::run::{self, Stop};
-use super::scratch::{self, Scratch};
+use super::procs::Process;
+use super::run::{self, Bench, Stop};
+use super::scratch;
 use crate::sys::Spawner;
 use crate::{Dirs, Launch};
 
@@ -23,11 +23,7 @@ const LINGER: Duration = Duration::from_secs(2);
 
 /// What the keeper's threads share.
 pub(super) struct Workshop {
-    pub dirs: Dirs,
-    pub scratch: Scratch,
-    pub reaper: Reaper,
-    /// The limit that the keeper had before it raised its own.
-    pub open_files: Rlimit,
+    pub bench: Bench,
     /// Wakes the main thread.
     pub bell: OwnedFd,
     shared: Mutex<Shared>,
@@ -50,10 +46,7 @@ impl Workshop {
             .spawn(move || doomed.iter().for_each(|run| scratch::discard(&own, run)))?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Arc::new_cyclic(|this| Self {
-            scratch: Scratch::new(dirs.clone()),
-            dirs,
-            reaper: Reaper::new(),
-            open_files,
+            bench: Bench::new(dirs, open_files),
             bell,
             shared: Mutex::new(Shared { desk, threads: vec![janitor], idle: 0, discards: Some(discards) }),
             queued: Condvar::new(),
@@ -123,7 +116,13 @@ impl Workshop {
     fn work(&self) {
         let (mut spawner, mut next) = (Spawner::new(), None);
         while let Some((launch, stop)) = next.take().or_else(|| self.wait_for_run()) {
-            let (outcome, dirty) = run::carry_out(self, &launch, &stop, &mut spawner);
+            let on_start = |at, process: Option<Process>| {
+                self.at_desk(|desk| {
+                    process.into_iter().for_each(|process| desk.journal.spawned(launch.run, process));
+                    desk.started(launch.run, at);
+                })
+            };
+            let (outcome, dirty) = run::carry_out(&self.bench, &launch, &stop, &mut spawner, on_start);
             let mut shared = lock(&self.shared);
             shared.desk.end(launch.run, outcome);
             // The keeper may be free to go now.

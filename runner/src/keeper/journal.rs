@@ -92,7 +92,7 @@ impl Journal {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = Snapshot { lineage: self.lineage, running: Vec::new(), ended: Vec::new() };
+        let mut snapshot = Snapshot { lineage: self.lineage, ..Snapshot::default() };
         for (&run, state) in &self.runs {
             match state {
                 State::Live { since, .. } => snapshot.running.push((run, *since)),

@@ -4,6 +4,7 @@
 //! which takes it from start to outcome (`run`), so that no job or slow mount can hold up another. All
 //! share the `desk`, with its `journal` and its queue, so a thread goes on to its next run without help.
 
+mod alone;
 mod capture;
 mod command;
 mod crew;
@@ -24,11 +25,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use common::Wall;
+use common::{Exit, Outcome, RunId, Wall};
 use rustix::process;
 
 use crate::{Dirs, open_files, sys};
+pub(crate) use alone::run_alone;
 pub use procs::is_job;
+pub(crate) use scratch::{discard, tidy};
 use server::Server;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.
@@ -38,6 +41,9 @@ pub(crate) const READY: &str = "ready";
 pub fn internal_main(args: Vec<OsString>) -> ExitCode {
     let result = match &args[..] {
         [command, state_dir] if command == "keeper" => keep(Path::new(state_dir)),
+        [command, state_dir, run] if command == "node" => {
+            crate::slurm::node_main(Path::new(state_dir), &run.to_string_lossy())
+        }
         _ => Err(io::Error::other("`internal` is for the agent's own use")),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -77,7 +83,13 @@ fn report_ready() -> io::Result<()> {
     Ok(rustix::stdio::dup2_stdout(&null)?)
 }
 
-fn wall_now() -> Wall {
+/// The outcome of a run whose keeper has died, with what it had printed and made by then.
+pub(crate) fn salvage(dirs: &Dirs, run: RunId, started: Wall, exit: Exit) -> Outcome {
+    let output = capture::salvage(dirs, run, scratch::salvage(dirs, run));
+    Outcome { started: Some(started), output, ..Outcome::bare(exit) }
+}
+
+pub(crate) fn wall_now() -> Wall {
     SystemTime::now().into()
 }
 

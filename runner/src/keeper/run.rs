@@ -5,24 +5,38 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use common::{Channel, Exit, Outcome, Place, Usage};
+use common::{Channel, Exit, Outcome, Place, Usage, Wall};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+use rustix::process::{Rlimit, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 use super::capture::{self, Capture};
-use super::crew::Workshop;
 use super::memory::Gauge;
-use super::procs::{self, Process};
-use super::scratch::Slot;
+use super::procs::{self, Process, Reaper};
+use super::scratch::{Scratch, Slot};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
 use crate::sys::{self, Child, Spawner};
-use crate::{Account, Launch, sandbox};
+use crate::{Account, Dirs, Launch, sandbox};
 
 /// From TERM to KILL.
 const GRACE: Duration = Duration::from_secs(5);
 /// How often to look at processes whose end wakes nobody.
 const GLANCE: Duration = Duration::from_millis(20);
+
+/// What carrying out runs takes.
+pub(super) struct Bench {
+    pub dirs: Dirs,
+    pub scratch: Scratch,
+    pub reaper: Reaper,
+    /// The limit that this process had before it raised its own.
+    pub open_files: Rlimit,
+}
+
+impl Bench {
+    pub fn new(dirs: Dirs, open_files: Rlimit) -> Self {
+        Self { scratch: Scratch::new(dirs.clone()), dirs, reaper: Reaper::new(), open_files }
+    }
+}
 
 /// Asks a run to stop, and says what its exit will then be. The first request stands.
 pub(super) struct Stop {
@@ -44,31 +58,33 @@ impl Stop {
 
 /// Also returns a slot that must be removed, which can take long.
 pub(super) fn carry_out(
-    shop: &Workshop,
+    bench: &Bench,
     launch: &Launch,
     stop: &Stop,
     spawner: &mut Spawner,
+    on_start: impl FnOnce(Wall, Option<Process>),
 ) -> (Outcome, Option<Slot>) {
     let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
-    let (account, mut slot) = match settle_in(shop, launch) {
+    let (account, mut slot) = match settle_in(bench, launch) {
         Ok(ready) => ready,
         Err(cause) => return (not_started(cause), None),
     };
     let stopped = || stop.exit.get().is_some();
-    let laid = slot.as_mut().map_or(Ok(()), |slot| slot.lay_inputs(&shop.dirs, launch, &stopped));
+    let laid = slot.as_mut().map_or(Ok(()), |slot| slot.lay_inputs(&bench.dirs, launch, &stopped));
     let outcome = match (stop.exit.get(), laid) {
         (Some(exit), _) => Outcome::bare(exit.clone()),
         (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
         (None, Ok(())) => {
-            slot.iter_mut().for_each(|slot| slot.claim(&shop.dirs, launch));
-            execute(shop, launch, account.as_ref(), slot.as_mut(), stop, spawner).unwrap_or_else(not_started)
+            slot.iter_mut().for_each(|slot| slot.claim(&bench.dirs, launch));
+            execute(bench, launch, account.as_ref(), slot.as_mut(), stop, spawner, on_start)
+                .unwrap_or_else(not_started)
         }
     };
     // A clean slot is back in time for the run that takes this one's place.
-    (outcome, slot.and_then(|slot| shop.scratch.give_back(slot)))
+    (outcome, slot.and_then(|slot| bench.scratch.give_back(slot)))
 }
 
-fn settle_in(shop: &Workshop, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), String> {
+fn settle_in(bench: &Bench, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), String> {
     let spec = &launch.spec;
     spec.validate().map_err(|error| error.to_string())?;
     let confined = launch.confinement.is_some();
@@ -76,21 +92,22 @@ fn settle_in(shop: &Workshop, launch: &Launch) -> Result<(Option<Account>, Optio
     account.iter().try_for_each(Account::check).map_err(|error| error.to_string())?;
     let needed =
         confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
-    let slot = needed.then(|| shop.scratch.take(account.as_ref(), launch)).transpose();
+    let slot = needed.then(|| bench.scratch.take(account.as_ref(), launch)).transpose();
     Ok((account, slot.map_err(|error| format!("cannot make the job's directories: {error}"))?))
 }
 
 /// An error means that the command never began.
 fn execute(
-    shop: &Workshop,
+    bench: &Bench,
     launch: &Launch,
     account: Option<&Account>,
     mut slot: Option<&mut Slot>,
     stop: &Stop,
     spawner: &mut Spawner,
+    on_start: impl FnOnce(Wall, Option<Process>),
 ) -> Result<Outcome, String> {
     let capture = |channel| {
-        Capture::new(shop.dirs.output(launch.run, channel), launch.output_limit, account)
+        Capture::new(bench.dirs.output(launch.run, channel), launch.output_limit, account)
             .map_err(|error| format!("cannot capture the job's output: {error}"))
     };
     let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
@@ -100,11 +117,8 @@ fn execute(
     }
     let (started, began) = (wall_now(), Instant::now());
     let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
-    let (child, process) = command::start(shop, launch, account, slot.as_deref_mut(), pipes, spawner)?;
-    shop.at_desk(|desk| {
-        process.into_iter().for_each(|process| desk.journal.spawned(launch.run, process));
-        desk.started(launch.run, started);
-    });
+    let (child, process) = command::start(bench, launch, account, slot.as_deref_mut(), pipes, spawner)?;
+    on_start(started, process);
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
     let mut watch = Watch {
@@ -116,13 +130,13 @@ fn execute(
     let stopped = watch.until_exit(stop);
     // A job that is short of memory gets no grace in which to take more.
     if stopped.as_ref().is_some_and(|exit| *exit != Exit::OutOfMemory) {
-        watch.terminate(shop);
+        watch.terminate(bench);
     }
     // Until it is reaped, the main process keeps its id and its group's from being used again.
     let _ = kill_process_group(watch.child.pid, Signal::KILL);
     let reaped = sys::reap(watch.child.pid);
     let elapsed = began.elapsed();
-    let alone = shop.reaper.sweep(watch.child.pid);
+    let alone = bench.reaper.sweep(watch.child.pid);
 
     let (mut exit, usage) = match reaped {
         Ok(reaped) => {
@@ -135,7 +149,7 @@ fn execute(
     let mut files = false;
     if let Some(slot) = slot {
         slot.reusable &= alone;
-        match slot.keep_files(&shop.dirs, launch.run, &launch.spec.outputs) {
+        match slot.keep_files(&bench.dirs, launch.run, &launch.spec.outputs) {
             Ok(kept) => {
                 files = kept.files;
                 kept.notes.iter().for_each(|note| watch.channels[1].add_note(note));
@@ -143,11 +157,11 @@ fn execute(
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
     }
-    let output = capture::conclude(&shop.dirs, &mut watch.channels, files);
+    let output = capture::conclude(&bench.dirs, &mut watch.channels, files);
     let exit = stopped.unwrap_or(exit);
     let failed = matches!(exit, Exit::Code(1..) | Exit::Signal(_));
     let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {
-        sandbox::denial(watch.channels[1].tail(), &Reach::new(&shop.dirs, confinement), &own)
+        sandbox::denial(watch.channels[1].tail(), &Reach::new(&bench.dirs, confinement), &own)
     });
     Ok(Outcome { exit, started: Some(started), usage, output, denied })
 }
@@ -183,9 +197,9 @@ impl Watch {
     }
 
     /// The whole tree gets the grace, even if its main process goes at once.
-    fn terminate(&mut self, shop: &Workshop) {
+    fn terminate(&mut self, bench: &Bench) {
         let mut tree = procs::tree(self.child.pid);
-        let _spared = shop.reaper.spare(&tree);
+        let _spared = bench.reaper.spare(&tree);
         for signal in [Signal::TERM, Signal::CONT] {
             tree.iter().for_each(|process| process.signal(signal));
         }

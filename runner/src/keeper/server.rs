@@ -16,7 +16,7 @@ use super::crew::Workshop;
 use super::desk::Desk;
 use super::journal::{Journal, State};
 use super::link::Link;
-use super::{capture, procs, scratch};
+use super::{procs, scratch};
 use crate::protocol::Request;
 use crate::{Dirs, Launch};
 
@@ -50,8 +50,7 @@ impl Server {
         procs::kill_survivors(orphans.iter().map(|&(run, _, process)| (procs::tag(&dirs, run), process)));
         for (run, since, _) in orphans {
             let exit = Exit::Lost("its keeper or its machine stopped while it ran".into());
-            let output = capture::salvage(&dirs, run, scratch::salvage(&dirs, run));
-            journal.ended(run, Outcome { started: Some(since), output, ..Outcome::bare(exit) });
+            journal.ended(run, super::salvage(&dirs, run, since, exit));
         }
         scratch::tidy(&dirs, journal.runs().keys());
         match journal.catch_up() {
@@ -95,7 +94,7 @@ impl Server {
         self.stop_listening();
         self.shop.dismiss();
         self.shop.look(|desk| {
-            scratch::tidy(&self.shop.dirs, desk.journal.runs().keys());
+            scratch::tidy(&self.shop.bench.dirs, desk.journal.runs().keys());
             desk.journal.close()
         })
     }
@@ -172,7 +171,7 @@ impl Server {
 
     fn stop_listening(&mut self) {
         if self.listener.take().is_some() {
-            let _ = fs::remove_file(self.shop.dirs.socket());
+            let _ = fs::remove_file(self.shop.bench.dirs.socket());
         }
     }
 }

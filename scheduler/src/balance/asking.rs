@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::{Balance, Message, Need};
-use common::{Kit, Level, Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
+use common::{Kit, Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
 use policy::{Class, Reach, Versions, Waiting, Walk};
 
 use super::Scales;
@@ -109,8 +109,7 @@ impl Asking {
 
 impl Site {
     pub(crate) fn ask_for_room(&mut self, load: Load) {
-        let (versions, heavy) =
-            (self.ledger.queue().versions(), self.config.thresholds.level(load) == Level::Heavy);
+        let (versions, heavy) = (self.ledger.queue().versions(), self.is_heavy(load));
         let is_time = self.asking.reconsider.take_if(|time| *time <= self.now.time).is_some();
         let is_owing = self.asking.master_is_owed || !self.asking.owed.is_empty();
         if !self.may_place() {
@@ -129,7 +128,9 @@ impl Site {
             (self.asking.need, self.asking.master_is_owed, new_classes) = (None, false, is_new);
         }
         let need = self.need();
-        let owed = std::mem::take(&mut self.asking.owed);
+        // A site keeps its room until it is answered, and a task that is being withdrawn from a cluster needs that.
+        let is_free = |site: &SiteId| !self.ledger.parking.is_bound_for(*site);
+        let owed: BTreeMap<_, _> = self.asking.owed.extract_if(.., |site, _| is_free(site)).collect();
         let mut due: Vec<_> = owed.keys().copied().collect();
         if new_classes || need.is_none() {
             if let Some(need) = &need {
@@ -145,7 +146,7 @@ impl Site {
         due.sort();
         due.dedup();
         // A site whose room is being held is told when that is answered.
-        due.retain(|site| !self.asking.rooms.contains_key(site));
+        due.retain(|site| !self.asking.rooms.contains_key(site) && is_free(site));
         let mut scales = Scales::new(self);
         let describe = |&site| (site, self.describe(&mut scales, site, owed.get(&site).copied().flatten()));
         let wants: Vec<_> = due.iter().map(describe).collect();
@@ -164,13 +165,13 @@ impl Site {
 
     /// Which waiting tasks should look elsewhere: the stranded, and the rest under heavy load.
     pub(super) fn movable(&self) -> impl Fn(&Class) -> bool {
-        let heavy = self.config.thresholds.level(self.load_now()) == Level::Heavy;
+        let heavy = self.is_heavy(self.load_now());
         move |class| class.reach != Reach::Home && (heavy || self.is_stranded(class))
     }
 
     pub(super) fn movable_to(&self, site: SiteId) -> Walk<'_> {
         let (movable, kit) = (self.movable(), self.open_kit_at(site));
-        self.ledger.queue().in_order(|class| movable(class) && class.suits(site, kit)).within(kit.resources)
+        self.ledger.queue().in_order(|class| movable(class) && class.suits(site, kit)).within(kit.largest())
     }
 
     /// It cannot run here, or may wait for something that load does not measure.

@@ -10,6 +10,8 @@ use crate::{Rule, Site};
 
 /// How long, beyond two round trips, room is kept for the asker that was told of it.
 const HOLD: Duration = Duration::from_millis(50);
+/// The same, once the asker has said that it is withdrawing a task from a cluster for it.
+const LONG_HOLD: Duration = Duration::from_secs(2);
 /// An asker that neither this site nor the master has heard for so long is forgotten.
 const DEPARTED: Duration = Duration::from_secs(60);
 
@@ -42,6 +44,15 @@ impl Lending {
     pub fn forget(&mut self, site: SiteId) {
         self.askers.retain(|&(asker, _)| asker != site);
         self.promised.take_if(|(asker, _)| *asker == site);
+    }
+
+    /// Returns whether it is that site's to have.
+    pub fn keep_room_for(&mut self, site: SiteId, now: Time) -> bool {
+        let is_free = self.promised.is_none_or(|(asker, _)| asker == site);
+        if is_free {
+            self.promised = Some((site, now + LONG_HOLD));
+        }
+        is_free
     }
 
     pub fn reconnected(&mut self, site: SiteId) {

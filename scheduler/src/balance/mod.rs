@@ -46,6 +46,8 @@ impl Site {
             (Balance::Introduce { asker }, _) => self.on_introduction(asker),
             (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
             (Balance::Room(room), _) => self.on_room(from, room),
+            (Balance::Check(spec), _) => self.on_check(from, spec),
+            (Balance::Checked { job, verdict }, _) => self.on_checked(from, job, verdict),
         }
     }
 

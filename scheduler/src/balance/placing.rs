@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::{Entry, Room, SiteId};
 use policy::planner::{self, Matrix};
-use policy::{Figures, Waiting};
+use policy::{Figures, Reach, Waiting};
 
 use super::Scales;
 use crate::{Rule, Site};
@@ -43,7 +43,7 @@ impl Site {
             return;
         }
         let mut rooms = Rooms::from_iter(std::mem::take(&mut self.asking.rooms));
-        rooms.sort_by_key(|(_, room)| (Reverse(room.outlook.speed), room.outlook.next));
+        rooms.sort_by_key(|(_, room)| (room.outlook.wait, Reverse(room.outlook.speed), room.outlook.next));
         if self.may_place() && rooms.len() > 1 {
             self.map_batch(&mut rooms);
         }
@@ -58,11 +58,14 @@ impl Site {
         let (mut scales, mut weighed) = (Scales::new(self), BTreeMap::new());
         let chosen = policy::fill(&mut room.window, self.movable_to(site), |entry| {
             let (entry, figures) = scales.terms(entry, site)?;
-            weighed.insert(entry.job, figures);
+            weighed.insert((entry.job, entry.reach), figures);
             Some(entry)
         });
         self.act_on(scales.notes());
-        chosen.iter().for_each(|&entry| self.offer(site, room.generation, entry, weighed[&entry.job]));
+        for &entry in &chosen {
+            let send = if entry.reach == Reach::Away { Self::recall_for } else { Self::offer };
+            send(self, site, room.generation, entry, weighed[&(entry.job, entry.reach)]);
+        }
         !chosen.is_empty()
     }
 
@@ -78,7 +81,7 @@ impl Site {
             places.extend(std::iter::repeat_n(at, count));
         }
         let (mut scales, mut batch, mut times) = (Scales::new(self), Vec::new(), Vec::new());
-        for entry in walk.filter(|entry| entry.shape.size == size) {
+        for entry in walk.filter(|entry| entry.shape.size == size && entry.reach != Reach::Away) {
             if batch.len() == places.len() {
                 break;
             }

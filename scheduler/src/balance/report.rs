@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::message::Balance;
-use common::{Level, Load, Time};
+use common::{Cluster, Level, Load, Time};
 
 use crate::{Rule, Site};
 
@@ -27,9 +27,14 @@ impl Reporter {
         self.deferred.then_some(self.quiet_until)
     }
 
-    /// Whether to report `load` now.
-    fn is_due(&mut self, now: Time, load: Load) -> bool {
-        let changed = self.last.is_none_or(|last| differs(last, load));
+    /// Whether to report `load` now. A cluster's load does not show what is left of its `share`, so that counts too.
+    fn is_due(&mut self, now: Time, load: Load, share: Option<u32>) -> bool {
+        let gaps_differ = |last: Load, share| {
+            (last.gaps == 0) != (load.gaps == 0) || last.gaps.abs_diff(load.gaps).saturating_mul(20) > share
+        };
+        let changed = self
+            .last
+            .is_none_or(|last| differs(last, load) || share.is_some_and(|share| gaps_differ(last, share)));
         self.deferred = changed && now < self.quiet_until;
         if changed && !self.deferred {
             (self.last, self.quiet_until) = (Some(load), now + COALESCE);
@@ -47,6 +52,27 @@ fn differs(last: Load, load: Load) -> bool {
 
 impl Site {
     pub(crate) fn load_now(&self) -> Load {
+        let own = self.own_load();
+        if !self.config.kit.is_cluster() {
+            return own;
+        }
+        let (Cluster { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
+        let waiting = own.demand.saturating_sub(used * Load::CORE);
+        Load {
+            capacity: cores.max(1).saturating_mul(Load::CORE),
+            demand: demand.max(used).saturating_mul(Load::CORE).saturating_add(waiting),
+            gaps: wait.map_or(0, |_| u64::from(self.config.kit.resources.cores).saturating_sub(used) as u32),
+            ..own
+        }
+    }
+
+    /// Whether waiting tasks should look elsewhere. At a cluster, they wait only once its share is used up.
+    pub(crate) fn is_heavy(&self, load: Load) -> bool {
+        self.config.thresholds.level(load) == Level::Heavy || self.config.kit.is_cluster()
+    }
+
+    /// Of what the site offers.
+    pub(crate) fn own_load(&self) -> Load {
         let kit = &self.config.kit;
         let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
         let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
@@ -69,7 +95,8 @@ impl Site {
             self.reporter.deferred = false;
             return;
         };
-        if self.reporter.is_due(self.now.time, load) {
+        let share = self.config.kit.is_cluster().then_some(self.config.kit.resources.cores);
+        if self.reporter.is_due(self.now.time, load, share) {
             self.counters.load_reports_sent += 1;
             let report = Balance::Report { term: self.role.term(), stamp: self.stamp(), load };
             self.advise(master, report);
@@ -84,7 +111,8 @@ mod tests {
     /// Which of these percentages, a second apart, are reported.
     fn reported(percents: &[u64]) -> Vec<u64> {
         let mut reporter = Reporter::default();
-        let due = |&(second, demand): &(u64, u64)| reporter.is_due(Time(second * 1_000_000), percent(demand));
+        let due =
+            |&(second, demand): &(u64, u64)| reporter.is_due(Time(second * 1_000_000), percent(demand), None);
         (0..).zip(percents.iter().copied()).filter(due).map(|(_, percent)| percent).collect()
     }
 
@@ -110,10 +138,10 @@ mod tests {
     #[test]
     fn a_burst_is_reported_at_its_start_and_its_end() {
         let mut reporter = Reporter::default();
-        assert!(reporter.is_due(Time(0), percent(10)));
-        assert!(!reporter.is_due(Time(1), percent(50)));
-        assert!(!reporter.is_due(Time(2), percent(90)));
-        assert!(reporter.is_due(reporter.deadline().unwrap(), percent(90)));
+        assert!(reporter.is_due(Time(0), percent(10), None));
+        assert!(!reporter.is_due(Time(1), percent(50), None));
+        assert!(!reporter.is_due(Time(2), percent(90), None));
+        assert!(reporter.is_due(reporter.deadline().unwrap(), percent(90), None));
         assert_eq!(reporter.deadline(), None);
     }
 }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::{Digest, JobNo, Outlook, Shape, SiteId, Time, limits};
-use policy::{Figures, Reach, Timeline, Waiting};
+use policy::{Figures, Forecast, Reach, Timeline, Waiting};
 
+use crate::handoff::PROMPT;
 use crate::jobs::{LiveJob, Repute};
 use crate::{Effect, Job, Rule, Site};
 
@@ -23,6 +24,9 @@ const STOCKED: usize = 8;
 const KEPT: Duration = Duration::from_secs(600);
 /// Bounds on the time after which a move that did not pay is weighed again.
 const AGAIN: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(3_600));
+
+/// A shorter task is not worth a job of a cluster's scheduler.
+const BRIEF: Duration = Duration::from_millis(250);
 
 /// What is known of the way to another site, and of how a task would fare there.
 #[derive(Debug, Default)]
@@ -50,6 +54,8 @@ pub(crate) enum Verdict {
     Stay(Figures),
     /// It would reach its time limit there, and not here.
     TooSlow(Figures),
+    /// It is too short to send to a cluster.
+    TooBrief,
     /// The link is being measured.
     Unmeasured,
 }
@@ -75,9 +81,14 @@ impl<'a> Scales<'a> {
     }
 
     /// The entry as it would be offered to `at`, unless it should not be.
-    pub(super) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
+    pub(crate) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
         let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
-        let again = match self.verdict(entry, at)? {
+        let verdict = if entry.reach == Reach::Away {
+            self.verdict_on_parked(entry, at)
+        } else {
+            self.verdict(entry, at)
+        };
+        let again = match verdict? {
             Verdict::Go(tasks, figures) => {
                 let (tasks, shape) =
                     (tasks.min(limits::BATCH as u64), self.site.shape_at(at, live, entry.shape));
@@ -88,6 +99,7 @@ impl<'a> Scales<'a> {
                 // Only a lesson can make a site fast enough.
                 if let Verdict::Stay(_) = verdict { figures.break_even() / 2 } else { RETRY }
             }
+            Verdict::TooBrief => RETRY,
             Verdict::Unmeasured => PROBING,
         };
         self.look_again(again);
@@ -107,13 +119,30 @@ impl<'a> Scales<'a> {
         }
         let home = self.home.get_or_insert_with(|| site.timeline()).of(entry.job);
         let tasks = figures.weigh(home, entry.tasks);
-        let there =
-            entry.shape.expected.map(|length| site.config.speed.convert(length, site.outlook_at(at).speed));
-        Some(match live.job.spec.time_limit {
-            Some(limit) if there > Some(limit) => Verdict::TooSlow(figures),
-            _ if tasks == 0 => Verdict::Stay(figures),
-            _ => Verdict::Go(tasks, figures),
-        })
+        Some(site.judge_move(entry, at, &live.job, tasks, figures))
+    }
+
+    /// For tasks in a cluster's own queue. One that has waited long there is likely to wait as long again.
+    fn verdict_on_parked(&mut self, entry: Waiting, at: SiteId) -> Option<Verdict> {
+        let (site, length) = (self.site, entry.shape.expected);
+        let job = &site.ledger.get(entry.job)?.job;
+        let mut parked = site.recallable(entry.job, at).map(|(_, parked)| parked).peekable();
+        let Some(&first) = parked.peek().filter(|_| !site.ledger.parking.is_bound_for(at)) else {
+            self.look_again(PROMPT);
+            return None;
+        };
+        if at != site.me && self.awaits_probe(at, job) {
+            return Some(Verdict::Unmeasured);
+        }
+        let (cluster, mut figures) = (site.outlook_at(first.site), site.figures(at, job, length));
+        figures.runs = figures
+            .runs
+            .zip(length)
+            .map(|((_, there), length)| (cluster.run_time(length, site.config.speed), there));
+        let wait = cluster.wait.max(site.now.time - first.since);
+        let stay = Forecast { ahead: 0, first: wait, last: wait, is_guess: true, is_partial: false };
+        let tasks = figures.weigh(Some(stay), parked.count() as u64);
+        Some(site.judge_move(entry, at, job, tasks, figures))
     }
 
     pub(super) fn look_again(&mut self, after: Duration) {
@@ -157,6 +186,22 @@ impl Site {
         notes.again.into_iter().for_each(|after| self.asking.reconsider_at(now + after));
     }
 
+    /// Given that `tasks` of the entry's would end sooner at `at`.
+    fn judge_move(&self, entry: Waiting, at: SiteId, job: &Job, tasks: u64, figures: Figures) -> Verdict {
+        let there =
+            entry.shape.expected.map(|length| self.config.speed.convert(length, self.outlook_at(at).speed));
+        match job.spec.time_limit {
+            Some(limit) if there > Some(limit) => Verdict::TooSlow(figures),
+            _ if tasks == 0 => Verdict::Stay(figures),
+            _ if there.is_some_and(|run| run < BRIEF) && self.is_cluster(at) => Verdict::TooBrief,
+            _ => Verdict::Go(tasks, figures),
+        }
+    }
+
+    pub(crate) fn is_cluster(&self, site: SiteId) -> bool {
+        self.roster.get(site).is_some_and(|member| member.profile.kit.is_cluster())
+    }
+
     pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {
         if self.is_peer(site) {
             let (now, known) = (self.now.time, &mut self.peers.get(site).route.bandwidth);
@@ -183,6 +228,7 @@ impl Site {
         let trip = Duration::from_millis(self.peers.rtt(at).mean().as_millis() as u64);
         Figures {
             transfer: trip.saturating_add(self.fetching(at, job)),
+            queue: self.outlook_at(at).wait,
             runs: length.map(|length| (run(self.me, length), run(at, length))),
             ..Figures::default()
         }
@@ -216,6 +262,6 @@ impl Site {
             let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);
             stocked.any(|&(held, used)| held == inputs && self.now.time - used < KEPT)
         };
-        if job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
+        if at == self.me || job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
     }
 }

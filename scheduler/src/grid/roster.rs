@@ -12,8 +12,7 @@ const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
 pub(super) const CREDENTIALS: usize = 64;
 const CREDENTIAL_BYTES: usize = 32 << 10;
 
-pub(crate) static NOTHING: Kit =
-    Kit { resources: Resources { cores: 0, memory: 0, gpus: 0 }, labels: BTreeMap::new() };
+pub(crate) static NOTHING: Kit = Kit::new(Resources { cores: 0, memory: 0, gpus: 0 }, BTreeMap::new());
 
 #[derive(Clone, Debug)]
 pub struct Roster {

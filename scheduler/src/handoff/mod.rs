@@ -8,11 +8,13 @@
 //! A task that runs at home skips the offer and takes the rest of the same path.
 
 mod origin;
+mod recall;
 mod receiver;
 
 use common::message::Handoff;
 use common::{RunId, SiteId};
 
+pub(crate) use recall::PROMPT;
 pub(crate) use receiver::Inbox;
 
 use crate::Site;
@@ -29,6 +31,7 @@ impl Site {
             Handoff::Withdraw(offer) => self.on_withdrawal(from, offer),
             Handoff::Answer { offer, answer } => self.on_answer(from, offer, answer),
             Handoff::Cancel(ticket) => self.cancel_run(run(ticket)),
+            Handoff::Recall(ticket) => self.withdraw_run(run(ticket)),
             Handoff::Inquire(ticket) => self.account_for(run(ticket)),
             Handoff::News(ticket, news) => self.on_news(from, ticket, news),
             Handoff::Confirm(ticket) => self.forget_run(run(ticket)),

@@ -1,10 +1,11 @@
 //! The receiver's half of the handoff: one answer to each offer, from its own true state.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Answer, Handoff, Offer, OfferId};
-use common::{SiteId, Ticket, Time, limits, wire};
+use common::message::{Answer, Balance, Handoff, Message, Offer, OfferId};
+use common::{JobSpec, SiteId, Ticket, Time, Window, limits, wire};
 use uuid::Uuid;
 
 use crate::{Effect, Key, Row, Site};
@@ -25,6 +26,8 @@ pub(crate) struct Inbox {
     /// When each of those runs out, in order.
     expiries: VecDeque<(Time, (SiteId, Uuid))>,
     unvetted: BTreeMap<SiteId, Vec<(Offer, usize)>>,
+    /// Jobs whose origins have asked for the verdict alone.
+    checks: BTreeSet<(SiteId, Uuid)>,
 }
 
 impl Inbox {
@@ -48,23 +51,55 @@ impl Site {
         if self.answer_if_decided(from, offer.id) {
             return;
         }
-        let job = offer.spec.uuid;
-        let verdict = match well_formed(&offer) {
-            Err(cause) => Err(cause),
-            Ok(()) if let Some(shortfall) = self.config.kit.shortfall(&offer.spec.kit) => {
-                Err(format!("it {shortfall}"))
-            }
-            Ok(()) if self.runs.has_job(from, job) => Ok(()),
-            Ok(()) => match self.inbox.verdicts.get(&(from, job)) {
-                Some(verdict) => verdict.clone(),
-                None => return self.await_verdict(from, offer),
-            },
+        let verdict = match self.check_offer(&offer) {
+            Ok(()) => self.verdict_on(from, &offer.spec),
+            unsound => Some(unsound),
         };
+        let Some(verdict) = verdict else { return self.await_verdict(from, offer) };
         let answer = match verdict {
             Ok(()) => Answer::Took { below: self.take_what_fits(from, &offer) },
-            Err(cause) => Answer::Unfit(cause[..cause.floor_char_boundary(CAUSE_BYTES)].into()),
+            Err(cause) => Answer::Unfit(shorten(cause)),
         };
         self.record_answer(from, offer.id.number, answer);
+    }
+
+    pub(crate) fn on_check(&mut self, from: SiteId, spec: Arc<JobSpec>) {
+        if let Some(verdict) = self.verdict_on(from, &spec) {
+            self.answer_check(from, spec.uuid, verdict);
+        } else if self.inbox.checks.len() < limits::BATCH && self.inbox.checks.insert((from, spec.uuid)) {
+            self.out.at_once(Effect::Vet { origin: from, spec });
+        }
+    }
+
+    fn answer_check(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
+        let verdict = verdict.map_err(shorten).map(|()| {
+            let is_open = !self.inbox.is_vetting(origin) && self.lending.keep_room_for(origin, self.now.time);
+            if is_open { self.room() } else { Window::default() }
+        });
+        self.out.send(origin, Message::Balance(Balance::Checked { job, verdict }));
+    }
+
+    /// Whether the job could run here. `None` if it must be vetted first.
+    fn verdict_on(&self, from: SiteId, spec: &JobSpec) -> Option<Result<(), String>> {
+        if let Err(fault) = spec.validate() {
+            Some(Err(fault.to_string()))
+        } else if let Some(shortfall) = self.config.kit.shortfall(&spec.kit) {
+            Some(Err(format!("it {shortfall}")))
+        } else if self.runs.has_job(from, spec.uuid) {
+            Some(Ok(()))
+        } else {
+            self.inbox.verdicts.get(&(from, spec.uuid)).cloned()
+        }
+    }
+
+    fn check_offer(&self, offer: &Offer) -> Result<(), String> {
+        match self.config.longest {
+            _ if !is_well_formed(offer) => Err("the offer is malformed".into()),
+            Some(longest) if offer.shape.expected > Some(longest) && offer.spec.time_limit.is_none() => {
+                Err(format!("it ends a job without --time after {} minutes", longest.as_secs() / 60))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A withdrawal that overtakes its offer becomes that offer's refusal.
@@ -75,7 +110,8 @@ impl Site {
     }
 
     pub(crate) fn vetted(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
-        self.inbox.verdicts.insert((origin, job), verdict);
+        let is_asked = self.inbox.checks.remove(&(origin, job));
+        self.inbox.verdicts.insert((origin, job), verdict.clone());
         self.inbox.expiries.push_back((self.now.time + VERDICT_LIFE, (origin, job)));
         let waiting = self.inbox.unvetted.remove(&origin).unwrap_or_default();
         let (ready, rest): (Vec<_>, Vec<_>) =
@@ -83,6 +119,9 @@ impl Site {
         self.inbox.unvetted.extend((!rest.is_empty()).then_some((origin, rest)));
         if self.is_peer(origin) {
             ready.into_iter().for_each(|(offer, _)| self.on_offer(origin, offer));
+            if is_asked {
+                self.answer_check(origin, job, verdict);
+            }
         }
     }
 
@@ -154,14 +193,17 @@ impl Site {
     }
 }
 
-fn well_formed(offer: &Offer) -> Result<(), String> {
-    offer.spec.validate().map_err(|fault| fault.to_string())?;
+pub(super) fn shorten(mut cause: String) -> String {
+    cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
+    cause
+}
+
+fn is_well_formed(offer: &Offer) -> bool {
     let tickets = || offer.tasks.iter().map(|task| task.ticket);
-    let sound = offer.spec.can_move()
+    offer.spec.can_move()
         && offer.shape.size == offer.spec.kit.resources
         && offer.lines.iter().all(|line| line.len() <= limits::LINE_BYTES)
         && offer.tasks.len() <= limits::BATCH
         && tickets().is_sorted_by(|a, b| a < b)
-        && tickets().all(|ticket| (offer.id.number..Ticket(u64::MAX)).contains(&ticket));
-    if sound { Ok(()) } else { Err("the offer is malformed".into()) }
+        && tickets().all(|ticket| (offer.id.number..Ticket(u64::MAX)).contains(&ticket))
 }

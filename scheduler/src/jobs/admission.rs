@@ -64,7 +64,7 @@ impl Site {
         for amount in Amount::ALL {
             let wanted = amount.of(need.resources);
             if let Some((most, site)) =
-                sites.iter().map(|&(site, kit)| (amount.of(kit.resources), site)).max()
+                sites.iter().map(|&(site, kit)| (amount.of(kit.largest()), site)).max()
                 && most < wanted
             {
                 let (wanted, most, site) =

@@ -111,6 +111,9 @@ impl Site {
 
     /// Returns how many of its tasks wait. A hold after a restore stays: lifting that takes a retry.
     pub fn set_paused(&mut self, now: Now, number: JobNo, paused: bool) -> u64 {
+        if paused {
+            self.recall(number, None);
+        }
         self.adjust(now, number, |ledger, out| ledger.edit(out, number, |live| live.progress.paused = paused))
     }
 

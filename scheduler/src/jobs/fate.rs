@@ -18,6 +18,12 @@ impl Site {
         let holder = self.ledger.holder(from, ticket);
         let current = holder.as_ref().is_some_and(|(_, _, task)| task.placing() == Some((from, ticket)));
         match (news, holder) {
+            (News::Parked(why), Some((number, index, task))) if current && task.stage() == Stage::Pending => {
+                // It can overtake the answer to its offer.
+                self.mark_placed(number, index, task.clone(), None);
+                self.on_parked((number, index, task), why);
+            }
+            (News::Parked(_), _) if current => {}
             (News::Started(at), Some((number, index, task))) if current => {
                 if from != self.me
                     && let Some(inputs) = self.inputs_of(from, ticket)
@@ -26,7 +32,7 @@ impl Site {
                 }
                 self.mark_placed(number, index, task, Some(at))
             }
-            (News::Started(_), _) => self.out.promise(from, Handoff::Cancel(ticket)),
+            (News::Parked(_) | News::Started(_), _) => self.out.promise(from, Handoff::Cancel(ticket)),
             (News::Ended(_), None) => self.out.promise(from, Handoff::Confirm(ticket)),
             (News::Ended(outcome), Some((number, index, task))) => {
                 // News can overtake the answer to its offer.
@@ -137,12 +143,16 @@ impl Site {
                 self.out.promise(site, Handoff::Cancel(ticket));
             }
         } else if end.exit == Exit::Returned {
-            self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(PATIENCE));
+            if !self.is_cluster(site) {
+                self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(PATIENCE));
+            }
+            let departure = self.ledger.parking.take_departure(number, index);
             // An attempt that has had its move is over, and the next costs no retry. One at home never counted.
             let spent = u32::from(site != self.me);
             let (attempts, unstarted) = (task.attempts + spent, task.unstarted + spent);
             let homebound = task.moved == Some(Move::Spent);
-            return self.take_back(number, index, Task { attempts, unstarted, ..task }, homebound);
+            self.take_back(number, index, Task { attempts, unstarted, ..task }, homebound);
+            return departure.into_iter().for_each(|departure| self.complete_departure(number, departure));
         } else if let Exit::NotStarted(cause) = &end.exit
             && site != self.me
             && self.could_run_at_home(number)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
-use super::{Backlog, End, Job, LiveJob, Phase, Progress, Repute, Stage, Task};
+use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
 use crate::{Effect, Key, Row};
 
@@ -36,6 +36,7 @@ pub(crate) struct Ledger {
     offered: BTreeSet<(SiteId, Ticket, Ticket)>,
     /// Runs that have ended, and whose output is on its way home.
     pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
+    pub parking: Parking,
     /// Jobs that some site refuses or fails.
     barred: BTreeSet<(SiteId, JobNo)>,
     /// Each unfinished parent with each job that follows it.
@@ -62,6 +63,7 @@ impl Ledger {
             tickets: BTreeMap::new(),
             offered: BTreeSet::new(),
             collecting: BTreeMap::new(),
+            parking: Parking::default(),
             barred: BTreeSet::new(),
             children: BTreeSet::new(),
             freed: BTreeSet::new(),
@@ -206,6 +208,11 @@ impl Ledger {
         for habit in self.history.learn(habits, estimate, took, store) {
             self.history.length(habit).into_iter().for_each(|length| self.queue.relearn(habit, length));
         }
+    }
+
+    pub fn park(&mut self, number: JobNo, index: u32, parked: Parked) {
+        self.parking.insert(number, index, parked);
+        self.requeue_parked(number);
     }
 
     pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: Figures) {
@@ -381,7 +388,17 @@ impl Ledger {
             self.offered.remove(&(site, offer, ticket));
         }
         task.tickets().for_each(|ticket| _ = self.tickets.remove(&ticket));
+        if self.parking.remove(number, index) {
+            self.requeue_parked(number);
+        }
         Some(task)
+    }
+
+    fn requeue_parked(&mut self, number: JobNo) {
+        let (live, movable) =
+            (&self.jobs[&number], self.parking.of(number, None).filter(|(_, it)| it.may_move));
+        let entry = live.parked_entry(&self.history, movable.take(limits::BATCH).count() as u64);
+        self.queue.set(&live.job.spec.kit, entry);
     }
 
     pub(super) fn requeue(&mut self, number: JobNo) {

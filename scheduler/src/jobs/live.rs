@@ -105,6 +105,20 @@ impl LiveJob {
         })
     }
 
+    /// For its parked tasks. They have a place in a queue already, so they come after all that have none.
+    pub(super) fn parked_entry(&self, history: &History, tasks: u64) -> Waiting {
+        let (job, shape) = (self.job.spec.number, self.shape(history));
+        Waiting {
+            job,
+            reach: Reach::Away,
+            shape,
+            habit: self.like,
+            arrived: self.arrived,
+            tasks,
+            priority: i32::MIN,
+        }
+    }
+
     pub(super) fn waiting(&self) -> Vec<u32> {
         self.waiting.values().flatten().copied().collect()
     }

@@ -7,6 +7,7 @@ mod fate;
 mod ledger;
 mod live;
 mod model;
+mod parking;
 
 pub use admission::SubmitError;
 pub(crate) use backlog::Backlog;
@@ -14,3 +15,4 @@ pub use backlog::Volume;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::{LiveJob, Repute};
 pub use model::{End, Ending, Input, Job, Move, Phase, Progress, Stage, Task};
+pub(crate) use parking::{Departure, Parked, Parking};

@@ -6,7 +6,7 @@ use common::message::{Handoff, Message, News};
 use common::{Exit, Outcome, RunId, SiteId, Wall};
 use uuid::Uuid;
 
-use super::RunPhase;
+use super::{Run, RunPhase};
 use crate::{Effect, KeeperState, Site};
 
 const WENT_BACK: &str = "its site's store went back in time, so it may have run";
@@ -15,10 +15,12 @@ impl Site {
     /// Adopts what the keeper has, and settles each claim that it does not know.
     pub(crate) fn keeper_up(&mut self, state: KeeperState) {
         self.runs.keeper = Some(state.lineage);
-        let running: BTreeSet<_> = state.running.iter().map(|&(id, _)| id).collect();
+        let known: BTreeSet<_> =
+            state.running.iter().map(|(id, _)| id).chain(&state.waiting).copied().collect();
+        state.waiting.into_iter().for_each(|id| _ = self.adopt_run(id));
         state.running.into_iter().for_each(|(id, at)| self.run_started(id, at));
         state.ended.into_iter().for_each(|(id, outcome)| self.run_ended(id, outcome));
-        for id in self.runs.claimed.keys().filter(|id| !running.contains(id)).copied().collect::<Vec<_>>() {
+        for id in self.runs.claimed.keys().filter(|id| !known.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
                 RunPhase::Claimed { lineage } if lineage.is_nil() => Exit::Lost(WENT_BACK.into()),
@@ -36,17 +38,38 @@ impl Site {
         }
     }
 
-    pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
+    /// The keeper has this run, and it has not ended.
+    fn adopt_run(&mut self, id: RunId) -> Option<&mut Run> {
         // The store has lost this run's claim, and with it which GPUs it holds.
         if self.runs.all.get(&id).is_some_and(|run| run.row.phase == RunPhase::Queued) {
             self.end_run(id, Outcome::bare(Exit::Lost(WENT_BACK.into())));
         }
         // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
-        let Some(run) = self.runs.all.get_mut(&id) else { return self.out.once_durable(Effect::Stop(id)) };
-        if run.cancelling || matches!(run.row.phase, RunPhase::Ended(_)) {
+        let run = self.runs.all.get_mut(&id);
+        if run.as_ref().is_none_or(|run| run.cancelling || matches!(run.row.phase, RunPhase::Ended(_))) {
             self.out.once_durable(Effect::Stop(id));
         }
-        run.started = Some(at);
+        run
+    }
+
+    pub(crate) fn run_parked(&mut self, id: RunId, why: String) {
+        if self.runs.is_claimed(id)
+            && let Some(run) = self.runs.all.get_mut(&id)
+        {
+            run.parked = Some(why);
+            self.report_run(id);
+        }
+    }
+
+    pub(crate) fn withdraw_run(&mut self, id: RunId) {
+        if self.runs.is_claimed(id) && self.runs.all[&id].parked.is_some() {
+            self.out.at_once(Effect::Withdraw(id));
+        }
+    }
+
+    pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
+        let Some(run) = self.adopt_run(id) else { return };
+        (run.started, run.parked) = (Some(at), None);
         if let Some(claim) = self.runs.claimed.get_mut(&id) {
             (claim.since, claim.earlier) = (self.now.time, self.now.wall - at);
         }
@@ -150,7 +173,11 @@ impl Site {
             (_, Some(at)) => {
                 self.out.send(id.origin, Message::Handoff(Handoff::News(id.ticket, News::Started(at))))
             }
-            (_, None) => {}
+            (_, None) => {
+                if let Some(why) = run.parked.clone() {
+                    self.out.promise(id.origin, Handoff::News(id.ticket, News::Parked(why)));
+                }
+            }
         }
     }
 }

@@ -42,6 +42,8 @@ pub enum RunPhase {
 
 struct Run {
     row: RunRow,
+    /// Why the cluster has not started it.
+    parked: Option<String>,
     started: Option<Wall>,
     cancelling: bool,
 }
@@ -125,7 +127,7 @@ impl Runs {
         let Some((_, count)) = self.specs.get_mut(&(id.origin, row.job)) else { return };
         *count += 1;
 
-        self.all.insert(id, Run { row, started: None, cancelling: false });
+        self.all.insert(id, Run { row, parked: None, started: None, cancelling: false });
         self.enter(now, id);
     }
 

@@ -109,7 +109,11 @@ impl Site {
     fn look_ahead(&self, window: Window, refill: Duration) -> Window {
         // Tasks that should have ended by now are not as short as they seemed.
         let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
-        if !self.may_place() || !is_flowing || self.open_kit().resources.cores == 0 {
+        if !self.may_place()
+            || !is_flowing
+            || self.open_kit().resources.cores == 0
+            || self.config.kit.is_cluster()
+        {
             return window;
         }
         let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
@@ -121,8 +125,10 @@ impl Site {
     pub(crate) fn room(&self) -> Window {
         let window = self.planned().unwrap_or_else(|| self.plan().window);
         let capacity = u64::from(self.open_kit().resources.cores) * Load::CORE;
-        let idle = if self.config.accept_up_to < 100 {
-            (capacity * u64::from(self.config.accept_up_to) / 100).saturating_sub(self.load_now().demand)
+        let idle = if self.config.kit.is_cluster() && self.cluster.wait.is_none() {
+            0
+        } else if self.config.accept_up_to < 100 {
+            (capacity * u64::from(self.config.accept_up_to) / 100).saturating_sub(self.own_load().demand)
                 / Load::CORE
         } else {
             let demand = (self.runs.committed_cores() * Load::CORE).saturating_add(self.background.next);
@@ -138,7 +144,8 @@ impl Site {
     pub(crate) fn outlook(&self, more: u32) -> Outlook {
         let cores = self.config.kit.resources.cores;
         let used = (self.runs.committed_cores() + u64::from(more)).min(cores.into());
-        Outlook::new(self.config.speed, cores, used, self.background)
+        let wait = self.cluster.wait.unwrap_or_default();
+        Outlook { wait, ..Outlook::new(self.config.speed, cores, used, self.background) }
     }
 
     /// Whether a task here is so short that some site might be allowed to queue more behind it.
@@ -205,7 +212,10 @@ impl Site {
             let is_ahead = !self.idle().covers(shape.size);
             if !is_ahead {
                 self.runs.flowed = self.now.time;
-            } else if shape.size.gpus > 0 || shape.typical.is_none_or(|typical| typical >= SHORT) {
+            } else if shape.size.gpus > 0
+                || self.config.kit.is_cluster()
+                || shape.typical.is_none_or(|typical| typical >= SHORT)
+            {
                 return;
             }
             let gpus: Vec<_> =

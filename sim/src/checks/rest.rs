@@ -158,7 +158,9 @@ fn act_as_owners(world: &mut World<Checks>, grid: &[usize]) {
         for job in open.map(|(job, _)| job.spec.number).collect::<Vec<JobNo>>() {
             let lasting = |(site, obstacle): &(_, Obstacle)| match obstacle {
                 Obstacle::Lacks(_) | Obstacle::Unfit(_) => true,
-                Obstacle::NoSooner(_) | Obstacle::TooSlow(_) | Obstacle::Unmeasured => false,
+                Obstacle::NoSooner(_) | Obstacle::TooSlow(_) | Obstacle::TooBrief | Obstacle::Unmeasured => {
+                    false
+                }
                 Obstacle::Busy | Obstacle::Draining | Obstacle::Unreachable => world
                     .index_of(*site)
                     .is_none_or(|other| !grid.contains(&other) || !can_meet(world, at, other)),

@@ -292,6 +292,7 @@ impl Engine<'_> {
                 );
             }
             Effect::Disconnect(_)
+            | Effect::Withdraw(_)
             | Effect::Forget(_)
             | Effect::Collect(_)
             | Effect::FixInputs(_)

@@ -95,6 +95,7 @@ struct Fleet {
     refuses: f64,
     fails_guests: f64,
     lost_after: Duration,
+    clusters: f64,
 }
 
 impl Fleet {
@@ -107,6 +108,7 @@ impl Fleet {
             refuses: dice.pick(&[0.0, 0.0, 0.3]),
             fails_guests: dice.pick(&[0.0, 0.0, 1.0]),
             lost_after: dice.pick(&[secs(1), secs(5), secs(600)]),
+            clusters: dice.pick(&[0.0, 0.0, 0.4]),
         }
     }
 
@@ -138,6 +140,10 @@ impl Fleet {
         if dice.chance(0.3) {
             setup.config.neighbours.extend(format!("s{}", dice.below(8)).parse().ok());
         }
-        setup
+        if dice.chance(self.clusters) {
+            setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))
+        } else {
+            setup
+        }
     }
 }

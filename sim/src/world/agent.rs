@@ -190,6 +190,7 @@ impl<W: Watcher> World<W> {
                 self.later(at, delay, Step::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
             }
             Effect::Stop(run) => self.stop_run(at, run),
+            Effect::Withdraw(run) => self.withdraw_run(at, run),
             Effect::Forget(run) => self.forget_run(at, run),
             Effect::Vet { origin, spec } => {
                 let unfit = self.dice.chance(self.machines[at].setup.refuses);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, Outcome, Output, Resources, RunId, Time, Usage, Wall};
+use common::{Cluster, Exit, Outcome, Output, Resources, RunId, Time, Usage, Wall};
 use scheduler::{Event, KeeperState, Start};
 use uuid::Uuid;
 
@@ -13,6 +13,8 @@ use super::machine::Chore;
 use super::{Sighting, Watcher, Work, World};
 use crate::ms;
 
+const CROWDED: &str = "other users are ahead";
+
 pub struct Keeper {
     lineage: Uuid,
     alive: bool,
@@ -20,6 +22,8 @@ pub struct Keeper {
     ended: BTreeMap<RunId, Outcome>,
     /// Starts that wait for room, and since when. They go with the agent that sent them.
     pub(super) queue: VecDeque<(Start, Time)>,
+    /// Starts that a cluster holds up. They stay.
+    parked: BTreeMap<RunId, Start>,
 }
 
 struct Process {
@@ -41,6 +45,7 @@ impl Keeper {
             running: BTreeMap::new(),
             ended: BTreeMap::new(),
             queue: VecDeque::new(),
+            parked: BTreeMap::new(),
         }
     }
 
@@ -52,7 +57,7 @@ impl Keeper {
     }
 
     pub fn remembered(&self) -> impl Iterator<Item = RunId> + '_ {
-        self.running.keys().chain(self.ended.keys()).copied()
+        self.running.keys().chain(self.ended.keys()).chain(self.parked.keys()).copied()
     }
 }
 
@@ -93,23 +98,59 @@ impl<W: Watcher> World<W> {
         agent.attached = true;
         let state = KeeperState {
             lineage: keeper.lineage,
+            waiting: keeper.parked.keys().copied().collect(),
             running: keeper.running.iter().map(|(&run, process)| (run, process.started.1)).collect(),
             ended: keeper.ended.iter().map(|(&run, outcome)| (run, outcome.clone())).collect(),
         };
+        let (parked, setup) = (state.waiting.clone(), &machine.setup);
+        let (cores, wait) = (setup.config.kit.resources.cores.into(), Some(setup.crowding / 4));
+        let cluster = setup.config.kit.is_cluster().then_some(Cluster { cores, demand: 3 * cores, wait });
         self.tell(at, Event::KeeperUp(state));
+        cluster.into_iter().for_each(|cluster| self.report(at, Event::Cluster(cluster)));
+        parked.into_iter().for_each(|run| self.report(at, Event::Parked(run, CROWDED.into())));
     }
 
     pub(super) fn start_run(&mut self, at: usize, start: Start) {
-        let (now, patience) = (self.now, start.patience);
+        let (now, run, patience) = (self.now, start.run, start.patience);
+        let crowding = self.machines[at].setup.crowding;
         let Some(keeper) = self.attached_keeper(at) else { return };
         if keeper
             .remembered()
             .chain(keeper.queue.iter().map(|(queued, _)| queued.run))
-            .all(|known| known != start.run)
+            .any(|known| known == run)
         {
-            keeper.queue.push_back((start, now));
-            patience.into_iter().for_each(|patience| self.plan(at, patience, Chore::GiveBack));
-            self.start_queued(at);
+            return;
+        } else if !crowding.is_zero() {
+            keeper.parked.insert(run, start);
+            let wait = crowding / 2 + self.dice.up_to(crowding / 2);
+            self.plan(at, wait, Chore::Unpark(run));
+            return self.report(at, Event::Parked(run, CROWDED.into()));
+        }
+        keeper.queue.push_back((start, now));
+        patience.into_iter().for_each(|patience| self.plan(at, patience, Chore::GiveBack));
+        self.start_queued(at);
+    }
+
+    pub(super) fn withdraw_run(&mut self, at: usize, run: RunId) {
+        if self.attached_keeper(at).is_some() {
+            self.unpark(at, run, Some(Exit::Returned));
+        }
+    }
+
+    /// Starts a parked run, or ends it with `exit`.
+    pub(super) fn unpark(&mut self, at: usize, run: RunId, exit: Option<Exit>) {
+        let Keeper { parked, running, .. } = &mut self.machines[at].keeper;
+        let Some(start) = parked.remove(&run) else { return };
+        let used = running.values().fold(start.spec.kit.resources, |sum, process| sum + process.size);
+        let gpus_are_free =
+            running.values().all(|process| process.gpus.iter().all(|gpu| !start.gpus.contains(gpu)));
+        match exit {
+            Some(exit) => self.end_run(at, run, (start.spec.uuid, start.attempt), Outcome::bare(exit)),
+            None if start.room.covers(used) && gpus_are_free => self.spawn(at, start),
+            None => {
+                parked.insert(run, start);
+                self.plan(at, ms(100), Chore::Unpark(run));
+            }
         }
     }
 
@@ -182,10 +223,16 @@ impl<W: Watcher> World<W> {
             self.plan(at, delay, Chore::Reap(run));
         }
         self.dequeue(at, Exit::Cancelled, |start, _| start.run == run);
+        if self.attached_keeper(at).is_some() {
+            self.unpark(at, run, Some(Exit::Cancelled));
+        }
     }
 
     pub(super) fn forget_run(&mut self, at: usize, run: RunId) {
-        self.attached_keeper(at).and_then(|keeper| keeper.ended.remove(&run));
+        if let Some(keeper) = self.attached_keeper(at) {
+            keeper.ended.remove(&run);
+            keeper.parked.remove(&run);
+        }
     }
 
     pub(super) fn reap(&mut self, at: usize, run: RunId) {

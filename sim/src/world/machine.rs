@@ -27,6 +27,8 @@ pub struct Setup {
     pub botches: f64,
     pub refuses: f64,
     pub fails_guests: f64,
+    /// For a cluster: the longest that other users' jobs hold a run up.
+    pub crowding: Duration,
 }
 
 pub struct Machine {
@@ -62,6 +64,7 @@ pub(super) enum Chore {
     Enrol { admin: usize, secret: [u8; 32] },
     Reap(RunId),
     GiveBack,
+    Unpark(RunId),
     ReviveKeeper,
 }
 
@@ -72,7 +75,22 @@ impl Setup {
             addresses: vec!["site:7000".into()],
             ..Config::default()
         };
-        Self { config, nat: false, skew_ppm: 0, sync: ms(2), botches: 0.0, refuses: 0.0, fails_guests: 0.0 }
+        Self {
+            config,
+            nat: false,
+            skew_ppm: 0,
+            sync: ms(2),
+            botches: 0.0,
+            refuses: 0.0,
+            fails_guests: 0.0,
+            crowding: Duration::ZERO,
+        }
+    }
+
+    /// Makes it a cluster, whose queue outlives the agent.
+    pub fn into_cluster(mut self, crowding: Duration) -> Self {
+        self.config.kit.node = Some(self.config.kit.resources);
+        Self { crowding, ..self }
     }
 }
 
@@ -223,6 +241,7 @@ impl<W: Watcher> World<W> {
             }
             Chore::Enrol { admin, secret } => self.enrol(at, admin, secret),
             Chore::Reap(run) => self.reap(at, run),
+            Chore::Unpark(run) => self.unpark(at, run, None),
             Chore::GiveBack => self.give_back(at),
             Chore::ReviveKeeper => self.revive_keeper(at),
         }

@@ -88,7 +88,7 @@ impl Work {
             } else {
                 Place::InPlace { dir: "/home".into(), proof: None }
             },
-            kit: Kit { resources, labels: self.picky.then(Self::label).into_iter().collect() }.into(),
+            kit: Kit::new(resources, self.picky.then(Self::label).into_iter().collect()).into(),
             time_limit: None,
             inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
             outputs: Vec::new(),

@@ -125,7 +125,7 @@ impl Liar {
 
     fn balance(&mut self) -> Balance {
         let (term, stamp) = (self.term(), self.stamp());
-        match self.dice.below(7) {
+        match self.dice.below(9) {
             0 => Balance::Report { term, stamp, load: self.load() },
             1 => {
                 let entries = self.list(|liar| (liar.site(), Entry { load: liar.load(), up: liar.flag() }));
@@ -140,11 +140,18 @@ impl Liar {
             3 => Balance::Introduce { asker: self.site() },
             4 => Balance::Summon { site: self.site() },
             5 => Balance::Want { stamp, shapes: self.list(Self::shape) },
+            6 => Balance::Check(
+                self.offer(OfferId { number: Ticket(0), floor: Ticket(0), generation: 0 }).spec,
+            ),
+            7 => Balance::Checked {
+                job: Uuid::nil(),
+                verdict: self.maybe(Self::size).map(Window::open).ok_or("no".into()),
+            },
             _ => {
                 let (free, spare, quick) = (self.size(), self.size(), self.size());
                 let window = Window { free, spare, until: self.span(), quick, ahead: self.span() };
                 let [speed, next, usual] = [(); 3].map(|()| self.number() as u32);
-                let outlook = Outlook { speed: speed.into(), next, usual };
+                let outlook = Outlook { speed: speed.into(), next, usual, wait: self.span() };
                 Balance::Room(Room { window, outlook, generation: self.number() })
             }
         }
@@ -162,10 +169,14 @@ impl Liar {
                     [Answer::Took { below: self.ticket() }, Answer::Unfit("no".into()), Answer::Forgotten];
                 Handoff::Answer { offer: ticket, answer: self.dice.pick(&answers) }
             }
-            5 => {
-                self.dice.pick(&[Handoff::Cancel(ticket), Handoff::Inquire(ticket), Handoff::Confirm(ticket)])
-            }
+            5 => self.dice.pick(&[
+                Handoff::Cancel(ticket),
+                Handoff::Recall(ticket),
+                Handoff::Inquire(ticket),
+                Handoff::Confirm(ticket),
+            ]),
             6 => Handoff::News(ticket, News::Started(Wall(self.number()))),
+            7 => Handoff::News(ticket, News::Parked(String::new())),
             _ => Handoff::News(ticket, News::Ended(self.outcome())),
         }
     }
@@ -270,7 +281,11 @@ impl Liar {
     }
 
     fn kit(&mut self) -> Kit {
-        Kit { resources: self.size(), labels: self.maybe(|_| Work::label()).into_iter().collect() }
+        Kit {
+            resources: self.size(),
+            labels: self.maybe(|_| Work::label()).into_iter().collect(),
+            node: self.maybe(Self::size),
+        }
     }
 
     fn size(&mut self) -> Resources {

@@ -58,7 +58,8 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
         reason: site
             .why_waiting(number)
             .filter(|_| counts.pending > 0)
-            .map(|wait| reason_to_wait(site, job, &wait)),
+            .map(|wait| reason_to_wait(site, job, &wait))
+            .or_else(|| parked(site, number, None).filter(|_| counts.pending > 0)),
     }
 }
 
@@ -88,7 +89,10 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         cpu_seconds: ran.map(|end| end.usage.cpu.as_secs_f64()),
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
-        reason: end.map_or_else(|| hitch(site, collector, task), |end| reason_for_end(site, job, index, end)),
+        reason: end.map_or_else(
+            || hitch(site, collector, task).or_else(|| parked(site, job.spec.number, Some(index))),
+            |end| reason_for_end(site, job, index, end),
+        ),
     }
 }
 
@@ -110,6 +114,12 @@ fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<Strin
             name(site, site.id()),
         ),
         Exit::Signal(signal) => format!("signal {signal} ended it"),
+        Exit::OutOfTime if job.spec.time_limit.is_none() => {
+            "it used up the time that Slurm gave it: ask for more with --time".into()
+        }
+        Exit::OutOfMemory if job.spec.kit.resources.memory == 0 => {
+            "it used up the memory that Slurm gave it: ask for more with --memory".into()
+        }
         Exit::OutOfTime => {
             let limit = api::duration::show(job.spec.time_limit.unwrap_or_default().as_secs_f64());
             format!("it reached its time limit of {limit}: raise --time")
@@ -158,6 +168,10 @@ fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
     }
 }
 
+fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
+    site.why_parked(job, only).map(|(at, why)| format!("in the queue of {}: {why}", name(site, at)))
+}
+
 pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
     let id = job_ref(site, job.spec.number);
     match wait {
@@ -196,6 +210,7 @@ pub fn in_the_way(obstacle: &Obstacle) -> String {
         Obstacle::Busy => "has no room for it now".into(),
         Obstacle::NoSooner(_) => "would not finish it sooner".into(),
         Obstacle::TooSlow(_) => "would not finish it within its --time".into(),
+        Obstacle::TooBrief => "is a cluster, and the tasks are too short to be worth a Slurm job each".into(),
         Obstacle::Unmeasured => "may get it once the speed of the link is known".into(),
         Obstacle::Draining => "is draining".into(),
         Obstacle::Unreachable => "is out of reach".into(),

@@ -65,7 +65,7 @@ pub async fn draft(
         env: request.env.into(),
         needs: request.needs,
         place,
-        kit: Kit { resources, labels: request.require }.into(),
+        kit: Kit::new(resources, request.require).into(),
         time_limit: span(request.time_limit_seconds, "--time")?,
         inputs: None,
         outputs: request.outputs,

@@ -189,6 +189,7 @@ fn outcome(task: &api::Task) -> Option<String> {
 fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<String> {
     let (at, home) = (shown.site.as_ref()?, describe::name(site, site.id()));
     let why = match task.moved.filter(|_| shown.forwarded) {
+        None if shown.state == TaskState::Pending => return None,
         None if let Some(&(other, _)) = task.weighed.as_deref() => {
             return Some(format!("stayed at {at}, although {} had room", describe::name(site, other)));
         }

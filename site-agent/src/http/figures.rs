@@ -18,18 +18,25 @@ pub fn fields(figures: Figures) -> api::Figures {
         wait_is_guess: figures.is_guess,
         run_here_seconds: figures.runs.map(|(here, _)| here.as_secs_f64()),
         transfer_seconds: figures.transfer.as_secs_f64(),
+        wait_there_seconds: figures.queue.as_secs_f64(),
         run_there_seconds: figures.runs.map(|(_, there)| there.as_secs_f64()),
     }
 }
 
 /// Such as "wait 5.0s + run 2.0s = 7.0s here, against transfer 9.0s + run 1.0s = 10.0s at b".
 pub fn comparison(figures: Figures, there: &SiteName) -> String {
-    let sum = |first: Duration, run: Option<Duration>| match run {
-        Some(run) => format!("{} + run {} = {}", show(first), show(run), show(first.saturating_add(run))),
-        None => show(first),
+    let sum = |parts: &[(&str, Option<Duration>)]| {
+        let known: Vec<_> = parts.iter().filter_map(|&(name, span)| Some((name, span?))).collect();
+        let terms: Vec<_> = known.iter().map(|&(name, span)| format!("{name} {}", show(span))).collect();
+        let total = known.iter().fold(Duration::ZERO, |total, &(_, span)| total.saturating_add(span));
+        terms.join(" + ") + &if known.len() > 1 { format!(" = {}", show(total)) } else { String::new() }
     };
     let (run_here, run_there) = figures.runs.unzip();
-    let abroad = format!("transfer {} at {there}", sum(figures.transfer, run_there));
+    let queue = Some(figures.queue).filter(|queue| !queue.is_zero());
+    let abroad = format!(
+        "{} at {there}",
+        sum(&[("transfer", Some(figures.transfer)), ("wait", queue), ("run", run_there)])
+    );
     let guess = if figures.is_guess { " (the wait is a guess)" } else { "" };
     let unknown = if figures.runs.is_none() { ", with its run time unknown" } else { "" };
     match figures.wait {
@@ -37,7 +44,10 @@ pub fn comparison(figures: Figures, there: &SiteName) -> String {
         Some(wait) if wait >= ENDLESS => {
             format!("a wait with no end in sight here, against {abroad}{unknown}")
         }
-        Some(wait) => format!("wait {} here{guess}, against {abroad}{unknown}", sum(wait, run_here)),
+        Some(wait) => format!(
+            "{} here{guess}, against {abroad}{unknown}",
+            sum(&[("wait", Some(wait)), ("run", run_here)])
+        ),
     }
 }
 
@@ -90,7 +100,10 @@ mod tests {
 
     fn words(wait: Option<Duration>, is_guess: bool, runs: Option<(u64, u64)>) -> String {
         let runs = runs.map(|(here, there)| (Duration::from_secs(here), Duration::from_secs(there)));
-        comparison(Figures { wait, is_guess, transfer: Duration::from_secs(9), runs }, &"b".parse().unwrap())
+        comparison(
+            Figures { wait, is_guess, transfer: Duration::from_secs(9), runs, ..Figures::default() },
+            &"b".parse().unwrap(),
+        )
     }
 
     #[test]

@@ -35,6 +35,9 @@ pub struct Options {
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
     pub http: Option<String>,
+    pub slurm: bool,
+    pub partition: Option<String>,
+    pub account: Option<String>,
     pub config: Option<PathBuf>,
 }
 
@@ -59,6 +62,7 @@ pub struct Settings {
     pub trust: Vec<SiteName>,
     pub http: Option<String>,
     pub tls: Option<TlsFiles>,
+    pub slurm: Option<SlurmSettings>,
     #[serde(deserialize_with = "values::span")]
     pub lost_after: Duration,
     #[serde(deserialize_with = "values::byte_size")]
@@ -76,7 +80,7 @@ pub struct Settings {
     #[serde(deserialize_with = "values::order")]
     pub order: Order,
     pub planner: Algorithm,
-    #[serde(deserialize_with = "values::sample_period")]
+    #[serde(deserialize_with = "values::period")]
     pub sample_every: Duration,
     /// The most bytes that a probe sends. `None` turns probes off.
     #[serde(deserialize_with = "values::probe")]
@@ -84,6 +88,31 @@ pub struct Settings {
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
     places: BTreeMap<String, String>,
+}
+
+/// The `[slurm]` table, which makes the site a cluster.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlurmSettings {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    #[serde(deserialize_with = "values::time_limit")]
+    pub time: Option<Duration>,
+    pub options: Vec<String>,
+    #[serde(deserialize_with = "values::period")]
+    pub poll: Duration,
+}
+
+impl Default for SlurmSettings {
+    fn default() -> Self {
+        Self {
+            partition: None,
+            account: None,
+            time: None,
+            options: Vec::new(),
+            poll: Duration::from_secs(10),
+        }
+    }
 }
 
 /// The owner's certificate chain and private key for the API over TCP, in PEM.
@@ -121,6 +150,7 @@ impl Default for Settings {
             trust: Vec::new(),
             http: None,
             tls: None,
+            slurm: None,
             lost_after,
             output_limit: ByteSize::gib(1),
             keep_for: Duration::from_secs(30 * 24 * 3600),
@@ -151,11 +181,24 @@ impl Settings {
             ("advertise", !options.advertise.is_empty()),
             ("cores", options.cores.is_some()),
             ("gpus", options.gpus.is_some()),
+            ("slurm", options.slurm || options.partition.is_some() || options.account.is_some()),
             ("share", !options.share.is_empty()),
         ];
         file.places.retain(|key, _| !given.contains(&(key, true)));
         options.labels.iter().for_each(|(key, _)| drop(file.places.remove(&format!("labels.{key}"))));
+        let is_slurm = options.slurm || file.slurm.is_some();
+        if !is_slurm && (options.partition.is_some() || options.account.is_some()) {
+            return Err(BadSettings::Value(
+                "--partition and --account are for a Slurm site: add --slurm".into(),
+            ));
+        }
+        let slurm = is_slurm.then(|| file.slurm.unwrap_or_default()).map(|file| SlurmSettings {
+            partition: options.partition.or(file.partition),
+            account: options.account.or(file.account),
+            ..file
+        });
         let mut settings = Self {
+            slurm,
             name: options.name.or(file.name),
             listen: options.listen.or(file.listen),
             http: options.http.or(file.http),
@@ -223,6 +266,8 @@ impl Settings {
             let label = Labels::from([(key.to_string(), value.to_string())]);
             key.contains('=') || !Kit { labels: label, ..Kit::default() }.is_within_limits()
         };
+        // A bare word would be taken for the script.
+        let is_long_option = |word: &str| word.len() > 2 && word.starts_with("--");
         let at_most = |key: &str, limit: usize, what| {
             (key.into(), format!("a site has at most {limit} {what}: give fewer"))
         };
@@ -241,6 +286,13 @@ impl Settings {
             let advice =
                 format!("give it a name without '=', and at most {} bytes in all", limits::LABEL_BYTES);
             (format!("labels.{key}"), format!("cannot use the label {key:?}: {advice}"))
+        } else if let Some(word) =
+            self.slurm.iter().flat_map(|slurm| &slurm.options).find(|word| !is_long_option(word))
+        {
+            (
+                "slurm.options".into(),
+                format!("cannot give sbatch {word:?}: write each option in one piece, as in \"--qos=low\""),
+            )
         } else if ![self.load.light, self.load.medium, self.load.heavy].is_sorted() {
             (
                 "load".into(),

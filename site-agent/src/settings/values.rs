@@ -78,9 +78,16 @@ pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Order, D::Err
     order.map_err(|_| de::Error::custom(format!("there is no order named {name:?}: use shortest or arrival")))
 }
 
-pub fn sample_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let period = Some(span(deserializer)?).filter(|period| SAMPLE_EVERY.contains(period));
     period.ok_or_else(|| de::Error::custom("samples are from 100ms to 10m apart: write a time in that range"))
+}
+
+pub fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let limit = Some(span(deserializer)?).filter(|limit| limit.as_secs() >= 60);
+    limit
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("Slurm's shortest limit is a minute: write a time such as \"4h\""))
 }
 
 pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {

@@ -82,7 +82,10 @@ pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
         Some((StockId(run.origin, Uuid::nil(), inputs), stock))
     });
     let mut slot = Slot { reusable: false, stock, ..Slot::at(root.join(record.slot), record.owner) };
-    slot.keep_files(dirs, run, &record.outputs).unwrap_or_else(|error: io::Error| Kept {
+    let kept = slot.keep_files(dirs, run, &record.outputs);
+    slot.remove();
+    let _ = fs::remove_file(dirs.claim(run));
+    kept.unwrap_or_else(|error: io::Error| Kept {
         files: false,
         notes: vec![format!("its files could not be kept: {error}")],
     })

@@ -108,6 +108,10 @@ impl Scratch {
         Some(slot)
     }
 
+    pub fn remove_spares(&self) {
+        std::mem::take(&mut *lock(&self.spare)).into_iter().for_each(|(slot, _)| slot.remove());
+    }
+
     fn root(&self) -> io::Result<PathBuf> {
         let mut root = lock(&self.root);
         if let Some((path, _)) = root.as_ref().filter(|(path, _)| is_ours(path)) {
@@ -247,7 +251,7 @@ enum Found {
 }
 
 /// Removes a run's output and files.
-pub(super) fn discard(dirs: &Dirs, run: RunId) {
+pub(crate) fn discard(dirs: &Dirs, run: RunId) {
     let output = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
     let [spooled, kept] = dirs.results(run);
     let kept = existing_root(dirs).map(|_| kept);
@@ -255,7 +259,7 @@ pub(super) fn discard(dirs: &Dirs, run: RunId) {
 }
 
 /// Removes all but the results of these runs. No job may be running.
-pub(super) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
+pub(crate) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
     let wanted: BTreeSet<_> = runs.map(RunId::to_string).chain(["kept".into()]).collect();
     let prune = |dir: &Path| {
         for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
@@ -297,7 +301,8 @@ fn is_ours(path: &Path) -> bool {
 fn create_root(dirs: &Dirs) -> io::Result<PathBuf> {
     let link = dirs.scratch();
     if !geteuid().is_root() {
-        return make_dir(&link, 0o700).map(|()| link);
+        // A cluster's nodes race for it.
+        return make_dir(&link, 0o700).map(|()| link).or_else(|error| existing_root(dirs).ok_or(error));
     }
     let name = format!("{PREFIX}{}-{:012x}", dirs.fingerprint(), Uuid::new_v4().as_u128() as u64 >> 16);
     let mut failure = io::Error::from(ErrorKind::NotFound);

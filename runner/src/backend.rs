@@ -1,0 +1,48 @@
+//! Where a site's runs go: to processes of this machine, or to a Slurm cluster.
+
+use common::RunId;
+
+use crate::{Event, Events, Keeper, Launch};
+
+/// Each comes with a [`Snapshot`](crate::Snapshot) of the runs that it has from earlier agents.
+pub trait Backend: Send {
+    /// A run that it knows is never started again.
+    fn start(&mut self, launch: Launch);
+    fn cancel(&mut self, run: RunId);
+    /// Ends a run that was reported as [`Event::Parked`], unless it has started.
+    fn withdraw(&mut self, run: RunId);
+    /// Drops an ended run's record, output and files, once its result is durable elsewhere.
+    fn forget(&mut self, run: RunId);
+    /// The next burst of events. `None` when the backend is gone: connect again. Cancel-safe.
+    fn news(&mut self) -> impl Future<Output = Option<Vec<Event>>> + Send;
+}
+
+/// This machine's keeper.
+pub struct Local(pub Keeper, pub Events);
+
+impl Backend for Local {
+    fn start(&mut self, launch: Launch) {
+        self.0.start(launch);
+    }
+
+    fn cancel(&mut self, run: RunId) {
+        self.0.cancel(run);
+    }
+
+    /// A keeper parks nothing.
+    fn withdraw(&mut self, _: RunId) {}
+
+    fn forget(&mut self, run: RunId) {
+        self.0.forget(run);
+    }
+
+    async fn news(&mut self) -> Option<Vec<Event>> {
+        let mut burst = vec![self.1.next().await?];
+        while self.1.is_ready()
+            && let Some(event) = self.1.next().await
+        {
+            burst.push(event);
+        }
+        Some(burst)
+    }
+}

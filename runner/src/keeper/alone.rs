@@ -1,0 +1,46 @@
+//! Keeps a single run, as the batch job on a cluster's node does.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::thread;
+
+use common::{Exit, Outcome};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process;
+
+use super::run::{self, Bench, Stop};
+use crate::sys::Spawner;
+use crate::{Dirs, Launch, open_files};
+
+/// The run ends as `interrupted` if `terminate` turns readable first.
+pub(crate) fn run_alone(
+    dirs: Dirs,
+    launch: &Launch,
+    terminate: &OwnedFd,
+    interrupted: Exit,
+) -> io::Result<Outcome> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let (bench, stop) = (&Bench::new(dirs, open_files::for_jobs()), &Stop::new()?);
+    let (done, working) = pipe_with(PipeFlags::CLOEXEC)?;
+    // Whatever the first thread has for a child is taken for a leftover, so another starts the job.
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().spawn_scoped(scope, move || {
+            let _working = working;
+            let (outcome, dirty) = run::carry_out(bench, launch, stop, &mut Spawner::new(), |_, _| ());
+            dirty.into_iter().for_each(|slot| slot.remove());
+            bench.scratch.remove_spares();
+            outcome
+        })?;
+        let mut fds = [terminate, &done].map(|fd| PollFd::new(fd, PollFlags::IN));
+        let _ = rustix::io::retry_on_intr(|| poll(&mut fds, None));
+        let is_interrupted = !fds[0].revents().is_empty();
+        if is_interrupted {
+            stop.request(interrupted.clone());
+        }
+        let outcome = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        // Slurm signals the job too, which may have answered with any exit code.
+        let is_cut_short = is_interrupted && matches!(outcome.exit, Exit::Code(_) | Exit::Signal(_));
+        Ok(if is_cut_short { Outcome { exit: interrupted, ..outcome } } else { outcome })
+    })
+}

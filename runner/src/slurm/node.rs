@@ -1,0 +1,56 @@
+//! The batch job: takes its run on the compute node, under the same sandbox and limits as anywhere.
+
+use std::path::Path;
+use std::{env, io};
+
+use common::{Exit, Outcome};
+
+use super::ending;
+use super::papers::Papers;
+use crate::keeper::run_alone;
+use crate::{Dirs, Launch, sys, vet};
+
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+/// A script sees these as it asked for them, and not as its batch job has them.
+const SCRIPTS_OWN: [&str; 5] =
+    ["SLURM_ARRAY_", "SLURM_BITSTR_LEN", "SLURM_JOB_NAME", "SLURM_SUBMIT_", "SLURM_TIME_FORMAT"];
+
+/// An error makes the batch job fail, so that Slurm's records show how the run went.
+pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
+    sys::close_inherited()?;
+    let terminate = sys::take_over_signals()?;
+    let papers = Papers::new(Dirs::new(state_dir)?);
+    let Some(mut launch) = papers.take(name)? else { return Ok(()) };
+    fit_to_allocation(&mut launch);
+    // The node may lack a program, or a sandbox, that the login node has.
+    let outcome = match vet(&papers.dirs, &launch.spec, None, launch.confinement.as_ref()) {
+        Ok(()) => run_alone(papers.dirs.clone(), &launch, &terminate, ending::interrupted())
+            .map_err(|error| error.to_string()),
+        Err(cause) => Err(format!("on the cluster's node, {cause}")),
+    };
+    let outcome = outcome.unwrap_or_else(|cause| Outcome::bare(Exit::NotStarted(cause)));
+    papers.leave_outcome(launch.run, &outcome)?;
+    if outcome.exit == Exit::Code(0) { Ok(()) } else { Err(io::Error::other("the job did not succeed")) }
+}
+
+fn fit_to_allocation(launch: &mut Launch) {
+    let is_confined = launch.confinement.is_some();
+    if launch.spec.slurm.is_some() && !is_confined {
+        // With the real ones, its `srun` starts steps within this job.
+        let real = env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let is_given =
+            |name: &str| name.starts_with("SLURM") && !SCRIPTS_OWN.iter().any(|own| name.starts_with(own));
+        launch.env.extend(real.filter(|(name, _)| is_given(name)));
+    }
+    let granted = env::var("SLURM_JOB_GPUS").unwrap_or_default();
+    launch.gpus = granted
+        .split(',')
+        .filter_map(|number| number.parse().ok())
+        .take(launch.spec.kit.resources.gpus as usize)
+        .collect();
+    // CUDA numbers only the devices that it can open, and a sandbox opens no others.
+    let own = (0..launch.gpus.len()).map(|number| number.to_string()).collect::<Vec<_>>().join(",");
+    let slurms = env::var(VISIBLE).ok().filter(|_| !is_confined && launch.spec.kit.resources.gpus > 0);
+    launch.env.insert(VISIBLE.into(), slurms.unwrap_or(own));
+}

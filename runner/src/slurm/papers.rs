@@ -1,0 +1,167 @@
+//! The files through which the agent and its batch jobs deal.
+//!
+//! `RUN.ready` holds the launch, and is on disk before `sbatch` is called. The node renames it to `RUN.taken-TIME-ID`
+//! before it starts anything, and the agent to `RUN.withdrawn` before it gives the run up. Only one rename can succeed,
+//! on NFS too. The node leaves the outcome in `RUN.exit`, and Slurm's own messages go to `RUN.log`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use common::{Outcome, RunId, Wall};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::keeper::wall_now;
+use crate::{Dirs, Launch};
+
+const PROGRAM: &str = "gridlb-";
+const LOG_BYTES: u64 = 64 << 10;
+
+pub(super) struct Papers {
+    pub dirs: Dirs,
+    pub runs: PathBuf,
+}
+
+/// What a listing shows of one run.
+#[derive(Debug, Default)]
+pub(super) struct Found {
+    /// The name of its launch, after the dot.
+    pub launch: Option<String>,
+    pub taken: Option<Wall>,
+    pub has_exit: bool,
+}
+
+impl Found {
+    pub fn is_withdrawn(&self) -> bool {
+        self.launch.as_deref() == Some("withdrawn")
+    }
+}
+
+impl Papers {
+    pub fn new(dirs: Dirs) -> Self {
+        Self { runs: dirs.slurm().join("runs"), dirs }
+    }
+
+    /// Since a launch is on disk before Slurm hears of it, only the loss of the directory ends a lineage.
+    pub fn lineage(&self) -> io::Result<Uuid> {
+        fs::create_dir_all(&self.runs)?;
+        let path = self.runs.join(".lineage");
+        match fs::read_to_string(&path).map(|text| text.parse()) {
+            Ok(Ok(lineage)) => return Ok(lineage),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let lineage = Uuid::new_v4();
+        write_whole(&path, lineage.to_string().as_bytes()).map(|()| lineage)
+    }
+
+    /// The script and its first arguments. Nodes run a copy of this program, which no upgrade replaces under a queued job.
+    pub fn batch_command(&self, is_idle: bool) -> io::Result<Vec<PathBuf>> {
+        let (root, image) = (self.dirs.slurm(), fs::read("/proc/self/exe")?);
+        let (script, program) =
+            (root.join("job.sh"), root.join(format!("{PROGRAM}{:.16}", blake3::hash(&image).to_hex())));
+        for old in fs::read_dir(&root)?.flatten().filter(|old| is_idle && old.path() != program) {
+            if old.file_name().to_string_lossy().starts_with(PROGRAM) {
+                let _ = fs::remove_file(old.path());
+            }
+        }
+        if !program.exists() {
+            write_whole(&program, &image)?;
+        }
+        fs::set_permissions(&program, Permissions::from_mode(0o700))?;
+        write_whole(&script, b"#!/bin/sh\nexec \"$@\"\n")?;
+        Ok(vec![script, program, "internal".into(), "node".into(), self.dirs.state().into()])
+    }
+
+    /// By the run's name. One listing serves for all, which is what a shared file system likes.
+    pub fn list(&self) -> io::Result<BTreeMap<String, Found>> {
+        let mut all = BTreeMap::<_, Found>::new();
+        for entry in fs::read_dir(&self.runs)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            let Some((run, kind)) = name.split_once('.').filter(|(run, _)| !run.is_empty()) else { continue };
+            let found = all.entry(run.to_owned()).or_default();
+            let taken =
+                kind.strip_prefix("taken-").and_then(|rest| rest.split('-').next()?.parse().ok()).map(Wall);
+            // A listing that a rename crosses can show both names.
+            if taken.is_some() || kind == "withdrawn" || kind == "ready" && found.launch.is_none() {
+                (found.launch, found.taken) = (Some(kind.into()), taken);
+            }
+            found.has_exit |= kind == "exit";
+        }
+        Ok(all)
+    }
+
+    pub fn run_of(&self, name: &str, launch: &str) -> io::Result<RunId> {
+        #[derive(Deserialize)]
+        struct Outline {
+            run: RunId,
+        }
+        Ok(serde_json::from_slice::<Outline>(&fs::read(self.path(name, launch))?)?.run)
+    }
+
+    pub fn issue(&self, launch: &Launch) -> io::Result<()> {
+        write_whole(&self.path(launch.run, "ready"), &serde_json::to_vec(launch)?)
+    }
+
+    /// On the node. `None` if the run has been withdrawn, or another batch job has had it.
+    pub fn take(&self, name: &str) -> io::Result<Option<Launch>> {
+        let taken = self.path(name, &format!("taken-{}-{}", wall_now().0, Uuid::new_v4().simple()));
+        if !self.claim(name, &taken)? {
+            return Ok(None);
+        }
+        Ok(Some(serde_json::from_slice(&fs::read(taken)?)?))
+    }
+
+    /// Returns whether the run will now never start.
+    pub fn withdraw(&self, run: RunId) -> io::Result<bool> {
+        self.claim(&run.to_string(), &self.path(run, "withdrawn"))
+    }
+
+    pub fn leave_outcome(&self, run: RunId, outcome: &Outcome) -> io::Result<()> {
+        write_whole(&self.path(run, "exit"), &serde_json::to_vec(outcome)?)
+    }
+
+    pub fn outcome(&self, run: RunId) -> Option<Outcome> {
+        serde_json::from_slice(&fs::read(self.path(run, "exit")).ok()?).ok()
+    }
+
+    pub fn log(&self, run: RunId) -> String {
+        let mut bytes = Vec::new();
+        let _ = File::open(self.path(run, "log")).and_then(|log| log.take(LOG_BYTES).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The launch goes first, so that a late batch job finds nothing to take.
+    pub fn remove(&self, name: &str, launch: Option<&str>) {
+        for kind in launch.into_iter().chain(["ready", "withdrawn", "exit", "log", "new"]) {
+            let _ = fs::remove_file(self.path(name, kind));
+        }
+    }
+
+    fn claim(&self, name: &str, to: &Path) -> io::Result<bool> {
+        match fs::rename(self.path(name, "ready"), to) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            // NFS repeats a request whose reply was lost, and then reports the second's failure.
+            Err(_) if !to.try_exists()? => return Ok(false),
+            _ => {}
+        }
+        File::open(&self.runs)?.sync_all().map(|()| true)
+    }
+
+    fn path(&self, name: impl std::fmt::Display, kind: &str) -> PathBuf {
+        self.runs.join(format!("{name}.{kind}"))
+    }
+}
+
+/// Durably, and all or nothing.
+pub(super) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    drop(file);
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
+}

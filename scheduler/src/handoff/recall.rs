@@ -1,0 +1,120 @@
+//! Taking a task back out of a cluster's queue, for a site that can start it now.
+//!
+//! The task would lose its place there, so the other site is first asked whether it could run the job. All of this
+//! is advice and none of it is stored: only the cluster's word that the task will never start there frees it.
+
+use std::time::Duration;
+
+use common::message::{Balance, Handoff, Message};
+use common::{JobNo, SiteId, Window, limits};
+use policy::{Figures, Reach, Waiting};
+use uuid::Uuid;
+
+use super::receiver::shorten;
+use crate::balance::Scales;
+use crate::jobs::{Departure, Parked};
+use crate::{Effect, Move, Site, Task};
+
+/// A departure that has come to nothing by then is forgotten.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A cluster that starts a job within this time has idle cores.
+pub(crate) const PROMPT: Duration = Duration::from_secs(10);
+
+impl Site {
+    pub(crate) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
+        let (Some((site, ticket)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
+        let may_move = live.reach == Reach::Anywhere && task.moved != Some(Move::Spent);
+        if live.progress.paused {
+            self.out.promise(site, Handoff::Recall(ticket));
+        }
+        let since =
+            self.ledger.parking.of(number, Some(index)).next().map_or(self.now.time, |(_, old)| old.since);
+        self.ledger.park(
+            number,
+            index,
+            Parked { site, ticket, since, why: shorten(why), may_move, was_returned: task.unstarted > 0 },
+        );
+    }
+
+    /// The job's parked tasks that could be had back now for `to`.
+    pub(crate) fn recallable(&self, job: JobNo, to: SiteId) -> impl Iterator<Item = (u32, &Parked)> {
+        let is_queue = self.is_cluster(to);
+        // From one cluster to another only once, or a task could go from the back of one queue to the next for ever.
+        let may_go = move |&Parked { site, since, was_returned, .. }: &Parked| {
+            site != to
+                && (site == self.me || self.out.is_greeted(site))
+                && (!is_queue
+                    || !was_returned && self.now.time - since > PROMPT && self.outlook_at(to).wait <= PROMPT)
+        };
+        self.ledger.parking.staying(job).filter(move |(_, parked)| may_go(parked)).take(limits::BATCH)
+    }
+
+    /// Fills idle cores here, which no waiting task wants.
+    pub(crate) fn recall_to_home(&mut self) {
+        if !self.ledger.parking.has_any_but_at(self.me) || !self.may_place() {
+            return;
+        }
+        let (mut window, kit, mut scales) = (self.room(), self.open_kit(), Scales::new(self));
+        let walk = self.ledger.queue().in_order(|class| class.reach == Reach::Away && kit.covers(&class.kit));
+        let terms = |entry| scales.terms(entry, self.me).map(|(entry, _)| entry);
+        for entry in policy::fill(&mut window, walk.within(kit.largest()), terms) {
+            self.recall_for(self.me, 0, entry, Figures::default());
+        }
+    }
+
+    /// Like [`Self::offer`], for an entry of parked tasks.
+    pub(crate) fn recall_for(&mut self, to: SiteId, generation: u64, entry: Waiting, figures: Figures) {
+        let Some(spec) = self.ledger.get(entry.job).map(|live| live.job.spec.clone()) else { return };
+        let tasks: Vec<_> =
+            self.recallable(entry.job, to).take(entry.tasks as usize).map(|(index, _)| index).collect();
+        let departure = Departure {
+            to,
+            job: spec.uuid,
+            shape: entry.shape,
+            generation,
+            figures,
+            until: self.now.time + PATIENCE,
+        };
+        tasks.into_iter().for_each(|index| self.ledger.parking.depart(entry.job, index, departure));
+        if to == self.me {
+            self.on_checked(to, spec.uuid, Ok(self.room()));
+        } else {
+            self.out.behind_held(Effect::Send(to, Message::Balance(Balance::Check(spec))));
+        }
+    }
+
+    pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<Window, String>) {
+        for (number, index, shape) in self.ledger.parking.departing(from, job) {
+            if verdict.as_mut().is_ok_and(|room| room.take(shape)) {
+                self.recall(number, Some(index));
+                continue;
+            }
+            self.ledger.parking.take_departure(number, index);
+            if let Err(cause) = &verdict {
+                self.bar(number, from, shorten(cause.clone()));
+            }
+        }
+    }
+
+    /// Asks for a job's parked tasks back, or `only` one.
+    pub(crate) fn recall(&mut self, job: JobNo, only: Option<u32>) {
+        for (_, parked) in self.ledger.parking.of(job, only) {
+            self.out.promise(parked.site, Handoff::Recall(parked.ticket));
+        }
+    }
+
+    /// The task is back in the queue. It must be offered before a cluster here takes it again.
+    pub(crate) fn complete_departure(
+        &mut self,
+        job: JobNo,
+        Departure { to, generation, figures, .. }: Departure,
+    ) {
+        let can_go = to != self.me && self.may_place() && self.out.is_greeted(to);
+        if let Some(entry) =
+            self.ledger.movable_entry(job).filter(|entry| can_go && self.is_welcome(entry, to))
+        {
+            self.offer(to, generation, Waiting { tasks: 1, ..entry }, figures);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! This site's tasks that a cluster has taken and not yet started. Kept in memory: the cluster repeats its word.
+
+use std::collections::BTreeMap;
+
+use common::{JobNo, Shape, SiteId, Ticket, Time};
+use policy::Figures;
+use uuid::Uuid;
+
+pub(crate) struct Parked {
+    pub site: SiteId,
+    pub ticket: Ticket,
+    pub since: Time,
+    pub why: String,
+    pub may_move: bool,
+    /// Another site has given it back before.
+    pub was_returned: bool,
+}
+
+/// A parked task is being taken back for a site that has room.
+#[derive(Clone, Copy)]
+pub(crate) struct Departure {
+    pub to: SiteId,
+    pub job: Uuid,
+    pub shape: Shape,
+    /// For the offer that follows.
+    pub generation: u64,
+    pub figures: Figures,
+    pub until: Time,
+}
+
+#[derive(Default)]
+pub(crate) struct Parking {
+    parked: BTreeMap<(JobNo, u32), Parked>,
+    /// How many of them each cluster has.
+    counts: BTreeMap<SiteId, usize>,
+    departures: BTreeMap<(JobNo, u32), Departure>,
+}
+
+impl Parking {
+    pub fn has_any_but_at(&self, site: SiteId) -> bool {
+        self.counts.keys().any(|&at| at != site)
+    }
+
+    /// A job's parked tasks, or `only` one.
+    pub fn of(&self, job: JobNo, only: Option<u32>) -> impl Iterator<Item = (u32, &Parked)> {
+        let tasks = (job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX));
+        self.parked.range(tasks).map(|(&(_, index), parked)| (index, parked))
+    }
+
+    /// Those that may move, and are not about to.
+    pub fn staying(&self, job: JobNo) -> impl Iterator<Item = (u32, &Parked)> {
+        self.of(job, None)
+            .filter(move |&(index, parked)| parked.may_move && !self.departures.contains_key(&(job, index)))
+    }
+
+    pub fn is_bound_for(&self, site: SiteId) -> bool {
+        self.departures.values().any(|departure| departure.to == site)
+    }
+
+    pub fn departing(&self, to: SiteId, job: Uuid) -> Vec<(JobNo, u32, Shape)> {
+        let chosen = self.departures.iter().filter(|(_, it)| (it.to, it.job) == (to, job));
+        chosen.map(|(&(number, index), it)| (number, index, it.shape)).collect()
+    }
+
+    pub fn depart(&mut self, job: JobNo, index: u32, departure: Departure) {
+        self.departures.insert((job, index), departure);
+    }
+
+    pub fn take_departure(&mut self, job: JobNo, index: u32) -> Option<Departure> {
+        self.departures.remove(&(job, index))
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        self.departures.retain(|_, departure| now < departure.until);
+    }
+
+    pub(super) fn insert(&mut self, job: JobNo, index: u32, parked: Parked) {
+        let site = parked.site;
+        if self.parked.insert((job, index), parked).is_none() {
+            *self.counts.entry(site).or_default() += 1;
+        }
+    }
+
+    /// Returns whether the task was parked.
+    pub(super) fn remove(&mut self, job: JobNo, index: u32) -> bool {
+        let Some(Parked { site, .. }) = self.parked.remove(&(job, index)) else { return false };
+        self.take_departure(job, index);
+        self.counts.entry(site).and_modify(|count| *count -= 1);
+        self.counts.retain(|_, count| *count > 0);
+        true
+    }
+}

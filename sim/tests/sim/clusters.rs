@@ -1,0 +1,94 @@
+//! A site that is a cluster, with a queue of its own.
+
+use gridlb_sim::checks::come_to_rest;
+use gridlb_sim::secs;
+use gridlb_sim::world::{Setup, Weather, Work};
+use scheduler::Stage;
+
+use crate::grid::{Grid, Story, pinned, tasks, with_sites};
+
+const WORKSTATION: usize = 0;
+const CLUSTER: usize = 1;
+
+/// A one-core workstation, and a share of two cores where a run waits at least half of `crowding` seconds.
+/// The cluster predicts a quarter of that.
+fn with_cluster(crowding: u64, refuses: f64, story: impl Fn(&mut Grid)) {
+    let sites = vec![Setup { refuses, ..Setup::cores(1) }, Setup::cores(2).into_cluster(secs(crowding))];
+    with_sites(sites, Weather::default(), story);
+}
+
+/// Holds the workstation's core for a time that it knows.
+fn occupy(grid: &mut Grid, seconds: u64) {
+    grid.give(WORKSTATION, Work { estimate: Some(secs(seconds)), ..pinned(WORKSTATION, secs(seconds)) });
+}
+
+#[test]
+fn a_full_cluster_takes_guests_up_to_its_share_if_its_wait_is_the_shorter() {
+    with_cluster(40, 0.0, |grid| {
+        occupy(grid, 200);
+        let job = grid.give(WORKSTATION, tasks(5, secs(1)));
+        grid.run(secs(5));
+        assert_eq!(grid.site(WORKSTATION).tasks_at(grid.id(CLUSTER)), 2);
+        grid.finish(WORKSTATION, job);
+        assert_eq!(grid.ran_at(WORKSTATION, job), [CLUSTER; 5]);
+    });
+}
+
+#[test]
+fn a_task_stays_if_the_wait_at_home_is_the_shorter() {
+    with_cluster(200, 0.0, |grid| {
+        occupy(grid, 20);
+        let job = grid.give(WORKSTATION, tasks(1, secs(1)));
+        grid.finish(WORKSTATION, job);
+        assert_eq!(grid.site(CLUSTER).counters().jobs_received, 0);
+    });
+}
+
+#[test]
+fn a_guest_that_the_cluster_holds_up_comes_back_to_an_idle_home() {
+    with_cluster(200, 0.0, |grid| {
+        grid.give(WORKSTATION, Work { estimate: Some(secs(600)), ..pinned(WORKSTATION, secs(10)) });
+        let job = grid.give(WORKSTATION, tasks(1, secs(1)));
+        assert!(grid.finish(WORKSTATION, job) < secs(12));
+        assert_eq!(grid.site(CLUSTER).counters().jobs_received, 1);
+        assert_eq!(grid.ran_at(WORKSTATION, job), [WORKSTATION]);
+    });
+}
+
+#[test]
+fn the_clusters_own_tasks_leave_one_by_one_and_those_without_a_place_first() {
+    with_cluster(200, 0.0, |grid| {
+        let job = grid.give(CLUSTER, tasks(4, secs(2)));
+        grid.finish(CLUSTER, job);
+        assert_eq!(grid.ran_at(CLUSTER, job), [WORKSTATION; 4]);
+        let order: Vec<_> = grid.watcher.starts().iter().map(|start| start.attempt.index).collect();
+        assert_eq!(order, [3, 4, 1, 2]);
+        come_to_rest(grid);
+    });
+}
+
+#[test]
+fn a_task_keeps_its_place_if_the_idle_site_could_not_run_it() {
+    with_cluster(100, 1.0, |grid| {
+        occupy(grid, 10);
+        let job = grid.give(CLUSTER, tasks(1, secs(1)));
+        grid.run(secs(5));
+        let first = grid.machines()[CLUSTER].keeper.remembered().next().unwrap();
+        grid.finish(CLUSTER, job);
+        assert_eq!(grid.watcher.starts()[1].attempt.ticket, first.ticket);
+    });
+}
+
+#[test]
+fn a_hold_takes_a_task_out_of_the_clusters_queue() {
+    with_cluster(40, 0.0, |grid| {
+        let job = grid.give(WORKSTATION, pinned(CLUSTER, secs(1)));
+        grid.run(secs(5));
+        grid.call(WORKSTATION, |site, now| site.set_paused(now, job, true));
+        grid.run(secs(60));
+        assert!(grid.ran_at(WORKSTATION, job).is_empty());
+        grid.call(WORKSTATION, |site, now| site.set_paused(now, job, false));
+        grid.finish(WORKSTATION, job);
+        assert_eq!(grid.count(WORKSTATION, job, Stage::Succeeded), 1);
+    });
+}
