@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{access, agent, demo, follow, jobs, plan, sim, sites};
+use crate::{access, agent, demo, follow, jobs, plan, sim, sites, snakemake};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -62,6 +62,14 @@ pub enum Command {
   gridlb sim grid.toml --policy default --schedule schedule.csv --json"
     )]
     Sim(sim::SimArgs),
+    /// Run Snakemake workflows on the grid
+    #[command(
+        subcommand,
+        after_help = "Example:
+  gridlb snakemake profile ~/.config/snakemake/gridlb
+  snakemake --profile gridlb"
+    )]
+    Snakemake(snakemake::SnakemakeCommand),
     #[command(flatten)]
     Call(Call),
 }

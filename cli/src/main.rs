@@ -10,6 +10,7 @@ mod output;
 mod plan;
 mod sim;
 mod sites;
+mod snakemake;
 mod state_dir;
 mod submit;
 
@@ -46,6 +47,7 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
         Command::Agent(args) => agent::agent(state_dir::choose(dir)?, args),
         Command::Plan(args) => plan::plan(args),
         Command::Sim(args) => sim::sim(args),
+        Command::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),
         Command::Call(command) => block_on(call(state_dir::choose(dir)?, command)),
     }
 }

@@ -21,6 +21,7 @@ mod prediction;
 mod resources;
 mod sbatch;
 mod sim;
+mod snakemake;
 mod storage;
 mod submit;
 mod trust;

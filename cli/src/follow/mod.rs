@@ -6,6 +6,7 @@ mod run;
 mod stream;
 mod wait;
 
+pub use link::Link;
 pub use logs::{LogsArgs, logs};
 pub use run::run;
 pub use wait::{WaitArgs, wait};
@@ -24,7 +25,7 @@ fn point_to_files(job: &Job, dir: PathBuf) {
 }
 
 /// What went wrong with a job that did not succeed, and how to look. `task` is its only one, if so.
-fn failure(job: &JobSummary, task: Option<&Task>) -> String {
+pub fn failure(job: &JobSummary, task: Option<&Task>) -> String {
     let id = &job.id;
     match task {
         Some(task) if task.exit_code.is_some() && task.reason.is_none() => {

@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use self::files::Files;
 pub use self::options::{JobArgs, label};
+pub use self::program::read_script;
 use crate::output;
 
 /// How long a submit whose answer was lost waits for the agent to come back.

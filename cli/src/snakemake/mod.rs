@@ -1,0 +1,102 @@
+//! `gridlb snakemake`: a profile for Snakemake's cluster-generic executor, and the commands that it calls.
+
+mod job;
+mod profile;
+mod run;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use api::{Client, ClientError, JobRef, ProblemKind, State};
+use serde::Serialize;
+
+use crate::follow::{self, Link};
+use crate::output::{self, Format, Report};
+use crate::state_dir;
+
+const PLAIN: Format = Format { json: false };
+
+#[derive(Debug, clap::Subcommand)]
+pub enum SnakemakeCommand {
+    /// Write a profile that runs a workflow's jobs on the grid
+    ///
+    /// With --dir, the profile always uses that site. Without, it uses the one that `gridlb` would.
+    #[command(after_help = "Example:\n  gridlb snakemake profile ~/.config/snakemake/gridlb")]
+    Profile {
+        /// The folder to write it in
+        #[arg(value_name = "FOLDER")]
+        folder: PathBuf,
+    },
+    /// Queue a job script that Snakemake wrote, and print its id; the profile calls this
+    #[command(after_help = "Example:\n  gridlb snakemake submit .snakemake/tmp.k3j2h1ab/snakejob.align.7.sh")]
+    Submit {
+        /// A script with Snakemake's `# properties` line
+        script: String,
+    },
+    /// Print running, success or failed; the profile calls this
+    #[command(after_help = "Example:\n  gridlb snakemake status lab-42")]
+    Status {
+        /// A job such as lab-42
+        id: JobRef,
+    },
+    #[command(hide = true, after_help = "Example: none, since `submit` starts it")]
+    Watch(run::WatchArgs),
+}
+
+pub async fn snakemake(given: Option<PathBuf>, command: SnakemakeCommand) -> Result<ExitCode> {
+    let dir = state_dir::choose(given.clone())?;
+    let client = Client::new(&dir);
+    // Any error ends the workflow, so a missing agent is waited for even before its first answer.
+    let link = Link::reached(&client);
+    match command {
+        SnakemakeCommand::Profile { folder } => profile::write(&folder, given.and(Some(&dir)))?,
+        SnakemakeCommand::Submit { script } => submit(&link, &dir, &script).await?,
+        SnakemakeCommand::Status { id } => PLAIN.print(&status(&link, &id).await?)?,
+        SnakemakeCommand::Watch(args) => run::watch(&link, args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn submit(link: &Link<'_>, dir: &Path, script: &str) -> Result<()> {
+    let run = run::Run::of(script.as_ref());
+    let job = job::prepare(link.client, script, run.as_ref()).await?;
+    run.iter().try_for_each(|run| run.have_watched(dir))?;
+    // The job's UUID makes the call safe to repeat. The agent's notices would be the same for every job.
+    let submitted = link.call(async || link.client.submit(&job).await).await?;
+    PLAIN.print(&api::Submitted { notices: Vec::new(), ..submitted })
+}
+
+/// All that Snakemake understands.
+#[derive(Serialize)]
+struct Verdict(&'static str);
+
+impl Report for Verdict {
+    fn lines(&self) -> Vec<String> {
+        vec![self.0.into()]
+    }
+}
+
+async fn status(link: &Link<'_>, id: &JobRef) -> Result<Verdict> {
+    let job = match link.job(id, 0, 1).await {
+        Err(ClientError::Problem(problem)) if problem.kind == ProblemKind::NotFound => {
+            // Another site's job may be running, and Snakemake deletes the outputs of one that has failed.
+            let here = link.call(async || link.client.status().await).await?.site;
+            if id.site.as_ref().is_some_and(|site| *site != here) {
+                return Err(problem.into());
+            }
+            output::notice(format!("{id} has been pruned, or never existed, so it counts as failed"));
+            return Ok(Verdict("failed"));
+        }
+        job => job?,
+    };
+    Ok(Verdict(match job.summary.state {
+        // A task that is out of reach may still be writing its outputs.
+        State::Pending | State::Running | State::Unreachable => "running",
+        State::Succeeded => "success",
+        State::Failed | State::Cancelled | State::Lost => {
+            output::notice(follow::failure(&job.summary, job.tasks.first()));
+            "failed"
+        }
+    }))
+}
