@@ -6,6 +6,7 @@
 mod account;
 mod backend;
 mod client;
+mod devices;
 mod dirs;
 mod files;
 mod keeper;
@@ -21,6 +22,7 @@ mod vet;
 
 pub use backend::{Backend, Local};
 pub use client::{Error, Events, Keeper};
+pub use devices::{GpuDevice, gpu_devices};
 pub use dirs::Dirs;
 pub use files::{Blobs, Listed, Missing, Source, Want, check_outputs, pack, places, snapshot, unpack};
 pub use keeper::{internal_main, is_job};

@@ -42,9 +42,9 @@ pub async fn find(settings: &Settings, dirs: &runner::Dirs) -> Result<Option<Arc
     match Slurm::find(dirs, terms).await {
         Ok(slurm) => Ok(Some(slurm.into())),
         Err(Trouble::Refused(cause)) => refuse(format!(
-            "cannot submit to Slurm: {cause}: run the agent on a login node, with a --partition and --account that sbatch accepts"
+            "cannot submit to Slurm: {cause}: run the agent on a login node, with a --partition, --account and slurm.time that sbatch accepts"
         )),
-        Err(outage) => refuse(format!("{outage}: try again once `sinfo` works")),
+        Err(outage) => refuse(format!("{outage}: try again once `sbatch` works")),
     }
 }
 
@@ -64,7 +64,7 @@ pub fn kit(slurm: &Slurm, settings: &Settings) -> Kit {
 }
 
 impl Agent {
-    pub async fn survey_cluster(self: Arc<Self>, slurm: Arc<Slurm>) {
+    pub async fn survey_cluster(self: &Arc<Self>, slurm: &Slurm) {
         let mut cluster = Cluster::default();
         loop {
             let survey = slurm.survey(cluster.wait.is_none()).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, io};
 
 use common::limits;
 use scheduler::{Event, Site};
@@ -135,19 +135,13 @@ async fn detect() -> Vec<Gpu> {
         }
         Vec::new()
     });
+    let devices = runner::gpu_devices();
     let gpu = |(name, uuid): (String, String)| {
         let index = name.parse().ok()?;
-        Some(Gpu { name, device: device_of(&uuid).or(Some(index)), uuid: Some(uuid) })
+        let device = devices.iter().find(|device| device.uuid == uuid).map_or(index, |device| device.number);
+        Some(Gpu { name, device: Some(device), uuid: Some(uuid) })
     };
     rows.into_iter().filter_map(gpu).collect()
-}
-
-/// The driver numbers device nodes in another order than `nvidia-smi` numbers GPUs.
-fn device_of(uuid: &str) -> Option<u32> {
-    let entries = fs::read_dir("/proc/driver/nvidia/gpus").ok()?.flatten();
-    let mut reports = entries.filter_map(|entry| fs::read_to_string(entry.path().join("information")).ok());
-    let report = reports.find(|report| report.contains(uuid))?;
-    report.lines().find_map(|line| line.strip_prefix("Device Minor:"))?.trim().parse().ok()
 }
 
 /// Reads the list as CUDA does: numbers or beginnings of UUIDs, up to the first that names nothing.

@@ -38,9 +38,13 @@ impl Agent {
 
     async fn work_a_shift(self: &Arc<Self>) -> Result<(), Box<dyn Error + Send + Sync>> {
         if let Some(slurm) = self.slurm.clone() {
-            let dirs = self.runner.clone();
-            let (submitter, snapshot) = crate::blocking(move || slurm.connect(dirs)).await?;
-            self.work_with(submitter, snapshot).await;
+            let (dirs, connecting) = (self.runner.clone(), slurm.clone());
+            let (submitter, snapshot) = crate::blocking(move || connecting.connect(dirs)).await?;
+            // Only now: a command started while the nodes' program was being written could keep that from running.
+            tokio::select! {
+                () = self.work_with(submitter, snapshot) => {}
+                () = self.survey_cluster(&slurm) => {}
+            }
         } else {
             // This still names the running program after an upgrade has replaced its file.
             let (keeper, snapshot, events) =

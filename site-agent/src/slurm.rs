@@ -25,9 +25,7 @@ impl Task<'_> {
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let mut all = Vec::new();
         all.extend(["SLURM_JOB_ID", "SLURM_JOBID"].map(|name| (name, self.id().to_string())));
-        all.extend(
-            ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"].map(|name| (name, self.node.into())),
-        );
+        all.extend(runner::slurm::NODE_NAMES.map(|name| (name, self.node.into())));
         if let Some(index) = self.index() {
             all.push(("SLURM_ARRAY_JOB_ID", self.spec.number.0.to_string()));
             all.push(("SLURM_ARRAY_TASK_ID", index.to_string()));

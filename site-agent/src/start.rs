@@ -195,9 +195,7 @@ async fn serve(options: Options) -> Result<(), Error> {
         running.attend_keeper().await;
     });
     tokio::spawn(agent.clone().keep_history_bounded());
-    if let Some(slurm) = agent.slurm.clone() {
-        tokio::spawn(agent.clone().survey_cluster(slurm));
-    } else if agent.settings.cores.is_none() {
+    if agent.settings.cores.is_none() && agent.slurm.is_none() {
         tokio::spawn(agent.clone().sample_other_work(cores));
     }
     let (writing, reading) = (agent.clone(), tokio::spawn(agent.clone().read_backlog(pace)));

@@ -20,7 +20,7 @@ fn a_submit_whose_reply_is_lost_is_not_repeated() {
     let id = site.submit(&[], &format!("echo ran >> {}", ledger.display()));
     until("the job is found in the queue", || site.ok(&["explain", &id]).contains("Slurm holds it as job"));
     cluster.vacate();
-    site.ok(&["wait", &id]);
+    site.until_state(&id, State::Succeeded);
     assert_eq!((cluster.calls("--parsable").len(), lines(&ledger).len()), (1, 1));
 }
 
@@ -32,7 +32,7 @@ fn a_run_that_slurm_has_twice_starts_once() {
     let id = site.submit(&[], &format!("echo ran >> {}; {}", ledger.display(), gate.script()));
     until("one of the two has given up", || cluster.jobs("completed", "%i").len() == 1);
     gate.open();
-    site.ok(&["wait", &id]);
+    site.until_state(&id, State::Succeeded);
     assert_eq!(lines(&ledger).len(), 1);
 }
 
@@ -62,7 +62,7 @@ fn a_restarted_agent_adopts_jobs_that_run_wait_or_were_being_submitted() {
     until("all end without an agent", || cluster.jobs("completed", "%i").len() == 3);
     grid[0].start();
     for id in &ids {
-        grid[0].ok(&["wait", id]);
+        grid[0].until_state(id, State::Succeeded);
         assert_eq!(grid[0].ok(&["logs", id]), "done\n");
     }
     assert_eq!((cluster.calls("--parsable").len(), lines(&ledger).len()), (3, 3));
@@ -85,9 +85,9 @@ fn an_outage_of_the_controller_is_ridden_out_even_by_a_new_agent() {
         site.ok(&["explain", &during]).contains("Slurm does not answer")
     });
     gate.open();
-    site.ok(&["wait", &before]);
+    site.until_state(&before, State::Succeeded);
     cluster.end_outage();
-    site.ok(&["wait", &during]);
+    site.until_state(&during, State::Succeeded);
     until("the notice has gone", || site.status().notices.is_empty());
     assert_eq!(lines(&ledger), [before, during]);
 }
@@ -124,4 +124,14 @@ fn a_task_whose_batch_job_is_killed_outright_is_lost_with_its_output_kept() {
         (site.ok(&["logs", &id]), lines(&site.cwd.join("out/file")).concat()),
         ("said\n".into(), "partial".into())
     );
+}
+
+#[test]
+fn a_drained_partition_is_waited_out() {
+    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    cluster.ok("scontrol update PartitionName=main State=DRAIN");
+    let id = grid[0].submit(&[], "true");
+    until("it says why it waits", || grid[0].ok(&["explain", &id]).contains("takes no jobs for now"));
+    cluster.ok("scontrol update PartitionName=main State=UP");
+    grid[0].until_state(&id, State::Succeeded);
 }

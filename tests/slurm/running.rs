@@ -36,7 +36,10 @@ fn resources_go_to_slurm_and_logs_files_and_exit_codes_come_back() {
         format!("echo gpu $CUDA_VISIBLE_DEVICES; {}; cp data copy; echo oops >&2; exit 7", gate.script());
     let id = home.submit(&options, &script);
     until("its log shows while it runs", || home.run(&["logs", &id]).stdout == "gpu 0\n");
-    assert_eq!(cluster.jobs("running", "%C %m %b %l %a %N"), ["2 132M gres:gpu:1 12:00 physics n3"]);
+    assert_eq!(
+        cluster.jobs("running", "%C %m %b %l %a %N").concat().replace('/', ":"),
+        "2 132M gres:gpu:1 12:00 physics n3"
+    );
 
     gate.open();
     let task = &home.until_state(&id, State::Failed).tasks[0];
@@ -56,7 +59,7 @@ fn a_script_for_slurm_can_call_srun_within_its_job() {
     let site = &grid[0];
     let script = "#!/bin/sh\n#SBATCH -p main -n 2 -o steps\nsrun sh -c 'echo $SLURM_JOB_ID'\n";
     fs::write(site.cwd.join("job.sbatch"), script).unwrap();
-    site.ok(&["run", "job.sbatch"]);
+    site.until_state(site.ok(&["submit", "job.sbatch"]).trim(), State::Succeeded);
     let job = cluster.jobs("all", "%i").concat();
     assert_eq!(fs::read_to_string(site.cwd.join("steps")).unwrap(), format!("{job}\n{job}\n"));
 }
@@ -78,9 +81,14 @@ fn a_guest_is_confined_on_the_node_and_cannot_submit_as_the_owner() {
     let script = attempts
         .map(|attempt| format!("if {attempt} > /dev/null 2>&1; then echo open; else echo shut; fi;"))
         .concat();
-    assert_eq!(grid[1].ok(&["run", "--", "sh", "-c", &script]), "shut\n".repeat(6));
+    let output_from = |site: &Site| {
+        let id = site.submit(&[], &script);
+        site.until_state(&id, State::Succeeded);
+        site.ok(&["logs", &id])
+    };
+    assert_eq!(output_from(&grid[1]), "shut\n".repeat(6));
     assert_eq!(cluster.ok("squeue -h -t all -n escaped"), "");
-    assert_eq!(grid[0].ok(&["run", "--", "sh", "-c", &script]), "open\n".repeat(6));
+    assert_eq!(output_from(&grid[0]), "open\n".repeat(6));
 }
 
 #[test]
@@ -117,7 +125,8 @@ fn time_and_memory_limits_are_named_whether_the_job_or_slurm_set_them() {
     let slurms = site.submit(&[], "sleep 600");
     site.until_state(&slurms, State::Running);
     // Slurm looks for overruns twice a minute.
-    cluster.ok(&format!("scontrol update job {} EndTime=now+2", cluster.jobs("running", "%i")[0]));
+    let hasten = format!("scontrol update job {} EndTime=now+2", cluster.jobs("running", "%i")[0]);
+    until("its end is set before that has passed", || cluster.run(&hasten).code == Some(0));
 
     let hog = "dd if=/dev/zero bs=300M count=1 iflag=fullblock | sleep 600";
     let (own, default) = (site.submit(&["--time", "1s"], "sleep 600"), site.submit(&[], hog));

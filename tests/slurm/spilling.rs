@@ -5,6 +5,9 @@ use api::State;
 use crate::Lab;
 use crate::harness::{Site, lines, until};
 
+/// Later than Slurm could predict: it counts a day for each job that has no limit.
+const FAR_OFF: &str = "100d";
+
 /// Holds a workstation's one core, for what it takes to be `estimate`.
 fn occupy(site: &Site, estimate: &str, script: &str) {
     let id = site.submit(&["--site", &site.name, "--estimate", estimate], script);
@@ -28,7 +31,7 @@ fn until_load(site: &Site, load: f64) {
 fn a_flooded_workstation_spills_into_an_idle_cluster_up_to_its_share() {
     let Lab { cluster, grid } = &Lab::new(&["--cores", "4"], &[1]);
     let (home, gate, ledger) = (&grid[1], grid.gate("go"), grid.ledger("ran"));
-    occupy(home, "50h", "sleep 600");
+    occupy(home, FAR_OFF, "sleep 600");
     let script = format!("echo $GRIDLB_TASK_ID >> {}; {}; sleep 0.3", ledger.display(), gate.script());
     let id = home.submit(&["--array", "1-9"], &script);
     until("the share is in use", || home.show(&id).summary.counts.running == 4);
@@ -66,7 +69,7 @@ fn a_full_cluster_takes_guests_up_to_its_share_when_its_predicted_start_beats_th
     cluster.crowd(120);
     let home = &grid[1];
     until_load(home, 1.0);
-    occupy(home, "20h", "sleep 600");
+    occupy(home, FAR_OFF, "sleep 600");
     let goes = home.submit(&["--array", "1-3", "--estimate", "1m"], "sleep 0.3");
     until("two wait in the cluster", || cluster.jobs("pending", "%i").len() == 2);
     until("home knows why", || home.ok(&["explain", &goes]).contains("in the queue of a: Slurm holds it"));
@@ -79,7 +82,7 @@ fn a_guest_that_slurm_holds_up_comes_back_when_its_home_falls_idle() {
     let Lab { cluster, grid } = &Lab::new(&[], &[1]);
     cluster.crowd(60);
     let (home, gate) = (&grid[1], grid.gate("go"));
-    occupy(home, "20h", &gate.script());
+    occupy(home, FAR_OFF, &gate.script());
     let id = home.submit(&[], "true");
     until("it waits in the cluster", || cluster.jobs("pending", "%i").len() == 1);
     gate.open();

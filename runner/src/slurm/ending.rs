@@ -28,6 +28,11 @@ pub(super) fn interrupted() -> Exit {
     Exit::Lost("Slurm stopped it".into())
 }
 
+/// Slurm says so in the batch job's log before it sends any signal.
+pub(super) fn is_being_stopped(log: &str) -> bool {
+    log.contains("CANCELLED AT")
+}
+
 /// Whether Slurm may have caused this exit. A shell reports a child's KILL or TERM as a code.
 pub(super) fn is_suspect(exit: &Exit) -> bool {
     matches!(exit, Exit::Signal(libc::SIGKILL | libc::SIGTERM) | Exit::Code(137 | 143))
@@ -47,7 +52,7 @@ pub(super) fn after_start(state: &str, log: &str, seen: Option<Exit>) -> Exit {
         Exit::Lost("its node of the cluster failed while it ran".into())
     } else if says(&["PREEMPTED", "PENDING"], &["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"]) {
         Exit::Lost("Slurm took its node back while it ran".into())
-    } else if says(&["CANCELLED"], &["CANCELLED AT"]) {
+    } else if state == "CANCELLED" || is_being_stopped(log) {
         Exit::Cancelled
     } else {
         let said = [state, &gist(log)]

@@ -19,6 +19,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use common::RunId;
+pub use node::NODE_NAMES;
 pub(crate) use node::node_main;
 use papers::Papers;
 pub use partition::Partition;
@@ -68,7 +69,7 @@ impl Slurm {
         let known = Partition::recall(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
         let slurm = match (Partition::find(wanted).await, known) {
             (Ok(partition), Some(_)) => Self { terms, partition },
-            (Err(Trouble::Unreached(_) | Trouble::Unsure(_)), Some(partition)) => {
+            (Err(Trouble::Unreached(_) | Trouble::Unsure(_) | Trouble::Declined(_)), Some(partition)) => {
                 return Ok(Self { terms, partition });
             }
             (found, _) => {

@@ -8,9 +8,11 @@ use common::{Exit, Outcome};
 use super::ending;
 use super::papers::Papers;
 use crate::keeper::run_alone;
-use crate::{Dirs, Launch, sys, vet};
+use crate::{Dirs, Launch, gpu_devices, sys, vet};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+/// The variables that name a script's machine.
+pub const NODE_NAMES: [&str; 3] = ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"];
 /// A script sees these as it asked for them, and not as its batch job has them.
 const SCRIPTS_OWN: [&str; 5] =
     ["SLURM_ARRAY_", "SLURM_BITSTR_LEN", "SLURM_JOB_NAME", "SLURM_SUBMIT_", "SLURM_TIME_FORMAT"];
@@ -28,27 +30,34 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
             .map_err(|error| error.to_string()),
         Err(cause) => Err(format!("on the cluster's node, {cause}")),
     };
-    let outcome = outcome.unwrap_or_else(|cause| Outcome::bare(Exit::NotStarted(cause)));
+    let mut outcome = outcome.unwrap_or_else(|cause| Outcome::bare(Exit::NotStarted(cause)));
+    // Slurm may signal the job before us, and a script whose command is killed can go on to exit with 0.
+    if matches!(outcome.exit, Exit::Code(_) | Exit::Signal(_))
+        && ending::is_being_stopped(&papers.log(launch.run))
+    {
+        outcome.exit = ending::interrupted();
+    }
     papers.leave_outcome(launch.run, &outcome)?;
     if outcome.exit == Exit::Code(0) { Ok(()) } else { Err(io::Error::other("the job did not succeed")) }
 }
 
 fn fit_to_allocation(launch: &mut Launch) {
     let is_confined = launch.confinement.is_some();
-    if launch.spec.slurm.is_some() && !is_confined {
-        // With the real ones, its `srun` starts steps within this job.
+    if launch.spec.slurm.is_some() {
+        // With the real ones, its `srun` starts steps within this job. A guest needs only to know where it is.
         let real = env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let is_given =
-            |name: &str| name.starts_with("SLURM") && !SCRIPTS_OWN.iter().any(|own| name.starts_with(own));
+        let is_given = |name: &str| match is_confined {
+            true => NODE_NAMES.contains(&name),
+            false => name.starts_with("SLURM") && !SCRIPTS_OWN.iter().any(|own| name.starts_with(own)),
+        };
         launch.env.extend(real.filter(|(name, _)| is_given(name)));
     }
     let granted = env::var("SLURM_JOB_GPUS").unwrap_or_default();
-    launch.gpus = granted
-        .split(',')
-        .filter_map(|number| number.parse().ok())
-        .take(launch.spec.kit.resources.gpus as usize)
-        .collect();
+    let (indices, devices) =
+        (granted.split(',').filter_map(|index| index.parse::<u32>().ok()), gpu_devices());
+    let device = |index| devices.get(index as usize).map_or(index, |gpu| gpu.number);
+    launch.gpus = indices.map(device).take(launch.spec.kit.resources.gpus as usize).collect();
     // CUDA numbers only the devices that it can open, and a sandbox opens no others.
     let own = (0..launch.gpus.len()).map(|number| number.to_string()).collect::<Vec<_>>().join(",");
     let slurms = env::var(VISIBLE).ok().filter(|_| !is_confined && launch.spec.kit.resources.gpus > 0);

@@ -124,8 +124,16 @@ impl Papers {
         write_whole(&self.path(run, "exit"), &serde_json::to_vec(outcome)?)
     }
 
-    pub fn outcome(&self, run: RunId) -> Option<Outcome> {
-        serde_json::from_slice(&fs::read(self.path(run, "exit")).ok()?).ok()
+    pub fn outcome(&self, run: RunId) -> io::Result<Option<Outcome>> {
+        match fs::read(self.path(run, "exit")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => Ok(serde_json::from_slice(&read?).ok()),
+        }
+    }
+
+    /// An NFS client remembers that a log was absent until its directory is opened again.
+    pub fn refresh_spool(&self) {
+        let _ = File::open(self.dirs.spool());
     }
 
     pub fn log(&self, run: RunId) -> String {

@@ -51,9 +51,12 @@ impl Slurm {
         options.extend([format!("--ntasks={tasks}"), format!("--cpus-per-task={}", size.cores / tasks)]);
         options.extend((size.gpus > 0).then(|| format!("--gres=gpu:{}", size.gpus)));
         options.extend(self.memory_for(size).map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
-        let own = limit.map(|limit| {
-            limit.saturating_add(SPARE_TIME).min(self.partition.longest.unwrap_or(Duration::MAX))
-        });
+        // The owner's default may be the most that a QOS allows.
+        let ceiling = |limit| {
+            self.terms.time.filter(|&time| limit <= time).into_iter().chain(self.partition.longest).min()
+        };
+        let own =
+            limit.map(|limit| limit.saturating_add(SPARE_TIME).min(ceiling(limit).unwrap_or(Duration::MAX)));
         // Left out, it would be the partition's default, which is often minutes. Zero is no limit.
         options.push(format!(
             "--time={}",

@@ -30,6 +30,9 @@ const LAG: Duration = Duration::from_secs(3);
 /// A job that Slurm has not looked at for so long counts as held up.
 const UNSEEN: Duration = Duration::from_secs(5);
 
+/// Failed launches in a row that are put down to a node, once a launch has worked.
+const LENIENCE: u32 = 100;
+
 pub(super) enum Input {
     Start(Box<Launch>),
     Cancel(RunId),
@@ -93,7 +96,9 @@ pub(super) struct Shepherd {
     /// Batch jobs to cancel. The next listing makes up for a call that fails.
     doomed: BTreeSet<u64>,
     /// Until a listing works again, nothing is submitted.
-    trouble: Option<Trouble>,
+    is_held_up: bool,
+    /// How many more batch jobs may fail at launch before their runs do. One sick node must not fail them.
+    lenience: u32,
     /// A batch job that is no run's may be in the queue.
     may_have_strays: bool,
     is_calling: bool,
@@ -147,7 +152,8 @@ impl Shepherd {
             runs,
             unsent: VecDeque::new(),
             doomed: BTreeSet::new(),
-            trouble: None,
+            is_held_up: false,
+            lenience: 0,
             may_have_strays: true,
             is_calling: false,
             next_poll: now,
@@ -221,16 +227,7 @@ impl Shepherd {
             }
             Input::Submitted(id, reply) => self.submitted(id, reply),
             Input::Listed(asked, Ok(jobs)) => self.reconcile(asked, jobs),
-            Input::Listed(_, Err(trouble)) => {
-                let waiting =
-                    self.runs.iter().filter(|(_, run)| matches!(run.stage, Stage::Unsent(_) | Stage::Sent));
-                waiting
-                    .map(|(&id, _)| id)
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|id| self.park(id, trouble.to_string()));
-                self.trouble = Some(trouble);
-            }
+            Input::Listed(_, Err(trouble)) => self.hold_up(trouble),
             Input::Cancelled => {}
         }
     }
@@ -248,36 +245,43 @@ impl Shepherd {
             (_, Err(Trouble::Refused(cause))) => {
                 self.give_up(id, Exit::NotStarted(format!("Slurm refused it ({cause})")))
             }
-            (Stage::Sending(launch), Err(trouble @ Trouble::Unreached(_)))
+            (Stage::Sending(launch), Err(trouble @ (Trouble::Unreached(_) | Trouble::Declined(_))))
                 if self.papers.withdraw(id).unwrap_or(false) =>
             {
                 run.enter(Stage::Unsent(launch));
                 self.papers.remove(&id.to_string(), None);
                 self.unsent.push_front(id);
-                self.trouble = Some(trouble);
+                self.hold_up(trouble);
             }
             // It is never sent again. The queue will show whether Slurm has it.
-            (_, Err(trouble)) => {
-                self.park(id, trouble.to_string());
-                self.trouble = Some(trouble);
-            }
+            (_, Err(trouble)) => self.hold_up(trouble),
         }
+    }
+
+    /// Parks the runs that Slurm is not known to have.
+    fn hold_up(&mut self, trouble: Trouble) {
+        let is_stuck = |run: &Run| matches!(run.stage, Stage::Unsent(_) | Stage::Sent) && run.job.is_none();
+        let stuck: Vec<_> = self.runs.iter().filter(|(_, run)| is_stuck(run)).map(|(&id, _)| id).collect();
+        stuck.into_iter().for_each(|id| self.park(id, trouble.to_string()));
+        self.is_held_up = true;
     }
 
     /// Finds the runs that nodes have taken, and those that have ended in a way that needs no word from Slurm.
     fn glance(&mut self) {
         let mut all = self.papers.list().unwrap_or_default();
+        // After the listing, so that what a node wrote before its outcome shows too.
+        self.papers.refresh_spool();
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
             let Some(found) = all.remove(&id.to_string()) else { continue };
             let Some((at, run)) = found.taken.zip(self.runs.get_mut(&id)) else { continue };
             if matches!(run.stage, Stage::Sent) {
                 run.enter(Stage::Taken(at));
-                run.launch = found.launch;
+                (run.launch, self.lenience) = (found.launch, LENIENCE);
                 self.events.push(Event::Started(id, at));
             }
             let outcome =
                 (found.has_exit && matches!(run.stage, Stage::Taken(_))).then(|| self.papers.outcome(id));
-            match outcome.flatten() {
+            match outcome.and_then(Result::ok).flatten() {
                 Some(outcome) if !ending::is_suspect(&outcome.exit) => self.end(id, outcome),
                 Some(outcome) if run.is_cancelled => {
                     self.end(id, Outcome { exit: Exit::Cancelled, ..outcome })
@@ -290,7 +294,7 @@ impl Shepherd {
     }
 
     fn reconcile(&mut self, asked: Instant, mut jobs: BTreeMap<String, Listed>) {
-        self.trouble = None;
+        self.is_held_up = false;
         self.glance();
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
             let Some(run) = self.runs.get_mut(&id).filter(|run| !matches!(run.stage, Stage::Ended)) else {
@@ -308,7 +312,15 @@ impl Shepherd {
             match run.stage {
                 Stage::Sent if run.job.is_none() && asked - run.since < SETTLING => {}
                 Stage::Sent if is_over => {
-                    self.give_up(id, ending::before_start(&state, &self.papers.log(id)))
+                    // Its id may be another job's by now.
+                    run.job = None;
+                    match ending::before_start(&state, &self.papers.log(id)) {
+                        Exit::NotStarted(_) if self.lenience > 0 => {
+                            self.lenience -= 1;
+                            self.give_up(id, Exit::Returned);
+                        }
+                        exit => self.give_up(id, exit),
+                    }
                 }
                 Stage::Sent if state == "PENDING" && (reason != "None" || asked - run.since > UNSEEN) => {
                     self.park(id, format!("Slurm holds it as job {job} ({reason})"));
@@ -327,7 +339,8 @@ impl Shepherd {
 
     /// The batch job of a run that had started is over.
     fn conclude(&mut self, id: RunId, started: Wall, state: &str) {
-        let (Some(run), seen) = (self.runs.get_mut(&id), self.papers.outcome(id)) else { return };
+        let (Some(run), Ok(seen)) = (self.runs.get_mut(&id), self.papers.outcome(id)) else { return };
+        self.papers.refresh_spool();
         if seen.is_none() && run.over.get_or_insert_with(Instant::now).elapsed() < LAG {
             return;
         }

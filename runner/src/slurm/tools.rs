@@ -11,21 +11,29 @@ use tokio::process::Command;
 const PATIENCE: Duration = Duration::from_secs(150);
 /// Defaults that a user has set for these commands would hide our jobs, or change them.
 const DEFAULTS: [&str; 5] = ["SBATCH_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
-/// From `slurm_errno.c`, in lower case: what passes, and says nothing of the job.
-const PASSING: [&str; 12] = [
+/// From `slurm_errno.c`, in lower case: faults on the way, and refusals that pass and say nothing of the job.
+const BROKEN: [&str; 8] = [
     "authentication",
     "communication",
     "contact slurm controller",
-    "maxsubmit",
     "munge",
-    "queue full",
     "standby mode",
-    "submissions disabled",
-    "temporarily",
     "timed out",
     "unexpected message",
     "zero bytes",
 ];
+const PASSING: [&str; 8] = [
+    "grpsubmit",
+    "i/o error",
+    "inactive or drain",
+    "maxsubmit",
+    "queue full",
+    "rate limit",
+    "submissions disabled",
+    "temporarily",
+];
+/// The grid's own secrets, which Slurm would store with each job.
+const SECRETS: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Trouble {
@@ -35,6 +43,8 @@ pub enum Trouble {
     /// It may have been carried out.
     #[error("Slurm does not answer ({0})")]
     Unsure(String),
+    #[error("Slurm takes no jobs for now ({0})")]
+    Declined(String),
     #[error("{0}")]
     Refused(String),
 }
@@ -50,7 +60,7 @@ pub(super) async fn call(
 ) -> Result<Reply, Trouble> {
     let is_passed_on = |name: &str| {
         let is_default = DEFAULTS.iter().any(|prefix| name.starts_with(prefix));
-        name != "GRIDLB_JOIN" && (!is_default || ["SBATCH_ACCOUNT", "SBATCH_QOS"].contains(&name))
+        !SECRETS.contains(&name) && (!is_default || ["SBATCH_ACCOUNT", "SBATCH_QOS"].contains(&name))
     };
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).kill_on_drop(true).env_clear();
@@ -90,8 +100,10 @@ fn classify(complaint: &str) -> Trouble {
     let lower = complaint.to_lowercase();
     if lower.contains("(connect failure)") {
         Trouble::Unreached(gist(complaint))
-    } else if PASSING.iter().any(|words| lower.contains(words)) {
+    } else if BROKEN.iter().any(|words| lower.contains(words)) {
         Trouble::Unsure(gist(complaint))
+    } else if PASSING.iter().any(|words| lower.contains(words)) {
+        Trouble::Declined(gist(complaint))
     } else {
         Trouble::Refused(gist(complaint))
     }

@@ -29,8 +29,8 @@ impl Shepherd {
     /// Returns when the next call is due, unless one is under way or none is needed.
     pub(super) fn call_if_due(&mut self, is_watching: bool) -> Option<Instant> {
         let now = Instant::now();
-        let poll = (is_watching || self.may_have_strays || self.trouble.is_some()).then_some(self.next_poll);
-        let submit = (self.trouble.is_none() && !self.unsent.is_empty()).then_some(self.next_submit);
+        let poll = (is_watching || self.may_have_strays || self.is_held_up).then_some(self.next_poll);
+        let submit = (!self.is_held_up && !self.unsent.is_empty()).then_some(self.next_submit);
         if self.is_calling {
             return None;
         } else if !self.doomed.is_empty() {

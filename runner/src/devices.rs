@@ -1,0 +1,22 @@
+//! Which device file is which GPU. The driver numbers them in another order than CUDA, `nvidia-smi` and Slurm do.
+
+use std::fs;
+
+pub struct GpuDevice {
+    pub uuid: String,
+    /// The N of its `/dev/nvidiaN`.
+    pub number: u32,
+}
+
+/// In the order of their PCI addresses.
+pub fn gpu_devices() -> Vec<GpuDevice> {
+    let entries = fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
+    let mut addresses: Vec<_> = entries.map(|entry| entry.path()).collect();
+    addresses.sort();
+    let read = |address: std::path::PathBuf| {
+        let report = fs::read_to_string(address.join("information")).ok()?;
+        let field = |name| report.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        Some(GpuDevice { uuid: field("GPU UUID:")?.into(), number: field("Device Minor:")?.parse().ok()? })
+    };
+    addresses.into_iter().filter_map(read).collect()
+}
