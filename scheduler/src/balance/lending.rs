@@ -86,7 +86,8 @@ impl Lending {
 
 impl Site {
     pub(super) fn on_introduction(&mut self, asker: SiteId) {
-        if !self.is_peer(asker) {
+        // One that has just been told of room would now hear that there is none, since that is kept for it.
+        if !self.is_peer(asker) || self.lending.promised.is_some_and(|(site, _)| site == asker) {
             return;
         }
         match self.lending.interest(asker) {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use common::Speed;
-use gridlb_sim::secs;
 use gridlb_sim::world::{Setup, Weather, Work};
+use gridlb_sim::{ms, secs};
 
 use crate::grid::{Grid, Story, pinned, with_sites};
 
@@ -25,6 +25,18 @@ fn sites_of_a_batch(grid: &mut Grid, home: usize, parents_site: usize) -> [Vec<u
         [600, 36_000].map(|length| grid.give(home, Work { after: vec![parent], ..estimated(secs(length)) }));
     grid.run(secs(5));
     batch.map(|job| grid.ran_at(home, job))
+}
+
+#[test]
+fn a_faster_site_is_preferred_though_it_answers_later_and_is_asked_twice() {
+    with_sites(vec![site(1, 1.0), site(1, 1.0), site(1, 4.0)], Weather::default(), |grid| {
+        grid.give(0, Work { pin: Some(0), ..estimated(secs(3_600)) });
+        grid.run(secs(1));
+        grid.pause(2, ms(100));
+        let job = grid.give(0, estimated(secs(7_200)));
+        grid.run(secs(1));
+        assert_eq!(grid.ran_at(0, job), [2]);
+    });
 }
 
 #[test]
