@@ -3,6 +3,7 @@
 #   docker compose up --detach
 #   docker compose exec lima gridlb status
 #   docker compose exec lima gridlb run --array 1-20 -- sh -c 'sleep 1; echo $GRIDLB_SITE'
+#   docker compose exec lima gridlb dashboard
 #   docker compose down --volumes
 #
 # tests/compose/failover.sh takes such a grid through a crash and a partition.
@@ -31,7 +32,13 @@ services:
     volumes: [oslo:/state, shared:/shared, invitation:/invitation]
   lima:
     <<: *site
+    command: [start-site, join, --http, "0.0.0.0:7412"]
     hostname: lima
+    # Its dashboard, on this machine alone. The certificate is self-signed, so a browser asks once.
+    ports: ["127.0.0.1:${GRIDLB_DASHBOARD_PORT:-7412}:7412"]
+    environment:
+      GRIDLB_DASHBOARD_URL: https://127.0.0.1:${GRIDLB_DASHBOARD_PORT:-7412}
+    networks: [default, dashboard]
     volumes: [lima:/state, shared:/shared, "invitation:/invitation:ro"]
   cairo:
     <<: *site
@@ -50,6 +57,10 @@ networks:
   default:
     # The sites need only each other. Take this out if your jobs need the internet.
     internal: true
+  # No port can be published from an internal network. Without masquerading, this one gets no answer from the internet.
+  dashboard:
+    driver_opts:
+      com.docker.network.bridge.enable_ip_masquerade: "false"
 
 volumes:
   oslo:

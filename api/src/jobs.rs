@@ -321,6 +321,9 @@ pub struct LogQuery {
     pub channel: Channel,
     /// Bytes to skip.
     pub offset: u64,
+    /// Skip more if need be, to send only so many of the bytes written so far. The header `Gridlb-Offset` of the
+    /// answer says how many were skipped.
+    pub tail: Option<u64>,
     /// Keep sending until the attempt ends.
     pub follow: bool,
     /// Send nothing unless this is the task's latest attempt, from 1. By default, whichever is.

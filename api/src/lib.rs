@@ -4,6 +4,7 @@
 //! route acts as if the job had that task alone. Any status but 200 carries a [`Problem`].
 
 mod access;
+mod activity;
 mod bulk;
 mod client;
 pub mod duration;
@@ -16,6 +17,7 @@ pub mod size;
 mod strict;
 
 pub use access::*;
+pub use activity::*;
 pub use bulk::*;
 pub use client::{ByteStream, Client, ClientError};
 pub use explain::*;

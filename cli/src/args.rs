@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{access, agent, demo, follow, jobs, plan, sim, sites, snakemake};
+use crate::{access, agent, dashboard, demo, follow, jobs, plan, sim, sites, snakemake};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -83,6 +83,11 @@ pub enum Call {
     /// Show the grid's sites, with their roles and load
     #[command(after_help = "Example:\n  gridlb status --json")]
     Status(Format),
+    /// Print a link that signs you in to this site's web page
+    #[command(after_help = "Examples:
+  gridlb dashboard
+  gridlb dashboard --read-only --expires 30d")]
+    Dashboard(dashboard::DashboardArgs),
     /// Drain, resume or remove a site
     #[command(subcommand, after_help = "Example:\n  gridlb site drain hpc")]
     Site(sites::SiteCommand),

@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod args;
+mod dashboard;
 mod demo;
 mod follow;
 mod jobs;
@@ -64,6 +65,7 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
         Call::Priority(args) => jobs::priority(client, args).await?,
         Call::Prune(args) => jobs::prune(client, args).await?,
         Call::Invite(args) => sites::invite(client, args).await?,
+        Call::Dashboard(args) => dashboard::dashboard(client, args).await?,
         Call::Status(format) => format.print(&client.status().await?)?,
         Call::Site(command) => sites::change(client, command).await?,
         Call::Token(command) => access::token(client, command).await?,

@@ -34,7 +34,7 @@ pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task, Volume};
 pub use policy::{Figures, Forecast, Order, planner::Algorithm};
-pub use view::{Counters, Link, MemberView, Obstacle, RoleView, Wait, Workload};
+pub use view::{Counters, Link, MemberView, Obstacle, Revision, RoleView, Traffic, Wait, Workload};
 
 use balance::{Asking, Lending, Reporter};
 use grid::{Peers, Role};

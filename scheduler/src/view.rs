@@ -52,6 +52,24 @@ pub struct MemberView<'a> {
     pub load: Load,
     pub level: Level,
     pub link: Link,
+    pub traffic: Traffic,
+}
+
+/// Tasks that have moved between this site and another since the agent started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+}
+
+/// Changes when roles, members, loads or traffic do, and costs the same in any size of grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revision {
+    roles: RoleView,
+    roster: u64,
+    table: u64,
+    load: Load,
+    counters: Counters,
 }
 
 /// What has been measured of the way to another site.
@@ -122,6 +140,16 @@ impl Site {
         RoleView { epoch: self.role.term().epoch, master, backup: master.and(self.role.backup()) }
     }
 
+    pub fn revision(&self) -> Revision {
+        Revision {
+            roles: self.roles(),
+            roster: self.roster.digest(),
+            table: self.role.table().version(),
+            load: self.load_now(),
+            counters: self.counters,
+        }
+    }
+
     pub fn members(&self) -> impl Iterator<Item = MemberView<'_>> {
         self.roster.iter().map(|(site, member)| {
             let reported = || self.role.table().get(site).unwrap_or_default().load;
@@ -137,6 +165,7 @@ impl Site {
                 load,
                 level: self.config.thresholds.level(load),
                 link,
+                traffic: self.peers.peek(site).map(|peer| peer.traffic).unwrap_or_default(),
             }
         })
     }

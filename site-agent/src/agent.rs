@@ -9,6 +9,7 @@ use runner::slurm::Slurm;
 use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
 use tokio::sync::{Notify, mpsc, watch};
 
+use crate::activity::{Census, Recorder};
 use crate::bandwidth::{Meters, Probes};
 use crate::collect::Collector;
 use crate::gpus::Gpus;
@@ -38,6 +39,7 @@ pub struct Agent {
     pub meters: Meters,
     pub probes: Probes,
     pub feed: crate::feed::Feed,
+    pub census: Census,
     /// Set once, as soon as the network has been given this agent.
     pub net: OnceLock<Net>,
     /// Held while ended jobs are revived or deleted, as each acts on what it has just read from the store.
@@ -63,6 +65,7 @@ struct Core {
     /// When a batch that is not urgent must be written after all.
     flush_at: Option<Time>,
     logged: Option<RoleView>,
+    recorder: Recorder,
 }
 
 impl Core {
@@ -121,6 +124,7 @@ impl Agent {
             meters: Meters::default(),
             probes: Probes::default(),
             feed: Default::default(),
+            census: Census::default(),
             net: OnceLock::new(),
             history: Default::default(),
             notices: Mutex::default(),
@@ -132,6 +136,7 @@ impl Agent {
                 flushing: false,
                 flush_at: None,
                 logged: None,
+                recorder: Recorder::default(),
             }),
             disk: watch::Sender::default(),
             watchers: Mutex::default(),
@@ -146,6 +151,14 @@ impl Agent {
 
     pub fn view<T>(&self, look: impl FnOnce(&Site) -> T) -> T {
         look(&lock(&self.core).site)
+    }
+
+    /// The record of the recent past, brought up to this moment.
+    pub fn recall<T>(&self, look: impl FnOnce(&mut Recorder, &Site, Now) -> T) -> T {
+        let Core { recorder, site, .. } = &mut *lock(&self.core);
+        let now = self.clock.now();
+        recorder.look(site, now);
+        look(recorder, site, now)
     }
 
     pub fn handle(self: &Arc<Self>, event: Event) {
@@ -286,6 +299,7 @@ impl Agent {
             self.timer.notify_one();
         }
         self.log_roles(core);
+        core.recorder.observe(&core.site, now);
         result
     }
 

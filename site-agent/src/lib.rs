@@ -1,5 +1,6 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
+mod activity;
 mod agent;
 mod backlog;
 mod bandwidth;

@@ -14,6 +14,7 @@ use scheduler::Event;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use crate::activity::Question;
 use crate::agent::Agent;
 use crate::blocking;
 use crate::net::{self, RecvStream, SendStream, read_frame, write_frame};
@@ -39,6 +40,8 @@ pub enum Part {
         offset: u64,
         follow: bool,
     },
+    /// How many bytes that has so far, in eight, high byte first.
+    LogLength(Channel),
     /// A tar of the files that it created.
     Files,
     /// The list of its inputs, from this offset. This and `Inputs` are asked of its origin.
@@ -56,6 +59,7 @@ pub enum Request {
     },
     /// With the most bytes that the asker would send.
     Probe(u64),
+    Flows(Question),
 }
 
 /// A stream that is dropped looks finished, so the true end is spelled out.
@@ -75,6 +79,17 @@ impl Agent {
     /// the link broke.
     pub async fn fetch(self: &Arc<Self>, site: SiteId, ticket: Ticket, part: Part) -> io::Result<Pieces> {
         self.fetch_after(site, ticket, part, 0).await
+    }
+
+    pub async fn log_length(
+        self: &Arc<Self>,
+        site: SiteId,
+        ticket: Ticket,
+        channel: Channel,
+    ) -> io::Result<u64> {
+        let piece = self.fetch(site, ticket, Part::LogLength(channel)).await?.try_next().await?;
+        let length = piece.and_then(|piece| piece.first_chunk().copied());
+        length.map(u64::from_be_bytes).ok_or_else(|| ErrorKind::UnexpectedEof.into())
     }
 
     /// Leaves out the first `skip` bytes.
@@ -106,11 +121,12 @@ impl Agent {
         Ok(pieces.boxed())
     }
 
-    /// Answers a peer's `fetch` or probe.
+    /// Answers a peer's `fetch`, probe or question.
     pub async fn serve_stream(self: Arc<Self>, peer: SiteId, send: SendStream, mut recv: RecvStream) {
         let request = tokio::time::timeout(REQUEST_PATIENCE, read_frame(&mut recv, REQUEST_BYTES)).await;
         match request {
             Ok(Ok(Request::Probe(most))) => self.serve_probe(peer, most, send, recv).await,
+            Ok(Ok(Request::Flows(question))) => self.serve_flows(question, send).await,
             Ok(Ok(Request::Part { ticket, part: part @ Part::Inputs(_), skip })) => {
                 self.meters.begin(peer, Instant::now());
                 let delivered = deliver(self.read_part(peer, ticket, part, skip), send).await;
@@ -141,12 +157,16 @@ impl Agent {
             manifest.map(|manifest| (Blobs::new(&self.runner, self.id), manifest)).ok_or_else(gone)
         };
         Ok(match part {
-            Part::Log { .. } | Part::Files if !hosted() => {
+            Part::Log { .. } | Part::LogLength(_) | Part::Files if !hosted() => {
                 return Err(io::Error::new(ErrorKind::NotFound, "its site no longer has it"));
             }
             Part::Log { channel, offset, follow } => {
                 let path = self.runner.output(run, channel);
                 read_file(path, offset.saturating_add(skip), move || follow && hosted())
+            }
+            Part::LogLength(channel) => {
+                let length = stream::once(file_length(self.runner.output(run, channel)));
+                length.map_ok(|length| Bytes::copy_from_slice(&length.to_be_bytes())).boxed()
             }
             Part::Files => {
                 let dirs = self.runner.clone();
@@ -212,6 +232,14 @@ pub fn read_file(path: PathBuf, offset: u64, may_grow: impl Fn() -> bool + Send 
             }
         });
     pieces.boxed()
+}
+
+/// A missing file is an empty one.
+pub async fn file_length(path: PathBuf) -> io::Result<u64> {
+    match tokio::fs::metadata(path).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        file => Ok(file?.len()),
+    }
 }
 
 /// Opens the file at `offset` as soon as it exists.

@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 export COMPOSE_PROJECT_NAME=gridlb-failover
+# Any free port.
+export GRIDLB_DASHBOARD_PORT=0
 network=${COMPOSE_PROJECT_NAME}_default
 sites=(oslo lima cairo perth kyoto)
 tasks=60
@@ -76,6 +78,16 @@ compose up --build --detach
 for site in "${sites[@]}"; do wait_until "$site is healthy" healthy "$site"; done
 wait_until "all agree on a master" agree "${sites[@]}"
 at oslo gridlb status
+
+say "The dashboard of lima answers on this machine, to the token in its link"
+link=$(at lima gridlb dashboard --read-only)
+fetch() {
+    curl --silent --show-error --fail --noproxy '*' --cacert <(at lima gridlb api --certificate) \
+        "https://$(docker port "$(container lima)" 7412)$1" "${@:2}"
+}
+[[ $link == https://127.0.0.1:$GRIDLB_DASHBOARD_PORT/#token=* ]] || fail "the link does not lead to the published port"
+[[ $(fetch /) == *'<title>gridlb</title>'* ]] || fail "there is no page"
+[[ $(fetch /api/v1/activity --oauth2-bearer "${link#*=}") == *'"site":"kyoto"'* ]] || fail "the link does not sign in"
 
 say "A job from another site is confined"
 at lima sh -c 'echo open to all > /tmp/bait && chmod 666 /tmp/bait'

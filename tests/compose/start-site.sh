@@ -1,5 +1,6 @@
 #!/bin/sh
-# Starts a container's agent: `found SITES` founds a grid of that many, and `join` joins it.
+# Starts a container's agent: `found SITES` founds a grid of that many, and `join` joins it. Further
+# arguments go to the agent.
 set -eu
 
 token=/invitation/token
@@ -18,18 +19,20 @@ case ${1-} in
 found)
     # Orphaned at once, so that the container's init reaps it.
     (invite "$2" &)
+    shift 2
     ;;
 join)
     # Only a site's first start spends the token. If it has expired, the founder's next start writes another.
     until [ -e $token ]; do sleep 0.1; done
     GRIDLB_JOIN=$(cat $token)
     export GRIDLB_JOIN
+    shift
     ;;
 *)
-    echo "usage: start-site found SITES | start-site join" >&2
+    echo "usage: start-site found SITES [OPTION]... | start-site join [OPTION]..." >&2
     exit 2
     ;;
 esac
 
 # A container's address can change when it restarts, and its name cannot.
-exec gridlb agent --advertise "$(hostname):7411" --cores 2 --speed 1 --share /shared
+exec gridlb agent --advertise "$(hostname):7411" --cores 2 --speed 1 --share /shared "$@"

@@ -31,6 +31,7 @@ fn the_demo_fails_over_and_proves_each_task_ran_once() {
     let ran = Ran::from(demo(&grid.shared()).output().unwrap());
     assert_eq!(ran.code, Some(0), "{ran:#?}");
     assert!(ran.stdout.contains("ran exactly once") && ran.stdout.contains("took over"), "{ran:#?}");
+    assert!(ran.stdout.contains("Watch it in a browser: http://127.0.0.1:"), "{ran:#?}");
     assert_nothing_is_left(&grid.shared());
 }
 

@@ -1,5 +1,6 @@
 //! The product as users meet it: real agents on loopback, driven through the command line.
 
+mod activity;
 mod backlog;
 mod bad_input;
 mod balancing;

@@ -43,6 +43,8 @@ pub struct Verdict {
     pub faults: Vec<String>,
     /// The directory of the grid, if it is still up.
     pub kept: Option<PathBuf>,
+    /// A link that works while the grid is up.
+    dashboard: String,
 }
 
 pub fn tasks(grid: &Grid) -> u32 {
@@ -65,7 +67,13 @@ pub fn job(grid: &Grid) -> Result<NewJob> {
     })
 }
 
-pub async fn judge(grid: &Grid, id: JobRef, took: Duration, takeover: Takeover) -> Result<Verdict> {
+pub async fn judge(
+    grid: &Grid,
+    id: JobRef,
+    took: Duration,
+    takeover: Takeover,
+    dashboard: String,
+) -> Result<Verdict> {
     let client = &grid.flooded().client;
     let job = jobs::with_all_tasks(client, &id).await?;
     let ledger = std::fs::read_to_string(grid.ledger()).context("cannot read the ledger")?;
@@ -94,6 +102,7 @@ pub async fn judge(grid: &Grid, id: JobRef, took: Duration, takeover: Takeover) 
         takeover,
         faults,
         kept: None,
+        dashboard,
     })
 }
 
@@ -142,12 +151,17 @@ impl Report for Verdict {
             duration::show(self.one_site_seconds),
             self.one_site_seconds / self.seconds
         ));
-        lines.extend(self.kept.iter().flat_map(|root| things_to_try(root, &self.job)));
+        match &self.kept {
+            Some(root) => lines.extend(things_to_try(root, &self.job, &self.dashboard)),
+            None => {
+                lines.push("With --keep, the grid stays up for you to try commands and the dashboard.".into())
+            }
+        }
         lines
     }
 }
 
-fn things_to_try(root: &Path, job: &JobRef) -> Vec<String> {
+fn things_to_try(root: &Path, job: &JobRef, dashboard: &str) -> Vec<String> {
     // The demo is often started by cargo, with no gridlb on the PATH.
     let gridlb = match std::env::args_os().next() {
         Some(name) if name == "gridlb" => "gridlb".into(),
@@ -155,7 +169,7 @@ fn things_to_try(root: &Path, job: &JobRef) -> Vec<String> {
     };
     let home = root.join(job.site.as_ref().map_or("", SiteName::as_str));
     vec![
-        "\nThe grid is still up. Try:".into(),
+        format!("\nThe grid is still up, with its dashboard at\n  {dashboard}\nTry:"),
         format!("  export GRIDLB_DIR={}", text::quote(&home.to_string_lossy())),
         format!("  {gridlb} status"),
         format!("  {gridlb} show {job}"),

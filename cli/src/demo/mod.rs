@@ -10,13 +10,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use api::{JobRef, JobSummary, Role, WaitQuery};
+use api::{JobRef, JobSummary, Role, Scope, WaitQuery};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use self::flood::{Takeover, Verdict};
 use self::grid::{CORES, Grid};
 use self::view::View;
+use crate::dashboard::{self, Link};
 use crate::output::{self, Format, text};
 use api::duration;
 
@@ -30,7 +31,7 @@ pub struct DemoArgs {
     /// How many sites to start, from 2 to 32
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(2..=32))]
     sites: u32,
-    /// Leave the grid running, to try commands on it
+    /// Leave the grid running, to try commands and the dashboard on it
     #[arg(long)]
     keep: bool,
     /// Take down a grid that --keep left running, and delete its directory
@@ -79,6 +80,8 @@ async fn play(grid: &Grid, view: &View) -> Result<Verdict> {
     grid.form().await?;
 
     let home = grid.flooded();
+    let link = Link::new(&home.client, Scope::Full, dashboard::LIFE, None).await?;
+    view.say(&format!("Watch it in a browser: {}", link.url));
     let began = Instant::now();
     let id = home.client.submit(&flood::job(grid)?).await?.id;
     view.say(&format!("Submitted {id} at {}: {} tasks of one second each", home.name, flood::tasks(grid)));
@@ -91,7 +94,7 @@ async fn play(grid: &Grid, view: &View) -> Result<Verdict> {
         never = view.watch(grid, &id) => match never {},
     };
     view.finish(grid, &id).await;
-    flood::judge(grid, id, took, takeover).await
+    flood::judge(grid, id, took, takeover, link.url).await
 }
 
 /// Kills the master a third of the way through, and brings it back.

@@ -138,7 +138,8 @@ impl Pipe {
     }
 
     async fn copy(&mut self, link: &Link<'_>, id: &JobRef, attempt: u32, follow: bool) -> Result<()> {
-        let mut query = LogQuery { channel: self.channel, offset: 0, follow, attempt: Some(attempt) };
+        let mut query =
+            LogQuery { channel: self.channel, follow, attempt: Some(attempt), ..LogQuery::default() };
         loop {
             let mut stream = link.call(async || link.client.logs(id, &query).await).await?;
             let broken = loop {

@@ -8,7 +8,7 @@ use common::{Rtt, SiteId, SiteMap, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::balance::Route;
-use crate::{Row, Site};
+use crate::{Row, Site, Traffic};
 
 /// Silence after which a peer counts as out of reach.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -39,6 +39,7 @@ pub(crate) struct Peer {
     pub heard: Option<Time>,
     pub rtt: Rtt,
     pub route: Route,
+    pub traffic: Traffic,
     /// Offers below this number may have been answered before, on an earlier connection.
     pub repeated_below: Ticket,
     pinged: Option<Time>,

@@ -182,6 +182,7 @@ impl Site {
             while let Some((at, &attempt)) = tasks.next_if(|_| window.take(offer.shape)) {
                 self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at));
                 self.counters.jobs_received += 1;
+                self.peers.get(from).traffic.received += 1;
                 below = Ticket(attempt.ticket.0 + 1);
             }
             self.start_queued();

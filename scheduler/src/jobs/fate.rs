@@ -87,6 +87,7 @@ impl Site {
         let phase = Phase::Placed { site, ticket, started, cancelling };
         if let Phase::Offered { offer, .. } = task.phase {
             self.counters.jobs_forwarded += 1;
+            self.peers.get(site).traffic.sent += 1;
             // Word from an earlier connection does not show that the site still has the task.
             if offer < self.peers.get(site).repeated_below {
                 self.out.promise(site, Handoff::Inquire(ticket));

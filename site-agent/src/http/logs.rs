@@ -7,7 +7,7 @@ use std::time::Duration;
 use api::{LogQuery, ProblemKind};
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use common::{Channel, JobNo, SiteId, Ticket};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -20,10 +20,12 @@ use super::reply::{Failure, bytes, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
 use crate::store::Printed;
-use crate::transfer::{Part, Pieces, read_file};
+use crate::transfer::{Part, Pieces, file_length, read_file};
 
 /// Between tries to reach the site of a run that is being followed.
 const RETRY: Duration = Duration::from_millis(200);
+/// For another site to say how long a log is.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Limits the streams that readers hold, since results come home on the same few.
 #[derive(Clone)]
@@ -51,7 +53,7 @@ pub async fn logs(
     id: Id,
     query: Asked<LogQuery>,
 ) -> Result<Response, Failure> {
-    let (agent, Path(id), Query(LogQuery { channel, offset, follow, attempt })) =
+    let (agent, Path(id), Query(LogQuery { channel, offset, tail, follow, attempt })) =
         (server.agent.clone(), id?, query?);
     let changes = agent.watch(id.number);
     let stored = caller.find(&agent, &id).await?;
@@ -66,7 +68,7 @@ pub async fn logs(
             .into());
     }
     let attempt = attempt.or(task.map(|task| task.attempts)).unwrap_or(1).max(1);
-    let reader = Reader {
+    let mut reader = Reader {
         agent,
         turns: server.readers.clone(),
         job: id.number,
@@ -78,9 +80,18 @@ pub async fn logs(
         changes,
         source: Source::Unknown,
     };
-    Ok(bytes(Body::from_stream(stream::try_unfold(reader, async |mut reader| {
+    if let Some(tail) = tail {
+        let length = reader.length().await.map_err(|error| {
+            ProblemKind::Unavailable
+                .because(format!("cannot read the output of {id} now: {error}: try again"))
+        })?;
+        reader.offset = offset.max(length.saturating_sub(tail));
+    }
+    let skipped = [("gridlb-offset", reader.offset.to_string())];
+    let pieces = stream::try_unfold(reader, async |mut reader| {
         io::Result::Ok(reader.next().await?.map(|piece| (piece, reader)))
-    }))))
+    });
+    Ok((skipped, bytes(Body::from_stream(pieces))).into_response())
 }
 
 struct Reader {
@@ -131,6 +142,31 @@ impl Reader {
                 Some(end) => self.source = Source::Spent(end.map(drop)),
                 None => self.choose_source().await?,
             }
+        }
+    }
+
+    /// Of all that has been written so far.
+    async fn length(&mut self) -> io::Result<u64> {
+        let mut at = self.locate().await?;
+        if let Whereabouts::At(site, ticket) = at {
+            let asked = async {
+                let _turn = self.turns.glances.acquire().await;
+                self.agent.log_length(site, ticket, self.channel).await
+            };
+            match tokio::time::timeout(PATIENCE, asked).await? {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                length => return length,
+            }
+            // It has just ended, and that is about to be written.
+            let _ = self.agent.durable().await;
+            at = self.locate().await?;
+        }
+        match at {
+            Whereabouts::Ended(Some(Printed::Bytes(bytes))) => Ok(bytes.len() as u64),
+            Whereabouts::Ended(Some(Printed::InFile)) => {
+                file_length(self.agent.dir.log(self.job, self.index, self.attempt, self.channel)).await
+            }
+            _ => Ok(0),
         }
     }
 

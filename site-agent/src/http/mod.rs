@@ -1,10 +1,12 @@
 //! The HTTP API: one router, served on the control socket and, on request, over TCP.
 
 mod access;
+mod activity;
 mod arrays;
 mod body;
 mod caller;
 mod control;
+mod dashboard;
 mod describe;
 mod draft;
 mod events;
@@ -101,6 +103,8 @@ fn guarded() -> Routes {
         .routes(routes!(sites::change_site))
         .routes(routes!(sites::invite))
         .routes(routes!(events::events))
+        .routes(routes!(activity::activity))
+        .routes(routes!(activity::flows))
         .routes(routes!(jobs::list_jobs, submit::submit))
         .routes(routes!(jobs::show_job, control::adjust))
         .routes(routes!(jobs::wait))
@@ -134,6 +138,7 @@ fn router(server: Arc<Server>) -> Router {
         move || async move { Failure(kind.because(format!("{what}: {advice}"))) }
     };
     Router::from(guarded().route_layer(from_fn_with_state(server.clone(), gate::gate)).merge(open()))
+        .merge(dashboard::routes())
         .fallback(refuse(ProblemKind::NotFound, "no such route"))
         .method_not_allowed_fallback(refuse(ProblemKind::WrongMethod, "this route does not take that method"))
         .with_state(server)
