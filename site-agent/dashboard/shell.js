@@ -33,6 +33,6 @@ export function noticePage(page, title, text) {
 
 function outage(site, since) {
   const agent = site ? `the agent of ${site}` : "the agent";
-  const advice = "Running jobs carry on, and this page keeps trying. If the agent is back, run `gridlb dashboard` again.";
+  const advice = "Running jobs carry on, and this page keeps trying. If the agent is up and this lasts, run `gridlb dashboard` again.";
   return h("p", h("b", `Lost contact with ${agent} at ${format.moment(since)}. `), prose(live.refusal ?? advice));
 }

@@ -6,6 +6,9 @@ import { card, empty } from "./parts.js";
 
 /** As many as the agent gives the load of. */
 const SHOWN = 100;
+const [SLOTS, FEWEST_SLOTS] = [150, 20];
+const MINUTE = 60_000;
+const TICK_STEPS = [0.25, 0.5, 1, 2, 5, 15, 30, 60, 120, 180, 360].map((minutes) => minutes * MINUTE);
 const LEVELS = ["light", "medium", "busy", "heavy", "over"];
 
 export function sitesCard(status, { activity, filter, cursor }, actions, isMany) {
@@ -58,7 +61,15 @@ export function moveCursor(page, { activity, cursor }, actions) {
 }
 
 function tracesOf(activity) {
-  return new Map(activity.load.map((trace) => [trace.site, trace.load]));
+  const skipped = blankSlots(activity);
+  return new Map(activity.load.map((trace) => [trace.site, trace.load.slice(skipped)]));
+}
+
+/** Those from before the agent started are left out, so that a young record fills the charts. */
+function blankSlots({ start, slot_seconds, timeline }) {
+  const started = timeline.find((happening) => happening.kind === "started")?.at ?? start;
+  const blank = Math.floor((Date.parse(started) - Date.parse(start)) / (slot_seconds * 1000));
+  return Math.min(Math.max(blank, 0), SLOTS - FEWEST_SLOTS);
 }
 
 function readout(trace, axis, cursor) {
@@ -130,15 +141,16 @@ function levelOf(load, { light, medium, heavy }) {
   return percent <= 100 ? "heavy" : "over";
 }
 
-function timeAxis({ start, slot_seconds, load }) {
-  const [from, slot, slots] = [Date.parse(start), slot_seconds * 1000, load[0]?.load.length ?? 150];
+function timeAxis(activity) {
+  const [skipped, slot] = [blankSlots(activity), activity.slot_seconds * 1000];
+  const [from, slots] = [Date.parse(activity.start) + skipped * slot, SLOTS - skipped];
   return {
     from,
     slots,
     length: slot * slots,
     share: (time) => (new Date(time) - from) / (slot * slots),
     clamp: (cursor) => Math.min(Math.max(cursor, 0), slots - 1),
-    label: (cursor) => format.clock(from + cursor * slot, slot_seconds < 60 ? "second" : "minute"),
+    label: (cursor) => format.clock(from + cursor * slot, slot < MINUTE ? "second" : "minute"),
     cursor(cursor, text) {
       const style = `left: ${(100 * (cursor + 0.5)) / slots}%`;
       return h("div.cursor", { style, class: cursor > slots / 2 && "late" }, h("span", text));
@@ -148,12 +160,12 @@ function timeAxis({ start, slot_seconds, load }) {
 
 /** The time axis, which is also how the keyboard reads the charts. */
 function ruler(axis, cursor, point) {
-  const minute = 60_000;
-  const step = [1, 15, 360].map((minutes) => minutes * minute).find((step) => axis.length / step <= 6);
-  const zone = new Date().getTimezoneOffset() * minute;
+  const step = TICK_STEPS.find((step) => axis.length / step <= 5);
+  const zone = new Date().getTimezoneOffset() * MINUTE;
   const ticks = [];
-  for (let at = Math.ceil((axis.from - zone) / step) * step + zone; axis.share(at) < 0.85; at += step) {
-    if (axis.share(at) > 0.04) ticks.push(h("span.tick", { style: `left: ${100 * axis.share(at)}%` }, format.clock(at, "minute")));
+  for (let at = Math.ceil((axis.from - zone) / step) * step + zone; axis.share(at) < 0.82; at += step) {
+    const text = format.clock(at, step < MINUTE ? "second" : "minute");
+    if (axis.share(at) > 0.06) ticks.push(h("span.tick", { style: `left: ${100 * axis.share(at)}%` }, text));
   }
   const at = cursor ?? axis.slots - 1;
   const moves = { ArrowLeft: at - 1, ArrowRight: at + 1, PageUp: at - 10, PageDown: at + 10, Home: 0, End: axis.slots };
