@@ -32,7 +32,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str, &str)] = &files! {
     "image/svg+xml": "icon.svg";
-    "text/css; charset=utf-8": "base.css" "grid.css" "jobs.css";
+    "text/css; charset=utf-8": "base.css" "controls.css" "grid.css" "jobs.css" "sites.css";
     "text/javascript; charset=utf-8":
         "actions.js" "api.js" "details.js" "dom.js" "flows.js" "format.js" "grid.js" "job.js" "jobs.js" "keys.js"
         "live.js" "log.js" "main.js" "parts.js" "shell.js" "sites.js" "tasks.js" "timeline.js";
