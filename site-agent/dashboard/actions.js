@@ -12,9 +12,14 @@ export function actionButtons(id, { counts }, report) {
   const unsuccessful = counts.failed + counts.cancelled + counts.lost + counts.unreachable;
   const button = (verb, label, isPossible, warning) => {
     const onclick = async () => {
-      if (!warning || (await confirmed(`${label} ${id}?`, warning, `Yes, ${verb}`))) report(await send(id, verb));
+      if (!warning || (await confirmed(`${label} ${id}?`, warning, `Yes, ${verb}`)))
+        report(await send(id, verb));
     };
-    return h(`button.${verb}`, { "aria-disabled": String(!isPossible), onclick: isPossible ? onclick : null }, label);
+    return h(
+      `button.${verb}`,
+      { "aria-disabled": String(!isPossible), onclick: isPossible ? onclick : null },
+      label,
+    );
   };
   const twice = `${format.count(counts.unreachable, "task")} out of reach may still be running, and would then run twice.`;
   return h(

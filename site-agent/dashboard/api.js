@@ -61,7 +61,9 @@ export async function* pieces(response) {
 
 /** A query string, without the values that are empty. */
 export function search(query) {
-  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => (value ?? "") !== "")).toString();
+  const text = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => (value ?? "") !== ""),
+  ).toString();
   return text && `?${text}`;
 }
 

@@ -9,9 +9,21 @@ const PARENTS = 20;
 
 /** A single task has `task`, and an array may have `overview`. */
 export function detailsCard(job, task, overview) {
-  const fields = [...jobFields(job), ...(task ? taskFields(task) : []), ...(overview ? arrayFields(job, overview) : [])];
+  const fields = [
+    ...jobFields(job),
+    ...(task ? taskFields(task) : []),
+    ...(overview ? arrayFields(job, overview) : []),
+  ];
   const given = fields.filter(([, value]) => value);
-  return card("details", "Details", null, h("dl", given.map(([label, value]) => h("div", { "data-key": label }, h("dt", label), h("dd", value)))));
+  return card(
+    "details",
+    "Details",
+    null,
+    h(
+      "dl",
+      given.map(([label, value]) => h("div", { "data-key": label }, h("dt", label), h("dd", value))),
+    ),
+  );
 }
 
 export function runTime({ state, started, elapsed_seconds }) {
@@ -42,7 +54,10 @@ function jobFields(job) {
     ["Estimate", job.estimate_seconds && format.duration(job.estimate_seconds)],
     ["Priority", job.priority],
     ["Retries", job.retries],
-    ["After", parents.length > 0 && [parents, job.after.length > PARENTS && `and ${job.after.length - PARENTS} more`]],
+    [
+      "After",
+      parents.length > 0 && [parents, job.after.length > PARENTS && `and ${job.after.length - PARENTS} more`],
+    ],
     ["Submitted", moment(job.submitted)],
     ["Ended", moment(job.ended)],
   ];
@@ -65,7 +80,13 @@ function taskFields(task) {
 function arrayFields(job, { sites, cpu_seconds, peak_memory_bytes, has_results }) {
   const largest = Object.entries(sites).sort(([, a], [, b]) => b - a);
   return [
-    ["Sites", format.names(largest.map(([site, tasks]) => `${format.number(tasks)} at ${site}`), 8)],
+    [
+      "Sites",
+      format.names(
+        largest.map(([site, tasks]) => `${format.number(tasks)} at ${site}`),
+        8,
+      ),
+    ],
     ["CPU time", peak_memory_bytes !== null && `${format.duration(cpu_seconds)} in all`],
     ["Peak memory", peak_memory_bytes && `${format.bytes(peak_memory_bytes)} in the largest task`],
     ["Results", has_results && verbatim(job.results)],

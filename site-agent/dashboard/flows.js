@@ -13,18 +13,35 @@ const [THICKNESS, THINNEST, LABEL, GAP] = [130, 2, 20, 8];
 export function flowsCard(answer, span) {
   const { flows = [], silent = [] } = answer ?? {};
   const moved = flows.reduce((sum, flow) => sum + flow.moved, 0);
-  const columns = [["from", "From"], ["to", "To"], ["figure", "Moved"], ["figure", "There now"]];
-  const row = ({ from, to, moved, present }) => [`${from} ${to}`, from, to, format.number(moved), format.number(present)];
+  const columns = [
+    ["from", "From"],
+    ["to", "To"],
+    ["figure", "Moved"],
+    ["figure", "There now"],
+  ];
+  const row = ({ from, to, moved, present }) => [
+    `${from} ${to}`,
+    from,
+    to,
+    format.number(moved),
+    format.number(present),
+  ];
   const listed = flows.length > LISTED ? `The ${LISTED} largest flows` : "Every flow";
   return card(
     "flows",
     "Work moving between sites",
     answer && h("span.aside", `${format.count(moved, "task")} in ${span}`),
-    answer && flows.length === 0 && empty("No task has moved. A heavy site sends waiting tasks to one with room."),
+    answer &&
+      flows.length === 0 &&
+      empty("No task has moved. A heavy site sends waiting tasks to one with room."),
     flows.length > 0 && [
       diagram(flows),
       flows.some((flow) => flow.present > 0) && h("p.hint.aside", "Dots: tasks are there now"),
-      h("details", h("summary", `${listed} as a table`), table("pairs", columns, flows.slice(0, LISTED).map(row))),
+      h(
+        "details",
+        h("summary", `${listed} as a table`),
+        table("pairs", columns, flows.slice(0, LISTED).map(row)),
+      ),
     ],
     silent.length > 1 && h("p.aside", `Flows among ${format.names(silent)} are missing: they gave no count.`),
   );
@@ -51,16 +68,27 @@ function diagram(flows) {
   const label = (end, hue) =>
     h(
       "div.end",
-      { "data-key": end.name, class: hue !== null && `hue${hue}`, style: `top: ${end.top}px; height: ${end.width}px` },
+      {
+        "data-key": end.name,
+        class: hue !== null && `hue${hue}`,
+        style: `top: ${end.top}px; height: ${end.width}px`,
+      },
       h("b", { title: [...end.sites].join(", ") }, end.name),
       h("span", format.compact(end.moved)),
     );
   return h(
     "div.diagram",
-    { style: `height: ${height}px`, role: "img", "aria-label": "Flows from senders to takers, as in the table below" },
+    {
+      style: `height: ${height}px`,
+      role: "img",
+      "aria-label": "Flows from senders to takers, as in the table below",
+    },
     h("div.senders", senders.map(label)),
     svg("svg", { viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none" }, ribbons.map(draw)),
-    h("div.takers", takers.map((end) => label(end, null))),
+    h(
+      "div.takers",
+      takers.map((end) => label(end, null)),
+    ),
   );
 }
 
@@ -76,7 +104,12 @@ function sums(flows) {
 
 /** The ends on one side, by name so that they keep their places as the figures change. */
 function side(flows, field) {
-  const end = (name, sites) => ({ name, sites, width: 0, ...sums(flows.filter((flow) => sites.has(flow[field]))) });
+  const end = (name, sites) => ({
+    name,
+    sites,
+    width: 0,
+    ...sums(flows.filter((flow) => sites.has(flow[field]))),
+  });
   const all = [...new Set(flows.map((flow) => flow[field]))].map((site) => end(site, new Set([site])));
   all.sort((a, b) => b.weight - a.weight);
   const rest = all.length > ENDS ? all.splice(ENDS - 1).map((end) => end.name) : [];
@@ -101,8 +134,13 @@ function draw({ from, to, hue, width, offsets, moved, present }) {
   return svg(
     "g",
     { "data-key": `${from.name} ${to.name}`, class: `hue${hue}` },
-    svg("title", `${from.name} to ${to.name}: ${format.count(moved, "task")} moved, ${format.number(present)} there now`),
-    svg("path.ribbon", { d: `${across(0)}v${width}C50 ${right + width} 50 ${left + width} 0 ${left + width}z` }),
+    svg(
+      "title",
+      `${from.name} to ${to.name}: ${format.count(moved, "task")} moved, ${format.number(present)} there now`,
+    ),
+    svg("path.ribbon", {
+      d: `${across(0)}v${width}C50 ${right + width} 50 ${left + width} 0 ${left + width}z`,
+    }),
     present > 0 && svg("path.current", { d: across(width / 2) }),
   );
 }

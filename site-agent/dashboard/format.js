@@ -17,7 +17,8 @@ export const compact = (value) => (value < 10_000 ? number(value) : COMPACT.form
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 /** A long queue is many times a site's size, and reads better as a multiple. */
-export const load = (value) => (value < 10 ? `${Math.round(value * 100)}%` : `${compact(Math.round(value))}×`);
+export const load = (value) =>
+  value < 10 ? `${Math.round(value * 100)}%` : `${compact(Math.round(value))}×`;
 
 export function names(all, most = 3) {
   return LIST.format(all.length > most + 1 ? [...all.slice(0, most), `${all.length - most} more`] : all);
@@ -32,7 +33,8 @@ export function bytes(value) {
 /** The two largest units, as the command line gives them. */
 export function duration(seconds) {
   const whole = Math.round(seconds);
-  const two = (large, small, [first, second]) => `${Math.floor(large)}${first}${`${Math.floor(small)}`.padStart(2, "0")}${second}`;
+  const two = (large, small, [first, second]) =>
+    `${Math.floor(large)}${first}${`${Math.floor(small)}`.padStart(2, "0")}${second}`;
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
   if (whole < 60) return `${seconds.toFixed(1)}s`;
   if (whole < 3600) return two(whole / 60, whole % 60, "ms");
@@ -58,5 +60,7 @@ export function ago(time) {
 
 /** As it would be typed in a shell. */
 export function command(words) {
-  return words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+  return words
+    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
+    .join(" ");
 }

@@ -9,7 +9,11 @@ import { choice, heading, prose, refusal } from "./parts.js";
 import { moveCursor, sitesCard } from "./sites.js";
 import { timelineCard } from "./timeline.js";
 
-const SPANS = [["5m", "5 min"], ["1h", "1 hour"], ["24h", "24 hours"]];
+const SPANS = [
+  ["5m", "5 min"],
+  ["1h", "1 hour"],
+  ["24h", "24 hours"],
+];
 const EVERY_MS = 2000;
 /** With more sites than this, rows are tighter and there is a box to find one. */
 const MANY = 10;
@@ -34,7 +38,8 @@ export function gridPage({ page, signal, query }) {
   const flows = watch("flows", [], () => ({ span: view.span }));
   const actions = {
     point(cursor) {
-      if (cursor !== view.cursor && !signal.aborted) moveCursor(page, Object.assign(view, { cursor }), actions);
+      if (cursor !== view.cursor && !signal.aborted)
+        moveCursor(page, Object.assign(view, { cursor }), actions);
     },
     filter(text) {
       change({ filter: text.trim().toLowerCase() });
@@ -86,7 +91,13 @@ function tiles({ master, backup, epoch, sites }, timeline) {
   const noBackup = sites.length > 1 ? "no other site can serve now" : "it takes a second site";
   return h(
     "dl.tiles",
-    tile("master", "Master", master ?? "None", master ? `epoch ${epoch}` : "an election is under way", !master),
+    tile(
+      "master",
+      "Master",
+      master ?? "None",
+      master ? `epoch ${epoch}` : "an election is under way",
+      !master,
+    ),
     tile("backup", "Backup", backup ?? "None", backup ? since("backup", backup) : master && noBackup),
     tile(
       "up",
@@ -95,10 +106,20 @@ function tiles({ master, backup, epoch, sites }, timeline) {
       trouble(down, "out of reach") || trouble(draining, "draining") || "all within reach",
       down.length > 0,
     ),
-    tile("cores", "Cores busy", outOf(used, all), wanted > used ? `${format.compact(wanted - used)} more wanted` : "no site is overfull"),
+    tile(
+      "cores",
+      "Cores busy",
+      outOf(used, all),
+      wanted > used ? `${format.compact(wanted - used)} more wanted` : "no site is overfull",
+    ),
   );
 }
 
 function tile(name, label, value, note, isTrouble) {
-  return h(`div.${name}.card`, h("dt", label), h("dd.value", value), h("dd.note", { class: isTrouble && "bad" }, note));
+  return h(
+    `div.${name}.card`,
+    h("dt", label),
+    h("dd.value", value),
+    h("dd.note", { class: isTrouble && "bad" }, note),
+  );
 }

@@ -57,7 +57,10 @@ export function jobPage({ page, signal, mayChange }, id) {
     every: EVERY_MS,
     refused,
     async load() {
-      change({ job: await get(`jobs/${id}`, { from: view.from, limit: TASKS_SHOWN }, signal), problem: null });
+      change({
+        job: await get(`jobs/${id}`, { from: view.from, limit: TASKS_SHOWN }, signal),
+        problem: null,
+      });
       if (view.explanation) restudy.soon();
       else restudy.now();
     },
@@ -84,7 +87,11 @@ export function jobPage({ page, signal, mayChange }, id) {
 
 function crumbs(whole, index) {
   const steps = index === undefined ? [whole] : [h("a", { href: `#/jobs/${whole}` }, whole), `task ${index}`];
-  return h("nav.crumbs", { "aria-label": "Path" }, [h("a", { href: listAddress }, "Jobs"), ...steps].map((step) => h("span", step)));
+  return h(
+    "nav.crumbs",
+    { "aria-label": "Path" },
+    [h("a", { href: listAddress }, "Jobs"), ...steps].map((step) => h("span", step)),
+  );
 }
 
 function title(id, job, buttons) {
@@ -92,9 +99,16 @@ function title(id, job, buttons) {
 }
 
 function tally(counts) {
-  const figure = (state) => h("span", { "data-key": state }, h("i", { class: state }), h("b", format.number(counts[state])), state);
+  const figure = (state) =>
+    h("span", { "data-key": state }, h("i", { class: state }), h("b", format.number(counts[state])), state);
   const present = STATES.filter((state) => counts[state] > 0);
-  return card("counts", format.count(total(counts), "task"), null, progress(counts), h("p.legend", present.map(figure)));
+  return card(
+    "counts",
+    format.count(total(counts), "task"),
+    null,
+    progress(counts),
+    h("p.legend", present.map(figure)),
+  );
 }
 
 /** `ask` is given for an array that is too large to explain unasked. */
@@ -105,9 +119,18 @@ function explanationCard({ explanation, isAsked }, ask) {
     "explanation",
     "Explanation",
     ask && h("button", { onclick: ask, "aria-disabled": String(isAsked) }, label),
-    ask && h("p.aside", "This array is large, so it is explained, and its tasks sorted by state, only when you ask."),
+    ask &&
+      h(
+        "p.aside",
+        "This array is large, so it is explained, and its tasks sorted by state, only when you ask.",
+      ),
     h("ul.findings", findings.map(findingItem)),
-    sites.length > 0 && h("ul.obstacles", { tabindex: 0 }, sites.map(({ site, finding }) => h("li", h("b", site), " ", prose(finding)))),
+    sites.length > 0 &&
+      h(
+        "ul.obstacles",
+        { tabindex: 0 },
+        sites.map(({ site, finding }) => h("li", h("b", site), " ", prose(finding))),
+      ),
     explanation && findings.length === 0 && h("p.aside", "There is nothing to explain."),
   );
 }
@@ -115,5 +138,9 @@ function explanationCard({ explanation, isAsked }, ask) {
 /** The figures behind a decision take a quieter line of their own. */
 function findingItem(finding) {
   const [decision, ...figures] = finding.split(/ (?=Predicted(?: for task \d+)?: )/);
-  return h("li", prose(decision), figures.map((text) => h("div.aside", text)));
+  return h(
+    "li",
+    prose(decision),
+    figures.map((text) => h("div.aside", text)),
+  );
 }

@@ -4,13 +4,34 @@ import { get, search } from "./api.js";
 import { h, patch } from "./dom.js";
 import * as format from "./format.js";
 import { keepFresh } from "./live.js";
-import { badge, empty, ended, heading, pageButton, progress, prose, refusal, table, time, total } from "./parts.js";
+import {
+  badge,
+  empty,
+  ended,
+  heading,
+  pageButton,
+  progress,
+  prose,
+  refusal,
+  table,
+  time,
+  total,
+} from "./parts.js";
 
 const PAGE = 50;
 const EVERY_MS = 30_000;
 /** Typing waits for this pause before it asks, as a search may read every job. */
 const TYPING_MS = 200;
-const FILTERS = ["unfinished", "pending", "running", "succeeded", "failed", "cancelled", "unreachable", "lost"];
+const FILTERS = [
+  "unfinished",
+  "pending",
+  "running",
+  "succeeded",
+  "failed",
+  "cancelled",
+  "unreachable",
+  "lost",
+];
 const COLUMNS = [
   ["id", "Job"],
   ["name", "Name"],
@@ -67,14 +88,30 @@ export function jobsPage({ page, signal, query }) {
     clearTimeout(typing);
     typing = setTimeout(() => ask([]), target.id === "state" ? 0 : TYPING_MS);
   };
-  patch(page, h("div.title", h("div.named", heading("Jobs"), h("span.aside", "submitted at this site")), form(filters, oninput)), results);
+  patch(
+    page,
+    h(
+      "div.title",
+      h("div.named", heading("Jobs"), h("span.aside", "submitted at this site")),
+      form(filters, oninput),
+    ),
+    results,
+  );
   ask(trail);
 }
 
 function form(filters, oninput) {
   const box = (id, label) =>
-    h("input", { id, type: "search", value: filters[id], placeholder: label, "aria-label": label, autocapitalize: "off" });
-  const option = (state) => h("option", { value: state, selected: state === filters.state }, state || "Any state");
+    h("input", {
+      id,
+      type: "search",
+      value: filters[id],
+      placeholder: label,
+      "aria-label": label,
+      autocapitalize: "off",
+    });
+  const option = (state) =>
+    h("option", { value: state, selected: state === filters.state }, state || "Any state");
   return h(
     "form.filters",
     { role: "search", oninput, onsubmit: (event) => event.preventDefault() },
@@ -85,7 +122,10 @@ function form(filters, oninput) {
 }
 
 function list({ jobs, next }, trail, isFiltered, ask) {
-  const nothing = isFiltered || trail.length > 0 ? "No job matches." : "No job has been submitted at this site. Try `gridlb run -- hostname`.";
+  const nothing =
+    isFiltered || trail.length > 0
+      ? "No job matches."
+      : "No job has been submitted at this site. Try `gridlb run -- hostname`.";
   return [
     jobs.length > 0 ? table("jobs", COLUMNS, jobs.map(row)) : empty(nothing),
     (trail.length > 0 || next !== null) &&

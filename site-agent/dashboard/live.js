@@ -121,7 +121,12 @@ async function listen(visible) {
 }
 
 function dispatch(event) {
-  const field = (name) => event.split("\n").find((line) => line.startsWith(`${name}:`))?.slice(name.length + 1).trim();
+  const field = (name) =>
+    event
+      .split("\n")
+      .find((line) => line.startsWith(`${name}:`))
+      ?.slice(name.length + 1)
+      .trim();
   if (field("event") === "status") setStatus(JSON.parse(field("data")));
   else if (field("event")) live.dispatchEvent(new Event("job"));
 }

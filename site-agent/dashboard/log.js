@@ -10,7 +10,10 @@ import { card, choice, prose } from "./parts.js";
 const TAIL = 256 << 10;
 const RETRY_MS = 1000;
 const DRAW_MS = 100;
-const CHANNELS = [["stdout", "stdout"], ["stderr", "stderr"]];
+const CHANNELS = [
+  ["stdout", "stdout"],
+  ["stderr", "stderr"],
+];
 /** A terminal's colours, cursor moves and titles. */
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))/g;
 const CONTROLS = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
@@ -30,7 +33,10 @@ export function logCard(id, signal) {
       channel = chosen;
       show(parent, job);
     };
-    patch(parent, card("log", "Output", choice("Channel", CHANNELS, channel, choose), content(id, job, channel, log)));
+    patch(
+      parent,
+      card("log", "Output", choice("Channel", CHANNELS, channel, choose), content(id, job, channel, log)),
+    );
     const after = parent.querySelector("pre");
     if (isAtEnd || after !== before) after.scrollTop = after.scrollHeight;
   }
@@ -58,7 +64,11 @@ export function logCard(id, signal) {
 async function follow(id, which, log, changed, signal) {
   const decoder = new TextDecoder();
   const read = async (visible) => {
-    const response = await open(`jobs/${id}/logs`, { ...which, offset: log.offset, tail: TAIL, follow: true }, { signal: visible });
+    const response = await open(
+      `jobs/${id}/logs`,
+      { ...which, offset: log.offset, tail: TAIL, follow: true },
+      { signal: visible },
+    );
     const start = Number(response.headers.get("gridlb-offset"));
     if (start > log.offset) Object.assign(log, { text: "", offset: start, isCut: true });
     log.problem = null;
@@ -73,7 +83,9 @@ async function follow(id, which, log, changed, signal) {
     log.isWhole = true;
   };
   while (!signal.aborted && !log.isWhole) {
-    await whileVisible(signal, read).catch((error) => (log.problem = error instanceof Problem ? error : null));
+    await whileVisible(signal, read).catch(
+      (error) => (log.problem = error instanceof Problem ? error : null),
+    );
     changed();
     await sleep(RETRY_MS, signal);
   }
@@ -81,12 +93,22 @@ async function follow(id, which, log, changed, signal) {
 
 function content(id, job, channel, log) {
   const whole = `gridlb logs ${channel === "stderr" ? "--stderr " : ""}${id}`;
-  const silence = job.state === "pending" ? "It has not started." : log.isWhole ? `It wrote nothing to ${channel}.` : "Nothing yet.";
+  const silence =
+    job.state === "pending"
+      ? "It has not started."
+      : log.isWhole
+        ? `It wrote nothing to ${channel}.`
+        : "Nothing yet.";
   return [
     job.slurm && h("p.aside", "This is a Slurm script, which writes its output to files of its own."),
-    log.isCut && h("p.aside", prose(`This is the end of ${format.bytes(log.offset)}. For all of it, run \`${whole}\`.`)),
+    log.isCut &&
+      h("p.aside", prose(`This is the end of ${format.bytes(log.offset)}. For all of it, run \`${whole}\`.`)),
     log.problem && h("p.refusal", prose(log.problem.message)),
-    h("pre", { "data-key": channel, tabindex: 0, role: "region", "aria-label": channel, "data-empty": silence }, blocks(log)),
+    h(
+      "pre",
+      { "data-key": channel, tabindex: 0, role: "region", "aria-label": channel, "data-empty": silence },
+      blocks(log),
+    ),
   ];
 }
 
@@ -98,5 +120,7 @@ function blocks({ text, isCut }) {
   if (lines.at(-1) === "") lines.pop();
   if (isCut && lines.length > 1) lines.shift();
   const size = 200;
-  return Array.from({ length: Math.ceil(lines.length / size) }, (_, at) => h("div", `${lines.slice(at * size, (at + 1) * size).join("\n")}\n`));
+  return Array.from({ length: Math.ceil(lines.length / size) }, (_, at) =>
+    h("div", `${lines.slice(at * size, (at + 1) * size).join("\n")}\n`),
+  );
 }

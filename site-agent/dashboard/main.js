@@ -60,7 +60,12 @@ function show() {
   visit.abort();
   visit = new AbortController();
   const [path, query] = location.hash.slice(1).split("?");
-  const context = { page, signal: visit.signal, query: new URLSearchParams(query), mayChange: access.scope === "full" };
+  const context = {
+    page,
+    signal: visit.signal,
+    query: new URLSearchParams(query),
+    mayChange: access.scope === "full",
+  };
   const id = /^\/jobs\/([\w-]+(?:\.\d+)?)$/.exec(path)?.[1];
   page.replaceChildren();
   if (id) jobPage(context, id);

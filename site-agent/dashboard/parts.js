@@ -34,7 +34,11 @@ export function card(name, title, tools, ...body) {
 /** A row of buttons, of which one is chosen. `options` are pairs of a value and its label. */
 export function choice(label, options, chosen, choose) {
   const button = ([value, text]) =>
-    h("button", { "data-key": value, "aria-pressed": String(value === chosen), onclick: () => choose(value) }, text);
+    h(
+      "button",
+      { "data-key": value, "aria-pressed": String(value === chosen), onclick: () => choose(value) },
+      text,
+    );
   return h("div.choice", { role: "group", "aria-label": label }, options.map(button));
 }
 
@@ -46,7 +50,8 @@ export function pageButton(label, action) {
 export function progress(counts) {
   const present = STATES.filter((state) => counts[state] > 0);
   const label = present.map((state) => `${format.number(counts[state])} ${state}`).join(", ");
-  const part = (state) => h("i", { class: state, style: `flex-grow: ${(100 * counts[state]) / total(counts)}` });
+  const part = (state) =>
+    h("i", { class: state, style: `flex-grow: ${(100 * counts[state]) / total(counts)}` });
   return h("div.progress", { role: "img", "aria-label": label, title: label }, present.map(part));
 }
 
@@ -55,7 +60,16 @@ export function table(name, columns, rows) {
   const cells = (row) => row.map((cell, at) => h("td", { class: columns[at][0] }, cell));
   return h(
     `table.${name}`,
-    h("thead", h("tr", columns.map(([kind, text]) => h("th", { class: kind, scope: "col" }, text)))),
-    h("tbody", rows.map(([key, ...row]) => h("tr", { "data-key": key }, cells(row)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([kind, text]) => h("th", { class: kind, scope: "col" }, text)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map(([key, ...row]) => h("tr", { "data-key": key }, cells(row))),
+    ),
   );
 }

@@ -13,11 +13,20 @@ export function drawShell(access, signOut) {
   const tab = (href, label, isCurrent) => h("a", { href, "aria-current": isCurrent && "page" }, label);
   patch(
     document.getElementById("bar"),
-    h("span.brand", h("img", { src: "assets/icon.svg", alt: "" }), h("b", "gridlb"), site && h("span.here", site)),
+    h(
+      "span.brand",
+      h("img", { src: "assets/icon.svg", alt: "" }),
+      h("b", "gridlb"),
+      site && h("span.here", site),
+    ),
     access && [
       h("nav", { "aria-label": "Pages" }, tab("#/", "Grid", !inJobs), tab("#/jobs", "Jobs", inJobs)),
       access.scope !== "full" && h("span.tag.scope", "read-only"),
-      h("span.link", { class: lostAt ? "off" : site && "on" }, lostAt ? "Offline" : site ? "Live" : "Connecting"),
+      h(
+        "span.link",
+        { class: lostAt ? "off" : site && "on" },
+        lostAt ? "Offline" : site ? "Live" : "Connecting",
+      ),
       h("button.plain", { onclick: signOut }, "Sign out"),
     ],
   );
@@ -33,6 +42,11 @@ export function noticePage(page, title, text) {
 
 function outage(site, since) {
   const agent = site ? `the agent of ${site}` : "the agent";
-  const advice = "Running jobs carry on, and this page keeps trying. If the agent is up and this lasts, run `gridlb dashboard` again.";
-  return h("p", h("b", `Lost contact with ${agent} at ${format.moment(since)}. `), prose(live.refusal ?? advice));
+  const advice =
+    "Running jobs carry on, and this page keeps trying. If the agent is up and this lasts, run `gridlb dashboard` again.";
+  return h(
+    "p",
+    h("b", `Lost contact with ${agent} at ${format.moment(since)}. `),
+    prose(live.refusal ?? advice),
+  );
 }

@@ -46,7 +46,8 @@ export function sitesCard(status, { activity, filter, cursor }, actions, isMany)
     h("div.scale", ruler(axis, cursor, actions.point)),
     h("ul", matching.slice(0, SHOWN).map(row)),
     matching.length === 0 && empty("No site has such a name."),
-    matching.length > SHOWN && empty(`And ${format.number(matching.length - SHOWN)} more. Find them by name.`),
+    matching.length > SHOWN &&
+      empty(`And ${format.number(matching.length - SHOWN)} more. Find them by name.`),
     legend(activity.thresholds),
   );
 }
@@ -73,11 +74,16 @@ function blankSlots({ start, slot_seconds, timeline }) {
 }
 
 function readout(trace, axis, cursor) {
-  return cursor !== null && axis.cursor(cursor, Number.isFinite(trace[cursor]) ? format.load(trace[cursor]) : "unknown");
+  return (
+    cursor !== null &&
+    axis.cursor(cursor, Number.isFinite(trace[cursor]) ? format.load(trace[cursor]) : "unknown")
+  );
 }
 
 function identity(site, status) {
-  const tags = ["master", "backup", "draining"].filter((tag) => status[tag] === site.name || site.state === tag);
+  const tags = ["master", "backup", "draining"].filter(
+    (tag) => status[tag] === site.name || site.state === tag,
+  );
   const kit = [
     format.count(site.cores, "core"),
     site.cores > 0 && format.bytes(site.memory_bytes),
@@ -85,11 +91,17 @@ function identity(site, status) {
   ].filter(Boolean);
   const labels = Object.entries(site.labels).map(([key, value]) => `${key}=${value}`);
   const trip = site.round_trip_seconds && `${format.duration(site.round_trip_seconds)} round trip`;
-  const title = [site.name, ...kit, site.speed && `speed ${site.speed.toFixed(2)}`, trip, ...labels].filter(Boolean);
+  const title = [site.name, ...kit, site.speed && `speed ${site.speed.toFixed(2)}`, trip, ...labels].filter(
+    Boolean,
+  );
   return h(
     "div.who",
     { title: title.join("\n") },
-    h("div.name", h("b", site.name), tags.map((tag) => h("span.tag", { class: tag }, tag))),
+    h(
+      "div.name",
+      h("b", site.name),
+      tags.map((tag) => h("span.tag", { class: tag }, tag)),
+    ),
     h("div.kit", kit.join(" · ")),
   );
 }
@@ -98,7 +110,12 @@ function gauge({ name, state, cores, load, level }, { light, medium, heavy }) {
   if (state === "unreachable") return h("div.gauge", h("div.reading", h("b.bad", "out of reach")));
   if (cores === 0) return h("div.gauge", h("div.reading", h("span", "runs no jobs")));
   const full = Math.min(Math.round(load * 100), 100);
-  const meter = { role: "meter", "aria-label": name, "aria-valuenow": full, "aria-valuetext": `${format.load(load)}, ${level}` };
+  const meter = {
+    role: "meter",
+    "aria-label": name,
+    "aria-valuenow": full,
+    "aria-valuetext": `${format.load(load)}, ${level}`,
+  };
   return h(
     "div.gauge",
     h("div.reading", h("b", format.load(load)), h("span", level)),
@@ -168,7 +185,14 @@ function ruler(axis, cursor, point) {
     if (axis.share(at) > 0.06) ticks.push(h("span.tick", { style: `left: ${100 * axis.share(at)}%` }, text));
   }
   const at = cursor ?? axis.slots - 1;
-  const moves = { ArrowLeft: at - 1, ArrowRight: at + 1, PageUp: at - 10, PageDown: at + 10, Home: 0, End: axis.slots };
+  const moves = {
+    ArrowLeft: at - 1,
+    ArrowRight: at + 1,
+    PageUp: at - 10,
+    PageDown: at + 10,
+    Home: 0,
+    End: axis.slots,
+  };
   const slider = {
     role: "slider",
     tabindex: 0,
@@ -183,7 +207,11 @@ function ruler(axis, cursor, point) {
       point(axis.clamp(moves[event.key]));
     },
   };
-  return h("div.ruler", slider, cursor === null ? [ticks, h("span.now", "now")] : axis.cursor(cursor, axis.label(cursor)));
+  return h(
+    "div.ruler",
+    slider,
+    cursor === null ? [ticks, h("span.now", "now")] : axis.cursor(cursor, axis.label(cursor)),
+  );
 }
 
 function legend({ light, medium, heavy }) {
@@ -196,5 +224,8 @@ function legend({ light, medium, heavy }) {
     ["unknown", "out of reach"],
     ["election", "election"],
   ];
-  return h("p.legend", keys.map(([key, text]) => h("span", h("i", { class: key }), text)));
+  return h(
+    "p.legend",
+    keys.map(([key, text]) => h("span", h("i", { class: key }), text)),
+  );
 }

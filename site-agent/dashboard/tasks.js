@@ -6,7 +6,14 @@ import * as format from "./format.js";
 import { STATES, badge, card, choice, empty, pageButton, prose, table } from "./parts.js";
 
 export const TASKS_SHOWN = 20;
-const COLUMNS = [["id", "Task"], ["state", "State"], ["site", "Site"], ["figure", "Exit"], ["figure", "Time"], ["note", "Note"]];
+const COLUMNS = [
+  ["id", "Task"],
+  ["state", "State"],
+  ["site", "Site"],
+  ["figure", "Exit"],
+  ["figure", "Time"],
+  ["note", "Note"],
+];
 
 /** `act` changes the view and reloads the job. */
 export function tasksCard(id, { job, overview, from, trail, only }, act) {

@@ -38,7 +38,13 @@ function lines(timeline) {
     } else if (isSoon && last.kind === "master_lost" && kind === "unreachable" && last.sites[0] === site) {
       last.kind = kind;
     } else {
-      lines.push({ at, kind, epoch, sites: [site], from: kind === "master" && master !== site ? master : null });
+      lines.push({
+        at,
+        kind,
+        epoch,
+        sites: [site],
+        from: kind === "master" && master !== site ? master : null,
+      });
     }
     if (kind === "master") master = site;
   }
