@@ -7,7 +7,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use harness::{Grid, Ran, Site, owners};
+use api::SiteState;
+use harness::{Grid, Ran, Site, owners, until};
 use serde_json::json;
 
 fn source(path: &str) -> PathBuf {
@@ -40,6 +41,7 @@ fn schemathesis_finds_the_api_as_its_document_says() {
     grid[0].ok(&["wait", id.as_str().unwrap()]);
     // The grid's only cores go, so that jobs are accepted and none ever runs.
     grid[1].stop();
+    until("b is out of reach", || grid[0].status().sites[1].state == SiteState::Unreachable);
     let forwarded = grid[0].status().counters.jobs_forwarded;
     for job in [json!({"command": ["true"]}), json!({"script": "", "lines": ["x", "y"]})] {
         web.post("jobs", job);
@@ -50,6 +52,9 @@ fn schemathesis_finds_the_api_as_its_document_says() {
     command.env("PYTHONHASHSEED", "0");
     command.arg("--config-file").arg(source("tests/clients/schemathesis.toml"));
     command.args(["run", &format!("http://{}/api/v1/openapi.json", web.address)]);
+    // The stateful phase chooses each request by the last answer, so no seed repeats it.
+    command.args(["--phases", "examples,coverage,fuzzing"]);
+    command.args(std::env::var("GRIDLB_FUZZ").unwrap_or_default().split_whitespace());
     println!("{}", ok(command.args(["--header", &format!("Authorization: Bearer {}", web.secret.unwrap())])));
     assert!(!grid[0].log().contains("panicked"));
     assert_eq!(grid[0].status().counters.jobs_forwarded, forwarded);
