@@ -46,11 +46,11 @@ pub const QUEUED_BYTES: u64 = 8 << 30;
 pub const CONNECTIONS: usize = 4_096;
 /// The same over TCP, or an eighth of that limit.
 pub const TCP_CONNECTIONS: usize = 1_024;
-/// TCP connections that have shown no token yet, or an eighth of that limit.
-pub const STRANGERS: usize = 256;
-/// Event streams that are open at a site.
+/// TCP connections that have shown no token yet, or an eighth of that limit. One address may keep a quarter.
+pub const STRANGERS: usize = 1_024;
+/// Event streams that are open at a site. Where it has several users, each may have a quarter.
 pub const EVENT_STREAMS: usize = 256;
-/// Downloads of results that are under way at a site.
+/// Downloads of results that are under way at a site, shared in the same way.
 pub const DOWNLOADS: usize = 64;
 /// One user's API tokens.
 pub const TOKENS: usize = 1_000;

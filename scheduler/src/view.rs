@@ -218,6 +218,16 @@ impl Site {
         found.into_values().collect()
     }
 
+    /// The jobs whose results others have yet to take as inputs. A submit names any ancestor that makes one as a parent.
+    pub fn awaited_makers(&self) -> std::collections::BTreeSet<JobNo> {
+        self.ledger
+            .all()
+            .filter(|job| !job.late_inputs.is_empty())
+            .flat_map(|job| &job.after)
+            .copied()
+            .collect()
+    }
+
     /// How many of this site's tasks `site` has or may have.
     pub fn tasks_at(&self, site: SiteId) -> usize {
         self.ledger.tickets_at(site).len()
@@ -231,11 +241,15 @@ impl Site {
         task.placing().is_some_and(|(site, _)| site != self.me && self.peers.is_silent(self.now.time, site))
     }
 
+    /// The sites out of reach that have some of this site's tasks.
+    pub fn silent_hosts(&self) -> impl Iterator<Item = SiteId> {
+        self.ledger.sites().filter(|&site| site != self.me && self.peers.is_silent(self.now.time, site))
+    }
+
     /// The stage of each of a job's tasks that is out of reach.
     pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = Stage> {
-        let silent =
-            self.ledger.sites().filter(|&site| site != self.me && self.peers.is_silent(self.now.time, site));
-        let tickets = silent
+        let tickets = self
+            .silent_hosts()
             .flat_map(|site| self.ledger.tickets_at(site).into_iter().map(move |ticket| (site, ticket)));
         tickets.filter_map(move |(site, ticket)| {
             let (number, _, task) = self.ledger.holder(site, ticket)?;

@@ -24,14 +24,12 @@ pub enum News {
 }
 
 impl Feed {
-    /// `None` if `most` listen already.
-    pub fn subscribe(&self, most: usize) -> Option<Arc<Subscription>> {
+    pub fn subscribe(&self) -> Arc<Subscription> {
         let mut all = lock(&self.0);
         all.retain(|listener| listener.strong_count() > 0);
-        let new =
-            (all.len() < most).then(|| Arc::new(Subscription(News::Changed(BTreeSet::new()).into())))?;
+        let new = Arc::new(Subscription(News::Changed(BTreeSet::new()).into()));
         all.push(Arc::downgrade(&new));
-        Some(new)
+        new
     }
 
     pub fn publish(&self, jobs: impl Iterator<Item = JobNo> + Clone) {
@@ -64,20 +62,11 @@ mod tests {
     #[test]
     fn repeats_merge_and_a_listener_that_falls_behind_starts_afresh() {
         let feed = Feed::default();
-        let listener = feed.subscribe(1).unwrap();
+        let listener = feed.subscribe();
         (0..5_000).for_each(|_| feed.publish([JobNo(7)].into_iter()));
         assert_eq!(listener.take(), News::Changed([JobNo(7)].into()));
         feed.publish((0..5_000).map(JobNo));
         assert_eq!(listener.take(), News::Overflow);
         assert_eq!(listener.take(), News::Changed([].into()));
-    }
-
-    #[test]
-    fn a_listener_that_leaves_frees_its_place() {
-        let feed = Feed::default();
-        let listener = feed.subscribe(1);
-        assert!(feed.subscribe(1).is_none());
-        drop(listener);
-        assert!(feed.subscribe(1).is_some());
     }
 }

@@ -1,12 +1,12 @@
 //! Prunes ended jobs, so that the store stops growing. A job ends only once its results are home.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use common::{Channel, JobNo, Wall};
 use runner::Account;
+use scheduler::Site;
 
 use crate::agent::Agent;
 use crate::blocking;
@@ -34,12 +34,16 @@ impl Agent {
         let mut count = 0;
         let turn = self.history.lock().await;
         let mut expired = self.store.read(move |db| db.expired(rule)).await?;
+        let awaited = if expired.is_empty() { BTreeSet::new() } else { self.view(Site::awaited_makers) };
+        let mut owners = BTreeSet::new();
         for jobs in &mut expired {
             // One that has just been retried may not show that in the store yet.
-            self.view(|site| jobs.retain(|&job| !site.is_unfinished(job)));
+            self.view(|site| jobs.retain(|job| !site.is_unfinished(*job) && !awaited.contains(job)));
+            let jobs = jobs.clone();
+            owners.extend(self.store.read(move |db| db.owners(&jobs)).await?);
         }
         // First, so that a crash leaves no files whose job has gone.
-        self.delete_kept_results(expired.iter().flatten().copied().collect()).await;
+        self.delete_kept_results(owners, expired.iter().flatten().copied().collect()).await;
         for jobs in expired {
             count += jobs.len() as u64;
             self.store.read(move |db| db.prune(&jobs)).await?;
@@ -61,28 +65,22 @@ impl Agent {
     }
 
     /// The results of jobs that named no place for them. Nobody else would ever delete those.
-    async fn delete_kept_results(&self, jobs: HashSet<JobNo>) {
-        if jobs.is_empty() {
-            return;
-        }
-        let (jobs, all) = (Arc::new(jobs), self.dir.all_results());
-        for (uid, dir) in blocking(move || numbered(&all, |name| name.parse().ok())).await {
-            let (account, jobs) = (self.trust.account(uid).await, jobs.clone());
+    async fn delete_kept_results(&self, owners: BTreeSet<u32>, jobs: HashSet<JobNo>) {
+        let jobs = Arc::new(jobs);
+        for uid in owners {
+            let (account, jobs, dir) =
+                (self.trust.account(uid).await, jobs.clone(), self.dir.results_of(uid));
             let delete = move || {
-                let folders = numbered(&dir, job_of).into_iter().filter(|(job, _)| jobs.contains(job));
-                folders.map(|(_, folder)| std::fs::remove_dir_all(folder)).fold(Ok(()), Result::and)
+                let is_pruned = |name: &str| job_of(name).is_some_and(|job| jobs.contains(&job));
+                let all = dir.read_dir().into_iter().flatten().flatten();
+                let folders = all.filter(|entry| entry.file_name().to_str().is_some_and(is_pruned));
+                folders.map(|folder| std::fs::remove_dir_all(folder.path())).fold(Ok(()), Result::and)
             };
             if let Err(error) = blocking(move || Account::act(account.as_ref(), delete)).await.flatten() {
                 tracing::warn!(%error, uid, "cannot delete the results of a pruned job");
             }
         }
     }
-}
-
-/// What is in `dir`, with the number that each name holds.
-fn numbered<T>(dir: &Path, number: fn(&str) -> Option<T>) -> Vec<(T, PathBuf)> {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path()))).collect()
 }
 
 /// From `gridlb-SITE-NUMBER`, or that with an ending such as `.attempt-1`.

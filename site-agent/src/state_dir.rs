@@ -60,11 +60,11 @@ impl StateDir {
 
     /// For a user's results that have no other place, or cannot be written there. No other user can enter it.
     pub fn spare_results(&self, uid: u32) -> io::Result<PathBuf> {
-        self.users_own(self.all_results().join(uid.to_string()), uid)
+        self.users_own(self.results_of(uid), uid)
     }
 
-    pub fn all_results(&self) -> PathBuf {
-        self.root.join("results")
+    pub fn results_of(&self, uid: u32) -> PathBuf {
+        self.root.join("results").join(uid.to_string())
     }
 
     /// A new folder for the files that come within one of a user's requests.

@@ -14,6 +14,7 @@ mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod http;
+mod http_guards;
 mod http_jobs;
 mod jobs;
 mod limits;

@@ -13,6 +13,8 @@ use crate::output;
 const ALWAYS: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 /// These name an active Python environment, without which the job must not run.
 const PREFIXES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
+/// An invitation and an API token, which a job that moves would carry away.
+const SECRETS: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
 
 /// One `--env`. Without a value it copies the submitter's.
 #[derive(Clone, Debug)]
@@ -44,8 +46,7 @@ pub fn build(
     settings: Vec<Setting>,
 ) -> Result<BTreeMap<String, String>> {
     let wanted = |name: &str| match workdir {
-        // An invitation is a secret of the grid's, which a job that moves would carry away.
-        Some(_) => name != "GRIDLB_JOIN" && !name.is_empty() && !name.contains('='),
+        Some(_) => !SECRETS.contains(&name) && !name.is_empty() && !name.contains('='),
         None => is_essential(name),
     };
     let mut env = BTreeMap::new();

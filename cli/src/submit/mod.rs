@@ -69,8 +69,6 @@ impl JobArgs {
         }
 
         let command = [self.launcher(&first, &files, &here)?, args].concat();
-        let program =
-            self.carried(&first, &files, &here).map_or(command[0].as_str().into(), |path| here.join(path));
         let workdir = self.workdir;
         let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
@@ -81,16 +79,13 @@ impl JobArgs {
             slurm::make_folders(style, dir)?;
         }
 
-        let mut needs = environment::needs(&env);
-        needs.extend(runner::env_interpreter(script.as_deref(), &program, &env));
-
         notices.iter().for_each(output::notice);
         Ok(NewJob {
             uuid: Some(Uuid::new_v4()),
             name: self.name.or_else(|| Some(file_name(&first).into())),
             command,
             script,
-            needs,
+            needs: environment::needs(&env),
             env,
             workdir,
             submit_dir: Some(here),

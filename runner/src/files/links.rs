@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 /// As many links in a row as the kernel follows.
-const HOPS: usize = 40;
+pub(super) const HOPS: usize = 40;
 const NOTES: usize = 10;
 
 /// Each link in a job's directory, and its text.

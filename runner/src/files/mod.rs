@@ -3,6 +3,7 @@
 mod blobs;
 mod choose;
 mod exchange;
+mod landed;
 mod links;
 mod manifest;
 mod pack;
@@ -17,7 +18,8 @@ pub use blobs::{Blobs, Listed};
 pub use choose::check_outputs;
 pub(crate) use choose::{choose, move_out};
 pub use exchange::{Missing, Want};
-pub use pack::pack;
+pub use landed::{open_result, open_results};
+pub use pack::{pack, pack_folders};
 pub use snapshot::snapshot;
 pub use sources::Source;
 pub(crate) use stock::Stock;

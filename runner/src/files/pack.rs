@@ -1,8 +1,10 @@
 //! Writes what a run created as a tar stream.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use common::RunId;
 use rustix::fs::CWD;
@@ -23,9 +25,27 @@ pub fn pack(dirs: &Dirs, run: RunId, skip: u64, out: impl Write) -> io::Result<(
         Err(error) if error.kind() == ErrorKind::NotFound => tree::open_dir(CWD, kept)?,
         other => other?,
     };
+    pack_folders([Ok((PathBuf::new(), root))], skip, out)
+}
+
+/// As [`pack`], for open folders. What each holds goes under the path that comes with it.
+pub fn pack_folders(
+    folders: impl IntoIterator<Item = io::Result<(PathBuf, File)>>,
+    skip: u64,
+    out: impl Write,
+) -> io::Result<()> {
     // A builder that is dropped ends its archive, which would make a part look like the whole.
     let mut archive = Builder::new(Valve { out: Some(out), skip });
-    let walked = tree::walk(&root, &mut |path, metadata, node| {
+    let added = folders
+        .into_iter()
+        .try_for_each(|folder| folder.and_then(|(at, root)| add(&mut archive, &at, &root)));
+    added.inspect_err(|_| archive.get_mut().out = None)?;
+    archive.into_inner()?.flush()
+}
+
+fn add(archive: &mut Builder<Valve<impl Write>>, at: &Path, root: &File) -> io::Result<()> {
+    let walked = tree::walk(root, &mut |path, metadata, node| {
+        let path = &at.join(path);
         let mut header = Header::new_gnu();
         header.set_mode(metadata.mode() & 0o777);
         header.set_mtime(metadata.mtime().max(0) as u64);
@@ -56,8 +76,7 @@ pub fn pack(dirs: &Dirs, run: RunId, skip: u64, out: impl Write) -> io::Result<(
             }
         }
     });
-    walked.inspect_err(|_| archive.get_mut().out = None)?;
-    archive.into_inner()?.flush()
+    walked.map(drop)
 }
 
 /// A writer that drops its first bytes, and can be shut.

@@ -95,6 +95,10 @@ impl Ledger {
         &self.queue
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().map(|live| &*live.job)
+    }
+
     pub fn get(&self, number: JobNo) -> Option<&LiveJob> {
         self.jobs.get(&number).map(Box::as_ref)
     }

@@ -21,7 +21,7 @@ const NAME_BYTES: usize = 64;
 const LONGEST_SECONDS: u64 = 10 * 366 * 24 * 3600;
 
 /// The token that a request came with. There is none on the control socket.
-type Shown = Option<Extension<Arc<Grant>>>;
+pub type Shown = Option<Extension<Arc<Grant>>>;
 
 /// Who the caller is, and what they may do
 #[utoipa::path(get, path = "/me", responses((status = OK, body = Me)))]
@@ -58,12 +58,16 @@ pub async fn create_token(
     }
     let created = Timestamp::now();
     let asked = expires_seconds.map(|seconds| created + SignedDuration::from_secs(seconds as i64));
-    let expires = asked.into_iter().chain(shown.and_then(|maker| maker.token.expires)).min();
+    let expires = asked.into_iter().chain(shown.as_ref().and_then(|maker| maker.token.expires)).min();
     let token = Token { name, user: server.agent.trust.user(caller.uid).await.name, scope, created, expires };
     // The prefix lets a scanner for leaked secrets know it.
     let secret = format!("glb_{}", HEXLOWER.encode(&random::<24>()?));
     blocking(move || {
-        server.tokens.add(&secret, Grant::new(caller.uid, token.clone()))?;
+        server.tokens.add(
+            &secret,
+            Grant::new(caller.uid, token.clone()),
+            shown.as_ref().map(|maker| &*maker.0),
+        )?;
         tracing::info!("{} made the API token {}, with {scope} scope", token.user, token.name);
         Ok(Json(IssuedToken { secret, token }))
     })
@@ -79,7 +83,7 @@ pub async fn list_tokens(State(server): Shared, caller: Caller) -> Reply<Tokens>
     Ok(Json(Tokens { tokens }))
 }
 
-/// Revoke a token, and end its open streams
+/// Revoke a token, and end its connections
 #[utoipa::path(
     delete,
     path = "/tokens/{name}",
@@ -97,7 +101,7 @@ pub async fn revoke_token(
         Some(user) => grant.token.user == *user && caller.may_see(grant.uid),
         None => grant.uid == caller.uid,
     };
-    let grant = server.tokens.valid().into_iter().filter(is_meant).find(|grant| grant.token.name == name);
+    let grant = server.tokens.stored().into_iter().filter(is_meant).find(|grant| grant.token.name == name);
     let grant = grant.ok_or_else(|| {
         ProblemKind::NotFound.because(format!("there is no token named {name:?}: see `gridlb token list`"))
     })?;

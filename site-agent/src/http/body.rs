@@ -8,6 +8,7 @@ use axum::extract::{FromRequest, Request};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
+use super::gate::during;
 use super::reply::{Failure, invalid};
 
 /// No body but a job's is larger than this.
@@ -23,7 +24,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Sent<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
         let refusal = || format!("this request has at most {} KiB: split it into several", SMALL_BYTES >> 10);
-        parse(&read(request.into_body(), SMALL_BYTES, refusal).await?).map(Self)
+        let grant = request.extensions().get().cloned();
+        parse(&during(grant, read(request.into_body(), SMALL_BYTES, refusal)).await??).map(Self)
     }
 }
 

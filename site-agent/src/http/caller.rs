@@ -55,6 +55,11 @@ impl Caller {
         self.is_owner || uid == self.uid
     }
 
+    /// The one user whose jobs this caller may see, unless they may see all.
+    pub fn sees_only(self) -> Option<u32> {
+        (!self.is_owner).then_some(self.uid)
+    }
+
     pub fn require_owner(self) -> Result<(), Failure> {
         let refusal =
             || ProblemKind::Forbidden.because("only the account that runs the agent may do this: use sudo");

@@ -1,22 +1,24 @@
 //! `GET /events`: the site's status and the caller's jobs as they change, as server-sent events.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use api::{JobSummary, ProblemKind, Status};
+use api::{JobSummary, Status};
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use common::{JobNo, limits};
+use common::JobNo;
 use futures_util::stream::{self, TryStreamExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::caller::Caller;
 use super::reply::Failure;
-use super::{Shared, describe, sites};
+use super::slots::Slot;
+use super::{Server, Shared, describe, sites};
 use crate::agent::Agent;
 use crate::feed::{News, Subscription};
+use crate::lock;
 use crate::store::StoreError;
 
 /// All changes within this time make one event for the status, and one for each job.
@@ -29,12 +31,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// changed since that first event. `resync` means that too many have changed to list: fetch again those of interest.
 #[utoipa::path(get, path = "/events", responses((status = OK, body = String, content_type = "text/event-stream")))]
 pub async fn events(State(server): Shared, caller: Caller) -> Result<impl IntoResponse, Failure> {
-    let changes = server.agent.feed.subscribe(limits::EVENT_STREAMS).ok_or_else(|| {
-        let most = limits::EVENT_STREAMS;
-        ProblemKind::Unavailable
-            .because(format!("{most} event streams are open, which is the most: close some"))
-    })?;
-    let follower = Follower { agent: server.agent.clone(), caller, changes, sent: None, due: Instant::now() };
+    let (_slot, changes) = (server.streams.take(caller)?, server.agent.feed.subscribe());
+    let follower = Follower { server, caller, changes, sent: None, due: Instant::now(), _slot };
     let rounds = stream::try_unfold(follower, async |mut follower| {
         let events = follower.round().await?;
         Ok::<_, axum::Error>(Some((stream::iter(events), follower)))
@@ -44,20 +42,45 @@ pub async fn events(State(server): Shared, caller: Caller) -> Result<impl IntoRe
     Ok(([("x-accel-buffering", "no")], events))
 }
 
+/// The status as it was last built, which all streams share.
+#[derive(Default)]
+pub struct Latest(Mutex<Option<Arc<Snapshot>>>);
+
+struct Snapshot {
+    at: Instant,
+    event: Event,
+    /// The status without its round trips.
+    steady: Status,
+    has_trips: bool,
+}
+
+impl Latest {
+    fn younger_than(&self, age: Duration, agent: &Agent) -> Result<Arc<Snapshot>, axum::Error> {
+        let mut latest = lock(&self.0);
+        if let Some(snapshot) = latest.as_ref().filter(|snapshot| snapshot.at.elapsed() < age) {
+            return Ok(snapshot.clone());
+        }
+        let (at, mut steady) = (Instant::now(), sites::report(agent));
+        let event = Event::default().event("status").json_data(&steady)?;
+        let trips = steady.sites.iter_mut().filter_map(|site| site.round_trip_seconds.take()).count();
+        Ok(latest.insert(Snapshot { at, event, steady, has_trips: trips > 0 }.into()).clone())
+    }
+}
+
 struct Follower {
-    agent: Arc<Agent>,
+    server: Arc<Server>,
     caller: Caller,
     changes: Arc<Subscription>,
-    /// The last status without its round trips, and when it went.
-    sent: Option<(Status, Instant)>,
+    sent: Option<Arc<Snapshot>>,
     due: Instant,
+    _slot: Slot,
 }
 
 impl Follower {
     async fn round(&mut self) -> Result<Vec<Result<Event, axum::Error>>, axum::Error> {
         sleep_until(self.due).await;
         let event = |name| Event::default().event(name);
-        let mut events = Vec::from_iter(self.new_status().map(|status| event("status").json_data(status)));
+        let mut events = Vec::from_iter(self.new_status()?.map(Ok));
         match self.changes.take() {
             News::Overflow => events.push(Ok(event("resync").data("{}"))),
             News::Changed(jobs) if jobs.is_empty() => {}
@@ -71,22 +94,24 @@ impl Follower {
     }
 
     /// Round trips never hold still, so they alone are news only now and then.
-    fn new_status(&mut self) -> Option<Status> {
-        let status = sites::report(&self.agent);
-        let mut steady = status.clone();
-        let trips = steady.sites.iter_mut().filter_map(|site| site.round_trip_seconds.take()).count();
-        let is_known =
-            |(last, at): &(Status, Instant)| *last == steady && (trips == 0 || at.elapsed() < KEEP_ALIVE);
-        (!self.sent.as_ref().is_some_and(is_known)).then(|| {
-            self.sent = Some((steady, Instant::now()));
-            status
-        })
+    fn new_status(&mut self) -> Result<Option<Event>, axum::Error> {
+        // The first must not be older than what the caller has fetched already.
+        let age = if self.sent.is_some() { PACE } else { Duration::ZERO };
+        let new = self.server.status.younger_than(age, &self.server.agent)?;
+        let is_known = |last: &Arc<Snapshot>| {
+            last.steady == new.steady && (!new.has_trips || last.at.elapsed() < KEEP_ALIVE)
+        };
+        Ok((!self.sent.as_ref().is_some_and(is_known)).then(|| self.sent.insert(new).event.clone()))
     }
 
     async fn summaries(&self, jobs: BTreeSet<JobNo>) -> Result<Vec<JobSummary>, StoreError> {
-        let read = self.agent.store.read(move |db| jobs.into_iter().map(|job| db.job(job)).collect());
+        let (agent, uid) = (&self.server.agent, self.caller.sees_only());
+        let read = agent.store.read(move |db| jobs.into_iter().map(|job| db.job_of(uid, job)).collect());
         let stored: Vec<_> = read.await?;
-        let visible = stored.iter().flatten().filter(|stored| self.caller.may_see(stored.job.spec.user.uid));
-        Ok(visible.map(|stored| self.agent.view(|site| describe::summary(site, stored, None))).collect())
+        Ok(stored
+            .iter()
+            .flatten()
+            .map(|stored| agent.view(|site| describe::summary(site, stored, None)))
+            .collect())
     }
 }

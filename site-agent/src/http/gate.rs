@@ -9,14 +9,15 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, TryStreamExt};
 
 use super::Shared;
 use super::caller::Caller;
 use super::listener::Peer;
 use super::reply::Failure;
-use super::tcp::Visitor;
-use super::tokens::Grant;
+use super::tokens::{Grant, TokenError};
+use super::visitors::Visitor;
 
 pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Result<Response, Failure> {
     if let Some(ConnectInfo(peer)) = request.extensions().get::<ConnectInfo<Peer>>() {
@@ -24,9 +25,15 @@ pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Re
         request.extensions_mut().insert(caller);
         return Ok(next.run(request).await);
     }
-    let grant = server.tokens.find(secret(&request)?).ok_or_else(not_valid)?;
-    let visitor = request.extensions().get::<Arc<Visitor>>();
-    let caller = Caller::of(grant.uid, visitor.and_then(|visitor| visitor.seat(grant.uid)))?;
+    let grant = server.tokens.find(secret(&request)?).ok_or(TokenError::NotValid)?;
+    // An account can be deleted, and its uid given to someone else.
+    if crate::trust::is_root() && server.agent.trust.user(grant.uid).await.name != grant.token.user {
+        let message = "the account that made this token is gone or renamed: make a new one with `gridlb token create NAME`";
+        return Err(ProblemKind::Unauthorized.because(message).into());
+    }
+    let visitor = request.extensions().get::<Arc<Visitor>>().cloned();
+    let caller = Caller::of(grant.uid, visitor.as_ref().and_then(|visitor| visitor.seat(&grant)))?;
+    let _acting = OptionFuture::from(visitor.as_ref().map(|visitor| visitor.acting.lock())).await;
     let only_reads = request.method().is_safe();
     if !only_reads && grant.token.scope == Scope::Read {
         let message = "this token can only read: make one with `gridlb token create --scope full NAME`";
@@ -35,15 +42,20 @@ pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Re
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(grant.clone());
     // A change that has begun is finished, even if it revokes this very token.
-    let mut response = tokio::select! {
-        biased;
-        () = grant.clone().ended(), if only_reads => return Err(not_valid()),
-        response = next.run(request) => response,
-    };
+    let mut response = during(only_reads.then(|| grant.clone()), next.run(request)).await?;
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response.map(|body| if body.size_hint().exact().is_some() { body } else { while_valid(body, grant) }))
+}
+
+/// Gives up on `work` as soon as the token ends, if there is one.
+pub async fn during<T>(grant: Option<Arc<Grant>>, work: impl Future<Output = T>) -> Result<T, Failure> {
+    tokio::select! {
+        biased;
+        Some(()) = OptionFuture::from(grant.map(Grant::ended)) => Err(TokenError::NotValid.into()),
+        done = work => Ok(done),
+    }
 }
 
 fn secret(request: &Request) -> Result<&str, Failure> {
@@ -54,11 +66,6 @@ fn secret(request: &Request) -> Result<&str, Failure> {
             .because("this needs `Authorization: Bearer TOKEN`: make a token with `gridlb token create NAME`")
             .into()),
     }
-}
-
-fn not_valid() -> Failure {
-    let message = "this token is unknown, revoked or expired: make a new one with `gridlb token create NAME`";
-    ProblemKind::Unauthorized.because(message).into()
 }
 
 /// Breaks the stream off when the token ends, so that a part of a log cannot pass for the whole.

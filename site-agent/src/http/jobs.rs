@@ -32,7 +32,10 @@ pub type Asked<T> = Result<Query<T>, QueryRejection>;
 pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
     let (agent, Query(JobsQuery { before, limit, active, state, name, user })) = (&server.agent, query?);
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
-    let filter = Filter { uid: (!caller.is_owner).then_some(caller.uid), active, state, name, user };
+    if state == Some(api::State::Unreachable) && agent.view(|site| site.silent_hosts().next().is_none()) {
+        return Ok(Json(JobPage { jobs: Vec::new(), next: None }));
+    }
+    let filter = Filter { uid: caller.sees_only(), active, state, name, user };
     let (mut jobs, mut rest) = (Vec::new(), Some(before.unwrap_or(u64::MAX)));
     while let Some(before) = rest.filter(|_| jobs.len() <= limit) {
         let (filter, step) = (filter.clone(), (limit + 1).min(STEP));

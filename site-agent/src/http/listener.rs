@@ -65,6 +65,11 @@ impl Seats {
         let past = (held >= self.share).then_some(self.share);
         (held < self.share + TOLD).then(|| Peer { uid, past, _seat: seat.clone() })
     }
+
+    /// How many all users hold together.
+    pub fn total(&self) -> usize {
+        self.taken.values().map(|seat| Arc::strong_count(seat) - 1).sum()
+    }
 }
 
 impl Listener for Doorman {

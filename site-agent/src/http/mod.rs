@@ -23,12 +23,14 @@ mod parents;
 mod reply;
 mod results;
 mod sites;
+mod slots;
 mod submit;
 mod tcp;
 mod terse;
 mod tls;
 mod tokens;
 mod uploads;
+mod visitors;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -45,6 +47,7 @@ use crate::Error;
 use crate::agent::Agent;
 use listener::{Doorman, Peer};
 use reply::Failure;
+use slots::Slots;
 pub use tokens::TokenError;
 
 const LARGE_AT_ONCE: usize = 2;
@@ -58,7 +61,10 @@ struct Server {
     submitting: Mutex<HashSet<Uuid>>,
     /// Turns to send a large job, which bound the memory that such requests take together.
     large: tokio::sync::Semaphore,
-    downloads: Arc<tokio::sync::Semaphore>,
+    /// Each holds a thread for as long as its reader takes.
+    downloads: Slots,
+    streams: Slots,
+    status: events::Latest,
     started: jiff::Timestamp,
     readers: logs::Turns,
     environments: Mutex<Environments>,
@@ -75,7 +81,9 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
         listener: Mutex::default(),
         submitting: Mutex::default(),
         environments: Mutex::default(),
-        downloads: tokio::sync::Semaphore::new(limits::DOWNLOADS).into(),
+        downloads: Slots::new("downloads", limits::DOWNLOADS),
+        streams: Slots::new("event streams", limits::EVENT_STREAMS),
+        status: events::Latest::default(),
         started: jiff::Timestamp::now(),
         readers: logs::Turns::default(),
         large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),

@@ -74,8 +74,11 @@ impl From<TokenError> for Failure {
     fn from(error: TokenError) -> Self {
         let kind = match error {
             TokenError::Taken(_) => ProblemKind::Conflict,
+            TokenError::NotValid => ProblemKind::Unauthorized,
             TokenError::TooMany => ProblemKind::Invalid,
-            TokenError::Unreadable(..) | TokenError::Unsaved(_) => ProblemKind::Unavailable,
+            TokenError::Unreadable(..) | TokenError::Unsaved(_) | TokenError::StillStored(_) => {
+                ProblemKind::Unavailable
+            }
         };
         Self(kind.because(error))
     }

@@ -1,7 +1,6 @@
 //! The files that a job made, for a client that cannot see the site's disk. They are read with its user's rights.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use api::{FileQuery, JobRef, ProblemKind};
@@ -10,9 +9,8 @@ use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use common::{JobNo, Place};
 use runner::Account;
-use scheduler::{Phase, Task};
+use scheduler::{End, Phase, Task};
 use tokio::runtime::Handle;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;
 use super::jobs::{Asked, Id, read_tasks};
@@ -44,11 +42,12 @@ enum Folders {
 pub async fn results(State(server): Shared, caller: Caller, id: Id) -> Result<Response, Failure> {
     let (folders, account) = locate(&server, caller, &id?.0).await?;
     if let Folders::One(Some(dir)) = &folders {
-        let (path, account) = (dir.clone(), account.clone());
-        let there = blocking(move || Account::act(account.as_ref(), || path.read_dir().map(drop)).flatten());
+        let (path, account, agent) = (dir.clone(), account.clone(), server.agent.clone());
+        let open = move || runner::open_results(&path, &agent.settings.share);
+        let there = blocking(move || Account::act(account.as_ref(), open).flatten());
         there.await.map_err(|error| unreadable(dir, &error))?;
     }
-    let (turn, runtime) = (turn(&server)?, Handle::current());
+    let (turn, runtime) = (server.downloads.take(caller)?, Handle::current());
     Ok(bytes(Body::from_stream(written(move |out| {
         let _turn = turn;
         Account::act(account.as_ref(), || archive(&server.agent, &runtime, folders, out)).flatten()
@@ -78,11 +77,13 @@ pub async fn file(
             return Err(invalid(format!("{id} is an array: name one task, as in {id}.1")));
         }
     };
+    let turn = server.downloads.take(caller)?;
     let open = move || {
-        let opened = Account::act(account.as_ref(), || open_within(&dir, &path)).flatten();
+        let within = || runner::open_result(runner::open_results(&dir, &server.agent.settings.share)?, &path);
+        let opened = Account::act(account.as_ref(), within).flatten();
         opened.map_err(|error| unreadable(&dir.join(path), &error))
     };
-    let (mut file, turn) = (blocking(open).await?, turn(&server)?);
+    let mut file = blocking(open).await?;
     Ok(bytes(Body::from_stream(written(move |out| {
         let _turn = turn;
         io::copy(&mut file, out).map(drop)
@@ -110,46 +111,38 @@ async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders
 }
 
 fn archive(agent: &Agent, runtime: &Handle, folders: Folders, out: impl Write) -> io::Result<()> {
-    let mut tar = tar::Builder::new(out);
-    tar.follow_symlinks(false);
-    tar.sparse(false);
-    match folders {
-        Folders::One(dir) => dir.map_or(Ok(()), |dir| tar.append_dir_all("", dir))?,
-        Folders::Each(job) => {
-            let mut next = Some(0);
-            while let Some(from) = next {
-                let tasks = runtime.block_on(agent.store.read(move |db| db.touched(job, from, STEP)));
-                let tasks = tasks.map_err(io::Error::other)?;
-                next = tasks.get(STEP - 1).and_then(|(last, _)| last.checked_add(1));
-                for (index, task) in tasks {
-                    if let Phase::Ended(scheduler::End { results: Some(dir), .. }) = task.phase {
-                        tar.append_dir_all(index.to_string(), dir)?;
-                    }
+    let open = |at: PathBuf, dir: PathBuf| Ok((at, runner::open_results(&dir, &agent.settings.share)?));
+    let job = match folders {
+        Folders::One(dir) => return runner::pack_folders(dir.map(|dir| open(PathBuf::new(), dir)), 0, out),
+        Folders::Each(job) => job,
+    };
+    let (mut next, mut page) = (Some(0), Vec::new().into_iter());
+    let each = std::iter::from_fn(|| {
+        loop {
+            match page.next() {
+                Some((index, Task { phase: Phase::Ended(End { results: Some(dir), .. }), .. })) => {
+                    return Some(open(u32::to_string(&index).into(), dir));
+                }
+                Some(_) => {}
+                None => {
+                    let from = next.take()?;
+                    let tasks =
+                        match runtime.block_on(agent.store.read(move |db| db.touched(job, from, STEP))) {
+                            Ok(tasks) => tasks,
+                            Err(error) => return Some(Err(io::Error::other(error))),
+                        };
+                    next = tasks.get(STEP - 1).and_then(|(last, _)| last.checked_add(1));
+                    page = tasks.into_iter();
                 }
             }
         }
-    }
-    tar.finish()
-}
-
-/// Another site made what is there, so a link must not lead to the user's other files.
-fn open_within(dir: &std::path::Path, path: &std::path::Path) -> io::Result<File> {
-    let (dir, found) = (dir.canonicalize()?, dir.join(path).canonicalize().ok());
-    // One answer for all, or it would tell which paths exist outside.
-    File::open(found.filter(|found| found.starts_with(&dir) && found.is_file()).ok_or(ErrorKind::NotFound)?)
+    });
+    runner::pack_folders(each, 0, out)
 }
 
 fn unreadable(path: &std::path::Path, error: &io::Error) -> Failure {
     let message = format!(
-        "cannot read {path:?} among the job's results: {error}: check its name, and that it is still there"
+        "cannot read {path:?} among the job's results: {error}: check its name, and that it is still there and no link"
     );
     ProblemKind::NotFound.because(message).into()
-}
-
-/// Each download holds a thread for as long as its reader takes.
-fn turn(server: &Server) -> Result<OwnedSemaphorePermit, Failure> {
-    let busy = |_| {
-        ProblemKind::Unavailable.because("too many downloads are under way: try again when one has ended")
-    };
-    Ok(server.downloads.clone().try_acquire_owned().map_err(busy)?)
 }

@@ -11,10 +11,12 @@ use common::{JobNo, Now, Profile, limits};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
+use super::access::Shown;
 use super::body::{self, SMALL_BYTES};
 use super::caller::Caller;
 use super::describe::job_ref;
 use super::draft::{Draft, draft};
+use super::gate::during;
 use super::parents::Parents;
 use super::reply::{Failure, Reply, invalid};
 use super::{Server, Shared, terse};
@@ -28,12 +30,16 @@ const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 ///
 /// The answer comes once the job is on disk.
 #[utoipa::path(post, path = "/jobs", request_body = NewJob, responses((status = OK, body = Submitted)))]
-pub async fn submit(State(server): Shared, caller: Caller, body: Body) -> Reply<Submitted> {
-    let request = read(&server, body).await?;
-    let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
-    while !lock(&server.submitting).insert(uuid) {
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
+pub async fn submit(State(server): Shared, caller: Caller, shown: Shown, body: Body) -> Reply<Submitted> {
+    let arrival = async {
+        let request = read(&server, body).await?;
+        let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
+        while !lock(&server.submitting).insert(uuid) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok::<_, Failure>((request, uuid))
+    };
+    let (request, uuid) = during(shown.map(|shown| shown.0), arrival).await??;
     let has_gpus = server
         .agent
         .view(|site| site.roster().get(site.id()).is_some_and(|own| own.profile.kit.resources.gpus > 0));

@@ -1,9 +1,8 @@
 //! The API over TCP. It has a thread of its own, so that no flood there can hold up heartbeats.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use api::ProblemKind;
@@ -17,18 +16,19 @@ use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
 use super::Server;
-use super::listener::{Peer, Seats};
+use super::listener::Seats;
 use super::tls::{Tls, TlsError};
+use super::visitors::{Lobby, Visitor};
 use crate::lock;
 
 /// For a TLS handshake, for a request's head, and between requests.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How long a new connection has to show a token before a newer one may take its place.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long a reader may take nothing of what waits for it.
+const STALL: Duration = Duration::from_secs(60);
+/// For a last answer to get through.
 const LINGER: Duration = Duration::from_secs(5);
 /// With the standard library's 128, some of a burst of clients would wait a second to try again.
 const BACKLOG: i32 = 1_024;
@@ -46,28 +46,6 @@ pub enum ListenError {
     System(#[from] io::Error),
     #[error(transparent)]
     Tls(#[from] TlsError),
-}
-
-/// One connection. It is a stranger's until it has a seat.
-pub struct Visitor {
-    since: Instant,
-    seats: Arc<Mutex<Seats>>,
-    seat: OnceLock<Peer>,
-    evicted: Notify,
-}
-
-impl Visitor {
-    /// Counts it among a user's connections. Gives their share, if it would be past that.
-    pub fn seat(&self, uid: u32) -> Option<usize> {
-        if self.seat.get().is_some() {
-            return None;
-        }
-        let mut seats = lock(&self.seats);
-        match seats.take(uid).filter(|peer| peer.past.is_none()) {
-            Some(peer) => self.seat.set(peer).ok().and(None),
-            None => Some(seats.share),
-        }
-    }
 }
 
 impl Server {
@@ -125,14 +103,13 @@ fn bind(address: &str, last_port: Option<u16>) -> io::Result<TcpListener> {
 
 async fn accept(mut socket: tokio::net::TcpListener, tls: Option<TlsAcceptor>, router: Router) -> ! {
     let eighth = usize::try_from(runner::raise_open_files() / 8).unwrap_or(usize::MAX).max(1);
-    let seats = Arc::new(Mutex::new(Seats::new(limits::TCP_CONNECTIONS.min(eighth))));
-    let mut strangers = VecDeque::new();
+    let mut lobby =
+        Lobby::new(Seats::new(limits::TCP_CONNECTIONS.min(eighth)), limits::STRANGERS.min(eighth));
     loop {
-        let (stream, _) = Listener::accept(&mut socket).await;
-        make_room(&mut strangers, limits::STRANGERS.min(eighth)).await;
-        let (seats, seat, evicted) = (seats.clone(), OnceLock::new(), Notify::new());
-        let visitor = Arc::new(Visitor { since: Instant::now(), seats, seat, evicted });
-        strangers.push_back(Arc::downgrade(&visitor));
+        // Those let in get a turn to show their tokens, and those evicted to close.
+        tokio::task::yield_now().await;
+        let (stream, from) = Listener::accept(&mut socket).await;
+        let visitor = lobby.admit(from.ip(), Instant::now());
         let talk = greet(stream, tls.clone(), router.clone(), visitor.clone());
         tokio::spawn(async move {
             tokio::select! {
@@ -145,21 +122,6 @@ async fn accept(mut socket: tokio::net::TcpListener, tls: Option<TlsAcceptor>, r
     }
 }
 
-/// Closes the oldest stranger rather than refuse the newest, or idle ones could shut every token out.
-async fn make_room(strangers: &mut VecDeque<Weak<Visitor>>, most: usize) {
-    while strangers.len() >= most {
-        strangers.retain(|visitor| visitor.upgrade().is_some_and(|visitor| visitor.seat.get().is_none()));
-        match strangers.front().and_then(Weak::upgrade).filter(|_| strangers.len() >= most) {
-            Some(oldest) if oldest.since.elapsed() >= GRACE => {
-                oldest.evicted.notify_one();
-                strangers.pop_front();
-            }
-            Some(_) => tokio::time::sleep(GRACE / 100).await,
-            None => {}
-        }
-    }
-}
-
 async fn greet(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
@@ -169,6 +131,8 @@ async fn greet(
     stream.set_nodelay(true)?;
     // A long wait sends nothing, and its caller may have vanished.
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(2 * PATIENCE))?;
+    // The kernel applies this to a window that stays shut, too.
+    SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
     let Some(tls) = tls else { return converse(stream, router, visitor).await };
     let handshake = async {
         let mut first = [0];
@@ -201,7 +165,25 @@ async fn converse(
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
-    http.serve_connection(TokioIo::new(&mut io), service).await.map_err(io::Error::other)?;
+    let mut talk = Box::pin(http.serve_connection(TokioIo::new(&mut io), service));
+    let ended = tokio::select! {
+        ended = &mut talk => ended,
+        () = visitor.dismissed() => {
+            talk.as_mut().graceful_shutdown();
+            // A change that has begun is finished and answered. A reader that has stopped is not waited for.
+            let overdue = async {
+                drop(visitor.acting.lock().await);
+                tokio::time::sleep(LINGER).await;
+            };
+            tokio::select! {
+                biased;
+                ended = &mut talk => ended,
+                () = overdue => return Err(io::ErrorKind::TimedOut.into()),
+            }
+        }
+    };
+    drop(talk);
+    ended.map_err(io::Error::other)?;
     linger(io).await;
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Fills in what a request leaves out. The command line does that from its user's shell, which a remote client lacks.
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use api::{NewJob, ProblemKind};
@@ -8,6 +8,7 @@ use runner::Account;
 
 use super::caller::Caller;
 use super::reply::{Failure, invalid};
+use super::uploads::content;
 use crate::agent::Agent;
 use crate::blocking;
 
@@ -19,12 +20,7 @@ pub async fn complete(agent: &Arc<Agent>, caller: Caller, mut job: NewJob) -> Re
     if job.script.is_some() && job.command.is_empty() {
         job.command.push("script".into());
     }
-    let is_unresolved =
-        job.script.is_none() && job.command.first().is_some_and(|first| !first.starts_with('/'));
     let is_homeless = job.workdir.is_none() && job.results.is_none() && job.submit_dir.is_none();
-    if !is_unresolved && !is_homeless {
-        return Ok(job);
-    }
     let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
     let unavailable = |error| {
         ProblemKind::Unavailable
@@ -34,14 +30,14 @@ pub async fn complete(agent: &Arc<Agent>, caller: Caller, mut job: NewJob) -> Re
         if is_homeless {
             job.submit_dir = Some(agent.dir.spare_results(caller.uid).map_err(unavailable)?);
         }
-        Account::act(account.as_ref(), || resolve(job, is_unresolved)).map_err(unavailable)?
+        Account::act(account.as_ref(), || resolve(job)).map_err(unavailable)?
     })
     .await
 }
 
 /// Fixes the program and its interpreter now, so that no site runs another of the same name.
-fn resolve(mut job: NewJob, find_program: bool) -> Result<NewJob, Failure> {
-    if find_program {
+fn resolve(mut job: NewJob) -> Result<NewJob, Failure> {
+    if job.script.is_none() && job.command.first().is_some_and(|first| !first.starts_with('/')) {
         let first = job.command.remove(0);
         job.name.get_or_insert_with(|| first.rsplit('/').next().unwrap_or_default().into());
         let launcher = match &job.workdir {
@@ -56,12 +52,37 @@ fn resolve(mut job: NewJob, find_program: bool) -> Result<NewJob, Failure> {
         };
         job.command.splice(..0, launcher);
     }
-    let program = job.command.first().map_or(Path::new(""), Path::new);
-    // A pipe in the program's place would never finish opening.
-    if job.script.is_some() || program.is_file() {
-        job.needs.extend(runner::env_interpreter(job.script.as_deref(), program, &job.env));
-    }
+    let found = interpreter(&job).filter(|found| !job.needs.contains(found));
+    job.needs.extend(found);
     Ok(job)
+}
+
+fn interpreter(job: &NewJob) -> Option<PathBuf> {
+    let of_text = |text: &str| runner::env_interpreter(Some(text), Path::new(""), &job.env);
+    if let Some(script) = &job.script {
+        return of_text(script);
+    }
+    let program = match carried(&job.command).map(|name| plain(name.as_ref())) {
+        None => job.command.first()?.into(),
+        Some(name) if let Some(file) = job.files.iter().find(|file| plain(&file.name) == name) => {
+            return of_text(&String::from_utf8_lossy(&content(file).ok()?));
+        }
+        Some(name) => job.inputs.iter().find_map(|input| {
+            Some(input.source.iter().chain(name.strip_prefix(plain(&input.name)).ok()?).collect::<PathBuf>())
+        })?,
+    };
+    // To open a device in the program's place could wake it.
+    program.is_file().then(|| runner::env_interpreter(None, &program, &job.env))?
+}
+
+/// The program's name, if it is one of the job's own files.
+fn carried(command: &[String]) -> Option<&String> {
+    let name = command.get(api::in_job_directory(String::new()).len() - 1)?;
+    command.starts_with(&api::in_job_directory(name.clone())).then_some(name)
+}
+
+fn plain(path: &Path) -> PathBuf {
+    path.components().filter(|&part| part != Component::CurDir).collect()
 }
 
 fn missing(program: &str, job: &NewJob) -> Failure {

@@ -44,6 +44,13 @@ pub enum TokenError {
     Unreadable(PathBuf, io::Error),
     #[error("cannot save the tokens, so nothing has changed: {0}: free some space, and try again")]
     Unsaved(io::Error),
+    #[error(
+        "the token is revoked, but only until the agent restarts, as that cannot be saved: {0}: \
+         free some space, and revoke it again"
+    )]
+    StillStored(io::Error),
+    #[error("this token is unknown, revoked or expired: make a new one with `gridlb token create NAME`")]
+    NotValid,
 }
 
 impl Grant {
@@ -52,7 +59,11 @@ impl Grant {
     }
 
     pub fn is_valid(&self) -> bool {
-        !self.revoked.is_cancelled() && self.token.expires.is_none_or(|expires| Timestamp::now() < expires)
+        !self.revoked.is_cancelled() && !self.has_expired()
+    }
+
+    fn has_expired(&self) -> bool {
+        self.token.expires.is_some_and(|expires| Timestamp::now() >= expires)
     }
 
     /// Returns once the token has been revoked, or has expired.
@@ -84,9 +95,17 @@ impl Tokens {
         lock(&self.grants).values().filter(|grant| grant.is_valid()).cloned().collect()
     }
 
-    /// Blocks until it is on disk.
-    pub fn add(&self, secret: &str, new: Grant) -> Result<(), TokenError> {
+    /// Those that a restart would find valid: also any whose revocation could not be saved.
+    pub fn stored(&self) -> Vec<Arc<Grant>> {
+        lock(&self.grants).values().filter(|grant| !grant.has_expired()).cloned().collect()
+    }
+
+    /// Blocks until it is on disk. `maker` is the token that asks for it.
+    pub fn add(&self, secret: &str, new: Grant, maker: Option<&Grant>) -> Result<(), TokenError> {
         self.rewrite(|grants| {
+            if maker.is_some_and(|maker| !maker.is_valid()) {
+                return Err(TokenError::NotValid);
+            }
             let own = || grants.values().filter(|grant| grant.uid == new.uid);
             if own().any(|grant| grant.token.name == new.token.name) {
                 return Err(TokenError::Taken(new.token.name));
@@ -98,14 +117,13 @@ impl Tokens {
         })
     }
 
-    /// Blocks until that is on disk.
-    pub fn revoke(&self, gone: &Arc<Grant>) -> Result<(), TokenError> {
-        self.rewrite(|grants| {
-            grants.retain(|_, grant| !Arc::ptr_eq(grant, gone));
-            Ok(())
-        })?;
+    /// Takes effect at once, even if the disk is full, and blocks until it is saved.
+    pub fn revoke(&self, gone: &Grant) -> Result<(), TokenError> {
         gone.revoked.cancel();
-        Ok(())
+        self.rewrite(|_| Ok(())).map_err(|error| match error {
+            TokenError::Unsaved(cause) => TokenError::StillStored(cause),
+            other => other,
+        })
     }
 
     fn rewrite(&self, change: impl FnOnce(&mut Grants) -> Result<(), TokenError>) -> Result<(), TokenError> {

@@ -1,5 +1,6 @@
 //! Inputs that come within a request. They are written out, so that they are stored as any other input is.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -46,20 +47,21 @@ impl Drop for Uploads {
     }
 }
 
-fn write(
-    source: PathBuf,
-    InlineFile { name, content, base64, executable }: InlineFile,
-) -> Result<Input, Failure> {
-    let bytes = if base64 { BASE64_MIME.decode(content.as_bytes()) } else { Ok(content.into()) };
-    let bytes = bytes
-        .map_err(|error| invalid(format!("the file {name:?} is not in base64 ({error}): encode it again")))?;
+pub fn content(InlineFile { name, content, base64, .. }: &InlineFile) -> Result<Cow<'_, [u8]>, Failure> {
+    let bytes = content.as_bytes();
+    let bytes = if *base64 { BASE64_MIME.decode(bytes).map(Cow::Owned) } else { Ok(bytes.into()) };
+    bytes.map_err(|error| invalid(format!("the file {name:?} is not in base64 ({error}): encode it again")))
+}
+
+fn write(source: PathBuf, sent: InlineFile) -> Result<Input, Failure> {
+    let bytes = content(&sent)?;
     let file = File::options()
         .write(true)
         .create_new(true)
-        .mode(if executable { 0o700 } else { 0o600 })
+        .mode(if sent.executable { 0o700 } else { 0o600 })
         .open(&source);
     file.and_then(|mut file| file.write_all(&bytes)).map_err(unwritten)?;
-    Ok(Input { source, name })
+    Ok(Input { source, name: sent.name })
 }
 
 fn unwritten(error: io::Error) -> Failure {

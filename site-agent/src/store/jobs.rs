@@ -28,8 +28,14 @@ pub struct StoredJob {
 
 impl Db {
     pub fn job(&self, number: JobNo) -> Result<Option<StoredJob>, StoreError> {
-        let mut query = self.sql.prepare_cached(&format!("{SELECT} WHERE number = ?"))?;
-        query.query_and_then([number.0], |row| self.stored_job(row))?.next().transpose()
+        self.job_of(None, number)
+    }
+
+    /// With a `uid`, another user's job is not even parsed.
+    pub fn job_of(&self, uid: Option<u32>, number: JobNo) -> Result<Option<StoredJob>, StoreError> {
+        let mut query =
+            self.sql.prepare_cached(&format!("{SELECT} WHERE number = ? AND uid = ifnull(?, uid)"))?;
+        query.query_and_then(params![number.0, uid], |row| self.stored_job(row))?.next().transpose()
     }
 
     /// The `--each-line` lines of up to `limit` tasks, from the index `from`.

@@ -41,6 +41,14 @@ impl Db {
         Ok(expired.chunks(STEP).map(<[JobNo]>::to_vec).collect())
     }
 
+    /// The users whose jobs these are.
+    pub fn owners(&self, jobs: &[JobNo]) -> Result<BTreeSet<u32>, StoreError> {
+        let mut query = self.sql.prepare_cached("SELECT uid FROM jobs WHERE number = ?")?;
+        let owners =
+            jobs.iter().filter_map(|job| query.query_row([job.0], |row| row.get(0)).optional().transpose());
+        Ok(owners.collect::<Result<_, _>>()?)
+    }
+
     /// Makes the jobs vanish at once. [`Db::clear_pruned`] deletes the rest of them.
     pub fn prune(&self, jobs: &[JobNo]) -> Result<(), StoreError> {
         let transaction = self.sql.unchecked_transaction()?;
