@@ -70,7 +70,7 @@ class Client:
     def wait(self, job: str) -> str:
         """Returns the state in which the job ended."""
         state = "pending"
-        while state in ("pending", "running", "unreachable"):
+        while state in ("pending", "running", "suspended", "unreachable"):
             # In steps, since a proxy may cut off a long silence.
             state = self.get(f"jobs/{job}/wait", timeout_ms=30_000)["state"]
         return state

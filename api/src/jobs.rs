@@ -66,6 +66,10 @@ pub struct NewJob {
     pub time_limit_seconds: Option<f64>,
     /// Higher goes first. By default 0.
     pub priority: i32,
+    /// One of this site's queues. By default, the first that names its user.
+    pub queue: Option<String>,
+    /// When it should have ended, for a queue that goes by deadlines.
+    pub deadline: Option<Timestamp>,
     /// None of its tasks starts until it is released.
     pub held: bool,
     /// The most of an array's tasks that run at once.
@@ -132,6 +136,7 @@ pub struct Submitted {
 pub enum State {
     Pending,
     Running,
+    Suspended,
     Succeeded,
     Failed,
     Cancelled,
@@ -144,6 +149,7 @@ impl fmt::Display for State {
         f.pad(match self {
             Self::Pending => "pending",
             Self::Running => "running",
+            Self::Suspended => "suspended",
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
@@ -155,7 +161,7 @@ impl fmt::Display for State {
 
 impl State {
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Pending | Self::Running | Self::Unreachable)
+        !matches!(self, Self::Pending | Self::Running | Self::Suspended | Self::Unreachable)
     }
 }
 
@@ -164,6 +170,7 @@ impl State {
 pub struct Counts {
     pub pending: u64,
     pub running: u64,
+    pub suspended: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub cancelled: u64,
@@ -177,7 +184,7 @@ impl Counts {
     }
 
     pub fn total(&self) -> u64 {
-        self.ended() + self.pending + self.running + self.unreachable
+        self.ended() + self.pending + self.running + self.suspended + self.unreachable
     }
 
     /// The state of a job with these tasks: it ends with the last, and succeeds only if all did.
@@ -185,6 +192,7 @@ impl Counts {
         let in_order = [
             (self.running, State::Running),
             (self.unreachable, State::Unreachable),
+            (self.suspended, State::Suspended),
             (self.pending, State::Pending),
             (self.lost, State::Lost),
             (self.failed, State::Failed),
@@ -200,12 +208,14 @@ pub struct JobSummary {
     pub state: State,
     pub name: String,
     pub user: String,
+    /// `None` if its site had no queues.
+    pub queue: Option<String>,
     pub cores: u32,
     pub array: Option<String>,
     pub counts: Counts,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
-    /// Why its pending tasks wait.
+    /// Why its pending or suspended tasks wait.
     pub reason: Option<String>,
 }
 
@@ -227,6 +237,7 @@ pub struct Job {
     pub require: Labels,
     pub time_limit_seconds: Option<f64>,
     pub priority: i32,
+    pub deadline: Option<Timestamp>,
     pub at_once: Option<u32>,
     pub after: Vec<JobRef>,
     /// For a Slurm script, the files that take its output.

@@ -12,6 +12,7 @@ mod explain;
 mod job_ref;
 mod jobs;
 mod problem;
+mod queues;
 mod sites;
 pub mod size;
 mod strict;
@@ -24,6 +25,7 @@ pub use explain::*;
 pub use job_ref::{BadJobRef, JobRef};
 pub use jobs::*;
 pub use problem::{Problem, ProblemKind};
+pub use queues::*;
 pub use sites::*;
 pub use strict::Object;
 

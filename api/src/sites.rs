@@ -15,6 +15,8 @@ pub struct Status {
     pub backup: Option<SiteName>,
     /// By name.
     pub sites: Vec<SiteStatus>,
+    /// This site's own, if it has any.
+    pub queues: Vec<crate::QueueStatus>,
     pub counters: Counters,
     /// What this site's owner should know or do.
     pub notices: Vec<String>,

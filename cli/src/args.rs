@@ -83,6 +83,9 @@ pub enum Call {
     /// Show the grid's sites, with their roles and load
     #[command(after_help = "Example:\n  gridlb status --json")]
     Status(Format),
+    /// Show this site's queues, with their quotas and the cores that they hold and wait for
+    #[command(after_help = "Example:\n  gridlb queues --json")]
+    Queues(Format),
     /// Print a link that signs you in to this site's web page
     #[command(after_help = "Examples:
   gridlb dashboard

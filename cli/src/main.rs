@@ -14,6 +14,7 @@ mod sites;
 mod snakemake;
 mod state_dir;
 mod submit;
+mod when;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -67,6 +68,7 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
         Call::Invite(args) => sites::invite(client, args).await?,
         Call::Dashboard(args) => dashboard::dashboard(client, args).await?,
         Call::Status(format) => format.print(&client.status().await?)?,
+        Call::Queues(format) => format.print(&api::Queues { queues: client.status().await?.queues })?,
         Call::Site(command) => sites::change(client, command).await?,
         Call::Token(command) => access::token(client, command).await?,
         Call::Api(args) => access::api(client, args).await?,

@@ -187,6 +187,8 @@ pub enum Exit {
     OutOfTime,
     /// Stopped on passing its memory limit.
     OutOfMemory,
+    /// Stopped for its memory or GPUs, which another queue had lent. Only a task with retries left is.
+    Preempted,
     /// Never placed, because this job, which it was to follow, did not succeed.
     Orphaned(JobNo),
     /// The command certainly never began, for this reason.

@@ -163,6 +163,8 @@ pub struct Offer {
     pub shape: Shape,
     /// In rising order of ticket.
     pub tasks: Vec<Attempt>,
+    /// Each of them has a retry left.
+    pub may_restart: bool,
     /// Each task's last argument, if the job has one for each.
     pub lines: Vec<String>,
     /// How far the store had come with this offer in it. Whoever takes a task can then tell a copy that lacks it.
@@ -200,6 +202,9 @@ pub enum Answer {
 pub enum News {
     /// It is held up in a cluster's own queue, for this reason.
     Parked(String),
+    /// Also said when it is resumed.
     Started(Wall),
+    /// With the time of its start.
+    Suspended(Wall),
     Ended(Outcome),
 }

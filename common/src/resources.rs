@@ -23,9 +23,12 @@ pub type Labels = BTreeMap<String, String>;
 pub struct Kit {
     pub resources: Resources,
     pub labels: Labels,
-    /// For a site that is a cluster: the most that one machine has. `resources` is then its share of them all.
+    /// The most that one task can get, if not all: one machine of a cluster, or what a site lends to guests.
     #[serde(default)]
-    pub node: Option<Resources>,
+    pub most: Option<Resources>,
+    /// `resources` is then the site's share of it.
+    #[serde(default)]
+    pub is_cluster: bool,
 }
 
 impl Resources {
@@ -80,16 +83,12 @@ impl Kit {
     }
 
     pub const fn new(resources: Resources, labels: Labels) -> Self {
-        Self { resources, labels, node: None }
-    }
-
-    pub fn is_cluster(&self) -> bool {
-        self.node.is_some()
+        Self { resources, labels, most: None, is_cluster: false }
     }
 
     /// The most that one task can get.
     pub fn largest(&self) -> Resources {
-        self.node.map_or(self.resources, |node| node.meet(self.resources))
+        self.most.map_or(self.resources, |most| most.meet(self.resources))
     }
 
     pub fn covers(&self, need: &Self) -> bool {
@@ -106,7 +105,7 @@ impl Kit {
             Amount::ALL.into_iter().find(|amount| amount.of(self.largest()) < amount.of(need.resources));
         let short = short.map(|amount| match amount.of(self.largest()) {
             0 => format!("has {}", amount.describe(0)),
-            some if self.is_cluster() => format!("has only {} for one task", amount.describe(some)),
+            some if self.most.is_some() => format!("has only {} for one task", amount.describe(some)),
             some => format!("has only {}", amount.describe(some)),
         });
         short

@@ -85,7 +85,7 @@ pub fn fill(
 }
 
 /// The room that can be used without delaying a task of `size`, which does not fit in `free`.
-fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) -> Window {
+pub(crate) fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) -> Window {
     running.sort_unstable_by_key(|task| (task.left.is_none(), task.left, task.size));
     let window = |available: Resources, until| Window {
         spare: (available - size).meet(free),

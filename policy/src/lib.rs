@@ -9,6 +9,7 @@ mod moving;
 mod order;
 pub mod planner;
 mod queue;
+pub mod sharing;
 
 pub use backfill::{DEPTH, Plan, Running, fill, plan};
 pub use background::Forecaster;

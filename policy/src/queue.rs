@@ -12,6 +12,7 @@ use std::time::Duration;
 use common::{JobNo, Kit, Resources, Shape, SiteId, Time};
 use slab::Slab;
 
+use crate::sharing::Group;
 use crate::{Habit, Order};
 
 /// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
@@ -45,6 +46,7 @@ impl Reach {
 pub struct Class {
     pub kit: Arc<Kit>,
     pub reach: Reach,
+    pub group: Group,
 }
 
 impl Class {
@@ -72,6 +74,7 @@ pub struct Waiting {
     pub priority: i32,
     pub arrived: Time,
     pub habit: Habit,
+    pub group: Group,
 }
 
 /// The highest priority first, and then the earliest arrival plus handicap.
@@ -149,7 +152,7 @@ impl Queue {
 
     /// Adds or replaces an entry. One without tasks is removed.
     pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
-        let Waiting { job, reach, tasks, priority, arrived, habit, .. } = waiting;
+        let Waiting { job, reach, tasks, priority, arrived, habit, group, .. } = waiting;
         let (place, shape) = ((job, reach.place()), Shape { expected: None, ..waiting.shape });
         let mut blind = None;
         if let Some(&at) = self.places.get(&place) {
@@ -171,7 +174,7 @@ impl Queue {
         if tasks == 0 {
             return;
         }
-        let mut class = Class { kit: kit.clone(), reach };
+        let mut class = Class { kit: kit.clone(), reach, group };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
         if let Some(bits) = kit.resources.memory.checked_ilog2() {
             let too_much = if kit.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
@@ -249,7 +252,8 @@ impl Queue {
     fn seat(&mut self, at: usize) {
         self.versions.any += 1;
         let line = &mut self.lines[at];
-        line.handicap = self.order.handicap(line.shape(), self.home.cores);
+        let order = if line.key.class.group.is_in_arrival_order { Order::Arrival } else { self.order };
+        line.handicap = order.handicap(line.shape(), self.home.cores);
         let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
         let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
         if head == line.head {
@@ -338,6 +342,7 @@ impl Iterator for Walk<'_> {
                 return Some(Waiting {
                     job,
                     reach: class.reach,
+                    group: class.group,
                     shape: line.shape(),
                     tasks,
                     priority,
@@ -365,8 +370,16 @@ pub(crate) mod tests {
         let shape =
             Shape { size: Resources::cores(cores), estimate: length, expected: length, ..Shape::default() };
         let (reach, arrived) = (Reach::Anywhere, Time(job * 1_000_000));
-        let mut waiting =
-            Waiting { job: JobNo(job), reach, shape, tasks: 1, priority: 0, arrived, habit: Habit(job) };
+        let mut waiting = Waiting {
+            job: JobNo(job),
+            reach,
+            shape,
+            tasks: 1,
+            priority: 0,
+            arrived,
+            habit: Habit(job),
+            group: Group::default(),
+        };
         change(&mut waiting);
         queue.set(&Kit::cores(cores).into(), waiting);
     }

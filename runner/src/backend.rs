@@ -11,6 +11,8 @@ pub trait Backend: Send {
     fn cancel(&mut self, run: RunId);
     /// Ends a run that was reported as [`Event::Parked`], unless it has started.
     fn withdraw(&mut self, run: RunId);
+    /// Frees a started run's cores, or with `false` gives them back.
+    fn suspend(&mut self, run: RunId, is_suspended: bool);
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     fn forget(&mut self, run: RunId);
     /// The next burst of events. `None` when the backend is gone: connect again. Cancel-safe.
@@ -31,6 +33,10 @@ impl Backend for Local {
 
     /// A keeper parks nothing.
     fn withdraw(&mut self, _: RunId) {}
+
+    fn suspend(&mut self, run: RunId, is_suspended: bool) {
+        self.0.suspend(run, is_suspended);
+    }
 
     fn forget(&mut self, run: RunId) {
         self.0.forget(run);

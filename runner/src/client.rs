@@ -75,6 +75,11 @@ impl Keeper {
         self.send(Request::Cancel(run));
     }
 
+    /// Stops all of a started run's processes, and its time limit's clock. `false` lets them go on.
+    pub fn suspend(&self, run: RunId, is_suspended: bool) {
+        self.send(Request::Suspend(run, is_suspended));
+    }
+
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     pub fn forget(&self, run: RunId) {
         self.send(Request::Forget(run));

@@ -44,6 +44,7 @@ pub(crate) enum Request {
     /// Stands in for a launch that could not be put into words, so that the run still ends.
     Reject(RunId, String),
     Cancel(RunId),
+    Suspend(RunId, bool),
     Forget(RunId),
 }
 

@@ -1,10 +1,12 @@
 //! What a site's owner chooses.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Kit, SiteName, Speed, Thresholds};
+use common::{Kit, Resources, SiteName, Speed, Thresholds};
 use policy::Order;
 use policy::planner::Algorithm;
+use policy::sharing::Rules;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -23,6 +25,7 @@ pub struct Config {
     /// Guests are taken only while the load stays at or under this percentage.
     pub accept_up_to: u32,
     pub order: Order,
+    pub queues: Arc<Rules>,
     pub planner: Algorithm,
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
@@ -38,6 +41,16 @@ pub enum Rule {
     Published,
 }
 
+impl Config {
+    /// What other sites are told that this one has.
+    pub(crate) fn kit_for_guests(&self) -> Kit {
+        let (own, rules) = (self.kit.largest(), &self.queues);
+        let cores = rules.ceiling(rules.guests().queue, self.kit.resources.cores);
+        let most = (cores < own.cores).then_some(Resources { cores, ..own }).or(self.kit.most);
+        Kit { most, ..self.kit.clone() }
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -50,6 +63,7 @@ impl Default for Config {
             lost_after: Duration::from_secs(600),
             accept_up_to: 100,
             order: Order::default(),
+            queues: Arc::default(),
             planner: Algorithm::default(),
             probe: true,
             rule: Rule::Predictive,

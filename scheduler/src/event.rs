@@ -82,6 +82,8 @@ pub enum Effect {
     Stop(RunId),
     /// Have this parked run end as [`Returned`](common::Exit::Returned), unless it has started.
     Withdraw(RunId),
+    /// Stop this run's processes in their tracks, or with `false` let them go on.
+    Suspend(RunId, bool),
     /// The keeper need not remember this ended run.
     Forget(RunId),
     /// Find out whether this job could run here as a guest.

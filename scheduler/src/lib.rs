@@ -33,7 +33,8 @@ pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task, Volume};
-pub use policy::{Figures, Forecast, Order, planner::Algorithm};
+pub use policy::{Figures, Forecast, Order, planner::Algorithm, sharing};
+pub use runs::{QueueView, Shortage};
 pub use view::{Counters, Link, MemberView, Obstacle, Revision, RoleView, Traffic, Wait, Workload};
 
 use balance::{Asking, Lending, Reporter};
@@ -133,7 +134,11 @@ impl Site {
             reporter: Reporter::default(),
             asking: Asking::default(),
             lending: Lending::default(),
-            ledger: Ledger::new(me, policy::Queue::new(config.order, config.kit.largest())),
+            ledger: Ledger::new(
+                me,
+                policy::Queue::new(config.order, config.kit.largest()),
+                config.queues.clone(),
+            ),
             inbox: Inbox::default(),
             runs: Runs::default(),
             background: Background::default(),
@@ -217,6 +222,7 @@ impl Site {
             self.asking.deadline(),
             self.lending.deadline(),
             self.probation.deadline(),
+            self.runs.grace_ends,
         ];
         timers.into_iter().flatten().fold(watch, Time::min)
     }

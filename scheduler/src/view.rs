@@ -260,7 +260,8 @@ impl Site {
     /// When a waiting job should start here, if it can run here.
     pub fn forecast(&self, job: JobNo) -> Option<Forecast> {
         let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_kit()))?;
-        self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)
+        let forecast = self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)?;
+        Some(Forecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
     }
 
     /// What one of the job's tasks should take on an idle core here.
@@ -295,6 +296,11 @@ impl Site {
         Some((parked.site, &parked.why))
     }
 
+    /// How many of a job's tasks are suspended, or whether `only` that one is.
+    pub fn suspended(&self, job: JobNo, only: Option<u32>) -> u64 {
+        self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))).count() as u64
+    }
+
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
         if self.is_unread(job) {
             return Some(Wait::Starting);
@@ -318,7 +324,10 @@ impl Site {
             if site == self.me { !matches!(class.reach, policy::Reach::Only(_)) } else { class.allows(site) }
         };
         let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
-            _ if let Some(shortfall) = member.profile.kit.shortfall(&class.kit) => {
+            _ if let Some(shortfall) =
+                if site == self.me { &self.config.kit } else { &member.profile.kit }
+                    .shortfall(&class.kit) =>
+            {
                 (site, Obstacle::Lacks(shortfall))
             }
             Some(Repute::Barred(cause)) => (site, Obstacle::Unfit(cause.clone())),

@@ -8,7 +8,7 @@ const PAST = { cancel: "Cancelled", retry: "Queued" };
 
 /** `report` gets `{message, isRefusal}` once the agent has answered. */
 export function actionButtons(id, { counts }, report) {
-  const unfinished = counts.pending + counts.running + counts.unreachable;
+  const unfinished = counts.pending + counts.running + counts.suspended + counts.unreachable;
   const unsuccessful = counts.failed + counts.cancelled + counts.lost + counts.unreachable;
   const button = (verb, label, isPossible, warning) => {
     const onclick = async () => {

@@ -47,6 +47,8 @@ function jobFields(job) {
     ["Command", h("pre", { tabindex: 0 }, format.command(job.command))],
     ["Directory", verbatim(job.workdir)],
     ["User", h("bdi", job.user)],
+    ["Queue", job.queue],
+    ["Deadline", moment(job.deadline)],
     ["Needs", needs.filter(Boolean).join(", ")],
     ["Array", job.array && h("div.ranges", job.array)],
     ["At once", job.at_once],

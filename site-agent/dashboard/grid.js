@@ -6,6 +6,7 @@ import { flowsCard } from "./flows.js";
 import * as format from "./format.js";
 import { keepFresh, live } from "./live.js";
 import { choice, heading, prose, refusal } from "./parts.js";
+import { queuesCard } from "./queues.js";
 import { moveCursor, sitesCard } from "./sites.js";
 import { timelineCard } from "./timeline.js";
 
@@ -73,6 +74,7 @@ function content(view, actions) {
       flowsCard(view.flows, SPANS.find(([value]) => value === view.span)[1]),
       timelineCard(view.activity.timeline),
     ),
+    queuesCard(status),
   ];
 }
 

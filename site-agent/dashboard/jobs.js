@@ -26,6 +26,7 @@ const FILTERS = [
   "unfinished",
   "pending",
   "running",
+  "suspended",
   "succeeded",
   "failed",
   "cancelled",

@@ -4,7 +4,16 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 
 /** In the order in which a progress bar fills. */
-export const STATES = ["succeeded", "failed", "lost", "cancelled", "unreachable", "running", "pending"];
+export const STATES = [
+  "succeeded",
+  "failed",
+  "lost",
+  "cancelled",
+  "unreachable",
+  "running",
+  "suspended",
+  "pending",
+];
 
 export const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 

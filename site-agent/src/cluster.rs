@@ -55,7 +55,12 @@ pub fn kit(slurm: &Slurm, settings: &Settings) -> Kit {
         memory: settings.memory.unwrap_or(all.memory),
         gpus: settings.gpus.unwrap_or(all.gpus),
     };
-    let mut kit = Kit { resources: share.meet(all), labels: settings.labels.clone(), node: Some(node) };
+    let mut kit = Kit {
+        resources: share.meet(all),
+        labels: settings.labels.clone(),
+        most: Some(node),
+        is_cluster: true,
+    };
     // So that a script's `#SBATCH --partition` leads here.
     if kit.labels.len() < common::limits::LABELS {
         kit.labels.entry("partition".into()).or_insert(slurm.partition.name.clone());

@@ -136,6 +136,7 @@ async fn serve(options: Options) -> Result<(), Error> {
         speed,
         accept_up_to: settings.accept_up_to,
         order: settings.order,
+        queues: settings.rules.clone(),
         planner: settings.planner,
         probe: settings.probe.is_some(),
         ..Config::default()

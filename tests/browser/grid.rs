@@ -115,3 +115,19 @@ fn a_larger_grid_gets_a_box_that_finds_a_site() {
     browser.lists(".sites .name b", &["k"]);
     browser.finish();
 }
+
+#[test]
+fn queues_show_what_they_hold_and_what_is_suspended() {
+    let mut grid = Grid::empty();
+    let mut site = grid.prepare(&["--cores", "4"]);
+    site.configure("grace = \"100ms\"\n[queues.physics]\nquota = 75\n");
+    grid.enter(site);
+    grid[0].submit(&["--array", "1-4"], "sleep 600");
+    let browser = Browser::at(&grid[0]);
+    browser.lists(".shares [data-key=default] .figure", &["4", "25%", "0"]);
+    grid[0].submit(&["--queue", "physics", "--array", "1-5"], "sleep 600");
+    browser.lists(".shares [data-key=physics] .figure", &["3", "75%", "2"]);
+    browser.sees(".shares [data-key=default]", "3 suspended");
+    browser.screenshot("queues");
+    browser.finish();
+}

@@ -20,6 +20,7 @@ mod jobs;
 mod limits;
 mod plan;
 mod prediction;
+mod queues;
 mod resources;
 mod sbatch;
 mod sim;

@@ -19,6 +19,7 @@ pub fn describe_counts(counts: &Counts) -> String {
         (counts.cancelled, State::Cancelled),
         (counts.unreachable, State::Unreachable),
         (counts.running, State::Running),
+        (counts.suspended, State::Suspended),
         (counts.pending, State::Pending),
     ];
     let parts = all.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
@@ -30,7 +31,7 @@ pub fn describe_end(task: &Task) -> String {
     let verb = match task.state {
         State::Cancelled | State::Lost => "was ",
         State::Succeeded | State::Failed => "",
-        State::Pending | State::Running | State::Unreachable => "is ",
+        State::Pending | State::Running | State::Suspended | State::Unreachable => "is ",
     };
     let site = task.site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default();
     let code = task.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
@@ -141,6 +142,8 @@ fn job_fields(job: &Job) -> Vec<Field> {
         ("Command", Some(command.join(" "))),
         ("Directory", job.workdir.as_deref().map(text::path)),
         ("User", Some(text::clean(&summary.user))),
+        ("Queue", summary.queue.as_deref().map(text::clean)),
+        ("Deadline", job.deadline.map(text::moment)),
         ("Needs", Some(needs.join(", "))),
         ("Time limit", job.time_limit_seconds.map(duration::show)),
         ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
@@ -214,7 +217,7 @@ fn worth_listing(tasks: &[Task]) -> Vec<&Task> {
     if tasks.len() > TASK_ROWS {
         tasks.sort_by_key(|task| match task.state {
             State::Failed | State::Lost => 0,
-            State::Unreachable => 1,
+            State::Unreachable | State::Suspended => 1,
             State::Running => 2,
             State::Cancelled => 3,
             State::Pending => 4,
@@ -232,7 +235,7 @@ fn styled(state: State) -> String {
         State::Running => word.cyan(),
         State::Succeeded => word.green(),
         State::Failed | State::Lost => word.red(),
-        State::Cancelled | State::Unreachable => word.yellow(),
+        State::Cancelled | State::Suspended | State::Unreachable => word.yellow(),
     }
     .to_string()
 }

@@ -1,6 +1,6 @@
 //! The grid and its invitations, for people.
 
-use api::{Invitation, Role, SiteState, SiteStatus, Status};
+use api::{Invitation, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
 use common::Level;
 use console::style;
 
@@ -32,6 +32,34 @@ impl Report for Status {
 
     fn hints(&self) -> Vec<String> {
         self.notices.clone()
+    }
+}
+
+impl Report for Queues {
+    fn lines(&self) -> Vec<String> {
+        let row = |queue: &QueueStatus| {
+            let is_guests = queue.name == policy::sharing::GUESTS;
+            let anyone = if is_guests { "other sites" } else { "anyone" };
+            [
+                queue.name.clone(),
+                text::or_dash((!is_guests).then_some(&queue.policy)),
+                format!("{} ({}%)", queue.quota_cores, queue.quota_percent),
+                queue.limit_cores.to_string(),
+                if queue.shareable { "yes" } else { "no" }.into(),
+                queue.running_cores.to_string(),
+                queue.suspended_cores.to_string(),
+                queue.waiting_cores.to_string(),
+                if queue.members.is_empty() { anyone.into() } else { text::clean(&queue.members.join(" ")) },
+            ]
+        };
+        let header =
+            ["QUEUE", "POLICY", "QUOTA", "LIMIT", "LENDS", "RUNNING", "SUSPENDED", "WAITING", "MEMBERS"];
+        if self.queues.is_empty() { Vec::new() } else { table::render(header, self.queues.iter().map(row)) }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let none = "this site has no queues: add [queues.NAME] tables to its config file";
+        vec![if self.queues.is_empty() { none } else { "all counts are of cores" }.into()]
     }
 }
 

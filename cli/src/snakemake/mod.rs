@@ -92,7 +92,7 @@ async fn status(link: &Link<'_>, id: &JobRef) -> Result<Verdict> {
     };
     Ok(Verdict(match job.summary.state {
         // A task that is out of reach may still be writing its outputs.
-        State::Pending | State::Running | State::Unreachable => "running",
+        State::Pending | State::Running | State::Suspended | State::Unreachable => "running",
         State::Succeeded => "success",
         State::Failed | State::Cancelled | State::Lost => {
             output::notice(follow::failure(&job.summary, job.tasks.first()));

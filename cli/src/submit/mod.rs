@@ -107,6 +107,8 @@ impl JobArgs {
             files: Vec::new(),
             outputs: files.outputs,
             slurm,
+            queue: self.queue,
+            deadline: self.deadline,
             held: self.hold,
         })
     }

@@ -34,6 +34,12 @@ pub struct JobArgs {
     /// Higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub(super) priority: Option<i32>,
+    /// One of this site's queues [default: the first that names you]
+    #[arg(long, value_name = "NAME")]
+    pub(super) queue: Option<String>,
+    /// When it should have ended, for a queue that goes by deadlines: a span such as 2h, or "2027-05-01 17:00"
+    #[arg(long, value_name = "WHEN", value_parser = crate::when::parse)]
+    pub(super) deadline: Option<jiff::Timestamp>,
     /// Run one task for each index, such as 1-100, 1,2,5 or 1-9:2. Each sees GRIDLB_TASK_ID.
     /// 1-100%10 runs ten at once
     #[arg(long, value_name = "INDICES")]

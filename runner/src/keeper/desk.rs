@@ -39,6 +39,8 @@ pub(super) struct Desk {
 struct Live {
     stop: Arc<Stop>,
     size: Resources,
+    /// What it holds of that now.
+    held: Resources,
     /// Whether a snapshot has shown it as running.
     announced: bool,
 }
@@ -96,6 +98,13 @@ impl Desk {
         }
     }
 
+    pub fn suspend(&mut self, run: RunId, is_suspended: bool) {
+        let Some(live) = self.live.get_mut(&run) else { return };
+        let held = if is_suspended { Resources { cores: 0, ..live.size } } else { live.size };
+        self.used = self.used - std::mem::replace(&mut live.held, held) + held;
+        live.stop.suspend(is_suspended);
+    }
+
     pub fn stop_all(&mut self, exit: &Exit) {
         self.is_closing = true;
         self.drop_held();
@@ -109,7 +118,7 @@ impl Desk {
     }
 
     pub fn end(&mut self, run: RunId, outcome: Outcome) {
-        self.used = self.used - self.live.remove(&run).map(|live| live.size).unwrap_or_default();
+        self.used = self.used - self.live.remove(&run).map(|live| live.held).unwrap_or_default();
         self.journal.ended(run, outcome.clone());
         if let Some(at) =
             self.news.iter().rposition(|event| matches!(event, Event::Started(other, _) if *other == run))
@@ -178,7 +187,7 @@ impl Desk {
             match Stop::new().map(Arc::new) {
                 Ok(stop) => {
                     self.used = self.used + size;
-                    self.live.insert(run, Live { stop: stop.clone(), size, announced: false });
+                    self.live.insert(run, Live { stop: stop.clone(), size, held: size, announced: false });
                     self.ready.push_back((launch, stop));
                 }
                 Err(error) => self.fail(run, &error),

@@ -70,6 +70,18 @@ pub(super) fn tree(root: Pid) -> Vec<Process> {
     tree
 }
 
+/// Stops a process and all of its descendants, those born meanwhile too.
+pub(super) fn freeze(root: Pid) {
+    let (mut stopped, deadline) = (BTreeSet::new(), Instant::now() + PATIENCE);
+    loop {
+        let fresh: Vec<_> = tree(root).into_iter().filter(|&process| stopped.insert(process)).collect();
+        fresh.iter().for_each(|process| process.signal(Signal::STOP));
+        if fresh.is_empty() || Instant::now() > deadline {
+            return;
+        }
+    }
+}
+
 /// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
 pub(super) fn family(root: Pid) -> Vec<i32> {
     if fs::metadata("/proc/thread-self/children").is_err() {

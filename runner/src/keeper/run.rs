@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use common::{Channel, Exit, Outcome, Place, Usage, Wall};
@@ -38,21 +39,36 @@ impl Bench {
     }
 }
 
-/// Asks a run to stop, and says what its exit will then be. The first request stands.
+/// Asks a run to stop, and says what its exit will then be. The first request stands. Also suspends it.
 pub(super) struct Stop {
     exit: OnceLock<Exit>,
+    is_suspended: AtomicBool,
     bell: OwnedFd,
 }
 
 impl Stop {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { exit: OnceLock::new(), bell: eventfd(0, EventfdFlags::CLOEXEC)? })
+        Ok(Self {
+            exit: OnceLock::new(),
+            is_suspended: false.into(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
     }
 
     pub fn request(&self, exit: Exit) {
         if self.exit.set(exit).is_ok() {
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            self.ring();
         }
+    }
+
+    pub fn suspend(&self, is_suspended: bool) {
+        if self.is_suspended.swap(is_suspended, Ordering::SeqCst) != is_suspended {
+            self.ring();
+        }
+    }
+
+    fn ring(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 }
 
@@ -123,7 +139,9 @@ fn execute(
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
     let mut watch = Watch {
         gauge: Gauge::new(child.pid, launch.spec.kit.resources.memory),
-        deadline: launch.spec.time_limit.and_then(|limit| began.checked_add(limit)),
+        limit: launch.spec.time_limit,
+        worked: Duration::ZERO,
+        working_since: Some(began),
         child,
         channels: [stdout, stderr],
     };
@@ -135,7 +153,7 @@ fn execute(
     // Until it is reaped, the main process keeps its id and its group's from being used again.
     let _ = kill_process_group(watch.child.pid, Signal::KILL);
     let reaped = sys::reap(watch.child.pid);
-    let elapsed = began.elapsed();
+    let elapsed = watch.worked();
     let alone = bench.reaper.sweep(watch.child.pid);
 
     let (mut exit, usage) = match reaped {
@@ -170,15 +188,23 @@ struct Watch {
     child: Child,
     channels: [Capture; 2],
     gauge: Gauge,
-    deadline: Option<Instant>,
+    limit: Option<Duration>,
+    /// Before it was last suspended.
+    worked: Duration,
+    working_since: Option<Instant>,
 }
 
 impl Watch {
     /// Returns why the run must be stopped, if it does not end first.
     fn until_exit(&mut self, stop: &Stop) -> Option<Exit> {
         loop {
-            let alarms = self.deadline.into_iter().chain(self.gauge.due());
-            let waits = alarms.map(|alarm| alarm.saturating_duration_since(Instant::now()));
+            let left = self
+                .limit
+                .filter(|_| self.working_since.is_some())
+                .map(|limit| limit.saturating_sub(self.worked()));
+            let waits = left
+                .into_iter()
+                .chain(self.gauge.due().map(|due| due.saturating_duration_since(Instant::now())));
             let timeout = waits.chain(self.child.pidfd.is_none().then_some(GLANCE)).min();
             self.pump(true, Some(stop), timeout);
             if self.has_exited() {
@@ -187,12 +213,33 @@ impl Watch {
             self.gauge.sample_if_due();
             if self.gauge.is_over() {
                 stop.request(Exit::OutOfMemory);
-            } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            } else if self.limit.is_some_and(|limit| self.worked() >= limit) {
                 stop.request(Exit::OutOfTime);
             }
             if let Some(exit) = stop.exit.get() {
                 return Some(exit.clone());
             }
+            self.set_suspended(stop.is_suspended.load(Ordering::SeqCst));
+        }
+    }
+
+    /// Its time so far, less any that it spent suspended.
+    fn worked(&self) -> Duration {
+        self.worked + self.working_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    fn set_suspended(&mut self, is_suspended: bool) {
+        match (is_suspended, self.working_since) {
+            (true, Some(_)) => {
+                procs::freeze(self.child.pid);
+                (self.worked, self.working_since) = (self.worked(), None);
+            }
+            (false, None) => {
+                // Children first, so that no shell finds one of its own stopped.
+                procs::tree(self.child.pid).iter().rev().for_each(|process| process.signal(Signal::CONT));
+                self.working_since = Some(Instant::now());
+            }
+            _ => {}
         }
     }
 
@@ -220,6 +267,9 @@ impl Watch {
         let sources = self.channels.iter().map(Capture::pipe).chain(others.into_iter().flatten());
         let mut fds: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         let _ = poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref());
+        if let Some(stop) = stop.filter(|_| fds.last().is_some_and(|bell| !bell.revents().is_empty())) {
+            let _ = rustix::io::read(&stop.bell, &mut [0; 8]);
+        }
         let ready = [0, 1].map(|index| !fds[index].revents().is_empty());
         for (channel, _) in self.channels.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
             channel.pump();

@@ -151,6 +151,7 @@ impl Server {
                 Request::Start(launch) => desk.hold(launch),
                 Request::Reject(run, cause) => desk.end(run, Outcome::bare(Exit::NotStarted(cause))),
                 Request::Cancel(run) => desk.cancel(run),
+                Request::Suspend(run, is_suspended) => desk.suspend(run, is_suspended),
                 Request::Forget(run) => {
                     let Some(State::Ended(outcome)) = desk.journal.runs().get(&run) else { continue };
                     done.extend((outcome.output != Output::default()).then_some(run));

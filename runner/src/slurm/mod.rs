@@ -108,6 +108,9 @@ impl Backend for Submitter {
         let _ = self.orders.send(Input::Withdraw(run));
     }
 
+    /// Only Slurm's admins can, so the scheduler suspends nothing at a cluster.
+    fn suspend(&mut self, _: RunId, _: bool) {}
+
     fn forget(&mut self, run: RunId) {
         let _ = self.orders.send(Input::Forget(run));
     }

@@ -53,7 +53,7 @@ fn differs(last: Load, load: Load) -> bool {
 impl Site {
     pub(crate) fn load_now(&self) -> Load {
         let own = self.own_load();
-        if !self.config.kit.is_cluster() {
+        if !self.config.kit.is_cluster {
             return own;
         }
         let (Cluster { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
@@ -66,9 +66,9 @@ impl Site {
         }
     }
 
-    /// Whether waiting tasks should look elsewhere. At a cluster, they wait only once its share is used up.
+    /// Whether waiting tasks should look elsewhere. A share or a quota can hold them back at any load.
     pub(crate) fn is_heavy(&self, load: Load) -> bool {
-        self.config.thresholds.level(load) == Level::Heavy || self.config.kit.is_cluster()
+        self.config.thresholds.level(load) == Level::Heavy || self.config.kit.is_cluster || self.is_shared()
     }
 
     /// Of what the site offers.
@@ -95,7 +95,7 @@ impl Site {
             self.reporter.deferred = false;
             return;
         };
-        let share = self.config.kit.is_cluster().then_some(self.config.kit.resources.cores);
+        let share = self.config.kit.is_cluster.then_some(self.config.kit.resources.cores);
         if self.reporter.is_due(self.now.time, load, share) {
             self.counters.load_reports_sent += 1;
             let report = Balance::Report { term: self.role.term(), stamp: self.stamp(), load };

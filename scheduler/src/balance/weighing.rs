@@ -118,6 +118,9 @@ impl<'a> Scales<'a> {
             return Some(Verdict::Unmeasured);
         }
         let home = self.home.get_or_insert_with(|| site.timeline()).of(entry.job);
+        // The forecast knows nothing of quotas, which may keep the job from idle cores for any time.
+        let home =
+            home.map(|forecast| Forecast { is_guess: forecast.is_guess || site.is_shared(), ..forecast });
         let tasks = figures.weigh(home, entry.tasks);
         Some(site.judge_move(entry, at, &live.job, tasks, figures))
     }
@@ -199,7 +202,7 @@ impl Site {
     }
 
     pub(crate) fn is_cluster(&self, site: SiteId) -> bool {
-        self.roster.get(site).is_some_and(|member| member.profile.kit.is_cluster())
+        self.roster.get(site).is_some_and(|member| member.profile.kit.is_cluster)
     }
 
     pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {

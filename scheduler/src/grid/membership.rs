@@ -194,7 +194,7 @@ impl Site {
         // New addresses are taken to work until a peer has tried them.
         let dialable =
             !addresses.is_empty() && dialable.unwrap_or(listed.dialable || listed.addresses != addresses);
-        let profile = Profile { kit: self.config.kit.clone(), addresses, dialable };
+        let profile = Profile { kit: self.config.kit_for_guests(), addresses, dialable };
         if *listed != profile {
             self.declare(Fact::Profile { profile, version: self.roster.next_version(self.me) });
         }

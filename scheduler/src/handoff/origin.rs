@@ -73,11 +73,13 @@ impl Site {
                 spec: live.job.spec.clone(),
                 shape: self.shape_at(site, live, self.ledger.shape(live)),
                 tasks: Vec::new(),
+                may_restart: true,
                 lines: Vec::new(),
                 // Filled in once the offer is durable.
                 mark: Default::default(),
             });
             offer.tasks.push(task.attempt(index, ticket));
+            offer.may_restart &= task.retries_used < live.job.retries;
             offer.lines.extend(live.job.line(index).cloned());
         }
         if let Some(offer) = open {

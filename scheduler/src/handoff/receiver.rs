@@ -180,7 +180,7 @@ impl Site {
         for _ in 0..2 {
             let mut window = self.room_for(self.room(), from);
             while let Some((at, &attempt)) = tasks.next_if(|_| window.take(offer.shape)) {
-                self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at));
+                self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at), offer.may_restart);
                 self.counters.jobs_received += 1;
                 self.peers.get(from).traffic.received += 1;
                 below = Ticket(attempt.ticket.0 + 1);

@@ -2,6 +2,8 @@
 
 use common::{Amount, Kit, SiteId, limits};
 
+use policy::sharing::BadQueue;
+
 use super::Job;
 use crate::Site;
 
@@ -22,6 +24,8 @@ pub enum SubmitError {
     QueueFull,
     #[error("the results of job {0}, which has not ended, go to that folder: give --results another")]
     ResultsTaken(u64),
+    #[error(transparent)]
+    Queue(#[from] BadQueue),
 }
 
 impl Site {
@@ -36,6 +40,17 @@ impl Site {
             Some(_) if !job.spec.can_move() => return Err(SubmitError::CannotMove),
             Some(site) if !self.can_connect(site) => return Err(SubmitError::NoRoute),
             _ => {}
+        }
+        let (rules, cores) = (&self.config.queues, job.spec.kit.resources.cores);
+        if rules.is_configured
+            && only.is_none_or(|site| site == self.me)
+            && self.config.kit.covers(&job.spec.kit)
+        {
+            let queue = rules.group(job.queue.as_deref(), 0).queue;
+            let most = rules.ceiling(queue, self.config.kit.resources.cores);
+            if cores > most {
+                return Err(BadQueue::TooWide { queue: rules.name(queue).into(), most }.into());
+            }
         }
         let others = self.roster.iter().filter(|&(site, _)| self.can_connect(site));
         let sites = [(self.me, &self.config.kit)]

@@ -24,7 +24,12 @@ impl Site {
                 self.on_parked((number, index, task), why);
             }
             (News::Parked(_), _) if current => {}
+            (News::Suspended(at), Some((number, index, task))) if current => {
+                self.mark_placed(number, index, task, Some(at));
+                self.ledger.set_suspended(&mut self.out, number, index, true);
+            }
             (News::Started(at), Some((number, index, task))) if current => {
+                self.ledger.set_suspended(&mut self.out, number, index, false);
                 if from != self.me
                     && let Some(inputs) = self.inputs_of(from, ticket)
                 {
@@ -32,7 +37,9 @@ impl Site {
                 }
                 self.mark_placed(number, index, task, Some(at))
             }
-            (News::Parked(_) | News::Started(_), _) => self.out.promise(from, Handoff::Cancel(ticket)),
+            (News::Parked(_) | News::Started(_) | News::Suspended(_), _) => {
+                self.out.promise(from, Handoff::Cancel(ticket))
+            }
             (News::Ended(_), None) => self.out.promise(from, Handoff::Confirm(ticket)),
             (News::Ended(outcome), Some((number, index, task))) => {
                 // News can overtake the answer to its offer.
@@ -169,14 +176,16 @@ impl Site {
             self.ledger.learn(&mut self.out, number, took, end.ending == Ending::Succeeded);
         }
         task.unstarted += u32::from(end.exit == Exit::Cancelled && started.is_none());
-        let ending = end.ending;
+        let (ending, is_to_blame) = (end.ending, end.exit != Exit::Preempted);
         if self.will_retry(number, &task, ending) {
             (task.phase, task.retries_used) = (Phase::Waiting { homebound: false }, task.retries_used + 1);
         } else {
             task.phase = Phase::Ended(end);
         }
         self.ledger.set(&mut self.out, number, index, task);
-        self.judge(number, site, ending);
+        if is_to_blame {
+            self.judge(number, site, ending);
+        }
         if self.config.rule == Rule::Published {
             // Nobody will say that there is room again.
             self.asking.stir();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
+use policy::sharing::{Discipline, Rules};
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
 use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Repute, Stage, Task};
@@ -27,6 +28,7 @@ pub(crate) struct Ledger {
     /// Their results folders.
     claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
+    rules: Arc<Rules>,
     pub history: History,
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
@@ -37,6 +39,8 @@ pub(crate) struct Ledger {
     /// Runs that have ended, and whose output is on its way home.
     pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
     pub parking: Parking,
+    /// Kept in memory: their sites repeat their word.
+    pub suspended: BTreeSet<(JobNo, u32)>,
     /// Jobs that some site refuses or fails.
     barred: BTreeSet<(SiteId, JobNo)>,
     /// Each unfinished parent with each job that follows it.
@@ -50,7 +54,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: SiteId, queue: Queue) -> Self {
+    pub fn new(me: SiteId, queue: Queue, rules: Arc<Rules>) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
@@ -58,12 +62,14 @@ impl Ledger {
             bytes: 0,
             claims: BTreeSet::new(),
             queue,
+            rules,
             history: History::default(),
             arrived: Time(0),
             tickets: BTreeMap::new(),
             offered: BTreeSet::new(),
             collecting: BTreeMap::new(),
             parking: Parking::default(),
+            suspended: BTreeSet::new(),
             barred: BTreeSet::new(),
             children: BTreeSet::new(),
             freed: BTreeSet::new(),
@@ -154,6 +160,11 @@ impl Ledger {
         };
         let (number, progress) = (job.spec.number, Progress::new(&job));
         let (tasks, waiting, parents, typical, declined, repute) = Default::default();
+        let group = self.rules.group(job.queue.as_deref(), job.spec.user.uid);
+        let arrived = match self.rules.get(group.queue).policy {
+            Discipline::Deadline => arrived + job.deadline.map_or(DAWN, |deadline| deadline - job.submitted),
+            _ => arrived,
+        };
         let habits = Habits::of(&job.spec, &job.name, job.guess());
         let (bytes, like) = (job.bytes(), self.history.closest(habits));
         self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
@@ -167,6 +178,7 @@ impl Ledger {
             waiting,
             parents,
             reach,
+            group,
             arrived,
             habits,
             like,
@@ -217,6 +229,19 @@ impl Ledger {
     pub fn park(&mut self, number: JobNo, index: u32, parked: Parked) {
         self.parking.insert(number, index, parked);
         self.requeue_parked(number);
+    }
+
+    /// Records whether a task that has started is suspended.
+    pub fn set_suspended(&mut self, out: &mut Outbox, number: JobNo, index: u32, is_suspended: bool) {
+        let is_news = if is_suspended {
+            self.suspended.insert((number, index))
+        } else {
+            self.suspended.remove(&(number, index))
+        };
+        if is_news {
+            // For those who watch the job.
+            self.edit(out, number, |_| ());
+        }
     }
 
     pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: Figures) {
@@ -392,6 +417,7 @@ impl Ledger {
             self.offered.remove(&(site, offer, ticket));
         }
         task.tickets().for_each(|ticket| _ = self.tickets.remove(&ticket));
+        self.suspended.remove(&(number, index));
         if self.parking.remove(number, index) {
             self.requeue_parked(number);
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use common::{JobNo, Shape, SiteId, Time};
+use policy::sharing::Group;
 use policy::{Class, Figures, Habit, Habits, History, Reach, Typical, Waiting};
 
 use super::{Job, Phase, Progress, Task};
@@ -19,7 +20,8 @@ pub(crate) struct LiveJob {
     /// The jobs that it follows, and that have not ended.
     pub parents: BTreeSet<JobNo>,
     pub reach: Reach,
-    /// On the ledger's own clock.
+    pub group: Group,
+    /// On the ledger's own clock. In a queue that goes by deadlines, it is the deadline.
     pub(super) arrived: Time,
     pub(super) habits: Habits,
     /// The one of them that its length is predicted by, until a task of its own has ended.
@@ -42,7 +44,7 @@ pub(crate) enum Repute {
 
 impl LiveJob {
     pub fn class(&self) -> Class {
-        Class { kit: self.job.spec.kit.clone(), reach: self.reach }
+        Class { kit: self.job.spec.kit.clone(), reach: self.reach, group: self.group }
     }
 
     pub(super) fn shape(&self, history: &History) -> Shape {
@@ -85,8 +87,12 @@ impl LiveJob {
     pub(super) fn entries(&self, history: &History) -> impl Iterator<Item = Waiting> + use<'_> {
         let mut allowance = if self.has_waiting() { self.allowance() } else { 0 };
         let shape = if allowance > 0 { self.shape(history) } else { Shape::default() };
-        // Once it has a length of its own, it must not share a line.
-        let habit = if self.typical.mean().is_some() { Habit(self.job.spec.number.0) } else { self.like };
+        // With a length or a deadline of its own, it must not share a line.
+        let habit = if self.typical.mean().is_some() || self.job.deadline.is_some() {
+            Habit(self.job.spec.number.0)
+        } else {
+            self.like
+        };
         let reaches = [Reach::Home].into_iter().chain((self.reach != Reach::Home).then_some(self.reach));
         reaches.map(move |reach| {
             let untouched =
@@ -101,6 +107,7 @@ impl LiveJob {
                 arrived: self.arrived,
                 tasks,
                 priority: self.progress.priority,
+                group: self.group,
             }
         })
     }
@@ -116,6 +123,7 @@ impl LiveJob {
             arrived: self.arrived,
             tasks,
             priority: i32::MIN,
+            group: self.group,
         }
     }
 

@@ -35,6 +35,12 @@ pub struct Job {
     /// The priority that it starts with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
+    /// `None` at a site without queues.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queue: Option<Box<str>>,
+    /// When its owner wants it to have ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deadline: Option<Wall>,
     /// Whether it starts on hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,

@@ -6,7 +6,7 @@ use common::message::{Handoff, Message, News};
 use common::{Exit, Outcome, RunId, SiteId, Wall};
 use uuid::Uuid;
 
-use super::{Run, RunPhase};
+use super::{Preemption, Run, RunPhase};
 use crate::{Effect, KeeperState, Site};
 
 const WENT_BACK: &str = "its site's store went back in time, so it may have run";
@@ -18,7 +18,10 @@ impl Site {
         let known: BTreeSet<_> =
             state.running.iter().map(|(id, _)| id).chain(&state.waiting).copied().collect();
         state.waiting.into_iter().for_each(|id| _ = self.adopt_run(id));
-        state.running.into_iter().for_each(|(id, at)| self.run_started(id, at));
+        for (id, at) in state.running {
+            self.run_started(id, at);
+            self.repeat_preemption(id);
+        }
         state.ended.into_iter().for_each(|(id, outcome)| self.run_ended(id, outcome));
         for id in self.runs.claimed.keys().filter(|id| !known.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
@@ -73,10 +76,16 @@ impl Site {
         if let Some(claim) = self.runs.claimed.get_mut(&id) {
             (claim.since, claim.earlier) = (self.now.time, self.now.wall - at);
         }
+        // Only now can it be suspended.
+        self.runs.version += u64::from(self.is_shared());
         self.report_run(id);
     }
 
-    pub(crate) fn run_ended(&mut self, id: RunId, outcome: Outcome) {
+    pub(crate) fn run_ended(&mut self, id: RunId, mut outcome: Outcome) {
+        let is_evicted = |run: &Run| run.row.preemption == Some(Preemption::Evicted) && !run.cancelling;
+        if outcome.exit == Exit::Cancelled && self.runs.all.get(&id).is_some_and(is_evicted) {
+            outcome.exit = Exit::Preempted;
+        }
         if outcome.started.is_some() {
             self.runs.flowed = self.now.time;
         }
@@ -154,7 +163,7 @@ impl Site {
         }
     }
 
-    fn report_run(&mut self, id: RunId) {
+    pub(super) fn report_run(&mut self, id: RunId) {
         let run = &self.runs.all[&id];
         match (&run.row.phase, run.started) {
             (RunPhase::Ended(outcome), _) => {
@@ -166,12 +175,18 @@ impl Site {
                     self.out.promise(id.origin, news);
                 }
             }
-            (_, Some(at)) if id.origin == self.me => {
-                self.out.promise(self.me, Handoff::News(id.ticket, News::Started(at)))
-            }
-            // Its claim was durable before it started, so this news waits for nothing.
             (_, Some(at)) => {
-                self.out.send(id.origin, Message::Handoff(Handoff::News(id.ticket, News::Started(at))))
+                let is_suspended = run.row.preemption == Some(Preemption::Suspended);
+                let news = Handoff::News(
+                    id.ticket,
+                    if is_suspended { News::Suspended(at) } else { News::Started(at) },
+                );
+                // Its claim was durable before it started, so this news waits for nothing.
+                if id.origin == self.me {
+                    self.out.promise(self.me, news)
+                } else {
+                    self.out.send(id.origin, Message::Handoff(news))
+                }
             }
             (_, None) => {
                 if let Some(why) = run.parked.clone() {

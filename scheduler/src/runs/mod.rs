@@ -2,6 +2,7 @@
 
 mod life;
 mod room;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use std::time::Duration;
 
 use common::message::Attempt;
 use common::{JobSpec, Outcome, Resources, RunId, Shape, SiteId, Ticket, Time, Wall};
+use policy::sharing::Sharer;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::room::PATIENCE;
+pub use self::sharing::{QueueView, Shortage};
 use crate::outbox::Outbox;
 use crate::{Key, Row, Start};
 
@@ -27,6 +30,31 @@ pub struct RunRow {
     pub phase: RunPhase,
     /// It was claimed before there was room for it.
     pub is_ahead: bool,
+    /// Its owner has allowed it another attempt.
+    #[serde(default)]
+    pub may_restart: bool,
+    #[serde(default)]
+    pub preemption: Option<Preemption>,
+}
+
+/// What has been done to a run for a queue that wanted its cores back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Preemption {
+    Suspended,
+    /// It has been told to stop, and is to be started again.
+    Evicted,
+}
+
+impl RunRow {
+    /// As far as it takes up room now.
+    fn held_shape(&self) -> Shape {
+        match self.preemption {
+            Some(Preemption::Suspended) => {
+                Shape { size: Resources { cores: 0, ..self.shape.size }, ..Shape::default() }
+            }
+            _ => self.shape,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +85,16 @@ struct Claim {
     earlier: Duration,
 }
 
+impl Claim {
+    fn age(&self, now: Time) -> Duration {
+        if self.shape.size.cores == 0 {
+            self.earlier
+        } else {
+            (now - self.since).saturating_add(self.earlier)
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Runs {
     all: BTreeMap<RunId, Run>,
@@ -75,6 +113,10 @@ pub(crate) struct Runs {
     planned: Option<room::Planned>,
     /// When a task last ended here, or was given idle cores.
     flowed: Time,
+    suspended: BTreeSet<RunId>,
+    sharer: Sharer,
+    /// When a queue may next take its cores back.
+    pub grace_ends: Option<Time>,
     /// The keeper's lineage, while there is a keeper.
     pub keeper: Option<Uuid>,
 }
@@ -141,10 +183,19 @@ impl Runs {
         out.put(Row::Run(id, self.all[&id].row.clone()));
     }
 
+    /// For a claimed run. Time spent suspended does not add to its age.
+    fn set_preemption(&mut self, now: Time, out: &mut Outbox, id: RunId, preemption: Option<Preemption>) {
+        let (Some(run), Some(claim)) = (self.all.get_mut(&id), self.claimed.get(&id)) else { return };
+        let (age, phase) = (claim.age(now), run.row.phase.clone());
+        run.row.preemption = preemption;
+        self.set_phase(now, out, id, phase);
+        self.claimed.entry(id).and_modify(|claim| claim.earlier = age);
+    }
+
     /// In memory only.
     fn change_phase(&mut self, now: Time, id: RunId, phase: RunPhase) {
         let Some(run) = self.all.get_mut(&id) else { return };
-        let Shape { size, typical, .. } = run.row.shape;
+        let Shape { size, typical, .. } = self.claimed.get(&id).map_or(run.row.shape, |claim| claim.shape);
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {
                 self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
@@ -152,6 +203,7 @@ impl Runs {
             }
             RunPhase::Claimed { .. } => {
                 self.claimed.remove(&id);
+                self.suspended.remove(&id);
                 self.held = self.held - size;
                 if let Some(typical) = typical {
                     self.by_length.entry(typical).and_modify(|held| *held = *held - size);
@@ -172,12 +224,14 @@ impl Runs {
                 self.queued_cores += u64::from(row.shape.size.cores);
             }
             RunPhase::Claimed { .. } => {
-                self.claimed.insert(id, Claim { shape: row.shape, since: now, earlier: Duration::ZERO });
-                if let Some(typical) = row.shape.typical {
+                let shape = row.held_shape();
+                self.claimed.insert(id, Claim { shape, since: now, earlier: Duration::ZERO });
+                self.suspended.extend((row.preemption == Some(Preemption::Suspended)).then_some(id));
+                if let Some(typical) = shape.typical {
                     let held = self.by_length.entry(typical).or_default();
-                    *held = *held + row.shape.size;
+                    *held = *held + shape.size;
                 }
-                self.held = self.held + row.shape.size;
+                self.held = self.held + shape.size;
             }
             RunPhase::Ended(_) => {}
         }
@@ -212,8 +266,6 @@ impl Runs {
 
     /// Each claimed run's shape and age.
     fn ages(&self, now: Time) -> impl Iterator<Item = (Shape, Duration)> {
-        self.claimed
-            .values()
-            .map(move |claim| (claim.shape, (now - claim.since).saturating_add(claim.earlier)))
+        self.claimed.values().map(move |claim| (claim.shape, claim.age(now)))
     }
 }

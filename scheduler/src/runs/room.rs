@@ -10,7 +10,7 @@ use policy::{Busy, Running, Timeline, Waiting};
 use super::{RunPhase, RunRow};
 use crate::grid::NOTHING;
 use crate::rollback::Probation;
-use crate::{Effect, Phase, Row, Site, Start};
+use crate::{Effect, Phase, Row, Site, Start, Task};
 
 /// What refilling a core takes, beyond the writes and any round trip.
 const REFILL: Duration = Duration::from_millis(3);
@@ -51,16 +51,23 @@ impl Site {
             return;
         }
         self.start_queued();
+        self.runs.grace_ends = None;
+        let window = if self.is_shared() { self.share_out() } else { self.start_in_turn() };
+        self.runs.planned = Some(Planned { basis: self.basis(), window, at: self.now.time });
+    }
+
+    /// Returns the room that is left.
+    fn start_in_turn(&mut self) -> Window {
         let plan = self.plan();
         plan.start.into_iter().for_each(|entry| self.place_here(entry));
         self.start_queued();
         if plan.window.is_shut() && self.runs.queued.is_empty() {
             self.claim_ahead();
         }
-        self.runs.planned = Some(Planned { basis: self.basis(), window: plan.window, at: self.now.time });
+        plan.window
     }
 
-    fn place_here(&mut self, entry: Waiting) {
+    pub(super) fn place_here(&mut self, entry: Waiting) {
         let Some(live) = self.ledger.get(entry.job) else { return };
         let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
         for _ in 0..entry.tasks {
@@ -70,7 +77,10 @@ impl Site {
                 started: None,
                 cancelling: false,
             });
-            self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index));
+            let has_retry = |(.., task): (_, _, Task)| task.retries_used < job.retries;
+            let may_restart =
+                job.retries > 0 && self.ledger.holder(me, attempt.ticket).is_some_and(has_retry);
+            self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index), may_restart);
         }
     }
 
@@ -112,7 +122,8 @@ impl Site {
         if !self.may_place()
             || !is_flowing
             || self.open_kit().resources.cores == 0
-            || self.config.kit.is_cluster()
+            || self.config.kit.is_cluster
+            || self.is_shared()
         {
             return window;
         }
@@ -123,9 +134,11 @@ impl Site {
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
     pub(crate) fn room(&self) -> Window {
-        let window = self.planned().unwrap_or_else(|| self.plan().window);
+        let window = self
+            .planned()
+            .unwrap_or_else(|| if self.is_shared() { self.shared_room() } else { self.plan().window });
         let capacity = u64::from(self.open_kit().resources.cores) * Load::CORE;
-        let idle = if self.config.kit.is_cluster() && self.cluster.wait.is_none() {
+        let idle = if self.config.kit.is_cluster && self.cluster.wait.is_none() {
             0
         } else if self.config.accept_up_to < 100 {
             (capacity * u64::from(self.config.accept_up_to) / 100).saturating_sub(self.own_load().demand)
@@ -171,6 +184,7 @@ impl Site {
         attempt: Attempt,
         shape: Shape,
         line: Option<&String>,
+        may_restart: bool,
     ) {
         let id = RunId { origin, ticket: attempt.ticket };
         if self.runs.has(id) {
@@ -188,6 +202,8 @@ impl Site {
             gpus: Vec::new(),
             phase: RunPhase::Queued,
             is_ahead: false,
+            may_restart,
+            preemption: None,
         };
         self.out.put(Row::Run(id, row.clone()));
         self.runs.load_run(self.now.time, id, row);
@@ -213,7 +229,7 @@ impl Site {
             if !is_ahead {
                 self.runs.flowed = self.now.time;
             } else if shape.size.gpus > 0
-                || self.config.kit.is_cluster()
+                || self.config.kit.is_cluster
                 || shape.typical.is_none_or(|typical| typical >= SHORT)
             {
                 return;
@@ -258,17 +274,23 @@ impl Site {
         let Planned { window, at, .. } = self.runs.planned.filter(|planned| planned.basis == self.basis())?;
         let age = self.now.time - at;
         // The turn of a job that cores are kept for recedes while a task of unknown length runs on.
-        let is_stale = window.spare != window.free && age > REPLAN;
+        let is_stale = window.spare != window.free && age > REPLAN
+            || self.runs.grace_ends.is_some_and(|end| end <= self.now.time);
         (!is_stale).then_some(Window { until: window.until.saturating_sub(age), ..window })
     }
 
-    fn idle(&self) -> Resources {
+    pub(super) fn idle(&self) -> Resources {
         let all = self.config.kit.resources;
         Resources { gpus: self.runs.free_gpus(all.gpus).count() as u32, ..all - self.runs.held }
     }
 
+    /// Runs that have been accepted come before all else.
+    pub(super) fn may_plan(&self) -> bool {
+        self.may_place() && self.runs.queued.is_empty()
+    }
+
     fn plan(&self) -> policy::Plan {
-        if !self.may_place() || !self.runs.queued.is_empty() {
+        if !self.may_plan() {
             return policy::Plan::default();
         }
         let kit = self.open_kit();

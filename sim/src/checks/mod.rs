@@ -1,5 +1,6 @@
 //! The promises, checked from outside the agents: on disks, in keepers and on the wire.
 
+mod quotas;
 mod rest;
 mod rows;
 mod starts;
@@ -28,6 +29,7 @@ pub struct Checks {
     /// Something other than an agent or a link has failed, so a task's fate may be unknown.
     may_lose: bool,
     removals: bool,
+    pub suspensions: u64,
     writes: u64,
     /// Messages other than heartbeats.
     talk: u64,
@@ -146,9 +148,18 @@ impl Watcher for Checks {
                 assert!(kit.covers(&spec.kit), "{:?} lacks what {run:?} needs", machine.id);
                 let distinct = gpus.iter().collect::<std::collections::BTreeSet<_>>().len();
                 assert_eq!(distinct, held.gpus as usize, "{:?} gave out the GPUs {gpus:?}", machine.id);
+                quotas::check(machine);
                 self.starts.started(machine.id, run, spec, attempt);
             }
             Sighting::Ended(job, attempt, exit) => self.starts.ended(job, attempt, exit),
+            Sighting::Suspended(run) => {
+                assert!(
+                    machine.setup.config.queues.is_configured,
+                    "{:?} has no queues, and suspends {run:?}",
+                    machine.id
+                );
+                self.suspensions += 1;
+            }
             Sighting::KeeperDied => self.may_lose = true,
             Sighting::Restored(notice) => self.restored(machine, notice),
         }

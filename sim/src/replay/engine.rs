@@ -293,6 +293,7 @@ impl Engine<'_> {
             }
             Effect::Disconnect(_)
             | Effect::Withdraw(_)
+            | Effect::Suspend(..)
             | Effect::Forget(_)
             | Effect::Collect(_)
             | Effect::FixInputs(_)

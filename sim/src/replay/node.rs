@@ -148,6 +148,8 @@ pub(super) fn job(
         at_once: None,
         priority: 0,
         paused: false,
+        queue: None,
+        deadline: None,
         after: Vec::new(),
         late_inputs: Vec::new(),
         input_bytes: input,

@@ -7,6 +7,7 @@ use std::panic::catch_unwind;
 use std::time::Duration;
 
 use scheduler::Algorithm;
+use scheduler::sharing::{Discipline, GUESTS, QueueRules, Rules};
 
 use crate::checks::{Checks, come_to_rest};
 use crate::world::{Dice, Setup, Trace, Weather, Work, World};
@@ -85,6 +86,18 @@ fn bad_weather(dice: &mut Dice, calm: Weather) -> Weather {
     }
 }
 
+fn queues(dice: &mut Dice) -> Rules {
+    let quotas = dice.pick(&[[70, 30, 0], [50, 25, 25], [25, 0, 0], [100, 0, 0]]);
+    let mut queue = |(name, quota): (&str, u32)| {
+        let policies = [Discipline::Fifo, Discipline::Capacity, Discipline::Fair, Discipline::Deadline];
+        let policy = if name == GUESTS { Discipline::default() } else { dice.pick(&policies) };
+        let limit = dice.pick(&[100, 100, 50]).max(quota);
+        (name.into(), QueueRules { members: Vec::new(), quota, limit, shareable: dice.chance(0.7), policy })
+    };
+    let queues = ["a", "b", GUESTS].into_iter().zip(quotas).map(&mut queue).collect();
+    Rules::new(queues, dice.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
+}
+
 /// The kinds of machine in one run.
 #[derive(Clone, Copy)]
 struct Fleet {
@@ -96,6 +109,7 @@ struct Fleet {
     fails_guests: f64,
     lost_after: Duration,
     clusters: f64,
+    queues: f64,
 }
 
 impl Fleet {
@@ -109,6 +123,7 @@ impl Fleet {
             fails_guests: dice.pick(&[0.0, 0.0, 1.0]),
             lost_after: dice.pick(&[secs(1), secs(5), secs(600)]),
             clusters: dice.pick(&[0.0, 0.0, 0.4]),
+            queues: dice.pick(&[0.0, 0.0, 0.7]),
         }
     }
 
@@ -139,6 +154,9 @@ impl Fleet {
         // Naming one neighbour, who may not exist, leaves the rest to the master.
         if dice.chance(0.3) {
             setup.config.neighbours.extend(format!("s{}", dice.below(8)).parse().ok());
+        }
+        if dice.chance(self.queues) {
+            setup.config.queues = queues(dice).into();
         }
         if dice.chance(self.clusters) {
             setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))

@@ -190,6 +190,7 @@ impl<W: Watcher> World<W> {
                 self.later(at, delay, Step::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
             }
             Effect::Stop(run) => self.stop_run(at, run),
+            Effect::Suspend(run, is_suspended) => self.suspend_run(at, run, is_suspended),
             Effect::Withdraw(run) => self.withdraw_run(at, run),
             Effect::Forget(run) => self.forget_run(at, run),
             Effect::Vet { origin, spec } => {

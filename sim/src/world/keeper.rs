@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use common::message::Attempt;
 use common::{Cluster, Exit, Outcome, Output, Resources, RunId, Time, Usage, Wall};
+use scheduler::sharing::GUESTS;
 use scheduler::{Event, KeeperState, Start};
 use uuid::Uuid;
 
@@ -33,8 +34,17 @@ struct Process {
     gpus: Vec<u32>,
     started: (Time, Wall),
     due: Time,
+    /// The time that it has left, while it is suspended.
+    frozen: Option<Duration>,
+    queue: Option<&'static str>,
     exit: Exit,
     output: Output,
+}
+
+impl Process {
+    fn holds(&self) -> Resources {
+        if self.frozen.is_some() { Resources { cores: 0, ..self.size } } else { self.size }
+    }
 }
 
 impl Keeper {
@@ -52,8 +62,14 @@ impl Keeper {
     /// A run that has been told to stop no longer counts.
     pub fn held(&self) -> (Resources, Vec<u32>) {
         let live = || self.running.values().filter(|process| process.exit != Exit::Cancelled);
-        let size = live().fold(Resources::default(), |sum, process| sum + process.size);
+        let size = live().fold(Resources::default(), |sum, process| sum + process.holds());
         (size, live().flat_map(|process| process.gpus.clone()).collect())
+    }
+
+    /// The queue that each running task asked for, or that of guests, and its cores.
+    pub fn at_work(&self) -> impl Iterator<Item = (Option<&'static str>, u32)> {
+        let live = self.running.values().filter(|process| process.exit != Exit::Cancelled);
+        live.map(|process| (process.queue, process.holds().cores))
     }
 
     pub fn remembered(&self) -> impl Iterator<Item = RunId> + '_ {
@@ -104,7 +120,7 @@ impl<W: Watcher> World<W> {
         };
         let (parked, setup) = (state.waiting.clone(), &machine.setup);
         let (cores, wait) = (setup.config.kit.resources.cores.into(), Some(setup.crowding / 4));
-        let cluster = setup.config.kit.is_cluster().then_some(Cluster { cores, demand: 3 * cores, wait });
+        let cluster = setup.config.kit.is_cluster.then_some(Cluster { cores, demand: 3 * cores, wait });
         self.tell(at, Event::KeeperUp(state));
         cluster.into_iter().for_each(|cluster| self.report(at, Event::Cluster(cluster)));
         parked.into_iter().for_each(|run| self.report(at, Event::Parked(run, CROWDED.into())));
@@ -141,7 +157,7 @@ impl<W: Watcher> World<W> {
     pub(super) fn unpark(&mut self, at: usize, run: RunId, exit: Option<Exit>) {
         let Keeper { parked, running, .. } = &mut self.machines[at].keeper;
         let Some(start) = parked.remove(&run) else { return };
-        let used = running.values().fold(start.spec.kit.resources, |sum, process| sum + process.size);
+        let used = running.values().fold(start.spec.kit.resources, |sum, process| sum + process.holds());
         let gpus_are_free =
             running.values().all(|process| process.gpus.iter().all(|gpu| !start.gpus.contains(gpu)));
         match exit {
@@ -175,7 +191,7 @@ impl<W: Watcher> World<W> {
     fn start_queued(&mut self, at: usize) {
         loop {
             let Keeper { queue, running, .. } = &mut self.machines[at].keeper;
-            let used = running.values().fold(Resources::default(), |sum, process| sum + process.size);
+            let used = running.values().fold(Resources::default(), |sum, process| sum + process.holds());
             let Some((start, _)) =
                 queue.pop_front_if(|(start, _)| start.room.covers(used + start.spec.kit.resources))
             else {
@@ -207,6 +223,8 @@ impl<W: Watcher> World<W> {
             gpus,
             started: (self.now, wall),
             due: self.now + length,
+            frozen: None,
+            queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
             exit: Exit::Code(fails.into()),
             output: if work.spooled { Output::Spooled { files: true } } else { Output::default() },
         };
@@ -226,6 +244,27 @@ impl<W: Watcher> World<W> {
         if self.attached_keeper(at).is_some() {
             self.unpark(at, run, Some(Exit::Cancelled));
         }
+    }
+
+    pub(super) fn suspend_run(&mut self, at: usize, run: RunId, is_suspended: bool) {
+        let now = self.now;
+        let process = self.attached_keeper(at).and_then(|keeper| keeper.running.get_mut(&run));
+        let Some(process) =
+            process.filter(|it| it.exit != Exit::Cancelled && it.frozen.is_some() != is_suspended)
+        else {
+            return;
+        };
+        match process.frozen.take() {
+            Some(left) => {
+                process.due = now + left;
+                self.plan(at, left, Chore::Reap(run));
+            }
+            None => {
+                (process.frozen, process.due) = (Some(process.due - now), Time(u64::MAX));
+                self.show(at, Sighting::Suspended(run));
+            }
+        }
+        self.start_queued(at);
     }
 
     pub(super) fn forget_run(&mut self, at: usize, run: RunId) {

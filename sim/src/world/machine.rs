@@ -89,7 +89,7 @@ impl Setup {
 
     /// Makes it a cluster, whose queue outlives the agent.
     pub fn into_cluster(mut self, crowding: Duration) -> Self {
-        self.config.kit.node = Some(self.config.kit.resources);
+        self.config.kit.is_cluster = true;
         Self { crowding, ..self }
     }
 }

@@ -22,6 +22,10 @@ pub struct Work {
     /// Whether it requires [`Work::label`].
     pub picky: bool,
     pub priority: i32,
+    pub queue: Option<&'static str>,
+    pub user: u32,
+    /// From its submit.
+    pub deadline: Option<Duration>,
     pub at_once: Option<u32>,
     pub after: Vec<JobNo>,
     /// Whether its parents make an input of it.
@@ -51,6 +55,9 @@ impl Default for Work {
             gpus: 0,
             picky: false,
             priority: 0,
+            queue: None,
+            user: 1_000,
+            deadline: None,
             at_once: None,
             after: Vec::new(),
             late_input: false,
@@ -78,7 +85,7 @@ impl Work {
         JobSpec {
             uuid,
             number,
-            user: User { uid: 1_000, name: "ada".into() },
+            user: User { uid: self.user, name: "ada".into() },
             program: Program::Path("/bin/work".into()),
             args: Vec::new(),
             env: Default::default(),
@@ -142,7 +149,7 @@ impl<W: Watcher> World<W> {
     /// `None` if the agent is not there, or refuses the job. Its parents must not have ended.
     pub fn submit(&mut self, at: usize, work: Work) -> Option<JobNo> {
         let (uuid, site) = (self.dice.uuid(), work.pin.map(|pin| self.id(pin)));
-        let make = |number, submitted| Job {
+        let make = |number, submitted: Wall| Job {
             spec: Arc::new(work.spec(uuid, number)),
             name: "work".into(),
             tasks: vec![(1, work.tasks)].into(),
@@ -154,6 +161,8 @@ impl<W: Watcher> World<W> {
             results: None,
             at_once: work.at_once,
             priority: work.priority,
+            queue: work.queue.map(Into::into),
+            deadline: work.deadline.map(|span| Wall(submitted.0 + span.as_millis() as u64)),
             after: work.after.clone(),
             late_inputs: Vec::from_iter(
                 work.late_input.then(|| Input { source: "/made".into(), name: "made".into() }),

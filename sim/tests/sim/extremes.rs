@@ -176,7 +176,10 @@ impl Liar {
                 Handoff::Confirm(ticket),
             ]),
             6 => Handoff::News(ticket, News::Started(Wall(self.number()))),
-            7 => Handoff::News(ticket, News::Parked(String::new())),
+            7 => Handoff::News(
+                ticket,
+                self.dice.pick(&[News::Parked(String::new()), News::Suspended(Wall(0))]),
+            ),
             _ => Handoff::News(ticket, News::Ended(self.outcome())),
         }
     }
@@ -196,6 +199,7 @@ impl Liar {
             spec: Arc::new(spec),
             shape,
             tasks,
+            may_restart: self.flag(),
             lines: self.list(|_| String::new()),
             mark: self.mark(),
         }
@@ -207,6 +211,7 @@ impl Liar {
             Exit::Signal(i32::MIN),
             Exit::Cancelled,
             Exit::Returned,
+            Exit::Preempted,
             Exit::Orphaned(JobNo(self.number())),
             Exit::NotStarted("".into()),
             Exit::Lost("".into()),
@@ -284,7 +289,8 @@ impl Liar {
         Kit {
             resources: self.size(),
             labels: self.maybe(|_| Work::label()).into_iter().collect(),
-            node: self.maybe(Self::size),
+            most: self.maybe(Self::size),
+            is_cluster: self.flag(),
         }
     }
 

@@ -6,5 +6,6 @@ mod extremes;
 mod grid;
 mod moving;
 mod placing;
+mod queues;
 mod swarm;
 mod trust;

@@ -48,7 +48,7 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
             let peak = end.started.map(|_| end.usage.peak_memory);
             overview.peak_memory_bytes = overview.peak_memory_bytes.max(peak);
         }
-        let count = sampled.entry(describe::task_state(site, task)).or_insert(0);
+        let count = sampled.entry(describe::task_state(site, id.number, index, task)).or_insert(0);
         *count += 1;
         if *count <= SAMPLE_LIMIT {
             sample.insert(index, task.clone());

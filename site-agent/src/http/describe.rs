@@ -29,11 +29,15 @@ pub fn job_ref(site: &Site, number: JobNo) -> JobRef {
 }
 
 /// With `only`, as if the job had that task alone.
-pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Option<&Task>) -> JobSummary {
+pub fn summary(
+    site: &Site,
+    StoredJob { job, progress }: &StoredJob,
+    only: Option<&(u32, Task)>,
+) -> JobSummary {
     let number = job.spec.number;
     let mut counts = Counts::default();
-    if let Some(task) = only {
-        *tally(&mut counts, task_state(site, task)) = 1;
+    if let Some((index, task)) = only {
+        *tally(&mut counts, task_state(site, number, *index, task)) = 1;
     } else {
         counts = store::counts(progress);
         // Memory can be a commit ahead of the store, so the two may not add up.
@@ -44,12 +48,15 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
                 counts.unreachable += 1;
             }
         }
+        counts.suspended = site.suspended(number, None).min(counts.running);
+        counts.running -= counts.suspended;
     }
     JobSummary {
         id: job_ref(site, number),
         state: counts.state(),
         name: job.name.clone(),
         user: job.spec.user.name.clone(),
+        queue: job.queue.as_deref().map(Into::into),
         cores: job.spec.kit.resources.cores,
         array: job.is_array.then(|| job.tasks.to_string()),
         counts,
@@ -59,7 +66,8 @@ pub fn summary(site: &Site, StoredJob { job, progress }: &StoredJob, only: Optio
             .why_waiting(number)
             .filter(|_| counts.pending > 0)
             .map(|wait| reason_to_wait(site, job, &wait))
-            .or_else(|| parked(site, number, None).filter(|_| counts.pending > 0)),
+            .or_else(|| parked(site, number, None).filter(|_| counts.pending > 0))
+            .or_else(|| suspension(site, number, None).filter(|_| counts.suspended > 0)),
     }
 }
 
@@ -74,7 +82,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
     api::Task {
         index,
         line: None,
-        state: task_state(site, task),
+        state: task_state(site, job.spec.number, index, task),
         site: at.map(|at| name(site, at)),
         exit_code: end.and_then(|end| match end.exit {
             Exit::Code(code) => Some(code),
@@ -90,7 +98,11 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
         reason: end.map_or_else(
-            || hitch(site, collector, task).or_else(|| parked(site, job.spec.number, Some(index))),
+            || {
+                hitch(site, collector, task)
+                    .or_else(|| parked(site, job.spec.number, Some(index)))
+                    .or_else(|| suspension(site, job.spec.number, Some(index)))
+            },
             |end| reason_for_end(site, job, index, end),
         ),
     }
@@ -136,6 +148,7 @@ fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<Strin
                 job_ref(site, *parent)
             )
         }
+        Exit::Preempted => "it was stopped for its memory or GPUs, which another queue had lent".into(),
         Exit::NotStarted(cause) => format!("it could not start: {cause}"),
         Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
         Exit::Code(code)
@@ -170,6 +183,11 @@ fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
 
 fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
     site.why_parked(job, only).map(|(at, why)| format!("in the queue of {}: {why}", name(site, at)))
+}
+
+fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
+    let why = "another queue has taken back the cores that it borrowed, and it goes on when some are free";
+    (site.suspended(job, only) > 0).then(|| why.into())
 }
 
 pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
@@ -219,8 +237,12 @@ pub fn in_the_way(obstacle: &Obstacle) -> String {
     }
 }
 
-pub fn task_state(site: &Site, task: &Task) -> State {
-    if site.is_out_of_reach(task) { State::Unreachable } else { state(task.stage()) }
+pub fn task_state(site: &Site, job: JobNo, index: u32, task: &Task) -> State {
+    match task.stage() {
+        _ if site.is_out_of_reach(task) => State::Unreachable,
+        Stage::Running if site.suspended(job, Some(index)) > 0 => State::Suspended,
+        stage => state(stage),
+    }
 }
 
 pub fn state(stage: Stage) -> State {
@@ -241,6 +263,7 @@ fn tally(counts: &mut Counts, state: State) -> &mut u64 {
         State::Succeeded => &mut counts.succeeded,
         State::Failed => &mut counts.failed,
         State::Cancelled => &mut counts.cancelled,
+        State::Suspended => &mut counts.suspended,
         State::Unreachable => &mut counts.unreachable,
         State::Lost => &mut counts.lost,
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::NewJob;
-use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
+use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, Wall, limits};
 use runner::Account;
+use scheduler::sharing::Discipline;
 use scheduler::{Input, Job};
 use uuid::Uuid;
 
@@ -53,10 +54,20 @@ pub async fn draft(
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
     let results_in = request.submit_dir.filter(|_| place == Place::Fresh);
     let estimate = span(request.estimate_seconds, "--estimate")?;
+    let (user, rules) = (agent.trust.user(caller.uid).await, &agent.settings.rules);
+    let queue = rules
+        .choose(request.queue.as_deref(), &user.name, caller.is_owner)
+        .map_err(|error| invalid(error.to_string()))?;
+    let deadline = request.deadline.map(|deadline| check_deadline(deadline, estimate)).transpose()?;
+    if deadline.is_some() && rules.get(rules.group(Some(queue), 0).queue).policy != Discipline::Deadline {
+        notices.push(
+            "its queue does not go by deadlines, so --deadline changes nothing: see `gridlb queues`".into(),
+        );
+    }
     let mut spec = JobSpec {
         uuid,
         number: JobNo(0),
-        user: agent.trust.user(caller.uid).await,
+        user,
         program: match request.script {
             Some(text) => Program::Script { name: first, text },
             None => Program::Path(first.into()),
@@ -101,6 +112,8 @@ pub async fn draft(
         results: request.results,
         at_once: request.at_once,
         priority: request.priority,
+        queue: rules.is_configured.then(|| queue.into()),
+        deadline,
         paused: request.held,
         after,
         late_inputs,
@@ -109,6 +122,21 @@ pub async fn draft(
         lines: request.lines.unwrap_or_default().into(),
     };
     Ok(Draft { job, results_in, _stored: stored })
+}
+
+fn check_deadline(deadline: jiff::Timestamp, estimate: Option<Duration>) -> Result<Wall, Failure> {
+    let left = Duration::try_from(deadline.duration_since(jiff::Timestamp::now()));
+    match left {
+        Err(_) => Err(invalid(format!("the deadline, {deadline:.0}, has passed: give a later --deadline"))),
+        Ok(left) if left > LONGEST_SPAN => {
+            Err(invalid("a deadline is at most ten years away: give an earlier --deadline"))
+        }
+        Ok(left) if estimate > Some(left) => Err(invalid(format!(
+            "the deadline cannot be met, as it is {} away and --estimate is longer: give a later --deadline",
+            api::duration::show(left.as_secs_f64())
+        ))),
+        Ok(_) => Ok(std::time::SystemTime::from(deadline).into()),
+    }
 }
 
 fn check_limits(request: &NewJob) -> Result<(), Failure> {

@@ -8,7 +8,7 @@ use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
 use axum::Json;
 use axum::extract::{Path, State};
 use common::{Place, SiteId};
-use scheduler::{Figures, Job, Move, Obstacle, Site, Task, Wait};
+use scheduler::{Figures, Job, Move, Obstacle, Shortage, Site, Task, Wait};
 
 use super::arrays::each_touched;
 use super::caller::Caller;
@@ -64,7 +64,7 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
     }
 
     Ok(Json(agent.view(|site| {
-        let summary = describe::summary(site, &stored, only.as_ref().map(|(_, task)| task));
+        let summary = describe::summary(site, &stored, only.as_ref());
         let job = &stored.job;
         let mut explanation = Explanation {
             id: JobRef { task: id.task, ..summary.id.clone() },
@@ -136,6 +136,15 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
             dir.display()
         ));
     }
+    findings.extend(site.shortage(number).map(|(queue, shortage)| match shortage {
+        Shortage::AtLimit => format!("Its queue, {queue}, holds as many cores here as it may: see `gridlb queues`."),
+        Shortage::OverQuota => format!("Its queue, {queue}, has no quota left for it, so it gets only cores that others lend."),
+        Shortage::Owed(grace) => format!(
+            "The quota of its queue, {queue}, covers it. Once it is next there, borrowed cores come back within {}; \
+             memory and GPUs come back only from tasks that have --retries.",
+            figures::show(grace)
+        ),
+    }));
     if let Some(forecast) = site.forecast(number) {
         findings.push(figures::start(forecast));
         explanation.forecast = Some(figures::forecast_fields(forecast));

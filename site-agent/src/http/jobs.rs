@@ -68,7 +68,7 @@ pub async fn show_job(
     let (stored, mut tasks) = read_tasks(agent, caller.find(agent, &id).await?, from, wanted).await?;
     let next = tasks.get(limit).map(|&(index, _)| index);
     tasks.truncate(limit);
-    let only = id.task.and(tasks.first()).map(|(_, task)| task);
+    let only = id.task.and(tasks.first());
     let spec = &stored.job.spec;
     let program = match &spec.program {
         Program::Path(path) => path.display().to_string(),
@@ -98,6 +98,7 @@ pub async fn show_job(
         require: spec.kit.labels.clone(),
         time_limit_seconds: spec.time_limit.map(|limit| limit.as_secs_f64()),
         priority: stored.progress.priority,
+        deadline: stored.job.deadline.map(describe::timestamp),
         at_once: stored.job.at_once,
         slurm: stored.job.spec.slurm.clone(),
         after: agent
@@ -166,7 +167,7 @@ async fn summary(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<JobS
     if let Some(index) = id.task {
         (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
     }
-    Ok(agent.view(|site| describe::summary(site, &stored, tasks.first().map(|(_, task)| task))))
+    Ok(agent.view(|site| describe::summary(site, &stored, tasks.first())))
 }
 
 /// Tasks from the index `from`, and the job as of the same commit.

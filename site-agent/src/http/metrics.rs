@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use api::{Health, Role, SiteState, SiteStatus, Status};
+use api::{Health, QueueStatus, Role, SiteState, SiteStatus, Status};
 use axum::Json;
 use axum::extract::State;
 use axum::http::header;
@@ -32,6 +32,15 @@ const OF_EACH_SITE: [(&str, &str, Reading); 9] = [
     ("site_bandwidth_bytes_per_second", "The rate at which inputs go there from this site.", |site| {
         site.bandwidth_bytes_per_second.map(|rate| rate as f64)
     }),
+];
+
+type Cores = fn(&QueueStatus) -> u64;
+
+const OF_EACH_QUEUE: [(&str, &str, Cores); 4] = [
+    ("queue_quota_cores", "The cores that the queue can count on.", |queue| queue.quota_cores.into()),
+    ("queue_running_cores", "The cores that its tasks hold here.", |queue| queue.running_cores),
+    ("queue_suspended_cores", "The cores that its suspended tasks need.", |queue| queue.suspended_cores),
+    ("queue_waiting_cores", "The cores that its other tasks wait for.", |queue| queue.waiting_cores),
 ];
 
 /// Whether the agent answers, and can take jobs
@@ -80,6 +89,9 @@ impl Page {
                 status.sites.iter().filter_map(|site| Some((&site.name, read(site)?))),
             );
         }
+        for (name, help, read) in OF_EACH_QUEUE.iter().filter(|_| !status.queues.is_empty()) {
+            self.many(name, help, "queue", status.queues.iter().map(|queue| (&queue.name, read(queue))));
+        }
         let counters = status.counters;
         self.one(
             "load_reports_sent_total",
@@ -121,7 +133,7 @@ impl Page {
         let _ = writeln!(self.0, "gridlb_{name} {value}");
     }
 
-    /// Labels are the program's own words or sites' names, none of which needs escaping.
+    /// Labels are the program's own words or the names of sites and queues, none of which needs escaping.
     fn many<L: Display, V: Display>(
         &mut self,
         name: &str,

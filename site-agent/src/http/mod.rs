@@ -110,6 +110,7 @@ fn guarded() -> Routes {
         .routes(routes!(sites::show_site))
         .routes(routes!(sites::change_site))
         .routes(routes!(sites::invite))
+        .routes(routes!(sites::list_queues))
         .routes(routes!(events::events))
         .routes(routes!(activity::activity))
         .routes(routes!(activity::flows))

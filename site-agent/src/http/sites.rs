@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use api::{
-    Counters, Invitation, NewInvitation, ProblemKind, Role, SiteAction, SiteState, SiteStatus, Sites, Status,
+    Counters, Invitation, NewInvitation, ProblemKind, QueueStatus, Queues, Role, SiteAction, SiteState,
+    SiteStatus, Sites, Status,
 };
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use common::{SiteId, SiteName, Wall, limits};
-use scheduler::{MemberView, Site};
+use scheduler::{MemberView, QueueView, Site};
 
 use super::Shared;
 use super::access::random;
@@ -33,6 +34,14 @@ pub async fn status(State(server): Shared, _: Caller) -> Reply<Status> {
 #[utoipa::path(get, path = "/sites", responses((status = OK, body = Sites)))]
 pub async fn list_sites(State(server): Shared, _: Caller) -> Reply<Sites> {
     Ok(Json(Sites { sites: report(&server.agent).sites }))
+}
+
+/// List this site's queues, if it has any
+#[utoipa::path(get, path = "/queues", responses((status = OK, body = Queues)))]
+pub async fn list_queues(State(server): Shared, _: Caller) -> Reply<Queues> {
+    Ok(Json(Queues {
+        queues: server.agent.view(|site| site.queues().into_iter().map(queue_status).collect()),
+    }))
 }
 
 /// One site
@@ -166,6 +175,7 @@ pub fn report(agent: &Agent) -> Status {
             master: roles.master.map(|master| name(site, master)),
             backup: roles.backup.map(|backup| name(site, backup)),
             sites,
+            queues: site.queues().into_iter().map(queue_status).collect(),
             counters: Counters {
                 load_reports_sent: counters.load_reports_sent,
                 jobs_forwarded: counters.jobs_forwarded,
@@ -174,6 +184,23 @@ pub fn report(agent: &Agent) -> Status {
             notices,
         }
     })
+}
+
+fn queue_status(
+    QueueView { name, rules, quota, ceiling, running, suspended, waiting }: QueueView<'_>,
+) -> QueueStatus {
+    QueueStatus {
+        name: name.into(),
+        members: rules.members.clone(),
+        policy: rules.policy.to_string(),
+        shareable: rules.shareable,
+        quota_percent: rules.quota,
+        quota_cores: quota,
+        limit_cores: ceiling,
+        running_cores: running,
+        suspended_cores: suspended,
+        waiting_cores: waiting,
+    }
 }
 
 fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>) -> SiteStatus {

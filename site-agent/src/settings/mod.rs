@@ -1,14 +1,17 @@
 //! The command line's options and the config file, checked and merged.
 
+mod queues;
 mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use common::{Kit, Labels, SiteName, Speed, Thresholds, limits};
+use scheduler::sharing::Rules;
 use scheduler::{Algorithm, Order};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
@@ -85,6 +88,12 @@ pub struct Settings {
     /// The most bytes that a probe sends. `None` turns probes off.
     #[serde(deserialize_with = "values::probe")]
     pub probe: Option<u64>,
+    queues: BTreeMap<String, queues::QueueSettings>,
+    #[serde(deserialize_with = "values::span")]
+    grace: Duration,
+    /// Made of those two.
+    #[serde(skip)]
+    pub rules: Arc<Rules>,
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
     places: BTreeMap<String, String>,
@@ -135,7 +144,7 @@ pub enum BadSettings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let scheduler::Config { lost_after, thresholds, accept_up_to, order, planner, .. } =
+        let scheduler::Config { lost_after, thresholds, accept_up_to, order, planner, queues: rules, .. } =
             scheduler::Config::default();
         Self {
             name: None,
@@ -163,6 +172,9 @@ impl Default for Settings {
             planner,
             sample_every: Duration::from_secs(1),
             probe: Some(values::DEFAULT_PROBE),
+            queues: BTreeMap::new(),
+            grace: rules.grace,
+            rules,
             places: BTreeMap::new(),
         }
     }
@@ -222,6 +234,8 @@ impl Settings {
             })
         };
         settings.share = settings.share.iter().map(resolve).collect::<Result<_, _>>()?;
+        let rules = queues::rules(&settings.queues, settings.grace);
+        settings.rules = rules.map_err(|(key, problem)| settings.blame(&key, problem))?.into();
         match settings.flaw() {
             Some((key, problem)) => Err(settings.blame(&key, problem)),
             None => Ok(settings),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use common::{Labels, Speed};
 use scheduler::Order;
+use scheduler::sharing::Discipline;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::bandwidth::PROBE_BYTES;
@@ -76,6 +77,14 @@ pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Order, D::Err
     let name = word(deserializer)?;
     let order = toml::Value::String(name.to_ascii_lowercase()).try_into();
     order.map_err(|_| de::Error::custom(format!("there is no order named {name:?}: use shortest or arrival")))
+}
+
+pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Discipline, D::Error> {
+    let name = word(deserializer)?;
+    let policy = toml::Value::String(name.to_ascii_lowercase()).try_into();
+    policy.map_err(|_| {
+        de::Error::custom(format!("there is no policy named {name:?}: use fifo, capacity, fair or deadline"))
+    })
 }
 
 pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

@@ -31,7 +31,9 @@ impl Db {
     ) -> Result<(Vec<StoredJob>, Option<u64>), StoreError> {
         let mut query = self.sql.prepare_cached(&filter.query())?;
         let Filter { uid, state, name, user, .. } = filter;
-        let state = state.map(|state| state.to_string());
+        // To the store, a suspended task is running.
+        let state =
+            state.map(|state| if state == State::Suspended { State::Running } else { state }.to_string());
         let mut rows = query.query(params![uid, state, name, user, before.min(i64::MAX as u64)])?;
         let (mut jobs, mut seen) = (Vec::new(), 0);
         while let Some(row) = rows.next()? {
@@ -85,7 +87,7 @@ pub fn counts(progress: &Progress) -> Counts {
         failed: progress.count(Stage::Failed),
         cancelled: progress.count(Stage::Cancelled),
         lost: progress.count(Stage::Lost),
-        unreachable: 0,
+        ..Counts::default()
     }
 }
 

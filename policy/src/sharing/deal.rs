@@ -1,0 +1,201 @@
+//! Gives out idle cores, one task at a time, to whichever group's turn it is.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use common::{JobNo, Resources, Time, Window};
+
+use super::turns::{Contender, Turns};
+use super::{Discipline, Floor, Group, Holdings, QueueId, Rules, Standing};
+use crate::backfill::window_before;
+use crate::{DEPTH, Running, Waiting, Walk};
+
+/// The weight of a queue without a quota, which gets what the others leave.
+const CRUMB: f64 = 1e-6;
+
+#[derive(Default)]
+pub(super) struct Deal {
+    pub start: Vec<Waiting>,
+    /// By position among the holders.
+    pub resume: Vec<usize>,
+    /// The room for guests.
+    pub window: Window,
+    /// What each queue wants next and could not have, though its quota covers it. A suspended task has no job here.
+    pub owed: BTreeMap<QueueId, (Resources, Option<JobNo>)>,
+    pub contenders: Vec<Contender>,
+}
+
+/// What one group wants, in order: its suspended tasks, and then its waiting ones.
+struct Line<'a> {
+    suspended: VecDeque<usize>,
+    head: Option<Waiting>,
+    walk: Walk<'a>,
+}
+
+struct Dealer<'a> {
+    rules: &'a Rules,
+    floor: &'a Floor<'a>,
+    holdings: Holdings<'a>,
+    lines: BTreeMap<Group, Line<'a>>,
+    /// Keeps the first task that had to wait from being delayed by those after it.
+    window: Window,
+    /// The groups that have had a task wait for room, and those that would take more if they could.
+    blocked: BTreeSet<Group>,
+    wanting: BTreeSet<Group>,
+    passed: usize,
+    deal: Deal,
+}
+
+pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -> Deal {
+    let Floor { queue, kit, idle, holders, cores } = *floor;
+    let waiting =
+        queue.demand().filter(|(class, _)| class.suits_home(kit)).map(|(class, _)| (class.group, None));
+    let suspended = holders.iter().enumerate().filter(|(_, holder)| holder.standing == Standing::Suspended);
+    let mut lines = BTreeMap::new();
+    for (group, holder) in waiting.chain(suspended.map(|(at, holder)| (holder.group, Some(at)))) {
+        let line = lines.entry(group).or_insert_with(|| {
+            let mut walk =
+                queue.in_order(|class| class.group == group && class.suits_home(kit)).within(kit.largest());
+            Line { suspended: VecDeque::new(), head: walk.next(), walk }
+        });
+        line.suspended.extend(holder);
+    }
+    let (holdings, window) = (Holdings::new(rules, cores, holders), Window::open(idle));
+    let mut dealer = Dealer {
+        rules,
+        floor,
+        holdings,
+        lines,
+        window,
+        blocked: BTreeSet::new(),
+        wanting: BTreeSet::new(),
+        passed: 0,
+        deal: Deal::default(),
+    };
+    while let Some(group) = dealer.next(now, turns) {
+        if !dealer.serve(group) {
+            dealer.lines.remove(&group);
+        }
+    }
+    dealer.finish()
+}
+
+impl Dealer<'_> {
+    /// A queue that is owed cores comes before all that would borrow.
+    fn next(&mut self, now: Time, turns: &Turns) -> Option<Group> {
+        self.lines.retain(|_, line| !line.suspended.is_empty() || line.head.is_some());
+        let all = self.contenders(self.lines.keys().copied());
+        let first_of = |queue| {
+            let users: Vec<_> =
+                all.iter().copied().filter(|it| it.party.0 == queue && it.party.1.is_some()).collect();
+            let user = turns.next(now, &users, 1)?.1;
+            self.lines.keys().copied().find(|group| (group.queue, Some(group.user)) == (queue, user))
+        };
+        let queues: Vec<_> = all.iter().copied().filter(|it| it.party.1.is_none()).collect();
+        let is_owed = |it: &Contender| {
+            first_of(it.party.0)
+                .is_some_and(|group| self.holdings.is_owed(group.queue, self.wanted(group).0.cores))
+        };
+        let owed: Vec<_> = queues.iter().copied().filter(is_owed).collect();
+        first_of(turns.next(now, if owed.is_empty() { &queues } else { &owed }, self.window.free.cores)?.0)
+    }
+
+    /// Gives the group its next task, or passes over that. Returns whether it may have another turn.
+    fn serve(&mut self, group: Group) -> bool {
+        let ((size, job), queue) = (self.wanted(group), group.queue);
+        let need = size + Resources::cores(self.holdings.kept_from(queue));
+        let is_allowed = self.holdings.allows(queue, size.cores);
+        let is_owed =
+            self.holdings.is_owed(queue, size.cores) && self.blocked.iter().all(|other| other.queue != queue);
+        let Some(line) = self.lines.get_mut(&group) else { return false };
+        let head = line.head.filter(|_| line.suspended.is_empty());
+        if is_allowed && self.window.free.covers(need) {
+            // A suspended task may hold the very memory that cores are being kept for.
+            let has_way = is_owed || head.is_none();
+            if has_way {
+                (self.window.free, self.window.spare) =
+                    (self.window.free - size, self.window.spare.meet(self.window.free - size));
+            }
+            if has_way || head.is_some_and(|head| self.window.take(head.shape)) {
+                self.holdings.add(group, size.cores.into());
+                self.deal.resume.extend(line.suspended.pop_front());
+                if let Some(head) = head {
+                    self.deal.start.push(Waiting { tasks: 1, ..head });
+                    line.head = if head.tasks > 1 {
+                        Some(Waiting { tasks: head.tasks - 1, ..head })
+                    } else {
+                        line.walk.next()
+                    };
+                }
+                return true;
+            }
+        }
+        line.walk.skip_line();
+        line.head = line.walk.next();
+        if is_allowed {
+            self.deal.owed.extend(is_owed.then_some((queue, (size, job))));
+            if self.blocked.is_empty() {
+                self.window = window_before(need, self.window.free, self.running());
+            }
+            self.blocked.insert(group);
+        }
+        // One that its own limit holds back would fall ever further behind, and earn credit for that.
+        if is_allowed || self.rules.get(queue).limit == 100 {
+            self.wanting.insert(group);
+        }
+        self.passed += 1;
+        let may_overtake = head.is_some() && self.rules.get(queue).policy != Discipline::Fifo;
+        may_overtake && self.window.free.cores > 0 && self.passed < DEPTH
+    }
+
+    fn wanted(&self, group: Group) -> (Resources, Option<JobNo>) {
+        let line = &self.lines[&group];
+        match (line.suspended.front(), line.head) {
+            (Some(&at), _) => (Resources::cores(self.floor.holders[at].size.cores), None),
+            (None, head) => (head.map(|head| head.shape.size).unwrap_or_default(), head.map(|head| head.job)),
+        }
+    }
+
+    fn running(&self) -> Vec<Running> {
+        let old = self.floor.holders.iter().enumerate().map(|(at, holder)| match holder.standing {
+            Standing::Suspended if !self.deal.resume.contains(&at) => {
+                Running { size: holder.holds(), left: None }
+            }
+            _ => Running { size: holder.size, left: holder.left },
+        });
+        let new = self.deal.start.iter().map(|entry| Running::new(entry.shape, Duration::ZERO));
+        old.chain(new).filter(|task| task.size != Resources::default()).collect()
+    }
+
+    /// Each of these groups, and each of their queues once.
+    fn contenders(&self, groups: impl Iterator<Item = Group>) -> Vec<Contender> {
+        let mut all: Vec<Contender> = Vec::new();
+        for group @ Group { queue, user, .. } in groups {
+            if all.last().is_none_or(|last| last.party.0 != queue) {
+                let weight = f64::from(self.rules.get(queue).quota).max(CRUMB);
+                all.push(Contender { party: (queue, None), weight, held: self.holdings.of_queue(queue) });
+            }
+            all.push(Contender {
+                party: (queue, Some(user)),
+                weight: 1.0,
+                held: self.holdings.of_group(group),
+            });
+        }
+        all
+    }
+
+    fn finish(self) -> Deal {
+        let guests = self.rules.guests().queue;
+        let lendable =
+            self.rules.ceiling(guests, self.floor.cores).saturating_sub(self.holdings.of_queue(guests));
+        let cores = self.window.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
+        let cores = if self.blocked.iter().any(|group| group.queue == guests) { 0 } else { cores };
+        let free = Resources { cores, ..self.window.free }.meet(self.floor.kit.resources);
+        let contenders = self.contenders(self.wanting.iter().copied());
+        Deal {
+            window: Window { free, spare: self.window.spare.meet(free), ..self.window },
+            contenders,
+            ..self.deal
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Who holds the site's cores.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::Resources;
+
+use super::{Group, QueueId, Rules};
+
+/// A task that has been given resources here.
+#[derive(Clone, Copy, Debug)]
+pub struct Holder {
+    pub group: Group,
+    pub size: Resources,
+    /// `None` if there is nothing to go by.
+    pub left: Option<Duration>,
+    pub age: Duration,
+    pub standing: Standing,
+    /// Its owner has allowed it another attempt.
+    pub may_restart: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Starting,
+    Running,
+    /// It holds its memory and GPUs, but no cores.
+    Suspended,
+    /// It has been told to stop.
+    Leaving,
+}
+
+impl Holder {
+    pub fn holds(&self) -> Resources {
+        if self.standing == Standing::Suspended { Resources { cores: 0, ..self.size } } else { self.size }
+    }
+}
+
+#[derive(Clone)]
+pub struct Holdings<'a> {
+    rules: &'a Rules,
+    cores: u32,
+    groups: BTreeMap<Group, u32>,
+    queues: BTreeMap<QueueId, u32>,
+}
+
+impl<'a> Holdings<'a> {
+    /// At a site with `cores`.
+    pub fn new(rules: &'a Rules, cores: u32, holders: &[Holder]) -> Self {
+        let mut holdings = Self { rules, cores, groups: BTreeMap::new(), queues: BTreeMap::new() };
+        holders.iter().for_each(|holder| holdings.add(holder.group, holder.holds().cores.into()));
+        holdings
+    }
+
+    pub fn of_queue(&self, queue: QueueId) -> u32 {
+        self.queues.get(&queue).copied().unwrap_or(0)
+    }
+
+    /// Whether the queue could have `more` cores without passing its ceiling.
+    pub fn allows(&self, queue: QueueId, more: u32) -> bool {
+        self.of_queue(queue).saturating_add(more) <= self.rules.ceiling(queue, self.cores)
+    }
+
+    /// Whether it could have them without borrowing.
+    pub fn is_owed(&self, queue: QueueId, more: u32) -> bool {
+        self.of_queue(queue).saturating_add(more) <= self.rules.quota(queue, self.cores)
+    }
+
+    /// The idle cores that other queues do not lend.
+    pub fn kept_from(&self, queue: QueueId) -> u32 {
+        let others = self.rules.iter().filter(|&(other, _, rules)| other != queue && !rules.shareable);
+        others
+            .map(|(other, ..)| self.rules.quota(other, self.cores).saturating_sub(self.of_queue(other)))
+            .sum()
+    }
+
+    pub(super) fn borrowed(&self, queue: QueueId) -> u32 {
+        self.of_queue(queue).saturating_sub(self.rules.quota(queue, self.cores))
+    }
+
+    pub(super) fn of_group(&self, group: Group) -> u32 {
+        self.groups.get(&group).copied().unwrap_or(0)
+    }
+
+    pub(super) fn add(&mut self, group: Group, cores: i64) {
+        for held in [self.groups.entry(group).or_default(), self.queues.entry(group.queue).or_default()] {
+            *held = (i64::from(*held) + cores).clamp(0, u32::MAX.into()) as u32;
+        }
+    }
+}

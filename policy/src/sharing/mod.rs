@@ -1,0 +1,90 @@
+//! Sharing a site between queues: who starts next, and who makes way.
+//!
+//! A queue can count on its quota, and borrows what shareable queues leave idle. One that has waited the grace time for
+//! its own cores suspends borrowers. That cannot go back and forth: only a queue within its quota takes, only one over
+//! its quota gives, and a task that is resumed runs for at least the grace time before the same queue takes again.
+
+mod deal;
+mod holdings;
+mod reclaim;
+mod rules;
+mod turns;
+
+use std::collections::BTreeMap;
+
+use common::{JobNo, Kit, Resources, Time, Window};
+pub use holdings::{Holder, Holdings, Standing};
+pub use rules::{BadQueue, BadRules, DEFAULT, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
+use turns::Turns;
+
+use crate::{Queue, Waiting};
+
+/// A site as it is now.
+#[derive(Clone, Copy)]
+pub struct Floor<'a> {
+    pub queue: &'a Queue,
+    /// What new tasks may start on.
+    pub kit: &'a Kit,
+    /// All that the site has.
+    pub cores: u32,
+    pub idle: Resources,
+    pub holders: &'a [Holder],
+}
+
+/// Holders go by their position. Once anything is done, decide again.
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub start: Vec<Waiting>,
+    pub resume: Vec<usize>,
+    pub suspend: Vec<usize>,
+    pub restart: Vec<usize>,
+    /// The room for guests.
+    pub window: Window,
+    /// When a grace time runs out.
+    pub again: Option<Time>,
+}
+
+/// What is remembered from one decision to the next. It is not worth storing.
+#[derive(Default)]
+pub struct Sharer {
+    turns: Turns,
+    /// Since when each queue has gone without cores that it is owed.
+    owed_since: BTreeMap<QueueId, Time>,
+}
+
+impl Sharer {
+    pub fn room(&self, now: Time, rules: &Rules, floor: &Floor<'_>) -> Window {
+        deal::deal(now, rules, &self.turns, floor).window
+    }
+
+    /// `latest_start` says by when a job must start to meet its deadline.
+    pub fn decide(
+        &mut self,
+        now: Time,
+        rules: &Rules,
+        floor: &Floor<'_>,
+        latest_start: impl Fn(JobNo) -> Option<Time>,
+    ) -> Decision {
+        let deal = deal::deal(now, rules, &self.turns, floor);
+        self.turns.note(now, deal.contenders.into_iter());
+        let since = |&queue| (queue, self.owed_since.get(&queue).copied().unwrap_or(now));
+        self.owed_since = deal.owed.keys().map(since).collect();
+        let mut decision =
+            Decision { start: deal.start, resume: deal.resume, window: deal.window, ..Decision::default() };
+        if !decision.start.is_empty() || !decision.resume.is_empty() {
+            return decision;
+        }
+        for (queue, (need, job)) in deal.owed {
+            let deadline =
+                job.filter(|_| rules.get(queue).policy == Discipline::Deadline).and_then(&latest_start);
+            let due = (self.owed_since[&queue] + rules.grace).min(deadline.unwrap_or(Time(u64::MAX)));
+            if now < due {
+                decision.again = Some(decision.again.map_or(due, |sooner| sooner.min(due)));
+            } else if decision.suspend.is_empty() && decision.restart.is_empty() {
+                reclaim::Victims { suspend: decision.suspend, restart: decision.restart } =
+                    reclaim::victims(rules, floor, queue, need);
+            }
+        }
+        decision
+    }
+}

@@ -1,0 +1,60 @@
+//! Which borrowers must make way for a task that its queue's quota covers.
+
+use common::Resources;
+
+use super::{Floor, Holdings, QueueId, Rules, Standing};
+
+/// By position among the holders. At most one of the two has any.
+#[derive(Debug, Default)]
+pub(super) struct Victims {
+    pub suspend: Vec<usize>,
+    pub restart: Vec<usize>,
+}
+
+/// Nobody, unless that would make the room. The youngest go first, and only while their queue is over its quota.
+pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Resources) -> Victims {
+    let (holders, mut holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
+    let (mut free, mut victims, mut is_awaiting) = (floor.idle, Victims::default(), false);
+    for holder in holders.iter().filter(|holder| holder.standing == Standing::Leaving) {
+        holdings.add(holder.group, -i64::from(holder.size.cores));
+        (free, is_awaiting) = (free + holder.size, true);
+    }
+    let mut candidates: Vec<_> = (0..holders.len()).filter(|&at| holders[at].group.queue != queue).collect();
+    candidates.sort_by_key(|&at| holders[at].age);
+
+    // Suspension frees only cores. Memory and GPUs come back only from a task that may be started again.
+    for &at in &candidates {
+        let (holder, lack) = (&holders[at], Resources { cores: 0, ..need - free });
+        let is_borrower = match holder.standing {
+            Standing::Running => holdings.borrowed(holder.group.queue) > 0,
+            Standing::Suspended => !holdings.is_owed(holder.group.queue, holder.size.cores),
+            Standing::Starting | Standing::Leaving => false,
+        };
+        if is_borrower && holder.may_restart && lack - holder.size != lack {
+            holdings.add(holder.group, -i64::from(holder.holds().cores));
+            free = free + holder.holds();
+            victims.restart.push(at);
+        }
+    }
+    let fits = |free: Resources, holdings: &Holdings| {
+        free.covers(need + Resources::cores(holdings.kept_from(queue)))
+    };
+    for at in candidates.into_iter().filter(|at| !victims.restart.contains(at)) {
+        let holder = &holders[at];
+        if !fits(free, &holdings)
+            && holder.standing == Standing::Running
+            && holdings.borrowed(holder.group.queue) > 0
+        {
+            holdings.add(holder.group, -i64::from(holder.size.cores));
+            free = free + Resources::cores(holder.size.cores);
+            victims.suspend.push(at);
+        }
+    }
+    if !fits(free, &holdings) {
+        return Victims::default();
+    } else if is_awaiting || !victims.restart.is_empty() {
+        // They would be resumed at once, since the task cannot start until the others have gone.
+        victims.suspend.clear();
+    }
+    victims
+}

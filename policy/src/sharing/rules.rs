@@ -1,0 +1,195 @@
+//! A site's queues, as its owner has set them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Takes the jobs of users whom no other queue names. Unless it is set up, it has the quota that is left.
+pub const DEFAULT: &str = "default";
+/// Holds every job from another site.
+pub const GUESTS: &str = "guests";
+const QUEUES: usize = 256;
+const NAME_BYTES: usize = 63;
+
+/// How a queue chooses among its own jobs. Priorities come first under each, for one user under `Fair`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Discipline {
+    /// By arrival, and nothing overtakes.
+    Fifo,
+    /// In the site's own order, with backfill, to keep the quota full.
+    Capacity,
+    /// The same for each user, with equal shares between them.
+    #[default]
+    Fair,
+    /// The earliest deadline first. Lent cores come back in time for it, however long the grace.
+    Deadline,
+}
+
+impl std::fmt::Display for Discipline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueRules {
+    /// If empty, anyone may use it.
+    pub members: Vec<String>,
+    /// The percentage of the site's cores that it can count on.
+    pub quota: u32,
+    /// And that it may hold with what it borrows.
+    pub limit: u32,
+    /// Whether it lends what it leaves idle.
+    pub shareable: bool,
+    pub policy: Discipline,
+}
+
+impl Default for QueueRules {
+    fn default() -> Self {
+        Self { members: Vec::new(), quota: 0, limit: 100, shareable: true, policy: Discipline::default() }
+    }
+}
+
+/// By position in [`Rules`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueId(pub(super) u8);
+
+/// The tasks that take turns as one. All are in the same group at a site without queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    pub queue: QueueId,
+    /// Zero unless the queue is fair.
+    pub(super) user: u32,
+    pub is_in_arrival_order: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// By name, with [`DEFAULT`] and [`GUESTS`].
+    queues: Vec<(String, QueueRules)>,
+    /// How long a queue waits for its lent cores before it suspends their holders.
+    pub grace: Duration,
+    pub is_configured: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadRules {
+    #[error("the queues' quotas add up to {0}%: lower them to 100% or less")]
+    OverFull(u64),
+    #[error("the queue {0} has a limit below its quota: raise the limit, or lower the quota")]
+    Limit(String),
+    #[error("cannot name a queue {0:?}: use up to {NAME_BYTES} letters, digits, '-' and '_'")]
+    Name(String),
+    #[error("a site has at most {QUEUES} queues: join some")]
+    TooMany,
+    #[error("the queue {GUESTS} is for other sites' jobs, so it has no members or policy: remove them")]
+    Guests,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadQueue {
+    #[error("this site has no queue named {0:?}: see `gridlb queues`")]
+    Unknown(String),
+    #[error(
+        "{user} is not a member of the queue {queue}: choose another with --queue, or ask the site's owner"
+    )]
+    NotMember { user: String, queue: String },
+    #[error("the queue {GUESTS} is for other sites' jobs: choose another, or leave out --queue")]
+    Guests,
+    #[error(
+        "the queue {queue} can use at most {most} of this site's cores: ask for fewer, or choose another --queue or --site"
+    )]
+    TooWide { queue: String, most: u32 },
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self::new(BTreeMap::new(), Duration::from_secs(30)).expect("no queues are valid ones")
+    }
+}
+
+impl Rules {
+    pub fn new(mut queues: BTreeMap<String, QueueRules>, grace: Duration) -> Result<Self, BadRules> {
+        let is_configured = !queues.is_empty();
+        let given: u64 = queues.values().map(|queue| u64::from(queue.quota)).sum();
+        let left = 100u64.checked_sub(given).ok_or(BadRules::OverFull(given))? as u32;
+        queues.entry(DEFAULT.into()).or_insert(QueueRules { quota: left, ..QueueRules::default() });
+        let guests = queues.entry(GUESTS.into()).or_default();
+        if !guests.members.is_empty() || guests.policy != Discipline::default() {
+            return Err(BadRules::Guests);
+        } else if queues.len() > QUEUES {
+            return Err(BadRules::TooMany);
+        }
+        for (name, queue) in &queues {
+            let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+            if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
+                return Err(BadRules::Name(name.clone()));
+            } else if queue.limit < queue.quota {
+                return Err(BadRules::Limit(name.clone()));
+            }
+        }
+        Ok(Self { queues: queues.into_iter().collect(), grace, is_configured })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &str, &QueueRules)> {
+        self.queues.iter().enumerate().map(|(at, (name, rules))| (QueueId(at as u8), name.as_str(), rules))
+    }
+
+    pub fn name(&self, id: QueueId) -> &str {
+        &self.queues[usize::from(id.0)].0
+    }
+
+    pub fn get(&self, id: QueueId) -> &QueueRules {
+        &self.queues[usize::from(id.0)].1
+    }
+
+    /// The queue for a new job: the one that was `asked` for, or else the first that names its user.
+    pub fn choose(&self, asked: Option<&str>, user: &str, may_use_any: bool) -> Result<&str, BadQueue> {
+        let names = |queue: &QueueRules| queue.members.iter().any(|member| member == user);
+        let own = self.iter().find(|(.., queue)| names(queue)).map_or(DEFAULT, |(_, name, _)| name);
+        let wanted = asked.unwrap_or(own);
+        let id = self.find(wanted).ok_or_else(|| BadQueue::Unknown(wanted.into()))?;
+        match self.get(id) {
+            _ if wanted == GUESTS => Err(BadQueue::Guests),
+            queue if may_use_any || queue.members.is_empty() || names(queue) => Ok(self.name(id)),
+            _ => Err(BadQueue::NotMember { user: user.into(), queue: wanted.into() }),
+        }
+    }
+
+    /// A job whose queue has since been removed is in the default one.
+    pub fn group(&self, queue: Option<&str>, user: u32) -> Group {
+        let queue = queue.and_then(|name| self.find(name)).or(self.find(DEFAULT)).unwrap_or_default();
+        let policy = if self.is_configured { self.get(queue).policy } else { Discipline::Capacity };
+        Group {
+            queue,
+            user: if policy == Discipline::Fair { user } else { 0 },
+            is_in_arrival_order: matches!(policy, Discipline::Fifo | Discipline::Deadline),
+        }
+    }
+
+    pub fn guests(&self) -> Group {
+        self.group(Some(GUESTS), 0)
+    }
+
+    /// The whole cores of its quota, at a site with `cores`.
+    pub fn quota(&self, id: QueueId, cores: u32) -> u32 {
+        part(cores, self.get(id).quota)
+    }
+
+    /// The most cores that it can ever hold.
+    pub fn ceiling(&self, id: QueueId, cores: u32) -> u32 {
+        let others = self.iter().filter(|&(other, _, queue)| other != id && !queue.shareable);
+        part(cores, self.get(id).limit)
+            .min(cores - others.map(|(other, ..)| self.quota(other, cores)).sum::<u32>())
+    }
+
+    fn find(&self, name: &str) -> Option<QueueId> {
+        self.queues.binary_search_by(|(other, _)| other.as_str().cmp(name)).ok().map(|at| QueueId(at as u8))
+    }
+}
+
+fn part(cores: u32, percent: u32) -> u32 {
+    (u64::from(cores) * u64::from(percent.min(100)) / 100) as u32
+}

@@ -1,0 +1,174 @@
+//! Carries out what [`policy::sharing`] decides, at a site that has queues.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{JobNo, RunId, Window};
+use policy::Running;
+use policy::sharing::{Floor, Holder, Holdings, QueueRules, Standing};
+
+use super::Preemption;
+use crate::{Effect, Site};
+
+/// One queue now. All counts are of cores.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueView<'a> {
+    pub name: &'a str,
+    pub rules: &'a QueueRules,
+    pub quota: u32,
+    pub ceiling: u32,
+    pub running: u64,
+    pub suspended: u64,
+    pub waiting: u64,
+}
+
+/// What a waiting job's queue has to do with its wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// The queue may hold no more.
+    AtLimit,
+    /// It would have to borrow, and other queues want their cores or do not lend them.
+    OverQuota,
+    /// Its quota covers the job, so borrowers are suspended after this grace time.
+    Owed(Duration),
+}
+
+impl Site {
+    /// Suspended runs are resumed even if the queues have since been removed.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.config.queues.is_configured || !self.runs.suspended.is_empty()
+    }
+
+    /// Empty at a site without queues.
+    pub fn queues(&self) -> Vec<QueueView<'_>> {
+        let (rules, cores) = (&*self.config.queues, self.config.kit.resources.cores);
+        if !rules.is_configured {
+            return Vec::new();
+        }
+        let view = |(id, name, own)| {
+            let (quota, ceiling) = (rules.quota(id, cores), rules.ceiling(id, cores));
+            (id, QueueView { name, rules: own, quota, ceiling, running: 0, suspended: 0, waiting: 0 })
+        };
+        let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
+        for Holder { group, size, standing, .. } in self.holders() {
+            views.entry(group.queue).and_modify(|view| {
+                *if standing == Standing::Suspended { &mut view.suspended } else { &mut view.running } +=
+                    u64::from(size.cores);
+            });
+        }
+        for (class, cores) in
+            self.ledger.queue().demand().filter(|(class, _)| class.reach != policy::Reach::Away)
+        {
+            views
+                .entry(class.group.queue)
+                .and_modify(|view| view.waiting = view.waiting.saturating_add(cores));
+        }
+        views.into_values().collect()
+    }
+
+    /// For a job that could run here, with its queue's name.
+    pub fn shortage(&self, job: JobNo) -> Option<(&str, Shortage)> {
+        let rules = &*self.config.queues;
+        let live = self
+            .ledger
+            .get(job)
+            .filter(|live| rules.is_configured && live.class().suits_home(self.open_kit()))?;
+        let (queue, cores) = (live.group.queue, live.job.spec.kit.resources.cores);
+        let holdings = Holdings::new(rules, self.config.kit.resources.cores, &self.holders());
+        let shortage = match holdings.is_owed(queue, cores) {
+            true => Shortage::Owed(rules.grace),
+            false if holdings.allows(queue, cores) => Shortage::OverQuota,
+            false => Shortage::AtLimit,
+        };
+        Some((rules.name(queue), shortage))
+    }
+
+    pub(super) fn shared_room(&self) -> Window {
+        if !self.may_plan() {
+            return Window::default();
+        }
+        self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.holders()))
+    }
+
+    /// Returns the room that is left for guests.
+    pub(super) fn share_out(&mut self) -> Window {
+        while self.may_plan() {
+            let (ids, holders): (Vec<_>, _) = (self.runs.claimed.keys().copied().collect(), self.holders());
+            let latest_start = |job| {
+                let live = self.ledger.get(job)?;
+                let length = self.ledger.shape(live).bound().unwrap_or(Duration::MAX);
+                Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
+            };
+            let mut sharer = std::mem::take(&mut self.runs.sharer);
+            let decision =
+                sharer.decide(self.now.time, &self.config.queues, &self.floor(&holders), latest_start);
+            (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
+            let changes = [
+                (decision.resume, None),
+                (decision.suspend, Some(Preemption::Suspended)),
+                (decision.restart, Some(Preemption::Evicted)),
+            ];
+            if decision.start.is_empty() && changes.iter().all(|(runs, _)| runs.is_empty()) {
+                return decision.window;
+            }
+            for (runs, preemption) in changes {
+                runs.into_iter().for_each(|at| self.preempt(ids[at], preemption));
+            }
+            decision.start.into_iter().for_each(|entry| self.place_here(entry));
+            self.start_queued();
+        }
+        Window::default()
+    }
+
+    /// A keeper may have missed the last word on a run, which then died with its agent.
+    pub(super) fn repeat_preemption(&mut self, id: RunId) {
+        let Some(run) = self.runs.all.get(&id) else { return };
+        self.out.once_durable(match run.row.preemption {
+            Some(Preemption::Evicted) => Effect::Stop(id),
+            preemption => Effect::Suspend(id, preemption.is_some()),
+        });
+    }
+
+    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>) {
+        self.runs.set_preemption(self.now.time, &mut self.out, id, preemption);
+        self.repeat_preemption(id);
+        self.report_run(id);
+    }
+
+    fn floor<'a>(&'a self, holders: &'a [Holder]) -> Floor<'a> {
+        let (kit, cores, idle) = (self.open_kit(), self.config.kit.resources.cores, self.idle());
+        Floor { queue: self.ledger.queue(), kit, cores, idle, holders }
+    }
+
+    /// The claimed runs, in order.
+    fn holders(&self) -> Vec<Holder> {
+        let rules = &self.config.queues;
+        let holder = |(id, claim): (&RunId, &super::Claim)| {
+            let (run, age) = (&self.runs.all[id], claim.age(self.now.time));
+            let own = || self.ledger.get(self.runs.specs[&(id.origin, run.row.job)].0.number);
+            let group = if id.origin == self.me {
+                own().map_or_else(|| rules.group(None, 0), |live| live.group)
+            } else {
+                rules.guests()
+            };
+            let standing = match run.row.preemption {
+                Some(Preemption::Suspended) => Standing::Suspended,
+                Some(Preemption::Evicted) => Standing::Leaving,
+                None if run.cancelling => Standing::Leaving,
+                // Only a cluster's admin can suspend a job there.
+                None if run.started.is_none() || self.config.kit.is_cluster => Standing::Starting,
+                None => Standing::Running,
+            };
+            let (shape, may_restart) = (run.row.shape, run.row.may_restart && !run.cancelling);
+            Holder {
+                group,
+                size: shape.size,
+                left: Running::new(shape, age).left,
+                age,
+                standing,
+                may_restart,
+            }
+        };
+        self.runs.claimed.iter().map(holder).collect()
+    }
+}

@@ -1,0 +1,180 @@
+//! Queues that share one site.
+
+use std::time::Duration;
+
+use common::JobNo;
+use gridlb_sim::world::{Setup, Weather, Work};
+use gridlb_sim::{ms, secs};
+use scheduler::Stage;
+use scheduler::sharing::{Discipline, GUESTS, QueueRules, Rules};
+
+use crate::grid::{Grid, Story, pinned, tasks, with_sites};
+
+const GRACE: Duration = secs(10);
+
+fn quota(quota: u32) -> QueueRules {
+    QueueRules { quota, ..QueueRules::default() }
+}
+
+/// Site 0 has these queues and 4 units of memory. Site 1 has no cores.
+fn with_queues(cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
+    let mut setup = Setup::cores(cores);
+    let queues = queues.iter().map(|(name, rules)| (name.to_string(), rules.clone())).collect();
+    (setup.config.queues, setup.config.kit.resources.memory) = (Rules::new(queues, GRACE).unwrap().into(), 4);
+    with_sites(vec![setup, Setup::cores(0)], Weather::default(), story);
+}
+
+fn give(grid: &mut Grid, queue: &'static str, work: Work) -> JobNo {
+    grid.give(0, Work { queue: Some(queue), ..work })
+}
+
+/// The cores that the queue's tasks are running on, and those of its suspended ones.
+fn cores_of(grid: &Grid, queue: &str) -> (u64, u64) {
+    let view = grid.site(0).queues().into_iter().find(|view| view.name == queue).unwrap();
+    let running = grid.machines()[0].keeper.at_work().filter(|&(name, _)| name == Some(queue));
+    (running.map(|(_, cores)| u64::from(cores)).sum(), view.suspended)
+}
+
+fn order(grid: &Grid) -> Vec<JobNo> {
+    grid.watcher.starts().iter().map(|start| start.job).collect()
+}
+
+#[test]
+fn a_split_holds_on_any_number_of_cores_whatever_the_lengths_of_the_tasks() {
+    for cores in [1, 2, 4, 10] {
+        with_queues(cores, &[("a", quota(70)), ("b", quota(30))], |grid| {
+            let (a, b) = (give(grid, "a", tasks(10_000, secs(1))), give(grid, "b", tasks(10_000, secs(3))));
+            grid.run(secs(200));
+            let [a, b] = [(a, 1.0), (b, 3.0)]
+                .map(|(job, length)| grid.count(0, job, Stage::Succeeded) as f64 * length);
+            assert!(
+                (a / (a + b) - 0.7).abs() < 0.02 && a + b > 190.0 * f64::from(cores),
+                "{a} to {b} on {cores}"
+            );
+        });
+    }
+}
+
+#[test]
+fn idle_quota_is_lent_and_comes_back_after_the_grace_time_and_no_task_starts_twice() {
+    with_queues(10, &[("a", quota(70)), ("b", quota(30))], |grid| {
+        let borrower = give(grid, "b", tasks(10, secs(100)));
+        grid.run(secs(1));
+        assert_eq!(cores_of(grid, "b"), (10, 0));
+        let owner = give(grid, "a", tasks(20, secs(10)));
+        grid.run(GRACE - ms(100));
+        assert_eq!(cores_of(grid, "a"), (0, 0));
+        grid.run(ms(200));
+        assert_eq!([cores_of(grid, "a"), cores_of(grid, "b")], [(7, 0), (3, 7)]);
+        assert_eq!(grid.site(0).suspended(borrower, None), 7);
+
+        grid.kill(0);
+        grid.boot(0);
+        grid.finish(0, owner);
+        grid.finish(0, borrower);
+        assert_eq!((grid.count(0, borrower, Stage::Succeeded), grid.watcher.suspensions), (10, 7));
+    });
+}
+
+#[test]
+fn an_owner_that_comes_and_goes_leaves_a_borrower_the_grace_time_between() {
+    with_queues(1, &[("a", quota(100))], |grid| {
+        give(grid, "default", tasks(1, secs(1_000)));
+        for _ in 0..60 {
+            give(grid, "a", tasks(1, ms(100)));
+            grid.run(secs(1));
+        }
+        assert_eq!(grid.watcher.suspensions, 5);
+    });
+}
+
+#[test]
+fn a_queue_that_is_not_shareable_never_lends_and_never_waits() {
+    with_queues(4, &[("a", QueueRules { shareable: false, ..quota(50) })], |grid| {
+        give(grid, "default", tasks(10, secs(100)));
+        grid.give(1, tasks(10, secs(100)));
+        grid.run(secs(30));
+        assert_eq!([cores_of(grid, "default"), cores_of(grid, GUESTS)], [(2, 0), (0, 0)]);
+        let job = give(grid, "a", tasks(2, secs(1)));
+        assert!(grid.finish(0, job) < ms(1_100));
+        assert_eq!(grid.submit(0, Work { cores: 3, ..Work::default() }), None);
+    });
+}
+
+#[test]
+fn guests_are_capped_and_make_way_for_the_owner() {
+    with_queues(4, &[(GUESTS, QueueRules { limit: 50, ..quota(0) })], |grid| {
+        let guest = grid.give(1, tasks(4, secs(60)));
+        grid.run(secs(1));
+        assert_eq!(cores_of(grid, GUESTS), (2, 0));
+        let own = grid.give(0, Work { cores: 4, ..pinned(0, secs(5)) });
+        grid.run(GRACE + secs(1));
+        assert_eq!((cores_of(grid, GUESTS), grid.site(1).suspended(guest, None)), ((0, 2), 2));
+        grid.finish(0, own);
+        grid.run(secs(1));
+        assert_eq!((cores_of(grid, GUESTS), grid.site(1).suspended(guest, None)), ((2, 0), 0));
+        assert_eq!(grid.submit(1, Work { cores: 3, ..Work::default() }), None);
+    });
+}
+
+#[test]
+fn memory_comes_back_only_from_a_task_that_may_be_retried() {
+    for retries in [0, 1] {
+        with_queues(1, &[("a", quota(100))], |grid| {
+            let borrower = give(grid, "default", Work { memory: 3, retries, ..tasks(1, secs(100)) });
+            grid.run(secs(1));
+            let owner = give(grid, "a", Work { memory: 3, ..Work::default() });
+            assert_eq!(grid.finish(0, owner) < GRACE + secs(2), retries == 1);
+            grid.finish(0, borrower);
+            assert_eq!((grid.ran_at(0, borrower).len() as u32, grid.watcher.suspensions), (1 + retries, 0));
+            assert_eq!(grid.count(0, borrower, Stage::Succeeded), 1);
+        });
+    }
+}
+
+#[test]
+fn one_users_million_tasks_do_not_starve_anothers_job() {
+    for cores in [1, 4] {
+        with_queues(cores, &[("a", quota(100))], |grid| {
+            give(grid, "a", Work { priority: 5, ..tasks(1_000_000, secs(2)) });
+            grid.run(secs(5));
+            let single = give(grid, "a", Work { user: 2, ..Work::default() });
+            assert!(grid.finish(0, single) < ms(3_100));
+        });
+    }
+}
+
+#[test]
+fn each_policy_has_its_order() {
+    let expected =
+        [(Discipline::Fifo, [0, 1, 2]), (Discipline::Capacity, [1, 2, 0]), (Discipline::Deadline, [2, 0, 1])];
+    for (policy, expected) in expected {
+        with_queues(1, &[("a", QueueRules { policy, ..quota(100) })], |grid| {
+            give(grid, "a", tasks(1, secs(1)));
+            let jobs = [(500, Some(2_000)), (5, None), (50, Some(1_000))].map(|(estimate, deadline)| {
+                give(
+                    grid,
+                    "a",
+                    Work {
+                        estimate: Some(secs(estimate)),
+                        deadline: deadline.map(secs),
+                        ..tasks(1, secs(estimate))
+                    },
+                )
+            });
+            grid.run(secs(600));
+            assert_eq!(order(grid)[1..], expected.map(|at| jobs[at]), "{policy:?}");
+        });
+    }
+}
+
+#[test]
+fn lent_cores_come_back_before_the_grace_time_is_up_if_a_deadline_needs_them() {
+    with_queues(1, &[("a", QueueRules { policy: Discipline::Deadline, ..quota(100) })], |grid| {
+        give(grid, "default", tasks(1, secs(100)));
+        grid.run(secs(1));
+        let job =
+            give(grid, "a", Work { estimate: Some(secs(3)), deadline: Some(secs(5)), ..tasks(1, secs(2)) });
+        assert!((ms(3_900)..secs(5)).contains(&grid.finish(0, job)));
+    });
+}
