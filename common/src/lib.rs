@@ -31,5 +31,5 @@ pub use resources::{Amount, Kit, Labels, Resources};
 pub use speed::{Background, Outlook, Speed, scale};
 pub use table::{Entry, Table, TableDelta};
 pub use term::{Claim, Term};
-pub use time::{Now, Time, Wall};
+pub use time::{Now, Period, Time, Wall};
 pub use window::{Room, Shape, Window};

@@ -51,3 +51,39 @@ impl From<std::time::SystemTime> for Wall {
         Self(time.duration_since(std::time::UNIX_EPOCH).map_or(0, |span| span.as_millis() as u64))
     }
 }
+
+impl Wall {
+    /// Later than all else.
+    pub const END: Self = Self(u64::MAX);
+}
+
+impl Add<Duration> for Wall {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// From `start`, up to but not including `end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Period {
+    pub start: Wall,
+    pub end: Wall,
+}
+
+impl Period {
+    pub fn length(self) -> Duration {
+        self.end - self.start
+    }
+
+    pub fn contains(self, moment: Wall) -> bool {
+        (self.start..self.end).contains(&moment)
+    }
+
+    /// What lies in both, if anything does.
+    pub fn meet(self, other: Self) -> Option<Self> {
+        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) })
+            .filter(|both| both.start < both.end)
+    }
+}

@@ -3,12 +3,14 @@
 mod backfill;
 mod background;
 mod batching;
+pub mod bidding;
 mod forecast;
 mod history;
 mod moving;
 mod order;
 pub mod planner;
 mod queue;
+pub mod reserving;
 pub mod sharing;
 
 pub use backfill::{DEPTH, Plan, Running, fill, plan};
