@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::{BINARY, Ran};
 
 const IMBALANCE: &str = include_str!("../../examples/sim/imbalance.toml");
+const QUEUES: &str = include_str!("../../examples/sim/queues.toml");
 const LAB: &str = include_str!("../../examples/sim/lab.toml");
 
 /// A folder with a grid's file in it.
@@ -262,4 +263,62 @@ fn outputs_replace_old_results_and_never_an_input() {
     assert_eq!((inputs(), study.read("old").len()), (before, 1000));
     study.ok("--schedule old");
     assert!(study.read("old").ends_with("a,1,a,0,0,1,1\n"));
+}
+
+/// Each job is its submit time, run time, width and user.
+fn with_queues(jobs: &[[i64; 4]], rest: &str) -> Study {
+    let record = |([submit, run, width, user], number): (&[i64; 4], i64)| {
+        format!("{number} {submit} -1 {run} {width} -1 -1 {width} {run} -1 1 {user} -1 -1 -1 -1 -1 -1\n")
+    };
+    let study = Study::of(&[], rest);
+    study.write("a.swf", jobs.iter().zip(1..).map(record).collect::<String>());
+    study
+}
+
+#[test]
+fn a_borrower_is_suspended_after_the_grace_and_then_runs_only_what_it_had_left() {
+    // The second time, it is suspended across the moment at which it was first due to end.
+    let study = with_queues(
+        &[[0, 1000, 2, 1], [100, 200, 2, 2], [900, 200, 1, 2]],
+        "cores = 2\ngrace = '1m'\nqueues.owners = { members = [2], quota = 100 }",
+    );
+    let results = study.json("--policy default --schedule out.csv");
+    let rows = ["a,1,a,0,0,1400,2,400", "a,2,a,100,160,360,2,0", "a,3,a,900,960,1160,1,0"];
+    assert_eq!(study.read("out.csv").lines().skip(1).collect::<Vec<_>>(), rows);
+    let queues = &results["policies"][0]["sites"][0]["queues"];
+    let figures = |at: usize| json!(["name", "mean_wait_s", "suspensions"].map(|key| &queues[at][key]));
+    assert_eq!([figures(0), figures(1)], [json!(["default", 400.0, 2]), json!(["owners", 60.0, 0])]);
+    assert_eq!(queues[0]["share_pct"], 100.0 * 2000.0 / 2600.0);
+}
+
+#[test]
+fn quotas_hold_while_queues_contend() {
+    let jobs: Vec<_> = (0..600).map(|job| [job / 10, 100 + job % 7, 1, 1 + job % 2]).collect();
+    let queues = "queues.big = { members = [1], quota = 70 }\nqueues.small = { members = [2], quota = 30 }";
+    let study = with_queues(&jobs, &format!("cores = 10\n{queues}"));
+    for policy in study.json("")["policies"].as_array().unwrap() {
+        let share = |key: &str| policy["sites"][0]["queues"][0][key].as_f64().unwrap();
+        assert!((share("contended_share_pct") - 70.0).abs() < 2.0, "{policy}");
+        assert!((share("share_pct") - 50.0).abs() < 1.0, "{policy}");
+    }
+    assert!(study.ok("").stdout.contains("a/small"));
+}
+
+#[test]
+fn a_job_that_its_queue_refuses_could_not_run() {
+    let study = with_queues(
+        &[[0, 10, 1, 1], [0, 10, 3, 1], [0, 10, 1, 2]],
+        "cores = 4\nqueues.default = { members = [1], limit = 50 }",
+    );
+    let results = &study.json("--policy default")["policies"][0];
+    assert_eq!([&results["jobs"], &results["could_not_run"]], [1, 2]);
+}
+
+#[test]
+fn every_job_ends_amid_suspensions_guests_and_a_failure() {
+    let study = Study::new(&format!("{QUEUES}\n[[failure]]\nsite = 'hpc'\nat = '1d'\nlasts = '1h'"));
+    let results = study.json("--policy default");
+    let (policy, queues) = (&results["policies"][0], &results["policies"][0]["sites"][0]["queues"]);
+    assert!(policy["jobs"] == results["jobs"] && policy["reruns"] != 0, "{policy}");
+    assert!(queues[1]["name"] == "guests" && queues[1]["suspensions"] != 0, "{queues}");
 }

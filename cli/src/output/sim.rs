@@ -108,6 +108,29 @@ impl Comparison {
         let [a, b, c] = self.cells(|policy| policy.policy.to_uppercase());
         [vec![title], table::render(["SITE", "CORES", "JOBS", &a, &b, &c], rows)].concat()
     }
+
+    /// Under the last policy: the one that was asked for, or the default one.
+    fn queue_table(&self) -> Option<Vec<String>> {
+        let policy = self.policies.last()?;
+        let queues = policy.sites.iter().flat_map(|site| site.queues.iter().map(move |queue| (site, queue)));
+        let rows: Vec<_> = queues
+            .map(|(site, queue)| {
+                [
+                    format!("{}/{}", site.name, queue.name),
+                    queue.waits.jobs.to_string(),
+                    format!("{}%", queue.quota_pct),
+                    format!("{:.0}%", queue.share_pct),
+                    text::or_dash(queue.contended_share_pct.map(|share| format!("{share:.0}%"))),
+                    time(queue.waits.mean_wait_s),
+                    time(queue.waits.max_wait_s),
+                    queue.suspensions.to_string(),
+                ]
+            })
+            .collect();
+        let title = format!("Each queue's share of its site's use, under `{}`:", policy.policy);
+        let header = ["QUEUE", "JOBS", "QUOTA", "SHARE", "CONTENDED", "MEAN WAIT", "LONGEST", "SUSPENDED"];
+        (!rows.is_empty()).then(|| [vec![title], table::render(header, rows)].concat())
+    }
 }
 
 impl Report for Comparison {
@@ -115,7 +138,9 @@ impl Report for Comparison {
         let cores = self.sites.iter().map(|site| u64::from(site.cores)).sum();
         let counts = [(self.jobs, "job"), (self.sites.len() as u64, "site"), (cores, "core")];
         let title = counts.map(|(number, noun)| text::count(number, noun)).join(", ");
-        [vec![title], self.policy_table(), self.site_table()].join(&String::new())
+        let mut tables = vec![vec![title], self.policy_table(), self.site_table()];
+        tables.extend(self.queue_table());
+        tables.join(&String::new())
     }
 
     fn hints(&self) -> Vec<String> {

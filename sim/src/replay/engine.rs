@@ -9,7 +9,8 @@ use common::{Exit, Now, Outcome, RunId, Time, Usage, Wall};
 use scheduler::{Effect, Event, KeeperState, Omitted, Site, Start};
 use uuid::Uuid;
 
-use super::node::{self, Node, Process, id, index};
+use super::node::{self, Node, id, index};
+use super::process::Process;
 use super::{Grid, Policy, Run, Schedule};
 use crate::secs;
 use crate::world::{Agenda, Seal};
@@ -42,7 +43,9 @@ enum Local {
     Tell(Event),
     Alarm,
     Begin(RunId),
-    End(RunId, Exit),
+    /// Void if the run has been suspended since.
+    Finish(RunId),
+    Stop(RunId),
 }
 
 struct Engine<'a> {
@@ -160,7 +163,12 @@ impl Engine<'_> {
                 }
             }
             Step::At { site, what: Local::Begin(run), .. } => self.begin(site, run),
-            Step::At { site, what: Local::End(run, exit), .. } => self.end(site, run, exit),
+            Step::At { site, what: Local::Finish(run), .. } => {
+                if self.nodes[site].runs.get(&run).is_some_and(|process| process.is_done(self.now)) {
+                    self.end(site, run, Exit::Code(0));
+                }
+            }
+            Step::At { site, what: Local::Stop(run), .. } => self.end(site, run, Exit::Cancelled),
             Step::Down(site) => self.fail(site),
             Step::Up(site) => {
                 self.boot(site);
@@ -230,11 +238,11 @@ impl Engine<'_> {
         if self.nodes[at].site.is_none() {
             return self.nodes[at].backlog.push(position);
         }
-        let (grid, policy, mut refused) = (self.grid, self.policy, false);
+        let (grid, policy, home) = (self.grid, self.policy, &self.grid.sites[at]);
+        let mut refused = home.queues.is_configured && home.queue_of(home.jobs[position].user).is_none();
         self.call(at, |site, now| {
-            refused = site
-                .submit(now, None, |number| node::job(grid, (at, position), policy, number, now))
-                .is_err();
+            let job = |number| node::job(grid, (at, position), policy, number, now);
+            refused = refused || site.submit(now, None, job).is_err();
         });
         self.ended += u64::from(refused);
     }
@@ -275,7 +283,8 @@ impl Engine<'_> {
                 self.nodes[at].queue.push_back(start);
                 self.start_queued(at);
             }
-            Effect::Stop(run) => self.later(Duration::ZERO, at, Local::End(run, Exit::Cancelled)),
+            Effect::Stop(run) => self.later(Duration::ZERO, at, Local::Stop(run)),
+            Effect::Suspend(run, is_suspended) => self.suspend(at, run, is_suspended),
             Effect::Vet { origin, spec } => {
                 self.later(
                     Duration::ZERO,
@@ -293,7 +302,6 @@ impl Engine<'_> {
             }
             Effect::Disconnect(_)
             | Effect::Withdraw(_)
-            | Effect::Suspend(..)
             | Effect::Forget(_)
             | Effect::Collect(_)
             | Effect::FixInputs(_)
@@ -335,35 +343,54 @@ impl Engine<'_> {
                 .bandwidth
                 .map_or(Duration::ZERO, |rate| common::scale(secs(1), bytes as f64 / rate as f64));
             let fetch = if origin == at || bytes == 0 { Duration::ZERO } else { link.delay * 2 + sending };
-            self.nodes[at].runs.insert(run, Process { job: (origin, position), size, start: None });
+            self.nodes[at].runs.insert(run, Process::new((origin, position), size));
             self.later(fetch, at, Local::Begin(run));
         }
     }
 
     fn begin(&mut self, at: usize, run: RunId) {
-        let Some(Process { job: (origin, position), start, .. }) = self.nodes[at].runs.get_mut(&run) else {
-            return;
-        };
-        *start = Some(self.now);
+        let Some(process) = self.nodes[at].runs.get_mut(&run) else { return };
+        let (origin, position) = process.job;
         let length =
-            common::scale(self.grid.sites[*origin].jobs[*position].run, 1.0 / self.grid.sites[at].speed);
-        self.later(length, at, Local::End(run, Exit::Code(0)));
+            common::scale(self.grid.sites[origin].jobs[position].run, 1.0 / self.grid.sites[at].speed);
+        process.begin(self.now, length);
+        self.later(length, at, Local::Finish(run));
         self.tell(at, Event::Started(run, self.clocks().wall));
     }
 
-    fn end(&mut self, at: usize, run: RunId, exit: Exit) {
-        let Some(Process { job: (origin, position), size, start }) = self.nodes[at].runs.remove(&run) else {
-            return;
+    fn suspend(&mut self, at: usize, run: RunId, is_suspended: bool) {
+        let node = &mut self.nodes[at];
+        let Some(process) = node.runs.get_mut(&run) else { return };
+        let others = node.used - process.holds();
+        let left = if is_suspended {
+            process.suspend(self.now);
+            None
+        } else {
+            process.resume(self.now)
         };
-        self.nodes[at].used = self.nodes[at].used - size;
+        node.used = others + process.holds();
+        match left {
+            Some(left) => self.later(left, at, Local::Finish(run)),
+            None => self.start_queued(at),
+        }
+    }
+
+    fn end(&mut self, at: usize, run: RunId, exit: Exit) {
+        let Some(mut process) = self.nodes[at].runs.remove(&run) else { return };
+        self.nodes[at].used = self.nodes[at].used - process.holds();
         self.start_queued(at);
-        let (start, zero) = (start.unwrap_or(self.now), Time(0) + FORMING);
+        // One that is stopped while suspended has a pause to close.
+        process.resume(self.now);
+        let ((origin, position), zero) = (process.job, Time(0) + FORMING);
+        let pauses = process.pauses.iter().map(|pause| pause.start - zero..pause.end - zero).collect();
+        let ran =
+            Run { site: at, start: process.start.unwrap_or(self.now) - zero, end: self.now - zero, pauses };
+        let usage = Usage { elapsed: ran.length(), ..Usage::default() };
         let result = &mut self.schedule.runs[origin][position];
         if exit == Exit::Code(0) && result.is_none() {
-            *result = Some(Run { site: at, start: start - zero, end: self.now - zero });
+            *result = Some(ran);
             self.ended += 1;
         }
-        let usage = Usage { elapsed: self.now - start, ..Usage::default() };
         self.tell(at, Event::Ended(run, Outcome { usage, ..Outcome::bare(exit) }));
     }
 }

@@ -6,6 +6,7 @@
 mod engine;
 mod model;
 mod node;
+mod process;
 
 pub use engine::replay;
 pub use model::{Failure, Grid, Link, Policy, Run, Schedule, SiteModel, TraceJob};

@@ -1,9 +1,12 @@
 //! What a replay is given, and what it gives back. Sites are numbered from 0.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::SiteName;
+use policy::sharing::Rules;
 
 #[derive(Clone, Debug, Default)]
 pub struct Grid {
@@ -23,6 +26,8 @@ pub struct SiteModel {
     pub neighbours: Vec<usize>,
     /// Its way to the rest. Between two sites, delays add and the lower bandwidth holds.
     pub link: Link,
+    /// Their members are users' numbers.
+    pub queues: Arc<Rules>,
     /// In any order.
     pub jobs: Vec<TraceJob>,
 }
@@ -75,11 +80,38 @@ pub struct Schedule {
     pub messages: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub site: usize,
     pub start: Duration,
     pub end: Duration,
+    /// When it was suspended, in order.
+    pub pauses: Box<[Range<Duration>]>,
+}
+
+impl Run {
+    /// When it held its cores.
+    pub fn stretches(&self) -> impl Iterator<Item = Range<Duration>> {
+        let starts = [self.start].into_iter().chain(self.pauses.iter().map(|pause| pause.end));
+        let ends = self.pauses.iter().map(|pause| pause.start).chain([self.end]);
+        starts.zip(ends).map(|(start, end)| start..end)
+    }
+
+    /// For how long it held them.
+    pub fn length(&self) -> Duration {
+        self.end.saturating_sub(self.start + self.paused())
+    }
+
+    pub fn paused(&self) -> Duration {
+        self.pauses.iter().map(|pause| pause.end - pause.start).sum()
+    }
+}
+
+impl SiteModel {
+    /// `None` if no queue will have this user.
+    pub fn queue_of(&self, user: u32) -> Option<&str> {
+        self.queues.choose(None, &user.to_string(), false).ok()
+    }
 }
 
 impl Grid {

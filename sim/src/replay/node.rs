@@ -10,6 +10,7 @@ use common::{
 use scheduler::{Config, Job, Order, Roster, Rule, Site, founding_rows};
 use uuid::Uuid;
 
+use super::process::Process;
 use super::{Grid, Policy, TraceJob};
 use crate::world::{Disk, Seal};
 
@@ -36,14 +37,6 @@ pub(super) struct Node {
     pub backlog: Vec<usize>,
 }
 
-pub(super) struct Process {
-    /// Its origin, and its position there.
-    pub job: (usize, usize),
-    pub size: common::Resources,
-    /// `None` until its inputs are here.
-    pub start: Option<common::Time>,
-}
-
 pub(super) fn id(at: usize) -> SiteId {
     let mut id = SiteId([0; 32]);
     id.0[..2].copy_from_slice(&(at as u16).to_be_bytes());
@@ -67,6 +60,7 @@ fn config(grid: &Grid, at: usize, policy: Policy) -> Config {
         speed: Speed::new(model.speed),
         addresses: vec![format!("{}:1", model.name)],
         neighbours: model.neighbours.iter().map(|&site| grid.sites[site].name.clone()).collect(),
+        queues: model.queues.clone(),
         ..Config::default()
     };
     match policy {
@@ -114,7 +108,8 @@ pub(super) fn job(
     number: JobNo,
     now: Now,
 ) -> Job {
-    let TraceJob { run, estimate, cores, user, input, .. } = grid.sites[at].jobs[position];
+    let home = &grid.sites[at];
+    let TraceJob { run, estimate, cores, user, input, .. } = home.jobs[position];
     let estimate = if policy == Policy::Default { estimate } else { estimate.max(Some(run)) };
     let uuid = Uuid::from_u64_pair(at as u64, position as u64);
     let mut inputs = Digest([0; 32]);
@@ -140,7 +135,7 @@ pub(super) fn job(
         tasks: common::Indices::one(1),
         is_array: false,
         // Owners estimate for the machine that they know.
-        estimate: estimate.map(|estimate| common::scale(estimate, 1.0 / grid.sites[at].speed)),
+        estimate: estimate.map(|estimate| common::scale(estimate, 1.0 / home.speed)),
         site: (policy == Policy::Isolated).then_some(id(at)),
         retries: limits::RETRIES,
         submitted: now.wall,
@@ -148,7 +143,7 @@ pub(super) fn job(
         at_once: None,
         priority: 0,
         paused: false,
-        queue: None,
+        queue: home.queues.is_configured.then(|| home.queue_of(user)).flatten().map(Into::into),
         deadline: None,
         after: Vec::new(),
         late_inputs: Vec::new(),

@@ -10,11 +10,11 @@ use super::timeline::{Period, STEPS, Timeline};
 use crate::replay::{Grid, Policy, Schedule};
 
 const WIDTH: u32 = 1000;
-const LEGEND_WIDTH: u32 = 190;
-const PANEL_HEIGHT: u32 = 250;
-const FONT: &str = "sans-serif";
+pub const LEGEND_WIDTH: u32 = 190;
+pub const PANEL_HEIGHT: u32 = 250;
+pub const FONT: &str = "sans-serif";
 /// Okabe and Ito's, which colour-blind readers can tell apart, without the yellow that white swallows.
-const COLOURS: [RGBColor; 6] = [
+pub const COLOURS: [RGBColor; 6] = [
     RGBColor(213, 94, 0),
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
@@ -23,8 +23,8 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
+pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
 
 struct Panel {
     title: String,
@@ -114,7 +114,7 @@ fn draw_panels(svg: &mut String, panels: &[Panel], period: Period) -> Drawn {
     for (area, panel) in page.split_evenly((panels.len(), 1)).iter().zip(panels) {
         let (plot, legend) = area.split_horizontally(WIDTH - LEGEND_WIDTH);
         draw_plot(&plot, panel, period)?;
-        draw_legend(&legend, &panel.lines)?;
+        draw_legend(&legend, panel.lines.iter().map(|line| (line.name.as_str(), line.style)))?;
     }
     page.present()
 }
@@ -158,10 +158,10 @@ fn draw_plot(area: &Area, panel: &Panel, period: Period) -> Drawn {
     Ok(())
 }
 
-fn draw_legend(area: &Area, lines: &[Line]) -> Drawn {
-    for (line, y) in lines.iter().zip((50..).step_by(20)) {
-        area.draw(&PathElement::new([(4, y), (26, y)], line.style.stroke_width(3)))?;
-        let name = if line.name.len() > 20 { format!("{:.19}…", line.name) } else { line.name.clone() };
+pub fn draw_legend<'a>(area: &Area, lines: impl Iterator<Item = (&'a str, ShapeStyle)>) -> Drawn {
+    for ((name, style), y) in lines.zip((50..).step_by(20)) {
+        area.draw(&PathElement::new([(4, y), (26, y)], style.stroke_width(3)))?;
+        let name = if name.len() > 20 { format!("{name:.19}…") } else { name.into() };
         area.draw(&Text::new(name, (32, y - 5), (FONT, 15)))?;
     }
     Ok(())

@@ -9,11 +9,16 @@ use crate::replay::{Grid, Schedule};
 
 /// One row for each job that ran, in the order of the sites and their traces.
 pub fn write_schedule(grid: &Grid, schedule: &Schedule, mut out: impl Write) -> io::Result<()> {
-    writeln!(out, "origin,job,site,submit,start,end,cores")?;
+    let has_queues = grid.sites.iter().any(|site| site.queues.is_configured);
+    writeln!(out, "origin,job,site,submit,start,end,cores{}", if has_queues { ",suspended" } else { "" })?;
     for (home, job, run) in finished(grid, schedule) {
         let (origin, site) = (&grid.sites[home].name, &grid.sites[run.site].name);
         let [submit, start, end] = [job.submit, run.start, run.end].map(Seconds);
-        writeln!(out, "{origin},{},{site},{submit},{start},{end},{}", job.number, job.cores)?;
+        write!(out, "{origin},{},{site},{submit},{start},{end},{}", job.number, job.cores)?;
+        if has_queues {
+            write!(out, ",{}", Seconds(run.paused()))?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }

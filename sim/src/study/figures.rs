@@ -3,7 +3,7 @@
 use common::SiteName;
 use serde::Serialize;
 
-use super::{finished, policy_name};
+use super::{QueueFigures, finished, policy_name};
 use crate::replay::{Grid, Policy, Run, Schedule, TraceJob};
 
 /// Shorter runs count as this many seconds, so that they do not swamp the mean slowdown.
@@ -46,6 +46,8 @@ pub struct SiteFigures {
     /// Of the jobs submitted here, wherever they ran.
     pub mean_wait_s: Option<f64>,
     pub ran_here: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<QueueFigures>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,12 +71,15 @@ impl Figures {
         let first = ran().map(|(_, job, _)| job.submit).min().unwrap_or_default();
         let last = ran().map(|(.., run)| run.end).max().unwrap_or_default();
         let makespan_s = last.saturating_sub(first).as_secs_f64();
-        let sites = grid.sites.iter().zip(sums).map(|(site, sums)| SiteFigures {
-            name: site.name.clone(),
-            use_pct: percent(sums.core_seconds, f64::from(site.cores) * makespan_s),
-            mean_wait_s: (sums.submitted > 0).then(|| sums.waited / sums.submitted as f64),
-            ran_here: sums.ran_here,
-        });
+        let sites = grid.sites.iter().zip(sums).zip(QueueFigures::by_site(grid, schedule)).map(
+            |((site, sums), queues)| SiteFigures {
+                name: site.name.clone(),
+                use_pct: percent(sums.core_seconds, f64::from(site.cores) * makespan_s),
+                mean_wait_s: (sums.submitted > 0).then(|| sums.waited / sums.submitted as f64),
+                ran_here: sums.ran_here,
+                queues,
+            },
+        );
         let moved = ran().filter(|&(home, _, run)| run.site != home).count() as u64;
         Self {
             policy: policy_name(policy),
@@ -93,7 +98,7 @@ impl Figures {
 }
 
 impl Waits {
-    fn of<'a>(ran: impl Iterator<Item = (usize, &'a TraceJob, Run)>) -> Option<Self> {
+    pub(super) fn of<'a>(ran: impl Iterator<Item = (usize, &'a TraceJob, &'a Run)>) -> Option<Self> {
         let (mut waits, mut slowdown) = (Vec::new(), 0.0);
         for (_, job, run) in ran {
             let (wait, length) = (wait(job, run), length(run));
@@ -112,12 +117,13 @@ impl Waits {
     }
 }
 
-pub(super) fn wait(job: &TraceJob, run: Run) -> f64 {
-    run.start.saturating_sub(job.submit).as_secs_f64()
+/// Time spent suspended counts too.
+pub(super) fn wait(job: &TraceJob, run: &Run) -> f64 {
+    (run.start.saturating_sub(job.submit) + run.paused()).as_secs_f64()
 }
 
-fn length(run: Run) -> f64 {
-    run.end.saturating_sub(run.start).as_secs_f64()
+fn length(run: &Run) -> f64 {
+    run.length().as_secs_f64()
 }
 
 fn is_wide(job: &TraceJob, home_cores: u32) -> bool {

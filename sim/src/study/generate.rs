@@ -138,7 +138,15 @@ mod tests {
 
     fn jobs(name: &str, table: &str) -> Vec<TraceJob> {
         let (name, link) = (name.parse().unwrap(), Link::default());
-        let site = SiteModel { name, cores: 16, speed: 2.0, neighbours: Vec::new(), link, jobs: Vec::new() };
+        let site = SiteModel {
+            name,
+            cores: 16,
+            speed: 2.0,
+            neighbours: Vec::new(),
+            link,
+            queues: Default::default(),
+            jobs: Vec::new(),
+        };
         Workload::new(&toml::from_str(table).unwrap(), &site, None).unwrap().generate()
     }
 

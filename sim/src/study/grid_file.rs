@@ -1,5 +1,6 @@
 //! The tables and keys of a grid's file, and where each is in it.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,8 +11,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{
-    Bandwidth, Cores, Delay, EstimateError, Input, Jobs, Load, Moment, Rate, Seed, Span, Speed, Spread,
-    Users, Width,
+    Bandwidth, Cores, Delay, EstimateError, Input, Jobs, Load, Member, Moment, Percent, QueuePolicy, Rate,
+    Seed, Span, Speed, Spread, Users, Width,
 };
 use super::{BadStudy, limits};
 
@@ -37,6 +38,20 @@ pub struct SiteTable {
     pub input: Option<Input>,
     pub trace: Option<Spanned<PathBuf>>,
     pub workload: Option<WorkloadTable>,
+    #[serde(default)]
+    pub queues: BTreeMap<String, QueueTable>,
+    pub grace: Option<Span>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { members = [1, 2], quota = 70 }")]
+pub struct QueueTable {
+    #[serde(default)]
+    pub members: Vec<Member>,
+    pub quota: Option<Percent>,
+    pub limit: Option<Percent>,
+    pub shareable: Option<bool>,
+    pub policy: Option<QueuePolicy>,
 }
 
 #[derive(Debug, Deserialize)]

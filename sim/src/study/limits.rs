@@ -20,6 +20,8 @@ pub const SPAN: Duration = Duration::from_secs(10 * YEAR);
 pub const DELAY: Duration = Duration::from_millis(500);
 pub const INPUT_BYTES: u64 = 1 << 40;
 pub const USERS: u32 = 100_000;
+/// Of an experiment.
+pub const SEEDS: u32 = 1_000;
 
 /// How much of the limits on all sites together has been used.
 #[derive(Debug, Default)]

@@ -1,11 +1,12 @@
 //! All around a replay: reading a grid's file and its traces, and turning schedules into figures and charts.
 
-mod chart;
+pub(crate) mod chart;
 mod csv;
 mod figures;
 mod generate;
 mod grid_file;
 pub mod limits;
+mod queue_figures;
 mod resolve;
 mod swf;
 mod timeline;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 pub use chart::draw;
 pub use csv::write_schedule;
 pub use figures::{Figures, SiteFigures, Waits};
+pub use queue_figures::QueueFigures;
 pub use swf::Gaps;
 
 use crate::replay::{Grid, Policy, Run, Schedule, TraceJob};
@@ -53,8 +55,11 @@ pub fn policy_name(policy: Policy) -> &'static str {
 }
 
 /// Each job that ran, with the site where it was submitted.
-fn finished<'a>(grid: &'a Grid, schedule: &'a Schedule) -> impl Iterator<Item = (usize, &'a TraceJob, Run)> {
+fn finished<'a>(
+    grid: &'a Grid,
+    schedule: &'a Schedule,
+) -> impl Iterator<Item = (usize, &'a TraceJob, &'a Run)> {
     grid.sites.iter().zip(&schedule.runs).enumerate().flat_map(|(home, (site, runs))| {
-        site.jobs.iter().zip(runs).filter_map(move |(job, run)| Some((home, job, (*run)?)))
+        site.jobs.iter().zip(runs).filter_map(move |(job, run)| Some((home, job, run.as_ref()?)))
     })
 }

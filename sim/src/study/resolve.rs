@@ -6,10 +6,11 @@ use std::path::Path;
 
 use common::SiteName;
 use common::limits::SITES;
+use policy::sharing::{BadRules, QueueRules, Rules};
 use toml::Spanned;
 
 use super::generate::Workload;
-use super::grid_file::{FailureTable, GridFile, LinkTable, SiteTable, Source};
+use super::grid_file::{FailureTable, GridFile, LinkTable, QueueTable, SiteTable, Source};
 use super::limits::Tally;
 use super::{BadStudy, Gaps, Study, swf};
 use crate::replay::{Failure, Grid, Link, SiteModel};
@@ -82,6 +83,19 @@ fn open(path: &Path) -> std::io::Result<File> {
     if path.is_dir() { Err(std::io::ErrorKind::IsADirectory.into()) } else { File::open(path) }
 }
 
+fn queues(site: &SiteTable) -> Result<Rules, BadRules> {
+    let usual = QueueRules::default();
+    let rules = |table: &QueueTable| QueueRules {
+        members: table.members.iter().map(|member| member.0.to_string()).collect(),
+        quota: table.quota.map_or(usual.quota, |quota| quota.0),
+        limit: table.limit.map_or(usual.limit, |limit| limit.0),
+        shareable: table.shareable.unwrap_or(usual.shareable),
+        policy: table.policy.map_or(usual.policy, |policy| policy.0),
+    };
+    let queues = site.queues.iter().map(|(name, table)| (name.clone(), rules(table))).collect();
+    Rules::new(queues, site.grace.map_or(Rules::default().grace, |grace| grace.0))
+}
+
 struct Names<'a> {
     source: &'a Source<'a>,
     numbers: BTreeMap<&'a SiteName, usize>,
@@ -133,6 +147,7 @@ impl<'a> Names<'a> {
                 delay: table.delay.map(|delay| delay.0).unwrap_or_default(),
                 bandwidth: table.bandwidth.map(|bandwidth| bandwidth.0),
             },
+            queues: queues(table).map_err(|problem| self.source.blame(&table.name, problem))?.into(),
             jobs: Vec::new(),
         })
     }
@@ -223,6 +238,10 @@ mod tests {
                 "line 10: these sites already",
             ),
             (&(down("2h") + &down("1h")), "line 9: a is still down"),
+            ("queues.x.quota = 70\nqueues.y.quota = '40%'", "line 5: the queues' quotas add up to 110%"),
+            ("queues.x.quota = -1", "line 7: cannot use \"-1\": write a whole number from 0 to 100"),
+            ("queues.x.members = ['ada']", "line 7: cannot use \"ada\": a member is a user's number"),
+            ("queues.x.policy = 'lifo'", "line 7: cannot use \"lifo\": write fifo"),
             ("", "g.toml: there are no jobs"),
         ];
         for (rest, words) in cases {

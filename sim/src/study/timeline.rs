@@ -42,11 +42,13 @@ impl Timeline {
         let mut busy = vec![[0.0; STEPS]; grid.sites.len()];
         let mut waits = [(0.0, 0.0); STEPS];
         for (_, job, run) in finished(grid, schedule) {
-            let (start, end) = (period.place(run.start), period.place(run.end));
-            for (step, cores) in
-                busy[run.site].iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize)
-            {
-                *cores += f64::from(job.cores) * (end.min(step as f64 + 1.0) - start.max(step as f64));
+            for stretch in run.stretches() {
+                let (start, end) = (period.place(stretch.start), period.place(stretch.end));
+                let steps =
+                    busy[run.site].iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize);
+                for (step, cores) in steps {
+                    *cores += f64::from(job.cores) * (end.min(step as f64 + 1.0) - start.max(step as f64));
+                }
             }
             let (sum, count) = &mut waits[(period.place(job.submit) as usize).min(STEPS - 1)];
             *sum += wait(job, run);
@@ -89,12 +91,21 @@ mod tests {
             input: 0,
         };
         let (name, link) = ("a".parse().unwrap(), Link::default());
-        let site = SiteModel { name, cores: 4, speed: 1.0, neighbours: Vec::new(), link, jobs: vec![job] };
+        let site = SiteModel {
+            name,
+            cores: 4,
+            speed: 1.0,
+            neighbours: Vec::new(),
+            link,
+            queues: Default::default(),
+            jobs: vec![job],
+        };
         let grid = Grid { sites: vec![site], ..Grid::default() };
-        let run = Run { site: 0, start: secs(1015), end: secs(2200) };
+        let run =
+            Run { site: 0, start: secs(1015), end: secs(2200), pauses: [secs(1100)..secs(1110)].into() };
         let schedule = Schedule { runs: vec![vec![Some(run)]], ..Schedule::default() };
         let timeline = Timeline::new(&grid, &schedule, Period::covering(&grid, [&schedule].into_iter()));
-        assert_eq!([0, 1, 2, STEPS - 1].map(|step| timeline.grid[step]), [0.0, 25.0, 50.0, 50.0]);
-        assert_eq!(timeline.waits[..2], [Some(15.0), None]);
+        assert_eq!([0, 1, 2, 10, STEPS - 1].map(|step| timeline.grid[step]), [0.0, 25.0, 50.0, 0.0, 50.0]);
+        assert_eq!(timeline.waits[..2], [Some(25.0), None]);
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use policy::sharing::Discipline;
 use serde::Deserialize;
 use toml::Value;
 
@@ -47,6 +48,12 @@ value!(Delay(Duration), |text| time_or_zero(text, limits::DELAY));
 value!(Moment(Duration), |text| time_or_zero(text, limits::CLOCK));
 value!(Span(Duration), |text| time(text, limits::SPAN));
 value!(Input(u64), input);
+value!(Member(u32), |text| whole(text, 0..=u32::MAX)
+    .map_err(|advice| format!("a member is a user's number: {advice}")));
+value!(Percent(u32), |text: &str| whole(text.trim_end_matches('%'), 0..=100));
+value!(QueuePolicy(Discipline), |text: &str| {
+    Value::String(text.to_ascii_lowercase()).try_into().map_err(|_| "write fifo, capacity, fair or deadline")
+});
 value!(
     /// Bytes a second.
     Bandwidth(u64),
