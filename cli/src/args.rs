@@ -59,7 +59,8 @@ pub enum Command {
         verbatim_doc_comment,
         after_help = "Examples:
   gridlb sim examples/sim/imbalance.toml --svg imbalance.svg
-  gridlb sim grid.toml --policy default --schedule schedule.csv --json"
+  gridlb sim grid.toml --policy default --schedule schedule.csv --json
+  gridlb sim --experiment reservations --svg reservations.svg"
     )]
     Sim(sim::SimArgs),
     /// Run Snakemake workflows on the grid

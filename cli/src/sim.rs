@@ -9,24 +9,32 @@ use std::{panic, thread};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sim::experiment::{Budgets, Progress, Reservations};
 use sim::replay::{self, Policy, Schedule};
 use sim::study::{self, Figures, Study};
 
 use crate::output::sim::{Comparison, caveats};
-use crate::output::{self, Format, text};
+use crate::output::{self, Format, Report, text};
 
 #[derive(Debug, clap::Args)]
 pub struct SimArgs {
     /// The sites, each with an SWF trace or a workload to generate
-    #[arg(value_name = "GRID.toml")]
-    grid: PathBuf,
+    #[arg(value_name = "GRID.toml", required_unless_present_any = ["experiment", "seeds"])]
+    grid: Option<PathBuf>,
+    /// Run a built-in experiment, instead of a grid
+    #[arg(long, conflicts_with_all = ["grid", "policy", "schedule"])]
+    experiment: Option<Experiment>,
+    /// How many random workloads the experiment averages over
+    #[arg(long, value_name = "N", default_value_t = 30, requires = "experiment", conflicts_with = "grid")]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(study::limits::SEEDS)))]
+    seeds: u32,
     /// Replay under one policy [default: compare all three]
     #[arg(long)]
     policy: Option<Choice>,
     /// Write where and when each job ran, under --policy or else the default policy
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
-    /// Draw load and wait over time
+    /// Draw load and wait over time, or the experiment's results
     #[arg(long, value_name = "FILE.svg")]
     svg: Option<PathBuf>,
     #[command(flatten)]
@@ -43,8 +51,42 @@ enum Choice {
     Isolated,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Experiment {
+    /// Compare the six rules that place a reservation
+    Reservations,
+    /// See how a budget, and the number of bidders, change a job's run time
+    Budgets,
+}
+
 pub fn sim(args: SimArgs) -> Result<ExitCode> {
-    let study = Study::read(&args.grid)?;
+    match (args.experiment, args.grid.clone()) {
+        (Some(Experiment::Reservations), _) => {
+            run_experiment(args, Reservations::measure, Reservations::draw)
+        }
+        (Some(Experiment::Budgets), _) => run_experiment(args, Budgets::measure, Budgets::draw),
+        (None, Some(grid)) => replay_grid(args, Study::read(&grid)?),
+        (None, None) => bail!("there is nothing to simulate: give a GRID.toml, or --experiment"),
+    }
+}
+
+fn run_experiment<R: Report>(
+    args: SimArgs,
+    measure: fn(u32, Progress) -> R,
+    draw: fn(&R) -> io::Result<String>,
+) -> Result<ExitCode> {
+    let svg = args.svg.map(|path| Destination::claim(path, &mut Vec::new())).transpose()?;
+    let bar = progress_bar(args.seeds.into(), format!("running {}", text::count(args.seeds.into(), "seed")))?;
+    let results = measure(args.seeds, &|| bar.inc(1));
+    drop(bar);
+    if let Some(svg) = svg {
+        svg.fill(|out| out.write_all(draw(&results)?.as_bytes()))?;
+    }
+    args.format.print(&results)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn replay_grid(args: SimArgs, study: Study) -> Result<ExitCode> {
     let mut taken = study.files.clone();
     let csv = args.schedule.map(|path| Destination::claim(path, &mut taken)).transpose()?;
     let svg = args.svg.map(|path| Destination::claim(path, &mut taken)).transpose()?;
@@ -69,13 +111,19 @@ pub fn sim(args: SimArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A thread for each policy. The bar draws only in a terminal.
-fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedule)>> {
+/// It draws only in a terminal.
+fn progress_bar(steps: u64, message: String) -> Result<ProgressBar> {
     let cells = (console::Term::stderr().size().1 / 4).min(24);
-    let bar = &ProgressBar::new(study.jobs() * policies.len() as u64)
+    Ok(ProgressBar::new(steps)
         .with_style(ProgressStyle::with_template(&format!("{{bar:{cells}}} {{percent}}% {{wide_msg}}"))?)
-        .with_message(format!("replaying {}", text::count(study.jobs(), "job")))
-        .with_finish(ProgressFinish::AndClear);
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear))
+}
+
+/// A thread for each policy.
+fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedule)>> {
+    let message = format!("replaying {}", text::count(study.jobs(), "job"));
+    let bar = &progress_bar(study.jobs() * policies.len() as u64, message)?;
     let one = |policy| {
         let mut shown = 0;
         let mut progress = |ended: u64| bar.inc(ended.saturating_sub(std::mem::replace(&mut shown, ended)));

@@ -2,6 +2,8 @@
 
 /// Credits a second that stand against every bid, and that a job without a budget counts as bidding.
 pub const RESERVE_PRICE: f64 = 1e-4;
+/// Rounds in which a bidder goes all the way to its best bids.
+const BOLD_ROUNDS: f64 = 8.0;
 
 /// One site, as a bidder sees it.
 #[derive(Clone, Copy, Debug)]
@@ -15,32 +17,94 @@ pub struct Market {
 impl Market {
     /// What a bid gets.
     pub fn yields(self, bid: f64) -> f64 {
-        self.worth * bid / (bid + self.price())
+        if bid > 0.0 { self.worth / (1.0 + self.price() / bid) } else { 0.0 }
     }
 
     fn price(self) -> f64 {
-        self.others + RESERVE_PRICE
+        self.others.max(0.0) + RESERVE_PRICE
     }
 }
 
-/// The bids, adding up to `rate`, that yield the most in all. Bidders that take turns at this reach an equilibrium.
+/// The bids, adding up to `rate`, that yield the most in all. To reach an equilibrium, take turns at [`approach`].
+/// A market that is worth nothing gets no bid, even if there is no other.
 pub fn respond(rate: f64, markets: &[Market]) -> Vec<f64> {
-    let mut chosen: Vec<_> = (0..markets.len()).filter(|&at| markets[at].worth > 0.0).collect();
-    let bargain = |at: usize| markets[at].worth / markets[at].price();
-    chosen.sort_by(|&a, &b| bargain(b).total_cmp(&bargain(a)));
-    let root = |at: usize| (markets[at].worth * markets[at].price()).sqrt();
-    let mut bids = vec![0.0; markets.len()];
-    // The Lagrange solution, less the worst bargains while their bids would be negative.
-    while let Some(&worst) = chosen.last() {
-        let (prices, roots) = chosen
-            .iter()
-            .fold((0.0, 0.0), |(prices, roots), &at| (prices + markets[at].price(), roots + root(at)));
-        let bid = |at: usize| root(at) * (rate + prices) / roots - markets[at].price();
-        if bid(worst) >= 0.0 {
-            chosen.iter().for_each(|&at| bids[at] = bid(at).max(0.0));
+    // The Lagrange solution is `root * (level - threshold)`, with one level for all. Raising that level until the rate is
+    // spent subtracts no large prices from each other, so a small rate is not lost in rounding.
+    let most = markets.iter().map(|market| market.worth).fold(0.0, f64::max);
+    let terms = |(at, market): (usize, &Market)| {
+        let (worth, price) = ((market.worth / most).sqrt(), market.price().sqrt());
+        (market.worth > 0.0 && worth > 0.0).then(|| (at, worth * price, price / worth))
+    };
+    let mut bargains: Vec<_> = markets.iter().enumerate().filter_map(terms).collect();
+    bargains.sort_by(|(.., a), (.., b)| a.total_cmp(b));
+    let (mut left, mut roots, mut level, mut chosen) = (rate.max(0.0), 0.0, 0.0, 0);
+    for &(_, root, threshold) in &bargains {
+        let cost = roots * (threshold - level);
+        if cost >= left {
             break;
         }
-        chosen.pop();
+        (left, roots, level, chosen) = (left - cost, roots + root, threshold, chosen + 1);
+    }
+    let mut bids = vec![0.0; markets.len()];
+    for &(at, root, threshold) in &bargains[..chosen] {
+        bids[at] = (root * (level - threshold) + left * (root / roots)).min(rate);
     }
     bids
+}
+
+/// A bidder's turn in this `round`, counted from 1: from its `old` bids towards the `best` ones. Later rounds go less of the
+/// way, or a rich bidder and a poor one would chase each other between sites for ever.
+pub fn approach(round: u32, old: &[f64], best: &[f64]) -> Vec<f64> {
+    let step = (BOLD_ROUNDS / f64::from(round)).min(1.0);
+    old.iter().zip(best).map(|(old, best)| old * (1.0 - step) + best * step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bids_are_the_lagrange_solution_without_the_poor_bargains() {
+        let markets = [(4.0, 1.0), (1.0, 100.0), (1.0, 1.0)]
+            .map(|(worth, price)| Market { worth, others: price - RESERVE_PRICE });
+        let bids = respond(4.0, &markets);
+        assert!(bids.iter().zip([3.0, 0.0, 1.0]).all(|(bid, due)| (bid - due).abs() < 1e-9), "{bids:?}");
+    }
+
+    #[test]
+    fn any_finite_input_gives_finite_bids_that_add_up_to_the_rate() {
+        let numbers = [
+            f64::MIN,
+            -1.0,
+            -RESERVE_PRICE,
+            -0.0,
+            0.0,
+            5e-324,
+            1e-300,
+            1e-9,
+            1.0,
+            7.0,
+            1e12,
+            1e300,
+            f64::MAX,
+        ];
+        for seed in 0..20_000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut number = || numbers[rng.usize(..numbers.len())];
+            let markets: Vec<_> =
+                (0..seed % 6).map(|_| Market { worth: number(), others: number() }).collect();
+            let rate = number();
+            let bids = respond(rate, &markets);
+            for (market, &bid) in markets.iter().zip(&bids) {
+                assert!(bid.is_finite() && bid >= 0.0 && (market.worth > 0.0 || bid == 0.0), "seed {seed}");
+                assert!(market.yields(bid).is_finite() && market.yields(rate).is_finite(), "seed {seed}");
+            }
+            if rate <= 0.0 {
+                assert!(bids.iter().all(|&bid| bid == 0.0), "seed {seed}");
+            } else if rate.is_normal() && markets.iter().any(|market| market.worth > 0.0) {
+                let spent: f64 = bids.iter().map(|bid| bid / rate).sum();
+                assert!((spent - 1.0).abs() < 1e-9, "seed {seed}: {bids:?} of {rate}");
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Where in a site's calendar a reservation goes. Placing one cuts a free period into a leading and a trailing fragment.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::{Period, Wall};
@@ -12,7 +12,7 @@ const RECENT: usize = 100;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fit {
-    /// The earliest start.
+    /// The earliest start. No other rule accepts more in `gridlb sim --experiment reservations`.
     #[default]
     FirstFit,
     /// The tightest free period.
@@ -40,38 +40,53 @@ impl std::fmt::Display for Fit {
 
 /// The lengths of the latest requests, by which fragments are weighed.
 #[derive(Clone, Debug, Default)]
-pub struct Recent(VecDeque<Duration>);
+pub struct Recent {
+    by_age: VecDeque<Duration>,
+    by_length: Vec<Duration>,
+}
 
 impl Recent {
     pub fn note(&mut self, length: Duration) {
-        self.0.truncate(RECENT - 1);
-        self.0.push_front(length);
+        if self.by_age.len() == RECENT
+            && let Some(oldest) = self.by_age.pop_front()
+        {
+            self.by_length.remove(self.admitted(oldest) - 1);
+        }
+        self.by_age.push_back(length);
+        self.by_length.insert(self.admitted(length), length);
+    }
+
+    fn admitted(&self, fragment: Duration) -> usize {
+        self.by_length.partition_point(|&length| length <= fragment)
     }
 
     /// Its length in milliseconds, times the share of requests that it could still admit.
     fn weight(&self, fragment: Duration) -> u128 {
-        let admitted = self.0.iter().filter(|&&length| length <= fragment).count();
-        fragment.as_millis() * admitted as u128 / self.0.len().max(1) as u128
+        fragment.as_millis() * self.admitted(fragment) as u128 / self.by_age.len().max(1) as u128
     }
 }
 
-/// The longest periods from `now` on, in order, in which `cores` of `all` are free of `holds`. The last has no end.
+/// The longest periods from `now` on, in order, in which `cores` of `all` are free of `holds`. The last has no end,
+/// unless a hold has none.
 pub fn openings(all: u32, holds: impl Iterator<Item = (Period, u32)>, cores: u32, now: Wall) -> Vec<Period> {
-    let mut steps = BTreeMap::from([(now, 0i64)]);
-    for (Period { start, end }, held) in holds.filter(|(period, _)| period.end > now) {
-        *steps.entry(start.max(now)).or_default() += i64::from(held);
-        *steps.entry(end).or_default() -= i64::from(held);
+    let mut steps = vec![(now, 0)];
+    for (period, held) in holds {
+        if let Some(Period { start, end }) = period.meet(Period { start: now, end: Wall::END }) {
+            steps.extend([(start, i64::from(held)), (end, -i64::from(held))]);
+        }
     }
+    steps.sort_unstable_by_key(|&(at, _)| at.0);
     let (mut found, mut held, mut since) = (Vec::new(), 0, None);
-    for (at, step) in steps {
-        held += step;
+    for together in steps.chunk_by(|(a, _), (b, _)| a == b) {
+        let at = together[0].0;
+        held += together.iter().map(|(_, step)| step).sum::<i64>();
         if held + i64::from(cores) <= i64::from(all) {
             since.get_or_insert(at);
         } else {
             found.extend(since.take().map(|start| Period { start, end: at }));
         }
     }
-    found.extend(since.map(|start| Period { start, end: Wall::END }));
+    found.extend(since.filter(|&start| start < Wall::END).map(|start| Period { start, end: Wall::END }));
     found
 }
 
@@ -85,7 +100,8 @@ pub fn common_openings(mut first: &[Period], mut second: &[Period]) -> Vec<Perio
     both
 }
 
-/// A period of `length` within `window` and one of the `openings`. Ties go to the earliest.
+/// A period of `length` within `window` and one of the `openings`, as early or as late in that one as the window allows.
+/// Ties go to the earliest.
 pub fn place(
     fit: Fit,
     openings: &[Period],
@@ -104,7 +120,7 @@ pub fn place(
     });
     let cost = |&(opening, placed): &(Period, Period)| {
         let (lead, trail) = (placed.start - opening.start, opening.end - placed.end);
-        let left = recent.weight(lead) + recent.weight(trail);
+        let left = || recent.weight(lead) + recent.weight(trail);
         let cost = match fit {
             Fit::FirstFit => 0,
             Fit::BestFit => opening.length().as_millis(),
@@ -112,10 +128,13 @@ pub fn place(
             // An endless fragment is no shorter for a later start.
             Fit::MinTip | Fit::Fsb if opening.end == Wall::END => u128::MAX,
             Fit::MinTip => trail.as_millis(),
-            Fit::Fsb => left,
-            Fit::Fsw => recent.weight(opening.length()).saturating_sub(left),
+            Fit::Fsb => left(),
+            Fit::Fsw => recent.weight(opening.length()).saturating_sub(left()),
         };
         (cost, placed.start)
     };
     candidates.min_by_key(cost).map(|(_, placed)| placed)
 }
+
+#[cfg(test)]
+mod tests;

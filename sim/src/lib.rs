@@ -4,10 +4,12 @@
 //! - [`checks`] watches a world from the outside, and panics when a promise is broken.
 //! - [`swarm`] draws users and faults from a seed, heals the world, and demands that it comes to rest.
 //! - [`study`] reads what a [`replay`] is given, and sums up what it gives back.
+//! - [`experiment`] measures the rules for reservations and for bids, each on its own.
 //!
 //! `GRIDLB_SEEDS=0..100000 cargo test --release -p gridlb-sim seeds` runs more than the usual thousand.
 
 pub mod checks;
+pub mod experiment;
 pub mod replay;
 pub mod study;
 pub mod swarm;

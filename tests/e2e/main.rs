@@ -24,6 +24,7 @@ mod queues;
 mod resources;
 mod sbatch;
 mod sim;
+mod sim_experiments;
 mod snakemake;
 mod storage;
 mod submit;

@@ -3,6 +3,7 @@
 mod access;
 mod jobs;
 pub mod sim;
+mod sim_experiments;
 mod sites;
 pub mod table;
 pub mod text;

@@ -1,0 +1,34 @@
+//! Experiments on the rules that the agents use, over random workloads. Every setting and rule meets the same seeds.
+
+mod budgets;
+mod game;
+mod interval;
+mod plot;
+mod reservations;
+
+use std::num::NonZero;
+use std::{panic, thread};
+
+pub use budgets::{BudgetPoint, Budgets};
+pub use interval::Interval;
+pub use reservations::{Axis, FitFigures, ReservationPoint, Reservations};
+
+/// Called as each seed is done.
+pub type Progress<'a> = &'a (dyn Fn() + Sync);
+
+/// In the order of the seeds, however many cores there are.
+fn for_each_seed<T: Send>(seeds: u32, progress: Progress, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let seeds: Vec<u64> = (0..seeds.into()).collect();
+    let each = seeds.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get)).max(1);
+    let work =
+        |part: &[u64]| part.iter().map(|&seed| trial(seed)).inspect(|_| progress()).collect::<Vec<_>>();
+    thread::scope(|scope| {
+        let start = |part| (part, thread::Builder::new().spawn_scoped(scope, move || work(part)));
+        let threads: Vec<_> = seeds.chunks(each).map(start).collect();
+        let results = threads.into_iter().flat_map(|(part, thread)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug)),
+            Err(_) => work(part),
+        });
+        results.collect()
+    })
+}

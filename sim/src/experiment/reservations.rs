@@ -1,0 +1,241 @@
+//! Books the same random requests under each rule of [`policy::reserving`], varying one thing at a time.
+
+use std::io;
+use std::time::Duration;
+
+use common::{Period, Wall};
+use fastrand::Rng;
+use policy::reserving::{Fit, Recent, openings, place};
+use serde::Serialize;
+
+use super::plot::{self, Panel};
+use super::{Interval, Progress, for_each_seed};
+
+/// Those that count, in each trial. Others fill the calendar first.
+const REQUESTS: u32 = 1_000;
+const WIDEST: u32 = 8;
+/// A window opens up to this many minutes after its request.
+const NOTICE: f64 = 360.0;
+const USUAL: Setting = Setting { flexibility: 2.0, minutes: 60.0, load: 1.2, cores: 32 };
+
+#[derive(Debug, Serialize)]
+pub struct Reservations {
+    pub seeds: u32,
+    pub requests: u32,
+    pub default: Fit,
+    /// Over all points.
+    pub overall: [FitFigures; 6],
+    pub points: Vec<ReservationPoint>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ReservationPoint {
+    pub axis: Axis,
+    pub value: f64,
+    pub fits: [FitFigures; 6],
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct FitFigures {
+    pub fit: Fit,
+    pub accepted_pct: Interval,
+    /// The points of acceptance by which it beats First Fit on the same requests.
+    pub over_first_fit: Interval,
+    /// The same against the default, which tells whether that is really the best.
+    pub over_default: Interval,
+    pub utilisation_pct: Interval,
+    pub slowdown: Interval,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Axis {
+    /// The mean slack of a window, in lengths of its request.
+    Flexibility,
+    /// The mean length of a request.
+    Minutes,
+    /// Core time asked for, over what there is.
+    Load,
+    Cores,
+}
+
+#[derive(Clone, Copy)]
+struct Setting {
+    flexibility: f64,
+    minutes: f64,
+    load: f64,
+    cores: u32,
+}
+
+struct Request {
+    made: Wall,
+    window: Period,
+    length: Duration,
+    cores: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Trial {
+    accepted_pct: f64,
+    utilisation_pct: f64,
+    slowdown: f64,
+}
+
+impl Axis {
+    const ALL: [Self; 4] = [Self::Flexibility, Self::Minutes, Self::Load, Self::Cores];
+
+    fn values(self) -> [f64; 5] {
+        match self {
+            Self::Flexibility => [0.5, 1.0, 2.0, 4.0, 8.0],
+            Self::Minutes => [15.0, 30.0, 60.0, 120.0, 240.0],
+            Self::Load => [0.6, 0.9, 1.2, 1.5, 1.8],
+            Self::Cores => [8.0, 16.0, 32.0, 64.0, 128.0],
+        }
+    }
+
+    fn at(self, value: f64) -> Setting {
+        match self {
+            Self::Flexibility => Setting { flexibility: value, ..USUAL },
+            Self::Minutes => Setting { minutes: value, ..USUAL },
+            Self::Load => Setting { load: value, ..USUAL },
+            Self::Cores => Setting { cores: value as u32, ..USUAL },
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Flexibility => "flexibility",
+            Self::Minutes => "mean minutes",
+            Self::Load => "load",
+            Self::Cores => "cores",
+        }
+    }
+}
+
+impl Reservations {
+    pub fn measure(seeds: u32, progress: Progress) -> Self {
+        let points: Vec<_> =
+            Axis::ALL.iter().flat_map(|&axis| axis.values().map(|value| (axis, value))).collect();
+        let trials: Vec<Vec<[Trial; 6]>> = for_each_seed(seeds, progress, |seed| {
+            points.iter().map(|&(axis, value)| axis.at(value).try_all(seed)).collect()
+        });
+        // One seed's points share their draws, so together they make one sample.
+        let figures = |among: std::ops::Range<usize>| {
+            let interval = |of: &dyn Fn(&[Trial; 6]) -> f64| {
+                let mean = |all: &Vec<_>| all[among.clone()].iter().map(of).sum::<f64>() / among.len() as f64;
+                Interval::of(trials.iter().map(mean))
+            };
+            Fit::ALL.map(|fit| {
+                let at = fit as usize;
+                let over =
+                    |other: Fit| interval(&|all| all[at].accepted_pct - all[other as usize].accepted_pct);
+                FitFigures {
+                    fit,
+                    accepted_pct: interval(&|all| all[at].accepted_pct),
+                    over_first_fit: over(Fit::FirstFit),
+                    over_default: over(Fit::default()),
+                    utilisation_pct: interval(&|all| all[at].utilisation_pct),
+                    slowdown: interval(&|all| all[at].slowdown),
+                }
+            })
+        };
+        let point = |(at, &(axis, value))| ReservationPoint { axis, value, fits: figures(at..at + 1) };
+        Self {
+            seeds,
+            requests: REQUESTS,
+            default: Fit::default(),
+            overall: figures(0..points.len()),
+            points: points.iter().enumerate().map(point).collect(),
+        }
+    }
+
+    /// An SVG document.
+    pub fn draw(&self) -> io::Result<String> {
+        let row = |measure, of: fn(&FitFigures) -> Interval| {
+            Axis::ALL.map(|axis| {
+                let points = || self.points.iter().filter(move |point| point.axis == axis);
+                let lines = Fit::ALL.map(|fit| points().map(|point| of(&point.fits[fit as usize])).collect());
+                let ticks = points().map(|point| point.value.to_string()).collect();
+                Panel { across: axis.name(), measure, ticks, lines: lines.into() }
+            })
+        };
+        let rows = [
+            row("accepted (%)", |it| it.accepted_pct),
+            row("accepted over first-fit (points)", |it| it.over_first_fit),
+            row("utilisation (%)", |it| it.utilisation_pct),
+            row("slowdown", |it| it.slowdown),
+        ];
+        let title = format!("Placing reservations: means of {} seeds, with 95% intervals", self.seeds);
+        plot::draw(&title, &Fit::ALL.map(|fit| fit.to_string()), Axis::ALL.len(), rows.as_flattened())
+    }
+}
+
+impl Setting {
+    fn try_all(self, seed: u64) -> [Trial; 6] {
+        let (requests, measured) = self.requests(seed);
+        Fit::ALL.map(|fit| self.book(fit, &requests, measured))
+    }
+
+    /// With the period in which they count. It begins once the calendar is as full as it gets.
+    fn requests(self, seed: u64) -> (Vec<Request>, Period) {
+        let mut rng = Rng::with_seed(seed);
+        let span = |minutes: f64| Duration::from_secs_f64(minutes * 60.0);
+        let exponential = |rng: &mut Rng, mean: f64| -mean * (1.0 - rng.f64()).ln();
+        let gap = self.minutes * f64::from(1 + WIDEST) / 2.0 / (self.load * f64::from(self.cores));
+        let start = Wall(0) + span(NOTICE + 3.0 * self.minutes * (1.0 + self.flexibility));
+        let (mut requests, mut made, mut counted) = (Vec::new(), Wall(0), 0);
+        while counted < REQUESTS {
+            made = made + span(exponential(&mut rng, gap));
+            counted += u32::from(made >= start);
+            let minutes = exponential(&mut rng, self.minutes).round().max(1.0);
+            let (opens, length) = (made + span(NOTICE * rng.f64()), span(minutes));
+            let window = Period {
+                start: opens,
+                end: opens + length + span(minutes * 2.0 * self.flexibility * rng.f64()),
+            };
+            requests.push(Request { made, window, length, cores: rng.u32(1..=WIDEST) });
+        }
+        (requests, Period { start, end: made })
+    }
+
+    fn book(self, fit: Fit, requests: &[Request], measured: Period) -> Trial {
+        let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), Recent::default());
+        let (mut accepted, mut used, mut slowdown) = (0.0, 0.0, 0.0);
+        for &Request { made, window, length, cores } in requests {
+            holds.retain(|(period, _)| period.end > made);
+            let free = openings(self.cores, holds.iter().copied(), cores, made);
+            let placed = place(fit, &free, window, length, &recent);
+            recent.note(length);
+            let Some(placed) = placed else { continue };
+            holds.push((placed, cores));
+            used += placed.meet(measured).map_or(0.0, |part| part.length().as_secs_f64() * f64::from(cores));
+            if made >= measured.start {
+                accepted += 1.0;
+                slowdown += (placed.end - window.start).div_duration_f64(length);
+            }
+        }
+        Trial {
+            accepted_pct: 100.0 * accepted / f64::from(REQUESTS),
+            utilisation_pct: 100.0 * used / (measured.length().as_secs_f64() * f64::from(self.cores)),
+            slowdown: slowdown / accepted,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_roomy_site_accepts_all_at_once_and_is_used_as_much_as_it_is_asked() {
+        let [first_fit, ..] = Setting { load: 0.2, cores: 256, ..USUAL }.try_all(1);
+        assert_eq!((first_fit.accepted_pct, first_fit.slowdown), (100.0, 1.0));
+        assert!((first_fit.utilisation_pct - 20.0).abs() < 2.5, "{}", first_fit.utilisation_pct);
+    }
+
+    #[test]
+    fn without_flexibility_the_rules_are_all_the_same() {
+        let accepted = Axis::Flexibility.at(0.0).try_all(1).map(|trial| trial.accepted_pct);
+        assert!(accepted == [accepted[0]; 6] && accepted[0] < 90.0, "{accepted:?}");
+    }
+}
