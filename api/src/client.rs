@@ -133,6 +133,26 @@ impl Client {
         self.call(Method::PATCH, &format!("jobs/{id}"), Some(json(&adjustment)?)).await
     }
 
+    pub async fn reserve(&self, request: &crate::NewReservation) -> Result<crate::Reservation, ClientError> {
+        self.call(Method::POST, "reservations", Some(json(request)?)).await
+    }
+
+    pub async fn reservations(&self) -> Result<crate::Reservations, ClientError> {
+        self.call(Method::GET, "reservations", None).await
+    }
+
+    pub async fn cancel_reservation(&self, id: &JobRef) -> Result<crate::Reservation, ClientError> {
+        self.call(Method::DELETE, &format!("reservations/{id}"), None).await
+    }
+
+    pub async fn ledger(&self) -> Result<crate::Ledger, ClientError> {
+        self.call(Method::GET, "credits", None).await
+    }
+
+    pub async fn grant(&self, grant: &crate::Grant) -> Result<crate::Account, ClientError> {
+        self.call(Method::POST, "credits", Some(json(grant)?)).await
+    }
+
     pub async fn prune(&self, prune: Prune) -> Result<Pruned, ClientError> {
         self.call(Method::POST, "prune", Some(json(&prune)?)).await
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use common::{Channel, Labels, SiteName, SlurmStyle};
+use common::{Channel, JobClass, Labels, SiteName, SlurmStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -68,8 +68,15 @@ pub struct NewJob {
     pub priority: i32,
     /// One of this site's queues. By default, the first that names its user.
     pub queue: Option<String>,
-    /// When it should have ended, for a queue that goes by deadlines.
+    /// When it should have ended. It orders a queue that goes by deadlines, and paces a budget.
     pub deadline: Option<Timestamp>,
+    /// The most credits that it may bid for contended cores.
+    #[schema(exclusive_minimum = 0)]
+    pub budget: Option<f64>,
+    /// By default, learned from its first task.
+    pub class: Option<JobClass>,
+    /// It waits for this reservation's cores.
+    pub reservation: Option<JobRef>,
     /// None of its tasks starts until it is released.
     pub held: bool,
     /// The most of an array's tasks that run at once.
@@ -238,6 +245,10 @@ pub struct Job {
     pub time_limit_seconds: Option<f64>,
     pub priority: i32,
     pub deadline: Option<Timestamp>,
+    pub budget: Option<f64>,
+    /// As given, or learned.
+    pub class: Option<JobClass>,
+    pub reservation: Option<JobRef>,
     pub at_once: Option<u32>,
     pub after: Vec<JobRef>,
     /// For a Slurm script, the files that take its output.

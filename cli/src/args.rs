@@ -87,6 +87,17 @@ pub enum Call {
     /// Show this site's queues, with their quotas and the cores that they hold and wait for
     #[command(after_help = "Example:\n  gridlb queues --json")]
     Queues(Format),
+    /// Keep cores for a period, at one site or several, and print the reservation's id
+    #[command(after_help = "Examples:
+  gridlb reserve --cores 16 --for 2h --from \"2027-05-01 09:00\" --by \"2027-05-01 18:00\"
+  gridlb reserve --cores 8 --for 30m --site lab --site server
+  gridlb submit --reservation lab-7 --cores 8 -- ./demo")]
+    Reserve(crate::sharing::ReserveArgs),
+    /// Show your credits at this site and what jobs have spent of them, or grant some
+    #[command(after_help = "Examples:
+  gridlb credits
+  gridlb credits grant ada@lab 500")]
+    Credits(crate::sharing::CreditsArgs),
     /// Print a link that signs you in to this site's web page
     #[command(after_help = "Examples:
   gridlb dashboard

@@ -9,6 +9,7 @@ mod follow;
 mod jobs;
 mod output;
 mod plan;
+mod sharing;
 mod sim;
 mod sites;
 mod snakemake;
@@ -69,6 +70,8 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
         Call::Dashboard(args) => dashboard::dashboard(client, args).await?,
         Call::Status(format) => format.print(&client.status().await?)?,
         Call::Queues(format) => format.print(&api::Queues { queues: client.status().await?.queues })?,
+        Call::Reserve(args) => sharing::reserve(client, args).await?,
+        Call::Credits(args) => sharing::credits(client, args).await?,
         Call::Site(command) => sites::change(client, command).await?,
         Call::Token(command) => access::token(client, command).await?,
         Call::Api(args) => access::api(client, args).await?,

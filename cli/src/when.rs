@@ -1,16 +1,27 @@
 //! A moment, as people type it.
 
+use std::sync::LazyLock;
+
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{Timestamp, Zoned};
 
+/// One for all of a command's spans, so that `--from 10s --by 20s` is ten seconds exactly.
+static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
+
 /// A date and time, or a span from now.
 pub fn parse(text: &str) -> Result<Timestamp, String> {
-    parse_in(text.trim(), &Zoned::now())
+    parse_in(text.trim(), &NOW)
+}
+
+pub fn now() -> Timestamp {
+    NOW.timestamp()
 }
 
 fn parse_in(text: &str, now: &Zoned) -> Result<Timestamp, String> {
-    if let Ok(moment) = text.parse::<Timestamp>() {
+    if ["now", "0s"].contains(&text) {
+        return Ok(now.timestamp());
+    } else if let Ok(moment) = text.parse::<Timestamp>() {
         return Ok(moment);
     } else if let Ok(local) = text.parse::<DateTime>() {
         return local_time(local, now.time_zone());

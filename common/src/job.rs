@@ -30,6 +30,17 @@ pub struct JobSpec {
     /// Patterns for the files that come home. If empty, all that the task created or changed do.
     pub outputs: Vec<String>,
     pub slurm: Option<SlurmStyle>,
+    /// By its number at the job's origin.
+    #[serde(default)]
+    pub reservation: Option<JobNo>,
+}
+
+/// What a task spends its time on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobClass {
+    Cpu,
+    Disk,
 }
 
 /// A BLAKE3 hash, which names stored content.
@@ -204,6 +215,9 @@ pub struct Usage {
     pub elapsed: Duration,
     pub cpu: Duration,
     pub peak_memory: u64,
+    /// Read from and written to disks, by the command itself.
+    #[serde(default)]
+    pub disk_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

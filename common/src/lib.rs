@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares: ids, jobs, load, terms and wire messages. No I/O.
 
 mod bytes;
+mod credits;
 mod detector;
 mod environment;
 mod ids;
@@ -18,12 +19,14 @@ mod time;
 mod window;
 pub mod wire;
 
+pub use credits::Credits;
 pub use detector::{Detector, Pace, Rtt};
 pub use environment::{Environment, Environments};
 pub use ids::{BadName, JobNo, RunId, SiteId, SiteMap, SiteName, Stamp, Ticket};
 pub use indices::{BadIndices, Indices};
 pub use job::{
-    BadJob, Channel, Digest, Exit, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage, User,
+    BadJob, Channel, Digest, Exit, JobClass, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage,
+    User,
 };
 pub use load::{Cluster, Level, Load, Thresholds};
 pub use record::{Fact, Notary, Profile, Record, Signature};

@@ -70,3 +70,18 @@ pub const KINDS: usize = 128;
 pub const OPEN_OFFERS: usize = 4_096;
 /// Output up to this size, both channels together, travels and is stored with the result.
 pub const INLINE_OUTPUT_BYTES: u64 = 16 << 10;
+/// Reservations on record that one site has asked for, or holds for any one other.
+pub const RESERVATIONS: usize = 1_000;
+/// Sites in one reservation.
+pub const RESERVED_SITES: usize = 64;
+/// How far ahead a reservation may end, and how long it may last, in days.
+pub const RESERVED_AHEAD_DAYS: u64 = 366;
+pub const RESERVED_DAYS: u64 = 31;
+/// How far apart the clocks of two sites in a reservation may be, in seconds.
+pub const CLOCK_SKEW_SECONDS: u64 = 5;
+/// Jobs that one site bids for, or takes bids from, at once.
+pub const BIDS: usize = 256;
+/// Sites at which one job bids.
+pub const MARKETS: usize = 16;
+/// Accounts at one site, and entries in its ledger.
+pub const LEDGER: usize = 10_000;

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use crate::{
     Claim, JobNo, JobSpec, Kit, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket,
 };
-use crate::{Room, Time, Wall, Window};
+use crate::{Credits, Period, Room, Time, Wall, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -20,6 +20,15 @@ pub enum Message {
     Election(Election),
     Balance(Balance),
     Handoff(Handoff),
+    Booking(JobNo, Booking),
+    Market(JobNo, Market),
+}
+
+impl Message {
+    /// Whether it may pass only once the greeting is over.
+    pub fn is_work(&self) -> bool {
+        !matches!(self, Self::Beat(_) | Self::Greeting(_) | Self::Election(_))
+    }
 }
 
 /// A heartbeat, sent as a datagram so that nothing queues ahead of it. It carries no load.
@@ -207,4 +216,59 @@ pub enum News {
     /// With the time of its start.
     Suspended(Wall),
     Ended(Outcome),
+}
+
+/// About one reservation, by its number at the site that asks for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Booking {
+    /// When could you spare these cores? With the asker's clock.
+    Inquire {
+        cores: u32,
+        now: Wall,
+    },
+    Openings(Result<Vec<Period>, String>),
+    /// Hold them, until the period ends or you are released. A repeat gets the same answer.
+    Hold {
+        period: Period,
+        cores: u32,
+        user: String,
+    },
+    /// Hold nothing, even if `Hold` has yet to arrive.
+    Release,
+    /// Answers both, once it is on disk: with the generation of the store, or with why nothing is held.
+    Held(Result<u64, String>),
+}
+
+/// About one job with a budget, by its number at its origin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Market {
+    /// It lapses unless it is repeated.
+    Bid(Bid),
+    /// Answers `Bid`.
+    Quote(Quote),
+    /// Cores are set aside, for a moment, for this many of its tasks.
+    Won { tasks: u32, generation: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bid {
+    pub user: String,
+    /// For each second.
+    pub rate: Credits,
+    /// The most that this site may ever charge the job, in all. It never falls, so no repeat can add to it.
+    pub allowed: Credits,
+    /// What the site has said that it charged, in case it has pruned that.
+    pub spent: Credits,
+    pub shape: Shape,
+    /// Those that wait, and would gain by coming.
+    pub tasks: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quote {
+    /// The other jobs' bids there, for each second.
+    pub others: Credits,
+    pub spent: Credits,
+    /// Of the job's user.
+    pub balance: Credits,
 }

@@ -1,7 +1,7 @@
 //! How a job splits what it may spend between sites, each of which shares its cores in proportion to the bids there.
 
 /// Credits a second that stand against every bid, and that a job without a budget counts as bidding.
-pub const RESERVE_PRICE: f64 = 1e-4;
+pub const RESERVE_PRICE: f64 = 1e-6;
 /// Rounds in which a bidder goes all the way to its best bids.
 const BOLD_ROUNDS: f64 = 8.0;
 

@@ -157,7 +157,8 @@ impl Queue {
         let mut blind = None;
         if let Some(&at) = self.places.get(&place) {
             let key = &self.lines[at].key;
-            let stays = tasks > 0 && (key.habit, key.priority, key.shape) == (habit, priority, shape);
+            let stays = tasks > 0
+                && (key.habit, key.priority, key.shape, key.class.group) == (habit, priority, shape, group);
             let entry = self.entries.get_mut(&(at, job)).expect("a place has its entry");
             let lane = self.classes.get_mut(&key.class).expect("a line has its lane");
             self.versions.any += u64::from(entry.tasks != tasks || !stays);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use common::{Kit, Resources, SiteName, Speed, Thresholds};
 use policy::Order;
 use policy::planner::Algorithm;
-use policy::sharing::Rules;
+use policy::reserving::Fit;
+use policy::sharing::{Disk, Rules};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -26,6 +27,10 @@ pub struct Config {
     pub accept_up_to: u32,
     pub order: Order,
     pub queues: Arc<Rules>,
+    /// With one, tasks that compute and tasks that wait for it are mixed.
+    pub disk: Option<Disk>,
+    /// Where the reservations that are asked for here are placed.
+    pub fit: Fit,
     pub planner: Algorithm,
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
@@ -64,6 +69,8 @@ impl Default for Config {
             accept_up_to: 100,
             order: Order::default(),
             queues: Arc::default(),
+            disk: None,
+            fit: Fit::default(),
             planner: Algorithm::default(),
             probe: true,
             rule: Rule::Predictive,

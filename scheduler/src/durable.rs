@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::grid::PeerRow;
 use crate::runs::RunRow;
-use crate::{Invitation, Job, Progress, Task, Volume};
+use crate::{Account, Entry, EntryId, Hold, Invitation, Job, Progress, Reservation, Task, Volume};
 
 /// One atomic write.
 #[derive(Clone, Debug)]
@@ -45,6 +45,10 @@ pub enum Key {
     Invitation([u8; 32]),
     Peer(SiteId),
     Lesson(Habit),
+    Reservation(JobNo),
+    Hold(SiteId, JobNo),
+    Account(String),
+    Entry(EntryId),
     Job(JobNo),
     Progress(JobNo),
     Task(JobNo, u32),
@@ -61,6 +65,13 @@ pub enum Row {
     Invitation([u8; 32], Invitation),
     Peer(SiteId, PeerRow),
     Lesson(Habit, Lesson),
+    /// One that was asked for here.
+    Reservation(JobNo, Reservation),
+    /// This site's part in one, by the site that asked.
+    Hold(SiteId, JobNo, Hold),
+    /// By `user@origin`.
+    Account(String, Account),
+    Entry(EntryId, Entry),
     Job(Arc<Job>),
     Progress(JobNo, Progress),
     /// An array's task has no row until something happens to it.
@@ -86,6 +97,10 @@ impl Row {
             Self::Invitation(hash, _) => Key::Invitation(hash),
             Self::Peer(site, _) => Key::Peer(site),
             Self::Lesson(habit, _) => Key::Lesson(habit),
+            Self::Reservation(number, _) => Key::Reservation(number),
+            Self::Hold(asker, number, _) => Key::Hold(asker, number),
+            Self::Account(ref name, _) => Key::Account(name.clone()),
+            Self::Entry(id, _) => Key::Entry(id),
             Self::Job(ref job) => Key::Job(job.spec.number),
             Self::Progress(number, _) => Key::Progress(number),
             Self::Task(number, index, _) => Key::Task(number, index),

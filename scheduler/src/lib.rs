@@ -10,12 +10,14 @@
 //! 4. After a crash, pass the stored rows to [`Site::restore`].
 
 mod balance;
+mod booking;
 mod config;
 mod durable;
 mod event;
 mod grid;
 mod handoff;
 mod jobs;
+mod market;
 mod outbox;
 mod rollback;
 mod runs;
@@ -28,19 +30,23 @@ use std::time::Duration;
 use common::message::{Handoff, Mark, Message};
 use common::{Background, Cluster, JobNo, Notary, Now, Pace, SiteId, Time};
 
+pub use booking::{Agreement, BadReservation, Hold, Refusal, Reservation};
 pub use config::{Config, Rule};
 pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task, Volume};
-pub use policy::{Figures, Forecast, Order, planner::Algorithm, sharing};
+pub use market::{Account, Entry, EntryId, LedgerFull, Stake};
+pub use policy::{Figures, Forecast, Order, planner::Algorithm, reserving::Fit, sharing};
 pub use runs::{QueueView, Shortage};
 pub use view::{Counters, Link, MemberView, Obstacle, Revision, RoleView, Traffic, Wait, Workload};
 
 use balance::{Asking, Lending, Reporter};
+use booking::{Bookings, Calendar};
 use grid::{Peers, Role};
 use handoff::Inbox;
 use jobs::{Backlog, Ledger};
+use market::{Bidder, Teller};
 use outbox::Outbox;
 use rollback::Probation;
 use runs::Runs;
@@ -77,6 +83,12 @@ pub struct Site {
     inbox: Inbox,
     /// Tasks that run here, wherever they were submitted.
     runs: Runs,
+    /// Reservations that were asked for here, and those that hold cores here.
+    bookings: Bookings,
+    calendar: Calendar,
+    /// This site's jobs with a budget, and the bids and accounts that it keeps for all.
+    bidder: Bidder,
+    teller: Teller,
     background: Background,
     cluster: Cluster,
     counters: Counters,
@@ -138,9 +150,14 @@ impl Site {
                 me,
                 policy::Queue::new(config.order, config.kit.largest()),
                 config.queues.clone(),
+                config.disk.is_some(),
             ),
             inbox: Inbox::default(),
             runs: Runs::default(),
+            bookings: Bookings::default(),
+            calendar: Calendar::default(),
+            bidder: Bidder::default(),
+            teller: Teller::default(),
             background: Background::default(),
             cluster: Cluster::default(),
             dozing: None,
@@ -160,6 +177,7 @@ impl Site {
         site.repeat_to_receiver(me);
         site.repeat_to_origin(me);
         site.drop_former_members();
+        site.resume_bookings();
         site.settle();
         site
     }
@@ -223,6 +241,7 @@ impl Site {
             self.lending.deadline(),
             self.probation.deadline(),
             self.runs.grace_ends,
+            self.calendar.next_change,
         ];
         timers.into_iter().flatten().fold(watch, Time::min)
     }
@@ -281,6 +300,10 @@ impl Site {
                 Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
                 Row::Peer(site, row) => self.peers.get(site).row = row,
                 Row::Lesson(habit, lesson) => self.ledger.history.load(habit, lesson),
+                Row::Reservation(number, reservation) => self.load_reservation(number, reservation),
+                Row::Hold(asker, number, hold) => self.calendar.load(asker, number, hold),
+                Row::Account(name, account) => drop(self.teller.accounts.insert(name, account)),
+                Row::Entry(id, entry) => drop(self.teller.entries.insert(id, entry)),
                 Row::Job(job) => self.ledger.load_job(self.now, job),
                 Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
                 Row::Task(number, index, task) => self.ledger.load_task(number, index, task),
@@ -305,9 +328,11 @@ impl Site {
             Message::Election(election) => self.on_election(from, election),
             Message::Greeting(greeting) => self.on_greeting(from, greeting),
             // The sender repeats these once the greeting is over.
-            Message::Balance(_) | Message::Handoff(_) if !self.out.is_greeted(from) => {}
+            _ if !self.out.is_greeted(from) => {}
             Message::Balance(balance) => self.on_balance(from, balance),
             Message::Handoff(handoff) => self.on_handoff(from, handoff),
+            Message::Booking(number, booking) => self.on_booking(from, number, booking),
+            Message::Market(job, market) => self.on_market(from, job, market),
         }
     }
 
@@ -329,6 +354,11 @@ impl Site {
             self.give_up_on_silent_sites();
             self.drop_unwanted_results();
             self.ledger.parking.expire(now.time);
+            self.tend_bookings();
+            self.tend_bids();
+        }
+        if is_round || self.calendar.next_change.is_some_and(|at| now.time >= at) {
+            self.read_calendar();
         }
         self.inbox.expire_verdicts(now.time);
         is_round || now.time >= deadline
@@ -341,7 +371,9 @@ impl Site {
                 self.on_handoff(self.me, handoff);
             }
             self.ledger.retire_ended(self.now.wall, &mut self.out);
+            self.bid_if_due();
             self.start_what_fits();
+            self.use_reservations();
             self.recall_to_home();
             if !self.out.has_loopback() {
                 break;

@@ -128,7 +128,7 @@ impl Outbox {
     pub fn poll(&mut self) -> Option<Effect> {
         loop {
             match self.ready.pop_front()? {
-                Effect::Send(to, Message::Balance(_) | Message::Handoff(_)) if !self.is_greeted(to) => {}
+                Effect::Send(to, message) if message.is_work() && !self.is_greeted(to) => {}
                 effect => return Some(effect),
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
+use common::{Digest, JobNo, Level, Load, Period, RunId, SiteId, Ticket};
 use policy::{Figures, Forecast, Waiting};
 
 use crate::balance::{Scales, Verdict};
@@ -88,6 +88,8 @@ pub enum Wait {
     Paused,
     /// Some of the jobs that it follows, and how many are unfinished in all.
     Parents(Vec<JobNo>, usize),
+    /// It waits for this reservation to begin, or for its cores.
+    Reserved(JobNo, Period),
     /// What its parents made is being stored as its input.
     Inputs,
     /// As many of its tasks have a site as its owner allows.
@@ -301,6 +303,15 @@ impl Site {
         self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))).count() as u64
     }
 
+    pub fn mixes_classes(&self) -> bool {
+        self.config.disk.is_some()
+    }
+
+    /// Of this site's cores, now.
+    pub fn reserved_cores(&self) -> u32 {
+        self.calendar.in_force.values().fold(0, |sum, &cores| sum.saturating_add(cores))
+    }
+
     pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
         if self.is_unread(job) {
             return Some(Wait::Starting);
@@ -313,6 +324,9 @@ impl Site {
                 Some(Wait::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
             }
             _ if !live.job.late_inputs.is_empty() => Some(Wait::Inputs),
+            _ if let Some(number) = live.job.spec.reservation.filter(|_| live.is_reserved) => {
+                self.reservation(number).map(|row| Wait::Reserved(number, row.period))
+            }
             Some(most) if live.allowance() == 0 => Some(Wait::Capped(most)),
             _ => (!self.may_place() || self.ledger.is_deferred(job)).then_some(Wait::Starting),
         };

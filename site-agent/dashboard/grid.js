@@ -6,7 +6,7 @@ import { flowsCard } from "./flows.js";
 import * as format from "./format.js";
 import { keepFresh, live } from "./live.js";
 import { choice, heading, prose, refusal } from "./parts.js";
-import { queuesCard } from "./queues.js";
+import { creditsCard, queuesCard, reservationsCard } from "./sharing.js";
 import { moveCursor, sitesCard } from "./sites.js";
 import { timelineCard } from "./timeline.js";
 
@@ -37,6 +37,7 @@ export function gridPage({ page, signal, query }) {
     });
   const activity = watch("activity", ["status"], () => ({ span: view.span, site: view.filter }));
   const flows = watch("flows", [], () => ({ span: view.span }));
+  for (const name of ["reservations", "credits"]) watch(name, [], () => ({}));
   const actions = {
     point(cursor) {
       if (cursor !== view.cursor && !signal.aborted)
@@ -75,6 +76,8 @@ function content(view, actions) {
       timelineCard(view.activity.timeline),
     ),
     queuesCard(status),
+    reservationsCard(view.reservations),
+    creditsCard(view.credits),
   ];
 }
 

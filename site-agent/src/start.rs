@@ -137,6 +137,8 @@ async fn serve(options: Options) -> Result<(), Error> {
         accept_up_to: settings.accept_up_to,
         order: settings.order,
         queues: settings.rules.clone(),
+        disk: settings.classes.map(|classes| classes.disk()),
+        fit: settings.reservations.fit,
         planner: settings.planner,
         probe: settings.probe.is_some(),
         ..Config::default()

@@ -117,7 +117,7 @@ fn a_larger_grid_gets_a_box_that_finds_a_site() {
 }
 
 #[test]
-fn queues_show_what_they_hold_and_what_is_suspended() {
+fn queues_reservations_and_credits_show() {
     let mut grid = Grid::empty();
     let mut site = grid.prepare(&["--cores", "4"]);
     site.configure("grace = \"100ms\"\n[queues.physics]\nquota = 75\n");
@@ -128,6 +128,11 @@ fn queues_show_what_they_hold_and_what_is_suspended() {
     grid[0].submit(&["--queue", "physics", "--array", "1-5"], "sleep 600");
     browser.lists(".shares [data-key=physics] .figure", &["3", "75%", "2"]);
     browser.sees(".shares [data-key=default]", "3 suspended");
-    browser.screenshot("queues");
+    grid[0].ok(&["reserve", "--cores", "2", "--for", "1h", "--from", "1d"]);
+    grid[0].ok(&["credits", "grant", "<b>ada</b>", "12.5"]);
+    browser.sees(".reservations", "booked");
+    browser.lists(".credits td", &["<b>ada</b>@a", "0.00", "12.50"]);
+    browser.emulate(1280, 1300, "light");
+    browser.screenshot("sharing");
     browser.finish();
 }

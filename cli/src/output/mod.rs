@@ -2,6 +2,7 @@
 
 mod access;
 mod jobs;
+mod sharing;
 pub mod sim;
 mod sim_experiments;
 mod sites;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use self::sharing::Cancelled;
 pub use access::Revoked;
 pub use jobs::{Array, describe_counts, describe_end};
 

@@ -109,6 +109,9 @@ impl JobArgs {
             slurm,
             queue: self.queue,
             deadline: self.deadline,
+            budget: self.budget,
+            class: self.class,
+            reservation: self.reservation,
             held: self.hold,
         })
     }

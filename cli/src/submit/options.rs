@@ -6,8 +6,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use api::{JobRef, duration, size};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
-use common::{Indices, SiteName, limits};
+use common::{Indices, JobClass, SiteName, limits};
 
 use super::environment::Setting;
 
@@ -37,9 +38,19 @@ pub struct JobArgs {
     /// One of this site's queues [default: the first that names you]
     #[arg(long, value_name = "NAME")]
     pub(super) queue: Option<String>,
-    /// When it should have ended, for a queue that goes by deadlines: a span such as 2h, or "2027-05-01 17:00"
+    /// When it should have ended: a span such as 2h, or "2027-05-01 17:00". It paces a --budget, and orders a
+    /// queue that goes by deadlines
     #[arg(long, value_name = "WHEN", value_parser = crate::when::parse)]
     pub(super) deadline: Option<jiff::Timestamp>,
+    /// The most credits that it may bid for cores that others want too
+    #[arg(long, value_name = "CREDITS", allow_negative_numbers = true, value_parser = crate::sharing::amount)]
+    pub(super) budget: Option<f64>,
+    /// What it mostly waits for, at a site that mixes the two [default: learned from its first task]
+    #[arg(long, value_parser = class())]
+    pub(super) class: Option<JobClass>,
+    /// Run on the cores of this reservation, once it begins
+    #[arg(long, value_name = "ID")]
+    pub(super) reservation: Option<JobRef>,
     /// Run one task for each index, such as 1-100, 1,2,5 or 1-9:2. Each sees GRIDLB_TASK_ID.
     /// 1-100%10 runs ten at once
     #[arg(long, value_name = "INDICES")]
@@ -116,6 +127,11 @@ impl FromStr for Array {
         });
         Ok(Self { indices: indices.into(), at_once: at_once.transpose()? })
     }
+}
+
+fn class() -> impl TypedValueParser<Value = JobClass> {
+    PossibleValuesParser::new(["cpu", "disk"])
+        .map(|word| if word == "disk" { JobClass::Disk } else { JobClass::Cpu })
 }
 
 pub fn label(text: &str) -> Result<(String, String), String> {

@@ -8,6 +8,7 @@ use common::{JobNo, Resources, Time, Window};
 use super::turns::{Contender, Turns};
 use super::{Discipline, Floor, Group, Holdings, QueueId, Rules, Standing};
 use crate::backfill::window_before;
+use crate::bidding::RESERVE_PRICE;
 use crate::{DEPTH, Running, Waiting, Walk};
 
 /// The weight of a queue without a quota, which gets what the others leave.
@@ -23,13 +24,15 @@ pub(super) struct Deal {
     /// What each queue wants next and could not have, though its quota covers it. A suspended task has no job here.
     pub owed: BTreeMap<QueueId, (Resources, Option<JobNo>)>,
     pub contenders: Vec<Contender>,
+    pub blocked: BTreeSet<Group>,
 }
 
 /// What one group wants, in order: its suspended tasks, and then its waiting ones.
 struct Line<'a> {
     suspended: VecDeque<usize>,
     head: Option<Waiting>,
-    walk: Walk<'a>,
+    /// `None` for a bidder from another site.
+    walk: Option<Walk<'a>>,
 }
 
 struct Dealer<'a> {
@@ -47,7 +50,7 @@ struct Dealer<'a> {
 }
 
 pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -> Deal {
-    let Floor { queue, kit, idle, holders, cores } = *floor;
+    let Floor { queue, kit, idle, holders, cores, bids } = *floor;
     let waiting =
         queue.demand().filter(|(class, _)| class.suits_home(kit)).map(|(class, _)| (class.group, None));
     let suspended = holders.iter().enumerate().filter(|(_, holder)| holder.standing == Standing::Suspended);
@@ -56,9 +59,13 @@ pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -
         let line = lines.entry(group).or_insert_with(|| {
             let mut walk =
                 queue.in_order(|class| class.group == group && class.suits_home(kit)).within(kit.largest());
-            Line { suspended: VecDeque::new(), head: walk.next(), walk }
+            Line { suspended: VecDeque::new(), head: walk.next(), walk: Some(walk) }
         });
         line.suspended.extend(holder);
+    }
+    for head in bids.iter().filter_map(|bid| bid.wants).filter(|head| kit.largest().covers(head.shape.size)) {
+        lines.entry(head.group).or_insert(Line { suspended: VecDeque::new(), head: None, walk: None }).head =
+            Some(head);
     }
     let (holdings, window) = (Holdings::new(rules, cores, holders), Window::open(idle));
     let mut dealer = Dealer {
@@ -88,8 +95,10 @@ impl Dealer<'_> {
         let first_of = |queue| {
             let users: Vec<_> =
                 all.iter().copied().filter(|it| it.party.0 == queue && it.party.1.is_some()).collect();
-            let user = turns.next(now, &users, 1)?.1;
-            self.lines.keys().copied().find(|group| (group.queue, Some(group.user)) == (queue, user))
+            let party = turns.next(now, &users, 1)?;
+            // Of its two classes, the one that the site runs less of.
+            let groups = self.lines.keys().copied().filter(|group| group.party() == party);
+            groups.min_by_key(|&group| (self.holdings.of_class(group), !group.is_disk))
         };
         let queues: Vec<_> = all.iter().copied().filter(|it| it.party.1.is_none()).collect();
         let is_owed = |it: &Contender| {
@@ -124,14 +133,14 @@ impl Dealer<'_> {
                     line.head = if head.tasks > 1 {
                         Some(Waiting { tasks: head.tasks - 1, ..head })
                     } else {
-                        line.walk.next()
+                        line.walk.as_mut().and_then(Walk::next)
                     };
                 }
                 return true;
             }
         }
-        line.walk.skip_line();
-        line.head = line.walk.next();
+        line.walk.iter_mut().for_each(Walk::skip_line);
+        line.head = line.walk.as_mut().and_then(Walk::next);
         if is_allowed {
             self.deal.owed.extend(is_owed.then_some((queue, (size, job))));
             if self.blocked.is_empty() {
@@ -170,16 +179,21 @@ impl Dealer<'_> {
     /// Each of these groups, and each of their queues once.
     fn contenders(&self, groups: impl Iterator<Item = Group>) -> Vec<Contender> {
         let mut all: Vec<Contender> = Vec::new();
-        for group @ Group { queue, user, .. } in groups {
+        for group @ Group { queue, .. } in groups {
             if all.last().is_none_or(|last| last.party.0 != queue) {
                 let weight = f64::from(self.rules.get(queue).quota).max(CRUMB);
                 all.push(Contender { party: (queue, None), weight, held: self.holdings.of_queue(queue) });
             }
-            all.push(Contender {
-                party: (queue, Some(user)),
-                weight: 1.0,
-                held: self.holdings.of_group(group),
-            });
+            let party = group.party();
+            if all.last().is_none_or(|last| last.party != party) {
+                let bid =
+                    self.floor.bids.iter().find(|bid| bid.bidder == group.bidder).map_or(0.0, |bid| bid.rate);
+                all.push(Contender {
+                    party,
+                    weight: bid.max(RESERVE_PRICE),
+                    held: self.holdings.of_party(party),
+                });
+            }
         }
         all
     }
@@ -195,6 +209,7 @@ impl Dealer<'_> {
         Deal {
             window: Window { free, spare: self.window.spare.meet(free), ..self.window },
             contenders,
+            blocked: self.wanting,
             ..self.deal
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use common::Resources;
 
+use super::turns::Party;
 use super::{Group, QueueId, Rules};
 
 /// A task that has been given resources here.
@@ -40,14 +41,17 @@ impl Holder {
 pub struct Holdings<'a> {
     rules: &'a Rules,
     cores: u32,
-    groups: BTreeMap<Group, u32>,
+    parties: BTreeMap<Party, u32>,
+    /// Of tasks that compute, and of those that wait for the disk.
+    classes: [u32; 2],
     queues: BTreeMap<QueueId, u32>,
 }
 
 impl<'a> Holdings<'a> {
     /// At a site with `cores`.
     pub fn new(rules: &'a Rules, cores: u32, holders: &[Holder]) -> Self {
-        let mut holdings = Self { rules, cores, groups: BTreeMap::new(), queues: BTreeMap::new() };
+        let mut holdings =
+            Self { rules, cores, parties: BTreeMap::new(), classes: [0; 2], queues: BTreeMap::new() };
         holders.iter().for_each(|holder| holdings.add(holder.group, holder.holds().cores.into()));
         holdings
     }
@@ -78,12 +82,22 @@ impl<'a> Holdings<'a> {
         self.of_queue(queue).saturating_sub(self.rules.quota(queue, self.cores))
     }
 
-    pub(super) fn of_group(&self, group: Group) -> u32 {
-        self.groups.get(&group).copied().unwrap_or(0)
+    pub(super) fn of_party(&self, party: Party) -> u32 {
+        self.parties.get(&party).copied().unwrap_or(0)
+    }
+
+    /// What the group's class holds, over the whole site.
+    pub(super) fn of_class(&self, group: Group) -> u32 {
+        self.classes[usize::from(group.is_disk)]
     }
 
     pub(super) fn add(&mut self, group: Group, cores: i64) {
-        for held in [self.groups.entry(group).or_default(), self.queues.entry(group.queue).or_default()] {
+        let class = &mut self.classes[usize::from(group.is_disk)];
+        for held in [
+            class,
+            self.parties.entry(group.party()).or_default(),
+            self.queues.entry(group.queue).or_default(),
+        ] {
             *held = (i64::from(*held) + cores).clamp(0, u32::MAX.into()) as u32;
         }
     }

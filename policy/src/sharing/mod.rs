@@ -4,6 +4,7 @@
 //! its own cores suspends borrowers. That cannot go back and forth: only a queue within its quota takes, only one over
 //! its quota gives, and a task that is resumed runs for at least the grace time before the same queue takes again.
 
+mod classes;
 mod deal;
 mod holdings;
 mod reclaim;
@@ -12,6 +13,7 @@ mod turns;
 
 use std::collections::BTreeMap;
 
+pub use classes::Disk;
 use common::{JobNo, Kit, Resources, Time, Window};
 pub use holdings::{Holder, Holdings, Standing};
 pub use rules::{BadQueue, BadRules, DEFAULT, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
@@ -25,10 +27,21 @@ pub struct Floor<'a> {
     pub queue: &'a Queue,
     /// What new tasks may start on.
     pub kit: &'a Kit,
-    /// All that the site has.
+    /// All that the site has, less any that are reserved. `idle` and `holders` leave those out too.
     pub cores: u32,
     pub idle: Resources,
     pub holders: &'a [Holder],
+    pub bids: &'a [Bid],
+}
+
+/// Within its queue, a job that bids gets cores in proportion to its rate.
+#[derive(Clone, Copy, Debug)]
+pub struct Bid {
+    /// As in its [`Group`].
+    pub bidder: u64,
+    pub rate: f64,
+    /// The tasks that it has waiting at another site.
+    pub wants: Option<Waiting>,
 }
 
 /// Holders go by their position. Once anything is done, decide again.
@@ -40,6 +53,8 @@ pub struct Decision {
     pub restart: Vec<usize>,
     /// The room for guests.
     pub window: Window,
+    /// The bidders that hold cores which others in their queue want. Time is free for the rest.
+    pub paying: Vec<u64>,
     /// When a grace time runs out.
     pub again: Option<Time>,
 }
@@ -57,6 +72,11 @@ impl Sharer {
         deal::deal(now, rules, &self.turns, floor).window
     }
 
+    /// Suspends tasks that hold `cores` which are now reserved.
+    pub fn make_way(rules: &Rules, floor: &Floor<'_>, cores: u32) -> Vec<usize> {
+        reclaim::make_way(rules, floor, cores)
+    }
+
     /// `latest_start` says by when a job must start to meet its deadline.
     pub fn decide(
         &mut self,
@@ -71,7 +91,17 @@ impl Sharer {
         self.owed_since = deal.owed.keys().map(since).collect();
         let mut decision =
             Decision { start: deal.start, resume: deal.resume, window: deal.window, ..Decision::default() };
-        if !decision.start.is_empty() || !decision.resume.is_empty() {
+        let is_contested = |held: Group| {
+            deal.blocked.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
+        };
+        let bidders = floor
+            .holders
+            .iter()
+            .filter(|holder| holder.group.bidder != 0 && holder.standing == Standing::Running);
+        decision.paying =
+            bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
+        // Without queues, nothing is ever taken back.
+        if !decision.start.is_empty() || !decision.resume.is_empty() || !rules.is_configured {
             return decision;
         }
         for (queue, (need, job)) in deal.owed {

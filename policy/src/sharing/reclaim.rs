@@ -58,3 +58,19 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
     }
     victims
 }
+
+/// The youngest tasks, borrowers first, whose suspension frees `cores` for a reservation.
+pub(super) fn make_way(rules: &Rules, floor: &Floor<'_>, mut cores: u32) -> Vec<usize> {
+    if cores == 0 {
+        return Vec::new();
+    }
+    let (holders, holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
+    let mut running: Vec<_> =
+        (0..holders.len()).filter(|&at| holders[at].standing == Standing::Running).collect();
+    running.sort_by_key(|&at| (holdings.borrowed(holders[at].group.queue) == 0, holders[at].age));
+    let is_needed = |&at: &usize| {
+        let left = cores.saturating_sub(holders[at].size.cores);
+        std::mem::replace(&mut cores, left) > 0
+    };
+    running.into_iter().take_while(is_needed).collect()
+}

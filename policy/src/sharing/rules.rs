@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::turns::Party;
+
 /// Takes the jobs of users whom no other queue names. Unless it is set up, it has the quota that is left.
 pub const DEFAULT: &str = "default";
 /// Holds every job from another site.
@@ -62,7 +64,18 @@ pub struct Group {
     pub queue: QueueId,
     /// Zero unless the queue is fair.
     pub(super) user: u32,
+    /// Zero, or what tells a job that bids from all others.
+    pub bidder: u64,
     pub is_in_arrival_order: bool,
+    /// Only where the classes are mixed.
+    pub is_disk: bool,
+}
+
+impl Group {
+    /// The groups that differ only in class share a turn.
+    pub(super) fn party(self) -> Party {
+        (self.queue, Some((self.user, self.bidder)))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +179,7 @@ impl Rules {
             queue,
             user: if policy == Discipline::Fair { user } else { 0 },
             is_in_arrival_order: matches!(policy, Discipline::Fifo | Discipline::Deadline),
+            ..Group::default()
         }
     }
 

@@ -9,8 +9,8 @@ use common::Time;
 
 use super::QueueId;
 
-/// A queue, or with a user that user's part of it.
-pub(super) type Party = (QueueId, Option<u32>);
+/// A queue, or the part of it that is one user's or one bidder's.
+pub(super) type Party = (QueueId, Option<(u32, u64)>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Contender {

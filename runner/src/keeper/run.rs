@@ -158,7 +158,12 @@ fn execute(
 
     let (mut exit, usage) = match reaped {
         Ok(reaped) => {
-            let usage = Usage { elapsed, cpu: reaped.cpu, peak_memory: watch.gauge.conclude(&reaped) };
+            let usage = Usage {
+                elapsed,
+                cpu: reaped.cpu,
+                disk_bytes: reaped.disk_bytes,
+                peak_memory: watch.gauge.conclude(&reaped),
+            };
             (if watch.gauge.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
         }
         Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),

@@ -30,6 +30,7 @@ pub(crate) struct Reaped {
     pub peak_memory: u64,
     /// A page for each page fault.
     pub faulted_memory: u64,
+    pub disk_bytes: u64,
 }
 
 /// Waits for a child to end.
@@ -51,7 +52,9 @@ pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
     // SAFETY: the call reads no memory of ours.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
     let faulted_memory = (usage.ru_minflt + usage.ru_majflt).saturating_mul(page) as u64;
-    Ok(Reaped { exit, cpu, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
+    // In the kernel's sectors, whatever the disk's own.
+    let disk_bytes = (usage.ru_inblock + usage.ru_oublock).saturating_mul(512) as u64;
+    Ok(Reaped { exit, cpu, disk_bytes, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
 }
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.

@@ -173,6 +173,7 @@ fn launch(program: Program) -> Launch {
         inputs: None,
         outputs: Vec::new(),
         slurm: None,
+        reservation: None,
     };
     Launch {
         gpus: Vec::new(),

@@ -279,7 +279,7 @@ impl Site {
         }
     }
 
-    pub(super) fn open_kit_at(&self, site: SiteId) -> &Kit {
+    pub(crate) fn open_kit_at(&self, site: SiteId) -> &Kit {
         self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, crate::Member::open_kit)
     }
 }

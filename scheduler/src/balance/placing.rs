@@ -63,8 +63,11 @@ impl Site {
         });
         self.act_on(scales.notes());
         for &entry in &chosen {
-            let send = if entry.reach == Reach::Away { Self::recall_for } else { Self::offer };
-            send(self, site, room.generation, entry, weighed[&(entry.job, entry.reach)]);
+            let figures = weighed[&(entry.job, entry.reach)];
+            match entry.reach {
+                Reach::Away => self.recall_for(site, room.generation, entry, figures),
+                _ => self.offer(site, room.generation, entry, Some(figures)),
+            }
         }
         !chosen.is_empty()
     }
@@ -117,7 +120,7 @@ impl Site {
             }
         }
         for ((at, _), (entry, figures)) in offers {
-            self.offer(rooms[at].0, rooms[at].1.generation, entry, figures);
+            self.offer(rooms[at].0, rooms[at].1.generation, entry, Some(figures));
         }
     }
 

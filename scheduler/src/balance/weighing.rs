@@ -69,7 +69,7 @@ pub(crate) struct Scales<'a> {
 
 /// What is left to do after weighing, which itself changes nothing.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(crate) struct Notes {
     probes: Vec<SiteId>,
     declined: Vec<(JobNo, SiteId, Figures)>,
     again: Option<Duration>,
@@ -153,7 +153,7 @@ impl<'a> Scales<'a> {
         self.notes.again = Some(self.notes.again.map_or(after, |sooner| sooner.min(after)));
     }
 
-    pub(super) fn notes(self) -> Notes {
+    pub(crate) fn notes(self) -> Notes {
         self.notes
     }
 
@@ -176,7 +176,7 @@ impl<'a> Scales<'a> {
 }
 
 impl Site {
-    pub(super) fn act_on(&mut self, notes: Notes) {
+    pub(crate) fn act_on(&mut self, notes: Notes) {
         let now = self.now.time;
         for site in notes.probes {
             self.peers.get(site).route.probed = Some(now);

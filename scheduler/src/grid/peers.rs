@@ -217,7 +217,12 @@ impl Site {
     /// Pings each site that this one depends on. Links to the rest are left to time out.
     pub(crate) fn keep_in_touch(&mut self) {
         self.choose_neighbours();
-        let mut watched: BTreeSet<_> = self.ledger.sites().chain(self.runs.origins()).collect();
+        let mut watched: BTreeSet<_> = self
+            .ledger
+            .sites()
+            .chain(self.runs.origins())
+            .chain(self.bookings.partners(self.me, self.now.wall))
+            .collect();
         let surveyed =
             self.peers.all.values().filter(|peer| !peer.rtt.mean().is_zero()).take(SURVEYED).count();
         if self.config.neighbours.is_empty() && surveyed < SURVEYED.min(self.roster.len().saturating_sub(1)) {
@@ -284,6 +289,7 @@ impl Site {
     fn repeat_to(&mut self, site: SiteId) {
         self.repeat_to_receiver(site);
         self.repeat_to_origin(site);
+        self.repeat_bookings(site);
         self.asking.repeat_to(site);
         self.lending.repeat_to(site);
         if let Some(master) = self.role.master_mut() {

@@ -15,7 +15,7 @@ use common::message::Handoff;
 use common::{RunId, SiteId};
 
 pub(crate) use recall::PROMPT;
-pub(crate) use receiver::Inbox;
+pub(crate) use receiver::{Inbox, shorten};
 
 use crate::Site;
 

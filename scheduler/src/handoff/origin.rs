@@ -11,17 +11,19 @@ use crate::{Move, Phase, Site, Task};
 
 impl Site {
     /// Offers the next tasks of a queue entry to a site that has just said that it has room.
-    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting, figures: Figures) {
-        let weighed = Arc::new((site, figures));
+    /// Without figures, it is because the site has reserved it.
+    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting, figures: Option<Figures>) {
+        let weighed = figures.map(|figures| Arc::new((site, figures)));
         let offer = self.own.next_ticket;
         let why = match self.ledger.get(entry.job).map(LiveJob::class) {
+            _ if figures.is_none() => Move::Reserved,
             _ if entry.reach != Reach::Anywhere => Move::Pinned,
             Some(class) if class.suits_home(self.open_kit()) => Move::HomeBusy,
             Some(class) if class.suits_home(&self.config.kit) => Move::HomeDraining,
             _ => Move::HomeUnfit,
         };
         for _ in 0..entry.tasks {
-            self.place(entry, Some(why), Some(weighed.clone()), |ticket| Phase::Offered {
+            self.place(entry, Some(why), weighed.clone(), |ticket| Phase::Offered {
                 site,
                 ticket,
                 offer,
@@ -94,7 +96,12 @@ impl Site {
             job = Some(number);
             match answer {
                 Answer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
-                Answer::Took { .. } | Answer::Unfit(_) => self.take_back(number, index, task, false),
+                Answer::Took { .. } | Answer::Unfit(_) => {
+                    if task.moved == Some(Move::Reserved) {
+                        self.rest_reservations();
+                    }
+                    self.take_back(number, index, task, false)
+                }
                 Answer::Forgotten => {
                     let exit = Exit::Lost("a store went back in time while the task was on offer".into());
                     self.conclude(from, ticket, Outcome::bare(exit), None);

@@ -114,7 +114,7 @@ impl Site {
         if let Some(entry) =
             self.ledger.movable_entry(job).filter(|entry| can_go && self.is_welcome(entry, to))
         {
-            self.offer(to, generation, Waiting { tasks: 1, ..entry }, figures);
+            self.offer(to, generation, Waiting { tasks: 1, ..entry }, Some(figures));
         }
     }
 }

@@ -178,9 +178,11 @@ impl Site {
         let mut tasks = offer.tasks.iter().enumerate().peekable();
         // Tasks that start make room for more to queue behind them, so look twice.
         for _ in 0..2 {
-            let mut window = self.room_for(self.room(), from);
+            let set_aside = self.room_set_aside(from, &offer.spec);
+            let mut window = set_aside.unwrap_or_else(|| self.room_for(self.room(), from));
             while let Some((at, &attempt)) = tasks.next_if(|_| window.take(offer.shape)) {
                 self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at), offer.may_restart);
+                self.teller.use_win(from, offer.spec.number);
                 self.counters.jobs_received += 1;
                 self.peers.get(from).traffic.received += 1;
                 below = Ticket(attempt.ticket.0 + 1);
@@ -194,7 +196,7 @@ impl Site {
     }
 }
 
-pub(super) fn shorten(mut cause: String) -> String {
+pub(crate) fn shorten(mut cause: String) -> String {
     cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
     cause
 }

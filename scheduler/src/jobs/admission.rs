@@ -24,6 +24,12 @@ pub enum SubmitError {
     QueueFull,
     #[error("the results of job {0}, which has not ended, go to that folder: give --results another")]
     ResultsTaken(u64),
+    #[error("the reservation has ended, or was cancelled: see `gridlb reserve list`")]
+    ReservationOver,
+    #[error(
+        "no site of the reservation could run the job on its {0} cores: ask for less, or check --site and --share"
+    )]
+    ReservationUnfit(u32),
     #[error(transparent)]
     Queue(#[from] BadQueue),
 }
@@ -42,6 +48,21 @@ impl Site {
             _ => {}
         }
         let (rules, cores) = (&self.config.queues, job.spec.kit.resources.cores);
+        if let Some(number) = job.spec.reservation {
+            let is_open = |_: &_| self.ledger.reservations.contains(&number);
+            let row = self.reservation(number).filter(is_open).ok_or(SubmitError::ReservationOver)?;
+            let suits = |&site: &SiteId| {
+                let kit = if site == self.me {
+                    Some(&self.config.kit)
+                } else {
+                    self.roster.get(site).map(|it| &it.profile.kit)
+                };
+                only.is_none_or(|only| only == site) && kit.is_some_and(|kit| kit.covers(&job.spec.kit))
+            };
+            if cores > row.cores || !row.sites.iter().any(suits) {
+                return Err(SubmitError::ReservationUnfit(row.cores));
+            }
+        }
         if rules.is_configured
             && only.is_none_or(|site| site == self.me)
             && self.config.kit.covers(&job.spec.kit)

@@ -27,6 +27,9 @@ impl Site {
         self.out.put(Row::Job(job.clone()));
         self.ledger.load_job(now, job);
         self.ledger.follow_parents(number);
+        if self.ledger.budgeted.contains(&number) {
+            self.bidder.hurry();
+        }
         if let Some(parent) = failed_parent {
             self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
         }

@@ -174,6 +174,11 @@ impl Site {
         if matches!(end.exit, Exit::Code(_)) {
             let took = self.outlook_at(site).speed.convert(usage.elapsed, self.config.speed);
             self.ledger.learn(&mut self.out, number, took, end.ending == Ending::Succeeded);
+            if let Some(disk) = self.config.disk.filter(|_| end.ending == Ending::Succeeded) {
+                self.ledger.edit(&mut self.out, number, |live| {
+                    _ = live.progress.class.get_or_insert(disk.class_of(usage))
+                });
+            }
         }
         task.unstarted += u32::from(end.exit == Exit::Cancelled && started.is_none());
         let (ending, is_to_blame) = (end.ending, end.exit != Exit::Preempted);
@@ -288,7 +293,7 @@ impl Site {
         }
     }
 
-    pub(super) fn name_of(&self, site: SiteId) -> String {
+    pub(crate) fn name_of(&self, site: SiteId) -> String {
         self.roster.name(site).map_or_else(|| site.to_string(), ToString::to_string)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Exit, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
+use common::{Exit, JobClass, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::sharing::{Discipline, Rules};
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
@@ -29,6 +29,11 @@ pub(crate) struct Ledger {
     claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
     rules: Arc<Rules>,
+    mixes_classes: bool,
+    /// The reservations that are confirmed and have not ended, and the jobs of each.
+    pub(super) reservations: BTreeSet<JobNo>,
+    pub(super) reserved: BTreeSet<(JobNo, JobNo)>,
+    pub budgeted: BTreeSet<JobNo>,
     pub history: History,
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
@@ -54,7 +59,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: SiteId, queue: Queue, rules: Arc<Rules>) -> Self {
+    pub fn new(me: SiteId, queue: Queue, rules: Arc<Rules>, mixes_classes: bool) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
@@ -63,6 +68,10 @@ impl Ledger {
             claims: BTreeSet::new(),
             queue,
             rules,
+            mixes_classes,
+            reservations: BTreeSet::new(),
+            reserved: BTreeSet::new(),
+            budgeted: BTreeSet::new(),
             history: History::default(),
             arrived: Time(0),
             tickets: BTreeMap::new(),
@@ -142,9 +151,18 @@ impl Ledger {
 
     /// The job's waiting tasks that may go anywhere.
     pub fn movable_entry(&self, number: JobNo) -> Option<Waiting> {
-        self.get(number)?
-            .entries(&self.history)
-            .find(|entry| entry.reach == Reach::Anywhere && entry.tasks > 0)
+        self.main_entry(number).filter(|entry| entry.reach == Reach::Anywhere)
+    }
+
+    /// Its waiting tasks, but for those that have been given back.
+    pub fn main_entry(&self, number: JobNo) -> Option<Waiting> {
+        let live = self.get(number)?;
+        live.entries(&self.history).find(|entry| entry.reach == live.reach && entry.tasks > 0)
+    }
+
+    /// For each attempt that `site` has or may have, its job.
+    pub fn jobs_at(&self, site: SiteId) -> impl Iterator<Item = &LiveJob> {
+        self.tickets.range((site, Ticket(0))..=(site, LAST)).filter_map(|(_, &(number, _))| self.get(number))
     }
 
     pub fn load_job(&mut self, now: Now, job: Arc<Job>) {
@@ -165,6 +183,9 @@ impl Ledger {
             Discipline::Deadline => arrived + job.deadline.map_or(DAWN, |deadline| deadline - job.submitted),
             _ => arrived,
         };
+        let reservation = job.spec.reservation.filter(|reservation| self.reservations.contains(reservation));
+        self.reserved.extend(reservation.map(|reservation| (reservation, number)));
+        self.budgeted.extend(job.budget.map(|_| number));
         let habits = Habits::of(&job.spec, &job.name, job.guess());
         let (bytes, like) = (job.bytes(), self.history.closest(habits));
         self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
@@ -179,6 +200,7 @@ impl Ledger {
             parents,
             reach,
             group,
+            is_reserved: reservation.is_some(),
             arrived,
             habits,
             like,
@@ -364,6 +386,12 @@ impl Ledger {
     fn remove(&mut self, number: JobNo) -> Option<LiveJob> {
         let live = *self.jobs.remove(&number)?;
         self.bytes -= live.bytes;
+        self.budgeted.remove(&number);
+        live.job
+            .spec
+            .reservation
+            .into_iter()
+            .for_each(|reservation| _ = self.reserved.remove(&(reservation, number)));
         live.job.results.clone().into_iter().for_each(|dir| _ = self.claims.remove(&(dir, number)));
         live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
         Some(live)
@@ -389,7 +417,7 @@ impl Ledger {
         }
     }
 
-    fn live(&mut self, number: JobNo) -> &mut LiveJob {
+    pub(super) fn live(&mut self, number: JobNo) -> &mut LiveJob {
         self.jobs.get_mut(&number).expect("a job stays until the step in which it ended is over")
     }
 
@@ -432,7 +460,12 @@ impl Ledger {
     }
 
     pub(super) fn requeue(&mut self, number: JobNo) {
-        let (live, is_deferred) = (&self.jobs[&number], self.is_deferred(number));
+        if self.mixes_classes {
+            let LiveJob { group, progress, .. } = self.live(number);
+            group.is_disk = progress.class == Some(JobClass::Disk) && !group.is_in_arrival_order;
+        }
+        let live = &self.jobs[&number];
+        let is_deferred = live.is_reserved || self.is_deferred(number);
         for entry in live.entries(&self.history) {
             self.queue
                 .set(&live.job.spec.kit, if is_deferred { Waiting { tasks: 0, ..entry } } else { entry });

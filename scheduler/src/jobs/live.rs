@@ -21,6 +21,8 @@ pub(crate) struct LiveJob {
     pub parents: BTreeSet<JobNo>,
     pub reach: Reach,
     pub group: Group,
+    /// It waits for its reservation's cores, and no others.
+    pub is_reserved: bool,
     /// On the ledger's own clock. In a queue that goes by deadlines, it is the deadline.
     pub(super) arrived: Time,
     pub(super) habits: Habits,

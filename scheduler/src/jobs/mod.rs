@@ -8,6 +8,7 @@ mod ledger;
 mod live;
 mod model;
 mod parking;
+mod standing;
 
 pub use admission::SubmitError;
 pub(crate) use backlog::Backlog;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, Indices, JobNo, JobSpec, SiteId, Ticket, Usage, Wall};
+use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, SiteId, Ticket, Usage, Wall};
 use policy::Figures;
 use serde::{Deserialize, Serialize};
+
+use crate::Stake;
 
 /// Fixed at submit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +43,12 @@ pub struct Job {
     /// When its owner wants it to have ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deadline: Option<Wall>,
+    /// The most that it may spend on bids, over all sites.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Option<Credits>,
+    /// As its owner gave it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub class: Option<JobClass>,
     /// Whether it starts on hold.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
@@ -116,7 +124,13 @@ pub struct Progress {
     pub priority: i32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ended: Option<Wall>,
-    /// It follows other jobs, or has taken the name of a later one's results folder.
+    /// Its owner's word, or else what its first task to end showed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub class: Option<JobClass>,
+    /// The parts of its budget that have been given to sites.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stakes: Box<[Stake]>,
+    /// It follows other jobs, has a reservation or a budget, or has taken the name of a later one's results folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) tied: bool,
 }
@@ -136,7 +150,12 @@ impl Progress {
             paused: job.paused,
             priority,
             ended: None,
-            tied: !job.after.is_empty() || job.takes_later_folder(),
+            class: job.class,
+            stakes: Box::default(),
+            tied: !job.after.is_empty()
+                || job.spec.reservation.is_some()
+                || job.budget.is_some()
+                || job.takes_later_folder(),
         }
     }
 
@@ -227,6 +246,7 @@ pub struct Task {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Move {
     Pinned,
+    Reserved,
     HomeBusy,
     HomeDraining,
     HomeUnfit,

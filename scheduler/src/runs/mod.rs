@@ -1,6 +1,7 @@
 //! The tasks that run at this site, its own and its guests alike.
 
 mod life;
+mod occupancy;
 mod room;
 mod sharing;
 
@@ -155,6 +156,11 @@ impl Runs {
 
     pub fn committed_cores(&self) -> u64 {
         self.queued_cores + u64::from(self.held.cores)
+    }
+
+    /// Something besides the queue and the runs has changed what may start.
+    pub fn replan(&mut self) {
+        self.version += 1;
     }
 
     pub fn set_foreign_gpus(&mut self, gpus: BTreeSet<u32>) {

@@ -67,7 +67,7 @@ impl Site {
         plan.window
     }
 
-    pub(super) fn place_here(&mut self, entry: Waiting) {
+    pub(crate) fn place_here(&mut self, entry: Waiting) {
         let Some(live) = self.ledger.get(entry.job) else { return };
         let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
         for _ in 0..entry.tasks {
@@ -279,13 +279,13 @@ impl Site {
         (!is_stale).then_some(Window { until: window.until.saturating_sub(age), ..window })
     }
 
-    pub(super) fn idle(&self) -> Resources {
+    pub(crate) fn idle(&self) -> Resources {
         let all = self.config.kit.resources;
         Resources { gpus: self.runs.free_gpus(all.gpus).count() as u32, ..all - self.runs.held }
     }
 
     /// Runs that have been accepted come before all else.
-    pub(super) fn may_plan(&self) -> bool {
+    pub(crate) fn may_plan(&self) -> bool {
         self.may_place() && self.runs.queued.is_empty()
     }
 

@@ -1,11 +1,10 @@
-//! Carries out what [`policy::sharing`] decides, at a site that has queues.
+//! Carries out what [`policy::sharing`] decides, at a site with queues, classes, bids or a reservation.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{JobNo, RunId, Window};
-use policy::Running;
-use policy::sharing::{Floor, Holder, Holdings, QueueRules, Standing};
+use policy::sharing::{Holder, Holdings, QueueRules, Sharer, Standing};
 
 use super::Preemption;
 use crate::{Effect, Site};
@@ -36,7 +35,11 @@ pub enum Shortage {
 impl Site {
     /// Suspended runs are resumed even if the queues have since been removed.
     pub(crate) fn is_shared(&self) -> bool {
-        self.config.queues.is_configured || !self.runs.suspended.is_empty()
+        self.config.queues.is_configured
+            || self.config.disk.is_some()
+            || self.calendar.is_near
+            || self.teller.has_bids()
+            || !self.runs.suspended.is_empty()
     }
 
     /// Empty at a site without queues.
@@ -50,7 +53,7 @@ impl Site {
             (id, QueueView { name, rules: own, quota, ceiling, running: 0, suspended: 0, waiting: 0 })
         };
         let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
-        for Holder { group, size, standing, .. } in self.holders() {
+        for Holder { group, size, standing, .. } in self.occupancy().holders {
             views.entry(group.queue).and_modify(|view| {
                 *if standing == Standing::Suspended { &mut view.suspended } else { &mut view.running } +=
                     u64::from(size.cores);
@@ -74,7 +77,8 @@ impl Site {
             .get(job)
             .filter(|live| rules.is_configured && live.class().suits_home(self.open_kit()))?;
         let (queue, cores) = (live.group.queue, live.job.spec.kit.resources.cores);
-        let holdings = Holdings::new(rules, self.config.kit.resources.cores, &self.holders());
+        let occupancy = self.occupancy();
+        let holdings = Holdings::new(rules, self.floor(&occupancy).cores, &occupancy.holders);
         let shortage = match holdings.is_owed(queue, cores) {
             true => Shortage::Owed(rules.grace),
             false if holdings.allows(queue, cores) => Shortage::OverQuota,
@@ -87,13 +91,21 @@ impl Site {
         if !self.may_plan() {
             return Window::default();
         }
-        self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.holders()))
+        self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.occupancy()))
     }
 
     /// Returns the room that is left for guests.
     pub(super) fn share_out(&mut self) -> Window {
         while self.may_plan() {
-            let (ids, holders): (Vec<_>, _) = (self.runs.claimed.keys().copied().collect(), self.holders());
+            let occupancy = self.occupancy();
+            let in_the_way =
+                Sharer::make_way(&self.config.queues, &self.floor(&occupancy), occupancy.overrun);
+            if !in_the_way.is_empty() {
+                in_the_way
+                    .into_iter()
+                    .for_each(|at| self.preempt(occupancy.runs[at], Some(Preemption::Suspended)));
+                continue;
+            }
             let latest_start = |job| {
                 let live = self.ledger.get(job)?;
                 let length = self.ledger.shape(live).bound().unwrap_or(Duration::MAX);
@@ -101,7 +113,7 @@ impl Site {
             };
             let mut sharer = std::mem::take(&mut self.runs.sharer);
             let decision =
-                sharer.decide(self.now.time, &self.config.queues, &self.floor(&holders), latest_start);
+                sharer.decide(self.now.time, &self.config.queues, &self.floor(&occupancy), latest_start);
             (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
             let changes = [
                 (decision.resume, None),
@@ -109,12 +121,17 @@ impl Site {
                 (decision.restart, Some(Preemption::Evicted)),
             ];
             if decision.start.is_empty() && changes.iter().all(|(runs, _)| runs.is_empty()) {
+                self.charge(Some(decision.paying));
                 return decision.window;
             }
             for (runs, preemption) in changes {
-                runs.into_iter().for_each(|at| self.preempt(ids[at], preemption));
+                runs.into_iter().for_each(|at| self.preempt(occupancy.runs[at], preemption));
             }
-            decision.start.into_iter().for_each(|entry| self.place_here(entry));
+            for entry in decision.start {
+                if !self.award(entry) {
+                    self.place_here(entry);
+                }
+            }
             self.start_queued();
         }
         Window::default()
@@ -133,42 +150,5 @@ impl Site {
         self.runs.set_preemption(self.now.time, &mut self.out, id, preemption);
         self.repeat_preemption(id);
         self.report_run(id);
-    }
-
-    fn floor<'a>(&'a self, holders: &'a [Holder]) -> Floor<'a> {
-        let (kit, cores, idle) = (self.open_kit(), self.config.kit.resources.cores, self.idle());
-        Floor { queue: self.ledger.queue(), kit, cores, idle, holders }
-    }
-
-    /// The claimed runs, in order.
-    fn holders(&self) -> Vec<Holder> {
-        let rules = &self.config.queues;
-        let holder = |(id, claim): (&RunId, &super::Claim)| {
-            let (run, age) = (&self.runs.all[id], claim.age(self.now.time));
-            let own = || self.ledger.get(self.runs.specs[&(id.origin, run.row.job)].0.number);
-            let group = if id.origin == self.me {
-                own().map_or_else(|| rules.group(None, 0), |live| live.group)
-            } else {
-                rules.guests()
-            };
-            let standing = match run.row.preemption {
-                Some(Preemption::Suspended) => Standing::Suspended,
-                Some(Preemption::Evicted) => Standing::Leaving,
-                None if run.cancelling => Standing::Leaving,
-                // Only a cluster's admin can suspend a job there.
-                None if run.started.is_none() || self.config.kit.is_cluster => Standing::Starting,
-                None => Standing::Running,
-            };
-            let (shape, may_restart) = (run.row.shape, run.row.may_restart && !run.cancelling);
-            Holder {
-                group,
-                size: shape.size,
-                left: Running::new(shape, age).left,
-                age,
-                standing,
-                may_restart,
-            }
-        };
-        self.runs.claimed.iter().map(holder).collect()
     }
 }

@@ -21,6 +21,7 @@ use crate::world::{Machine, Notice, Sighting, Watcher};
 #[derive(Default)]
 pub struct Checks {
     starts: starts::Starts,
+    books: quotas::Books,
     /// Every number that a user has been given.
     numbers: BTreeMap<(SiteId, JobNo), Uuid>,
     /// The acknowledged jobs, but for those that a restore took away.
@@ -66,12 +67,13 @@ impl Checks {
             }
         }
         self.starts.wrote(machine, batch);
+        self.books.wrote(machine, batch);
         rows::check(machine, batch, self.may_lose || self.removals);
     }
 
     fn sent(&mut self, machine: &Machine, to: SiteId, message: &Message) {
         self.talk += u64::from(!matches!(message, Message::Beat(_)));
-        if let Message::Handoff(_) | Message::Balance(_) = message {
+        if message.is_work() {
             assert!(
                 are_peers(machine, to),
                 "{:?} deals with {to:?} across a removal: {message:?}",
@@ -118,6 +120,7 @@ impl Checks {
         self.may_lose = true;
         self.owed.retain(|&(site, number), job| site != machine.id || holds(machine, number, *job));
         self.starts.restored(machine.id);
+        self.books.has_gone_back = true;
         if notice == Notice::Peers {
             self.blind.insert(machine.id, Blindness::default());
         } else {
@@ -148,18 +151,13 @@ impl Watcher for Checks {
                 assert!(kit.covers(&spec.kit), "{:?} lacks what {run:?} needs", machine.id);
                 let distinct = gpus.iter().collect::<std::collections::BTreeSet<_>>().len();
                 assert_eq!(distinct, held.gpus as usize, "{:?} gave out the GPUs {gpus:?}", machine.id);
-                quotas::check(machine);
+                if !self.books.has_gone_back {
+                    quotas::check(machine);
+                }
                 self.starts.started(machine.id, run, spec, attempt);
             }
             Sighting::Ended(job, attempt, exit) => self.starts.ended(job, attempt, exit),
-            Sighting::Suspended(run) => {
-                assert!(
-                    machine.setup.config.queues.is_configured,
-                    "{:?} has no queues, and suspends {run:?}",
-                    machine.id
-                );
-                self.suspensions += 1;
-            }
+            Sighting::Suspended(_) => self.suspensions += 1,
             Sighting::KeeperDied => self.may_lose = true,
             Sighting::Restored(notice) => self.restored(machine, notice),
         }

@@ -1,8 +1,94 @@
-//! No queue passes its limit, or holds cores that another does not lend.
+//! No site is overbooked, a reservation is held everywhere or nowhere, nobody overspends, and quotas hold.
+
+use std::collections::BTreeMap;
+
+use common::{Credits, JobNo, SiteId, Wall};
+use scheduler::{Agreement, Batch, EntryId, Hold, Key, Row};
 
 use crate::world::Machine;
 
+/// What sites have had on disk.
+#[derive(Default)]
+pub struct Books {
+    /// By the site that holds or charges, and then the asker and its number.
+    holds: BTreeMap<(SiteId, SiteId, JobNo), Hold>,
+    charges: BTreeMap<(SiteId, JobNo), BTreeMap<SiteId, Credits>>,
+    budgets: BTreeMap<(SiteId, JobNo), Credits>,
+    /// An old store has forgotten what it promised.
+    pub has_gone_back: bool,
+}
+
+impl Books {
+    pub fn wrote(&mut self, machine: &Machine, batch: &Batch) {
+        for row in batch.changes.values().flatten() {
+            match row {
+                Row::Hold(asker, number, hold) => {
+                    let old = self.holds.insert((machine.id, *asker, *number), hold.clone());
+                    let is_revived = old.is_some_and(|old| old.void.is_some()) && hold.void.is_none();
+                    assert!(!is_revived || self.has_gone_back, "{:?} holds {number:?} again", machine.id);
+                    check_calendar(machine);
+                }
+                Row::Job(job) => {
+                    self.budgets.extend(job.budget.map(|budget| ((machine.id, job.spec.number), budget)))
+                }
+                Row::Entry(EntryId::Charge(origin, job), entry) => {
+                    let charges = self.charges.entry((*origin, *job)).or_default();
+                    let before = charges.insert(machine.id, entry.amount).unwrap_or_default();
+                    let is_sound = before <= entry.amount
+                        && Some(&charges.values().copied().sum()) <= self.budgets.get(&(*origin, *job));
+                    assert!(
+                        is_sound || self.has_gone_back,
+                        "{origin:?} {job:?} has been charged {charges:?}"
+                    );
+                }
+                Row::Account(name, account) => {
+                    let entries = rows(machine).filter_map(|row| {
+                        if let Row::Entry(id, entry) = row { Some((id, entry)) } else { None }
+                    });
+                    let charged = entries
+                        .filter(|(id, entry)| matches!(id, EntryId::Charge(..)) && entry.account == *name);
+                    let adds_up = self.has_gone_back
+                        || charged.map(|(_, entry)| entry.amount).sum::<Credits>() == account.spent;
+                    assert!(
+                        adds_up && account.spent <= account.granted,
+                        "{:?} has {account:?} for {name}",
+                        machine.id
+                    );
+                }
+                _ => {}
+            }
+        }
+        for row in batch.changes.values().flatten() {
+            if let Row::Reservation(number, row) = row
+                && row.state == Agreement::Confirmed
+            {
+                let is_held = |&site: &SiteId| {
+                    self.holds.get(&(site, machine.id, *number)).is_some_and(|hold| hold.period == row.period)
+                };
+                assert!(
+                    row.sites.iter().all(is_held) || self.has_gone_back,
+                    "{:?} confirms {number:?} too soon",
+                    machine.id
+                );
+            }
+        }
+    }
+}
+
+/// Once all is at rest, a site holds cores for a reservation just as long as that stands.
+pub fn are_holds_settled(asker: &Machine, host: &Machine, now: Wall) -> bool {
+    let (Some(site), Some(disk)) = (asker.site(), &host.disk) else { return true };
+    site.reservations().filter(|(_, row)| row.sites.contains(&host.id) && now < row.period.end).all(|(number, row)| {
+        let is_held = matches!(disk.rows.get(&Key::Hold(asker.id, number)), Some(Row::Hold(.., hold)) if hold.void.is_none());
+        is_held == (row.state == Agreement::Confirmed)
+    })
+}
+
+/// No queue passes its limit, or holds cores that another does not lend. Reservations and bids stand apart from that.
 pub fn check(machine: &Machine) {
+    if rows(machine).any(|row| matches!(row, Row::Hold(..) | Row::Account(..))) {
+        return;
+    }
     let (rules, cores) = (&machine.setup.config.queues, machine.setup.config.kit.resources.cores);
     let mut claimed = 0;
     for (id, name, queue) in rules.iter() {
@@ -16,4 +102,30 @@ pub fn check(machine: &Machine) {
         claimed += if queue.shareable { held } else { held.max(cores * queue.quota / 100) };
     }
     assert!(claimed <= cores, "{:?} has lent cores of a queue that is not shareable", machine.id);
+}
+
+/// The last hold to begin finds the most held.
+fn check_calendar(machine: &Machine) {
+    let holds: Vec<_> = rows(machine)
+        .filter_map(
+            |row| if let Row::Hold(.., hold) = row { hold.void.is_none().then_some(hold) } else { None },
+        )
+        .collect();
+    for last in &holds {
+        let held: u32 =
+            holds.iter().filter(|hold| hold.period.contains(last.period.start)).map(|hold| hold.cores).sum();
+        assert!(
+            held <= machine.setup.config.kit.resources.cores,
+            "{:?} is overbooked: {holds:?}",
+            machine.id
+        );
+    }
+}
+
+fn rows(machine: &Machine) -> impl Iterator<Item = &Row> {
+    machine
+        .disk
+        .iter()
+        .flat_map(|disk| disk.rows.range(Key::Reservation(JobNo(0))..Key::Job(JobNo(0))))
+        .map(|(_, row)| row)
 }

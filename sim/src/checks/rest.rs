@@ -132,6 +132,11 @@ fn work_done(world: &World<Checks>, grid: &[usize]) -> Result<(), String> {
                 format!("{id:?} {number:?} is at {open:?}, or waits: {wait:?}")
             })?;
         }
+        for &at in grid {
+            let asker = &world.machines()[at];
+            let is_settled = super::quotas::are_holds_settled(asker, machine, world.clocks(at).wall);
+            require(is_settled, || format!("{id:?} and {:?} differ on a reservation", asker.id))?;
+        }
         let stored = disk.rows.keys().filter_map(|key| match key {
             Key::Run(run) => Some(run.origin),
             Key::Spec(origin, _) => Some(*origin),
@@ -167,6 +172,10 @@ fn act_as_owners(world: &mut World<Checks>, grid: &[usize]) {
             };
             match world.site(at).why_waiting(job) {
                 Some(Wait::Held) => world.retry(at, job, None),
+                // A clock that has jumped can put its start hours away.
+                Some(Wait::Reserved(number, period)) if period.end - world.clocks(at).wall > PATIENCE / 4 => {
+                    world.call(at, |site, now| site.cancel_reservation(now, id, number));
+                }
                 Some(Wait::Paused) => _ = world.call(at, |site, now| site.set_paused(now, job, false)),
                 // It may wait for a task at a site that will never answer.
                 Some(Wait::Parents(..) | Wait::Capped(_)) if deserted => world.cancel(at, job, None),

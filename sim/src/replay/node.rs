@@ -128,6 +128,7 @@ pub(super) fn job(
         inputs: (input > 0).then_some(inputs),
         outputs: Vec::new(),
         slurm: None,
+        reservation: None,
     };
     Job {
         spec: Arc::new(spec),
@@ -145,6 +146,8 @@ pub(super) fn job(
         paused: false,
         queue: home.queues.is_configured.then(|| home.queue_of(user)).flatten().map(Into::into),
         deadline: None,
+        budget: None,
+        class: None,
         after: Vec::new(),
         late_inputs: Vec::new(),
         input_bytes: input,

@@ -6,8 +6,8 @@ mod workload;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use scheduler::Algorithm;
-use scheduler::sharing::{Discipline, GUESTS, QueueRules, Rules};
+use scheduler::sharing::{Discipline, Disk, GUESTS, QueueRules, Rules};
+use scheduler::{Algorithm, Fit};
 
 use crate::checks::{Checks, come_to_rest};
 use crate::world::{Dice, Setup, Trace, Weather, Work, World};
@@ -158,6 +158,8 @@ impl Fleet {
         if dice.chance(self.queues) {
             setup.config.queues = queues(dice).into();
         }
+        setup.config.disk = dice.chance(self.queues / 2.0).then_some(Disk { rate: 1_000, share: 10 });
+        setup.config.fit = dice.pick(&Fit::ALL);
         if dice.chance(self.clusters) {
             setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))
         } else {

@@ -1,6 +1,6 @@
 //! Users, who submit, cancel, retry, hold and reorder at random.
 
-use common::JobNo;
+use common::{JobClass, JobNo};
 
 use crate::checks::Checks;
 use crate::world::{Dice, Work, World};
@@ -18,6 +18,10 @@ pub struct Workload {
     ordered: f64,
     /// That a job goes to the founder, which then has more than its share.
     flood: f64,
+    /// That a user reserves cores or gives some up, and that a job has a reservation.
+    reserves: f64,
+    /// That an owner grants credits, and that a job has a budget.
+    bids: f64,
 }
 
 impl Workload {
@@ -31,6 +35,8 @@ impl Workload {
             needy: rate(0.3),
             ordered: rate(0.3),
             flood: rate(0.7),
+            reserves: rate(0.25) * rate(1.0),
+            bids: rate(0.25) * rate(1.0),
         }
     }
 
@@ -39,6 +45,11 @@ impl Workload {
         let at = if world.dice.chance(self.flood) { 0 } else { world.dice.below(sites) };
         if world.dice.chance(self.cancels) {
             pick_job(world, at).into_iter().for_each(|(job, only)| world.cancel(at, job, only));
+        } else if world.dice.chance(self.reserves) {
+            reserve_or_cancel(world, at);
+        } else if world.dice.chance(self.bids) {
+            let (host, credits) = (world.dice.below(sites), world.dice.pick(&[0.01, 1.0, 100.0]));
+            world.grant(host, at, credits);
         } else if world.dice.chance(self.retries) {
             pick_job(world, at).into_iter().for_each(|(job, only)| world.retry(at, job, only));
         } else if world.dice.chance(self.ordered) {
@@ -56,6 +67,8 @@ impl Workload {
                 work.after.extend(picked.filter(unfinished));
                 work.late_input = world.dice.chance(0.5);
             }
+            work.reservation = latest_reservation(world, at).filter(|_| world.dice.chance(0.5));
+            work.budget = world.dice.chance(self.bids * 3.0).then(|| world.dice.pick(&[0.05, 1.0, 20.0]));
             world.submit(at, work);
         }
     }
@@ -73,6 +86,10 @@ impl Workload {
             priority: if dice.chance(self.ordered) { dice.pick(&[-1, 1]) } else { 0 },
             queue: dice.pick(&[None, Some("a"), Some("b")]),
             user: dice.pick(&[1, 2]),
+            budget: None,
+            class: dice.pick(&[None, None, Some(JobClass::Disk)]),
+            disk_rate: dice.pick(&[0, 1_000]),
+            reservation: None,
             deadline: dice.pick(&[None, None, Some(secs(3))]),
             at_once: dice.chance(self.ordered).then(|| dice.pick(&[1, 3])),
             after: Vec::new(),
@@ -89,6 +106,25 @@ impl Workload {
             spooled: dice.chance(0.25),
         }
     }
+}
+
+fn reserve_or_cancel(world: &mut World<Checks>, at: usize) {
+    if world.dice.chance(0.2) {
+        let held = world.machines()[at].site().and_then(|site| site.holds().last().map(|(id, _)| id));
+        return held.into_iter().for_each(|(asker, number)| {
+            _ = world.call(at, |site, now| site.cancel_reservation(now, asker, number))
+        });
+    }
+    let sites: Vec<_> =
+        (0..world.dice.number(1..=3)).map(|_| world.dice.below(world.machines().len())).collect();
+    let (cores, length, from) =
+        (world.dice.pick(&[1, 1, 2, 4]), secs(world.dice.number(1..=5)), world.dice.span(secs(3)));
+    let by = world.dice.pick(&[None, Some(from + length), Some(from + length * 4)]);
+    world.reserve(at, (cores, &sites), length, (from, by));
+}
+
+fn latest_reservation(world: &World<Checks>, at: usize) -> Option<JobNo> {
+    world.machines()[at].site()?.reservations().last().map(|(number, _)| number)
 }
 
 /// One of the site's latest jobs, or one task of it, which may not exist.

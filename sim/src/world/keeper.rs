@@ -281,7 +281,9 @@ impl<W: Watcher> World<W> {
             .extract_if(run..=run, |_, process| process.due <= self.now)
             .next();
         let Some((_, Process { job, attempt, started, exit, output, .. })) = due else { return };
-        let usage = Usage { elapsed: self.now - started.0, ..Usage::default() };
+        let (elapsed, rate) = (self.now - started.0, self.work.get(&job).map_or(0, |work| work.disk_rate));
+        let usage =
+            Usage { elapsed, disk_bytes: (elapsed.as_secs_f64() * rate as f64) as u64, ..Usage::default() };
         self.end_run(
             at,
             run,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobNo, JobSpec, Kit, Place, Program, Record, Resources, SiteId, User, Wall};
+use common::{
+    Credits, JobClass, JobNo, JobSpec, Kit, Period, Place, Program, Record, Resources, SiteId, User, Wall,
+};
 use scheduler::{Input, Invitation, Job, Phase, founding_rows, joining_rows};
 use uuid::Uuid;
 
@@ -24,6 +26,11 @@ pub struct Work {
     pub priority: i32,
     pub queue: Option<&'static str>,
     pub user: u32,
+    pub budget: Option<f64>,
+    pub class: Option<JobClass>,
+    /// What each task reads and writes, in a second.
+    pub disk_rate: u64,
+    pub reservation: Option<JobNo>,
     /// From its submit.
     pub deadline: Option<Duration>,
     pub at_once: Option<u32>,
@@ -57,6 +64,10 @@ impl Default for Work {
             priority: 0,
             queue: None,
             user: 1_000,
+            budget: None,
+            class: None,
+            disk_rate: 0,
+            reservation: None,
             deadline: None,
             at_once: None,
             after: Vec::new(),
@@ -100,6 +111,7 @@ impl Work {
             inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
             outputs: Vec::new(),
             slurm: None,
+            reservation: self.reservation,
         }
     }
 }
@@ -162,7 +174,9 @@ impl<W: Watcher> World<W> {
             at_once: work.at_once,
             priority: work.priority,
             queue: work.queue.map(Into::into),
-            deadline: work.deadline.map(|span| Wall(submitted.0 + span.as_millis() as u64)),
+            budget: work.budget.map(Credits::new),
+            class: work.class,
+            deadline: work.deadline.map(|span| submitted + span),
             after: work.after.clone(),
             late_inputs: Vec::from_iter(
                 work.late_input.then(|| Input { source: "/made".into(), name: "made".into() }),
@@ -180,6 +194,32 @@ impl<W: Watcher> World<W> {
         self.reply(at, Reply::Submitted(number, uuid));
         self.flush(at);
         Some(number)
+    }
+
+    /// For `length`, within the window that lies `from` and `by` from now. The outcome comes later.
+    pub fn reserve(
+        &mut self,
+        at: usize,
+        (cores, sites): (u32, &[usize]),
+        length: Duration,
+        (from, by): (Duration, Option<Duration>),
+    ) -> Option<JobNo> {
+        let (user, sites) = (
+            Work::default().spec(Uuid::nil(), JobNo(0)).user,
+            sites.iter().map(|&site| self.id(site)).collect(),
+        );
+        self.note(
+            at,
+            format_args!("is asked to reserve {cores} at {sites:?} for {length:?} from {from:?} by {by:?}"),
+        );
+        let window = |now: Wall| Period { start: now + from, end: by.map_or(Wall::END, |by| now + by) };
+        self.call(at, |site, now| site.reserve(now, user, (cores, sites), (window(now.wall), length)))?.ok()
+    }
+
+    /// To the user of all work that comes from `origin`.
+    pub fn grant(&mut self, at: usize, origin: usize, credits: f64) {
+        let account = format!("ada@{}", self.machines[origin].name);
+        self.call(at, |site, now| site.grant(now, account, Credits::new(credits)));
     }
 
     pub fn cancel(&mut self, at: usize, job: JobNo, only: Option<u32>) {

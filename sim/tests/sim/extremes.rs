@@ -35,7 +35,12 @@ fn no_message_from_a_member_upsets_a_site() {
             match world.dice.below(40) {
                 0 => world.kill(to),
                 1..4 => {
-                    _ = world.submit(to, Work { tasks: 12, retries: 1, length: ms(200), ..Work::default() })
+                    let budget = world.dice.chance(0.3).then_some(1.0);
+                    world.grant(to, LIAR, 1.0);
+                    _ = world.submit(
+                        to,
+                        Work { tasks: 12, retries: 1, budget, length: ms(200), ..Work::default() },
+                    )
                 }
                 4 => world.retry(to, JobNo(1), None),
                 _ => {}
@@ -78,12 +83,14 @@ impl Liar {
     }
 
     fn message(&mut self) -> Message {
-        match self.dice.below(12) {
+        match self.dice.below(14) {
             0 | 1 => Message::Beat(self.beat()),
             2 => Message::Greeting(self.greeting()),
             3 if self.flag() => Message::Election(Election::Doubt { round: self.time() }),
             3 => Message::Election(Election::Veto { round: self.time(), claim: self.claim() }),
             4..8 => Message::Balance(self.balance()),
+            8 => self.booking(),
+            9 => self.market(),
             _ => Message::Handoff(self.handoff()),
         }
     }
@@ -157,6 +164,38 @@ impl Liar {
         }
     }
 
+    fn booking(&mut self) -> Message {
+        let booking = match self.dice.below(5) {
+            0 => Booking::Inquire { cores: self.cores(), now: Wall(self.number()) },
+            1 => Booking::Openings(Ok(self.list(Self::period))),
+            2 => Booking::Hold { period: self.period(), cores: self.cores(), user: String::new() },
+            3 => Booking::Release,
+            _ => Booking::Held(self.maybe(Self::number).ok_or("no".into())),
+        };
+        Message::Booking(JobNo(self.number()), booking)
+    }
+
+    fn market(&mut self) -> Message {
+        let [rate, allowed, spent] = [(); 3].map(|()| Credits(self.number()));
+        let market = match self.dice.below(3) {
+            0 => Market::Bid(Bid {
+                user: "ada".into(),
+                rate,
+                allowed,
+                spent,
+                shape: self.shape(),
+                tasks: self.cores(),
+            }),
+            1 => Market::Quote(Quote { others: rate, spent, balance: allowed }),
+            _ => Market::Won { tasks: self.cores(), generation: self.number() },
+        };
+        Message::Market(JobNo(self.number()), market)
+    }
+
+    fn period(&mut self) -> Period {
+        Period { start: Wall(self.number()), end: Wall(self.number()) }
+    }
+
     fn handoff(&mut self) -> Handoff {
         let ticket = self.ticket();
         let floor = if self.dice.chance(0.02) { self.ticket() } else { Ticket(0) };
@@ -220,7 +259,12 @@ impl Liar {
             denied: None,
             exit: self.dice.pick(&exits),
             started: self.maybe(|liar| Wall(liar.number())),
-            usage: Usage { elapsed: self.span(), cpu: self.span(), peak_memory: self.number() },
+            usage: Usage {
+                elapsed: self.span(),
+                cpu: self.span(),
+                peak_memory: self.number(),
+                disk_bytes: self.number(),
+            },
             output: self.dice.pick(&[Output::default(), Output::Spooled { files: true }]),
         }
     }

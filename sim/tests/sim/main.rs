@@ -1,5 +1,6 @@
 //! Seeded storms, and named scenarios in the same world. The promises are checked throughout both.
 
+mod budgets;
 mod clusters;
 mod election;
 mod extremes;
@@ -7,5 +8,6 @@ mod grid;
 mod moving;
 mod placing;
 mod queues;
+mod reservations;
 mod swarm;
 mod trust;

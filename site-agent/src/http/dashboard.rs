@@ -35,7 +35,7 @@ const FILES: &[(&str, &str, &str)] = &files! {
     "text/css; charset=utf-8": "base.css" "controls.css" "grid.css" "jobs.css" "sites.css";
     "text/javascript; charset=utf-8":
         "actions.js" "api.js" "details.js" "dom.js" "flows.js" "format.js" "grid.js" "job.js" "jobs.js" "keys.js"
-        "live.js" "log.js" "main.js" "parts.js" "queues.js" "shell.js" "sites.js" "tasks.js" "timeline.js";
+        "live.js" "log.js" "main.js" "parts.js" "sharing.js" "shell.js" "sites.js" "tasks.js" "timeline.js";
 };
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

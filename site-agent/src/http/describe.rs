@@ -1,5 +1,7 @@
 //! Stored jobs and tasks as users see them, with what only the running site knows.
 
+use std::time::Duration;
+
 use api::{Counts, JobRef, JobSummary, State};
 use common::message::Attempt;
 use common::{Exit, JobNo, SiteId, SiteName, Ticket, Wall};
@@ -186,7 +188,7 @@ fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
 }
 
 fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    let why = "another queue has taken back the cores that it borrowed, and it goes on when some are free";
+    let why = "its cores have gone to a reservation, or back to the queue that lent them; it goes on when some are free";
     (site.suspended(job, only) > 0).then(|| why.into())
 }
 
@@ -204,6 +206,17 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
                 if *all > some.len() { format!(" and {} more", all - some.len()) } else { String::new() };
             format!("waiting for {}{more} to succeed", names.join(", "))
         }
+        Wait::Reserved(number, period) => match period.start - Wall::from(std::time::SystemTime::now()) {
+            Duration::ZERO => format!(
+                "waiting for the cores of reservation {}, or for its memory to be free there",
+                job_ref(site, *number)
+            ),
+            wait => format!(
+                "waiting for reservation {}, which begins in {}",
+                job_ref(site, *number),
+                api::duration::show(wait.as_secs_f64())
+            ),
+        },
         Wait::Inputs => "storing the inputs that its parents made".into(),
         Wait::Capped(most) => format!("it may run only {most} at once"),
         Wait::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),

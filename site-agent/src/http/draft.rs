@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::NewJob;
-use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, Wall, limits};
+use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
 use runner::Account;
-use scheduler::sharing::Discipline;
 use scheduler::{Input, Job};
 use uuid::Uuid;
 
@@ -16,12 +15,13 @@ use super::caller::Caller;
 use super::kin::{Kin, kin};
 use super::reply::{Failure, invalid};
 use super::sites::find_site;
+use super::terms::{Terms, terms};
 use super::uploads::Uploads;
 use crate::agent::Agent;
 use crate::blocking;
 use crate::inputs::Stored;
 
-const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+pub const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 /// A job without its number.
 pub struct Draft {
@@ -42,6 +42,12 @@ pub async fn draft(
     caller.check_priority(request.priority)?;
     let tasks = tasks(&request)?;
     let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
+    let resources =
+        Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
+    let (kit, user) = (Kit::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
+    let estimate = span(request.estimate_seconds, "--estimate")?;
+    let Terms { queue, deadline, budget, reservation } =
+        terms(agent, (caller, &user), &request, (tasks.len(), &kit), notices)?;
     let place = place(agent, caller, &request).await?;
     let inputs =
         request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name }).collect();
@@ -50,20 +56,7 @@ pub async fn draft(
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
     let name = request.name.unwrap_or_else(|| first.rsplit('/').next().unwrap_or_default().into());
-    let resources =
-        Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
     let results_in = request.submit_dir.filter(|_| place == Place::Fresh);
-    let estimate = span(request.estimate_seconds, "--estimate")?;
-    let (user, rules) = (agent.trust.user(caller.uid).await, &agent.settings.rules);
-    let queue = rules
-        .choose(request.queue.as_deref(), &user.name, caller.is_owner)
-        .map_err(|error| invalid(error.to_string()))?;
-    let deadline = request.deadline.map(|deadline| check_deadline(deadline, estimate)).transpose()?;
-    if deadline.is_some() && rules.get(rules.group(Some(queue), 0).queue).policy != Discipline::Deadline {
-        notices.push(
-            "its queue does not go by deadlines, so --deadline changes nothing: see `gridlb queues`".into(),
-        );
-    }
     let mut spec = JobSpec {
         uuid,
         number: JobNo(0),
@@ -76,11 +69,12 @@ pub async fn draft(
         env: request.env.into(),
         needs: request.needs,
         place,
-        kit: Kit::new(resources, request.require).into(),
+        kit: kit.into(),
         time_limit: span(request.time_limit_seconds, "--time")?,
         inputs: None,
         outputs: request.outputs,
         slurm: request.slurm,
+        reservation,
     };
     spec.validate()?;
     runner::check_outputs(&spec.outputs).map_err(invalid)?;
@@ -112,7 +106,9 @@ pub async fn draft(
         results: request.results,
         at_once: request.at_once,
         priority: request.priority,
-        queue: rules.is_configured.then(|| queue.into()),
+        queue,
+        budget,
+        class: request.class,
         deadline,
         paused: request.held,
         after,
@@ -122,21 +118,6 @@ pub async fn draft(
         lines: request.lines.unwrap_or_default().into(),
     };
     Ok(Draft { job, results_in, _stored: stored })
-}
-
-fn check_deadline(deadline: jiff::Timestamp, estimate: Option<Duration>) -> Result<Wall, Failure> {
-    let left = Duration::try_from(deadline.duration_since(jiff::Timestamp::now()));
-    match left {
-        Err(_) => Err(invalid(format!("the deadline, {deadline:.0}, has passed: give a later --deadline"))),
-        Ok(left) if left > LONGEST_SPAN => {
-            Err(invalid("a deadline is at most ten years away: give an earlier --deadline"))
-        }
-        Ok(left) if estimate > Some(left) => Err(invalid(format!(
-            "the deadline cannot be met, as it is {} away and --estimate is longer: give a later --deadline",
-            api::duration::show(left.as_secs_f64())
-        ))),
-        Ok(_) => Ok(std::time::SystemTime::from(deadline).into()),
-    }
 }
 
 fn check_limits(request: &NewJob) -> Result<(), Failure> {

@@ -7,14 +7,15 @@ use std::time::SystemTime;
 use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
 use axum::Json;
 use axum::extract::{Path, State};
-use common::{Place, SiteId};
-use scheduler::{Figures, Job, Move, Obstacle, Shortage, Site, Task, Wait};
+use common::{JobClass, Place, Resources, SiteId};
+use scheduler::{Figures, Job, Move, Obstacle, Shortage, Site, Stage, Task, Wait};
 
 use super::arrays::each_touched;
 use super::caller::Caller;
 use super::jobs::{Id, read_tasks};
 use super::reply::Reply;
 use super::{Shared, describe, figures};
+use crate::store::StoredJob;
 
 /// Different findings about an array's tasks that are listed.
 const LISTED: usize = 12;
@@ -79,6 +80,7 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
         if let Some(wait) = site.why_waiting(id.number).filter(|_| summary.counts.pending > 0) {
             explain_wait(site, job, wait, &mut explanation);
         }
+        explain_terms(site, &stored, &mut explanation.findings);
         explain_tasks(site, found, job.is_array && id.task.is_none(), &mut explanation);
         explanation
     })))
@@ -110,6 +112,34 @@ fn explain_tasks(
         explanation
             .findings
             .push(format!("There are {hidden} more findings: see `gridlb show {id} --json`."));
+    }
+}
+
+/// What its class, its bids and others' reservations mean for an unfinished job.
+fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings: &mut Vec<String>) {
+    if progress.ended.is_some() {
+        return;
+    }
+    if let Some(class) = progress.class.filter(|_| site.mixes_classes()) {
+        let (own, other) = if class == JobClass::Disk { ("disk", "CPU") } else { ("CPU", "disk") };
+        let source = if job.class.is_some() { "--class says" } else { "its first task showed" };
+        findings.push(format!("It is {own}-bound, as {source}, so it takes turns with {other}-bound jobs."));
+    }
+    for (at, quote, rate) in
+        site.bids_of(job.spec.number).filter(|(_, quote, _)| !(quote.balance + quote.spent).is_zero())
+    {
+        let [own, others] = [rate, quote.others].map(|rate| rate.amount() * 3_600.0);
+        let (at, spent, balance) = (describe::name(site, at), quote.spent, quote.balance);
+        findings.push(format!(
+            "At {at} it bids {own:.2} credits an hour, against {others:.2}. It has spent {spent} there, and your balance is {balance}."
+        ));
+    }
+    let reserved = site.reserved_cores();
+    if reserved > 0 && job.spec.reservation.is_none() && progress.count(Stage::Pending) > 0 {
+        findings.push(format!(
+            "Reservations now hold {} here: see `gridlb reserve list`.",
+            Resources::cores(reserved)
+        ));
     }
 }
 
@@ -204,6 +234,7 @@ fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<Str
         }
         None => return Some(format!("stayed at {at}, which had room for it first")),
         Some(Move::Spent) => return None,
+        Some(Move::Reserved) => "its reservation has cores there".into(),
         Some(Move::Pinned) => "--site asked for that".into(),
         Some(Move::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
         Some(Move::HomeDraining) => format!("{home} was draining"),

@@ -99,6 +99,9 @@ pub async fn show_job(
         time_limit_seconds: spec.time_limit.map(|limit| limit.as_secs_f64()),
         priority: stored.progress.priority,
         deadline: stored.job.deadline.map(describe::timestamp),
+        budget: stored.job.budget.map(common::Credits::amount),
+        class: stored.progress.class,
+        reservation: spec.reservation.map(|number| agent.view(|site| describe::job_ref(site, number))),
         at_once: stored.job.at_once,
         slurm: stored.job.spec.slurm.clone(),
         after: agent

@@ -6,6 +6,7 @@ mod arrays;
 mod body;
 mod caller;
 mod control;
+mod credits;
 mod dashboard;
 mod describe;
 mod draft;
@@ -21,11 +22,13 @@ mod metrics;
 mod openapi;
 mod parents;
 mod reply;
+mod reservations;
 mod results;
 mod sites;
 mod slots;
 mod submit;
 mod tcp;
+mod terms;
 mod terse;
 mod tls;
 mod tokens;
@@ -111,6 +114,9 @@ fn guarded() -> Routes {
         .routes(routes!(sites::change_site))
         .routes(routes!(sites::invite))
         .routes(routes!(sites::list_queues))
+        .routes(routes!(reservations::list_reservations, reservations::reserve))
+        .routes(routes!(reservations::cancel_reservation))
+        .routes(routes!(credits::ledger, credits::grant))
         .routes(routes!(events::events))
         .routes(routes!(activity::activity))
         .routes(routes!(activity::flows))

@@ -1,6 +1,7 @@
 //! The command line's options and the config file, checked and merged.
 
 mod queues;
+mod sharing;
 mod values;
 
 use std::collections::BTreeMap;
@@ -94,6 +95,8 @@ pub struct Settings {
     /// Made of those two.
     #[serde(skip)]
     pub rules: Arc<Rules>,
+    pub classes: Option<sharing::ClassSettings>,
+    pub reservations: sharing::ReservationSettings,
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
     places: BTreeMap<String, String>,
@@ -174,6 +177,8 @@ impl Default for Settings {
             probe: Some(values::DEFAULT_PROBE),
             queues: BTreeMap::new(),
             grace: rules.grace,
+            classes: None,
+            reservations: Default::default(),
             rules,
             places: BTreeMap::new(),
         }

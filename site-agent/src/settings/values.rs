@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use common::{Labels, Speed};
-use scheduler::Order;
 use scheduler::sharing::Discipline;
+use scheduler::{Fit, Order};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::bandwidth::PROBE_BYTES;
@@ -84,6 +84,17 @@ pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Discipli
     let policy = toml::Value::String(name.to_ascii_lowercase()).try_into();
     policy.map_err(|_| {
         de::Error::custom(format!("there is no policy named {name:?}: use fifo, capacity, fair or deadline"))
+    })
+}
+
+pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Fit, D::Error> {
+    let name = word(deserializer)?;
+    let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_', ' '], "");
+    Fit::ALL.into_iter().find(|fit| plain(&fit.to_string()) == plain(&name)).ok_or_else(|| {
+        de::Error::custom(format!(
+            "there is no fit named {name:?}: use one of {}",
+            Fit::ALL.map(|fit| fit.to_string()).join(", ")
+        ))
     })
 }
 

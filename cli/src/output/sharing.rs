@@ -1,0 +1,111 @@
+//! Reservations and credits, for people.
+
+use api::{Account, Ledger, LedgerEntry, Reservation, Reservations};
+
+use super::{Report, table, text};
+
+/// The ledger's latest entries that are listed.
+const ENTRIES: usize = 20;
+
+impl Report for Reservation {
+    fn lines(&self) -> Vec<String> {
+        vec![self.id.to_string()]
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let (cores, start, end) =
+            (text::count(self.cores.into(), "core"), text::moment(self.start), text::moment(self.end));
+        vec![format!(
+            "{cores} at {} from {start} to {end}: submit with --reservation {}",
+            sites(self),
+            self.id
+        )]
+    }
+}
+
+#[derive(serde::Serialize)]
+pub struct Cancelled(pub Reservation);
+
+impl Report for Cancelled {
+    fn lines(&self) -> Vec<String> {
+        vec![format!("{}: cancelled", self.0.id)]
+    }
+}
+
+impl Report for Reservations {
+    fn lines(&self) -> Vec<String> {
+        let row = |it: &Reservation| {
+            let (start, end, note) =
+                (text::moment(it.start), text::moment(it.end), it.reason.as_deref().unwrap_or_default());
+            [
+                it.id.to_string(),
+                text::clean(&it.user),
+                it.state.to_string(),
+                it.cores.to_string(),
+                sites(it),
+                start,
+                end,
+                text::clean(note),
+            ]
+        };
+        let header = ["ID", "USER", "STATE", "CORES", "SITES", "START", "END", "NOTE"];
+        if self.reservations.is_empty() {
+            Vec::new()
+        } else {
+            table::render(header, self.reservations.iter().map(row))
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        Vec::from_iter(
+            self.reservations.is_empty().then(|| "no reservations: make one with `gridlb reserve`".into()),
+        )
+    }
+}
+
+impl Report for Account {
+    fn lines(&self) -> Vec<String> {
+        vec![format!("{} has {:.2} credits here", text::clean(&self.name), self.balance)]
+    }
+}
+
+impl Report for Ledger {
+    fn lines(&self) -> Vec<String> {
+        if self.accounts.is_empty() {
+            return Vec::new();
+        }
+        let account = |it: &Account| {
+            [
+                text::clean(&it.name),
+                format!("{:.2}", it.granted),
+                format!("{:.2}", it.spent),
+                format!("{:.2}", it.balance),
+            ]
+        };
+        let entry = |it: &LedgerEntry| {
+            let what = it.job.as_ref().map_or("grant".into(), ToString::to_string);
+            [text::moment(it.at), text::clean(&it.account), what, format!("{:+.2}", it.credits)]
+        };
+        let accounts =
+            table::render(["ACCOUNT", "GRANTED", "SPENT", "BALANCE"], self.accounts.iter().map(account));
+        let entries = table::render(
+            ["TIME", "ACCOUNT", "FOR", "CREDITS"],
+            self.entries.iter().take(ENTRIES).map(entry),
+        );
+        [accounts, vec![String::new()], entries].concat()
+    }
+
+    fn hints(&self) -> Vec<String> {
+        match self.entries.len() {
+            _ if self.accounts.is_empty() => {
+                vec!["no credits here: the site's owner gives some with `gridlb credits grant`".into()]
+            }
+            all if all > ENTRIES => vec![format!("--json lists all {all} entries")],
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn sites(reservation: &Reservation) -> String {
+    reservation.sites.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,338 @@
+//! The part of the site at which a reservation is asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use common::message::Booking;
+use common::{JobNo, Now, Period, SiteId, Time, User, Wall, limits};
+use policy::reserving::{self, Fit, Recent};
+use serde::{Deserialize, Serialize};
+
+use super::{HORIZON, KEPT, LONGEST, SKEW};
+use crate::handoff::shorten;
+use crate::{Key, Row, Site};
+
+/// How long all sites together have to agree.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    pub user: User,
+    /// At each of the sites.
+    pub cores: u32,
+    pub sites: BTreeSet<SiteId>,
+    /// Until one is proposed, the window in which it must lie.
+    pub period: Period,
+    pub state: Agreement,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Agreement {
+    /// For a period of this length. Not stored, as nothing is held yet.
+    Inquiring(Duration),
+    Proposed,
+    Confirmed,
+    Withdrawn(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// With the earliest start that would do, if there is one.
+    NoRoom(Option<Wall>),
+    /// It cannot take part, for this reason.
+    Unable(SiteId, String),
+    /// It did not hold the cores that it had offered, or no longer does.
+    Unheld(SiteId, String),
+    Silent(SiteId),
+    /// The agent stopped before all had agreed.
+    Interrupted,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadReservation {
+    #[error(
+        "a reservation holds at least 1 core, at 1 to {} sites: change --cores or --site",
+        limits::RESERVED_SITES
+    )]
+    Size,
+    #[error("a reservation lasts from a second to {} days: change --for", limits::RESERVED_DAYS)]
+    Length,
+    #[error("that window lies in the past: give a later --from or --by")]
+    Past,
+    #[error("the time from --from to --by is shorter than --for: widen it")]
+    Narrow,
+    #[error("a reservation ends within {} days: give an earlier --from", limits::RESERVED_AHEAD_DAYS)]
+    Distant,
+    #[error(
+        "this site has {} reservations on record: cancel some, and try again in an hour",
+        limits::RESERVATIONS
+    )]
+    TooMany,
+}
+
+#[derive(Default)]
+pub(crate) struct Bookings {
+    pub(super) all: BTreeMap<JobNo, Talks>,
+    recent: Recent,
+    /// After a site has refused a reservation's tasks, none is offered until then.
+    pub resting: Time,
+}
+
+pub(super) struct Talks {
+    pub row: Reservation,
+    /// The sites that have yet to answer what the state asks of them.
+    pending: BTreeSet<SiteId>,
+    /// Those that all answers so far have in common.
+    openings: Vec<Period>,
+    /// Of the stores of the sites that hold it, for offers to quote.
+    pub generations: BTreeMap<SiteId, u64>,
+    /// When it was asked for, or last seen not to be over.
+    since: Time,
+}
+
+impl Talks {
+    fn new(now: Time, row: Reservation) -> Self {
+        let openings = vec![Period { start: Wall(0), end: Wall::END }];
+        Self { pending: row.sites.clone(), row, openings, generations: BTreeMap::new(), since: now }
+    }
+}
+
+impl Bookings {
+    /// The sites that owe an answer, or whose cores are about to be used.
+    pub fn partners(&self, me: SiteId, now: Wall) -> impl Iterator<Item = SiteId> + '_ {
+        let open = self.all.values().filter(move |talks| now < talks.row.period.end);
+        let is_near =
+            move |row: &Reservation| row.state == Agreement::Confirmed && row.period.start <= now + SKEW;
+        open.flat_map(move |talks| if is_near(&talks.row) { &talks.row.sites } else { &talks.pending })
+            .copied()
+            .filter(move |&site| site != me)
+    }
+}
+
+impl Site {
+    /// Tell the user the outcome once it is [known](Self::reservation) and the [barrier](Self::barrier) is durable.
+    pub fn reserve(
+        &mut self,
+        now: Now,
+        user: User,
+        (cores, sites): (u32, BTreeSet<SiteId>),
+        (window, length): (Period, Duration),
+    ) -> Result<JobNo, BadReservation> {
+        // A start of "now" has passed by the time that it arrives.
+        let start = if window.start + SKEW < now.wall { now.wall } else { window.start };
+        let faults = [
+            (cores == 0 || !(1..=limits::RESERVED_SITES).contains(&sites.len()), BadReservation::Size),
+            (!(Duration::from_secs(1)..=LONGEST).contains(&length), BadReservation::Length),
+            (
+                window.end <= now.wall || window.end == Wall::END && window.start + length <= now.wall,
+                BadReservation::Past,
+            ),
+            (start + length > window.end, BadReservation::Narrow),
+            (start + length > now.wall + HORIZON, BadReservation::Distant),
+            (self.bookings.all.len() >= limits::RESERVATIONS, BadReservation::TooMany),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|&(is_so, _)| is_so) {
+            return Err(fault);
+        }
+        self.advance(now);
+        let number = self.own.mark.next_job;
+        self.own.mark.next_job.0 += 1;
+        self.out.touch();
+        self.bookings.recent.note(length);
+        let row = Reservation {
+            user,
+            cores,
+            sites,
+            period: Period { start, ..window },
+            state: Agreement::Inquiring(length),
+        };
+        self.bookings.all.insert(number, Talks::new(now.time, row));
+        self.ask_all(number);
+        self.settle();
+        Ok(number)
+    }
+
+    pub fn reservation(&self, number: JobNo) -> Option<&Reservation> {
+        self.bookings.all.get(&number).map(|talks| &talks.row)
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = (JobNo, &Reservation)> {
+        self.bookings.all.iter().map(|(&number, talks)| (number, &talks.row))
+    }
+
+    /// Gives up one that was asked for here. Of another site's, gives up this site's part, and so all of it.
+    pub fn cancel_reservation(&mut self, now: Now, asker: SiteId, number: JobNo) {
+        self.advance(now);
+        if asker == self.me {
+            self.withdraw(number, Refusal::Cancelled);
+        } else {
+            self.release_hold(asker, number, "its owner cancelled it".into());
+        }
+        self.settle();
+    }
+
+    pub(crate) fn load_reservation(&mut self, number: JobNo, row: Reservation) {
+        if row.state == Agreement::Confirmed && self.now.wall < row.period.end {
+            self.ledger.open_reservation(number);
+        }
+        self.bookings.all.insert(number, Talks::new(self.now.time, row));
+    }
+
+    /// After a restart, nobody is waiting for the outcome of a proposal.
+    pub(crate) fn resume_bookings(&mut self) {
+        for number in self.numbers(|row| row.state == Agreement::Proposed) {
+            self.withdraw(number, Refusal::Interrupted);
+        }
+        self.repeat_bookings(self.me);
+        self.read_calendar();
+    }
+
+    /// Holds are repeated too, since the site may have lost one, or its owner have cancelled it.
+    pub(crate) fn repeat_bookings(&mut self, site: SiteId) {
+        for number in self.numbers(|row| row.sites.contains(&site) && self.now.wall < row.period.end) {
+            self.ask(site, number);
+        }
+    }
+
+    pub(crate) fn tend_bookings(&mut self) {
+        let Now { time, wall } = self.now;
+        for number in self.numbers(|_| true) {
+            let Some(talks) = self.bookings.all.get(&number) else { continue };
+            let gone = talks.row.sites.iter().copied().find(|&site| site != self.me && !self.is_peer(site));
+            let silent = talks.pending.first().copied().filter(|_| time - talks.since > PATIENCE);
+            let has_ended = wall >= talks.row.period.end;
+            let is_over = match (&talks.row.state, gone, silent) {
+                (Agreement::Withdrawn(_), ..) => {
+                    has_ended || talks.pending.iter().all(|&site| !self.is_peer(site))
+                }
+                (Agreement::Confirmed, ..) if has_ended => true,
+                (_, Some(site), _) | (Agreement::Inquiring(_) | Agreement::Proposed, _, Some(site)) => {
+                    self.withdraw(number, Refusal::Silent(site));
+                    continue;
+                }
+                (Agreement::Confirmed, ..) => false,
+                _ => continue,
+            };
+            if !is_over {
+                self.bookings.all.entry(number).and_modify(|talks| talks.since = time);
+            } else if time - talks.since > KEPT {
+                self.bookings.all.remove(&number);
+                self.out.delete(Key::Reservation(number));
+            }
+            if has_ended {
+                self.ledger.close_reservation(number);
+            }
+        }
+        self.prune_holds();
+    }
+
+    pub(super) fn on_openings(&mut self, from: SiteId, number: JobNo, openings: Result<Vec<Period>, String>) {
+        let Bookings { all, recent, .. } = &mut self.bookings;
+        let Some(talks) = all.get_mut(&number).filter(|talks| talks.pending.contains(&from)) else { return };
+        let Agreement::Inquiring(length) = talks.row.state else { return };
+        match openings {
+            Ok(openings) => talks.openings = reserving::common_openings(&talks.openings, &openings),
+            Err(cause) => return self.withdraw(number, Refusal::Unable(from, shorten(cause))),
+        }
+        talks.pending.remove(&from);
+        if !talks.pending.is_empty() {
+            return;
+        }
+        let (window, last) = (talks.row.period, self.now.wall + HORIZON);
+        let place = |fit, window| {
+            reserving::place(fit, &talks.openings, window, length, recent).filter(|period| period.end <= last)
+        };
+        let bounded =
+            if window.end == Wall::END { window } else { Period { end: window.end.min(last), ..window } };
+        match place(self.config.fit, bounded) {
+            Some(period) => {
+                talks.row.period = period;
+                self.enter_state(number, Agreement::Proposed);
+                self.ask_all(number);
+            }
+            None => {
+                let earliest = place(Fit::FirstFit, Period { end: Wall::END, ..window });
+                self.withdraw(number, Refusal::NoRoom(earliest.map(|period| period.start)));
+            }
+        }
+    }
+
+    pub(super) fn on_held(&mut self, from: SiteId, number: JobNo, answer: Result<u64, String>) {
+        let Some(talks) = self.bookings.all.get_mut(&number).filter(|talks| talks.row.sites.contains(&from))
+        else {
+            return;
+        };
+        match (&talks.row.state, answer) {
+            (Agreement::Inquiring(_), _) | (Agreement::Withdrawn(_), Ok(_)) => {}
+            (Agreement::Withdrawn(_), Err(_)) => _ = talks.pending.remove(&from),
+            (_, Err(cause)) => self.withdraw(number, Refusal::Unheld(from, shorten(cause))),
+            (state, Ok(generation)) => {
+                talks.generations.insert(from, generation);
+                talks.pending.remove(&from);
+                if talks.pending.is_empty() && *state == Agreement::Proposed {
+                    self.enter_state(number, Agreement::Confirmed);
+                    self.ledger.open_reservation(number);
+                    self.read_calendar();
+                }
+            }
+        }
+    }
+
+    fn withdraw(&mut self, number: JobNo, why: Refusal) {
+        let Some(talks) = self.bookings.all.get_mut(&number) else { return };
+        match talks.row.state {
+            Agreement::Withdrawn(_) => {}
+            // Nothing is held, so it need only stay until its user has been told.
+            Agreement::Inquiring(_) => {
+                (talks.row.state, talks.row.sites, talks.pending) =
+                    (Agreement::Withdrawn(why), BTreeSet::new(), BTreeSet::new());
+            }
+            Agreement::Proposed | Agreement::Confirmed => {
+                self.enter_state(number, Agreement::Withdrawn(why));
+                self.ledger.close_reservation(number);
+                self.ask_all(number);
+            }
+        }
+    }
+
+    /// Drops one that was refused before anything was held.
+    pub fn forget_refusal(&mut self, number: JobNo) {
+        self.bookings.all.extract_if(number..=number, |_, talks| talks.row.sites.is_empty()).for_each(drop);
+    }
+
+    fn enter_state(&mut self, number: JobNo, state: Agreement) {
+        let Some(talks) = self.bookings.all.get_mut(&number) else { return };
+        if state != Agreement::Confirmed {
+            talks.pending.clone_from(&talks.row.sites);
+        }
+        (talks.row.state, talks.openings) = (state, Vec::new());
+        self.out.put(Row::Reservation(number, talks.row.clone()));
+        self.out.urgent = true;
+    }
+
+    fn ask_all(&mut self, number: JobNo) {
+        let sites = self.reservation(number).map(|row| row.sites.clone()).unwrap_or_default();
+        sites.into_iter().for_each(|site| self.ask(site, number));
+    }
+
+    fn ask(&mut self, site: SiteId, number: JobNo) {
+        let Some(&Reservation { cores, period, ref user, ref state, ref sites }) = self.reservation(number)
+        else {
+            return;
+        };
+        let message = match state {
+            _ if !sites.contains(&site) => return,
+            Agreement::Inquiring(_) => Booking::Inquire { cores, now: self.now.wall },
+            Agreement::Proposed | Agreement::Confirmed => {
+                Booking::Hold { period, cores, user: user.name.clone() }
+            }
+            Agreement::Withdrawn(_) => Booking::Release,
+        };
+        self.say(site, number, message);
+    }
+
+    fn numbers(&self, chosen: impl Fn(&Reservation) -> bool) -> Vec<JobNo> {
+        self.reservations().filter(|(_, row)| chosen(row)).map(|(number, _)| number).collect()
+    }
+}

@@ -1,0 +1,186 @@
+//! The part of a site whose cores are reserved. It alone decides what fits, so it is never overbooked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::Booking;
+use common::{JobNo, Now, Period, SiteId, Time, Wall, limits};
+use policy::reserving;
+use serde::{Deserialize, Serialize};
+
+use super::{HORIZON, KEPT, LONGEST, SKEW};
+use crate::handoff::shorten;
+use crate::{Key, Row, Site};
+
+/// Other tasks are suspended this long before a hold begins, so that its cores are free on time.
+const LEAD: Duration = Duration::from_millis(200);
+/// And from this long before, no task is taken ahead.
+const NEAR: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub period: Period,
+    pub cores: u32,
+    pub user: String,
+    /// Why nothing is held, if nothing is. That stays on record, so that a late request changes nothing.
+    pub void: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Calendar {
+    /// Each with when it was first seen to be over.
+    holds: BTreeMap<(SiteId, JobNo), (Hold, Option<Time>)>,
+    /// The cores of those whose time it is.
+    pub in_force: BTreeMap<(SiteId, JobNo), u32>,
+    pub is_near: bool,
+    /// When either of those next changes, or one of this site's own reservations begins.
+    pub next_change: Option<Time>,
+}
+
+impl Calendar {
+    pub fn load(&mut self, asker: SiteId, number: JobNo, hold: Hold) {
+        self.holds.insert((asker, number), (hold, None));
+    }
+
+    fn live(&self) -> impl Iterator<Item = ((SiteId, JobNo), &Hold)> {
+        self.holds.iter().map(|(&id, (hold, _))| (id, hold)).filter(|(_, hold)| hold.void.is_none())
+    }
+
+    fn is_full_of(&self, asker: SiteId) -> bool {
+        self.holds.range((asker, JobNo(0))..=(asker, JobNo(u64::MAX))).count() >= limits::RESERVATIONS
+    }
+}
+
+impl Site {
+    /// Those that have not been released, by the site that asked and its number there.
+    pub fn holds(&self) -> impl Iterator<Item = ((SiteId, JobNo), &Hold)> {
+        self.calendar.live()
+    }
+
+    pub(crate) fn read_calendar(&mut self) {
+        let Now { time, wall } = self.now;
+        let ahead = || self.holds().filter(|(_, hold)| wall < hold.period.end);
+        let begun = ahead().filter(|(_, hold)| hold.period.start <= wall + LEAD);
+        let in_force: BTreeMap<_, _> = begun.map(|(id, hold)| (id, hold.cores)).collect();
+        let is_near = ahead().any(|(_, hold)| hold.period.start <= wall + NEAR);
+        let changes = ahead().flat_map(|(_, Hold { period, .. })| {
+            [(period.start - wall).saturating_sub(LEAD), period.end - wall]
+        });
+        let starts = self.reservations().map(|(_, row)| row.period.start - wall);
+        let next = changes.chain(starts).filter(|span| !span.is_zero()).min();
+        if (&in_force, is_near) != (&self.calendar.in_force, self.calendar.is_near) {
+            self.runs.replan();
+        }
+        (self.calendar.in_force, self.calendar.is_near, self.calendar.next_change) =
+            (in_force, is_near, next.map(|span| time + span));
+    }
+
+    pub(super) fn on_inquiry(&mut self, asker: SiteId, number: JobNo, cores: u32, theirs: Wall) {
+        let skew = (theirs - self.now.wall).max(self.now.wall - theirs);
+        let openings = match skew > SKEW {
+            true => Err(format!(
+                "its clock is {} s from this site's, where {} are allowed: set both by NTP",
+                skew.as_secs(),
+                SKEW.as_secs()
+            )),
+            false => self.openings_for(asker, cores),
+        };
+        self.say(asker, number, Booking::Openings(openings));
+    }
+
+    pub(super) fn on_hold(&mut self, asker: SiteId, number: JobNo, mut hold: Hold) {
+        if self.calendar.holds.contains_key(&(asker, number)) {
+            return self.answer_hold(asker, number);
+        }
+        let Hold { period, cores, .. } = hold;
+        // A repeat to a site that has lost the hold may come in the midst of it.
+        let rest = Period { start: period.start.max(self.now.wall), ..period };
+        let is_sound =
+            cores > 0 && period.length() <= LONGEST && period.end <= self.now.wall + HORIZON + SKEW;
+        hold.void = match self.openings_for(asker, cores) {
+            Ok(openings) if is_sound && openings.iter().any(|opening| opening.meet(rest) == Some(rest)) => {
+                None
+            }
+            Ok(_) => Some("another reservation took the time first".into()),
+            Err(cause) => Some(cause),
+        };
+        hold.user = shorten(hold.user);
+        self.record_hold(asker, number, hold);
+    }
+
+    pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: String) {
+        match self.calendar.holds.get(&(asker, number)).map(|(hold, _)| hold.clone()) {
+            Some(Hold { void: Some(_), .. }) => self.answer_hold(asker, number),
+            Some(hold) => self.record_hold(asker, number, Hold { void: Some(why), ..hold }),
+            None => self.record_hold(
+                asker,
+                number,
+                Hold { period: Period::default(), cores: 0, user: String::new(), void: Some(why) },
+            ),
+        }
+    }
+
+    pub(super) fn prune_holds(&mut self) {
+        let Now { time, wall } = self.now;
+        let strangers: Vec<_> = self
+            .holds()
+            .map(|(id, _)| id)
+            .filter(|&(asker, _)| asker != self.me && !self.is_peer(asker))
+            .collect();
+        strangers.into_iter().for_each(|(asker, number)| {
+            self.release_hold(asker, number, "its site has left the grid".into())
+        });
+        let is_stale = |_: &_, (hold, over): &mut (Hold, Option<Time>)| {
+            *over = (hold.void.is_some() || wall >= hold.period.end).then(|| over.unwrap_or(time));
+            over.is_some_and(|since| time - since > KEPT)
+        };
+        for ((asker, number), _) in self.calendar.holds.extract_if(.., is_stale) {
+            self.out.delete(Key::Hold(asker, number));
+        }
+    }
+
+    fn record_hold(&mut self, asker: SiteId, number: JobNo, hold: Hold) {
+        // Past the limit, each request is refused until long after a repeat could come.
+        if self.calendar.holds.contains_key(&(asker, number)) || !self.calendar.is_full_of(asker) {
+            self.out.put(Row::Hold(asker, number, hold.clone()));
+            self.calendar.load(asker, number, hold);
+            self.read_calendar();
+        }
+        self.answer_hold(asker, number);
+    }
+
+    fn answer_hold(&mut self, asker: SiteId, number: JobNo) {
+        let answer = match self.calendar.holds.get(&(asker, number)) {
+            Some((hold, _)) => hold.void.clone().map_or(Ok(self.own.mark.generation), Err),
+            None => Err("it has too many reservations on record".into()),
+        };
+        self.say(asker, number, Booking::Held(answer));
+    }
+
+    /// All other sites together get no more than guests do.
+    fn openings_for(&self, asker: SiteId, cores: u32) -> Result<Vec<Period>, String> {
+        let all = self.open_kit().resources.cores;
+        let lent = self
+            .config
+            .kit_for_guests()
+            .largest()
+            .cores
+            .min((u64::from(all) * u64::from(self.config.accept_up_to) / 100) as u32);
+        let most = if asker == self.me { all } else { lent };
+        if self.config.kit.is_cluster {
+            return Err("it is a cluster, where only Slurm's admins can reserve".into());
+        } else if all < self.config.kit.resources.cores {
+            return Err("it is draining".into());
+        } else if cores > most {
+            return Err(format!("it {} only {most} cores", if most < all { "lends" } else { "has" }));
+        } else if self.calendar.is_full_of(asker) {
+            return Err("it has too many reservations on record".into());
+        }
+        let since = Wall(self.now.wall.0.saturating_sub(2 * SKEW.as_millis() as u64));
+        let openings = |room, counts: &dyn Fn(SiteId) -> bool| {
+            let held = self.holds().filter(|&((asker, _), _)| counts(asker));
+            reserving::openings(room, held.map(|(_, hold)| (hold.period, hold.cores)), cores, since)
+        };
+        Ok(reserving::common_openings(&openings(all, &|_| true), &openings(most, &|other| other != self.me)))
+    }
+}

@@ -1,0 +1,54 @@
+//! Reservations: cores that are kept at one site or several, for one period, all or nothing and without the master.
+//!
+//! 1. The asker learns each site's openings, and picks a period that lies in all.
+//! 2. It records its proposal, and asks each site to hold the cores.
+//! 3. A site records its answer, and only then sends it. It keeps a hold until it is released or the period ends.
+//! 4. The asker records that all have agreed, and only then tells its user. A refusal, a silence or a restart before
+//!    that withdraws the proposal, and the asker then releases each site until that has confirmed it.
+
+mod asker;
+mod host;
+mod using;
+
+use std::time::Duration;
+
+pub(crate) use asker::Bookings;
+pub use asker::{Agreement, BadReservation, Refusal, Reservation};
+use common::message::{Booking, Message};
+use common::{JobNo, SiteId, limits};
+pub(crate) use host::Calendar;
+pub use host::Hold;
+
+use crate::{Effect, Site};
+
+const SKEW: Duration = Duration::from_secs(limits::CLOCK_SKEW_SECONDS);
+const DAY: Duration = Duration::from_secs(24 * 3_600);
+const LONGEST: Duration = DAY.saturating_mul(limits::RESERVED_DAYS as u32);
+const HORIZON: Duration = DAY.saturating_mul(limits::RESERVED_AHEAD_DAYS as u32);
+/// How long one that is over stays on record. This goes by the monotonic clock, so a jump of the other drops nothing.
+const KEPT: Duration = Duration::from_secs(3_600);
+
+impl Site {
+    pub(crate) fn on_booking(&mut self, from: SiteId, number: JobNo, message: Booking) {
+        match message {
+            Booking::Inquire { cores, now } => self.on_inquiry(from, number, cores, now),
+            Booking::Hold { period, cores, user } => {
+                self.on_hold(from, number, Hold { period, cores, user, void: None })
+            }
+            Booking::Release => self.release_hold(from, number, "it was released".into()),
+            Booking::Openings(openings) => self.on_openings(from, number, openings),
+            Booking::Held(answer) => self.on_held(from, number, answer),
+        }
+    }
+
+    /// What this site says to itself shares one write with the answer.
+    fn say(&mut self, to: SiteId, number: JobNo, message: Booking) {
+        if to == self.me {
+            self.on_booking(to, number, message);
+        } else if self.out.is_greeted(to) {
+            self.out.once_durable(Effect::Send(to, Message::Booking(number, message)));
+        } else if self.is_peer(to) {
+            self.nudge(to);
+        }
+    }
+}

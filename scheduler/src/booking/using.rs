@@ -1,0 +1,73 @@
+//! Sending a reservation's jobs to its cores. They stay out of the queue, and join it if they outlast the reservation.
+
+use std::time::Duration;
+
+use common::{JobNo, SiteId};
+use policy::{DEPTH, Waiting};
+
+use super::Agreement;
+use crate::Site;
+
+/// A site may refuse a task because its clock is a little behind, or its memory is in use.
+const REST: Duration = Duration::from_millis(250);
+
+impl Site {
+    pub(crate) fn use_reservations(&mut self) {
+        if !self.ledger.has_reserved_jobs() || !self.may_plan() {
+            return;
+        }
+        let current = self
+            .reservations()
+            .filter(|(_, row)| row.state == Agreement::Confirmed && row.period.contains(self.now.wall));
+        let me = self.me;
+        let seats = current.flat_map(|(number, row)| {
+            row.sites.iter().map(move |&site| (site != me, site, number, row.cores))
+        });
+        let mut seats: Vec<_> = seats.collect();
+        seats.sort();
+        seats.into_iter().for_each(|(_, site, number, cores)| self.fill_seat(site, number, cores));
+    }
+
+    pub(crate) fn rest_reservations(&mut self) {
+        self.bookings.resting = self.now.time + REST;
+    }
+
+    fn fill_seat(&mut self, site: SiteId, number: JobNo, cores: u32) {
+        let generation = self.bookings.all[&number].generations.get(&site).copied();
+        let is_ready = site == self.me || self.out.is_greeted(site) && self.now.time >= self.bookings.resting;
+        let Some(generation) = generation.filter(|_| is_ready) else { return };
+        let placed = self.ledger.jobs_at(site).filter(|live| live.job.spec.reservation == Some(number));
+        let mut free =
+            placed.fold(cores, |free, live| free.saturating_sub(live.job.spec.kit.resources.cores));
+        for job in
+            self.ledger.reserved_jobs(number).take(if free > 0 { DEPTH } else { 0 }).collect::<Vec<_>>()
+        {
+            let Some((live, entry)) = self.ledger.get(job).zip(self.ledger.main_entry(job)) else { continue };
+            let wanted =
+                entry.tasks.min((free / entry.shape.size.cores).into()).min(common::limits::BATCH as u64);
+            let tasks = if wanted == 0 {
+                0
+            } else if site == self.me {
+                let room = self
+                    .room_set_aside(site, &live.job.spec)
+                    .filter(|_| live.class().suits_home(self.open_kit()));
+                room.unwrap_or_default().take_up_to(wanted, entry.shape)
+            } else {
+                wanted
+                    * u64::from(
+                        live.class().suits(site, self.open_kit_at(site)) && self.is_welcome(&entry, site),
+                    )
+            };
+            if tasks == 0 {
+                continue;
+            }
+            free -= tasks as u32 * entry.shape.size.cores;
+            if site == self.me {
+                self.place_here(Waiting { tasks, ..entry });
+                self.start_queued();
+            } else {
+                self.offer(site, generation, Waiting { tasks, ..entry }, None);
+            }
+        }
+    }
+}

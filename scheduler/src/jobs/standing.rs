@@ -1,0 +1,37 @@
+//! Jobs that leave the common line for a time: to wait for a reservation, or to bid.
+
+use common::JobNo;
+
+use super::Ledger;
+
+impl Ledger {
+    pub fn open_reservation(&mut self, number: JobNo) {
+        self.reservations.insert(number);
+    }
+
+    /// Its jobs that still wait join the queue.
+    pub fn close_reservation(&mut self, number: JobNo) {
+        self.reservations.remove(&number);
+        for job in self.reserved_jobs(number).collect::<Vec<_>>() {
+            self.reserved.remove(&(number, job));
+            self.live(job).is_reserved = false;
+            self.requeue(job);
+        }
+    }
+
+    pub fn has_reserved_jobs(&self) -> bool {
+        !self.reserved.is_empty()
+    }
+
+    pub fn reserved_jobs(&self, number: JobNo) -> impl Iterator<Item = JobNo> + '_ {
+        self.reserved.range((number, JobNo(0))..=(number, JobNo(u64::MAX))).map(|&(_, job)| job)
+    }
+
+    /// A job has a line of its own only while it pays for one, or an empty budget would buy a share.
+    pub fn set_bidder(&mut self, number: JobNo, bidder: u64) {
+        if self.get(number).is_some_and(|live| live.group.bidder != bidder) {
+            self.live(number).group.bidder = bidder;
+            self.requeue(number);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The origin's part: each second, each job with a budget answers the bids that it meets at the sites that it can use.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::{Bid, Market, Quote};
+use common::{Credits, JobNo, SiteId, Time, limits};
+use policy::{Figures, Waiting, bidding};
+use serde::{Deserialize, Serialize};
+
+use crate::Site;
+use crate::balance::Scales;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// A job without a deadline spends as if it had this long, and one near or past its deadline as if it had that.
+const NO_DEADLINE: Duration = Duration::from_secs(24 * 3_600);
+const LAST_STRETCH: Duration = Duration::from_secs(10);
+/// A site's part is topped up to so many seconds of the bid there, once it is down to half of that.
+const AHEAD: f64 = 10.0;
+
+/// Steps get no smaller after this many turns, so that bids still follow a market that changes.
+const LAST_TURN: u32 = 64;
+
+/// The part of a job's budget that one site has been given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stake {
+    pub site: SiteId,
+    pub allowed: Credits,
+    /// As that site last said.
+    pub spent: Credits,
+}
+
+#[derive(Default)]
+pub(crate) struct Bidder {
+    quotes: BTreeMap<(JobNo, SiteId), Quote>,
+    /// The last bid at each, for each second.
+    rates: BTreeMap<(JobNo, SiteId), Credits>,
+    turns: BTreeMap<JobNo, u32>,
+    last: Time,
+    is_hurried: bool,
+}
+
+impl Bidder {
+    /// A new job should not wait a whole period, and a stream of them must not cost a round each.
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
+    /// Bids that add up to `rate`, between the job's last ones and the best answer to the others'.
+    fn take_turn(
+        &mut self,
+        job: JobNo,
+        rate: f64,
+        sites: &[SiteId],
+        markets: &[bidding::Market],
+    ) -> Vec<f64> {
+        let best = bidding::respond(rate, markets);
+        let last = |(&site, market): (_, &bidding::Market)| {
+            self.rates.get(&(job, site)).filter(|_| market.worth > 0.0).map_or(0.0, |rate| rate.amount())
+        };
+        let old: Vec<_> = sites.iter().zip(markets).map(last).collect();
+        let (sum, turn) = (old.iter().sum::<f64>(), self.turns.entry(job).or_default());
+        *turn = (*turn + 1).min(LAST_TURN);
+        if sum == 0.0 {
+            best
+        } else {
+            bidding::approach(*turn, &old.iter().map(|old| old * rate / sum).collect::<Vec<_>>(), &best)
+        }
+    }
+}
+
+impl Site {
+    /// What each site that the job bids at last said, and the job's bid there.
+    pub fn bids_of(&self, job: JobNo) -> impl Iterator<Item = (SiteId, Quote, Credits)> {
+        let quotes = self.bidder.quotes.range((job, SiteId([0; 32]))..=(job, SiteId([u8::MAX; 32])));
+        quotes.map(|(key, &quote)| (key.1, quote, self.bidder.rates.get(key).copied().unwrap_or_default()))
+    }
+
+    pub(crate) fn bid_if_due(&mut self) {
+        if self.ledger.budgeted.is_empty() && self.bidder.quotes.is_empty()
+            || self.now.time - self.bidder.last < if self.bidder.is_hurried { PERIOD / 10 } else { PERIOD }
+        {
+            return;
+        }
+        (self.bidder.last, self.bidder.is_hurried) = (self.now.time, false);
+        let is_active = |&job: &JobNo| {
+            self.ledger
+                .get(job)
+                .is_some_and(|live| !live.is_reserved && live.allowance() > 0 || !live.tasks.is_empty())
+        };
+        let jobs: Vec<_> =
+            self.ledger.budgeted.iter().copied().filter(is_active).take(limits::BIDS).collect();
+        self.bidder.quotes.retain(|(job, _), _| jobs.binary_search(job).is_ok());
+        self.bidder.rates.retain(|(job, _), _| jobs.binary_search(job).is_ok());
+        self.bidder.turns.retain(|job, _| jobs.binary_search(job).is_ok());
+        if self.may_place() {
+            jobs.into_iter().for_each(|job| self.bid_for(job));
+        }
+    }
+
+    pub(super) fn on_quote(&mut self, from: SiteId, job: JobNo, quote: Quote) {
+        let Some(live) = self.ledger.get(job).filter(|_| self.bidder.rates.contains_key(&(job, from))) else {
+            return;
+        };
+        let is_news = |stake: &Stake| stake.site == from && stake.spent < quote.spent.min(stake.allowed);
+        if let Some(at) = live.progress.stakes.iter().position(is_news) {
+            self.ledger.edit(&mut self.out, job, |live| {
+                let stake = &mut live.progress.stakes[at];
+                stake.spent = quote.spent.min(stake.allowed);
+            });
+        }
+        self.bidder.quotes.insert((job, from), quote);
+    }
+
+    pub(super) fn on_win(&mut self, from: SiteId, job: JobNo, won: u32, generation: u64) {
+        let is_bidding = self.may_place() && self.bidder.rates.contains_key(&(job, from));
+        match self.wants(job, from).filter(|_| is_bidding && won > 0) {
+            Some((entry, figures)) => {
+                self.offer(
+                    from,
+                    generation,
+                    Waiting { tasks: entry.tasks.min(won.into()), ..entry },
+                    Some(figures),
+                );
+            }
+            // A bid for no tasks frees the cores.
+            None if is_bidding => self.send_bid(from, job),
+            None => {}
+        }
+    }
+
+    fn bid_for(&mut self, job: JobNo) {
+        let Some(live) = self.ledger.get(job) else { return };
+        let (class, budget) = (live.class(), live.job.budget.unwrap_or_default());
+        let others = self.roster.iter().map(|(site, _)| site).filter(|&site| {
+            site != self.me
+                && self.is_up(site)
+                && self.can_connect(site)
+                && class.suits(site, self.open_kit_at(site))
+        });
+        let sites: Vec<_> = class
+            .suits_home(self.open_kit())
+            .then_some(self.me)
+            .into_iter()
+            .chain(others)
+            .take(limits::MARKETS)
+            .collect();
+        let left = budget - live.progress.stakes.iter().map(|stake| stake.spent).sum();
+        let time =
+            live.job.deadline.map_or(NO_DEADLINE, |deadline| (deadline - self.now.wall).max(LAST_STRETCH));
+        let own_quote = self.quote(self.me, job, &live.job.spec.user.name);
+
+        self.bidder.quotes.extend((sites.first() == Some(&self.me)).then_some(((job, self.me), own_quote)));
+        let markets: Vec<_> = sites.iter().map(|&site| self.market(job, site)).collect();
+        let rates = self.bidder.take_turn(job, left.amount() / time.as_secs_f64(), &sites, &markets);
+        for (site, rate) in sites.into_iter().zip(rates) {
+            self.top_up(job, site, budget, Credits::new(rate * AHEAD));
+            self.bidder.rates.insert((job, site), Credits::new(rate));
+            if site == self.me || self.out.is_greeted(site) {
+                self.send_bid(site, job)
+            } else {
+                self.nudge(site)
+            }
+        }
+    }
+
+    /// A site is worth nothing until it has said that the user has credits there.
+    fn market(&mut self, job: JobNo, site: SiteId) -> bidding::Market {
+        let quote = self.bidder.quotes.get(&(job, site)).copied().unwrap_or_default();
+        let has_use = |this: &mut Self| {
+            let has_tasks = this.ledger.jobs_at(site).any(|live| live.job.spec.number == job);
+            has_tasks
+                || if site == this.me {
+                    this.ledger.main_entry(job).is_some()
+                } else {
+                    this.wants(job, site).is_some()
+                }
+        };
+        let is_worth = !quote.balance.is_zero() && has_use(self);
+        let cores = self.roster.get(site).map_or(0, |member| member.profile.kit.resources.cores);
+        let worth = if is_worth { f64::from(cores) * self.outlook_at(site).speed.factor() } else { 0.0 };
+        bidding::Market { worth, others: quote.others.amount() }
+    }
+
+    fn top_up(&mut self, job: JobNo, site: SiteId, budget: Credits, wanted: Credits) {
+        let Some(stakes) = self.ledger.get(job).map(|live| &live.progress.stakes) else { return };
+        let old = stakes.iter().copied().find(|stake| stake.site == site);
+        let old = old.unwrap_or(Stake { site, allowed: Credits(0), spent: Credits(0) });
+        let unspent = old.allowed - old.spent;
+        let more = (wanted - unspent).min(budget - stakes.iter().map(|stake| stake.allowed).sum());
+        if unspent + unspent < wanted && !more.is_zero() {
+            let others = stakes.iter().copied().filter(|stake| stake.site != site);
+            let stakes = others.chain([Stake { allowed: old.allowed + more, ..old }]).collect();
+            self.ledger.edit(&mut self.out, job, |live| live.progress.stakes = stakes);
+        }
+    }
+
+    fn send_bid(&mut self, site: SiteId, job: JobNo) {
+        let rate = self.bidder.rates.get(&(job, site)).copied().unwrap_or_default();
+        let wants = if rate.is_zero() { None } else { self.wants(job, site) };
+        let Some(live) = self.ledger.get(job) else { return };
+        let stake = live.progress.stakes.iter().find(|stake| stake.site == site);
+        let (allowed, spent) = stake.map(|stake| (stake.allowed, stake.spent)).unwrap_or_default();
+        let (shape, tasks) = wants.map(|(entry, _)| (entry.shape, entry.tasks as u32)).unwrap_or_default();
+        let bid = Bid { user: live.job.spec.user.name.clone(), rate, allowed, spent, shape, tasks };
+        self.trade(site, job, Market::Bid(bid));
+    }
+
+    /// The job's waiting tasks that would gain by going to another site.
+    fn wants(&mut self, job: JobNo, site: SiteId) -> Option<(Waiting, Figures)> {
+        let may_go = self
+            .ledger
+            .get(job)
+            .is_some_and(|live| !live.is_reserved && live.class().suits(site, self.open_kit_at(site)));
+        let entry = self.ledger.main_entry(job).filter(|_| may_go && site != self.me)?;
+        let mut scales = Scales::new(self);
+        let terms = scales.terms(entry, site);
+        self.act_on(scales.notes());
+        terms
+    }
+}

@@ -1,0 +1,293 @@
+//! The part of a site that takes bids: its accounts, its ledger, and the charges for contended time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::message::{Bid, Market, Quote};
+use common::{Credits, JobNo, Now, Shape, SiteId, Time, Wall, limits};
+use policy::sharing::{self, Group};
+use policy::{Habit, Reach, Waiting};
+use serde::{Deserialize, Serialize};
+
+use crate::{Key, Row, Site};
+
+/// A bid that is not repeated lapses after this, and cores that it has won are set aside for that.
+const LIFE: Duration = Duration::from_secs(4);
+const WIN_LIFE: Duration = Duration::from_secs(2);
+/// Charges are made at most this often, and for at most that long: time in which the agent stood still is free.
+const SHORTEST: Duration = Duration::from_millis(100);
+const LONGEST: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub granted: Credits,
+    pub spent: Credits,
+}
+
+impl Account {
+    pub fn balance(self) -> Credits {
+        self.granted - self.spent
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum EntryId {
+    Grant(u64),
+    /// All that one job has been charged, by its origin.
+    Charge(SiteId, JobNo),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub account: String,
+    pub amount: Credits,
+    /// Of the last change.
+    pub at: Wall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this site has {} accounts, which is the most: grant to one of those", limits::LEDGER)]
+pub struct LedgerFull;
+
+#[derive(Default)]
+pub(crate) struct Teller {
+    pub accounts: BTreeMap<String, Account>,
+    pub entries: BTreeMap<EntryId, Entry>,
+    /// Only those that can pay.
+    bids: BTreeMap<(SiteId, JobNo), Standing>,
+    bidders: u64,
+    paying: Vec<u64>,
+    charged: Time,
+}
+
+struct Standing {
+    bid: Bid,
+    account: String,
+    /// As in its [`Group`].
+    bidder: u64,
+    until: Time,
+    /// Tasks that cores are set aside for, and until when.
+    won: (u32, Time),
+}
+
+impl Teller {
+    pub fn has_bids(&self) -> bool {
+        !self.bids.is_empty()
+    }
+
+    pub fn bidder(&self, origin: SiteId, job: JobNo) -> Option<u64> {
+        self.bids.get(&(origin, job)).map(|standing| standing.bidder)
+    }
+
+    /// Each bidder that cores are set aside for, with its tasks' shape and their number.
+    pub fn wins(&self) -> impl Iterator<Item = ((SiteId, JobNo), u64, Shape, u32)> {
+        let won = self.bids.iter().filter(|(_, standing)| standing.won.0 > 0);
+        won.map(|(&id, standing)| (id, standing.bidder, standing.bid.shape, standing.won.0))
+    }
+
+    pub fn use_win(&mut self, origin: SiteId, job: JobNo) {
+        self.bids.entry((origin, job)).and_modify(|standing| {
+            (standing.won.0, standing.bid.tasks) =
+                (standing.won.0.saturating_sub(1), standing.bid.tasks.saturating_sub(1));
+        });
+    }
+
+    /// Other sites' jobs bid in the group `like`.
+    pub fn standing_bids(&self, like: Group) -> Vec<sharing::Bid> {
+        let bid = |(&(_, job), Standing { bid, bidder, won, .. }): (&(SiteId, JobNo), &Standing)| {
+            let (mut group, tasks) = (like, u64::from(bid.tasks.saturating_sub(won.0)));
+            group.bidder = *bidder;
+            let wants = Waiting {
+                job,
+                reach: Reach::Anywhere,
+                shape: bid.shape,
+                tasks,
+                priority: 0,
+                arrived: Time(0),
+                habit: Habit(0),
+                group,
+            };
+            sharing::Bid { bidder: *bidder, rate: bid.rate.amount(), wants: (tasks > 0).then_some(wants) }
+        };
+        self.bids.iter().map(bid).collect()
+    }
+
+    fn spent(&self, (origin, job): (SiteId, JobNo)) -> Credits {
+        self.entries.get(&EntryId::Charge(origin, job)).map(|entry| entry.amount).unwrap_or_default()
+    }
+
+    fn balance(&self, account: &str) -> Credits {
+        self.accounts.get(account).copied().unwrap_or_default().balance()
+    }
+
+    fn may_spend(&self, id: (SiteId, JobNo), bid: &Bid, account: &str) -> Credits {
+        (bid.allowed - self.spent(id).max(bid.spent)).min(self.balance(account))
+    }
+}
+
+impl Site {
+    /// `account` is `user@origin`. Tell the owner once the [barrier](Self::barrier) is durable.
+    pub fn grant(&mut self, now: Now, account: String, amount: Credits) -> Result<Account, LedgerFull> {
+        if self.teller.accounts.len() >= limits::LEDGER && !self.teller.accounts.contains_key(&account) {
+            return Err(LedgerFull);
+        }
+        self.advance(now);
+        let id = EntryId::Grant(self.own.next_ticket.0);
+        self.own.next_ticket.0 += 1;
+        let after = self.post(id, Entry { account, amount, at: now.wall }, |account| {
+            account.granted = account.granted + amount
+        });
+        self.bidder.hurry();
+        self.settle();
+        Ok(after)
+    }
+
+    pub fn accounts(&self) -> &BTreeMap<String, Account> {
+        &self.teller.accounts
+    }
+
+    pub fn entries(&self) -> &BTreeMap<EntryId, Entry> {
+        &self.teller.entries
+    }
+
+    pub fn account_of(&self, origin: SiteId, user: &str) -> String {
+        format!("{user}@{}", self.name_of(origin))
+    }
+
+    pub(crate) fn tend_bids(&mut self) {
+        self.charge(None);
+        let now = self.now.time;
+        for id in self
+            .teller
+            .bids
+            .iter()
+            .filter(|(_, standing)| now >= standing.until)
+            .map(|(&id, _)| id)
+            .collect::<Vec<_>>()
+        {
+            self.drop_bid(id);
+        }
+        for standing in
+            self.teller.bids.values_mut().filter(|standing| standing.won.0 > 0 && now >= standing.won.1)
+        {
+            (standing.won.0, standing.bid.tasks) = (0, 0);
+            self.runs.replan();
+        }
+    }
+
+    /// Charges for the time since the last call, and with `paying` says who pays from now on.
+    pub(crate) fn charge(&mut self, paying: Option<Vec<u64>>) {
+        let span = (self.now.time - self.teller.charged).min(LONGEST);
+        if span >= SHORTEST {
+            self.teller.charged = self.now.time;
+            let payers =
+                self.teller.bids.iter().filter(|(_, standing)| self.teller.paying.contains(&standing.bidder));
+            for id @ (origin, job) in payers.map(|(&id, _)| id).collect::<Vec<_>>() {
+                let Standing { bid, account, .. } = &self.teller.bids[&id];
+                let most = self.teller.may_spend(id, bid, account);
+                let due = Credits::new(bid.rate.amount() * span.as_secs_f64()).min(most);
+                let entry = Entry {
+                    account: account.clone(),
+                    amount: self.teller.spent(id).max(bid.spent) + due,
+                    at: self.now.wall,
+                };
+                self.post(EntryId::Charge(origin, job), entry, |account| account.spent = account.spent + due);
+                if due == most {
+                    self.drop_bid(id);
+                }
+            }
+        }
+        if let Some(paying) = paying {
+            self.teller.paying = paying;
+        }
+    }
+
+    /// Returns whether the entry is another site's, which has then been told.
+    pub(crate) fn award(&mut self, entry: Waiting) -> bool {
+        let (me, until) = (self.me, self.now.time + WIN_LIFE);
+        let mut bids = self.teller.bids.iter_mut();
+        let Some((&(origin, job), standing)) =
+            bids.find(|(id, standing)| id.0 != me && standing.bidder == entry.group.bidder)
+        else {
+            return false;
+        };
+        standing.won = (standing.won.0 + 1, until);
+        self.runs.replan();
+        self.trade(origin, job, Market::Won { tasks: 1, generation: self.own.mark.generation });
+        true
+    }
+
+    pub(super) fn quote(&self, origin: SiteId, job: JobNo, user: &str) -> Quote {
+        let others = self
+            .teller
+            .bids
+            .iter()
+            .filter(|(id, _)| **id != (origin, job))
+            .map(|(_, standing)| standing.bid.rate)
+            .sum();
+        Quote {
+            others,
+            spent: self.teller.spent((origin, job)),
+            balance: self.teller.balance(&self.account_of(origin, user)),
+        }
+    }
+
+    pub(super) fn on_bid(&mut self, origin: SiteId, job: JobNo, mut bid: Bid) {
+        let (id, account, quote) =
+            ((origin, job), self.account_of(origin, &bid.user), self.quote(origin, job, &bid.user));
+        let has_place = self.teller.bids.len() < limits::BIDS || self.teller.bids.contains_key(&id);
+        // No bid is higher than what its user could pay for a second.
+        bid.rate = bid.rate.min(quote.balance);
+        bid.tasks = if bid.shape.size.cores == 0 { 0 } else { bid.tasks.min(limits::BATCH as u32) };
+        if has_place && !bid.rate.is_zero() && !self.teller.may_spend(id, &bid, &account).is_zero() {
+            let old = self.teller.bids.remove(&id);
+            self.teller.bidders += u64::from(old.is_none());
+            let bidder = old.as_ref().map_or(self.teller.bidders, |old| old.bidder);
+            let won = old
+                .filter(|old| bid.tasks > 0 && old.bid.shape.size == bid.shape.size)
+                .map(|old| old.won)
+                .unwrap_or_default();
+            self.teller.bids.insert(id, Standing { bid, account, bidder, until: self.now.time + LIFE, won });
+            self.runs.replan();
+            if origin == self.me {
+                self.ledger.set_bidder(job, bidder);
+            }
+        } else {
+            self.drop_bid(id);
+        }
+        self.trade(origin, job, Market::Quote(quote));
+    }
+
+    fn drop_bid(&mut self, (origin, job): (SiteId, JobNo)) {
+        if self.teller.bids.remove(&(origin, job)).is_some() {
+            self.runs.replan();
+        }
+        if origin == self.me {
+            self.ledger.set_bidder(job, 0);
+        }
+    }
+
+    /// The entry and its account change in one write. The account outlives its entries, of which the oldest are dropped.
+    fn post(&mut self, id: EntryId, entry: Entry, change: impl FnOnce(&mut Account)) -> Account {
+        let Teller { accounts, entries, bids, .. } = &mut self.teller;
+        let account = accounts.entry(entry.account.clone()).or_default();
+        change(account);
+        self.out.put(Row::Account(entry.account.clone(), *account));
+        self.out.put(Row::Entry(id, entry.clone()));
+        if entries.insert(id, entry).is_none() && entries.len() > limits::LEDGER {
+            let is_closed = |old: EntryId| {
+                old != id && !matches!(old, EntryId::Charge(origin, job) if bids.contains_key(&(origin, job)))
+            };
+            let oldest = entries
+                .iter()
+                .filter(|(old, _)| is_closed(**old))
+                .min_by_key(|(_, entry)| entry.at)
+                .map(|(&old, _)| old);
+            oldest
+                .inspect(|old| drop(entries.remove(old)))
+                .into_iter()
+                .for_each(|old| self.out.delete(Key::Entry(old)));
+        }
+        *account
+    }
+}

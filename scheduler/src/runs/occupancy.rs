@@ -1,0 +1,112 @@
+//! The site's cores as the sharing policy sees them: less those that are reserved, and with those that bids have won.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{JobNo, JobSpec, Resources, RunId, SiteId, Window};
+use policy::Running;
+use policy::sharing::{Bid, Floor, Group, Holder, Standing};
+
+use super::{Claim, Preemption};
+use crate::Site;
+
+pub(super) struct Occupancy {
+    /// The first holders are these runs.
+    pub runs: Vec<RunId>,
+    pub holders: Vec<Holder>,
+    /// The cores of each hold in force that none of its tasks has.
+    unused: BTreeMap<(SiteId, JobNo), u32>,
+    cores: u32,
+    idle: Resources,
+    /// Reserved cores that other tasks still hold.
+    pub overrun: u32,
+    bids: Vec<Bid>,
+}
+
+impl Site {
+    /// The cores that a reservation or a bid has set aside for this job, if there are any.
+    pub(crate) fn room_set_aside(&self, origin: SiteId, spec: &JobSpec) -> Option<Window> {
+        let hold = spec
+            .reservation
+            .map(|number| (origin, number))
+            .filter(|id| self.calendar.in_force.contains_key(id));
+        let won = || self.teller.wins().find(|&(id, ..)| id == (origin, spec.number));
+        let cores = match hold {
+            Some(hold) => self.occupancy().unused[&hold],
+            None => won().map(|(.., shape, tasks)| shape.size.cores.saturating_mul(tasks))?,
+        };
+        let cores = if self.may_plan() { cores.min(self.open_kit().resources.cores) } else { 0 };
+        let idle = self.idle();
+        Some(Window::open(Resources { cores: cores.min(idle.cores), ..idle }))
+    }
+
+    pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> Floor<'a> {
+        let Occupancy { holders, cores, idle, bids, .. } = occupancy;
+        Floor { queue: self.ledger.queue(), kit: self.open_kit(), cores: *cores, idle: *idle, holders, bids }
+    }
+
+    pub(super) fn occupancy(&self) -> Occupancy {
+        let (mut unused, mut runs, mut holders) = (self.calendar.in_force.clone(), Vec::new(), Vec::new());
+        for (&id, claim) in &self.runs.claimed {
+            let spec = &self.runs.specs[&(id.origin, self.runs.all[&id].row.job)].0;
+            let hold = spec.reservation.and_then(|number| unused.get_mut(&(id.origin, number)));
+            match hold.filter(|unused| (1..=**unused).contains(&claim.shape.size.cores)) {
+                Some(unused) => *unused -= claim.shape.size.cores,
+                None => {
+                    runs.push(id);
+                    holders.push(self.holder(id, spec, claim));
+                }
+            }
+        }
+        let kept = unused.values().fold(0, |sum: u32, &cores| sum.saturating_add(cores));
+        let (overrun, mut idle) =
+            (kept.saturating_sub(self.idle().cores), self.idle() - Resources::cores(kept));
+        for (_, bidder, shape, tasks) in self.teller.wins() {
+            let (group, standing) = (self.bidding_group(bidder), Standing::Starting);
+            let holder = Holder {
+                group,
+                size: shape.size,
+                left: None,
+                age: Duration::ZERO,
+                standing,
+                may_restart: false,
+            };
+            holders.extend(
+                std::iter::repeat_n(holder, tasks as usize).inspect(|holder| idle = idle - holder.size),
+            );
+        }
+        let (cores, bids) = (
+            self.config.kit.resources.cores.saturating_sub(self.reserved_cores()),
+            self.teller.standing_bids(self.bidding_group(0)),
+        );
+        Occupancy { runs, holders, unused, cores, idle, overrun, bids }
+    }
+
+    /// A job of another site that pays its way is no guest: it contends with the default queue's own.
+    fn bidding_group(&self, bidder: u64) -> Group {
+        let mut group = self.config.queues.group(None, 0);
+        group.bidder = bidder;
+        group
+    }
+
+    fn holder(&self, id: RunId, spec: &JobSpec, claim: &Claim) -> Holder {
+        let (run, age) = (&self.runs.all[&id], claim.age(self.now.time));
+        let group = if id.origin == self.me {
+            self.ledger.get(spec.number).map_or_else(|| self.bidding_group(0), |live| live.group)
+        } else {
+            self.teller
+                .bidder(id.origin, spec.number)
+                .map_or_else(|| self.config.queues.guests(), |bidder| self.bidding_group(bidder))
+        };
+        let standing = match run.row.preemption {
+            Some(Preemption::Suspended) => Standing::Suspended,
+            Some(Preemption::Evicted) => Standing::Leaving,
+            None if run.cancelling => Standing::Leaving,
+            // Only a cluster's admin can suspend a job there.
+            None if run.started.is_none() || self.config.kit.is_cluster => Standing::Starting,
+            None => Standing::Running,
+        };
+        let (shape, may_restart) = (run.row.shape, run.row.may_restart && !run.cancelling);
+        Holder { group, size: shape.size, left: Running::new(shape, age).left, age, standing, may_restart }
+    }
+}

@@ -1,0 +1,90 @@
+//! Granting credits, and reading the ledger.
+
+use std::cmp::Reverse;
+
+use api::{Account, Grant, JobRef, Ledger, LedgerEntry};
+use axum::Json;
+use axum::extract::State;
+use common::{Credits, SiteName};
+use scheduler::{Entry, EntryId};
+
+use super::Shared;
+use super::body::Sent;
+use super::caller::Caller;
+use super::describe::{name, timestamp};
+use super::reply::{Failure, Reply, invalid};
+use super::sites::find_site;
+
+const USER_BYTES: usize = 256;
+
+/// This site's accounts and ledger
+#[utoipa::path(get, path = "/credits", responses((status = OK, body = Ledger)))]
+pub async fn ledger(State(server): Shared, caller: Caller) -> Reply<Ledger> {
+    let user = server.agent.trust.user(caller.uid).await;
+    let mut ledger = server.agent.view(|site| {
+        let own = site.account_of(site.id(), &user.name);
+        let is_shown = |account: &String| caller.is_owner || *account == own;
+        let entry = |(id, Entry { account, amount, at }): (&EntryId, &Entry)| {
+            let job = match *id {
+                EntryId::Grant(_) => None,
+                EntryId::Charge(origin, number) => {
+                    Some(JobRef { site: Some(name(site, origin)), number, task: None })
+                }
+            };
+            let credits = if job.is_some() { -amount.amount() } else { amount.amount() };
+            LedgerEntry { account: account.clone(), credits, job, at: timestamp(*at) }
+        };
+        Ledger {
+            accounts: site
+                .accounts()
+                .iter()
+                .filter(|(name, _)| is_shown(name))
+                .map(|(name, &it)| account(name, it))
+                .collect(),
+            entries: site.entries().iter().filter(|(_, entry)| is_shown(&entry.account)).map(entry).collect(),
+        }
+    });
+    ledger.entries.sort_by_key(|entry| Reverse(entry.at));
+    Ok(Json(ledger))
+}
+
+/// Grant credits at this site
+#[utoipa::path(post, path = "/credits", request_body = Grant, responses((status = OK, body = Account)))]
+pub async fn grant(State(server): Shared, caller: Caller, Sent(grant): Sent<Grant>) -> Reply<Account> {
+    caller.require_owner()?;
+    let amount = credits(grant.credits, "a grant")?;
+    let (user, origin) =
+        grant.account.rsplit_once('@').map_or((&*grant.account, None), |(user, site)| (user, Some(site)));
+    let malformed =
+        || invalid(format!("{:?} is not an account: write it like ada, or ada@lab", grant.account));
+    let origin = origin.map(str::parse::<SiteName>).transpose().map_err(|_| malformed())?;
+    if !(1..=USER_BYTES).contains(&user.len())
+        || user.contains(|letter: char| letter.is_control() || letter.is_whitespace())
+    {
+        return Err(malformed());
+    }
+    let granted = server.agent.change(|site, now| {
+        let name =
+            site.account_of(origin.as_ref().map_or(Ok(site.id()), |name| find_site(site, name))?, user);
+        let after = site.grant(now, name.clone(), amount).map_err(|error| invalid(error.to_string()))?;
+        Ok::<_, Failure>(account(&name, after))
+    })?;
+    server.agent.durable().await?;
+    Ok(Json(granted))
+}
+
+pub fn credits(amount: f64, what: &str) -> Result<Credits, Failure> {
+    let credits = Some(Credits::new(amount)).filter(|credits| !credits.is_zero() && amount <= Credits::MOST);
+    credits.ok_or_else(|| {
+        invalid(format!("{what} cannot be {amount}: give more than 0 credits, and at most {}", Credits::MOST))
+    })
+}
+
+fn account(name: &str, it: scheduler::Account) -> Account {
+    Account {
+        name: name.into(),
+        granted: it.granted.amount(),
+        spent: it.spent.amount(),
+        balance: it.balance().amount(),
+    }
+}

@@ -1,0 +1,246 @@
+//! Making, listing and cancelling reservations.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use api::{JobRef, NewReservation, ProblemKind, Reservation, ReservationState, Reservations};
+use axum::Json;
+use axum::extract::{Path, State};
+use common::{JobNo, Period, SiteId, User, Wall};
+use scheduler::{Agreement, Hold, Refusal, Site};
+
+use super::Shared;
+use super::body::Sent;
+use super::caller::Caller;
+use super::describe::{job_ref, name, timestamp};
+use super::jobs::Id;
+use super::reply::{Failure, Reply, invalid};
+use super::sites::find_site;
+use crate::agent::Agent;
+
+const GLANCE: Duration = Duration::from_millis(2);
+/// Tries when another reservation takes the chosen time first.
+const TRIES: usize = 5;
+/// Other sites that are tried for a site with too few cores.
+const CANDIDATES: usize = 8;
+
+/// Reserve cores
+///
+/// The answer comes once every site has its part on disk. A refusal leaves nothing held, and names the earliest start that would fit.
+#[utoipa::path(post, path = "/reservations", request_body = NewReservation, responses((status = OK, body = Reservation)))]
+pub async fn reserve(
+    State(server): Shared,
+    caller: Caller,
+    Sent(request): Sent<NewReservation>,
+) -> Reply<Reservation> {
+    let (agent, user) = (&server.agent, server.agent.trust.user(caller.uid).await);
+    if !caller.is_owner && !agent.settings.reservations.users.contains(&user.name) {
+        let message = "a reservation suspends others' jobs: ask the site's owner to add you to `users` under [reservations]";
+        return Err(ProblemKind::Forbidden.because(message).into());
+    }
+    let mut refusals = Vec::new();
+    for sites in agent.view(|site| choices(site, &request))? {
+        match agree(agent, &user, &request, sites).await? {
+            Ok(made) => return Ok(Json(made)),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    let earliest =
+        |refusal: &Refusal| if let Refusal::NoRoom(Some(start)) = refusal { *start } else { Wall::END };
+    let refusal = refusals.into_iter().min_by_key(earliest).unwrap_or(Refusal::NoRoom(None));
+    Err(ProblemKind::Conflict
+        .because(format!("nothing is reserved: {}", agent.view(|site| why(site, &refusal))))
+        .into())
+}
+
+/// List reservations
+#[utoipa::path(get, path = "/reservations", responses((status = OK, body = Reservations)))]
+pub async fn list_reservations(State(server): Shared, _: Caller) -> Reply<Reservations> {
+    let mut reservations: Vec<_> = server.agent.view(|site| {
+        let own = site.reservations().filter_map(|(number, _)| own(site, number));
+        own.chain(
+            site.holds()
+                .filter(|((asker, _), _)| *asker != site.id())
+                .map(|(id, hold)| foreign(site, id, hold)),
+        )
+        .collect()
+    });
+    reservations.sort_by_key(|reservation| reservation.start);
+    Ok(Json(Reservations { reservations }))
+}
+
+/// Cancel a reservation, at all of its sites
+///
+/// A site's owner can also cancel another site's that holds cores here.
+#[utoipa::path(delete, path = "/reservations/{id}", params(("id" = JobRef, Path)), responses((status = OK, body = Reservation)))]
+pub async fn cancel_reservation(State(server): Shared, caller: Caller, id: Id) -> Reply<Reservation> {
+    let (agent, Path(id)) = (&server.agent, id?);
+    let cancelled = agent.change(|site, now| {
+        let asker = id.site.as_ref().map_or(Some(site.id()), |name| site.roster().find(name));
+        let hold = site
+            .holds()
+            .find(|&((from, number), _)| from != site.id() && (Some(from), number) == (asker, id.number));
+        let (asker, shown) = match hold {
+            Some((key, hold)) => caller.require_owner().map(|()| (key.0, foreign(site, key, hold)))?,
+            None => (site.id(), find(site, caller, &id)?),
+        };
+        site.cancel_reservation(now, asker, id.number);
+        Ok::<_, Failure>(Reservation { state: ReservationState::Cancelled, ..shown })
+    })?;
+    agent.durable().await?;
+    Ok(Json(cancelled))
+}
+
+/// One that was asked for here, if it is the caller's.
+pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, Failure> {
+    let is_here = id.task.is_none() && id.site.as_ref().is_none_or(|given| *given == name(site, site.id()));
+    let Some((row, shown)) = site.reservation(id.number).zip(own(site, id.number)).filter(|_| is_here) else {
+        let message = format!("no reservation {id} was made at this site: see `gridlb reserve list`");
+        return Err(ProblemKind::NotFound.because(message).into());
+    };
+    if caller.is_owner || row.user.uid == caller.uid {
+        Ok(shown)
+    } else {
+        Err(ProblemKind::Forbidden
+            .because(format!("{id} is another user's reservation: make your own"))
+            .into())
+    }
+}
+
+/// The sets of sites that would do, in order of preference.
+fn choices(site: &Site, request: &NewReservation) -> Result<Vec<BTreeSet<SiteId>>, Failure> {
+    let named: BTreeSet<_> =
+        request.sites.iter().map(|name| find_site(site, name)).collect::<Result<_, _>>()?;
+    if let Some(down) = site.members().find(|view| !view.up && named.contains(&view.site)) {
+        let message =
+            format!("nothing is reserved: {} is out of reach: try again once it is back", down.member.name);
+        return Err(ProblemKind::Conflict.because(message).into());
+    } else if !named.is_empty() {
+        return Ok(vec![named]);
+    }
+    let able = site.members().filter(|view| {
+        let kit = view.member.open_kit();
+        view.up
+            && !kit.is_cluster
+            && request.cores <= if view.site == site.id() { kit.resources } else { kit.largest() }.cores
+    });
+    let able: Vec<_> = able.map(|view| view.site).collect();
+    let chosen = if able.is_empty() || able.contains(&site.id()) { vec![site.id()] } else { able };
+    Ok(chosen.into_iter().take(CANDIDATES).map(|site| [site].into()).collect())
+}
+
+async fn agree(
+    agent: &Arc<Agent>,
+    user: &User,
+    request: &NewReservation,
+    sites: BTreeSet<SiteId>,
+) -> Result<Result<Reservation, Refusal>, Failure> {
+    let wall = |moment: jiff::Timestamp| Wall(moment.as_millisecond().max(0) as u64);
+    let mut tries = 0;
+    loop {
+        let number = agent.change(|site, now| {
+            let window = Period {
+                start: request.from.map_or(now.wall, wall),
+                end: request.by.map_or(Wall::END, wall),
+            };
+            site.reserve(
+                now,
+                user.clone(),
+                (request.cores, sites.clone()),
+                (window, Duration::from_secs(request.seconds)),
+            )
+        });
+        let number = number.map_err(|error| invalid(error.to_string()))?;
+        let outcome = loop {
+            match agent
+                .view(|site| (site.reservation(number).map(|row| row.state.clone()), own(site, number)))
+            {
+                (Some(Agreement::Confirmed), Some(made)) => break Ok(made),
+                (Some(Agreement::Withdrawn(refusal)), _) => break Err(refusal),
+                (None, _) => break Err(Refusal::Interrupted),
+                _ => tokio::time::sleep(GLANCE).await,
+            }
+        };
+        if let Err(full) = agent.durable().await {
+            agent.change(|site, now| site.cancel_reservation(now, agent.id, number));
+            return Err(full.into());
+        }
+        agent.change(|site, _| site.forget_refusal(number));
+        tries += 1;
+        if tries == TRIES || !matches!(outcome, Err(Refusal::Unheld(..))) {
+            return Ok(outcome);
+        }
+    }
+}
+
+/// `None` until a period has been proposed.
+fn own(site: &Site, number: JobNo) -> Option<Reservation> {
+    let row = site.reservation(number).filter(|row| !row.sites.is_empty())?;
+    let (state, reason) = match &row.state {
+        Agreement::Inquiring(_) => return None,
+        Agreement::Proposed => (ReservationState::Proposed, None),
+        Agreement::Confirmed => (state_of(row.period), None),
+        Agreement::Withdrawn(refusal) => (ReservationState::Cancelled, Some(why(site, refusal))),
+    };
+    let mut sites: Vec<_> = row.sites.iter().map(|&at| name(site, at)).collect();
+    sites.sort();
+    let (start, end) = (timestamp(row.period.start), timestamp(row.period.end));
+    Some(Reservation {
+        id: job_ref(site, number),
+        user: row.user.name.clone(),
+        cores: row.cores,
+        sites,
+        start,
+        end,
+        state,
+        reason,
+    })
+}
+
+fn foreign(site: &Site, (asker, number): (SiteId, JobNo), hold: &Hold) -> Reservation {
+    Reservation {
+        id: JobRef { site: Some(name(site, asker)), number, task: None },
+        user: hold.user.clone(),
+        cores: hold.cores,
+        sites: vec![name(site, site.id())],
+        start: timestamp(hold.period.start),
+        end: timestamp(hold.period.end),
+        state: state_of(hold.period),
+        reason: None,
+    }
+}
+
+fn state_of(period: Period) -> ReservationState {
+    match Wall::from(SystemTime::now()) {
+        now if now < period.start => ReservationState::Booked,
+        now if now < period.end => ReservationState::Active,
+        _ => ReservationState::Ended,
+    }
+}
+
+fn why(site: &Site, refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::NoRoom(Some(start)) => {
+            let (at, wait) =
+                (timestamp(Wall(start.0.div_ceil(1_000) * 1_000)), *start - Wall::from(SystemTime::now()));
+            let wait = api::duration::show(wait.as_secs_f64());
+            format!(
+                "the cores are taken in that window. The earliest start that fits is in {wait}: ask again with --from {at}"
+            )
+        }
+        Refusal::NoRoom(None) => {
+            "the cores are taken for the whole year ahead: ask for fewer, or for less time".into()
+        }
+        Refusal::Unable(at, cause) => format!(
+            "{} cannot take part, as {cause}: ask for fewer --cores, or at another --site",
+            name(site, *at)
+        ),
+        Refusal::Unheld(at, cause) => format!("{} does not hold its part, as {cause}", name(site, *at)),
+        Refusal::Silent(at) => {
+            format!("{} did not answer, or has left the grid: see `gridlb status`", name(site, *at))
+        }
+        Refusal::Interrupted => "the agent stopped before all sites had agreed: ask again".into(),
+        Refusal::Cancelled => "it was cancelled".into(),
+    }
+}

@@ -1,0 +1,102 @@
+//! The terms on which a new job contends: its queue, deadline, budget and reservation.
+
+use std::time::{Duration, SystemTime};
+
+use api::NewJob;
+use common::{Credits, JobNo, Kit, User, Wall};
+use scheduler::Site;
+use scheduler::sharing::Discipline;
+
+use super::caller::Caller;
+use super::credits::credits;
+use super::draft::LONGEST_SPAN;
+use super::reply::{Failure, invalid};
+use super::reservations;
+use crate::agent::Agent;
+
+pub struct Terms {
+    pub queue: Option<Box<str>>,
+    pub deadline: Option<Wall>,
+    pub budget: Option<Credits>,
+    pub reservation: Option<JobNo>,
+}
+
+/// For a job of so many `tasks`, each of which needs `kit`.
+pub fn terms(
+    agent: &Agent,
+    (caller, user): (Caller, &User),
+    request: &NewJob,
+    (tasks, kit): (u64, &Kit),
+    notices: &mut Vec<String>,
+) -> Result<Terms, Failure> {
+    let rules = &agent.settings.rules;
+    let queue = rules
+        .choose(request.queue.as_deref(), &user.name, caller.is_owner)
+        .map_err(|error| invalid(error.to_string()))?;
+    let budget = request.budget.map(|amount| credits(amount, "a budget")).transpose()?;
+    let reservation = request
+        .reservation
+        .as_ref()
+        .map(|id| agent.view(|site| reservations::find(site, caller, id)))
+        .transpose()?;
+    let mut deadline = None;
+    if let Some(moment) = request.deadline {
+        let left = Duration::try_from(moment.duration_since(jiff::Timestamp::now())).map_err(|_| {
+            invalid(format!("the deadline, {moment:.0}, has passed: give a later --deadline"))
+        })?;
+        let start = reservation
+            .as_ref()
+            .map_or(0.0, |it| it.start.duration_since(jiff::Timestamp::now()).as_secs_f64().max(0.0));
+        let least = start + agent.view(|site| least_seconds(site, request, tasks, kit));
+        if left > LONGEST_SPAN {
+            return Err(invalid("a deadline is at most ten years away: give an earlier --deadline"));
+        } else if least > left.as_secs_f64() {
+            let [least, left] = [least, left.as_secs_f64()].map(api::duration::show);
+            let advice = "give a later --deadline, or a shorter --estimate";
+            return Err(invalid(format!(
+                "the deadline cannot be met: it is {left} away, and with every core that it could use the job needs {least}: {advice}"
+            )));
+        }
+        deadline = Some(SystemTime::from(moment).into());
+    }
+
+    if deadline.is_some()
+        && budget.is_none()
+        && rules.get(rules.group(Some(queue), 0).queue).policy != Discipline::Deadline
+    {
+        notices.push("the job has no --budget, and its queue does not go by deadlines, so --deadline will not hurry it".into());
+    }
+    let has_credits = |site: &Site| {
+        site.accounts().get(&site.account_of(site.id(), &user.name)).is_some_and(|it| !it.balance().is_zero())
+    };
+    if budget.is_some() && !agent.view(has_credits) {
+        notices.push("you have no credits at this site, so the budget counts only at others that have granted you some".into());
+    }
+    if request.class.is_some() && agent.settings.classes.is_none() {
+        notices.push("this site does not mix classes, so --class changes nothing: its owner can add [classes] to its config file".into());
+    }
+    let reservation = reservation.map(|it| it.id.number);
+    Ok(Terms { queue: rules.is_configured.then(|| queue.into()), deadline, budget, reservation })
+}
+
+/// By its estimate, with every site that could run it to itself. Zero if nothing is known.
+fn least_seconds(site: &Site, request: &NewJob, tasks: u64, kit: &Kit) -> f64 {
+    let home =
+        site.members().find(|view| view.site == site.id()).map(|view| view.load.speed).unwrap_or_default();
+    let able = site.members().filter(|view| {
+        view.member.profile.kit.resources.covers(kit.resources)
+            && view.member.profile.kit.missing_label(kit).is_none()
+            && request.site.as_ref().is_none_or(|only| *only == view.member.name)
+    });
+    let (mut pace, mut fastest) = (0.0, 0.0f64);
+    for view in able {
+        let speed = view.load.speed.factor() / home.factor();
+        pace += f64::from(view.member.profile.kit.resources.cores / kit.resources.cores.max(1)) * speed;
+        fastest = fastest.max(speed);
+    }
+    let pace = request.at_once.map_or(pace, |most| pace.min(f64::from(most) * fastest));
+    request
+        .estimate_seconds
+        .filter(|_| pace > 0.0)
+        .map_or(0.0, |each| each * (tasks as f64 / pace).max(1.0 / fastest))
+}

@@ -1,0 +1,38 @@
+//! The `[classes]` and `[reservations]` tables of the config file.
+
+use scheduler::Fit;
+use scheduler::sharing::Disk;
+use serde::Deserialize;
+
+use super::values;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClassSettings {
+    /// Bytes a second.
+    #[serde(deserialize_with = "values::size")]
+    disk_rate: u64,
+    #[serde(deserialize_with = "values::percentage")]
+    disk_share: u32,
+}
+
+impl Default for ClassSettings {
+    fn default() -> Self {
+        Self { disk_rate: 200 << 20, disk_share: 10 }
+    }
+}
+
+impl ClassSettings {
+    pub fn disk(self) -> Disk {
+        Disk { rate: self.disk_rate, share: self.disk_share }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReservationSettings {
+    #[serde(deserialize_with = "values::fit")]
+    pub fit: Fit,
+    /// Who may reserve, besides the site's owner.
+    pub users: Vec<String>,
+}
