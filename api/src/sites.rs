@@ -51,6 +51,8 @@ pub struct SiteStatus {
     pub name: SiteName,
     pub state: SiteState,
     pub cores: u32,
+    /// It submits to Slurm. Its cores are then its share, and its load the whole partition's.
+    pub cluster: bool,
     pub memory_bytes: u64,
     pub gpus: u32,
     #[schema(value_type = BTreeMap<String, String>)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub struct Kit {
     /// `resources` is then the site's share of it.
     #[serde(default)]
     pub is_cluster: bool,
+    /// The longest time limit that the site allows.
+    #[serde(default)]
+    pub longest: Option<Duration>,
 }
 
 impl Resources {
@@ -83,7 +87,11 @@ impl Kit {
     }
 
     pub const fn new(resources: Resources, labels: Labels) -> Self {
-        Self { resources, labels, most: None, is_cluster: false }
+        Self { resources, labels, most: None, is_cluster: false, longest: None }
+    }
+
+    pub fn allows(&self, time_limit: Option<Duration>) -> bool {
+        self.longest.is_none_or(|longest| time_limit <= Some(longest))
     }
 
     /// The most that one task can get.

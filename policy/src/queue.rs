@@ -25,6 +25,8 @@ pub enum Reach {
     Anywhere,
     /// One other site.
     Only(SiteId),
+    /// Any other site: its time limit is too long for this one.
+    Abroad,
     /// Any site but the cluster in whose own queue it waits. It must be withdrawn from there first.
     Away,
 }
@@ -34,7 +36,7 @@ impl Reach {
     fn place(self) -> u8 {
         match self {
             Self::Home => 0,
-            Self::Anywhere | Self::Only(_) => 1,
+            Self::Anywhere | Self::Only(_) | Self::Abroad => 1,
             Self::Away => 2,
         }
     }
@@ -55,7 +57,7 @@ impl Class {
     }
 
     pub fn allows(&self, site: SiteId) -> bool {
-        matches!(self.reach, Reach::Anywhere | Reach::Away) || self.reach == Reach::Only(site)
+        matches!(self.reach, Reach::Anywhere | Reach::Abroad | Reach::Away) || self.reach == Reach::Only(site)
     }
 
     pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {

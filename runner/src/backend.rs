@@ -9,7 +9,7 @@ pub trait Backend: Send {
     /// A run that it knows is never started again.
     fn start(&mut self, launch: Launch);
     fn cancel(&mut self, run: RunId);
-    /// Ends a run that was reported as [`Event::Parked`], unless it has started.
+    /// Takes a run out of a cluster's queue, unless it has started.
     fn withdraw(&mut self, run: RunId);
     /// Frees a started run's cores, or with `false` gives them back.
     fn suspend(&mut self, run: RunId, is_suspended: bool);
@@ -31,7 +31,7 @@ impl Backend for Local {
         self.0.cancel(run);
     }
 
-    /// A keeper parks nothing.
+    /// Only a cluster is asked to.
     fn withdraw(&mut self, _: RunId) {}
 
     fn suspend(&mut self, run: RunId, is_suspended: bool) {

@@ -80,7 +80,7 @@ pub enum Effect {
     /// Have the keeper start this run, unless it knows it already.
     Start(Start),
     Stop(RunId),
-    /// Have this parked run end as [`Returned`](common::Exit::Returned), unless it has started.
+    /// Have a cluster end this run as [`Returned`](common::Exit::Returned), unless it has started.
     Withdraw(RunId),
     /// Stop this run's processes in their tracks, or with `false` let them go on.
     Suspend(RunId, bool),

@@ -335,7 +335,11 @@ impl Site {
         }
         let class = live.class();
         let allowed = |&(site, _): &(SiteId, &Member)| {
-            if site == self.me { !matches!(class.reach, policy::Reach::Only(_)) } else { class.allows(site) }
+            if site == self.me {
+                matches!(class.reach, policy::Reach::Home | policy::Reach::Anywhere)
+            } else {
+                class.allows(site)
+            }
         };
         let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
             _ if let Some(shortfall) =

@@ -89,7 +89,9 @@ function tiles({ master, backup, epoch, sites }, timeline) {
   const named = (state) => sites.filter((site) => site.state === state).map((site) => site.name);
   const [down, draining] = [named("unreachable"), named("draining")];
   const up = sites.filter((site) => site.state !== "unreachable");
-  const cores = (share) => Math.round(up.reduce((sum, site) => sum + site.cores * share(site.load), 0));
+  // A cluster's load is its whole partition's, and says nothing of the cores in its share.
+  const own = up.filter((site) => !site.cluster);
+  const cores = (share) => Math.round(own.reduce((sum, site) => sum + site.cores * share(site.load), 0));
   const [all, used, wanted] = [cores(() => 1), cores((load) => Math.min(load, 1)), cores((load) => load)];
   const outOf = (part, whole) => [format.number(part), h("small", ` of ${format.number(whole)}`)];
   const trouble = (list, what) => list.length > 0 && `${format.names(list, 1)} ${what}`;
@@ -113,7 +115,7 @@ function tiles({ master, backup, epoch, sites }, timeline) {
     ),
     tile(
       "cores",
-      "Cores busy",
+      own.length < up.length ? "Cores busy, outside Slurm" : "Cores busy",
       outOf(used, all),
       wanted > used ? `${format.compact(wanted - used)} more wanted` : "no site is overfull",
     ),

@@ -85,7 +85,7 @@ function identity(site, status) {
     (tag) => status[tag] === site.name || site.state === tag,
   );
   const kit = [
-    format.count(site.cores, "core"),
+    format.count(site.cores, "core") + (site.cluster ? " of Slurm" : ""),
     site.cores > 0 && format.bytes(site.memory_bytes),
     site.gpus > 0 && format.count(site.gpus, "GPU"),
   ].filter(Boolean);

@@ -60,6 +60,7 @@ pub fn kit(slurm: &Slurm, settings: &Settings) -> Kit {
         labels: settings.labels.clone(),
         most: Some(node),
         is_cluster: true,
+        longest: slurm.partition.longest,
     };
     // So that a script's `#SBATCH --partition` leads here.
     if kit.labels.len() < common::limits::LABELS {

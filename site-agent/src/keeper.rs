@@ -114,6 +114,7 @@ impl<B: Backend> Shift<'_, B> {
             Order::Stop(run) if self.abandon(run) => self.end(run, Exit::Cancelled),
             Order::Stop(run) => self.keeper.cancel(run),
             Order::Suspend(run, is_suspended) => self.keeper.suspend(run, is_suspended),
+            Order::Withdraw(run) if self.abandon(run) => self.end(run, Exit::Returned),
             Order::Withdraw(run) => self.keeper.withdraw(run),
             Order::Forget(run) => {
                 self.abandon(run);

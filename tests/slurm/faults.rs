@@ -18,7 +18,7 @@ fn a_submit_whose_reply_is_lost_is_not_repeated() {
     let timeout = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation";
     cluster.wrap("sbatch", &on_submit(&format!("$real \"$@\" > /dev/null; echo '{timeout}' >&2; exit 1")));
     let id = site.submit(&[], &format!("echo ran >> {}", ledger.display()));
-    until("the job is found in the queue", || site.ok(&["explain", &id]).contains("Slurm holds it as job"));
+    until("the job is found in the queue", || site.ok(&["explain", &id]).contains("Slurm has it as job"));
     cluster.vacate();
     site.until_state(&id, State::Succeeded);
     assert_eq!((cluster.calls("--parsable").len(), lines(&ledger).len()), (1, 1));
@@ -55,7 +55,7 @@ fn a_restarted_agent_adopts_jobs_that_run_wait_or_were_being_submitted() {
     reply.open();
 
     grid[0].start();
-    until("it has found the third", || grid[0].ok(&["explain", &ids[2]]).contains("Slurm holds it as job"));
+    until("it has found the third", || grid[0].ok(&["explain", &ids[2]]).contains("Slurm has it as job"));
     grid[0].kill();
     cluster.ok("scontrol update PartitionName=main State=UP");
     gate.open();

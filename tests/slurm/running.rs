@@ -49,8 +49,8 @@ fn resources_go_to_slurm_and_logs_files_and_exit_codes_come_back() {
     until("nothing of it is left", || fs::read_dir(grid[0].dir.join("slurm/runs")).unwrap().count() == 1);
 
     home.run(&["submit", "--cores", "3", "--", "true"]).failed_with("the most that it could get is 2 cores");
-    let endless = home.submit(&["--time", "3d"], "true");
-    assert!(reason(home, &endless, State::Failed).contains("--time of at most 1440 minutes"));
+    home.run(&["submit", "--time", "3d", "--", "true"])
+        .failed_with("a allows a --time of at most 1440 minutes");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_cancel_ends_the_batch_job_and_so_does_scancel_the_task() {
 
     cluster.crowd(60);
     let id = site.submit(&[], script);
-    until("it says why it waits", || site.ok(&["explain", &id]).contains("Slurm holds it as job"));
+    until("it says why it waits", || site.ok(&["explain", &id]).contains("Slurm has it as job"));
     site.ok(&["cancel", &id]);
     assert_eq!(site.until_state(&id, State::Cancelled).tasks[0].attempts, 0);
     until("it has left the queue", || cluster.jobs("pending", "%i").is_empty());

@@ -72,7 +72,7 @@ fn a_full_cluster_takes_guests_up_to_its_share_when_its_predicted_start_beats_th
     occupy(home, FAR_OFF, "sleep 600");
     let goes = home.submit(&["--array", "1-3", "--estimate", "1m"], "sleep 0.3");
     until("two wait in the cluster", || cluster.jobs("pending", "%i").len() == 2);
-    until("home knows why", || home.ok(&["explain", &goes]).contains("in the queue of a: Slurm holds it"));
+    until("home knows why", || home.ok(&["explain", &goes]).contains("pending at a: Slurm has it"));
     cluster.vacate();
     assert_eq!(sites_of(home, &goes), "aaa");
 }
@@ -112,4 +112,17 @@ fn a_full_cluster_spills_out_and_a_job_that_nobody_else_can_run_keeps_its_place(
     cluster.vacate();
     assert_eq!(sites_of(site, &stays), "a");
     assert_eq!(lines(&ledger).len(), 4);
+}
+
+#[test]
+fn a_job_too_long_for_the_partition_runs_elsewhere_and_a_hold_withdraws_one() {
+    let Lab { cluster, grid } = &Lab::new(&[], &[1]);
+    let site = &grid[0];
+    assert_eq!(sites_of(site, &site.submit(&["--time", "3d"], "true")), "b");
+
+    cluster.crowd(60);
+    let id = site.submit(&["--site", "a"], "true");
+    site.ok(&["hold", &id]);
+    site.until_explains(&id, &["held: `gridlb release"]);
+    until("it has left the queue", || cluster.jobs("pending", "%i").is_empty());
 }

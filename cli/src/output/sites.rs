@@ -86,7 +86,7 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
         format!("{role}{}", if site.admin { ", admin" } else { "" }),
         state.to_string(),
         text::or_dash(load),
-        site.cores.to_string(),
+        format!("{}{}", site.cores, if site.cluster { " of Slurm" } else { "" }),
         text::or_dash(site.speed.map(|speed| format!("{speed:.2}"))),
         bytesize::ByteSize(site.memory_bytes).to_string(),
         site.gpus.to_string(),

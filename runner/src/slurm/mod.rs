@@ -67,18 +67,20 @@ impl Slurm {
     pub async fn find(dirs: &Dirs, terms: Terms) -> Result<Self, Trouble> {
         let wanted = terms.partition.as_deref();
         let known = Partition::recall(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
-        let slurm = match (Partition::find(wanted).await, known) {
-            (Ok(partition), Some(_)) => Self { terms, partition },
-            (Err(Trouble::Unreached(_) | Trouble::Unsure(_) | Trouble::Declined(_)), Some(partition)) => {
+        let (partition, has_run) = match (Partition::find(wanted).await, known) {
+            (Err(Trouble::Unreached(_) | Trouble::Unsure(_)), Some(partition)) => {
                 return Ok(Self { terms, partition });
             }
-            (found, _) => {
-                let slurm = Self { terms, partition: found? };
-                // A wrong account or option is best heard of now.
-                slurm.predict().await?;
-                slurm
-            }
+            (found, known) => (found?, known.is_some()),
         };
+        let slurm = Self { terms, partition };
+        // A wrong account or option is best heard of now. A site that has run before waits out all else.
+        match slurm.predict().await {
+            Err(trouble) if !has_run || matches!(trouble, Trouble::Refused(_)) && slurm.is_open().await => {
+                return Err(trouble);
+            }
+            _ => {}
+        }
         slurm
             .partition
             .remember(dirs)

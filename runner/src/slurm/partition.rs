@@ -18,7 +18,7 @@ const UNCOUNTED_MEMORY: u64 = 1 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Partition {
     pub name: String,
-    pub(super) longest: Option<Duration>,
+    pub longest: Option<Duration>,
     /// Whether the cluster says what a job gets that asks for no memory. If not, it gets a whole node's.
     pub(super) has_default_memory: bool,
     pub(super) nodes: Vec<Nodes>,

@@ -323,7 +323,7 @@ impl Shepherd {
                     }
                 }
                 Stage::Sent if state == "PENDING" && (reason != "None" || asked - run.since > UNSEEN) => {
-                    self.park(id, format!("Slurm holds it as job {job} ({reason})"));
+                    self.park(id, format!("Slurm has it as job {job} ({reason})"));
                 }
                 // One that Slurm has requeued would find its launch gone.
                 Stage::Taken(at) if is_over || state == "PENDING" => self.conclude(id, at, &state),

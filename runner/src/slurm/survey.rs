@@ -30,6 +30,15 @@ impl Slurm {
         })
     }
 
+    /// Whether any node has a core idle, so that a refusal cannot be put down to maintenance.
+    pub(super) async fn is_open(&self) -> bool {
+        let args = ["--noheader", "--format=%a %C", "--partition", &self.partition.name];
+        let has_idle = |line: &str| {
+            line.starts_with("up ") && line.split('/').nth(1).is_some_and(|idle| number(idle) > 0)
+        };
+        call("sinfo", args).await.is_ok_and(|reply| reply.stdout.lines().any(has_idle))
+    }
+
     /// Slurm's own forecast of the wait for one core.
     pub(super) async fn predict(&self) -> Result<Duration, Trouble> {
         let mut args = self.options(Resources::cores(1), 1, None);

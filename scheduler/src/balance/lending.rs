@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use common::message::Balance;
-use common::{Room, Shape, SiteId, SiteMap, Stamp, Time, Window, limits};
+use common::{Cluster, Room, Shape, SiteId, SiteMap, Stamp, Time, Window, limits};
 
 use crate::{Rule, Site};
 
@@ -96,6 +96,17 @@ impl Site {
         }
         if !self.out.is_greeted(asker) {
             self.nudge(asker);
+        }
+    }
+
+    /// Sites that found the wait too long ask for nothing, so they are told when it has halved.
+    pub(crate) fn on_survey(&mut self, cluster: Cluster) {
+        let [before, wait] = [std::mem::replace(&mut self.cluster, cluster), cluster]
+            .map(|it| it.wait.unwrap_or(Duration::MAX));
+        if wait < before / 2 {
+            let askers: Vec<_> =
+                self.lending.stamps.keys().copied().filter(|&site| self.is_up(site)).collect();
+            askers.into_iter().for_each(|asker| self.on_introduction(asker));
         }
     }
 

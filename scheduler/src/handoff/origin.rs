@@ -17,7 +17,7 @@ impl Site {
         let offer = self.own.next_ticket;
         let why = match self.ledger.get(entry.job).map(LiveJob::class) {
             _ if figures.is_none() => Move::Reserved,
-            _ if entry.reach != Reach::Anywhere => Move::Pinned,
+            _ if matches!(entry.reach, Reach::Only(_)) => Move::Pinned,
             Some(class) if class.suits_home(self.open_kit()) => Move::HomeBusy,
             Some(class) if class.suits_home(&self.config.kit) => Move::HomeDraining,
             _ => Move::HomeUnfit,

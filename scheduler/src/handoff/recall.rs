@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::receiver::shorten;
 use crate::balance::Scales;
 use crate::jobs::{Departure, Parked};
-use crate::{Effect, Move, Site, Task};
+use crate::{Effect, Move, Phase, Site, Task};
 
 /// A departure that has come to nothing by then is forgotten.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -23,17 +23,15 @@ pub(crate) const PROMPT: Duration = Duration::from_secs(10);
 
 impl Site {
     pub(crate) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
-        let (Some((site, ticket)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
+        let (Some((site, _)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
         let may_move = live.reach == Reach::Anywhere && task.moved != Some(Move::Spent);
-        if live.progress.paused {
-            self.out.promise(site, Handoff::Recall(ticket));
-        }
+
         let since =
             self.ledger.parking.of(number, Some(index)).next().map_or(self.now.time, |(_, old)| old.since);
         self.ledger.park(
             number,
             index,
-            Parked { site, ticket, since, why: shorten(why), may_move, was_returned: task.unstarted > 0 },
+            Parked { site, since, why: shorten(why), may_move, was_returned: task.unstarted > 0 },
         );
     }
 
@@ -97,10 +95,19 @@ impl Site {
         }
     }
 
-    /// Asks for a job's parked tasks back, or `only` one.
+    /// Asks for a job's tasks back that clusters have taken and not started, or `only` one.
     pub(crate) fn recall(&mut self, job: JobNo, only: Option<u32>) {
-        for (_, parked) in self.ledger.parking.of(job, only) {
-            self.out.promise(parked.site, Handoff::Recall(parked.ticket));
+        let tasks = self
+            .ledger
+            .get(job)
+            .into_iter()
+            .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
+        for (_, task) in tasks {
+            if let Phase::Placed { site, ticket, started: None, .. } = task.phase
+                && self.is_cluster(site)
+            {
+                self.out.promise(site, Handoff::Recall(ticket));
+            }
         }
     }
 

@@ -78,8 +78,20 @@ impl Site {
             .into_iter()
             .chain(others.map(|(site, member)| (site, &member.profile.kit)));
         let sites = sites.filter(|&(site, _)| only.is_none_or(|only| only == site));
-        if sites.clone().any(|(_, kit)| kit.covers(&job.spec.kit)) {
+        let able = sites.clone().filter(|(_, kit)| kit.covers(&job.spec.kit));
+        if able.clone().any(|(_, kit)| kit.allows(job.spec.time_limit)) {
             return Ok(());
+        } else if let Some((longest, site)) = able.filter_map(|(site, kit)| Some((kit.longest?, site))).max()
+        {
+            let cause = format!(
+                "{} allows a --time of at most {} minutes",
+                self.name_of(site),
+                longest.as_secs() / 60
+            );
+            return Err(SubmitError::Impossible {
+                cause,
+                advice: "ask for less, or let the job run at another site",
+            });
         }
         let advice = match (job.site, only) {
             (None, Some(_)) => {

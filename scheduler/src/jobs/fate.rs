@@ -105,6 +105,8 @@ impl Site {
         }
         if cancelling {
             self.out.promise(site, Handoff::Cancel(ticket));
+        } else if started.is_none() && self.ledger.get(number).is_some_and(|live| live.progress.paused) {
+            self.recall(number, Some(index));
         }
     }
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, JobClass, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
-use policy::sharing::{Discipline, Rules};
+use policy::sharing::Discipline;
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
 use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Repute, Stage, Task};
 use crate::outbox::Outbox;
-use crate::{Effect, Key, Row};
+use crate::{Config, Effect, Key, Row};
 
 const LAST: Ticket = Ticket(u64::MAX);
 /// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
@@ -28,8 +28,7 @@ pub(crate) struct Ledger {
     /// Their results folders.
     claims: BTreeSet<(PathBuf, JobNo)>,
     queue: Queue,
-    rules: Arc<Rules>,
-    mixes_classes: bool,
+    config: Config,
     /// The reservations that are confirmed and have not ended, and the jobs of each.
     pub(super) reservations: BTreeSet<JobNo>,
     pub(super) reserved: BTreeSet<(JobNo, JobNo)>,
@@ -59,16 +58,15 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: SiteId, queue: Queue, rules: Arc<Rules>, mixes_classes: bool) -> Self {
+    pub fn new(me: SiteId, config: Config) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
             backlog: None,
             bytes: 0,
             claims: BTreeSet::new(),
-            queue,
-            rules,
-            mixes_classes,
+            queue: Queue::new(config.order, config.kit.largest()),
+            config,
             reservations: BTreeSet::new(),
             reserved: BTreeSet::new(),
             budgeted: BTreeSet::new(),
@@ -173,13 +171,14 @@ impl Ledger {
     pub(super) fn add(&mut self, job: Arc<Job>, arrived: Time) -> &mut LiveJob {
         let reach = match job.site {
             Some(site) if site != self.me => Reach::Only(site),
-            None if job.spec.can_move() => Reach::Anywhere,
+            None if job.spec.can_move() && self.config.kit.allows(job.spec.time_limit) => Reach::Anywhere,
+            None if job.spec.can_move() => Reach::Abroad,
             _ => Reach::Home,
         };
         let (number, progress) = (job.spec.number, Progress::new(&job));
         let (tasks, waiting, parents, typical, declined, repute) = Default::default();
-        let group = self.rules.group(job.queue.as_deref(), job.spec.user.uid);
-        let arrived = match self.rules.get(group.queue).policy {
+        let group = self.config.queues.group(job.queue.as_deref(), job.spec.user.uid);
+        let arrived = match self.config.queues.get(group.queue).policy {
             Discipline::Deadline => arrived + job.deadline.map_or(DAWN, |deadline| deadline - job.submitted),
             _ => arrived,
         };
@@ -460,7 +459,7 @@ impl Ledger {
     }
 
     pub(super) fn requeue(&mut self, number: JobNo) {
-        if self.mixes_classes {
+        if self.config.disk.is_some() {
             let LiveJob { group, progress, .. } = self.live(number);
             group.is_disk = progress.class == Some(JobClass::Disk) && !group.is_in_arrival_order;
         }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use common::{JobNo, Shape, SiteId, Ticket, Time};
+use common::{JobNo, Shape, SiteId, Time};
 use policy::Figures;
 use uuid::Uuid;
 
 pub(crate) struct Parked {
     pub site: SiteId,
-    pub ticket: Ticket,
     pub since: Time,
     pub why: String,
     pub may_move: bool,

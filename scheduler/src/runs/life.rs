@@ -65,8 +65,11 @@ impl Site {
     }
 
     pub(crate) fn withdraw_run(&mut self, id: RunId) {
-        if self.runs.is_claimed(id) && self.runs.all[&id].parked.is_some() {
-            self.out.at_once(Effect::Withdraw(id));
+        match self.runs.all.get(&id).filter(|run| run.started.is_none()).map(|run| &run.row.phase) {
+            Some(RunPhase::Queued) => self.end_run(id, Outcome::bare(Exit::Returned)),
+            // Behind its start, which may still be on its way out.
+            Some(RunPhase::Claimed { .. }) => self.out.once_durable(Effect::Withdraw(id)),
+            Some(RunPhase::Ended(_)) | None => {}
         }
     }
 

@@ -335,6 +335,7 @@ impl Liar {
             labels: self.maybe(|_| Work::label()).into_iter().collect(),
             most: self.maybe(Self::size),
             is_cluster: self.flag(),
+            longest: self.maybe(Self::span),
         }
     }
 

@@ -184,7 +184,10 @@ fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
 }
 
 fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    site.why_parked(job, only).map(|(at, why)| format!("in the queue of {}: {why}", name(site, at)))
+    site.why_parked(job, only).map(|(at, why)| match only {
+        Some(_) => why.into(),
+        None => format!("waiting at {}: {why}", name(site, at)),
+    })
 }
 
 fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {

@@ -229,8 +229,9 @@ fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<Str
     let (at, home) = (shown.site.as_ref()?, describe::name(site, site.id()));
     let why = match task.moved.filter(|_| shown.forwarded) {
         None if shown.state == TaskState::Pending => return None,
-        None if let Some(&(other, _)) = task.weighed.as_deref() => {
-            return Some(format!("stayed at {at}, although {} had room", describe::name(site, other)));
+        None if let Some(&(other, figures)) = task.weighed.as_deref() => {
+            let offer = if figures.queue.is_zero() { "had room" } else { "would have queued it" };
+            return Some(format!("stayed at {at}, although {} {offer}", describe::name(site, other)));
         }
         None => return Some(format!("stayed at {at}, which had room for it first")),
         Some(Move::Spent) => return None,

@@ -213,6 +213,7 @@ fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>)
             (true, false) => SiteState::Up,
         },
         cores: profile.kit.resources.cores,
+        cluster: profile.kit.is_cluster,
         memory_bytes: profile.kit.resources.memory,
         gpus: profile.kit.resources.gpus,
         labels: profile.kit.labels.clone(),

@@ -40,9 +40,11 @@ pub async fn submit(State(server): Shared, caller: Caller, shown: Shown, body: B
         Ok::<_, Failure>((request, uuid))
     };
     let (request, uuid) = during(shown.map(|shown| shown.0), arrival).await??;
-    let has_gpus = server
-        .agent
-        .view(|site| site.roster().get(site.id()).is_some_and(|own| own.profile.kit.resources.gpus > 0));
+    let has_gpus = server.agent.view(|site| {
+        site.roster()
+            .get(site.id())
+            .is_some_and(|own| own.profile.kit.resources.gpus > 0 && !own.profile.kit.is_cluster)
+    });
     let blind = (has_gpus && request.gpus == 0)
         .then(|| "this site has GPUs, and a job sees none of them without --gpus".into());
     // In a task of its own, so that a caller who hangs up cannot leave it half done.
