@@ -11,6 +11,7 @@ mod http;
 mod measure;
 mod peers;
 mod reality;
+mod sharing;
 mod transfer;
 
 /// The name, whether it runs when none is given, and the case.
@@ -21,6 +22,7 @@ const CASES: &[(&str, bool, fn())] = &[
     ("workloads", true, commands::workloads),
     ("calm", false, failover::calm),
     ("http", false, http::http),
+    ("sharing", false, sharing::sharing),
     ("transfer", false, transfer::transfer),
 ];
 
