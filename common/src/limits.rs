@@ -81,6 +81,8 @@ pub const RESERVED_DAYS: u64 = 31;
 pub const CLOCK_SKEW_SECONDS: u64 = 5;
 /// Jobs that one site bids for, or takes bids from, at once.
 pub const BIDS: usize = 256;
+/// Of those, for one user.
+pub const OWN_BIDS: usize = 64;
 /// Sites at which one job bids.
 pub const MARKETS: usize = 16;
 /// Accounts at one site, and entries in its ledger.

@@ -186,7 +186,7 @@ impl Queue {
         let blind = match (blind, waiting.shape.expected) {
             (Some(blind), _) => blind,
             (None, Some(_)) => arrived,
-            (None, None) => self.last_due(priority).max(arrived),
+            (None, None) => self.last_due(group, priority).max(arrived),
         };
         let lane = self.classes.entry(class.clone()).or_default();
         self.versions.classes += u64::from(lane.tasks == 0);
@@ -237,9 +237,10 @@ impl Queue {
         walk
     }
 
-    fn last_due(&self, priority: i32) -> Time {
+    fn last_due(&self, group: Group, priority: i32) -> Time {
         let end = ((Reverse(priority), Time(u64::MAX), JobNo(u64::MAX)), usize::MAX);
-        let last = self.classes.values().filter_map(|lane| lane.heads.range(..end).next_back());
+        let lanes = self.classes.iter().filter(|(class, _)| class.group.queue == group.queue);
+        let last = lanes.filter_map(|(_, lane)| lane.heads.range(..end).next_back());
         last.filter(|(turn, _)| turn.0.0 == priority).map(|(turn, _)| turn.1).max().unwrap_or_default()
     }
 

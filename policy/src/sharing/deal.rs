@@ -1,9 +1,10 @@
 //! Gives out idle cores, one task at a time, to whichever group's turn it is.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use common::{JobNo, Resources, Time, Window};
+use common::{Resources, Time, Window};
 
 use super::turns::{Contender, Turns};
 use super::{Discipline, Floor, Group, Holdings, QueueId, Rules, Standing};
@@ -14,6 +15,17 @@ use crate::{DEPTH, Running, Waiting, Walk};
 /// The weight of a queue without a quota, which gets what the others leave.
 const CRUMB: f64 = 1e-6;
 
+/// How many of a queue's tasks are looked at when no core is free.
+const GLANCE: usize = 8;
+
+/// The next task of a group.
+#[derive(Clone, Copy)]
+pub(super) enum Claimant {
+    /// By position among the holders.
+    Suspended(usize),
+    Waiting(Waiting),
+}
+
 #[derive(Default)]
 pub(super) struct Deal {
     pub start: Vec<Waiting>,
@@ -21,8 +33,8 @@ pub(super) struct Deal {
     pub resume: Vec<usize>,
     /// The room for guests.
     pub window: Window,
-    /// What each queue wants next and could not have, though its quota covers it. A suspended task has no job here.
-    pub owed: BTreeMap<QueueId, (Resources, Option<JobNo>)>,
+    /// What each queue wants next and could not have, though its quota covers it.
+    pub owed: BTreeMap<QueueId, Vec<(Resources, Claimant)>>,
     pub contenders: Vec<Contender>,
     pub blocked: BTreeSet<Group>,
 }
@@ -42,15 +54,17 @@ struct Dealer<'a> {
     lines: BTreeMap<Group, Line<'a>>,
     /// Keeps the first task that had to wait from being delayed by those after it.
     window: Window,
-    /// The groups that have had a task wait for room, and those that would take more if they could.
-    blocked: BTreeSet<Group>,
+    /// The queue of each task that waits for room, with the memory and GPUs that it lacks.
+    blocked: Vec<(QueueId, Resources)>,
+    /// The groups that would take more if they could.
     wanting: BTreeSet<Group>,
-    passed: usize,
+    /// The queues that wanted anything at the outset, with how many of their tasks have been passed over.
+    passed: BTreeMap<QueueId, usize>,
     deal: Deal,
 }
 
 pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -> Deal {
-    let Floor { queue, kit, idle, holders, cores, bids } = *floor;
+    let Floor { queue, kit, idle, holders, cores, bids, .. } = *floor;
     let waiting =
         queue.demand().filter(|(class, _)| class.suits_home(kit)).map(|(class, _)| (class.group, None));
     let suspended = holders.iter().enumerate().filter(|(_, holder)| holder.standing == Standing::Suspended);
@@ -72,11 +86,12 @@ pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -
         rules,
         floor,
         holdings,
+        passed: lines.keys().map(|group| (group.queue, 0)).collect(),
         lines,
         window,
-        blocked: BTreeSet::new(),
+        blocked: Vec::new(),
         wanting: BTreeSet::new(),
-        passed: 0,
+
         deal: Deal::default(),
     };
     while let Some(group) = dealer.next(now, turns) {
@@ -96,14 +111,19 @@ impl Dealer<'_> {
             let users: Vec<_> =
                 all.iter().copied().filter(|it| it.party.0 == queue && it.party.1.is_some()).collect();
             let party = turns.next(now, &users, 1)?;
-            // Of its two classes, the one that the site runs less of.
+            // Of its two classes, the one that the site runs less of, unless a priority says otherwise.
             let groups = self.lines.keys().copied().filter(|group| group.party() == party);
-            groups.min_by_key(|&group| (self.holdings.of_class(group), !group.is_disk))
+            groups.min_by_key(|&group| {
+                let (priority, arrived) = match self.wanted(group) {
+                    Some((_, Claimant::Waiting(head))) => (head.priority, head.arrived),
+                    _ => (i32::MAX, Time(0)),
+                };
+                (Reverse(priority), self.holdings.of_class(group), Reverse(self.width(group)), arrived)
+            })
         };
         let queues: Vec<_> = all.iter().copied().filter(|it| it.party.1.is_none()).collect();
         let is_owed = |it: &Contender| {
-            first_of(it.party.0)
-                .is_some_and(|group| self.holdings.is_owed(group.queue, self.wanted(group).0.cores))
+            first_of(it.party.0).is_some_and(|group| self.holdings.is_owed(group.queue, self.width(group)))
         };
         let owed: Vec<_> = queues.iter().copied().filter(is_owed).collect();
         first_of(turns.next(now, if owed.is_empty() { &queues } else { &owed }, self.window.free.cores)?.0)
@@ -111,11 +131,22 @@ impl Dealer<'_> {
 
     /// Gives the group its next task, or passes over that. Returns whether it may have another turn.
     fn serve(&mut self, group: Group) -> bool {
-        let ((size, job), queue) = (self.wanted(group), group.queue);
-        let need = size + Resources::cores(self.holdings.kept_from(queue));
-        let is_allowed = self.holdings.allows(queue, size.cores);
-        let is_owed =
-            self.holdings.is_owed(queue, size.cores) && self.blocked.iter().all(|other| other.queue != queue);
+        let (Some((size, claimant)), queue) = (self.wanted(group), group.queue) else { return false };
+        // Limits can be lowered while a task is suspended. It then goes on alone, rather than never.
+        let is_outsized = size.cores > self.rules.ceiling(queue, self.floor.installed);
+        let (is_allowed, need) = match claimant {
+            Claimant::Suspended(_) if is_outsized => {
+                (self.holdings.of_queue(queue) == 0, Resources::cores(size.cores.min(self.floor.installed)))
+            }
+            _ => (
+                self.holdings.allows(queue, size.cores),
+                size + Resources::cores(self.holdings.kept_from(queue)),
+            ),
+        };
+        // What an earlier task lacks does not hold up one that needs none of it.
+        let is_clear_of = |lack: Resources| lack != Resources::default() && lack - size == lack;
+        let is_owed = self.holdings.is_owed(queue, size.cores)
+            && self.blocked.iter().all(|&(other, lack)| other != queue || is_clear_of(lack));
         let Some(line) = self.lines.get_mut(&group) else { return false };
         let head = line.head.filter(|_| line.suspended.is_empty());
         if is_allowed && self.window.free.covers(need) {
@@ -141,28 +172,53 @@ impl Dealer<'_> {
         }
         line.walk.iter_mut().for_each(Walk::skip_line);
         line.head = line.walk.as_mut().and_then(Walk::next);
-        if is_allowed {
-            self.deal.owed.extend(is_owed.then_some((queue, (size, job))));
+        let lack = Resources { cores: 0, ..need - self.window.free };
+        if is_allowed && is_owed {
+            self.deal.owed.entry(queue).or_default().push((size, claimant));
+        }
+        // Cores that were kept for a task which cannot have them while others contend would only idle.
+        if is_allowed && size.cores <= self.uncontested(queue) {
             if self.blocked.is_empty() {
                 self.window = window_before(need, self.window.free, self.running());
             }
-            self.blocked.insert(group);
+            self.blocked.push((queue, lack));
         }
         // One that its own limit holds back would fall ever further behind, and earn credit for that.
         if is_allowed || self.rules.get(queue).limit == 100 {
             self.wanting.insert(group);
         }
-        self.passed += 1;
-        let may_overtake = head.is_some() && self.rules.get(queue).policy != Discipline::Fifo;
-        may_overtake && self.window.free.cores > 0 && self.passed < DEPTH
+        let passed = self.passed.entry(queue).or_default();
+        *passed += 1;
+        let (passed, has_cores) = (*passed, self.window.free.cores > 0);
+        if !has_cores && passed >= GLANCE {
+            let rest = self.lines.extract_if(.., |other, _| other.queue == queue).map(|(other, _)| other);
+            let is_wanting = self.wanting.contains(&group);
+            self.wanting.extend(rest.filter(|_| is_wanting));
+            return false;
+        }
+        let may_overtake =
+            head.is_some() && (is_outsized || self.rules.get(queue).policy != Discipline::Fifo);
+        let is_stuck = lack != Resources::default() || size.cores > self.uncontested(queue);
+        may_overtake && (has_cores || is_stuck) && passed < DEPTH
     }
 
-    fn wanted(&self, group: Group) -> (Resources, Option<JobNo>) {
+    /// The cores that the quotas of the other queues which want more leave.
+    fn uncontested(&self, queue: QueueId) -> u32 {
+        let others = self.passed.keys().filter(|&&other| other != queue);
+        let quotas: u32 = others.map(|&other| self.rules.quota(other, self.floor.cores)).sum();
+        self.floor.installed.saturating_sub(quotas)
+    }
+
+    fn wanted(&self, group: Group) -> Option<(Resources, Claimant)> {
         let line = &self.lines[&group];
-        match (line.suspended.front(), line.head) {
-            (Some(&at), _) => (Resources::cores(self.floor.holders[at].size.cores), None),
-            (None, head) => (head.map(|head| head.shape.size).unwrap_or_default(), head.map(|head| head.job)),
+        match line.suspended.front() {
+            Some(&at) => Some((Resources::cores(self.floor.holders[at].size.cores), Claimant::Suspended(at))),
+            None => line.head.map(|head| (head.shape.size, Claimant::Waiting(head))),
         }
+    }
+
+    fn width(&self, group: Group) -> u32 {
+        self.wanted(group).map_or(0, |(size, _)| size.cores)
     }
 
     fn running(&self) -> Vec<Running> {
@@ -203,7 +259,7 @@ impl Dealer<'_> {
         let lendable =
             self.rules.ceiling(guests, self.floor.cores).saturating_sub(self.holdings.of_queue(guests));
         let cores = self.window.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
-        let cores = if self.blocked.iter().any(|group| group.queue == guests) { 0 } else { cores };
+        let cores = if self.blocked.iter().any(|&(queue, _)| queue == guests) { 0 } else { cores };
         let free = Resources { cores, ..self.window.free }.meet(self.floor.kit.resources);
         let contenders = self.contenders(self.wanting.iter().copied());
         Deal {

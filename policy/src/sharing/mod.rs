@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 
 pub use classes::Disk;
 use common::{JobNo, Kit, Resources, Time, Window};
+use deal::Claimant;
 pub use holdings::{Holder, Holdings, Standing};
 pub use rules::{BadQueue, BadRules, DEFAULT, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
 use turns::Turns;
@@ -27,7 +28,8 @@ pub struct Floor<'a> {
     pub queue: &'a Queue,
     /// What new tasks may start on.
     pub kit: &'a Kit,
-    /// All that the site has, less any that are reserved. `idle` and `holders` leave those out too.
+    pub installed: u32,
+    /// All the cores that the site has, less any that are reserved. `idle` and `holders` leave those out too.
     pub cores: u32,
     pub idle: Resources,
     pub holders: &'a [Holder],
@@ -44,7 +46,7 @@ pub struct Bid {
     pub wants: Option<Waiting>,
 }
 
-/// Holders go by their position. Once anything is done, decide again.
+/// Holders go by their position. Suspend before the rest. Once anything is done, decide again.
 #[derive(Debug, Default)]
 pub struct Decision {
     pub start: Vec<Waiting>,
@@ -104,15 +106,25 @@ impl Sharer {
         if !decision.start.is_empty() || !decision.resume.is_empty() || !rules.is_configured {
             return decision;
         }
-        for (queue, (need, job)) in deal.owed {
-            let deadline =
-                job.filter(|_| rules.get(queue).policy == Discipline::Deadline).and_then(&latest_start);
+        let owed =
+            deal.owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
+        for (queue, (need, claimant)) in owed {
+            let deadline = match (claimant, rules.get(queue).policy) {
+                (Claimant::Waiting(head), Discipline::Deadline) => latest_start(head.job),
+                _ => None,
+            };
             let due = (self.owed_since[&queue] + rules.grace).min(deadline.unwrap_or(Time(u64::MAX)));
             if now < due {
                 decision.again = Some(decision.again.map_or(due, |sooner| sooner.min(due)));
             } else if decision.suspend.is_empty() && decision.restart.is_empty() {
                 reclaim::Victims { suspend: decision.suspend, restart: decision.restart } =
                     reclaim::victims(rules, floor, queue, need);
+                // Were the cores dealt afresh, those who gave them up might get them back.
+                match claimant {
+                    _ if decision.suspend.is_empty() => {}
+                    Claimant::Suspended(at) => decision.resume.push(at),
+                    Claimant::Waiting(head) => decision.start.push(Waiting { tasks: 1, ..head }),
+                }
             }
         }
         decision

@@ -75,8 +75,8 @@ pub enum BadReservation {
 pub(crate) struct Bookings {
     pub(super) all: BTreeMap<JobNo, Talks>,
     recent: Recent,
-    /// After a site has refused a reservation's tasks, none is offered until then.
-    pub resting: Time,
+    /// Until when a site that has refused a reservation's job is not offered it, and how long that rest is.
+    pub(super) resting: BTreeMap<(JobNo, SiteId), (Time, Duration)>,
 }
 
 pub(super) struct Talks {
@@ -99,6 +99,11 @@ impl Talks {
 }
 
 impl Bookings {
+    /// The site's store may not be the one that agreed, so it gets no tasks until it has confirmed its holds again.
+    pub fn doubt(&mut self, site: SiteId) {
+        self.all.values_mut().for_each(|talks| _ = talks.generations.remove(&site));
+    }
+
     /// The sites that owe an answer, or whose cores are about to be used.
     pub fn partners(&self, me: SiteId, now: Wall) -> impl Iterator<Item = SiteId> + '_ {
         let open = self.all.values().filter(move |talks| now < talks.row.period.end);
@@ -167,7 +172,7 @@ impl Site {
         if asker == self.me {
             self.withdraw(number, Refusal::Cancelled);
         } else {
-            self.release_hold(asker, number, "its owner cancelled it".into());
+            self.void_hold(asker, number, "its owner cancelled it");
         }
         self.settle();
     }
@@ -184,6 +189,7 @@ impl Site {
         for number in self.numbers(|row| row.state == Agreement::Proposed) {
             self.withdraw(number, Refusal::Interrupted);
         }
+        self.void_excess_holds();
         self.repeat_bookings(self.me);
         self.read_calendar();
     }
@@ -225,6 +231,7 @@ impl Site {
             }
         }
         self.prune_holds();
+        self.tend_reserved_jobs();
     }
 
     pub(super) fn on_openings(&mut self, from: SiteId, number: JobNo, openings: Result<Vec<Period>, String>) {

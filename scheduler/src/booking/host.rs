@@ -22,7 +22,7 @@ pub struct Hold {
     pub period: Period,
     pub cores: u32,
     pub user: String,
-    /// Why nothing is held, if nothing is. That stays on record, so that a late request changes nothing.
+    /// Why nothing is held, if nothing is. That stays on record for the period, so that a repeat changes nothing.
     pub void: Option<String>,
 }
 
@@ -89,18 +89,21 @@ impl Site {
     }
 
     pub(super) fn on_hold(&mut self, asker: SiteId, number: JobNo, mut hold: Hold) {
-        if self.calendar.holds.contains_key(&(asker, number)) {
-            return self.answer_hold(asker, number);
-        }
         let Hold { period, cores, .. } = hold;
+        match self.calendar.holds.get(&(asker, number)) {
+            // The asker was restored from a copy, and has forgotten the first.
+            Some((old, _)) if (old.period, old.cores) != (period, cores) => {
+                return self.void_hold(asker, number, "its number was in use; ask again");
+            }
+            Some(_) => return self.answer_hold(asker, number),
+            None => {}
+        }
         // A repeat to a site that has lost the hold may come in the midst of it.
         let rest = Period { start: period.start.max(self.now.wall), ..period };
         let is_sound =
             cores > 0 && period.length() <= LONGEST && period.end <= self.now.wall + HORIZON + SKEW;
         hold.void = match self.openings_for(asker, cores) {
-            Ok(openings) if is_sound && openings.iter().any(|opening| opening.meet(rest) == Some(rest)) => {
-                None
-            }
+            Ok(openings) if is_sound && lies_in(rest, &openings) => None,
             Ok(_) => Some("another reservation took the time first".into()),
             Err(cause) => Some(cause),
         };
@@ -108,15 +111,39 @@ impl Site {
         self.record_hold(asker, number, hold);
     }
 
-    pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: String) {
+    pub(super) fn void_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
         match self.calendar.holds.get(&(asker, number)).map(|(hold, _)| hold.clone()) {
-            Some(Hold { void: Some(_), .. }) => self.answer_hold(asker, number),
-            Some(hold) => self.record_hold(asker, number, Hold { void: Some(why), ..hold }),
-            None => self.record_hold(
-                asker,
-                number,
-                Hold { period: Period::default(), cores: 0, user: String::new(), void: Some(why) },
-            ),
+            Some(hold @ Hold { void: None, .. }) => {
+                self.record_hold(asker, number, Hold { void: Some(why.into()), ..hold })
+            }
+            Some(_) => self.answer_hold(asker, number),
+            None => {}
+        }
+    }
+
+    /// The asker will not repeat it, so the record needs no period.
+    pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
+        let released =
+            Hold { period: Period::default(), cores: 0, user: String::new(), void: Some(why.into()) };
+        match self.calendar.holds.get(&(asker, number)) {
+            Some((hold, _)) if *hold == released => self.answer_hold(asker, number),
+            _ => self.record_hold(asker, number, released),
+        }
+    }
+
+    /// The site may have restarted with fewer cores.
+    pub(super) fn void_excess_holds(&mut self) {
+        let (all, now, mut kept) = (self.config.kit.resources.cores, self.now.wall, Vec::new());
+        let ahead = self.holds().filter(|(_, hold)| now < hold.period.end);
+        for ((asker, number), period, cores) in
+            ahead.map(|(id, hold)| (id, hold.period, hold.cores)).collect::<Vec<_>>()
+        {
+            let rest = Period { start: period.start.max(now), ..period };
+            if cores <= all && lies_in(rest, &reserving::openings(all, kept.iter().copied(), cores, now)) {
+                kept.push((period, cores));
+            } else {
+                self.void_hold(asker, number, "it now has fewer cores");
+            }
         }
     }
 
@@ -127,11 +154,11 @@ impl Site {
             .map(|(id, _)| id)
             .filter(|&(asker, _)| asker != self.me && !self.is_peer(asker))
             .collect();
-        strangers.into_iter().for_each(|(asker, number)| {
-            self.release_hold(asker, number, "its site has left the grid".into())
-        });
+        strangers
+            .into_iter()
+            .for_each(|(asker, number)| self.release_hold(asker, number, "its site has left the grid"));
         let is_stale = |_: &_, (hold, over): &mut (Hold, Option<Time>)| {
-            *over = (hold.void.is_some() || wall >= hold.period.end).then(|| over.unwrap_or(time));
+            *over = (wall >= hold.period.end).then(|| over.unwrap_or(time));
             over.is_some_and(|since| time - since > KEPT)
         };
         for ((asker, number), _) in self.calendar.holds.extract_if(.., is_stale) {
@@ -183,4 +210,8 @@ impl Site {
         };
         Ok(reserving::common_openings(&openings(all, &|_| true), &openings(most, &|other| other != self.me)))
     }
+}
+
+fn lies_in(period: Period, openings: &[Period]) -> bool {
+    openings.iter().any(|opening| opening.meet(period) == Some(period))
 }

@@ -35,7 +35,7 @@ impl Site {
             Booking::Hold { period, cores, user } => {
                 self.on_hold(from, number, Hold { period, cores, user, void: None })
             }
-            Booking::Release => self.release_hold(from, number, "it was released".into()),
+            Booking::Release => self.release_hold(from, number, "it was released"),
             Booking::Openings(openings) => self.on_openings(from, number, openings),
             Booking::Held(answer) => self.on_held(from, number, answer),
         }

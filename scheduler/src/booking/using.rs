@@ -10,6 +10,7 @@ use crate::Site;
 
 /// A site may refuse a task because its clock is a little behind, or its memory is in use.
 const REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(8);
 
 impl Site {
     pub(crate) fn use_reservations(&mut self) {
@@ -28,13 +29,37 @@ impl Site {
         seats.into_iter().for_each(|(_, site, number, cores)| self.fill_seat(site, number, cores));
     }
 
-    pub(crate) fn rest_reservations(&mut self) {
-        self.bookings.resting = self.now.time + REST;
+    /// Each refusal in a row doubles the rest.
+    pub(crate) fn note_seating(&mut self, job: JobNo, site: SiteId, is_refused: bool) {
+        let last = self.bookings.resting.remove(&(job, site));
+        if is_refused {
+            let rest = last.map_or(REST, |(_, rest)| (rest * 2).min(LONGEST_REST));
+            self.bookings.resting.insert((job, site), (self.now.time + rest, rest));
+        }
+    }
+
+    /// A job joins the queue early if every site of its reservation has barred it, or a task may now run only at home.
+    pub(super) fn tend_reserved_jobs(&mut self) {
+        self.bookings
+            .resting
+            .retain(|&(job, _), _| self.ledger.get(job).is_some_and(|live| live.is_reserved));
+        let mut stuck = Vec::new();
+        for (number, row) in self.reservations().filter(|(_, row)| row.period.contains(self.now.wall)) {
+            let is_stuck = |&job: &JobNo| {
+                let is_barred = |entry: Waiting| row.sites.iter().all(|&site| !self.is_welcome(&entry, site));
+                self.ledger.main_entry(job).is_some_and(is_barred)
+                    || self.ledger.get(job).is_some_and(|live| live.has_homebound())
+            };
+            stuck.extend(
+                self.ledger.reserved_jobs(number).take(DEPTH).filter(is_stuck).map(|job| (number, job)),
+            );
+        }
+        stuck.into_iter().for_each(|(number, job)| self.ledger.unreserve(number, job));
     }
 
     fn fill_seat(&mut self, site: SiteId, number: JobNo, cores: u32) {
         let generation = self.bookings.all[&number].generations.get(&site).copied();
-        let is_ready = site == self.me || self.out.is_greeted(site) && self.now.time >= self.bookings.resting;
+        let is_ready = site == self.me || self.out.is_greeted(site);
         let Some(generation) = generation.filter(|_| is_ready) else { return };
         let placed = self.ledger.jobs_at(site).filter(|live| live.job.spec.reservation == Some(number));
         let mut free =
@@ -45,7 +70,9 @@ impl Site {
             let Some((live, entry)) = self.ledger.get(job).zip(self.ledger.main_entry(job)) else { continue };
             let wanted =
                 entry.tasks.min((free / entry.shape.size.cores).into()).min(common::limits::BATCH as u64);
-            let tasks = if wanted == 0 {
+            let is_resting =
+                self.bookings.resting.get(&(job, site)).is_some_and(|&(until, _)| self.now.time < until);
+            let tasks = if wanted == 0 || is_resting {
                 0
             } else if site == self.me {
                 let room = self

@@ -115,6 +115,7 @@ impl Site {
             return;
         }
         self.out.set_greeted(site, false);
+        self.bookings.doubt(site);
         let peer = self.peers.get(site);
         (peer.connected, peer.heard) = (true, Some(self.now.time));
         self.say_hello(site);

@@ -90,16 +90,14 @@ impl Site {
     }
 
     pub(super) fn on_answer(&mut self, from: SiteId, offer: Ticket, answer: Answer) {
-        let mut job = None;
+        let (mut job, mut is_seat_refused) = (None, false);
         for ticket in self.tickets_of(from, offer) {
             let Some((number, index, task)) = self.ledger.holder(from, ticket) else { continue };
             job = Some(number);
             match answer {
                 Answer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
                 Answer::Took { .. } | Answer::Unfit(_) => {
-                    if task.moved == Some(Move::Reserved) {
-                        self.rest_reservations();
-                    }
+                    is_seat_refused |= task.moved == Some(Move::Reserved);
                     self.take_back(number, index, task, false)
                 }
                 Answer::Forgotten => {
@@ -107,6 +105,13 @@ impl Site {
                     self.conclude(from, ticket, Outcome::bare(exit), None);
                 }
             }
+        }
+        if let Some(number) = job {
+            self.note_seating(number, from, is_seat_refused);
+        }
+        if job.is_some() && matches!(answer, Answer::Forgotten) {
+            self.bookings.doubt(from);
+            self.repeat_bookings(from);
         }
         if let (Some(number), Answer::Unfit(cause)) = (job, answer) {
             self.bar(number, from, cause);

@@ -74,6 +74,11 @@ impl LiveJob {
             || self.progress.rest.is_none() && self.progress.untouched > 0
     }
 
+    /// Whether a task that could once move waits with its move spent.
+    pub fn has_homebound(&self) -> bool {
+        self.reach != Reach::Home && self.waiting.get(&Reach::Home).is_some_and(|set| !set.is_empty())
+    }
+
     /// How many more of its tasks may be given a site now.
     pub fn allowance(&self) -> u64 {
         let blocked = !self.parents.is_empty() || !self.job.late_inputs.is_empty();

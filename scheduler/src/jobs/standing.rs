@@ -13,10 +13,14 @@ impl Ledger {
     pub fn close_reservation(&mut self, number: JobNo) {
         self.reservations.remove(&number);
         for job in self.reserved_jobs(number).collect::<Vec<_>>() {
-            self.reserved.remove(&(number, job));
-            self.live(job).is_reserved = false;
-            self.requeue(job);
+            self.unreserve(number, job);
         }
+    }
+
+    pub fn unreserve(&mut self, number: JobNo, job: JobNo) {
+        self.reserved.remove(&(number, job));
+        self.live(job).is_reserved = false;
+        self.requeue(job);
     }
 
     pub fn has_reserved_jobs(&self) -> bool {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Site;
 use crate::balance::Scales;
+use crate::jobs::LiveJob;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A job without a deadline spends as if it had this long, and one near or past its deadline as if it had that.
@@ -83,10 +84,14 @@ impl Site {
             return;
         }
         (self.bidder.last, self.bidder.is_hurried) = (self.now.time, false);
+        let mut counts = BTreeMap::<&str, usize>::new();
         let is_active = |&job: &JobNo| {
-            self.ledger
-                .get(job)
-                .is_some_and(|live| !live.is_reserved && live.allowance() > 0 || !live.tasks.is_empty())
+            let Some(live) = self.ledger.get(job) else { return false };
+            let has_work = !live.is_reserved && live.allowance() > 0 || !live.tasks.is_empty();
+            let count = counts.entry(&live.job.spec.user.name).or_default();
+            let may_bid = has_work && *count < limits::OWN_BIDS && !budget_left(live).is_zero();
+            *count += usize::from(may_bid);
+            may_bid
         };
         let jobs: Vec<_> =
             self.ledger.budgeted.iter().copied().filter(is_active).take(limits::BIDS).collect();
@@ -138,6 +143,14 @@ impl Site {
                 && self.can_connect(site)
                 && class.suits(site, self.open_kit_at(site))
         });
+        // Those where the user has credits come first, and the rest are asked in turn.
+        let mut others: Vec<_> = others.collect();
+        let shift =
+            ((self.now.time - Time(0)).as_secs() as usize * limits::MARKETS / 2).checked_rem(others.len());
+        others.rotate_left(shift.unwrap_or(0));
+        others.sort_by_key(|&site| {
+            self.bidder.quotes.get(&(job, site)).is_none_or(|quote| quote.balance.is_zero())
+        });
         let sites: Vec<_> = class
             .suits_home(self.open_kit())
             .then_some(self.me)
@@ -145,7 +158,7 @@ impl Site {
             .chain(others)
             .take(limits::MARKETS)
             .collect();
-        let left = budget - live.progress.stakes.iter().map(|stake| stake.spent).sum();
+        let left = budget_left(live);
         let time =
             live.job.deadline.map_or(NO_DEADLINE, |deadline| (deadline - self.now.wall).max(LAST_STRETCH));
         let own_quote = self.quote(self.me, job, &live.job.spec.user.name);
@@ -218,4 +231,8 @@ impl Site {
         self.act_on(scales.notes());
         terms
     }
+}
+
+fn budget_left(live: &LiveJob) -> Credits {
+    live.job.budget.unwrap_or_default() - live.progress.stakes.iter().map(|stake| stake.spent).sum()
 }

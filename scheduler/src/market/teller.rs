@@ -185,7 +185,7 @@ impl Site {
             for id @ (origin, job) in payers.map(|(&id, _)| id).collect::<Vec<_>>() {
                 let Standing { bid, account, .. } = &self.teller.bids[&id];
                 let most = self.teller.may_spend(id, bid, account);
-                let due = Credits::new(bid.rate.amount() * span.as_secs_f64()).min(most);
+                let due = Credits::new(bid.rate.amount() * span.as_secs_f64()).max(Credits(1)).min(most);
                 let entry = Entry {
                     account: account.clone(),
                     amount: self.teller.spent(id).max(bid.spent) + due,
@@ -235,7 +235,10 @@ impl Site {
     pub(super) fn on_bid(&mut self, origin: SiteId, job: JobNo, mut bid: Bid) {
         let (id, account, quote) =
             ((origin, job), self.account_of(origin, &bid.user), self.quote(origin, job, &bid.user));
-        let has_place = self.teller.bids.len() < limits::BIDS || self.teller.bids.contains_key(&id);
+        let bids = &self.teller.bids;
+        let has_place = bids.contains_key(&id)
+            || bids.len() < limits::BIDS
+                && bids.values().filter(|other| other.account == account).count() < limits::OWN_BIDS;
         // No bid is higher than what its user could pay for a second.
         bid.rate = bid.rate.min(quote.balance);
         bid.tasks = if bid.shape.size.cores == 0 { 0 } else { bid.tasks.min(limits::BATCH as u32) };

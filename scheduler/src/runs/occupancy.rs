@@ -42,7 +42,8 @@ impl Site {
 
     pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> Floor<'a> {
         let Occupancy { holders, cores, idle, bids, .. } = occupancy;
-        Floor { queue: self.ledger.queue(), kit: self.open_kit(), cores: *cores, idle: *idle, holders, bids }
+        let (kit, installed) = (self.open_kit(), self.config.kit.resources.cores);
+        Floor { queue: self.ledger.queue(), kit, installed, cores: *cores, idle: *idle, holders, bids }
     }
 
     pub(super) fn occupancy(&self) -> Occupancy {

@@ -1,6 +1,6 @@
 //! Carries out what [`policy::sharing`] decides, at a site with queues, classes, bids or a reservation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::{JobNo, RunId, Window};
@@ -96,8 +96,15 @@ impl Site {
 
     /// Returns the room that is left for guests.
     pub(super) fn share_out(&mut self) -> Window {
+        let mut resumed = BTreeSet::new();
         while self.may_plan() {
-            let occupancy = self.occupancy();
+            let mut occupancy = self.occupancy();
+            // None is suspended again in the same moment, so this loop ends.
+            for (_, holder) in
+                occupancy.runs.iter().zip(&mut occupancy.holders).filter(|(id, _)| resumed.contains(*id))
+            {
+                holder.standing = Standing::Starting;
+            }
             let in_the_way =
                 Sharer::make_way(&self.config.queues, &self.floor(&occupancy), occupancy.overrun);
             if !in_the_way.is_empty() {
@@ -108,17 +115,18 @@ impl Site {
             }
             let latest_start = |job| {
                 let live = self.ledger.get(job)?;
-                let length = self.ledger.shape(live).bound().unwrap_or(Duration::MAX);
+                let length = self.ledger.shape(live).bound().unwrap_or_default();
                 Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
             };
             let mut sharer = std::mem::take(&mut self.runs.sharer);
             let decision =
                 sharer.decide(self.now.time, &self.config.queues, &self.floor(&occupancy), latest_start);
             (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
+            resumed.extend(decision.resume.iter().map(|&at| occupancy.runs[at]));
             let changes = [
-                (decision.resume, None),
                 (decision.suspend, Some(Preemption::Suspended)),
                 (decision.restart, Some(Preemption::Evicted)),
+                (decision.resume, None),
             ];
             if decision.start.is_empty() && changes.iter().all(|(runs, _)| runs.is_empty()) {
                 self.charge(Some(decision.paying));

@@ -178,3 +178,41 @@ fn lent_cores_come_back_before_the_grace_time_is_up_if_a_deadline_needs_them() {
         assert!((ms(3_900)..secs(5)).contains(&grid.finish(0, job)));
     });
 }
+
+#[test]
+fn cores_that_are_taken_back_go_to_the_task_that_they_were_taken_for() {
+    with_queues(10, &[("a", quota(20)), ("b", quota(40)), ("c", quota(40))], |grid| {
+        give(grid, "c", tasks(6, secs(500)));
+        for cores in [3, 1] {
+            grid.run(secs(1));
+            give(grid, "a", Work { cores, ..tasks(1, secs(500)) });
+        }
+        grid.run(secs(1));
+        let job = give(grid, "b", Work { cores: 4, ..tasks(1, secs(1)) });
+        assert!(grid.finish(0, job) < GRACE + secs(2));
+    });
+}
+
+#[test]
+fn a_job_that_cannot_fit_beside_the_others_quotas_keeps_no_cores_idle() {
+    with_queues(4, &[("a", quota(50)), ("b", quota(50))], |grid| {
+        give(grid, "b", tasks(100, secs(7)));
+        let wide = give(grid, "a", Work { cores: 4, ..Work::default() });
+        grid.run(secs(30));
+        assert_eq!(cores_of(grid, "b"), (4, 0));
+        let narrow = give(grid, "a", Work { cores: 2, ..Work::default() });
+        assert!(grid.finish(0, narrow) < GRACE + secs(2));
+        grid.finish(0, wide);
+    });
+}
+
+#[test]
+fn a_job_that_waits_for_memory_does_not_stop_its_queue_from_taking_cores_back() {
+    with_queues(2, &[("a", quota(100))], |grid| {
+        give(grid, "default", Work { memory: 2, ..tasks(2, secs(500)) });
+        grid.run(secs(1));
+        give(grid, "a", Work { memory: 1, ..Work::default() });
+        let job = give(grid, "a", Work::default());
+        assert!(grid.finish(0, job) < GRACE + secs(2));
+    });
+}

@@ -44,6 +44,8 @@ pub async fn ledger(State(server): Shared, caller: Caller) -> Reply<Ledger> {
             entries: site.entries().iter().filter(|(_, entry)| is_shown(&entry.account)).map(entry).collect(),
         }
     });
+    // No charge is shown that a crash could still undo.
+    server.agent.durable().await?;
     ledger.entries.sort_by_key(|entry| Reverse(entry.at));
     Ok(Json(ledger))
 }

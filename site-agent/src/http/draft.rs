@@ -46,9 +46,9 @@ pub async fn draft(
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
     let (kit, user) = (Kit::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
     let estimate = span(request.estimate_seconds, "--estimate")?;
-    let Terms { queue, deadline, budget, reservation } =
-        terms(agent, (caller, &user), &request, (tasks.len(), &kit), notices)?;
     let place = place(agent, caller, &request).await?;
+    let Terms { queue, deadline, budget, reservation } =
+        terms(agent, (caller, &user), &request, (tasks.len(), &kit, &place), notices)?;
     let inputs =
         request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name }).collect();
     let Kin { after, mut inputs, late_inputs } = kin(agent, caller, &request.after, inputs, notices).await?;

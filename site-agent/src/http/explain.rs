@@ -115,9 +115,16 @@ fn explain_tasks(
     }
 }
 
-/// What its class, its bids and others' reservations mean for an unfinished job.
+/// What its class, its bids and others' reservations mean for a job.
 fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings: &mut Vec<String>) {
     if progress.ended.is_some() {
+        for stake in progress.stakes.iter().filter(|stake| !stake.spent.is_zero()) {
+            let at = describe::name(site, stake.site);
+            findings.push(format!(
+                "It spent about {} credits at {at}: `gridlb credits` there has the sum.",
+                stake.spent
+            ));
+        }
         return;
     }
     if let Some(class) = progress.class.filter(|_| site.mixes_classes()) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use api::NewJob;
-use common::{Credits, JobNo, Kit, User, Wall};
+use common::{Credits, JobNo, Kit, Place, User, Wall};
 use scheduler::Site;
 use scheduler::sharing::Discipline;
 
@@ -21,12 +21,12 @@ pub struct Terms {
     pub reservation: Option<JobNo>,
 }
 
-/// For a job of so many `tasks`, each of which needs `kit`.
+/// The `work` is the number of tasks, what each needs, and where it runs.
 pub fn terms(
     agent: &Agent,
     (caller, user): (Caller, &User),
     request: &NewJob,
-    (tasks, kit): (u64, &Kit),
+    work: (u64, &Kit, &Place),
     notices: &mut Vec<String>,
 ) -> Result<Terms, Failure> {
     let rules = &agent.settings.rules;
@@ -47,7 +47,7 @@ pub fn terms(
         let start = reservation
             .as_ref()
             .map_or(0.0, |it| it.start.duration_since(jiff::Timestamp::now()).as_secs_f64().max(0.0));
-        let least = start + agent.view(|site| least_seconds(site, request, tasks, kit));
+        let least = start + agent.view(|site| least_seconds(site, request, work));
         if left > LONGEST_SPAN {
             return Err(invalid("a deadline is at most ten years away: give an earlier --deadline"));
         } else if least > left.as_secs_f64() {
@@ -80,11 +80,13 @@ pub fn terms(
 }
 
 /// By its estimate, with every site that could run it to itself. Zero if nothing is known.
-fn least_seconds(site: &Site, request: &NewJob, tasks: u64, kit: &Kit) -> f64 {
+fn least_seconds(site: &Site, request: &NewJob, (tasks, kit, place): (u64, &Kit, &Place)) -> f64 {
+    let may_move = !matches!(place, Place::InPlace { proof: None, .. });
     let home =
         site.members().find(|view| view.site == site.id()).map(|view| view.load.speed).unwrap_or_default();
     let able = site.members().filter(|view| {
-        view.member.profile.kit.resources.covers(kit.resources)
+        (may_move || view.site == site.id())
+            && view.member.profile.kit.resources.covers(kit.resources)
             && view.member.profile.kit.missing_label(kit).is_none()
             && request.site.as_ref().is_none_or(|only| *only == view.member.name)
     });
