@@ -135,7 +135,11 @@ impl Agent {
                 }
             }
             Ok(Ok(Request::Part { ticket, part, skip })) => {
-                deliver(self.read_part(peer, ticket, part, skip), send).await;
+                let pieces = self.read_part(peer, ticket, part, skip);
+                // A refusal loses the task, so it waits until no crash could undo its cause.
+                if pieces.is_ok() || self.durable().await.is_ok() {
+                    deliver(pieces, send).await;
+                }
             }
             _ => {}
         }

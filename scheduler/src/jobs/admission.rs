@@ -64,7 +64,6 @@ impl Site {
             }
         }
         if rules.is_configured
-            && job.spec.reservation.is_none()
             && only.is_none_or(|site| site == self.me)
             && self.config.kit.covers(&job.spec.kit)
         {

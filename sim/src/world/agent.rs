@@ -244,6 +244,10 @@ impl<W: Watcher> World<W> {
             return self.later(at, ms(500), Step::Collect(collect));
         }
         let there = self.site(host).hosts(RunId { origin: self.id(at), ticket: attempt.ticket });
+        let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.mark.commits);
+        if !there && host != at && written < self.site(host).barrier() {
+            return self.later(at, ms(10), Step::Collect(collect));
+        }
         let results = if there { Ok(None) } else { Err("its site no longer has it".into()) };
         self.tell(at, Event::Collected { site, ticket: attempt.ticket, results });
     }
