@@ -21,11 +21,11 @@ pub fn now() -> Timestamp {
 fn parse_in(text: &str, now: &Zoned) -> Result<Timestamp, String> {
     if ["now", "0s"].contains(&text) {
         return Ok(now.timestamp());
-    } else if let Ok(moment) = text.parse::<Timestamp>() {
+    } else if let Ok(moment) = text.replace(" +", "+").replace(" -", "-").parse::<Timestamp>() {
         return Ok(moment);
     } else if let Ok(local) = text.parse::<DateTime>() {
         return local_time(local, now.time_zone());
-    } else if text.contains(':') {
+    } else if text.contains(':') && !text.contains([' ', '-']) {
         return Err(format!(
             "{text} could be a time of day or a span: write it like \"{} 17:30\", or 17h30m",
             now.date()
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn a_span_a_local_time_and_one_with_an_offset_are_all_moments() {
-        for text in ["2h", "2027-01-02 14:00", "2027-01-02T15:00+02"] {
+        for text in ["2h", "2027-01-02 14:00", "2027-01-02T15:00+02", "2027-01-02 15:00 +02"] {
             assert_eq!(read(text).unwrap(), "2027-01-02T13:00:00Z");
         }
     }
@@ -71,6 +71,7 @@ mod tests {
     fn what_could_mean_two_moments_or_none_is_refused() {
         assert!(read("2027-10-31 02:30").unwrap_err().contains("add +02 or +01"));
         assert!(read("2027-03-28 02:30").unwrap_err().contains("does not exist"));
+        assert!(read("2027-02-30 09:00").unwrap_err().contains("or a date and time"));
         assert!(read("17:30").unwrap_err().contains("time of day or a span"));
     }
 }

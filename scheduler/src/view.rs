@@ -303,6 +303,10 @@ impl Site {
         self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))).count() as u64
     }
 
+    pub fn has_bids(&self) -> bool {
+        self.teller.has_bids()
+    }
+
     pub fn mixes_classes(&self) -> bool {
         self.config.disk.is_some()
     }

@@ -122,6 +122,7 @@ fn what_cannot_work_is_named() {
     for (config, words) in [
         ("[queues.a]\nquota = 70\n[queues.b]\nquota = 40", "line 1: the queues' quotas add up to 110%"),
         ("[queues.a]\n[queues.b]\nquota = 40\nlimit = 30", "line 2: the queue b has a limit below its quota"),
+        ("[queues.Guest]\nlimit = 50", "name it guests"),
         ("[queues.a]\npolicy = \"lottery\"", "use fifo, capacity, fair or deadline"),
     ] {
         let mut site = grid.prepare(&[]);

@@ -95,6 +95,10 @@ pub enum BadRules {
     Limit(String),
     #[error("cannot name a queue {0:?}: use up to {NAME_BYTES} letters, digits, '-' and '_'")]
     Name(String),
+    #[error(
+        "the queue {0} would not hold other sites' jobs: name it {GUESTS} if it should, or else something unlike that"
+    )]
+    NearGuests(String),
     #[error("a site has at most {QUEUES} queues: join some")]
     TooMany,
     #[error("the queue {GUESTS} is for other sites' jobs, so it has no members or policy: remove them")]
@@ -139,6 +143,8 @@ impl Rules {
             let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
             if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
                 return Err(BadRules::Name(name.clone()));
+            } else if name != GUESTS && ["guest", GUESTS].iter().any(|like| name.eq_ignore_ascii_case(like)) {
+                return Err(BadRules::NearGuests(name.clone()));
             } else if queue.limit < queue.quota {
                 return Err(BadRules::Limit(name.clone()));
             }

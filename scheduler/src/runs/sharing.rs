@@ -69,7 +69,7 @@ impl Site {
         views.into_values().collect()
     }
 
-    /// For a job that could run here, with its queue's name.
+    /// For a job that could run on this site's unreserved cores, with its queue's name.
     pub fn shortage(&self, job: JobNo) -> Option<(&str, Shortage)> {
         let rules = &*self.config.queues;
         let live = self
@@ -78,10 +78,13 @@ impl Site {
             .filter(|live| rules.is_configured && live.class().suits_home(self.open_kit()))?;
         let (queue, cores) = (live.group.queue, live.job.spec.kit.resources.cores);
         let occupancy = self.occupancy();
-        let holdings = Holdings::new(rules, self.floor(&occupancy).cores, &occupancy.holders);
+        let shared = Some(self.floor(&occupancy).cores).filter(|&shared| shared >= cores)?;
+        let holdings = Holdings::new(rules, shared, &occupancy.holders);
         let shortage = match holdings.is_owed(queue, cores) {
             true => Shortage::Owed(rules.grace),
-            false if holdings.allows(queue, cores) => Shortage::OverQuota,
+            false if holdings.allows(queue, cores) || rules.ceiling(queue, shared) == shared => {
+                Shortage::OverQuota
+            }
             false => Shortage::AtLimit,
         };
         Some((rules.name(queue), shortage))

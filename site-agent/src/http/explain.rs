@@ -173,7 +173,12 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
             dir.display()
         ));
     }
-    findings.extend(site.shortage(number).map(|(queue, shortage)| match shortage {
+    if site.has_bids() && job.budget.is_none() {
+        findings
+            .push("Jobs with a --budget bid for this site's cores, and come first in their queue.".into());
+    }
+    let shortage = site.shortage(number);
+    findings.extend(shortage.map(|(queue, shortage)| match shortage {
         Shortage::AtLimit => format!("Its queue, {queue}, holds as many cores here as it may: see `gridlb queues`."),
         Shortage::OverQuota => format!("Its queue, {queue}, has no quota left for it, so it gets only cores that others lend."),
         Shortage::Owed(grace) => format!(
@@ -182,7 +187,9 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
             figures::show(grace)
         ),
     }));
-    if let Some(forecast) = site.forecast(number) {
+    // A forecast knows nothing of quotas, bids or reservations.
+    let is_plain = shortage.is_none() && !site.has_bids() && site.reserved_cores() == 0;
+    if let Some(forecast) = site.forecast(number).filter(|_| is_plain) {
         findings.push(figures::start(forecast));
         explanation.forecast = Some(figures::forecast_fields(forecast));
         let start = SystemTime::now().checked_add(forecast.first).filter(|_| !forecast.is_guess);
@@ -201,7 +208,9 @@ fn site_findings(site: &Site, sites: &[(SiteId, Obstacle)]) -> Vec<SiteFinding> 
             (&(Obstacle::NoSooner(weighed) | Obstacle::TooSlow(weighed)), _) => {
                 (format!(": {}", figures::comparison(weighed, &name)), Some(figures::fields(weighed)))
             }
-            (Obstacle::Busy, Some(load)) => (format!(" (load {:.0}%)", load * 100.0), None),
+            (Obstacle::Busy, Some(load)) => {
+                (format!(" (load {:.0}%{})", load * 100.0, guest_limit(site, *at)), None)
+            }
             _ => (String::new(), None),
         };
         SiteFinding { site: name, finding: describe::in_the_way(obstacle) + &detail, figures }
@@ -209,6 +218,16 @@ fn site_findings(site: &Site, sites: &[(SiteId, Obstacle)]) -> Vec<SiteFinding> 
     let mut findings: Vec<_> = sites.iter().map(finding).collect();
     findings.sort_by(|a, b| a.site.cmp(&b.site));
     findings
+}
+
+fn guest_limit(site: &Site, at: SiteId) -> String {
+    let kit = site
+        .roster()
+        .get(at)
+        .map(|member| &member.profile.kit)
+        .filter(|kit| at != site.id() && !kit.is_cluster);
+    let lent = kit.filter(|kit| kit.largest().cores < kit.resources.cores).map(|kit| kit.largest().cores);
+    lent.map(|cores| format!("; it lends at most {}", Resources::cores(cores))).unwrap_or_default()
 }
 
 /// What went wrong with a task, or holds it up.

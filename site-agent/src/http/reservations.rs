@@ -96,7 +96,9 @@ pub async fn cancel_reservation(State(server): Shared, caller: Caller, id: Id) -
 pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, Failure> {
     let is_here = id.task.is_none() && id.site.as_ref().is_none_or(|given| *given == name(site, site.id()));
     let Some((row, shown)) = site.reservation(id.number).zip(own(site, id.number)).filter(|_| is_here) else {
-        let message = format!("no reservation {id} was made at this site: see `gridlb reserve list`");
+        let message = format!(
+            "no reservation {id} was made at this site: use it where it was made, or see `gridlb reserve list`"
+        );
         return Err(ProblemKind::NotFound.because(message).into());
     };
     if caller.is_owner || row.user.uid == caller.uid {
@@ -226,7 +228,8 @@ fn why(site: &Site, refusal: &Refusal) -> String {
                 (timestamp(Wall(start.0.div_ceil(1_000) * 1_000)), *start - Wall::from(SystemTime::now()));
             let wait = api::duration::show(wait.as_secs_f64());
             format!(
-                "the cores are taken in that window. The earliest start that fits is in {wait}: ask again with --from {at}"
+                "the cores are taken in that window. The earliest start that fits is in {wait}: \
+                 try another --site, or move --by and ask again with --from {at}"
             )
         }
         Refusal::NoRoom(None) => {

@@ -35,7 +35,9 @@ pub fn rules(queues: &BTreeMap<String, QueueSettings>, grace: Duration) -> Resul
     };
     Rules::new(queues.clone().into_iter().map(convert).collect(), grace).map_err(|error| {
         let key = match &error {
-            BadRules::Limit(name) | BadRules::Name(name) => format!("queues.{name}"),
+            BadRules::Limit(name) | BadRules::Name(name) | BadRules::NearGuests(name) => {
+                format!("queues.{name}")
+            }
             BadRules::Guests => format!("queues.{GUESTS}"),
             BadRules::OverFull(_) | BadRules::TooMany => "queues".into(),
         };
