@@ -36,7 +36,8 @@ pub(super) struct Deal {
     /// What each queue wants next and could not have, though its quota covers it.
     pub owed: BTreeMap<QueueId, Vec<(Resources, Claimant)>>,
     pub contenders: Vec<Contender>,
-    pub blocked: BTreeSet<Group>,
+    /// The groups that would take more if they could.
+    pub wanting: BTreeSet<Group>,
 }
 
 /// What one group wants, in order: its suspended tasks, and then its waiting ones.
@@ -56,8 +57,6 @@ struct Dealer<'a> {
     window: Window,
     /// The queue of each task that waits for room, with the memory and GPUs that it lacks.
     blocked: Vec<(QueueId, Resources)>,
-    /// The groups that would take more if they could.
-    wanting: BTreeSet<Group>,
     /// The queues that wanted anything at the outset, with how many of their tasks have been passed over.
     passed: BTreeMap<QueueId, usize>,
     deal: Deal,
@@ -90,8 +89,6 @@ pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -
         lines,
         window,
         blocked: Vec::new(),
-        wanting: BTreeSet::new(),
-
         deal: Deal::default(),
     };
     while let Some(group) = dealer.next(now, turns) {
@@ -176,8 +173,9 @@ impl Dealer<'_> {
         if is_allowed && is_owed {
             self.deal.owed.entry(queue).or_default().push((size, claimant));
         }
+        let is_crowded_out = size.cores > self.uncontested(queue);
         // Cores that were kept for a task which cannot have them while others contend would only idle.
-        if is_allowed && size.cores <= self.uncontested(queue) {
+        if is_allowed && !is_crowded_out {
             if self.blocked.is_empty() {
                 self.window = window_before(need, self.window.free, self.running());
             }
@@ -185,20 +183,20 @@ impl Dealer<'_> {
         }
         // One that its own limit holds back would fall ever further behind, and earn credit for that.
         if is_allowed || self.rules.get(queue).limit == 100 {
-            self.wanting.insert(group);
+            self.deal.wanting.insert(group);
         }
         let passed = self.passed.entry(queue).or_default();
         *passed += 1;
         let (passed, has_cores) = (*passed, self.window.free.cores > 0);
         if !has_cores && passed >= GLANCE {
             let rest = self.lines.extract_if(.., |other, _| other.queue == queue).map(|(other, _)| other);
-            let is_wanting = self.wanting.contains(&group);
-            self.wanting.extend(rest.filter(|_| is_wanting));
+            let is_wanting = self.deal.wanting.contains(&group);
+            self.deal.wanting.extend(rest.filter(|_| is_wanting));
             return false;
         }
         let may_overtake =
             head.is_some() && (is_outsized || self.rules.get(queue).policy != Discipline::Fifo);
-        let is_stuck = lack != Resources::default() || size.cores > self.uncontested(queue);
+        let is_stuck = lack != Resources::default() || is_crowded_out;
         may_overtake && (has_cores || is_stuck) && passed < DEPTH
     }
 
@@ -261,11 +259,10 @@ impl Dealer<'_> {
         let cores = self.window.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
         let cores = if self.blocked.iter().any(|&(queue, _)| queue == guests) { 0 } else { cores };
         let free = Resources { cores, ..self.window.free }.meet(self.floor.kit.resources);
-        let contenders = self.contenders(self.wanting.iter().copied());
+        let contenders = self.contenders(self.deal.wanting.iter().copied());
         Deal {
             window: Window { free, spare: self.window.spare.meet(free), ..self.window },
             contenders,
-            blocked: self.wanting,
             ..self.deal
         }
     }

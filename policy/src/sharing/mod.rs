@@ -94,7 +94,7 @@ impl Sharer {
         let mut decision =
             Decision { start: deal.start, resume: deal.resume, window: deal.window, ..Decision::default() };
         let is_contested = |held: Group| {
-            deal.blocked.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
+            deal.wanting.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
         };
         let bidders = floor
             .holders

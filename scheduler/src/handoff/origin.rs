@@ -106,15 +106,15 @@ impl Site {
                 }
             }
         }
-        if let Some(number) = job {
-            self.note_seating(number, from, is_seat_refused);
-        }
-        if job.is_some() && matches!(answer, Answer::Forgotten) {
-            self.bookings.doubt(from);
-            self.repeat_bookings(from);
-        }
-        if let (Some(number), Answer::Unfit(cause)) = (job, answer) {
-            self.bar(number, from, cause);
+        let Some(number) = job else { return };
+        self.note_seating(number, from, is_seat_refused);
+        match answer {
+            Answer::Took { .. } => {}
+            Answer::Unfit(cause) => self.bar(number, from, cause),
+            Answer::Forgotten => {
+                self.bookings.doubt(from);
+                self.repeat_bookings(from);
+            }
         }
     }
 
