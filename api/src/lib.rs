@@ -1,6 +1,6 @@
 //! The HTTP API's types and its client. The command line has no other way in.
 //!
-//! `docs/api.md` lists the routes, and an agent describes them at `/api/v1/openapi.json`. Given a task's id, a
+//! `docs/reference/routes.md` lists the routes, and an agent describes them at `/api/v1/openapi.json`. Given a task's id, a
 //! route acts as if the job had that task alone. Any status but 200 carries a [`Problem`].
 
 mod access;

@@ -1,4 +1,4 @@
-//! Sizes and counts past which input is refused. `docs/limits.md` lists them for users.
+//! Sizes and counts past which input is refused. `docs/reference/limits.md` lists them for users.
 
 /// One message between sites.
 pub const FRAME_BYTES: usize = 8 << 20;

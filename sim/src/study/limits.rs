@@ -1,4 +1,4 @@
-//! Sizes past which a grid's file or a trace is refused. `docs/limits.md` lists them for users.
+//! Sizes past which a grid's file or a trace is refused. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 
