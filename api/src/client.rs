@@ -40,7 +40,7 @@ pub struct Client {
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
-        "no agent is running in {0}: start one with `gridlb agent`, or choose another site's directory \
+        "no agent is running in {0}: start one with `gridlb start`, or choose another site's directory \
          with --dir or GRIDLB_DIR"
     )]
     NoAgent(PathBuf),
@@ -71,6 +71,11 @@ pub struct ByteStream<'a> {
 impl Client {
     pub fn new(state_dir: impl Into<PathBuf>) -> Self {
         Self { dir: state_dir.into(), idle: Mutex::default() }
+    }
+
+    /// The agent's process, by the kernel's word. `None` if that is hidden from this one, as in a container.
+    pub async fn process(&self) -> Result<Option<i32>, ClientError> {
+        Ok(self.socket().await?.peer_cred().ok().and_then(|peer| peer.pid()).filter(|&pid| pid > 0))
     }
 
     pub async fn status(&self) -> Result<Status, ClientError> {
@@ -218,15 +223,19 @@ impl Client {
                 return Ok(idle);
             }
         }
-        let socket = connect(&self.dir).await.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoAgent(self.dir.clone()),
-            ErrorKind::PermissionDenied => ClientError::Denied(self.dir.clone()),
-            _ => ClientError::Connect(self.dir.clone(), error),
-        })?;
+        let socket = self.socket().await?;
         let (connection, driver) =
             http1::handshake(TokioIo::new(socket)).await.map_err(|_| ClientError::Lost)?;
         tokio::spawn(driver);
         Ok(connection)
+    }
+
+    async fn socket(&self) -> Result<UnixStream, ClientError> {
+        connect(&self.dir).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoAgent(self.dir.clone()),
+            ErrorKind::PermissionDenied => ClientError::Denied(self.dir.clone()),
+            _ => ClientError::Connect(self.dir.clone(), error),
+        })
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {

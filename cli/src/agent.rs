@@ -67,6 +67,23 @@ pub struct AgentArgs {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Leave the terminal's session, so that its hang-up and Ctrl-C do not reach the agent
+    #[arg(long, hide = true)]
+    detach: bool,
+}
+
+impl AgentArgs {
+    pub fn token(&self) -> Result<Option<String>> {
+        match self.join.as_deref().map(str::trim) {
+            // Compose files and units set a variable to nothing where they mean to leave it out.
+            Some("") if std::env::var_os("GRIDLB_JOIN").is_some() => Ok(None),
+            // Most likely a `$(gridlb invite)` that failed. Going on would found a second grid.
+            Some("") => {
+                bail!("the token for --join is empty: get one with `gridlb invite` at a site of the grid")
+            }
+            token => Ok(token.map(Into::into)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -99,62 +116,32 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
 }
 
 fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
-    let AgentArgs {
-        name,
-        listen,
-        advertise,
-        cores,
-        memory,
-        gpus,
-        speed,
-        accept_up_to,
-        labels,
-        join,
-        neighbours,
-        share,
-        trust,
-        http,
-        log_format: _,
-        slurm,
-        partition,
-        account,
-        config,
-    } = args;
-    let join = token(join)?;
+    if args.detach {
+        // It fails only for the leader of a process group, which `start` never makes.
+        let _ = rustix::process::setsid();
+    }
     site_agent::run(site_agent::Options {
         dir,
-        name,
-        listen,
-        advertise,
-        cores,
-        memory,
-        gpus,
-        speed,
-        accept_up_to,
-        labels,
-        join,
-        neighbours,
-        share,
-        trust,
-        http,
-        slurm,
-        partition,
-        account,
-        config,
+        join: args.token()?,
+        name: args.name,
+        listen: args.listen,
+        advertise: args.advertise,
+        cores: args.cores,
+        memory: args.memory,
+        gpus: args.gpus,
+        speed: args.speed,
+        accept_up_to: args.accept_up_to,
+        labels: args.labels,
+        neighbours: args.neighbours,
+        share: args.share,
+        trust: args.trust,
+        http: args.http,
+        slurm: args.slurm,
+        partition: args.partition,
+        account: args.account,
+        config: args.config,
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn token(given: Option<String>) -> Result<Option<String>> {
-    match given.as_deref().map(str::trim) {
-        // Compose files and units set a variable to nothing where they mean to leave it out.
-        Some("") if std::env::var_os("GRIDLB_JOIN").is_some() => Ok(None),
-        // Most likely a `$(gridlb invite)` that failed. Going on would found a second grid.
-        Some("") => {
-            bail!("the token for --join is empty: get one with `gridlb invite` at a site of the grid")
-        }
-        token => Ok(token.map(Into::into)),
-    }
 }
 
 fn log_level() -> Result<LevelFilter> {

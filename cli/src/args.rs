@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Format;
 use crate::submit::JobArgs;
-use crate::{access, agent, dashboard, demo, follow, jobs, plan, sim, sites, snakemake};
+use crate::{
+    access, agent, background, dashboard, demo, follow, generate, jobs, plan, sim, sites, snakemake,
+};
 
 /// A batch grid for a lab's machines, with no controller to keep alive
 #[derive(Debug, Parser)]
@@ -17,7 +19,7 @@ use crate::{access, agent, dashboard, demo, follow, jobs, plan, sim, sites, snak
     max_term_width = 110,
     after_help = "Examples:
   gridlb demo                  watch a grid balance its load and survive a crash
-  gridlb agent                 make this machine a site
+  gridlb start                 make this machine a site
   gridlb run -- hostname       run a command on the grid"
 )]
 pub struct Cli {
@@ -35,6 +37,17 @@ pub enum Command {
   gridlb demo
   gridlb demo --sites 8 --keep")]
     Demo(demo::DemoArgs),
+    /// Make this machine a site, with an agent in the background that outlives your logout
+    ///
+    /// The first start founds a grid, or joins one with --join. Options replace those of the last start;
+    /// with none, those are used again.
+    #[command(after_help = "Examples:
+  gridlb start
+  gridlb start --cores 8 --join TOKEN")]
+    Start(background::StartArgs),
+    /// Stop this site's agent; running jobs go on
+    #[command(after_help = "Example:\n  gridlb stop && gridlb start")]
+    Stop,
     /// Run this site's agent in the foreground
     ///
     /// On an empty directory it founds a grid, or joins one with --join. Later starts need no token.
@@ -73,6 +86,9 @@ pub enum Command {
     Snakemake(snakemake::SnakemakeCommand),
     #[command(flatten)]
     Call(Call),
+    /// Make shell completions, man pages or a systemd unit
+    #[command(subcommand, after_help = "Example:\n  source <(gridlb generate completions bash)")]
+    Generate(generate::GenerateCommand),
 }
 
 /// The commands that talk to a running agent.
@@ -183,7 +199,11 @@ pub enum Call {
 
 impl Cli {
     pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
-        let mut cli = Self::try_parse_from(words)?;
+        let matches = Self::command().try_get_matches_from(words)?;
+        let mut cli = Self::from_arg_matches(&matches)?;
+        if let (Command::Start(start), Some((_, typed))) = (&mut cli.command, matches.subcommand()) {
+            start.given = background::Options::typed(typed);
+        }
         if let Command::Call(Call::Submit { job, .. } | Call::Run(job)) = &mut cli.command {
             // Only `--` tells a command from a script, and clap does not say whether it saw one.
             job.is_command = words.iter().rev().nth(job.words.len()).is_some_and(|word| word == "--");
@@ -194,8 +214,6 @@ impl Cli {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn job(line: &str) -> (bool, String) {

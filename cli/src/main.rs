@@ -3,9 +3,11 @@
 mod access;
 mod agent;
 mod args;
+mod background;
 mod dashboard;
 mod demo;
 mod follow;
+mod generate;
 mod jobs;
 mod output;
 mod plan;
@@ -45,9 +47,13 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
+    let succeed = |()| ExitCode::SUCCESS;
     match command {
         Command::Demo(args) => block_on(demo::demo(args)),
-        Command::Agent(args) => agent::agent(state_dir::choose(dir)?, args),
+        Command::Agent(args) => agent::agent(state_dir::own(dir)?, args),
+        Command::Start(args) => block_on(background::start(state_dir::own(dir)?, args)).map(succeed),
+        Command::Stop => block_on(background::stop(&state_dir::choose(dir)?)).map(succeed),
+        Command::Generate(command) => generate::generate(command).map(succeed),
         Command::Plan(args) => plan::plan(args),
         Command::Sim(args) => sim::sim(args),
         Command::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),
@@ -86,7 +92,7 @@ async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
     let result = runtime.block_on(command);

@@ -45,12 +45,17 @@ pub struct OneSite {
     format: Format,
 }
 
+/// What `invite` asks for with no options.
+pub fn usual_invitation() -> NewInvitation {
+    NewInvitation { uses: 1, expires_seconds: 24 * 3600, admin: false }
+}
+
 pub async fn invite(client: &Client, InviteArgs { uses, expires, admin, format }: InviteArgs) -> Result<()> {
     let expires_seconds = duration::whole_seconds(expires);
     let invitation = client.invite(&NewInvitation { uses, expires_seconds, admin }).await?;
     format.print(&invitation)?;
     output::notice(format!(
-        "this token admits {} until {}: on the new machine, run `gridlb agent --join TOKEN`",
+        "this token admits {} until {}: on the new machine, run `gridlb start --join TOKEN`",
         text::count(uses.into(), "site"),
         text::moment(invitation.expires)
     ));

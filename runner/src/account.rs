@@ -2,13 +2,13 @@
 //!
 //! A static binary cannot load NSS modules, so this reads the files itself and asks `getent` about the rest.
 
-use std::process::{Command, Stdio};
 use std::{fs, io, thread};
 
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::Account;
+use crate::lookup::getent;
 
 const NOBODY: u32 = 65534;
 
@@ -58,7 +58,7 @@ impl Account {
 }
 
 /// The home directory that the system records for this process's account.
-pub(crate) fn own_home() -> Option<String> {
+pub fn own_home() -> Option<String> {
     let uid = geteuid().as_raw();
     Passwd::find(&uid.to_string(), |entry| entry.uid == uid).map(|entry| entry.home)
 }
@@ -73,9 +73,7 @@ struct Passwd {
 impl Passwd {
     fn find(key: &str, wanted: impl Fn(&Self) -> bool) -> Option<Self> {
         let search = |text: String| text.lines().filter_map(Self::parse).find(&wanted);
-        read("/etc/passwd")
-            .and_then(search)
-            .or_else(|| ask("getent", &["passwd", "--", key]).and_then(search))
+        read("/etc/passwd").and_then(search).or_else(|| getent("passwd", key).and_then(search))
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -84,7 +82,7 @@ impl Passwd {
     }
 
     fn account(self) -> Account {
-        let mut groups: Vec<u32> = match ask("getent", &["initgroups", "--", &self.name]) {
+        let mut groups: Vec<u32> = match getent("initgroups", &self.name) {
             Some(text) => text.split_whitespace().skip(1).filter_map(|gid| gid.parse().ok()).collect(),
             None => read("/etc/group").unwrap_or_default().lines().filter_map(|l| self.member(l)).collect(),
         };
@@ -102,10 +100,4 @@ impl Passwd {
 
 fn read(path: &str) -> Option<String> {
     fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-fn ask(program: &str, args: &[&str]) -> Option<String> {
-    let mut command = Command::new(format!("/usr/bin/{program}"));
-    let output = command.args(args).env_clear().stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }

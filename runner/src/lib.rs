@@ -11,6 +11,7 @@ mod dirs;
 mod files;
 mod keeper;
 mod launch;
+mod lookup;
 mod open_files;
 mod protocol;
 mod sandbox;
@@ -20,6 +21,7 @@ pub mod slurm;
 mod sys;
 mod vet;
 
+pub use account::own_home;
 pub use backend::{Backend, Local};
 pub use client::{Error, Events, Keeper};
 pub use devices::{GpuDevice, gpu_devices};
@@ -30,6 +32,7 @@ pub use files::{
 };
 pub use keeper::{internal_main, is_job};
 pub use launch::{Account, Confinement, Launch, Redirect};
+pub use lookup::socket_addresses;
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;

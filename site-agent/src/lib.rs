@@ -27,6 +27,7 @@ mod trust;
 
 pub use settings::{Options, parse_percentage, parse_speed};
 pub use start::{Error, run};
+pub use state_dir::{StateDir, private_file, replace};
 
 /// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

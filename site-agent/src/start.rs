@@ -46,7 +46,8 @@ pub enum Error {
     )]
     Renamed(SiteName),
     #[error(
-        "the site in this directory belongs to another grid than the token: to join that one, use a new --dir"
+        "the site in this directory belongs to another grid than the token: to join that one, move this \
+         directory away, or use a new --dir"
     )]
     OtherGrid,
     #[error("the host's name does not make a site name: give one with --name")]

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use common::{Channel, JobNo};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::Error;
 use crate::net::Identity;
 
+const LOCK: &str = "agent.lock";
 /// Beside users' results, since nothing else in the state directory may be an input.
 const UPLOADS: &str = "results/uploads";
 
@@ -24,16 +26,8 @@ pub struct StateDir {
 impl StateDir {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let failed = |cause| Error::Directory(path.into(), cause);
-        // Other users must be able to reach a root agent's socket, and nothing else.
-        let mode = if crate::trust::is_root() { 0o711 } else { 0o700 };
-        DirBuilder::new().recursive(true).mode(mode).create(path).map_err(failed)?;
-        let root = path.canonicalize().map_err(failed)?;
-        // Whoever can rename files there could swap the site's key or its socket.
-        let meta = root.metadata().map_err(failed)?;
-        if meta.uid() != rustix::process::geteuid().as_raw() || meta.mode() & 0o002 != 0 {
-            return Err(Error::NotPrivate(root));
-        }
-        let lock = private_file().open(root.join("agent.lock")).map_err(failed)?;
+        let root = Self::prepare(path)?;
+        let lock = private_file().open(root.join(LOCK)).map_err(failed)?;
         // Unlike an `flock`, this ends with the agent even if that is killed between a fork and its child's exec.
         match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => {}
@@ -43,6 +37,32 @@ impl StateDir {
         DirBuilder::new().recursive(true).mode(0o700).create(root.join("logs")).map_err(failed)?;
         let _ = fs::remove_dir_all(root.join(UPLOADS));
         Ok(Self { root, _lock: lock })
+    }
+
+    /// Makes the directory if need be, checks that it is private, and gives its path without links.
+    pub fn prepare(path: &Path) -> Result<PathBuf, Error> {
+        let failed = |cause| Error::Directory(path.into(), cause);
+        // Other users must be able to reach a root agent's socket, and nothing else.
+        let mode = if crate::trust::is_root() { 0o711 } else { 0o700 };
+        DirBuilder::new().recursive(true).mode(mode).create(path).map_err(failed)?;
+        let root = path.canonicalize().map_err(failed)?;
+        // Whoever can rename files there could swap the site's key or its socket.
+        let meta = root.metadata().map_err(failed)?;
+        if meta.uid() != rustix::process::geteuid().as_raw() || meta.mode() & 0o002 != 0 {
+            return Err(Error::NotPrivate(root));
+        }
+        Ok(root)
+    }
+
+    /// Whether an agent has founded or joined a grid there.
+    pub fn has_site(path: &Path) -> bool {
+        !crate::store::Db::is_absent(path)
+    }
+
+    /// Whether an agent runs there. The agent itself must not ask: to close the file would end its lock.
+    pub fn is_in_use(path: &Path) -> bool {
+        let holder = |lock| fcntl_getlk(lock, &Flock::from(FlockType::WriteLock));
+        File::open(path.join(LOCK)).is_ok_and(|lock| matches!(holder(lock), Ok(Some(_))))
     }
 
     pub fn root(&self) -> &Path {
@@ -88,7 +108,7 @@ impl StateDir {
     }
 
     /// The site's key. One is made only for a site that has no store yet.
-    pub fn identity(&self, is_new: bool) -> Result<Identity, Error> {
+    pub(crate) fn identity(&self, is_new: bool) -> Result<Identity, Error> {
         let path = self.root.join("key");
         match fs::read(&path) {
             Ok(bytes) => Identity::from_pkcs8(&bytes).map_err(|error| Error::Key(path, error.to_string())),

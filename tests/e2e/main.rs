@@ -1,6 +1,7 @@
 //! The product as users meet it: real agents on loopback, driven through the command line.
 
 mod activity;
+mod background;
 mod backlog;
 mod bad_input;
 mod balancing;

@@ -19,6 +19,7 @@ use serde::Serialize;
 pub use self::sharing::Cancelled;
 pub use access::Revoked;
 pub use jobs::{Array, describe_counts, describe_end};
+pub use sites::Started;
 
 /// A command's result. Its JSON form is its serialisation.
 pub trait Report: Serialize {
@@ -40,12 +41,11 @@ pub struct Format {
 
 impl Format {
     pub fn print(self, report: &impl Report) -> Result<()> {
-        match self.write(report, BufWriter::new(io::stdout().lock())) {
-            Ok(()) if !self.json => report.hints().iter().for_each(notice),
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            result => result.context("cannot write to stdout")?,
+        let written = self.write(report, BufWriter::new(io::stdout().lock()));
+        if written.is_ok() && !self.json {
+            report.hints().iter().for_each(notice);
         }
-        Ok(())
+        unless_unread(written)
     }
 
     fn write(self, report: &impl Report, mut out: impl Write) -> io::Result<()> {
@@ -56,6 +56,19 @@ impl Format {
             report.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
         }
         out.flush()
+    }
+}
+
+/// Prints a file's contents.
+pub fn raw(bytes: &[u8]) -> Result<()> {
+    unless_unread(io::stdout().write_all(bytes))
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn unless_unread(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The grid and its invitations, for people.
 
+use std::path::PathBuf;
+
 use api::{Invitation, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
 use common::Level;
 use console::style;
@@ -9,6 +11,38 @@ use super::{Report, table, text};
 impl Report for Invitation {
     fn lines(&self) -> Vec<String> {
         vec![self.token.clone()]
+    }
+}
+
+/// What `start` brought about.
+#[derive(serde::Serialize)]
+pub struct Started {
+    pub status: Status,
+    /// Unknown if the agent was running already.
+    #[serde(skip)]
+    pub log: Option<PathBuf>,
+    /// If it has founded a grid.
+    pub invitation: Option<Invitation>,
+}
+
+impl Report for Started {
+    fn lines(&self) -> Vec<String> {
+        let Status { site, sites, .. } = &self.status;
+        let mut lines = vec![format!(
+            "Site {site} is running, in a grid of {}.",
+            text::count(sites.len() as u64, "site")
+        )];
+        lines.extend(self.log.iter().map(|log| format!("Its log is {}", text::path(log))));
+        if let Some(Invitation { token, expires }) = &self.invitation {
+            let until = text::moment(*expires);
+            lines.push(format!("To add a machine, run this on it by {until} (`gridlb invite` admits more):"));
+            lines.extend([String::new(), format!("  gridlb start --join {token}")]);
+        }
+        lines
+    }
+
+    fn hints(&self) -> Vec<String> {
+        self.status.hints()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The API over TCP. It has a thread of its own, so that no flood there can hold up heartbeats.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -95,7 +95,7 @@ impl Server {
 
 /// Keeps the port of the last start where the choice is free, so that open pages find the agent again.
 fn bind(address: &str, last_port: Option<u16>) -> io::Result<TcpListener> {
-    let wanted: Vec<_> = address.to_socket_addrs()?.collect();
+    let wanted = runner::socket_addresses(address)?;
     let last =
         wanted.iter().filter(|at| at.port() == 0).filter_map(|at| Some(SocketAddr::new(at.ip(), last_port?)));
     TcpListener::bind(&*last.chain(wanted.iter().copied()).collect::<Vec<_>>())

@@ -1,7 +1,7 @@
 //! Reaching a site: handshakes race to all its addresses, and the first with the right key wins.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use common::{SiteId, limits};
@@ -78,9 +78,9 @@ async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
     let permit = LOOKUPS.acquire().await.map_err(io::Error::other)?;
     let lookup = tokio::task::spawn_blocking(move || {
         let _permit = permit;
-        address.to_socket_addrs()
+        runner::socket_addresses(&address)
     });
-    let (v4, v6): (Vec<_>, Vec<_>) = lookup.await??.partition(SocketAddr::is_ipv4);
+    let (v4, v6): (Vec<_>, Vec<_>) = lookup.await??.into_iter().partition(SocketAddr::is_ipv4);
     let found: Vec<_> = [v4, v6].into_iter().flat_map(|family| family.into_iter().take(RESOLVED)).collect();
     if found.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(found) }
 }

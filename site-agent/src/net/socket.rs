@@ -1,7 +1,7 @@
 //! The site's one UDP port, before it serves a grid.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use common::{Record, SiteId, SiteName, limits};
@@ -26,7 +26,8 @@ impl Socket {
     /// `[::]:PORT` takes IPv4 too, or alone where there is no IPv6. Call this within a tokio runtime.
     pub fn bind(listen: &str, identity: Arc<Identity>) -> Result<Self, Error> {
         let failed = |cause| Error::Listen { address: listen.to_owned(), cause };
-        let wanted = listen.to_socket_addrs().map_err(failed)?.min_by_key(SocketAddr::is_ipv6);
+        let wanted =
+            runner::socket_addresses(listen).map_err(failed)?.into_iter().min_by_key(SocketAddr::is_ipv6);
         let wanted = wanted.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
         let open = |address| endpoint(address, transport::endpoint(&identity), Some(tls::server(&identity)));
         let taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
