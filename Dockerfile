@@ -13,8 +13,7 @@ RUN mkdir bin etc && mkdir -m 1777 tmp && mkdir -p var && mkdir -m 1777 var/tmp 
     && printf 'root:x:0:\nnogroup:x:65534:\n' > etc/group
 WORKDIR /source
 COPY . .
-RUN cargo rustc --release --locked --package gridlb --bin gridlb -- -C target-feature=+crt-static \
-    && mv target/release/gridlb /image/bin/ && rm -r target
+RUN binary=$(packaging/compile.sh) && mv "$binary" /image/bin/ && rm -r target
 
 FROM scratch
 COPY --from=build /image /
