@@ -1,6 +1,7 @@
 #!/bin/bash
 # Takes the grid of compose.yaml through a crash and a partition while it works, and checks that no task
 # is lost or repeated. It is a compose project of its own, and removes all of it but the image.
+# With GRIDLB_SAVE_BINARY, it also copies the image's gridlb to that path.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -78,6 +79,7 @@ compose up --build --detach
 for site in "${sites[@]}"; do wait_until "$site is healthy" healthy "$site"; done
 wait_until "all agree on a master" agree "${sites[@]}"
 at oslo gridlb status
+[[ -z ${GRIDLB_SAVE_BINARY-} ]] || docker cp "$(container oslo):/bin/gridlb" "$GRIDLB_SAVE_BINARY"
 
 say "The dashboard of lima answers on this machine, to the token in its link"
 link=$(at lima gridlb dashboard --read-only)
