@@ -35,7 +35,7 @@ pub struct Overview {
 pub struct OutputsQuery {
     /// The lowest task index to list.
     pub from: u32,
-    /// By default [`OUTPUTS_LIMIT`].
+    /// By default, as many as one answer may hold.
     pub limit: Option<usize>,
     /// Leave out the tasks that nothing has happened to.
     pub touched: bool,

@@ -40,7 +40,7 @@ pub struct NewJob {
     /// as it keeps the job.
     #[schema(value_type = Option<String>)]
     pub submit_dir: Option<PathBuf>,
-    /// Where those files go instead.
+    /// Where the files that the job creates go, instead of under `submit_dir`.
     #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     /// For each task. By default 1.
@@ -48,14 +48,17 @@ pub struct NewJob {
     pub cores: Option<u32>,
     /// Such as `1-100`, `1,2,5` or `1-9:2`.
     pub array: Option<String>,
+    /// How long a task should take. It is not a limit.
     #[schema(exclusive_minimum = 0)]
     pub estimate_seconds: Option<f64>,
     /// Run there and nowhere else.
     pub site: Option<SiteName>,
+    /// Further attempts for a task that fails or is lost.
     #[schema(maximum = 1_000)]
     pub retries: u32,
     /// For each task. It is set aside for the task, and is also its limit.
     pub memory_bytes: u64,
+    /// For each task.
     #[schema(maximum = 1_024)]
     pub gpus: u32,
     /// Labels that its site must have.
@@ -323,7 +326,7 @@ pub struct JobPage {
 pub struct JobQuery {
     /// The lowest task index to list.
     pub from: u32,
-    /// By default [`PAGE_LIMIT`].
+    /// By default, as many as one answer may hold.
     pub limit: Option<usize>,
 }
 

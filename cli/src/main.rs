@@ -11,6 +11,8 @@ mod generate;
 mod jobs;
 mod output;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod sharing;
 mod sim;
 mod sites;

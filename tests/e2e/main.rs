@@ -20,6 +20,7 @@ mod http_guards;
 mod http_jobs;
 mod jobs;
 mod limits;
+mod manual;
 mod plan;
 mod prediction;
 mod queues;
