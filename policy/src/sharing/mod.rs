@@ -34,6 +34,8 @@ pub struct Floor<'a> {
     pub idle: Resources,
     pub holders: &'a [Holder],
     pub bids: &'a [Bid],
+    /// Tasks that were claimed ahead would take any room that was made, so none is made until they have gone.
+    pub is_overclaimed: bool,
 }
 
 /// Within its queue, a job that bids gets cores in proportion to its rate.
@@ -103,7 +105,8 @@ impl Sharer {
         decision.paying =
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.
-        if !decision.start.is_empty() || !decision.resume.is_empty() || !rules.is_configured {
+        let may_reclaim = rules.is_configured && !floor.is_overclaimed;
+        if !decision.start.is_empty() || !decision.resume.is_empty() || !may_reclaim {
             return decision;
         }
         let owed =

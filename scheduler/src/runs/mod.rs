@@ -1,5 +1,6 @@
 //! The tasks that run at this site, its own and its guests alike.
 
+mod ahead;
 mod life;
 mod occupancy;
 mod room;
@@ -15,7 +16,7 @@ use policy::sharing::Sharer;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub(crate) use self::room::PATIENCE;
+pub(crate) use self::ahead::PATIENCE;
 pub use self::sharing::{QueueView, Shortage};
 use crate::outbox::Outbox;
 use crate::{Key, Row, Start};
@@ -177,6 +178,10 @@ impl Runs {
 
         self.all.insert(id, Run { row, parked: None, started: None, cancelling: false });
         self.enter(now, id);
+    }
+
+    fn spec(&self, id: RunId) -> &Arc<JobSpec> {
+        &self.specs[&(id.origin, self.all[&id].row.job)].0
     }
 
     fn of(&self, origin: SiteId) -> Vec<RunId> {

@@ -1,19 +1,21 @@
 //! The site's cores as the sharing policy sees them: less those that are reserved, and with those that bids have won.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::{JobNo, JobSpec, Resources, RunId, SiteId, Window};
 use policy::Running;
 use policy::sharing::{Bid, Floor, Group, Holder, Standing};
 
-use super::{Claim, Preemption};
+use super::Preemption;
 use crate::Site;
 
 pub(super) struct Occupancy {
     /// The first holders are these runs.
     pub runs: Vec<RunId>,
     pub holders: Vec<Holder>,
+    /// Claims that wait at the keeper, and so hold nothing.
+    pub excess: BTreeSet<RunId>,
     /// The cores of each hold in force that none of its tasks has.
     unused: BTreeMap<(SiteId, JobNo), u32>,
     cores: u32,
@@ -41,21 +43,22 @@ impl Site {
     }
 
     pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> Floor<'a> {
-        let Occupancy { holders, cores, idle, bids, .. } = occupancy;
+        let Occupancy { holders, excess, cores, idle, bids, .. } = occupancy;
         let (kit, installed) = (self.open_kit(), self.config.kit.resources.cores);
-        Floor { queue: self.ledger.queue(), kit, installed, cores: *cores, idle: *idle, holders, bids }
+        let (queue, is_overclaimed) = (self.ledger.queue(), !excess.is_empty());
+        Floor { queue, kit, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
     }
 
     pub(super) fn occupancy(&self) -> Occupancy {
         let (mut unused, mut runs, mut holders) = (self.calendar.in_force.clone(), Vec::new(), Vec::new());
-        for (&id, claim) in &self.runs.claimed {
-            let spec = &self.runs.specs[&(id.origin, self.runs.all[&id].row.job)].0;
-            let hold = spec.reservation.and_then(|number| unused.get_mut(&(id.origin, number)));
+        let excess = self.claims_in_excess();
+        for (&id, claim) in self.runs.claimed.iter().filter(|(id, _)| !excess.contains(id)) {
+            let hold = self.runs.spec(id).reservation.and_then(|number| unused.get_mut(&(id.origin, number)));
             match hold.filter(|unused| (1..=**unused).contains(&claim.shape.size.cores)) {
                 Some(unused) => *unused -= claim.shape.size.cores,
                 None => {
                     runs.push(id);
-                    holders.push(self.holder(id, spec, claim));
+                    holders.push(self.holder(id));
                 }
             }
         }
@@ -80,7 +83,7 @@ impl Site {
             self.config.kit.resources.cores.saturating_sub(self.reserved_cores()),
             self.teller.standing_bids(self.bidding_group(0)),
         );
-        Occupancy { runs, holders, unused, cores, idle, overrun, bids }
+        Occupancy { runs, holders, excess, unused, cores, idle, overrun, bids }
     }
 
     /// A job of another site that pays its way is no guest: it contends with the default queue's own.
@@ -90,8 +93,10 @@ impl Site {
         group
     }
 
-    fn holder(&self, id: RunId, spec: &JobSpec, claim: &Claim) -> Holder {
-        let (run, age) = (&self.runs.all[&id], claim.age(self.now.time));
+    /// For a claimed run.
+    pub(super) fn holder(&self, id: RunId) -> Holder {
+        let (run, spec) = (&self.runs.all[&id], self.runs.spec(id));
+        let age = self.runs.claimed[&id].age(self.now.time);
         let group = if id.origin == self.me {
             self.ledger.get(spec.number).map_or_else(|| self.bidding_group(0), |live| live.group)
         } else {

@@ -7,18 +7,13 @@ use common::message::Attempt;
 use common::{Exit, JobSpec, Kit, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
 use policy::{Busy, Running, Timeline, Waiting};
 
+use super::ahead::SHORT;
 use super::{RunPhase, RunRow};
 use crate::grid::NOTHING;
 use crate::rollback::Probation;
 use crate::{Effect, Phase, Row, Site, Start, Task};
 
-/// What refilling a core takes, beyond the writes and any round trip.
-const REFILL: Duration = Duration::from_millis(3);
-/// How long a task stays claimed ahead before it is given back, free to run elsewhere.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 const REPLAN: Duration = Duration::from_secs(10);
-/// No link is so long that a longer task would be queued ahead.
-const SHORT: Duration = Duration::from_secs(30);
 
 /// The room that the last plan left. It holds while its basis does, but for the time that has passed.
 #[derive(Clone, Copy)]
@@ -53,6 +48,7 @@ impl Site {
         self.start_queued();
         self.runs.grace_ends = None;
         let window = if self.is_shared() { self.share_out() } else { self.start_in_turn() };
+        self.claim_ahead();
         self.runs.planned = Some(Planned { basis: self.basis(), window, at: self.now.time });
     }
 
@@ -61,9 +57,6 @@ impl Site {
         let plan = self.plan();
         plan.start.into_iter().for_each(|entry| self.place_here(entry));
         self.start_queued();
-        if plan.window.is_shut() && self.runs.queued.is_empty() {
-            self.claim_ahead();
-        }
         plan.window
     }
 
@@ -82,54 +75,6 @@ impl Site {
                 job.retries > 0 && self.ledger.holder(me, attempt.ticket).is_some_and(has_retry);
             self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index), may_restart);
         }
-    }
-
-    /// Gives the keeper the next short tasks, strictly in turn, so that no start waits for a write.
-    fn claim_ahead(&mut self) {
-        let mut window = self.look_ahead(Window::default(), self.refill(self.me));
-        if window.is_shut() {
-            return;
-        }
-        let mut chosen = Vec::new();
-        for entry in
-            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.shape.size.gpus == 0)
-        {
-            let tasks = window.take_up_to(entry.tasks, entry.shape);
-            chosen.push(Waiting { tasks, ..entry });
-            if tasks < entry.tasks {
-                break;
-            }
-        }
-        chosen.into_iter().for_each(|entry| self.place_here(entry));
-        self.start_queued();
-    }
-
-    /// Longer than any task that others are queued behind.
-    fn patience_for(&self, origin: SiteId) -> Duration {
-        PATIENCE.max(self.refill(origin) * 30)
-    }
-
-    /// From a core's falling idle to the start of a task that is only then asked for. An origin's disk is taken to be like this one.
-    fn refill(&self, origin: SiteId) -> Duration {
-        let way =
-            if origin == self.me { Duration::ZERO } else { self.peers.rtt(origin).mean() + self.out.sync };
-        way + self.out.sync * 2 + REFILL
-    }
-
-    fn look_ahead(&self, window: Window, refill: Duration) -> Window {
-        // Tasks that should have ended by now are not as short as they seemed.
-        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
-        if !self.may_place()
-            || !is_flowing
-            || self.open_kit().resources.cores == 0
-            || self.config.kit.is_cluster
-            || self.is_shared()
-        {
-            return window;
-        }
-        let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
-        let excess = (self.runs.held - self.config.kit.resources).cores;
-        policy::look_ahead(window, refill, (claimed, excess), self.runs.queued_shapes())
     }
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
@@ -159,22 +104,6 @@ impl Site {
         let used = (self.runs.committed_cores() + u64::from(more)).min(cores.into());
         let wait = self.cluster.wait.unwrap_or_default();
         Outlook { wait, ..Outlook::new(self.config.speed, cores, used, self.background) }
-    }
-
-    /// Whether a task here is so short that some site might be allowed to queue more behind it.
-    pub(crate) fn has_quick_runs(&self) -> bool {
-        self.runs.by_length.keys().next().is_some_and(|&typical| typical < SHORT)
-    }
-
-    /// Adds to `room` the short tasks that `origin` may queue here, unless this site's own are waiting.
-    pub(crate) fn room_for(&self, room: Window, origin: SiteId) -> Window {
-        if !self.has_quick_runs()
-            || self.config.accept_up_to < 100
-            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(self.open_kit()))
-        {
-            return room;
-        }
-        self.look_ahead(room, self.refill(origin))
     }
 
     pub(crate) fn add_run(
@@ -214,13 +143,13 @@ impl Site {
     pub(crate) fn start_queued(&mut self) {
         let Some(lineage) = self.runs.keeper.filter(|_| self.may_place()) else { return };
         while let Some(&id) = self.runs.queued.front() {
-            let RunRow { job, attempt, shape, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
+            let RunRow { attempt, shape, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
             if was_ahead {
                 // Its claim has lapsed with an agent or a keeper. Its job may since have been held, or run elsewhere.
                 self.end_run(id, Outcome::bare(Exit::Returned));
                 continue;
             }
-            let spec = self.runs.specs[&(id.origin, job)].0.clone();
+            let spec = self.runs.spec(id).clone();
             if let Some(shortfall) = self.config.kit.shortfall(&spec.kit) {
                 self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
                 continue;

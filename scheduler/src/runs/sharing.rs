@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::{JobNo, RunId, Window};
+use policy::Reach;
 use policy::sharing::{Holder, Holdings, QueueRules, Sharer, Standing};
 
 use super::Preemption;
@@ -53,18 +54,18 @@ impl Site {
             (id, QueueView { name, rules: own, quota, ceiling, running: 0, suspended: 0, waiting: 0 })
         };
         let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
-        for Holder { group, size, standing, .. } in self.occupancy().holders {
+        let occupancy = self.occupancy();
+        for Holder { group, size, standing, .. } in occupancy.holders {
             views.entry(group.queue).and_modify(|view| {
                 *if standing == Standing::Suspended { &mut view.suspended } else { &mut view.running } +=
                     u64::from(size.cores);
             });
         }
-        for (class, cores) in
-            self.ledger.queue().demand().filter(|(class, _)| class.reach != policy::Reach::Away)
-        {
-            views
-                .entry(class.group.queue)
-                .and_modify(|view| view.waiting = view.waiting.saturating_add(cores));
+        let queued = self.ledger.queue().demand().filter(|(class, _)| class.reach != Reach::Away);
+        let queued = queued.map(|(class, cores)| (class.group, cores));
+        let claimed = occupancy.excess.into_iter().map(|id| self.holder(id));
+        for (group, cores) in queued.chain(claimed.map(|holder| (holder.group, holder.size.cores.into()))) {
+            views.entry(group.queue).and_modify(|view| view.waiting = view.waiting.saturating_add(cores));
         }
         views.into_values().collect()
     }

@@ -18,9 +18,13 @@ fn quota(quota: u32) -> QueueRules {
 
 /// Site 0 has these queues and 4 units of memory. Site 1 has no cores.
 fn with_queues(cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
+    with_grace(GRACE, cores, queues, story);
+}
+
+fn with_grace(grace: Duration, cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
     let mut setup = Setup::cores(cores);
     let queues = queues.iter().map(|(name, rules)| (name.to_string(), rules.clone())).collect();
-    (setup.config.queues, setup.config.kit.resources.memory) = (Rules::new(queues, GRACE).unwrap().into(), 4);
+    (setup.config.queues, setup.config.kit.resources.memory) = (Rules::new(queues, grace).unwrap().into(), 4);
     with_sites(vec![setup, Setup::cores(0)], Weather::default(), story);
 }
 
@@ -33,6 +37,11 @@ fn cores_of(grid: &Grid, queue: &str) -> (u64, u64) {
     let view = grid.site(0).queues().into_iter().find(|view| view.name == queue).unwrap();
     let running = grid.machines()[0].keeper.at_work().filter(|&(name, _)| name == Some(queue));
     (running.map(|(_, cores)| u64::from(cores)).sum(), view.suspended)
+}
+
+/// More than the site has, while it takes tasks ahead.
+fn claimed_cores(grid: &Grid) -> u64 {
+    grid.site(0).workload().committed_cores
 }
 
 fn order(grid: &Grid) -> Vec<JobNo> {
@@ -214,5 +223,48 @@ fn a_job_that_waits_for_memory_does_not_stop_its_queue_from_taking_cores_back() 
         give(grid, "a", Work { memory: 1, ..Work::default() });
         let job = give(grid, "a", Work::default());
         assert!(grid.finish(0, job) < GRACE + secs(2));
+    });
+}
+
+#[test]
+fn short_tasks_are_taken_ahead_only_while_nobody_else_wants_cores() {
+    for (queue, user) in [("b", 1_000), ("a", 2)] {
+        with_queues(2, &[("a", quota(50)), ("b", quota(50))], |grid| {
+            give(grid, "a", tasks(100_000, ms(5)));
+            grid.run_until(secs(1), |grid| claimed_cores(grid) > 20).expect("tasks are taken ahead");
+            let view = grid.site(0).queues()[0];
+            assert_eq!(view.running, 2);
+            assert_eq!(
+                view.running + view.waiting,
+                claimed_cores(grid) + grid.site(0).workload().waiting_cores
+            );
+
+            let rival = give(grid, queue, Work { user, ..tasks(100_000, ms(5)) });
+            grid.run_until(ms(300), |grid| !grid.ran_at(0, rival).is_empty())
+                .expect("the rival has its turn");
+            assert_eq!(grid.run_until(ms(500), |grid| claimed_cores(grid) > 2), None);
+        });
+    }
+}
+
+#[test]
+fn a_queue_that_may_not_have_every_core_takes_nothing_ahead() {
+    let capped = [("a", QueueRules { limit: 50, ..quota(50) }), ("b", quota(50))];
+    with_queues(2, &capped, |grid| {
+        give(grid, "b", tasks(1, secs(1)));
+        give(grid, "a", tasks(100_000, ms(5)));
+        assert_eq!(grid.run_until(secs(2), |grid| claimed_cores(grid) > 2), None);
+    });
+}
+
+#[test]
+fn cores_that_are_taken_back_do_not_go_to_the_borrowers_tasks_that_were_taken_ahead() {
+    with_grace(Duration::ZERO, 2, &[("a", quota(100))], |grid| {
+        let borrower = give(grid, "default", Work { stalls_after: 100, ..tasks(1_000, ms(5)) });
+        grid.run(secs(1));
+        assert!(grid.ran_at(0, borrower).len() == 102 && claimed_cores(grid) > 2);
+        let owner = give(grid, "a", Work { cores: 2, ..tasks(1, ms(100)) });
+        assert!(grid.finish(0, owner) < secs(2));
+        assert_eq!((grid.ran_at(0, borrower).len(), grid.watcher.suspensions), (102, 2));
     });
 }

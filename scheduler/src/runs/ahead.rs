@@ -1,0 +1,116 @@
+//! Taking short tasks ahead of their cores, so that no core idles for a write or a round trip.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use common::{Resources, RunId, SiteId, Window};
+use policy::Waiting;
+
+use crate::Site;
+
+/// What refilling a core takes, beyond the writes and any round trip.
+const REFILL: Duration = Duration::from_millis(3);
+/// How long a task stays claimed ahead before it is given back, free to run elsewhere.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+/// No link is so long that a longer task would be queued ahead.
+pub(super) const SHORT: Duration = Duration::from_secs(30);
+
+impl Site {
+    /// Whether a task here is so short that some site might be allowed to queue more behind it.
+    pub(crate) fn has_quick_runs(&self) -> bool {
+        self.runs.by_length.keys().next().is_some_and(|&typical| typical < SHORT)
+    }
+
+    /// Adds to `room` the short tasks that `origin` may queue here, unless this site's own are waiting.
+    pub(crate) fn room_for(&self, room: Window, origin: SiteId) -> Window {
+        if !self.has_quick_runs()
+            || self.config.accept_up_to < 100
+            || self.is_shared()
+            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(self.open_kit()))
+        {
+            return room;
+        }
+        self.look_ahead(room, self.refill(origin))
+    }
+
+    /// Gives the keeper the next short tasks, strictly in turn, so that no start waits for a write.
+    pub(super) fn claim_ahead(&mut self) {
+        if self.idle().cores > 0 || !self.may_plan() {
+            return;
+        }
+        let mut window = self.look_ahead(Window::default(), self.refill(self.me));
+        if window.is_shut() || !self.is_uncontested() {
+            return;
+        }
+        let mut chosen = Vec::new();
+        for entry in
+            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.shape.size.gpus == 0)
+        {
+            let tasks = window.take_up_to(entry.tasks, entry.shape);
+            chosen.push(Waiting { tasks, ..entry });
+            if tasks < entry.tasks {
+                break;
+            }
+        }
+        chosen.into_iter().for_each(|entry| self.place_here(entry));
+        self.start_queued();
+    }
+
+    /// Longer than any task that others are queued behind.
+    pub(super) fn patience_for(&self, origin: SiteId) -> Duration {
+        PATIENCE.max(self.refill(origin) * 30)
+    }
+
+    /// From a core's falling idle to the start of a task that is only then asked for. An origin's disk is taken to be like this one.
+    fn refill(&self, origin: SiteId) -> Duration {
+        let way =
+            if origin == self.me { Duration::ZERO } else { self.peers.rtt(origin).mean() + self.out.sync };
+        way + self.out.sync * 2 + REFILL
+    }
+
+    fn look_ahead(&self, window: Window, refill: Duration) -> Window {
+        // Tasks that should have ended by now are not as short as they seemed.
+        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
+        if !self.may_place()
+            || !is_flowing
+            || self.open_kit().resources.cores == 0
+            || self.config.kit.is_cluster
+        {
+            return window;
+        }
+        let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
+        let excess = (self.runs.held - self.config.kit.resources).cores;
+        policy::look_ahead(window, refill, (claimed, excess), self.runs.queued_shapes())
+    }
+
+    /// The keeper knows nothing of shares, so it may be left to refill cores only while one group could have them all.
+    fn is_uncontested(&self) -> bool {
+        if !self.is_shared() {
+            return true;
+        } else if self.calendar.is_near || self.teller.has_bids() || !self.runs.suspended.is_empty() {
+            return false;
+        }
+        let (kit, cores) = (self.open_kit(), self.config.kit.resources.cores);
+        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
+        let mut groups = waiting.map(|(class, _)| class.group);
+        groups.next().is_some_and(|first| {
+            self.config.queues.ceiling(first.queue, cores) == cores && groups.all(|group| group == first)
+        })
+    }
+
+    /// The claims that the site has no room for yet, which are taken to be the latest.
+    pub(super) fn claims_in_excess(&self) -> BTreeSet<RunId> {
+        let (mut excess, mut found) = (self.runs.held - self.config.kit.resources, BTreeSet::new());
+        for (&id, claim) in self.runs.claimed.iter().rev() {
+            if excess == Resources::default() {
+                break;
+            }
+            let run = &self.runs.all[&id];
+            if run.row.is_ahead && run.started.is_none() {
+                excess = excess - claim.shape.size;
+                found.insert(id);
+            }
+        }
+        found
+    }
+}
