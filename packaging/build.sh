@@ -32,7 +32,7 @@ notices() {
 name=gridlb-$version-$(uname -m)-linux
 prefix=$stage/$name
 doc=share/doc/gridlb
-install -D "$binary" "$prefix/bin/gridlb"
+install -D --strip "$binary" "$prefix/bin/gridlb"
 "$binary" generate man "$prefix/share/man/man1"
 emit "$prefix/share/bash-completion/completions/gridlb" "$binary" generate completions bash
 emit "$prefix/share/zsh/site-functions/_gridlb" "$binary" generate completions zsh
@@ -47,7 +47,9 @@ if command -v dpkg-deb > /dev/null; then
     mkdir "$root" && mv "$prefix" "$root/usr"
     gzip -9n "$root"/usr/share/man/man1/*
     mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
-    gzip -9n < CHANGELOG.md > "$root/usr/$doc/changelog.gz"
+    printf 'gridlb (%s) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- %s  %s\n' "$version" \
+        "$(sed -n 's/^Maintainer: //p' packaging/debian/control)" "$(date -R -r CHANGELOG.md)" |
+        gzip -9n > "$root/usr/$doc/changelog.gz"
     rm -r "$root/usr/$doc"/{LICENSE-*,packaging}
     cat packaging/debian/copyright LICENSE-MIT > "$root/usr/$doc/copyright"
     install -Dm644 packaging/system.service "$root/lib/systemd/system/gridlb.service"

@@ -27,7 +27,7 @@ section() {
 # demo USER@MACHINE [OPTION]...: runs to its end, and serves its dashboard meanwhile.
 demo() {
     local visit='until url=$(grep -o "http://[0-9.:]*" demo.log); do jobs -r | grep -q . || break; sleep 0.1; done
-        curl -fsS "$url/" | grep -q "<title>gridlb" && wait $! && cat demo.log'
+        curl -fsS "$url/" | grep -q "<title>gridlb" && wait $!; status=$?; cat demo.log; exit $status'
     expect "ran exactly once" as "$1" "gridlb demo --sites 3 > demo.log 2>&1 & $visit" "${@:2}"
 }
 
@@ -51,7 +51,7 @@ make_machines
 say "The tarball, without root"
 as ada@lab "cp /dist/*.tar.gz . && $(section docs/install.md "The tarball")"
 expect "statically linked" as ada@lab 'ldd ~/.local/bin/gridlb'
-expect "gridlb site drain hpc" as ada@lab "man gridlb site drain"
+expect "gridlb site drain hpc" as ada@lab "man gridlb-site-drain"
 
 say "The README's two machines, with one home and a logout after each command"
 as ada@server "setsid --fork sleep 1000 > /dev/null 2>&1"
@@ -92,6 +92,7 @@ on lab install /home/ada/.local/bin/gridlb /opt/gridlb
 expect '"user": "visitor"' on lab systemd-run --quiet --wait --pipe "${old[@]}" --property DynamicUser=yes \
     --property User=visitor --working-directory /tmp --setenv GRIDLB_DIR=/tmp/site sh -ec '
     /opt/gridlb start --listen unlisted.localhost:0
+    /opt/gridlb status 2>&1 | grep -q "cannot confine guests"
     mkdir work && cd work && echo in > input
     /opt/gridlb run --input input --results out -- cp input copy
     cmp input out/copy

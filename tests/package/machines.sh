@@ -28,26 +28,34 @@ as() {
     on "${1#*@}" systemd-run --quiet --wait --pipe --collect "${@:3}" runuser --login "${1%@*}" --command "${2//\$/\$\$}" < /dev/null
 }
 
+# The control groups that a machine's systemd manages. Two that shared them would end each other's services.
+cgroups() {
+    grep -E '^\S+ \S+ (cgroup2 |cgroup .*name=systemd)' /proc/mounts | cut -d' ' -f2 | sed "s|\$|/gridlb-$$-$1|"
+}
+
 boot() {
-    # Without its own filter, so that the machines have every system call that this kernel has.
-    SYSTEMD_SECCOMP=0 systemd-nspawn --quiet --boot --console=passive --register=no --keep-unit \
-        --directory "$work/$1" --machine "gridlb-$$-$1" --hostname "$1" --resolv-conf=off --timezone=off \
-        --network-namespace-path "/run/netns/gridlb-$$-$1" --bind "$work/home:/home" --bind-ro "$dist:/dist" \
-        < /dev/null &
+    (
+        for group in $(cgroups "$1"); do mkdir "$group" && echo 0 > "$group/cgroup.procs"; done
+        # Without its own filter, so that the machines have every system call that this kernel has.
+        SYSTEMD_SECCOMP=0 exec systemd-nspawn --quiet --boot --register=no --keep-unit --resolv-conf=off \
+            --directory "$work/$1" --machine "gridlb-$$-$1" --hostname "$1" --timezone=off --link-journal=no \
+            --network-namespace-path "/run/netns/gridlb-$$-$1" --bind "$work/home:/home" --bind-ro "$dist:/dist"
+    ) < /dev/null > "$work/$1.console" 2>&1 &
     spawner[$1]=$!
     wait_until "$1 has booted" on "$1" systemctl is-active multi-user.target
 }
 
 halt() {
-    kill "${spawner[$1]}"
+    kill "${spawner[$1]}" || true
     wait "${spawner[$1]}" || true
     unset "spawner[$1]"
+    for group in $(cgroups "$1"); do find "$group" -depth -type d -exec rmdir {} + || true; done
 }
 
 clean_up() {
     local status=$? machine
     for machine in "${!spawner[@]}"; do
-        ((status == 0)) || on "$machine" journalctl --no-pager --lines 40 || true
+        ((status == 0)) || on "$machine" journalctl --no-pager --lines 40 || tail "$work/$machine.console"
         halt "$machine"
     done
     for machine in lab server; do ip netns delete "gridlb-$$-$machine" 2> /dev/null || true; done
@@ -74,7 +82,7 @@ make_machines() {
     for machine in lab server; do
         echo $machine > "$work/$machine/etc/hostname"
         ip -netns "gridlb-$$-$machine" address add "192.0.2.$((++number))/24" dev eth0
-        ip -netns "gridlb-$$-$machine" link set eth0 up
+        for link in lo eth0; do ip -netns "gridlb-$$-$machine" link set $link up; done
         boot $machine
     done
 }
