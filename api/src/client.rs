@@ -19,8 +19,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Adjustment, ChangeResult, Changed, Changes, Explanation, Invitation, IssuedToken, Job, JobPage, JobQuery,
-    JobRef, JobSummary, JobsQuery, Listener, LogQuery, NewInvitation, NewJob, NewToken, Outputs,
+    Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Invitation, IssuedToken, Job, JobPage,
+    JobQuery, JobRef, JobSummary, JobsQuery, Listener, LogQuery, NewInvitation, NewJob, NewToken, Outputs,
     OutputsQuery, Overview, Problem, Prune, Pruned, RevokeQuery, SOCKET, SiteAction, Status, Submitted,
     Token, Tokens, WaitQuery,
 };
@@ -80,6 +80,10 @@ impl Client {
 
     pub async fn status(&self) -> Result<Status, ClientError> {
         self.call(Method::GET, "status", None).await
+    }
+
+    pub async fn checkup(&self) -> Result<Checkup, ClientError> {
+        self.call(Method::POST, "checkup", None).await
     }
 
     pub async fn invite(&self, invitation: &NewInvitation) -> Result<Invitation, ClientError> {

@@ -6,6 +6,7 @@
 mod access;
 mod activity;
 mod bulk;
+mod checkup;
 mod client;
 mod credits;
 pub mod duration;
@@ -22,6 +23,7 @@ mod strict;
 pub use access::*;
 pub use activity::*;
 pub use bulk::*;
+pub use checkup::*;
 pub use client::{ByteStream, Client, ClientError};
 pub use credits::*;
 pub use explain::*;

@@ -55,6 +55,13 @@ pub enum Command {
   gridlb agent --name lab
   gridlb agent --name hpc --cores 32 --join TOKEN")]
     Agent(agent::AgentArgs),
+    /// Find what is wrong with this site, its network or its disks, and say the fix
+    ///
+    /// It exits 1 if it finds a problem. Warnings alone do not fail.
+    #[command(after_help = "Examples:
+  gridlb doctor
+  gridlb doctor --join TOKEN")]
+    Doctor(crate::doctor::DoctorArgs),
     /// Map a batch of tasks to machines, given each task's time on each; needs no agent
     #[command(after_help = "Examples:
   gridlb plan times.txt

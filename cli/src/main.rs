@@ -6,6 +6,7 @@ mod args;
 mod background;
 mod dashboard;
 mod demo;
+mod doctor;
 mod follow;
 mod generate;
 mod jobs;
@@ -56,6 +57,7 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
         Command::Start(args) => block_on(background::start(state_dir::own(dir)?, args)).map(succeed),
         Command::Stop => block_on(background::stop(&state_dir::choose(dir)?)).map(succeed),
         Command::Generate(command) => generate::generate(command).map(succeed),
+        Command::Doctor(args) => block_on(doctor::doctor(state_dir::choose(dir)?, args)),
         Command::Plan(args) => plan::plan(args),
         Command::Sim(args) => sim::sim(args),
         Command::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use common::{Channel, RunId};
 
 /// No job is taken or started while less than this is free, which leaves room to record those that end.
-const RESERVE_BYTES: u64 = 4 << 20;
+pub const RESERVE_BYTES: u64 = 4 << 20;
 
 /// The `keeper` directory inside a site's state directory, which only the agent's account may enter.
 #[derive(Clone, Debug)]
@@ -83,7 +83,11 @@ impl Dirs {
 
     /// A directory, or under a root agent a link to one that other accounts can reach.
     pub(crate) fn scratch(&self) -> PathBuf {
-        self.keeper.join("scratch")
+        Self::scratch_in(&self.state)
+    }
+
+    pub(crate) fn scratch_in(state_dir: &Path) -> PathBuf {
+        state_dir.join("keeper/scratch")
     }
 
     /// Where results wait that are on another file system than the spool.

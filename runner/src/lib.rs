@@ -25,12 +25,12 @@ pub use account::own_home;
 pub use backend::{Backend, Local};
 pub use client::{Error, Events, Keeper};
 pub use devices::{GpuDevice, gpu_devices};
-pub use dirs::Dirs;
+pub use dirs::{Dirs, RESERVE_BYTES};
 pub use files::{
     Blobs, Listed, Missing, Source, Want, check_outputs, open_result, open_results, pack, pack_folders,
     places, snapshot, unpack,
 };
-pub use keeper::{internal_main, is_job};
+pub use keeper::{internal_main, is_job, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect};
 pub use lookup::socket_addresses;
 pub use open_files::raise_open_files;

@@ -217,8 +217,9 @@ impl Agent {
         }
     }
 
-    pub fn notices(&self) -> Vec<String> {
-        let mut notices: Vec<_> = lock(&self.notices).values().cloned().collect();
+    /// Each after its subject.
+    pub fn notices(&self) -> Vec<(String, String)> {
+        let mut notices: Vec<_> = lock(&self.notices).clone().into_iter().collect();
         notices.sort();
         notices
     }

@@ -6,6 +6,7 @@ mod backlog;
 mod bandwidth;
 mod cluster;
 mod collect;
+pub mod doctor;
 mod download;
 mod feed;
 mod gpus;

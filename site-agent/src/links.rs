@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Message;
-use common::{Record, SiteId, wire};
+use common::{Record, SiteId};
 use scheduler::{Denial, Event};
 use tokio::sync::watch;
 
@@ -31,12 +31,10 @@ impl Links {
         while let Ok(Some(peer)) = latest.wait_for(Option::is_some).await.map(|peer| *peer) {
             let master =
                 self.agent.view(|site| site.roles().master).filter(|&master| master != self.agent.id);
-            match self.agent.net().dial_back(master.unwrap_or(peer), addresses.clone()).await {
-                Some(true) => {
-                    self.agent.notice("dialable", None);
-                    return self.agent.handle(Event::Dialable(true));
-                }
-                Some(false) => failures += 1,
+            let report = self.agent.net().dial_back(master.unwrap_or(peer), addresses.clone()).await;
+            match report.map(|report| report.outcome) {
+                Some(Ok(())) => return self.agent.set_dialable(),
+                Some(Err(_)) => failures += 1,
                 None => {}
             }
             // One failure may be bad luck, and would cost the site its role.
@@ -44,13 +42,21 @@ impl Links {
                 self.agent.handle(Event::Dialable(false));
                 let notice = format!(
                     "other sites cannot dial this one at {}, so it sends and takes jobs but holds no role: \
-                     if it is not behind NAT, open that UDP port or give --advertise",
+                     `gridlb doctor` says why, and what to do",
                     addresses.join(", ")
                 );
                 self.agent.notice("dialable", Some(notice));
             }
             tokio::time::sleep(if failures >= 2 { RECHECK } else { RETRY }).await;
         }
+    }
+}
+
+impl Agent {
+    /// A peer has got through.
+    pub fn set_dialable(self: &Arc<Self>) {
+        self.notice("dialable", None);
+        self.handle(Event::Dialable(true));
     }
 }
 
@@ -109,7 +115,7 @@ impl Host for Links {
     fn refused(&self, peer: SiteId, why: Rejection) {
         // Only members get a notice, so that strangers cannot pile them up.
         let Some(name) = self.agent.name_of(peer) else {
-            return tracing::debug!(%peer, version = wire::VERSION, "turned a stranger away: {why}");
+            return tracing::debug!(%peer, "turned a stranger away: {why}");
         };
         match why {
             Rejection::Refused(Refusal::Removed(proof)) => self.agent.handle(Event::Records(proof)),

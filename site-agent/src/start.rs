@@ -13,7 +13,7 @@ use crate::agent::{Agent, Clock};
 use crate::backlog::Pace;
 use crate::gpus::Gpus;
 use crate::links::Links;
-use crate::net::{self, BadToken, Identity, JoinError, Socket, Token};
+use crate::net::{self, BadToken, Identity, Socket, Token};
 use crate::settings::{BadSettings, Options, Settings};
 use crate::state_dir::StateDir;
 use crate::store::{self, Db, StoreError};
@@ -56,8 +56,8 @@ pub enum Error {
     Token(#[from] BadToken),
     #[error(transparent)]
     Tokens(#[from] http::TokenError),
-    #[error("cannot join: {0}")]
-    Join(JoinError),
+    #[error("cannot join: {0}{next}", next = after_failed_join(.0))]
+    Join(net::Error),
     #[error(
         "cannot join: the inviting site's answer does not make this site a member: ask for a new invitation"
     )]
@@ -66,6 +66,15 @@ pub enum Error {
     Network(#[from] net::Error),
     #[error("cannot start: {0}: check this account's limits on threads and open files")]
     System(io::Error),
+}
+
+fn after_failed_join(error: &net::Error) -> &'static str {
+    match error {
+        net::Error::Rejected(_) => "",
+        _ => {
+            ": check that the inviting site runs and that UDP gets through; `gridlb doctor --join TOKEN` says how"
+        }
+    }
 }
 
 fn next_step(error: &StoreError) -> &'static str {

@@ -8,6 +8,7 @@ mod balancing;
 mod budgets;
 mod bulk;
 mod demo;
+mod doctor;
 mod election;
 mod examples;
 mod fate;

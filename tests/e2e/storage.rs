@@ -167,9 +167,14 @@ fn past_its_quota_a_site_refuses_submits_and_resumes_when_there_is_room() {
     through_a_full_disk(&grid, || limit(Some(4096)), || limit(None));
 }
 
+/// Runs a command in a mount namespace of its own.
+pub fn unshare() -> &'static str {
+    if is_root() { "unshare -m" } else { "unshare -cm --keep-caps" }
+}
+
 /// A site whose state is on a disk of 8 MiB, and a path on that disk.
-fn on_a_small_disk() -> Option<(Grid, PathBuf)> {
-    let unshare = if is_root() { "unshare -m" } else { "unshare -cm --keep-caps" };
+pub fn on_a_small_disk() -> Option<(Grid, PathBuf)> {
+    let unshare = unshare();
     let mut grid = Grid::empty();
     let mut site = grid.prepare(&["--cores", "1"]);
     fs::create_dir(&site.dir).unwrap();

@@ -1,38 +1,73 @@
-//! A member that returns speaking another version of the protocol. The test plays it, with that member's key.
+//! Sites and agents of other versions. The test plays them, with a stopped site's key and address.
 
 use std::fs;
-use std::sync::Arc;
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, SystemTime};
 
-use common::Notary;
-use quinn::crypto::rustls::QuicClientConfig;
-use rustls::client::AlwaysResolvesClientRawPublicKeys;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
-use rustls::{DigitallySignedStruct, Error, SignatureScheme};
-use site_agent::net::Identity;
+use api::Check::{Clock, Version as Versions};
+use api::Severity::{Problem, Warning};
+use common::{Notary, Wall, wire};
+use quinn::Endpoint;
+use site_agent::net::{Identity, Version, tls, write_frame};
+use tokio::runtime::Runtime;
 
 use crate::harness::{Grid, Site, until};
 
-/// What precedes an Ed25519 key in its SubjectPublicKeyInfo.
-const KEY_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
+const NEXT: &str = "9.0.0";
+
+fn identity(site: &Site) -> Identity {
+    Identity::from_pkcs8(&fs::read(site.dir.join("key")).unwrap()).unwrap()
+}
+
+fn address(grid: &Grid, at: usize) -> SocketAddr {
+    grid[0].status().sites[at].addresses[0].parse().unwrap()
+}
+
+/// Stops the founder of a grid of two, and answers inquiries in its place until the runtime is dropped.
+/// Gives one of its invitations too. `own` is an address on which no other test can take its port.
+fn with_a_founder_that_runs(version: Version, clock_ahead: Duration, own: &str) -> (Grid, String, Runtime) {
+    let mut grid = Grid::empty();
+    grid.add(&["--cores", "0", "--listen", &format!("{own}:0")]);
+    grid.add(&["--cores", "0"]);
+    grid.settle();
+    let (token, address) = (grid[0].ok(&["invite"]), address(&grid, 0));
+    grid[0].stop();
+    let runtime = Runtime::new().unwrap();
+    let endpoint =
+        runtime.block_on(async { Endpoint::server(tls::server(&identity(&grid[0])), address) }).unwrap();
+    runtime.spawn(async move {
+        while let Some(incoming) = endpoint.accept().await {
+            let version = version.clone();
+            tokio::spawn(async move {
+                let connection = incoming.await.ok()?;
+                let (mut send, _recv) = connection.accept_bi().await.ok()?;
+                version.write(&mut send).await.ok()?;
+                write_frame(&mut send, &Ok::<_, ()>(Wall::from(SystemTime::now() + clock_ahead)))
+                    .await
+                    .ok()?;
+                Some(connection.closed().await)
+            });
+        }
+    });
+    (grid, token, runtime)
+}
 
 #[test]
 fn a_member_of_another_version_is_named_in_the_notices_until_it_is_upgraded() {
     let mut grid = Grid::of(&[1, 1]);
     grid[1].stop();
-    let theirs = common::wire::VERSION + 1;
-    let address = grid[0].status().sites[0].addresses[0].parse().unwrap();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let endpoint = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
-        let connection = endpoint.connect_with(dial_as(&grid[1]), address, "gridlb").unwrap().await.unwrap();
+    let theirs = Version { protocol: wire::VERSION + 1, release: NEXT.into() };
+    let (config, address) = (tls::client(&identity(&grid[1]), identity(&grid[0]).site()), address(&grid, 0));
+    Runtime::new().unwrap().block_on(async {
+        let endpoint = Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
+        let connection = endpoint.connect_with(config, address, tls::NAME).unwrap().await.unwrap();
         let (mut send, mut recv) = connection.open_bi().await.unwrap();
-        send.write_all(&theirs.to_be_bytes()).await.unwrap();
-        let mut ours = [0; 4];
-        recv.read_exact(&mut ours).await.unwrap();
-        assert_eq!(u32::from_be_bytes(ours), common::wire::VERSION);
+        theirs.write(&mut send).await.unwrap();
+        assert_eq!(Version::read(&mut recv).await.unwrap(), Version::ours());
     });
-    let words = format!("the other speaks {theirs}: upgrade the older one");
+    let words = format!("the other runs gridlb {NEXT} (protocol {}): upgrade the older one", theirs.protocol);
     let noticed = |grid: &Grid| {
         grid[0].status().notices.iter().any(|notice| notice.contains("with b") && notice.contains(&words))
     };
@@ -41,58 +76,46 @@ fn a_member_of_another_version_is_named_in_the_notices_until_it_is_upgraded() {
     until("the notice has gone", || !noticed(&grid));
 }
 
-#[allow(deprecated, reason = "the agent uses the ring provider too")]
-fn dial_as(site: &Site) -> quinn::ClientConfig {
-    let secret = fs::read(site.dir.join("key")).unwrap();
-    let public = [&KEY_PREFIX[..], &Identity::from_pkcs8(&secret).unwrap().site().0].concat();
-    let signer = rustls::crypto::ring::sign::any_eddsa_type(&secret.into()).unwrap();
-    let key = Arc::new(CertifiedKey::new(vec![public.into()], signer));
-    let mut tls = rustls::ClientConfig::builder()
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Credulous))
-        .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(key)));
-    tls.alpn_protocols = vec!["gridlb".into()];
-    quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()))
+#[test]
+fn the_doctor_says_once_which_end_of_two_protocols_to_upgrade() {
+    let newer = Version { protocol: wire::VERSION + 1, release: NEXT.into() };
+    let (grid, token, _founder) = with_a_founder_that_runs(newer, Duration::ZERO, "127.0.0.41");
+    until("the site has noticed", || grid[1].status().notices.concat().contains(NEXT));
+    for options in [&[][..], &["--join", &token]] {
+        grid[1].doctor(options).has_problems(&[Versions]).has(
+            Problem,
+            Versions,
+            &[NEXT, "upgrade gridlb here"],
+        );
+    }
 }
 
-#[derive(Debug)]
-struct Credulous;
-
-impl ServerCertVerifier for Credulous {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
+#[test]
+fn the_doctor_only_warns_of_another_release_and_of_a_clock_that_is_off() {
+    let newer = Version { protocol: wire::VERSION, release: NEXT.into() };
+    let (grid, token, _founder) = with_a_founder_that_runs(newer, Duration::from_secs(9_030), "127.0.0.42");
+    for options in [&[][..], &["--join", &token]] {
+        let found = grid[1].doctor(options);
+        found.has_problems(&[]).has(Warning, Versions, &[NEXT]).has(Warning, Clock, &["2h30m ahead"]);
     }
+}
 
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ED25519]
-    }
-
-    fn requires_raw_public_keys(&self) -> bool {
-        true
-    }
+#[test]
+fn the_doctor_finds_an_agent_of_another_release_than_the_command() {
+    let mut grid = Grid::of(&[0]);
+    let status = grid[0].http("GET", "status", "").1;
+    let checkup = grid[0].http("POST", "checkup", "").1.replace(env!("CARGO_PKG_VERSION"), "0.0.1");
+    grid[0].stop();
+    let listener = UnixListener::bind(grid[0].dir.join(api::SOCKET)).unwrap();
+    let agent = std::thread::spawn(move || {
+        let socket = listener.accept().unwrap().0;
+        let mut lines = BufReader::new(&socket).lines();
+        for body in [status, checkup] {
+            lines.find(|line| line.as_ref().unwrap().is_empty());
+            write!(&socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        }
+    });
+    let words = ["the agent runs gridlb 0.0.1", "`gridlb stop` and `gridlb start`"];
+    grid[0].doctor(&[]).has_problems(&[Versions]).has(Problem, Versions, &words);
+    agent.join().unwrap();
 }

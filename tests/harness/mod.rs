@@ -3,6 +3,7 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
+mod checkup;
 mod relay;
 mod site;
 mod stage;

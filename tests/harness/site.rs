@@ -78,7 +78,7 @@ impl Site {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
-        if let (Some(netns), ["agent", ..]) = (&self.netns, args) {
+        if let (Some(netns), ["agent" | "doctor", ..]) = (&self.netns, args) {
             command = Command::new("ip");
             command.args(["netns", "exec", netns]).arg(&self.binary);
         }

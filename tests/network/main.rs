@@ -10,6 +10,7 @@
 //! Failover and healing times are printed, never asserted. `GRIDLB_ROUNDS` sets how many are taken.
 
 mod addresses;
+mod doctor;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod namespace;

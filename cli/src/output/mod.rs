@@ -1,6 +1,7 @@
 //! The seam between commands and what they print: results on stdout, all else on stderr.
 
 mod access;
+mod doctor;
 mod jobs;
 mod sharing;
 pub mod sim;

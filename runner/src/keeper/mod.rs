@@ -28,6 +28,7 @@ use std::time::SystemTime;
 use common::{Exit, Outcome, RunId, Wall};
 use rustix::process;
 
+pub use self::scratch::jobs_dir;
 use crate::{Dirs, open_files, sys};
 pub(crate) use alone::run_alone;
 pub use procs::is_job;

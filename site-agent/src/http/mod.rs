@@ -5,6 +5,7 @@ mod activity;
 mod arrays;
 mod body;
 mod caller;
+mod checkup;
 mod control;
 mod credits;
 mod dashboard;
@@ -58,6 +59,7 @@ const LARGE_AT_ONCE: usize = 2;
 struct Server {
     agent: Arc<Agent>,
     tokens: tokens::Tokens,
+    doctor: crate::doctor::Doctor,
     /// Where it is served over TCP, once it is.
     listener: Mutex<Option<api::Listener>>,
     /// Submits that are under way. A repeat of one must wait until the store can answer for it.
@@ -81,6 +83,7 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
     let server = Arc::new(Server {
         agent: agent.clone(),
         tokens: tokens::Tokens::load(agent.dir.root())?,
+        doctor: Default::default(),
         listener: Mutex::default(),
         submitting: Mutex::default(),
         environments: Mutex::default(),
@@ -109,6 +112,7 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
 fn guarded() -> Routes {
     let v1 = Routes::new()
         .routes(routes!(sites::status))
+        .routes(routes!(checkup::checkup))
         .routes(routes!(sites::list_sites))
         .routes(routes!(sites::show_site))
         .routes(routes!(sites::change_site))

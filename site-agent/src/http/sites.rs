@@ -134,11 +134,42 @@ fn no_site(name: &SiteName) -> Failure {
     ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`")).into()
 }
 
-pub fn report(agent: &Agent) -> Status {
+/// What the owner should know, each after its subject.
+pub fn notices(agent: &Agent) -> Vec<(String, String)> {
     let mut notices = agent.notices();
+    let mut add = |subject: &str, text: &str| notices.push((subject.into(), text.into()));
     if !agent.is_disk_full() && agent.runner.is_short_of_room() {
-        notices.push(DiskFull.to_string());
+        add("disk", &DiskFull.to_string());
     }
+    agent.view(|site| {
+        if site.roster().get(agent.id).is_none() {
+            add(
+                "removed",
+                "this site was removed from the grid, and works alone: to return, join from a new --dir",
+            );
+        }
+        if site.went_back() {
+            add(
+                "store",
+                "this site's store went back in time: see `gridlb jobs --active` for jobs that are held",
+            );
+        }
+        for (option, names) in
+            [("--neighbour", &agent.settings.neighbours), ("--trust", &agent.settings.trust)]
+        {
+            for name in names.iter().filter(|name| site.roster().find(name).is_none()) {
+                add(
+                    "settings",
+                    &format!("{option} names {name}, which is not in the grid yet: check its spelling"),
+                );
+            }
+        }
+    });
+    notices
+}
+
+pub fn report(agent: &Agent) -> Status {
+    let notices = notices(agent).into_iter().map(|(_, text)| text).collect();
     agent.view(|site| {
         let (roles, counters) = (site.roles(), site.counters());
         let role = match Some(agent.id) {
@@ -148,26 +179,6 @@ pub fn report(agent: &Agent) -> Status {
         };
         let mut sites: Vec<_> = site.members().map(site_status).collect();
         sites.sort_by(|a, b| a.name.cmp(&b.name));
-        if site.roster().get(agent.id).is_none() {
-            notices.push(
-                "this site was removed from the grid, and works alone: to return, join from a new --dir"
-                    .into(),
-            );
-        }
-        if site.went_back() {
-            notices.push(
-                "this site's store went back in time: see `gridlb jobs --active` for jobs that are held"
-                    .into(),
-            );
-        }
-        for (option, names) in
-            [("--neighbour", &agent.settings.neighbours), ("--trust", &agent.settings.trust)]
-        {
-            let unknown = names.iter().filter(|name| site.roster().find(name).is_none());
-            notices.extend(unknown.map(|name| {
-                format!("{option} names {name}, which is not in the grid yet: check its spelling")
-            }));
-        }
         Status {
             site: name(site, agent.id),
             role,

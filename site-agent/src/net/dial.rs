@@ -1,17 +1,19 @@
 //! Reaching a site: handshakes race to all its addresses, and the first with the right key wins.
 
-use std::io;
 use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::time::Duration;
+use std::{fmt, io};
 
 use common::{SiteId, limits};
 use futures_util::future::select_ok;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use quinn::{ClientConfig, Connection, Endpoint};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Error, Identity, tls};
+use super::{Identity, lock, tls};
 
 /// QUIC waits twice as long after each loss. Fresh handshakes this often notice a healed path sooner.
 const ROUND: Duration = Duration::from_millis(1_500);
@@ -22,56 +24,46 @@ const RESOLVED: usize = 4;
 /// A lookup cannot be cancelled, so a dead name server must not get every blocking thread.
 static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
+/// Why an address did not lead to the site. Each says more than those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Miss {
+    Unresolved,
+    Silent,
+    /// As for an IPv6 address, from a site that listens on IPv4.
+    Undialable,
+    BrokenOff,
+    WrongKey,
+}
+
+/// Each address that was tried, with what came of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub struct Unreached(pub Vec<(String, Miss)>);
+
 /// `addresses` is asked again in each round, as the site may have moved.
 pub async fn reach(
     endpoint: &Endpoint,
     identity: &Identity,
     peer: SiteId,
     addresses: impl Fn() -> Vec<String>,
-) -> Result<Connection, Error> {
-    let config = tls::client(identity, peer);
+) -> Result<Connection, Unreached> {
+    let dial = Dial { endpoint, config: tls::client(identity, peer), misses: Mutex::default() };
     let mut attempts = FuturesUnordered::new();
-    let mut tried = Vec::new();
-    for _ in 0..ROUNDS {
-        tried = addresses();
-        tried.truncate(limits::ADDRESSES);
-        attempts.extend(tried.iter().map(|address| attempt(endpoint, &config, address.clone())));
+    'rounds: for _ in 0..ROUNDS {
+        attempts.extend(addresses().into_iter().take(limits::ADDRESSES).map(|address| dial.attempt(address)));
         let end = Instant::now() + ROUND;
-        let mut failure = Error::NoAddress;
         while let Ok(outcome) = timeout_at(end, attempts.next()).await {
             match outcome {
-                Some(Ok(connection)) => return Ok(connection),
-                // A wrong key says more than an address that led nowhere.
-                Some(Err(_)) if matches!(failure, Error::WrongKey(_)) => {}
-                Some(Err(error)) => failure = error,
-                None => return Err(failure),
+                Some(Some(connection)) => return Ok(connection),
+                Some(None) => {}
+                None => break 'rounds,
             }
         }
     }
-    Err(Error::NoAnswer(tried))
-}
-
-async fn attempt(endpoint: &Endpoint, config: &ClientConfig, address: String) -> Result<Connection, Error> {
-    let resolved = resolve(address.clone()).await.map_err(|cause| Error::Lookup { address, cause })?;
-    let handshakes = resolved.into_iter().map(|address| Box::pin(handshake(endpoint, config, address)));
-    Ok(select_ok(handshakes).await?.0)
-}
-
-async fn handshake(
-    endpoint: &Endpoint,
-    config: &ClientConfig,
-    address: SocketAddr,
-) -> Result<Connection, Error> {
-    let connecting = endpoint
-        .connect_with(config.clone(), address, tls::NAME)
-        .map_err(|cause| Error::Undialable { address, cause })?;
-    connecting
-        .await
-        .map_err(|error| if tls::is_wrong_key(&error) { Error::WrongKey(address) } else { error.into() })
+    Err(lock(&dial.misses).clone())
 }
 
 /// Gives at least one address.
-async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
+pub async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
     if let Ok(numeric) = address.parse() {
         return Ok(vec![numeric]);
     }
@@ -83,4 +75,75 @@ async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
     let (v4, v6): (Vec<_>, Vec<_>) = lookup.await??.into_iter().partition(SocketAddr::is_ipv4);
     let found: Vec<_> = [v4, v6].into_iter().flat_map(|family| family.into_iter().take(RESOLVED)).collect();
     if found.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(found) }
+}
+
+struct Dial<'a> {
+    endpoint: &'a Endpoint,
+    config: ClientConfig,
+    misses: Mutex<Unreached>,
+}
+
+impl Dial<'_> {
+    /// Notes beforehand what each step will have come to if it never ends.
+    async fn attempt(&self, address: String) -> Option<Connection> {
+        self.note(&address, Miss::Unresolved);
+        let resolved = resolve(address.clone()).await.ok()?;
+        self.note(&address, Miss::Silent);
+        match select_ok(resolved.into_iter().map(|at| Box::pin(self.handshake(at)))).await {
+            Ok((connection, _)) => Some(connection),
+            Err(miss) => {
+                self.note(&address, miss);
+                None
+            }
+        }
+    }
+
+    async fn handshake(&self, address: SocketAddr) -> Result<Connection, Miss> {
+        let connecting = self.endpoint.connect_with(self.config.clone(), address, tls::NAME);
+        let outcome = connecting.map_err(|_| Miss::Undialable)?.await;
+        outcome.map_err(|error| if tls::is_wrong_key(&error) { Miss::WrongKey } else { Miss::BrokenOff })
+    }
+
+    fn note(&self, address: &str, miss: Miss) {
+        let Unreached(misses) = &mut *lock(&self.misses);
+        match misses.iter_mut().find(|(known, _)| known == address) {
+            Some((_, known)) => *known = miss.max(*known),
+            None => misses.push((address.into(), miss)),
+        }
+    }
+}
+
+impl Unreached {
+    pub fn at(&self, address: &str) -> Option<Miss> {
+        self.0.iter().find(|(tried, _)| tried == address).map(|&(_, miss)| miss)
+    }
+
+    pub fn with(&self, wanted: Miss) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(_, miss)| *miss == wanted).map(|(address, _)| address.as_str())
+    }
+
+    pub fn has(&self, miss: Miss) -> bool {
+        self.with(miss).next().is_some()
+    }
+}
+
+impl fmt::Display for Unreached {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds = [
+            (Miss::Silent, "no answer from"),
+            (Miss::WrongKey, "a different site answers at"),
+            (Miss::BrokenOff, "the handshake was broken off at"),
+            (Miss::Unresolved, "cannot look up"),
+            (Miss::Undialable, "the --listen address cannot send to"),
+        ];
+        let told = kinds.into_iter().filter(|&(miss, _)| self.has(miss));
+        let told: Vec<_> = told
+            .map(|(miss, words)| format!("{words} {}", self.with(miss).collect::<Vec<_>>().join(", ")))
+            .collect();
+        if told.is_empty() {
+            f.write_str("there is no address to dial")
+        } else {
+            f.write_str(&told.join("; "))
+        }
+    }
 }

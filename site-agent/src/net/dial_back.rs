@@ -1,63 +1,71 @@
 //! Finding out whether a site can be dialled, by asking a peer to try.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use common::{SiteId, limits};
-use quinn::{Endpoint, EndpointConfig};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::link::{Link, Opening};
-use super::{Identity, dial, door, read_frame, socket};
+use super::{Identity, Scout, Unreached, door, read_frame};
 
 /// A whole dial, and the way there and back.
 const PATIENCE: Duration = Duration::from_secs(8);
 const AT_ONCE: usize = 16;
+/// For one peer: room for its owner's checkup beside its own regular try, and the rest after that.
+pub const AT_ONCE_EACH: usize = 3;
 /// A slot rests this long after use, which bounds how fast we can be made to send.
 const REST: Duration = Duration::from_secs(1);
+const ANSWER_BYTES: usize = 8 << 10;
 
-pub async fn ask(link: &Link, addresses: Vec<String>) -> Option<bool> {
+/// What a peer found when it tried.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DialBack {
+    /// Where our connection to it comes from, as it sees that.
+    pub seen: IpAddr,
+    pub outcome: Result<(), Unreached>,
+}
+
+pub async fn ask(link: &Link, addresses: Vec<String>) -> Option<DialBack> {
     let exchange = async {
         let (_send, mut recv) = link.open(&Opening::DialBack(addresses)).await?;
-        read_frame::<Option<bool>>(&mut recv, 2).await
+        read_frame(&mut recv, ANSWER_BYTES).await
     };
     door::patiently(PATIENCE, exchange).await.ok()?
 }
 
 pub struct Prober {
     ip: IpAddr,
+    identity: Arc<Identity>,
     slots: Arc<Semaphore>,
 }
 
 impl Prober {
-    pub fn new(ip: IpAddr) -> Self {
-        Self { ip, slots: Semaphore::new(AT_ONCE).into() }
+    pub fn new(ip: IpAddr, identity: Arc<Identity>) -> Self {
+        Self { ip, identity, slots: Semaphore::new(AT_ONCE).into() }
+    }
+
+    pub fn scout(&self) -> std::io::Result<Scout> {
+        Scout::new(self.ip, self.identity.clone())
     }
 
     /// `None` if we cannot try now. `share` is the asker's own allowance.
     pub async fn probe(
         &self,
-        identity: &Identity,
         asker: SiteId,
+        seen: IpAddr,
         share: Arc<Semaphore>,
         mut addresses: Vec<String>,
-    ) -> Option<bool> {
+    ) -> Option<DialBack> {
         let permits = (share.try_acquire_owned().ok()?, self.slots.clone().try_acquire_owned().ok()?);
         addresses.retain(|address| address.len() <= limits::ADDRESS_BYTES);
-        let reached = match self.fresh_endpoint() {
-            Ok(endpoint) => Some(dial::reach(&endpoint, identity, asker, || addresses.clone()).await.is_ok()),
-            Err(_) => None,
-        };
+        let outcome = self.scout().ok()?.reach(asker, &addresses).await.map(drop);
         tokio::spawn(async move {
             tokio::time::sleep(REST).await;
             drop(permits);
         });
-        reached
-    }
-
-    /// On a new port, because a NAT lets in packets from the one that the asker has dialled.
-    fn fresh_endpoint(&self) -> std::io::Result<Endpoint> {
-        socket::endpoint(SocketAddr::new(self.ip, 0), EndpointConfig::default(), None)
+        Some(DialBack { seen, outcome })
     }
 }

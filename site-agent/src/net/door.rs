@@ -1,8 +1,8 @@
 //! The exchange after TLS that decides whether a connection is used.
 //!
-//! Each end first writes its protocol version as four bytes, high byte first. That much never changes.
-//! Then the dialer knocks and the acceptor answers. Between members the dialer has the last word, so
-//! each end has admitted the other before either uses the connection. The stream then carries messages.
+//! Each end first writes its version (`hello`). Then the dialer knocks and the acceptor answers. Between
+//! members the dialer has the last word, so each end has admitted the other before either uses the
+//! connection. The stream then carries messages.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use common::{Record, SiteId, limits, wire};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Application, Error, Host, JoinError, Refusal, Rejection, read_frame, transport, write_frame};
+use super::inquiry::Answer;
+use super::{Application, Error, Host, Refusal, Rejection, Version, read_frame, transport, write_frame};
 
 /// For each step that waits on the other end.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -31,6 +31,8 @@ pub struct Admitted {
     pub process: u64,
     /// Chosen by the dialer, above that of any connection to this peer that it has known.
     pub number: u64,
+    /// The peer's.
+    pub release: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,8 +43,13 @@ struct Knock {
 
 #[derive(Serialize, Deserialize)]
 enum Purpose {
-    Enter { card: Card, number: u64 },
+    Enter {
+        card: Card,
+        number: u64,
+    },
     Apply(Application),
+    /// Open to anyone who knows the grid, so that a machine can test the way before it joins.
+    Inquire,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,28 +73,28 @@ impl<H: Host> Door<'_, H> {
         peer: SiteId,
         number: u64,
     ) -> Result<Option<Admitted>, Error> {
-        let hello = Knock { grid: self.grid, purpose: Purpose::Enter { card: self.card(), number } };
-        let (mut send, recv, answer) = patiently(PATIENCE, knock::<Card>(&connection, &hello)).await?;
-        let Card { process, credentials } = match answer {
+        let purpose = Purpose::Enter { card: self.card(), number };
+        let Heard { mut send, recv, release, said } =
+            patiently(PATIENCE, knock(&connection, self.grid, purpose)).await?;
+        let Card { process, credentials } = match said {
             Ok(card) => card,
             Err(rejection) => {
                 self.host.refused(peer, rejection);
                 return Ok(None);
             }
         };
-        let verdict = self.host.admit(peer, credentials);
-        patiently(PATIENCE, write_frame(&mut send, &verdict)).await?;
-        if verdict.is_err() {
-            linger(&connection, PATIENCE).await;
+        if let Err(refusal) = self.host.admit(peer, credentials) {
+            last_word::<()>(&connection, send, Err(refusal), PATIENCE).await?;
             return Ok(None);
         }
-        Ok(Some(Admitted { connection, send, recv, process, number }))
+        patiently(PATIENCE, write_frame(&mut send, &Ok::<(), Refusal>(()))).await?;
+        Ok(Some(Admitted { connection, send, recv, process, number, release }))
     }
 
-    /// As the acceptor. `None` if either end refused the other, or the dialer came only to join.
+    /// As the acceptor. `None` if either end refused the other, or the dialer came only to join or inquire.
     pub async fn answer(&self, connection: Connection, peer: SiteId) -> Result<Option<Admitted>, Error> {
-        let (mut send, mut recv, knock) = patiently(PATIENCE, listen(&connection)).await?;
-        let refusal = match knock {
+        let Heard { mut send, mut recv, release, said } = patiently(PATIENCE, listen(&connection)).await?;
+        let refusal = match said {
             Err(mismatch) => {
                 self.host.refused(peer, mismatch);
                 linger(&connection, PATIENCE).await;
@@ -97,8 +104,11 @@ impl<H: Host> Door<'_, H> {
             Ok(Knock { purpose: Purpose::Apply(application), .. }) => {
                 let answer = self.host.redeem(peer, application).await;
                 let patience = if answer.is_ok() { JOIN_PATIENCE } else { PATIENCE };
-                patiently(patience, write_frame(&mut send, &answer)).await?;
-                linger(&connection, patience).await;
+                last_word(&connection, send, answer, patience).await?;
+                return Ok(None);
+            }
+            Ok(Knock { purpose: Purpose::Inquire, .. }) => {
+                last_word(&connection, send, Ok(Answer::now()), PATIENCE).await?;
                 return Ok(None);
             }
             Ok(Knock { purpose: Purpose::Enter { card, number }, .. }) => {
@@ -113,13 +123,13 @@ impl<H: Host> Door<'_, H> {
                             recv,
                             process: card.process,
                             number,
+                            release,
                         }));
                     }
                 }
             }
         };
-        patiently(PATIENCE, write_frame(&mut send, &Err::<(), _>(refusal))).await?;
-        linger(&connection, PATIENCE).await;
+        last_word::<()>(&connection, send, Err(refusal), PATIENCE).await?;
         Ok(None)
     }
 
@@ -141,13 +151,17 @@ impl<H: Host> Door<'_, H> {
 }
 
 pub async fn apply(
-    connection: Connection,
+    connection: &Connection,
     grid: SiteId,
     application: Application,
-) -> Result<Vec<Record>, JoinError> {
-    let hello = Knock { grid, purpose: Purpose::Apply(application) };
-    let (_, _, answer) = patiently(JOIN_PATIENCE, knock(&connection, &hello)).await?;
-    Ok(answer?)
+) -> Result<Vec<Record>, Error> {
+    Ok(patiently(JOIN_PATIENCE, knock(connection, grid, Purpose::Apply(application))).await?.said?)
+}
+
+/// Gives the other site's release with its answer.
+pub async fn inquire(connection: &Connection, grid: SiteId) -> Result<(String, Answer), Error> {
+    let Heard { release, said, .. } = knock(connection, grid, Purpose::Inquire).await?;
+    Ok((release, said?))
 }
 
 pub async fn patiently<T>(
@@ -157,30 +171,56 @@ pub async fn patiently<T>(
     timeout(patience, step).await.map_err(|_| Error::TimedOut)?
 }
 
-type Heard<T> = (SendStream, RecvStream, Result<T, Rejection>);
+/// The other end's first words.
+struct Heard<T> {
+    send: SendStream,
+    recv: RecvStream,
+    release: String,
+    said: Result<T, Rejection>,
+}
 
-async fn knock<T: DeserializeOwned>(connection: &Connection, knock: &Knock) -> Result<Heard<T>, Error> {
+async fn knock<T: DeserializeOwned>(
+    connection: &Connection,
+    grid: SiteId,
+    purpose: Purpose,
+) -> Result<Heard<T>, Error> {
     transport::widen(connection);
-    let (mut send, mut recv) = connection.open_bi().await?;
-    send.write_u32(wire::VERSION).await?;
-    write_frame(&mut send, knock).await?;
-    let answer = match recv.read_u32().await? {
-        wire::VERSION => {
-            read_frame::<Result<T, Refusal>>(&mut recv, limits::FRAME_BYTES).await?.map_err(Rejection::from)
-        }
-        theirs => Err(Rejection::Version { ours: wire::VERSION, theirs }),
-    };
-    Ok((send, recv, answer))
+    let (mut send, recv) = connection.open_bi().await?;
+    Version::ours().write(&mut send).await?;
+    write_frame(&mut send, &Knock { grid, purpose }).await?;
+    let Heard::<Result<T, Refusal>> { send, recv, release, said } =
+        hear(send, recv, limits::FRAME_BYTES).await?;
+    Ok(Heard { send, recv, release, said: said.and_then(|answer| Ok(answer?)) })
 }
 
 async fn listen(connection: &Connection) -> Result<Heard<Knock>, Error> {
-    let (mut send, mut recv) = connection.accept_bi().await?;
-    send.write_u32(wire::VERSION).await?;
-    let knock = match recv.read_u32().await? {
-        wire::VERSION => Ok(read_frame(&mut recv, KNOCK_BYTES).await?),
-        theirs => Err(Rejection::Version { ours: wire::VERSION, theirs }),
+    let (mut send, recv) = connection.accept_bi().await?;
+    Version::ours().write(&mut send).await?;
+    hear(send, recv, KNOCK_BYTES).await
+}
+
+async fn hear<T: DeserializeOwned>(
+    send: SendStream,
+    mut recv: RecvStream,
+    limit: usize,
+) -> Result<Heard<T>, Error> {
+    let theirs = Version::read(&mut recv).await?;
+    let said = match theirs.protocol {
+        wire::VERSION => Ok(read_frame(&mut recv, limit).await?),
+        _ => Err(Rejection::Version(theirs.clone())),
     };
-    Ok((send, recv, knock))
+    Ok(Heard { send, recv, release: theirs.release, said })
+}
+
+async fn last_word<T: Serialize>(
+    connection: &Connection,
+    mut send: SendStream,
+    word: Result<T, Refusal>,
+    patience: Duration,
+) -> Result<(), Error> {
+    patiently(patience, write_frame(&mut send, &word)).await?;
+    linger(connection, patience).await;
+    Ok(())
 }
 
 /// Closing discards what is unsent, so the end that reads the last word is the one to close.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use common::wire::BadFrame;
 
-use super::Rejection;
+use super::{Rejection, Unreached};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,16 +13,10 @@ pub enum Error {
     PortTaken(SocketAddr),
     #[error("cannot listen on {address}: {cause}; give HOST:PORT with an address of this machine")]
     Listen { address: String, cause: io::Error },
-    #[error("the site has no address to dial")]
-    NoAddress,
-    #[error("cannot look up {address}: {cause}")]
-    Lookup { address: String, cause: io::Error },
-    #[error("cannot dial {address} from the address that this site listens on: {cause}")]
-    Undialable { address: SocketAddr, cause: quinn::ConnectError },
-    #[error("no answer from {}: is the agent there running, and is UDP open?", .0.join(", "))]
-    NoAnswer(Vec<String>),
-    #[error("a different site answers at {0}: check the address, or whether that site was set up afresh")]
-    WrongKey(SocketAddr),
+    #[error(transparent)]
+    Unreached(#[from] Unreached),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
     #[error("the site is not connected")]
     NotConnected,
     #[error("the other site stopped answering")]
@@ -35,12 +29,4 @@ pub enum Error {
     TooLong { bytes: usize, limit: usize },
     #[error(transparent)]
     Malformed(#[from] BadFrame),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum JoinError {
-    #[error(transparent)]
-    Rejected(#[from] Rejection),
-    #[error(transparent)]
-    Network(#[from] Error),
 }

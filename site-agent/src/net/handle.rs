@@ -1,5 +1,6 @@
 //! The daemon's handle on the running network.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use futures_util::future::join_all;
 use quinn::{Endpoint, RecvStream, SendStream};
 use tokio::time::timeout;
 
+use super::dial_back::Prober;
 use super::link::{Close, Link, Opening};
 use super::peers::Peers;
-use super::{Error, dial_back};
+use super::{DialBack, Error, Scout, Sighting, dial_back, inquiry, socket};
 
 const FLUSH: Duration = Duration::from_millis(100);
 /// For the packets that announce the close to leave.
@@ -21,7 +23,9 @@ const FAREWELL: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct Net {
     pub(super) endpoint: Endpoint,
+    pub(super) address: SocketAddr,
     pub(super) peers: Arc<Peers>,
+    pub(super) prober: Arc<Prober>,
 }
 
 impl Net {
@@ -48,17 +52,36 @@ impl Net {
     }
 
     /// Whether a connected peer can dial us at any of these addresses. `None` if it could not try.
-    pub async fn dial_back(&self, peer: SiteId, mut addresses: Vec<String>) -> Option<bool> {
+    pub async fn dial_back(&self, peer: SiteId, mut addresses: Vec<String>) -> Option<DialBack> {
         addresses.retain(|address| address.len() <= limits::ADDRESS_BYTES);
         addresses.truncate(limits::ADDRESSES);
         dial_back::ask(&*self.link(peer)?, addresses).await
     }
 
+    /// Asks over the current connection. Does not dial.
+    pub async fn inquire(&self, peer: SiteId) -> Result<Sighting, Error> {
+        inquiry::ask(&*self.link(peer).ok_or(Error::NotConnected)?).await
+    }
+
+    pub fn scout(&self) -> std::io::Result<Scout> {
+        self.prober.scout()
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The peers whose connections show no sign of being dead, and where each is.
+    pub fn connected(&self) -> Vec<(SiteId, SocketAddr)> {
+        let sound = self.peers.links().into_iter().filter(|(_, link)| link.is_sound());
+        sound.map(|(peer, link)| (peer, socket::remote(&link.connection))).collect()
+    }
+
     /// Gives queued messages a moment to leave, then closes every connection for good.
     pub async fn close(&self) {
         let links = self.peers.links();
-        links.iter().for_each(|link| link.finish());
-        let _ = timeout(FLUSH, join_all(links.iter().map(|link| link.connection.closed()))).await;
+        links.iter().for_each(|(_, link)| link.finish());
+        let _ = timeout(FLUSH, join_all(links.iter().map(|(_, link)| link.connection.closed()))).await;
         self.endpoint.close(Close::Done.into(), &[]);
         let _ = timeout(FAREWELL, self.endpoint.wait_idle()).await;
     }

@@ -5,6 +5,8 @@ use common::{Record, SiteId, SiteName};
 use quinn::{RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 
+use super::Version;
+
 /// The daemon, as the network sees it. The plain methods must be quick, and may call [`Net`](super::Net).
 ///
 /// For one peer, `connected`, `messages`, `stream` and `disconnected` never overlap, and all concern the
@@ -71,6 +73,7 @@ pub enum Refusal {
 pub enum Rejection {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("this site speaks protocol version {ours} and the other speaks {theirs}: upgrade the older one")]
-    Version { ours: u32, theirs: u32 },
+    /// With the other site's.
+    #[error("this site runs {ours} and the other runs {0}: upgrade the older one", ours = Version::ours())]
+    Version(Version),
 }

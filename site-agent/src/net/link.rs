@@ -42,10 +42,13 @@ impl From<Close> for VarInt {
 pub enum Opening {
     Bulk,
     DialBack(Vec<String>),
+    Inquire,
 }
 
 pub struct Link {
     pub connection: Connection,
+    /// The peer's.
+    pub release: String,
     queue: Mutex<Queue>,
     queued: Notify,
     /// How many acknowledgements had come when we sent the first thing since the latest, and when that was.
@@ -63,9 +66,10 @@ struct Queue {
 }
 
 impl Link {
-    pub fn new(connection: Connection) -> Self {
+    pub fn new(connection: Connection, release: String) -> Self {
         Self {
             connection,
+            release,
             queue: Mutex::default(),
             queued: Notify::new(),
             waiting: Mutex::default(),
@@ -126,6 +130,10 @@ impl Link {
 
     pub fn is_closed(&self) -> bool {
         self.connection.close_reason().is_some()
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.is_closed() && !self.is_stalled()
     }
 
     pub fn is_stalled(&self) -> bool {

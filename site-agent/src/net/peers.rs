@@ -61,8 +61,8 @@ impl Peers {
         lock(&self.all).get(&site).cloned()
     }
 
-    pub fn links(&self) -> Vec<Arc<Link>> {
-        lock(&self.all).values().filter_map(|peer| peer.link()).collect()
+    pub fn links(&self) -> Vec<(SiteId, Arc<Link>)> {
+        lock(&self.all).values().filter_map(|peer| Some((peer.site, peer.link()?))).collect()
     }
 
     pub fn dial(&self, peer: &Arc<Peer>) {
@@ -130,7 +130,7 @@ impl Peer {
 
 impl State {
     fn is_served(&self) -> bool {
-        self.current.as_ref().is_some_and(|(link, _)| !link.is_closed() && !link.is_stalled())
+        self.current.as_ref().is_some_and(|(link, _)| link.is_sound())
     }
 }
 

@@ -12,11 +12,12 @@ use tokio::io::BufReader;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::dial_back::Prober;
+use super::dial_back::{self, Prober};
 use super::door::{self, Admitted, Door};
+use super::inquiry::Answer;
 use super::link::{BULK_PRIORITY, Close, Link, Opening};
 use super::peers::{Peer, Peers, Standing};
-use super::{Error, Host, Identity, dial, lock, read_frame, tls, write_frame};
+use super::{Error, Host, Identity, Miss, dial, lock, read_frame, socket, tls, write_frame};
 
 /// Connections that are not yet through the door.
 const HANDSHAKES: usize = 256;
@@ -42,7 +43,7 @@ pub struct Service<H> {
     pub identity: Arc<Identity>,
     pub endpoint: Endpoint,
     pub peers: Arc<Peers>,
-    pub prober: Prober,
+    pub prober: Arc<Prober>,
 }
 
 impl<H: Host> Service<H> {
@@ -95,7 +96,10 @@ impl<H: Host> Service<H> {
         while peer.site != self.identity.site() && peer.begin_dial() {
             let pause = self.dial(&peer).await.unwrap_or_else(|error| {
                 tracing::debug!(peer = %peer.site, %error, "cannot connect");
-                if matches!(error, Error::NoAnswer(_) | Error::NoAddress) { PAUSE } else { REFUSED_PAUSE }
+                match error {
+                    Error::Unreached(misses) if misses.0.is_empty() || misses.has(Miss::Silent) => PAUSE,
+                    _ => REFUSED_PAUSE,
+                }
             });
             sleep(pause).await;
         }
@@ -118,12 +122,12 @@ impl<H: Host> Service<H> {
     }
 
     fn install(self: &Arc<Self>, peer: Arc<Peer>, admitted: Admitted, dialer: SiteId) {
-        let Admitted { connection, send, recv, process, number } = admitted;
-        let link = Arc::new(Link::new(connection));
+        let Admitted { connection, send, recv, process, number, release } = admitted;
+        let link = Arc::new(Link::new(connection, release));
         let _turn = lock(&peer.turn);
         if peer.offer(&link, Standing { process, number, dialer }) {
             self.host.connected(peer.site);
-            let probes = Arc::new(Semaphore::new(1));
+            let probes = Arc::new(Semaphore::new(dial_back::AT_ONCE_EACH));
             tokio::spawn(
                 Arc::new(Session { service: self.clone(), peer: peer.clone(), link, probes }).run(send, recv),
             );
@@ -200,14 +204,15 @@ impl<H: Host> Session<H> {
     }
 
     async fn serve_stream(self: Arc<Self>, mut send: SendStream, mut recv: RecvStream) {
-        let Service { identity, prober, .. } = &*self.service;
         let _ = send.set_priority(BULK_PRIORITY);
         match read_frame(&mut recv, OPENING_BYTES).await {
             Ok(Opening::Bulk) => self.tell(|host| host.stream(self.peer.site, send, recv)),
             Ok(Opening::DialBack(addresses)) => {
-                let reached = prober.probe(identity, self.peer.site, self.probes.clone(), addresses).await;
-                let _ = write_frame(&mut send, &reached).await;
+                let (asker, seen) = (self.peer.site, socket::remote(&self.link.connection).ip());
+                let report = self.service.prober.probe(asker, seen, self.probes.clone(), addresses).await;
+                let _ = write_frame(&mut send, &report).await;
             }
+            Ok(Opening::Inquire) => _ = write_frame(&mut send, &Answer::now()).await,
             Err(Error::Stream(_)) => {}
             Err(error) => self.reject(&error),
         }

@@ -1,17 +1,17 @@
 //! The site's one UDP port, before it serves a grid.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use common::{Record, SiteId, SiteName, limits};
-use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use socket2::{Domain, Type};
 
 use super::dial_back::Prober;
 use super::peers::Peers;
 use super::service::Service;
-use super::{Application, Error, Host, Identity, JoinError, Net, Token, dial, door, tls, transport};
+use super::{Application, Error, Host, Identity, Net, Token, dial, door, tls, transport};
 
 /// Asked of the kernel, which may give less. A full buffer drops heartbeats along with bulk data.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -29,16 +29,11 @@ impl Socket {
         let wanted =
             runner::socket_addresses(listen).map_err(failed)?.into_iter().min_by_key(SocketAddr::is_ipv6);
         let wanted = wanted.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
-        let open = |address| endpoint(address, transport::endpoint(&identity), Some(tls::server(&identity)));
-        let taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
-        let endpoint = match open(wanted) {
-            Err(error) if !taken(&error) && wanted.ip() == Ipv6Addr::UNSPECIFIED => {
-                open((Ipv4Addr::UNSPECIFIED, wanted.port()).into())
-            }
-            outcome => outcome,
-        };
-        let endpoint =
-            endpoint.map_err(|error| if taken(&error) { Error::PortTaken(wanted) } else { failed(error) })?;
+        let endpoint = endpoint(wanted, transport::endpoint(&identity), Some(tls::server(&identity)));
+        let endpoint = endpoint.map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Error::PortTaken(wanted),
+            _ => failed(error),
+        })?;
         Ok(Self { address: endpoint.local_addr().map_err(failed)?, endpoint, identity })
     }
 
@@ -70,23 +65,29 @@ impl Socket {
     }
 
     /// Redeems an invitation. Its secret is sent only once the issuer has proved its key.
-    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<Record>, JoinError> {
+    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<Record>, Error> {
         let connection =
             dial::reach(&self.endpoint, &self.identity, token.issuer, || token.addresses.clone()).await?;
-        door::apply(connection, token.grid, Application { secret: token.secret, name }).await
+        door::apply(&connection, token.grid, Application { secret: token.secret, name }).await
     }
 
     /// Serves until [`Net::close`]. The host may be called before this returns.
     pub fn serve<H: Host>(self, grid: SiteId, host: Arc<H>) -> Net {
         let Self { endpoint, address, identity } = self;
         let (peers, dials) = Peers::new();
-        let net = Net { endpoint: endpoint.clone(), peers: Arc::new(peers) };
+        let prober = Arc::new(Prober::new(address.ip(), identity.clone()));
+        let net = Net { endpoint: endpoint.clone(), address, peers: Arc::new(peers), prober: prober.clone() };
         let process = uuid::Uuid::new_v4().as_u64_pair().1;
-        let prober = Prober::new(address.ip());
         let service = Service { host, grid, process, identity, endpoint, peers: net.peers.clone(), prober };
         tokio::spawn(Arc::new(service).run(dials));
         net
     }
+}
+
+/// Where a connection's other end is. A socket that takes both families shows an IPv4 address as IPv6.
+pub(super) fn remote(connection: &Connection) -> SocketAddr {
+    let address = connection.remote_address();
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 pub(super) fn endpoint(
@@ -94,6 +95,16 @@ pub(super) fn endpoint(
     config: EndpointConfig,
     server: Option<ServerConfig>,
 ) -> io::Result<Endpoint> {
+    let socket = match udp(address) {
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse && address.ip() == Ipv6Addr::UNSPECIFIED => {
+            udp((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        outcome => outcome,
+    };
+    Endpoint::new(config, server, socket?, Arc::new(TokioRuntime))
+}
+
+fn udp(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -101,7 +112,7 @@ pub(super) fn endpoint(
     let _ = socket.set_recv_buffer_size(BUFFER_BYTES);
     let _ = socket.set_send_buffer_size(BUFFER_BYTES);
     socket.bind(&address.into())?;
-    Endpoint::new(config, server, socket.into(), Arc::new(TokioRuntime))
+    Ok(socket.into())
 }
 
 fn host_name() -> Option<String> {

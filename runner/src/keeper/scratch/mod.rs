@@ -281,6 +281,16 @@ pub(crate) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
     }
 }
 
+/// The directory under which a site's jobs have their own, or would get them. Nothing is made.
+pub fn jobs_dir(state_dir: &Path) -> PathBuf {
+    let scratch = Dirs::scratch_in(state_dir);
+    public_bases().next().filter(|_| geteuid().is_root() && !scratch.exists()).unwrap_or(scratch)
+}
+
+fn public_bases() -> impl Iterator<Item = PathBuf> {
+    PUBLIC.iter().flat_map(fs::canonicalize).filter(|base| is_public(base))
+}
+
 fn existing_root(dirs: &Dirs) -> Option<PathBuf> {
     let Ok(target) = fs::read_link(dirs.scratch()) else {
         return Some(dirs.scratch()).filter(|path| is_ours(path));
@@ -306,7 +316,7 @@ fn create_root(dirs: &Dirs) -> io::Result<PathBuf> {
     }
     let name = format!("{PREFIX}{}-{:012x}", dirs.fingerprint(), Uuid::new_v4().as_u128() as u64 >> 16);
     let mut failure = io::Error::from(ErrorKind::NotFound);
-    for base in PUBLIC.iter().flat_map(fs::canonicalize).filter(|base| is_public(base)) {
+    for base in public_bases() {
         let path = base.join(&name);
         // The link comes first, so that a crash leaves nothing that the next keeper cannot find.
         let _ = fs::remove_file(&link);

@@ -1,7 +1,6 @@
 //! Who gets in, and what the others are told.
 
 use common::wire;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
@@ -10,10 +9,14 @@ fn invitation(issuer: &Site) -> Token {
     Token { grid: GRID, issuer: issuer.id, addresses, secret: SECRET, expires: Wall(0) }
 }
 
-fn join(token: &Token) -> Result<Vec<Record>, JoinError> {
+fn join(token: &Token) -> Result<Vec<Record>, Error> {
     runtime().block_on(async {
         Socket::bind(LOOPBACK, Arc::new(Identity::generate()))?.join(token, "new".parse().unwrap()).await
     })
+}
+
+fn next_version() -> Version {
+    Version { protocol: wire::VERSION + 1, release: "9.0.0".into() }
 }
 
 /// Past TLS, and before the door.
@@ -46,7 +49,7 @@ fn an_applicant_learns_why_it_was_refused() {
         Refusal::Busy,
     ] {
         *lock(&issuer.host.refusal) = Some(refusal.clone());
-        assert!(matches!(join(&invitation(&issuer)), Err(JoinError::Rejected(why)) if why == refusal.into()));
+        assert!(matches!(join(&invitation(&issuer)), Err(Error::Rejected(why)) if why == refusal.into()));
     }
 }
 
@@ -54,7 +57,7 @@ fn an_applicant_learns_why_it_was_refused() {
 fn the_secret_is_not_sent_to_the_wrong_key() {
     let other = Site::new();
     let token = Token { issuer: Identity::generate().site(), ..invitation(&other) };
-    assert!(matches!(join(&token), Err(JoinError::Network(Error::WrongKey(_)))));
+    assert!(matches!(join(&token), Err(Error::Unreached(misses)) if misses.has(Miss::WrongKey)));
     assert_eq!(other.events(), []);
 }
 
@@ -94,8 +97,31 @@ fn a_stranger_with_a_long_knock_is_dropped_unheard() {
         let connection = handshake(&stranger, &site).await;
         connection.send_datagram(wire::encode(&datagram(1)).into()).unwrap();
         let (mut send, _recv) = connection.open_bi().await.unwrap();
-        send.write_all(&[wire::VERSION, 1 << 20].map(u32::to_be_bytes).concat()).await.unwrap();
+        Version::ours().write(&mut send).await.unwrap();
+        send.write_all(&(1u32 << 20).to_be_bytes()).await.unwrap();
         tokio::time::timeout(door::PATIENCE / 2, connection.closed()).await.unwrap();
+    });
+    assert_eq!(site.events(), []);
+}
+
+#[test]
+fn the_hello_keeps_its_form_and_a_release_cannot_drive_the_terminal() {
+    let mut written = Vec::new();
+    runtime().block_on(Version { protocol: 7, release: "1.0\x1b".into() }.write(&mut written)).unwrap();
+    assert_eq!(written, b"\0\0\0\x07\x041.0\x1b");
+    let read = runtime().block_on(Version::read(&mut &written[..])).unwrap();
+    assert_eq!(read, Version { protocol: 7, release: "1.0".into() });
+}
+
+#[test]
+fn a_stranger_who_knows_the_grid_may_inquire_and_the_host_never_hears_of_it() {
+    let (stranger, site) = (Site::new(), Site::new());
+    *lock(&site.host.refusal) = Some(Refusal::NotInvited);
+    stranger.runtime.block_on(async {
+        let (scout, addresses) = (stranger.net.scout().unwrap(), [site.address.clone()]);
+        assert_eq!(scout.inquire(GRID, site.id, &addresses).await.unwrap().release, RELEASE);
+        let refused = scout.inquire(SiteId([8; 32]), site.id, &addresses).await;
+        assert!(matches!(refused, Err(Error::Rejected(why)) if why == Refusal::OtherGrid.into()));
     });
     assert_eq!(site.events(), []);
 }
@@ -105,10 +131,10 @@ fn an_acceptor_reports_another_version_and_states_its_own() {
     let (newer, site) = (Site::new(), Site::new());
     newer.runtime.block_on(async {
         let (mut send, mut recv) = handshake(&newer, &site).await.open_bi().await.unwrap();
-        send.write_u32(99).await.unwrap();
-        assert_eq!(recv.read_u32().await.unwrap(), wire::VERSION);
+        next_version().write(&mut send).await.unwrap();
+        assert_eq!(Version::read(&mut recv).await.unwrap(), Version::ours());
     });
-    site.expect(Event::Refused(Rejection::Version { ours: wire::VERSION, theirs: 99 }));
+    site.expect(Event::Refused(Rejection::Version(next_version())));
 }
 
 #[test]
@@ -120,10 +146,10 @@ fn a_dialer_reports_another_version() {
         site.net.send(newer.site(), datagram(0));
         let connection = endpoint.accept().await.unwrap().await.unwrap();
         let (mut send, recv) = connection.accept_bi().await.unwrap();
-        send.write_u32(99).await.unwrap();
+        next_version().write(&mut send).await.unwrap();
         (send, recv)
     });
-    site.expect(Event::Refused(Rejection::Version { ours: wire::VERSION, theirs: 99 }));
+    site.expect(Event::Refused(Rejection::Version(next_version())));
 }
 
 #[test]

@@ -130,10 +130,14 @@ fn closing_delivers_what_was_queued() {
 #[test]
 fn a_peer_says_whether_it_can_dial_back() {
     let (a, b) = pair();
-    let ask = |address: &str| a.runtime.block_on(a.net.dial_back(b.id, vec![address.to_owned()]));
-    assert_eq!(ask(&a.address), Some(true));
-    until(|| ask(&b.address).inspect(|reached| assert!(!reached)).is_some());
-    assert_eq!(ask(&a.address), None, "asked again too soon");
+    let ask = async |address: &str| Some(a.net.dial_back(b.id, vec![address.to_owned()]).await?.outcome);
+    assert_eq!(a.runtime.block_on(ask(&a.address)), Some(Ok(())));
+    let wrong = Unreached(vec![(b.address.clone(), Miss::WrongKey)]);
+    assert_eq!(a.runtime.block_on(ask(&b.address)), Some(Err(wrong)));
+    let silent = std::net::UdpSocket::bind(LOOPBACK).unwrap();
+    let silent = silent.local_addr().unwrap().to_string();
+    let flood = futures_util::future::join_all((0..=dial_back::AT_ONCE_EACH).map(|_| ask(&silent)));
+    assert!(a.runtime.block_on(flood).contains(&None), "one peer had more than its share");
     assert_eq!(a.events(), [Event::Connected]);
 }
 

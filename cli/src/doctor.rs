@@ -1,0 +1,73 @@
+//! `gridlb doctor`: gathers the findings of the agent, or of this machine where there is no agent to ask.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use api::{Check, Checkup, Client, ClientError, Finding, Severity};
+use site_agent::doctor;
+use site_agent::net::RELEASE;
+use tokio::time::timeout;
+
+use crate::output::Format;
+
+/// For an answer that needs no other site, and for the checkup, whose every step the agent bounds.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, clap::Args)]
+pub struct DoctorArgs {
+    /// Check instead that this machine could join with a token from `gridlb invite`, without spending it
+    #[arg(long, value_name = "TOKEN")]
+    join: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn doctor(dir: PathBuf, DoctorArgs { join, format }: DoctorArgs) -> Result<ExitCode> {
+    let checkup = match join {
+        Some(token) => {
+            let (invitation, machine) = tokio::join!(doctor::invitation(&token), doctor::machine(&dir));
+            Checkup::new(None, [invitation, machine].concat())
+        }
+        None => match ask_agent(&dir).await {
+            Ok(checkup) => checkup,
+            Err(finding) => Checkup::new(None, [vec![finding], doctor::machine(&dir).await].concat()),
+        },
+    };
+    format.print(&checkup)?;
+    Ok(if checkup.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn ask_agent(dir: &Path) -> Result<Checkup, Finding> {
+    let client = Client::new(dir);
+    let status = within(SIGN_OF_LIFE, dir, client.status()).await?;
+    let Checkup { release, mut findings, .. } = within(PATIENCE, dir, client.checkup()).await?;
+    findings.push(Check::Agent.finds(Severity::Ok, format!("the agent of {} is running", status.site)));
+    if let Some(theirs) = release.as_ref().filter(|theirs| *theirs != RELEASE) {
+        let summary = format!("the agent runs gridlb {theirs}, but this command is gridlb {RELEASE}");
+        let fix = format!("if this command is the newer, {}", doctor::RESTART);
+        findings.push(Check::Version.finds(Severity::Problem, summary).fix(fix));
+    }
+    Ok(Checkup::new(release, findings))
+}
+
+async fn within<T>(
+    patience: Duration,
+    dir: &Path,
+    call: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T, Finding> {
+    let problem = |what| Check::Agent.finds(Severity::Problem, format!("{what} in {}", dir.display()));
+    match timeout(patience, call).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(ClientError::NoAgent(_))) => Err(problem("no agent is running")
+            .fix("run `gridlb start`, or choose another site's directory with --dir or GRIDLB_DIR")),
+        Ok(Err(error @ ClientError::Answer(_))) => {
+            Err(Check::Version.finds(Severity::Problem, error).fix(doctor::RESTART))
+        }
+        Ok(Err(error)) => Err(Check::Agent.finds(Severity::Problem, error)),
+        Err(_) => Err(problem("there is no answer from the agent")
+            .fix(format!("if it was suspended, resume it; otherwise {}", doctor::RESTART))),
+    }
+}

@@ -1,0 +1,22 @@
+//! A checkup, for people.
+
+use api::{Checkup, Severity};
+use console::style;
+
+use super::{Report, text};
+
+impl Report for Checkup {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for finding in &self.findings {
+            let label = match finding.severity {
+                Severity::Problem => style("problem").red(),
+                Severity::Warning => style("warning").yellow(),
+                Severity::Ok => style("ok").green(),
+            };
+            lines.push(format!("{label:<7}  {}", text::clean(&finding.summary)));
+            lines.extend(finding.fix.iter().map(|fix| format!("{:<7}  fix: {}", "", text::clean(fix))));
+        }
+        lines
+    }
+}

@@ -1,0 +1,123 @@
+//! The checks behind `gridlb doctor`. Each gives findings, and none waits more than a few seconds.
+
+mod address;
+mod disk;
+mod invitation;
+mod others;
+mod own;
+mod sandbox;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use api::{Check, Finding, Severity};
+use common::SiteName;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::agent::Agent;
+pub use invitation::invitation;
+
+/// The most sites that one finding's text names.
+const NAMED: usize = 8;
+
+/// What can be checked with no agent.
+pub async fn machine(state_dir: &Path) -> Vec<Finding> {
+    let mut findings = disk::check(state_dir, false).await;
+    findings.push(sandbox::check(&runner::can_confine(), &[]));
+    findings
+}
+
+/// The checks of a running site.
+#[derive(Default)]
+pub(crate) struct Doctor {
+    /// The latest check of the network, and when it ended. Callers that come during one share it.
+    network: Mutex<Option<(Instant, Vec<Finding>)>>,
+}
+
+impl Doctor {
+    /// `notices` are by subject. Nothing is sent to other sites unless `may_dial`.
+    pub async fn examine(
+        &self,
+        agent: &Arc<Agent>,
+        notices: Vec<(String, String)>,
+        may_dial: bool,
+    ) -> Vec<Finding> {
+        let network = async {
+            if may_dial {
+                return self.network(agent).await;
+            }
+            let summary =
+                "the network was not checked: only the account that runs the agent may have it dial";
+            vec![Check::Sites.finds(Severity::Warning, summary).fix("run this with sudo")]
+        };
+        let (mut findings, disks) =
+            tokio::join!(network, disk::check(agent.dir.root(), agent.is_disk_full()));
+        findings.extend(disks);
+        findings.extend(sandbox::check_site(agent));
+        findings.extend(replaced_program());
+        // A site that speaks another protocol has a notice as well as a finding.
+        let mismatched = findings.iter().filter(|finding| finding.check == Check::Version);
+        let told: Vec<_> = agent.view(|site| {
+            let ids =
+                mismatched.flat_map(|finding| &finding.sites).filter_map(|name| site.roster().find(name));
+            ids.map(|id| id.to_string()).collect()
+        });
+        let notices = notices.into_iter().filter(|(subject, _)| !told.contains(subject));
+        findings.extend(notices.filter_map(|(subject, text)| {
+            let severity = match subject.as_str() {
+                "disk" | "sandbox" => return None,
+                "dialable" if may_dial => return None,
+                "dialable" | "gpus" | "settings" | "store" => Severity::Warning,
+                _ => Severity::Problem,
+            };
+            Some(Check::Agent.finds(severity, text))
+        }));
+        findings
+    }
+
+    async fn network(&self, agent: &Arc<Agent>) -> Vec<Finding> {
+        let asked = Instant::now();
+        let mut latest = self.network.lock().await;
+        if let Some((_, findings)) = latest.as_ref().filter(|(ended, _)| *ended > asked) {
+            return findings.clone();
+        }
+        let (own, others) = tokio::join!(own::check(agent), others::check(agent));
+        latest.insert((Instant::now(), [own, others].concat())).1.clone()
+    }
+}
+
+/// A new build may have the same release number, and shows only in this way.
+fn replaced_program() -> Option<Finding> {
+    let path = std::fs::read_link("/proc/self/exe").ok()?;
+    let path = path.to_str()?.strip_suffix(" (deleted)")?;
+    let summary = format!("{path} has been replaced or removed since the agent started from it");
+    Some(Check::Version.finds(Severity::Warning, summary).fix(RESTART))
+}
+
+/// How to have an agent take up a new program.
+pub const RESTART: &str =
+    "restart the agent, with `gridlb stop` and `gridlb start` or through its service; its jobs keep running";
+
+fn list(names: &[SiteName]) -> String {
+    let named: Vec<_> = names.iter().take(NAMED).map(ToString::to_string).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// The command that opens a UDP port, for the firewall that this machine has.
+fn firewall_command(port: u16) -> String {
+    let has =
+        |program| ["/usr/sbin", "/usr/bin", "/sbin"].iter().any(|dir| Path::new(dir).join(program).exists());
+    if has("ufw") {
+        format!("sudo ufw allow {port}/udp")
+    } else if has("firewall-cmd") {
+        format!("sudo firewall-cmd --permanent --add-port={port}/udp && sudo firewall-cmd --reload")
+    } else if has("nft") && !has("iptables") {
+        format!("sudo nft insert rule inet filter input udp dport {port} accept")
+    } else {
+        format!("sudo iptables -I INPUT -p udp --dport {port} -j ACCEPT")
+    }
+}

@@ -1,0 +1,45 @@
+//! What each end of a connection writes first. Every release must read it, so its form never changes:
+//! the protocol version as four bytes, high byte first, then one byte of length and the release as text.
+
+use std::fmt;
+
+use common::wire;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::Error;
+
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    /// Sites talk only if theirs are the same.
+    pub protocol: u32,
+    pub release: String,
+}
+
+impl Version {
+    pub fn ours() -> Self {
+        Self { protocol: wire::VERSION, release: RELEASE.into() }
+    }
+
+    pub async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<(), Error> {
+        let length = u8::try_from(self.release.len()).unwrap_or(u8::MAX);
+        let release = &self.release.as_bytes()[..length.into()];
+        Ok(stream.write_all(&[&self.protocol.to_be_bytes()[..], &[length], release].concat()).await?)
+    }
+
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self, Error> {
+        let protocol = stream.read_u32().await?;
+        let mut text = vec![0; stream.read_u8().await?.into()];
+        stream.read_exact(&mut text).await?;
+        // A stranger's word, which ends up in logs.
+        let release = text.into_iter().filter(u8::is_ascii_graphic).map(char::from).collect();
+        Ok(Self { protocol, release })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gridlb {} (protocol {})", self.release, self.protocol)
+    }
+}
