@@ -1,7 +1,5 @@
 //! Reaching the API over TCP: where it listens, and the tokens that let a client in.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -13,15 +11,6 @@ pub enum Scope {
     Read,
     /// Does all that its user can, which includes running any command as them.
     Full,
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Read => "read",
-            Self::Full => "full",
-        })
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -19,10 +19,10 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Invitation, IssuedToken, Job, JobPage,
-    JobQuery, JobRef, JobSummary, JobsQuery, Listener, LogQuery, NewInvitation, NewJob, NewToken, Outputs,
-    OutputsQuery, Overview, Problem, Prune, Pruned, RevokeQuery, SOCKET, SiteAction, Status, Submitted,
-    Token, Tokens, WaitQuery,
+    Account, Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Grant, Invitation,
+    IssuedToken, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
+    NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Overview, Problem, Prune, Pruned,
+    Reservation, Reservations, RevokeQuery, SOCKET, SiteAction, Status, Submitted, Token, Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -142,23 +142,23 @@ impl Client {
         self.call(Method::PATCH, &format!("jobs/{id}"), Some(json(&adjustment)?)).await
     }
 
-    pub async fn reserve(&self, request: &crate::NewReservation) -> Result<crate::Reservation, ClientError> {
+    pub async fn reserve(&self, request: &NewReservation) -> Result<Reservation, ClientError> {
         self.call(Method::POST, "reservations", Some(json(request)?)).await
     }
 
-    pub async fn reservations(&self) -> Result<crate::Reservations, ClientError> {
+    pub async fn reservations(&self) -> Result<Reservations, ClientError> {
         self.call(Method::GET, "reservations", None).await
     }
 
-    pub async fn cancel_reservation(&self, id: &JobRef) -> Result<crate::Reservation, ClientError> {
+    pub async fn cancel_reservation(&self, id: &JobRef) -> Result<Reservation, ClientError> {
         self.call(Method::DELETE, &format!("reservations/{id}"), None).await
     }
 
-    pub async fn ledger(&self) -> Result<crate::Ledger, ClientError> {
+    pub async fn ledger(&self) -> Result<Ledger, ClientError> {
         self.call(Method::GET, "credits", None).await
     }
 
-    pub async fn grant(&self, grant: &crate::Grant) -> Result<crate::Account, ClientError> {
+    pub async fn grant(&self, grant: &Grant) -> Result<Account, ClientError> {
         self.call(Method::POST, "credits", Some(json(grant)?)).await
     }
 

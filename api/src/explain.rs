@@ -21,7 +21,6 @@ pub struct Explanation {
     pub expected_seconds: Option<f64>,
     pub forecast: Option<Forecast>,
     /// Where tasks went, or did not go although there was room.
-    #[serde(default)]
     pub decisions: Vec<Decision>,
 }
 

@@ -19,6 +19,8 @@ mod reservations;
 mod sites;
 pub mod size;
 mod strict;
+mod submit;
+mod words;
 
 pub use access::*;
 pub use activity::*;
@@ -34,6 +36,7 @@ pub use queues::*;
 pub use reservations::*;
 pub use sites::*;
 pub use strict::Object;
+pub use submit::*;
 
 /// The control socket's name within a site's state directory.
 pub const SOCKET: &str = "agent.sock";

@@ -57,9 +57,3 @@ pub enum ReservationState {
     Ended,
     Cancelled,
 }
-
-impl std::fmt::Display for ReservationState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}

@@ -1,7 +1,5 @@
 //! The grid as one site sees it, and changes to its membership.
 
-use std::fmt;
-
 use common::{Labels, Level, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -28,16 +26,6 @@ pub enum Role {
     Master,
     Backup,
     Member,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Master => "master",
-            Self::Backup => "backup",
-            Self::Member => "member",
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -79,16 +67,6 @@ pub enum SiteState {
     Unreachable,
 }
 
-impl fmt::Display for SiteState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Up => "up",
-            Self::Draining => "draining",
-            Self::Unreachable => "unreachable",
-        })
-    }
-}
-
 /// Since the agent started. An array's tasks count one by one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counters {
@@ -104,16 +82,6 @@ pub enum SiteAction {
     Drain,
     Resume,
     Remove,
-}
-
-impl fmt::Display for SiteAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Drain => "drain",
-            Self::Resume => "resume",
-            Self::Remove => "remove",
-        })
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -204,7 +204,7 @@ fn idle_strangers_shut_out_neither_a_token_nor_the_control_socket() {
 fn over_tls(web: &Web, pem: &str) -> String {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(site_agent::net::provider())
+    let config = rustls::ClientConfig::builder_with_provider(site_agent::net::tls::provider())
         .with_safe_default_protocol_versions();
     let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
     let client = rustls::ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();

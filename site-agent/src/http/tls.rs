@@ -61,7 +61,7 @@ impl Tls {
     fn read(chain: &Path, key: &Path) -> Result<Self, Cause> {
         let chain = CertificateDer::pem_file_iter(chain)?.collect::<Result<Vec<_>, _>>()?;
         let certificate = chain.first().ok_or("there is no certificate in it")?.clone();
-        let config = ServerConfig::builder_with_provider(crate::net::provider())
+        let config = ServerConfig::builder_with_provider(crate::net::tls::provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;

@@ -34,7 +34,6 @@ pub use identity::{BadKey, Identity};
 pub use inquiry::{Offset, Scout, Sighting};
 pub use quinn::{RecvStream, SendStream};
 pub use socket::Socket;
-pub use tls::provider;
 pub use token::{BadToken, Token};
 
 use crate::lock;

@@ -1,0 +1,138 @@
+//! A job as it is submitted.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use common::{JobClass, Labels, SiteName, SlurmStyle};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::JobRef;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewJob {
+    /// Repeating a submit with the same UUID gives the same job.
+    pub uuid: Option<Uuid>,
+    /// By default, the program's file name.
+    pub name: Option<String>,
+    /// The program, or with `script` the script's file name, and then the arguments. No shell reads them. A bare
+    /// name is looked up on the job's `PATH`, and a relative path in the job's directory.
+    #[schema(example = json!(["echo", "hello"]))]
+    pub command: Vec<String>,
+    /// The text of a script that travels with the job.
+    pub script: Option<String>,
+    /// The job's whole environment, but for what gridlb adds. `PATH` is by default the system's.
+    pub env: BTreeMap<String, String>,
+    /// Absolute paths that the job must be able to read wherever it runs.
+    #[schema(value_type = Vec<String>)]
+    pub needs: Vec<PathBuf>,
+    /// Run in this directory, and not in a fresh one.
+    #[schema(value_type = Option<String>)]
+    pub workdir: Option<PathBuf>,
+    /// Where `gridlb-ID` is made, for the files that the job creates. By default the site keeps them for as long
+    /// as it keeps the job.
+    #[schema(value_type = Option<String>)]
+    pub submit_dir: Option<PathBuf>,
+    /// Where the files that the job creates go, instead of under `submit_dir`.
+    #[schema(value_type = Option<String>)]
+    pub results: Option<PathBuf>,
+    /// For each task. By default 1.
+    #[schema(minimum = 1, maximum = 1_000_000)]
+    pub cores: Option<u32>,
+    /// Such as `1-100`, `1,2,5` or `1-9:2`.
+    pub array: Option<String>,
+    /// How long a task should take. It is not a limit.
+    #[schema(exclusive_minimum = 0)]
+    pub estimate_seconds: Option<f64>,
+    /// Run there and nowhere else.
+    pub site: Option<SiteName>,
+    /// Further attempts for a task that fails or is lost.
+    #[schema(maximum = 1_000)]
+    pub retries: u32,
+    /// For each task. It is set aside for the task, and is also its limit.
+    pub memory_bytes: u64,
+    /// For each task.
+    #[schema(maximum = 1_024)]
+    pub gpus: u32,
+    /// Labels that its site must have.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub require: Labels,
+    /// A task that runs for longer is stopped.
+    #[schema(exclusive_minimum = 0)]
+    pub time_limit_seconds: Option<f64>,
+    /// Higher goes first. By default 0.
+    pub priority: i32,
+    /// One of this site's queues. By default, the first that names its user.
+    pub queue: Option<String>,
+    /// When it should have ended. It orders a queue that goes by deadlines, and paces a budget.
+    pub deadline: Option<Timestamp>,
+    /// The most credits that it may bid for contended cores.
+    #[schema(exclusive_minimum = 0)]
+    pub budget: Option<f64>,
+    /// By default, learned from its first task.
+    pub class: Option<JobClass>,
+    /// It waits for this reservation's cores.
+    pub reservation: Option<JobRef>,
+    /// None of its tasks starts until it is released.
+    pub held: bool,
+    /// The most of an array's tasks that run at once.
+    #[schema(minimum = 1)]
+    pub at_once: Option<u32>,
+    /// Makes an array with one task for each, from 1, which gets it as its last argument.
+    pub lines: Option<Vec<String>>,
+    /// Jobs of this site that must all succeed first.
+    pub after: Vec<JobRef>,
+    /// Inputs that are at the site already.
+    #[serde(deserialize_with = "crate::strict::objects")]
+    pub inputs: Vec<Input>,
+    /// Inputs that come with the request.
+    #[serde(deserialize_with = "crate::strict::objects")]
+    pub files: Vec<InlineFile>,
+    /// Patterns for the files that come home. By default, all that the job creates or changes.
+    pub outputs: Vec<String>,
+    /// Gives the job Slurm's variables and output files.
+    #[serde(deserialize_with = "crate::strict::optional")]
+    pub slurm: Option<SlurmStyle>,
+}
+
+/// A file or folder that each task finds in its directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// An absolute path at this site.
+    #[schema(value_type = String)]
+    pub source: PathBuf,
+    /// A relative path, without `..`. An empty one puts a folder's contents at the top.
+    #[schema(value_type = String)]
+    pub name: PathBuf,
+}
+
+/// A file that each task finds in its directory.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InlineFile {
+    /// A relative path, without `..`.
+    #[schema(value_type = String)]
+    pub name: PathBuf,
+    pub content: String,
+    /// Whether `content` is in base64, as all but text must be.
+    #[serde(default)]
+    pub base64: bool,
+    #[serde(default)]
+    pub executable: bool,
+}
+
+/// The words that start a program which is among the job's inputs, and so has no absolute path yet.
+pub fn in_job_directory(path: String) -> Vec<String> {
+    vec!["/bin/sh".into(), "-c".into(), r#"exec "$0" "$@""#.into(), path]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Submitted {
+    pub id: JobRef,
+    /// What the submitter may not expect.
+    pub notices: Vec<String>,
+}
