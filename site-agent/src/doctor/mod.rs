@@ -99,6 +99,11 @@ fn replaced_program() -> Option<Finding> {
 pub const RESTART: &str =
     "restart the agent, with `gridlb stop` and `gridlb start` or through its service; its jobs keep running";
 
+/// Options given to `gridlb start` replace all of the last start's.
+fn restart_with(options: std::fmt::Arguments<'_>) -> String {
+    format!("restart the agent with `{options}` beside its other options")
+}
+
 fn list(names: &[SiteName]) -> String {
     let named: Vec<_> = names.iter().take(NAMED).map(ToString::to_string).collect();
     match names.len() - named.len() {

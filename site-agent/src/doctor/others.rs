@@ -1,13 +1,14 @@
 //! Whether this site can dial the others now, and whether their versions and clocks match its own.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use api::{Check, Finding, Severity};
 use common::{SiteId, SiteName, limits};
 use futures_util::future::{Either, join_all, select};
 
-use super::address::look_up;
+use super::address::{is_this_machine, look_up};
 use super::list;
 use crate::agent::Agent;
 use crate::net::{Error, Miss, Offset, RELEASE, Rejection, Scout, Sighting, Unreached, Version};
@@ -93,13 +94,17 @@ pub fn differences(name: &str, Sighting { release, clock, .. }: &Sighting) -> Ve
 
 /// Those that are likeliest to be in trouble come first.
 fn others(agent: &Agent) -> Vec<Other> {
+    let own = agent.view(|site| site.roster().get(agent.id).map(|own| own.profile.addresses.clone()));
+    // A site that was removed has a notice that says so.
+    let Some(mut own) = own else { return Vec::new() };
+    // Most sites also list loopback or a container bridge, which from here lead to this site.
+    let port = agent.net().local_addr().port();
+    own.retain(|text| text.parse().is_ok_and(|at: SocketAddr| at.port() == port && is_this_machine(at.ip())));
     let mut others: Vec<_> = agent.view(|site| {
-        let Some(own) = site.roster().get(agent.id) else { return Vec::new() };
         let others = site.members().filter(|view| view.site != agent.id).map(|view| {
             let profile = &view.member.profile;
-            // Most sites list loopback or a container bridge last, which from here lead to this site.
-            let apart = profile.addresses.iter().filter(|address| !own.profile.addresses.contains(address));
-            let apart: Vec<_> = apart.cloned().collect();
+            let apart: Vec<_> =
+                profile.addresses.iter().filter(|address| !own.contains(address)).cloned().collect();
             Other {
                 id: view.site,
                 name: view.member.name.clone(),

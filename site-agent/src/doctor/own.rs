@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::address::{Advertised, Flaw, is_this_machine};
-use super::{firewall_command, list};
+use super::{firewall_command, list, restart_with};
 use crate::agent::Agent;
 use crate::net::{DialBack, Miss, Unreached};
 
@@ -117,7 +117,10 @@ impl Own {
                 "{open}; if this machine has no firewall, ask whoever runs the network or its security group"
             ));
         }
-        let advertise = format!("restart the agent with `--advertise {seen}`, where {who} sees this site");
+        let advertise = format!(
+            "{}; that is where {who} sees this site",
+            restart_with(format_args!("--advertise {seen}"))
+        );
         if sound.is_empty() {
             let summary =
                 format!("the advertised address is wrong, and {who} cannot dial it: {}", describe(&flaws));
@@ -136,6 +139,7 @@ impl Own {
     fn behind_nat(&self, who: &str, seen: SocketAddr, flaws: &[(&Advertised, Option<Flaw>)]) -> Finding {
         let (port, router) = (self.listen.port(), seen.ip());
         let forward = format!("have the router forward UDP to port {port} of this machine");
+        let advertise = restart_with(format_args!("--advertise {seen}"));
         if self.is_guessed {
             let summary = format!(
                 "this site is behind NAT ({who} sees it at {router}) and cannot be dialled: \
@@ -143,7 +147,7 @@ impl Own {
             );
             return Check::Address
                 .finds(Severity::Warning, summary)
-                .fix(format!("if that matters, {forward}, and restart the agent with `--advertise {seen}`"));
+                .fix(format!("if that matters, {forward}, and {advertise}"));
         }
         let is_router =
             |&&(address, flaw): &&(&Advertised, _)| flaw == Some(Flaw::Foreign) && address.leads_to(router);
@@ -161,9 +165,7 @@ impl Own {
             "{who} cannot dial this site at {}, and sees it behind NAT at {router}: the address is probably wrong",
             texts(&self.advertised)
         );
-        Check::Address
-            .finds(Severity::Problem, summary)
-            .fix(format!("{forward}, and restart the agent with `--advertise {seen}`"))
+        Check::Address.finds(Severity::Problem, summary).fix(format!("{forward}, and {advertise}"))
     }
 
     fn without_witness(&self, is_alone: bool) -> Finding {
@@ -178,8 +180,8 @@ impl Own {
                 if self.listen.ip().is_loopback() { format!("--listen [::]:{port} ") } else { String::new() };
             let summary = format!("other machines may be unable to dial this site: {}", describe(&flaws));
             return Check::Address.finds(severity, summary).fix(format!(
-                "unless that is meant, restart the agent with `{listen}--advertise HOST:{port}`, \
-                 where HOST is this machine as the others know it"
+                "unless that is meant, {}; HOST is this machine as the others know it",
+                restart_with(format_args!("{listen}--advertise HOST:{port}"))
             ));
         }
         if is_alone {

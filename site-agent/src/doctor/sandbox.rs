@@ -3,7 +3,7 @@
 use api::{Check, Finding, Severity};
 use common::SiteName;
 
-use super::list;
+use super::{list, restart_with};
 use crate::agent::Agent;
 use crate::trust::is_root;
 
@@ -42,6 +42,8 @@ pub fn check(sandbox: &Result<(), String>, untrusted: &[SiteName]) -> Finding {
         "use Linux 6.12 or later with Landlock enabled, or run the agent as root on Linux 5.13 or later"
     };
     let finding = Check::Sandbox.finds(severity, format!("there is no sandbox, so {refused}: {why}"));
-    Finding { sites: untrusted.to_vec(), ..finding }
-        .fix(format!("{kernel}; or start the agent with `--trust {name}` to run that site's jobs unconfined"))
+    Finding { sites: untrusted.to_vec(), ..finding }.fix(format!(
+        "{kernel}; or, to run that site's jobs unconfined, {}",
+        restart_with(format_args!("--trust {name}"))
+    ))
 }
