@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use common::{Channel, RunId};
 
+use crate::{LayoutError, disk, layout};
+
 /// No job is taken or started while less than this is free, which leaves room to record those that end.
 pub const RESERVE_BYTES: u64 = 4 << 20;
 
@@ -21,7 +23,18 @@ pub struct Dirs {
 }
 
 impl Dirs {
-    pub fn new(state_dir: &Path) -> io::Result<Self> {
+    /// Refuses a directory that a newer release has used, and leaves it untouched.
+    pub fn new(state_dir: &Path) -> Result<Self, LayoutError> {
+        let is_marked = layout::check(state_dir)?;
+        let dirs = Self::of_any_version(state_dir)?;
+        if !is_marked {
+            layout::mark(state_dir)?;
+        }
+        Ok(dirs)
+    }
+
+    /// For a batch job, which may have waited in Slurm's queue while its agent was upgraded.
+    pub(crate) fn of_any_version(state_dir: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(state_dir.join("keeper/spool"))?;
         let state = state_dir.canonicalize()?;
         let keeper = state.join("keeper");
@@ -35,10 +48,7 @@ impl Dirs {
     }
 
     pub fn is_short_of_room(&self) -> bool {
-        // A file system that does not keep count reports no blocks at all.
-        rustix::fs::fstatvfs(&self.handle).is_ok_and(|disk| {
-            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE_BYTES
-        })
+        matches!(disk::free_bytes(&self.handle), Ok(Some(..RESERVE_BYTES)))
     }
 
     pub(crate) fn state(&self) -> &Path {

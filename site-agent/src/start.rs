@@ -31,6 +31,8 @@ pub enum Error {
         "cannot use {0}: {1}: check that it is a directory of yours with free space, or choose another with --dir"
     )]
     Directory(PathBuf, io::Error),
+    #[error(transparent)]
+    Layout(runner::LayoutError),
     #[error("{0} is another user's, or anyone may write to it: choose a directory of your own with --dir")]
     NotPrivate(PathBuf),
     #[error("another agent is running in {0}: stop it, or give this one its own --dir")]
@@ -109,13 +111,16 @@ async fn serve(options: Options) -> Result<(), Error> {
     let unusable = |cause| Error::Directory(root.clone(), cause);
     let is_new = Db::is_absent(&root);
     let identity = Arc::new(dir.identity(is_new)?);
+    let runner = runner::Dirs::new(&root).map_err(|error| match error {
+        runner::LayoutError::Io(cause) => unusable(cause),
+        refusal => Error::Layout(refusal),
+    })?;
     let socket = listen(&dir, settings.listen.as_deref(), &identity).map_err(|error| match error {
         Error::Network(error) => settings.blame("listen", error).into(),
         other => other,
     })?;
     let addresses =
         if settings.advertise.is_empty() { socket.guess_addresses() } else { settings.advertise.clone() };
-    let runner = runner::Dirs::new(&root).map_err(unusable)?;
     let slurm = cluster::find(&settings, &runner).await?;
     if is_new {
         enter_grid(&dir, &socket, &identity, settings.name.clone(), token.as_ref()).await?;

@@ -14,7 +14,7 @@ use common::{Digest, SiteId};
 
 use super::manifest::Manifest;
 use super::tree::SYNCED_SINGLY;
-use crate::Dirs;
+use crate::{Dirs, disk};
 
 /// Inputs never take the last of the disk, which the site needs for its store.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -118,8 +118,7 @@ impl Blobs {
     }
 
     pub(super) fn check_room(&self, bytes: u64) -> io::Result<()> {
-        let disk = rustix::fs::statvfs(&self.root)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        let free = disk::free_bytes(&File::open(&self.root)?)?.unwrap_or(u64::MAX);
         if bytes <= free.saturating_sub(RESERVE_BYTES) {
             return Ok(());
         }
@@ -171,5 +170,15 @@ fn children(dir: &Path) -> io::Result<Vec<PathBuf>> {
     match dir.read_dir() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_system_that_counts_no_blocks_is_not_taken_for_full() {
+        assert!(Blobs { root: "/proc".into() }.check_room(1 << 20).is_ok());
     }
 }

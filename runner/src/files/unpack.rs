@@ -13,7 +13,7 @@ use tar::{Archive, Entry, EntryType};
 
 use super::pour::{buffered, hash, pour};
 use super::tree::{self, Node, enter};
-use crate::Account;
+use crate::{Account, disk};
 
 /// The tar crate holds an entry's long names in memory, whatever size they claim.
 const HEADER_BYTES: u64 = 128 << 10;
@@ -67,14 +67,9 @@ fn fill(staging: &Path, input: impl Read) -> io::Result<()> {
             return Err(io::Error::new(ErrorKind::InvalidData, format!("there are over {ENTRIES} files")));
         }
         // A file that cannot fit must not fill the disk first.
-        if entry.size() > WEIGHED_BYTES {
-            let disk = rustix::fs::fstatvfs(&root)?;
-            if disk.f_blocks > 0 && entry.size() > disk.f_bavail.saturating_mul(disk.f_frsize) {
-                return Err(io::Error::new(
-                    ErrorKind::StorageFull,
-                    format!("{:?} is larger than the free space", entry.path()?),
-                ));
-            }
+        if entry.size() > WEIGHED_BYTES && disk::free_bytes(&root)?.is_some_and(|free| entry.size() > free) {
+            let message = format!("{:?} is larger than the free space", entry.path()?);
+            return Err(io::Error::new(ErrorKind::StorageFull, message));
         }
         budget.set(entry.size().saturating_add(HEADER_BYTES));
         create(&root, &mut entry)?;

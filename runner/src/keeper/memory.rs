@@ -87,9 +87,9 @@ fn could_be_keepers(peak: u64) -> bool {
     }
 }
 
-/// A process that hides its mappings counts in full.
+/// A process that hides its mappings counts in full. Before Linux 4.14 the kernel does not add them up.
 fn proportional(pid: &i32) -> u64 {
-    let shared_out = read(pid, "smaps_rollup").map(|rollup| size(&rollup, "Pss:"));
+    let shared_out = read(pid, "smaps_rollup").or_else(|| read(pid, "smaps")).map(|text| size(&text, "Pss:"));
     shared_out.or_else(|| read(pid, "status").map(|status| size(&status, "VmRSS:"))).unwrap_or(0)
 }
 
@@ -98,8 +98,19 @@ fn read(pid: &impl std::fmt::Display, file: &str) -> Option<String> {
     fs::read(format!("/proc/{pid}/{file}")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// In bytes, from a line such as `VmRSS:   1728 kB`.
+/// In bytes, over all lines such as `VmRSS:   1728 kB`.
 fn size(text: &str, field: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    value.and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0) << 10
+    let values = text.lines().filter_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    values.filter_map(|kib| kib.parse::<u64>().ok()).sum::<u64>() << 10
+}
+
+#[cfg(test)]
+mod tests {
+    use super::size;
+
+    #[test]
+    fn the_shares_of_all_mappings_add_up() {
+        let smaps = "1000-2000 r-xp\nRss: 8 kB\nPss: 4 kB\nSwapPss: 1 kB\n2000-3000 rw-p\nPss: 3 kB\nPss_Dirty: 3 kB\n";
+        assert_eq!(size(smaps, "Pss:"), 7 << 10);
+    }
 }

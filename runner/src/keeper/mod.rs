@@ -61,7 +61,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     rustix::thread::set_name(c"gridlb-keeper")?;
     open_files::raise_open_files();
 
-    let dirs = Dirs::new(state_dir)?;
+    let dirs = Dirs::new(state_dir).map_err(io::Error::other)?;
     std::env::set_current_dir("/")?;
     let lock = File::options().create(true).append(true).open(dirs.lock())?;
     match lock.try_lock() {

@@ -84,7 +84,7 @@ pub(super) fn freeze(root: Pid) {
 
 /// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
 pub(super) fn family(root: Pid) -> Vec<i32> {
-    if fs::metadata("/proc/thread-self/children").is_err() {
+    if fs::metadata(own_children()).is_err() {
         return tree(root).iter().map(|process| process.pid).collect();
     }
     let (mut found, mut pending) = (BTreeSet::new(), vec![root.as_raw_pid()]);
@@ -142,7 +142,7 @@ pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<Process>
 
 /// Starts main processes, and kills what they leave behind.
 pub(super) struct Reaper {
-    /// The first thread's list of children. A few kernels are built without it.
+    /// See [`own_children`].
     children: Option<File>,
     /// Without that list, leftovers are told from main processes by `mains`, while no spawn is under way.
     spawning: RwLock<()>,
@@ -157,7 +157,7 @@ pub(super) struct Spared<'a>(&'a Reaper, Vec<i32>);
 impl Reaper {
     pub fn new() -> Self {
         Self {
-            children: File::open(format!("/proc/self/task/{}/children", process::id())).ok(),
+            children: File::open(own_children()).ok(),
             spawning: RwLock::default(),
             mains: Mutex::default(),
             spared: Mutex::default(),
@@ -263,6 +263,11 @@ impl Stat {
             dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })
     }
+}
+
+/// The first thread's list of children. A few kernels are built without it.
+fn own_children() -> String {
+    format!("/proc/self/task/{}/children", process::id())
 }
 
 fn ids(list: &[u8]) -> Vec<i32> {

@@ -21,7 +21,7 @@ const SCRIPTS_OWN: [&str; 5] =
 pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     sys::close_inherited()?;
     let terminate = sys::take_over_signals()?;
-    let papers = Papers::new(Dirs::new(state_dir)?);
+    let papers = Papers::new(Dirs::of_any_version(state_dir)?);
     let Some(mut launch) = papers.take(name)? else { return Ok(()) };
     fit_to_allocation(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.

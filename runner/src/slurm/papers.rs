@@ -6,14 +6,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use common::{Outcome, RunId, Wall};
 use serde::Deserialize;
 use uuid::Uuid;
 
+use crate::disk::write_whole;
 use crate::keeper::wall_now;
 use crate::{Dirs, Launch};
 
@@ -162,14 +163,4 @@ impl Papers {
     fn path(&self, name: impl std::fmt::Display, kind: &str) -> PathBuf {
         self.runs.join(format!("{name}.{kind}"))
     }
-}
-
-/// Durably, and all or nothing.
-pub(super) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    drop(file);
-    fs::rename(draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
 }

@@ -7,10 +7,10 @@ use std::{fs, io};
 use common::{Resources, limits};
 use serde::{Deserialize, Serialize};
 
-use super::papers::write_whole;
 use super::parse_time;
 use super::tools::{Trouble, call};
 use crate::Dirs;
+use crate::disk::write_whole;
 
 /// Slurm's word for a node whose memory nobody has configured.
 const UNCOUNTED_MEMORY: u64 = 1 << 20;

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
 use common::Channel;
-use rustix::fs::{CWD, FileType, Mode, OFlags, RenameFlags, fcntl_setfl, lstat, open, renameat_with};
+use rustix::fs::{FileType, Mode, OFlags, fcntl_setfl, lstat, open, rename, unlink};
 use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
 use rustix::{stdio, thread};
@@ -175,7 +175,11 @@ fn move_aside(path: &CStr) {
         let mut rest = &mut buffer[..];
         let written = rest.write_all(path.to_bytes()).and_then(|()| write!(rest, ".{number}"));
         let (Ok(()), Ok(aside)) = (written, CStr::from_bytes_until_nul(&buffer)) else { return };
-        if renameat_with(CWD, path, CWD, aside, RenameFlags::NOREPLACE) != Err(Errno::EXIST) {
+        // The name is taken first, since NFS and older kernels have no rename that refuses to replace.
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let taken = open(aside, flags, Mode::empty()).map(drop);
+        if taken != Err(Errno::EXIST) {
+            let _ = taken.and_then(|()| rename(path, aside).or_else(|_| unlink(aside)));
             return;
         }
     }

@@ -3,15 +3,20 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::LazyLock;
 
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 
 use super::last_errno;
 
+/// Polling came with `pidfd_open`. Linux 5.2 gives a pidfd that is always readable.
+static CAN_POLL_PIDFD: LazyLock<bool> =
+    LazyLock::new(|| !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS)));
+
 pub(crate) struct Child {
     pub pid: Pid,
-    /// Readable once the child has ended. Absent before Linux 5.2.
+    /// Readable once the child has ended. Absent before Linux 5.3.
     pub pidfd: Option<OwnedFd>,
 }
 
@@ -39,7 +44,8 @@ pub(super) unsafe fn vfork(
         unsafe { (*work.cast::<&mut dyn FnMut()>())() };
         127
     }
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD | flags;
+    let watched = if *CAN_POLL_PIDFD { libc::CLONE_PIDFD } else { 0 };
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD | watched | flags;
     let mut pidfd: c_int = -1;
     let top = stack.0.as_mut_ptr_range().end;
     // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so `work` and the

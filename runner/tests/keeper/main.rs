@@ -2,9 +2,11 @@
 
 mod files;
 mod guests;
+mod old_linux;
 mod recovery;
 mod running;
 mod site;
+mod versions;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -16,6 +18,7 @@ use site::{PYTHON, is_root};
 
 /// Names the test for a child process to run.
 const ONE_TEST: &str = "GRIDLB_TEST";
+const OLD_LINUX: &str = "GRIDLB_TEST_OLD_LINUX";
 const UNPRIVILEGED: u32 = 54321;
 
 type Tests = &'static [(&'static str, fn())];
@@ -33,8 +36,13 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|arg| arg == "internal") {
         return gridlb_runner::internal_main(env::args_os().skip(2).collect());
     }
-    let ordinary = [running::TESTS, recovery::TESTS, files::TESTS];
+    let ordinary = [running::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
     if let Ok(wanted) = env::var(ONE_TEST) {
+        if env::var_os(OLD_LINUX).is_some() {
+            old_linux::refuse_newer_calls();
+            // glibc has already found those calls here, and would abort on losing one.
+            panic!("{}", Command::new(site::EXE).env_remove(OLD_LINUX).exec());
+        }
         let all = ordinary.into_iter().chain([guests::TESTS, guests::OLD_KERNEL, running::BENCHMARKS]);
         all.flatten().find(|(name, _)| *name == wanted).expect("no such test").1();
         return ExitCode::SUCCESS;
@@ -51,6 +59,9 @@ fn main() -> ExitCode {
             }));
         };
         ordinary.into_iter().for_each(|tests| add("", &[], tests, false));
+        if !root {
+            ordinary.into_iter().for_each(|tests| add("linux_3_10::", &[(OLD_LINUX, "1")], tests, false));
+        }
         add("", &[], running::BENCHMARKS, true);
         add("", &[], guests::TESTS, no_guests);
         add("no_namespaces::", &[NO_NAMESPACES], guests::TESTS, no_guests);

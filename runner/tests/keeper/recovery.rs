@@ -86,7 +86,7 @@ fn an_idle_keeper_exits_and_leaves_nothing() {
     site.keeper().forget(job.run);
     site.disconnect();
     site.await_keepers_exit();
-    assert_eq!(names(&site.state.join("keeper")), ["journal", "lock", "spool"]);
+    assert_eq!(names(&site.state.join("keeper")), ["journal", "lock", "spool", "version"]);
     assert!(names(&site.state.join("keeper/spool")).is_empty());
     assert!(!std::path::Path::new(&home).ancestors().nth(2).unwrap().exists());
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use common::{Channel, Exit, Output, Place};
-use gridlb_runner::{Account, Confinement, Event, Launch, remove_proof, vet, write_proof};
+use gridlb_runner::{Account, Confinement, Event, Launch, Redirect, remove_proof, vet, write_proof};
 use uuid::Uuid;
 
 use crate::site::{Site, inline, is_alive, is_root, names, program, script, until, with};
@@ -19,6 +19,7 @@ pub const TESTS: Tests = tests![
     a_job_inherits_no_descriptor_or_signal_setting,
     a_job_in_place_keeps_its_environment,
     a_job_finds_nothing_of_the_one_before,
+    another_jobs_output_file_is_moved_aside,
     a_command_that_cannot_begin_says_why,
     long_output_is_spooled_byte_for_byte,
     endless_output_is_capped_and_holds_nobody_up,
@@ -103,6 +104,19 @@ fn a_job_finds_nothing_of_the_one_before() {
         site.stdout(&script(mess));
         assert_eq!(site.stdout(&script("find . ~ $TMPDIR -mindepth 1 && touch ~/x && rm ~/x")), "", "{mess}");
     }
+}
+
+fn another_jobs_output_file_is_moved_aside() {
+    let mut site = Site::new();
+    let dir = site.open_dir("project");
+    let redirect = Redirect { stdout: dir.join("out"), stderr: None, append: false, keep: [true, false] };
+    for word in ["first", "second", "third"] {
+        site.stdout(&Launch { redirect: Some(redirect.clone()), ..script(&format!("echo {word}")) });
+    }
+    let found = names(&dir)
+        .into_iter()
+        .map(|name| format!("{name}: {}", fs::read_to_string(dir.join(&name)).unwrap()));
+    assert_eq!(found.collect::<String>(), "out: third\nout.1: first\nout.2: second\n");
 }
 
 fn a_command_that_cannot_begin_says_why() {
