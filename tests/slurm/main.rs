@@ -6,6 +6,7 @@ mod faults;
 mod harness;
 mod running;
 mod spilling;
+mod together;
 
 use cluster::Cluster;
 use harness::Grid;
