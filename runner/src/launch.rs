@@ -8,6 +8,9 @@ use std::time::Duration;
 use common::{JobSpec, Resources, RunId};
 use serde::{Deserialize, Serialize};
 
+/// An invitation and an API token, which a job that moves would carry away, and Slurm would store.
+pub const SECRET_VARIABLES: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub run: RunId,

@@ -12,8 +12,8 @@ mod disk;
 mod files;
 mod keeper;
 mod launch;
-mod lookup;
 mod layout;
+mod lookup;
 mod open_files;
 mod protocol;
 mod sandbox;
@@ -33,9 +33,9 @@ pub use files::{
     places, snapshot, unpack,
 };
 pub use keeper::{internal_main, is_job, jobs_dir};
-pub use launch::{Account, Confinement, Launch, Redirect};
-pub use lookup::socket_addresses;
+pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
 pub use layout::LayoutError;
+pub use lookup::socket_addresses;
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;

@@ -22,11 +22,11 @@ pub fn vet(
     confinement: Option<&Confinement>,
 ) -> Result<(), String> {
     spec.validate().map_err(|error| error.to_string())?;
+    let account = sandbox::account_for(account, confinement.is_some());
     if confinement.is_some() {
-        can_confine_as(account)?;
+        sandbox::check(account.is_some())?;
     }
     let view = View(confinement.map(|confinement| Reach::new(dirs, confinement)));
-    let account = sandbox::account_for(account, confinement.is_some());
     Account::act(account.as_ref(), || view.job(spec))
         .map_err(|error| format!("cannot act as the job's account: {error}"))?
 }
@@ -85,10 +85,6 @@ pub fn remove_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::R
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,
     }
-}
-
-fn can_confine_as(account: Option<&Account>) -> Result<(), String> {
-    sandbox::check(sandbox::account_for(account, true).is_some())
 }
 
 fn proof_path(dir: &Path, proof: Uuid) -> PathBuf {

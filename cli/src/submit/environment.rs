@@ -13,8 +13,6 @@ use crate::output;
 const ALWAYS: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 /// These name an active Python environment, without which the job must not run.
 const PREFIXES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
-/// An invitation and an API token, which a job that moves would carry away.
-const SECRETS: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
 
 /// One `--env`. Without a value it copies the submitter's.
 #[derive(Clone, Debug)]
@@ -46,7 +44,7 @@ pub fn build(
     settings: Vec<Setting>,
 ) -> Result<BTreeMap<String, String>> {
     let wanted = |name: &str| match workdir {
-        Some(_) => !SECRETS.contains(&name) && !name.is_empty() && !name.contains('='),
+        Some(_) => !runner::SECRET_VARIABLES.contains(&name) && !name.is_empty() && !name.contains('='),
         None => is_essential(name),
     };
     let mut env = BTreeMap::new();

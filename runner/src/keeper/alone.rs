@@ -9,9 +9,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process;
 
-use super::run::{self, Bench, Stop};
+use super::run::{self, Bench};
+use super::watch::Stop;
 use crate::sys::Spawner;
-use crate::{Dirs, Launch, open_files};
+use crate::{Dirs, Launch};
 
 /// The run ends as `interrupted` if `terminate` turns readable first.
 pub(crate) fn run_alone(
@@ -21,7 +22,7 @@ pub(crate) fn run_alone(
     interrupted: Exit,
 ) -> io::Result<Outcome> {
     process::set_child_subreaper(Some(process::getpid()))?;
-    let (bench, stop) = (&Bench::new(dirs, open_files::for_jobs()), &Stop::new()?);
+    let (bench, stop) = (&Bench::new(dirs), &Stop::new()?);
     let (done, working) = pipe_with(PipeFlags::CLOEXEC)?;
     // Whatever the first thread has for a child is taken for a leftover, so another starts the job.
     thread::scope(|scope| {

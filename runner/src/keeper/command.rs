@@ -16,7 +16,7 @@ use super::run::Bench;
 use super::scratch::Slot;
 use crate::sandbox::{self, Cell, Guest, Reach, Terms};
 use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Step};
-use crate::{Account, Launch, Redirect, shebang};
+use crate::{Account, Launch, Redirect, open_files, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
 const THREAD_COUNTS: [&str; 9] = [
@@ -59,7 +59,7 @@ pub(super) fn start(
         stdout,
         stderr,
         files: files.as_ref(),
-        open_files: bench.open_files,
+        open_files: open_files::for_jobs(),
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
         fence: None,
     };
@@ -89,7 +89,7 @@ pub(super) fn start(
         match bench.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                slot.cell = cell.is_affordable(bench.open_files).then_some(cell);
+                slot.cell = cell.is_affordable(plan.open_files).then_some(cell);
                 return result.map_err(explain);
             }
         }

@@ -1,20 +1,19 @@
 //! The keeper's other threads: one for each run, kept a moment for the next, and one that deletes results.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use common::RunId;
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::Rlimit;
 
+use super::bell::Bell;
 use super::desk::Desk;
 use super::lock;
 use super::procs::Process;
-use super::run::{self, Bench, Stop};
+use super::run::{self, Bench};
 use super::scratch;
+use super::watch::Stop;
 use crate::sys::Spawner;
 use crate::{Dirs, Launch};
 
@@ -25,7 +24,7 @@ const LINGER: Duration = Duration::from_secs(2);
 pub(super) struct Workshop {
     pub bench: Bench,
     /// Wakes the main thread.
-    pub bell: OwnedFd,
+    pub bell: Bell,
     shared: Mutex<Shared>,
     queued: Condvar,
     this: Weak<Self>,
@@ -40,13 +39,13 @@ struct Shared {
 }
 
 impl Workshop {
-    pub fn new(dirs: Dirs, desk: Desk, open_files: Rlimit) -> io::Result<Arc<Self>> {
+    pub fn new(dirs: Dirs, desk: Desk) -> io::Result<Arc<Self>> {
         let ((discards, doomed), own) = (mpsc::channel(), dirs.clone());
         let janitor = thread::Builder::new()
             .spawn(move || doomed.iter().for_each(|run| scratch::discard(&own, run)))?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let bell = Bell::new()?;
         Ok(Arc::new_cyclic(|this| Self {
-            bench: Bench::new(dirs, open_files),
+            bench: Bench::new(dirs),
             bell,
             shared: Mutex::new(Shared { desk, threads: vec![janitor], idle: 0, discards: Some(discards) }),
             queued: Condvar::new(),
@@ -104,13 +103,9 @@ impl Workshop {
         drop(shared);
         (0..ready).for_each(|_| self.queued.notify_one());
         if ring {
-            self.ring();
+            self.bell.ring();
         }
         own
-    }
-
-    fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 
     fn work(&self) {
@@ -127,7 +122,7 @@ impl Workshop {
             shared.desk.end(launch.run, outcome);
             // The keeper may be free to go now.
             if (shared.desk.agent.is_none() || shared.desk.is_closing) && !shared.desk.has_live_runs() {
-                self.ring();
+                self.bell.ring();
             }
             next = self.follow_up(shared, dirty.is_none());
             if let Some(slot) = dirty {

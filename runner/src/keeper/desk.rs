@@ -8,8 +8,8 @@ use common::{Exit, Outcome, Resources, RunId, Wall};
 
 use super::journal::Journal;
 use super::link::Link;
-use super::run::Stop;
 use super::wall_now;
+use super::watch::Stop;
 use crate::protocol::{Hello, VERSION};
 use crate::{Dirs, Event, Launch};
 

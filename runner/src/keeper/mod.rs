@@ -5,6 +5,7 @@
 //! share the `desk`, with its `journal` and its queue, so a thread goes on to its next run without help.
 
 mod alone;
+mod bell;
 mod capture;
 mod command;
 mod crew;
@@ -16,6 +17,7 @@ mod procs;
 mod run;
 mod scratch;
 mod server;
+mod watch;
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -70,7 +72,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     }
     let _ = fs::remove_file(dirs.socket());
     let listener = UnixListener::bind(dirs.socket())?;
-    let server = Server::recover(dirs, listener, terminate, open_files::for_jobs())?;
+    let server = Server::recover(dirs, listener, terminate)?;
     report_ready()?;
     server.serve()
 }

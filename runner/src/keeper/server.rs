@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use common::{Exit, Outcome, Output, RunId};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::process::Rlimit;
 
 use super::crew::Workshop;
 use super::desk::Desk;
@@ -33,12 +32,7 @@ pub(super) struct Server {
 
 impl Server {
     /// Ends what a dead keeper left running.
-    pub fn recover(
-        dirs: Dirs,
-        listener: UnixListener,
-        terminate: OwnedFd,
-        open_files: Rlimit,
-    ) -> io::Result<Self> {
+    pub fn recover(dirs: Dirs, listener: UnixListener, terminate: OwnedFd) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut journal = Journal::load(dirs.journal())?;
         let orphans: Vec<_> = (journal.runs().iter())
@@ -57,7 +51,7 @@ impl Server {
             Err(error) if !is_full(&error) => return Err(error),
             _ => {}
         }
-        let shop = Workshop::new(dirs.clone(), Desk::new(dirs, journal), open_files)?;
+        let shop = Workshop::new(dirs.clone(), Desk::new(dirs, journal))?;
         // A journal that is behind is tried again.
         shop.at_desk(|_| ());
         Ok(Self {
@@ -73,7 +67,7 @@ impl Server {
             let [rung, terminated, called, asked] = self.wait()?;
             self.expected_until.take_if(|deadline| Instant::now() >= *deadline);
             if rung {
-                let _ = rustix::io::read(&self.shop.bell, &mut [0; 8]);
+                self.shop.bell.silence();
             }
             let (mut done, shop) = (Vec::new(), self.shop.clone());
             shop.at_desk(|desk| {
@@ -113,7 +107,7 @@ impl Server {
         let (agent, deadline) =
             self.shop.look(|desk| (desk.agent.as_ref().map(Link::interest), desk.deadline()));
         let sources = [
-            Some(PollFd::new(&self.shop.bell, PollFlags::IN)),
+            Some(PollFd::new(self.shop.bell.fd(), PollFlags::IN)),
             Some(PollFd::new(&self.terminate, PollFlags::IN)),
             self.listener.as_ref().map(|listener| PollFd::new(listener, PollFlags::IN)),
             agent.as_ref().map(|(stream, flags)| PollFd::new(stream, *flags)),

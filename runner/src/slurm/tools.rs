@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
+use crate::SECRET_VARIABLES;
+
 /// `sbatch` itself tries for two minutes while the controller's queue is full.
 const PATIENCE: Duration = Duration::from_secs(150);
 /// Defaults that a user has set for these commands would hide our jobs, or change them.
@@ -32,8 +34,6 @@ const PASSING: [&str; 8] = [
     "submissions disabled",
     "temporarily",
 ];
-/// The grid's own secrets, which Slurm would store with each job.
-const SECRETS: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Trouble {
@@ -60,7 +60,7 @@ pub(super) async fn call(
 ) -> Result<Reply, Trouble> {
     let is_passed_on = |name: &str| {
         let is_default = DEFAULTS.iter().any(|prefix| name.starts_with(prefix));
-        !SECRETS.contains(&name) && (!is_default || ["SBATCH_ACCOUNT", "SBATCH_QOS"].contains(&name))
+        !SECRET_VARIABLES.contains(&name) && (!is_default || ["SBATCH_ACCOUNT", "SBATCH_QOS"].contains(&name))
     };
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).kill_on_drop(true).env_clear();

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::files::StockId;
-use super::{Kept, Slot, existing_root};
+use super::root::existing_root;
+use super::{Kept, Slot};
 use crate::files::{Blobs, Stock};
 use crate::{Dirs, Launch};
 

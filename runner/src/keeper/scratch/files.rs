@@ -9,7 +9,7 @@ use common::{Digest, RunId, SiteId};
 use rustix::fs::CWD;
 use uuid::Uuid;
 
-use super::{Found, Slot};
+use super::slot::{Found, Slot};
 use crate::files::{Blobs, Stock, choose, move_out, tree};
 use crate::{Dirs, Launch};
 

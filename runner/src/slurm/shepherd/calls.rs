@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use common::Exit;
 
-use super::super::ending;
-use super::super::tools::{Trouble, call};
 use super::{Input, Shepherd, Stage};
 use crate::Launch;
+use crate::slurm::ending;
+use crate::slurm::tools::{Trouble, call};
 
 const BETWEEN_SUBMITS: Duration = Duration::from_millis(50);
 /// Slurm gets this long to look at a new job before it is asked about it.
