@@ -8,7 +8,6 @@ use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sim::experiment::{Budgets, Progress, Reservations};
 use sim::replay::{self, Policy, Schedule};
 use sim::study::{self, Figures, Study};
@@ -76,7 +75,8 @@ fn run_experiment<R: Report>(
     draw: fn(&R) -> io::Result<String>,
 ) -> Result<ExitCode> {
     let svg = args.svg.map(|path| Destination::claim(path, &mut Vec::new())).transpose()?;
-    let bar = progress_bar(args.seeds.into(), format!("running {}", text::count(args.seeds.into(), "seed")))?;
+    let bar = output::progress_bar(args.seeds.into(), "{percent}%")?;
+    bar.set_message(format!("running {}", text::count(args.seeds.into(), "seed")));
     let results = measure(args.seeds, &|| bar.inc(1));
     drop(bar);
     if let Some(svg) = svg {
@@ -111,19 +111,10 @@ fn replay_grid(args: SimArgs, study: Study) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// It draws only in a terminal.
-fn progress_bar(steps: u64, message: String) -> Result<ProgressBar> {
-    let cells = (console::Term::stderr().size().1 / 4).min(24);
-    Ok(ProgressBar::new(steps)
-        .with_style(ProgressStyle::with_template(&format!("{{bar:{cells}}} {{percent}}% {{wide_msg}}"))?)
-        .with_message(message)
-        .with_finish(ProgressFinish::AndClear))
-}
-
 /// A thread for each policy.
 fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedule)>> {
-    let message = format!("replaying {}", text::count(study.jobs(), "job"));
-    let bar = &progress_bar(study.jobs() * policies.len() as u64, message)?;
+    let bar = &output::progress_bar(study.jobs() * policies.len() as u64, "{percent}%")?;
+    bar.set_message(format!("replaying {}", text::count(study.jobs(), "job")));
     let one = |policy| {
         let mut shown = 0;
         let mut progress = |ended: u64| bar.inc(ended.saturating_sub(std::mem::replace(&mut shown, ended)));

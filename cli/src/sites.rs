@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use api::{Client, NewInvitation, SiteAction};
+use api::{Client, NewInvitation, SiteAction, duration};
 use common::SiteName;
 
 use crate::output::{self, Format, text};
-use api::duration;
 
 #[derive(Debug, clap::Args)]
 pub struct InviteArgs {

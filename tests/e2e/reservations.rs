@@ -2,7 +2,7 @@
 
 use api::{Reservation, ReservationState, Reservations, State};
 
-use crate::harness::{Grid, Site, until};
+use crate::harness::{Grid, Ran, Site, until};
 
 /// Those that hold cores, now or later.
 fn standing(site: &Site) -> Vec<Reservation> {
@@ -77,6 +77,23 @@ fn a_job_waits_for_its_reservation_and_runs_as_any_other_once_that_is_cancelled(
     grid[0].until_explains(&job, &["waiting for reservation a-1, which begins in"]);
     grid[0].ok(&["reserve", "cancel", id.trim()]);
     grid[0].until_state(&job, State::Succeeded);
+}
+
+#[test]
+fn a_reservation_is_shown_with_its_zone_and_is_not_taken_for_a_job() {
+    let grid = Grid::of(&[1]);
+    let site = &grid[0];
+    let in_india = |args: &[&str]| Ran::from(site.command(args).env("TZ", "IST-5:30").output().unwrap());
+    let start = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(48);
+    let start = start
+        .to_zoned(jiff::tz::TimeZone::posix("IST-5:30").unwrap())
+        .strftime("%F 09:00:00 +05:30")
+        .to_string();
+    let made = in_india(&["reserve", "--cores", "1", "--for", "1h", "--from", &start]);
+    assert!(made.stderr.contains(&format!("from {start} to")), "{made:?}");
+    assert!(in_india(&["reserve", "list"]).stdout.contains(&start));
+    site.run(&["cancel", made.stdout.trim()]).failed_with("`gridlb reserve cancel a-1`");
+    assert_eq!(standing(site).len(), 1);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{JobRef, LogQuery, NewJob, State, Task};
+use api::{JobRef, LogQuery, NewJob, State, Task, duration};
 use common::SiteName;
 use serde::Serialize;
 use uuid::Uuid;
@@ -13,7 +13,6 @@ use uuid::Uuid;
 use super::grid::{CORES, Grid};
 use crate::jobs;
 use crate::output::{Report, describe_end, table, text};
-use api::duration;
 
 /// Tasks for each of the grid's cores, and so about the seconds that the job takes.
 const WAVES: u32 = 9;

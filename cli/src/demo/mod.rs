@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use api::{JobRef, JobSummary, Role, Scope, WaitQuery};
+use api::{JobRef, JobSummary, Role, Scope, WaitQuery, duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
@@ -19,7 +19,6 @@ use self::grid::{CORES, Grid};
 use self::view::View;
 use crate::dashboard::{self, Link};
 use crate::output::{self, Format, text};
-use api::duration;
 
 /// Long enough to see the grid at work without its old master.
 const DOWN_TIME: Duration = Duration::from_secs(2);

@@ -4,13 +4,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use api::{Client, JobRef, JobSummary, State};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use api::{Client, JobRef, JobSummary, State, duration};
 use serde::Serialize;
 
 use super::link::Link;
 use crate::output::{self, Format, Report, describe_counts, text};
-use api::duration;
 
 const REDRAW_MS: u64 = 300;
 /// Unfinished jobs asked about for one redraw. The first are the likeliest to have moved on.
@@ -65,10 +63,7 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
 async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary]) -> Result<()> {
     let ended = |jobs: &[JobSummary]| jobs.iter().map(|job| job.counts.ended()).sum::<u64>();
     let total = jobs.iter().map(|job| job.counts.total()).sum();
-    let cells = (console::Term::stderr().size().1 / 4).min(24);
-    let bar = ProgressBar::new(total)
-        .with_style(ProgressStyle::with_template(&format!("{{bar:{cells}}} {{pos}}/{{len}} {{wide_msg}}"))?)
-        .with_finish(ProgressFinish::AndClear);
+    let bar = output::progress_bar(total, "{pos}/{len}")?;
     let (since, at_first) = (Instant::now(), ended(jobs));
 
     while let Some(job) = jobs.iter().find(|job| !job.state.has_ended()) {

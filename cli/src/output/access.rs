@@ -34,9 +34,6 @@ impl Report for Tokens {
                 expires,
             ]
         };
-        if self.tokens.is_empty() {
-            return Vec::new();
-        }
         table::render(["NAME", "USER", "SCOPE", "CREATED", "EXPIRES"], self.tokens.iter().map(row))
     }
 

@@ -1,11 +1,12 @@
 //! Jobs and their tasks, for people.
 
-use api::{Counts, Explanation, Job, JobPage, JobRef, JobSummary, Overview, Pruned, State, Submitted, Task};
+use api::{
+    Counts, Explanation, Job, JobPage, JobRef, JobSummary, Overview, Pruned, State, Submitted, Task, duration,
+};
 use bytesize::ByteSize;
 use console::style;
 
 use super::{Report, table, text};
-use api::duration;
 
 /// How many of an array's tasks `show` lists.
 const TASK_ROWS: usize = api::SAMPLE_LIMIT;
@@ -66,9 +67,6 @@ impl Report for Explanation {
 
 impl Report for JobPage {
     fn lines(&self) -> Vec<String> {
-        if self.jobs.is_empty() {
-            return Vec::new();
-        }
         let header = ["ID", "NAME", "USER", "STATE", "DONE", "CORES", "SUBMITTED", "NOTE"];
         table::render(header, self.jobs.iter().map(job_row))
     }

@@ -15,6 +15,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 pub use self::sharing::Cancelled;
@@ -71,6 +72,13 @@ fn unless_unread(written: io::Result<()>) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to stdout"),
     }
+}
+
+/// It draws only in a terminal. `figure` is indicatif's template for what stands between the bar and its message.
+pub fn progress_bar(steps: u64, figure: &str) -> Result<ProgressBar> {
+    let cells = (console::Term::stderr().size().1 / 4).min(24);
+    let style = ProgressStyle::with_template(&format!("{{bar:{cells}}} {figure} {{wide_msg}}"))?;
+    Ok(ProgressBar::new(steps).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 pub fn notice(message: impl Display) {

@@ -13,8 +13,11 @@ impl Report for Reservation {
     }
 
     fn hints(&self) -> Vec<String> {
-        let (cores, start, end) =
-            (text::count(self.cores.into(), "core"), text::moment(self.start), text::moment(self.end));
+        let (cores, start, end) = (
+            text::count(self.cores.into(), "core"),
+            text::zoned_moment(self.start),
+            text::zoned_moment(self.end),
+        );
         vec![format!(
             "{cores} at {} from {start} to {end}: submit with --reservation {}",
             sites(self),
@@ -35,8 +38,11 @@ impl Report for Cancelled {
 impl Report for Reservations {
     fn lines(&self) -> Vec<String> {
         let row = |it: &Reservation| {
-            let (start, end, note) =
-                (text::moment(it.start), text::moment(it.end), it.reason.as_deref().unwrap_or_default());
+            let (start, end, note) = (
+                text::zoned_moment(it.start),
+                text::zoned_moment(it.end),
+                it.reason.as_deref().unwrap_or_default(),
+            );
             [
                 it.id.to_string(),
                 text::clean(&it.user),
@@ -49,11 +55,7 @@ impl Report for Reservations {
             ]
         };
         let header = ["ID", "USER", "STATE", "CORES", "SITES", "START", "END", "NOTE"];
-        if self.reservations.is_empty() {
-            Vec::new()
-        } else {
-            table::render(header, self.reservations.iter().map(row))
-        }
+        table::render(header, self.reservations.iter().map(row))
     }
 
     fn hints(&self) -> Vec<String> {

@@ -88,7 +88,7 @@ impl Report for Queues {
         };
         let header =
             ["QUEUE", "POLICY", "QUOTA", "LIMIT", "LENDS", "RUNNING", "SUSPENDED", "WAITING", "MEMBERS"];
-        if self.queues.is_empty() { Vec::new() } else { table::render(header, self.queues.iter().map(row)) }
+        table::render(header, self.queues.iter().map(row))
     }
 
     fn hints(&self) -> Vec<String> {

@@ -6,14 +6,17 @@ const GAP: &str = "  ";
 /// A column is not cut below this width, where it would say nothing.
 const NARROWEST: usize = 8;
 
-/// Cells may be styled, so users' text must already be clean. A column with no text is left out.
-/// In a pipe nothing is cut.
+/// Cells may be styled, so users' text must already be clean. A column with no text is left out, and so is
+/// a table with no rows. In a pipe nothing is cut.
 pub fn render<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let room = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
     render_within(room, header, rows.into_iter().collect())
 }
 
 fn render_within<const N: usize>(room: usize, header: [&str; N], mut rows: Vec<[String; N]>) -> Vec<String> {
+    if rows.is_empty() {
+        return Vec::new();
+    }
     let shown: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
     rows.insert(0, header.map(|title| style(title).bold().to_string()));
     let widest = |&column: &usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);

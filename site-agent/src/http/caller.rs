@@ -88,8 +88,12 @@ impl Caller {
         }
         let number = id.number;
         let stored = agent.store.read(move |db| db.job(number)).await?;
-        let stored =
-            stored.ok_or_else(|| missing(format!("there is no job {id} at this site: see `gridlb jobs`")))?;
+        let stored = stored.ok_or_else(|| match agent.view(|site| site.reservation(number).is_some()) {
+            true => missing(format!(
+                "{id} is a reservation, not a job: see `gridlb reserve list`, or give it up with `gridlb reserve cancel {id}`"
+            )),
+            false => missing(format!("there is no job {id} at this site: see `gridlb jobs`")),
+        })?;
         if !self.may_see(stored.job.spec.user.uid) {
             return Err(ProblemKind::Forbidden
                 .because(format!("{id} is another user's job: see `gridlb jobs` for yours"))
