@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Claim, JobNo, JobSpec, Kit, Load, Outcome, Record, Shape, SiteId, Stamp, TableDelta, Term, Ticket,
+    Claim, Credits, JobNo, JobSpec, Kit, Load, Outcome, Period, Record, Room, Shape, SiteId, Stamp,
+    TableDelta, Term, Ticket, Time, Wall, Window,
 };
-use crate::{Credits, Period, Room, Time, Wall, Window};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {

@@ -44,6 +44,11 @@ impl Resources {
         need - self == Self::default()
     }
 
+    /// The memory and GPUs alone, which is what a suspended task holds.
+    pub fn without_cores(self) -> Self {
+        Self { cores: 0, ..self }
+    }
+
     /// The smaller of each amount.
     pub fn meet(self, other: Self) -> Self {
         self - (self - other)

@@ -4,66 +4,25 @@
 //! line, which is first come, first served. Only the heads of lines are sorted, so what is learned from
 //! one ended task moves a whole line at once.
 
+mod class;
+mod walk;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, btree_set};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobNo, Kit, Resources, Shape, SiteId, Time};
+use common::{JobNo, Kit, Resources, Shape, Time};
 use slab::Slab;
+
+pub use class::{Class, Reach};
+pub use walk::Walk;
 
 use crate::sharing::Group;
 use crate::{Habit, Order};
 
 /// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
 const RELEARNED: usize = 32;
-
-/// Where a task may run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    Home,
-    Anywhere,
-    /// One other site.
-    Only(SiteId),
-    /// Any other site: its time limit is too long for this one.
-    Abroad,
-    /// Any site but the cluster in whose own queue it waits. It must be withdrawn from there first.
-    Away,
-}
-
-impl Reach {
-    /// A job has at most one entry in each.
-    fn place(self) -> u8 {
-        match self {
-            Self::Home => 0,
-            Self::Anywhere | Self::Only(_) | Self::Abroad => 1,
-            Self::Away => 2,
-        }
-    }
-}
-
-/// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
-/// The queue rounds a class's memory down, so another site that suits the class may yet be too small for an entry.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
-    pub kit: Arc<Kit>,
-    pub reach: Reach,
-    pub group: Group,
-}
-
-impl Class {
-    pub fn suits_home(&self, home: &Kit) -> bool {
-        matches!(self.reach, Reach::Home | Reach::Anywhere) && home.covers(&self.kit)
-    }
-
-    pub fn allows(&self, site: SiteId) -> bool {
-        matches!(self.reach, Reach::Anywhere | Reach::Abroad | Reach::Away) || self.reach == Reach::Only(site)
-    }
-
-    pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {
-        self.allows(site) && kit.covers(&self.kit)
-    }
-}
 
 /// The waiting tasks of one job that have the same reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -229,12 +188,7 @@ impl Queue {
 
     /// The entries of the chosen classes, in turn.
     pub fn in_order(&self, chosen: impl Fn(&Class) -> bool) -> Walk<'_> {
-        let lanes = self.classes.iter().filter(|(class, _)| chosen(class));
-        let lanes: Vec<_> = lanes.map(|(class, lane)| Some((class, lane.heads.iter()))).collect();
-        let next = BinaryHeap::with_capacity(lanes.len());
-        let mut walk = Walk { queue: self, lanes, next, last: None, within: None };
-        (0..walk.lanes.len()).for_each(|lane| walk.bring_head(lane));
-        walk
+        Walk::new(self, chosen)
     }
 
     fn last_due(&self, group: Group, priority: i32) -> Time {
@@ -274,86 +228,6 @@ impl Queue {
         }
         if head.is_none() {
             self.by_key.remove(&self.lines.remove(at).key);
-        }
-    }
-}
-
-type Heads<'a> = btree_set::Iter<'a, (Turn, usize)>;
-
-/// Goes through the queue in turn. It costs only as much as is taken from it.
-pub struct Walk<'a> {
-    queue: &'a Queue,
-    /// The heads that each class has left, unless it is being skipped.
-    lanes: Vec<Option<(&'a Class, Heads<'a>)>>,
-    next: BinaryHeap<Reverse<Cursor>>,
-    last: Option<Cursor>,
-    within: Option<Resources>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cursor {
-    turn: Turn,
-    line: usize,
-    lane: usize,
-    is_head: bool,
-}
-
-impl Walk<'_> {
-    /// Leaves out the entries that need more than `size`.
-    pub fn within(self, size: Resources) -> Self {
-        Self { within: Some(size), ..self }
-    }
-
-    /// Leaves out the rest of the last entry's line, which all have its shape.
-    pub fn skip_line(&mut self) {
-        self.last = None;
-    }
-
-    /// Leaves out the classes in which every entry needs more than `size`.
-    pub fn skip_classes_over(&mut self, size: Resources) {
-        for lane in &mut self.lanes {
-            lane.take_if(|(class, _)| !size.covers(class.kit.resources));
-        }
-    }
-
-    fn bring_head(&mut self, lane: usize) {
-        let head = self.lanes[lane].as_mut().and_then(|(_, heads)| heads.next());
-        self.next.extend(head.map(|&(turn, line)| Reverse(Cursor { turn, line, lane, is_head: true })));
-    }
-}
-
-impl Iterator for Walk<'_> {
-    type Item = Waiting;
-
-    fn next(&mut self) -> Option<Waiting> {
-        let Queue { lines, entries, .. } = self.queue;
-        if let Some(last) = self.last.take()
-            && let Some((&(line, job), entry)) = entries.range((last.line, last.turn.2)..).nth(1)
-            && line == last.line
-        {
-            self.next.push(Reverse(Cursor { turn: lines[line].turn(job, entry), is_head: false, ..last }));
-        }
-        loop {
-            let Reverse(cursor) = self.next.pop()?;
-            if cursor.is_head {
-                self.bring_head(cursor.lane);
-            }
-            let (line, job) = (&lines[cursor.line], cursor.turn.2);
-            let LineKey { habit, priority, shape, ref class } = line.key;
-            if self.lanes[cursor.lane].is_some() && self.within.is_none_or(|size| size.covers(shape.size)) {
-                let Entry { tasks, arrived, .. } = entries[&(cursor.line, job)];
-                self.last = Some(cursor);
-                return Some(Waiting {
-                    job,
-                    reach: class.reach,
-                    group: class.group,
-                    shape: line.shape(),
-                    tasks,
-                    priority,
-                    arrived,
-                    habit,
-                });
-            }
         }
     }
 }

@@ -9,6 +9,8 @@ use policy::planner::Algorithm;
 use policy::reserving::Fit;
 use policy::sharing::{Disk, Rules};
 
+use crate::Rule;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// What the site offers.
@@ -35,15 +37,6 @@ pub struct Config {
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
     pub rule: Rule,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// Every change of load is reported, and a task moves only if it should end sooner.
-    Predictive,
-    /// A load above medium is not reported, requests are not remembered, and the first answer that fits is taken.
-    /// Only the simulator offers it.
-    Published,
 }
 
 impl Config {

@@ -1,10 +1,9 @@
 //! Write before send: an effect that depends on a write waits here until that write is durable.
 
 use std::collections::{BTreeMap, VecDeque};
-
-use common::message::{Handoff, Mark, Message};
 use std::time::Duration;
 
+use common::message::{Handoff, Mark, Message};
 use common::{SiteId, SiteMap, Time};
 
 use crate::{Batch, Effect, Key, Row, SiteRow};
@@ -166,10 +165,6 @@ impl Outbox {
     pub fn synced(&mut self, now: Time, mark: Mark) {
         self.sync = (self.sync * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
         self.durable = mark;
-        self.release();
-    }
-
-    fn release(&mut self) {
         let due = self.held.iter().take_while(|(commit, _)| *commit <= self.durable.commits).count();
         self.ready.extend(self.held.drain(..due).map(|(_, effect)| effect));
     }

@@ -48,6 +48,39 @@ struct Line<'a> {
     walk: Option<Walk<'a>>,
 }
 
+impl Line<'_> {
+    /// Its first task has been served.
+    fn advance(&mut self) {
+        if self.suspended.pop_front().is_none() {
+            let rest =
+                self.head.filter(|head| head.tasks > 1).map(|head| Waiting { tasks: head.tasks - 1, ..head });
+            self.head = rest.or_else(|| self.walk.as_mut()?.next());
+        }
+    }
+
+    /// Moves on to the first waiting task of another shape.
+    fn skip(&mut self) {
+        self.walk.iter_mut().for_each(Walk::skip_line);
+        self.head = self.walk.as_mut().and_then(Walk::next);
+    }
+}
+
+/// A group's next task, and how it stands with its queue.
+#[derive(Clone, Copy)]
+struct Request {
+    group: Group,
+    claimant: Claimant,
+    size: Resources,
+    /// With the idle cores that other queues do not lend.
+    need: Resources,
+    /// It is wider than its queue's ceiling.
+    is_outsized: bool,
+    /// Its queue's limit has room for it.
+    is_allowed: bool,
+    /// Its queue's quota has too, and no earlier task there waits for the same.
+    is_owed: bool,
+}
+
 struct Dealer<'a> {
     rules: &'a Rules,
     floor: &'a Floor<'a>,
@@ -128,7 +161,16 @@ impl Dealer<'_> {
 
     /// Gives the group its next task, or passes over that. Returns whether it may have another turn.
     fn serve(&mut self, group: Group) -> bool {
-        let (Some((size, claimant)), queue) = (self.wanted(group), group.queue) else { return false };
+        let Some(request) = self.request(group) else { return false };
+        if self.grant(request) {
+            return true;
+        }
+        let is_stuck = self.pass_over(request);
+        self.may_look_further(request, is_stuck)
+    }
+
+    fn request(&self, group: Group) -> Option<Request> {
+        let ((size, claimant), queue) = (self.wanted(group)?, group.queue);
         // Limits can be lowered while a task is suspended. It then goes on alone, rather than never.
         let is_outsized = size.cores > self.rules.ceiling(queue, self.floor.installed);
         let (is_allowed, need) = match claimant {
@@ -144,32 +186,42 @@ impl Dealer<'_> {
         let is_clear_of = |lack: Resources| lack != Resources::default() && lack - size == lack;
         let is_owed = self.holdings.is_owed(queue, size.cores)
             && self.blocked.iter().all(|&(other, lack)| other != queue || is_clear_of(lack));
-        let Some(line) = self.lines.get_mut(&group) else { return false };
-        let head = line.head.filter(|_| line.suspended.is_empty());
-        if is_allowed && self.window.free.covers(need) {
-            // A suspended task may hold the very memory that cores are being kept for.
-            let has_way = is_owed || head.is_none();
-            if has_way {
-                (self.window.free, self.window.spare) =
-                    (self.window.free - size, self.window.spare.meet(self.window.free - size));
-            }
-            if has_way || head.is_some_and(|head| self.window.take(head.shape)) {
-                self.holdings.add(group, size.cores.into());
-                self.deal.resume.extend(line.suspended.pop_front());
-                if let Some(head) = head {
-                    self.deal.start.push(Waiting { tasks: 1, ..head });
-                    line.head = if head.tasks > 1 {
-                        Some(Waiting { tasks: head.tasks - 1, ..head })
-                    } else {
-                        line.walk.as_mut().and_then(Walk::next)
-                    };
+        Some(Request { group, claimant, size, need, is_outsized, is_allowed, is_owed })
+    }
+
+    /// Returns whether the task may have its room.
+    fn grant(&mut self, Request { group, claimant, size, need, is_allowed, is_owed, .. }: Request) -> bool {
+        if !is_allowed || !self.window.free.covers(need) {
+            return false;
+        }
+        match claimant {
+            Claimant::Waiting(head) if !is_owed => {
+                if !self.window.take(head.shape) {
+                    return false;
                 }
-                return true;
+            }
+            // It need not yield to a task that room is kept for. A suspended one may hold the very memory for that.
+            _ => {
+                self.window.free = self.window.free - size;
+                self.window.spare = self.window.spare.meet(self.window.free);
             }
         }
-        line.walk.iter_mut().for_each(Walk::skip_line);
-        line.head = line.walk.as_mut().and_then(Walk::next);
-        let lack = Resources { cores: 0, ..need - self.window.free };
+        self.holdings.add(group, size.cores.into());
+        match claimant {
+            Claimant::Suspended(at) => self.deal.resume.push(at),
+            Claimant::Waiting(head) => self.deal.start.push(Waiting { tasks: 1, ..head }),
+        }
+        self.lines.entry(group).and_modify(Line::advance);
+        true
+    }
+
+    /// Notes what the task waits for. Returns whether idle cores would not be enough for it.
+    fn pass_over(
+        &mut self,
+        Request { group, claimant, size, need, is_allowed, is_owed, .. }: Request,
+    ) -> bool {
+        let (queue, lack) = (group.queue, (need - self.window.free).without_cores());
+        self.lines.entry(group).and_modify(Line::skip);
         if is_allowed && is_owed {
             self.deal.owed.entry(queue).or_default().push((size, claimant));
         }
@@ -185,18 +237,26 @@ impl Dealer<'_> {
         if is_allowed || self.rules.get(queue).limit == 100 {
             self.deal.wanting.insert(group);
         }
-        let passed = self.passed.entry(queue).or_default();
-        *passed += 1;
-        let (passed, has_cores) = (*passed, self.window.free.cores > 0);
+        *self.passed.entry(queue).or_default() += 1;
+        lack != Resources::default() || is_crowded_out
+    }
+
+    /// Whether the tasks behind one that was passed over get a turn. A queue that has had its glance gets no more.
+    fn may_look_further(
+        &mut self,
+        Request { group, claimant, is_outsized, .. }: Request,
+        is_stuck: bool,
+    ) -> bool {
+        let (passed, has_cores) = (self.passed[&group.queue], self.window.free.cores > 0);
         if !has_cores && passed >= GLANCE {
-            let rest = self.lines.extract_if(.., |other, _| other.queue == queue).map(|(other, _)| other);
+            let rest =
+                self.lines.extract_if(.., |other, _| other.queue == group.queue).map(|(other, _)| other);
             let is_wanting = self.deal.wanting.contains(&group);
             self.deal.wanting.extend(rest.filter(|_| is_wanting));
             return false;
         }
-        let may_overtake =
-            head.is_some() && (is_outsized || self.rules.get(queue).policy != Discipline::Fifo);
-        let is_stuck = lack != Resources::default() || is_crowded_out;
+        let may_overtake = matches!(claimant, Claimant::Waiting(_))
+            && (is_outsized || self.rules.get(group.queue).policy != Discipline::Fifo);
         may_overtake && (has_cores || is_stuck) && passed < DEPTH
     }
 

@@ -32,12 +32,11 @@ pub enum Standing {
 }
 
 impl Holder {
-    pub fn holds(&self) -> Resources {
-        if self.standing == Standing::Suspended { Resources { cores: 0, ..self.size } } else { self.size }
+    pub(super) fn holds(&self) -> Resources {
+        if self.standing == Standing::Suspended { self.size.without_cores() } else { self.size }
     }
 }
 
-#[derive(Clone)]
 pub struct Holdings<'a> {
     rules: &'a Rules,
     cores: u32,
@@ -56,7 +55,7 @@ impl<'a> Holdings<'a> {
         holdings
     }
 
-    pub fn of_queue(&self, queue: QueueId) -> u32 {
+    pub(super) fn of_queue(&self, queue: QueueId) -> u32 {
         self.queues.get(&queue).copied().unwrap_or(0)
     }
 
@@ -71,7 +70,7 @@ impl<'a> Holdings<'a> {
     }
 
     /// The idle cores that other queues do not lend.
-    pub fn kept_from(&self, queue: QueueId) -> u32 {
+    pub(super) fn kept_from(&self, queue: QueueId) -> u32 {
         let others = self.rules.iter().filter(|&(other, _, rules)| other != queue && !rules.shareable);
         others
             .map(|(other, ..)| self.rules.quota(other, self.cores).saturating_sub(self.of_queue(other)))

@@ -17,7 +17,8 @@ pub use classes::Disk;
 use common::{JobNo, Kit, Resources, Time, Window};
 use deal::Claimant;
 pub use holdings::{Holder, Holdings, Standing};
-pub use rules::{BadQueue, BadRules, DEFAULT, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
+pub use reclaim::make_way;
+pub use rules::{BadQueue, BadRules, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
 use turns::Turns;
 
 use crate::{Queue, Waiting};
@@ -63,6 +64,12 @@ pub struct Decision {
     pub again: Option<Time>,
 }
 
+impl Decision {
+    pub fn changes_anything(&self) -> bool {
+        !self.start.is_empty() || [&self.resume, &self.suspend, &self.restart].iter().any(|it| !it.is_empty())
+    }
+}
+
 /// What is remembered from one decision to the next. It is not worth storing.
 #[derive(Default)]
 pub struct Sharer {
@@ -74,11 +81,6 @@ pub struct Sharer {
 impl Sharer {
     pub fn room(&self, now: Time, rules: &Rules, floor: &Floor<'_>) -> Window {
         deal::deal(now, rules, &self.turns, floor).window
-    }
-
-    /// Suspends tasks that hold `cores` which are now reserved.
-    pub fn make_way(rules: &Rules, floor: &Floor<'_>, cores: u32) -> Vec<usize> {
-        reclaim::make_way(rules, floor, cores)
     }
 
     /// `latest_start` says by when a job must start to meet its deadline.
@@ -106,7 +108,7 @@ impl Sharer {
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.
         let may_reclaim = rules.is_configured && !floor.is_overclaimed;
-        if !decision.start.is_empty() || !decision.resume.is_empty() || !may_reclaim {
+        if decision.changes_anything() || !may_reclaim {
             return decision;
         }
         let owed =

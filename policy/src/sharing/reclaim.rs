@@ -24,7 +24,7 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
 
     // Suspension frees only cores. Memory and GPUs come back only from a task that may be started again.
     for &at in &candidates {
-        let (holder, lack) = (&holders[at], Resources { cores: 0, ..need - free });
+        let (holder, lack) = (&holders[at], (need - free).without_cores());
         let is_borrower = match holder.standing {
             Standing::Running => holdings.borrowed(holder.group.queue) > 0,
             Standing::Suspended => !holdings.is_owed(holder.group.queue, holder.size.cores),
@@ -60,7 +60,7 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
 }
 
 /// The youngest tasks, borrowers first, whose suspension frees `cores` for a reservation.
-pub(super) fn make_way(rules: &Rules, floor: &Floor<'_>, mut cores: u32) -> Vec<usize> {
+pub fn make_way(rules: &Rules, floor: &Floor<'_>, mut cores: u32) -> Vec<usize> {
     if cores == 0 {
         return Vec::new();
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::turns::Party;
 
 /// Takes the jobs of users whom no other queue names. Unless it is set up, it has the quota that is left.
-pub const DEFAULT: &str = "default";
+const DEFAULT: &str = "default";
 /// Holds every job from another site.
 pub const GUESTS: &str = "guests";
 const QUEUES: usize = 256;

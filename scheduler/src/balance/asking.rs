@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::{Balance, Message, Need};
-use common::{Kit, Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
+use common::{Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
 use policy::{Class, Reach, Versions, Waiting, Walk};
 
 use super::Scales;
-use crate::grid::NOTHING;
-use crate::{Effect, Rule, Site};
+use crate::{Effect, Site};
 
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
 const FIRST_RENEWAL: Duration = Duration::from_secs(2);
@@ -121,8 +120,7 @@ impl Site {
         let mut new_classes = old.is_none_or(|(old, _)| old.classes != versions.classes);
         let new_entries = old.is_none_or(|(old, _)| old.arrivals != versions.arrivals);
 
-        if self.config.rule == Rule::Published {
-            // Nobody remembers a request, so each change to the queue makes it afresh.
+        if !self.config.rule.remembers_requests() {
             let is_new = old.is_none_or(|(old, _)| old != versions) && self.asking.owed.is_empty();
             self.asking.partners.retain(|site, _| self.asking.owed.contains_key(site));
             (self.asking.need, self.asking.master_is_owed, new_classes) = (None, false, is_new);
@@ -158,7 +156,7 @@ impl Site {
             (self.asking.partners, self.asking.picky) = Default::default();
             (self.asking.episode, self.asking.renewals, self.asking.reconsider) = (None, 0, None);
         }
-        if new_classes || self.config.rule == Rule::Predictive {
+        if new_classes || self.config.rule.remembers_requests() {
             self.tell_master(need);
         }
     }
@@ -277,9 +275,5 @@ impl Site {
         } else {
             self.nudge(site);
         }
-    }
-
-    pub(crate) fn open_kit_at(&self, site: SiteId) -> &Kit {
-        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, crate::Member::open_kit)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::message::Balance;
 use common::{Cluster, Room, Shape, SiteId, SiteMap, Stamp, Time, Window, limits};
 
-use crate::{Rule, Site};
+use crate::Site;
 
 /// How long, beyond two round trips, room is kept for the asker that was told of it.
 const HOLD: Duration = Duration::from_millis(50);
@@ -112,7 +112,7 @@ impl Site {
 
     pub(crate) fn lend_room(&mut self) {
         self.announce_room();
-        if self.config.rule == Rule::Published && self.lending.promised.is_none() {
+        if !self.config.rule.remembers_requests() && self.lending.promised.is_none() {
             self.lending.askers.retain(|&(site, _)| !self.out.is_greeted(site));
         }
     }

@@ -6,6 +6,7 @@ mod asking;
 mod lending;
 mod placing;
 mod report;
+mod rule;
 mod weighing;
 
 use common::message::{Balance, Message};
@@ -14,13 +15,11 @@ use common::{Kit, SiteId, Stamp};
 pub(crate) use asking::Asking;
 pub(crate) use lending::Lending;
 pub(crate) use report::Reporter;
+pub use rule::Rule;
 pub(crate) use weighing::{Route, Scales, Verdict};
 
+use crate::Site;
 use crate::grid::Role;
-use crate::{Rule, Site};
-
-/// Under the published rule, the master names this many of the lightest sites.
-const PUBLISHED_ANSWERS: usize = 3;
 
 impl Site {
     pub(crate) fn on_balance(&mut self, from: SiteId, message: Balance) {
@@ -67,8 +66,8 @@ impl Site {
             })
         };
         let mut introductions = master.introductions(self.now.time, suits);
-        if self.config.rule == Rule::Published {
-            introductions.truncate(PUBLISHED_ANSWERS);
+        introductions.truncate(self.config.rule.most_answers());
+        if !self.config.rule.remembers_requests() {
             master.forget_requests();
         }
         for master::Introduction { site, asker } in introductions {

@@ -9,7 +9,7 @@ use policy::planner::{self, Matrix};
 use policy::{Figures, Reach, Waiting};
 
 use super::Scales;
-use crate::{Rule, Site};
+use crate::Site;
 
 /// The most tasks, and places for them, that the planner is given at once, and the steps that it may take.
 const PLANNED: usize = 64;
@@ -130,7 +130,7 @@ impl Site {
         let open = || self.asking.rooms.iter().filter(|(_, room)| !room.window.is_shut());
         let waited = self.now.time - self.asking.asked;
         let fastest = open().map(|(_, room)| room.outlook.speed).max();
-        let Some(fastest) = fastest.filter(|_| self.config.rule == Rule::Predictive) else {
+        let Some(fastest) = fastest.filter(|_| self.config.rule.weighs_moves()) else {
             return Duration::ZERO;
         };
         let trips = open().map(|(&site, _)| site).chain(self.role.leader());

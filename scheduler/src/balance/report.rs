@@ -5,7 +5,7 @@ use std::time::Duration;
 use common::message::Balance;
 use common::{Cluster, Level, Load, Time};
 
-use crate::{Rule, Site};
+use crate::Site;
 
 /// A change within this time of a report waits for the end of it, so a burst makes two reports.
 const COALESCE: Duration = Duration::from_millis(100);
@@ -87,8 +87,7 @@ impl Site {
     }
 
     pub(crate) fn report_load(&mut self, load: Load) {
-        let is_mute = self.config.rule == Rule::Published
-            && matches!(self.config.thresholds.level(load), Level::Busy | Level::Heavy);
+        let is_mute = !self.config.rule.reports(self.config.thresholds.level(load));
         let Some(master) =
             self.role.leader().filter(|&site| !is_mute && (site == self.me || self.out.is_greeted(site)))
         else {

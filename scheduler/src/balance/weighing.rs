@@ -8,7 +8,7 @@ use policy::{Figures, Forecast, Reach, Timeline, Waiting};
 
 use crate::handoff::PROMPT;
 use crate::jobs::{LiveJob, Repute};
-use crate::{Effect, Job, Rule, Site};
+use crate::{Effect, Job, Site};
 
 /// Bytes a second, for a link that has not been measured: 100 Mbit/s.
 const ASSUMED: u64 = 12_500_000;
@@ -111,7 +111,7 @@ impl<'a> Scales<'a> {
         let live = site.ledger.get(entry.job)?;
         let mut figures = site.figures(at, &live.job, entry.shape.expected);
         let has_choice = entry.reach == Reach::Anywhere && site.open_kit().covers(&live.job.spec.kit);
-        if site.config.rule == Rule::Published || !has_choice {
+        if !site.config.rule.weighs_moves() || !has_choice {
             return Some(Verdict::Go(entry.tasks, figures));
         }
         if self.awaits_probe(at, &live.job) {
@@ -199,10 +199,6 @@ impl Site {
             _ if there.is_some_and(|run| run < BRIEF) && self.is_cluster(at) => Verdict::TooBrief,
             _ => Verdict::Go(tasks, figures),
         }
-    }
-
-    pub(crate) fn is_cluster(&self, site: SiteId) -> bool {
-        self.roster.get(site).is_some_and(|member| member.profile.kit.is_cluster)
     }
 
     pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {

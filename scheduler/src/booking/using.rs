@@ -79,11 +79,10 @@ impl Site {
                     .room_set_aside(site, &live.job.spec)
                     .filter(|_| live.class().suits_home(self.open_kit()));
                 room.unwrap_or_default().take_up_to(wanted, entry.shape)
-            } else {
+            } else if live.class().suits(site, self.open_kit_at(site)) && self.is_welcome(&entry, site) {
                 wanted
-                    * u64::from(
-                        live.class().suits(site, self.open_kit_at(site)) && self.is_welcome(&entry, site),
-                    )
+            } else {
+                0
             };
             if tasks == 0 {
                 continue;

@@ -177,16 +177,6 @@ impl Site {
         Ok(())
     }
 
-    /// Whether this site may deal with `site`. One that has itself been removed deals with nobody.
-    pub(crate) fn is_peer(&self, site: SiteId) -> bool {
-        site != self.me && self.roster.get(site).is_some() && self.roster.get(self.me).is_some()
-    }
-
-    pub(crate) fn peer_ids(&self) -> impl Iterator<Item = SiteId> + '_ {
-        let inside = self.roster.get(self.me).is_some();
-        self.roster.iter().map(|(site, _)| site).filter(move |&site| inside && site != self.me)
-    }
-
     /// Signs a new profile if the roster's is out of date.
     pub(crate) fn publish_profile(&mut self, dialable: Option<bool>) {
         let Some(listed) = self.roster.get(self.me).map(|member| &member.profile) else { return };
@@ -208,7 +198,7 @@ impl Site {
 
     /// Ends all dealings with sites that are no longer peers.
     pub(crate) fn drop_former_members(&mut self) {
-        let involved = self.peers.ids().chain(self.ledger.sites()).chain(self.runs.origins());
+        let involved = self.peers.ids().chain(self.ledger.tickets.sites()).chain(self.runs.origins());
         let mut former: Vec<_> = involved.filter(|&site| site != self.me && !self.is_peer(site)).collect();
         former.sort();
         former.dedup();

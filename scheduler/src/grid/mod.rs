@@ -2,6 +2,7 @@
 
 mod authority;
 mod election;
+mod members;
 mod membership;
 mod peers;
 mod roster;
@@ -10,5 +11,4 @@ pub(crate) use election::Role;
 pub use membership::{Denial, Invitation, MembershipError, founding_rows, joining_rows};
 pub use peers::PeerRow;
 pub(crate) use peers::Peers;
-pub(crate) use roster::NOTHING;
 pub use roster::{Member, Roster};

@@ -8,6 +8,7 @@ use common::{Rtt, SiteId, SiteMap, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::balance::Route;
+use crate::drive::ROUND;
 use crate::{Row, Site, Traffic};
 
 /// Silence after which a peer counts as out of reach.
@@ -211,15 +212,12 @@ impl Site {
         (start..start + count.min(all.len())).map(|at| all[at % all.len()]).collect()
     }
 
-    pub(crate) fn is_dialable(&self, site: SiteId) -> bool {
-        self.roster.get(site).is_some_and(|member| member.profile.dialable)
-    }
-
     /// Pings each site that this one depends on. Links to the rest are left to time out.
     pub(crate) fn keep_in_touch(&mut self) {
         self.choose_neighbours();
         let mut watched: BTreeSet<_> = self
             .ledger
+            .tickets
             .sites()
             .chain(self.runs.origins())
             .chain(self.bookings.partners(self.me, self.now.wall))
@@ -234,10 +232,10 @@ impl Site {
         let others: BTreeSet<_> = others.chain(self.asking.partners()).chain(self.lending.askers()).collect();
         for &site in watched.union(&others) {
             // Between sites that watch each other, one's pings serve both.
-            let quiet = if watched.contains(&site) { crate::ROUND } else { REMEASURE };
+            let quiet = if watched.contains(&site) { ROUND } else { REMEASURE };
             let needed =
                 self.peers.silence(self.now.time, site) >= quiet || self.peers.rtt(site).mean().is_zero();
-            self.ping_unless_within(site, if needed { crate::ROUND / 2 } else { REMEASURE * 2 });
+            self.ping_unless_within(site, if needed { ROUND / 2 } else { REMEASURE * 2 });
         }
         self.forget_departed_askers();
     }

@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Kit, Profile, Record, Resources, Signature, SiteId, SiteMap, SiteName, limits, wire};
+use common::{Fact, Kit, Profile, Record, Signature, SiteId, SiteMap, SiteName, limits, wire};
 
 use super::authority;
+use super::members::NOTHING;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
 const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
 /// What a site may show at the door: far more than any real chain of admins inviting admins.
 pub(super) const CREDENTIALS: usize = 64;
 const CREDENTIAL_BYTES: usize = 32 << 10;
-
-pub(crate) static NOTHING: Kit = Kit::new(Resources { cores: 0, memory: 0, gpus: 0 }, BTreeMap::new());
 
 #[derive(Clone, Debug)]
 pub struct Roster {

@@ -58,7 +58,7 @@ impl Site {
 
     /// Sends an open offer, built from what is on record. One that is no longer wanted is withdrawn.
     pub(crate) fn repeat_offer(&mut self, site: SiteId, number: Ticket) {
-        let floor = self.ledger.offered(site, Ticket(0)).next().map_or(number, |(offer, _)| offer);
+        let floor = self.ledger.tickets.offered(site, Ticket(0)).next().map_or(number, |(offer, _)| offer);
         let mut open: Option<Offer> = None;
         let mut wanted = true;
         for ticket in self.tickets_of(site, number) {
@@ -123,10 +123,11 @@ impl Site {
         if site != self.me {
             self.peers.get(site).repeated_below = self.own.next_ticket;
         }
-        let mut offers: Vec<_> = self.ledger.offered(site, Ticket(0)).map(|(offer, _)| offer).collect();
+        let mut offers: Vec<_> =
+            self.ledger.tickets.offered(site, Ticket(0)).map(|(offer, _)| offer).collect();
         offers.dedup();
         offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));
-        for ticket in self.ledger.tickets_at(site) {
+        for ticket in self.ledger.tickets.at(site) {
             if let Some((.., Task { phase: Phase::Placed { ticket: current, cancelling, .. }, .. })) =
                 self.ledger.holder(site, ticket)
                 && current == ticket
@@ -141,6 +142,7 @@ impl Site {
 
     fn tickets_of(&self, site: SiteId, number: Ticket) -> Vec<Ticket> {
         self.ledger
+            .tickets
             .offered(site, number)
             .take_while(|&(offer, _)| offer == number)
             .map(|(_, ticket)| ticket)

@@ -1,7 +1,6 @@
 //! A job that no site could ever run is refused at submit.
 
 use common::{Amount, Kit, SiteId, limits};
-
 use policy::sharing::BadQueue;
 
 use super::Job;
@@ -47,36 +46,44 @@ impl Site {
             Some(site) if !self.can_connect(site) => return Err(SubmitError::NoRoute),
             _ => {}
         }
-        let (rules, cores) = (&self.config.queues, job.spec.kit.resources.cores);
+        self.check_reservation(job, only)?;
+        self.check_queue(job, only)?;
+        self.check_sites(job, only)
+    }
+
+    /// Here and below, `only` is the one site where the job may run, if it is bound to one.
+    fn check_reservation(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
         if let Some(number) = job.spec.reservation {
             let is_open = |_: &_| self.ledger.reservations.contains(&number);
             let row = self.reservation(number).filter(is_open).ok_or(SubmitError::ReservationOver)?;
             let suits = |&site: &SiteId| {
-                let kit = if site == self.me {
-                    Some(&self.config.kit)
-                } else {
-                    self.roster.get(site).map(|it| &it.profile.kit)
-                };
-                only.is_none_or(|only| only == site) && kit.is_some_and(|kit| kit.covers(&job.spec.kit))
+                only.is_none_or(|only| only == site) && self.kit_at(site).covers(&job.spec.kit)
             };
-            if cores > row.cores || !row.sites.iter().any(suits) {
+            if job.spec.kit.resources.cores > row.cores || !row.sites.iter().any(suits) {
                 return Err(SubmitError::ReservationUnfit(row.cores));
             }
         }
+        Ok(())
+    }
+
+    fn check_queue(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
+        let rules = &self.config.queues;
         if rules.is_configured
             && only.is_none_or(|site| site == self.me)
             && self.config.kit.covers(&job.spec.kit)
         {
             let queue = rules.group(job.queue.as_deref(), 0).queue;
             let most = rules.ceiling(queue, self.config.kit.resources.cores);
-            if cores > most {
+            if job.spec.kit.resources.cores > most {
                 return Err(BadQueue::TooWide { queue: rules.name(queue).into(), most }.into());
             }
         }
-        let others = self.roster.iter().filter(|&(site, _)| self.can_connect(site));
-        let sites = [(self.me, &self.config.kit)]
-            .into_iter()
-            .chain(others.map(|(site, member)| (site, &member.profile.kit)));
+        Ok(())
+    }
+
+    fn check_sites(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
+        let others = self.roster.iter().map(|(site, _)| site).filter(|&site| self.can_connect(site));
+        let sites = [self.me].into_iter().chain(others).map(|site| (site, self.kit_at(site)));
         let sites = sites.filter(|&(site, _)| only.is_none_or(|only| only == site));
         let able = sites.clone().filter(|(_, kit)| kit.covers(&job.spec.kit));
         if able.clone().any(|(_, kit)| kit.allows(job.spec.time_limit)) {
@@ -101,10 +108,6 @@ impl Site {
             (None, None) => "ask for less, or invite a site that has it",
         };
         Err(SubmitError::Impossible { cause: self.lack(&job.spec.kit, sites.collect()), advice })
-    }
-
-    pub(crate) fn can_connect(&self, site: SiteId) -> bool {
-        self.is_peer(site) && (self.is_dialable(site) || self.is_dialable(self.me))
     }
 
     /// Why none of `sites` will do, with the largest on offer.

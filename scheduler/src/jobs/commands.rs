@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use common::message::Handoff;
-use common::{Digest, Exit, JobNo, JobSpec, Now};
+use common::{Exit, JobNo, Now};
 
 use super::{End, Ending, Job, Ledger, Phase, Progress, Stage, SubmitError, Task};
 use crate::outbox::Outbox;
@@ -125,28 +125,6 @@ impl Site {
         self.adjust(now, number, |ledger, out| {
             ledger.edit(out, number, |live| live.progress.priority = priority)
         })
-    }
-
-    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), String>) {
-        let Some(live) = self
-            .ledger
-            .get(number)
-            .filter(|live| live.parents.is_empty() && !live.job.late_inputs.is_empty())
-        else {
-            return;
-        };
-        match inputs {
-            Ok((inputs, input_bytes)) => {
-                let spec = Arc::new(JobSpec { inputs: Some(inputs), ..JobSpec::clone(&live.job.spec) });
-                let job =
-                    Arc::new(Job { spec, input_bytes, late_inputs: Vec::new(), ..Job::clone(&live.job) });
-                self.out.put(Row::Job(job.clone()));
-                self.ledger.edit(&mut self.out, number, |live| live.job = job);
-            }
-            Err(cause) => {
-                _ = self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(cause)))
-            }
-        }
     }
 
     fn adjust(&mut self, now: Now, number: JobNo, change: impl FnOnce(&mut Ledger, &mut Outbox)) -> u64 {

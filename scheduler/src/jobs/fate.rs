@@ -4,14 +4,11 @@ use std::path::PathBuf;
 
 use common::message::{Attempt, Handoff, News};
 use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket, Wall};
-use policy::{Reach, Waiting};
+use policy::Reach;
 
-use super::{End, Ending, Move, Phase, Repute, Stage, Task};
+use super::{End, Ending, Move, Phase, Stage, Task};
 use crate::runs::PATIENCE;
-use crate::{Collect, Effect, Row, Rule, Site};
-
-/// Failures of one job's tasks at one site, with no success there, after which it is shunned.
-const STRIKES: u32 = 5;
+use crate::{Collect, Effect, Row, Site};
 
 impl Site {
     pub(crate) fn on_news(&mut self, from: SiteId, ticket: Ticket, news: News) {
@@ -193,7 +190,7 @@ impl Site {
         if is_to_blame {
             self.judge(number, site, ending);
         }
-        if self.config.rule == Rule::Published {
+        if !self.config.rule.remembers_requests() {
             // Nobody will say that there is room again.
             self.asking.stir();
         }
@@ -202,54 +199,6 @@ impl Site {
     fn will_retry(&self, number: JobNo, task: &Task, ending: Ending) -> bool {
         let left = self.ledger.get(number).is_some_and(|live| task.retries_used < live.job.retries);
         left && !task.is_cancelling() && matches!(ending, Ending::Failed | Ending::Lost)
-    }
-
-    fn could_run_at_home(&self, number: JobNo) -> bool {
-        self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.kit))
-    }
-
-    /// A site that fails each task at once would otherwise swallow a whole array.
-    fn judge(&mut self, number: JobNo, site: SiteId, ending: Ending) {
-        let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
-        let has_choice = live.progress.count(Stage::Succeeded) > 0 || self.could_run_at_home(number);
-        let repute = match (ending, live.repute.get(&site)) {
-            (Ending::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
-            (Ending::Failed, None) => Repute::Failing(1),
-            (Ending::Failed, Some(&Repute::Failing(count))) if count + 1 < STRIKES => {
-                Repute::Failing(count + 1)
-            }
-            (Ending::Failed, Some(Repute::Failing(_))) if has_choice && live.reach == Reach::Anywhere => {
-                return self.bar(number, site, "every task that it was given failed".into());
-            }
-            _ => return,
-        };
-        if repute == Repute::Proven && live.has_waiting() {
-            // It may now be given batches.
-            self.asking.repeat_to(site);
-        }
-        self.ledger.set_repute(number, site, repute);
-    }
-
-    /// Offers the job to `site` no more. With nowhere left to run, its waiting tasks fail.
-    pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
-        let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
-        self.ledger.set_repute(number, site, Repute::Barred(cause));
-        self.asking.stir();
-        let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
-        let mut able =
-            self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.kit));
-        if !able.any(|(site, _)| {
-            self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
-        }) {
-            let verdict = format!(
-                "{verdict}. Send a program or file with --input, or ask that site's owner for --share or --trust"
-            );
-            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(verdict)));
-        }
-    }
-
-    pub(crate) fn is_welcome(&self, job: &Waiting, site: SiteId) -> bool {
-        !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
     }
 
     /// Makes a task wait for a new attempt. The old one may still succeed first.
@@ -265,8 +214,10 @@ impl Site {
         let (now, patience) = (self.now.time, self.config.lost_after);
         let silent =
             |&site: &SiteId| self.peers.is_silent(now, site) && self.peers.silence(now, site) > patience;
-        for site in self.ledger.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>() {
-            for ticket in self.ledger.tickets_at(site) {
+        for site in
+            self.ledger.tickets.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>()
+        {
+            for ticket in self.ledger.tickets.at(site) {
                 if let Some((number, index, task)) = self.ledger.holder(site, ticket)
                     && task.placing() == Some((site, ticket))
                     && self.will_retry(number, &task, Ending::Lost)
@@ -279,7 +230,7 @@ impl Site {
 
     pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
         let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
-        for ticket in self.ledger.tickets_at(site) {
+        for ticket in self.ledger.tickets.at(site) {
             self.conclude(site, ticket, Outcome::bare(exit.clone()), None);
         }
     }
@@ -293,10 +244,6 @@ impl Site {
             let end = End::new(Exit::NotStarted("its --site and this site are no longer in one grid".into()));
             self.ledger.end_waiting(&mut self.out, job.job, end);
         }
-    }
-
-    pub(crate) fn name_of(&self, site: SiteId) -> String {
-        self.roster.name(site).map_or_else(|| site.to_string(), ToString::to_string)
     }
 }
 

@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Exit, JobClass, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
+use common::{JobClass, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::sharing::Discipline;
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
-use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Repute, Stage, Task};
+use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets};
 use crate::outbox::Outbox;
 use crate::{Config, Effect, Key, Row};
 
-const LAST: Ticket = Ticket(u64::MAX);
 /// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
 const DAWN: Duration = Duration::from_secs(1 << 32);
 
@@ -22,11 +21,11 @@ pub(crate) struct Ledger {
     me: SiteId,
     /// Boxed, because a map that is filled in order leaves half of its slots empty.
     pub(super) jobs: BTreeMap<JobNo, Box<LiveJob>>,
-    pub backlog: Option<Backlog>,
     /// Their size in all.
     pub(super) bytes: u64,
     /// Their results folders.
     claims: BTreeSet<(PathBuf, JobNo)>,
+    pub backlog: Option<Backlog>,
     queue: Queue,
     config: Config,
     /// The reservations that are confirmed and have not ended, and the jobs of each.
@@ -36,21 +35,18 @@ pub(crate) struct Ledger {
     pub history: History,
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
-    /// Every attempt that some site has or may have, stale ones included.
-    tickets: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
-    /// Unanswered tickets, under their site and their offer's number.
-    offered: BTreeSet<(SiteId, Ticket, Ticket)>,
+    pub tickets: Tickets,
     /// Runs that have ended, and whose output is on its way home.
     pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
     pub parking: Parking,
     /// Kept in memory: their sites repeat their word.
     pub suspended: BTreeSet<(JobNo, u32)>,
     /// Jobs that some site refuses or fails.
-    barred: BTreeSet<(SiteId, JobNo)>,
+    pub(super) barred: BTreeSet<(SiteId, JobNo)>,
     /// Each unfinished parent with each job that follows it.
-    children: BTreeSet<(JobNo, JobNo)>,
+    pub(super) children: BTreeSet<(JobNo, JobNo)>,
     /// Jobs that follow no unfinished one any more.
-    freed: BTreeSet<JobNo>,
+    pub(super) freed: BTreeSet<JobNo>,
     unsaved: BTreeSet<JobNo>,
     finished: Vec<JobNo>,
     /// Tasks that have entered each [`Stage`] since the start.
@@ -72,8 +68,7 @@ impl Ledger {
             budgeted: BTreeSet::new(),
             history: History::default(),
             arrived: Time(0),
-            tickets: BTreeMap::new(),
-            offered: BTreeSet::new(),
+            tickets: Tickets::default(),
             collecting: BTreeMap::new(),
             parking: Parking::default(),
             suspended: BTreeSet::new(),
@@ -97,19 +92,12 @@ impl Ledger {
 
     /// An unfinished job whose results go to `dir`.
     pub fn claimant(&self, dir: &Path) -> Option<JobNo> {
-        self.claims
-            .range((dir.into(), JobNo(0))..)
-            .next()
-            .filter(|(claimed, _)| claimed == dir)
-            .map(|&(_, job)| job)
+        let (claimed, job) = self.claims.range((dir.into(), JobNo(0))..).next()?;
+        (claimed == dir).then_some(*job)
     }
 
     pub fn queue(&self) -> &Queue {
         &self.queue
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Job> {
-        self.jobs.values().map(|live| &*live.job)
     }
 
     pub fn get(&self, number: JobNo) -> Option<&LiveJob> {
@@ -118,29 +106,8 @@ impl Ledger {
 
     /// The task that holds a ticket, as a copy to change and [`set`](Self::set).
     pub fn holder(&self, site: SiteId, ticket: Ticket) -> Option<(JobNo, u32, Task)> {
-        let &(number, index) = self.tickets.get(&(site, ticket))?;
+        let (number, index) = self.tickets.holder(site, ticket)?;
         Some((number, index, self.jobs[&number].tasks[&index].clone()))
-    }
-
-    pub fn ticket_count(&self) -> usize {
-        self.tickets.len()
-    }
-
-    pub fn tickets_at(&self, site: SiteId) -> Vec<Ticket> {
-        self.tickets.range((site, Ticket(0))..=(site, LAST)).map(|(&(_, ticket), _)| ticket).collect()
-    }
-
-    /// The sites that have or may have tasks from here.
-    pub fn sites(&self) -> impl Iterator<Item = SiteId> + '_ {
-        let after = |&site: &SiteId| self.tickets.range((site, LAST)..).next().map(|(&(site, _), _)| site);
-        std::iter::successors(self.tickets.keys().next().map(|&(site, _)| site), after)
-    }
-
-    /// The numbers and tickets of unanswered offers to `site`, from the offer `from` on.
-    pub fn offered(&self, site: SiteId, from: Ticket) -> impl Iterator<Item = (Ticket, Ticket)> + '_ {
-        self.offered
-            .range((site, from, Ticket(0))..=(site, LAST, LAST))
-            .map(|&(_, offer, ticket)| (offer, ticket))
     }
 
     pub fn shape(&self, live: &LiveJob) -> Shape {
@@ -160,7 +127,7 @@ impl Ledger {
 
     /// For each attempt that `site` has or may have, its job.
     pub fn jobs_at(&self, site: SiteId) -> impl Iterator<Item = &LiveJob> {
-        self.tickets.range((site, Ticket(0))..=(site, LAST)).filter_map(|(_, &(number, _))| self.get(number))
+        self.tickets.with_jobs_at(site).filter_map(|(_, number)| self.get(number))
     }
 
     pub fn load_job(&mut self, now: Now, job: Arc<Job>) {
@@ -217,17 +184,6 @@ impl Ledger {
             live.progress = progress;
             self.follow_parents(number);
         }
-    }
-
-    /// Has the job wait for those of its parents that are unfinished.
-    pub fn follow_parents(&mut self, number: JobNo) {
-        let after = self.jobs[&number].job.after.iter().copied();
-        let parents: BTreeSet<_> =
-            after.filter(|parent| *parent < number && self.jobs.contains_key(parent)).collect();
-        self.children.extend(parents.iter().map(|&parent| (parent, number)));
-        self.freed.extend(parents.is_empty().then_some(number));
-        self.live(number).parents = parents;
-        self.requeue(number);
     }
 
     /// One of the job's tasks has exited after `took`, at this site's speed. Only a success teaches other jobs.
@@ -323,9 +279,7 @@ impl Ledger {
         if let Some(&index) = live.waiting.get(&entry.reach).and_then(BTreeSet::first) {
             return (index, live.tasks[&index].clone());
         }
-        let mut rest = live.job.tasks.iter_from(live.progress.next as u32);
-        let index =
-            rest.find(|&index| !live.progress.skipped.contains(index)).expect("the queue counts this task");
+        let index = live.progress.untouched_indices(&live.job).next().expect("the queue counts this task");
         live.progress.next = u64::from(index) + 1;
         (index, live.progress.untouched_task())
     }
@@ -346,65 +300,33 @@ impl Ledger {
         waiting.len() as u64 + untouched
     }
 
-    pub fn set_repute(&mut self, number: JobNo, site: SiteId, repute: Repute) {
-        if let Repute::Barred(_) = repute {
-            self.barred.insert((site, number));
-        }
-        self.live(number).repute.insert(site, repute);
-    }
-
-    /// Gives `site` another chance with every job.
-    pub fn forgive(&mut self, site: SiteId) {
-        for (_, number) in self.barred.extract_if((site, JobNo(0))..=(site, JobNo(u64::MAX)), |_| true) {
-            self.jobs.entry(number).and_modify(|live| drop(live.repute.remove(&site)));
-        }
-    }
-
     /// Lets go of the jobs whose last task has ended, and frees or ends those that follow them.
     pub fn retire_ended(&mut self, now: Wall, out: &mut Outbox) {
         while let Some(number) = self.finished.pop() {
             let ended = self.get(number).is_some_and(|live| live.progress.unfinished() == 0);
             let Some(live) = ended.then(|| self.remove(number)).flatten() else { continue };
-            let children = self.children.extract_if((number, JobNo(0))..=(number, JobNo(u64::MAX)), |_| true);
-            for (_, child) in children.collect::<Vec<_>>() {
-                self.pass_on(out, number, live.progress.has_succeeded(), child);
-            }
+            self.release_children(out, number, live.progress.has_succeeded());
             out.put(Row::Progress(
                 number,
                 Progress { ended: Some(now), held: false, paused: false, ..live.progress },
             ));
             out.once_durable(Effect::JobEnded(live.job));
         }
-        for live in std::mem::take(&mut self.freed).iter().filter_map(|number| self.jobs.get(number)) {
-            if !live.job.late_inputs.is_empty() {
-                out.once_durable(Effect::FixInputs(live.job.clone()));
-            }
-        }
+        self.ask_for_late_inputs(out);
     }
 
     fn remove(&mut self, number: JobNo) -> Option<LiveJob> {
         let live = *self.jobs.remove(&number)?;
         self.bytes -= live.bytes;
         self.budgeted.remove(&number);
-        live.job
-            .spec
-            .reservation
-            .into_iter()
-            .for_each(|reservation| _ = self.reserved.remove(&(reservation, number)));
-        live.job.results.clone().into_iter().for_each(|dir| _ = self.claims.remove(&(dir, number)));
+        if let Some(reservation) = live.job.spec.reservation {
+            self.reserved.remove(&(reservation, number));
+        }
+        if let Some(dir) = &live.job.results {
+            self.claims.remove(&(dir.clone(), number));
+        }
         live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
         Some(live)
-    }
-
-    fn pass_on(&mut self, out: &mut Outbox, parent: JobNo, succeeded: bool, child: JobNo) {
-        let Some(live) = self.jobs.get_mut(&child) else { return };
-        live.parents.remove(&parent);
-        if !succeeded {
-            self.end_waiting(out, child, End::new(Exit::Orphaned(parent)));
-        } else if live.parents.is_empty() {
-            self.freed.insert(child);
-            self.requeue(child);
-        }
     }
 
     /// A job's progress is written once for each batch, however many of its tasks changed.
@@ -421,12 +343,10 @@ impl Ledger {
     }
 
     fn index(&mut self, number: JobNo, index: u32, task: Task) {
-        match task.phase {
-            Phase::Ended(_) => return,
-            Phase::Offered { site, ticket, offer, .. } => drop(self.offered.insert((site, offer, ticket))),
-            Phase::Waiting { .. } | Phase::Placed { .. } => {}
+        if let Phase::Ended(_) = task.phase {
+            return;
         }
-        self.tickets.extend(task.tickets().map(|ticket| (ticket, (number, index))));
+        self.tickets.insert(number, index, &task);
         let live = self.live(number);
         if let Some(reach) = live.reach_of(&task) {
             live.waiting.entry(reach).or_default().insert(index);
@@ -440,10 +360,7 @@ impl Ledger {
         if let Some(reach) = live.reach_of(&task) {
             live.waiting.entry(reach).or_default().remove(&index);
         }
-        if let Phase::Offered { site, ticket, offer, .. } = task.phase {
-            self.offered.remove(&(site, offer, ticket));
-        }
-        task.tickets().for_each(|ticket| _ = self.tickets.remove(&ticket));
+        self.tickets.remove(&task);
         self.suspended.remove(&(number, index));
         if self.parking.remove(number, index) {
             self.requeue_parked(number);

@@ -7,7 +7,7 @@ use common::{JobNo, Shape, SiteId, Time};
 use policy::sharing::Group;
 use policy::{Class, Figures, Habit, Habits, History, Reach, Typical, Waiting};
 
-use super::{Job, Phase, Progress, Task};
+use super::{Job, Phase, Progress, Repute, Task};
 
 pub(crate) struct LiveJob {
     pub job: Arc<Job>,
@@ -32,16 +32,6 @@ pub(crate) struct LiveJob {
     /// The last site with room that it was not worth moving to.
     pub declined: Option<Arc<(SiteId, Figures)>>,
     pub repute: BTreeMap<SiteId, Repute>,
-}
-
-/// How one other site has done with one job.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Repute {
-    Proven,
-    /// It has failed this many tasks, and finished none.
-    Failing(u32),
-    /// It gets no more of them, for this reason.
-    Barred(String),
 }
 
 impl LiveJob {

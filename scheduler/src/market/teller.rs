@@ -157,14 +157,8 @@ impl Site {
     pub(crate) fn tend_bids(&mut self) {
         self.charge(None);
         let now = self.now.time;
-        for id in self
-            .teller
-            .bids
-            .iter()
-            .filter(|(_, standing)| now >= standing.until)
-            .map(|(&id, _)| id)
-            .collect::<Vec<_>>()
-        {
+        let lapsed = self.teller.bids.iter().filter(|(_, standing)| now >= standing.until);
+        for id in lapsed.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.drop_bid(id);
         }
         for standing in
@@ -281,15 +275,11 @@ impl Site {
             let is_closed = |old: EntryId| {
                 old != id && !matches!(old, EntryId::Charge(origin, job) if bids.contains_key(&(origin, job)))
             };
-            let oldest = entries
-                .iter()
-                .filter(|(old, _)| is_closed(**old))
-                .min_by_key(|(_, entry)| entry.at)
-                .map(|(&old, _)| old);
-            oldest
-                .inspect(|old| drop(entries.remove(old)))
-                .into_iter()
-                .for_each(|old| self.out.delete(Key::Entry(old)));
+            let closed = entries.iter().filter(|(old, _)| is_closed(**old));
+            if let Some((&oldest, _)) = closed.min_by_key(|(_, entry)| entry.at) {
+                entries.remove(&oldest);
+                self.out.delete(Key::Entry(oldest));
+            }
         }
         *account
     }

@@ -52,7 +52,7 @@ impl RunRow {
     fn held_shape(&self) -> Shape {
         match self.preemption {
             Some(Preemption::Suspended) => {
-                Shape { size: Resources { cores: 0, ..self.shape.size }, ..Shape::default() }
+                Shape { size: self.shape.size.without_cores(), ..Shape::default() }
             }
             _ => self.shape,
         }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, JobSpec, Kit, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
+use common::{Exit, JobSpec, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
 use policy::{Busy, Running, Timeline, Waiting};
 
 use super::ahead::SHORT;
 use super::{RunPhase, RunRow};
-use crate::grid::NOTHING;
 use crate::rollback::Probation;
 use crate::{Effect, Phase, Row, Site, Start, Task};
 
@@ -30,15 +29,6 @@ impl Site {
     /// Whether tasks may be started here, or offered from here.
     pub(crate) fn may_place(&self) -> bool {
         self.runs.keeper.is_some() && matches!(self.probation, Probation::Over) && !self.leaving
-    }
-
-    /// What new tasks may start on.
-    pub(crate) fn open_kit(&self) -> &Kit {
-        if self.roster.get(self.me).is_some_and(|member| member.draining) {
-            &NOTHING
-        } else {
-            &self.config.kit
-        }
     }
 
     pub(crate) fn start_what_fits(&mut self) {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use common::{JobNo, RunId, Window};
 use policy::Reach;
-use policy::sharing::{Holder, Holdings, QueueRules, Sharer, Standing};
+use policy::sharing::{Decision, Holder, Holdings, QueueRules, Standing, make_way};
 
 use super::Preemption;
+use super::occupancy::Occupancy;
 use crate::{Effect, Site};
 
 /// One queue now. All counts are of cores.
@@ -104,49 +105,51 @@ impl Site {
         while self.may_plan() {
             let mut occupancy = self.occupancy();
             // None is suspended again in the same moment, so this loop ends.
-            for (_, holder) in
-                occupancy.runs.iter().zip(&mut occupancy.holders).filter(|(id, _)| resumed.contains(*id))
-            {
-                holder.standing = Standing::Starting;
-            }
-            let in_the_way =
-                Sharer::make_way(&self.config.queues, &self.floor(&occupancy), occupancy.overrun);
-            if !in_the_way.is_empty() {
-                in_the_way
-                    .into_iter()
-                    .for_each(|at| self.preempt(occupancy.runs[at], Some(Preemption::Suspended)));
-                continue;
-            }
-            let latest_start = |job| {
-                let live = self.ledger.get(job)?;
-                let length = self.ledger.shape(live).bound().unwrap_or_default();
-                Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
-            };
-            let mut sharer = std::mem::take(&mut self.runs.sharer);
-            let decision =
-                sharer.decide(self.now.time, &self.config.queues, &self.floor(&occupancy), latest_start);
-            (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
-            resumed.extend(decision.resume.iter().map(|&at| occupancy.runs[at]));
-            let changes = [
-                (decision.suspend, Some(Preemption::Suspended)),
-                (decision.restart, Some(Preemption::Evicted)),
-                (decision.resume, None),
-            ];
-            if decision.start.is_empty() && changes.iter().all(|(runs, _)| runs.is_empty()) {
+            let holders = occupancy.runs.iter().zip(&mut occupancy.holders);
+            holders
+                .filter(|(id, _)| resumed.contains(*id))
+                .for_each(|(_, it)| it.standing = Standing::Starting);
+            let decision = self.decide(&occupancy);
+            if !decision.changes_anything() {
                 self.charge(Some(decision.paying));
                 return decision.window;
             }
-            for (runs, preemption) in changes {
-                runs.into_iter().for_each(|at| self.preempt(occupancy.runs[at], preemption));
-            }
-            for entry in decision.start {
-                if !self.award(entry) {
-                    self.place_here(entry);
-                }
-            }
-            self.start_queued();
+            resumed.extend(decision.resume.iter().map(|&at| occupancy.runs[at]));
+            self.carry_out(decision, &occupancy.runs);
         }
         Window::default()
+    }
+
+    /// Reserved cores are cleared before anything else.
+    fn decide(&mut self, occupancy: &Occupancy) -> Decision {
+        let suspend = make_way(&self.config.queues, &self.floor(occupancy), occupancy.overrun);
+        if !suspend.is_empty() {
+            return Decision { suspend, ..Decision::default() };
+        }
+        let mut sharer = std::mem::take(&mut self.runs.sharer);
+        let latest_start = |job| {
+            let live = self.ledger.get(job)?;
+            let length = self.ledger.shape(live).bound().unwrap_or_default();
+            Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
+        };
+        let decision =
+            sharer.decide(self.now.time, &self.config.queues, &self.floor(occupancy), latest_start);
+        (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
+        decision
+    }
+
+    fn carry_out(&mut self, Decision { start, resume, suspend, restart, .. }: Decision, runs: &[RunId]) {
+        let changes =
+            [(suspend, Some(Preemption::Suspended)), (restart, Some(Preemption::Evicted)), (resume, None)];
+        for (holders, preemption) in changes {
+            holders.into_iter().for_each(|at| self.preempt(runs[at], preemption));
+        }
+        for entry in start {
+            if !self.award(entry) {
+                self.place_here(entry);
+            }
+        }
+        self.start_queued();
     }
 
     /// A keeper may have missed the last word on a run, which then died with its agent.

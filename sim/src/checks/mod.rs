@@ -157,7 +157,7 @@ impl Watcher for Checks {
                 self.starts.started(machine.id, run, spec, attempt);
             }
             Sighting::Ended(job, attempt, exit) => self.starts.ended(job, attempt, exit),
-            Sighting::Suspended(_) => self.suspensions += 1,
+            Sighting::Suspended => self.suspensions += 1,
             Sighting::KeeperDied => self.may_lose = true,
             Sighting::Restored(notice) => self.restored(machine, notice),
         }

@@ -78,8 +78,11 @@ impl Books {
 /// Once all is at rest, a site holds cores for a reservation just as long as that stands.
 pub fn are_holds_settled(asker: &Machine, host: &Machine, now: Wall) -> bool {
     let (Some(site), Some(disk)) = (asker.site(), &host.disk) else { return true };
-    site.reservations().filter(|(_, row)| row.sites.contains(&host.id) && now < row.period.end).all(|(number, row)| {
-        let is_held = matches!(disk.rows.get(&Key::Hold(asker.id, number)), Some(Row::Hold(.., hold)) if hold.void.is_none());
+    let mut open =
+        site.reservations().filter(|(_, row)| row.sites.contains(&host.id) && now < row.period.end);
+    open.all(|(number, row)| {
+        let stored = disk.rows.get(&Key::Hold(asker.id, number));
+        let is_held = matches!(stored, Some(Row::Hold(.., hold)) if hold.void.is_none());
         is_held == (row.state == Agreement::Confirmed)
     })
 }

@@ -4,8 +4,10 @@
 //! take no time, and transfers do not slow each other.
 
 mod engine;
+mod keeper;
 mod model;
 mod node;
+mod outages;
 mod process;
 
 pub use engine::replay;

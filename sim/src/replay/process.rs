@@ -8,7 +8,7 @@ use common::{Resources, Time};
 pub(super) struct Process {
     /// Its origin, and its position there.
     pub job: (usize, usize),
-    pub size: Resources,
+    size: Resources,
     /// `None` until its inputs are here.
     pub start: Option<Time>,
     pub pauses: Vec<Range<Time>>,
@@ -50,10 +50,6 @@ impl Process {
     }
 
     pub fn holds(&self) -> Resources {
-        if matches!(self.state, State::Suspended { .. }) {
-            Resources { cores: 0, ..self.size }
-        } else {
-            self.size
-        }
+        if matches!(self.state, State::Suspended { .. }) { self.size.without_cores() } else { self.size }
     }
 }

@@ -43,7 +43,7 @@ struct Process {
 
 impl Process {
     fn holds(&self) -> Resources {
-        if self.frozen.is_some() { Resources { cores: 0, ..self.size } } else { self.size }
+        if self.frozen.is_some() { self.size.without_cores() } else { self.size }
     }
 }
 
@@ -261,7 +261,7 @@ impl<W: Watcher> World<W> {
             }
             None => {
                 (process.frozen, process.due) = (Some(process.due - now), Time(u64::MAX));
-                self.show(at, Sighting::Suspended(run));
+                self.show(at, Sighting::Suspended);
             }
         }
         self.start_queued(at);

@@ -62,7 +62,7 @@ pub enum Sighting<'a> {
     Retried(Uuid, Option<u32>),
     Started(RunId, &'a JobSpec, Attempt),
     Ended(Uuid, Attempt, &'a Exit),
-    Suspended(RunId),
+    Suspended,
     KeeperDied,
     Restored(Notice),
 }

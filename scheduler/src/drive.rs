@@ -1,0 +1,192 @@
+//! The site's side of the driver's contract: events and time go in, and effects and batches come out.
+
+use std::time::Duration;
+
+use common::message::{Handoff, Message};
+use common::{Now, Pace, SiteId, Time};
+
+use crate::{Batch, Effect, Event, Site};
+
+/// How often a site looks over its peers.
+pub(crate) const ROUND: Duration = Duration::from_millis(500);
+/// A timer this late means that the process was not running.
+const STALL: Duration = Duration::from_millis(25);
+
+impl Site {
+    pub fn handle(&mut self, now: Now, event: Event) {
+        self.handle_all(now, [event]);
+    }
+
+    /// Decides once, after the last of them.
+    pub fn handle_all(&mut self, now: Now, events: impl IntoIterator<Item = Event>) {
+        let mut is_news = self.advance(now);
+        for event in events {
+            // This is the commonest event, and no decision depends on it.
+            is_news |= !matches!(event, Event::Synced(_));
+            self.apply(event);
+        }
+        if is_news {
+            self.settle();
+        }
+    }
+
+    /// When the next [`Event::Tick`] is due.
+    pub fn deadline(&self) -> Time {
+        let watch = match self.dozing {
+            Some(_) => self.role.next_look().unwrap_or(Time(u64::MAX)),
+            None => (self.next_round + Pace::SLACK).min(self.role.deadline()),
+        };
+        let timers = [
+            self.reporter.deadline(),
+            self.asking.deadline(),
+            self.lending.deadline(),
+            self.probation.deadline(),
+            self.runs.grace_ends,
+            self.calendar.next_change,
+        ];
+        timers.into_iter().flatten().fold(watch, Time::min)
+    }
+
+    /// Turns heartbeats, and all else that only guards against failure, off or on again. A simulator
+    /// does this at every site at once, to cross months in which it knows that nothing fails.
+    pub fn set_dozing(&mut self, now: Now, dozing: bool) {
+        if let Some(since) = self.dozing.take() {
+            self.role.excuse(now.time - since);
+            self.peers.excuse(now.time, now.time - since, |peer| peer.connected);
+            self.now = now;
+        }
+        self.handle(now, Event::Tick);
+        self.dozing = dozing.then_some(now.time);
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        loop {
+            let mut effect = self.out.poll()?;
+            if let Effect::Send(_, Message::Handoff(Handoff::Offer(offer))) = &mut effect {
+                offer.mark = self.mark_for_peers();
+            }
+            // The keeper may have changed while the claim was being written.
+            if !matches!(&effect, Effect::Start(start) if !self.runs.may_start(start)) {
+                return Some(effect);
+            }
+        }
+    }
+
+    /// All that has changed since the last batch, if anything has.
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.ledger.save_progress(&mut self.out);
+        self.own.queued = self.ledger.volume();
+        self.out.take_batch(self.now.time, &mut self.own)
+    }
+
+    pub fn has_batch(&self) -> bool {
+        self.out.is_dirty()
+    }
+
+    /// If not, the batch may be left for a moment, to share a write with the next.
+    pub fn is_batch_urgent(&self) -> bool {
+        self.out.urgent
+    }
+
+    /// Everything decided so far is durable once the batch with this many commits is.
+    pub fn barrier(&self) -> u64 {
+        self.out.barrier()
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::Tick => {}
+            Event::Synced(mark) => self.out.synced(self.now.time, mark),
+            Event::Connected(peer) => self.connected(peer),
+            Event::Disconnected(peer) => self.disconnected(peer),
+            Event::Message(from, message) => self.receive(from, message),
+            Event::Records(records) => self.learn(None, records),
+            Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
+            Event::Background(load) => self.background = load,
+            Event::Cluster(cluster) => self.on_survey(cluster),
+            Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),
+            Event::GpusInUse(gpus) => self.runs.set_foreign_gpus(gpus),
+            Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
+            Event::Behind(mark) => self.found_behind(mark),
+            Event::KeeperUp(state) => self.keeper_up(state),
+            Event::KeeperDown => self.runs.keeper = None,
+            Event::Parked(run, why) => self.run_parked(run, why),
+            Event::Started(run, at) => self.run_started(run, at),
+            Event::Ended(run, outcome) => self.run_ended(run, outcome),
+            Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
+            Event::Collected { site, ticket, results } => self.collected(site, ticket, results),
+            Event::Leave => self.leave(),
+        }
+    }
+
+    fn receive(&mut self, from: SiteId, message: Message) {
+        if !self.is_peer(from) {
+            return;
+        }
+        self.peers.get(from).heard = Some(self.now.time);
+        match message {
+            Message::Beat(beat) => self.on_beat(from, beat),
+            Message::Election(election) => self.on_election(from, election),
+            Message::Greeting(greeting) => self.on_greeting(from, greeting),
+            // The sender repeats these once the greeting is over.
+            _ if !self.out.is_greeted(from) => {}
+            Message::Balance(balance) => self.on_balance(from, balance),
+            Message::Handoff(handoff) => self.on_handoff(from, handoff),
+            Message::Booking(number, booking) => self.on_booking(from, number, booking),
+            Message::Market(job, market) => self.on_market(from, job, market),
+        }
+    }
+
+    /// Moves the clock on, and fires what has come due. Returns whether anything had.
+    pub(crate) fn advance(&mut self, now: Now) -> bool {
+        let deadline = self.deadline();
+        let late = now.time - deadline.max(self.now.time);
+        self.now = now;
+        if late > STALL && self.dozing.is_none() {
+            self.role.excuse(late + STALL);
+            self.peers.excuse(now.time, late, |_| true);
+        }
+        self.probation.expire(now.time);
+        let is_round = now.time >= self.next_round && self.dozing.is_none();
+        if is_round {
+            self.next_round = now.time + ROUND;
+            self.asking.renew_if_due(now.time);
+            self.keep_in_touch();
+            self.give_up_on_silent_sites();
+            self.drop_unwanted_results();
+            self.ledger.parking.expire(now.time);
+            self.tend_bookings();
+            self.tend_bids();
+        }
+        if is_round || self.calendar.next_change.is_some_and(|at| now.time >= at) {
+            self.read_calendar();
+        }
+        self.inbox.expire_verdicts(now.time);
+        is_round || now.time >= deadline
+    }
+
+    /// Draws every conclusion from the present state. Each entry point ends here.
+    pub(crate) fn settle(&mut self) {
+        loop {
+            while let Some(handoff) = self.out.poll_loopback() {
+                self.on_handoff(self.me, handoff);
+            }
+            self.ledger.retire_ended(self.now.wall, &mut self.out);
+            self.bid_if_due();
+            self.start_what_fits();
+            self.use_reservations();
+            self.recall_to_home();
+            if !self.out.has_loopback() {
+                break;
+            }
+        }
+        self.drive_standby();
+        self.use_rooms();
+        let load = self.load_now();
+        self.report_load(load);
+        self.ask_for_room(load);
+        self.introduce();
+        self.lend_room();
+        self.drive_master();
+    }
+}

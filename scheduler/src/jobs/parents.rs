@@ -1,0 +1,90 @@
+//! Jobs that follow others, and the inputs that those make for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use common::{Digest, Exit, JobNo, JobSpec};
+
+use super::{End, Job, Ledger};
+use crate::outbox::Outbox;
+use crate::{Effect, Row, Site};
+
+impl Ledger {
+    /// Has the job wait for those of its parents that are unfinished.
+    pub fn follow_parents(&mut self, number: JobNo) {
+        let after = self.jobs[&number].job.after.iter().copied();
+        let parents: BTreeSet<_> =
+            after.filter(|parent| *parent < number && self.jobs.contains_key(parent)).collect();
+        self.children.extend(parents.iter().map(|&parent| (parent, number)));
+        self.freed.extend(parents.is_empty().then_some(number));
+        self.live(number).parents = parents;
+        self.requeue(number);
+    }
+
+    /// The parent has ended. Unless it succeeded, so do the jobs that follow it.
+    pub(super) fn release_children(&mut self, out: &mut Outbox, parent: JobNo, succeeded: bool) {
+        let children = self.children.extract_if((parent, JobNo(0))..=(parent, JobNo(u64::MAX)), |_| true);
+        for (_, child) in children.collect::<Vec<_>>() {
+            let Some(live) = self.jobs.get_mut(&child) else { continue };
+            live.parents.remove(&parent);
+            if !succeeded {
+                self.end_waiting(out, child, End::new(Exit::Orphaned(parent)));
+            } else if live.parents.is_empty() {
+                self.freed.insert(child);
+                self.requeue(child);
+            }
+        }
+    }
+
+    pub(super) fn ask_for_late_inputs(&mut self, out: &mut Outbox) {
+        for live in std::mem::take(&mut self.freed).iter().filter_map(|number| self.jobs.get(number)) {
+            if !live.job.late_inputs.is_empty() {
+                out.once_durable(Effect::FixInputs(live.job.clone()));
+            }
+        }
+    }
+}
+
+impl Site {
+    /// The unfinished jobs that these follow, directly or through others.
+    pub fn unfinished_ancestors(&self, jobs: &[Arc<Job>]) -> Vec<Arc<Job>> {
+        let mut found = BTreeMap::new();
+        let mut open: Vec<_> = jobs.iter().flat_map(|job| job.after.iter().copied()).collect();
+        while let Some(number) = open.pop() {
+            if let Some(live) = self.ledger.get(number)
+                && found.insert(number, live.job.clone()).is_none()
+            {
+                open.extend(&live.parents);
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// The jobs whose results others have yet to take as inputs. A submit names any ancestor that makes one as a parent.
+    pub fn awaited_makers(&self) -> BTreeSet<JobNo> {
+        let waiting = self.ledger.jobs.values().filter(|live| !live.job.late_inputs.is_empty());
+        waiting.flat_map(|live| &live.job.after).copied().collect()
+    }
+
+    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), String>) {
+        let Some(live) = self
+            .ledger
+            .get(number)
+            .filter(|live| live.parents.is_empty() && !live.job.late_inputs.is_empty())
+        else {
+            return;
+        };
+        match inputs {
+            Ok((inputs, input_bytes)) => {
+                let spec = Arc::new(JobSpec { inputs: Some(inputs), ..JobSpec::clone(&live.job.spec) });
+                let job =
+                    Arc::new(Job { spec, input_bytes, late_inputs: Vec::new(), ..Job::clone(&live.job) });
+                self.out.put(Row::Job(job.clone()));
+                self.ledger.edit(&mut self.out, number, |live| live.job = job);
+            }
+            Err(cause) => {
+                _ = self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(cause)))
+            }
+        }
+    }
+}

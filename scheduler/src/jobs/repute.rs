@@ -1,0 +1,85 @@
+//! How each other site has done with a job, and shunning those that refuse or fail it.
+
+use common::{Exit, JobNo, SiteId};
+use policy::{Reach, Waiting};
+
+use super::{End, Ending, Ledger, Stage};
+use crate::Site;
+
+/// Failures of one job's tasks at one site, with no success there, after which it is shunned.
+const STRIKES: u32 = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Repute {
+    Proven,
+    /// It has failed this many tasks, and finished none.
+    Failing(u32),
+    /// It gets no more of them, for this reason.
+    Barred(String),
+}
+
+impl Ledger {
+    /// Gives `site` another chance with every job.
+    pub fn forgive(&mut self, site: SiteId) {
+        for (_, number) in self.barred.extract_if((site, JobNo(0))..=(site, JobNo(u64::MAX)), |_| true) {
+            self.jobs.entry(number).and_modify(|live| drop(live.repute.remove(&site)));
+        }
+    }
+
+    fn set_repute(&mut self, number: JobNo, site: SiteId, repute: Repute) {
+        if let Repute::Barred(_) = repute {
+            self.barred.insert((site, number));
+        }
+        self.live(number).repute.insert(site, repute);
+    }
+}
+
+impl Site {
+    /// A site that fails each task at once would otherwise swallow a whole array.
+    pub(super) fn judge(&mut self, number: JobNo, site: SiteId, ending: Ending) {
+        let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
+        let has_choice = live.progress.count(Stage::Succeeded) > 0 || self.could_run_at_home(number);
+        let repute = match (ending, live.repute.get(&site)) {
+            (Ending::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
+            (Ending::Failed, None) => Repute::Failing(1),
+            (Ending::Failed, Some(&Repute::Failing(count))) if count + 1 < STRIKES => {
+                Repute::Failing(count + 1)
+            }
+            (Ending::Failed, Some(Repute::Failing(_))) if has_choice && live.reach == Reach::Anywhere => {
+                return self.bar(number, site, "every task that it was given failed".into());
+            }
+            _ => return,
+        };
+        if repute == Repute::Proven && live.has_waiting() {
+            // It may now be given batches.
+            self.asking.repeat_to(site);
+        }
+        self.ledger.set_repute(number, site, repute);
+    }
+
+    /// Offers the job to `site` no more. With nowhere left to run, its waiting tasks fail.
+    pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
+        let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
+        self.ledger.set_repute(number, site, Repute::Barred(cause));
+        self.asking.stir();
+        let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
+        let mut able =
+            self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.kit));
+        if !able.any(|(site, _)| {
+            self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
+        }) {
+            let verdict = format!(
+                "{verdict}. Send a program or file with --input, or ask that site's owner for --share or --trust"
+            );
+            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(verdict)));
+        }
+    }
+
+    pub(crate) fn is_welcome(&self, job: &Waiting, site: SiteId) -> bool {
+        !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
+    }
+
+    pub(super) fn could_run_at_home(&self, number: JobNo) -> bool {
+        self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.kit))
+    }
+}

@@ -1,0 +1,123 @@
+//! Builds a site from what its store holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use common::message::Mark;
+use common::{Background, Cluster, JobNo, Notary, Now};
+
+use crate::balance::{Asking, Lending, Reporter};
+use crate::booking::{Bookings, Calendar};
+use crate::grid::{Peers, Role};
+use crate::handoff::Inbox;
+use crate::jobs::{Backlog, Ledger};
+use crate::market::{Bidder, Teller};
+use crate::outbox::Outbox;
+use crate::rollback::Probation;
+use crate::runs::Runs;
+use crate::{Config, Counters, Roster, Row, Site, SiteRow};
+
+/// What the rows that a site is restored from leave out.
+#[derive(Default)]
+pub struct Omitted {
+    /// From this number on, the [plain](crate::Progress::is_plain) jobs that none of the rows follows. Those must come
+    /// through [`Site::read_page`].
+    pub unread: Option<JobNo>,
+    /// The records in this.
+    pub roster: Option<Arc<Roster>>,
+}
+
+impl Site {
+    /// `rows` are all that the store holds but `own`, in any order. Ended jobs may be left out.
+    pub fn restore(now: Now, config: Config, notary: Arc<dyn Notary>, own: SiteRow, rows: Vec<Row>) -> Self {
+        Self::restore_part(now, config, notary, own, rows, Omitted::default())
+    }
+
+    pub fn restore_part(
+        now: Now,
+        config: Config,
+        notary: Arc<dyn Notary>,
+        mut own: SiteRow,
+        mut rows: Vec<Row>,
+        Omitted { unread, roster }: Omitted,
+    ) -> Self {
+        let me = notary.site();
+        let loaded = own.mark;
+        // Following the wall clock keeps these unique even if the store has gone back in time.
+        // If the clock has too, its last digits still make a stride that the lost time did not take.
+        let stride = 1 + now.wall.0 % 1_024;
+        own.mark.session = now.wall.0.max(loaded.session + stride);
+        own.next_ticket.0 = (own.next_ticket.0 + (stride << 15)).max(now.wall.0.saturating_mul(1 << 15));
+        let mut site = Self {
+            me,
+            notary,
+            now,
+            loaded,
+            sealed: Mark::default(),
+            out: Outbox::new(me, own.mark),
+            roster: roster.unwrap_or_else(|| Arc::new(Roster::new(own.grid))),
+            invitations: BTreeMap::new(),
+            peers: Peers::new(now.time),
+            role: Role::adrift(now.time, me, own.term),
+            leaving: false,
+            probation: Probation::Over,
+            reporter: Reporter::default(),
+            asking: Asking::default(),
+            lending: Lending::default(),
+            ledger: Ledger::new(me, config.clone()),
+            inbox: Inbox::default(),
+            runs: Runs::default(),
+            bookings: Bookings::default(),
+            calendar: Calendar::default(),
+            bidder: Bidder::default(),
+            teller: Teller::default(),
+            background: Background::default(),
+            cluster: Cluster::default(),
+            dozing: None,
+            counters: Counters::default(),
+            stamps: 0,
+            next_round: now.time,
+            own,
+            config,
+        };
+        rows.sort_by_cached_key(Row::key);
+        site.ledger.backlog = unread.map(|next| Backlog::new(next, now));
+        site.load(rows);
+        site.begin_backlog();
+        site.out.touch();
+        site.publish_profile(None);
+        site.begin_probation();
+        site.repeat_to_receiver(me);
+        site.repeat_to_origin(me);
+        site.drop_former_members();
+        site.resume_bookings();
+        site.settle();
+        site
+    }
+
+    fn load(&mut self, rows: Vec<Row>) {
+        let mut records = Vec::new();
+        for row in rows {
+            match row {
+                Row::Record(record) => records.push(record),
+                Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
+                Row::Peer(site, row) => self.peers.get(site).row = row,
+                Row::Lesson(habit, lesson) => self.ledger.history.load(habit, lesson),
+                Row::Reservation(number, reservation) => self.load_reservation(number, reservation),
+                Row::Hold(asker, number, hold) => self.calendar.load(asker, number, hold),
+                Row::Account(name, account) => drop(self.teller.accounts.insert(name, account)),
+                Row::Entry(id, entry) => drop(self.teller.entries.insert(id, entry)),
+                Row::Job(job) => self.ledger.load_job(self.now, job),
+                Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
+                Row::Task(number, index, task) => self.ledger.load_task(number, index, task),
+                Row::Spec(origin, spec) => self.runs.load_spec(origin, spec),
+                Row::Run(id, row) => self.runs.load_run(self.now.time, id, row),
+                Row::Answer(origin, offer, answer) => self.inbox.load_answer(origin, offer, answer),
+                Row::Output { .. } => {}
+            }
+        }
+        if !records.is_empty() {
+            Arc::make_mut(&mut self.roster).merge(records);
+        }
+    }
+}

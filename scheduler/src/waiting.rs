@@ -1,0 +1,130 @@
+//! Why a job waits, and for how long it should.
+
+use std::time::Duration;
+
+use common::{JobNo, Period, SiteId};
+use policy::{Figures, Forecast, Reach};
+
+use crate::balance::{Scales, Verdict};
+use crate::jobs::Repute;
+use crate::{Member, Site};
+
+/// Why a job's waiting tasks have not been given a site.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The store went back in time, and the owner must decide.
+    Held,
+    Paused,
+    /// Some of the jobs that it follows, and how many are unfinished in all.
+    Parents(Vec<JobNo>, usize),
+    /// It waits for this reservation to begin, or for its cores.
+    Reserved(JobNo, Period),
+    /// What its parents made is being stored as its input.
+    Inputs,
+    /// As many of its tasks have a site as its owner allows.
+    Capped(u32),
+    /// The agent has no keeper yet, or is checking or reading its store.
+    Starting,
+    /// Each site that it may go to, and what is in the way there.
+    Sites(Vec<(SiteId, Obstacle)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Busy,
+    Draining,
+    Unreachable,
+    /// What it lacks, as in "has only 2 cores".
+    Lacks(String),
+    Unfit(String),
+    /// It should end no sooner there than here.
+    NoSooner(Figures),
+    /// It would reach its time limit there.
+    TooSlow(Figures),
+    /// It is a cluster, and the tasks are too short for one.
+    TooBrief,
+    /// It has room, and the link to it is being probed.
+    Unmeasured,
+}
+
+impl Site {
+    pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
+        if self.is_unread(job) {
+            return Some(Wait::Starting);
+        }
+        let live = self.ledger.get(job).filter(|live| live.has_waiting())?;
+        let hold = match live.job.at_once {
+            _ if live.progress.held => Some(Wait::Held),
+            _ if live.progress.paused => Some(Wait::Paused),
+            _ if !live.parents.is_empty() => {
+                Some(Wait::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
+            }
+            _ if !live.job.late_inputs.is_empty() => Some(Wait::Inputs),
+            _ if let Some(number) = live.job.spec.reservation.filter(|_| live.is_reserved) => {
+                self.reservation(number).map(|row| Wait::Reserved(number, row.period))
+            }
+            Some(most) if live.allowance() == 0 => Some(Wait::Capped(most)),
+            _ => (!self.may_place() || self.ledger.is_deferred(job)).then_some(Wait::Starting),
+        };
+        if hold.is_some() {
+            return hold;
+        }
+        let class = live.class();
+        let allowed = |&(site, _): &(SiteId, &Member)| {
+            if site == self.me {
+                matches!(class.reach, Reach::Home | Reach::Anywhere)
+            } else {
+                class.allows(site)
+            }
+        };
+        let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
+            _ if let Some(lack) = self.kit_at(site).shortfall(&class.kit) => (site, Obstacle::Lacks(lack)),
+            Some(Repute::Barred(cause)) => (site, Obstacle::Unfit(cause.clone())),
+            _ if member.draining => (site, Obstacle::Draining),
+            _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
+                (site, Obstacle::Unreachable)
+            }
+            _ => (site, Obstacle::Busy),
+        };
+        Some(Wait::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
+    }
+
+    /// Turns the obstacle of a site that only seems busy into the prediction that keeps the job from it, if one does.
+    pub fn weigh_obstacles(&self, job: JobNo, sites: &mut [(SiteId, Obstacle)]) {
+        let Some(entry) = self.ledger.movable_entry(job) else { return };
+        let mut scales = Scales::new(self);
+        for (site, obstacle) in
+            sites.iter_mut().filter(|(site, it)| *site != self.me && *it == Obstacle::Busy)
+        {
+            match scales.verdict(entry, *site) {
+                Some(Verdict::Stay(figures)) => *obstacle = Obstacle::NoSooner(figures),
+                Some(Verdict::TooSlow(figures)) => *obstacle = Obstacle::TooSlow(figures),
+                Some(Verdict::TooBrief) => *obstacle = Obstacle::TooBrief,
+                Some(Verdict::Unmeasured)
+                    if self.peers.peek(*site).is_some_and(|peer| peer.route.outlook.is_some()) =>
+                {
+                    *obstacle = Obstacle::Unmeasured
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// When a waiting job should start here, if it can run here.
+    pub fn forecast(&self, job: JobNo) -> Option<Forecast> {
+        let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_kit()))?;
+        let forecast = self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)?;
+        Some(Forecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
+    }
+
+    /// What one of the job's tasks should take on an idle core here.
+    pub fn expected_length(&self, job: JobNo) -> Option<Duration> {
+        self.ledger.shape(self.ledger.get(job)?).expected
+    }
+
+    /// The cluster that holds up this task of a job, or else any, and its reason.
+    pub fn why_parked(&self, job: JobNo, only: Option<u32>) -> Option<(SiteId, &str)> {
+        let (_, parked) = self.ledger.parking.of(job, only).next()?;
+        Some((parked.site, &parked.why))
+    }
+}

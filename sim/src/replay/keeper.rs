@@ -1,0 +1,85 @@
+//! Runs a replay's jobs, and notes when and where each ran.
+
+use std::time::Duration;
+
+use common::{Exit, Outcome, RunId, Time, Usage};
+use scheduler::{Event, Start};
+
+use super::engine::{Engine, FORMING, Local};
+use super::process::Process;
+use super::{Run, node};
+use crate::secs;
+
+impl Engine<'_> {
+    /// Tasks that were claimed ahead wait here for cores, as they do at a keeper.
+    pub(super) fn start_queued(&mut self, at: usize) {
+        loop {
+            let node = &mut self.nodes[at];
+            let fits = |start: &mut Start| start.room.covers(node.used + start.spec.kit.resources);
+            let Some(Start { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
+            let size = spec.kit.resources;
+            node.used = node.used + size;
+
+            let (origin, position) = node::position(&spec);
+            let (link, bytes) = (self.grid.link(origin, at), self.grid.sites[origin].jobs[position].input);
+            let sending = link
+                .bandwidth
+                .map_or(Duration::ZERO, |rate| common::scale(secs(1), bytes as f64 / rate as f64));
+            let fetch = if origin == at || bytes == 0 { Duration::ZERO } else { link.delay * 2 + sending };
+            self.nodes[at].runs.insert(run, Process::new((origin, position), size));
+            self.later(fetch, at, Local::Begin(run));
+        }
+    }
+
+    pub(super) fn begin(&mut self, at: usize, run: RunId) {
+        let Some(process) = self.nodes[at].runs.get_mut(&run) else { return };
+        let (origin, position) = process.job;
+        let length =
+            common::scale(self.grid.sites[origin].jobs[position].run, 1.0 / self.grid.sites[at].speed);
+        process.begin(self.now, length);
+        self.later(length, at, Local::Finish(run));
+        self.tell(at, Event::Started(run, self.clocks().wall));
+    }
+
+    pub(super) fn suspend(&mut self, at: usize, run: RunId, is_suspended: bool) {
+        let node = &mut self.nodes[at];
+        let Some(process) = node.runs.get_mut(&run) else { return };
+        let others = node.used - process.holds();
+        let left = if is_suspended {
+            process.suspend(self.now);
+            None
+        } else {
+            process.resume(self.now)
+        };
+        node.used = others + process.holds();
+        match left {
+            Some(left) => self.later(left, at, Local::Finish(run)),
+            None => self.start_queued(at),
+        }
+    }
+
+    pub(super) fn finish(&mut self, at: usize, run: RunId) {
+        if self.nodes[at].runs.get(&run).is_some_and(|process| process.is_done(self.now)) {
+            self.end(at, run, Exit::Code(0));
+        }
+    }
+
+    pub(super) fn end(&mut self, at: usize, run: RunId, exit: Exit) {
+        let Some(mut process) = self.nodes[at].runs.remove(&run) else { return };
+        self.nodes[at].used = self.nodes[at].used - process.holds();
+        self.start_queued(at);
+        // One that is stopped while suspended has a pause to close.
+        process.resume(self.now);
+        let ((origin, position), zero) = (process.job, Time(0) + FORMING);
+        let pauses = process.pauses.iter().map(|pause| pause.start - zero..pause.end - zero).collect();
+        let ran =
+            Run { site: at, start: process.start.unwrap_or(self.now) - zero, end: self.now - zero, pauses };
+        let usage = Usage { elapsed: ran.length(), ..Usage::default() };
+        let result = &mut self.schedule.runs[origin][position];
+        if exit == Exit::Code(0) && result.is_none() {
+            *result = Some(ran);
+            self.ended += 1;
+        }
+        self.tell(at, Event::Ended(run, Outcome { usage, ..Outcome::bare(exit) }));
+    }
+}

@@ -1,0 +1,86 @@
+//! Takes sites down and up again, with heartbeats on around each change and off in between.
+
+use std::time::Duration;
+
+use common::Time;
+use scheduler::{Event, Site};
+
+use super::engine::{Engine, FORMING, Local, Step};
+use super::node::{id, index};
+use crate::secs;
+
+/// Heartbeats start this long before a failure, and run for at least this long after a change.
+const LEAD: Duration = secs(3);
+pub(super) const SETTLING: Duration = secs(12);
+/// A grid that has not agreed on its roles after this much more goes on as it is.
+const UNSETTLED: Duration = secs(300);
+
+impl Engine<'_> {
+    pub(super) fn plan_failures(&mut self) {
+        for failure in &self.grid.failures {
+            let down = Time(0) + FORMING + failure.at;
+            let (up, lost_after) = (down + failure.lasts, self.nodes[failure.site].config.lost_after);
+            // Others give up on its guests some time after it fails, and it gives up on theirs as long after its return.
+            for change in [down, down + lost_after, up, up + lost_after] {
+                self.agenda.push(Time(0) + (change - (Time(0) + LEAD)), Step::Wake(change + SETTLING));
+            }
+            self.agenda.push(down, Step::Down(failure.site));
+            self.agenda.push(up, Step::Up(failure.site));
+        }
+    }
+
+    pub(super) fn fail(&mut self, at: usize) {
+        let node = &mut self.nodes[at];
+        (node.site, node.alarm, node.queue, node.used) = Default::default();
+        let started = std::mem::take(&mut node.runs).into_values().filter(|run| run.start.is_some());
+        self.schedule.reruns += started.count() as u64;
+        for peer in 0..self.nodes.len() {
+            self.nodes[at].met[peer] = 0;
+            if self.nodes[peer].met[at] > 0 {
+                self.later(Duration::ZERO, peer, Local::Tell(Event::Disconnected(id(at))));
+            }
+        }
+    }
+
+    pub(super) fn recover(&mut self, at: usize) {
+        self.boot(at);
+        self.flush(at);
+        for job in std::mem::take(&mut self.nodes[at].backlog) {
+            self.submit(at, job);
+        }
+    }
+
+    pub(super) fn wake(&mut self, until: Time) {
+        self.agenda.push(until, Step::Doze);
+        self.give_up = self.give_up.max(until + UNSETTLED);
+        if self.awake_until.replace(until.max(self.awake_until.unwrap_or(until))).is_none() {
+            self.set_dozing(false);
+        }
+    }
+
+    pub(super) fn doze_if_settled(&mut self) {
+        if self.awake_until.is_none_or(|until| self.now < until) {
+            return;
+        }
+        if self.now >= self.give_up || self.is_settled() {
+            self.awake_until = None;
+            self.set_dozing(true);
+        } else {
+            self.agenda.push(self.now + LEAD, Step::Doze);
+        }
+    }
+
+    fn set_dozing(&mut self, dozing: bool) {
+        (0..self.nodes.len()).for_each(|at| self.call(at, |site, now| site.set_dozing(now, dozing)));
+    }
+
+    /// Whether all that are up follow one master, which knows just who they are.
+    fn is_settled(&self) -> bool {
+        let mut sites = self.nodes.iter().filter_map(|node| node.site.as_deref());
+        let Some(roles) = sites.clone().next().map(Site::roles) else { return true };
+        let master = roles.master.and_then(|master| self.nodes[index(master)].site.as_deref());
+        let knows =
+            |master: &Site| master.members().all(|it| it.up == self.nodes[index(it.site)].site.is_some());
+        master.is_some_and(knows) && sites.all(|site| site.roles() == roles)
+    }
+}
