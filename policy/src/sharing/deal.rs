@@ -234,7 +234,7 @@ impl Dealer<'_> {
             self.blocked.push((queue, lack));
         }
         // One that its own limit holds back would fall ever further behind, and earn credit for that.
-        if is_allowed || self.rules.get(queue).limit == 100 {
+        if is_allowed || self.rules.get(queue).limit >= 100 {
             self.deal.wanting.insert(group);
         }
         *self.passed.entry(queue).or_default() += 1;

@@ -268,3 +268,14 @@ fn cores_that_are_taken_back_do_not_go_to_the_borrowers_tasks_that_were_taken_ah
         assert_eq!((grid.ran_at(0, borrower).len(), grid.watcher.suspensions), (102, 2));
     });
 }
+
+#[test]
+fn a_limit_over_the_whole_site_is_no_limit() {
+    let [a, b] = [70, 30].map(|share| QueueRules { limit: 150, ..quota(share) });
+    with_queues(1, &[("a", a), ("b", b)], |grid| {
+        let jobs = ["a", "b"].map(|queue| give(grid, queue, tasks(1_000, secs(1))));
+        grid.run(secs(100));
+        let [a, b] = jobs.map(|job| grid.count(0, job, Stage::Succeeded));
+        assert!(a.abs_diff(70) <= 2 && b.abs_diff(30) <= 2, "{a} to {b}");
+    });
+}
