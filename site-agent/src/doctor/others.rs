@@ -7,15 +7,18 @@ use std::time::Duration;
 use api::{Check, Finding, Severity};
 use common::{SiteId, SiteName, limits};
 use futures_util::future::{Either, join_all, select};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::address::{is_this_machine, look_up};
 use super::list;
 use crate::agent::Agent;
 use crate::net::{Error, Miss, Offset, RELEASE, Rejection, Scout, Sighting, Unreached, Version};
 
-/// Sites that are dialled, and the time between them, so that handshakes leave room for heartbeats.
+/// The most sites that are dialled.
 const MOST: usize = 512;
-const SPACING: Duration = Duration::from_millis(2);
+/// Sites take turns, so that handshakes leave room for heartbeats. A turn ends after its share of this.
+const ALL_TURNS: Duration = Duration::from_secs(1);
 /// Findings of one kind that are given in full.
 const IN_FULL: usize = 3;
 
@@ -36,9 +39,15 @@ pub async fn check(agent: &Agent) -> Vec<Finding> {
         Ok(scout) => scout,
         Err(error) => return vec![no_socket(&error)],
     };
-    let visits = others.iter().zip(0..).map(async |(other, turn)| {
-        tokio::time::sleep(SPACING * turn).await;
-        other.visit(agent, &scout).await
+    let turns = Mutex::new(());
+    let visits = others.iter().map(async |other| {
+        let (turn, mut visit) = (turns.lock().await, Box::pin(other.visit(agent, &scout)));
+        let within_turn = timeout(ALL_TURNS / others.len() as u32, &mut visit).await;
+        drop(turn);
+        match within_turn {
+            Ok(findings) => findings,
+            Err(_) => visit.await,
+        }
     });
     let mut findings = shorten(join_all(visits).await.concat());
     let lacks = |findings: &[Finding], check| findings.iter().all(|finding| finding.check != check);
@@ -153,6 +162,11 @@ impl Other {
         let found = |severity, summary: String, fix: String| Check::Sites.finds(severity, summary).fix(fix);
         let silent = join_all(misses.with(Miss::Silent).map(look_up)).await.concat();
         match linked {
+            _ if self.addresses.is_empty() => found(
+                Severity::Warning,
+                format!("{name} has joined, but has yet to say where it is"),
+                format!("if that lasts, {ask}"),
+            ),
             Ok(at) if silent.contains(&at.address) => found(
                 Severity::Problem,
                 format!("{name} is running, but its UDP port {} is blocked: {misses}", at.address.port()),

@@ -40,7 +40,8 @@ pub async fn check(agent: &Arc<Agent>) -> Vec<Finding> {
         join_all(witnesses(agent).into_iter().map(|peer| testify(agent, peer, &addresses))),
     );
     let own = Own { listen, advertised, is_guessed: agent.settings.advertise.is_empty() };
-    let reports: Vec<_> = reports.into_iter().flatten().collect();
+    let mut reports: Vec<_> = reports.into_iter().flatten().collect();
+    reports.sort_by(|a, b| a.0.cmp(&b.0));
     let (reached, failed): (Vec<_>, Vec<_>) = reports.iter().partition(|(_, report)| report.outcome.is_ok());
     let names = |reports: &[&(SiteName, DialBack)]| -> Vec<_> {
         reports.iter().map(|(name, _)| name.clone()).collect()
@@ -170,7 +171,8 @@ impl Own {
 
     fn without_witness(&self, is_alone: bool) -> Finding {
         let port = self.listen.port();
-        let flaws = self.flaws(|address| address.flaw(false));
+        // A grid that has grown on loopback is meant to be on one machine.
+        let flaws = self.flaws(|address| address.flaw(!is_alone && self.listen.ip().is_loopback()));
         if flaws.iter().all(|(_, flaw)| flaw.is_some()) {
             // Loopback and a forwarded address may both be meant.
             let may_be_meant =
