@@ -123,10 +123,16 @@ fn what_cannot_work_is_named() {
         ("[queues.a]\nquota = 70\n[queues.b]\nquota = 40", "line 1: the queues' quotas add up to 110%"),
         ("[queues.a]\n[queues.b]\nquota = 40\nlimit = 30", "line 2: the queue b has a limit below its quota"),
         ("[queues.Guest]\nlimit = 50", "name it guests"),
+        ("[queues.a]\ngrace = \"1s\"", "`grace` is a key of the whole site: move it above the first [table]"),
         ("[queues.a]\npolicy = \"lottery\"", "use fifo, capacity, fair or deadline"),
     ] {
         let mut site = grid.prepare(&[]);
         site.configure(config);
         site.start_in_vain().failed_with(words);
     }
+    let mut site = grid.prepare(&[]);
+    site.configure("[queues.a]\nspace = 1");
+    let ran = site.start_in_vain();
+    ran.failed_with("unknown field `space`");
+    assert!(!ran.stderr.contains("move it"));
 }

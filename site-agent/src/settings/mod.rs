@@ -1,5 +1,7 @@
 //! The command line's options and the config file, checked and merged.
 
+mod file;
+mod flaws;
 mod queues;
 mod sharing;
 mod values;
@@ -11,11 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use common::{Kit, Labels, SiteName, Speed, Thresholds, limits};
+use common::{Labels, SiteName, Speed, Thresholds};
 use scheduler::sharing::Rules;
 use scheduler::{Algorithm, Order};
 use serde::Deserialize;
-use toml::de::{DeTable, DeValue};
 
 pub use values::{parse_percentage, parse_speed};
 
@@ -141,6 +142,8 @@ pub enum BadSettings {
     Unreadable(PathBuf, std::io::Error),
     #[error("{0}: {1}")]
     Malformed(PathBuf, Box<toml::de::Error>),
+    #[error("{0}: {1}`{2}` is a key of the whole site: move it above the first [table]")]
+    Misplaced(PathBuf, Box<toml::de::Error>, String),
     #[error("{0}")]
     Value(String),
 }
@@ -258,81 +261,4 @@ impl Settings {
     pub fn shares(&self, dir: &Path) -> bool {
         self.share.iter().any(|shared| dir.starts_with(shared))
     }
-
-    fn read(path: &Path) -> Result<Self, BadSettings> {
-        let text =
-            std::fs::read_to_string(path).map_err(|error| BadSettings::Unreadable(path.into(), error))?;
-        let malformed = |error: toml::de::Error| BadSettings::Malformed(path.into(), error.into());
-        let mut file: Self = toml::from_str(&text).map_err(malformed)?;
-        file.places = places(path, &text, DeTable::parse(&text).map_err(malformed)?.get_ref(), "");
-        let tls = file.tls.iter_mut().flat_map(|files| [&mut files.certificate, &mut files.key]);
-        for named in file.share.iter_mut().chain(tls) {
-            *named = path.parent().unwrap_or(path).join(&*named);
-        }
-        Ok(file)
-    }
-
-    /// The key of the first value that will not do, and why.
-    fn flaw(&self) -> Option<(String, String)> {
-        let dialable = |address: &str| {
-            let Some((host, port)) = address.rsplit_once(':') else { return false };
-            let name =
-                !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-            let host = address.parse::<std::net::SocketAddr>().map_or(name, |at| !at.ip().is_unspecified());
-            host && port.parse::<u16>().is_ok_and(|port| port > 0) && address.len() <= limits::ADDRESS_BYTES
-        };
-        let unfit = |(key, value): &(&String, &String)| {
-            let label = Labels::from([(key.to_string(), value.to_string())]);
-            key.contains('=') || !Kit { labels: label, ..Kit::default() }.is_within_limits()
-        };
-        // A bare word would be taken for the script.
-        let is_long_option = |word: &str| word.len() > 2 && word.starts_with("--");
-        let at_most = |key: &str, limit: usize, what| {
-            (key.into(), format!("a site has at most {limit} {what}: give fewer"))
-        };
-        Some(if let Some(address) = self.advertise.iter().find(|address| !dialable(address)) {
-            let advice = "write HOST:PORT, as in lab.example.org:7411 or [2001:db8::1]:7411";
-            ("advertise".into(), format!("cannot advertise {address:?}: {advice}"))
-        } else if self.advertise.len() > limits::ADDRESSES {
-            at_most("advertise", limits::ADDRESSES, "addresses")
-        } else if self.cores.is_some_and(|cores| cores > limits::CORES) {
-            at_most("cores", limits::CORES as usize, "cores")
-        } else if self.gpus.is_some_and(|gpus| gpus > limits::GPUS) {
-            at_most("gpus", limits::GPUS as usize, "GPUs")
-        } else if self.labels.len() > limits::LABELS {
-            at_most("labels", limits::LABELS, "labels")
-        } else if let Some((key, _)) = self.labels.iter().find(unfit) {
-            let advice =
-                format!("give it a name without '=', and at most {} bytes in all", limits::LABEL_BYTES);
-            (format!("labels.{key}"), format!("cannot use the label {key:?}: {advice}"))
-        } else if let Some(word) =
-            self.slurm.iter().flat_map(|slurm| &slurm.options).find(|word| !is_long_option(word))
-        {
-            (
-                "slurm.options".into(),
-                format!("cannot give sbatch {word:?}: write each option in one piece, as in \"--qos=low\""),
-            )
-        } else if ![self.load.light, self.load.medium, self.load.heavy].is_sorted() {
-            (
-                "load".into(),
-                "the load thresholds must rise from light to medium to heavy: correct them".into(),
-            )
-        } else {
-            return None;
-        })
-    }
-}
-
-/// Where each key is, such as `cores` or `labels.arch`.
-fn places(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<String, String> {
-    let mut found = BTreeMap::new();
-    for (key, value) in table {
-        let line = 1 + text.bytes().take(key.span().start).filter(|&byte| byte == b'\n').count();
-        let key = format!("{prefix}{}", key.get_ref());
-        if let DeValue::Table(inner) = value.get_ref() {
-            found.extend(places(path, text, inner, &format!("{key}.")));
-        }
-        found.insert(key, format!("{}, line {line}", path.display()));
-    }
-    found
 }

@@ -74,17 +74,11 @@ pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::
 }
 
 pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Order, D::Error> {
-    let name = word(deserializer)?;
-    let order = toml::Value::String(name.to_ascii_lowercase()).try_into();
-    order.map_err(|_| de::Error::custom(format!("there is no order named {name:?}: use shortest or arrival")))
+    named(deserializer, "order", "shortest or arrival")
 }
 
 pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Discipline, D::Error> {
-    let name = word(deserializer)?;
-    let policy = toml::Value::String(name.to_ascii_lowercase()).try_into();
-    policy.map_err(|_| {
-        de::Error::custom(format!("there is no policy named {name:?}: use fifo, capacity, fair or deadline"))
-    })
+    named(deserializer, "policy", "fifo, capacity, fair or deadline")
 }
 
 pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Fit, D::Error> {
@@ -126,6 +120,17 @@ pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, 
             )))
         }
     }
+}
+
+/// One of an enum's variants, in any case.
+fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+    what: &str,
+    choices: &str,
+) -> Result<T, D::Error> {
+    let name = word(deserializer)?;
+    let chosen = toml::Value::String(name.to_ascii_lowercase()).try_into();
+    chosen.map_err(|_| de::Error::custom(format!("there is no {what} named {name:?}: use {choices}")))
 }
 
 /// Like [`Text`], for a value that loses nothing by being read as a fraction.
