@@ -21,7 +21,7 @@ pub struct NewToken {
     pub name: String,
     #[serde(deserialize_with = "crate::strict::word")]
     pub scope: Scope,
-    /// By default it lasts until it is revoked. It never expires later than the token that made it.
+    /// By default it lasts until it is revoked. It ends no later than the token that made it.
     #[schema(minimum = 1, maximum = 316_224_000)]
     pub expires_seconds: Option<u64>,
 }

@@ -84,6 +84,28 @@ fn tokens_and_their_revocation_survive_a_crash_and_no_secret_is_kept() {
 }
 
 #[test]
+fn revoking_a_token_ends_those_that_descend_from_it_and_no_others() {
+    let mut grid = Grid::of(&[0]);
+    let make = |maker: &Web, name: &str| {
+        let issued = maker.post("tokens", serde_json::json!({"name": name, "scope": "full"}));
+        Web { secret: issued["secret"].as_str().map(Into::into), ..maker.clone() }
+    };
+    let first = grid[0].web("first", "full");
+    let (child, sibling) = (make(&first, "child"), make(&first, "sibling"));
+    let grandchild = make(&child, "grandchild");
+    let last = make(&grandchild, "last");
+    grid[0].kill();
+    grid[0].start();
+    let address = grid[0].stranger().address;
+    let me = |web: &Web| Web { address: address.clone(), ..web.clone() }.send("GET", "me", "");
+
+    grid[0].ok(&["token", "revoke", "child"]);
+    [&child, &grandchild, &last].into_iter().for_each(|web| me(web).refused(401, "revoked"));
+    assert_eq!([&first, &sibling].map(|web| me(web).status), [200, 200]);
+    assert!(!fs::read_to_string(grid[0].dir.join("tokens")).unwrap().contains("last"));
+}
+
+#[test]
 fn the_port_is_shut_until_asked_for_and_reopens_only_while_a_token_is_left() {
     let mut grid = Grid::of(&[0]);
     let openings = |grid: &Grid| grid[0].log().matches("the API listens").count();

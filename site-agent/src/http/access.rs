@@ -12,13 +12,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::Shared;
 use super::body::Sent;
 use super::caller::Caller;
+use super::draft::LONGEST_SPAN;
 use super::jobs::Asked;
 use super::reply::{Failure, Reply, invalid};
 use super::tokens::Grant;
 use crate::blocking;
 
 const NAME_BYTES: usize = 64;
-const LONGEST_SECONDS: u64 = 10 * 366 * 24 * 3600;
 
 /// The token that a request came with. There is none on the control socket.
 pub type Shown = Option<Extension<Arc<Grant>>>;
@@ -53,7 +53,7 @@ pub async fn create_token(
              starting with a letter or digit"
         )));
     }
-    if expires_seconds.is_some_and(|seconds| !(1..=LONGEST_SECONDS).contains(&seconds)) {
+    if expires_seconds.is_some_and(|seconds| !(1..=LONGEST_SPAN.as_secs()).contains(&seconds)) {
         return Err(invalid("a token lasts from a second to ten years: change --expires, or leave it out"));
     }
     let created = Timestamp::now();
@@ -63,11 +63,7 @@ pub async fn create_token(
     // The prefix lets a scanner for leaked secrets know it.
     let secret = format!("glb_{}", HEXLOWER.encode(&random::<24>()?));
     blocking(move || {
-        server.tokens.add(
-            &secret,
-            Grant::new(caller.uid, token.clone()),
-            shown.as_ref().map(|maker| &*maker.0),
-        )?;
+        server.tokens.add(&secret, caller.uid, token.clone(), shown.as_ref().map(|maker| &*maker.0))?;
         tracing::info!("{} made the API token {}, with {scope} scope", token.user, token.name);
         Ok(Json(IssuedToken { secret, token }))
     })
@@ -83,7 +79,7 @@ pub async fn list_tokens(State(server): Shared, caller: Caller) -> Reply<Tokens>
     Ok(Json(Tokens { tokens }))
 }
 
-/// Revoke a token, and end its connections
+/// Revoke a token and those that it made, and end their connections
 #[utoipa::path(
     delete,
     path = "/tokens/{name}",

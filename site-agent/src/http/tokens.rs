@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::{fs, io};
+use std::{fs, io, ptr};
 
 use common::limits;
 use data_encoding::HEXLOWER;
@@ -20,6 +20,9 @@ use crate::state_dir::replace;
 pub struct Grant {
     pub uid: u32,
     pub token: api::Token,
+    /// The hash of the token that made it, with which it ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    maker: Option<String>,
     #[serde(skip)]
     revoked: CancellationToken,
 }
@@ -54,10 +57,6 @@ pub enum TokenError {
 }
 
 impl Grant {
-    pub fn new(uid: u32, token: api::Token) -> Self {
-        Self { uid, token, revoked: CancellationToken::new() }
-    }
-
     pub fn is_valid(&self) -> bool {
         !self.revoked.is_cancelled() && !self.has_expired()
     }
@@ -101,23 +100,30 @@ impl Tokens {
     }
 
     /// Blocks until it is on disk. `maker` is the token that asks for it.
-    pub fn add(&self, secret: &str, new: Grant, maker: Option<&Grant>) -> Result<(), TokenError> {
+    pub fn add(
+        &self,
+        secret: &str,
+        uid: u32,
+        token: api::Token,
+        maker: Option<&Grant>,
+    ) -> Result<(), TokenError> {
         self.rewrite(|grants| {
-            if maker.is_some_and(|maker| !maker.is_valid()) {
-                return Err(TokenError::NotValid);
-            }
-            let own = || grants.values().filter(|grant| grant.uid == new.uid);
-            if own().any(|grant| grant.token.name == new.token.name) {
-                return Err(TokenError::Taken(new.token.name));
+            let hash_of = |maker: &Grant| grants.iter().find(|(_, grant)| ptr::eq(Arc::as_ptr(grant), maker));
+            let maker = maker.map(|maker| hash_of(maker).ok_or(TokenError::NotValid)).transpose()?;
+            let own = || grants.values().filter(|grant| grant.uid == uid);
+            if own().any(|grant| grant.token.name == token.name) {
+                return Err(TokenError::Taken(token.name));
             } else if own().count() >= limits::TOKENS {
                 return Err(TokenError::TooMany);
             }
+            let maker = maker.map(|(hash, _)| hash.clone());
+            let new = Grant { uid, token, maker, revoked: CancellationToken::new() };
             grants.insert(hash(secret), new.into());
             Ok(())
         })
     }
 
-    /// Takes effect at once, even if the disk is full, and blocks until it is saved.
+    /// Also ends the tokens that it made, and theirs. Takes effect even if the disk is full, and blocks until it is saved.
     pub fn revoke(&self, gone: &Grant) -> Result<(), TokenError> {
         gone.revoked.cancel();
         self.rewrite(|_| Ok(())).map_err(|error| match error {
@@ -129,13 +135,22 @@ impl Tokens {
     fn rewrite(&self, change: impl FnOnce(&mut Grants) -> Result<(), TokenError>) -> Result<(), TokenError> {
         let _turn = lock(&self.writing);
         let mut grants = lock(&self.grants).clone();
-        grants.retain(|_, grant| grant.is_valid());
+        drop_ended(&mut grants);
         change(&mut grants)?;
         let saved =
             serde_json::to_vec(&grants).map_err(Into::into).and_then(|json| replace(&self.path, &json));
         saved.map_err(TokenError::Unsaved)?;
         *lock(&self.grants) = grants;
         Ok(())
+    }
+}
+
+/// Takes out those that are no longer valid, and revokes and takes out all that descend from them.
+fn drop_ended(grants: &mut Grants) {
+    while grants.extract_if(|_, grant| !grant.is_valid()).count() > 0 {
+        let is_orphan =
+            |grant: &&Arc<Grant>| grant.maker.as_ref().is_some_and(|maker| !grants.contains_key(maker));
+        grants.values().filter(is_orphan).for_each(|grant| grant.revoked.cancel());
     }
 }
 
