@@ -204,6 +204,32 @@ fn a_later_stage_gets_whole_results_of_any_ancestor_and_no_failed_attempts() {
 }
 
 #[test]
+fn each_link_of_a_chain_waits_for_just_the_inputs_that_its_own_ancestors_make() {
+    let grid = Grid::of(&[1]);
+    let site = &grid[0];
+    fs::write(site.cwd.join("data"), "early\n").unwrap();
+    std::os::unix::fs::symlink(".", site.cwd.join("here")).unwrap();
+    let chain = |results: &str| {
+        let mut ids = vec![site.submit(&["--hold", "--results", results], "echo made > r")];
+        for link in 0..5 {
+            ids.push(site.submit(&["--after", &ids[link], "--input", "data"], "cat data"));
+        }
+        ids
+    };
+    let (ours, theirs) = (chain("here/ours"), chain("theirs"));
+    site.run(&["submit", "--after", &ours[5], "--input", "theirs", "--", "true"]).failed_with("theirs");
+    let last = site.submit(&["--after", &ours[5], "--input", "ours", "--input", "data"], "cat ours/r data");
+    let after: Vec<_> = site.show(&last).after.iter().map(ToString::to_string).collect();
+    assert_eq!(after, [&*ours[0], &*ours[5]]);
+
+    fs::write(site.cwd.join("data"), "late\n").unwrap();
+    site.ok(&["release", &ours[0]]);
+    site.ok(&["wait", &last]);
+    assert_eq!(site.ok(&["logs", &last]), "made\nearly\n");
+    assert_eq!(site.show(&theirs[0]).summary.state, State::Pending);
+}
+
+#[test]
 fn two_unfinished_jobs_cannot_share_a_results_folder_and_retries_find_a_free_name() {
     let grid = Grid::of(&[1]);
     let site = &grid[0];

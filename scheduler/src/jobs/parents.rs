@@ -1,6 +1,6 @@
 //! Jobs that follow others, and the inputs that those make for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use common::{Digest, Exit, JobNo, JobSpec};
@@ -46,18 +46,25 @@ impl Ledger {
 }
 
 impl Site {
-    /// The unfinished jobs that these follow, directly or through others.
-    pub fn unfinished_ancestors(&self, jobs: &[Arc<Job>]) -> Vec<Arc<Job>> {
-        let mut found = BTreeMap::new();
-        let mut open: Vec<_> = jobs.iter().flat_map(|job| job.after.iter().copied()).collect();
-        while let Some(number) = open.pop() {
-            if let Some(live) = self.ledger.get(number)
-                && found.insert(number, live.job.clone()).is_none()
-            {
-                open.extend(&live.parents);
+    /// The unfinished jobs that these follow, directly or through others, nearest first. The search does not go
+    /// to or through a job that `enters` refuses.
+    pub fn unfinished_ancestors(
+        &self,
+        jobs: &[Arc<Job>],
+        enters: impl Fn(JobNo) -> bool,
+    ) -> impl Iterator<Item = &Arc<Job>> {
+        let mut open: VecDeque<_> = jobs.iter().flat_map(|job| &job.after).copied().collect();
+        let mut seen = BTreeSet::new();
+        std::iter::from_fn(move || {
+            loop {
+                let number = open.pop_front()?;
+                if let Some(live) = self.ledger.get(number).filter(|_| enters(number) && seen.insert(number))
+                {
+                    open.extend(&live.parents);
+                    return Some(&live.job);
+                }
             }
-        }
-        found.into_values().collect()
+        })
     }
 
     /// The jobs whose results others have yet to take as inputs. A submit names any ancestor that makes one as a parent.

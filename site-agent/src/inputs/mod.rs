@@ -1,6 +1,7 @@
 //! Jobs' inputs: fixed at their origin, fetched once by each site that runs them, and swept when unused.
 
 mod fetch;
+mod makers;
 mod parents;
 mod sweep;
 
@@ -12,13 +13,16 @@ use runner::Source;
 use scheduler::{Event, Input, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-pub use parents::tidy;
+pub use makers::Made;
 
 use crate::agent::Agent;
 use crate::{blocking, lock};
 
 #[derive(Default)]
-pub struct Inputs(Mutex<HashMap<SiteId, Arc<Shelf>>>);
+pub struct Inputs {
+    shelves: Mutex<HashMap<SiteId, Arc<Shelf>>>,
+    ancestors: Mutex<makers::Ancestors>,
+}
 
 /// Who is working on one origin's stored inputs.
 #[derive(Default)]
@@ -37,7 +41,7 @@ pub struct Stored {
 
 impl Inputs {
     fn shelf(&self, origin: SiteId) -> Arc<Shelf> {
-        lock(&self.0).entry(origin).or_default().clone()
+        lock(&self.shelves).entry(origin).or_default().clone()
     }
 }
 
