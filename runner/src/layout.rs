@@ -25,7 +25,7 @@ pub enum LayoutError {
 }
 
 /// Writes nothing. Returns whether the directory is marked with this version already.
-pub(crate) fn check(state_dir: &Path) -> Result<bool, LayoutError> {
+pub fn check(state_dir: &Path) -> Result<bool, LayoutError> {
     let path = state_dir.join(FILE);
     let bytes = match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),

@@ -34,7 +34,7 @@ pub use files::{
 };
 pub use keeper::{internal_main, is_job, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
-pub use layout::LayoutError;
+pub use layout::{LayoutError, check as check_layout};
 pub use lookup::socket_addresses;
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};

@@ -14,6 +14,7 @@ use crate::bandwidth::{Meters, Probes};
 use crate::collect::Collector;
 use crate::gpus::Gpus;
 use crate::net::Net;
+use crate::offer::Offer;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
 use crate::store::Store;
@@ -53,6 +54,18 @@ pub struct Agent {
     watchers: Mutex<HashMap<JobNo, watch::Sender<()>>>,
     timer: Notify,
     runtime: tokio::runtime::Handle,
+}
+
+/// What an agent is made of.
+pub struct Parts {
+    pub site: Site,
+    pub grid: SiteId,
+    pub clock: Clock,
+    pub settings: Settings,
+    pub offer: Offer,
+    pub dir: StateDir,
+    pub runner: runner::Dirs,
+    pub store: Store,
 }
 
 struct Core {
@@ -100,26 +113,18 @@ impl Clock {
 }
 
 impl Agent {
-    pub fn new(
-        (site, grid): (Site, SiteId),
-        clock: Clock,
-        settings: Settings,
-        gpus: Gpus,
-        dir: StateDir,
-        (runner, slurm): (runner::Dirs, Option<Arc<Slurm>>),
-        store: Store,
-    ) -> Arc<Self> {
+    pub fn new(Parts { site, grid, clock, settings, offer, dir, runner, store }: Parts) -> Arc<Self> {
         Arc::new(Self {
             id: site.id(),
             grid,
             settings,
-            gpus,
+            gpus: offer.hardware.gpus,
             dir,
             runner,
-            slurm,
+            slurm: offer.slurm,
             store,
             trust: Trust::new(),
-            collector: Collector::new(),
+            collector: Collector::default(),
             inputs: Default::default(),
             meters: Meters::default(),
             probes: Probes::default(),

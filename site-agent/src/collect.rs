@@ -28,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 const NOTICE_BYTES: u64 = 512;
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
 
+#[derive(Default)]
 pub struct Collector {
     turns: Mutex<HashMap<SiteId, Arc<Semaphore>>>,
     /// Why the last try failed, for each run that is still being tried.
@@ -47,10 +48,6 @@ impl From<io::Error> for Fault {
 }
 
 impl Collector {
-    pub fn new() -> Self {
-        Self { turns: Mutex::default(), troubles: Mutex::default() }
-    }
-
     pub fn trouble(&self, ticket: Ticket) -> Option<String> {
         lock(&self.troubles).get(&ticket).cloned()
     }

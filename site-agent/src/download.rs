@@ -13,7 +13,8 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::agent::Agent;
 use crate::blocking;
-use crate::transfer::{Part, Pieces};
+use crate::pieces::Pieces;
+use crate::transfer::Part;
 
 pub const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);

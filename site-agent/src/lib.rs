@@ -8,6 +8,7 @@ mod cluster;
 mod collect;
 pub mod doctor;
 mod download;
+mod error;
 mod feed;
 mod gpus;
 mod history;
@@ -18,6 +19,8 @@ mod launch;
 mod links;
 mod machine;
 pub mod net;
+mod offer;
+mod pieces;
 mod settings;
 mod slurm;
 mod start;
@@ -26,8 +29,9 @@ mod store;
 mod transfer;
 mod trust;
 
+pub use error::Error;
 pub use settings::{Options, parse_percentage, parse_speed};
-pub use start::{Error, run};
+pub use start::run;
 pub use state_dir::{StateDir, private_file, replace};
 
 /// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.

@@ -12,6 +12,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::Error;
 use crate::net::Identity;
+use crate::store::Db;
 
 const LOCK: &str = "agent.lock";
 /// Beside users' results, since nothing else in the state directory may be an input.
@@ -34,12 +35,11 @@ impl StateDir {
             Err(Errno::AGAIN | Errno::ACCESS) => return Err(Error::InUse(root)),
             Err(cause) => return Err(failed(cause.into())),
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(root.join("logs")).map_err(failed)?;
-        let _ = fs::remove_dir_all(root.join(UPLOADS));
         Ok(Self { root, _lock: lock })
     }
 
-    /// Makes the directory if need be, checks that it is private, and gives its path without links.
+    /// Makes the directory if need be, checks that it is private and no newer release's, and gives its path
+    /// without links.
     pub fn prepare(path: &Path) -> Result<PathBuf, Error> {
         let failed = |cause| Error::Directory(path.into(), cause);
         // Other users must be able to reach a root agent's socket, and nothing else.
@@ -51,18 +51,28 @@ impl StateDir {
         if meta.uid() != rustix::process::geteuid().as_raw() || meta.mode() & 0o002 != 0 {
             return Err(Error::NotPrivate(root));
         }
+        Db::refuse_newer(&root).map_err(|error| Error::store(&root, error))?;
+        runner::check_layout(&root).map_err(|error| Error::layout(&root, error))?;
         Ok(root)
     }
 
     /// Whether an agent has founded or joined a grid there.
     pub fn has_site(path: &Path) -> bool {
-        !crate::store::Db::is_absent(path)
+        !Db::is_absent(path)
     }
 
     /// Whether an agent runs there. The agent itself must not ask: to close the file would end its lock.
     pub fn is_in_use(path: &Path) -> bool {
         let holder = |lock| fcntl_getlk(lock, &Flock::from(FlockType::WriteLock));
         File::open(path.join(LOCK)).is_ok_and(|lock| matches!(holder(lock), Ok(Some(_))))
+    }
+
+    /// Makes the folders that a site works in, and drops the uploads of requests that an earlier agent left.
+    pub fn furnish(&self) -> Result<runner::Dirs, Error> {
+        let logs = DirBuilder::new().recursive(true).mode(0o700).create(self.root.join("logs"));
+        logs.map_err(|cause| Error::Directory(self.root.clone(), cause))?;
+        let _ = fs::remove_dir_all(self.root.join(UPLOADS));
+        runner::Dirs::new(&self.root).map_err(|error| Error::layout(&self.root, error))
     }
 
     pub fn root(&self) -> &Path {

@@ -1,35 +1,27 @@
 //! Reading what belongs to a run, in the same way whether it is here or at another site.
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use common::{Channel, RunId, SiteId, Ticket};
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use runner::{Blobs, Want};
 use scheduler::Event;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
 use crate::activity::Question;
 use crate::agent::Agent;
-use crate::blocking;
 use crate::net::{self, RecvStream, SendStream, read_frame, write_frame};
+use crate::pieces::{PIECE_BYTES, Pieces, file_length, read_file, written};
 
-const PIECE_BYTES: usize = 256 << 10;
-/// How often a log that is being followed is looked at. Its end is announced, and does not wait for this.
-const TAIL: Duration = Duration::from_millis(25);
 /// Files in one request.
 pub const WANTS: usize = 1 << 16;
 const REQUEST_BYTES: usize = 64 + 16 * WANTS;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 /// What precedes a piece, which may be the cause of a failure.
 const HEAD_BYTES: usize = 64 << 10;
-
-pub type Pieces = BoxStream<'static, io::Result<Bytes>>;
 
 /// Bytes that can be read from any offset, so that a broken transfer resumes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -214,75 +206,4 @@ async fn deliver(pieces: io::Result<Pieces>, mut send: SendStream) -> Option<u64
 
 fn broken(error: impl std::error::Error + Send + Sync + 'static) -> io::Error {
     io::Error::new(ErrorKind::ConnectionAborted, error)
-}
-
-/// A file from `offset`, and then what is added to it while `may_grow`. A missing file is an empty one.
-pub fn read_file(path: PathBuf, offset: u64, may_grow: impl Fn() -> bool + Send + 'static) -> Pieces {
-    let pieces =
-        stream::try_unfold((None, path, may_grow), move |(mut file, mut path, may_grow)| async move {
-            loop {
-                let (growing, piece) = (may_grow(), Vec::with_capacity(PIECE_BYTES));
-                let read;
-                (read, file, path) =
-                    blocking(move || (read_piece(&mut file, &path, offset, piece), file, path)).await;
-                let piece = read?;
-                if !piece.is_empty() {
-                    return Ok(Some((piece.into(), (file, path, may_grow))));
-                }
-                if !growing {
-                    return Ok(None);
-                }
-                tokio::time::sleep(TAIL).await;
-            }
-        });
-    pieces.boxed()
-}
-
-/// A missing file is an empty one.
-pub async fn file_length(path: PathBuf) -> io::Result<u64> {
-    match tokio::fs::metadata(path).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
-        file => Ok(file?.len()),
-    }
-}
-
-/// Opens the file at `offset` as soon as it exists.
-fn read_piece(file: &mut Option<File>, path: &Path, offset: u64, mut piece: Vec<u8>) -> io::Result<Vec<u8>> {
-    if file.is_none() {
-        match File::open(path) {
-            Ok(opened) => _ = file.insert(opened).seek(SeekFrom::Start(offset.min(1 << 40)))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
-        }
-    }
-    if let Some(file) = file {
-        rustix::io::retry_on_intr(|| rustix::io::read(&*file, rustix::buffer::spare_capacity(&mut piece)))?;
-    }
-    Ok(piece)
-}
-
-/// What a function that blocks writes. It is held up while the pieces are not taken.
-pub fn written(write: impl FnOnce(&mut BufWriter<PieceWriter>) -> io::Result<()> + Send + 'static) -> Pieces {
-    let (sender, mut receiver) = mpsc::channel(4);
-    tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(PIECE_BYTES, PieceWriter(sender));
-        if let Err(error) = write(&mut out).and_then(|()| out.flush()) {
-            let _ = out.into_parts().0.0.blocking_send(Err(error));
-        }
-    });
-    stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
-}
-
-pub struct PieceWriter(mpsc::Sender<io::Result<Bytes>>);
-
-impl Write for PieceWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(piece))).map_err(|_| ErrorKind::BrokenPipe)?;
-        Ok(piece.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

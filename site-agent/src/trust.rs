@@ -81,6 +81,15 @@ impl Trust {
 }
 
 impl Agent {
+    pub fn warn_without_sandbox(&self) {
+        let warning = |why| {
+            format!(
+                "this site cannot confine guests ({why}), so it takes jobs only from sites named by --trust"
+            )
+        };
+        self.notice("sandbox", self.trust.sandbox.as_ref().err().map(warning));
+    }
+
     pub async fn rights(&self, origin: SiteId, user: &User) -> Result<Rights, String> {
         let unconfined = |account| Ok(Rights { account, confinement: None });
         if origin == self.id {

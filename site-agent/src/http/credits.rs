@@ -68,7 +68,7 @@ pub async fn grant(State(server): Shared, caller: Caller, Sent(grant): Sent<Gran
     let granted = server.agent.change(|site, now| {
         let name =
             site.account_of(origin.as_ref().map_or(Ok(site.id()), |name| find_site(site, name))?, user);
-        let after = site.grant(now, name.clone(), amount).map_err(|error| invalid(error.to_string()))?;
+        let after = site.grant(now, name.clone(), amount).map_err(invalid)?;
         Ok::<_, Failure>(account(&name, after))
     })?;
     server.agent.durable().await?;

@@ -1,18 +1,12 @@
 //! Stored jobs and tasks as users see them, with what only the running site knows.
 
-use std::time::Duration;
-
 use api::{Counts, JobRef, JobSummary, State};
-use common::message::Attempt;
-use common::{Exit, JobNo, SiteId, SiteName, Ticket, Wall};
-use scheduler::{End, Job, Obstacle, Phase, Site, Stage, Task, Wait};
+use common::{Exit, JobNo, SiteId, SiteName, Wall};
+use scheduler::{Job, Phase, Site, Stage, Task};
 
+use super::reasons::{hitch, parked, reason_for_end, reason_to_wait, suspension};
 use crate::collect::Collector;
-use crate::slurm;
 use crate::store::{self, StoredJob};
-
-/// Sites named in one reason.
-const NAMED: usize = 6;
 
 pub fn timestamp(wall: Wall) -> jiff::Timestamp {
     i64::try_from(wall.0)
@@ -115,141 +109,6 @@ pub fn site_of(task: &Task) -> Option<SiteId> {
     match &task.phase {
         Phase::Ended(end) => end.attempt.map(|(_, at)| at),
         _ => task.placing().map(|(at, _)| at),
-    }
-}
-
-/// What the state and the exit code do not say.
-fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<String> {
-    Some(match &end.exit {
-        _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
-            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
-             of {} to start its agent with --share for that path, or with --trust {}",
-            name(site, at),
-            name(site, site.id()),
-        ),
-        Exit::Signal(signal) => format!("signal {signal} ended it"),
-        Exit::OutOfTime if job.spec.time_limit.is_none() => {
-            "it used up the time that Slurm gave it: ask for more with --time".into()
-        }
-        Exit::OutOfMemory if job.spec.kit.resources.memory == 0 => {
-            "it used up the memory that Slurm gave it: ask for more with --memory".into()
-        }
-        Exit::OutOfTime => {
-            let limit = api::duration::show(job.spec.time_limit.unwrap_or_default().as_secs_f64());
-            format!("it reached its time limit of {limit}: raise --time")
-        }
-        Exit::OutOfMemory => {
-            format!(
-                "it passed its memory limit of {}: raise --memory",
-                bytesize::ByteSize(job.spec.kit.resources.memory)
-            )
-        }
-        Exit::Orphaned(parent) => {
-            format!(
-                "it was to run after {}, which did not succeed: retry that job, and then this one",
-                job_ref(site, *parent)
-            )
-        }
-        Exit::Preempted => "it was stopped for its memory or GPUs, which another queue had lent".into(),
-        Exit::NotStarted(cause) => format!("it could not start: {cause}"),
-        Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
-        Exit::Code(code)
-            if *code != 0
-                && let (Some(style), Some((number, at))) = (&job.spec.slurm, end.attempt) =>
-        {
-            // Only its site knows the host's name for certain, and that is the site's by default.
-            let (attempt, node) =
-                (Attempt { ticket: Ticket(0), index, number, unstarted: 0 }, name(site, at));
-            let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
-            format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
-        }
-        Exit::Code(_) | Exit::Cancelled | Exit::Returned => return None,
-    })
-}
-
-/// What holds up a task that has been given a site.
-fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
-    let (at, ticket) = task.placing()?;
-    let at = name(site, at);
-    if site.is_out_of_reach(task) {
-        let then = if task.is_cancelling() { "is cancelled" } else { "carries on" };
-        Some(format!(
-            "{at} is out of reach; the task {then} if it returns, and `gridlb retry` starts another attempt"
-        ))
-    } else if let Some(cause) = collector.trouble(ticket) {
-        Some(format!("it has ended, and bringing its files home has failed so far: {cause}"))
-    } else {
-        task.is_cancelling().then(|| "it is being cancelled".into())
-    }
-}
-
-fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    site.why_parked(job, only).map(|(at, why)| match only {
-        Some(_) => why.into(),
-        None => format!("waiting at {}: {why}", name(site, at)),
-    })
-}
-
-fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    let why = "its cores have gone to a reservation, or back to the queue that lent them; it goes on when some are free";
-    (site.suspended(job, only) > 0).then(|| why.into())
-}
-
-pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
-    let id = job_ref(site, job.spec.number);
-    match wait {
-        Wait::Held => format!(
-            "held: this site's store went back in time, so it may have run already; \
-             `gridlb retry {id}` runs it and `gridlb cancel {id}` drops it"
-        ),
-        Wait::Paused => format!("held: `gridlb release {id}` lets it start"),
-        Wait::Parents(some, all) => {
-            let names: Vec<_> = some.iter().map(|&parent| job_ref(site, parent).to_string()).collect();
-            let more =
-                if *all > some.len() { format!(" and {} more", all - some.len()) } else { String::new() };
-            format!("waiting for {}{more} to succeed", names.join(", "))
-        }
-        Wait::Reserved(number, period) => match period.start - Wall::from(std::time::SystemTime::now()) {
-            Duration::ZERO => format!(
-                "waiting for the cores of reservation {}, or for its memory to be free there",
-                job_ref(site, *number)
-            ),
-            wait => format!(
-                "waiting for reservation {}, which begins in {}",
-                job_ref(site, *number),
-                api::duration::show(wait.as_secs_f64())
-            ),
-        },
-        Wait::Inputs => "storing the inputs that its parents made".into(),
-        Wait::Capped(most) => format!("it may run only {most} at once"),
-        Wait::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
-        Wait::Sites(sites) => {
-            let busy = sites.iter().any(|(_, obstacle)| *obstacle == Obstacle::Busy);
-            // While some site is only busy, the ones that are too small for the job are no news.
-            let telling = sites
-                .iter()
-                .filter(|(_, obstacle)| !(busy && matches!(obstacle, Obstacle::Busy | Obstacle::Lacks(_))));
-            let said = telling
-                .take(NAMED)
-                .map(|(at, obstacle)| format!("{} {}", name(site, *at), in_the_way(obstacle)));
-            let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.kit.resources));
-            waiting.into_iter().chain(said).collect::<Vec<_>>().join("; ")
-        }
-    }
-}
-
-/// What follows a site's name in a sentence.
-pub fn in_the_way(obstacle: &Obstacle) -> String {
-    match obstacle {
-        Obstacle::Busy => "has no room for it now".into(),
-        Obstacle::NoSooner(_) => "would not finish it sooner".into(),
-        Obstacle::TooSlow(_) => "would not finish it within its --time".into(),
-        Obstacle::TooBrief => "is a cluster, and the tasks are too short to be worth a Slurm job each".into(),
-        Obstacle::Unmeasured => "may get it once the speed of the link is known".into(),
-        Obstacle::Draining => "is draining".into(),
-        Obstacle::Unreachable => "is out of reach".into(),
-        Obstacle::Lacks(shortfall) => shortfall.clone(),
-        Obstacle::Unfit(cause) => format!("cannot run it ({cause})"),
     }
 }
 

@@ -13,6 +13,7 @@ use scheduler::{Figures, Job, Move, Obstacle, Shortage, Site, Stage, Task, Wait}
 use super::arrays::each_touched;
 use super::caller::Caller;
 use super::jobs::{Id, read_tasks};
+use super::reasons::{in_the_way, reason_to_wait};
 use super::reply::Reply;
 use super::{Shared, describe, figures};
 use crate::store::StoredJob;
@@ -155,9 +156,9 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
     findings.push(match &wait {
         Wait::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
         _ if job.is_array => {
-            format!("Its waiting tasks do not start: {}.", describe::reason_to_wait(site, job, &wait))
+            format!("Its waiting tasks do not start: {}.", reason_to_wait(site, job, &wait))
         }
-        _ => format!("It has not started: {}.", describe::reason_to_wait(site, job, &wait)),
+        _ => format!("It has not started: {}.", reason_to_wait(site, job, &wait)),
     });
     let length = site.expected_length(number);
     explanation.expected_seconds = length.map(|length| length.as_secs_f64());
@@ -213,7 +214,7 @@ fn site_findings(site: &Site, sites: &[(SiteId, Obstacle)]) -> Vec<SiteFinding> 
             }
             _ => (String::new(), None),
         };
-        SiteFinding { site: name, finding: describe::in_the_way(obstacle) + &detail, figures }
+        SiteFinding { site: name, finding: in_the_way(obstacle) + &detail, figures }
     };
     let mut findings: Vec<_> = sites.iter().map(finding).collect();
     findings.sort_by(|a, b| a.site.cmp(&b.site));

@@ -14,8 +14,8 @@ use futures_util::stream::{self, TryStreamExt};
 
 use super::Shared;
 use super::caller::Caller;
-use super::listener::Peer;
 use super::reply::Failure;
+use super::seats::Peer;
 use super::tokens::{Grant, TokenError};
 use super::visitors::Visitor;
 

@@ -1,41 +1,21 @@
 //! Accepts connections to the control socket, and no more from one user than their share.
 
-use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 
 use axum::extract::connect_info::Connected;
 use axum::serve::{IncomingStream, Listener};
 use common::limits;
 use tokio::net::{UnixListener, UnixStream};
 
+use super::seats::{Peer, Seats};
 use crate::state_dir::StateDir;
-
-/// Connections past a user's share that stay open long enough to be told so. Further ones are just closed.
-const TOLD: usize = 16;
 
 pub struct Doorman {
     listener: UnixListener,
     seats: Seats,
-}
-
-/// Counts each user's connections.
-pub struct Seats {
-    pub share: usize,
-    /// Each of a user's connections holds a clone.
-    taken: HashMap<u32, Arc<()>>,
-}
-
-/// The other end of a connection. It lives as long as that does.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub uid: u32,
-    /// The user's share, if this connection is past it.
-    pub past: Option<usize>,
-    _seat: Arc<()>,
 }
 
 impl Doorman {
@@ -50,25 +30,6 @@ impl Doorman {
         // A connection that reads a log takes two descriptors, so this leaves half of them to the rest.
         let share = (runner::raise_open_files() / 4).min(limits::CONNECTIONS as u64) as usize;
         Ok(Self { listener, seats: Seats::new(share) })
-    }
-}
-
-impl Seats {
-    pub fn new(share: usize) -> Self {
-        Self { share, taken: HashMap::new() }
-    }
-
-    pub fn take(&mut self, uid: u32) -> Option<Peer> {
-        self.taken.retain(|_, seat| Arc::strong_count(seat) > 1);
-        let seat = self.taken.entry(uid).or_default();
-        let held = Arc::strong_count(seat) - 1;
-        let past = (held >= self.share).then_some(self.share);
-        (held < self.share + TOLD).then(|| Peer { uid, past, _seat: seat.clone() })
-    }
-
-    /// How many all users hold together.
-    pub fn total(&self) -> usize {
-        self.taken.values().map(|seat| Arc::strong_count(seat) - 1).sum()
     }
 }
 

@@ -19,8 +19,9 @@ use super::jobs::{Asked, Id};
 use super::reply::{Failure, bytes, invalid};
 use super::{Shared, describe};
 use crate::agent::Agent;
+use crate::pieces::{Pieces, file_length, read_file};
 use crate::store::Printed;
-use crate::transfer::{Part, Pieces, file_length, read_file};
+use crate::transfer::Part;
 
 /// Between tries to reach the site of a run that is being followed.
 const RETRY: Duration = Duration::from_millis(200);

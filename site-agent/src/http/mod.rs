@@ -22,9 +22,12 @@ mod logs;
 mod metrics;
 mod openapi;
 mod parents;
+mod reasons;
 mod reply;
 mod reservations;
 mod results;
+mod retry;
+mod seats;
 mod sites;
 mod slots;
 mod submit;
@@ -49,8 +52,9 @@ use uuid::Uuid;
 
 use crate::Error;
 use crate::agent::Agent;
-use listener::{Doorman, Peer};
+use listener::Doorman;
 use reply::Failure;
+use seats::Peer;
 use slots::Slots;
 pub use tokens::TokenError;
 
@@ -135,7 +139,7 @@ fn guarded() -> Routes {
         .routes(routes!(results::results))
         .routes(routes!(results::file))
         .routes(routes!(control::cancel))
-        .routes(routes!(control::retry))
+        .routes(routes!(retry::retry))
         .routes(routes!(control::change_many))
         .routes(routes!(control::prune))
         .routes(routes!(access::me))

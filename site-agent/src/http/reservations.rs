@@ -153,7 +153,7 @@ async fn agree(
                 (window, Duration::from_secs(request.seconds)),
             )
         });
-        let number = number.map_err(|error| invalid(error.to_string()))?;
+        let number = number.map_err(invalid)?;
         let outcome = loop {
             match agent
                 .view(|site| (site.reservation(number).map(|row| row.state.clone()), own(site, number)))

@@ -18,7 +18,7 @@ use super::reply::{Failure, bytes, invalid};
 use super::{Server, Shared};
 use crate::agent::Agent;
 use crate::blocking;
-use crate::transfer::written;
+use crate::pieces::written;
 
 /// Tasks read in one turn of the store.
 const STEP: usize = 1_000;

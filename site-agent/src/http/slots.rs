@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use api::ProblemKind;
 
 use super::caller::Caller;
-use super::listener::{Peer, Seats};
 use super::reply::Failure;
+use super::seats::{Peer, Seats};
 use crate::lock;
 
 pub struct Slots {

@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::Server;
-use super::listener::Seats;
+use super::seats::Seats;
 use super::tls::{Tls, TlsError};
 use super::visitors::{Lobby, Visitor};
 use crate::lock;

@@ -30,9 +30,7 @@ pub fn terms(
     notices: &mut Vec<String>,
 ) -> Result<Terms, Failure> {
     let rules = &agent.settings.rules;
-    let queue = rules
-        .choose(request.queue.as_deref(), &user.name, caller.is_owner)
-        .map_err(|error| invalid(error.to_string()))?;
+    let queue = rules.choose(request.queue.as_deref(), &user.name, caller.is_owner).map_err(invalid)?;
     let budget = request.budget.map(|amount| credits(amount, "a budget")).transpose()?;
     let reservation = request
         .reservation

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
-use super::listener::{Peer, Seats};
+use super::seats::{Peer, Seats};
 use super::tokens::Grant;
 use crate::lock;
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use common::message::Mark;
@@ -22,8 +23,13 @@ const COUNTER: &str = "store.counter";
 /// A larger store would take too long to check at each start. Its damage is found as it is read.
 const CHECKED_BYTES: u64 = 64 << 20;
 
-/// Values are JSON, so a field can be added without a migration. Anything else needs a new version.
+/// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
+/// field that has a default, and that an older release may drop, can be added to any of them. Anything else needs
+/// a new version, raised before any other file changes, and a new fixture in `tests/fixtures`.
 const VERSION: u32 = 1;
+/// How an SQLite file begins, and where in it `user_version` is.
+const MAGIC: &[u8] = b"SQLite format 3\0";
+const VERSION_AT: usize = 60;
 pub(super) const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
     CREATE TABLE jobs (
@@ -114,6 +120,20 @@ impl Db {
 
     pub fn is_absent(dir: &Path) -> bool {
         !dir.join(FILE).exists() && !dir.join(COUNTER).exists()
+    }
+
+    /// Reads the header alone, since SQLite makes a log beside whatever it opens. Any other fault, and a
+    /// version that is still only in the log, is left for [`Db::open`] to find.
+    pub fn refuse_newer(dir: &Path) -> Result<(), StoreError> {
+        let mut header = [0; VERSION_AT + size_of::<u32>()];
+        let read = fs::File::open(Self::path(dir)).and_then(|file| file.read_exact_at(&mut header, 0));
+        let [.., a, b, c, d] = header;
+        match u32::from_be_bytes([a, b, c, d]) {
+            newer if newer > VERSION && read.is_ok() && header.starts_with(MAGIC) => {
+                Err(StoreError::Newer(newer))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The store appears whole or not at all.

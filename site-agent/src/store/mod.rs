@@ -14,7 +14,7 @@ use std::time::Duration;
 use scheduler::Batch;
 use tokio::sync::oneshot;
 
-pub use db::{Db, StoreError};
+pub use db::{Db, Loaded, StoreError};
 pub use jobs::StoredJob;
 pub use listing::{Filter, counts};
 pub use prune::Retention;

@@ -1,0 +1,80 @@
+//! What a site offers: this machine's resources or a share of a cluster, and on what terms.
+
+use std::fmt;
+use std::sync::Arc;
+
+use common::{Kit, Resources, Speed};
+use runner::slurm::Slurm;
+use scheduler::Config;
+
+use crate::gpus::Gpus;
+use crate::settings::{BadSettings, Settings};
+use crate::{cluster, machine};
+
+/// What the settings say of this machine, and else what it is found to have.
+pub struct Hardware {
+    cores: u32,
+    pub gpus: Gpus,
+    speed: Speed,
+}
+
+pub struct Offer {
+    pub hardware: Hardware,
+    pub slurm: Option<Arc<Slurm>>,
+    kit: Kit,
+}
+
+impl Hardware {
+    pub async fn find(settings: &Settings) -> Result<Self, BadSettings> {
+        let cores = settings.cores.unwrap_or_else(machine::cores);
+        let speed = settings.speed.unwrap_or_else(machine::speed);
+        // A site that runs nothing on this machine has no use for them.
+        let gpus =
+            if settings.slurm.is_some() { Some(0) } else { settings.gpus.or((cores == 0).then_some(0)) };
+        let gpus = Gpus::find(gpus).await.map_err(|error| settings.blame("gpus", error))?;
+        Ok(Self { cores, gpus, speed })
+    }
+}
+
+impl Offer {
+    pub fn new(settings: &Settings, hardware: Hardware, slurm: Option<Arc<Slurm>>) -> Self {
+        let kit = slurm.as_ref().map(|slurm| cluster::kit(slurm, settings)).unwrap_or_else(|| {
+            let memory = settings.memory.unwrap_or_else(machine::memory);
+            let resources = Resources { cores: hardware.cores, memory, gpus: hardware.gpus.count() };
+            Kit::new(resources, settings.labels.clone())
+        });
+        Self { hardware, slurm, kit }
+    }
+
+    /// For the scheduler of a site that is dialled at `addresses`.
+    pub fn config(&self, settings: &Settings, addresses: Vec<String>) -> Config {
+        Config {
+            kit: self.kit.clone(),
+            longest: self.slurm.as_ref().and_then(|slurm| slurm.default_time()),
+            addresses,
+            neighbours: settings.neighbours.clone(),
+            thresholds: settings.load,
+            lost_after: settings.lost_after,
+            speed: self.hardware.speed,
+            accept_up_to: settings.accept_up_to,
+            order: settings.order,
+            queues: settings.rules.clone(),
+            disk: settings.classes.map(|classes| classes.disk()),
+            fit: settings.reservations.fit,
+            planner: settings.planner,
+            probe: settings.probe.is_some(),
+            ..Config::default()
+        }
+    }
+}
+
+impl fmt::Display for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let resources = self.kit.resources;
+        match &self.slurm {
+            _ if resources.cores == 0 => write!(f, "0 cores"),
+            Some(slurm) => write!(f, "a share of {resources} in Slurm's partition {}", slurm.partition.name),
+            None => write!(f, "{resources}"),
+        }
+    }
+}
