@@ -25,6 +25,7 @@ mod manual;
 mod plan;
 mod prediction;
 mod queues;
+mod releases;
 mod reservations;
 mod resources;
 mod sbatch;
