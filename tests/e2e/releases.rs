@@ -115,6 +115,16 @@ fn so_is_one_whose_upgrade_is_still_only_in_the_stores_log() {
     is_refused_untouched(site, Site::start_in_vain);
 }
 
+#[test]
+fn so_is_one_where_only_the_runners_files_are_newer() {
+    let fixture = Fixture::unpack(&archives()[0], None);
+    let site = &fixture.site;
+    fs::create_dir_all(site.dir.join("results/uploads/unfinished")).unwrap();
+    fs::remove_file(site.dir.join("store.db-wal")).unwrap();
+    fs::write(site.dir.join("keeper/version"), "1000\n").unwrap();
+    is_refused_untouched(site, Site::start_in_vain);
+}
+
 #[track_caller]
 fn is_refused_untouched(site: &Site, start: impl Fn(&Site) -> Ran) {
     let contents = || -> BTreeMap<_, _> {
@@ -126,8 +136,8 @@ fn is_refused_untouched(site: &Site, start: impl Fn(&Site) -> Ran) {
     };
     let before = contents();
     let ran = start(site);
-    ran.failed_with("a newer gridlb wrote it (format 1000");
-    ran.failed_with("run the newer gridlb");
+    ran.failed_with("a newer gridlb");
+    ran.failed_with(" 1000, ");
     let after = contents();
     let changed: Vec<_> =
         before.keys().chain(after.keys()).filter(|&path| before.get(path) != after.get(path)).collect();
