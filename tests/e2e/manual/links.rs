@@ -1,4 +1,4 @@
-//! Every relative link leads to a file, and to a heading in it.
+//! Every relative link leads to a file and to a heading in it, and every source path that is named exists.
 
 use super::page::{self, Page, repository};
 
@@ -17,6 +17,21 @@ fn every_link_and_anchor_resolves() {
         broken.extend(links.map(|link| format!("{}: {link}", page.path.display())));
     }
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn every_source_path_exists() {
+    let mut missing = Vec::new();
+    for page in page::manual() {
+        for path in page.spans.iter().filter(|span| !span.contains([' ', '*'])) {
+            let top =
+                path.split_once('/').map(|(top, _)| top).filter(|top| !["", ".", "target"].contains(top));
+            if top.is_some_and(|top| repository().join(top).is_dir()) && !repository().join(path).exists() {
+                missing.push(format!("{}: {path}", page.path.display()));
+            }
+        }
+    }
+    assert!(missing.is_empty(), "{missing:#?}");
 }
 
 #[test]
