@@ -64,7 +64,8 @@ impl Stage {
     /// The tasks that hold cores when `victim` is killed end while it is down.
     fn outlive(&self, Lab { cluster, grid }: &mut Lab, victim: impl Fn(&Grid) -> usize) {
         until("it holds all the cores that it may", || self.noted("began").len() >= 3);
-        let held = cluster.jobs("pending,running", "%i");
+        let mut held = cluster.jobs("pending,running", "%j");
+        held.retain(|name| name.starts_with(&format!("{}.", self.id)));
         assert_eq!(held.len(), 2);
         let victim = victim(grid);
         grid[victim].kill();
@@ -72,7 +73,7 @@ impl Stage {
         self.gate.open();
         until("those tasks have ended", || self.noted("ended").len() >= 3);
         until("their batch jobs have too", || {
-            cluster.jobs("running", "%i").iter().all(|job| !held.contains(job))
+            cluster.jobs("running", "%j").iter().all(|job| !held.contains(job))
         });
         grid[victim].start();
         grid[HOME].until_state(&self.id, State::Succeeded);
