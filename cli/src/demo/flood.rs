@@ -186,7 +186,9 @@ mod tests {
 
     #[test]
     fn the_proof_catches_a_second_run_that_the_output_hides() {
-        let task = serde_json::json!({"index": 1, "state": "succeeded", "site": "a", "attempts": 1, "forwarded": true});
+        let task = serde_json::json!({
+            "index": 1, "state": "succeeded", "site": "a", "attempts": 1, "unstarted": 0, "forwarded": true
+        });
         let task: Task = serde_json::from_value(task).unwrap();
         assert_eq!(fault(&task, "1 a x\n", "1 a x\n11 a y\n"), None);
         assert_eq!(fault(&task, "1 a x\n", "1 b w\n1 a x\n").unwrap(), "started 2 times");

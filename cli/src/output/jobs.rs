@@ -247,7 +247,9 @@ mod tests {
 
     fn task(index: u32) -> Task {
         let state = if index == 90 { "failed" } else { "succeeded" };
-        let fields = serde_json::json!({"index": index, "state": state, "attempts": 1, "forwarded": false});
+        let fields = serde_json::json!({
+            "index": index, "state": state, "attempts": 1, "unstarted": 0, "forwarded": false
+        });
         serde_json::from_value(fields).unwrap()
     }
 
