@@ -25,6 +25,11 @@ pub enum Message {
 }
 
 impl Message {
+    /// A datagram may be lost. Any other message is lost only with its connection.
+    pub fn is_datagram(&self) -> bool {
+        matches!(self, Self::Beat(_) | Self::Election(_))
+    }
+
     /// Whether it may pass only once the greeting is over.
     pub fn is_work(&self) -> bool {
         !matches!(self, Self::Beat(_) | Self::Greeting(_) | Self::Election(_))

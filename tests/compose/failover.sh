@@ -4,6 +4,7 @@
 # With GRIDLB_SAVE_BINARY, it also copies the image's gridlb to that path.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+. tests/common.sh
 
 export COMPOSE_PROJECT_NAME=gridlb-failover
 # Any free port.
@@ -18,23 +19,12 @@ else
     compose() { docker-compose "$@"; }
 fi
 
-say() { printf '\n== %s\n' "$*"; }
-fail() { echo "FAILED: $*" >&2; exit 1; }
-
 container() {
     docker ps --all --quiet --filter "label=com.docker.compose.project=$COMPOSE_PROJECT_NAME" \
         --filter "label=com.docker.compose.service=$1"
 }
 
 at() { docker exec "$(container "$1")" "${@:2}"; }
-
-wait_until() {
-    local deadline=$((SECONDS + 120))
-    until "${@:2}" > /dev/null 2>&1; do
-        ((SECONDS < deadline)) || fail "gave up waiting until $1"
-        sleep 0.2
-    done
-}
 
 # role SITE master|backup: who holds it, as that site sees it.
 role() { at "$1" gridlb status --json | grep -o "\"$2\": *\"[a-z]*\"" | cut -d'"' -f4; }

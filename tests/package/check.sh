@@ -6,8 +6,8 @@
 # shellcheck disable=SC2016
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+. tests/common.sh
 dist=$PWD/target/dist
-# shellcheck source=tests/package/machines.sh
 . tests/package/machines.sh
 trap clean_up EXIT
 

@@ -5,17 +5,6 @@
 work=$(mktemp -d /var/tmp/gridlb-package.XXXXXX)
 declare -A spawner=()
 
-say() { printf '\n== %s\n' "$*"; }
-fail() { echo "FAILED: $*" >&2; exit 1; }
-
-wait_until() {
-    local deadline=$((SECONDS + 120))
-    until "${@:2}" > /dev/null 2>&1; do
-        ((SECONDS < deadline)) || fail "gave up waiting until $1"
-        sleep 0.1
-    done
-}
-
 # on MACHINE COMMAND...: as root, outside any login.
 on() {
     local init

@@ -300,11 +300,10 @@ impl<W: Watcher> World<W> {
 
     /// All but datagrams are sent again for as long as their sender has the connection.
     fn resend(&mut self, to: usize, packet: Packet) {
-        let reliable = matches!(
-            packet.body,
-            Body::Admitted(..)
-                | Body::Message(Message::Greeting(_) | Message::Balance(_) | Message::Handoff(_))
-        );
+        let reliable = match &packet.body {
+            Body::Message(message) => !message.is_datagram(),
+            body => matches!(body, Body::Admitted(..)),
+        };
         if reliable
             && self.link(packet.from, to).is_some_and(|link| link.wire.connection == packet.wire.connection)
         {

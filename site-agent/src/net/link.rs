@@ -79,7 +79,7 @@ impl Link {
     }
 
     pub fn send(&self, message: &Message) {
-        if matches!(message, Message::Beat(_) | Message::Election(_)) {
+        if message.is_datagram() {
             self.expect_ack();
             let _ = self.connection.send_datagram(wire::encode(message).into());
         } else if let Err(error) = frame::encode(message).and_then(|frame| self.enqueue(&frame)) {

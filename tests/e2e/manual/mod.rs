@@ -69,10 +69,23 @@ fn follow(page: &Page) -> Result<(), String> {
     }
 }
 
+fn follow_all(with_curl: bool) {
+    let calls_curl = |block: &Block| use_of(block) == Ok(Use::Run) && block.text.contains("curl ");
+    let mut pages = page::manual();
+    pages.retain(|page| page.blocks.iter().any(calls_curl) == with_curl);
+    let faults: Vec<_> = pages.iter().filter_map(|page| follow(page).err()).collect();
+    assert!(!pages.is_empty() && faults.is_empty(), "{}", faults.join("\n\n"));
+}
+
 #[test]
-fn every_page_runs_as_printed() {
-    let faults: Vec<_> = page::manual().iter().filter_map(|page| follow(page).err()).collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+fn the_pages_run_as_printed() {
+    follow_all(false);
+}
+
+#[test]
+#[ignore = "a fresh machine has no curl; `.ci/run clients` installs it, and runs this"]
+fn the_pages_that_call_curl_run_as_printed() {
+    follow_all(true);
 }
 
 #[test]
