@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use common::{Resources, RunId, SiteId, Window};
 use policy::Waiting;
+use policy::sharing::Holdings;
 
 use crate::Site;
 
@@ -94,7 +95,11 @@ impl Site {
         let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
         let mut groups = waiting.map(|(class, _)| class.group);
         groups.next().is_some_and(|first| {
-            self.config.queues.ceiling(first.queue, cores) == cores && groups.all(|group| group == first)
+            let rules = &self.config.queues;
+            // Nothing is taken back while claims wait, so a queue that is owed cores gets those first.
+            rules.ceiling(first.queue, cores) == cores
+                && groups.all(|group| group == first)
+                && !Holdings::new(rules, cores, &self.occupancy().holders).is_owed(first.queue, 1)
         })
     }
 

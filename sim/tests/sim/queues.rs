@@ -279,3 +279,16 @@ fn a_limit_over_the_whole_site_is_no_limit() {
         assert!(a.abs_diff(70) <= 2 && b.abs_diff(30) <= 2, "{a} to {b}");
     });
 }
+
+#[test]
+fn a_queue_of_short_tasks_gets_its_quota_back_from_long_ones() {
+    for borrowed in [7, 8] {
+        with_queues(8, &[("a", quota(50)), ("b", quota(50))], |grid| {
+            give(grid, "a", tasks(borrowed, secs(86_400)));
+            grid.run(secs(1));
+            give(grid, "b", tasks(1_000_000, ms(5)));
+            let is_even = |grid: &Grid| cores_of(grid, "a").0 == 4;
+            grid.run_until(GRACE + secs(2), is_even).expect("the borrower gives way");
+        });
+    }
+}
