@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow, bail};
 use common::{SiteName, Speed, limits};
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::kept_options::KeptOptions;
+
 #[derive(Debug, clap::Args)]
 pub struct AgentArgs {
     /// The site's name [default: the host's name]
@@ -70,6 +72,9 @@ pub struct AgentArgs {
     /// Leave the terminal's session, so that its hang-up and Ctrl-C do not reach the agent
     #[arg(long, hide = true)]
     detach: bool,
+    /// All of the above, as it was typed.
+    #[arg(skip)]
+    pub typed: KeptOptions,
 }
 
 impl AgentArgs {
@@ -120,7 +125,7 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         // It fails only for the leader of a process group, which `start` never makes.
         let _ = rustix::process::setsid();
     }
-    site_agent::run(site_agent::Options {
+    let options = site_agent::Options {
         dir,
         join: args.token()?,
         name: args.name,
@@ -140,7 +145,8 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         partition: args.partition,
         account: args.account,
         config: args.config,
-    })?;
+    };
+    site_agent::run(options, |dir| args.typed.save(dir))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::kept_options::KeptOptions;
 use crate::output::Format;
 use crate::submit::JobArgs;
 use crate::{
@@ -208,8 +209,10 @@ impl Cli {
     pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
         let matches = Self::command().try_get_matches_from(words)?;
         let mut cli = Self::from_arg_matches(&matches)?;
-        if let (Command::Start(start), Some((_, typed))) = (&mut cli.command, matches.subcommand()) {
-            start.given = background::Options::typed(typed);
+        if let Command::Agent(agent) | Command::Start(background::StartArgs { agent, .. }) = &mut cli.command
+            && let Some((_, typed)) = matches.subcommand()
+        {
+            agent.typed = KeptOptions::typed(typed);
         }
         if let Command::Call(Call::Submit { job, .. } | Call::Run(job)) = &mut cli.command {
             // Only `--` tells a command from a script, and clap does not say whether it saw one.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use api::{Check, Checkup, Client, ClientError, Finding, Severity};
 use site_agent::doctor;
 use site_agent::net::RELEASE;
@@ -19,8 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Debug, clap::Args)]
 pub struct DoctorArgs {
     /// Check instead that this machine could join with a token from `gridlb invite`, without spending it
+    /// [default: $GRIDLB_JOIN, which other users cannot see]
     #[arg(long, value_name = "TOKEN")]
-    join: Option<String>,
+    join: Option<Option<String>>,
     #[command(flatten)]
     format: Format,
 }
@@ -28,6 +29,8 @@ pub struct DoctorArgs {
 pub async fn doctor(dir: PathBuf, DoctorArgs { join, format }: DoctorArgs) -> Result<ExitCode> {
     let checkup = match join {
         Some(token) => {
+            let token = token.or_else(|| std::env::var("GRIDLB_JOIN").ok());
+            let token = token.context("--join needs a token: give it one, or set GRIDLB_JOIN")?;
             let (invitation, machine) = tokio::join!(doctor::invitation(&token), doctor::machine(&dir));
             Checkup::new(None, [invitation, machine].concat())
         }

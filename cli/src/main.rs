@@ -10,6 +10,7 @@ mod doctor;
 mod follow;
 mod generate;
 mod jobs;
+mod kept_options;
 mod output;
 mod plan;
 #[cfg(test)]
@@ -54,8 +55,8 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Demo(args) => block_on(demo::demo(args)),
         Command::Agent(args) => agent::agent(state_dir::own(dir)?, args),
-        Command::Start(args) => block_on(background::start(state_dir::own(dir)?, args)).map(succeed),
-        Command::Stop => block_on(background::stop(&state_dir::choose(dir)?)).map(succeed),
+        Command::Start(args) => block_on(background::start(dir, args)).map(succeed),
+        Command::Stop => block_on(background::stop(dir)).map(succeed),
         Command::Generate(command) => generate::generate(command).map(succeed),
         Command::Doctor(args) => block_on(doctor::doctor(state_dir::choose(dir)?, args)),
         Command::Plan(args) => plan::plan(args),

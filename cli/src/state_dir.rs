@@ -9,14 +9,16 @@ use site_agent::StateDir;
 /// Where the system service keeps its site.
 const SYSTEM: &str = "/var/lib/gridlb";
 
-/// The site to call: [`own`], but the system service's for a user who names none and has none.
+/// The site to call.
 pub fn choose(given: Option<PathBuf>) -> Result<PathBuf> {
-    if let Some(dir) = named(given) {
-        return Ok(dir);
-    }
-    let own = usual();
-    let has_own = own.as_deref().is_ok_and(StateDir::has_site);
-    if !has_own && StateDir::has_site(Path::new(SYSTEM)) { Ok(SYSTEM.into()) } else { own }
+    if means_system(&given) { Ok(SYSTEM.into()) } else { own(given) }
+}
+
+/// Whether the user names no site and has none, on a machine whose system service has one.
+pub fn means_system(given: &Option<PathBuf>) -> bool {
+    named(given.clone()).is_none()
+        && StateDir::has_site(Path::new(SYSTEM))
+        && !usual().is_ok_and(|own| StateDir::has_site(&own))
 }
 
 /// The site to run: `--dir`, else `GRIDLB_DIR`, else a directory for this host, since homes are often shared.

@@ -23,18 +23,21 @@ const DEFAULT_LISTEN: &str = "[::]:7411";
 const LAST_WRITE: Duration = Duration::from_secs(2);
 
 /// Runs a site until SIGTERM or SIGINT. Its jobs go on after that.
-pub fn run(options: Options) -> Result<(), Error> {
+///
+/// `accepted` is given the state directory once the options have proved good, and before anyone is answered.
+pub fn run(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> {
     // Two threads, so that one large answer cannot hold up heartbeats.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(Error::System)?;
-    let result = runtime.block_on(serve(options));
+    let result = runtime.block_on(serve(options, accepted));
     runtime.shutdown_background();
     result
 }
 
-async fn serve(options: Options) -> Result<(), Error> {
+async fn serve(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> {
     let pace = Pace::new();
     let Prepared { agent, writer, socket, addresses } = prepare(options, pace).await?;
+    accepted(agent.dir.root());
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
     let links = Links::new(agent.clone());

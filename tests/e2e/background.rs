@@ -65,6 +65,16 @@ fn a_restart_keeps_the_options_and_the_running_job() {
 }
 
 #[test]
+fn start_repeats_the_options_of_a_foreground_agent() {
+    let grid = Grid::empty();
+    let mut site = Detached(grid.prepare(&["--cores", "5"]));
+    site.0.start();
+    site.0.kill();
+    site.0.ok(&["start"]);
+    assert_eq!(site.0.status().sites[0].cores, 5);
+}
+
+#[test]
 fn a_start_that_fails_says_why() {
     let grid = Grid::empty();
     let Detached(site) = &Detached(Site::new(grid.root(), "lab", &[]));

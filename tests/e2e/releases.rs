@@ -28,14 +28,18 @@ struct Fixture {
 
 #[test]
 fn this_release_has_a_fixture_in_its_own_format() {
-    let format =
-        |site: &Site| fs::read(site.dir.join("store.db")).unwrap()[FORMAT_AT as usize..][..4].to_vec();
+    let format = |site: &Site| {
+        let read = |file| fs::read(site.dir.join(file)).unwrap();
+        (read("store.db")[FORMAT_AT as usize..][..4].to_vec(), read("keeper/version"))
+    };
     let root = tempfile::tempdir().unwrap();
     let mut fresh = Site::new(root.path(), "fresh", &["--cores", "0"]);
     fresh.start();
     fresh.stop();
-    let mut fixtures = archives().into_iter().map(|archive| Fixture::unpack(&archive, None));
-    assert!(fixtures.any(|fixture| format(&fixture.site) == format(&fresh)), "run tests/fixtures/make.sh");
+    let archive = Path::new(FIXTURES).join(concat!(env!("CARGO_PKG_VERSION"), ".tar.gz"));
+    let advice = "raise gridlb's version, and run tests/fixtures/make.sh";
+    assert!(archive.exists(), "{advice}");
+    assert_eq!(format(&Fixture::unpack(&archive, None).site), format(&fresh), "{advice}");
 }
 
 #[test]

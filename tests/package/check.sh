@@ -41,7 +41,7 @@ outlasts() {
     as "$1" "touch $gate && gridlb wait $id && test \$(wc -l < $gate.starts) = 1" || fail "a job did not outlast: ${*:2}"
 }
 
-has_no_login() { ! on "$1" loginctl list-sessions --no-legend | grep -q .; }
+has_no_login() { ! on "$1" loginctl list-sessions --no-legend | grep -v manager | grep -q .; }
 
 say "The files"
 (cd "$dist" && sha256sum --check --quiet SHA256SUMS)
@@ -49,7 +49,9 @@ lintian --allow-root --fail-on error,warning "$dist"/*.deb
 make_machines
 
 say "The tarball, without root"
-as ada@lab "cp /dist/*.tar.gz . && $(section docs/install.md "The tarball")"
+as ada@lab "mkdir -pm 700 .local/share tools && ln -s ~/tools .local/bin && cp /dist/*.tar.gz ."
+as ada@lab "set -e; $(section docs/install.md "The tarball")"
+as ada@lab 'test -x tools/gridlb && test $(stat -c %a .local/share) = 700' || fail "it changed the user's folders"
 expect "statically linked" as ada@lab 'ldd ~/.local/bin/gridlb'
 expect "gridlb site drain hpc" as ada@lab "man gridlb-site-drain"
 
@@ -114,6 +116,8 @@ on server sh -c 'echo "name = \"shared\"" >> /etc/gridlb/gridlb.toml'
 on server sed -i "s/^GRIDLB_JOIN=/&$(as ada@lab "gridlb invite")/" /etc/gridlb/environment
 on server systemctl enable --now gridlb
 wait_until "the service answers" as bob@server "gridlb status"
+expect "sudo systemctl stop" on server sh -c '! gridlb stop'
+expect "sudo systemctl start" as bob@server '! gridlb start'
 expect bob as bob@server "gridlb run --site shared -- id -un"
 expect nobody as ada@lab "gridlb run --site shared -- id -un"
 outlasts bob@server on server systemctl restart gridlb

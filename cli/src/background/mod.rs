@@ -1,15 +1,14 @@
 //! `start` and `stop`: an agent that runs on with no terminal.
 
 mod log;
-mod options;
 mod session;
 
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use api::{Client, ClientError, Status};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,10 +16,9 @@ use site_agent::StateDir;
 use tokio::time::sleep;
 
 use self::log::Log;
-pub use self::options::Options;
 use crate::agent::AgentArgs;
 use crate::output::{self, Format, Started, text};
-use crate::sites;
+use crate::{sites, state_dir};
 
 const POLL: Duration = Duration::from_millis(10);
 /// An agent bounds each step of its start, and needs seconds to stop. Only a hung one takes this long.
@@ -31,30 +29,33 @@ const SETTLING: Duration = Duration::from_secs(3);
 #[derive(Debug, clap::Args)]
 pub struct StartArgs {
     #[command(flatten)]
-    agent: AgentArgs,
+    pub agent: AgentArgs,
     /// Become the agent, as a service manager needs
     #[arg(long, conflicts_with = "json")]
     foreground: bool,
     #[command(flatten)]
     format: Format,
-    /// `agent` as it was typed.
-    #[arg(skip)]
-    pub given: Options,
 }
 
-pub async fn start(dir: PathBuf, StartArgs { agent, foreground, format, given }: StartArgs) -> Result<()> {
+pub async fn start(dir: Option<PathBuf>, StartArgs { agent, foreground, format }: StartArgs) -> Result<()> {
     let token = agent.token()?;
-    let dir = StateDir::prepare(&dir)?;
+    if token.is_none() && state_dir::means_system(&dir) {
+        bail!(
+            "this machine has a site for all its users, which `sudo systemctl start gridlb` starts: \
+             for one of your own, give --join or --dir"
+        );
+    }
+    let dir = StateDir::prepare(&state_dir::own(dir)?)?;
     let client = Client::new(&dir);
     if StateDir::is_in_use(&dir) {
-        if foreground || token.is_some() || !given.is_empty() {
+        if foreground || token.is_some() || !agent.typed.is_empty() {
             bail!("an agent is running in {} already: `gridlb stop` it first", text::path(&dir));
         }
         output::notice("the agent is running already");
         let status = client.status().await?;
         return format.print(&Started { status, log: None, invitation: None });
     }
-    let options = given.or_last(&dir)?;
+    let options = agent.typed.or_last(&dir)?;
     let founds = token.is_none() && !StateDir::has_site(&dir);
     let program = std::env::current_exe().context("cannot find gridlb's own file")?;
     let mut command = if foreground { Command::new(program) } else { session::outliving(&program) };
@@ -69,7 +70,6 @@ pub async fn start(dir: PathBuf, StartArgs { agent, foreground, format, given }:
     command.arg("--detach").stdin(Stdio::null()).stdout(Stdio::null()).stderr(file);
     let mut child = command.spawn().context("cannot start the agent")?;
     let status = settled(&client, &mut child, &log).await?;
-    options.save(&dir)?;
     let invitation = if founds { Some(client.invite(&sites::usual_invitation()).await?) } else { None };
     format.print(&Started { status, log: Some(log.path), invitation })
 }
@@ -91,7 +91,11 @@ async fn settled(client: &Client, agent: &mut Child, log: &Log) -> Result<Status
     bail!("the agent (process {}) has not answered in {PATIENCE:?}: see {log}", agent.id())
 }
 
-pub async fn stop(dir: &Path) -> Result<()> {
+pub async fn stop(dir: Option<PathBuf>) -> Result<()> {
+    if state_dir::means_system(&dir) {
+        bail!("this machine's site is a system service: use `sudo systemctl stop gridlb`, or `restart`");
+    }
+    let dir = &state_dir::own(dir)?;
     let process = match Client::new(dir).process().await {
         Err(ClientError::NoAgent(_)) if !StateDir::is_in_use(dir) => {
             output::notice(format!("no agent is running in {}", text::path(dir)));
@@ -105,12 +109,7 @@ pub async fn stop(dir: &Path) -> Result<()> {
     )?;
     match kill_process(pid, Signal::TERM) {
         Ok(()) | Err(Errno::SRCH) => {}
-        Err(cause) => {
-            return Err(anyhow!(
-                "cannot stop the agent in {}: {cause}: use its owner's account, or `sudo systemctl stop gridlb`",
-                text::path(dir)
-            ));
-        }
+        Err(cause) => bail!("cannot stop the agent in {}: {cause}: use its owner's account", text::path(dir)),
     }
     let began = Instant::now();
     while StateDir::is_in_use(dir) {

@@ -36,6 +36,9 @@ impl Report for Started {
         if let Some(Invitation { token, expires }) = &self.invitation {
             let until = text::moment(*expires);
             lines.push(format!("To add a machine, run this on it by {until} (`gridlb invite` admits more):"));
+            lines.push(format!(
+                "Before Linux 6.12 it has no sandbox for jobs from here: add `--trust {site}`."
+            ));
             lines.extend([String::new(), format!("  gridlb start --join {token}")]);
         }
         lines

@@ -35,6 +35,11 @@ pub async fn check(agent: &Arc<Agent>) -> Vec<Finding> {
     // A site that was removed has a notice that says so.
     let Some((addresses, is_alone)) = own else { return Vec::new() };
     let listen = agent.net().local_addr();
+    // A link that has just stalled, or a site that has just started, is connected in a moment.
+    let began = Instant::now();
+    while !is_alone && witnesses(agent).is_empty() && began.elapsed() < INSIST {
+        sleep(PAUSE).await;
+    }
     let (advertised, reports) = tokio::join!(
         join_all(addresses.iter().map(|text| Advertised::new(text.clone(), listen))),
         join_all(witnesses(agent).into_iter().map(|peer| testify(agent, peer, &addresses))),

@@ -25,7 +25,7 @@ const CHECKED_BYTES: u64 = 64 << 20;
 
 /// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
 /// field that has a default, and that an older release may drop, can be added to any of them. Anything else needs
-/// a new version, raised before any other file changes, and a new fixture in `tests/fixtures`.
+/// a new version, raised and checkpointed before any other file changes, and a new fixture in `tests/fixtures`.
 const VERSION: u32 = 1;
 /// How an SQLite file begins, and where in it `user_version` is.
 const MAGIC: &[u8] = b"SQLite format 3\0";

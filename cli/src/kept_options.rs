@@ -1,4 +1,4 @@
-//! The agent's options, kept from one `start` to the next.
+//! The agent's options, which each agent records for the next `start`.
 //!
 //! A restart that forgot `--slurm` or `--cores` would run jobs where their owner did not mean them to.
 
@@ -18,15 +18,16 @@ use crate::output::{self, text};
 const FILE: &str = "options";
 
 #[derive(Debug, Default)]
-pub struct Options(Vec<OsString>);
+pub struct KeptOptions(Vec<OsString>);
 
-impl Options {
+impl KeptOptions {
     /// With paths made absolute, and without the token, which is a secret and needed only once.
     pub fn typed(matches: &ArgMatches) -> Self {
         let mut words = Vec::new();
         for option in AgentArgs::augment_args(clap::Command::default()).get_arguments() {
             let (id, long) = (option.get_id().as_str(), option.get_long().unwrap_or_default());
-            if id == "join" || matches.value_source(id) != Some(ValueSource::CommandLine) {
+            if ["join", "detach"].contains(&id) || matches.value_source(id) != Some(ValueSource::CommandLine)
+            {
                 continue;
             }
             for value in matches.get_raw(id).into_iter().flatten() {
@@ -67,10 +68,15 @@ impl Options {
         Ok(Self(words.map(|word| OsString::from_vec(word.into())).collect()))
     }
 
-    pub fn save(&self, dir: &Path) -> Result<()> {
+    /// A failure must not stop the site, which may be starting on a full disk.
+    pub fn save(&self, dir: &Path) {
         let bytes: Vec<u8> = self.0.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
-        site_agent::replace(&dir.join(FILE), &bytes)
-            .context("the agent runs, but its options cannot be kept: give them again at the next start")
+        let path = dir.join(FILE);
+        if !std::fs::read(&path).is_ok_and(|kept| kept == bytes)
+            && let Err(error) = site_agent::replace(&path, &bytes)
+        {
+            tracing::warn!(%error, "cannot record the options: give them again at the next start");
+        }
     }
 
     pub fn is_empty(&self) -> bool {
