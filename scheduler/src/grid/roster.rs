@@ -143,11 +143,6 @@ impl Roster {
         authority::evidence(&self.records().collect::<Vec<_>>(), site).into_iter().cloned().collect()
     }
 
-    /// Whether `site` has said what it offers, which it does just after joining.
-    pub(crate) fn has_profile(&self, site: SiteId) -> bool {
-        self.records.contains_key(&Slot::Profile(site))
-    }
-
     /// The version that a new profile or drain record of `site` needs.
     pub(crate) fn next_version(&self, site: SiteId) -> u64 {
         let held = self.records.get(&Slot::Profile(site)).into_iter().chain(self.drains(site));

@@ -82,9 +82,6 @@ impl Site {
     }
 
     fn check_sites(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
-        if only.is_some_and(|site| site != self.me && !self.roster.has_profile(site)) {
-            return Ok(());
-        }
         let others = self.roster.iter().map(|(site, _)| site).filter(|&site| self.can_connect(site));
         let sites = [self.me].into_iter().chain(others).map(|site| (site, self.kit_at(site)));
         let sites = sites.filter(|&(site, _)| only.is_none_or(|only| only == site));

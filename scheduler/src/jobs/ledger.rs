@@ -2,7 +2,8 @@
 //! the queue, the indexes, the counts and the store in step.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +24,8 @@ pub(crate) struct Ledger {
     pub(super) jobs: BTreeMap<JobNo, Box<LiveJob>>,
     /// Their size in all.
     pub(super) bytes: u64,
-    /// Their results folders.
-    claims: BTreeSet<(PathBuf, JobNo)>,
+    /// Their results folders, by hash: the paths are long, and mostly alike.
+    claims: BTreeSet<(u64, JobNo)>,
     pub backlog: Option<Backlog>,
     queue: Queue,
     config: Config,
@@ -92,8 +93,9 @@ impl Ledger {
 
     /// An unfinished job whose results go to `dir`.
     pub fn claimant(&self, dir: &Path) -> Option<JobNo> {
-        let (claimed, job) = self.claims.range((dir.into(), JobNo(0))..).next()?;
-        (claimed == dir).then_some(*job)
+        let key = hash(dir);
+        let mut alike = self.claims.range((key, JobNo(0))..=(key, JobNo(u64::MAX))).map(|&(_, job)| job);
+        alike.find(|job| self.jobs[job].job.results.as_deref() == Some(dir))
     }
 
     pub fn queue(&self) -> &Queue {
@@ -156,7 +158,7 @@ impl Ledger {
         let (bytes, like) = (job.bytes(), self.history.closest(habits));
         self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
         self.bytes += bytes;
-        self.claims.extend(job.results.clone().map(|dir| (dir, number)));
+        self.claims.extend(job.results.as_deref().map(|dir| (hash(dir), number)));
         let live = LiveJob {
             job,
             bytes,
@@ -323,7 +325,7 @@ impl Ledger {
             self.reserved.remove(&(reservation, number));
         }
         if let Some(dir) = &live.job.results {
-            self.claims.remove(&(dir.clone(), number));
+            self.claims.remove(&(hash(dir), number));
         }
         live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
         Some(live)
@@ -392,4 +394,8 @@ impl Ledger {
 /// On the ledger's clock.
 pub(super) fn arrival(now: Now, submitted: Wall) -> Time {
     now.time + DAWN.saturating_sub(now.wall - submitted)
+}
+
+fn hash(dir: &Path) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(dir)
 }

@@ -251,16 +251,3 @@ fn a_site_cannot_touch_tickets_that_are_not_its_own() {
         assert_eq!((grid.count(0, job, Stage::Succeeded), grid.ran_at(0, job)), (1, vec![1]));
     });
 }
-
-#[test]
-fn a_job_for_a_site_that_has_only_just_joined_waits_to_hear_what_it_offers() {
-    with_cores(&[0], |grid| {
-        invite(grid, 0, 10_000).unwrap();
-        let at = newcomer(grid, "new");
-        grid.enrol(at, 0, SECRET);
-        assert_eq!(grid.site(0).roster().get(grid.id(at)).unwrap().profile, Default::default());
-        let job = grid.give(0, pinned(at, secs(1)));
-        grid.finish(0, job);
-        assert_eq!(grid.ran_at(0, job), [at]);
-    });
-}
