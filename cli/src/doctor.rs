@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use api::{Check, Checkup, Client, ClientError, Finding, Severity};
-use site_agent::doctor;
 use site_agent::net::RELEASE;
+use site_agent::{StateDir, doctor};
 use tokio::time::timeout;
 
 use crate::output::Format;
@@ -64,6 +64,13 @@ async fn within<T>(
     let problem = |what| Check::Agent.finds(Severity::Problem, format!("{what} in {}", dir.display()));
     match timeout(patience, call).await {
         Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(ClientError::NoAgent(_))) if !StateDir::has_site(dir) => Err(problem(
+            "no agent is running, and there is no site,",
+        )
+        .fix(
+            "`gridlb start --join TOKEN` joins a grid, and `gridlb doctor --join TOKEN` says why that fails; \
+             `gridlb start` alone founds a new one",
+        )),
         Ok(Err(ClientError::NoAgent(_))) => Err(problem("no agent is running")
             .fix("run `gridlb start`, or choose another site's directory with --dir or GRIDLB_DIR")),
         Ok(Err(error @ ClientError::Answer(_))) => {

@@ -202,6 +202,12 @@ impl Site {
         self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))).count() as u64
     }
 
+    /// Whether the machine's other work alone leaves no core for a guest.
+    pub fn is_crowded_out(&self) -> bool {
+        let capacity = u64::from(self.config.kit.resources.cores) * Load::CORE;
+        capacity > 0 && Load { capacity, demand: self.background.next, ..Load::default() }.free_cores() == 0
+    }
+
     pub fn has_bids(&self) -> bool {
         self.teller.has_bids()
     }

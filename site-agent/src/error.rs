@@ -36,10 +36,10 @@ pub enum Error {
     )]
     Renamed(SiteName),
     #[error(
-        "the site in this directory belongs to another grid than the token: to join that one, move this \
+        "the site in {0} belongs to another grid than the token: to join that one, move that \
          directory away, or use a new --dir"
     )]
-    OtherGrid,
+    OtherGrid(PathBuf),
     #[error("the host's name does not make a site name: give one with --name")]
     Nameless,
     #[error(transparent)]

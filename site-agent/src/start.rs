@@ -92,7 +92,7 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     let (db, loaded) = store.map_or_else(open_store, Ok)?;
     let grid = loaded.site.grid;
     if token.is_some_and(|token| token.grid != grid) {
-        return Err(Error::OtherGrid);
+        return Err(Error::OtherGrid(root));
     }
 
     let clock = Clock::start();

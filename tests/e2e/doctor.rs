@@ -45,7 +45,7 @@ fn with_no_agent_the_machine_is_still_checked_and_nothing_is_made() {
     for check in [Disk, Sandbox] {
         assert!(found.0.findings.iter().any(|finding| finding.check == check), "{found:#?}");
     }
-    assert!(site.run(&["doctor"]).stdout.contains("\n         fix: run `gridlb start`"));
+    assert!(site.run(&["doctor"]).stdout.contains("\n         fix: `gridlb start --join TOKEN` joins"));
     assert!(!site.dir.exists());
 }
 

@@ -169,6 +169,7 @@ fn a_machine_busy_with_its_owners_work_is_left_alone() {
     let _owner = std::thread::scope(|scope| scope.spawn(crowd).join().unwrap());
     grid.settle();
     until("the owner's work has been reported", || seen(&grid, 2).load == 1.0);
+    until("the doctor names it", || grid[2].run(&["doctor"]).stdout.contains("other programs keep"));
 
     let (home, gate) = (&grid[0], grid.gate("go"));
     occupy(home, "1h", "sleep 600");

@@ -14,7 +14,7 @@ on() {
 
 # as USER@MACHINE LINE [OPTION]...: logs in, types the line, and logs out. The options go to systemd-run.
 as() {
-    on "${1#*@}" systemd-run --quiet --wait --pipe --collect "${@:3}" runuser --login "${1%@*}" --command "${2//\$/\$\$}" < /dev/null
+    on "${1#*@}" timeout 120 systemd-run --quiet --wait --pipe --collect "${@:3}" runuser --login "${1%@*}" --command "${2//\$/\$\$}" < /dev/null
 }
 
 # The control groups that a machine's systemd manages. Two that shared them would end each other's services.

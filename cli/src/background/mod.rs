@@ -48,7 +48,13 @@ pub async fn start(dir: Option<PathBuf>, StartArgs { agent, foreground, format }
     let dir = StateDir::prepare(&state_dir::own(dir)?)?;
     let client = Client::new(&dir);
     if StateDir::is_in_use(&dir) {
-        if foreground || token.is_some() || !agent.typed.is_empty() {
+        if token.is_some() {
+            bail!(
+                "this machine's site is running already: to join another grid instead, `gridlb stop` it, move {} \
+                 away, and run this again",
+                text::path(&dir)
+            );
+        } else if foreground || !agent.typed.is_empty() {
             bail!("an agent is running in {} already: `gridlb stop` it first", text::path(&dir));
         }
         output::notice("the agent is running already");

@@ -94,7 +94,7 @@ async fn explain_wait(client: &Client, id: &JobRef) {
         let Ok(job) = Link::impatient(client).wait(id, 0).await else { continue };
         if job.counts.pending == job.counts.total() {
             let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-            output::notice(format!("{id} is waiting to start{reason}"));
+            output::notice(format!("{id} is waiting to start{reason}; `gridlb explain {id}` says more"));
         }
         return;
     }

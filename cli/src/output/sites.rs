@@ -35,10 +35,10 @@ impl Report for Started {
         lines.extend(self.log.iter().map(|log| format!("Its log is {}", text::path(log))));
         if let Some(Invitation { token, expires }) = &self.invitation {
             let until = text::moment(*expires);
-            lines.push(format!("To add a machine, run this on it by {until} (`gridlb invite` admits more):"));
             lines.push(format!(
-                "Before Linux 6.12 it has no sandbox for jobs from here: add `--trust {site}`."
+                "To add a machine, run the line below on it by {until}; `gridlb invite` admits more."
             ));
+            lines.push(format!("If that machine's Linux is older than 6.12, add `--trust {site}`:"));
             lines.extend([String::new(), format!("  gridlb start --join {token}")]);
         }
         lines

@@ -56,6 +56,7 @@ impl Doctor {
         findings.extend(disks);
         findings.extend(sandbox::check_site(agent));
         findings.extend(replaced_program());
+        findings.extend(crowded_out(agent));
         // A site that speaks another protocol has a notice as well as a finding.
         let mismatched = findings.iter().filter(|finding| finding.check == Check::Version);
         let told: Vec<_> = agent.view(|site| {
@@ -95,6 +96,12 @@ fn replaced_program() -> Option<Finding> {
     Some(Check::Version.finds(Severity::Warning, summary).fix(RESTART))
 }
 
+fn crowded_out(agent: &Agent) -> Option<Finding> {
+    let summary = "other programs keep all of this machine's cores busy, so other sites' jobs wait";
+    let fix = format!("to offer cores whatever else runs, {}", restart_with(format_args!("--cores N")));
+    agent.view(|site| site.is_crowded_out()).then(|| Check::Agent.finds(Severity::Warning, summary).fix(fix))
+}
+
 /// How to have an agent take up a new program.
 pub const RESTART: &str =
     "restart the agent, with `gridlb stop` and `gridlb start` or through its service; its jobs keep running";
@@ -112,17 +119,17 @@ fn list(names: &[SiteName]) -> String {
     }
 }
 
-/// The command that opens a UDP port, for the firewall that this machine has.
+/// How to open a UDP port. Any of these may be installed and idle, and only root can list the rules.
 fn firewall_command(port: u16) -> String {
-    let has =
-        |program| ["/usr/sbin", "/usr/bin", "/sbin"].iter().any(|dir| Path::new(dir).join(program).exists());
-    if has("ufw") {
-        format!("sudo ufw allow {port}/udp")
-    } else if has("firewall-cmd") {
-        format!("sudo firewall-cmd --permanent --add-port={port}/udp && sudo firewall-cmd --reload")
-    } else if has("nft") && !has("iptables") {
-        format!("sudo nft insert rule inet filter input udp dport {port} accept")
+    let ufw = std::fs::read_to_string("/etc/ufw/ufw.conf").unwrap_or_default();
+    if ufw.lines().any(|line| line == "ENABLED=yes") {
+        format!("`sudo ufw allow {port}/udp`")
+    } else if Path::new("/run/firewalld").exists() {
+        format!("`sudo firewall-cmd --permanent --add-port={port}/udp && sudo firewall-cmd --reload`")
     } else {
-        format!("sudo iptables -I INPUT -p udp --dport {port} -j ACCEPT")
+        format!(
+            "`sudo nft insert rule inet filter input udp dport {port} accept` or \
+             `sudo iptables -I INPUT -p udp --dport {port} -j ACCEPT`, whichever holds its rules"
+        )
     }
 }

@@ -108,7 +108,7 @@ impl Own {
                 (_, Some(Miss::WrongKey)) => Some(Flaw::OtherSite),
                 (flaw, _) => flaw,
             });
-        let open = format!("let UDP port {port} in, as with `{}`", firewall_command(port));
+        let open = format!("let UDP port {port} in, as with {}", firewall_command(port));
         if !is_this_machine(seen.ip()) {
             return self.behind_nat(who, seen, &flaws);
         }
@@ -165,7 +165,7 @@ impl Own {
             );
             return Check::Port
                 .finds(Severity::Problem, summary)
-                .fix(format!("{forward}, and let it in here, as with `{}`", firewall_command(port)));
+                .fix(format!("{forward}, and let it in here, as with {}", firewall_command(port)));
         }
         let summary = format!(
             "{who} cannot dial this site at {}, and sees it behind NAT at {router}: the address is probably wrong",
@@ -201,7 +201,7 @@ impl Own {
         Check::Port
             .finds(Severity::Warning, format!("no other site could try to dial this one on UDP port {port}"))
             .fix(format!(
-                "if they are running, check this machine's network, and let the port in, as with `{}`",
+                "if they are running, check this machine's network, and let the port in, as with {}",
                 firewall_command(port)
             ))
     }

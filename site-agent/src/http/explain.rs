@@ -197,6 +197,14 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
         explanation.expected_start = start.map(|start| describe::timestamp(start.into()));
     }
     site.weigh_obstacles(number, &mut sites);
+    if sites
+        .iter()
+        .any(|(at, obstacle)| *at != site.id() && *obstacle == Obstacle::Busy && site.tasks_at(*at) == 0)
+    {
+        findings.push(
+            "A site's load counts its machine's other work too, unless it was started with --cores.".into(),
+        );
+    }
     explanation.sites = site_findings(site, &sites);
 }
 
