@@ -236,7 +236,10 @@ impl Client {
 
     async fn socket(&self) -> Result<UnixStream, ClientError> {
         connect(&self.dir).await.map_err(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoAgent(self.dir.clone()),
+            // A reset is an agent that died with this connection in its backlog, before anything was sent.
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset => {
+                ClientError::NoAgent(self.dir.clone())
+            }
             ErrorKind::PermissionDenied => ClientError::Denied(self.dir.clone()),
             _ => ClientError::Connect(self.dir.clone(), error),
         })
