@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::landing::STAGING;
 use super::manifest::{clash, invalid, plain, stays_inside};
 use super::tree::{self, Node};
-use super::unpack::STAGING;
 
 /// A file or folder, and its path in the job's directory.
 pub struct Source {
