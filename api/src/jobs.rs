@@ -142,6 +142,18 @@ pub struct Task {
     pub results: Option<PathBuf>,
     /// Why it is in this state, where the state and the exit code do not say.
     pub reason: Option<String>,
+    /// What else its owner should know about the attempt that stands.
+    #[serde(default)]
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Note {
+    /// Names the kind of note, such as `output-over-limit`.
+    pub code: String,
+    pub message: String,
+    /// Whether something is missing, so that the task could not succeed.
+    pub loss: bool,
 }
 
 impl Task {

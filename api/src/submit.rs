@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use common::{JobClass, Labels, SiteName, SlurmStyle};
+use common::{JobClass, Labels, ProcessState, SiteName, SlurmStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -96,6 +96,11 @@ pub struct NewJob {
     /// Gives the job Slurm's variables and output files.
     #[serde(deserialize_with = "crate::strict::optional")]
     pub slurm: Option<SlurmStyle>,
+    /// What the job would inherit from a shell. What is left out is the site's own.
+    #[serde(deserialize_with = "crate::strict::optional")]
+    pub process: Option<ProcessState>,
+    /// The job's standard input will be sent after the submit. If not, it is empty.
+    pub stdin: bool,
 }
 
 /// A file or folder that each task finds in its directory.

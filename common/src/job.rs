@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, Kit, Wall, limits};
+use crate::{Environment, JobNo, Kit, Note, ProcessState, Wall, limits};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,11 @@ pub struct JobSpec {
     /// By its number at the job's origin.
     #[serde(default)]
     pub reservation: Option<JobNo>,
+    #[serde(default)]
+    pub process: ProcessState,
+    /// Whether its submitter streams its standard input. If not, that is empty.
+    #[serde(default)]
+    pub stdin: bool,
 }
 
 /// What a task spends its time on.
@@ -179,12 +184,34 @@ pub struct Outcome {
     pub output: Output,
     /// For a confined run that failed: a line of its standard error that says it was denied something.
     pub denied: Option<String>,
+    /// Add to these with [`Outcome::add_note`].
+    #[serde(default)]
+    pub notes: Vec<Note>,
 }
 
 impl Outcome {
     /// The outcome of a run that left nothing behind.
     pub fn bare(exit: Exit) -> Self {
-        Self { exit, started: None, usage: Usage::default(), output: Output::default(), denied: None }
+        Self {
+            exit,
+            started: None,
+            usage: Usage::default(),
+            output: Output::default(),
+            denied: None,
+            notes: Vec::new(),
+        }
+    }
+
+    /// A note of a loss turns a success into [`Exit::Incomplete`]. Past the limit, only losses are kept.
+    pub fn add_note(&mut self, note: Note) {
+        if note.is_loss() && self.exit == Exit::Code(0) {
+            self.exit = Exit::Incomplete;
+        }
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+            self.notes.sort_by_key(|note| !note.is_loss());
+            self.notes.truncate(limits::NOTES);
+        }
     }
 }
 
@@ -208,6 +235,8 @@ pub enum Exit {
     Returned,
     /// Nobody knows whether the command began or how it ended, for this reason.
     Lost(String),
+    /// The command exited with 0, but something of its input, output or files is missing. A [`Note`] says what.
+    Incomplete,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,8 @@ mod job;
 pub mod limits;
 mod load;
 pub mod message;
+mod note;
+mod process;
 mod record;
 mod resources;
 mod speed;
@@ -29,6 +31,8 @@ pub use job::{
     User,
 };
 pub use load::{Cluster, Level, Load, Thresholds};
+pub use note::Note;
+pub use process::ProcessState;
 pub use record::{Fact, Notary, Profile, Record, Signature};
 pub use resources::{Amount, Kit, Labels, Resources};
 pub use speed::{Background, Outlook, Speed, scale};

@@ -87,3 +87,6 @@ pub const OWN_BIDS: usize = 64;
 pub const MARKETS: usize = 16;
 /// Accounts at one site, and entries in its ledger.
 pub const LEDGER: usize = 10_000;
+
+/// Notes on one attempt.
+pub const NOTES: usize = 16;

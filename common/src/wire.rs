@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::limits;
 
 /// The encoding has no tags, so any change to a message needs a new version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadFrame {

@@ -107,6 +107,8 @@ impl JobArgs {
             files: Vec::new(),
             outputs: files.outputs,
             slurm,
+            process: None,
+            stdin: false,
             queue: self.queue,
             deadline: self.deadline,
             budget: self.budget,

@@ -13,7 +13,6 @@ use common::{Channel, Output, RunId};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use super::scratch::Kept;
 use crate::{Account, Dirs};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -89,13 +88,6 @@ impl Capture {
         !bytes.is_empty()
     }
 
-    /// Ends the output with a line from gridlb itself.
-    pub fn add_note(&mut self, note: &str) {
-        let _ = (0..FINAL_CHUNKS).all(|_| self.pump());
-        self.capped = true;
-        self.store(note_line(note).as_bytes());
-    }
-
     fn store(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;
         self.copy.take_if(|_| self.length > INLINE_OUTPUT_BYTES);
@@ -143,12 +135,8 @@ pub(super) fn conclude(dirs: &Dirs, channels: &mut [Capture; 2], files: bool) ->
 }
 
 /// What a run had printed when its keeper died.
-pub(super) fn salvage(dirs: &Dirs, run: RunId, Kept { files, notes }: Kept) -> Output {
+pub(super) fn salvage(dirs: &Dirs, run: RunId, files: bool) -> Output {
     let paths = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
-    for note in notes {
-        let stderr = File::options().append(true).create(true).mode(0o600).open(&paths[1]);
-        let _ = stderr.and_then(|mut file| file.write_all(note_line(&note).as_bytes()));
-    }
     if !files
         && paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum::<u64>()
             <= INLINE_OUTPUT_BYTES
@@ -158,10 +146,6 @@ pub(super) fn salvage(dirs: &Dirs, run: RunId, Kept { files, notes }: Kept) -> O
     }
     paths.iter().chain([&dirs.spool()]).flat_map(File::open).for_each(|file| _ = file.sync_all());
     Output::Spooled { files }
-}
-
-fn note_line(note: &str) -> String {
-    format!("gridlb: {note}\n")
 }
 
 fn notice(cause: impl std::fmt::Display) -> String {

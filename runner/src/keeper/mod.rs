@@ -88,8 +88,9 @@ fn report_ready() -> io::Result<()> {
 
 /// The outcome of a run whose keeper has died, with what it had printed and made by then.
 pub(crate) fn salvage(dirs: &Dirs, run: RunId, started: Wall, exit: Exit) -> Outcome {
-    let output = capture::salvage(dirs, run, scratch::salvage(dirs, run));
-    Outcome { started: Some(started), output, ..Outcome::bare(exit) }
+    let scratch::Kept { files, notes } = scratch::salvage(dirs, run);
+    let output = capture::salvage(dirs, run, files);
+    Outcome { started: Some(started), output, notes, ..Outcome::bare(exit) }
 }
 
 pub(crate) fn wall_now() -> Wall {

@@ -118,13 +118,15 @@ fn execute(
         Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
     };
     let own = slot.as_ref().map(|slot| slot.path().to_owned());
-    let mut files = false;
+    let (mut files, mut notes) = (false, Vec::new());
+    // What a failed task leaves, such as a checkpoint or a core dump, is not what its patterns were written for.
+    let has_succeeded = stopped.is_none() && exit == Exit::Code(0);
+    let outputs = if has_succeeded { &launch.spec.outputs[..] } else { &[] };
     if let Some(slot) = slot {
         slot.reusable &= alone;
-        match slot.keep_files(&bench.dirs, launch.run, &launch.spec.outputs) {
+        match slot.keep_files(&bench.dirs, launch.run, outputs) {
             Ok(kept) => {
-                files = kept.files;
-                kept.notes.iter().for_each(|note| watch.channels[1].add_note(note));
+                (files, notes) = (kept.files, kept.notes);
             }
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
@@ -135,5 +137,9 @@ fn execute(
     let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {
         sandbox::denial(watch.channels[1].tail(), &Reach::new(&bench.dirs, confinement), &own)
     });
-    Ok(Outcome { exit, started: Some(started), usage, output, denied })
+    let mut outcome = Outcome { started: Some(started), usage, output, denied, ..Outcome::bare(exit) };
+    for note in notes {
+        outcome.add_note(note);
+    }
+    Ok(outcome)
 }

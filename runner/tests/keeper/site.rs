@@ -173,6 +173,8 @@ fn launch(program: Program) -> Launch {
         inputs: None,
         outputs: Vec::new(),
         slurm: None,
+        process: Default::default(),
+        stdin: false,
         reservation: None,
     };
     Launch {

@@ -135,11 +135,12 @@ impl Site {
         &mut self,
         (number, index, mut task): (JobNo, u32, Task),
         (site, ticket): (SiteId, Ticket),
-        Outcome { exit, started, usage, output, denied }: Outcome,
+        Outcome { exit, started, usage, output, denied, notes }: Outcome,
         results: Option<PathBuf>,
     ) {
         let attempt = attempt_of(&task, index, ticket).number;
-        let end = End { attempt: Some((attempt, site)), started, usage, denied, results, ..End::new(exit) };
+        let end =
+            End { attempt: Some((attempt, site)), started, usage, denied, notes, results, ..End::new(exit) };
         if task.placing() != Some((site, ticket)) {
             if end.ending != Ending::Succeeded {
                 task.stale.retain(|(_, stale)| stale.ticket != ticket);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, SiteId, Ticket, Usage, Wall};
+use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, Note, SiteId, Ticket, Usage, Wall};
 use policy::Figures;
 use serde::{Deserialize, Serialize};
 
@@ -291,6 +291,8 @@ pub struct End {
     /// What its sandbox seems to have denied it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub denied: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<Note>,
     /// Where the files that it created are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
@@ -319,6 +321,7 @@ impl End {
             started: None,
             usage: Usage::default(),
             denied: None,
+            notes: Vec::new(),
             results: None,
         }
     }

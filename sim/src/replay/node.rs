@@ -128,6 +128,8 @@ pub(super) fn job(
         inputs: (input > 0).then_some(inputs),
         outputs: Vec::new(),
         slurm: None,
+        process: Default::default(),
+        stdin: false,
         reservation: None,
     };
     Job {

@@ -288,7 +288,7 @@ impl<W: Watcher> World<W> {
             at,
             run,
             (job, attempt),
-            Outcome { exit, started: Some(started.1), usage, output, denied: None },
+            Outcome { started: Some(started.1), usage, output, ..Outcome::bare(exit) },
         );
         self.start_queued(at);
     }

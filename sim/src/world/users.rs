@@ -111,6 +111,8 @@ impl Work {
             inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
             outputs: Vec::new(),
             slurm: None,
+            process: Default::default(),
+            stdin: false,
             reservation: self.reservation,
         }
     }

@@ -257,6 +257,7 @@ impl Liar {
         ];
         Outcome {
             denied: None,
+            notes: Vec::new(),
             exit: self.dice.pick(&exits),
             started: self.maybe(|liar| Wall(liar.number())),
             usage: Usage {

@@ -101,7 +101,12 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
             },
             |end| reason_for_end(site, job, index, end),
         ),
+        notes: end.iter().flat_map(|end| &end.notes).map(note).collect(),
     }
+}
+
+fn note(note: &common::Note) -> api::Note {
+    api::Note { code: note.code().into(), message: note.to_string(), loss: note.is_loss() }
 }
 
 /// Where it is, or where it ended.

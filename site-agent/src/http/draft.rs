@@ -75,6 +75,8 @@ pub async fn draft(
         outputs: request.outputs,
         slurm: request.slurm,
         reservation,
+        process: request.process.unwrap_or_default(),
+        stdin: request.stdin,
     };
     spec.validate()?;
     runner::check_outputs(&spec.outputs).map_err(invalid)?;

@@ -45,6 +45,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<S
                 job_ref(site, *parent)
             )
         }
+        Exit::Incomplete => "its command exited with 0, but its result is not whole".into(),
         Exit::Preempted => "it was stopped for its memory or GPUs, which another queue had lent".into(),
         Exit::NotStarted(cause) => format!("it could not start: {cause}"),
         Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),

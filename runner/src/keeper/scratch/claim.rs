@@ -88,6 +88,6 @@ pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
     let _ = fs::remove_file(dirs.claim(run));
     kept.unwrap_or_else(|error: io::Error| Kept {
         files: false,
-        notes: vec![format!("its files could not be kept: {error}")],
+        notes: vec![common::Note::Files(format!("its files could not be kept: {error}"))],
     })
 }

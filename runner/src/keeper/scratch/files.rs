@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
-use common::{Digest, RunId, SiteId};
+use common::{Digest, Note, RunId, SiteId};
 use rustix::fs::CWD;
 use uuid::Uuid;
 
@@ -27,8 +27,7 @@ impl StockId {
 #[derive(Default)]
 pub struct Kept {
     pub files: bool,
-    /// Lines for its standard error.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Slot {
@@ -64,7 +63,9 @@ impl Slot {
         }
         if too_deep {
             let depth = tree::DEPTH;
-            kept.notes.push(format!("what lies over {depth} folders deep was not kept: write it higher up"));
+            kept.notes.push(Note::Files(format!(
+                "what lies over {depth} folders deep was not kept: write it higher up"
+            )));
         }
         Ok(kept)
     }
@@ -79,7 +80,7 @@ impl Slot {
     fn chosen_files(
         &mut self,
         outputs: &[String],
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Note>,
         too_deep: &mut bool,
     ) -> io::Result<Option<PathBuf>> {
         let intact = self.work().symlink_metadata().is_ok_and(|found| found.mode() & 0o7777 == 0o700);
@@ -92,7 +93,7 @@ impl Slot {
             self.make(results)?;
             move_out(&choice.paths, &work, &tree::open_dir(CWD, results)?, self.owner)?;
         }
-        (*notes, *too_deep) = (choice.notes, choice.too_deep);
+        (*notes, *too_deep) = (choice.notes.into_iter().map(Note::Files).collect(), choice.too_deep);
         self.reusable = reusable && choice.leaves_stock;
         Ok(results)
     }
