@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::write_whole;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE: &str = "keeper/version";
 
 #[derive(Debug, thiserror::Error)]

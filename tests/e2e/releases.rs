@@ -61,6 +61,35 @@ fn every_releases_directory_opens_whole_and_its_waiting_jobs_run() {
 }
 
 #[test]
+fn an_older_store_gets_the_format_and_the_tables_of_a_new_one_before_its_agent_answers() {
+    let layout = |site: &mut Site| {
+        site.start();
+        site.kill();
+        let store = site.dir.join("store.db");
+        let format = fs::read(&store).unwrap()[FORMAT_AT as usize..][..4].to_vec();
+        let sql = rusqlite::Connection::open(&store).unwrap();
+        let mut schema = sql.prepare("SELECT ifnull(sql, name) FROM sqlite_schema ORDER BY name").unwrap();
+        let schema: Vec<String> =
+            schema.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        (format, schema, fs::read(site.dir.join("keeper/version")).unwrap())
+    };
+    let root = tempfile::tempdir().unwrap();
+    let fresh = layout(&mut Site::new(root.path(), "fresh", &["--cores", "0"]));
+    for archive in archives() {
+        assert_eq!(layout(&mut Fixture::unpack(&archive, None).site), fresh);
+    }
+}
+
+#[test]
+fn an_older_store_with_a_row_that_cannot_be_read_stays_in_its_format() {
+    let fixture = Fixture::unpack(&archives()[0], None);
+    let open = || rusqlite::Connection::open(fixture.site.dir.join("store.db")).unwrap();
+    open().execute_batch("INSERT INTO state VALUES ('damaged', 'damaged')").unwrap();
+    fixture.site.start_in_vain().failed_with("a stored value is damaged");
+    assert_eq!(open().pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
+}
+
+#[test]
 fn a_backup_from_any_release_opens_and_holds_its_waiting_jobs() {
     for archive in archives() {
         let mut fixture = Fixture::unpack(&archive, None);

@@ -37,10 +37,10 @@ fn a_directory_of_a_newer_release_is_refused_untouched() {
     let state = TempDir::new().unwrap();
     let keeper = state.path().join("keeper");
     Dirs::new(state.path()).unwrap();
-    assert_eq!(fs::read_to_string(keeper.join("version")).unwrap(), "1\n");
+    assert_eq!(fs::read_to_string(keeper.join("version")).unwrap(), "2\n");
 
     fs::remove_dir(keeper.join("spool")).unwrap();
-    for (version, complaint) in [("2\n", "a newer gridlb"), ("two", "does not hold a version")] {
+    for (version, complaint) in [("1000\n", "a newer gridlb"), ("two", "does not hold a version")] {
         fs::write(keeper.join("version"), version).unwrap();
         assert!(Dirs::new(state.path()).unwrap_err().to_string().contains(complaint));
         let started = std::process::Command::new(EXE).args(["internal", "keeper"]).arg(state.path()).output();

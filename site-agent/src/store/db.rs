@@ -16,6 +16,7 @@ use serde_json::to_string as json;
 
 use super::counter::Counter;
 use super::jobs::write_job;
+use super::migrate::{VERSION, migrate};
 use crate::state_dir::{private_file, sync_parent};
 
 const FILE: &str = "store.db";
@@ -23,10 +24,6 @@ const COUNTER: &str = "store.counter";
 /// A larger store would take too long to check at each start. Its damage is found as it is read.
 const CHECKED_BYTES: u64 = 64 << 20;
 
-/// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
-/// field that has a default, and that an older release may drop, can be added to any of them. Anything else needs
-/// a new version, raised and checkpointed before any other file changes, and a new fixture in `tests/fixtures`.
-const VERSION: u32 = 1;
 /// How an SQLite file begins, and where in it `user_version` is.
 const MAGIC: &[u8] = b"SQLite format 3\0";
 const VERSION_AT: usize = 60;
@@ -67,6 +64,11 @@ pub(super) const SCHEMA: &str = "
     CREATE TABLE outputs (
         job INTEGER, task INTEGER, attempt INTEGER, stdout BLOB, stderr BLOB, PRIMARY KEY (job, task, attempt)
     );
+    -- The runs at this site, and their jobs' specs. All of these are loaded at the start. They are apart from the
+    -- other rows so that the table is small enough to write afresh.
+    CREATE TABLE runs (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    -- Has a row while the file may hold deleted rows that only a VACUUM will erase.
+    CREATE TABLE vacuum_due (one INTEGER PRIMARY KEY CHECK (one = 1));
     -- Every other row. All of these are loaded at the start.
     CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 ";
@@ -157,7 +159,7 @@ impl Db {
         Ok(sync_parent(&dir.join(FILE))?)
     }
 
-    /// Writes nothing to a store that it refuses. Reads only the `first` few of the plain jobs.
+    /// Writes nothing to a store that it refuses, and brings an older one up to date. Reads only the `first` few of the plain jobs.
     pub fn open(dir: &Path, first: usize) -> Result<(Self, Loaded), StoreError> {
         // SQLite would take an empty file for a new database, and delete the log beside it.
         let bytes = fs::metadata(dir.join(FILE)).map_or(0, |meta| meta.len());
@@ -169,11 +171,11 @@ impl Db {
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // An exclusive lock needs no shared memory, which makes the log safe on NFS.
         sql.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL;")?;
-        match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            VERSION => {}
+        let format = match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            known @ 1..=VERSION => known,
             0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
             newer => return Err(StoreError::Newer(newer)),
-        }
+        };
         if bytes <= CHECKED_BYTES {
             let verdict: String = sql.query_one("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             if verdict != "ok" {
@@ -185,7 +187,15 @@ impl Db {
         sql.set_prepared_statement_cache_capacity(64);
         let mut db =
             Self { sql, environments: RefCell::default(), counter: Counter::open(&dir.join(COUNTER))? };
+        // A store whose rows cannot be read stays in its old format.
+        let transaction = db.sql.unchecked_transaction()?;
+        migrate(&transaction, format)?;
         let (rows, unread) = db.load(first)?;
+        transaction.commit()?;
+        if format < VERSION {
+            // An older release looks for the number in the main file, before it changes anything.
+            db.checkpoint()?;
+        }
         db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
         let behind = db.counter.suspicion(site.mark)?;
         Ok((db, Loaded { site, rows, unread, behind }))
@@ -242,6 +252,12 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
                 Output::Spooled { .. } => (None, None),
             };
             run("REPLACE INTO outputs VALUES (?, ?, ?, ?, ?)", params![job.0, index, attempt, stdout, stderr])
+        }
+        Some(row @ (Row::Spec(..) | Row::Run(..))) => {
+            run("REPLACE INTO runs VALUES (?, ?)", params![json(key)?, json(row)?])
+        }
+        None if matches!(key, Key::Spec(..) | Key::Run(_)) => {
+            run("DELETE FROM runs WHERE key = ?", params![json(key)?])
         }
         Some(row) => run("REPLACE INTO state VALUES (?, ?)", params![json(key)?, json(row)?]),
         None => run("DELETE FROM state WHERE key = ?", params![json(key)?]),

@@ -34,7 +34,7 @@ impl Db {
 
     /// All but ended jobs and tasks, and the plain jobs past the `first` few. Also returns where those begin.
     pub(super) fn load(&self, first: usize) -> Result<(Vec<Row>, Option<JobNo>), StoreError> {
-        let mut state = self.sql.prepare("SELECT value FROM state")?;
+        let mut state = self.sql.prepare("SELECT value FROM state UNION ALL SELECT value FROM runs")?;
         let mut rows: Vec<Row> = state.query_and_then([], |row| value(row, 0))?.collect::<Result<_, _>>()?;
         let Page { mut jobs, next } = self.page(JobNo(0), first)?;
         if let Some(next) = next {

@@ -5,6 +5,7 @@ mod db;
 mod jobs;
 mod listing;
 mod load;
+mod migrate;
 mod prune;
 mod queries;
 

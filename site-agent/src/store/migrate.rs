@@ -1,0 +1,32 @@
+//! The formats that a store has had, and the steps from each to the next.
+
+use rusqlite::Connection;
+
+use super::StoreError;
+
+/// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
+/// field that has a default, and that an older release may drop, can be added to any of them. Anything else, a new
+/// enum variant included, needs a new step, the same change in the schema, and a new fixture in `tests/fixtures`.
+pub(super) const VERSION: u32 = STEPS.len() as u32 + 1;
+
+/// The first step turns format 1 into format 2, and so on. A step that has been released never changes.
+const STEPS: [&str; 1] = [r#"
+    CREATE TABLE runs (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    INSERT INTO runs SELECT * FROM state WHERE key GLOB '{"Spec":*' OR key GLOB '{"Run":*';
+    DELETE FROM state WHERE key IN (SELECT key FROM runs);
+    CREATE TABLE vacuum_due (one INTEGER PRIMARY KEY CHECK (one = 1));
+    -- Format 1 left deleted rows in the file.
+    INSERT INTO vacuum_due VALUES (1);
+"#];
+
+/// Brings a store of the format `from`, which is from 1 to [`VERSION`], up to date. The caller holds a transaction,
+/// so that a crash leaves the store in one format or the other.
+pub(super) fn migrate(sql: &Connection, from: u32) -> Result<(), StoreError> {
+    for (step, reached) in STEPS.iter().zip(2u32..) {
+        if reached > from {
+            sql.execute_batch(step)?;
+            sql.pragma_update(None, "user_version", reached)?;
+        }
+    }
+    Ok(())
+}
