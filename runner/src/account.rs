@@ -2,6 +2,7 @@
 //!
 //! A static binary cannot load NSS modules, so this reads the files itself and asks `getent` about the rest.
 
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use rustix::process::{Gid, Uid, geteuid};
@@ -11,15 +12,18 @@ use crate::Account;
 use crate::lookup::getent;
 
 const NOBODY: u32 = 65534;
+/// For a directory server to answer.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Account {
-    pub fn of_uid(uid: u32) -> Option<(String, Self)> {
-        let entry = Passwd::find(&uid.to_string(), |entry| entry.uid == uid)?;
-        Some((entry.name.clone(), entry.account()))
+    /// With its name. An error means that the system did not say whether there is one.
+    pub fn of_uid(uid: u32) -> io::Result<Option<(String, Self)>> {
+        let Some(entry) = Passwd::of_uid(uid)? else { return Ok(None) };
+        Ok(Some((entry.name.clone(), entry.account()?)))
     }
 
-    pub fn of_name(name: &str) -> Option<Self> {
-        Passwd::find(name, |entry| entry.name == name).map(Passwd::account)
+    pub fn of_name(name: &str) -> io::Result<Option<Self>> {
+        Passwd::find(name, |entry| entry.name == name)?.map(Passwd::account).transpose()
     }
 
     /// `nobody`, whether or not the system has a name for it.
@@ -59,8 +63,7 @@ impl Account {
 
 /// The home directory that the system records for this process's account.
 pub fn own_home() -> Option<String> {
-    let uid = geteuid().as_raw();
-    Passwd::find(&uid.to_string(), |entry| entry.uid == uid).map(|entry| entry.home)
+    Some(Passwd::of_uid(geteuid().as_raw()).ok()??.home)
 }
 
 struct Passwd {
@@ -71,9 +74,16 @@ struct Passwd {
 }
 
 impl Passwd {
-    fn find(key: &str, wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+    fn of_uid(uid: u32) -> io::Result<Option<Self>> {
+        Self::find(&uid.to_string(), |entry| entry.uid == uid)
+    }
+
+    fn find(key: &str, wanted: impl Fn(&Self) -> bool) -> io::Result<Option<Self>> {
         let search = |text: String| text.lines().filter_map(Self::parse).find(&wanted);
-        read("/etc/passwd").and_then(search).or_else(|| getent("passwd", key).and_then(search))
+        match read("/etc/passwd").and_then(search) {
+            Some(entry) => Ok(Some(entry)),
+            None => Ok(getent("passwd", key, PATIENCE)?.and_then(search)),
+        }
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -81,15 +91,15 @@ impl Passwd {
         Some(Self { name: name.into(), uid: uid.parse().ok()?, gid: gid.parse().ok()?, home: home.into() })
     }
 
-    fn account(self) -> Account {
-        let mut groups: Vec<u32> = match getent("initgroups", &self.name) {
+    fn account(self) -> io::Result<Account> {
+        let mut groups: Vec<u32> = match getent("initgroups", &self.name, PATIENCE)? {
             Some(text) => text.split_whitespace().skip(1).filter_map(|gid| gid.parse().ok()).collect(),
             None => read("/etc/group").unwrap_or_default().lines().filter_map(|l| self.member(l)).collect(),
         };
         groups.push(self.gid);
         groups.sort_unstable();
         groups.dedup();
-        Account { uid: self.uid, gid: self.gid, groups }
+        Ok(Account { uid: self.uid, gid: self.gid, groups })
     }
 
     fn member(&self, group: &str) -> Option<u32> {

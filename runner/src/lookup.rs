@@ -3,12 +3,18 @@
 //! A static glibc would load this machine's NSS modules, which were built for another glibc and may crash it.
 //! The machine's own `getent` can load them.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 
 const GETENT: &str = "/usr/bin/getent";
+/// The resolver itself waits five seconds for each name server.
+const HOST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What `HOST:PORT` stands for. It blocks.
 pub fn socket_addresses(address: &str) -> io::Result<Vec<SocketAddr>> {
@@ -26,17 +32,45 @@ fn through_getent(address: &str) -> io::Result<Vec<SocketAddr>> {
     let parts = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
     let (host, port) =
         parts.ok_or_else(|| io::Error::new(ErrorKind::InvalidInput, "invalid socket address"))?;
-    let answer =
-        getent("ahosts", host).ok_or_else(|| io::Error::new(ErrorKind::NotFound, "no such host is known"))?;
+    let answer = getent("ahosts", host, HOST_PATIENCE)?
+        .ok_or_else(|| io::Error::new(ErrorKind::NotFound, "no such host is known"))?;
     let line = |line: &str| Some(SocketAddr::new(line.split_whitespace().next()?.parse().ok()?, port));
     // Each address comes once for each kind of socket.
     Ok(answer.lines().filter(|line| line.contains(" STREAM")).filter_map(line).collect())
 }
 
-pub(crate) fn getent(database: &str, key: &str) -> Option<String> {
+/// `None` if the system has no such entry, or no `getent`. An error means that nobody knows.
+pub(crate) fn getent(database: &str, key: &str, patience: Duration) -> io::Result<Option<String>> {
     let mut command = Command::new(GETENT);
-    let output = command.args([database, "--", key]).env_clear().stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    command.args([database, "--", key]).env_clear();
+    let mut child = match command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            return Ok(None);
+        }
+        spawned => spawned?,
+    };
+    let output = child.stdout.take().map_or(Ok(Vec::new()), |pipe| read_within(pipe, patience));
+    if output.is_err() {
+        let _ = child.kill();
+    }
+    let (status, output) = (child.wait()?, output?);
+    Ok(status.success().then(|| String::from_utf8_lossy(&output).into_owned()))
+}
+
+fn read_within(mut pipe: ChildStdout, patience: Duration) -> io::Result<Vec<u8>> {
+    let (began, mut output, mut buffer) = (Instant::now(), Vec::new(), [0; 4096]);
+    loop {
+        let left = patience.saturating_sub(began.elapsed()).try_into().ok();
+        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], left.as_ref()) {
+            Ok(0) => return Err(io::Error::new(ErrorKind::TimedOut, "getent does not answer")),
+            Err(Errno::INTR) => continue,
+            ready => ready?,
+        };
+        match pipe.read(&mut buffer)? {
+            0 => return Ok(output),
+            count => output.extend_from_slice(&buffer[..count]),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::sandbox::{self, Reach};
-use crate::{Account, Confinement, Dirs, shebang};
+use crate::{Account, Confinement, Dirs, HungMount, check_mounts, shebang};
 
 /// Could this job start here, as that account and under that confinement? The error is a short cause.
 pub fn vet(
@@ -37,9 +37,12 @@ pub fn env_interpreter(
     script: Option<&str>,
     program: &Path,
     env: &BTreeMap<String, String>,
-) -> Option<PathBuf> {
-    let text = script.map(String::from).or_else(|| head(program).ok())?;
-    first_match(shebang::env_name(shebang::parse(&text)?)?.as_ref(), env)
+) -> Result<Option<PathBuf>, HungMount> {
+    let text = script.map(String::from).or_else(|| head(program).ok()).unwrap_or_default();
+    match shebang::parse(&text).and_then(shebang::env_name) {
+        Some(name) => first_match(name.as_ref(), env),
+        None => Ok(None),
+    }
 }
 
 fn search_path(env: &BTreeMap<String, String>) -> impl Iterator<Item = &Path> {
@@ -48,16 +51,22 @@ fn search_path(env: &BTreeMap<String, String>) -> impl Iterator<Item = &Path> {
 }
 
 /// Counts a program that only others may run: `env` would pass over it, and run another.
-pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Option<PathBuf> {
+pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Result<Option<PathBuf>, HungMount> {
     let is_program = |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
-    search_path(env).map(|dir| dir.join(name)).find(|path| path.metadata().is_ok_and(is_program))
+    for path in search_path(env).map(|dir| dir.join(name)) {
+        check_mounts(&path)?;
+        if path.metadata().is_ok_and(is_program) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
 }
 
 /// A needed program on the job's `PATH` must be the one that its name leads to.
 fn comes_first(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
     let is_searched = path.is_file() && search_path(env).any(|dir| Some(dir) == path.parent());
     let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
-    match first_match(name.as_ref(), env) {
+    match first_match(name.as_ref(), env).map_err(|hung| hung.to_string())? {
         Some(first) if first == path => Ok(()),
         Some(first) => Err(format!("{} would run instead of {}", first.display(), path.display())),
         None => Err(format!("{} is not a program", path.display())),
@@ -66,6 +75,7 @@ fn comes_first(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String
 
 /// Leaves a token in `dir`. A site that can read it there shares the directory with this one.
 pub fn write_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::Result<()> {
+    check_mounts(dir)?;
     Account::act(account, || {
         let mut file = match File::create_new(proof_path(dir, proof)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && holds_proof(dir, proof) => {
@@ -81,6 +91,7 @@ pub fn write_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::Re
 
 /// Succeeds if the token is already gone.
 pub fn remove_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::Result<()> {
+    check_mounts(dir)?;
     match Account::act(account, || fs::remove_file(proof_path(dir, proof)))? {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other,
@@ -147,7 +158,7 @@ impl View {
         };
         self.program(&path)?;
         let Some(name) = shebang::env_name(line) else { return Ok(()) };
-        match first_match(name.as_ref(), &spec.env) {
+        match first_match(name.as_ref(), &spec.env).map_err(|hung| hung.to_string())? {
             Some(path) => self.program(&path),
             None => Err(format!("{name} is not on the job's PATH")),
         }
@@ -160,6 +171,7 @@ impl View {
 
     fn check(&self, path: &Path, access: Access, verb: &str) -> Result<(), String> {
         let shown = path.display();
+        check_mounts(path).map_err(|hung| format!("{shown} cannot be {verb}: {hung}"))?;
         match accessat(CWD, path, access, AtFlags::EACCESS) {
             Ok(()) => {}
             // Before Linux 5.8 only the real user's rights can be asked about.

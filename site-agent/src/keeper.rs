@@ -94,7 +94,7 @@ struct Shift<'a, B> {
     keeper: B,
     /// Only a run's first start counts, so none is both given back and started.
     taken: HashSet<RunId>,
-    /// Guests whose inputs are on their way. The keeper has not heard of them.
+    /// Runs whose inputs, or whose accounts, are on their way. The keeper has not heard of them.
     fetching: HashMap<RunId, AbortHandle>,
     fetches: JoinSet<(Start, Result<(), String>)>,
 }
@@ -103,14 +103,7 @@ impl<B: Backend> Shift<'_, B> {
     async fn obey(&mut self, order: Order) {
         match order {
             Order::Start(start) if !self.taken.insert(start.run) => {}
-            Order::Start(start) => match start.spec.inputs.filter(|_| start.run.origin != self.agent.id) {
-                Some(manifest) => {
-                    let (agent, run) = (self.agent.clone(), start.run);
-                    let fetch = async move { (start, agent.fetch_inputs(run, manifest).await) };
-                    self.fetching.insert(run, self.fetches.spawn(fetch));
-                }
-                None => self.start(start).await,
-            },
+            Order::Start(start) => self.prepare(start).await,
             Order::Stop(run) if self.abandon(run) => self.end(run, Exit::Cancelled),
             Order::Stop(run) => self.keeper.cancel(run),
             Order::Suspend(run, is_suspended) => self.keeper.suspend(run, is_suspended),
@@ -122,6 +115,23 @@ impl<B: Backend> Shift<'_, B> {
                 self.keeper.forget(run);
             }
         }
+    }
+
+    /// Starts a run, unless it has something to wait for, which must not hold up other orders.
+    async fn prepare(&mut self, start: Start) {
+        let (agent, run) = (self.agent.clone(), start.run);
+        let inputs = start.spec.inputs.filter(|_| run.origin != agent.id);
+        if inputs.is_none() && agent.knows_rights(run.origin, &start.spec.user) {
+            return self.start(start).await;
+        }
+        let fetch = async move {
+            let mut ready = agent.await_rights(run.origin, &start.spec.user).await;
+            if let (Ok(()), Some(manifest)) = (&ready, inputs) {
+                ready = agent.fetch_inputs(run, manifest).await;
+            }
+            (start, ready)
+        };
+        self.fetching.insert(run, self.fetches.spawn(fetch));
     }
 
     async fn fetched(&mut self, start: Start, fetched: Result<(), String>) {

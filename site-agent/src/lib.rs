@@ -1,5 +1,6 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
+mod accounts;
 mod activity;
 mod agent;
 mod backlog;
@@ -26,6 +27,7 @@ mod slurm;
 mod start;
 mod state_dir;
 mod store;
+mod timed;
 mod transfer;
 mod trust;
 

@@ -1,18 +1,15 @@
 //! As whom a job runs, and whether in a sandbox.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use common::{JobSpec, Place, SiteId, User};
 use runner::{Account, Confinement};
 use scheduler::Event;
 
+use crate::accounts::{Accounts, Unanswered, Who};
 use crate::agent::Agent;
-use crate::{blocking, lock};
-
-/// How long a look-up is kept. One can mean running a program or asking a directory server.
-const ACCOUNT_LIFE: Duration = Duration::from_secs(60);
+use crate::timed;
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -21,16 +18,7 @@ pub fn is_root() -> bool {
 pub struct Trust {
     /// Why this machine cannot confine guests, if it cannot.
     pub sandbox: Result<(), String>,
-    accounts: Mutex<HashMap<Who, (Instant, Found)>>,
-}
-
-/// An account and its name.
-type Found = Option<(String, Account)>;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Who {
-    Uid(u32),
-    Name(String),
+    accounts: Accounts,
 }
 
 pub struct Rights {
@@ -40,44 +28,35 @@ pub struct Rights {
 
 impl Trust {
     pub fn new() -> Self {
-        Self { sandbox: runner::can_confine(), accounts: Mutex::default() }
+        Self { sandbox: runner::can_confine(), accounts: Accounts::default() }
     }
 
     pub async fn user(&self, uid: u32) -> User {
-        User {
-            uid,
-            name: self.look_up(Who::Uid(uid)).await.map_or_else(|| uid.to_string(), |(name, _)| name),
-        }
+        let found = self.accounts.look_up(Who::Uid(uid)).await.unwrap_or_default();
+        User { uid, name: found.map_or_else(|| uid.to_string(), |(name, _)| name) }
     }
 
     /// The account for a local user's jobs and files. `None` is the agent's own.
-    pub async fn account(&self, uid: u32) -> Option<Account> {
-        if !is_root() || uid == 0 {
-            return None;
+    pub async fn exact_account(&self, uid: u32) -> Result<Option<Account>, Unanswered> {
+        if !has_own_account(uid) {
+            return Ok(None);
         }
-        Some(
-            self.look_up(Who::Uid(uid))
-                .await
-                .map_or(Account { uid, ..Account::guest() }, |(_, account)| account),
-        )
+        let found = self.accounts.look_up(Who::Uid(uid)).await?;
+        Ok(Some(found.map_or_else(|| without_groups(uid), |(_, account)| account)))
     }
 
-    async fn look_up(&self, who: Who) -> Found {
-        if let Some((_, found)) = lock(&self.accounts).get(&who).filter(|(at, _)| at.elapsed() < ACCOUNT_LIFE)
-        {
-            return found.clone();
-        }
-        let key = who.clone();
-        let found = blocking(move || match who {
-            Who::Uid(uid) => Account::of_uid(uid),
-            Who::Name(name) => Account::of_name(&name).map(|account| (name, account)),
-        });
-        let found = found.await;
-        let mut accounts = lock(&self.accounts);
-        accounts.retain(|_, (at, _)| at.elapsed() < ACCOUNT_LIFE);
-        accounts.insert(key, (Instant::now(), found.clone()));
-        found
+    /// [`Self::exact_account`], but without the user's groups while the system does not say which they are.
+    pub async fn account(&self, uid: u32) -> Option<Account> {
+        self.exact_account(uid).await.unwrap_or_else(|_| Some(without_groups(uid)))
     }
+}
+
+fn has_own_account(uid: u32) -> bool {
+    uid != 0 && is_root()
+}
+
+fn without_groups(uid: u32) -> Account {
+    Account { uid, ..Account::guest() }
 }
 
 impl Agent {
@@ -90,20 +69,49 @@ impl Agent {
         self.notice("sandbox", self.trust.sandbox.as_ref().err().map(warning));
     }
 
+    fn trusts(&self, origin: SiteId) -> bool {
+        !self.settings.trust.is_empty()
+            && self.view(|site| {
+                site.roster().get(origin).is_some_and(|member| self.settings.trust.contains(&member.name))
+            })
+    }
+
+    /// Whether [`Self::rights`] has no look-up to wait for.
+    pub fn knows_rights(&self, origin: SiteId, user: &User) -> bool {
+        let accounts = &self.trust.accounts;
+        if origin == self.id {
+            !has_own_account(user.uid) || accounts.knows(&Who::Uid(user.uid))
+        } else {
+            !self.trusts(origin) || !is_root() || accounts.knows(&Who::Name(user.name.clone()))
+        }
+    }
+
+    /// Waits out a directory server's outage, for as long as a site may be out of reach.
+    pub async fn await_rights(&self, origin: SiteId, user: &User) -> Result<(), String> {
+        let began = Instant::now();
+        while let Err(cause) = self.rights(origin, user).await {
+            if self.knows_rights(origin, user) || began.elapsed() > self.settings.lost_after {
+                return Err(cause);
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    }
+
     pub async fn rights(&self, origin: SiteId, user: &User) -> Result<Rights, String> {
         let unconfined = |account| Ok(Rights { account, confinement: None });
+        let unanswered = |error: Unanswered| error.to_string();
         if origin == self.id {
-            return unconfined(self.trust.account(user.uid).await);
+            return unconfined(self.trust.exact_account(user.uid).await.map_err(unanswered)?);
         }
-        let trusted = self.view(|site| {
-            site.roster().get(origin).is_some_and(|member| self.settings.trust.contains(&member.name))
-        });
+        let trusted = self.trusts(origin);
         if trusted && !is_root() {
             return unconfined(None);
         }
         // A trusted site's root, or a user with no account here, is a guest like any other.
         if trusted
-            && let Some((_, account)) = self.trust.look_up(Who::Name(user.name.clone())).await
+            && let Some((_, account)) =
+                self.trust.accounts.look_up(Who::Name(user.name.clone())).await.map_err(unanswered)?
             && account.uid != 0
             && account.uid != Account::guest().uid
         {
@@ -121,30 +129,33 @@ impl Agent {
     pub async fn vet(self: Arc<Self>, origin: SiteId, spec: Arc<JobSpec>) {
         let (job, agent) = (spec.uuid, self.clone());
         let rights = self.rights(origin, &spec.user).await;
-        let verdict = blocking(move || {
+        let verdict = timed::brief(move || {
             let Rights { account, confinement } = rights?;
-            if let Place::InPlace { dir, .. } = &spec.place
-                && !dir.canonicalize().is_ok_and(|dir| agent.settings.shares(&dir))
-            {
-                return Err(format!("it does not --share {}", dir.display()));
+            if let Place::InPlace { dir, .. } = &spec.place {
+                runner::check_mounts(dir).map_err(|hung| hung.to_string())?;
+                if !dir.canonicalize().is_ok_and(|dir| agent.settings.shares(&dir)) {
+                    return Err(format!("it does not --share {}", dir.display()));
+                }
             }
             agent.slurm.iter().try_for_each(|slurm| slurm.vet(&spec, confinement.is_some()))?;
             runner::vet(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
         });
-        self.handle(Event::Vetted { origin, job, verdict: verdict.await });
+        let verdict = verdict.await.unwrap_or_else(|error| Err(error.to_string()));
+        self.handle(Event::Vetted { origin, job, verdict });
     }
 
     /// Leaves the token by which other sites know an in-place job's directory for the same one.
     pub async fn write_proof(&self, spec: &JobSpec) -> std::io::Result<()> {
         let Place::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return Ok(()) };
         let account = self.trust.account(spec.user.uid).await;
-        blocking(move || runner::write_proof(&dir, proof, account.as_ref())).await
+        timed::brief(move || runner::write_proof(&dir, proof, account.as_ref())).await?
     }
 
     pub async fn remove_proof(self: Arc<Self>, spec: Arc<JobSpec>) {
         let Place::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return };
         let account = self.trust.account(spec.user.uid).await;
-        if let Err(error) = blocking(move || runner::remove_proof(&dir, proof, account.as_ref())).await {
+        let removal = timed::brief(move || runner::remove_proof(&dir, proof, account.as_ref()));
+        if let Err(error) = removal.await.flatten() {
             tracing::debug!(%error, "cannot remove a job's token from its directory");
         }
     }

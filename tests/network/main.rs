@@ -13,6 +13,7 @@ mod addresses;
 mod doctor;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod hung;
 mod namespace;
 mod network;
 mod partition;

@@ -25,8 +25,10 @@ impl Cluster {
     /// The calling thread, and all that it starts, stay in the cluster's network.
     pub fn start(grid: &Grid, settings: &[&str]) -> Self {
         assert!(is_root(), "these tests make namespaces: run them with .ci/run slurm");
-        let (uid, dir) =
-            (runner::Account::of_name("slurm").expect("install slurm-wlm").uid, grid.root().join("cluster"));
+        let (uid, dir) = (
+            runner::Account::of_name("slurm").unwrap().expect("install slurm-wlm").uid,
+            grid.root().join("cluster"),
+        );
         let mut command = Command::new("unshare");
         command
             .args(["--net", "--pid", "--fork", "--mount-proc", "--kill-child", SCRIPT])

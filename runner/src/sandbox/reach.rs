@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::{Confinement, Dirs, account};
+use crate::{Confinement, Dirs, account, check_mounts};
 
 /// Links among these are followed: `resolv.conf` often leads into `/run`.
 const SYSTEM_PATHS: [&str; 15] = [
@@ -48,7 +48,7 @@ impl Reach {
         secret.push(dirs.state().to_owned());
         // A guest could swap a shared path that lies inside another for a link to anywhere.
         let mut shared = outermost(resolved(outermost(confinement.shared.clone())));
-        shared.retain(|path| !secret.iter().any(|secret| path.starts_with(secret)));
+        shared.retain(|path| answers(path) && !secret.iter().any(|secret| path.starts_with(secret)));
         Self { shared, secret: outermost(secret) }
     }
 
@@ -72,7 +72,7 @@ impl Reach {
 
     pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
         let holes = [&self.secret[..], &HOMES].concat();
-        SYSTEM.iter().flat_map(move |root| carve(root.clone(), &holes))
+        SYSTEM.iter().filter(|root| answers(root)).flat_map(move |root| carve(root.clone(), &holes))
     }
 
     pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
@@ -99,8 +99,15 @@ fn carve(root: PathBuf, holes: &[PathBuf]) -> Vec<PathBuf> {
     entries.flat_map(|entry| carve(entry.path(), holes)).collect()
 }
 
+/// A guest does without a path whose mount hangs, so that one such path does not hold up every guest.
+fn answers(path: &Path) -> bool {
+    check_mounts(path).is_ok()
+}
+
+/// A path whose mount hangs is taken as it is.
 fn resolved(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
-    paths.into_iter().filter_map(|path| fs::canonicalize(path).ok()).collect()
+    let resolve = |path: &Path| if answers(path) { fs::canonicalize(path).ok() } else { Some(path.into()) };
+    paths.into_iter().filter_map(|path| resolve(path.as_ref())).collect()
 }
 
 fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {

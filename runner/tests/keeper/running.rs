@@ -205,8 +205,8 @@ fn a_job_runs_as_its_account_or_not_at_all() {
     assert_eq!(site.stdout(&job), "54322 54323 54324\n");
     assert!(Account::act(Some(&account), || fs::read_dir(&site.state).is_err()).unwrap());
     assert!(fs::read_dir(&site.state).is_ok());
-    let (name, root) = Account::of_uid(0).unwrap();
-    assert_eq!((Account::of_name(&name), Account::of_name("0")), (Some(root), None));
+    let (name, root) = Account::of_uid(0).unwrap().unwrap();
+    assert_eq!((Account::of_name(&name).unwrap(), Account::of_name("0").unwrap()), (Some(root), None));
 }
 
 fn vetting_names_what_is_missing() {

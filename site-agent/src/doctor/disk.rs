@@ -7,7 +7,7 @@ use std::time::Duration;
 use api::{Check, Finding, Severity};
 use bytesize::ByteSize;
 
-use crate::blocking;
+use crate::timed;
 
 /// A network file system can hang.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -20,7 +20,8 @@ const FEW_FILES: u64 = 16;
 /// `writes_fail` is the agent's own experience, which also shows a quota.
 pub async fn check(state: &Path, writes_fail: bool) -> Vec<Finding> {
     let dir = state.to_owned();
-    tokio::time::timeout(PATIENCE, blocking(move || measure(&dir, writes_fail))).await.unwrap_or_else(|_| {
+    let measured = tokio::time::timeout(PATIENCE, timed::brief(move || measure(&dir, writes_fail))).await;
+    measured.ok().and_then(Result::ok).unwrap_or_else(|| {
         let summary = format!("the disk that holds {} does not answer", state.display());
         vec![Check::Disk.finds(Severity::Problem, summary).fix("check its mount, or use a local --dir")]
     })

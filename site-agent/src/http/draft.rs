@@ -18,8 +18,8 @@ use super::sites::find_site;
 use super::terms::{Terms, terms};
 use super::uploads::Uploads;
 use crate::agent::Agent;
-use crate::blocking;
 use crate::inputs::Stored;
+use crate::timed;
 
 pub const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -234,8 +234,9 @@ async fn inspect<T: Send + 'static>(
     path: PathBuf,
     look: fn(&Path) -> io::Result<T>,
 ) -> Result<T, (PathBuf, io::Error)> {
-    blocking(move || Account::act(account.as_ref(), || look(&path)).flatten().map_err(|error| (path, error)))
-        .await
+    let target = path.clone();
+    let seen = timed::brief(move || Account::act(account.as_ref(), || look(&target)).flatten());
+    seen.await.flatten().map_err(|error| (path, error))
 }
 
 fn check_path(path: &Path) -> Result<(), Failure> {

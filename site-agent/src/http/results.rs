@@ -17,8 +17,8 @@ use super::jobs::{Asked, Id, read_tasks};
 use super::reply::{Failure, bytes, invalid};
 use super::{Server, Shared};
 use crate::agent::Agent;
-use crate::blocking;
 use crate::pieces::written;
+use crate::timed;
 
 /// Tasks read in one turn of the store.
 const STEP: usize = 1_000;
@@ -43,9 +43,9 @@ pub async fn results(State(server): Shared, caller: Caller, id: Id) -> Result<Re
     let (folders, account) = locate(&server, caller, &id?.0).await?;
     if let Folders::One(Some(dir)) = &folders {
         let (path, account, agent) = (dir.clone(), account.clone(), server.agent.clone());
-        let open = move || runner::open_results(&path, &agent.settings.share);
-        let there = blocking(move || Account::act(account.as_ref(), open).flatten());
-        there.await.map_err(|error| unreadable(dir, &error))?;
+        let open = move || open_results(&agent, &path);
+        let there = timed::brief(move || Account::act(account.as_ref(), open).flatten());
+        there.await.flatten().map_err(|error| unreadable(dir, &error))?;
     }
     let (turn, runtime) = (server.downloads.take(caller)?, Handle::current());
     Ok(bytes(Body::from_stream(written(move |out| {
@@ -78,12 +78,12 @@ pub async fn file(
         }
     };
     let turn = server.downloads.take(caller)?;
+    let wanted = dir.join(&path);
     let open = move || {
-        let within = || runner::open_result(runner::open_results(&dir, &server.agent.settings.share)?, &path);
-        let opened = Account::act(account.as_ref(), within).flatten();
-        opened.map_err(|error| unreadable(&dir.join(path), &error))
+        let within = || runner::open_result(open_results(&server.agent, &dir)?, &path);
+        Account::act(account.as_ref(), within).flatten()
     };
-    let mut file = blocking(open).await?;
+    let mut file = timed::brief(open).await.flatten().map_err(|error| unreadable(&wanted, &error))?;
     Ok(bytes(Body::from_stream(written(move |out| {
         let _turn = turn;
         io::copy(&mut file, out).map(drop)
@@ -111,7 +111,7 @@ async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders
 }
 
 fn archive(agent: &Agent, runtime: &Handle, folders: Folders, out: impl Write) -> io::Result<()> {
-    let open = |at: PathBuf, dir: PathBuf| Ok((at, runner::open_results(&dir, &agent.settings.share)?));
+    let open = |at: PathBuf, dir: PathBuf| Ok((at, open_results(agent, &dir)?));
     let job = match folders {
         Folders::One(dir) => return runner::pack_folders(dir.map(|dir| open(PathBuf::new(), dir)), 0, out),
         Folders::Each(job) => job,
@@ -140,7 +140,16 @@ fn archive(agent: &Agent, runtime: &Handle, folders: Folders, out: impl Write) -
     runner::pack_folders(each, 0, out)
 }
 
+fn open_results(agent: &Agent, dir: &std::path::Path) -> io::Result<std::fs::File> {
+    runner::check_mounts(dir)?;
+    runner::open_results(dir, &agent.settings.share)
+}
+
 fn unreadable(path: &std::path::Path, error: &io::Error) -> Failure {
+    if error.kind() == io::ErrorKind::ResourceBusy {
+        let message = format!("cannot read {path:?}: {error}: try again once the mount works");
+        return ProblemKind::Unavailable.because(message).into();
+    }
     let message = format!(
         "cannot read {path:?} among the job's results: {error}: check its name, and that it is still there and no link"
     );

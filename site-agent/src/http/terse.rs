@@ -4,13 +4,13 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use api::{NewJob, ProblemKind};
-use runner::Account;
+use runner::{Account, HungMount};
 
 use super::caller::Caller;
 use super::reply::{Failure, invalid};
 use super::uploads::content;
 use crate::agent::Agent;
-use crate::blocking;
+use crate::timed;
 
 /// The agent's own would differ with how it was started, and under root is not the user's to have.
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -21,22 +21,33 @@ pub async fn complete(agent: &Arc<Agent>, caller: Caller, mut job: NewJob) -> Re
         job.command.push("script".into());
     }
     let is_homeless = job.workdir.is_none() && job.results.is_none() && job.submit_dir.is_none();
-    let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
+    let account = agent.trust.exact_account(caller.uid).await;
+    let (agent, account) = (agent.clone(), account.map_err(|error| ProblemKind::Unavailable.because(error))?);
+    timed::check(job.inputs.iter().map(|input| input.source.clone()).collect()).await.map_err(hung)?;
     let unavailable = |error| {
         ProblemKind::Unavailable
             .because(format!("cannot prepare for the job: {error}: see the site's free space"))
     };
-    blocking(move || {
+    timed::brief(move || {
         if is_homeless {
             job.submit_dir = Some(agent.dir.spare_results(caller.uid).map_err(unavailable)?);
         }
         Account::act(account.as_ref(), || resolve(job)).map_err(unavailable)?
     })
     .await
+    .map_err(hung)?
+}
+
+fn hung(cause: impl std::fmt::Display) -> Failure {
+    let message = format!("cannot look at the job's paths: {cause}: submit it again once the mount works");
+    ProblemKind::Unavailable.because(message).into()
 }
 
 /// Fixes the program and its interpreter now, so that no site runs another of the same name.
 fn resolve(mut job: NewJob) -> Result<NewJob, Failure> {
+    for dir in job.workdir.iter().chain(&job.results) {
+        runner::check_mounts(dir).map_err(hung)?;
+    }
     if job.script.is_none() && job.command.first().is_some_and(|first| !first.starts_with('/')) {
         let first = job.command.remove(0);
         job.name.get_or_insert_with(|| first.rsplit('/').next().unwrap_or_default().into());
@@ -45,6 +56,7 @@ fn resolve(mut job: NewJob) -> Result<NewJob, Failure> {
             None if first.contains('/') => api::in_job_directory(first),
             _ => vec![
                 runner::first_match(first.as_ref(), &job.env)
+                    .map_err(hung)?
                     .ok_or_else(|| missing(&first, &job))?
                     .to_string_lossy()
                     .into(),
@@ -52,27 +64,29 @@ fn resolve(mut job: NewJob) -> Result<NewJob, Failure> {
         };
         job.command.splice(..0, launcher);
     }
-    let found = interpreter(&job).filter(|found| !job.needs.contains(found));
+    let found = interpreter(&job).map_err(hung)?.filter(|found| !job.needs.contains(found));
     job.needs.extend(found);
     Ok(job)
 }
 
-fn interpreter(job: &NewJob) -> Option<PathBuf> {
+fn interpreter(job: &NewJob) -> Result<Option<PathBuf>, HungMount> {
     let of_text = |text: &str| runner::env_interpreter(Some(text), Path::new(""), &job.env);
     if let Some(script) = &job.script {
         return of_text(script);
     }
     let program = match carried(&job.command).map(|name| plain(name.as_ref())) {
-        None => job.command.first()?.into(),
+        None => job.command.first().map(PathBuf::from),
         Some(name) if let Some(file) = job.files.iter().find(|file| plain(&file.name) == name) => {
-            return of_text(&String::from_utf8_lossy(&content(file).ok()?));
+            return of_text(&String::from_utf8_lossy(&content(file).unwrap_or_default()));
         }
         Some(name) => job.inputs.iter().find_map(|input| {
             Some(input.source.iter().chain(name.strip_prefix(plain(&input.name)).ok()?).collect::<PathBuf>())
-        })?,
+        }),
     };
+    let Some(program) = program else { return Ok(None) };
+    runner::check_mounts(&program)?;
     // To open a device in the program's place could wake it.
-    program.is_file().then(|| runner::env_interpreter(None, &program, &job.env))?
+    if program.is_file() { runner::env_interpreter(None, &program, &job.env) } else { Ok(None) }
 }
 
 /// The program's name, if it is one of the job's own files.

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 pub use makers::Made;
 
 use crate::agent::Agent;
-use crate::{blocking, lock};
+use crate::{lock, timed};
 
 #[derive(Default)]
 pub struct Inputs {
@@ -59,12 +59,13 @@ impl Agent {
             inputs.into_iter().map(|Input { source, name }| Source { path: source, name }).collect();
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
         let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
-        let stored = blocking(move || {
+        let paths = sources.iter().map(|source| source.path.clone()).collect();
+        let stored = timed::long(paths, move || {
             let (manifest, bytes) =
                 runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, &sources)?;
             Ok(Stored { manifest, bytes, _access: access })
         });
-        stored.await.map_err(|error: std::io::Error| match error.raw_os_error() {
+        stored.await.flatten().map_err(|error: std::io::Error| match error.raw_os_error() {
             Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
             None => error.to_string(),
         })
