@@ -70,6 +70,11 @@ pub const KINDS: usize = 128;
 pub const OPEN_OFFERS: usize = 4_096;
 /// Output up to this size, both channels together, travels and is stored with the result.
 pub const INLINE_OUTPUT_BYTES: u64 = 16 << 10;
+/// How long a task's output waits for room on the disk, before the rest of it is dropped.
+pub const OUTPUT_WAIT_SECONDS: u64 = 30;
+/// How long processes that outlive a task's command may be idle before they are stopped, and how long they may work.
+pub const HELPER_IDLE_SECONDS: u64 = 2;
+pub const HELPER_WORK_SECONDS: u64 = 30;
 /// Reservations on record that one site has asked for, or holds for any one other.
 pub const RESERVATIONS: usize = 1_000;
 /// Sites in one reservation.

@@ -157,20 +157,18 @@ fn a_wall_clock_that_jumps_drops_no_site_and_stalls_no_job() {
 }
 
 #[test]
-fn endless_output_is_capped_with_a_notice() {
+fn endless_output_is_capped() {
     at_home_and_abroad(|grid, host| {
         grid[host].stop();
         grid[host].configure("output_limit = \"100 KB\"");
         grid[host].start();
         let id = grid[0].submit(&[], "yes");
         grid[0].until_state(&id, State::Running);
-        until("the output is cut", || grid[0].run(&["logs", &id]).stdout.contains("output truncated"));
+        until("the output is cut", || grid[0].run(&["logs", &id]).stdout.len() == 102_400);
         grid[0].ok(&["run", "--", "true"]);
         grid[0].ok(&["cancel", &id]);
         grid[0].until_state(&id, State::Cancelled);
-        let output = grid[0].ok(&["logs", &id]);
-        let notice = output.strip_prefix(&"y\n".repeat(51_200)).unwrap();
-        assert_eq!(notice.trim(), "[gridlb: output truncated: it passed the limit of 102400 bytes]");
+        assert!(grid[0].ok(&["logs", &id]) == "y\n".repeat(51_200));
     });
 }
 

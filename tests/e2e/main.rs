@@ -24,6 +24,7 @@ mod limits;
 mod manual;
 mod plan;
 mod prediction;
+mod processes;
 mod queues;
 mod releases;
 mod reservations;

@@ -1,58 +1,83 @@
-//! Copies a run's output from its pipes to the spool, up to a limit.
+//! Copies a run's output from its pipes to the spool, and keeps account of any that does not get there.
+//!
+//! While the disk has no room, the pipe is not read, so the task waits in its own `write`. Once output has been
+//! dropped, all that follows is dropped too: the file is always the beginning of the output, with no gap.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use common::limits::INLINE_OUTPUT_BYTES;
-use common::{Channel, Output, RunId};
-use rustix::fs::{OFlags, fcntl_setfl};
+use common::limits::{INLINE_OUTPUT_BYTES, OUTPUT_WAIT_SECONDS};
+use common::{Channel, Note, Output, RunId};
+use rustix::fs::{OFlags, fcntl_setfl, statvfs, syncfs};
+use rustix::io::ioctl_fionread;
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::{Account, Dirs};
+use crate::{Account, Dirs, Launch, RESERVE_BYTES, Redirect, disk};
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// A job can grow its pipe to 1 MiB. More than that comes from a process that would not die.
-const FINAL_CHUNKS: usize = 32;
 /// A pause after each full chunk that is thrown away, so that `yes` costs little CPU.
 const THROTTLE: Duration = Duration::from_micros(500);
 const TAIL_BYTES: usize = 16 << 10;
+/// Long output stops a little short of the reserve, so that the site goes on taking jobs.
+const KEEP_FREE_BYTES: u64 = RESERVE_BYTES + (1 << 20);
+/// A disk with less than this free counts as full, since some file systems refuse writes before they reach zero.
+const FULL_BYTES: u64 = 256 << 10;
 
 /// One channel of one run.
 pub(super) struct Capture {
+    channel: Channel,
     pipe: OwnedFd,
     path: PathBuf,
     /// Made at the first byte.
     file: Option<File>,
     limit: u64,
-    length: u64,
+    /// Bytes read from the pipe, whether they were kept or not.
+    received: u64,
     /// All of the output, for as long as it could go inline.
     copy: Option<Vec<u8>>,
     /// The end of the output, past the limit too, if it was asked for.
     tail: Option<Vec<u8>>,
-    capped: bool,
+    /// Output that the file has not taken yet.
+    unwritten: Vec<u8>,
+    /// Since when the task has been held up for that.
+    waiting_since: Option<Instant>,
     /// Why the file lacks some of the output.
     failure: Option<io::Error>,
 }
 
 impl Capture {
     /// Also returns the end that the job writes to.
-    pub fn new(path: PathBuf, limit: u64, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
+    pub fn new(
+        dirs: &Dirs,
+        launch: &Launch,
+        channel: Channel,
+        account: Option<&Account>,
+    ) -> io::Result<(Self, OwnedFd)> {
         let (pipe, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         if let Some(account) = account {
             // Or `echo > /dev/stdout` would be refused.
             fchown(&writer, Some(account.uid), Some(account.gid))?;
         }
-        let copy = Some(Vec::new());
-        Ok((
-            Self { pipe, path, file: None, limit, length: 0, copy, tail: None, capped: false, failure: None },
-            writer,
-        ))
+        let capture = Self {
+            channel,
+            pipe,
+            path: dirs.output(launch.run, channel),
+            file: None,
+            limit: launch.output_limit,
+            received: 0,
+            copy: Some(Vec::new()),
+            tail: None,
+            unwritten: Vec::new(),
+            waiting_since: None,
+            failure: None,
+        };
+        Ok((capture, writer))
     }
 
     pub fn pipe(&self) -> &OwnedFd {
@@ -67,6 +92,16 @@ impl Capture {
         self.tail.as_deref().unwrap_or_default()
     }
 
+    /// How much the job has printed so far, with what is still in the pipe.
+    pub fn printed(&self) -> u64 {
+        self.received + ioctl_fionread(&self.pipe).unwrap_or(0)
+    }
+
+    /// If so, the caller must leave the pipe alone, and call [`Self::flush`] from time to time.
+    pub fn is_waiting_for_room(&self) -> bool {
+        self.waiting_since.is_some()
+    }
+
     /// Takes one chunk, and says whether there was any.
     pub fn pump(&mut self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); CHUNK_BYTES];
@@ -75,29 +110,51 @@ impl Capture {
             tail.extend_from_slice(bytes);
             tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
         }
-        if !self.capped {
-            let room = usize::try_from(self.limit - self.length).unwrap_or(usize::MAX);
-            self.store(&bytes[..bytes.len().min(room)]);
-            if bytes.len() > room {
-                self.capped = true;
-                self.store(notice(format_args!("it passed the limit of {} bytes", self.limit)).as_bytes());
-            }
+        let room = if self.failure.is_some() { 0 } else { self.limit.saturating_sub(self.received) };
+        let kept = &bytes[..room.min(bytes.len() as u64) as usize];
+        self.received += bytes.len() as u64;
+        if !kept.is_empty() {
+            self.keep(kept);
         } else if bytes.len() > CHUNK_BYTES / 16 {
             std::thread::sleep(THROTTLE);
         }
         !bytes.is_empty()
     }
 
-    fn store(&mut self, bytes: &[u8]) {
-        self.length += bytes.len() as u64;
-        self.copy.take_if(|_| self.length > INLINE_OUTPUT_BYTES);
-        self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
-        if self.failure.is_none() && !bytes.is_empty() {
-            self.failure = self.write(bytes).err();
+    fn keep(&mut self, bytes: &[u8]) {
+        if let Some(copy) = &mut self.copy {
+            copy.extend_from_slice(bytes);
+        }
+        self.copy.take_if(|copy| copy.len() as u64 > INLINE_OUTPUT_BYTES);
+        self.unwritten.extend_from_slice(bytes);
+        self.flush();
+    }
+
+    /// Tries to write what the file lacks, and gives up if that has failed for too long.
+    pub fn flush(&mut self) {
+        match self.write() {
+            Ok(()) => self.waiting_since = None,
+            // Output that can still go inline does not need the file.
+            Err(_) if self.copy.is_some() => {}
+            Err(error) => {
+                let since = self.waiting_since.get_or_insert_with(Instant::now);
+                if since.elapsed().as_secs() >= OUTPUT_WAIT_SECONDS {
+                    self.give_up(error);
+                }
+            }
         }
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn give_up(&mut self, error: io::Error) {
+        self.unwritten = Vec::new();
+        self.waiting_since = None;
+        self.failure = Some(error);
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
         let mut options = File::options();
         let file = match &mut self.file {
             Some(file) => file,
@@ -105,49 +162,122 @@ impl Capture {
                 none.insert(options.write(true).create(true).truncate(true).mode(0o600).open(&self.path)?)
             }
         };
-        file.write_all(bytes)
+        let needed = KEEP_FREE_BYTES + self.unwritten.len() as u64;
+        let is_long = self.received > INLINE_OUTPUT_BYTES;
+        if is_long && matches!(disk::free_bytes(file), Ok(Some(free)) if free < needed) {
+            return Err(disk_full());
+        }
+        while !self.unwritten.is_empty() {
+            match file.write(&self.unwritten)? {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                count => drop(self.unwritten.drain(..count)),
+            }
+        }
+        Ok(())
     }
 
-    fn make_durable(&mut self) {
-        // The disk may have room again by now. If not, there is nowhere left to say so.
-        if let Some(error) = self.failure.take() {
-            let _ = self.write(notice(error).as_bytes());
+    /// Takes what is in the pipe now, and no more: a process that would not die may go on printing.
+    pub fn drain(&mut self) {
+        let end = self.printed();
+        while self.received < end && self.pump() {}
+    }
+
+    /// The output will not go inline, so the file must take all of it.
+    pub fn require_file(&mut self) {
+        self.copy = None;
+        self.flush();
+    }
+
+    /// Stops waiting for room, and puts the file on disk.
+    pub fn sync(&mut self) {
+        if let Err(error) = self.write() {
+            self.give_up(error);
         }
-        let _ = self.file.as_ref().map(File::sync_all);
+        if let Some(Err(error)) = self.file.as_ref().map(File::sync_all) {
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    /// What is missing from the output.
+    pub fn losses(&self) -> Vec<Note> {
+        let (channel, mut notes) = (self.channel, Vec::new());
+        if let Some(error) = &self.failure {
+            notes.push(Note::OutputNotStored { channel, cause: error.to_string() });
+        }
+        if self.received > self.limit {
+            notes.push(Note::OutputOverLimit { channel, limit: self.limit });
+        }
+        notes
     }
 }
 
-/// Takes what is left in the pipes. Output that does not go inline is on disk afterwards.
-pub(super) fn conclude(dirs: &Dirs, channels: &mut [Capture; 2], files: bool) -> Output {
-    for channel in channels.iter_mut() {
-        let _ = (0..FINAL_CHUNKS).all(|_| channel.pump());
+/// All of the output, if it is short enough to go with the outcome.
+pub(super) fn take_inline([stdout, stderr]: &mut [Capture; 2]) -> Option<Output> {
+    let length = stdout.copy.as_ref()?.len() + stderr.copy.as_ref()?.len();
+    if length as u64 > INLINE_OUTPUT_BYTES {
+        return None;
     }
-    let [stdout, stderr] = &mut *channels;
-    if !files
-        && stdout.length + stderr.length <= INLINE_OUTPUT_BYTES
-        && let (Some(stdout), Some(stderr)) = (stdout.copy.take(), stderr.copy.take())
-    {
-        return Output::Inline { stdout, stderr };
+    Some(Output::Inline { stdout: stdout.copy.take()?, stderr: stderr.copy.take()? })
+}
+
+/// Puts the files and their names on disk.
+pub(super) fn make_durable(dirs: &Dirs, channels: &mut [Capture; 2]) {
+    channels.iter_mut().for_each(Capture::sync);
+    if File::open(dirs.spool()).and_then(|dir| dir.sync_all()).is_ok() {
+        return;
     }
-    channels.iter_mut().for_each(Capture::make_durable);
-    let _ = File::open(dirs.spool()).and_then(|dir| dir.sync_all());
-    Output::Spooled { files }
+    // The keeper may be out of descriptors, and some file systems cannot sync a directory.
+    for channel in channels {
+        if let Some(Err(errno)) = channel.file.as_ref().map(syncfs) {
+            channel.failure.get_or_insert(errno.into());
+        }
+    }
+}
+
+/// A job writes to the files of a `redirect` itself, and a script goes on after a write has failed.
+/// So output whose disk is full at the job's end cannot be taken for whole.
+pub(super) fn redirect_losses(redirect: &Redirect, dir: &Path, account: Option<&Account>) -> Vec<Note> {
+    let is_full = |path: &Path| {
+        path.is_file()
+            && statvfs(path).is_ok_and(|disk| {
+                // Root may use the blocks that are kept from other accounts.
+                let is_root = rustix::process::geteuid().is_root();
+                let blocks = if is_root { disk.f_bfree } else { disk.f_bavail };
+                disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < FULL_BYTES
+            })
+    };
+    let look = || {
+        let mut notes = Vec::new();
+        let files = [(Channel::Stdout, Some(&redirect.stdout)), (Channel::Stderr, redirect.stderr.as_ref())];
+        for (channel, file) in files {
+            if let Some(file) = file.filter(|file| is_full(&dir.join(file))) {
+                notes.push(Note::OutputNotStored { channel, cause: format!("the disk of {file:?} is full") });
+            }
+        }
+        notes
+    };
+    Account::act(account, look).unwrap_or_default()
 }
 
 /// What a run had printed when its keeper died.
 pub(super) fn salvage(dirs: &Dirs, run: RunId, files: bool) -> Output {
     let paths = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
+    let read = |path: &PathBuf| match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        result => result,
+    };
+    let length: u64 = paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum();
+    // A file that cannot be read just now stays in the spool, to be fetched from there.
     if !files
-        && paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum::<u64>()
-            <= INLINE_OUTPUT_BYTES
+        && length <= INLINE_OUTPUT_BYTES
+        && let [Ok(stdout), Ok(stderr)] = paths.each_ref().map(read)
     {
-        let [stdout, stderr] = paths.map(|path| fs::read(path).unwrap_or_default());
         return Output::Inline { stdout, stderr };
     }
     paths.iter().chain([&dirs.spool()]).flat_map(File::open).for_each(|file| _ = file.sync_all());
     Output::Spooled { files }
 }
 
-fn notice(cause: impl std::fmt::Display) -> String {
-    format!("\n[gridlb: output truncated: {cause}]\n")
+fn disk_full() -> io::Error {
+    io::Error::new(ErrorKind::StorageFull, "the disk is full")
 }

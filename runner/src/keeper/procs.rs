@@ -1,30 +1,36 @@
 //! Finding and ending a job's processes, without cgroups.
-//!
-//! A job's main process adopts the job's orphans, so while it lives its descendants are the whole job.
-//! When it ends they fall to the keeper's first thread, which starts no process itself: so each child of
-//! that thread is a leftover, and usually one read shows that there is none.
+
+mod activity;
+mod helpers;
+mod reaper;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::FileExt;
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use common::RunId;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::lock;
+pub(super) use self::activity::InputPipe;
+pub(super) use self::helpers::see_off;
+pub(super) use self::reaper::{Leftover, Reaper};
 use crate::Dirs;
-use crate::sys::{self, Child, Docks, Failure, Plan, Spawner};
 
-/// A variable that marks a run's processes, for when its keeper and its main process have both died.
+/// A variable that marks a run's processes, for when its main process has died.
 pub(super) const TAG: &str = "GRIDLB_RUN_TAG";
 /// How long to wait for killed processes. One that is stuck in the kernel may never go.
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(1);
+/// The unit of times in `/proc`.
+const TICK: Duration = Duration::from_millis(10);
+/// Among the flags of a process: it has begun to exit.
+const PF_EXITING: u32 = 4;
 
 /// Within one boot, an id and a start time name one process for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,8 +53,42 @@ impl Process {
         if sure { guess } else { Self::find(pid) }
     }
 
+    pub fn id(&self) -> i32 {
+        self.pid
+    }
+
+    /// When it started, and then its id. A parent sorts before its children by this.
+    fn birth(&self) -> (u64, i32) {
+        (self.start, self.pid)
+    }
+
+    /// The name of its program, as `ps` shows it.
+    fn name(&self) -> Option<String> {
+        read(self.pid, "comm").map(|name| name.trim_end().into())
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        Stat::read(self.pid).filter(|stat| stat.process == *self)
+    }
+
+    fn descendants(&self) -> Vec<Self> {
+        let below = Pid::from_raw(self.pid).map(family).unwrap_or_default();
+        below
+            .into_iter()
+            .filter(|&pid| pid != self.pid)
+            .filter_map(Stat::read)
+            .map(|stat| stat.process)
+            .collect()
+    }
+
+    /// Returns `false` if the keeper has no right to.
+    fn kill(&self) -> bool {
+        !self.is_running()
+            || Pid::from_raw(self.pid).is_some_and(|pid| kill_process(pid, Signal::KILL) != Err(Errno::PERM))
+    }
+
     pub fn is_running(&self) -> bool {
-        Stat::read(self.pid).is_some_and(|stat| stat.process == *self && !stat.dead)
+        self.stat().is_some_and(|stat| !stat.dead)
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -70,11 +110,11 @@ pub(super) fn tree(root: Pid) -> Vec<Process> {
     tree
 }
 
-/// Stops a process and all of its descendants, those born meanwhile too.
-pub(super) fn freeze(root: Pid) {
+/// Stops the processes that `list` gives, those born meanwhile too.
+pub(super) fn freeze(mut list: impl FnMut() -> Vec<Process>) {
     let (mut stopped, deadline) = (BTreeSet::new(), Instant::now() + PATIENCE);
     loop {
-        let fresh: Vec<_> = tree(root).into_iter().filter(|&process| stopped.insert(process)).collect();
+        let fresh: Vec<_> = list().into_iter().filter(|&process| stopped.insert(process)).collect();
         fresh.iter().for_each(|process| process.signal(Signal::STOP));
         if fresh.is_empty() || Instant::now() > deadline {
             return;
@@ -113,10 +153,7 @@ pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<Process>
     if tags.is_empty() {
         return;
     }
-    let tagged = |pid: i32| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|variable| tags.contains(variable))
-    };
+    let tagged = |pid: i32| environment(pid).iter().any(|variable| tags.contains(variable));
     // All are stopped first: a parent that died would take with it the way to a child born meanwhile.
     let mut found: BTreeSet<_> = mains.into_iter().flatten().collect();
     let mut stopped = BTreeSet::new();
@@ -140,105 +177,32 @@ pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<Process>
     }
 }
 
-/// Starts main processes, and kills what they leave behind.
-pub(super) struct Reaper {
-    /// See [`own_children`].
-    children: Option<File>,
-    /// Without that list, leftovers are told from main processes by `mains`, while no spawn is under way.
-    spawning: RwLock<()>,
-    mains: Mutex<BTreeSet<i32>>,
-    /// Processes in their grace. Holding this lock is also the right to reap a leftover.
-    spared: Mutex<BTreeSet<i32>>,
-    docks: Docks,
+/// The `NAME=VALUE` entries with which a process began.
+fn environment(pid: i32) -> Vec<Vec<u8>> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    bytes.split(|&byte| byte == 0).map(Vec::from).collect()
 }
 
-pub(super) struct Spared<'a>(&'a Reaper, Vec<i32>);
-
-impl Reaper {
-    pub fn new() -> Self {
-        Self {
-            children: File::open(own_children()).ok(),
-            spawning: RwLock::default(),
-            mains: Mutex::default(),
-            spared: Mutex::default(),
-            docks: Docks::new(),
-        }
-    }
-
-    pub fn spawn(&self, plan: &Plan, spawner: &mut Spawner) -> Result<(Child, Option<Process>), Failure> {
-        let _spawning = self.hold_sweeps();
-        let before = sys::ticks();
-        let pipes = [plan.stdout, plan.stderr];
-        let child =
-            self.docks.with(pipes, |[stdout, stderr]| spawner.spawn(&Plan { stdout, stderr, ..*plan }))?;
-        let process = Process::born(child.pid, [before, sys::ticks()]);
-        lock(&self.mains).insert(child.pid.as_raw_pid());
-        Ok((child, process))
-    }
-
-    /// Until the result is dropped, no child of this thread is taken for a leftover.
-    pub fn hold_sweeps(&self) -> RwLockReadGuard<'_, ()> {
-        self.spawning.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// No sweep kills these until the result is dropped.
-    pub fn spare(&self, processes: &[Process]) -> Spared<'_> {
-        let pids: Vec<_> = processes.iter().map(|process| process.pid).collect();
-        lock(&self.spared).extend(&pids);
-        Spared(self, pids)
-    }
-
-    /// Call it after reaping a main process. Returns whether all leftovers are gone.
-    pub fn sweep(&self, main: Pid) -> bool {
-        lock(&self.mains).remove(&main.as_raw_pid());
-        let deadline = Instant::now() + PATIENCE;
-        // Each generation that dies hands its children up to us.
-        while self.kill_leftovers() {
-            if Instant::now() > deadline {
-                return false;
-            }
-            thread::sleep(PAUSE);
-        }
-        true
-    }
-
-    fn kill_leftovers(&self) -> bool {
-        let spared = lock(&self.spared);
-        let mut any = false;
-        for pid in self.leftovers().into_iter().filter(|pid| !spared.contains(pid)).filter_map(Pid::from_raw)
-        {
-            // One that has become root through `sudo` is beyond us, and not worth waiting for.
-            any |= kill_process(pid, Signal::KILL).is_ok();
-            let _ = waitpid(Some(pid), WaitOptions::NOHANG);
-        }
-        any
-    }
-
-    fn leftovers(&self) -> Vec<i32> {
-        let Some(children) = &self.children else {
-            let _quiet = self.spawning.write().unwrap_or_else(PoisonError::into_inner);
-            let mains = lock(&self.mains);
-            let ours = Stat::all().into_iter().filter(|stat| stat.parent.cast_unsigned() == process::id());
-            return ours.map(|stat| stat.process.pid).filter(|pid| !mains.contains(pid)).collect();
-        };
-        let (mut list, mut chunk) = (Vec::new(), [0; 1024]);
-        while let Ok(count @ 1..) = children.read_at(&mut chunk, list.len() as u64) {
-            list.extend_from_slice(&chunk[..count]);
-        }
-        ids(&list)
-    }
+/// One of a process's files in `/proc`. Its name, which some of them hold, need not be UTF-8.
+pub(super) fn read(pid: impl Display, file: &str) -> Option<String> {
+    fs::read(format!("/proc/{pid}/{file}")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-impl Drop for Spared<'_> {
-    fn drop(&mut self) {
-        let mut spared = lock(&self.0.spared);
-        self.1.iter().for_each(|pid| _ = spared.remove(pid));
-    }
+/// The first word after `name`, in a line such as `VmRSS:   1728 kB`.
+pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
 }
 
 struct Stat {
     process: Process,
     parent: i32,
+    session: i32,
+    /// With that of the children that it has waited for.
+    cpu: Duration,
+    /// Whether it is running, or waiting for a core or a disk.
+    is_active: bool,
+    /// This is set before its children pass to another parent, and stays so.
+    is_exiting: bool,
     dead: bool,
 }
 
@@ -256,9 +220,14 @@ impl Stat {
         let fields: Vec<_> = str::from_utf8(rest).ok()?.split_ascii_whitespace().collect();
         // As proc(5) numbers them.
         let field = |number: usize| fields.get(number - 3).copied();
+        let ticks: u64 = (14..=17).filter_map(|number| field(number)?.parse::<u64>().ok()).sum();
         Some(Self {
             process: Process { pid, start: field(22)?.parse().ok()? },
             parent: field(4)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            cpu: TICK * u32::try_from(ticks).unwrap_or(u32::MAX),
+            is_active: matches!(field(3)?, "R" | "D"),
+            is_exiting: field(9)?.parse::<u32>().ok()? & PF_EXITING != 0 || field(3)? == "Z",
             // A process whose first thread has ended shows as a zombie while its others run.
             dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })

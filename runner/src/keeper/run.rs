@@ -3,16 +3,15 @@
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use common::{Channel, Exit, Outcome, Place, Usage, Wall};
-use rustix::process::{Signal, kill_process_group};
+use common::{Channel, Exit, Note, Outcome, Place, Usage, Wall};
 
 use super::capture::{self, Capture};
-use super::procs::{Process, Reaper};
+use super::procs::{self, InputPipe, Process, Reaper};
 use super::scratch::{Scratch, Slot};
 use super::watch::{Stop, Watch};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
-use crate::sys::{self, Spawner};
+use crate::sys::Spawner;
 use crate::{Account, Dirs, Launch, sandbox};
 
 /// What carrying out runs takes.
@@ -79,7 +78,7 @@ fn execute(
     on_start: impl FnOnce(Wall, Option<Process>),
 ) -> Result<Outcome, String> {
     let capture = |channel| {
-        Capture::new(bench.dirs.output(launch.run, channel), launch.output_limit, account)
+        Capture::new(&bench.dirs, launch, channel, account)
             .map_err(|error| format!("cannot capture the job's output: {error}"))
     };
     let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
@@ -90,20 +89,20 @@ fn execute(
     let (started, began) = (wall_now(), Instant::now());
     let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
     let (child, process) = command::start(bench, launch, account, slot.as_deref_mut(), pipes, spawner)?;
+    let stdin =
+        if launch.spec.stdin { InputPipe::of(child.pid.as_raw_pid()).map(|pipe| pipe.id) } else { None };
     on_start(started, process);
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
-    let mut watch = Watch::new(&launch.spec, child, [stdout, stderr], began);
-    let stopped = watch.until_exit(stop);
+    let mut watch = Watch::new(&launch.spec, child, &bench.reaper, [stdout, stderr], began);
+    let mut notes = Vec::new();
+    let stopped = watch.until_exit(stop).or_else(|| procs::see_off(&mut watch, stop, stdin, &mut notes));
     // A job that is short of memory gets no grace in which to take more.
     if stopped.as_ref().is_some_and(|exit| *exit != Exit::OutOfMemory) {
-        watch.terminate(&bench.reaper);
+        watch.terminate();
     }
-    // Until it is reaped, the main process keeps its id and its group's from being used again.
-    let _ = kill_process_group(watch.child.pid, Signal::KILL);
-    let reaped = sys::reap(watch.child.pid);
     let elapsed = watch.worked();
-    let alone = bench.reaper.sweep(watch.child.pid);
+    let (reaped, alone) = watch.reap();
 
     let (mut exit, usage) = match reaped {
         Ok(reaped) => {
@@ -118,20 +117,31 @@ fn execute(
         Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
     };
     let own = slot.as_ref().map(|slot| slot.path().to_owned());
-    let (mut files, mut notes) = (false, Vec::new());
+    if let Some(redirect) = launch.redirect.as_ref().filter(|_| stopped.is_none() && exit == Exit::Code(0)) {
+        let dir = match &launch.spec.place {
+            Place::InPlace { dir, .. } => dir.clone(),
+            Place::Fresh => slot.as_deref().map(Slot::work).unwrap_or_default(),
+        };
+        notes.extend(capture::redirect_losses(redirect, &dir, account));
+    }
+    watch.channels.iter_mut().for_each(Capture::drain);
+    let has_lost = notes.iter().any(Note::is_loss) || watch.channels.iter().any(|it| !it.losses().is_empty());
+    let mut files = false;
     // What a failed task leaves, such as a checkpoint or a core dump, is not what its patterns were written for.
-    let has_succeeded = stopped.is_none() && exit == Exit::Code(0);
+    let has_succeeded = stopped.is_none() && exit == Exit::Code(0) && !has_lost;
     let outputs = if has_succeeded { &launch.spec.outputs[..] } else { &[] };
     if let Some(slot) = slot {
         slot.reusable &= alone;
         match slot.keep_files(&bench.dirs, launch.run, outputs) {
             Ok(kept) => {
-                (files, notes) = (kept.files, kept.notes);
+                files = kept.files;
+                notes.extend(kept.notes);
             }
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
     }
-    let output = capture::conclude(&bench.dirs, &mut watch.channels, files);
+    let output = watch.conclude_output(&bench.dirs, stop, files);
+    notes.extend(watch.channels.iter().flat_map(Capture::losses));
     let exit = stopped.unwrap_or(exit);
     let failed = matches!(exit, Exit::Code(1..) | Exit::Signal(_));
     let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {

@@ -2,6 +2,7 @@
 
 mod files;
 mod guests;
+mod helpers;
 mod old_linux;
 mod recovery;
 mod running;
@@ -36,14 +37,19 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|arg| arg == "internal") {
         return gridlb_runner::internal_main(env::args_os().skip(2).collect());
     }
-    let ordinary = [running::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
+    let ordinary = [running::TESTS, helpers::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
     if let Ok(wanted) = env::var(ONE_TEST) {
         if env::var_os(OLD_LINUX).is_some() {
             old_linux::refuse_newer_calls();
             // glibc has already found those calls here, and would abort on losing one.
             panic!("{}", Command::new(site::EXE).env_remove(OLD_LINUX).exec());
         }
-        let all = ordinary.into_iter().chain([guests::TESTS, guests::OLD_KERNEL, running::BENCHMARKS]);
+        let all = ordinary.into_iter().chain([
+            guests::TESTS,
+            guests::OLD_KERNEL,
+            helpers::SLOW,
+            running::BENCHMARKS,
+        ]);
         all.flatten().find(|(name, _)| *name == wanted).expect("no such test").1();
         return ExitCode::SUCCESS;
     }
@@ -60,6 +66,7 @@ fn main() -> ExitCode {
         };
         ordinary.into_iter().for_each(|tests| add("", &[], tests, false));
         if !root {
+            add("", &[], helpers::SLOW, false);
             ordinary.into_iter().for_each(|tests| add("linux_3_10::", &[(OLD_LINUX, "1")], tests, false));
         }
         add("", &[], running::BENCHMARKS, true);

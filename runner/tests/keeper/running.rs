@@ -23,7 +23,7 @@ pub const TESTS: Tests = tests![
     a_command_that_cannot_begin_says_why,
     long_output_is_spooled_byte_for_byte,
     endless_output_is_capped_and_holds_nobody_up,
-    leftovers_die_with_the_main_process_and_spare_other_jobs,
+    idle_leftovers_die_with_their_job_and_spare_other_jobs,
     cancel_gives_the_whole_tree_its_grace,
     cancel_kills_what_ignores_term,
     a_job_runs_as_its_account_or_not_at_all,
@@ -156,11 +156,10 @@ fn endless_output_is_capped_and_holds_nobody_up() {
     site.first_line(run);
     assert_eq!(site.stdout(&script("echo quick")), "quick\n");
     site.keeper().cancel(run);
-    let expected = "y\ny\n\n[gridlb: output truncated: it passed the limit of 4 bytes]\n";
-    assert_eq!(site.outcome(run).output, inline(expected, ""));
+    assert_eq!(site.outcome(run).output, inline("y\ny\n", ""));
 }
 
-fn leftovers_die_with_the_main_process_and_spare_other_jobs() {
+fn idle_leftovers_die_with_their_job_and_spare_other_jobs() {
     let mut site = Site::new();
     let other = site.start(&script("(setsid sleep 999 & echo $!); sleep 999"));
     let others_daemon = site.first_line(other);
