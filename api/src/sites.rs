@@ -7,6 +7,9 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub site: SiteName,
+    /// The grid's fingerprint, which is the same at all its sites.
+    #[serde(default)]
+    pub grid: Option<String>,
     pub role: Role,
     pub epoch: u64,
     pub master: Option<SiteName>,

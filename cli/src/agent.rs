@@ -1,13 +1,17 @@
 //! `gridlb agent`: sets up logging and hands over to the daemon.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use common::{SiteName, Speed, limits};
+use site_agent::StateDir;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::kept_options::KeptOptions;
+use crate::args::{Cli, Command};
+use crate::kept_options::{KeptOptions, Unset};
+use crate::state_dir::{self, Machine};
 
 #[derive(Debug, clap::Args)]
 pub struct AgentArgs {
@@ -69,6 +73,12 @@ pub struct AgentArgs {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Drop an option that earlier starts gave, such as `share`, or one value of it, such as `trust=lab` (repeatable)
+    #[arg(long, value_name = "OPTION[=VALUE]")]
+    unset: Vec<Unset>,
+    /// Drop all the options that earlier starts gave
+    #[arg(long, conflicts_with = "unset")]
+    reset: bool,
     /// Leave the terminal's session, so that its hang-up and Ctrl-C do not reach the agent
     #[arg(long, hide = true)]
     detach: bool,
@@ -89,6 +99,30 @@ impl AgentArgs {
             token => Ok(token.map(Into::into)),
         }
     }
+
+    /// The state directory, if `given` is that of `--dir`.
+    pub fn dir(&self, given: Option<PathBuf>) -> Result<PathBuf> {
+        if self.token()?.is_some() { state_dir::own_or_new(given) } else { state_dir::own(given) }
+    }
+
+    /// The options that are kept in `dir`, with the changes that this command line makes.
+    pub fn options_in_force(&self, dir: &Path) -> Result<KeptOptions> {
+        let kept = if self.reset { KeptOptions::default() } else { KeptOptions::load(dir)? };
+        kept.changed(&self.typed, &self.unset)
+    }
+
+    /// As if the options in force had all been typed.
+    fn with_kept_options(&self, dir: &Path) -> Result<Self> {
+        if StateDir::has_site(dir) {
+            // The options in another user's directory, or in a newer release's, must not be read.
+            StateDir::prepare(dir)?;
+        }
+        let mut words: Vec<OsString> = vec!["gridlb".into(), "agent".into()];
+        words.extend(self.options_in_force(dir)?.words());
+        let line = Cli::read(&words).context("cannot use the kept options: give them again, with --reset")?;
+        let Command::Agent(args) = line.command else { unreachable!("the second word is `agent`") };
+        Ok(Self { join: self.join.clone(), detach: self.detach, ..args })
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -98,8 +132,9 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
-    let format = args.log_format;
+pub fn agent(dir: Option<PathBuf>, typed: AgentArgs) -> Result<ExitCode> {
+    let prepared = typed.dir(dir).and_then(|dir| Ok((typed.with_kept_options(&dir)?, dir)));
+    let format = prepared.as_ref().map_or(typed.log_format, |(args, _)| args.log_format);
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(log_level()?)
@@ -110,7 +145,7 @@ pub fn agent(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         LogFormat::Text => log.with_ansi(console::colors_enabled_stderr()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
-    match (run(dir, args), format) {
+    match (prepared.and_then(|(args, dir)| run(dir, args)), format) {
         // Whatever collects the log must be able to read why the agent gave up.
         (Err(error), LogFormat::Json) => {
             tracing::error!("{error}");
@@ -125,6 +160,7 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         // It fails only for the leader of a process group, which `start` never makes.
         let _ = rustix::process::setsid();
     }
+    tracing::info!("options in force: {}", args.typed);
     let options = site_agent::Options {
         dir,
         join: args.token()?,
@@ -146,7 +182,10 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         account: args.account,
         config: args.config,
     };
-    site_agent::run(options, |dir| args.typed.save(dir))?;
+    site_agent::run(options, |dir| {
+        args.typed.save(dir);
+        Machine::this().record(dir);
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -40,11 +40,12 @@ pub enum Command {
     Demo(demo::DemoArgs),
     /// Make this machine a site, with an agent in the background that outlives your logout
     ///
-    /// The first start founds a grid, or joins one with --join. Options replace those of the last start;
-    /// with none, those are used again.
+    /// The first start founds a grid, or joins one with --join. Options are kept for later starts. One
+    /// that is given again replaces its earlier values, and --unset or --reset drops it.
     #[command(after_help = "Examples:
   gridlb start
-  gridlb start --cores 8 --join TOKEN")]
+  gridlb start --cores 8 --join TOKEN
+  gridlb start --unset trust")]
     Start(background::StartArgs),
     /// Stop this site's agent; running jobs go on
     #[command(after_help = "Example:\n  gridlb stop && gridlb start")]
@@ -52,6 +53,7 @@ pub enum Command {
     /// Run this site's agent in the foreground
     ///
     /// On an empty directory it founds a grid, or joins one with --join. Later starts need no token.
+    /// Options are kept, as for `gridlb start`.
     #[command(after_help = "Examples:
   gridlb agent --name lab
   gridlb agent --name hpc --cores 32 --join TOKEN")]

@@ -11,6 +11,7 @@ use site_agent::{StateDir, doctor};
 use tokio::time::timeout;
 
 use crate::output::Format;
+use crate::state_dir;
 
 /// For an answer that needs no other site, and for the checkup, whose every step the agent bounds.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
@@ -26,7 +27,11 @@ pub struct DoctorArgs {
     format: Format,
 }
 
-pub async fn doctor(dir: PathBuf, DoctorArgs { join, format }: DoctorArgs) -> Result<ExitCode> {
+pub async fn doctor(given: Option<PathBuf>, DoctorArgs { join, format }: DoctorArgs) -> Result<ExitCode> {
+    let dir = match state_dir::choose(given.clone()) {
+        Err(_) if join.is_some() => state_dir::own_or_new(given)?,
+        dir => dir?,
+    };
     let checkup = match join {
         Some(token) => {
             let token = token.or_else(|| std::env::var("GRIDLB_JOIN").ok());

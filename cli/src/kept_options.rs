@@ -1,81 +1,106 @@
-//! The agent's options, which each agent records for the next `start`.
+//! The agent's options, which stay in force from one start to the next until they are changed or dropped.
 //!
 //! A restart that forgot `--slurm` or `--cores` would run jobs where their owner did not mean them to.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::io::ErrorKind;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, ValueHint};
+use clap::{Arg, ArgMatches, Args, ValueHint};
 
 use crate::agent::AgentArgs;
-use crate::output::{self, text};
+use crate::output::text;
 
-/// Each word ends with a NUL, as in a command line. The user service starts only where this file is.
+/// Each word ends with a NUL, as in a command line.
 const FILE: &str = "options";
+/// These apply to one start only. The token is also a secret.
+const NOT_KEPT: [&str; 4] = ["join", "detach", "unset", "reset"];
 
-#[derive(Debug, Default)]
-pub struct KeptOptions(Vec<OsString>);
+/// In the order of the help, so that two lists of the same options are equal.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KeptOptions(Vec<Kept>);
+
+/// One use of an option. A flag has no value.
+#[derive(Clone, Debug, PartialEq)]
+struct Kept {
+    name: String,
+    value: Option<OsString>,
+}
+
+/// What `--unset` drops: every value of an option, or just one.
+#[derive(Clone, Debug)]
+pub struct Unset(Kept);
 
 impl KeptOptions {
-    /// With paths made absolute, and without the token, which is a secret and needed only once.
     pub fn typed(matches: &ArgMatches) -> Self {
-        let mut words = Vec::new();
-        for option in AgentArgs::augment_args(clap::Command::default()).get_arguments() {
-            let (id, long) = (option.get_id().as_str(), option.get_long().unwrap_or_default());
-            if ["join", "detach"].contains(&id) || matches.value_source(id) != Some(ValueSource::CommandLine)
-            {
-                continue;
-            }
-            for value in matches.get_raw(id).into_iter().flatten() {
-                let mut word = OsString::from(format!("--{long}"));
-                if option.get_action().takes_values() {
-                    let path = std::path::absolute(value)
-                        .ok()
-                        .filter(|_| option.get_value_hint() == ValueHint::AnyPath);
-                    word.push("=");
-                    word.push(path.as_deref().map_or(value, Path::as_os_str));
+        let mut typed = Vec::new();
+        for option in keepable() {
+            let id = option.get_id().as_str();
+            if matches.value_source(id) == Some(ValueSource::CommandLine) {
+                for value in matches.get_raw(id).into_iter().flatten() {
+                    typed.push(Kept::new(&option, option.get_action().takes_values().then_some(value)));
                 }
-                words.push(word);
             }
         }
-        Self(words)
+        Self(typed)
     }
 
-    /// These, or with none, those of the last start.
-    pub fn or_last(self, dir: &Path) -> Result<Self> {
-        let last = Self::load(dir)?;
-        let shown: Vec<_> = last.0.iter().map(|word| text::quote(&word.to_string_lossy())).collect();
-        if !last.is_empty() && self.0 != last.0 {
-            let verb = if self.is_empty() { "using" } else { "replacing" };
-            output::notice(format!("{verb} the options of the last start: {}", shown.join(" ")));
-        }
-        Ok(if self.is_empty() { last } else { self })
-    }
-
-    fn load(dir: &Path) -> Result<Self> {
+    pub fn load(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE);
         let bytes = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Vec::new()
+            }
             read => read.with_context(|| {
-                format!("cannot read {}: remove it, and give the options again", text::path(&path))
+                format!("cannot read {}: give the options again, with --reset", text::path(&path))
             })?,
         };
-        let words = bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty());
-        Ok(Self(words.map(|word| OsString::from_vec(word.into())).collect()))
+        Ok(Self(
+            bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(Kept::from_word).collect(),
+        ))
+    }
+
+    /// These, less what is `unset`, with each `typed` option in place of its earlier values.
+    pub fn changed(mut self, typed: &Self, unset: &[Unset]) -> Result<Self> {
+        for Unset(unwanted) in unset {
+            // A mistyped `--unset trust=lab` must not leave the site trusted without a word.
+            if unwanted.value.is_some() && !self.0.iter().any(|kept| kept.is_named_by(unwanted)) {
+                bail!("cannot unset {unwanted}, which is not among the kept options: {self}");
+            }
+        }
+        self.0.retain(|kept| !unset.iter().any(|Unset(unwanted)| kept.is_named_by(unwanted)));
+        let mut replaced: Vec<_> = typed.0.iter().map(Kept::key).collect();
+        // An option wins over its key in a file, but a file that is named now wins over what was typed before.
+        if let Some(file) =
+            typed.0.iter().find(|kept| kept.name == "config").and_then(|kept| kept.value.as_ref())
+        {
+            replaced.extend(site_agent::Options::keys_in(Path::new(file)));
+        }
+        self.0.retain(|kept| !replaced.contains(&kept.key()));
+        self.0.extend(typed.0.iter().cloned());
+        let order = keepable();
+        self.0.sort_by_key(|kept| order.iter().position(|option| option.get_long() == Some(&kept.name)));
+        Ok(self)
+    }
+
+    /// Those of these that `other` lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        Self(self.0.iter().filter(|kept| !other.0.contains(kept)).cloned().collect())
     }
 
     /// A failure must not stop the site, which may be starting on a full disk.
     pub fn save(&self, dir: &Path) {
-        let bytes: Vec<u8> = self.0.iter().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
+        let bytes: Vec<u8> = self.words().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
         let path = dir.join(FILE);
         if !std::fs::read(&path).is_ok_and(|kept| kept == bytes)
             && let Err(error) = site_agent::replace(&path, &bytes)
         {
-            tracing::warn!(%error, "cannot record the options: give them again at the next start");
+            tracing::warn!(%error, "cannot record the options: give this change again at the next start");
         }
     }
 
@@ -83,7 +108,91 @@ impl KeptOptions {
         self.0.is_empty()
     }
 
-    pub fn words(&self) -> &[OsString] {
-        &self.0
+    pub fn words(&self) -> impl Iterator<Item = OsString> {
+        self.0.iter().map(Kept::word)
     }
+}
+
+impl fmt::Display for KeptOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown: Vec<_> = self.0.iter().map(Kept::to_string).collect();
+        if shown.is_empty() { f.write_str("none") } else { f.write_str(&shown.join(" ")) }
+    }
+}
+
+impl Kept {
+    /// A path is made absolute, since the next start may be in another directory.
+    fn new(option: &Arg, value: Option<&OsStr>) -> Self {
+        let value = value.map(|value| match std::path::absolute(value) {
+            Ok(path) if option.get_value_hint() == ValueHint::AnyPath => path.into(),
+            _ => value.to_owned(),
+        });
+        Self { name: option.get_long().unwrap_or_default().into(), value }
+    }
+
+    fn from_word(word: &[u8]) -> Self {
+        let mut parts = word.strip_prefix(b"--").unwrap_or(word).splitn(2, |&byte| byte == b'=');
+        let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into();
+        Self { name, value: parts.next().map(|value| OsStr::from_bytes(value).into()) }
+    }
+
+    fn word(&self) -> OsString {
+        let mut word = OsString::from(format!("--{}", self.name));
+        if let Some(value) = &self.value {
+            word.push("=");
+            word.push(value);
+        }
+        word
+    }
+
+    /// The key of the config file that it stands for. Each label has its own, so one label does not replace another.
+    fn key(&self) -> String {
+        match self.name.as_str() {
+            "label" => {
+                let label = self.value.as_deref().unwrap_or_default().to_string_lossy();
+                format!("labels.{}", label.split('=').next().unwrap_or_default())
+            }
+            "neighbour" => "neighbours".into(),
+            "partition" | "account" => format!("slurm.{}", self.name),
+            name => name.replace('-', "_"),
+        }
+    }
+
+    fn is_named_by(&self, unwanted: &Self) -> bool {
+        match (&self.value, &unwanted.value) {
+            _ if self.name != unwanted.name => false,
+            (_, None) => true,
+            _ if self.name == "label" => self.key() == unwanted.key(),
+            // As paths, so that a slash at the end makes no difference.
+            (value, Some(unwanted)) => value.as_deref().map(Path::new) == Some(Path::new(unwanted)),
+        }
+    }
+}
+
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::quote(&self.word().to_string_lossy()))
+    }
+}
+
+impl FromStr for Unset {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Kept { name, value } = Kept::from_word(text.as_bytes());
+        let options = keepable();
+        let is_named = |option: &&Arg| {
+            option.get_long() == Some(&name) || option.get_all_aliases().unwrap_or_default().contains(&&*name)
+        };
+        let Some(option) = options.iter().find(is_named) else {
+            let names: Vec<_> = options.iter().filter_map(Arg::get_long).collect();
+            return Err(format!("give one of {}", names.join(", ")));
+        };
+        Ok(Self(Kept::new(option, value.as_deref())))
+    }
+}
+
+fn keepable() -> Vec<Arg> {
+    let command = AgentArgs::augment_args(clap::Command::default());
+    command.get_arguments().filter(|option| !NOT_KEPT.contains(&option.get_id().as_str())).cloned().collect()
 }

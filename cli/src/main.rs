@@ -54,11 +54,11 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
     let succeed = |()| ExitCode::SUCCESS;
     match command {
         Command::Demo(args) => block_on(demo::demo(args)),
-        Command::Agent(args) => agent::agent(state_dir::own(dir)?, args),
+        Command::Agent(args) => agent::agent(dir, args),
         Command::Start(args) => block_on(background::start(dir, args)).map(succeed),
         Command::Stop => block_on(background::stop(dir)).map(succeed),
         Command::Generate(command) => generate::generate(command).map(succeed),
-        Command::Doctor(args) => block_on(doctor::doctor(state_dir::choose(dir)?, args)),
+        Command::Doctor(args) => block_on(doctor::doctor(dir, args)),
         Command::Plan(args) => plan::plan(args),
         Command::Sim(args) => sim::sim(args),
         Command::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),

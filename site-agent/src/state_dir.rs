@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use common::{Channel, JobNo};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
-use rustix::process::{Flock, FlockType, fcntl_getlk};
+use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
 
 use crate::Error;
 use crate::net::Identity;
@@ -63,8 +63,14 @@ impl StateDir {
 
     /// Whether an agent runs there. The agent itself must not ask: to close the file would end its lock.
     pub fn is_in_use(path: &Path) -> bool {
-        let holder = |lock| fcntl_getlk(lock, &Flock::from(FlockType::WriteLock));
-        File::open(path.join(LOCK)).is_ok_and(|lock| matches!(holder(lock), Ok(Some(_))))
+        Self::lock_holder(path).is_some()
+    }
+
+    /// If an agent runs there, its process id, unless it is on another machine or in another container.
+    pub fn lock_holder(path: &Path) -> Option<Option<i32>> {
+        let lock = File::open(path.join(LOCK)).ok()?;
+        let holder = fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).ok()??;
+        Some(holder.pid.map(Pid::as_raw_pid))
     }
 
     /// Makes the folders that a site works in, and drops the uploads of requests that an earlier agent left.

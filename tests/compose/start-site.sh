@@ -35,4 +35,4 @@ join)
 esac
 
 # A container's address can change when it restarts, and its name cannot.
-exec gridlb agent --advertise "$(hostname):7411" --cores 2 --speed 1 --share /shared "$@"
+exec gridlb agent --reset --advertise "$(hostname):7411" --cores 2 --speed 1 --share /shared "$@"

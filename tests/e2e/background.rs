@@ -1,5 +1,7 @@
 //! `start`, `stop` and `generate`.
 
+mod restarting;
+
 use std::fs;
 use std::process::Stdio;
 
@@ -30,7 +32,7 @@ fn the_line_that_the_founder_prints_joins_a_second_site() {
     let said = start(server, &["--cores", "1", "--trust", "lab", "--join", token]);
     assert!(said.contains("a grid of 2 sites") && !said.contains("--join"), "{said}");
     assert_eq!(lab.ok(&["run", "--site", "server", "--", "sh", "-c", "echo $GRIDLB_SITE"]), "server\n");
-    lab.run(&["start", "--join", token]).failed_with(&format!("move {} away", lab.dir.display()));
+    assert!(lab.ok(&["start", "--join", token]).contains("a grid of 2 sites"));
     assert!(!fs::read_to_string(server.dir.join("options")).unwrap().contains(token));
 }
 

@@ -108,7 +108,8 @@ demo bob@server
 expect --each-line as bob@server '. /usr/share/bash-completion/completions/gridlb
     COMP_WORDS=(gridlb submit --ea) COMP_CWORD=2; _gridlb gridlb --ea submit; echo "${COMPREPLY[@]}"'
 # As on a machine that only shares the home of someone who has enabled it.
-as bob@server 'systemctl --user start gridlb && ! systemctl --user is-active gridlb'
+as bob@server 'systemctl --user start gridlb'
+wait_until "the service has found no site" as bob@server '[[ $(systemctl --user is-active gridlb) == inactive ]]'
 
 say "The system service"
 as ada@server "systemctl --user disable --now gridlb"

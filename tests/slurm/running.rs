@@ -150,6 +150,6 @@ fn an_agent_that_could_not_submit_says_why_and_does_not_start() {
     let offered = site.status().sites.remove(0);
     assert_eq!((offered.cores, offered.labels["partition"].as_str()), (2, "short"));
     site.stop();
-    site.options.clear();
+    site.options = vec!["--reset".into()];
     site.start_in_vain().failed_with("submits to Slurm: add --slurm");
 }

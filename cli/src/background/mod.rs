@@ -4,7 +4,7 @@ mod log;
 mod session;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -13,10 +13,12 @@ use api::{Client, ClientError, Status};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use site_agent::StateDir;
+use site_agent::net::Token;
 use tokio::time::sleep;
 
 use self::log::Log;
 use crate::agent::AgentArgs;
+use crate::kept_options::KeptOptions;
 use crate::output::{self, Format, Started, text};
 use crate::{sites, state_dir};
 
@@ -25,6 +27,7 @@ const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long `start` waits for the site to hear of a master. It can take jobs without one.
 const SETTLING: Duration = Duration::from_secs(3);
+const OUT_OF_REACH: &str = "the agent is still starting, or runs on another machine or in a container";
 
 #[derive(Debug, clap::Args)]
 pub struct StartArgs {
@@ -33,11 +36,19 @@ pub struct StartArgs {
     /// Become the agent, as a service manager needs
     #[arg(long, conflicts_with = "json")]
     foreground: bool,
+    /// Start nothing on a machine that has no site yet, as a service in a shared home needs
+    #[arg(long)]
+    if_site: bool,
     #[command(flatten)]
     format: Format,
 }
 
-pub async fn start(dir: Option<PathBuf>, StartArgs { agent, foreground, format }: StartArgs) -> Result<()> {
+pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
+    let StartArgs { agent, foreground, if_site, format } = args;
+    if if_site && let Err(why) = state_dir::existing(dir.clone()) {
+        output::notice(format!("nothing is started: {why}"));
+        return Ok(());
+    }
     let token = agent.token()?;
     if token.is_none() && state_dir::means_system(&dir) {
         bail!(
@@ -45,27 +56,34 @@ pub async fn start(dir: Option<PathBuf>, StartArgs { agent, foreground, format }
              for one of your own, give --join or --dir"
         );
     }
-    let dir = StateDir::prepare(&state_dir::own(dir)?)?;
+    let dir = StateDir::prepare(&agent.dir(dir)?)?;
     let client = Client::new(&dir);
+    let (options, last) = (agent.options_in_force(&dir)?, KeptOptions::load(&dir).unwrap_or_default());
     if StateDir::is_in_use(&dir) {
-        if token.is_some() {
-            bail!(
-                "this machine's site is running already: to join another grid instead, `gridlb stop` it, move {} \
-                 away, and run this again",
-                text::path(&dir)
-            );
-        } else if foreground || !agent.typed.is_empty() {
+        if foreground {
             bail!("an agent is running in {} already: `gridlb stop` it first", text::path(&dir));
         }
+        let status = match client.status().await {
+            Err(ClientError::NoAgent(_)) => bail!("{OUT_OF_REACH}: try again, or use it there"),
+            status => status?,
+        };
+        if let Some(token) = token {
+            check_grid(&token.parse()?, &status, &dir)?;
+        }
+        if !options.without(&last).is_empty() || !last.without(&options).is_empty() {
+            bail!("the agent is running already, with other options ({last}): `gridlb stop` it first");
+        }
         output::notice("the agent is running already");
-        let status = client.status().await?;
+        show_options(&options, &last);
         return format.print(&Started { status, log: None, invitation: None });
     }
-    let options = agent.typed.or_last(&dir)?;
+    if !foreground {
+        show_options(&options, &last);
+    }
     let founds = token.is_none() && !StateDir::has_site(&dir);
     let program = std::env::current_exe().context("cannot find gridlb's own file")?;
     let mut command = if foreground { Command::new(program) } else { session::outliving(&program) };
-    command.arg("agent").arg("--dir").arg(&dir).args(options.words()).current_dir("/");
+    command.args(["agent", "--reset", "--dir"]).arg(&dir).args(options.words()).current_dir("/");
     // Other users can read arguments, but not the environment.
     command.env_remove("GRIDLB_JOIN").envs(token.map(|token| ("GRIDLB_JOIN", token)));
     if foreground {
@@ -78,6 +96,31 @@ pub async fn start(dir: Option<PathBuf>, StartArgs { agent, foreground, format }
     let status = settled(&client, &mut child, &log).await?;
     let invitation = if founds { Some(client.invite(&sites::usual_invitation()).await?) } else { None };
     format.print(&Started { status, log: Some(log.path), invitation })
+}
+
+/// Refuses a token that is not of the running site's own grid.
+fn check_grid(token: &Token, status: &Status, dir: &Path) -> Result<()> {
+    match &status.grid {
+        Some(grid) if *grid == token.grid.to_string() => Ok(()),
+        Some(_) => bail!(
+            "this machine's site is running already, in another grid than the token's: to join that one instead, \
+             `gridlb stop` it, move {} away, and run this again",
+            text::path(dir)
+        ),
+        None => bail!("an older gridlb is running already: `gridlb stop` it, and run this again"),
+    }
+}
+
+/// An option from long ago may let other sites in, so each start shows them all.
+fn show_options(options: &KeptOptions, last: &KeptOptions) {
+    let dropped = last.without(options);
+    if !dropped.is_empty() {
+        output::notice(format!("no longer in force: {dropped}"));
+    }
+    if !options.is_empty() {
+        output::notice(format!("options in force: {options}"));
+        output::notice("later starts keep these: `--unset OPTION` drops one, and `--reset` all");
+    }
 }
 
 async fn settled(client: &Client, agent: &mut Child, log: &Log) -> Result<Status> {
@@ -110,9 +153,9 @@ pub async fn stop(dir: Option<PathBuf>) -> Result<()> {
         Err(ClientError::NoAgent(_)) => None,
         process => process?,
     };
-    let pid = process.and_then(Pid::from_raw).context(
-        "the agent is still starting, or runs on another machine or in a container: try again, or stop it there",
-    )?;
+    let pid = process
+        .and_then(Pid::from_raw)
+        .with_context(|| format!("{OUT_OF_REACH}: try again, or stop it there"))?;
     match kill_process(pid, Signal::TERM) {
         Ok(()) | Err(Errno::SRCH) => {}
         Err(cause) => bail!("cannot stop the agent in {}: {cause}: use its owner's account", text::path(dir)),

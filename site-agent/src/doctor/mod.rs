@@ -106,9 +106,8 @@ fn crowded_out(agent: &Agent) -> Option<Finding> {
 pub const RESTART: &str =
     "restart the agent, with `gridlb stop` and `gridlb start` or through its service; its jobs keep running";
 
-/// Options given to `gridlb start` replace all of the last start's.
 fn restart_with(options: std::fmt::Arguments<'_>) -> String {
-    format!("restart the agent with `{options}` beside its other options")
+    format!("restart the agent with `{options}`")
 }
 
 fn list(names: &[SiteName]) -> String {

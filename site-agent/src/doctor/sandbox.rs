@@ -43,7 +43,7 @@ pub fn check(sandbox: &Result<(), String>, untrusted: &[SiteName]) -> Finding {
     };
     let finding = Check::Sandbox.finds(severity, format!("there is no sandbox, so {refused}: {why}"));
     Finding { sites: untrusted.to_vec(), ..finding }.fix(format!(
-        "{kernel}; or, to run that site's jobs unconfined, {}",
+        "{kernel}; or, to run that site's jobs unconfined, {}, and again with any other site that it trusts",
         restart_with(format_args!("--trust {name}"))
     ))
 }

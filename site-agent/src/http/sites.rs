@@ -181,6 +181,7 @@ pub fn report(agent: &Agent) -> Status {
         sites.sort_by(|a, b| a.name.cmp(&b.name));
         Status {
             site: name(site, agent.id),
+            grid: Some(agent.grid.to_string()),
             role,
             epoch: roles.epoch,
             master: roles.master.map(|master| name(site, master)),

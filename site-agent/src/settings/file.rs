@@ -5,7 +5,15 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{BadSettings, Settings};
+use super::{BadSettings, Options, Settings};
+
+impl Options {
+    /// The keys that a config file sets, such as `cores` or `labels.arch`. A bad file sets none.
+    pub fn keys_in(path: &Path) -> Vec<String> {
+        let keys = Settings::read(path).map(|file| file.places).unwrap_or_default().into_keys();
+        keys.map(|key| if key == "neighbors" { "neighbours".into() } else { key }).collect()
+    }
+}
 
 impl Settings {
     pub(super) fn read(path: &Path) -> Result<Self, BadSettings> {

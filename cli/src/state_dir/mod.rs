@@ -1,0 +1,137 @@
+//! Which site a command means.
+
+mod machine;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use site_agent::StateDir;
+
+pub use self::machine::Machine;
+use self::machine::Ownership;
+use crate::output::{self, text};
+
+/// Where the system service keeps its site.
+const SYSTEM: &str = "/var/lib/gridlb";
+
+/// What a user's home holds for this machine. Homes are often shared, so each machine has its own directory there.
+struct Search {
+    /// The sites that have the best claim to be this machine's, unless all are known to be other machines'.
+    sites: Vec<PathBuf>,
+    ownership: Ownership,
+    /// Where a new site would go.
+    vacant: PathBuf,
+}
+
+/// The site to call.
+pub fn choose(given: Option<PathBuf>) -> Result<PathBuf> {
+    if means_system(&given) { Ok(SYSTEM.into()) } else { own(given) }
+}
+
+/// Whether the user names no site and has none, on a machine whose system service has one.
+pub fn means_system(given: &Option<PathBuf>) -> bool {
+    named(given.clone()).is_none()
+        && StateDir::has_site(Path::new(SYSTEM))
+        && !Search::run().is_ok_and(|search| search.ownership >= Ownership::Likely)
+}
+
+/// The site to run: `--dir`, else `GRIDLB_DIR`, else this machine's directory in the user's home.
+pub fn own(given: Option<PathBuf>) -> Result<PathBuf> {
+    named(given).map_or_else(|| Search::run()?.settle(), Ok)
+}
+
+/// The same, if there is a site there.
+pub fn existing(given: Option<PathBuf>) -> Result<PathBuf> {
+    let dir = own(given)?;
+    if !StateDir::has_site(&dir) {
+        bail!("there is no site in {}", text::path(&dir));
+    }
+    Ok(dir)
+}
+
+/// As [`own`], for a start with a token. That founds no grid, so a site that may be another machine's is passed over.
+pub fn own_or_new(given: Option<PathBuf>) -> Result<PathBuf> {
+    if let Some(dir) = named(given) {
+        return Ok(dir);
+    }
+    let search = Search::run()?;
+    if search.ownership >= Ownership::Renamed {
+        return search.settle();
+    }
+    if !search.sites.is_empty() {
+        output::notice(format!(
+            "a join makes a new site: if this machine had one under another name, use `gridlb start --dir` with {}",
+            search.list()
+        ));
+    }
+    Ok(search.vacant)
+}
+
+fn named(given: Option<PathBuf>) -> Option<PathBuf> {
+    given.or_else(|| variable("GRIDLB_DIR")).map(|dir| std::path::absolute(&dir).unwrap_or(dir))
+}
+
+impl Search {
+    fn run() -> Result<Self> {
+        let (parent, machine) = (parent()?, Machine::this());
+        let usual = parent.join(&machine.host);
+        let mut search = Self { sites: Vec::new(), ownership: Ownership::Foreign, vacant: usual.clone() };
+        if StateDir::has_site(&usual) && machine.ownership_of(&usual) == Ownership::Named {
+            return Ok(Self { sites: vec![usual], ownership: Ownership::Named, ..search });
+        }
+        for entry in parent.read_dir().into_iter().flatten().flatten() {
+            let dir = entry.path();
+            if !StateDir::has_site(&dir) {
+                continue;
+            }
+            let ownership = machine.ownership_of(&dir);
+            if ownership > search.ownership {
+                (search.sites, search.ownership) = (vec![dir], ownership);
+            } else if ownership == search.ownership && ownership != Ownership::Foreign {
+                search.sites.push(dir);
+            }
+        }
+        search.sites.sort();
+        // A directory never moves, so the usual one may belong to a machine that once had this name.
+        let mut number = 1;
+        while StateDir::has_site(&search.vacant) {
+            number += 1;
+            search.vacant = parent.join(format!("{}+{number}", machine.host));
+        }
+        Ok(search)
+    }
+
+    fn settle(self) -> Result<PathBuf> {
+        match (self.sites.as_slice(), self.ownership) {
+            ([], _) => Ok(self.vacant),
+            (_, Ownership::Unknown) => bail!(
+                "cannot tell whether this machine, perhaps under another name, ran the site in {}. If it did, run \
+                 `gridlb start --dir` with that directory once, and later commands will find it. If this machine is \
+                 new, run `gridlb start --join TOKEN`, with a token from `gridlb invite` at a site of the grid",
+                self.list()
+            ),
+            ([site], _) => Ok(site.clone()),
+            _ => bail!("this machine has several sites: give --dir or GRIDLB_DIR as {}", self.list()),
+        }
+    }
+
+    fn list(&self) -> String {
+        self.sites.iter().map(|dir| text::path(dir)).collect::<Vec<_>>().join(" or ")
+    }
+}
+
+/// The folder that holds a directory for each machine.
+fn parent() -> Result<PathBuf> {
+    let home =
+        || variable("HOME").or_else(|| runner::own_home().map(Into::into)).filter(|home| home.is_absolute());
+    let state = variable("XDG_STATE_HOME")
+        .filter(|path| path.is_absolute())
+        .or_else(|| Some(home()?.join(".local/state")))
+        .context("this account has no home directory: choose a state directory with --dir or GRIDLB_DIR")?;
+    Ok(state.join("gridlb"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
