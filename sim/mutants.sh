@@ -53,3 +53,11 @@ mutant "a start does not wait for its claim" scheduler/src/runs/room.rs \
 mutant "terms are compared by epoch alone" common/src/term.rs \
     '(self.followed, self.term) > (other.followed, other.term)' \
     '(self.followed, self.term.epoch) > (other.followed, other.term.epoch)'
+
+mutant "an attempt's files take their place as soon as they arrive" scheduler/src/jobs/ledger.rs \
+    'out.once_durable(Effect::Land(land));' \
+    'out.at_once(Effect::Land(land));'
+
+mutant "a task fails while an earlier attempt may still succeed" scheduler/src/jobs/fate.rs \
+    'let may_be_outdone = !task.stale.is_empty() || self.will_retry(number, task, ending);' \
+    'let may_be_outdone = self.will_retry(number, task, ending);'

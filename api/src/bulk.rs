@@ -6,7 +6,7 @@ use common::SiteName;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Adjustment, Changed, JobRef, JobSummary, Problem, Task};
+use crate::{Adjustment, Changed, JobRef, JobSummary, Note, Problem, Task};
 
 /// The most tasks of one state in an [`Overview`].
 pub const SAMPLE_LIMIT: usize = 20;
@@ -27,6 +27,18 @@ pub struct Overview {
     pub peak_memory_bytes: Option<u64>,
     /// Whether any has created files.
     pub has_results: bool,
+    /// One for each kind of note that its tasks have.
+    #[serde(default)]
+    pub notes: Vec<NoteCount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NoteCount {
+    /// As the task `first` has it.
+    pub note: Note,
+    pub first: u32,
+    /// How many tasks have a note of this kind.
+    pub tasks: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]

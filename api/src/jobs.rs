@@ -83,6 +83,12 @@ pub struct JobSummary {
     pub ended: Option<Timestamp>,
     /// Why its pending or suspended tasks wait.
     pub reason: Option<String>,
+    /// Whether any of its tasks has ended with a note.
+    #[serde(default)]
+    pub has_notes: bool,
+    /// Tasks that have succeeded, but whose files had to go elsewhere. Each one's `results` says where.
+    #[serde(default)]
+    pub displaced: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -131,6 +137,9 @@ pub struct Task {
     pub attempts: u32,
     /// Further attempts, which were given back or cancelled before their start.
     pub unstarted: u32,
+    /// The `attempt` by which its output is asked for: the one that stands, or until one does, the latest.
+    #[serde(default)]
+    pub attempt: u32,
     /// Whether the last attempt went to another site.
     pub forwarded: bool,
     pub started: Option<Timestamp>,
@@ -218,7 +227,8 @@ pub struct LogQuery {
     pub tail: Option<u64>,
     /// Keep sending until the attempt ends.
     pub follow: bool,
-    /// Send nothing unless this is the task's latest attempt, from 1. By default, whichever is.
+    /// From 1. By default the one that stands, or until one does, the latest. If an earlier attempt then succeeds
+    /// first, the answer breaks off: ask again from the start.
     pub attempt: Option<u32>,
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, Kit, Note, ProcessState, Wall, limits};
+use crate::{Environment, JobNo, Kit, Note, ProcessState, Wall, limits, wire};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +170,10 @@ impl JobSpec {
         Ok(())
     }
 
+    pub fn is_fresh(&self) -> bool {
+        self.place == Place::Fresh
+    }
+
     pub fn can_move(&self) -> bool {
         !matches!(self.place, Place::InPlace { proof: None, .. })
     }
@@ -202,16 +206,18 @@ impl Outcome {
         }
     }
 
-    /// A note of a loss turns a success into [`Exit::Incomplete`]. Past the limit, only losses are kept.
+    /// A note of a loss turns a success into [`Exit::Incomplete`].
     pub fn add_note(&mut self, note: Note) {
-        if note.is_loss() && self.exit == Exit::Code(0) {
-            self.exit = Exit::Incomplete;
+        note.add_to(&mut self.notes, &mut self.exit);
+    }
+
+    /// The outcome as another site has sent it, without the notes that are too many or too long to store.
+    pub fn within_limits(mut self) -> Self {
+        for note in std::mem::take(&mut self.notes) {
+            self.add_note(note);
         }
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-            self.notes.sort_by_key(|note| !note.is_loss());
-            self.notes.truncate(limits::NOTES);
-        }
+        self.notes.retain(|note| wire::size(note) <= limits::NOTE_BYTES);
+        self
     }
 }
 

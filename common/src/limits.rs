@@ -95,3 +95,5 @@ pub const LEDGER: usize = 10_000;
 
 /// Notes on one attempt.
 pub const NOTES: usize = 16;
+/// One of them, which may quote a few paths.
+pub const NOTE_BYTES: usize = 4 * PATH_BYTES;

@@ -5,7 +5,7 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::Channel;
+use crate::{Channel, Exit, limits};
 
 /// Part of a task's record. It is never written into the task's own output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +15,11 @@ pub enum Note {
     /// Some of what the task printed could not be written to the disk.
     OutputNotStored { channel: Channel, cause: String },
     /// The task's files are whole, but are not in the folder where they belong.
-    ResultsDisplaced { wanted: String, cause: String },
+    ResultsDisplaced { wanted: String, actual: String, cause: String },
+    /// The task's files were deleted at home, before they had been put in their place.
+    ResultsRemoved { wanted: String },
+    /// The task ran in place, while an attempt at this site had been given up but was not known to have stopped.
+    Overlapped { site: String },
     /// Something about the files that came home.
     Files(String),
 }
@@ -24,10 +28,21 @@ impl Note {
     /// Whether something of the user's is missing, so that the attempt cannot succeed.
     pub fn is_loss(&self) -> bool {
         match self {
-            Self::OutputOverLimit { .. } | Self::OutputNotStored { .. } | Self::ResultsDisplaced { .. } => {
-                true
-            }
-            Self::Files(_) => false,
+            Self::OutputOverLimit { .. } | Self::OutputNotStored { .. } | Self::ResultsRemoved { .. } => true,
+            Self::Files(_) | Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
+        }
+    }
+
+    /// Adds it to an attempt's notes, losses first. A loss turns a success into [`Exit::Incomplete`].
+    pub fn add_to(self, notes: &mut Vec<Self>, exit: &mut Exit) {
+        if self.is_loss() && *exit == Exit::Code(0) {
+            *exit = Exit::Incomplete;
+        }
+        if !notes.contains(&self) {
+            notes.push(self);
+            // Scripts depend on hearing that the files are elsewhere, so no other note may crowd that out.
+            notes.sort_by_key(|note| (!note.is_loss(), !matches!(note, Self::ResultsDisplaced { .. })));
+            notes.truncate(limits::NOTES);
         }
     }
 
@@ -37,6 +52,8 @@ impl Note {
             Self::OutputOverLimit { .. } => "output-over-limit",
             Self::OutputNotStored { .. } => "output-not-stored",
             Self::ResultsDisplaced { .. } => "results-displaced",
+            Self::ResultsRemoved { .. } => "results-removed",
+            Self::Overlapped { .. } => "overlapped",
             Self::Files(_) => "files",
         }
     }
@@ -57,9 +74,19 @@ impl fmt::Display for Note {
                     "part of its {channel} could not be stored ({cause}): make room at its site, and retry"
                 )
             }
-            Self::ResultsDisplaced { wanted, cause } => {
-                write!(f, "its files could not be put in {wanted}: {cause}")
+            Self::ResultsDisplaced { wanted, actual, cause } => {
+                write!(f, "its files are in {actual}, and not in {wanted}: {cause}")
             }
+            Self::ResultsRemoved { wanted } => {
+                write!(
+                    f,
+                    "its files were removed while they arrived in {wanted}: `gridlb retry` runs it again"
+                )
+            }
+            Self::Overlapped { site } => write!(
+                f,
+                "an attempt at {site} was out of reach when this one ended, and may have written in the same directory"
+            ),
             Self::Files(text) => f.write_str(text),
         }
     }

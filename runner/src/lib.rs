@@ -30,8 +30,8 @@ pub use client::{Error, Events, Keeper};
 pub use devices::{GpuDevice, gpu_devices};
 pub use dirs::{Dirs, RESERVE_BYTES};
 pub use files::{
-    Blobs, Listed, Missing, Source, Want, check_outputs, open_result, open_results, pack, pack_folders,
-    places, snapshot, unpack,
+    Blobs, Listed, Missing, Source, Want, check_outputs, land, land_once, open_result, open_results, pack,
+    pack_folders, places, snapshot, stage, unpack, unstage,
 };
 pub use keeper::{internal_main, is_job, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};

@@ -114,7 +114,8 @@ impl Site {
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
             Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
-            Event::Collected { site, ticket, results } => self.collected(site, ticket, results),
+            Event::Collected { site, ticket, fetched } => self.collected(site, ticket, fetched),
+            Event::Landed { job, index, landed } => self.landed(job, index, landed),
             Event::Leave => self.leave(),
         }
     }
@@ -153,7 +154,7 @@ impl Site {
             self.asking.renew_if_due(now.time);
             self.keep_in_touch();
             self.give_up_on_silent_sites();
-            self.drop_unwanted_results();
+            self.review_arrivals();
             self.ledger.parking.expire(now.time);
             self.tend_bookings();
             self.tend_bids();

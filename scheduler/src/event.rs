@@ -1,7 +1,6 @@
 //! What goes into a site, and what comes out.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use common::{
 };
 use uuid::Uuid;
 
-use crate::Job;
+use crate::{Fetched, Job, Landed, Landing};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -46,11 +45,17 @@ pub enum Event {
         job: Uuid,
         verdict: Result<(), String>,
     },
-    /// Answers [`Effect::Collect`], with where the files are or why they cannot be had.
+    /// Answers [`Effect::Collect`], with what has come home or why it cannot be had.
     Collected {
         site: SiteId,
         ticket: Ticket,
-        results: Result<Option<PathBuf>, String>,
+        fetched: Result<Fetched, String>,
+    },
+    /// Answers [`Effect::Land`].
+    Landed {
+        job: JobNo,
+        index: u32,
+        landed: Landed,
     },
     /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs, and their size.
     InputsFixed {
@@ -92,6 +97,7 @@ pub enum Effect {
         spec: Arc<JobSpec>,
     },
     Collect(Collect),
+    Land(Land),
     /// Measure how fast files would go to this site, and answer with [`Event::Bandwidth`] if that works.
     Probe(SiteId),
     /// Store the inputs that this job's parents have made.
@@ -124,6 +130,17 @@ pub struct Collect {
     pub job: Arc<Job>,
     pub attempt: Attempt,
     pub files: bool,
-    /// Another attempt follows, so these files must not take the place of the final ones.
+    /// Another attempt may yet stand, so these files go straight to a folder of their own. If not, they are staged.
     pub superseded: bool,
+}
+
+/// Stop collecting a task's other attempts, delete what has come of them, and move the staged files into place.
+/// It is asked again after a restart.
+#[derive(Clone, Debug)]
+pub struct Land {
+    pub job: Arc<Job>,
+    pub index: u32,
+    /// The number of the task's latest attempt.
+    pub attempts: u32,
+    pub landing: Box<Landing>,
 }

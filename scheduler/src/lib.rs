@@ -36,9 +36,12 @@ pub use balance::Rule;
 pub use booking::{Agreement, BadReservation, Hold, Refusal, Reservation};
 pub use config::Config;
 pub use durable::{Batch, Key, Row, SiteRow};
-pub use event::{Collect, Effect, Event, KeeperState, Start};
+pub use event::{Collect, Effect, Event, KeeperState, Land, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
-pub use jobs::{End, Ending, Input, Job, Move, Phase, Progress, Stage, SubmitError, Task, Volume};
+pub use jobs::{
+    End, Ending, Fetched, Files, Input, Job, Landed, Landing, Move, Phase, Progress, Stage, Staged,
+    SubmitError, Task, Volume,
+};
 pub use market::{Account, Entry, EntryId, LedgerFull, Stake};
 pub use policy::{Figures, Forecast, Order, planner::Algorithm, reserving::Fit, sharing};
 pub use restore::Omitted;

@@ -178,7 +178,7 @@ impl Site {
     }
 
     pub fn is_out_of_reach(&self, task: &Task) -> bool {
-        task.placing().is_some_and(|(site, _)| self.is_silent(site))
+        task.awaited_sites().any(|site| self.is_silent(site))
     }
 
     /// The sites out of reach that have some of this site's tasks.
@@ -191,9 +191,10 @@ impl Site {
         let tickets = self
             .silent_hosts()
             .flat_map(|site| self.ledger.tickets.at(site).into_iter().map(move |ticket| (site, ticket)));
+        let mut seen = BTreeSet::new();
         tickets.filter_map(move |(site, ticket)| {
-            let (number, _, task) = self.ledger.holder(site, ticket)?;
-            (number == job && task.placing() == Some((site, ticket))).then(|| task.stage())
+            let (number, index, task) = self.ledger.holder(site, ticket)?;
+            (number == job && self.is_out_of_reach(&task) && seen.insert(index)).then(|| task.stage())
         })
     }
 
@@ -221,7 +222,7 @@ impl Site {
         self.calendar.in_force.values().fold(0, |sum, &cores| sum.saturating_add(cores))
     }
 
-    fn is_silent(&self, site: SiteId) -> bool {
+    pub(crate) fn is_silent(&self, site: SiteId) -> bool {
         site != self.me && self.peers.is_silent(self.now.time, site)
     }
 

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { card, time } from "./parts.js";
+import { card, prose, time } from "./parts.js";
 
 /** A job may follow a hundred thousand others. */
 const PARENTS = 20;
@@ -34,6 +34,11 @@ export function runTime({ state, started, elapsed_seconds }) {
 const moment = (timestamp) => timestamp && time(timestamp, format.moment(timestamp));
 
 const verbatim = (text) => text && h("code", text);
+
+const paragraphs = (texts) => texts.length > 0 && texts.map((text) => h("div", prose(text)));
+
+const countedNote = ({ note, first, tasks }) =>
+  `Task ${first}${tasks > 1 ? ` and ${format.number(tasks - 1)} more` : ""}: ${note.message}`;
 
 function jobFields(job) {
   const needs = [
@@ -79,10 +84,11 @@ function taskFields(task) {
     ["Peak memory", task.peak_memory_bytes && format.bytes(task.peak_memory_bytes)],
     ["Exit code", task.exit_code?.toString()],
     ["Results", verbatim(task.results)],
+    ["Notes", paragraphs(task.notes.map((note) => note.message))],
   ];
 }
 
-function arrayFields(job, { sites, cpu_seconds, peak_memory_bytes, has_results }) {
+function arrayFields(job, { sites, cpu_seconds, peak_memory_bytes, has_results, notes }) {
   const largest = Object.entries(sites).sort(([, a], [, b]) => b - a);
   return [
     [
@@ -95,5 +101,6 @@ function arrayFields(job, { sites, cpu_seconds, peak_memory_bytes, has_results }
     ["CPU time", peak_memory_bytes !== null && `${format.duration(cpu_seconds)} in all`],
     ["Peak memory", peak_memory_bytes && `${format.bytes(peak_memory_bytes)} in the largest task`],
     ["Results", has_results && verbatim(job.results)],
+    ["Notes", paragraphs(notes.map(countedNote))],
   ];
 }

@@ -44,7 +44,7 @@ export function logCard(id, signal) {
   function show(into, latest) {
     [parent, job] = [into, latest];
     channel ??= job.state === "failed" ? "stderr" : "stdout";
-    const attempt = Math.max(job.tasks[0].attempts + job.tasks[0].unstarted, 1);
+    const attempt = Math.max(job.tasks[0].attempt, 1);
     // A task that was cancelled before its start runs under the same number if it is retried.
     const wanted = `${channel} ${attempt} ${job.tasks[0].started}`;
     if (wanted !== followed) {

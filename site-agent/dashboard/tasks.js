@@ -27,7 +27,7 @@ export function tasksCard(id, { job, overview, from, trail, only }, act) {
     task.site,
     task.exit_code,
     runTime(task),
-    task.reason ? prose(task.reason) : task.line && h("code", task.line),
+    remark(task) ? prose(remark(task)) : task.line && h("code", task.line),
   ];
   const sampled = `The first ${tasks.length} of ${format.number(job.counts[only])}.`;
   return card(
@@ -39,6 +39,8 @@ export function tasksCard(id, { job, overview, from, trail, only }, act) {
     !only && (trail.length > 0 || job.next !== null) && pager(job.next, from, trail, act),
   );
 }
+
+const remark = (task) => task.notes[0]?.message ?? task.reason;
 
 function pager(next, from, trail, act) {
   const go = (index) => index !== from && act({ from: index, trail: [...trail, from] });

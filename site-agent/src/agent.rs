@@ -332,6 +332,7 @@ impl Agent {
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
             Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),
+            Effect::Land(land) => drop(self.runtime.spawn(self.clone().land(land))),
             Effect::Probe(peer) => drop(self.runtime.spawn(self.clone().probe(peer))),
             Effect::JobEnded(job) => {
                 if let common::Place::InPlace { proof: Some(_), .. } = job.spec.place {

@@ -1,6 +1,7 @@
 //! The product as users meet it: real agents on loopback, driven through the command line.
 
 mod activity;
+mod attempts;
 mod background;
 mod backlog;
 mod bad_input;

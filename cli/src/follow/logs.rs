@@ -1,11 +1,12 @@
 //! `gridlb logs`.
 
 use anyhow::Result;
-use api::{Client, Job, JobRef};
+use api::{Client, Job, JobRef, Note, Task};
 use common::Channel;
 
 use super::link::Link;
-use super::stream::{Pipe, Printer, is_closed_pipe};
+use super::pipe::{Mode, Pipe};
+use super::stream::{Printer, is_closed_pipe};
 use crate::output::{self, text};
 
 #[derive(Debug, clap::Args)]
@@ -18,23 +19,40 @@ pub struct LogsArgs {
     /// Print the job's standard error, and not its standard output
     #[arg(long)]
     stderr: bool,
+    /// With -f, print each attempt as it runs, even if stdout is no terminal
+    #[arg(long, requires = "follow")]
+    every_attempt: bool,
 }
 
-pub async fn logs(client: &Client, LogsArgs { id, follow, stderr }: LogsArgs) -> Result<()> {
+pub async fn logs(client: &Client, LogsArgs { id, follow, stderr, every_attempt }: LogsArgs) -> Result<()> {
     let link = if follow { Link::new(client) } else { Link::impatient(client) };
     let channel = if stderr { Channel::Stderr } else { Channel::Stdout };
-    let mut printer =
-        Printer { link: &link, first: Pipe::new(channel, tokio::io::stdout()), second: None, follow };
     let job = link.job(&id, 0, 1).await?;
+    let mode = if every_attempt { Mode::EveryAttempt } else { Mode::of_stdout(job.retries) };
+    if follow && mode == Mode::AtTheEnd && !job.summary.state.has_ended() {
+        output::notice(format!(
+            "{id} has retries, so output comes as each task ends: add --every-attempt to see it now"
+        ));
+    }
+    let first = Pipe::new(channel, tokio::io::stdout(), mode);
+    let mut printer = Printer { link: &link, first, second: None, follow };
     let pending = if follow { 0 } else { job.summary.counts.pending };
     if let Job { slurm: Some(style), workdir, results, .. } = job {
         let file = style.error.filter(|_| stderr).unwrap_or(style.output);
         let path = workdir.or(results).unwrap_or_default().join(file);
         output::notice(format!("{id} is a Slurm script, so its {channel} goes to {}", path.display()));
     }
-    match printer.print(&id, drop).await {
+    let mut cut = None;
+    let seen = |task: Task| {
+        let is_cut = |note: &Note| note.loss && note.code.starts_with("output-");
+        cut = cut.take().or(task.notes.into_iter().find(is_cut).map(|note| (task.index, note)));
+    };
+    match printer.print(&id, seen).await {
         Err(error) if is_closed_pipe(&error) => return Ok(()),
         result => result?,
+    }
+    if let Some((index, note)) = cut {
+        output::notice(format!("task {index} of {id}: {}", note.message));
     }
     if pending > 0 {
         output::notice(format!("{id} has {} still to start: add -f to wait", text::count(pending, "task")));

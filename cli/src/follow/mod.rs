@@ -2,6 +2,7 @@
 
 mod link;
 mod logs;
+mod pipe;
 mod run;
 mod stream;
 mod wait;
@@ -13,15 +14,34 @@ pub use wait::{WaitArgs, wait};
 
 use std::path::PathBuf;
 
-use api::{Job, JobSummary, Task};
+use anyhow::Result;
+use api::{Job, JobRef, JobSummary, Task};
 
-use crate::output::{self, describe_counts, describe_end};
+use crate::output::{self, describe_counts, describe_end, describe_note};
 
 /// `dir` is where one of its tasks' files are.
 fn point_to_files(job: &Job, dir: PathBuf) {
     let whole = job.summary.array.is_some() && job.summary.counts.total() > 1;
     let dir = job.results.clone().filter(|_| whole).unwrap_or(dir);
     output::notice(format!("the files that {} created are in {}", job.summary.id, dir.display()));
+}
+
+/// Tells the notes of an ended job, or of the task that `id` names.
+async fn tell_notes(link: &Link<'_>, id: &JobRef, job: &JobSummary) -> Result<()> {
+    if !job.has_notes {
+        return Ok(());
+    }
+    if job.array.is_some() && id.task.is_none() {
+        for count in link.call(async || link.client.overview(id).await).await?.notes {
+            output::notice(describe_note(&job.id, &count));
+        }
+    } else {
+        let name = JobRef { task: id.task, ..job.id.clone() };
+        for note in link.job(id, 0, 1).await?.tasks.iter().flat_map(|task| &task.notes) {
+            output::notice(format!("{name}: {}", note.message));
+        }
+    }
+    Ok(())
 }
 
 /// What went wrong with a job that did not succeed, and how to look. `task` is its only one, if so.

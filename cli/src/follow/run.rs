@@ -9,7 +9,8 @@ use common::Channel;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::link::Link;
-use super::stream::{Pipe, Printer, is_closed_pipe};
+use super::pipe::{Mode, Pipe};
+use super::stream::{Printer, is_closed_pipe};
 use crate::output::{self, describe_end};
 use crate::submit::{self, JobArgs};
 
@@ -36,7 +37,7 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
     };
     notices.iter().for_each(output::notice);
     let follow = async {
-        let mut attend = std::pin::pin!(attend(&link, &id));
+        let mut attend = std::pin::pin!(attend(&link, &id, job.retries));
         tokio::select! {
             result = &mut attend => result,
             () = explain_wait(client, &id) => attend.await,
@@ -57,16 +58,17 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
     }
 }
 
-async fn attend(link: &Link<'_>, id: &JobRef) -> Result<ExitCode> {
+async fn attend(link: &Link<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> {
     let mut printer = Printer {
         link,
-        first: Pipe::new(Channel::Stdout, tokio::io::stdout()),
-        second: Some(Pipe::new(Channel::Stderr, tokio::io::stderr())),
+        first: Pipe::new(Channel::Stdout, tokio::io::stdout(), Mode::of_stdout(retries)),
+        second: Some(Pipe::new(Channel::Stderr, tokio::io::stderr(), Mode::EveryAttempt)),
         follow: true,
     };
-    let (mut first_failure, mut files) = (None::<Task>, None);
+    let (mut first_failure, mut files, mut has_notes) = (None::<Task>, None, false);
     let seen = |task: Task| {
         files = files.take().or_else(|| task.results.clone());
+        has_notes |= !task.notes.is_empty();
         if task.state != State::Succeeded {
             first_failure.get_or_insert(task);
         }
@@ -76,8 +78,12 @@ async fn attend(link: &Link<'_>, id: &JobRef) -> Result<ExitCode> {
     if let Some(dir) = files {
         super::point_to_files(&link.job(id, 0, 1).await?, dir);
     }
-    let Some(task) = first_failure else { return Ok(ExitCode::SUCCESS) };
+    if first_failure.is_none() && !has_notes {
+        return Ok(ExitCode::SUCCESS);
+    }
     let job = link.wait(id, 0).await?;
+    super::tell_notes(link, id, &job).await?;
+    let Some(task) = first_failure else { return Ok(u8::from(job.displaced > 0).into()) };
     let code = task.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|&code| code != 0);
     if job.array.is_some() {
         output::notice(super::failure(&job, None));

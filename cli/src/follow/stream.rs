@@ -4,23 +4,14 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{JobRef, LogQuery, OUTPUTS_LIMIT, OutputsQuery, Printed, State, Task, TaskOutput};
-use common::Channel;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use api::{JobRef, OUTPUTS_LIMIT, OutputsQuery, Printed, State, Task, TaskOutput};
 
 use super::link::Link;
+use super::pipe::Pipe;
 use crate::output;
 
 /// Tasks fetched at a time while they end no faster than they are printed.
 const SMALLEST_PAGE: usize = 16;
-
-/// One of a job's channels, and where it goes.
-pub struct Pipe {
-    channel: Channel,
-    sink: Box<dyn AsyncWrite + Unpin>,
-    /// Yet to be written.
-    gathered: String,
-}
 
 /// Prints a job's tasks in index order.
 pub struct Printer<'a> {
@@ -52,8 +43,8 @@ impl Printer<'_> {
                     seen(self.follow_task(&id, task.latest_attempt().max(1)).await?);
                     // The rest of the page is out of date, and may well have ended too.
                     break;
-                } else if task.latest_attempt() > 0 {
-                    self.copy(&id, task.latest_attempt()).await?;
+                } else if task.attempt > 0 {
+                    self.finish(&id, task.attempt, None).await?;
                 }
                 seen(task);
             }
@@ -80,11 +71,20 @@ impl Printer<'_> {
     async fn follow_task(&mut self, id: &JobRef, mut attempt: u32) -> Result<Task> {
         let mut unstarted = 0;
         loop {
-            self.copy(id, attempt).await?;
-            let task = self.link.job(id, 0, 1).await?.tasks.pop();
-            let task =
-                task.with_context(|| format!("the agent no longer lists {id}: check `gridlb jobs`"))?;
-            if task.latest_attempt() <= attempt && task.state.has_ended() {
+            self.watch(id, attempt).await?;
+            let query = OutputsQuery { limit: Some(1), ..OutputsQuery::default() };
+            let mut page = self.link.call(async || self.link.client.outputs(id, &query).await).await?;
+            let TaskOutput { task, printed } = page
+                .tasks
+                .pop()
+                .with_context(|| format!("the agent no longer lists {id}: check `gridlb jobs`"))?;
+            if task.state.has_ended() && (task.latest_attempt() <= attempt || task.attempt < attempt) {
+                if task.attempt < task.latest_attempt() {
+                    output::notice(format!(
+                        "an earlier attempt of {id} succeeded first, so its result stands"
+                    ));
+                }
+                self.finish(id, task.attempt.max(1), printed.as_ref()).await?;
                 return Ok(task);
             }
             if task.latest_attempt() < attempt {
@@ -106,61 +106,19 @@ impl Printer<'_> {
         }
     }
 
-    async fn copy(&mut self, id: &JobRef, attempt: u32) -> Result<()> {
-        self.first.flush().await?;
-        let first = self.first.copy(self.link, id, attempt, self.follow);
+    async fn watch(&mut self, id: &JobRef, attempt: u32) -> Result<()> {
+        let first = self.first.watch(self.link, id, attempt);
         match &mut self.second {
-            Some(second) => {
-                tokio::try_join!(first, second.copy(self.link, id, attempt, self.follow)).map(drop)
-            }
+            Some(second) => tokio::try_join!(first, second.watch(self.link, id, attempt)).map(drop),
             None => first.await,
         }
     }
-}
 
-impl Pipe {
-    pub fn new(channel: Channel, sink: impl AsyncWrite + Unpin + 'static) -> Self {
-        Self { channel, sink: Box::new(sink), gathered: String::new() }
-    }
-
-    /// Returns whether it has anything to write.
-    fn gather(&mut self, printed: &Printed) -> bool {
-        self.gathered += match self.channel {
-            Channel::Stdout => &printed.stdout,
-            Channel::Stderr => &printed.stderr,
-        };
-        !self.gathered.is_empty()
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let gathered = std::mem::take(&mut self.gathered);
-        if gathered.is_empty() { Ok(()) } else { self.write(gathered.as_bytes()).await }
-    }
-
-    async fn copy(&mut self, link: &Link<'_>, id: &JobRef, attempt: u32, follow: bool) -> Result<()> {
-        let mut query =
-            LogQuery { channel: self.channel, follow, attempt: Some(attempt), ..LogQuery::default() };
-        loop {
-            let mut stream = link.call(async || link.client.logs(id, &query).await).await?;
-            let broken = loop {
-                match stream.next().await {
-                    Ok(Some(bytes)) => {
-                        self.write(&bytes).await?;
-                        query.offset += bytes.len() as u64;
-                    }
-                    Ok(None) => return Ok(()),
-                    Err(error) => break error,
-                }
-            };
-            link.recover(broken).await?;
+    async fn finish(&mut self, id: &JobRef, attempt: u32, printed: Option<&Printed>) -> Result<()> {
+        self.first.finish(self.link, id, attempt, printed).await?;
+        match &mut self.second {
+            Some(second) => second.finish(self.link, id, attempt, printed).await,
+            None => Ok(()),
         }
-    }
-
-    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let write = async {
-            self.sink.write_all(bytes).await?;
-            self.sink.flush().await
-        };
-        write.await.context("cannot write the job's output")
     }
 }

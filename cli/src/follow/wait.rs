@@ -49,6 +49,10 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
             let dir = detail.tasks.iter().find_map(|task| task.results.clone());
             dir.into_iter().for_each(|dir| super::point_to_files(&detail, dir));
         }
+        super::tell_notes(&link, id, job).await?;
+        if job.displaced > 0 {
+            code = ExitCode::FAILURE;
+        }
         if job.state != State::Succeeded {
             let task = if job.counts.total() == 1 { link.job(id, 0, 1).await?.tasks.pop() } else { None };
             output::notice(super::failure(job, task.as_ref()));

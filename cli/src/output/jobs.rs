@@ -1,7 +1,8 @@
 //! Jobs and their tasks, for people.
 
 use api::{
-    Counts, Explanation, Job, JobPage, JobRef, JobSummary, Overview, Pruned, State, Submitted, Task, duration,
+    Counts, Explanation, Job, JobPage, JobRef, JobSummary, NoteCount, Overview, Pruned, State, Submitted,
+    Task, duration,
 };
 use bytesize::ByteSize;
 use console::style;
@@ -38,6 +39,15 @@ pub fn describe_end(task: &Task) -> String {
     let code = task.exit_code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
     let reason = task.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     format!("{verb}{}{site}{code}{reason}", task.state)
+}
+
+/// Names the first task that has a note of this kind, and counts the others.
+pub fn describe_note(job: &JobRef, NoteCount { note, first, tasks }: &NoteCount) -> String {
+    let more = match tasks.saturating_sub(1) {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    format!("{}{more}: {}", JobRef { task: Some(*first), ..job.clone() }, note.message)
 }
 
 impl Report for Submitted {
@@ -112,6 +122,7 @@ fn field_line((label, value): Field) -> Option<String> {
 fn job_row(job: &JobSummary) -> [String; 8] {
     let mixed = job.array.is_some() && job.counts.ended() > job.counts.succeeded;
     let note = job.reason.as_deref().map(text::clean).or_else(|| mixed.then(|| describe_counts(&job.counts)));
+    let note = note.or_else(|| job.has_notes.then(|| format!("see `gridlb show {}`", job.id)));
     let age = jiff::Timestamp::now().duration_since(job.submitted).as_secs_f64();
     [
         job.id.to_string(),
@@ -163,7 +174,7 @@ fn job_fields(job: &Job) -> Vec<Field> {
 
 fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
     let moved = if task.forwarded { " (moved there)" } else { "" };
-    vec![
+    let mut fields = vec![
         ("Line", task.line.as_deref().map(text::clean)),
         ("Site", task.site.as_ref().map(|site| format!("{site}{moved}"))),
         ("Attempts", (task.attempts > 1).then(|| task.attempts.to_string())),
@@ -174,21 +185,26 @@ fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
         ("Exit code", task.exit_code.map(|code| code.to_string())),
         ("Reason", task.reason.as_deref().filter(|_| task.reason != job.summary.reason).map(text::clean)),
         ("Results", task.results.as_deref().map(text::path)),
-    ]
+    ];
+    fields.extend(task.notes.iter().map(|note| ("Note", Some(text::clean(&note.message)))));
+    fields
 }
 
 fn array_fields(Array { job, overview }: &Array) -> Vec<Field> {
     let sites: Vec<String> =
         overview.sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
     let (has_files, cpu, peak) = (overview.has_results, overview.cpu_seconds, overview.peak_memory_bytes);
-    vec![
+    let mut fields = vec![
         ("CPU time", peak.map(|_| format!("{} in all", duration::show(cpu)))),
         ("Memory", peak.map(|bytes| format!("{} at the peak of the largest task", ByteSize(bytes)))),
         ("Array", job.summary.array.as_deref().map(text::clean)),
         ("Tasks", Some(describe_counts(&job.summary.counts))),
         ("Sites", (!sites.is_empty()).then(|| sites.join(", "))),
         ("Results", job.results.as_deref().filter(|_| has_files).map(text::path)),
-    ]
+    ];
+    let notes = overview.notes.iter().map(|count| describe_note(&job.summary.id, count));
+    fields.extend(notes.map(|note| ("Note", Some(text::clean(&note)))));
+    fields
 }
 
 fn task_table(Array { job, overview }: &Array) -> Vec<String> {

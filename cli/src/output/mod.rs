@@ -20,7 +20,7 @@ use serde::Serialize;
 
 pub use self::sharing::Cancelled;
 pub use access::Revoked;
-pub use jobs::{Array, describe_counts, describe_end};
+pub use jobs::{Array, describe_counts, describe_end, describe_note};
 pub use sites::Started;
 
 /// A command's result. Its JSON form is its serialisation.

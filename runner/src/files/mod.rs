@@ -20,7 +20,7 @@ pub use choose::check_outputs;
 pub(crate) use choose::{choose, move_out};
 pub use exchange::{Missing, Want};
 pub use landed::{open_result, open_results};
-pub use landing::{places, unpack};
+pub use landing::{land, land_once, places, stage, unpack, unstage};
 pub use pack::{pack, pack_folders};
 pub use snapshot::snapshot;
 pub use sources::Source;

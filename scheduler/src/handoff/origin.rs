@@ -7,7 +7,7 @@ use common::{Exit, Outcome, SiteId, Ticket};
 use policy::{Figures, Reach, Waiting};
 
 use crate::jobs::LiveJob;
-use crate::{Move, Phase, Site, Task};
+use crate::{Files, Move, Phase, Site, Task};
 
 impl Site {
     /// Offers the next tasks of a queue entry to a site that has just said that it has room.
@@ -102,7 +102,7 @@ impl Site {
                 }
                 Answer::Forgotten => {
                     let exit = Exit::Lost("a store went back in time while the task was on offer".into());
-                    self.conclude(from, ticket, Outcome::bare(exit), None);
+                    self.conclude(from, ticket, Outcome::bare(exit), Files::None);
                 }
             }
         }
@@ -128,15 +128,14 @@ impl Site {
         offers.dedup();
         offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));
         for ticket in self.ledger.tickets.at(site) {
-            if let Some((.., Task { phase: Phase::Placed { ticket: current, cancelling, .. }, .. })) =
-                self.ledger.holder(site, ticket)
-                && current == ticket
-            {
-                self.out.promise(
-                    site,
-                    if cancelling { Handoff::Cancel(ticket) } else { Handoff::Inquire(ticket) },
-                );
-            }
+            let question = match self.ledger.holder(site, ticket).map(|(.., task)| task.phase) {
+                Some(Phase::Placed { ticket: current, cancelling, .. }) if current == ticket => {
+                    if cancelling { Handoff::Cancel(ticket) } else { Handoff::Inquire(ticket) }
+                }
+                Some(Phase::Undecided(_)) => Handoff::Inquire(ticket),
+                _ => continue,
+            };
+            self.out.promise(site, question);
         }
     }
 

@@ -48,13 +48,21 @@ impl Site {
         for (index, mut task) in self.unfinished(number, only) {
             match &mut task.phase {
                 Phase::Offered { cancelling, .. } | Phase::Placed { cancelling, .. } => *cancelling = true,
+                Phase::Landing(_) => continue,
+                // Its owner will wait no longer for a better end.
+                Phase::Undecided(failure) => {
+                    let failure = End::clone(failure);
+                    self.finish(number, index, task, failure, None);
+                    count += 1;
+                    continue;
+                }
                 phase => *phase = Phase::Ended(End::new(Exit::Cancelled)),
             }
             self.ledger.set(&mut self.out, number, index, task.clone());
             match task.phase {
                 Phase::Offered { site, offer, .. } => self.repeat_offer(site, offer),
                 Phase::Placed { site, ticket, .. } => self.out.promise(site, Handoff::Cancel(ticket)),
-                Phase::Waiting { .. } | Phase::Ended(_) => {}
+                _ => {}
             }
             count += 1;
         }

@@ -1,14 +1,12 @@
 //! What becomes of an attempt: its news, its result, a retry, or its loss.
 
-use std::path::PathBuf;
-
-use common::message::{Attempt, Handoff, News};
-use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket, Wall};
+use common::message::{Handoff, News};
+use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Wall};
 use policy::Reach;
 
-use super::{End, Ending, Move, Phase, Stage, Task};
+use super::{End, Ending, Files, Landing, Move, Phase, Stage, Staged, Task};
 use crate::runs::PATIENCE;
-use crate::{Collect, Effect, Row, Site};
+use crate::{Row, Site};
 
 impl Site {
     pub(crate) fn on_news(&mut self, from: SiteId, ticket: Ticket, news: News) {
@@ -34,6 +32,11 @@ impl Site {
                 }
                 self.mark_placed(number, index, task, Some(at))
             }
+            // An attempt that was given up is now the task's only hope.
+            (
+                News::Parked(_) | News::Started(_) | News::Suspended(_),
+                Some((.., Task { phase: Phase::Undecided(_), .. })),
+            ) => {}
             (News::Parked(_) | News::Started(_) | News::Suspended(_), _) => {
                 self.out.promise(from, Handoff::Cancel(ticket))
             }
@@ -41,46 +44,10 @@ impl Site {
             (News::Ended(outcome), Some((number, index, task))) => {
                 // News can overtake the answer to its offer.
                 if current && matches!(task.phase, Phase::Offered { .. }) {
-                    self.mark_placed(number, index, task.clone(), None);
+                    self.mark_placed(number, index, task, None);
                 }
-                let counts = current || outcome.exit == Exit::Code(0);
-                let (Output::Spooled { files }, true, Some(live)) =
-                    (&outcome.output, counts, self.ledger.get(number))
-                else {
-                    return self.conclude(from, ticket, outcome, None);
-                };
-                let attempt = attempt_of(&task, index, ticket);
-                let superseded = self.will_retry(number, &task, End::new(outcome.exit.clone()).ending);
-                let collect =
-                    Collect { site: from, job: live.job.clone(), attempt, files: *files, superseded };
-                if self.ledger.collecting.insert((from, ticket), outcome).is_none() {
-                    self.out.at_once(Effect::Collect(collect));
-                }
+                self.on_attempt_ended(from, ticket, outcome.within_limits());
             }
-        }
-    }
-
-    pub(crate) fn collected(
-        &mut self,
-        site: SiteId,
-        ticket: Ticket,
-        results: Result<Option<PathBuf>, String>,
-    ) {
-        let Some(outcome) = self.ledger.collecting.remove(&(site, ticket)) else { return };
-        match results {
-            Ok(results) => self.conclude(site, ticket, outcome, results),
-            Err(cause) => {
-                let exit = Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
-                self.conclude(site, ticket, Outcome { exit, output: Output::default(), ..outcome }, None);
-            }
-        }
-    }
-
-    /// Lets go of results on their way home whose task has meanwhile ended some other way.
-    pub(crate) fn drop_unwanted_results(&mut self) {
-        let unwanted = self.ledger.collecting.keys().filter(|&&(site, ticket)| !self.awaits(site, ticket));
-        for (site, ticket) in unwanted.copied().collect::<Vec<_>>() {
-            self.collected(site, ticket, Ok(None));
         }
     }
 
@@ -117,16 +84,10 @@ impl Site {
         self.ledger.set(&mut self.out, number, index, Task { phase, attempts: task.attempts - 1, ..task });
     }
 
-    /// Ends an attempt, and then its task unless a retry is left.
-    pub(crate) fn conclude(
-        &mut self,
-        site: SiteId,
-        ticket: Ticket,
-        outcome: Outcome,
-        results: Option<PathBuf>,
-    ) {
+    /// Ends an attempt, and then its task unless another attempt may yet succeed.
+    pub(crate) fn conclude(&mut self, site: SiteId, ticket: Ticket, outcome: Outcome, files: Files) {
         if let Some((number, index, task)) = self.ledger.holder(site, ticket) {
-            self.record_outcome((number, index, task), (site, ticket), outcome, results);
+            self.record_outcome((number, index, task), (site, ticket), outcome, files);
         }
         self.out.promise_in_time(site, Handoff::Confirm(ticket));
     }
@@ -136,19 +97,32 @@ impl Site {
         (number, index, mut task): (JobNo, u32, Task),
         (site, ticket): (SiteId, Ticket),
         Outcome { exit, started, usage, output, denied, notes }: Outcome,
-        results: Option<PathBuf>,
+        files: Files,
     ) {
-        let attempt = attempt_of(&task, index, ticket).number;
-        let end =
+        let attempt = task.attempt_under(index, ticket).number;
+        let (results, staged) = match files {
+            Files::None => (None, None),
+            Files::SetAside(dir) => (Some(dir), None),
+            Files::Staged(staged) => (None, Some(staged)),
+        };
+        let mut end =
             End { attempt: Some((attempt, site)), started, usage, denied, notes, results, ..End::new(exit) };
+        if output != Output::default() {
+            self.out.put(Row::Output { job: number, index, attempt, output });
+        }
         if task.placing() != Some((site, ticket)) {
+            task.stale.retain(|(_, stale)| stale.ticket != ticket);
             if end.ending != Ending::Succeeded {
-                task.stale.retain(|(_, stale)| stale.ticket != ticket);
+                if let Phase::Undecided(failure) = task.phase.clone()
+                    && task.stale.is_empty()
+                {
+                    return self.finish(number, index, task, *failure, None);
+                }
                 return self.ledger.set(&mut self.out, number, index, task);
             }
-            // The first result stands. An attempt that is only offered is stopped when it reports.
-            if let Phase::Placed { site, ticket, .. } = task.phase {
-                self.out.promise(site, Handoff::Cancel(ticket));
+            // The first success stands, so the latest attempt is one of those that lose.
+            if let Some((site, ticket)) = task.placing() {
+                task.stale.push((site, task.attempt(index, ticket)));
             }
         } else if end.exit == Exit::Returned {
             if !self.is_cluster(site) {
@@ -168,9 +142,6 @@ impl Site {
             self.take_back(number, index, task, true);
             return self.bar(number, site, cause.clone());
         }
-        if output != Output::default() {
-            self.out.put(Row::Output { job: number, index, attempt, output });
-        }
         if matches!(end.exit, Exit::Code(_)) {
             let took = self.outlook_at(site).speed.convert(usage.elapsed, self.config.speed);
             self.ledger.learn(&mut self.out, number, took, end.ending == Ending::Succeeded);
@@ -182,12 +153,27 @@ impl Site {
         }
         task.unstarted += u32::from(end.exit == Exit::Cancelled && started.is_none());
         let (ending, is_to_blame) = (end.ending, end.exit != Exit::Preempted);
-        if self.will_retry(number, &task, ending) {
+        if staged.is_some() || self.is_last_word(number, &task, ending) {
+            if ending == Ending::Succeeded && !self.ledger.live(number).job.spec.is_fresh() {
+                for &(other, _) in &task.stale {
+                    end.add_note(Note::Overlapped { site: self.name_of(other) });
+                }
+            }
+            self.finish(number, index, task, end, staged);
+        } else if self.will_retry(number, &task, ending) {
             (task.phase, task.retries_used) = (Phase::Waiting { homebound: false }, task.retries_used + 1);
+            self.ledger.set(&mut self.out, number, index, task);
         } else {
-            task.phase = Phase::Ended(end);
+            for &(site, stale) in &task.stale {
+                self.out.promise(site, Handoff::Inquire(stale.ticket));
+            }
+            self.ledger.set(
+                &mut self.out,
+                number,
+                index,
+                Task { phase: Phase::Undecided(end.into()), ..task },
+            );
         }
-        self.ledger.set(&mut self.out, number, index, task);
         if is_to_blame {
             self.judge(number, site, ending);
         }
@@ -195,6 +181,37 @@ impl Site {
             // Nobody will say that there is room again.
             self.asking.stir();
         }
+    }
+
+    /// Settles how a task ends, and stops the attempts that were given up.
+    pub(super) fn finish(
+        &mut self,
+        number: JobNo,
+        index: u32,
+        mut task: Task,
+        end: End,
+        staged: Option<Staged>,
+    ) {
+        let mut losers = Vec::new();
+        for (site, attempt) in std::mem::take(&mut task.stale) {
+            // One that is only offered is stopped when it reports.
+            self.out.promise(site, Handoff::Cancel(attempt.ticket));
+            losers.push(attempt);
+        }
+        // A transfer that a crash cut short leaves a hidden folder, which only a repeat of that transfer replaces.
+        let may_have_litter = task.attempts > task.unstarted + 1 || end.ending == Ending::Lost;
+        task.phase = if staged.is_some() || !losers.is_empty() || may_have_litter {
+            Phase::Landing(Landing { end, staged, losers }.into())
+        } else {
+            Phase::Ended(end)
+        };
+        self.ledger.set(&mut self.out, number, index, task);
+    }
+
+    /// Whether an attempt that ends like this ends its task.
+    pub(super) fn is_last_word(&self, number: JobNo, task: &Task, ending: Ending) -> bool {
+        let may_be_outdone = !task.stale.is_empty() || self.will_retry(number, task, ending);
+        !may_be_outdone || task.is_cancelling() || matches!(ending, Ending::Succeeded | Ending::Cancelled)
     }
 
     fn will_retry(&self, number: JobNo, task: &Task, ending: Ending) -> bool {
@@ -205,10 +222,10 @@ impl Site {
     /// Makes a task wait for a new attempt. The old one may still succeed first.
     pub(crate) fn give_up_on(&mut self, number: JobNo, index: u32, mut task: Task) {
         if let Some((site, ticket)) = task.placing() {
-            task.stale.push((site, attempt_of(&task, index, ticket)));
-            task.phase = Phase::Waiting { homebound: false };
-            self.ledger.set(&mut self.out, number, index, task);
+            task.stale.push((site, task.attempt(index, ticket)));
         }
+        task.phase = Phase::Waiting { homebound: false };
+        self.ledger.set(&mut self.out, number, index, task);
     }
 
     pub(crate) fn give_up_on_silent_sites(&mut self) {
@@ -232,7 +249,7 @@ impl Site {
     pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
         let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
         for ticket in self.ledger.tickets.at(site) {
-            self.conclude(site, ticket, Outcome::bare(exit.clone()), None);
+            self.conclude(site, ticket, Outcome::bare(exit.clone()), Files::None);
         }
     }
 
@@ -246,9 +263,4 @@ impl Site {
             self.ledger.end_waiting(&mut self.out, job.job, end);
         }
     }
-}
-
-fn attempt_of(task: &Task, index: u32, ticket: Ticket) -> Attempt {
-    let stale = task.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
-    stale.unwrap_or(task.attempt(index, ticket))
 }

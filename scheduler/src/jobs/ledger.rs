@@ -7,13 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobClass, JobNo, Now, Outcome, Shape, SiteId, Ticket, Time, Wall, limits};
+use common::{JobClass, JobNo, Now, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::sharing::Discipline;
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
-use super::{Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets};
+use super::{Arrival, Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets};
 use crate::outbox::Outbox;
-use crate::{Config, Effect, Key, Row};
+use crate::{Config, Effect, Key, Land, Row};
 
 /// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
 const DAWN: Duration = Duration::from_secs(1 << 32);
@@ -37,8 +37,9 @@ pub(crate) struct Ledger {
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
     pub tickets: Tickets,
-    /// Runs that have ended, and whose output is on its way home.
-    pub collecting: BTreeMap<(SiteId, Ticket), Outcome>,
+    pub(super) arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
+    /// The landings that the agent has yet to be asked for.
+    landings: Vec<Land>,
     pub parking: Parking,
     /// Kept in memory: their sites repeat their word.
     pub suspended: BTreeSet<(JobNo, u32)>,
@@ -70,7 +71,8 @@ impl Ledger {
             history: History::default(),
             arrived: Time(0),
             tickets: Tickets::default(),
-            collecting: BTreeMap::new(),
+            arrivals: BTreeMap::new(),
+            landings: Vec::new(),
             parking: Parking::default(),
             suspended: BTreeSet::new(),
             barred: BTreeSet::new(),
@@ -266,7 +268,10 @@ impl Ledger {
 
     /// Replaces a task that was in the stage `from`, and is not in memory.
     pub fn put(&mut self, out: &mut Outbox, number: JobNo, index: u32, from: Stage, mut task: Task) {
-        if let Phase::Ended(_) = task.phase {
+        if let Phase::Ended(end) = &task.phase {
+            let progress = &mut self.live(number).progress;
+            progress.has_notes |= !end.notes.is_empty();
+            progress.displaced += u32::from(end.is_displaced());
             task.stale.clear();
         }
         let to = task.stage();
@@ -315,6 +320,9 @@ impl Ledger {
             out.once_durable(Effect::JobEnded(live.job));
         }
         self.ask_for_late_inputs(out);
+        for land in self.landings.drain(..) {
+            out.once_durable(Effect::Land(land));
+        }
     }
 
     fn remove(&mut self, number: JobNo) -> Option<LiveJob> {
@@ -347,6 +355,10 @@ impl Ledger {
     fn index(&mut self, number: JobNo, index: u32, task: Task) {
         if let Phase::Ended(_) = task.phase {
             return;
+        }
+        if let Phase::Landing(landing) = &task.phase {
+            let job = self.jobs[&number].job.clone();
+            self.landings.push(Land { job, index, attempts: task.attempts, landing: landing.clone() });
         }
         self.tickets.insert(number, index, &task);
         let live = self.live(number);

@@ -10,6 +10,7 @@ mod model;
 mod parents;
 mod parking;
 mod repute;
+mod results;
 mod standing;
 mod tickets;
 
@@ -18,7 +19,9 @@ pub(crate) use backlog::Backlog;
 pub use backlog::Volume;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::LiveJob;
-pub use model::{End, Ending, Input, Job, Move, Phase, Progress, Stage, Task};
+pub use model::{End, Ending, Input, Job, Landing, Move, Phase, Progress, Stage, Staged, Task};
 pub(crate) use parking::{Departure, Parked, Parking};
 pub(crate) use repute::Repute;
+use results::Arrival;
+pub use results::{Fetched, Files, Landed};
 use tickets::Tickets;

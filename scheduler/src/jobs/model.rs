@@ -133,6 +133,12 @@ pub struct Progress {
     /// It follows other jobs, has a reservation or a budget, or has taken the name of a later one's results folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) tied: bool,
+    /// Whether any of its tasks has ended with a note.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_notes: bool,
+    /// Tasks that have succeeded, but whose files are not in the folder where they belong.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub displaced: u32,
 }
 
 impl Progress {
@@ -156,6 +162,8 @@ impl Progress {
                 || job.spec.reservation.is_some()
                 || job.budget.is_some()
                 || job.takes_later_folder(),
+            has_notes: false,
+            displaced: 0,
         }
     }
 
@@ -277,7 +285,28 @@ pub enum Phase {
         started: Option<Wall>,
         cancelling: bool,
     },
+    /// Its latest attempt has ended like this, without success, but one that was given up may still succeed.
+    Undecided(Box<End>),
+    /// How it ends is settled, and its files are being put in their place.
+    Landing(Box<Landing>),
     Ended(End),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landing {
+    pub end: End,
+    pub staged: Option<Staged>,
+    /// The task's other attempts that had not been concluded. Nothing of theirs is kept.
+    pub losers: Vec<Attempt>,
+}
+
+/// An attempt's files, whole and on disk in a hidden folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Staged {
+    pub path: PathBuf,
+    /// The folder's inode number, which finds it again if the agent dies just after renaming it.
+    pub inode: u64,
+    pub dest: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -306,14 +335,20 @@ pub enum Ending {
     Lost,
 }
 
+impl Ending {
+    pub(crate) fn of(exit: &Exit) -> Self {
+        match exit {
+            Exit::Code(0) => Self::Succeeded,
+            Exit::Cancelled | Exit::Orphaned(_) => Self::Cancelled,
+            Exit::Lost(_) => Self::Lost,
+            _ => Self::Failed,
+        }
+    }
+}
+
 impl End {
     pub(crate) fn new(exit: Exit) -> Self {
-        let ending = match exit {
-            Exit::Code(0) => Ending::Succeeded,
-            Exit::Cancelled | Exit::Orphaned(_) => Ending::Cancelled,
-            Exit::Lost(_) => Ending::Lost,
-            _ => Ending::Failed,
-        };
+        let ending = Ending::of(&exit);
         Self {
             ending,
             attempt: None,
@@ -324,6 +359,17 @@ impl End {
             notes: Vec::new(),
             results: None,
         }
+    }
+
+    pub(crate) fn add_note(&mut self, note: Note) {
+        note.add_to(&mut self.notes, &mut self.exit);
+        self.ending = Ending::of(&self.exit);
+    }
+
+    /// Whether it has succeeded, and a script that looks for its files where they belong would not find them.
+    pub fn is_displaced(&self) -> bool {
+        self.ending == Ending::Succeeded
+            && self.notes.iter().any(|note| matches!(note, Note::ResultsDisplaced { .. }))
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -342,9 +388,33 @@ impl Task {
         Attempt { ticket, index, number: self.attempts, unstarted: self.unstarted }
     }
 
+    /// The attempt that has this ticket, be it the current one or one that was given up.
+    pub(crate) fn attempt_under(&self, index: u32, ticket: Ticket) -> Attempt {
+        let stale = self.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
+        stale.unwrap_or(self.attempt(index, ticket))
+    }
+
+    /// The number of the attempt whose output is the task's: the one that stands, or until one does, the latest.
+    pub fn standing_attempt(&self) -> u32 {
+        let end = match &self.phase {
+            Phase::Ended(end) => end,
+            Phase::Landing(landing) => &landing.end,
+            _ => return self.attempts,
+        };
+        end.attempt.map_or(self.attempts, |(number, _)| number)
+    }
+
+    /// The sites on whose word its end depends.
+    pub fn awaited_sites(&self) -> impl Iterator<Item = SiteId> + '_ {
+        let stale = if let Phase::Undecided(_) = self.phase { &self.stale[..] } else { &[] };
+        stale.iter().map(|&(site, _)| site).chain(self.placing().map(|(site, _)| site))
+    }
+
     pub fn stage(&self) -> Stage {
         match &self.phase {
-            Phase::Placed { started: Some(_), .. } => Stage::Running,
+            Phase::Placed { started: Some(_), .. } | Phase::Undecided(_) | Phase::Landing(_) => {
+                Stage::Running
+            }
             Phase::Ended(end) => end.stage(),
             _ => Stage::Pending,
         }
@@ -354,7 +424,7 @@ impl Task {
     pub fn placing(&self) -> Option<(SiteId, Ticket)> {
         match self.phase {
             Phase::Offered { site, ticket, .. } | Phase::Placed { site, ticket, .. } => Some((site, ticket)),
-            Phase::Waiting { .. } | Phase::Ended(_) => None,
+            Phase::Waiting { .. } | Phase::Undecided(_) | Phase::Landing(_) | Phase::Ended(_) => None,
         }
     }
 

@@ -2,13 +2,14 @@
 
 mod quotas;
 mod rest;
+mod results;
 mod rows;
 mod starts;
 
 use std::collections::BTreeMap;
 
-use common::message::{Greeting, Handoff, Mark, Message};
-use common::{Fact, JobNo, SiteId};
+use common::message::{Greeting, Handoff, Mark, Message, News};
+use common::{Exit, Fact, JobNo, SiteId};
 use scheduler::{Batch, Row};
 use uuid::Uuid;
 
@@ -21,6 +22,7 @@ use crate::world::{Machine, Notice, Sighting, Watcher};
 #[derive(Default)]
 pub struct Checks {
     starts: starts::Starts,
+    results: results::Results,
     books: quotas::Books,
     /// Every number that a user has been given.
     numbers: BTreeMap<(SiteId, JobNo), Uuid>,
@@ -67,6 +69,7 @@ impl Checks {
             }
         }
         self.starts.wrote(machine, batch);
+        self.results.wrote(machine, batch, self.may_lose || self.removals);
         self.books.wrote(machine, batch);
         rows::check(machine, batch, self.may_lose || self.removals);
     }
@@ -82,6 +85,11 @@ impl Checks {
         }
         if let Message::Handoff(Handoff::Offer(offer)) = message {
             self.starts.offered(machine.id, offer);
+        }
+        if let Message::Handoff(Handoff::News(ticket, News::Ended(outcome))) = message
+            && let Exit::Lost(_) = outcome.exit
+        {
+            self.results.disowned(machine.id, *ticket);
         }
     }
 
@@ -108,6 +116,7 @@ impl Checks {
     }
 
     fn booted(&mut self, machine: &Machine) {
+        self.results.booted();
         for (&(_, number), &job) in self.owed.iter().filter(|((site, _), _)| *site == machine.id) {
             assert!(holds(machine, number, job), "{:?} has lost {number:?}", machine.id);
         }
@@ -120,6 +129,7 @@ impl Checks {
         self.may_lose = true;
         self.owed.retain(|&(site, number), job| site != machine.id || holds(machine, number, *job));
         self.starts.restored(machine.id);
+        self.results.restored(machine.id);
         self.books.has_gone_back = true;
         if notice == Notice::Peers {
             self.blind.insert(machine.id, Blindness::default());
@@ -138,13 +148,22 @@ impl Watcher for Checks {
             Sighting::Received(from, Message::Greeting(Greeting::Welcome { yours, .. })) => {
                 self.welcomed(machine, from, *yours);
             }
+            Sighting::Received(from, Message::Handoff(Handoff::News(ticket, News::Ended(outcome))))
+                if outcome.exit == Exit::Code(0) =>
+            {
+                self.results.heard_of_success(machine, from, *ticket, &outcome.output);
+            }
             Sighting::Received(..) => {}
             Sighting::Submitted(job) => {
                 let blind = self.blind.get(&machine.id).is_some_and(|blindness| blindness.told.is_none());
                 self.starts.submitted(machine.id, job, blind);
             }
             Sighting::Acknowledged(number, job) => self.acknowledged(machine, number, job),
-            Sighting::Retried(job, only) => self.starts.retried(job, only),
+            Sighting::Cancelled(job) => self.results.cancelled(machine.id, job),
+            Sighting::Retried(job, only) => {
+                self.starts.retried(job, only);
+                self.results.retried(job, only);
+            }
             Sighting::Started(run, spec, attempt) => {
                 let ((held, gpus), kit) = (machine.keeper.held(), &machine.setup.config.kit);
                 assert!(kit.resources.covers(held), "{:?} runs {held} on {}", machine.id, kit.resources);
@@ -156,7 +175,10 @@ impl Watcher for Checks {
                 }
                 self.starts.started(machine.id, run, spec, attempt);
             }
-            Sighting::Ended(job, attempt, exit) => self.starts.ended(job, attempt, exit),
+            Sighting::Ended(job, attempt, outcome) => {
+                self.starts.ended(job, attempt, &outcome.exit);
+                self.results.ended(machine.id, job, attempt, outcome);
+            }
             Sighting::Suspended => self.suspensions += 1,
             Sighting::KeeperDied => self.may_lose = true,
             Sighting::Restored(notice) => self.restored(machine, notice),

@@ -125,9 +125,9 @@ fn work_done(world: &World<Checks>, grid: &[usize]) -> Result<(), String> {
         let (id, Some(disk)) = (machine.id, &machine.disk) else { continue };
         for (job, _) in disk.jobs().filter(|(_, progress)| progress.ended.is_none()) {
             let number = job.spec.number;
-            let open: Vec<_> = disk.tasks(number).filter_map(|(_, task)| task.placing()).collect();
+            let open: Vec<_> = disk.tasks(number).flat_map(|(_, task)| task.awaited_sites()).collect();
             let wait = machine.site().and_then(|site| site.why_waiting(number));
-            let unreachable = !open.is_empty() && open.iter().all(|(site, _)| absent.contains(site));
+            let unreachable = !open.is_empty() && open.iter().all(|site| absent.contains(site));
             require(unreachable && wait.is_none(), || {
                 format!("{id:?} {number:?} is at {open:?}, or waits: {wait:?}")
             })?;

@@ -242,6 +242,7 @@ impl Engine<'_> {
             | Effect::Withdraw(_)
             | Effect::Forget(_)
             | Effect::Collect(_)
+            | Effect::Land(_)
             | Effect::FixInputs(_)
             | Effect::JobEnded(_) => {}
         }

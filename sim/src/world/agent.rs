@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Message;
-use common::{JobNo, Now, Record, RunId, Time};
-use scheduler::{Batch, Collect, Effect, Event, Site};
+use common::{JobNo, Now, Record, Time};
+use scheduler::{Batch, Collect, Effect, Event, Land, Site};
 use uuid::Uuid;
 
 use super::net::Route;
@@ -47,6 +47,7 @@ pub(super) enum Step {
     Attach,
     HearKeeper,
     Collect(Collect),
+    Land(Land),
     Dial { peer: usize, since: Time },
     Idle { peer: usize, connection: u64 },
     Exit,
@@ -122,6 +123,7 @@ impl<W: Watcher> World<W> {
                 }
             }
             Step::Collect(collect) => self.collect(at, collect),
+            Step::Land(land) => self.land(at, land),
             Step::Dial { peer, since } => self.knock(at, peer, since),
             Step::Idle { peer, connection } => self.idle(at, peer, connection),
             Step::Exit => {
@@ -203,6 +205,10 @@ impl<W: Watcher> World<W> {
                 let delay = self.dice.span(ms(500));
                 self.later(at, delay, Step::Collect(collect));
             }
+            Effect::Land(land) => {
+                let delay = self.dice.span(ms(50));
+                self.later(at, delay, Step::Land(land));
+            }
             Effect::Probe(peer) if self.dice.chance(0.9) => {
                 let (delay, rate) = (self.dice.span(ms(500)), self.dice.pick(&[1 << 20, 1 << 30]));
                 self.later(at, delay, Step::Tell(Event::Bandwidth(peer, rate)));
@@ -233,23 +239,6 @@ impl<W: Watcher> World<W> {
                 Reply::Enrolled(joiner, records) => self.move_in(joiner, grid, records),
             }
         }
-    }
-
-    fn collect(&mut self, at: usize, collect: Collect) {
-        let Collect { site, attempt, .. } = collect;
-        let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, attempt.ticket)) else {
-            return;
-        };
-        if host != at && !self.can_talk(at, host) {
-            return self.later(at, ms(500), Step::Collect(collect));
-        }
-        let there = self.site(host).hosts(RunId { origin: self.id(at), ticket: attempt.ticket });
-        let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.mark.commits);
-        if !there && host != at && written < self.site(host).barrier() {
-            return self.later(at, ms(10), Step::Collect(collect));
-        }
-        let results = if there { Ok(None) } else { Err("its site no longer has it".into()) };
-        self.tell(at, Event::Collected { site, ticket: attempt.ticket, results });
     }
 
     /// Returns whether the agent has died of it.

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::agent::Step;
 use super::machine::Chore;
-use super::{Sighting, Watcher, Work, World};
+use super::{Sighting, Watcher, Work, World, printed_by};
 use crate::ms;
 
 const CROWDED: &str = "other users are ahead";
@@ -226,7 +226,11 @@ impl<W: Watcher> World<W> {
             frozen: None,
             queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
             exit: Exit::Code(fails.into()),
-            output: if work.spooled { Output::Spooled { files: true } } else { Output::default() },
+            output: if work.spooled && self.dice.chance(0.9) {
+                Output::Spooled { files: self.dice.chance(0.8) }
+            } else {
+                printed_by(run.ticket)
+            },
         };
         self.machines[at].keeper.running.insert(run, process);
         self.show(at, Sighting::Started(run, &spec, attempt));
@@ -295,7 +299,7 @@ impl<W: Watcher> World<W> {
 
     fn end_run(&mut self, at: usize, run: RunId, (job, attempt): (Uuid, Attempt), outcome: Outcome) {
         self.machines[at].keeper.ended.insert(run, outcome.clone());
-        self.show(at, Sighting::Ended(job, attempt, &outcome.exit));
+        self.show(at, Sighting::Ended(job, attempt, &outcome));
         self.report(at, Event::Ended(run, outcome));
     }
 

@@ -1,15 +1,17 @@
 //! A machine, and what can be done to it: boot, kill, stop, pause, reboot and restore.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Mark;
 use common::{Now, RunId, SiteId, SiteName, Time};
 use scheduler::{Config, Denial, Event, Site};
+use uuid::Uuid;
 
 use super::agent::{Agent, Step};
 use super::clock::Clock;
-use super::{Disk, Keeper, Seal, Sighting, Watcher, World};
+use super::{Disk, Folders, Keeper, Seal, Sighting, Watcher, World};
 use crate::ms;
 
 /// From an agent's being told to stop to its exit.
@@ -38,6 +40,8 @@ pub struct Machine {
     /// `None` until it has joined.
     pub disk: Option<Disk>,
     pub keeper: Keeper,
+    /// By job and task.
+    pub folders: BTreeMap<(Uuid, u32), Folders>,
     /// Why it could not join.
     pub denial: Option<Denial>,
     pub(super) clock: Clock,
@@ -222,6 +226,7 @@ impl<W: Watcher> World<W> {
             setup,
             disk: None,
             keeper: Keeper::new(self.dice.uuid()),
+            folders: BTreeMap::new(),
             denial: None,
             agent: None,
             process: 0,

@@ -8,6 +8,7 @@ mod disk;
 mod keeper;
 mod machine;
 mod net;
+mod results;
 mod seal;
 mod users;
 
@@ -16,7 +17,7 @@ use std::fmt;
 use std::time::Duration;
 
 use common::message::{Attempt, Message};
-use common::{Exit, JobNo, JobSpec, RunId, SiteId, Time};
+use common::{JobNo, JobSpec, Outcome, RunId, SiteId, Time};
 use scheduler::{Batch, Job, Site};
 use uuid::Uuid;
 
@@ -25,6 +26,7 @@ pub use disk::Disk;
 pub use keeper::Keeper;
 pub use machine::{Machine, Notice, Setup};
 pub use net::Weather;
+pub use results::{Folders, printed_by};
 pub use seal::Seal;
 pub use users::Work;
 
@@ -59,9 +61,10 @@ pub enum Sighting<'a> {
     Received(SiteId, &'a Message),
     Submitted(&'a Job),
     Acknowledged(JobNo, Uuid),
+    Cancelled(JobNo),
     Retried(Uuid, Option<u32>),
     Started(RunId, &'a JobSpec, Attempt),
-    Ended(Uuid, Attempt, &'a Exit),
+    Ended(Uuid, Attempt, &'a Outcome),
     Suspended,
     KeeperDied,
     Restored(Notice),

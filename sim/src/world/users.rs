@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::{
     Credits, JobClass, JobNo, JobSpec, Kit, Period, Place, Program, Record, Resources, SiteId, User, Wall,
 };
-use scheduler::{Input, Invitation, Job, Phase, founding_rows, joining_rows};
+use scheduler::{Input, Invitation, Job, Phase, Stage, founding_rows, joining_rows};
 use uuid::Uuid;
 
 use super::agent::Reply;
@@ -226,6 +226,7 @@ impl<W: Watcher> World<W> {
 
     pub fn cancel(&mut self, at: usize, job: JobNo, only: Option<u32>) {
         self.note(at, format_args!("is told to cancel {job:?} {only:?}"));
+        self.show(at, Sighting::Cancelled(job));
         self.call(at, |site, now| site.cancel(now, job, only));
     }
 
@@ -244,7 +245,7 @@ impl<W: Watcher> World<W> {
             let Some((job, progress)) = disk.job(number) else { continue };
             let chosen = disk.tasks(number).filter(|&(index, _)| only.is_none_or(|only| only == index));
             let ended = chosen.filter(|(_, task)| matches!(task.phase, Phase::Ended(_)));
-            let ended = ended.map(|(index, task)| (index, task.clone())).collect();
+            let ended: Vec<_> = ended.map(|(index, task)| (index, task.clone())).collect();
             let stored = (job.clone(), progress.clone());
             let has_failed = |&parent: &JobNo| {
                 disk.job(parent).is_some_and(|(_, it)| it.ended.is_some() && !it.has_succeeded())
@@ -254,6 +255,9 @@ impl<W: Watcher> World<W> {
             }
             self.note(at, format_args!("is told to retry {number:?} {only:?}"));
             self.show(at, Sighting::Retried(stored.0.spec.uuid, only));
+            for (index, _) in ended.iter().filter(|(_, task)| task.stage() != Stage::Succeeded) {
+                self.set_results_aside(at, stored.0.spec.uuid, *index);
+            }
             self.call(at, |site, now| site.retry(now, stored, ended, only));
         }
     }

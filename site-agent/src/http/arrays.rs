@@ -1,8 +1,8 @@
 //! Routes over all of a job's tasks. They cost only as much as the tasks that something has happened to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use api::{OUTPUTS_LIMIT, Outputs, OutputsQuery, Overview, SAMPLE_LIMIT, TaskOutput};
+use api::{NoteCount, OUTPUTS_LIMIT, Outputs, OutputsQuery, Overview, SAMPLE_LIMIT, TaskOutput};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use common::{JobNo, SiteId};
@@ -43,6 +43,15 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
             *sites.entry(at).or_default() += 1;
         }
         if let Phase::Ended(end) = &task.phase {
+            let mut codes = BTreeSet::new();
+            for note in end.notes.iter().filter(|note| codes.insert(note.code())) {
+                match overview.notes.iter_mut().find(|known| known.note.code == note.code()) {
+                    Some(known) => known.tasks += 1,
+                    None => {
+                        overview.notes.push(NoteCount { note: describe::note(note), first: index, tasks: 1 })
+                    }
+                }
+            }
             overview.has_results |= end.results.is_some();
             overview.cpu_seconds += end.usage.cpu.as_secs_f64();
             let peak = end.started.map(|_| end.usage.peak_memory);
@@ -124,9 +133,10 @@ pub async fn each_touched(
 }
 
 fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::Printed>, StoreError> {
-    let Phase::Ended(end) = &task.phase else { return Ok(None) };
-    // An earlier attempt's result may have come in first, and is then the task's.
-    let both = db.printed_inline(job, index, end.attempt.map_or(task.attempts, |(stands, _)| stands))?;
+    if !matches!(task.phase, Phase::Ended(_)) {
+        return Ok(None);
+    }
+    let both = db.printed_inline(job, index, task.standing_attempt())?;
     Ok(both.and_then(|(stdout, stderr)| {
         Some(api::Printed {
             stdout: String::from_utf8(stdout).ok()?,

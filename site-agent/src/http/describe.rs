@@ -47,6 +47,11 @@ pub fn summary(
         counts.suspended = site.suspended(number, None).min(counts.running);
         counts.running -= counts.suspended;
     }
+    let (has_notes, displaced) = match only.map(|(_, task)| &task.phase) {
+        None => (progress.has_notes, progress.displaced),
+        Some(Phase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
+        Some(_) => (false, 0),
+    };
     JobSummary {
         id: job_ref(site, number),
         state: counts.state(),
@@ -64,6 +69,8 @@ pub fn summary(
             .map(|wait| reason_to_wait(site, job, &wait))
             .or_else(|| parked(site, number, None).filter(|_| counts.pending > 0))
             .or_else(|| suspension(site, number, None).filter(|_| counts.suspended > 0)),
+        has_notes,
+        displaced,
     }
 }
 
@@ -73,6 +80,8 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
     let ran = end.filter(|end| end.started.is_some());
     let started = match task.phase {
         Phase::Placed { started, .. } => started,
+        Phase::Undecided(ref failure) => failure.started,
+        Phase::Landing(ref landing) => landing.end.started,
         _ => end.and_then(|end| end.started),
     };
     api::Task {
@@ -87,6 +96,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         }),
         attempts: task.attempts.saturating_sub(task.unstarted),
         unstarted: task.unstarted,
+        attempt: task.standing_attempt(),
         forwarded: at.is_some_and(|at| at != site.id()),
         started: started.map(timestamp),
         elapsed_seconds: ran.map(|end| end.usage.elapsed.as_secs_f64()),
@@ -105,7 +115,7 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
     }
 }
 
-fn note(note: &common::Note) -> api::Note {
+pub fn note(note: &common::Note) -> api::Note {
     api::Note { code: note.code().into(), message: note.to_string(), loss: note.is_loss() }
 }
 
@@ -113,7 +123,8 @@ fn note(note: &common::Note) -> api::Note {
 pub fn site_of(task: &Task) -> Option<SiteId> {
     match &task.phase {
         Phase::Ended(end) => end.attempt.map(|(_, at)| at),
-        _ => task.placing().map(|(at, _)| at),
+        Phase::Landing(landing) => landing.end.attempt.map(|(_, at)| at),
+        _ => task.awaited_sites().next(),
     }
 }
 

@@ -68,13 +68,15 @@ pub async fn logs(
             .because(format!("{id} is at {at}, which is out of reach: add -f to wait"))
             .into());
     }
-    let attempt = attempt.or(task.map(|task| task.attempts)).unwrap_or(1).max(1);
+    let is_named = attempt.is_some();
+    let attempt = attempt.or(task.as_ref().map(Task::standing_attempt)).unwrap_or(1).max(1);
     let mut reader = Reader {
         agent,
         turns: server.readers.clone(),
         job: id.number,
         index,
         attempt,
+        is_named,
         channel,
         offset,
         follow,
@@ -101,6 +103,8 @@ struct Reader {
     job: JobNo,
     index: u32,
     attempt: u32,
+    /// Whether the caller named the attempt. If not, they want the output that stands.
+    is_named: bool,
     channel: Channel,
     offset: u64,
     follow: bool,
@@ -122,6 +126,8 @@ enum Whereabouts {
     NotStarted,
     At(SiteId, Ticket),
     Ended(Option<Printed>),
+    /// An earlier attempt, with this number, has succeeded first.
+    Outdone(u32),
 }
 
 impl Reader {
@@ -175,6 +181,13 @@ impl Reader {
         let nothing = || Source::Final(stream::empty().boxed());
         self.source = match (self.locate().await?, std::mem::replace(&mut self.source, Source::Unknown)) {
             (Whereabouts::Ended(None), _) => nothing(),
+            (Whereabouts::Outdone(_), _) if self.is_named => nothing(),
+            (Whereabouts::Outdone(standing), _) if self.offset == 0 => {
+                self.attempt = standing;
+                Source::Unknown
+            }
+            // An answer that ended well would pass for the task's whole output.
+            (Whereabouts::Outdone(_), _) => return Err(io::Error::other("an earlier attempt stands")),
             (Whereabouts::Ended(Some(Printed::Bytes(bytes))), _) => {
                 let rest = Bytes::copy_from_slice(bytes.get(self.offset as usize..).unwrap_or_default());
                 Source::Final(stream::iter([Ok(rest)]).boxed())
@@ -233,21 +246,20 @@ impl Reader {
                 .transpose()?
                 .and_then(|mut tasks| tasks.pop());
             let Some((_, task)) = task else { return Ok(Whereabouts::Ended(None)) };
+            let standing = task.standing_attempt();
             Ok(match task.phase {
-                // An earlier attempt's result may have come in first, and is then the task's.
-                Phase::Ended(end) if attempt == task.attempts => Whereabouts::Ended(db.printed(
-                    job,
-                    index,
-                    end.attempt.map_or(attempt, |(stands, _)| stands),
-                    channel,
-                )?),
+                _ if standing < attempt && attempt <= task.attempts => Whereabouts::Outdone(standing),
                 Phase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
                     Whereabouts::At(site, ticket)
                 }
                 Phase::Offered { .. } | Phase::Placed { .. } if attempt >= task.attempts => {
                     Whereabouts::NotStarted
                 }
-                Phase::Waiting { .. } if attempt > task.attempts => Whereabouts::NotStarted,
+                Phase::Waiting { .. } | Phase::Undecided(_) | Phase::Landing(_)
+                    if attempt > task.attempts =>
+                {
+                    Whereabouts::NotStarted
+                }
                 _ => Whereabouts::Ended(db.printed(job, index, attempt, channel)?),
             })
         });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use common::message::Attempt;
 use common::{Exit, JobNo, Ticket, Wall};
-use scheduler::{End, Job, Obstacle, Site, Task, Wait};
+use scheduler::{End, Job, Obstacle, Phase, Site, Task, Wait};
 
 use super::describe::{job_ref, name};
 use crate::collect::Collector;
@@ -65,6 +65,12 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<S
 
 /// What holds up a task that has been given a site.
 pub fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
+    if let Phase::Undecided(_) = task.phase {
+        let at = name(site, task.awaited_sites().next()?);
+        return Some(format!(
+            "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
+        ));
+    }
     let (at, ticket) = task.placing()?;
     let at = name(site, at);
     if site.is_out_of_reach(task) {

@@ -1,0 +1,142 @@
+//! Bringing an ended attempt's output and files home, so that what stands is all of one attempt.
+//!
+//! 1. The agent fetches them into a hidden folder. Several attempts of one task may be fetched at once.
+//! 2. The scheduler chooses the attempt that stands, and records that as [`Phase::Landing`].
+//! 3. Once that is on disk, the agent moves those files into place and deletes the other attempts'.
+//! 4. The task ends.
+//!
+//! A restart repeats step 1 or step 3, so no crash lets a second attempt into the results folder.
+
+use std::path::PathBuf;
+
+use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Time};
+
+use super::{Ending, Phase, Staged, Task};
+use crate::{Collect, Effect, Site};
+
+/// An attempt that has ended, and has not been concluded yet.
+pub(crate) struct Arrival {
+    outcome: Outcome,
+    since: Time,
+    /// `None` while the agent is still fetching.
+    files: Option<Files>,
+}
+
+/// What the agent has brought home of an attempt.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    pub files: Files,
+    pub notes: Vec<Note>,
+}
+
+/// Where an attempt's files are.
+#[derive(Clone, Debug, Default)]
+pub enum Files {
+    /// It made none.
+    #[default]
+    None,
+    /// In a folder of their own, because another attempt was to follow.
+    SetAside(PathBuf),
+    Staged(Staged),
+}
+
+/// Where the files of the attempt that stands have gone.
+#[derive(Clone, Debug, Default)]
+pub struct Landed {
+    pub results: Option<PathBuf>,
+    pub note: Option<Note>,
+}
+
+impl Site {
+    /// Has what the attempt left fetched, if that is wanted, and concludes it when its turn comes.
+    pub(super) fn on_attempt_ended(&mut self, site: SiteId, ticket: Ticket, outcome: Outcome) {
+        let Some((number, index, task)) = self.ledger.holder(site, ticket) else { return };
+        if self.ledger.arrivals.contains_key(&(site, ticket)) {
+            return;
+        }
+        let has_succeeded = outcome.exit == Exit::Code(0);
+        let is_wanted = has_succeeded || task.placing() == Some((site, ticket));
+        let files = match outcome.output {
+            Output::Spooled { files, .. } if is_wanted => {
+                let job = self.ledger.live(number).job.clone();
+                let superseded = !self.is_last_word(number, &task, Ending::of(&outcome.exit));
+                let attempt = task.attempt_under(index, ticket);
+                self.out.at_once(Effect::Collect(Collect { site, job, attempt, files, superseded }));
+                None
+            }
+            _ if has_succeeded && !task.stale.is_empty() => Some(Files::None),
+            Output::Spooled { .. } => {
+                let outcome = Outcome { output: Output::default(), ..outcome };
+                return self.conclude(site, ticket, outcome, Files::None);
+            }
+            Output::Inline { .. } => return self.conclude(site, ticket, outcome, Files::None),
+        };
+        self.ledger.arrivals.insert((site, ticket), Arrival { outcome, since: self.now.time, files });
+        self.conclude_arrivals_of(&task);
+    }
+
+    pub(crate) fn collected(&mut self, site: SiteId, ticket: Ticket, fetched: Result<Fetched, String>) {
+        let Some(arrival) = self.ledger.arrivals.get_mut(&(site, ticket)) else { return };
+        match fetched {
+            Ok(Fetched { files, notes }) => {
+                arrival.files = Some(files);
+                for note in notes {
+                    arrival.outcome.add_note(note);
+                }
+            }
+            Err(cause) => {
+                arrival.files = Some(Files::None);
+                arrival.outcome.output = Output::default();
+                arrival.outcome.exit =
+                    Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
+            }
+        }
+        if let Some((.., task)) = self.ledger.holder(site, ticket) {
+            self.conclude_arrivals_of(&task);
+        }
+    }
+
+    /// Lets go of attempts whose task has ended some other way, and of waits that are over.
+    pub(crate) fn review_arrivals(&mut self) {
+        for (site, ticket) in self.ledger.arrivals.keys().copied().collect::<Vec<_>>() {
+            if let Some((.., task)) = self.ledger.holder(site, ticket) {
+                self.conclude_arrivals_of(&task);
+            } else if let Some(arrival) = self.ledger.arrivals.remove(&(site, ticket)) {
+                self.conclude(site, ticket, arrival.outcome, Files::None);
+            }
+        }
+    }
+
+    /// Concludes those of a task's attempts that are home, in the order in which their ends were heard of.
+    fn conclude_arrivals_of(&mut self, task: &Task) {
+        let mut arrivals: Vec<_> =
+            task.tickets().filter_map(|key| Some((self.ledger.arrivals.get(&key)?.since, key))).collect();
+        arrivals.sort();
+        let mut is_success_on_its_way = false;
+        for (since, key @ (site, ticket)) in arrivals {
+            let arrival = &self.ledger.arrivals[&key];
+            let has_succeeded = arrival.outcome.exit == Exit::Code(0);
+            if arrival.files.is_none() {
+                // A later success waits for this one, but not for a site that has gone or a transfer that is stuck.
+                let is_moving = !self.is_silent(site) && self.now.time - since < self.config.lost_after;
+                is_success_on_its_way |= has_succeeded && is_moving;
+            } else if !(has_succeeded && is_success_on_its_way)
+                && let Some(Arrival { outcome, files: Some(files), .. }) = self.ledger.arrivals.remove(&key)
+            {
+                self.conclude(site, ticket, outcome, files);
+            }
+        }
+    }
+
+    pub(crate) fn landed(&mut self, number: JobNo, index: u32, Landed { results, note }: Landed) {
+        let Some(task) = self.ledger.get(number).and_then(|live| live.tasks.get(&index)) else { return };
+        let Phase::Landing(landing) = &task.phase else { return };
+        let mut end = landing.end.clone();
+        end.results = results.or(end.results);
+        if let Some(note) = note {
+            end.add_note(note);
+        }
+        let task = Task { phase: Phase::Ended(end), ..task.clone() };
+        self.ledger.set(&mut self.out, number, index, task);
+    }
+}

@@ -1,0 +1,155 @@
+//! What stands for a task is whole, is all of one attempt, and is a success if the origin could have had one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use common::message::Attempt;
+use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket};
+use scheduler::{Batch, End, Ending, Key, Phase, Row};
+use uuid::Uuid;
+
+use crate::world::{Machine, printed_by};
+
+#[derive(Default)]
+pub struct Results {
+    tasks: BTreeMap<(Uuid, u32), TaskHistory>,
+    /// The task of each attempt that has ended, by its origin's ticket and the site that ran it.
+    tickets: BTreeMap<(Ticket, SiteId), (Uuid, u32)>,
+    /// Attempts of which their site has said that it knows nothing. A late offer may yet start one.
+    disowned: BTreeSet<(Ticket, SiteId)>,
+    /// Jobs of which their owners have cancelled something, and so may have spurned a success.
+    cancelled: BTreeSet<(SiteId, JobNo)>,
+    /// The files of a site whose store has gone back in time are ahead of it.
+    restored: BTreeSet<SiteId>,
+}
+
+#[derive(Default)]
+struct TaskHistory {
+    /// The attempts whose commands have ended, each with its site.
+    ends: Vec<(Attempt, SiteId, Outcome)>,
+    /// The first success that its origin heard of. It is `Some(None)` if another may rightly stand.
+    first_success: Option<Option<Ticket>>,
+    /// It has ended without success, and has not been retried.
+    has_failed: bool,
+    /// One of its successes came too late for its origin to wait for it.
+    may_spurn: bool,
+}
+
+impl Results {
+    pub fn cancelled(&mut self, origin: SiteId, job: JobNo) {
+        self.cancelled.insert((origin, job));
+    }
+
+    pub fn restored(&mut self, site: SiteId) {
+        self.restored.insert(site);
+    }
+
+    pub fn retried(&mut self, job: Uuid, only: Option<u32>) {
+        for (_, task) in self.tasks.range_mut((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))) {
+            task.has_failed = false;
+        }
+    }
+
+    /// The order in which successes were heard of dies with the agent.
+    pub fn booted(&mut self) {
+        for task in self.tasks.values_mut().filter(|task| task.first_success.is_some()) {
+            task.first_success = Some(None);
+        }
+    }
+
+    pub fn disowned(&mut self, site: SiteId, ticket: Ticket) {
+        self.disowned.insert((ticket, site));
+    }
+
+    pub fn ended(&mut self, site: SiteId, job: Uuid, attempt: Attempt, outcome: &Outcome) {
+        if self.disowned.contains(&(attempt.ticket, site)) && outcome.exit == Exit::Code(0) {
+            self.tasks.entry((job, attempt.index)).or_default().may_spurn = true;
+        }
+        self.tickets.insert((attempt.ticket, site), (job, attempt.index));
+        let task = self.tasks.entry((job, attempt.index)).or_default();
+        task.ends.push((attempt, site, outcome.clone()));
+        task.check_failure(&format!("{job} task {}", attempt.index));
+    }
+
+    /// The origin has dealt with word that this attempt succeeded.
+    pub fn heard_of_success(&mut self, origin: &Machine, from: SiteId, ticket: Ticket, output: &Output) {
+        let Some(task) = self.tickets.get(&(ticket, from)).and_then(|key| self.tasks.get_mut(key)) else {
+            return;
+        };
+        // A success that must still be fetched can be overtaken, and word of one at home is never seen on the wire.
+        let is_home =
+            origin.site().is_some_and(|site| !site.awaits(from, ticket)) && *output == printed_by(ticket);
+        let has_rival =
+            task.ends.iter().any(|(_, site, end)| *site == origin.id && end.exit == Exit::Code(0));
+        task.first_success.get_or_insert((is_home && !has_rival).then_some(ticket));
+    }
+
+    /// `may_lose` if something other than an agent or a link has failed.
+    pub fn wrote(&mut self, machine: &Machine, batch: &Batch, may_lose: bool) {
+        let Some(disk) = machine.disk.as_ref().filter(|_| !self.restored.contains(&machine.id)) else {
+            return;
+        };
+        for row in batch.changes.values().flatten() {
+            let Row::Task(number, index, task) = row else { continue };
+            let (Phase::Ended(end), Some((job, _))) = (&task.phase, disk.job(*number)) else { continue };
+            let key = (job.spec.uuid, *index);
+            let history = self.tasks.entry(key).or_default();
+            let name = format!("{:?} {number:?} task {index}", machine.id);
+            history.may_spurn |= may_lose || self.cancelled.contains(&(machine.id, *number));
+            history.has_failed = end.ending != Ending::Succeeded;
+            history.check_files(machine, (*number, key), end, &name);
+            history.check_failure(&name);
+            if let Some(Some(first)) = history.first_success.filter(|_| !history.may_spurn) {
+                let standing = history.standing(end).map(|(attempt, ..)| attempt.ticket);
+                assert_eq!(standing, Some(first), "{name} has not kept its first success");
+            }
+        }
+    }
+}
+
+impl TaskHistory {
+    fn check_failure(&self, name: &str) {
+        if self.has_failed && !self.may_spurn {
+            let success = self.ends.iter().find(|(.., outcome)| outcome.exit == Exit::Code(0));
+            assert!(success.is_none(), "{name} did not succeed, although an attempt did: {success:?}");
+        }
+    }
+
+    fn check_files(&self, machine: &Machine, (number, key): (JobNo, (Uuid, u32)), end: &End, name: &str) {
+        let folders = machine.folders.get(&key).cloned().unwrap_or_default();
+        let Some((attempt, _, outcome)) = self.standing(end) else {
+            return assert_eq!(folders.results, [], "{name} has files, and no attempt that stands");
+        };
+        let (ticket, index) = (attempt.ticket, key.1);
+        assert_eq!(folders.staged, BTreeMap::new(), "{name} has left hidden folders");
+        let has_files = outcome.output == Output::Spooled { files: true };
+        let is_set_aside = end.ending != Ending::Succeeded && folders.set_aside.contains(&ticket);
+        let is_whole = if has_files { folders.results == [ticket] } else { folders.results.is_empty() };
+        assert!(
+            is_whole || is_set_aside && folders.results.is_empty(),
+            "{name} has the files of {:?}, and {ticket:?} stands",
+            folders.results
+        );
+        let stored = machine.disk.as_ref().and_then(|disk| {
+            match disk.rows.get(&Key::Output { job: number, index, attempt: attempt.number })? {
+                Row::Output { output, .. } => Some(output),
+                _ => None,
+            }
+        });
+        assert_eq!(
+            stored.unwrap_or(&Output::default()),
+            &outcome.output,
+            "{name} lacks its attempt's output"
+        );
+        if let Output::Spooled { .. } = outcome.output {
+            assert_eq!(folders.logs.get(&attempt.number), Some(&ticket), "{name} lacks its attempt's log");
+        }
+    }
+
+    /// The attempt that ended as the task's record says.
+    fn standing(&self, end: &End) -> Option<&(Attempt, SiteId, Outcome)> {
+        self.ends.iter().rfind(|(attempt, site, outcome)| {
+            end.attempt == Some((attempt.number, *site))
+                && (&outcome.exit, outcome.started) == (&end.exit, end.started)
+        })
+    }
+}

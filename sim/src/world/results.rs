@@ -1,0 +1,96 @@
+//! The output and files that attempts leave, and the folders at home that they come to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use common::{Output, RunId, Ticket};
+use scheduler::{Collect, Event, Fetched, Files, Land, Landed, Staged};
+use uuid::Uuid;
+
+use super::agent::Step;
+use super::{Watcher, World};
+use crate::ms;
+
+/// What a machine's disk holds for one task, beside the store. A ticket stands for all that its attempt made.
+/// It outlives the agent, and no restore takes it back.
+#[derive(Clone, Debug, Default)]
+pub struct Folders {
+    /// The results folder, and then those that took files because it was taken.
+    pub results: Vec<Ticket>,
+    /// By the attempt's number, as the logs are.
+    pub staged: BTreeMap<u32, Ticket>,
+    pub logs: BTreeMap<u32, Ticket>,
+    pub set_aside: BTreeSet<Ticket>,
+}
+
+/// Output that names the attempt that printed it.
+pub fn printed_by(ticket: Ticket) -> Output {
+    Output::Inline { stdout: ticket.0.to_le_bytes().into(), stderr: Vec::new() }
+}
+
+impl<W: Watcher> World<W> {
+    /// The files are on disk some time before the scheduler hears of it, and the agent may die in between.
+    pub(super) fn collect(&mut self, at: usize, collect: Collect) {
+        let (site, attempt) = (collect.site, collect.attempt);
+        let ticket = attempt.ticket;
+        let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, ticket)) else { return };
+        if host != at && !self.can_talk(at, host) {
+            return self.later(at, ms(500), Step::Collect(collect));
+        }
+        if !self.site(host).hosts(RunId { origin: self.id(at), ticket }) {
+            let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.mark.commits);
+            if host != at && written < self.site(host).barrier() {
+                return self.later(at, ms(10), Step::Collect(collect));
+            }
+            return self.tell(
+                at,
+                Event::Collected { site, ticket, fetched: Err("its site no longer has it".into()) },
+            );
+        }
+        let folders = self.folders(at, collect.job.spec.uuid, attempt.index);
+        folders.logs.insert(attempt.number, ticket);
+        let files = if !collect.files {
+            Files::None
+        } else if collect.superseded {
+            folders.set_aside.insert(ticket);
+            Files::SetAside("aside".into())
+        } else {
+            folders.staged.insert(attempt.number, ticket);
+            Files::Staged(Staged { path: "staged".into(), inode: ticket.0, dest: "results".into() })
+        };
+        let delay = self.dice.span(ms(50));
+        self.tell_after(
+            at,
+            delay,
+            Event::Collected { site, ticket, fetched: Ok(Fetched { files, notes: Vec::new() }) },
+        );
+    }
+
+    pub(super) fn land(&mut self, at: usize, Land { job, index, landing, .. }: Land) {
+        let folders = self.folders(at, job.spec.uuid, index);
+        for loser in &landing.losers {
+            folders.logs.remove(&loser.number);
+        }
+        let staged = std::mem::take(&mut folders.staged);
+        let mut results = None;
+        if let Some(ticket) = landing.staged.map(|staged| Ticket(staged.inode)) {
+            if staged.values().any(|&staged| staged == ticket) {
+                folders.results.push(ticket);
+            }
+            results = folders.results.contains(&ticket).then(|| PathBuf::from("results"));
+        }
+        let delay = self.dice.span(ms(50));
+        let landed = Landed { results, note: None };
+        self.tell_after(at, delay, Event::Landed { job: job.spec.number, index, landed });
+    }
+
+    /// What a retry does with the files of the attempt that stood.
+    pub(super) fn set_results_aside(&mut self, at: usize, job: Uuid, index: u32) {
+        let folders = self.folders(at, job, index);
+        folders.set_aside.extend(std::mem::take(&mut folders.results));
+    }
+
+    fn folders(&mut self, at: usize, job: Uuid, index: u32) -> &mut Folders {
+        self.machines[at].folders.entry((job, index)).or_default()
+    }
+}
