@@ -113,19 +113,26 @@ fn a_helper_that_never_ends_is_cut_off() {
 fn each_run_waits_for_its_own_helpers_alone() {
     let mut site = Site::new();
     let dir = site.open_dir("project");
-    let work = "echo $$; until [ -e go ]; do echo x >> busy; sleep 0.1; done; echo done";
-    let runs = ["", "setsid", "setsid env -i PATH=/usr/bin:/bin"].map(|prefix| {
-        let run = site.start(&bash(&dir, &format!("{prefix} sh -c '{work}' &")));
-        site.first_line(run);
-        run
+    let work = "until [ -e go ]; do echo x >> $0.busy; sleep 0.1; done; echo done > $0";
+    let hidden = "setsid env -i PATH=/usr/bin:/bin";
+    let helpers = [
+        ("session", String::new()),
+        ("tag", "exec >/dev/null 2>&1; setsid".into()),
+        ("output", hidden.into()),
+        ("none", format!("exec >/dev/null 2>&1; {hidden}")),
+    ];
+    let runs = helpers.map(|(name, prefix)| {
+        let run = site.start(&bash(&dir, &format!("{prefix} sh -c '{work}' {name} &")));
+        until("the helper works", || dir.join(format!("{name}.busy")).exists());
+        (name, run)
     });
     for _ in 0..3 {
         assert_eq!(site.stdout(&script("sleep 0.1 & echo quick")), "quick\n");
     }
     fs::write(dir.join("go"), "").unwrap();
-    for run in runs {
+    for (name, run) in runs {
         assert_eq!(site.outcome(run).exit, Exit::Code(0));
-        assert!(site.printed(run, Channel::Stdout).ends_with("done\n"));
+        assert_eq!(read(&dir, name), "done\n");
     }
 }
 

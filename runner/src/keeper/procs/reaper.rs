@@ -4,12 +4,13 @@
 //! When it ends they fall to the keeper's first thread, which starts no process itself: so each child of
 //! that thread is a leftover, and usually one read shows that there is none.
 //!
-//! A leftover's session names its run, or else its environment does. One that has shed both is shared by the
-//! runs that could have left it. Each of those waits for it, and only the last may stop it.
+//! A leftover's session names its run, or else its environment or its output does. One that has shed all three
+//! is shared by the runs that could have left it. Each waits for it, and only the last may stop it.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Instant;
@@ -37,6 +38,8 @@ struct Main {
     process: Option<Process>,
     /// Its [`TAG`], as an entry of an environment.
     tag: Option<CString>,
+    /// The keeper's copies of the pipes that take its output.
+    pipes: [RawFd; 2],
 }
 
 /// A leftover that is the keeper's own child.
@@ -79,7 +82,8 @@ impl Reaper {
             entry.to_bytes().strip_prefix(TAG.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
         };
         let tag = plan.env.iter().find(is_tag).cloned();
-        lock(&self.mains).insert(child.pid.as_raw_pid(), Main { process, tag });
+        let main = Main { process, tag, pipes: pipes.map(|pipe| pipe.as_raw_fd()) };
+        lock(&self.mains).insert(child.pid.as_raw_pid(), main);
         if self.children.is_some() {
             // The job may have ended already, and what it left have been taken for another's. It is placed anew.
             lock(&self.orphans).retain(|_, orphan| !could_descend(orphan.process, process));
@@ -141,9 +145,9 @@ impl Reaper {
         if !doubtful.is_empty() {
             // Reading an environment can block for as long as its process does, so the lock is let go.
             drop(orphans);
-            let tagged: Vec<_> = doubtful.iter().filter_map(|&pid| Some((pid, self.tagged(pid)?))).collect();
+            let traced: Vec<_> = doubtful.iter().filter_map(|&pid| Some((pid, self.trace(pid)?))).collect();
             orphans = lock(&self.orphans);
-            for (pid, owner) in tagged {
+            for (pid, owner) in traced {
                 orphans.entry(pid).and_modify(|orphan| orphan.owners = vec![owner]);
             }
         }
@@ -180,12 +184,19 @@ impl Reaper {
         }
     }
 
-    /// The main process whose tag a process carries.
-    fn tagged(&self, pid: i32) -> Option<i32> {
+    /// The main process whose tag a process carries, or to whose output it prints.
+    fn trace(&self, pid: i32) -> Option<i32> {
         let environment = procs::environment(pid);
+        let outputs: Vec<_> =
+            [1, 2].iter().flat_map(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}"))).collect();
         let is_carried = |tag: &CString| environment.iter().any(|entry| entry == tag.as_bytes());
+        let is_output = |fd: &RawFd| {
+            fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|pipe| outputs.contains(&pipe))
+        };
         let mains = lock(&self.mains);
-        mains.iter().find(|(_, main)| main.tag.as_ref().is_some_and(is_carried)).map(|(&pid, _)| pid)
+        let tagged = mains.iter().find(|(_, main)| main.tag.as_ref().is_some_and(is_carried));
+        let owner = tagged.or_else(|| mains.iter().find(|(_, main)| main.pipes.iter().any(is_output)));
+        owner.map(|(&pid, _)| pid)
     }
 
     fn adopted(&self) -> Vec<i32> {
@@ -203,8 +214,14 @@ impl Reaper {
     }
 }
 
+/// Within one tick of the clock the ids give the order, unless they have wrapped round.
 fn could_descend(orphan: Process, main: Option<Process>) -> bool {
-    main.is_none_or(|main| main.start <= orphan.start)
+    const IDS_IN_A_TICK: i32 = 4096;
+    let Some(main) = main else { return true };
+    if main.start == orphan.start {
+        return !(1..IDS_IN_A_TICK).contains(&(main.pid - orphan.pid));
+    }
+    main.start < orphan.start
 }
 
 /// The main processes that are ending, and are not younger than the orphan.
