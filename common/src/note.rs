@@ -20,6 +20,8 @@ pub enum Note {
     ResultsRemoved { wanted: String },
     /// The task ran in place, while an attempt at this site had been given up but was not known to have stopped.
     Overlapped { site: String },
+    /// The task read its standard input up to where that was cut off, this many bytes in.
+    StdinCut { after: u64, cause: String },
     /// Something about the files that came home.
     Files(String),
 }
@@ -28,7 +30,10 @@ impl Note {
     /// Whether something of the user's is missing, so that the attempt cannot succeed.
     pub fn is_loss(&self) -> bool {
         match self {
-            Self::OutputOverLimit { .. } | Self::OutputNotStored { .. } | Self::ResultsRemoved { .. } => true,
+            Self::OutputOverLimit { .. }
+            | Self::OutputNotStored { .. }
+            | Self::ResultsRemoved { .. }
+            | Self::StdinCut { .. } => true,
             Self::Files(_) | Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
         }
     }
@@ -54,6 +59,7 @@ impl Note {
             Self::ResultsDisplaced { .. } => "results-displaced",
             Self::ResultsRemoved { .. } => "results-removed",
             Self::Overlapped { .. } => "overlapped",
+            Self::StdinCut { .. } => "stdin-cut",
             Self::Files(_) => "files",
         }
     }
@@ -87,6 +93,9 @@ impl fmt::Display for Note {
                 f,
                 "an attempt at {site} was out of reach when this one ended, and may have written in the same directory"
             ),
+            Self::StdinCut { after, cause } => {
+                write!(f, "its standard input was cut off after {after} bytes: {cause}")
+            }
             Self::Files(text) => f.write_str(text),
         }
     }

@@ -20,6 +20,7 @@ mod protocol;
 mod sandbox;
 mod shebang;
 pub mod slurm;
+mod stdin;
 #[allow(unsafe_code)]
 mod sys;
 mod vet;
@@ -41,4 +42,6 @@ pub use mounts::{HungMount, check_mounts};
 pub use open_files::raise_open_files;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;
+pub use stdin::{Portion, StdinQueue};
+pub use sys::block_sigttin;
 pub use vet::{env_interpreter, first_match, remove_proof, vet, write_proof};

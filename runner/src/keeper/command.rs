@@ -15,7 +15,7 @@ use super::procs::{self, Process};
 use super::run::Bench;
 use super::scratch::Slot;
 use crate::sandbox::{self, Cell, Guest, Reach, Terms};
-use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Step};
+use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Starting, Step};
 use crate::{Account, Launch, Redirect, open_files, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
@@ -31,13 +31,21 @@ const THREAD_COUNTS: [&str; 9] = [
     "VECLIB_MAXIMUM_THREADS",
 ];
 
+/// The job's ends of its pipes.
+pub(super) struct Pipes<'a> {
+    pub stdin: Option<BorrowedFd<'a>>,
+    pub stdout: BorrowedFd<'a>,
+    pub stderr: BorrowedFd<'a>,
+}
+
 /// The error says why the command never began.
 pub(super) fn start(
     bench: &Bench,
     launch: &Launch,
     account: Option<&Account>,
     own: Option<&mut Slot>,
-    [stdout, stderr]: [BorrowedFd; 2],
+    Pipes { stdin, stdout, stderr }: Pipes,
+    starting: &Starting,
     spawner: &mut Spawner,
 ) -> Result<(Child, Option<Process>), String> {
     let slot = own.as_deref();
@@ -56,12 +64,14 @@ pub(super) fn start(
         args: &args,
         env: &environment(bench, launch, slot, &dir).map_err(prepared)?,
         dir: &c_string(&dir).map_err(prepared)?,
+        stdin,
         stdout,
         stderr,
         files: files.as_ref(),
         open_files: open_files::for_jobs(),
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
         fence: None,
+        starting,
     };
     let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
     let Some(confinement) = &launch.confinement else {

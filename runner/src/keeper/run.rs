@@ -1,10 +1,14 @@
 //! One run, from its launch to its outcome, on a thread of its own.
 
+mod feeder;
+mod outage;
+
 use std::os::fd::AsFd;
 use std::time::Instant;
 
 use common::{Channel, Exit, Note, Outcome, Place, Usage, Wall};
 
+use self::feeder::Feeder;
 use super::capture::{self, Capture};
 use super::procs::{self, InputPipe, Process, Reaper};
 use super::scratch::{Scratch, Slot};
@@ -36,7 +40,7 @@ pub(super) fn carry_out(
     on_start: impl FnOnce(Wall, Option<Process>),
 ) -> (Outcome, Option<Slot>) {
     let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
-    let (account, mut slot) = match settle_in(bench, launch) {
+    let (account, mut slot) = match outage::wait_out(launch, stop).and_then(|()| settle_in(bench, launch)) {
         Ok(ready) => ready,
         Err(cause) => return (not_started(cause), None),
     };
@@ -86,9 +90,23 @@ fn execute(
     if launch.confinement.is_some() {
         stderr.keep_tail();
     }
+    let feeder = Feeder::new(&bench.dirs, launch, account)
+        .map_err(|error| format!("cannot pass on the job's standard input: {error}"))?;
     let (started, began) = (wall_now(), Instant::now());
-    let pipes = [stdout_pipe.as_fd(), stderr_pipe.as_fd()];
-    let (child, process) = command::start(bench, launch, account, slot.as_deref_mut(), pipes, spawner)?;
+    let pipes = command::Pipes {
+        stdin: feeder.as_ref().map(Feeder::pipe),
+        stdout: stdout_pipe.as_fd(),
+        stderr: stderr_pipe.as_fd(),
+    };
+    let spawned = command::start(bench, launch, account, slot.as_deref_mut(), pipes, &stop.starting, spawner);
+    let aborted = if stop.starting.finish() { stop.requested().cloned() } else { None };
+    if let (Some(exit), Err(_)) = (&aborted, &spawned) {
+        return Ok(Outcome::bare(exit.clone()));
+    }
+    let (child, process) = spawned?;
+    if let Some(feeder) = &feeder {
+        feeder.begin();
+    }
     let stdin =
         if launch.spec.stdin { InputPipe::of(child.pid.as_raw_pid()).map(|pipe| pipe.id) } else { None };
     on_start(started, process);
@@ -96,13 +114,16 @@ fn execute(
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
     let mut watch = Watch::new(&launch.spec, child, &bench.reaper, [stdout, stderr], began);
     let mut notes = Vec::new();
-    let stopped = watch.until_exit(stop).or_else(|| procs::see_off(&mut watch, stop, stdin, &mut notes));
+    let stopped = aborted
+        .or_else(|| watch.until_exit(stop))
+        .or_else(|| procs::see_off(&mut watch, stop, stdin, &mut notes));
     // A job that is short of memory gets no grace in which to take more.
     if stopped.as_ref().is_some_and(|exit| *exit != Exit::OutOfMemory) {
         watch.terminate();
     }
     let elapsed = watch.worked();
     let (reaped, alone) = watch.reap();
+    notes.extend(feeder.and_then(Feeder::finish));
 
     let (mut exit, usage) = match reaped {
         Ok(reaped) => {

@@ -14,7 +14,7 @@ use super::capture::{self, Capture};
 use super::memory::Gauge;
 use super::procs::{self, Leftover, Process, Reaper};
 use crate::Dirs;
-use crate::sys::{self, Child, Reaped};
+use crate::sys::{self, Child, Reaped, Starting};
 
 /// From TERM to KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -28,15 +28,22 @@ pub(super) struct Stop {
     exit: OnceLock<Exit>,
     is_suspended: AtomicBool,
     bell: Bell,
+    pub starting: Starting,
 }
 
 impl Stop {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { exit: OnceLock::new(), is_suspended: false.into(), bell: Bell::new()? })
+        Ok(Self {
+            exit: OnceLock::new(),
+            is_suspended: false.into(),
+            bell: Bell::new()?,
+            starting: Starting::default(),
+        })
     }
 
     pub fn request(&self, exit: Exit) {
         if self.exit.set(exit).is_ok() {
+            self.starting.abort();
             self.bell.ring();
         }
     }

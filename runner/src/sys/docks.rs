@@ -45,8 +45,8 @@ impl Docks {
 }
 
 /// Gives a child that shares the keeper's table one of its own, with nothing above `pipes`.
-pub(super) fn copy_up_to(pipes: [BorrowedFd; 2]) -> Result<(), Errno> {
-    let last = pipes[0].as_raw_fd().max(pipes[1].as_raw_fd());
+pub(super) fn copy_up_to(pipes: [BorrowedFd; 3]) -> Result<(), Errno> {
+    let last = pipes.iter().map(AsRawFd::as_raw_fd).fold(0, i32::max);
     close_from(last as u32 + 1, libc::CLOSE_RANGE_UNSHARE)
 }
 

@@ -3,6 +3,7 @@
 mod docks;
 mod namespaces;
 mod spawn;
+mod starting;
 mod usher;
 mod vfork;
 
@@ -19,6 +20,7 @@ use rustix::process::Pid;
 pub(crate) use docks::Docks;
 pub(crate) use namespaces::{Mounts, Namespaces, Windows};
 pub(crate) use spawn::{Failure, Fence, OutputFiles, Plan, Spawner, Step};
+pub(crate) use starting::Starting;
 pub(crate) use vfork::{Child, Stack};
 
 /// The size of the kernel's signal set, which is smaller than libc's.
@@ -82,6 +84,11 @@ pub(crate) fn take_over_signals() -> io::Result<OwnedFd> {
     let fd = checked(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &term, SIGSET_BYTES, flags) })?;
     // SAFETY: the descriptor is new, and ours alone.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// Makes the calling thread's reads of a terminal fail in the background, where they would stop the process.
+pub fn block_sigttin() {
+    let _ = set_signal_mask(1 << (libc::SIGTTIN - 1));
 }
 
 /// Zero without Landlock.

@@ -17,7 +17,7 @@ use rustix::{stdio, thread};
 use super::docks::{self, CAN_COPY_PART};
 use super::usher::Usher;
 use super::vfork::{Child, Stack, vfork};
-use super::{Namespaces, done, last_errno, reap, set_signal_mask, write_file};
+use super::{Namespaces, Starting, done, last_errno, reap, set_signal_mask, write_file};
 
 const GUEST_NICENESS: (i32, &[u8]) = (19, b"19");
 
@@ -26,6 +26,8 @@ pub(crate) struct Plan<'a> {
     pub args: &'a [CString],
     pub env: &'a [CString],
     pub dir: &'a CStr,
+    /// `None` leaves it the keeper's, which is empty.
+    pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
     /// Files that take the place of both.
@@ -33,6 +35,7 @@ pub(crate) struct Plan<'a> {
     pub open_files: Rlimit,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
     pub fence: Option<&'a Fence>,
+    pub starting: &'a Starting,
 }
 
 pub(crate) struct OutputFiles {
@@ -105,13 +108,14 @@ fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
     // SAFETY: it makes only system calls.
     let child = unsafe { vfork(flags, stack, &mut begin) }.map_err(|errno| Failure(Step::Process, errno))?;
     let Some(failure) = failure else { return Ok(child) };
+    plan.starting.withdraw(child.pid);
     let _ = reap(child.pid);
     Err(failure)
 }
 
 fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
     let at = |step| move |errno| Failure(step, errno);
-    detach().map_err(at(Step::Process))?;
+    detach(plan.starting).map_err(at(Step::Process))?;
     if let Some(fence) = plan.fence {
         process::setpriority_process(None, GUEST_NICENESS.0).map_err(at(Step::Sandbox))?;
         // Some kernels share the CPU out by session first. They limit how often this may be set.
@@ -150,8 +154,8 @@ fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
     set_signal_mask(0).map_err(at(Step::Process))
 }
 
-fn detach() -> Result<(), Errno> {
-    process::setsid()?;
+fn detach(starting: &Starting) -> Result<(), Errno> {
+    starting.announce(process::setsid()?)?;
     // The job's orphans stay below its main process, so that the keeper can tell whose they are.
     process::set_child_subreaper(Some(Pid::INIT))
 }
@@ -159,7 +163,10 @@ fn detach() -> Result<(), Errno> {
 /// The keeper's other descriptors are of no use after this.
 fn attach(plan: &Plan, shared_files: bool) -> Result<(), Errno> {
     if shared_files {
-        docks::copy_up_to([plan.stdout, plan.stderr])?;
+        docks::copy_up_to([plan.stdin.unwrap_or(stdio::stdin()), plan.stdout, plan.stderr])?;
+    }
+    if let Some(stdin) = plan.stdin {
+        stdio::dup2_stdin(stdin)?;
     }
     stdio::dup2_stdout(plan.stdout)?;
     stdio::dup2_stderr(plan.stderr)

@@ -1,0 +1,41 @@
+//! Holds a run back while a mount that its start needs does not answer.
+
+use std::time::{Duration, Instant};
+
+use common::{Place, Program};
+
+use crate::keeper::watch::Stop;
+use crate::{HungMount, Launch, check_mounts, shebang};
+
+/// Long enough for a file server to restart, so that a short outage does not fail every task in the queue.
+const PATIENCE: Duration = Duration::from_secs(120);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Also returns as soon as the run is asked to stop. The error says why it cannot start.
+pub(super) fn wait_out(launch: &Launch, stop: &Stop) -> Result<(), String> {
+    let began = Instant::now();
+    while let Err(hung) = check(launch) {
+        if stop.requested().is_some() {
+            break;
+        }
+        if began.elapsed() > PATIENCE {
+            return Err(format!("{hung}: retry it once the mount works"));
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Ok(())
+}
+
+fn check(launch: &Launch) -> Result<(), HungMount> {
+    match &launch.spec.program {
+        Program::Path(path) => check_mounts(path)?,
+        Program::Script { text, .. } => {
+            check_mounts(shebang::parse(text).map_or(shebang::SHELL, |(path, _)| path).as_ref())?;
+        }
+    }
+    if let Place::InPlace { dir, .. } = &launch.spec.place {
+        check_mounts(dir)?;
+    }
+    let outputs = launch.redirect.iter().flat_map(|files| files.stderr.iter().chain([&files.stdout]));
+    outputs.filter(|path| path.is_absolute()).try_for_each(|path| check_mounts(path))
+}
