@@ -10,8 +10,14 @@ use crate::{Key, Site};
 
 /// How long a restarted site with unfinished work waits for its peers to vouch for its store.
 const PROBATION: Duration = Duration::from_secs(1);
+/// How long it waits after a reboot for at least one of them, since its network may still be coming up.
+const PROBATION_AFTER_REBOOT: Duration = Duration::from_secs(30);
 /// Job numbers skipped, for those that the lost time may have used unseen.
 const SKIP: u64 = 1_000_000;
+/// One more is skipped for each of these in the age of the store's last session, up to [`OLDEST_MS`]. So a copy
+/// that is restored twice goes past the numbers of the first time.
+const MS_PER_NUMBER: u64 = 10;
+const OLDEST_MS: u64 = 10 * 366 * 24 * 3600 * 1000;
 
 /// With more peers than this, a site does not ask them all, and waits its probation out.
 const WITNESSES: usize = 32;
@@ -50,6 +56,14 @@ impl Site {
         self.probation = Probation::Until(self.now.time + PROBATION, witnesses);
     }
 
+    /// Call this right after a restore, if the machine has booted since the last commit. It may have been restored
+    /// whole from a snapshot, which only a peer can tell, so the probation is longer until one has vouched.
+    pub fn await_a_witness(&mut self) {
+        if let Probation::Until(end, _) = &mut self.probation {
+            *end = self.now.time + PROBATION_AFTER_REBOOT;
+        }
+    }
+
     /// How far the store has come, for peers to remember.
     pub(crate) fn mark_for_peers(&mut self) -> Mark {
         if (Mark { seal: 0, ..self.sealed }) != self.out.durable() {
@@ -64,11 +78,13 @@ impl Site {
         if (seen.generation, seen.commits) > (had.generation, had.commits) && seen == self.seal(seen) {
             self.found_behind(seen);
         }
-        if let Probation::Until(_, witnesses) = &mut self.probation
+        if let Probation::Until(end, witnesses) = &mut self.probation
             && witnesses.remove(&witness)
-            && witnesses.is_empty()
         {
-            self.probation = Probation::Over;
+            *end = (*end).min(self.now.time + PROBATION);
+            if witnesses.is_empty() {
+                self.probation = Probation::Over;
+            }
         }
     }
 
@@ -81,7 +97,10 @@ impl Site {
     pub(crate) fn found_behind(&mut self, seen: Mark) {
         let mark = &mut self.own.mark;
         mark.generation = mark.session.max(mark.generation.max(seen.generation).saturating_add(1));
-        mark.next_job = JobNo((mark.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP);
+        let skipped = (mark.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP;
+        // A store that has never had a session has no age.
+        let age = if self.loaded.session == 0 { 0 } else { mark.session.saturating_sub(self.loaded.session) };
+        mark.next_job = JobNo(skipped + age.min(OLDEST_MS) / MS_PER_NUMBER);
         // Tickets follow the wall clock, which may have gone back too. The lost session's did not.
         self.own.next_ticket.0 = self.own.next_ticket.0.max(seen.session.min(1 << 47) << 15) + (1 << 32);
         self.loaded.generation = mark.generation;

@@ -117,6 +117,8 @@ fn restore(clock: Clock, config: Config, identity: Arc<Identity>, loaded: Loaded
             "the store is a copy, or has lost its last writes: unfinished jobs are held for their owners"
         );
         site.handle(clock.now(), Event::Behind(mark));
+    } else if loaded.has_rebooted {
+        site.await_a_witness();
     }
     site
 }
@@ -151,7 +153,7 @@ async fn leave(agent: &Arc<Agent>) {
     let _ = std::fs::remove_file(agent.dir.socket());
     let _ = tokio::time::timeout(LAST_WRITE, agent.durable()).await;
     agent.net().close().await;
-    let _ = tokio::time::timeout(LAST_WRITE, agent.store.read(Db::checkpoint)).await;
+    let _ = tokio::time::timeout(LAST_WRITE, agent.store.read(Db::erase_old_runs)).await;
     tracing::info!("stopped; running jobs go on, and the next agent here adopts them");
 }
 

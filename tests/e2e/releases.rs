@@ -13,7 +13,8 @@ use common::Wall;
 use serde_json::Value;
 use site_agent::net::Token;
 
-use crate::harness::{Ran, Site, Web, install_binary, owners};
+use crate::harness::{Ran, Site, Web, install_binary, owners, until};
+use crate::storage::pruning::files_holding;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
 /// Where each was made. The jobs in it hold paths under this.
@@ -87,6 +88,19 @@ fn an_older_store_with_a_row_that_cannot_be_read_stays_in_its_format() {
     open().execute_batch("INSERT INTO state VALUES ('damaged', 'damaged')").unwrap();
     fixture.site.start_in_vain().failed_with("a stored value is damaged");
     assert_eq!(open().pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
+}
+
+#[test]
+fn rows_that_the_first_release_deleted_are_erased_after_the_upgrade() {
+    let mut fixture = Fixture::unpack(&archives()[0], None);
+    let (site, marker) = (&mut fixture.site, "a deleted guest");
+    let sql = rusqlite::Connection::open(site.dir.join("store.db")).unwrap();
+    sql.execute("INSERT INTO state VALUES ('guest', ?)", [marker.repeat(50_000)]).unwrap();
+    sql.execute("DELETE FROM state WHERE key = 'guest'", []).unwrap();
+    drop(sql);
+    assert!(!files_holding(&site.dir, marker).is_empty());
+    site.start();
+    until("they are erased", || files_holding(&site.dir, marker).is_empty());
 }
 
 #[test]

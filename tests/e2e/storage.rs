@@ -1,5 +1,7 @@
 //! A store that is torn, damaged or restored, and a disk that fills.
 
+pub mod pruning;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -80,9 +82,89 @@ fn a_store_that_has_lost_its_last_commits_holds_its_jobs_and_skips_numbers() {
     });
 }
 
+/// The copy of a site's commit counter that is outside its directory.
+fn mirror(site: &Site) -> Option<PathBuf> {
+    let folder = format!("/var/tmp/gridlb-counters-{}", rustix::process::geteuid().as_raw());
+    let dir = site.dir.canonicalize().unwrap();
+    let is_ours = |path: &PathBuf| {
+        fs::read(path).is_ok_and(|bytes| bytes.ends_with(dir.as_os_str().as_encoded_bytes()))
+    };
+    fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path()).find(is_ours)
+}
+
+/// As a snapshot of the whole machine does.
+fn put_back_and_forget(site: &Site, files: BTreeMap<PathBuf, Vec<u8>>) {
+    put_back(files);
+    if let Some(mirror) = mirror(site) {
+        fs::remove_file(mirror).unwrap();
+    }
+}
+
 #[test]
 fn a_snapshot_that_only_a_peer_can_tell_from_the_present_holds_its_jobs_and_skips_numbers() {
-    after_going_back(&[0, 1], store_files, |_, files| put_back(files));
+    after_going_back(&[0, 1], store_files, put_back_and_forget);
+}
+
+#[test]
+fn a_directory_that_is_rolled_back_in_place_holds_its_jobs_with_no_peer_to_tell() {
+    after_going_back(&[1], store_files, |_, files| put_back(files));
+}
+
+#[test]
+fn a_restored_machine_starts_nothing_while_its_peer_is_slow_to_answer() {
+    let mut grid = Grid::of(&[1, 0]);
+    let (ledger, gate) = (grid.ledger("ledger"), grid.gate("go"));
+    grid[0].submit_running(&[], &gate.script());
+    let id = grid[0].submit(&[], &append_id(&ledger));
+    grid[0].kill();
+    let saved = store_files(&grid[0]);
+    grid[0].start();
+    gate.open();
+    grid[0].ok(&["wait", &id]);
+    // The greeting of a new connection tells the peer how far the store has come.
+    grid[0].stop();
+    grid[0].start();
+    grid.settle();
+    grid[0].kill();
+    put_back_and_forget(&grid[0], saved);
+    let counter = grid[0].dir.join("store.counter");
+    let mut contents: serde_json::Value = serde_json::from_slice(&fs::read(&counter).unwrap()).unwrap();
+    contents["boot"] = uuid::Uuid::new_v4().to_string().into();
+    fs::write(counter, contents.to_string()).unwrap();
+
+    grid[1].freeze();
+    grid[0].start();
+    until("it leads a grid of its own", || grid[0].status().role == api::Role::Master);
+    let alone = std::time::Instant::now();
+    until("an ordinary restart would have gone on", || alone.elapsed().as_secs() >= 2);
+    grid[1].thaw();
+    until("the site has noticed", || has_notice(&grid[0], "went back in time"));
+    assert!(grid[0].show(&id).summary.reason.unwrap().starts_with("held"));
+    assert_eq!(lines(&ledger), [id]);
+}
+
+#[test]
+fn a_copy_that_is_restored_twice_gives_no_job_number_twice() {
+    let mut grid = Grid::of(&[1]);
+    grid[0].ok(&["run", "--", "true"]);
+    grid[0].stop();
+    let (dir, copy) = (grid[0].dir.clone(), grid[0].home().join("copy"));
+    let duplicate = |from: &Path, to: &Path| {
+        assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success())
+    };
+    until("the keeper has gone", || grid[0].keeper().is_none());
+    duplicate(&dir, &copy);
+    let mut numbers = Vec::new();
+    for round in 0..3 {
+        put_back_and_forget(&grid[0], BTreeMap::new());
+        fs::rename(&dir, dir.with_extension(round.to_string())).unwrap();
+        duplicate(&copy, &dir);
+        grid[0].start();
+        numbers.push(grid[0].submit(&["--hold"], "true").parse::<api::JobRef>().unwrap().number);
+        grid[0].stop();
+        grid[0].signal_keeper(Signal::TERM);
+    }
+    assert!(numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
 }
 
 #[test]

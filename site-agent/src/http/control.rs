@@ -77,7 +77,7 @@ pub async fn prune(
     Sent(Prune { older_than_seconds }): Sent<Prune>,
 ) -> Reply<Pruned> {
     caller.require_owner()?;
-    Ok(Json(Pruned { jobs: server.agent.prune(Duration::from_secs(older_than_seconds), 0).await? }))
+    Ok(Json(Pruned { jobs: server.agent.prune(Duration::from_secs(older_than_seconds)).await? }))
 }
 
 async fn change_one(agent: &Arc<Agent>, caller: Caller, id: JobRef, change: Change) -> Reply<Changed> {

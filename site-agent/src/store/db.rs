@@ -17,9 +17,11 @@ use serde_json::to_string as json;
 use super::counter::Counter;
 use super::jobs::write_job;
 use super::migrate::{VERSION, migrate};
+use super::mirror;
 use crate::state_dir::{private_file, sync_parent};
 
 const FILE: &str = "store.db";
+const LOG: &str = "store.db-wal";
 const COUNTER: &str = "store.counter";
 /// A larger store would take too long to check at each start. Its damage is found as it is read.
 const CHECKED_BYTES: u64 = 64 << 20;
@@ -77,6 +79,8 @@ pub struct Db {
     pub(super) sql: Connection,
     pub(super) environments: RefCell<HashMap<i64, Environment>>,
     counter: Counter,
+    /// The store was not closed, so its log may hold rows that have been deleted.
+    pub(super) had_log: bool,
 }
 
 /// What a site starts from.
@@ -87,6 +91,8 @@ pub struct Loaded {
     pub unread: Option<JobNo>,
     /// Set if the store has, or may have, gone back in time.
     pub behind: Option<Mark>,
+    /// The machine has booted since the last commit, as it has after a snapshot of all of it is restored.
+    pub has_rebooted: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -142,10 +148,12 @@ impl Db {
     pub fn create(dir: &Path, site: SiteRow, rows: Vec<Row>) -> Result<(), StoreError> {
         let (draft, counter_draft) = (dir.join("store.new"), dir.join("counter.new"));
         private_file().truncate(true).open(&draft)?;
+        mirror::remove(dir);
         let mut db = Self {
             sql: Connection::open(&draft)?,
             environments: RefCell::default(),
             counter: Counter::open(&counter_draft)?,
+            had_log: false,
         };
         db.sql.execute_batch(&format!(
             "PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
@@ -166,11 +174,14 @@ impl Db {
         if bytes == 0 {
             return Err(StoreError::Empty);
         }
+        let had_log = fs::metadata(dir.join(LOG)).is_ok_and(|log| log.len() > 0);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let sql = Connection::open_with_flags(dir.join(FILE), flags)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // An exclusive lock needs no shared memory, which makes the log safe on NFS.
-        sql.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL;")?;
+        sql.execute_batch(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;",
+        )?;
         let format = match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
             known @ 1..=VERSION => known,
             0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
@@ -185,8 +196,12 @@ impl Db {
         let site: SiteRow =
             value(sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?, 0)?;
         sql.set_prepared_statement_cache_capacity(64);
-        let mut db =
-            Self { sql, environments: RefCell::default(), counter: Counter::open(&dir.join(COUNTER))? };
+        let mut db = Self {
+            sql,
+            environments: RefCell::default(),
+            counter: Counter::open(&dir.join(COUNTER))?,
+            had_log,
+        };
         // A store whose rows cannot be read stays in its old format.
         let transaction = db.sql.unchecked_transaction()?;
         migrate(&transaction, format)?;
@@ -197,8 +212,9 @@ impl Db {
             db.checkpoint()?;
         }
         db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
-        let behind = db.counter.suspicion(site.mark)?;
-        Ok((db, Loaded { site, rows, unread, behind }))
+        db.counter.open_mirror(dir);
+        let (behind, has_rebooted) = (db.counter.suspicion(site.mark)?, db.counter.is_from_earlier_boot()?);
+        Ok((db, Loaded { site, rows, unread, behind, has_rebooted }))
     }
 
     pub fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {

@@ -2,17 +2,19 @@
 
 mod counter;
 mod db;
+mod erase;
 mod jobs;
 mod listing;
 mod load;
 mod migrate;
+mod mirror;
 mod prune;
 mod queries;
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use scheduler::Batch;
+use scheduler::{Batch, Key};
 use tokio::sync::oneshot;
 
 pub use db::{Db, Loaded, StoreError};
@@ -25,6 +27,8 @@ use crate::agent::Agent;
 
 /// Between tries to write to a full disk.
 const RETRY: Duration = Duration::from_millis(200);
+/// How long after a guest's job has left the store it is erased from the files. All that leave meanwhile share the cost.
+const ERASE_AFTER: Duration = Duration::from_secs(5);
 
 enum Request {
     Flush,
@@ -37,11 +41,13 @@ pub struct Store(mpsc::Sender<Request>);
 pub struct Writer {
     db: Db,
     requests: mpsc::Receiver<Request>,
+    erase_at: Option<Instant>,
 }
 
 pub fn new(db: Db) -> (Store, Writer) {
     let (sender, requests) = mpsc::channel();
-    (Store(sender), Writer { db, requests })
+    let erase_at = db.had_log.then(|| Instant::now() + ERASE_AFTER);
+    (Store(sender), Writer { db, requests, erase_at })
 }
 
 impl Store {
@@ -63,7 +69,11 @@ impl Store {
 impl Writer {
     /// Returns only on a fault after which nothing written could be trusted.
     pub fn run(mut self, agent: &Arc<Agent>) -> StoreError {
-        while let Ok(request) = self.requests.recv() {
+        loop {
+            let request = match self.next_request() {
+                Ok(request) => request,
+                Err(error) => return error,
+            };
             match request {
                 Request::Read(query) => query(&self.db),
                 Request::Flush => {
@@ -73,7 +83,23 @@ impl Writer {
                 }
             }
         }
-        StoreError::Closed
+    }
+
+    /// Waits for one, and meanwhile erases guests when that is due.
+    fn next_request(&mut self) -> Result<Request, StoreError> {
+        while let Some(at) = self.erase_at {
+            if let Some(wait) = at.checked_duration_since(Instant::now())
+                && let Ok(request) = self.requests.recv_timeout(wait)
+            {
+                return Ok(request);
+            }
+            self.erase_at = match self.db.erase_old_runs() {
+                Ok(()) => None,
+                Err(error) if error.is_out_of_space() => Some(Instant::now() + ERASE_AFTER),
+                Err(error) => return Err(error),
+            };
+        }
+        self.requests.recv().map_err(|_| StoreError::Closed)
     }
 
     fn commit(&mut self, agent: &Arc<Agent>, batch: &Batch) -> Result<(), StoreError> {
@@ -90,6 +116,10 @@ impl Writer {
             }
         }
         agent.synced(batch);
+        let is_guest = |key: &Key| matches!(key, Key::Spec(origin, _) if *origin != agent.id);
+        if self.erase_at.is_none() && batch.changes.iter().any(|(key, row)| row.is_none() && is_guest(key)) {
+            self.erase_at = Some(Instant::now() + ERASE_AFTER);
+        }
         Ok(())
     }
 }

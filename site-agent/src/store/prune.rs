@@ -1,9 +1,10 @@
 //! Deleting ended jobs, in steps short enough not to hold up commits.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use common::{JobNo, Wall};
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Db, StoreError};
 
@@ -13,8 +14,10 @@ const STEP: usize = 5_000;
 /// An ended job goes if either rule says so. Jobs are counted back from the latest to end.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// It goes if it ended by then, unless it is among the `spared` latest.
-    pub ended_by: Wall,
+    /// It goes if it ended `age` before `now`, and `age` before the `spared` latest did. So a wall clock that is
+    /// ahead takes no job until that many have ended by it.
+    pub now: Wall,
+    pub age: Duration,
     pub spared: usize,
     /// It goes if the jobs that ended after it have this many tasks, and it ended by `settled_by`.
     pub tasks: u64,
@@ -22,23 +25,9 @@ pub struct Retention {
 }
 
 impl Db {
+    /// In steps for [`Db::prune`].
     pub fn expired(&self, rule: Retention) -> Result<Vec<Vec<JobNo>>, StoreError> {
-        let mut query = self.sql.prepare_cached(
-            "SELECT number, ended, size FROM progress WHERE ended ORDER BY ended DESC, number DESC",
-        )?;
-        let (mut expired, mut later_tasks) = (Vec::new(), 0);
-        for (later, row) in
-            query.query_map([], |row| Ok((row.get(0)?, row.get(1)?, row.get::<_, u64>(2)?)))?.enumerate()
-        {
-            let (number, ended, size) = row?;
-            if later_tasks >= rule.tasks && Wall(ended) <= rule.settled_by
-                || Wall(ended) <= rule.ended_by && later >= rule.spared
-            {
-                expired.push(JobNo(number));
-            }
-            later_tasks += size;
-        }
-        Ok(expired.chunks(STEP).map(<[JobNo]>::to_vec).collect())
+        Ok(expired(&self.sql, rule)?.chunks(STEP).map(<[JobNo]>::to_vec).collect())
     }
 
     /// The users whose jobs these are.
@@ -102,5 +91,58 @@ impl Db {
         }
         transaction.commit()?;
         Ok(!jobs.is_empty())
+    }
+}
+
+fn expired(sql: &Connection, rule: Retention) -> Result<Vec<JobNo>, StoreError> {
+    // The highest numbers are spared too, since a job that ended while the clock was behind looks old.
+    let highest: Option<u64> = sql
+        .prepare_cached("SELECT number FROM progress WHERE ended ORDER BY number DESC LIMIT 1 OFFSET ?")?
+        .query_row([rule.spared], |row| row.get(0))
+        .optional()?;
+    let mut query = sql.prepare_cached(
+        "SELECT number, ended, size FROM progress WHERE ended ORDER BY ended DESC, number DESC",
+    )?;
+    let rows = query.query_map([], |row| Ok((row.get(0)?, Wall(row.get(1)?), row.get::<_, u64>(2)?)))?;
+    let (mut expired, mut later_tasks, mut since) = (Vec::new(), 0, rule.now);
+    for (later, row) in rows.enumerate() {
+        let (number, ended, size) = row?;
+        if later < rule.spared {
+            since = since.min(ended);
+        }
+        let is_old = later >= rule.spared && Some(number) <= highest && ended + rule.age <= since;
+        if is_old || later_tasks >= rule.tasks && ended <= rule.settled_by {
+            expired.push(JobNo(number));
+        }
+        later_tasks += size;
+    }
+    Ok(expired)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The jobs that go at `now`, of those numbered from 1 that ended at these times. Two are spared.
+    fn pruned(ends: &[u64], now: u64) -> Vec<u64> {
+        let sql = Connection::open_in_memory().unwrap();
+        sql.execute_batch(super::super::db::SCHEMA).unwrap();
+        for (number, ended) in (1..).zip(ends) {
+            sql.execute("INSERT INTO progress VALUES (?, ?, 1, 0, '', '')", params![number, ended]).unwrap();
+        }
+        let age = Duration::from_millis(30);
+        let rule = Retention { now: Wall(now), age, spared: 2, tasks: u64::MAX, settled_by: Wall(0) };
+        expired(&sql, rule).unwrap().into_iter().map(|job| job.0).collect()
+    }
+
+    #[test]
+    fn a_clock_that_is_ahead_prunes_no_more_than_one_that_is_right() {
+        assert_eq!(pruned(&[100, 190, 200, 210], 210), [1]);
+        assert_eq!(pruned(&[100, 190, 200, 210, 9_000], 9_000), [1]);
+    }
+
+    #[test]
+    fn a_recent_job_that_ended_while_the_clock_was_behind_is_kept() {
+        assert_eq!(pruned(&[100, 190, 200, 210, 1], 220), [1]);
     }
 }
