@@ -114,6 +114,10 @@ pub enum BadJob {
         limits::ARGUMENT_BYTES >> 10
     )]
     CommandSize,
+    #[error(
+        "`process` takes a umask up to 511, a niceness up to 19 and one limit for each resource: change it"
+    )]
+    Process,
 }
 
 impl JobSpec {
@@ -123,6 +127,8 @@ impl JobSpec {
             return Err(BadJob::Cores);
         } else if !self.kit.is_within_limits() {
             return Err(BadJob::Kit);
+        } else if !self.process.is_valid() {
+            return Err(BadJob::Process);
         }
         let mut paths: Vec<&PathBuf> = self.needs.iter().collect();
         match &self.program {

@@ -32,7 +32,7 @@ pub use job::{
 };
 pub use load::{Cluster, Level, Load, Thresholds};
 pub use note::Note;
-pub use process::ProcessState;
+pub use process::{ProcessLimit, ProcessResource, ProcessState};
 pub use record::{Fact, Notary, Profile, Record, Signature};
 pub use resources::{Amount, Kit, Labels, Resources};
 pub use speed::{Background, Outlook, Speed, scale};

@@ -9,6 +9,7 @@ mod client;
 mod devices;
 mod dirs;
 mod disk;
+mod enclosing;
 mod files;
 mod keeper;
 mod launch;
@@ -16,6 +17,7 @@ mod layout;
 mod lookup;
 mod mounts;
 mod open_files;
+mod process_state;
 mod protocol;
 mod sandbox;
 mod shebang;
@@ -30,6 +32,7 @@ pub use backend::{Backend, Local};
 pub use client::{Error, Events, Keeper};
 pub use devices::{GpuDevice, gpu_devices};
 pub use dirs::{Dirs, RESERVE_BYTES};
+pub use enclosing::EnclosingJob;
 pub use files::{
     Blobs, Listed, Missing, Source, Want, check_outputs, land, land_once, open_result, open_results, pack,
     pack_folders, places, snapshot, stage, unpack, unstage,
@@ -40,6 +43,7 @@ pub use layout::{LayoutError, check as check_layout};
 pub use lookup::socket_addresses;
 pub use mounts::{HungMount, check_mounts};
 pub use open_files::raise_open_files;
+pub use process_state::own_process_state;
 pub use protocol::{Event, Snapshot};
 pub use sandbox::can_confine;
 pub use stdin::{Portion, StdinQueue};

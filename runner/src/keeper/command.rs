@@ -15,8 +15,8 @@ use super::procs::{self, Process};
 use super::run::Bench;
 use super::scratch::Slot;
 use crate::sandbox::{self, Cell, Guest, Reach, Terms};
-use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Starting, Step};
-use crate::{Account, Launch, Redirect, open_files, shebang};
+use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Starting, Step, with_private_files};
+use crate::{Account, Launch, Redirect, enclosing, open_files, process_state, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
 const THREAD_COUNTS: [&str; 9] = [
@@ -30,6 +30,9 @@ const THREAD_COUNTS: [&str; 9] = [
     "RAYON_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 ];
+
+/// How a script names its own file, as in `exec flock lock "$0"`.
+const OWN_PATH: [&str; 5] = ["$0", "${0", "BASH_SOURCE", "argv[0]", "__file__"];
 
 /// The job's ends of its pipes.
 pub(super) struct Pipes<'a> {
@@ -68,7 +71,7 @@ pub(super) fn start(
         stdout,
         stderr,
         files: files.as_ref(),
-        open_files: open_files::for_jobs(),
+        inherited: &process_state::for_job(launch),
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
         fence: None,
         starting,
@@ -99,7 +102,7 @@ pub(super) fn start(
         match bench.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                slot.cell = cell.is_affordable(plan.open_files).then_some(cell);
+                slot.cell = cell.is_affordable(open_files::for_jobs()).then_some(cell);
                 return result.map_err(explain);
             }
         }
@@ -113,7 +116,10 @@ fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
         Program::Path(path) => vec![c_string(path)],
         Program::Script { name, text } => {
             let (interpreter, argument) = shebang::parse(text).unwrap_or((shebang::SHELL, None));
-            let script = required(slot)?.write_script(name, text)?;
+            let slot = required(slot)?;
+            let write = || slot.write_script(name, text);
+            let may_run_itself = OWN_PATH.iter().any(|word| text.contains(word));
+            let script = if may_run_itself { with_private_files(write) } else { write() }?;
             [interpreter].into_iter().chain(argument).map(c_string).chain([c_string(script)]).collect()
         }
     };
@@ -153,6 +159,8 @@ fn environment(bench: &Bench, launch: &Launch, slot: Option<&Slot>, dir: &Path) 
     env.entry("PWD").and_modify(|stale| *stale = dir.as_os_str());
     env.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
     env.insert(procs::TAG, tag.as_ref());
+    let record = enclosing::record(launch, &env);
+    env.insert(enclosing::VARIABLE, record.as_ref());
     let pair =
         |(name, value): (&str, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
     Ok(env.into_iter().map(pair).collect::<Result<_, _>>()?)

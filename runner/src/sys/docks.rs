@@ -50,7 +50,7 @@ pub(super) fn copy_up_to(pipes: [BorrowedFd; 3]) -> Result<(), Errno> {
     close_from(last as u32 + 1, libc::CLOSE_RANGE_UNSHARE)
 }
 
-fn close_from(first: u32, flags: u32) -> Result<(), Errno> {
+pub(super) fn close_from(first: u32, flags: u32) -> Result<(), Errno> {
     // SAFETY: the range is either empty, or closed in a new table whose descriptors nothing owns.
     done(unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, flags) })
 }

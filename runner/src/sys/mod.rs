@@ -2,6 +2,7 @@
 
 mod docks;
 mod namespaces;
+mod private_files;
 mod spawn;
 mod starting;
 mod usher;
@@ -19,7 +20,8 @@ use rustix::process::Pid;
 
 pub(crate) use docks::Docks;
 pub(crate) use namespaces::{Mounts, Namespaces, Windows};
-pub(crate) use spawn::{Failure, Fence, OutputFiles, Plan, Spawner, Step};
+pub(crate) use private_files::with_private_files;
+pub(crate) use spawn::{Failure, Fence, GUEST_NICENESS, Inherited, OutputFiles, Plan, Spawner, Step};
 pub(crate) use starting::Starting;
 pub(crate) use vfork::{Child, Stack};
 
@@ -61,9 +63,14 @@ pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.
 pub(crate) fn close_inherited() -> io::Result<()> {
-    let names: Vec<_> = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name()).collect();
+    close_listed("/proc/self/fd")
+}
+
+/// `table` is the directory in `/proc` that lists the calling thread's descriptors, none of which may have an owner.
+fn close_listed(table: &str) -> io::Result<()> {
+    let names: Vec<_> = fs::read_dir(table)?.flatten().map(|entry| entry.file_name()).collect();
     for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd: &i32| fd > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet.
+        // SAFETY: nothing owns these descriptors.
         unsafe { libc::close(fd) };
     }
     Ok(())

@@ -15,11 +15,13 @@ use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
 use rustix::{stdio, thread};
 
 use super::docks::{self, CAN_COPY_PART};
+use super::private_files::COPYING;
 use super::usher::Usher;
 use super::vfork::{Child, Stack, vfork};
 use super::{Namespaces, Starting, done, last_errno, reap, set_signal_mask, write_file};
 
-const GUEST_NICENESS: (i32, &[u8]) = (19, b"19");
+pub(crate) const GUEST_NICENESS: i32 = 19;
+const GUEST_GROUP_NICENESS: &[u8] = b"19";
 
 pub(crate) struct Plan<'a> {
     /// The program's path comes first.
@@ -32,10 +34,17 @@ pub(crate) struct Plan<'a> {
     pub stderr: BorrowedFd<'a>,
     /// Files that take the place of both.
     pub files: Option<&'a OutputFiles>,
-    pub open_files: Rlimit,
+    pub inherited: &'a Inherited,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
     pub fence: Option<&'a Fence>,
     pub starting: &'a Starting,
+}
+
+/// Where the job's process differs from the keeper's.
+pub(crate) struct Inherited {
+    pub umask: Option<Mode>,
+    pub niceness: Option<i32>,
+    pub limits: Vec<(Resource, Rlimit)>,
 }
 
 pub(crate) struct OutputFiles {
@@ -97,6 +106,7 @@ fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
     let (args, env) = (pointers(plan.args), pointers(plan.env));
     let shared_files = *CAN_COPY_PART;
     let flags = if shared_files { libc::CLONE_FILES } else { 0 };
+    let _copying = (!shared_files).then(|| COPYING.read());
     let mut failure = None;
     let mut begin = || {
         failure = Some(prepare(plan, shared_files).err().unwrap_or_else(|| {
@@ -116,10 +126,16 @@ fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
 fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
     let at = |step| move |errno| Failure(step, errno);
     detach(plan.starting).map_err(at(Step::Process))?;
+    if let Some(mask) = plan.inherited.umask {
+        process::umask(mask);
+    }
+    if let Some(niceness) = plan.inherited.niceness {
+        // It is refused only if someone has made the keeper nicer still.
+        let _ = process::setpriority_process(None, niceness);
+    }
     if let Some(fence) = plan.fence {
-        process::setpriority_process(None, GUEST_NICENESS.0).map_err(at(Step::Sandbox))?;
         // Some kernels share the CPU out by session first. They limit how often this may be set.
-        let _ = write_file(c"/proc/self/autogroup", GUEST_NICENESS.1);
+        let _ = write_file(c"/proc/self/autogroup", GUEST_GROUP_NICENESS);
         fence.namespaces.iter().try_for_each(Namespaces::join).map_err(at(Step::Namespace))?;
     }
     if let Some((uid, gid, groups)) = plan.account {
@@ -150,7 +166,9 @@ fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
         }
         .map_err(at(Step::Output(Channel::Stderr)))?;
     }
-    process::setrlimit(Resource::Nofile, plan.open_files).map_err(at(Step::Process))?;
+    for &(resource, limit) in &plan.inherited.limits {
+        process::setrlimit(resource, limit).map_err(at(Step::Process))?;
+    }
     set_signal_mask(0).map_err(at(Step::Process))
 }
 

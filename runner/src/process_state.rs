@@ -1,0 +1,85 @@
+//! Reads the submitter's umask, niceness and limits, and works out how much of that a site can give the job.
+//!
+//! Anyone may ask for anything, so not even a root keeper raises a hard limit or lowers its niceness.
+
+use std::sync::LazyLock;
+
+use common::{ProcessLimit, ProcessResource, ProcessState};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, umask};
+
+use crate::sys::{GUEST_NICENESS, Inherited};
+use crate::{EnclosingJob, Launch, open_files};
+
+/// The keeper's own, which a job has unless they are changed.
+static SITE_LIMITS: LazyLock<[(ProcessResource, Rlimit); 7]> =
+    LazyLock::new(|| ProcessResource::ALL.map(|resource| (resource, getrlimit(kernel_name(resource)))));
+static SITE_NICENESS: LazyLock<i32> = LazyLock::new(niceness);
+
+/// That of this process. No other thread may be making a file, since the umask is read by setting it.
+pub fn own_process_state(enclosing: &EnclosingJob) -> ProcessState {
+    let mask = umask(Mode::from_raw_mode(0o077));
+    umask(mask);
+    let mut limits = Vec::new();
+    for resource in ProcessResource::ALL {
+        let Rlimit { current: soft, maximum: hard } = getrlimit(kernel_name(resource));
+        let limit = ProcessLimit { resource, soft, hard };
+        if limit != resource.usual_limit() {
+            limits.push(limit);
+        }
+    }
+    let nice = niceness();
+    let nice = if enclosing.was_given_niceness(nice) { 0 } else { u8::try_from(nice).unwrap_or(0) };
+    ProcessState { umask: Some(mask.as_raw_mode() as u16), nice, limits: Some(limits) }
+}
+
+/// What the job's process must change to, from the keeper's state.
+pub(crate) fn for_job(launch: &Launch) -> Inherited {
+    let wanted = &launch.spec.process;
+    let mut limits = Vec::new();
+    for (resource, site) in *SITE_LIMITS {
+        let limit = match wanted.limit(resource) {
+            Some(limit) => within(limit, site.maximum),
+            None if resource == ProcessResource::Nofile => open_files::for_jobs(),
+            None => site,
+        };
+        if limit != site {
+            limits.push((kernel_name(resource), limit));
+        }
+    }
+    Inherited {
+        umask: wanted.umask.map(|mask| Mode::from_raw_mode(mask.into())),
+        niceness: Some(job_niceness(launch)).filter(|&nice| nice > *SITE_NICENESS),
+        limits,
+    }
+}
+
+pub(crate) fn job_niceness(launch: &Launch) -> i32 {
+    match launch.spec.process.nice {
+        _ if launch.confinement.is_some() => GUEST_NICENESS,
+        0 => *SITE_NICENESS,
+        nice => SITE_NICENESS.max(nice.into()),
+    }
+}
+
+fn within(limit: ProcessLimit, ceiling: Option<u64>) -> Rlimit {
+    let lower = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).min();
+    let maximum = lower(limit.hard, ceiling);
+    Rlimit { current: lower(limit.soft, maximum), maximum }
+}
+
+fn niceness() -> i32 {
+    getpriority_process(None).unwrap_or(0)
+}
+
+fn kernel_name(resource: ProcessResource) -> Resource {
+    match resource {
+        ProcessResource::As => Resource::As,
+        ProcessResource::Core => Resource::Core,
+        ProcessResource::Cpu => Resource::Cpu,
+        ProcessResource::Data => Resource::Data,
+        ProcessResource::Fsize => Resource::Fsize,
+        ProcessResource::Nofile => Resource::Nofile,
+        ProcessResource::Stack => Resource::Stack,
+    }
+}
