@@ -22,6 +22,20 @@ pub enum Note {
     Overlapped { site: String },
     /// The task read its standard input up to where that was cut off, this many bytes in.
     StdinCut { after: u64, cause: String },
+    /// The task wrote files in its `HOME`. They are in this folder among its results.
+    FilesInHome { now_in: String },
+    /// The task wrote files in `..`, where its script lies. They are in this folder among its results.
+    FilesInParent { now_in: String },
+    /// The task wrote files in `../..`. They are in this folder among its results.
+    FilesInGrandparent { now_in: String },
+    /// This `--output` pattern and so many others matched nothing, so all that the task wrote came home.
+    PatternUnmatched { pattern: String, others: u32 },
+    /// What lies more than so many folders deep was left behind.
+    FilesTooDeep { depth: u32 },
+    /// This is the first of the task's files that was left behind.
+    FileNotKept { path: String, cause: String },
+    /// A link among the results leads to data in the task's `TMPDIR`, which has been deleted.
+    LinkToTemporaryFile { link: String },
     /// Something about the files that came home.
     Files(String),
 }
@@ -34,6 +48,11 @@ impl Note {
             | Self::OutputNotStored { .. }
             | Self::ResultsRemoved { .. }
             | Self::StdinCut { .. } => true,
+            Self::FilesTooDeep { .. } | Self::FileNotKept { .. } | Self::LinkToTemporaryFile { .. } => true,
+            Self::FilesInHome { .. }
+            | Self::FilesInParent { .. }
+            | Self::FilesInGrandparent { .. }
+            | Self::PatternUnmatched { .. } => false,
             Self::Files(_) | Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
         }
     }
@@ -60,6 +79,13 @@ impl Note {
             Self::ResultsRemoved { .. } => "results-removed",
             Self::Overlapped { .. } => "overlapped",
             Self::StdinCut { .. } => "stdin-cut",
+            Self::FilesInHome { .. } => "files-in-home",
+            Self::FilesInParent { .. } => "files-in-parent",
+            Self::FilesInGrandparent { .. } => "files-in-grandparent",
+            Self::PatternUnmatched { .. } => "pattern-unmatched",
+            Self::FilesTooDeep { .. } => "files-too-deep",
+            Self::FileNotKept { .. } => "file-not-kept",
+            Self::LinkToTemporaryFile { .. } => "link-to-temporary-file",
             Self::Files(_) => "files",
         }
     }
@@ -97,6 +123,30 @@ impl fmt::Display for Note {
                 write!(f, "its standard input was cut off after {after} bytes: {cause}")
             }
             Self::Files(text) => f.write_str(text),
+            Self::FilesInHome { now_in } => {
+                write!(f, "what it wrote in its HOME is in {now_in}/ among its results")
+            }
+            Self::FilesInParent { now_in } => {
+                write!(f, "what it wrote in ../ or beside its script is in {now_in}/ among its results")
+            }
+            Self::FilesInGrandparent { now_in } => {
+                write!(f, "what it wrote in ../../ is in {now_in}/ among its results")
+            }
+            Self::PatternUnmatched { pattern, others } => {
+                let more = if *others == 0 { String::new() } else { format!(" and {others} more") };
+                write!(f, "--output {pattern:?}{more} matched nothing, so all that it wrote came home")
+            }
+            Self::FilesTooDeep { depth } => {
+                write!(f, "what lies over {depth} folders deep was not kept: write it higher up")
+            }
+            Self::FileNotKept { path, cause } => write!(
+                f,
+                "its file {path:?} could not be kept ({cause}): have the job write a copy of its own, and retry"
+            ),
+            Self::LinkToTemporaryFile { link } => write!(
+                f,
+                "{link:?} is a link into its TMPDIR, which does not come home: have the job copy that data instead"
+            ),
         }
     }
 }

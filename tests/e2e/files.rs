@@ -1,5 +1,7 @@
 //! Inputs on their way to a job, and results on their way home.
 
+mod shapes;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -143,10 +145,11 @@ fn only_what_a_job_creates_or_changes_comes_home() {
         words("kept touched rewritten grown gone")
             .iter()
             .for_each(|name| write(site, format!("in/{name}"), "old"));
-        let script = "cd in; touch -r rewritten ~/then; printf new 1<>rewritten; touch -r ~/then rewritten
+        let script =
+            "cd in; touch -r rewritten $TMPDIR/t; printf new 1<>rewritten; touch -r $TMPDIR/t rewritten
                       touch touched; echo er >>grown; rm gone; echo >new";
         run(site, "--input in --results out", script);
-        assert_eq!(listing(&site.cwd.join("out")), "in/grown in/new in/rewritten");
+        assert_eq!(listing(&site.cwd.join("out")), "in/grown in/new in/rewritten in/touched");
         assert_eq!(lines(&site.cwd.join("out/in/rewritten")), ["new"]);
         assert_eq!(run(site, "--input in --results none", "cat in/*"), "old".repeat(5));
         assert!(!site.cwd.join("none").exists());
@@ -160,6 +163,7 @@ fn each_task_starts_with_clean_inputs_and_an_untouched_copy_is_used_again() {
         let script = "echo $(cat in/data; find . | sort) >~/seen; mv ~/seen in/seen; stat -c %z in/data
             case $GRIDLB_TASK_ID in 1) echo >>in/data;; 2) mkfifo in/pipe;; 3) rm in/data;; 4) chmod 0 in;; esac";
         let printed = run(&grid[0], "--array 1-8 --cores 2 --input in --results out", script);
+        fs::set_permissions(grid[0].cwd.join("out/4/in"), fs::Permissions::from_mode(0o700)).unwrap();
         for task in 1..=8 {
             assert_eq!(lines(&grid[0].cwd.join(format!("out/{task}/in/seen"))), ["clean. ./in ./in/data"]);
         }
@@ -174,15 +178,12 @@ fn output_chooses_what_comes_home() {
         let site = &grid[0];
         ["named", "other"].iter().for_each(|name| write(site, name, ""));
         let options = "--input named --input other --results out --output named --output plots \
-                       --output plots/a --output **/*.csv --output *.log --output absent";
+                       --output plots/a --output **/*.csv";
         run(site, options, "mkdir -p plots x/y; touch plots/a plots/b top.csv x/y/z.csv x/not.log junk");
         assert_eq!(listing(&site.cwd.join("out")), "named plots/a plots/b top.csv x/y/z.csv");
-        let notes =
-            "gridlb: --output \"*.log\" matched nothing\ngridlb: --output \"absent\" matched nothing\n";
-        assert_eq!(site.ok(&["logs", "--stderr", "1"]), notes);
 
-        run(site, "--results deep", &format!("mkdir -p {}", "d/".repeat(130)));
-        assert!(site.ok(&["logs", "--stderr", "2"]).contains("folders deep was not kept"));
+        site.run(&["run", "--results", "deep", "--", "mkdir", "-p", &"d/".repeat(130)])
+            .failed_with("folders deep was not kept");
 
         run(site, "--results typo --output r.text", "touch r.txt");
         assert_eq!(listing(&site.cwd.join("typo")), "r.txt");
@@ -204,7 +205,7 @@ fn a_child_reads_its_parents_real_results_and_nothing_else() {
         let doomed = [(child(&plain, "plain/link"), "leads out"), (child(&plain, "plain/absent"), "absent")];
         write(site, "taken/made", "stale\n");
         gate.open();
-        site.ok(&["wait", &displaced]);
+        site.run(&["wait", &displaced]).failed_with("taken.2");
         for id in readers.iter().chain([&child(&displaced, "taken/made")]) {
             site.ok(&["wait", id]);
             assert_eq!(site.ok(&["logs", id]), "early\nfresh\n");
@@ -303,6 +304,10 @@ fn files_travel_between_agents_that_are_not_root() {
         "--input in --results out",
         "mkdir in/new; cp in/data in/new; chmod 0 in/new/data in/new in",
     );
+    for path in ["out/in", "out/in/new", "out/in/new/data"].map(|path| grid[0].cwd.join(path)) {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0, "{path:?}");
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
+    }
     assert_eq!(listing(&grid[0].cwd.join("out")), "in/new/data");
 }
 
@@ -381,22 +386,20 @@ fn a_chosen_link_brings_home_what_it_leads_to() {
     grid[0].ok(&["wait", &id]);
     assert_eq!(listing(&grid[0].cwd.join("r")), "best ck10/v ck10/w latest loop out vocab");
     assert_eq!(lines(&grid[0].cwd.join("r/latest/v")), ["v"]);
-    let logs = grid[0].run(&["logs", "--stderr", &id]);
-    assert!((logs.stdout + &logs.stderr).contains(r#""out" is a link to "../away""#));
 }
 
 #[test]
 fn the_files_of_a_task_whose_keeper_dies_come_home() {
     at_home_and_abroad(|grid, host| {
         write(&grid[0], "data", "unchanged");
-        for (options, dir, expected) in [("--input data", "all", "ck log"), ("--output ck", "some", "ck")] {
+        for (options, dir) in [("--input data", "with-input"), ("--output ck", "with-pattern")] {
             let options = [&words(options)[..], &["--results", dir]].concat();
             let script = format!("echo 1 >ck; echo 2 >log; echo saved; {}", grid.gate("never").script());
             let id = grid[0].submit(&options, &script);
             until("the files are written", || grid[0].run(&["logs", &id]).stdout == "saved\n");
             grid[host].signal_keeper(rustix::process::Signal::KILL);
             grid[0].until_state(&id, State::Lost);
-            assert_eq!(listing(&grid[0].cwd.join(dir)), expected);
+            assert_eq!(listing(&grid[0].cwd.join(dir)), "ck log");
         }
     });
 }

@@ -1,18 +1,18 @@
-//! Decides which of the files in a job's directory come home, and moves them out of it.
+//! Decides which of the files in a job's directory come home.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Component, Path, PathBuf};
 
 use common::limits::OUTPUTS;
 use glob::{MatchOptions, Pattern};
 
-use super::links::{self, Links};
 use super::manifest::{invalid, plain};
 use super::stock::{State, Stock};
-use super::tree::{self, Node, Trail, Walked};
+pub(crate) use super::tree::moving::move_out;
+use super::tree::{self, Node};
 
 /// `*` stays within one name, and matches a leading dot too.
 const MATCHING: MatchOptions = MatchOptions {
@@ -21,14 +21,37 @@ const MATCHING: MatchOptions = MatchOptions {
     require_literal_leading_dot: false,
 };
 
+/// What comes home from one folder.
+#[derive(Default)]
 pub(crate) struct Choice {
-    /// None lies within another.
-    pub paths: Vec<PathBuf>,
-    /// Lines for the job's standard error.
-    pub notes: Vec<String>,
+    /// These come with all that they hold. None lies within another.
+    pub paths: BTreeSet<PathBuf>,
+    /// Input folders that come without the untouched inputs in them.
+    pub folders: Vec<PathBuf>,
+    /// Each symbolic link, chosen or not, and its text.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The `--output` patterns that matched nothing.
+    pub unmatched: Vec<String>,
     pub too_deep: bool,
     /// Whether the inputs, untouched, are just what stays behind.
     pub leaves_stock: bool,
+}
+
+impl Choice {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.folders.is_empty()
+    }
+
+    /// Only for the path that a walk has just reached.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.paths.last().is_some_and(|chosen| path.starts_with(chosen))
+    }
+
+    pub fn record_link(&mut self, path: &Path, node: &Node) {
+        if let Node::Link(text) = node {
+            self.links.insert(path.into(), text.into());
+        }
+    }
 }
 
 /// Says what is wrong with a job's `--output` patterns.
@@ -56,26 +79,20 @@ fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
     outputs.iter().map(parse).collect()
 }
 
-/// What `outputs` match and what the links among that lead to, or without any, all that is new or changed.
-pub(crate) fn choose(work: &File, stock: &Stock, outputs: &[String]) -> io::Result<Choice> {
-    let (mut choice, links) = select(work, stock, outputs, &BTreeSet::new())?;
-    if !outputs.is_empty() && choice.paths.is_empty() {
-        // Most likely a typing mistake, which must not cost the work.
-        Seek::rewind(&mut &*work)?;
-        let (all, _) = select(work, stock, &[], &BTreeSet::new())?;
-        choice.notes.extend((!all.paths.is_empty()).then(|| "so all that the job created comes home".into()));
-        return Ok(Choice { notes: choice.notes, ..all });
+/// What `outputs` match, and `targets`. Unless there are patterns and each matches, also all that is new or changed.
+pub(crate) fn choose(
+    work: &File,
+    stock: &Stock,
+    outputs: &[String],
+    targets: &BTreeSet<PathBuf>,
+) -> io::Result<Choice> {
+    let choice = select(work, stock, outputs, targets, outputs.is_empty())?;
+    if choice.unmatched.is_empty() {
+        return Ok(choice);
     }
-    if !outputs.is_empty() && !links.is_empty() {
-        let (targets, notes) = links::targets(&links, &choice.paths, &fs::read_link(tree::path_of(work))?);
-        if !targets.is_empty() {
-            // The first walk has read the directory to its end.
-            Seek::rewind(&mut &*work)?;
-            (choice, _) = select(work, stock, outputs, &targets)?;
-        }
-        choice.notes.extend(notes);
-    }
-    Ok(choice)
+    // It is most likely a typing mistake, which must not cost the work.
+    Seek::rewind(&mut &*work)?;
+    select(work, stock, outputs, targets, true)
 }
 
 fn select(
@@ -83,60 +100,59 @@ fn select(
     stock: &Stock,
     outputs: &[String],
     targets: &BTreeSet<PathBuf>,
-) -> io::Result<(Choice, Links)> {
-    let (patterns, mut links) = (patterns(outputs)?, Links::new());
-    let (mut paths, mut matched) = (Vec::<PathBuf>::new(), vec![false; patterns.len()]);
-    let (mut untouched, mut litter) = (0, false);
-    let (is_match, mut unopened) =
-        (|pattern: &Pattern, text: &str| pattern.as_str() == text || pattern.matches_with(text, MATCHING), 0);
+    takes_changes: bool,
+) -> io::Result<Choice> {
+    let (patterns, mut choice) = (patterns(outputs)?, Choice::default());
+    let mut matched = vec![false; patterns.len()];
+    let (mut untouched, mut unopened, mut has_litter) = (0, 0, false);
     let mut stays = |dir: &File, name: &OsStr, path: &Path| {
         let stays = stock.is_untouched_file(dir, name, path)
             && !targets.contains(path)
-            && !patterns.iter().any(|pattern| is_match(pattern, &path.to_string_lossy()));
+            && !patterns.iter().any(|pattern| is_match(pattern, path));
         unopened += usize::from(stays);
         stays
     };
-    let Walked { too_deep } = tree::walk_except(work, &mut stays, &mut |path, found, node| {
-        let (text, can_travel) = (path.to_string_lossy(), !matches!(node, Node::Other));
-        let mut named = can_travel && targets.contains(path);
-        if let Node::Link(target) = node {
-            links.insert(path.into(), target.into());
-        }
-        for (pattern, matched) in patterns.iter().zip(&mut matched).filter(|_| can_travel) {
-            if is_match(pattern, &text) {
-                (named, *matched) = (true, true);
-            }
-        }
-        if paths.last().is_some_and(|chosen| path.starts_with(chosen)) {
+    let walked = tree::walk_except(work, &mut stays, &mut |path, found, node| {
+        if tree::is_leftover(found) {
+            has_litter = true;
             return Ok(());
         }
-        match if named { State::Changed } else { stock.state(path, found, node)? } {
+        choice.record_link(path, node);
+        let mut is_named = targets.contains(path);
+        for (pattern, matched) in patterns.iter().zip(&mut matched) {
+            if is_match(pattern, path) {
+                (is_named, *matched) = (true, true);
+            }
+        }
+        if choice.covers(path) {
+            return Ok(());
+        }
+        let state = if is_named { State::Changed } else { stock.state(path, found, node)? };
+        match state {
             State::Untouched => untouched += 1,
-            State::Changed if named || patterns.is_empty() && can_travel => paths.push(path.into()),
-            State::Changed | State::Handled => litter = true,
+            State::Changed if is_named || takes_changes => _ = choice.paths.insert(path.into()),
+            State::FolderChanged if takes_changes => choice.folders.push(path.into()),
+            State::Changed | State::FolderChanged => has_litter = true,
         }
         Ok(())
     })?;
-    let idle = outputs.iter().zip(matched).filter(|(_, matched)| !matched);
-    let notes = idle.map(|(text, _)| format!("--output {text:?} matched nothing")).collect();
-    let leaves_stock = !litter && !too_deep && untouched + unopened == stock.len();
-    Ok((Choice { paths, notes, too_deep, leaves_stock }, links))
+    if takes_changes {
+        let emptied = walked.empty_folders.into_iter().filter(|path| stock.has_entries_in(path));
+        let emptied: Vec<_> =
+            emptied.filter(|path| !path.ancestors().any(|path| choice.paths.contains(path))).collect();
+        choice.folders.extend(emptied);
+    }
+    for (text, matched) in outputs.iter().zip(matched) {
+        if !matched {
+            choice.unmatched.push(text.clone());
+        }
+    }
+    choice.too_deep = walked.too_deep;
+    choice.leaves_stock = !has_litter && !walked.too_deep && untouched + unopened == stock.len();
+    Ok(choice)
 }
 
-/// Moves each path to the same place under `to`.
-pub(crate) fn move_out(
-    paths: &[PathBuf],
-    from: &File,
-    to: &File,
-    owner: Option<(u32, u32)>,
-) -> io::Result<()> {
-    let mut from = Trail::new(from, tree::open_child);
-    let mut to = Trail::new(to, |dir, name| {
-        let made = tree::enter(dir, name, 0o755)?;
-        tree::give(&made, owner).map(|()| made)
-    });
-    paths.iter().try_for_each(|path| {
-        let ((old, name), (new, _)) = (from.parent_of(path)?, to.parent_of(path)?);
-        Ok(rustix::fs::renameat(old, name, new, name)?)
-    })
+fn is_match(pattern: &Pattern, path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    pattern.as_str() == text || pattern.matches_with(&text, MATCHING)
 }

@@ -10,8 +10,8 @@ use common::limits::MANIFEST_BYTES;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{Blobs, publish, unfinished};
-use super::manifest::{Manifest, invalid};
-use super::pour::{hash, pour, send};
+use super::manifest::{Content, Manifest, invalid};
+use super::pour::{Zeros, hash, pour, send};
 
 /// A file that this site lacks.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,7 @@ pub struct Missing {
     pub digest: Digest,
     pub size: u64,
     position: u32,
+    content: Content,
 }
 
 /// The rest of a file. Its place in the manifest names it, so nothing else can be asked for.
@@ -75,16 +76,21 @@ impl Blobs {
         let list = self.list(manifest);
         // With room for the header.
         let most = (MANIFEST_BYTES as u64 + 64).saturating_sub(length(&list));
-        if !complete(&list, manifest, input.take(most))? {
+        if !complete(&list, manifest, Zeros::Written, input.take(most))? {
             return Ok(None);
         }
         let (files, mut seen) = (Manifest::decode(&fs::read(unfinished(&list))?)?, HashSet::new());
         let mut missing: Vec<_> = (0..)
             .zip(files.files())
             .filter(|(_, file)| seen.insert(file.digest) && !self.has(file.digest))
-            .map(|(position, file)| Missing { digest: file.digest, size: file.size, position })
+            .map(|(position, file)| Missing {
+                digest: file.digest,
+                size: file.size,
+                position,
+                content: *file,
+            })
             .collect();
-        let left = missing.iter().map(|file| file.size - self.want(file).from);
+        let left = missing.iter().map(|file| file.content.disk_bytes().min(file.size - self.want(file).from));
         self.check_room(left.fold(0, u64::saturating_add))?;
         missing.sort_by_key(|file| std::cmp::Reverse(file.size));
         Ok(Some(missing))
@@ -99,7 +105,8 @@ impl Blobs {
         let (mut whole, mut damaged) = (Vec::new(), Vec::new());
         for file in files {
             let blob = self.blob(file.digest);
-            if complete(&blob, file.digest, input.by_ref().take(file.size - self.want(file).from))? {
+            let rest = input.by_ref().take(file.size - self.want(file).from);
+            if complete(&blob, file.digest, file.content.zeros(), rest)? {
                 whole.push((unfinished(&blob), blob));
             } else {
                 damaged.push(*file);
@@ -115,11 +122,11 @@ impl Blobs {
 }
 
 /// Appends the rest, and checks the whole. A crash can damage an earlier part, so that gets a second chance.
-fn complete(name: &Path, digest: Digest, rest: impl BufRead) -> io::Result<bool> {
+fn complete(name: &Path, digest: Digest, zeros: Zeros, rest: impl BufRead) -> io::Result<bool> {
     let file = open(name)?;
     let mut hasher = hash(&file)?;
     let resumed = hasher.count() > 0;
-    pour(rest, &file, |bytes| _ = hasher.update(bytes))?;
+    pour(rest, &file, zeros, |bytes| hasher.write_all(bytes))?;
     if hasher.finalize() == digest.0 {
         return Ok(true);
     }

@@ -12,16 +12,23 @@ use common::Digest;
 use common::limits::{INPUT_FILES, MANIFEST_BYTES, PATH_BYTES};
 
 use super::blobs::{from_hex, hex};
+use super::pour::Zeros;
 use super::tree::DEPTH;
+use super::tree::attributes::safe_mode;
 
-const HEADER: &[u8] = b"gridlb inputs 1\0";
+const HEADER: &[u8] = b"gridlb inputs 2\0";
+/// Its entries say only whether a file is executable, and nothing of folders' modes, holes or hard links.
+const FIRST_HEADER: &[u8] = b"gridlb inputs 1\0";
 /// The most that an entry takes, beside its path and a link's target.
 const ENTRY_BYTES: usize = 128;
+/// What a sparse or hard-linked file takes beyond that.
+const SHAPE_BYTES: usize = 40;
 const NAME_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Entry {
-    Dir,
+    /// With its mode, if that is known.
+    Dir(Option<u32>),
     Link(PathBuf),
     File(Content),
 }
@@ -30,9 +37,23 @@ pub(crate) enum Entry {
 pub(crate) struct Content {
     pub digest: Digest,
     pub size: u64,
-    pub executable: bool,
+    pub mode: u32,
     /// Nanoseconds since 1970.
     pub modified: u64,
+    /// How much of a sparse file is data.
+    pub sparse_bytes: Option<u64>,
+    /// The names of one hard-linked file have the same number here.
+    pub link_group: Option<u64>,
+}
+
+impl Content {
+    pub fn disk_bytes(&self) -> u64 {
+        self.sparse_bytes.unwrap_or(self.size)
+    }
+
+    pub(super) fn zeros(&self) -> Zeros {
+        if self.sparse_bytes.is_some() { Zeros::Skipped } else { Zeros::Written }
+    }
 }
 
 /// Each entry's parents are directories that come before it, and no link leads out.
@@ -51,11 +72,11 @@ impl Manifest {
     pub fn files(&self) -> impl Iterator<Item = &Content> {
         self.entries.values().filter_map(|entry| match entry {
             Entry::File(content) => Some(content),
-            Entry::Dir | Entry::Link(_) => None,
+            Entry::Dir(_) | Entry::Link(_) => None,
         })
     }
 
-    /// Adds the folders above it too. To add the same entry again changes nothing.
+    /// Adds the folders above it too. To add the same entry again changes nothing but a folder's unknown mode.
     pub fn add(&mut self, given: &Path, entry: Entry) -> io::Result<()> {
         let refuse = |why: &str| Err(invalid(format!("the input {given:?} {why}")));
         let path = plain(given);
@@ -68,16 +89,32 @@ impl Manifest {
         } else if matches!(&entry, Entry::Link(target) if !stays_inside(target, depth)) {
             return refuse("is a link that leads out of the job's directory: name its target instead");
         } else if depth == 0 {
-            return if entry == Entry::Dir { Ok(()) } else { refuse("is no folder: give it a name") };
+            return if matches!(entry, Entry::Dir(_)) {
+                Ok(())
+            } else {
+                refuse("is no folder: give it a name")
+            };
         }
-        if let Some(parent) = path.parent().filter(|&parent| self.entries.get(parent) != Some(&Entry::Dir)) {
-            self.add(parent, Entry::Dir)?;
+        if let Some(parent) = path.parent()
+            && !matches!(self.entries.get(parent), Some(Entry::Dir(_)))
+        {
+            self.add(parent, Entry::Dir(None))?;
         }
-        if let Some(earlier) = self.entries.get(&path) {
-            return if *earlier == entry { Ok(()) } else { Err(clash(&path)) };
+        if let Some(earlier) = self.entries.get_mut(&path) {
+            match (earlier, entry) {
+                (Entry::Dir(known), Entry::Dir(mode)) => *known = known.or(mode),
+                (Entry::File(earlier), Entry::File(content)) if earlier.digest == content.digest => {}
+                (Entry::Link(earlier), Entry::Link(target)) if *earlier == target => {}
+                _ => return Err(clash(&path)),
+            }
+            return Ok(());
         }
-        let target = if let Entry::Link(target) = &entry { target.as_os_str().len() } else { 0 };
-        self.bytes += ENTRY_BYTES + path.as_os_str().len() + target;
+        let extra = match &entry {
+            Entry::Link(target) => target.as_os_str().len(),
+            Entry::File(content) if content.sparse_bytes.or(content.link_group).is_some() => SHAPE_BYTES,
+            Entry::File(_) | Entry::Dir(_) => 0,
+        };
+        self.bytes += ENTRY_BYTES + path.as_os_str().len() + extra;
         if self.entries.len() >= INPUT_FILES || self.bytes > MANIFEST_BYTES {
             return Err(invalid(format!(
                 "a job's inputs hold at most {INPUT_FILES} files and folders, whose list takes at most {} MiB: \
@@ -93,11 +130,14 @@ impl Manifest {
         let mut bytes = HEADER.to_vec();
         for (path, entry) in &self.entries {
             match entry {
-                Entry::Dir => bytes.push(b'd'),
+                Entry::Dir(None) => bytes.push(b'd'),
+                Entry::Dir(Some(mode)) => bytes.extend(format!("d{mode:o}").bytes()),
                 Entry::Link(target) => bytes.extend([b"l", target.as_os_str().as_bytes()].concat()),
-                Entry::File(Content { digest, size, executable, modified }) => {
-                    let kind = if *executable { 'x' } else { 'f' };
-                    bytes.extend(format!("{kind}{} {size} {modified}", hex(*digest)).bytes());
+                Entry::File(Content { digest, size, mode, modified, sparse_bytes, link_group }) => {
+                    let [sparse, group] = [sparse_bytes, link_group]
+                        .map(|number| number.map_or("-".into(), |number| number.to_string()));
+                    let text = format!("F{} {size} {modified} {mode:o} {sparse} {group}", hex(*digest));
+                    bytes.extend(text.bytes());
                 }
             }
             bytes.extend([b"\0", path.as_os_str().as_bytes(), b"\0"].concat());
@@ -107,7 +147,8 @@ impl Manifest {
 
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
         let malformed = || invalid("the list of inputs is malformed".into());
-        let body = bytes.strip_prefix(HEADER).ok_or_else(malformed)?;
+        let body =
+            bytes.strip_prefix(HEADER).or_else(|| bytes.strip_prefix(FIRST_HEADER)).ok_or_else(malformed)?;
         let mut fields = body.split_inclusive(|&byte| byte == 0).map(|field| field.strip_suffix(b"\0"));
         let mut manifest = Self::default();
         while let Some(kind) = fields.next() {
@@ -119,19 +160,29 @@ impl Manifest {
 }
 
 fn parse(field: &[u8]) -> Option<Entry> {
+    let mode = |text: &str, is_dir| Some(safe_mode(u32::from_str_radix(text, 8).ok()?, is_dir));
+    let optional = |text: &str| if text == "-" { Some(None) } else { text.parse().ok().map(Some) };
     match field.split_first()? {
-        (b'd', []) => Some(Entry::Dir),
+        (b'd', []) => Some(Entry::Dir(None)),
+        (b'd', text) => Some(Entry::Dir(Some(mode(str::from_utf8(text).ok()?, true)?))),
         (b'l', target) => Some(Entry::Link(OsStr::from_bytes(target).into())),
-        (kind @ (b'f' | b'x'), rest) => {
-            let mut words = str::from_utf8(rest).ok()?.splitn(3, ' ');
+        (kind, rest) => {
+            let words: Vec<_> = str::from_utf8(rest).ok()?.splitn(6, ' ').collect();
+            let [digest, size, modified, bits, sparse, group] = match (kind, &words[..]) {
+                (b'F', words) => words.try_into().ok()?,
+                (b'f', &[digest, size, modified]) => [digest, size, modified, "644", "-", "-"],
+                (b'x', &[digest, size, modified]) => [digest, size, modified, "755", "-", "-"],
+                _ => return None,
+            };
             Some(Entry::File(Content {
-                digest: from_hex(words.next()?)?,
-                size: words.next()?.parse().ok()?,
-                modified: words.next()?.parse().ok()?,
-                executable: *kind == b'x',
+                digest: from_hex(digest)?,
+                size: size.parse().ok()?,
+                modified: modified.parse().ok()?,
+                mode: mode(bits, false)?,
+                sparse_bytes: optional(sparse)?,
+                link_group: optional(group)?,
             }))
         }
-        _ => None,
     }
 }
 
@@ -167,12 +218,21 @@ mod tests {
     }
 
     fn file() -> String {
-        format!("x{} 3 7", "ab".repeat(32))
+        format!("F{} 3 7 640 2 9", "ab".repeat(32))
+    }
+
+    #[test]
+    fn a_manifest_of_the_first_release_still_opens() {
+        let old = format!("gridlb inputs 1\0d\0bin\0x{} 3 7\0bin/tool\0", "ab".repeat(32));
+        let manifest = Manifest::decode(old.as_bytes()).unwrap();
+        let tool = manifest.files().next().unwrap();
+        assert_eq!((tool.size, tool.modified, tool.mode), (3, 7, 0o755));
+        assert_eq!(manifest.entries[Path::new("bin")], Entry::Dir(None));
     }
 
     #[test]
     fn a_manifest_is_read_back_whole_or_not_at_all() {
-        let manifest = decode(&[&file(), "a/b\n c", "l../a", "a/up", "d", "empty"]).unwrap();
+        let manifest = decode(&[&file(), "a/b\n c", "l../a", "a/up", "d750", "empty"]).unwrap();
         let bytes = manifest.encode();
         assert_eq!(manifest.entries.len(), 4);
         assert_eq!(Manifest::decode(&bytes).unwrap(), manifest);

@@ -1,22 +1,29 @@
 //! Writes what a run created as a tar stream.
 
-use std::fs::File;
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use common::RunId;
 use rustix::fs::CWD;
-use tar::{Builder, EntryType, Header};
+use tar::{Builder, EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::pour::send;
+use super::tree::attributes::Attributes;
+use super::tree::holes;
 use super::tree::{self, Node};
 use crate::Dirs;
 
-const BLOCK_BYTES: u64 = 512;
+pub(super) const BLOCK_BYTES: u64 = 512;
+
+type Archive<W> = Builder<Valve<W>>;
 
 /// Blocks. Directories, plain files and links go in, and devices, pipes and sockets do not.
+/// Holes, hard links and exact times are written as GNU tar writes them.
 /// Fails with [`ErrorKind::NotFound`] if the run has no files here.
 /// The stream is the same each time, so a broken one resumes by leaving out its first `skip` bytes.
 pub fn pack(dirs: &Dirs, run: RunId, skip: u64, out: impl Write) -> io::Result<()> {
@@ -43,40 +50,107 @@ pub fn pack_folders(
     archive.into_inner()?.flush()
 }
 
-fn add(archive: &mut Builder<Valve<impl Write>>, at: &Path, root: &File) -> io::Result<()> {
-    let walked = tree::walk(root, &mut |path, metadata, node| {
-        let path = &at.join(path);
-        let mut header = Header::new_gnu();
-        header.set_mode(metadata.mode() & 0o777);
-        header.set_mtime(metadata.mtime().max(0) as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_size(0);
+fn add(archive: &mut Archive<impl Write>, at: &Path, root: &File) -> io::Result<()> {
+    // The first name of each file that has several.
+    let mut first_names = HashMap::new();
+    let walked = tree::walk(root, &mut |path, found, node| {
+        let path = at.join(path);
         match node {
             Node::Dir(_) => {
-                header.set_entry_type(EntryType::Directory);
+                let mut header = begin(archive, found, EntryType::Directory)?;
                 archive.append_data(&mut header, path, io::empty())
             }
             Node::File(file) => {
-                header.set_entry_type(EntryType::Regular);
-                header.set_size(metadata.len());
-                archive.append_data(&mut header, path, io::empty())?;
-                // Written here, since the builder would read through all that is skipped.
-                let (valve, size) = (archive.get_mut(), metadata.len());
-                send(file, valve.pass_over(size), size, valve)?;
-                valve.write_all(&[0; BLOCK_BYTES as usize][..(size.wrapping_neg() % BLOCK_BYTES) as usize])
-            }
-            Node::Other => Ok(()),
-            Node::Link(target) => {
-                header.set_entry_type(EntryType::Symlink);
-                match header.set_link_name_literal(target.as_bytes()) {
-                    Ok(()) => archive.append_data(&mut header, path, io::empty()),
-                    Err(_too_long) => archive.append_link(&mut header, path, target),
+                if found.nlink() > 1 {
+                    let first = first_names.entry((found.dev(), found.ino())).or_insert_with(|| path.clone());
+                    if *first != path {
+                        return add_link(archive, &path, found, EntryType::Link, first);
+                    }
                 }
+                add_file(archive, &path, found, file)
             }
+            Node::Link(target) => add_link(archive, &path, found, EntryType::Symlink, target.as_ref()),
+            Node::Other => Ok(()),
         }
     });
     walked.map(drop)
+}
+
+/// Writes the entry's exact time, and returns its header, which is yet to be written.
+fn begin(archive: &mut Archive<impl Write>, found: &Metadata, kind: EntryType) -> io::Result<Header> {
+    let Attributes { mode, modified } = Attributes::of(found);
+    if modified.subsec_nanos() != 0 {
+        let time = format!("{}.{:09}", modified.as_secs(), modified.subsec_nanos());
+        archive.append_pax_extensions([("mtime", time.as_bytes())])?;
+    }
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_mtime(modified.as_secs());
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    Ok(header)
+}
+
+fn add_link(
+    archive: &mut Archive<impl Write>,
+    path: &Path,
+    found: &Metadata,
+    kind: EntryType,
+    target: &Path,
+) -> io::Result<()> {
+    let mut header = begin(archive, found, kind)?;
+    match header.set_link_name_literal(target.as_os_str().as_bytes()) {
+        Ok(()) => archive.append_data(&mut header, path, io::empty()),
+        Err(_too_long) => archive.append_link(&mut header, path, target),
+    }
+}
+
+fn add_file(archive: &mut Archive<impl Write>, path: &Path, found: &Metadata, file: &File) -> io::Result<()> {
+    let mut header = begin(archive, found, EntryType::Regular)?;
+    let (extents, rest_of_map) = match holes::extents(file, found)? {
+        Some(mut extents) => {
+            // An empty extent at the end tells a reader how long the last hole is.
+            extents.push(found.len()..found.len());
+            let rest_of_map = mark_sparse(&mut header, found.len(), &extents);
+            (extents, rest_of_map)
+        }
+        None => (std::iter::once(0..found.len()).collect(), Vec::new()),
+    };
+    let stored = holes::data_bytes(&extents);
+    header.set_size(stored);
+    archive.append_data(&mut header, path, &rest_of_map[..])?;
+    // The data is written here, since the builder would read through all that is skipped.
+    let valve = archive.get_mut();
+    for Range { start, end } in extents {
+        send(file, start + valve.pass_over(end - start), end, valve)?;
+    }
+    valve.write_all(&[0; BLOCK_BYTES as usize][..(stored.wrapping_neg() % BLOCK_BYTES) as usize])
+}
+
+/// Puts the first extents in the header, and returns the blocks that follow it with the others.
+fn mark_sparse(header: &mut Header, size: u64, mut extents: &[Range<u64>]) -> Vec<u8> {
+    let mut fill = |fields: &mut [GnuSparseHeader]| {
+        for (field, extent) in fields.iter_mut().zip(extents) {
+            field.set_offset(extent.start);
+            field.set_length(extent.end - extent.start);
+        }
+        extents = extents.get(fields.len()..).unwrap_or_default();
+        !extents.is_empty()
+    };
+    header.set_entry_type(EntryType::GNUSparse);
+    let gnu = header.as_gnu_mut().expect("`begin` makes GNU headers");
+    gnu.set_real_size(size);
+    let (mut has_more, mut blocks) = (fill(&mut gnu.sparse), Vec::new());
+    gnu.set_is_extended(has_more);
+    while has_more {
+        let mut block = GnuExtSparseHeader::new();
+        has_more = fill(&mut block.sparse);
+        block.set_is_extended(has_more);
+        blocks.extend(block.as_bytes());
+    }
+    blocks
 }
 
 /// A writer that drops its first bytes, and can be shut.

@@ -5,12 +5,27 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 
 use rustix::fs::{Advice, fadvise};
 
+use super::tree::holes;
+
 pub(super) const BUFFER_BYTES: u64 = 256 << 10;
 /// Writing to disk starts after this much, so that the final sync is short and holds up nobody else's.
 const BACKLOG_BYTES: u64 = 16 << 20;
 
-/// Adds all of `input` to the end of `file`, shows it to `look`, and returns how much it was.
-pub(super) fn pour(mut input: impl BufRead, mut file: &File, mut look: impl FnMut(&[u8])) -> io::Result<u64> {
+/// What becomes of runs of zeros.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Zeros {
+    Written,
+    /// They become holes.
+    Skipped,
+}
+
+/// Shows all of `input` to `look`, adds it to the end of `file`, and returns how much it was.
+pub(super) fn pour(
+    mut input: impl BufRead,
+    mut file: &File,
+    zeros: Zeros,
+    mut look: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<u64> {
     let (mut total, mut backlog) = (0, 0);
     loop {
         let bytes = match input.fill_buf() {
@@ -18,8 +33,11 @@ pub(super) fn pour(mut input: impl BufRead, mut file: &File, mut look: impl FnMu
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             other => other?,
         };
-        look(bytes);
-        file.write_all(bytes)?;
+        look(bytes)?;
+        match zeros {
+            Zeros::Written => file.write_all(bytes)?,
+            Zeros::Skipped => holes::append(file, bytes)?,
+        }
         let count = bytes.len();
         input.consume(count);
         (total, backlog) = (total + count as u64, backlog + count as u64);
@@ -36,11 +54,14 @@ pub(super) fn buffered<R: Read>(input: R, size: u64) -> BufReader<R> {
     BufReader::with_capacity(size.clamp(1, BUFFER_BYTES) as usize, input)
 }
 
-/// Writes a file's bytes from `start` up to `end`. One that has shrunk is filled up with zeros.
+/// Writes a file's bytes from `start` up to `end`.
 pub(super) fn send(mut file: &File, start: u64, end: u64, out: &mut impl Write) -> io::Result<()> {
     file.seek(SeekFrom::Start(start))?;
     let size = end.saturating_sub(start);
-    io::copy(&mut buffered(file.chain(io::repeat(0)).take(size), size), out).map(drop)
+    if io::copy(&mut buffered(file.take(size), size), out)? < size {
+        return Err(io::Error::new(ErrorKind::UnexpectedEof, "a file shrank while it was sent"));
+    }
+    Ok(())
 }
 
 /// Hashes the rest of a file.

@@ -1,21 +1,22 @@
 //! Fixes a job's inputs: each file is read once, and stored under its hash.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
-use std::time::UNIX_EPOCH;
 
 use common::{Digest, SiteId};
 
 use super::blobs::{Blobs, publish};
 use super::manifest::{Content, Entry, Manifest, invalid};
-use super::pour::{BUFFER_BYTES, buffered, pour};
+use super::pour::{BUFFER_BYTES, Zeros, buffered, pour};
 use super::sources::{self, Source};
 use super::tree::Node;
+use super::tree::attributes::Attributes;
+use super::tree::holes;
 use crate::{Account, Dirs};
 
 /// Files that are open, and wait to be stored.
@@ -35,7 +36,7 @@ pub fn snapshot(
     let mut manifest = base.map(|base| blobs.manifest(base)).transpose()?.unwrap_or_default();
     let list = blobs.draft_list();
     File::create_new(&list)?;
-    let mut drafts = Drafts { blobs: &blobs, new: HashMap::new() };
+    let mut drafts = Drafts { blobs: &blobs, new: HashMap::new(), linked: HashMap::new() };
     // The user's rights open the files, and the agent's store them.
     thread::scope(|scope| {
         let (sender, found) = mpsc::sync_channel(AHEAD);
@@ -67,29 +68,52 @@ pub fn snapshot(
 struct Drafts<'a> {
     blobs: &'a Blobs,
     new: HashMap<Digest, PathBuf>,
+    /// The files met so far that have several names, by device and inode.
+    linked: HashMap<(u64, u64), Content>,
 }
 
 impl Drafts<'_> {
     fn add(&mut self, manifest: &mut Manifest, source: &Source, node: Node) -> io::Result<()> {
         let failed = |error| invalid(format!("cannot store the input {}: {error}", source.path.display()));
         let entry = match node {
-            Node::Dir(_) => Entry::Dir,
+            // The job owns its copy, and must be able to read what its submitter could read as another's.
+            Node::Dir(dir) => Entry::Dir(Some(Attributes::of(&dir.metadata()?).mode | 0o500)),
             Node::Link(target) => Entry::Link(target.into()),
-            Node::File(file) => Entry::File(self.store(&file).map_err(failed)?),
+            Node::File(file) => Entry::File(self.store_once(&file, &source.name).map_err(failed)?),
             Node::Other => return Ok(()),
         };
         manifest.add(&source.name, entry)
     }
 
-    fn store(&mut self, file: &File) -> io::Result<Content> {
-        let before = file.metadata()?;
+    fn store_once(&mut self, file: &File, name: &Path) -> io::Result<Content> {
+        let found = file.metadata()?;
+        if found.nlink() == 1 {
+            return self.store(file, &found);
+        }
+        let inode = (found.dev(), found.ino());
+        if let Some(content) = self.linked.get(&inode) {
+            return Ok(*content);
+        }
+        // A number made from the first name differs from those of the inputs that an earlier snapshot fixed.
+        let mut group = [0; 8];
+        blake3::Hasher::new().update(name.as_os_str().as_encoded_bytes()).finalize_xof().fill(&mut group);
+        let content = Content { link_group: Some(u64::from_le_bytes(group)), ..self.store(file, &found)? };
+        self.linked.insert(inode, content);
+        Ok(content)
+    }
+
+    fn store(&mut self, mut file: &File, before: &Metadata) -> io::Result<Content> {
+        let sparse_bytes = holes::extents(file, before)?.as_deref().map(holes::data_bytes);
+        let zeros = if sparse_bytes.is_some() { Zeros::Skipped } else { Zeros::Written };
+        file.rewind()?;
         let (draft, mut hasher) = (self.blobs.draft_blob(), blake3::Hasher::new());
         let mut input = file.take(before.len());
         let mut copy = || {
             if before.len() > BUFFER_BYTES {
-                self.blobs.check_room(before.len())?;
+                self.blobs.check_room(sparse_bytes.unwrap_or(before.len()))?;
                 let input = buffered(&mut input, before.len());
-                return pour(input, &File::create_new(&draft)?, |bytes| _ = hasher.update(bytes)).map(drop);
+                return pour(input, &File::create_new(&draft)?, zeros, |bytes| hasher.write_all(bytes))
+                    .map(drop);
             }
             // A small file is not written at all if the store has it.
             let mut bytes = Vec::with_capacity(before.len() as usize);
@@ -109,12 +133,14 @@ impl Drafts<'_> {
         if (after.len(), after.modified()?) != (before.len(), modified) {
             return Err(io::Error::other("it changed while it was read: submit again once it is complete"));
         }
-        let modified = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let Attributes { mode, modified } = Attributes::of(before);
         Ok(Content {
             digest,
             size: hasher.count(),
-            executable: before.mode() & 0o111 != 0,
-            modified: modified.try_into().unwrap_or(u64::MAX),
+            mode: mode | 0o400,
+            modified: modified.as_nanos().try_into().unwrap_or(u64::MAX),
+            sparse_bytes,
+            link_group: None,
         })
     }
 

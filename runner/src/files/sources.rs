@@ -1,6 +1,6 @@
 //! Finds and opens the files that a user names as inputs. This runs with the user's rights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -16,7 +16,7 @@ pub struct Source {
     pub name: PathBuf,
 }
 
-/// Gives `found` each directory, file and link, parents first, until it fails.
+/// Gives `found` each directory, file and link, until it fails.
 pub(super) fn find(
     sources: &[Source],
     state: &Path,
@@ -32,6 +32,18 @@ pub(super) fn find(
     for (name, &path) in &named {
         let pinned = follow(path, state).map_err(|error| unreadable(path, error))?;
         search.visit(&pinned, path, name, 0)?;
+    }
+    // The folders on the way to an input that keeps its path, such as `data` for `data/a.csv`, keep their modes.
+    let mut seen = BTreeSet::new();
+    for (name, path) in &named {
+        for (name, path) in name.ancestors().zip(path.ancestors()).skip(1) {
+            if name == Path::new("") || name.file_name() != path.file_name() || !seen.insert(name) {
+                break;
+            }
+            if let Ok(dir) = File::open(path) {
+                (search.found)(Source { path: path.into(), name: name.into() }, Node::Dir(dir))?;
+            }
+        }
     }
     Ok(())
 }

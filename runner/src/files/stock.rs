@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Bound;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 use common::Digest;
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx, symlinkat};
+use rustix::fs::{AtFlags, CWD, StatxFlags, linkat, statx, symlinkat};
 
 use super::blobs::Blobs;
 use super::manifest::{Content, Entry, Manifest, invalid};
 use super::pour::hash;
+use super::tree::attributes::{Attributes, set_mode};
+use super::tree::holes;
 use super::tree::{self, Node, Trail, give};
 
 /// Copied between looks at whether the run is still wanted.
@@ -31,14 +34,14 @@ pub(crate) struct Stock {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     Untouched,
-    /// It holds what it did, but another task could tell that it has been used.
-    Handled,
-    /// Or new.
+    /// An input folder with another mode, or one that was made again. What it holds may be untouched.
+    FolderChanged,
+    /// New, or written, touched, linked or given a mode since it was laid, even if its bytes are the same.
     Changed,
 }
 
 /// No job can set a file's time of change. A directory's moves with each entry, and is left out.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
     mode: u32,
@@ -54,42 +57,74 @@ impl Stamp {
 
 impl Stock {
     /// Fills the empty directory `work`. Gives up with an error once `stopped`.
+    /// A folder whose mode is not known gets `folder_mode`.
     pub fn lay(
         blobs: &Blobs,
         manifest: Digest,
         work: &Path,
         owner: Option<(u32, u32)>,
+        folder_mode: u32,
         stopped: &dyn Fn() -> bool,
     ) -> io::Result<Self> {
         let (manifest, root) = (blobs.manifest(manifest)?, tree::open_dir(CWD, work)?);
-        // Until all is there, the account's other processes are kept out.
-        owner.map_or(Ok(()), |_| fchown(&root, Some(rustix::process::geteuid().as_raw()), None))?;
-        let (mut trail, mut stamps) = (Trail::new(&root, tree::open_child), HashMap::new());
+        if let Some((uid, _)) = owner {
+            if root.metadata()?.uid() != uid {
+                return Err(io::Error::other("its directory has been replaced"));
+            }
+            // Until all is there, the account's other processes are kept out.
+            fchown(&root, Some(rustix::process::geteuid().as_raw()), None)?;
+        }
+        let (mut trail, mut stamps) = (Trail::new(&root), HashMap::<OsString, _>::new());
+        // The names that each hard-linked file has been given.
+        let mut groups = HashMap::<_, Vec<&Path>>::new();
         for (path, entry) in manifest.entries() {
             let (dir, name) = trail.parent_of(path)?;
             let made = match entry {
-                Entry::Dir => tree::enter(dir, name, 0o755)?,
+                Entry::Dir(mode) => {
+                    let made = tree::enter(dir, name, 0o700)?;
+                    set_mode(&made, mode.unwrap_or(folder_mode));
+                    made
+                }
                 Entry::Link(target) => {
                     symlinkat(target, dir, name)?;
                     tree::pin(dir, name)?
                 }
                 Entry::File(content) => {
-                    let file = tree::create(dir, name, if content.executable { 0o755 } else { 0o644 })?;
-                    copy(blobs, content, &file, stopped)?;
-                    file
+                    let group = content.link_group.map(|id| groups.entry((id, content.digest)).or_default());
+                    match group {
+                        Some(names) if !names.is_empty() && link(&root, names[0], dir, name).is_ok() => {
+                            names.push(path);
+                            tree::pin(dir, name)?
+                        }
+                        Some(names) if names.is_empty() => {
+                            names.push(path);
+                            copy(blobs, content, dir, name, stopped)?
+                        }
+                        _ => copy(blobs, content, dir, name, stopped)?,
+                    }
                 }
             };
             give(&made, owner)?;
             stamps.insert(path.into(), Stamp::of(&made.metadata()?));
+        }
+        drop(trail);
+        // Each new name has moved the file's time of change.
+        for names in groups.into_values() {
+            let last = stamps[names[names.len() - 1].as_os_str()];
+            stamps.extend(names.into_iter().map(|name| (name.into(), last)));
         }
         give(&root, owner)?;
         await_tick(&root, stamps.values().filter_map(|stamp| stamp.changed).max())?;
         Ok(Self { manifest, stamps })
     }
 
-    /// Inputs that another process laid, which only their content can tell from changed ones.
+    /// Inputs that another process laid, which only their content, mode and time can tell from changed ones.
     pub fn recall(blobs: &Blobs, manifest: Digest) -> io::Result<Self> {
         Ok(Self { manifest: blobs.manifest(manifest)?, stamps: HashMap::new() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.manifest.entries().is_empty()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -107,40 +142,78 @@ impl Stock {
         })
     }
 
+    /// Whether `path` is an input folder that was not empty.
+    pub(super) fn has_entries_in(&self, path: &Path) -> bool {
+        let mut from_here =
+            self.manifest.entries().range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        from_here.next().is_some_and(|(first, _)| first == path)
+            && from_here.next().is_some_and(|(second, _)| second.starts_with(path))
+    }
+
     pub(super) fn state(&self, path: &Path, found: &Metadata, node: &Node) -> io::Result<State> {
-        let untouched = self.stamps.get(path.as_os_str()) == Some(&Stamp::of(found));
-        let same = match (self.manifest.entries().get(path), node) {
-            (Some(Entry::Dir), Node::Dir(_)) => true,
-            (Some(Entry::Link(target)), Node::Link(now)) => target.as_os_str() == now,
-            (Some(Entry::File(content)), Node::File(file)) => {
-                (found.len(), found.mode() & 0o100 != 0) == (content.size, content.executable)
-                    && (untouched || hash(file)?.finalize() == content.digest.0)
+        let is_as_laid = self.stamps.get(path.as_os_str()).map(|laid| *laid == Stamp::of(found));
+        let now = Attributes::of(found);
+        let is_untouched = match (self.manifest.entries().get(path), node) {
+            (Some(Entry::Dir(mode)), Node::Dir(_)) => {
+                let is_same = is_as_laid.unwrap_or(mode.is_none_or(|mode| mode == now.mode));
+                return Ok(if is_same { State::Untouched } else { State::FolderChanged });
             }
+            (Some(Entry::Link(target)), Node::Link(text)) => {
+                target.as_os_str() == text && is_as_laid != Some(false)
+            }
+            (Some(Entry::File(content)), Node::File(file)) => match is_as_laid {
+                Some(is_as_laid) => is_as_laid,
+                None => {
+                    (found.len(), now.mode) == (content.size, content.mode)
+                        && now.modified == Duration::from_nanos(content.modified)
+                        && hash(file)?.finalize() == content.digest.0
+                }
+            },
             _ => false,
         };
-        Ok(match (same, untouched) {
-            (true, true) => State::Untouched,
-            (true, false) => State::Handled,
-            (false, _) => State::Changed,
-        })
+        Ok(if is_untouched { State::Untouched } else { State::Changed })
     }
 }
 
+fn link(root: &File, first: &Path, dir: &File, name: &OsStr) -> io::Result<()> {
+    let mut trail = Trail::new(root);
+    let (holder, first) = trail.parent_of(first)?;
+    Ok(linkat(holder, first, dir, name, AtFlags::empty())?)
+}
+
 /// Between files, `io::copy` stays in the kernel, which shares the blocks where it can.
-fn copy(blobs: &Blobs, content: &Content, mut file: &File, stopped: &dyn Fn() -> bool) -> io::Result<()> {
-    let blob = File::open(blobs.blob(content.digest))?;
-    if blob.metadata()?.len() != content.size {
+fn copy(
+    blobs: &Blobs,
+    content: &Content,
+    dir: &File,
+    name: &OsStr,
+    stopped: &dyn Fn() -> bool,
+) -> io::Result<File> {
+    let (mut blob, mut file) = (File::open(blobs.blob(content.digest))?, tree::create(dir, name, 0o600)?);
+    let found = blob.metadata()?;
+    if found.len() != content.size {
         return Err(invalid("a stored file has the wrong size".into()));
     }
-    for _ in 0..content.size.div_ceil(STEP_BYTES) {
-        if stopped() {
-            return Err(ErrorKind::Interrupted.into());
-        }
-        io::copy(&mut (&blob).take(STEP_BYTES), &mut file)?;
+    let mut extents = std::iter::once(0..content.size).collect();
+    if content.sparse_bytes.is_some() {
+        extents = holes::extents(&blob, &found)?.unwrap_or(extents);
+        blob.rewind()?;
+        file.set_len(content.size)?;
     }
-    // A time that this file system cannot hold is no reason to fail.
-    let _ = file.set_modified(UNIX_EPOCH + Duration::from_nanos(content.modified));
-    Ok(())
+    for extent in extents {
+        if extent.start > 0 {
+            blob.seek(SeekFrom::Start(extent.start))?;
+            file.seek(SeekFrom::Start(extent.start))?;
+        }
+        for start in extent.clone().step_by(STEP_BYTES as usize) {
+            if stopped() {
+                return Err(ErrorKind::Interrupted.into());
+            }
+            io::copy(&mut (&blob).take(STEP_BYTES.min(extent.end - start)), &mut file)?;
+        }
+    }
+    Attributes { mode: content.mode, modified: Duration::from_nanos(content.modified) }.apply(&file);
+    Ok(file)
 }
 
 /// Waits until the file system's clock has passed `latest`, so that any write shows in a file's time.

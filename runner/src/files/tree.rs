@@ -1,18 +1,26 @@
 //! Walks, builds, syncs and removes trees that a job has made, by descriptor and without following links.
 
+pub(super) mod attributes;
+pub(super) mod holes;
+pub(crate) mod moving;
+
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, RawDir, Uid};
 use rustix::fs::{chownat, mkdirat, openat, renameat, syncfs, unlinkat};
 use rustix::io::Errno;
 use uuid::Uuid;
+
+pub(crate) use super::choose::Choice;
+pub(crate) use super::links::{Links, is_portable, relative_text};
 
 /// Bounds the stack and the open descriptors. What lies deeper is not part of a result.
 pub(crate) const DEPTH: usize = 128;
@@ -27,12 +35,21 @@ pub(crate) enum Node {
     Other,
 }
 
+#[derive(Default)]
 pub(crate) struct Walked {
     /// Whether anything lies below [`DEPTH`], and was left out.
     pub too_deep: bool,
+    /// The first [`Node::Other`] that is no [leftover](is_leftover).
+    pub unreadable: Option<PathBuf>,
+    pub empty_folders: Vec<PathBuf>,
 }
 
-/// Visits all that is below `root`, parents first and in order of name.
+/// Whether it is a socket or a pipe, which holds no data once its job has ended.
+pub(crate) fn is_leftover(found: &Metadata) -> bool {
+    found.file_type().is_socket() || found.file_type().is_fifo()
+}
+
+/// Visits all that is below `root`, parents first and in order of name. Modes are left as they were.
 pub(crate) fn walk(
     root: &File,
     visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
@@ -41,24 +58,30 @@ pub(crate) fn walk(
 }
 
 /// Does not even open what `known` accepts, which is given its directory, its name and its path.
-pub(super) fn walk_except(
+pub(crate) fn walk_except(
     root: &File,
     known: &mut impl FnMut(&File, &OsStr, &Path) -> bool,
     visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
 ) -> io::Result<Walked> {
-    walk_below(root, Path::new(""), root.metadata()?.uid(), known, visit)
+    let mut walked = Walked::default();
+    walk_below(root, Path::new(""), root.metadata()?.uid(), &mut walked, known, visit)?;
+    Ok(walked)
 }
 
 fn walk_below(
     dir: &File,
     path: &Path,
     owner: u32,
+    walked: &mut Walked,
     known: &mut impl FnMut(&File, &OsStr, &Path) -> bool,
     visit: &mut impl FnMut(&Path, &Metadata, &Node) -> io::Result<()>,
-) -> io::Result<Walked> {
-    let (names, mut too_deep) = (names(dir)?, false);
-    if path.iter().count() == DEPTH {
-        return Ok(Walked { too_deep: !names.is_empty() });
+) -> io::Result<()> {
+    let names = names(dir)?;
+    if names.is_empty() {
+        walked.empty_folders.push(path.into());
+    } else if path.iter().count() == DEPTH {
+        walked.too_deep = true;
+        return Ok(());
     }
     for name in names {
         let path = path.join(&name);
@@ -67,47 +90,104 @@ fn walk_below(
         }
         let pinned = pin(dir, &name)?;
         let metadata = pinned.metadata()?;
-        let node = match metadata.file_type() {
-            // A job can link or move in a file that it cannot read, in the hope that root reads it out.
-            _ if owner != 0 && metadata.uid() != owner && metadata.mode() & 0o004 == 0 => Node::Other,
-            kind if kind.is_dir() => Node::Dir(reopen(&pinned, &metadata, 0o700)?),
-            kind if kind.is_file() => Node::File(reopen(&pinned, &metadata, 0o400)?),
-            kind if kind.is_symlink() => Node::Link(read_link(&pinned)?),
-            _ => Node::Other,
-        };
+        let pinned = Loan::new(pinned, &metadata, if metadata.is_dir() { 0o500 } else { 0o400 })?;
+        let node = open_node(&pinned, &metadata, owner)?;
+        if matches!(node, Node::Other) && !is_leftover(&metadata) {
+            walked.unreadable.get_or_insert_with(|| path.clone());
+        }
         visit(&path, &metadata, &node)?;
         if let Node::Dir(dir) = &node {
-            too_deep |= walk_below(dir, &path, owner, known, visit)?.too_deep;
+            walk_below(dir, &path, owner, walked, known, visit)?;
         }
     }
-    Ok(Walked { too_deep })
+    Ok(())
 }
 
-/// Reaches paths below a root one name at a time. Neighbours in a row cost nothing more.
-pub(super) struct Trail<'a, F> {
+fn open_node(pinned: &File, metadata: &Metadata, owner: u32) -> io::Result<Node> {
+    let for_all = if metadata.is_dir() { 0o005 } else { 0o004 };
+    let opened = match metadata.file_type() {
+        // A job can link or move in a file that it cannot read, in the hope that root reads it out.
+        _ if owner != 0 && metadata.uid() != owner && metadata.mode() & for_all != for_all => Ok(Node::Other),
+        kind if kind.is_dir() => File::open(path_of(pinned)).map(Node::Dir),
+        kind if kind.is_file() => File::open(path_of(pinned)).map(Node::File),
+        kind if kind.is_symlink() => read_link(pinned).map(Node::Link),
+        _ => Ok(Node::Other),
+    };
+    match opened {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && metadata.uid() != owner => {
+            Ok(Node::Other)
+        }
+        other => other,
+    }
+}
+
+/// Something open or pinned, whose owner has rights that its mode denies until this is dropped.
+pub(super) struct Loan {
+    file: File,
+    true_mode: Option<u32>,
+}
+
+impl Loan {
+    fn new(file: File, metadata: &Metadata, rights: u32) -> io::Result<Self> {
+        let true_mode = grant(&file, metadata, rights)?.then(|| metadata.mode());
+        Ok(Self { file, true_mode })
+    }
+}
+
+impl Deref for Loan {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        &self.file
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(mode) = self.true_mode {
+            let _ = fs::set_permissions(path_of(&self.file), fs::Permissions::from_mode(mode));
+        }
+    }
+}
+
+/// As [`open_dir`], but the directory gets its mode back.
+pub(super) fn unlock(parent: &File, name: &OsStr) -> io::Result<Loan> {
+    let (pinned, metadata) = pin_dir(parent, name)?;
+    let mut loan = Loan::new(pinned, &metadata, 0o700)?;
+    loan.file = File::open(path_of(&loan))?;
+    Ok(loan)
+}
+
+/// Opens a pinned file for reading, even if its mode denies that to its owner.
+pub(super) fn open_file(pinned: &File, metadata: &Metadata) -> io::Result<File> {
+    let loan = Loan::new(pinned.try_clone()?, metadata, 0o400)?;
+    File::open(path_of(&loan))
+}
+
+/// Reaches paths below a root one name at a time, whatever their modes. Neighbours in a row cost nothing more.
+pub(super) struct Trail<'a> {
     root: &'a File,
-    step: F,
-    last: Option<(PathBuf, File)>,
+    last: Option<(PathBuf, Loan)>,
 }
 
-impl<'a, F: Fn(&File, &OsStr) -> io::Result<File>> Trail<'a, F> {
-    pub fn new(root: &'a File, step: F) -> Self {
-        Self { root, step, last: None }
+impl<'a> Trail<'a> {
+    pub fn new(root: &'a File) -> Self {
+        Self { root, last: None }
     }
 
     /// The directory that holds `path`, which must be made of plain names, and its name there.
     pub fn parent_of<'p>(&mut self, path: &'p Path) -> io::Result<(&File, &'p OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let dir = match self.last.take().filter(|(last, _)| last == parent) {
-            Some((_, dir)) => dir,
-            None => parent.iter().try_fold(self.root.try_clone()?, |dir, name| (self.step)(&dir, name))?,
-        };
-        Ok((&self.last.insert((parent.into(), dir)).1, name))
+        self.last.take_if(|(last, _)| last != parent);
+        if self.last.is_none() {
+            let mut dir = None;
+            for name in parent {
+                dir = Some(unlock(dir.as_deref().unwrap_or(self.root), name)?);
+            }
+            self.last = dir.map(|dir| (parent.into(), dir));
+        }
+        Ok((self.last.as_ref().map_or(self.root, |(_, dir)| dir), name))
     }
-}
-
-pub(super) fn open_child(parent: &File, name: &OsStr) -> io::Result<File> {
-    open_dir(parent, name)
 }
 
 /// Opens a directory, which it makes if need be.
@@ -132,9 +212,15 @@ pub(super) fn give(made: &File, owner: Option<(u32, u32)>) -> io::Result<()> {
 
 /// Opens a directory that is no link, even if the job has taken its own rights on it away.
 pub(crate) fn open_dir(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<File> {
-    let pinned = pin(parent, name.as_ref().as_os_str())?;
+    let (pinned, metadata) = pin_dir(parent, name.as_ref().as_os_str())?;
+    grant(&pinned, &metadata, 0o700)?;
+    File::open(path_of(&pinned))
+}
+
+fn pin_dir(parent: impl AsFd, name: &OsStr) -> io::Result<(File, Metadata)> {
+    let pinned = pin(parent, name)?;
     let metadata = pinned.metadata()?;
-    if metadata.is_dir() { reopen(&pinned, &metadata, 0o700) } else { Err(Errno::NOTDIR.into()) }
+    if metadata.is_dir() { Ok((pinned, metadata)) } else { Err(Errno::NOTDIR.into()) }
 }
 
 pub(crate) fn names(dir: &File) -> io::Result<Vec<OsString>> {
@@ -203,7 +289,7 @@ pub(crate) fn sync(root: &File) -> io::Result<Walked> {
 }
 
 /// Holds on to whatever has this name now, without opening it: that could block, or wake a device.
-pub(super) fn pin(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
+pub(crate) fn pin(dir: impl AsFd, name: &OsStr) -> io::Result<File> {
     Ok(openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
@@ -216,10 +302,11 @@ pub(super) fn path_of(pinned: &File) -> String {
     format!("/proc/self/fd/{}", pinned.as_raw_fd())
 }
 
-fn reopen(pinned: &File, metadata: &Metadata, rights: u32) -> io::Result<File> {
-    let path = path_of(pinned);
-    if metadata.mode() & rights != rights && metadata.uid() == rustix::process::geteuid().as_raw() {
-        fs::set_permissions(&path, fs::Permissions::from_mode(metadata.mode() | rights))?;
+/// Adds to the owner's rights on something of our own, and says whether it had to.
+fn grant(pinned: &File, metadata: &Metadata, rights: u32) -> io::Result<bool> {
+    if metadata.mode() & rights == rights || metadata.uid() != rustix::process::geteuid().as_raw() {
+        return Ok(false);
     }
-    File::open(path)
+    fs::set_permissions(path_of(pinned), fs::Permissions::from_mode(metadata.mode() | rights))?;
+    Ok(true)
 }

@@ -49,11 +49,8 @@ pub(super) fn carry_out(
     let outcome = match (stop.requested(), laid) {
         (Some(exit), _) => Outcome::bare(exit.clone()),
         (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
-        (None, Ok(())) => {
-            slot.iter_mut().for_each(|slot| slot.claim(&bench.dirs, launch));
-            execute(bench, launch, account.as_ref(), slot.as_mut(), stop, spawner, on_start)
-                .unwrap_or_else(not_started)
-        }
+        (None, Ok(())) => execute(bench, launch, account.as_ref(), slot.as_mut(), stop, spawner, on_start)
+            .unwrap_or_else(not_started),
     };
     // A clean slot is back in time for the run that takes this one's place.
     (outcome, slot.and_then(|slot| bench.scratch.give_back(slot)))

@@ -16,7 +16,7 @@ pub(crate) fn denial(stderr: &[u8], reach: &Reach, slot: &Path) -> Option<String
         let path = Path::new(word);
         // Two slashes are what is left of a URL.
         let absolute = word.len() > 1 && word.starts_with('/') && !word.starts_with("//");
-        word.starts_with("../") || absolute && !path.starts_with(slot) && reach.hides(path)
+        word.starts_with("../../") || absolute && !path.starts_with(slot) && reach.hides(path)
     };
     let tells = |line: &&str| {
         let lower = line.to_lowercase();

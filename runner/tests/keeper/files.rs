@@ -1,11 +1,13 @@
 //! Files come home whole, and land nowhere but in their directory.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::process::Command;
 
-use common::{Channel, Output};
-use gridlb_runner::{Account, Launch, pack, unpack};
+use common::{Exit, Note, Output};
+use gridlb_runner::{Account, Launch, RESERVE_BYTES, Redirect, pack, unpack};
 use rustix::process::Signal;
 use tar::{Builder, EntryType, Header};
 
@@ -16,6 +18,9 @@ pub const TESTS: Tests = tests![
     created_files_come_home_and_links_stay_links,
     a_tree_of_any_depth_is_cleared_away,
     a_dead_keepers_files_go_to_the_run_that_made_them,
+    the_files_of_a_first_release_keeper_that_died_come_home,
+    a_failed_start_leaves_nothing_for_the_next_job,
+    many_small_files_stop_short_of_the_disks_reserve,
     unpacking_never_overwrites,
     a_truncated_stream_leaves_nothing,
     no_entry_lands_outside,
@@ -27,7 +32,8 @@ fn created_files_come_home_and_links_stay_links() {
     let long = "n".repeat(200);
     let text = format!(
         "mkdir d; echo deep >d/{long}; chmod 0 d/* d; echo >tool; chmod 4755 tool
-         mkfifo pipe; ln -s {} link; ln -s {long} long; echo no >~/not-a-result",
+         mkfifo pipe; ln -s {} link; ln -s {long} long; echo no >$TMPDIR/not-a-result
+         ln tool twin; echo data | dd of=sparse bs=1M seek=1 status=none",
         site.state.display()
     );
     let job = Launch { account: account.clone(), ..script(&text) };
@@ -37,13 +43,17 @@ fn created_files_come_home_and_links_stay_links() {
 
     let mut stream = Vec::new();
     pack(&site.dirs, job.run, 0, &mut stream).unwrap();
-    for skip in [1, 512, 1538, 2048, stream.len() - 1] {
+    for skip in (1..stream.len()).step_by(509) {
         let mut rest = Vec::new();
         pack(&site.dirs, job.run, skip as u64, &mut rest).unwrap();
         assert!(rest == stream[skip..], "{skip}");
     }
     let dest = unpack(&stream[..], &home.join("results/1"), "key", account.as_ref()).unwrap();
-    assert_eq!(names(&dest), ["d", "link", "long", "tool"]);
+    assert_eq!(names(&dest), ["d", "link", "long", "sparse", "tool", "twin"]);
+    for path in [dest.join("d"), dest.join("d").join(&long)] {
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, 0);
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
+    }
     assert_eq!(fs::read_to_string(dest.join("d").join(&long)).unwrap(), "deep\n");
     assert_eq!(fs::read_link(dest.join("link")).unwrap(), site.state);
     assert_eq!(fs::read_link(dest.join("long")).unwrap(), Path::new(&long));
@@ -55,17 +65,18 @@ fn created_files_come_home_and_links_stay_links() {
 fn a_tree_of_any_depth_is_cleared_away() {
     let mut site = Site::new();
     let job = script(&format!("mkdir -p {}; chmod 0 d/d", "d/".repeat(400)));
-    site.stdout(&job);
-    assert!(site.printed(job.run, Channel::Stderr).contains("folders deep was not kept"));
+    let outcome = site.run(&job);
+    assert_eq!((outcome.exit, outcome.notes), (Exit::Incomplete, vec![Note::FilesTooDeep { depth: 128 }]));
     let mut stream = Vec::new();
     pack(&site.dirs, job.run, 0, &mut stream).unwrap();
     unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
+    fs::set_permissions(site.root().join("out/d/d"), fs::Permissions::from_mode(0o700)).unwrap();
     site.keeper().forget(job.run);
     until("the files are gone", || names(&site.state.join("keeper/spool")).is_empty());
 }
 
 fn a_dead_keepers_files_go_to_the_run_that_made_them() {
-    for (outputs, kept) in [(vec![], &["a", "b"][..]), (vec!["b".to_owned()], &["b"])] {
+    for outputs in [vec![], vec!["b".to_owned()]] {
         let mut site = Site::new();
         let (keeper, before) = (site.keeper_pid(), script("echo $PWD"));
         let dir = site.stdout(&before);
@@ -78,8 +89,67 @@ fn a_dead_keepers_files_go_to_the_run_that_made_them() {
 
         let mut stream = Vec::new();
         pack(&site.dirs, job.run, 0, &mut stream).unwrap();
-        assert_eq!(names(&unpack(&stream[..], &site.root().join("out"), "key", None).unwrap()), kept);
+        assert_eq!(names(&unpack(&stream[..], &site.root().join("out"), "key", None).unwrap()), ["a", "b"]);
     }
+}
+
+fn the_files_of_a_first_release_keeper_that_died_come_home() {
+    let mut site = Site::new();
+    let keeper = site.keeper_pid();
+    let job = script("touch made ~/saved; echo $HOME; exec sleep 999");
+    let home = site.first_line(site.start(&job)).remove(0);
+    site.signal_keeper(keeper, Signal::KILL);
+    // That release had `work` and `script` in the slot, and a shorter claim.
+    let slot = Path::new(&home).parent().unwrap();
+    fs::rename(slot.join("parent/gridlb-work"), slot.join("work")).unwrap();
+    fs::rename(slot.join("parent"), slot.join("script")).unwrap();
+    let claim =
+        format!(r#"{{"slot":{:?},"owner":null,"inputs":null,"outputs":[]}}"#, slot.file_name().unwrap());
+    fs::write(site.state.join(format!("keeper/spool/{}.claim", job.run)), claim).unwrap();
+    site.connect();
+
+    let mut stream = Vec::new();
+    pack(&site.dirs, job.run, 0, &mut stream).unwrap();
+    let dest = unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
+    assert_eq!(names(&dest), ["gridlb-home", "made"]);
+}
+
+fn a_failed_start_leaves_nothing_for_the_next_job() {
+    let mut site = Site::new();
+    let redirect = Redirect { stdout: "slurm.out".into(), stderr: None, append: false, keep: [false; 2] };
+    let job = Launch { redirect: Some(redirect), ..script("#!/absent") };
+    assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
+    assert_eq!(site.stdout(&script("ls -A")), "");
+}
+
+fn many_small_files_stop_short_of_the_disks_reserve() {
+    const DISK: &str = "GRIDLB_TEST_SMALL_DISK";
+    let Some(disk) = std::env::var_os(DISK) else {
+        // The test runs again, with a small disk in a mount namespace of its own.
+        let dir = tempfile::tempdir_in("/tmp").unwrap();
+        let on_small_disk = |command: &str| {
+            let mut unshare = Command::new("/usr/bin/unshare");
+            let script = format!("mount -t tmpfs -o size=6m none ${DISK} && exec {command}");
+            unshare.args([if is_root() { "-m" } else { "-Urm" }, "sh", "-c", &script]).env(DISK, dir.path());
+            unshare.stdin(fs::File::open(crate::site::EXE).unwrap()).status().is_ok_and(|exit| exit.success())
+        };
+        return assert!(!on_small_disk("true") || on_small_disk("/proc/self/fd/0"));
+    };
+    /// Notes the least that was free while it was read.
+    struct Watched<'a>(&'a [u8], &'a Path, &'a mut u64);
+    impl Read for Watched<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let disk = rustix::fs::statvfs(self.1)?;
+            *self.2 = (*self.2).min(disk.f_bavail * disk.f_frsize);
+            self.0.read(buffer)
+        }
+    }
+    let (disk, mut least) = (Path::new(&disk), u64::MAX);
+    let paths: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
+    let stream = archive(&Vec::from_iter(paths.iter().map(|path| (EntryType::Regular, &**path, "x"))));
+    let error = unpack(Watched(&stream, disk, &mut least), &disk.join("out"), "key", None).unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    assert!((RESERVE_BYTES..RESERVE_BYTES + (1 << 20)).contains(&least), "{least}");
 }
 
 /// Each entry is a kind, a name, and the content or the link's target.
@@ -135,6 +205,8 @@ fn no_entry_lands_outside() {
         &[(Symlink, "up", ".."), (Regular, "up/escaped", "x")],
         &[(Symlink, "file", "../victim"), (Regular, "file", "x")],
         &[(Link, "hard", "../victim")],
+        &[(Symlink, "up", ".."), (Link, "hard", "up/victim")],
+        &[(Symlink, "file", "../victim"), (Link, "hard", "file")],
         &[(Char, "device", "")],
         &[(GNULongName, "././@LongLink", &huge), (Regular, "a", "x")],
     ] {

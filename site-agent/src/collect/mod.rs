@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use common::{Channel, JobNo, Note, RunId, SiteId, Ticket};
+use common::{Channel, JobNo, Note, Place, RunId, SiteId, Ticket};
 use runner::{Account, Dirs};
 use scheduler::{Collect, Event, Fetched, Files, Job, Staged};
 use tokio::sync::{Semaphore, watch};
@@ -263,7 +263,7 @@ impl Try<'_> {
 async fn until_hung(job: &Job) -> io::Error {
     loop {
         tokio::time::sleep(LAST_RETRY).await;
-        if let Err(error) = timed::check(job.results.iter().cloned().collect()).await {
+        if let Err(error) = timed::check(results_dir(job).into_iter().collect()).await {
             return error;
         }
     }
@@ -276,13 +276,24 @@ fn staging_key(job: &Job, index: u32, attempt: u32) -> String {
 
 /// Where a task's files belong.
 pub fn results_place(job: &Job, index: u32) -> Option<PathBuf> {
-    job.results.as_ref().map(|dir| if job.is_array { dir.join(index.to_string()) } else { dir.clone() })
+    results_dir(job).map(|dir| if job.is_array { dir.join(index.to_string()) } else { dir })
+}
+
+/// A job that runs in place has results too, if it writes beside its script or in a guest's `HOME`.
+fn results_dir(job: &Job) -> Option<PathBuf> {
+    match &job.spec.place {
+        Place::Fresh => job.results.clone(),
+        // Other sites' jobs may run in the same directory, under the same number.
+        Place::InPlace { dir, .. } => {
+            Some(dir.join(format!("gridlb-{}-{:08x}", job.spec.number.0, job.spec.uuid.as_u128() as u32)))
+        }
+    }
 }
 
 /// Where an attempt's files go if another attempt follows it: beside the results, so that a later job which
 /// reads those never finds them. Blocks, to make that folder no more open than the results' own.
 pub fn superseded_place(job: &Job, index: u32, attempt: u32) -> Option<PathBuf> {
-    let results = job.results.as_ref()?;
+    let results = results_dir(job)?;
     let mut dir = results.clone();
     dir.as_mut_os_string().push(format!(".attempt-{attempt}"));
     if let Ok(found) = results.metadata() {

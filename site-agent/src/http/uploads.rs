@@ -1,9 +1,9 @@
 //! Inputs that come within a request. They are written out, so that they are stored as any other input is.
 
 use std::borrow::Cow;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -55,12 +55,10 @@ pub fn content(InlineFile { name, content, base64, .. }: &InlineFile) -> Result<
 
 fn write(source: PathBuf, sent: InlineFile) -> Result<Input, Failure> {
     let bytes = content(&sent)?;
-    let file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(if sent.executable { 0o700 } else { 0o600 })
-        .open(&source);
-    file.and_then(|mut file| file.write_all(&bytes)).map_err(unwritten)?;
+    // The job's copy gets this mode. Here the folder keeps others out.
+    let mode = Permissions::from_mode(if sent.executable { 0o755 } else { 0o644 });
+    let mut file = File::create_new(&source).map_err(unwritten)?;
+    file.write_all(&bytes).and_then(|()| file.set_permissions(mode)).map_err(unwritten)?;
     Ok(Input { source, name: sent.name })
 }
 

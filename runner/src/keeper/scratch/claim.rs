@@ -5,16 +5,19 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use common::{Digest, JobSpec, Place, RunId};
+use common::{Digest, JobSpec, Note, RunId};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::files::StockId;
+use super::gather::GATHERED;
 use super::root::existing_root;
+use super::slot::{PARENT, Tenant, WORK};
 use super::{Kept, Slot};
+use crate::files::tree::{self, moving};
 use crate::files::{Blobs, Stock};
 use crate::{Dirs, Launch};
 
@@ -24,7 +27,12 @@ struct Record {
     slot: PathBuf,
     owner: Option<(u32, u32)>,
     inputs: Option<Digest>,
-    outputs: Vec<String>,
+    /// The slot's path as its job's `TMPDIR` spells it.
+    #[serde(default)]
+    alias: PathBuf,
+    /// `None` from release 0.1.0, whose slots were laid out differently.
+    #[serde(default)]
+    tenant: Option<Tenant>,
 }
 
 /// Stays with a spare slot, where it leads to no files.
@@ -35,8 +43,8 @@ pub(super) struct Claim {
 
 impl Claim {
     /// If not, it must be dropped before anything of that run is put in its slot.
-    pub fn suits(&self, spec: &JobSpec) -> bool {
-        spec.place == Place::Fresh && spec.inputs == self.record.inputs && spec.outputs == self.record.outputs
+    pub fn suits(&self, spec: &JobSpec, tenant: &Tenant) -> bool {
+        spec.inputs == self.record.inputs && self.record.tenant.as_ref() == Some(tenant)
     }
 }
 
@@ -47,28 +55,53 @@ impl Drop for Claim {
 }
 
 impl Slot {
-    pub fn claim(&mut self, dirs: &Dirs, Launch { run, spec, .. }: &Launch) {
+    /// A run must not start without its claim, or its keeper's death would cost its files.
+    pub(super) fn claim(&mut self, dirs: &Dirs, Launch { run, spec, .. }: &Launch) -> io::Result<()> {
         let path = dirs.claim(*run);
+        // A start that fails may leave a script or an output file behind.
+        self.is_clean = false;
         if let Some(claim) = &mut self.claim
             && renameat_with(CWD, &claim.path, CWD, &path, RenameFlags::NOREPLACE).is_ok()
         {
             claim.path = path;
-        } else {
-            self.claim = None;
-            self.claim = self.new_claim(path, spec);
+            return Ok(());
         }
+        self.claim = None;
+        let record = Record {
+            slot: self.path.file_name().unwrap_or_default().into(),
+            owner: self.owner,
+            inputs: spec.inputs,
+            // A path that is not text only costs the check for links into `TMPDIR`.
+            alias: self.alias.to_str().unwrap_or_default().into(),
+            tenant: Some(self.tenant.clone()),
+        };
+        let mut file = File::create(&path)?;
+        let claim = Claim { path, record };
+        file.write_all(&serde_json::to_vec(&claim.record)?)?;
+        self.claim = Some(claim);
+        Ok(())
     }
 
-    fn new_claim(&self, path: PathBuf, spec: &JobSpec) -> Option<Claim> {
-        let slot = self.path.file_name().filter(|_| spec.place == Place::Fresh)?.into();
-        let record = Record { slot, owner: self.owner, inputs: spec.inputs, outputs: spec.outputs.clone() };
-        let mut file = File::create_new(&path).ok()?;
-        let claim = Claim { path, record };
-        file.write_all(&serde_json::to_vec(&claim.record).ok()?).ok().map(|()| claim)
+    /// Puts what a dead keeper had begun to gather, or what a keeper of 0.1.0 called `work`, where it is looked for.
+    fn restore_layout(&self, is_old: bool) -> io::Result<()> {
+        let slot = tree::open_dir(CWD, &self.path)?;
+        let parent = moving::make_folder(&slot, PARENT.as_ref(), 0o700, self.owner)?;
+        if is_old {
+            tree::remove(&self.path.join("script"))?;
+        }
+        for name in tree::names(&tree::open_dir(CWD, &self.path)?)? {
+            let is_work =
+                is_old && name == "work" || name.as_encoded_bytes().starts_with(GATHERED.as_bytes());
+            // If the working directory is there too, this comes home from beside it.
+            if is_work && moving::rename(&slot, &name, &parent, WORK.as_ref()).is_err() {
+                moving::rename(&slot, &name, &parent, &name)?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// Keeps what a run had made when its keeper died. Its processes must be gone.
+/// Keeps all that a run had made when its keeper died, whatever its patterns. Its processes must be gone.
 pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
     let root = existing_root(dirs);
     let [spooled, elsewhere] = dirs.results(run);
@@ -77,17 +110,26 @@ pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
     }
     let record = fs::read(dirs.claim(run)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
     let Some((record, root)) = Option::<Record>::zip(record, root) else { return Kept::default() };
+    let mut slot = Slot::at(root.join(record.slot), record.owner);
     // Without their list, the inputs come home too.
-    let stock = record.inputs.and_then(|inputs| {
+    slot.stock = record.inputs.and_then(|inputs| {
         let stock = Stock::recall(&Blobs::new(dirs, run.origin), inputs).ok()?;
         Some((StockId(run.origin, Uuid::nil(), inputs), stock))
     });
-    let mut slot = Slot { reusable: false, stock, ..Slot::at(root.join(record.slot), record.owner) };
-    let kept = slot.keep_files(dirs, run, &record.outputs);
+    if record.alias != Path::new("") {
+        slot.alias = record.alias;
+    }
+    let is_old = record.tenant.is_none();
+    slot.tenant = record.tenant.unwrap_or_default();
+    let kept = match slot.restore_layout(is_old) {
+        // The keeper died after it had removed the slot, or the disk has lost it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Kept::default()),
+        restored => restored.and_then(|()| slot.keep_files(dirs, run, &[])),
+    };
     slot.remove();
     let _ = fs::remove_file(dirs.claim(run));
-    kept.unwrap_or_else(|error: io::Error| Kept {
+    kept.unwrap_or_else(|error| Kept {
         files: false,
-        notes: vec![common::Note::Files(format!("its files could not be kept: {error}"))],
+        notes: vec![Note::FileNotKept { path: ".".into(), cause: error.to_string() }],
     })
 }

@@ -2,15 +2,16 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
 use common::{Digest, Note, RunId, SiteId};
 use rustix::fs::CWD;
 use uuid::Uuid;
 
+use super::gather::{Gathered, quote};
 use super::slot::{Found, Slot};
-use crate::files::{Blobs, Stock, choose, move_out, tree};
+use crate::files::{Blobs, Stock, tree};
 use crate::{Dirs, Launch};
 
 /// Inputs pass only between the tasks of one job.
@@ -31,70 +32,55 @@ pub struct Kept {
 }
 
 impl Slot {
-    /// Copies the run's inputs in, unless the last task has left them. Gives up once `stopped`.
+    /// Copies the run's inputs in, unless the last task has left them, and claims the slot for it.
+    /// Gives up once `stopped`.
     pub fn lay_inputs(&mut self, dirs: &Dirs, launch: &Launch, stopped: &dyn Fn() -> bool) -> io::Result<()> {
         if let (None, Some(id @ StockId(origin, _, inputs))) = (&self.stock, StockId::of(launch)) {
-            let laid = Stock::lay(&Blobs::new(dirs, origin), inputs, &self.work(), self.owner, stopped);
+            let (blobs, folder_mode) = (Blobs::new(dirs, origin), self.tenant.folder_mode());
+            let laid = Stock::lay(&blobs, inputs, &self.work(), self.owner, folder_mode, stopped);
             self.reusable &= laid.is_ok();
             self.stock = Some((id, laid?));
         }
-        Ok(())
+        self.claim(dirs, launch)
     }
 
     /// If the run has results, moves them out of every job's reach and puts them on disk.
     pub fn keep_files(&mut self, dirs: &Dirs, run: RunId, outputs: &[String]) -> io::Result<Kept> {
-        let (mut kept, mut too_deep) = (Kept::default(), false);
-        let results = if self.stock.is_none() && outputs.is_empty() {
-            self.all_files()
-        } else {
-            self.chosen_files(outputs, &mut kept.notes, &mut too_deep)?
-        };
+        let survey = self.survey()?;
+        let is_intact = survey.work == Found::Untouched && survey.elsewhere == Found::Untouched;
+        if outputs.is_empty() && survey.is_work_empty && survey.elsewhere < Found::Files {
+            self.is_clean = is_intact;
+            return Ok(Kept::default());
+        }
+        let Gathered { results, notes, leaves_stock } =
+            self.gather(outputs, survey.elsewhere == Found::Files)?;
+        let mut kept = Kept { files: false, notes };
         if let Some(results) = results {
-            let reusable = std::mem::take(&mut self.reusable);
-            too_deep |= tree::sync(&tree::open_dir(CWD, &results)?)?.too_deep;
-            let [spooled, elsewhere] = dirs.results(run);
-            if fs::rename(&results, spooled).is_err() {
-                DirBuilder::new().recursive(true).mode(0o700).create(dirs.kept())?;
-                fs::rename(&results, elsewhere)?;
-                let link = dirs.scratch().with_file_name(".");
-                [dirs.kept(), dirs.scratch(), link].iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
-            }
-            (self.reusable, kept.files) = (reusable, true);
+            kept.spool(dirs, run, &results)?;
         }
-        if too_deep {
-            let depth = tree::DEPTH;
-            kept.notes.push(Note::Files(format!(
-                "what lies over {depth} folders deep was not kept: write it higher up"
-            )));
-        }
+        self.is_clean = is_intact && leaves_stock;
         Ok(kept)
     }
+}
 
-    fn all_files(&mut self) -> Option<PathBuf> {
-        // The job may have removed its directory, or put something else in its place.
-        let found = self.inspect(&self.work()).unwrap_or(Found::Changed);
-        self.reusable &= found == Found::Untouched;
-        (found == Found::Files).then(|| self.work())
-    }
-
-    fn chosen_files(
-        &mut self,
-        outputs: &[String],
-        notes: &mut Vec<Note>,
-        too_deep: &mut bool,
-    ) -> io::Result<Option<PathBuf>> {
-        let intact = self.work().symlink_metadata().is_ok_and(|found| found.mode() & 0o7777 == 0o700);
-        let reusable = std::mem::take(&mut self.reusable) && intact;
-        let Ok(work) = tree::open_dir(CWD, self.work()) else { return Ok(None) };
-        let none = Stock::default();
-        let choice = choose(&work, self.stock.as_ref().map_or(&none, |(_, stock)| stock), outputs)?;
-        let results = (!choice.paths.is_empty()).then(|| self.path.join(Uuid::new_v4().to_string()));
-        if let Some(results) = &results {
-            self.make(results)?;
-            move_out(&choice.paths, &work, &tree::open_dir(CWD, results)?, self.owner)?;
+impl Kept {
+    fn spool(&mut self, dirs: &Dirs, run: RunId, results: &Path) -> io::Result<()> {
+        let walked = tree::sync(&tree::open_dir(CWD, results)?)?;
+        if walked.too_deep {
+            self.notes.push(Note::FilesTooDeep { depth: tree::DEPTH as u32 });
         }
-        (*notes, *too_deep) = (choice.notes.into_iter().map(Note::Files).collect(), choice.too_deep);
-        self.reusable = reusable && choice.leaves_stock;
-        Ok(results)
+        if let Some(path) = walked.unreadable {
+            let cause = "it is a device, or another account's and not for all to read".into();
+            self.notes.push(Note::FileNotKept { path: quote(&path), cause });
+        }
+        let [spooled, elsewhere] = dirs.results(run);
+        if fs::rename(results, spooled).is_err() {
+            DirBuilder::new().recursive(true).mode(0o700).create(dirs.kept())?;
+            fs::rename(results, elsewhere)?;
+            let link = dirs.scratch().with_file_name(".");
+            [dirs.kept(), dirs.scratch(), link].iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
+        }
+        self.files = true;
+        Ok(())
     }
 }

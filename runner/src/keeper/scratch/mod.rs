@@ -5,12 +5,15 @@
 
 mod claim;
 mod files;
+mod gather;
 mod root;
+mod shortcut;
 mod slot;
+mod strays;
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,18 +23,24 @@ use self::files::StockId;
 pub use self::root::jobs_dir;
 use self::root::{create_root, existing_root, is_ours};
 pub(crate) use self::root::{discard, tidy};
+use self::shortcut::{Shortcut, TMPDIR_BYTES};
 pub(super) use self::slot::Slot;
+use self::slot::Tenant;
 use super::lock;
 use crate::{Account, Dirs, Launch};
 
 const SPARE_SLOTS: usize = 256;
 /// Inputs can be large, and a cell holds on to mounts: a spare slot has them for no more than twice this.
 const SPARE_LIFE: Duration = Duration::from_secs(3);
+/// A spare slot's shortcut is checked only if it has been free for this long, which spares busy sites the cost.
+const SHORTCUT_TRUST: Duration = Duration::from_secs(1);
 
 pub(super) struct Scratch {
     dirs: Dirs,
     /// Made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
     root: Mutex<Option<(PathBuf, File)>>,
+    /// Made for the first job whose `TMPDIR` would be too long without it.
+    shortcut: Mutex<Option<Arc<Shortcut>>>,
     spare: Arc<Spare>,
     expiry: Once,
 }
@@ -41,7 +50,13 @@ type Spare = Mutex<Vec<(Slot, Instant)>>;
 
 impl Scratch {
     pub fn new(dirs: Dirs) -> Self {
-        Self { dirs, root: Mutex::default(), spare: Arc::default(), expiry: Once::new() }
+        Self {
+            dirs,
+            root: Mutex::default(),
+            shortcut: Mutex::default(),
+            spare: Arc::default(),
+            expiry: Once::new(),
+        }
     }
 
     pub fn take(&self, account: Option<&Account>, launch: &Launch) -> io::Result<Slot> {
@@ -55,20 +70,31 @@ impl Scratch {
             })
         };
         let found = holding(StockId::of(launch)).or_else(|| holding(None));
-        let reused = found.map(|position| spare.swap_remove(position).0);
+        let reused = found.map(|position| spare.swap_remove(position));
         drop(spare);
-        match reused.filter(|slot| slot.path.exists()) {
-            Some(mut slot) => {
-                slot.claim.take_if(|claim| !claim.suits(&launch.spec));
-                Ok(slot)
+        let is_sound = |slot: &Slot, since: Instant| {
+            slot.alias.exists()
+                && (since.elapsed() < SHORTCUT_TRUST
+                    || slot.shortcut.as_ref().is_none_or(|it| it.is_intact()))
+        };
+        let mut slot = match reused {
+            Some((slot, since)) if is_sound(&slot, since) => slot,
+            unsound => {
+                if let Some((slot, _)) = unsound {
+                    slot.remove();
+                }
+                let root = self.root()?;
+                Slot::create(&root, self.shortcut(&root), owner, confined)?
             }
-            None => Slot::create(&self.root()?, owner, confined),
-        }
+        };
+        slot.tenant = Tenant::of(&launch.spec);
+        slot.claim.take_if(|claim| !claim.suits(&launch.spec, &slot.tenant));
+        Ok(slot)
     }
 
     /// Returns a slot that cannot be used again.
     pub fn give_back(&self, mut slot: Slot) -> Option<Slot> {
-        if slot.reusable && slot.reset().unwrap_or(false) {
+        if slot.reusable && slot.is_as_new() {
             slot.cell.take_if(|cell| !cell.is_as_new());
             let mut spare = lock(&self.spare);
             if spare.len() < SPARE_SLOTS {
@@ -85,6 +111,17 @@ impl Scratch {
 
     pub fn remove_spares(&self) {
         std::mem::take(&mut *lock(&self.spare)).into_iter().for_each(|(slot, _)| slot.remove());
+    }
+
+    fn shortcut(&self, root: &Path) -> Option<Arc<Shortcut>> {
+        if root.join("0".repeat(slot::NAME_BYTES)).join(slot::TMP).as_os_str().len() <= TMPDIR_BYTES {
+            return None;
+        }
+        let mut shortcut = lock(&self.shortcut);
+        if !shortcut.as_ref().is_some_and(|shortcut| shortcut.is_intact()) {
+            *shortcut = Shortcut::create(root).map(Arc::new);
+        }
+        shortcut.clone()
     }
 
     fn root(&self) -> io::Result<PathBuf> {

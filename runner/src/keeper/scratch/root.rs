@@ -10,6 +10,7 @@ use common::{Channel, RunId};
 use rustix::process::geteuid;
 use uuid::Uuid;
 
+use super::{shortcut, slot};
 use crate::Dirs;
 use crate::files::tree;
 
@@ -28,9 +29,9 @@ pub(crate) fn discard(dirs: &Dirs, run: RunId) {
 
 /// Removes all but the results of these runs. No job may be running.
 pub(crate) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
-    let wanted: BTreeSet<_> = runs.map(RunId::to_string).chain(["kept".into()]).collect();
+    let wanted: BTreeSet<_> = runs.map(RunId::to_string).collect();
     let prune = |dir: &Path| {
-        for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for path in children(dir) {
             let stem = path.file_stem().and_then(|stem| stem.to_str());
             if !stem.is_some_and(|stem| wanted.contains(stem)) || path.extension() == Some("claim".as_ref()) {
                 let _ = tree::remove(&path);
@@ -39,14 +40,26 @@ pub(crate) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
     };
     prune(&dirs.spool());
     if let Some(root) = existing_root(dirs) {
-        for dir in [dirs.kept(), root] {
-            prune(&dir);
-            let _ = fs::remove_dir(dir);
+        prune(&dirs.kept());
+        let _ = fs::remove_dir(dirs.kept());
+        // Anything else was written there by a job of our own account, and is not ours to delete.
+        for path in children(&root) {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            if name.starts_with(shortcut::RECORD.as_bytes()) {
+                shortcut::remove(&path);
+            } else if name.len() == slot::NAME_BYTES && name.iter().all(u8::is_ascii_hexdigit) {
+                let _ = tree::remove(&path);
+            }
         }
+        let _ = fs::remove_dir(root);
     }
     if existing_root(dirs).is_none() {
         let _ = fs::remove_file(dirs.scratch());
     }
+}
+
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// The directory under which a site's jobs have their own, or would get them. Nothing is made.
@@ -97,7 +110,7 @@ pub(super) fn create_root(dirs: &Dirs) -> io::Result<PathBuf> {
 }
 
 /// Whether everyone can pass through `base`, and nobody but root can replace what root makes there.
-fn is_public(base: &Path) -> bool {
+pub(super) fn is_public(base: &Path) -> bool {
     base.ancestors().all(|dir| {
         dir.metadata().is_ok_and(|found| {
             found.uid() == 0

@@ -1,0 +1,88 @@
+//! Moves chosen files from one tree to another, with the folders that lead to them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, renameat, symlinkat, unlinkat};
+use rustix::io::Errno;
+
+use super::attributes::{Attributes, set_mode};
+use crate::files::tree::{self, Choice, Trail};
+
+/// Moves all that is chosen to the same place under `to`. Returns what would not move, and why.
+pub(crate) fn move_out(
+    choice: &Choice,
+    from: &File,
+    to: &File,
+    owner: Option<(u32, u32)>,
+) -> io::Result<Vec<(PathBuf, io::Error)>> {
+    let (mut from, mut to) = (Trail::new(from), Trail::new(to));
+    // Their times are read before anything is moved out of them, and set after all has been moved in.
+    let mut folders = BTreeMap::new();
+    let parents = choice.paths.iter().filter_map(|path| path.parent());
+    for innermost in parents.chain(choice.folders.iter().map(PathBuf::as_path)) {
+        for path in innermost.ancestors() {
+            if path == Path::new("") || folders.contains_key(path) {
+                break;
+            }
+            let (dir, name) = from.parent_of(path)?;
+            folders.insert(path, Attributes::of(&tree::pin(dir, name)?.metadata()?));
+        }
+    }
+    for path in folders.keys() {
+        let (dir, name) = to.parent_of(path)?;
+        make_folder(dir, name, 0o700, owner)?;
+    }
+    let mut stuck = Vec::new();
+    for path in &choice.paths {
+        let ((old, name), (new, _)) = (from.parent_of(path)?, to.parent_of(path)?);
+        if let Err(error) = rename(old, name, new, name) {
+            stuck.push((path.clone(), error));
+        }
+    }
+    for (path, attributes) in folders.iter().rev() {
+        let (dir, name) = to.parent_of(path)?;
+        attributes.apply(&tree::open_dir(dir, name)?);
+    }
+    Ok(stuck)
+}
+
+/// Opens a folder of a job's account, which it makes if need be.
+pub(crate) fn make_folder(
+    parent: &File,
+    name: &OsStr,
+    mode: u32,
+    owner: Option<(u32, u32)>,
+) -> io::Result<File> {
+    let dir = tree::enter(parent, name, mode)?;
+    set_mode(&dir, mode | 0o700);
+    tree::give(&dir, owner)?;
+    Ok(dir)
+}
+
+/// Moves a read-only folder too, which Linux lets pass to another parent only while it can be written.
+pub(crate) fn rename(from: &File, old: &OsStr, to: &File, new: &OsStr) -> io::Result<()> {
+    match renameat(from, old, to, new) {
+        Err(Errno::ACCESS) => {
+            let _writable = tree::unlock(from, old).map_err(|_| Errno::ACCESS)?;
+            Ok(renameat(from, old, to, new)?)
+        }
+        moved => Ok(moved?),
+    }
+}
+
+/// Gives the symbolic link at `path` another text, and changes no time.
+pub(crate) fn relink(root: &File, path: &Path, text: &Path, owner: Option<(u32, u32)>) -> io::Result<()> {
+    let mut trail = Trail::new(root);
+    let (dir, name) = trail.parent_of(path)?;
+    let (link, folder) = (Attributes::of(&tree::pin(dir, name)?.metadata()?), dir.metadata()?.modified()?);
+    unlinkat(dir, name, AtFlags::empty())?;
+    symlinkat(text, dir, name)?;
+    tree::give(&tree::pin(dir, name)?, owner)?;
+    link.apply_to_link(dir, name);
+    let _ = dir.set_modified(folder);
+    Ok(())
+}
