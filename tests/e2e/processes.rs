@@ -1,5 +1,7 @@
 //! A task's processes: their output on a full disk, their helpers and their memory.
 
+mod inheriting;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;

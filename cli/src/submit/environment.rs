@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use common::BadJob;
+use runner::EnclosingJob;
 
 use crate::output;
 
@@ -37,9 +38,11 @@ pub fn is_essential(name: &str) -> bool {
     ALWAYS.contains(&name) || PREFIXES.contains(&name) || name.starts_with("LC_")
 }
 
-/// A job that runs in place gets all of `own`. Any other gets only what keeps its behaviour the same.
+/// A job that runs in place gets all of `own`, but for what gridlb set for an enclosing job.
+/// Any other gets only what keeps its behaviour the same.
 pub fn build(
     own: BTreeMap<OsString, OsString>,
+    enclosing: &EnclosingJob,
     workdir: Option<&Path>,
     settings: Vec<Setting>,
 ) -> Result<BTreeMap<String, String>> {
@@ -50,6 +53,12 @@ pub fn build(
     let mut env = BTreeMap::new();
     for (name, value) in own.iter().filter(|(name, _)| wanted(&name.to_string_lossy())) {
         match name.to_str().zip(value.to_str()) {
+            Some((name, _)) if enclosing.was_given(name, value) => {
+                // That job's own home goes with it, and programs expect to have one.
+                if name == "HOME" {
+                    env.extend(runner::own_home().map(|home| (name.into(), home)));
+                }
+            }
             Some((name, value)) => drop(env.insert(name.into(), value.into())),
             None => output::notice(format!("the variable {name:?} is not UTF-8, so the job does not get it")),
         }
@@ -77,8 +86,12 @@ mod tests {
     fn env(workdir: Option<&str>, settings: &[&str]) -> Result<String> {
         let own = [("PATH", "/bin"), ("LC_ALL", "C"), ("PWD", "/old"), ("SECRET", "s"), ("GRIDLB_JOIN", "t")];
         let own = own.map(|(name, value)| (name.into(), value.into())).into();
-        let env =
-            build(own, workdir.map(Path::new), settings.iter().map(|text| text.parse().unwrap()).collect())?;
+        let env = build(
+            own,
+            &EnclosingJob::default(),
+            workdir.map(Path::new),
+            settings.iter().map(|text| text.parse().unwrap()).collect(),
+        )?;
         Ok(env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "))
     }
 

@@ -40,10 +40,13 @@ impl JobArgs {
         if let Some(text) = &script {
             notices.extend(slips(&first, text, &args));
         }
+        let enclosing = runner::EnclosingJob::find();
+        let mut process = runner::own_process_state(&enclosing);
         let mut slurm = None;
         if let Some(text) = &script {
             let (lines, own, notices) = (lines.as_ref().map(Vec::len), &mut own, &mut notices);
-            let script = slurm::Script { path: &first, text, here: &here, lines, own, notices };
+            let script =
+                slurm::Script { path: &first, text, here: &here, lines, own, process: &mut process, notices };
             slurm = slurm::adopt(client, script, &mut self).await?;
         }
         ensure!(
@@ -74,7 +77,7 @@ impl JobArgs {
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
             utf8(path.as_os_str())?;
         }
-        let env = environment::build(own, workdir.as_deref(), self.env)?;
+        let env = environment::build(own, &enclosing, workdir.as_deref(), self.env)?;
         if let Some((style, dir)) = slurm.as_ref().zip(workdir.as_ref()) {
             slurm::make_folders(style, dir)?;
         }
@@ -107,7 +110,7 @@ impl JobArgs {
             files: Vec::new(),
             outputs: files.outputs,
             slurm,
-            process: None,
+            process: Some(process),
             stdin: false,
             queue: self.queue,
             deadline: self.deadline,

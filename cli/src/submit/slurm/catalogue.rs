@@ -41,7 +41,7 @@ const GROUPS: &[(Fate, Takes, &str)] = &[
          mem-per-gpu mincpus nodelist/w nodes/N ntasks/n ntasks-per-gpu ntasks-per-node open-mode output/o \
          partition/p priority time/t",
     ),
-    (Mapped, Attached, "exclusive nice"),
+    (Mapped, Attached, "exclusive nice propagate"),
     (Mapped, Nothing, "hold/H"),
     (Moot, Nothing, "contiguous ignore-pbs no-requeue parsable quiet/Q use-min-nodes verbose/v"),
     (
@@ -52,7 +52,7 @@ const GROUPS: &[(Fate, Takes, &str)] = &[
          mem-bind network ntasks-per-core ntasks-per-socket prefer profile qos/q sockets-per-node switches \
          thread-spec threads-per-core time-min tmp tres-bind wait-all-nodes wckey",
     ),
-    (Ignored, Attached, "get-user-env no-kill/k propagate"),
+    (Ignored, Attached, "get-user-env no-kill/k"),
     (Ignored, Nothing, "overcommit/O oversubscribe/s requeue spread-job"),
     (Refused("a job gets no warning before its time limit: remove the line"), Value, "signal"),
     (Refused("the script is the command: use `gridlb submit -- sh -c COMMAND`"), Value, "wrap"),

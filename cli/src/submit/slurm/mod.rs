@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use api::{Client, SiteStatus};
-use common::{Indices, SlurmStyle};
+use common::{Indices, ProcessResource, ProcessState, SlurmStyle};
 
 use self::header::Header;
 pub use self::output::make_folders;
@@ -32,6 +32,8 @@ pub struct Script<'a> {
     pub lines: Option<usize>,
     /// The submitter's environment, which loses what the job must not get.
     pub own: &'a mut BTreeMap<OsString, OsString>,
+    /// The submitter's process state, likewise.
+    pub process: &'a mut ProcessState,
     pub notices: &'a mut Vec<String>,
 }
 
@@ -53,6 +55,7 @@ pub async fn adopt(client: &Client, script: Script<'_>, args: &mut JobArgs) -> R
 fn apply(header: Header, script: Script, args: &mut JobArgs, sites: &[SiteStatus]) -> Result<SlurmStyle> {
     let (mut reading, mut env) = (Reading::new(script.path, header), Variables::default());
     export(&mut reading, script.own, &mut env);
+    propagate(&mut reading, script.process);
     schedule(&mut reading, args);
     resources::apply(&mut reading, args, sites, &mut env);
     sites::apply(&mut reading, args, sites, script.text, &mut env);
@@ -127,6 +130,16 @@ fn export(reading: &mut Reading, own: &mut BTreeMap<OsString, OsString>, env: &m
             ["HOME", "USER", "LOGNAME", "SHELL"].contains(&&*name) || environment::is_essential(&name);
         !is_stale && (wants_all || is_login)
     });
+}
+
+fn propagate(reading: &mut Reading, process: &mut ProcessState) {
+    let Some(list) = reading.take("propagate", |list| Ok(list.to_ascii_lowercase())) else { return };
+    let is_named = |resource: ProcessResource| list.split(',').any(|name| name == resource.name());
+    match (list.as_str(), &mut process.limits) {
+        ("" | "all", _) | (_, None) => {}
+        ("none", limits) => *limits = None,
+        (_, Some(limits)) => limits.retain(|limit| is_named(limit.resource)),
+    }
 }
 
 fn describe_array(text: &str, env: &mut Variables) {
