@@ -11,7 +11,6 @@ use glob::{MatchOptions, Pattern};
 
 use super::manifest::{invalid, plain};
 use super::stock::{State, Stock};
-pub(crate) use super::tree::moving::move_out;
 use super::tree::{self, Node};
 
 /// `*` stays within one name, and matches a leading dot too.

@@ -5,7 +5,7 @@ mod choose;
 mod exchange;
 mod landed;
 mod landing;
-mod links;
+pub(crate) mod links;
 mod manifest;
 mod pack;
 mod pour;
@@ -17,7 +17,7 @@ mod unpack;
 
 pub use blobs::{Blobs, Listed};
 pub use choose::check_outputs;
-pub(crate) use choose::{choose, move_out};
+pub(crate) use choose::{Choice, choose};
 pub use exchange::{Missing, Want};
 pub use landed::{open_result, open_results};
 pub use landing::{land, land_once, places, stage, unpack, unstage};

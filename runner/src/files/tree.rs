@@ -19,9 +19,6 @@ use rustix::fs::{chownat, mkdirat, openat, renameat, syncfs, unlinkat};
 use rustix::io::Errno;
 use uuid::Uuid;
 
-pub(crate) use super::choose::Choice;
-pub(crate) use super::links::{Links, is_portable, relative_text};
-
 /// Bounds the stack and the open descriptors. What lies deeper is not part of a result.
 pub(crate) const DEPTH: usize = 128;
 /// Past this many files, one flush of the file system is quicker than one for each.

@@ -92,12 +92,7 @@ pub async fn file(
 
 async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders, Option<Account>), Failure> {
     let stored = caller.find(&server.agent, id).await?;
-    if let Place::InPlace { dir, .. } = &stored.job.spec.place {
-        return Err(invalid(format!(
-            "{id} runs in place, so it has no results of its own: look in {}",
-            dir.display()
-        )));
-    }
+    let spec = stored.job.spec.clone();
     let account = server.agent.trust.account(stored.job.spec.user.uid).await;
     let folders = match id.task.or((!stored.job.is_array).then_some(1)) {
         None => stored.progress.ended.map(|_| Folders::Each(id.number)),
@@ -106,6 +101,14 @@ async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders
             _ => None,
         },
     };
+    if let Place::InPlace { dir, .. } = &spec.place
+        && !matches!(folders, Some(Folders::One(Some(_))))
+    {
+        return Err(invalid(format!(
+            "{id} runs in place, so it has no results of its own: look in {}",
+            dir.display()
+        )));
+    }
     let early = || ProblemKind::Conflict.because(format!("{id} has not ended: wait for it first"));
     Ok((folders.ok_or_else(early)?, account))
 }

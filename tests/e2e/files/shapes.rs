@@ -120,6 +120,8 @@ fn the_home_of_a_guest_that_runs_in_place_comes_home() {
     let results = grid[0].show("1").tasks[0].results.clone().unwrap();
     assert!(results.starts_with(grid.shared()), "{results:?}");
     assert_eq!(lines(&results.join("gridlb-home/answer")), ["42"]);
+    let web = grid[0].web("reader", "read");
+    assert_eq!(web.send("GET", "jobs/1/file?path=gridlb-home/answer", "").text(), "42\n");
 }
 
 #[test]
@@ -162,6 +164,15 @@ fn one_pattern_that_matches_nothing_brings_everything_home() {
         assert_eq!(files(site, "out"), "log.txt model.pt");
         assert!(said.contains("modle.pt"), "{said}");
     });
+}
+
+#[test]
+fn a_slurm_scripts_output_file_comes_home_whatever_its_patterns() {
+    let grid = Grid::of(&[1]);
+    let script = "#!/bin/sh\n#SBATCH -e ./errors\necho loss; touch model junk\n";
+    fs::write(grid[0].cwd.join("job.sh"), script).unwrap();
+    grid[0].ok(&["run", "--output", "model", "--results", "out", "job.sh"]);
+    assert_eq!(files(&grid[0], "out"), "errors model slurm-1.out");
 }
 
 #[test]

@@ -10,7 +10,8 @@ use rustix::fs::{AtFlags, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
 use super::attributes::{Attributes, set_mode};
-use crate::files::tree::{self, Choice, Trail};
+use crate::files::Choice;
+use crate::files::tree::{self, Trail};
 
 /// Moves all that is chosen to the same place under `to`. Returns what would not move, and why.
 pub(crate) fn move_out(

@@ -7,13 +7,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use common::{Digest, JobSpec, Note, RunId};
+use common::{Digest, JobSpec, RunId};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::files::StockId;
-use super::gather::GATHERED;
+use super::gather::{GATHERED, not_kept};
 use super::root::existing_root;
 use super::slot::{PARENT, Tenant, WORK};
 use super::{Kept, Slot};
@@ -128,8 +128,5 @@ pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
     };
     slot.remove();
     let _ = fs::remove_file(dirs.claim(run));
-    kept.unwrap_or_else(|error| Kept {
-        files: false,
-        notes: vec![Note::FileNotKept { path: ".".into(), cause: error.to_string() }],
-    })
+    kept.unwrap_or_else(|error| Kept { files: false, notes: vec![not_kept(".".as_ref(), &error)] })
 }

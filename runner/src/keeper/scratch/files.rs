@@ -9,7 +9,7 @@ use common::{Digest, Note, RunId, SiteId};
 use rustix::fs::CWD;
 use uuid::Uuid;
 
-use super::gather::{Gathered, quote};
+use super::gather::{Gathered, not_kept};
 use super::slot::{Found, Slot};
 use crate::files::{Blobs, Stock, tree};
 use crate::{Dirs, Launch};
@@ -41,6 +41,8 @@ impl Slot {
             self.reusable &= laid.is_ok();
             self.stock = Some((id, laid?));
         }
+        let logs = launch.redirect.iter().flat_map(|files| files.stderr.iter().chain([&files.stdout]));
+        self.logs = logs.map(|path| path.strip_prefix(".").unwrap_or(path).into()).collect();
         self.claim(dirs, launch)
     }
 
@@ -70,8 +72,8 @@ impl Kept {
             self.notes.push(Note::FilesTooDeep { depth: tree::DEPTH as u32 });
         }
         if let Some(path) = walked.unreadable {
-            let cause = "it is a device, or another account's and not for all to read".into();
-            self.notes.push(Note::FileNotKept { path: quote(&path), cause });
+            let cause = "it is a device, or another account's and not for all to read";
+            self.notes.push(not_kept(&path, &cause));
         }
         let [spooled, elsewhere] = dirs.results(run);
         if fs::rename(results, spooled).is_err() {

@@ -12,9 +12,9 @@ use uuid::Uuid;
 
 use super::slot::{HOME, PARENT, Slot, TMP, WORK};
 use super::strays::{choose_beside, choose_in_home};
-use crate::files::tree::moving::{make_folder, relink, rename};
-use crate::files::tree::{self, Choice, Links, is_portable, relative_text};
-use crate::files::{Stock, choose, move_out, places};
+use crate::files::links::{Links, is_portable, relative_text};
+use crate::files::tree::moving::{make_folder, move_out, relink, rename};
+use crate::files::{Choice, Stock, choose, places, tree};
 
 /// Begins the name of the folder, in the slot, that results are gathered in.
 pub(super) const GATHERED: &str = "gridlb-results-";
@@ -93,7 +93,9 @@ impl Slot {
         let path = self.path.join(format!("{GATHERED}{}", Uuid::new_v4()));
         let results = self.move_work(&areas, &path, outputs, &mut gathered)?;
         for area in &mut areas {
-            self.move_stray(area, &results, &mut gathered.notes)?;
+            if let Err(error) = self.move_stray(area, &results, &mut gathered.notes) {
+                gathered.notes.push(not_kept(&area.name, &error));
+            }
         }
         self.mend_links(&areas, &links, &results, &mut gathered.notes);
         gathered.results = Some(path);
@@ -137,7 +139,10 @@ impl Slot {
     fn choose(&self, area: &mut Area, outputs: &[String], targets: &BTreeSet<PathBuf>) -> io::Result<()> {
         let (dir, none) = (&area.dir, Stock::default());
         area.choice = match area.folder {
-            None => choose(dir, self.stock.as_ref().map_or(&none, |(_, stock)| stock), outputs, targets)?,
+            None => {
+                let stock = self.stock.as_ref().map_or(&none, |(_, stock)| stock);
+                choose(dir, stock, outputs, &targets.iter().chain(&self.logs).cloned().collect())?
+            }
             Some(Outside::Home) => choose_in_home(dir, targets)?,
             Some(Outside::Parent) => choose_beside(dir, |path| path == Path::new(WORK))?,
             Some(Outside::Grandparent) => {
@@ -172,23 +177,23 @@ impl Slot {
         outputs: &[String],
         gathered: &mut Gathered,
     ) -> io::Result<File> {
-        let work = areas.iter().find(|area| area.folder.is_none());
-        if let Some(work) = work
-            && self.stock.as_ref().is_none_or(|(_, stock)| stock.is_empty())
-            && (outputs.is_empty() || !work.choice.unmatched.is_empty())
-        {
-            // All of it comes, so one rename does. That also takes along folders of other accounts.
-            let (parent, slot) = (tree::open_dir(CWD, self.path.join(PARENT))?, File::open(&self.path)?);
-            rename(&parent, WORK.as_ref(), &slot, path.file_name().unwrap_or_default())?;
-            gathered.leaves_stock = false;
-            return self.open(CWD, path)?.ok_or(ErrorKind::NotFound.into());
+        let Some(work) = areas.iter().find(|area| area.folder.is_none()) else {
+            self.make(path)?;
+            return tree::open_dir(CWD, path);
+        };
+        let takes_all = self.stock.as_ref().is_none_or(|(_, stock)| stock.is_empty())
+            && (outputs.is_empty() || !work.choice.unmatched.is_empty());
+        // On a disk with no room for another folder, too much comes home and not too little.
+        if !takes_all && self.make(path).is_ok() {
+            let results = tree::open_dir(CWD, path)?;
+            gathered.leaves_stock &= self.move_chosen(work, &results, &mut gathered.notes);
+            return Ok(results);
         }
-        self.make(path)?;
-        let results = tree::open_dir(CWD, path)?;
-        if let Some(work) = work {
-            self.move_chosen(work, &results, &mut gathered.notes)?;
-        }
-        Ok(results)
+        // One rename also takes along the folders of other accounts, which could not be moved singly.
+        let (parent, slot) = (tree::open_dir(CWD, self.path.join(PARENT))?, File::open(&self.path)?);
+        rename(&parent, WORK.as_ref(), &slot, path.file_name().unwrap_or_default())?;
+        gathered.leaves_stock = false;
+        self.open(CWD, path)?.ok_or(ErrorKind::NotFound.into())
     }
 
     /// Moves what is chosen outside the working directory to a folder of its own, under a name that is free.
@@ -198,14 +203,19 @@ impl Slot {
         area.name = places(folder.results_name().as_ref()).find(is_free).ok_or(ErrorKind::AlreadyExists)?;
         let dir = make_folder(results, area.name.as_os_str(), self.tenant.folder_mode(), self.owner)?;
         notes.push(folder.note(quote(&area.name)));
-        self.move_chosen(area, &dir, notes)
+        self.move_chosen(area, &dir, notes);
+        Ok(())
     }
 
-    fn move_chosen(&self, area: &Area, to: &File, notes: &mut Vec<Note>) -> io::Result<()> {
-        if let Some((path, error)) = move_out(&area.choice, &area.dir, to, self.owner)?.first() {
-            notes.push(Note::FileNotKept { path: quote(&area.name.join(path)), cause: error.to_string() });
-        }
-        Ok(())
+    /// Returns whether all of it has moved. What has is kept either way.
+    fn move_chosen(&self, area: &Area, to: &File, notes: &mut Vec<Note>) -> bool {
+        let loss = match move_out(&area.choice, &area.dir, to, self.owner) {
+            Ok(stuck) => stuck.first().map(|(path, error)| not_kept(&area.name.join(path), error)),
+            Err(error) => Some(not_kept(&area.name.join("."), &error)),
+        };
+        let is_whole = loss.is_none();
+        notes.extend(loss);
+        is_whole
     }
 
     /// Makes the links that lead to one of the job's files by way of the slot lead to it among the results.
@@ -229,10 +239,7 @@ impl Slot {
                         && let Err(error) =
                             relink(results, &moved, &relative_text(&moved, &target), self.owner)
                     {
-                        first_loss.get_or_insert(Note::FileNotKept {
-                            path: quote(&moved),
-                            cause: error.to_string(),
-                        });
+                        first_loss.get_or_insert(not_kept(&moved, &error));
                     }
                 }
             }
@@ -280,6 +287,10 @@ fn remarks(work: &Choice) -> Vec<Note> {
     notes
 }
 
-pub(super) fn quote(path: &Path) -> String {
+pub(super) fn not_kept(path: &Path, cause: &dyn std::fmt::Display) -> Note {
+    Note::FileNotKept { path: quote(path), cause: cause.to_string() }
+}
+
+fn quote(path: &Path) -> String {
     path.to_string_lossy().chars().take(QUOTED_CHARS).collect()
 }

@@ -54,6 +54,8 @@ pub struct Slot {
     /// Whether it has been seen to hold nothing but its inputs since its last run.
     pub(super) is_clean: bool,
     pub(super) tenant: Tenant,
+    /// The files that take a Slurm script's output, which come home whatever its patterns.
+    pub(super) logs: Vec<PathBuf>,
     /// The inputs in its working directory.
     pub(super) stock: Option<(StockId, Stock)>,
     pub(super) claim: Option<Claim>,
@@ -119,6 +121,7 @@ impl Slot {
             reusable: true,
             is_clean: true,
             tenant: Tenant::default(),
+            logs: Vec::new(),
             stock: None,
             claim: None,
             cell: None,

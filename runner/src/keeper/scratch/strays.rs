@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::files::tree::{self, Choice, Node};
+use crate::files::Choice;
+use crate::files::tree::{self, Node};
 
 /// What programs leave in any home directory, and can make again. `docs/jobs/files.md` lists these.
 const CACHES: [&str; 13] = [
