@@ -5,7 +5,7 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, Exit, limits};
+use crate::{Channel, Exit, ProcessResource, limits};
 
 /// Part of a task's record. It is never written into the task's own output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,12 @@ pub enum Note {
     FileNotKept { path: String, cause: String },
     /// A link among the results leads to data in the task's `TMPDIR`, which has been deleted.
     LinkToTemporaryFile { link: String },
+    /// These programs were still at work long after the task's command had exited, and were stopped.
+    HelpersCutOff { programs: Vec<String> },
+    /// These programs were idle after the task's command had exited, and were stopped.
+    HelpersStopped { programs: Vec<String> },
+    /// The site allows less of this than the submitter's shell did.
+    LimitLowered { resource: ProcessResource, given: u64 },
     /// Something about the files that came home.
     Files(String),
 }
@@ -46,6 +52,7 @@ impl Note {
         match self {
             Self::OutputOverLimit { .. }
             | Self::OutputNotStored { .. }
+            | Self::HelpersCutOff { .. }
             | Self::ResultsRemoved { .. }
             | Self::StdinCut { .. } => true,
             Self::FilesTooDeep { .. } | Self::FileNotKept { .. } | Self::LinkToTemporaryFile { .. } => true,
@@ -53,6 +60,7 @@ impl Note {
             | Self::FilesInParent { .. }
             | Self::FilesInGrandparent { .. }
             | Self::PatternUnmatched { .. } => false,
+            Self::HelpersStopped { .. } | Self::LimitLowered { .. } => false,
             Self::Files(_) | Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
         }
     }
@@ -86,6 +94,9 @@ impl Note {
             Self::FilesTooDeep { .. } => "files-too-deep",
             Self::FileNotKept { .. } => "file-not-kept",
             Self::LinkToTemporaryFile { .. } => "link-to-temporary-file",
+            Self::HelpersCutOff { .. } => "helpers-cut-off",
+            Self::HelpersStopped { .. } => "helpers-stopped",
+            Self::LimitLowered { .. } => "limit-lowered",
             Self::Files(_) => "files",
         }
     }
@@ -122,6 +133,21 @@ impl fmt::Display for Note {
             Self::StdinCut { after, cause } => {
                 write!(f, "its standard input was cut off after {after} bytes: {cause}")
             }
+            Self::HelpersCutOff { programs } => write!(
+                f,
+                "its background processes {programs:?} were still at work after its command had exited, and \
+                 were cut off: have the script `wait` for them, or `kill` them"
+            ),
+            Self::HelpersStopped { programs } => {
+                write!(
+                    f,
+                    "its background processes {programs:?} were idle after its command had exited, and were stopped"
+                )
+            }
+            Self::LimitLowered { resource, given } => write!(
+                f,
+                "it had a limit of {given} {resource}, which is less than yours: its site's agent may have no more"
+            ),
             Self::Files(text) => f.write_str(text),
             Self::FilesInHome { now_in } => {
                 write!(f, "what it wrote in its HOME is in {now_in}/ among its results")

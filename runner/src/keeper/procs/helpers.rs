@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::limits::{HELPER_IDLE_SECONDS, HELPER_WORK_SECONDS};
-use common::{Channel, Exit, Note};
+use common::{Exit, Note};
 
 use super::Process;
 use super::activity::{self, Activity, FileId, InputPipe};
@@ -46,10 +46,9 @@ pub(in crate::keeper) fn see_off(
         };
         let doomed = round.doomed(&helpers);
         if !working.is_empty() {
-            let cause = format!("{:?} were cut off at work", names(&working));
-            notes.push(Note::OutputNotStored { channel: Channel::Stdout, cause });
+            notes.push(Note::HelpersCutOff { programs: names(&working) });
         } else if !doomed.is_empty() {
-            notes.push(Note::Files(format!("{:?} were left idle, and were stopped", names(&doomed))));
+            notes.push(Note::HelpersStopped { programs: names(&doomed) });
         }
         watch.terminate_some(doomed);
     }
