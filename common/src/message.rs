@@ -156,6 +156,8 @@ pub enum Handoff {
     Inquire(Ticket),
     /// Receiver to origin.
     News(Ticket, News),
+    /// Receiver to origin: this task is coming back unstarted, for a shortage here, so pause before the next offer.
+    Short(Ticket, String),
     /// Origin to receiver: this result is safe at home, so forget it.
     Confirm(Ticket),
 }
@@ -214,7 +216,7 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum News {
-    /// It is held up in a cluster's own queue, for this reason.
+    /// It is held up in a cluster's own queue, or at home by a shortage, for this reason.
     Parked(String),
     /// Also said when it is resumed.
     Started(Wall),

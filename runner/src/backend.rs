@@ -9,7 +9,7 @@ pub trait Backend: Send {
     /// A run that it knows is never started again.
     fn start(&mut self, launch: Launch);
     fn cancel(&mut self, run: RunId);
-    /// Takes a run out of a cluster's queue, unless it has started.
+    /// Gives back a run that waits in a cluster's queue or for the end of a shortage, unless it has started.
     fn withdraw(&mut self, run: RunId);
     /// Frees a started run's cores, or with `false` gives them back.
     fn suspend(&mut self, run: RunId, is_suspended: bool);
@@ -19,7 +19,7 @@ pub trait Backend: Send {
     fn news(&mut self) -> impl Future<Output = Option<Vec<Event>>> + Send;
 }
 
-/// This machine's keeper.
+/// This machine's keepers.
 pub struct Local(pub Keeper, pub Events);
 
 impl Backend for Local {
@@ -31,8 +31,9 @@ impl Backend for Local {
         self.0.cancel(run);
     }
 
-    /// Only a cluster is asked to.
-    fn withdraw(&mut self, _: RunId) {}
+    fn withdraw(&mut self, run: RunId) {
+        self.0.withdraw(run);
+    }
 
     fn suspend(&mut self, run: RunId, is_suspended: bool) {
         self.0.suspend(run, is_suspended);

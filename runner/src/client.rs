@@ -1,24 +1,27 @@
-//! The agent's side: finding or starting the keeper, and talking to it.
+//! The agent's side: talking to the site's keepers as if they were one.
+//!
+//! Only a keeper that runs the agent's own binary is given new runs. After an upgrade, the older ones keep the
+//! runs that they have, each in a directory of its own, and leave when the last has been forgotten.
 
+mod connection;
+mod events;
+
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use common::RunId;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use crate::protocol::{Hello, Request, VERSION};
-use crate::{Dirs, Event, Launch, Snapshot, open_files, sandbox};
+use self::connection::Connection;
+pub use self::events::Events;
+use crate::keeper::lock;
+use crate::protocol::{Request, identify};
+use crate::{Dirs, Launch, Snapshot};
 
-/// Long enough for a keeper that was told to stop to end its jobs and go.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_millis(20);
-const BATCH: usize = 256;
+/// Unbounded, but the scheduler sends only a few requests for each run that it holds.
+type Requests = mpsc::UnboundedSender<Request>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,130 +37,77 @@ pub enum Error {
     Garbled(#[from] serde_json::Error),
 }
 
-/// A handle on the keeper. The connection closes when the last clone is dropped; jobs go on.
+/// A handle on the site's keepers. The connections close when the last clone is dropped; jobs go on.
 #[derive(Clone, Debug)]
 pub struct Keeper {
-    // Unbounded, but the scheduler sends at most three requests for each run that it holds.
-    requests: mpsc::UnboundedSender<Request>,
-}
-
-#[derive(Debug)]
-pub struct Events {
-    lines: Lines<BufReader<OwnedReadHalf>>,
+    current: Requests,
+    /// The runs of older keepers. The connection to each closes with its last entry here.
+    older: Arc<Mutex<HashMap<RunId, Requests>>>,
 }
 
 impl Keeper {
-    /// Adopts the keeper that serves this state directory, or starts one as `<exe> internal ...`.
+    /// Adopts the keepers that serve this state directory, and sees to it that one of them runs `exe`.
     pub async fn connect(dirs: &Dirs, exe: &Path) -> Result<(Self, Snapshot, Events), Error> {
-        let attempts = async {
-            loop {
-                if let Some(connection) = Self::adopt(dirs).await? {
-                    return Ok(connection);
-                }
-                spawn_keeper(dirs, exe).await?;
-                if let Some(connection) = Self::adopt(dirs).await? {
-                    return Ok(connection);
-                }
-                // A keeper on its way out still holds the lock.
-                tokio::time::sleep(RETRY).await;
+        let binary = identify(exe).map_err(|source| Error::Spawn { exe: exe.to_owned(), source })?;
+        // A directory whose keeper has gone gets a new one, which answers for what the last one left.
+        let mut all = Vec::new();
+        for number in dirs.keepers().map_err(|error| Error::Startup(error.to_string()))? {
+            all.push(Connection::open(dirs, number, exe).await?);
+        }
+        let own = all.iter().enumerate().filter(|(_, keeper)| keeper.hello.binary == binary);
+        let current = match own.min_by_key(|(_, keeper)| keeper.hello.snapshot.running.is_empty()) {
+            Some((at, _)) => all.remove(at),
+            None => {
+                let number = all.iter().map(|keeper| keeper.number.saturating_add(1)).max().unwrap_or(0);
+                Connection::open(dirs, number, exe).await?
             }
         };
-        tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| Error::Silent)?
+
+        let mut snapshot = current.hello.snapshot;
+        let mut events = Events { current: current.reader, older: Vec::new() };
+        let (mut older, mut numbers) = (HashMap::new(), HashMap::new());
+        for Connection { number, hello, requests, reader } in all {
+            for run in hello.snapshot.runs() {
+                older.insert(run, requests.clone());
+                numbers.insert(run, number);
+            }
+            events.older.push((reader, requests.downgrade()));
+            snapshot.older.push(hello.snapshot.lineage);
+            snapshot.running.extend(hello.snapshot.running);
+            snapshot.ended.extend(hello.snapshot.ended);
+        }
+        dirs.locate_runs(current.number, numbers);
+        Ok((Self { current: current.requests, older: Arc::new(Mutex::new(older)) }, snapshot, events))
     }
 
-    /// A run that the keeper knows is never started again.
+    /// A run that a keeper knows is never started again.
     pub fn start(&self, launch: Launch) {
-        self.send(Request::Start(launch));
+        self.send(launch.run, Request::Start(launch));
     }
 
     /// Sends TERM to all of the run's processes, and KILL to those left after a grace.
     pub fn cancel(&self, run: RunId) {
-        self.send(Request::Cancel(run));
+        self.send(run, Request::Cancel(run));
+    }
+
+    /// Ends a run as [`Returned`](common::Exit::Returned), unless it starts first.
+    pub fn withdraw(&self, run: RunId) {
+        self.send(run, Request::Withdraw(run));
     }
 
     /// Stops all of a started run's processes, and its time limit's clock. `false` lets them go on.
     pub fn suspend(&self, run: RunId, is_suspended: bool) {
-        self.send(Request::Suspend(run, is_suspended));
+        self.send(run, Request::Suspend(run, is_suspended));
     }
 
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     pub fn forget(&self, run: RunId) {
-        self.send(Request::Forget(run));
+        self.send(run, Request::Forget(run));
+        lock(&self.older).remove(&run);
     }
 
-    fn send(&self, request: Request) {
+    fn send(&self, run: RunId, request: Request) {
         // With the keeper gone, `Events` ends, and the next snapshot shows what is left to do.
-        let _ = self.requests.send(request);
+        let _ = lock(&self.older).get(&run).unwrap_or(&self.current).send(request);
     }
-
-    async fn adopt(dirs: &Dirs) -> Result<Option<(Self, Snapshot, Events)>, Error> {
-        let Ok(stream) = UnixStream::connect(dirs.socket()).await else { return Ok(None) };
-        let (mut reader, writer) = {
-            let (reader, writer) = stream.into_split();
-            (BufReader::with_capacity(64 << 10, reader), writer)
-        };
-        let mut line = Vec::new();
-        if reader.read_until(b'\n', &mut line).await.is_err() || !line.ends_with(b"\n") {
-            return Ok(None);
-        }
-        let Hello::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&line)?;
-        if version > VERSION {
-            return Err(Error::Newer(version));
-        }
-        let Hello { snapshot, .. } = serde_json::from_slice(&line)?;
-        let (requests, queue) = mpsc::unbounded_channel();
-        tokio::spawn(forward(queue, writer));
-        Ok(Some((Self { requests }, snapshot, Events { lines: reader.lines() })))
-    }
-}
-
-impl Events {
-    /// Whether [`Self::next`] would return without waiting.
-    pub fn is_ready(&mut self) -> bool {
-        self.lines.get_ref().buffer().contains(&b'\n')
-    }
-
-    /// `None` when the keeper is gone: connect again. Cancel-safe.
-    pub async fn next(&mut self) -> Option<Event> {
-        let line = self.lines.next_line().await.ok()??;
-        serde_json::from_str(&line).inspect_err(|error| tracing::warn!(%error, "the keeper broke off")).ok()
-    }
-}
-
-async fn forward(mut queue: mpsc::UnboundedReceiver<Request>, mut writer: OwnedWriteHalf) {
-    let mut requests = Vec::new();
-    while queue.recv_many(&mut requests, BATCH).await > 0 {
-        let mut buffer = Vec::new();
-        requests.drain(..).for_each(|request| request.encode(&mut buffer));
-        if writer.write_all(&buffer).await.is_err() {
-            return;
-        }
-    }
-}
-
-/// Returns once the new keeper listens, or has found another in its place.
-async fn spawn_keeper(dirs: &Dirs, exe: &Path) -> Result<(), Error> {
-    let failed = |source| Error::Spawn { exe: exe.to_owned(), source };
-    let mut child = Command::new(exe)
-        .arg0("gridlb")
-        .args(["internal", "keeper"])
-        .arg(dirs.state())
-        .env_clear()
-        .envs(sandbox::SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .envs(open_files::for_keeper())
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .map_err(failed)?;
-    let mut verdict = String::new();
-    if let Some(mut pipe) = child.stdout.take() {
-        pipe.read_to_string(&mut verdict).await.map_err(failed)?;
-    }
-    if verdict.trim() == crate::keeper::READY {
-        tokio::spawn(async move { child.wait().await });
-        return Ok(());
-    }
-    let status = child.wait().await.map_err(failed)?;
-    Err(Error::Startup(if verdict.is_empty() { status.to_string() } else { verdict.trim().to_owned() }))
 }

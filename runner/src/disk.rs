@@ -1,9 +1,16 @@
 //! Writing a small file safely, and asking how much room is left.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+
+use rustix::fs::StatVfs;
+
+use crate::RESERVE_BYTES;
+
+/// A start needs several inodes, for the job's directories and its output.
+const FEW_FILES: u64 = 16;
 
 /// Durably, and all or nothing.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -19,4 +26,15 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
 pub(crate) fn free_bytes(within: &File) -> io::Result<Option<u64>> {
     let disk = rustix::fs::fstatvfs(within)?;
     Ok((disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize)))
+}
+
+/// Whether the disk would be too full for a job once `bytes` more were on it. Some do not count blocks, or files.
+pub(crate) fn lacks_room(disk: &StatVfs, bytes: u64) -> bool {
+    disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes.saturating_add(RESERVE_BYTES)
+        || disk.f_files > 0 && disk.f_favail < FEW_FILES
+}
+
+/// Whether a write failed for want of space, inodes or quota.
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }

@@ -37,7 +37,7 @@ pub use files::{
     Blobs, Listed, Missing, Source, Want, check_outputs, land, land_once, open_result, open_results, pack,
     pack_folders, places, snapshot, stage, unpack, unstage,
 };
-pub use keeper::{internal_main, is_job, jobs_dir};
+pub use keeper::{internal_main, is_job, is_shortage, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
 pub use layout::{LayoutError, check as check_layout};
 pub use lookup::socket_addresses;

@@ -1,7 +1,12 @@
 //! What agent and keeper say to each other: one JSON value a line.
 //!
 //! The keeper opens with a [`Hello`], and then sends [`Event`]s. A keeper outlives upgrades, so an agent
-//! must go on speaking every earlier version, and new fields need defaults.
+//! must go on understanding every earlier version, and asking it to cancel, suspend and forget. Launches go only
+//! to a keeper of the agent's own binary.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use common::{Outcome, RunId, Wall};
 use serde::{Deserialize, Serialize};
@@ -9,12 +14,21 @@ use uuid::Uuid;
 
 use crate::Launch;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Hello<T> {
     pub version: u32,
+    /// What [`identify`] says of the keeper's program. The first version does not say.
+    #[serde(default)]
+    pub binary: String,
     pub snapshot: T,
+}
+
+/// Tells one installed program from another. While a keeper runs a file, no other can get its inode.
+pub(crate) fn identify(exe: &Path) -> io::Result<String> {
+    let file = exe.metadata()?;
+    Ok(format!("{}:{}:{}", file.dev(), file.ino(), file.len()))
 }
 
 /// Every run that the keeper has accepted and has not been told to forget.
@@ -22,10 +36,20 @@ pub(crate) struct Hello<T> {
 pub struct Snapshot {
     /// Stays the same for as long as no record of a start can have been lost.
     pub lineage: Uuid,
+    /// The lineages of the site's other keepers, whose runs are listed too. They start no more.
+    #[serde(skip)]
+    pub older: Vec<Uuid>,
     /// In Slurm's queue.
     pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, Wall)>,
     pub ended: Vec<(RunId, Outcome)>,
+}
+
+impl Snapshot {
+    pub fn runs(&self) -> impl Iterator<Item = RunId> {
+        let (running, ended) = (self.running.iter().map(|run| run.0), self.ended.iter().map(|run| run.0));
+        self.waiting.iter().copied().chain(running).chain(ended)
+    }
 }
 
 /// What has happened since the snapshot. A run that never began, or was very short, ends without a `Started`.
@@ -33,6 +57,8 @@ pub struct Snapshot {
 pub enum Event {
     /// Slurm holds it up, for this reason.
     Parked(RunId, String),
+    /// The site is short of something that its start needs, as this says. The start will be tried again.
+    Short(RunId, String),
     Started(RunId, Wall),
     Ended(RunId, Outcome),
 }
@@ -44,6 +70,7 @@ pub(crate) enum Request {
     /// Stands in for a launch that could not be put into words, so that the run still ends.
     Reject(RunId, String),
     Cancel(RunId),
+    Withdraw(RunId),
     Suspend(RunId, bool),
     Forget(RunId),
 }
@@ -55,19 +82,23 @@ impl Request {
         }
     }
 
-    /// `None` for a request that this version does not know.
+    /// `None` for a request that this version does not know. A launch with a field that it does not know is
+    /// rejected, since the job would run without what that field asks for.
     pub fn decode(line: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         enum Outline {
             Start { run: RunId },
         }
-        match serde_json::from_slice(line) {
-            Ok(request) => Some(request),
-            Err(error) => {
-                let Outline::Start { run } = serde_json::from_slice(line).ok()?;
-                Some(Self::Reject(run, format!("the keeper is too old for this job: {error}")))
-            }
-        }
+        let mut unknown = None;
+        let mut parser = serde_json::Deserializer::from_slice(line);
+        let decoded = serde_ignored::deserialize(&mut parser, |field| unknown = Some(field.to_string()));
+        let fault = match (decoded, unknown) {
+            (Ok(request), None) => return Some(request),
+            (Ok(_), Some(field)) => format!("it does not know the field {}", field.replace("?.", "")),
+            (Err(error), _) => error.to_string(),
+        };
+        let Outline::Start { run } = serde_json::from_slice(line).ok()?;
+        Some(Self::Reject(run, format!("the keeper is too old for this job: {fault}")))
     }
 }
 

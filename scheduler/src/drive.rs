@@ -111,6 +111,7 @@ impl Site {
             Event::KeeperUp(state) => self.keeper_up(state),
             Event::KeeperDown => self.runs.keeper = None,
             Event::Parked(run, why) => self.run_parked(run, why),
+            Event::Short(run, cause) => self.run_short(run, cause),
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
             Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),

@@ -37,6 +37,8 @@ pub enum Event {
     KeeperDown,
     /// The cluster holds this run up, for this reason.
     Parked(RunId, String),
+    /// This site is short of something that the run's start needs, as this says. The keeper goes on trying.
+    Short(RunId, String),
     Started(RunId, Wall),
     Ended(RunId, Outcome),
     /// Answers [`Effect::Vet`].
@@ -71,6 +73,8 @@ pub enum Event {
 pub struct KeeperState {
     /// While this stays the same, a claimed run that is not listed has never started.
     pub lineage: Uuid,
+    /// The lineages of keepers from before an upgrade, of which the same holds. Their runs are listed too.
+    pub older: Vec<Uuid>,
     /// In a cluster's queue, where they stay without an agent.
     pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, Wall)>,
@@ -85,7 +89,7 @@ pub enum Effect {
     /// Have the keeper start this run, unless it knows it already.
     Start(Start),
     Stop(RunId),
-    /// Have a cluster end this run as [`Returned`](common::Exit::Returned), unless it has started.
+    /// Have the cluster or the keeper end this run as [`Returned`](common::Exit::Returned), unless it has started.
     Withdraw(RunId),
     /// Stop this run's processes in their tracks, or with `false` let them go on.
     Suspend(RunId, bool),

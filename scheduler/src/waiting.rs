@@ -37,6 +37,8 @@ pub enum Obstacle {
     /// What it lacks, as in "has only 2 cores".
     Lacks(String),
     Unfit(String),
+    /// It is short of something that a start needs, as this says.
+    Short(String),
     /// It should end no sooner there than here.
     NoSooner(Figures),
     /// It would reach its time limit there.
@@ -84,9 +86,20 @@ impl Site {
             _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
                 (site, Obstacle::Unreachable)
             }
+            _ if let Some(cause) = self.shortage_at(site, job) => (site, Obstacle::Short(cause.into())),
             _ => (site, Obstacle::Busy),
         };
         Some(Wait::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
+    }
+
+    fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&str> {
+        if site != self.me {
+            self.asking.shortages.cause(self.now.time, site, job)
+        } else if self.config.kit.is_cluster {
+            None
+        } else {
+            self.runs.parked_cause()
+        }
     }
 
     /// Turns the obstacle of a site that only seems busy into the prediction that keeps the job from it, if one does.
@@ -122,7 +135,7 @@ impl Site {
         self.ledger.shape(self.ledger.get(job)?).expected
     }
 
-    /// The cluster that holds up this task of a job, or else any, and its reason.
+    /// The site that holds up this task of a job, or else any, and its reason.
     pub fn why_parked(&self, job: JobNo, only: Option<u32>) -> Option<(SiteId, &str)> {
         let (_, parked) = self.ledger.parking.of(job, only).next()?;
         Some((parked.site, &parked.why))

@@ -95,6 +95,10 @@ impl Agent {
         let turn = self.history.lock().await;
         let mut expired = self.store.read(move |db| db.expired(rule)).await?;
         let awaited = if expired.is_empty() { BTreeSet::new() } else { self.view(Site::awaited_makers) };
+        if !expired.is_empty() {
+            let root = self.dir.root().to_owned();
+            blocking(move || runner::Dirs::make_room(&root)).await;
+        }
         let mut owners = BTreeSet::new();
         for jobs in &mut expired {
             // One that has just been retried may not show that in the store yet.

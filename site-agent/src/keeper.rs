@@ -59,13 +59,14 @@ impl Agent {
         self.notice("keeper", None);
         // Unbounded, but the scheduler gives only a few orders for each run that it holds.
         let (sender, mut orders) = mpsc::unbounded_channel();
-        let Snapshot { lineage, waiting, running, ended } = snapshot;
-        let known =
-            running.iter().map(|(run, _)| run).chain(ended.iter().map(|(run, _)| run)).chain(&waiting);
-        let taken = known.copied().collect();
+        let taken = snapshot.runs().collect();
+        let Snapshot { lineage, older, waiting, running, ended } = snapshot;
         let mut shift =
             Shift { agent: self, keeper, taken, fetching: HashMap::new(), fetches: JoinSet::new() };
-        self.set_keeper(Some(sender), Event::KeeperUp(KeeperState { lineage, waiting, running, ended }));
+        self.set_keeper(
+            Some(sender),
+            Event::KeeperUp(KeeperState { lineage, older, waiting, running, ended }),
+        );
         loop {
             tokio::select! {
                 Some(order) = orders.recv() => shift.obey(order).await,
@@ -82,6 +83,7 @@ impl Agent {
     fn hear(self: &Arc<Self>, burst: Vec<runner::Event>) {
         self.handle_all(burst.into_iter().map(|event| match event {
             runner::Event::Parked(run, why) => Event::Parked(run, why),
+            runner::Event::Short(run, cause) => Event::Short(run, cause),
             runner::Event::Started(run, at) => Event::Started(run, at),
             runner::Event::Ended(run, outcome) => Event::Ended(run, outcome),
         }));
@@ -96,7 +98,14 @@ struct Shift<'a, B> {
     taken: HashSet<RunId>,
     /// Runs whose inputs, or whose accounts, are on their way. The keeper has not heard of them.
     fetching: HashMap<RunId, AbortHandle>,
-    fetches: JoinSet<(Start, Result<(), String>)>,
+    fetches: JoinSet<(Start, Result<(), Unready>)>,
+}
+
+/// Why a run cannot be given to the keeper.
+enum Unready {
+    Failed(String),
+    /// This site is short of something that a guest's inputs need.
+    Short(String),
 }
 
 impl<B: Backend> Shift<'_, B> {
@@ -125,20 +134,27 @@ impl<B: Backend> Shift<'_, B> {
             return self.start(start).await;
         }
         let fetch = async move {
-            let mut ready = agent.await_rights(run.origin, &start.spec.user).await;
+            let mut ready = agent.await_rights(run.origin, &start.spec.user).await.map_err(Unready::Failed);
             if let (Ok(()), Some(manifest)) = (&ready, inputs) {
-                ready = agent.fetch_inputs(run, manifest).await;
+                ready = agent.fetch_inputs(run, manifest).await.map_err(|error| {
+                    let cause = format!("its inputs could not be fetched: {error}");
+                    if runner::is_shortage(&error) { Unready::Short(cause) } else { Unready::Failed(cause) }
+                });
             }
             (start, ready)
         };
         self.fetching.insert(run, self.fetches.spawn(fetch));
     }
 
-    async fn fetched(&mut self, start: Start, fetched: Result<(), String>) {
+    async fn fetched(&mut self, start: Start, fetched: Result<(), Unready>) {
         match (self.fetching.remove(&start.run), fetched) {
             (None, _) => {}
             (Some(_), Ok(())) => self.start(start).await,
-            (Some(_), Err(cause)) => self.end(start.run, Exit::NotStarted(cause)),
+            (Some(_), Err(Unready::Failed(cause))) => self.end(start.run, Exit::NotStarted(cause)),
+            (Some(_), Err(Unready::Short(cause))) => {
+                self.agent.handle(Event::Short(start.run, cause));
+                self.end(start.run, Exit::Returned);
+            }
         }
     }
 

@@ -72,6 +72,7 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     let hardware = Hardware::find(&settings).await?;
     let dir = StateDir::open(&path)?;
     let root = dir.root().to_owned();
+    runner::Dirs::make_room(&root);
     let open_store = || Db::open(&root, pace.first).map_err(|error| Error::store(&root, error));
     // Before all that writes, so that a directory whose store is refused stays as it is.
     let store = (!Db::is_absent(&root)).then(open_store).transpose()?;

@@ -183,8 +183,11 @@ impl Capture {
     }
 
     /// The output will not go inline, so the file must take all of it.
-    pub fn require_file(&mut self) {
-        self.copy = None;
+    pub fn require_file(&mut self, dirs: &Dirs) {
+        // The run's own files may be what fills the disk, and short output is where it says so.
+        if self.copy.take().is_some() && !self.unwritten.is_empty() {
+            dirs.make_room_for_results();
+        }
         self.flush();
     }
 

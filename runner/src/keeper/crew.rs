@@ -13,6 +13,7 @@ use super::lock;
 use super::procs::Process;
 use super::run::{self, Bench};
 use super::scratch;
+use super::shortage::Shortage;
 use super::watch::Stop;
 use crate::sys::Spawner;
 use crate::{Dirs, Launch};
@@ -94,7 +95,9 @@ impl Workshop {
                 }
                 Err(error) => {
                     let Some((launch, _)) = shared.desk.ready.pop_back() else { break };
-                    shared.desk.fail(launch.run, &error);
+                    shared
+                        .desk
+                        .defer(launch, Shortage::new(format!("the keeper cannot start a thread: {error}")));
                     ring |= shared.desk.settle();
                 }
             }

@@ -6,25 +6,26 @@ use std::time::{Duration, Instant};
 
 use common::{Exit, Outcome, Resources, RunId, Wall};
 
+use super::held::{Held, RETRY, Wait};
 use super::journal::Journal;
 use super::link::Link;
+use super::shortage::{DiskCheck, Shortage};
 use super::wall_now;
 use super::watch::Stop;
 use crate::protocol::{Hello, VERSION};
 use crate::{Dirs, Event, Launch};
 
-/// How often a full disk is tried again.
-const RETRY: Duration = Duration::from_millis(250);
 /// While enough runs are queued, news gathers for this long, so that the agent wakes and writes once for all of it.
 const GATHER: Duration = Duration::from_millis(50);
 
 pub(super) struct Desk {
-    dirs: Dirs,
+    disks: DiskCheck,
+    binary: String,
     pub journal: Journal,
     pub agent: Option<Link>,
-    /// Launches that wait for cores or for room on the disk, and since when. They go with the agent that sent
+    /// Launches that wait for cores, or for the end of a shortage. They go with the agent that sent
     /// them: the next snapshot lacks them, and so promises that they will not start.
-    held: VecDeque<(Launch, Instant)>,
+    held: VecDeque<Held>,
     is_held: BTreeSet<RunId>,
     live: BTreeMap<RunId, Live>,
     used: Resources,
@@ -32,7 +33,10 @@ pub(super) struct Desk {
     pub ready: VecDeque<(Launch, Arc<Stop>)>,
     news: Vec<Event>,
     tell_at: Option<Instant>,
+    /// When a journal that is behind is tried again.
     retry_at: Option<Instant>,
+    /// A launch has been paused, and the main thread has yet to learn until when.
+    has_new_pause: bool,
     pub is_closing: bool,
 }
 
@@ -43,13 +47,17 @@ struct Live {
     held: Resources,
     /// Whether a snapshot has shown it as running.
     announced: bool,
+    /// If its start fails for a shortage, it is given back and not tried again.
+    is_withdrawn: bool,
+    wait: Wait,
 }
 
 impl Desk {
-    pub fn new(dirs: Dirs, journal: Journal) -> Self {
+    pub fn new(dirs: Dirs, journal: Journal, binary: String) -> Self {
         let (held, is_held, live, used, ready, news, tell_at, retry_at) = Default::default();
         Self {
-            dirs,
+            disks: DiskCheck::new(dirs),
+            binary,
             journal,
             agent: None,
             held,
@@ -60,6 +68,7 @@ impl Desk {
             news,
             tell_at,
             retry_at,
+            has_new_pause: false,
             is_closing: false,
         }
     }
@@ -73,7 +82,11 @@ impl Desk {
     }
 
     pub fn greet(&mut self, mut link: Link) {
-        link.queue(&Hello { version: VERSION, snapshot: self.journal.snapshot() });
+        link.queue(&Hello {
+            version: VERSION,
+            binary: self.binary.clone(),
+            snapshot: self.journal.snapshot(),
+        });
         self.live.values_mut().for_each(|live| live.announced = true);
         self.news.clear();
         self.agent = Some(link);
@@ -81,7 +94,7 @@ impl Desk {
 
     pub fn hold(&mut self, launch: Launch) {
         self.is_held.insert(launch.run);
-        self.held.push_back((launch, Instant::now()));
+        self.held.push_back(Held::new(launch));
         self.admit();
     }
 
@@ -92,9 +105,45 @@ impl Desk {
     pub fn cancel(&mut self, run: RunId) {
         if let Some(live) = self.live.get(&run) {
             live.stop.request(Exit::Cancelled);
-        } else if self.is_held.remove(&run) {
-            self.held.iter().position(|(launch, _)| launch.run == run).and_then(|at| self.held.remove(at));
-            self.end(run, Outcome::bare(Exit::Cancelled));
+        } else {
+            self.end_held(run, Exit::Cancelled);
+        }
+    }
+
+    pub fn withdraw(&mut self, run: RunId) {
+        if let Some(live) = self.live.get_mut(&run) {
+            live.is_withdrawn = true;
+        } else {
+            self.end_held(run, Exit::Returned);
+        }
+    }
+
+    fn end_held(&mut self, run: RunId, exit: Exit) {
+        if self.is_held.remove(&run) {
+            self.held.retain(|held| held.launch.run != run);
+            self.end(run, Outcome::bare(exit));
+        }
+    }
+
+    /// Takes back a live run whose command could not begin for a shortage.
+    pub fn defer(&mut self, launch: Launch, shortage: Shortage) {
+        let run = launch.run;
+        let Some(live) = self.live.remove(&run) else { return };
+        self.used = self.used - live.held;
+        if let Some(exit) = live.stop.requested() {
+            return self.end(run, Outcome::bare(exit.clone()));
+        }
+        // An agent that believes it to be running would take it for lost if a later snapshot lacked it.
+        if live.is_withdrawn || live.announced {
+            return self.end(run, Outcome::bare(Exit::Returned));
+        }
+        self.journal.forget(run);
+        if self.agent.is_some() {
+            let mut held = Held { launch, wait: live.wait };
+            self.news.extend(held.back_off(shortage).map(|cause| Event::Short(run, cause)));
+            self.is_held.insert(run);
+            self.held.push_front(held);
+            self.has_new_pause = true;
         }
     }
 
@@ -130,24 +179,20 @@ impl Desk {
 
     /// When [`Self::tick`] or [`Self::settle`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let returns =
-            self.held.iter().filter_map(|(launch, since)| since.checked_add(launch.patience?)).min();
-        [returns, self.tell_at, self.retry_at].into_iter().flatten().min()
+        let held = self.held.iter().filter_map(Held::deadline).min();
+        [held, self.tell_at, self.retry_at].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self) {
-        let now = Instant::now();
+        let (now, mut late) = (Instant::now(), Vec::new());
         self.retry_at.take_if(|at| now >= *at);
-        let is_late = |(launch, since): &(Launch, Instant)| {
-            launch.patience.is_some_and(|patience| now - *since >= patience)
-        };
-        if self.held.iter().any(is_late) {
-            let late: VecDeque<_>;
-            (late, self.held) = std::mem::take(&mut self.held).into_iter().partition(is_late);
-            for (launch, _) in late {
-                self.is_held.remove(&launch.run);
-                self.end(launch.run, Outcome::bare(Exit::Returned));
+        for held in &mut self.held {
+            if held.advance(now) {
+                late.push(held.launch.run);
             }
+        }
+        for run in late {
+            self.end_held(run, Exit::Returned);
         }
     }
 
@@ -168,34 +213,48 @@ impl Desk {
             self.tell_at.get_or_insert(now + GATHER);
         }
         self.agent.iter_mut().for_each(Link::flush);
-        before.0.is_none() && self.tell_at.is_some()
+        std::mem::take(&mut self.has_new_pause)
+            || before.0.is_none() && self.tell_at.is_some()
             || before.1.is_none() && self.retry_at.is_some()
             || !before.2 && self.agent.as_ref().is_some_and(Link::is_blocked)
     }
 
+    /// Launches start in order, but one that is paused holds up no other.
     fn admit(&mut self) {
-        while self.retry_at.is_none()
-            && let Some((launch, since)) = self.held.pop_front()
+        while let Some(at) = self.held.iter().position(|held| !held.is_paused())
+            && self.has_cores_for(&self.held[at].launch)
+            && let Some(mut held) = self.held.remove(at)
         {
-            let (run, size) = (launch.run, launch.spec.kit.resources);
-            let fits = self.live.is_empty() || launch.room.is_none_or(|room| room.covers(self.used + size));
-            if !fits || self.dirs.is_short_of_room() || self.journal.intend(run, wall_now()).is_err() {
-                self.retry_at = fits.then(|| Instant::now() + RETRY);
-                return self.held.push_front((launch, since));
-            }
-            self.is_held.remove(&run);
-            match Stop::new().map(Arc::new) {
+            let (run, size) = (held.launch.run, held.launch.spec.kit.resources);
+            match self.prepare(&held) {
                 Ok(stop) => {
+                    self.is_held.remove(&run);
                     self.used = self.used + size;
-                    self.live.insert(run, Live { stop: stop.clone(), size, held: size, announced: false });
-                    self.ready.push_back((launch, stop));
+                    self.ready.push_back((held.launch, stop.clone()));
+                    let (announced, is_withdrawn, wait) = (false, false, held.wait);
+                    self.live.insert(run, Live { stop, size, held: size, announced, is_withdrawn, wait });
                 }
-                Err(error) => self.fail(run, &error),
+                Err(cause) => {
+                    self.news.extend(held.pause(cause).map(|cause| Event::Short(run, cause)));
+                    self.held.insert(at, held);
+                    self.has_new_pause = true;
+                }
             }
         }
     }
 
-    pub fn fail(&mut self, run: RunId, error: &std::io::Error) {
-        self.end(run, Outcome::bare(Exit::NotStarted(format!("the keeper: {error}"))));
+    /// A launch that cannot be given back must start some day. One that can may be waiting for another keeper's cores.
+    fn has_cores_for(&self, launch: &Launch) -> bool {
+        self.live.is_empty() && launch.patience.is_none()
+            || launch.room.is_none_or(|room| room.covers(self.used + launch.spec.kit.resources))
+    }
+
+    /// Records the intent to start. The error says why the launch must wait.
+    fn prepare(&mut self, held: &Held) -> Result<Arc<Stop>, String> {
+        self.disks.admits(held)?;
+        let stop = Stop::new().map_err(|error| format!("the keeper cannot open a descriptor: {error}"))?;
+        let intended = self.journal.intend(held.launch.run, wall_now());
+        intended.map_err(|error| format!("the keeper cannot write its journal: {error}"))?;
+        Ok(Arc::new(stop))
     }
 }

@@ -10,6 +10,7 @@ mod capture;
 mod command;
 mod crew;
 mod desk;
+mod held;
 mod journal;
 mod link;
 mod memory;
@@ -17,6 +18,7 @@ mod procs;
 mod run;
 mod scratch;
 mod server;
+mod shortage;
 mod watch;
 
 use std::ffi::OsString;
@@ -36,9 +38,12 @@ pub(crate) use alone::run_alone;
 pub use procs::is_job;
 pub(crate) use scratch::{discard, tidy};
 use server::Server;
+pub use shortage::is_shortage;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.
 pub(crate) const READY: &str = "ready";
+/// The variable that tells a new keeper which of the site's keepers it is.
+pub(crate) const NUMBER: &str = "GRIDLB_KEEPER_NUMBER";
 
 /// Runs `<exe> internal <args>`. Call it before starting threads or opening files.
 pub fn internal_main(args: Vec<OsString>) -> ExitCode {
@@ -63,7 +68,8 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     rustix::thread::set_name(c"gridlb-keeper")?;
     open_files::raise_open_files();
 
-    let dirs = Dirs::new(state_dir).map_err(io::Error::other)?;
+    let number = std::env::var(NUMBER).ok().and_then(|number| number.parse().ok()).unwrap_or(0);
+    let dirs = Dirs::new(state_dir).map_err(io::Error::other)?.of_keeper(number)?;
     std::env::set_current_dir("/")?;
     let lock = File::options().create(true).append(true).open(dirs.lock())?;
     match lock.try_lock() {
@@ -71,7 +77,10 @@ fn keep(state_dir: &Path) -> io::Result<()> {
         other => other?,
     }
     let _ = fs::remove_file(dirs.socket());
-    let listener = UnixListener::bind(dirs.socket())?;
+    let listener = UnixListener::bind(dirs.socket()).or_else(|_| {
+        Dirs::make_room(dirs.state());
+        UnixListener::bind(dirs.socket())
+    })?;
     let server = Server::recover(dirs, listener, terminate)?;
     report_ready()?;
     server.serve()
@@ -98,6 +107,6 @@ pub(crate) fn wall_now() -> Wall {
 }
 
 /// No thread panics while it holds a lock, and all that the locks guard stays valid if one did.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

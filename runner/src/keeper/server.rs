@@ -1,7 +1,7 @@
 //! The keeper's main thread: takes requests, keeps time, and knows when to go.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use super::desk::Desk;
 use super::journal::{Journal, State};
 use super::link::Link;
 use super::{procs, scratch};
-use crate::protocol::Request;
+use crate::disk::is_full;
+use crate::protocol::{Request, identify};
 use crate::{Dirs, Launch};
 
 /// How long a new keeper waits for the agent that started it.
@@ -51,7 +52,8 @@ impl Server {
             Err(error) if !is_full(&error) => return Err(error),
             _ => {}
         }
-        let shop = Workshop::new(dirs.clone(), Desk::new(dirs, journal))?;
+        let shop =
+            Workshop::new(dirs.clone(), Desk::new(dirs, journal, identify("/proc/self/exe".as_ref())?))?;
         // A journal that is behind is tried again.
         shop.at_desk(|_| ());
         Ok(Self {
@@ -145,6 +147,7 @@ impl Server {
                 Request::Start(launch) => desk.hold(launch),
                 Request::Reject(run, cause) => desk.end(run, Outcome::bare(Exit::NotStarted(cause))),
                 Request::Cancel(run) => desk.cancel(run),
+                Request::Withdraw(run) => desk.withdraw(run),
                 Request::Suspend(run, is_suspended) => desk.suspend(run, is_suspended),
                 Request::Forget(run) => {
                     let Some(State::Ended(outcome)) = desk.journal.runs().get(&run) else { continue };
@@ -169,8 +172,4 @@ impl Server {
             let _ = fs::remove_file(self.shop.bench.dirs.socket());
         }
     }
-}
-
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }

@@ -239,7 +239,9 @@ impl<'a> Watch<'a> {
         if !files && let Some(inline) = capture::take_inline(&mut self.channels) {
             return inline;
         }
-        self.channels.iter_mut().for_each(Capture::require_file);
+        for channel in &mut self.channels {
+            channel.require_file(dirs);
+        }
         while self.is_waiting_for_room() && stop.requested().is_none() {
             std::thread::sleep(RETRY);
             self.channels.iter_mut().for_each(Capture::flush);

@@ -8,6 +8,7 @@ mod denial;
 mod filter;
 mod reach;
 
+use std::error::Error;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -24,6 +25,7 @@ use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use crate::Account;
+use crate::keeper::is_shortage;
 use crate::sys::{self, Mounts};
 pub(crate) use cell::{Cell, Terms};
 pub(crate) use denial::denial;
@@ -104,7 +106,10 @@ impl Guest<'_> {
         })
     }
 
-    fn ruleset(&self, private_shm: bool) -> Result<Option<std::os::fd::OwnedFd>, landlock::RulesetError> {
+    fn ruleset(
+        &self,
+        private_shm: bool,
+    ) -> Result<Option<std::os::fd::OwnedFd>, Box<dyn Error + Send + Sync>> {
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(*LANDLOCK))?;
         if *LANDLOCK >= ABI::V6 {
             ruleset = ruleset.scope(Scope::from_all(*LANDLOCK))?;
@@ -127,9 +132,14 @@ impl Guest<'_> {
         for (path, rights) in grants {
             // These paths are resolved already: a link in one was put there since, perhaps by a guest.
             let flags = OFlags::PATH | OFlags::CLOEXEC;
-            if let Ok(fd) = openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            match openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+                .map_err(io::Error::from)
+            {
                 // The crate drops the rights that do not apply to a plain file.
-                ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?;
+                Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
+                // The guest would run without a path that it should have.
+                Err(error) if is_shortage(&error) => return Err(error.into()),
+                Err(_) => {}
             }
         }
         Ok(ruleset.into())

@@ -44,7 +44,7 @@ pub(crate) struct Reach {
 
 impl Reach {
     pub fn new(dirs: &Dirs, confinement: &Confinement) -> Self {
-        let mut secret = resolved([dirs.scratch()]);
+        let mut secret = resolved(dirs.scratches());
         secret.push(dirs.state().to_owned());
         // A guest could swap a shared path that lies inside another for a link to anywhere.
         let mut shared = outermost(resolved(outermost(confinement.shared.clone())));

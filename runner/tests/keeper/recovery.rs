@@ -24,6 +24,7 @@ pub const TESTS: Tests = tests![
     queued_launches_start_in_turn_or_are_given_back,
     a_long_state_path_works,
     a_launch_that_the_keeper_cannot_read_ends,
+    a_launch_with_a_field_that_the_keeper_does_not_know_is_refused,
 ];
 
 fn ended(snapshot: &Snapshot, run: RunId) -> &common::Outcome {
@@ -199,4 +200,17 @@ fn a_launch_that_the_keeper_cannot_read_ends() {
     let start = serde_json::json!({ "Start": { "run": run, "spec": "of a later version" } });
     writeln!(newer_agent, "{{\"Unheard\":1}}\n{start}").unwrap();
     assert!(matches!(ended(&site.connect(), run).exit, Exit::NotStarted(_)));
+}
+
+fn a_launch_with_a_field_that_the_keeper_does_not_know_is_refused() {
+    let mut site = Site::new();
+    let (job, starts) = counted(&site);
+    let mut start = serde_json::json!({ "Start": job });
+    start["Start"]["spec"]["flavour"] = "of a later version".into();
+    let mut newer_agent = UnixStream::connect(site.state.join("keeper/socket")).unwrap();
+    writeln!(newer_agent, "{start}").unwrap();
+    let snapshot = site.connect();
+    let exit = &ended(&snapshot, job.run).exit;
+    assert!(matches!(exit, Exit::NotStarted(cause) if cause.contains("spec.flavour")), "{exit:?}");
+    assert_eq!(starts(), 0);
 }

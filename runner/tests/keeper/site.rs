@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Site {
     pub dirs: Dirs,
     pub state: PathBuf,
+    /// The program that the stand-in takes for its own.
+    pub exe: PathBuf,
     link: Option<(Keeper, Events)>,
     ended: BTreeMap<RunId, Outcome>,
     runtime: Runtime,
@@ -38,7 +40,8 @@ impl Site {
         let state = root.path().join(state);
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let dirs = Dirs::new(&state).unwrap();
-        let mut site = Self { dirs, state, link: None, ended: BTreeMap::new(), runtime, root };
+        let mut site =
+            Self { dirs, state, exe: EXE.into(), link: None, ended: BTreeMap::new(), runtime, root };
         site.connect();
         site
     }
@@ -57,7 +60,7 @@ impl Site {
 
     pub fn connect(&mut self) -> Snapshot {
         let (keeper, snapshot, events) =
-            self.runtime.block_on(Keeper::connect(&self.dirs, Path::new(EXE))).unwrap();
+            self.runtime.block_on(Keeper::connect(&self.dirs, &self.exe)).unwrap();
         self.link = Some((keeper, events));
         snapshot
     }
@@ -133,7 +136,12 @@ impl Site {
     }
 
     pub fn await_keepers_exit(&self) {
-        until("the keeper exits", || File::open(self.state.join("keeper/lock")).unwrap().try_lock().is_ok());
+        let first = self.state.join("keeper");
+        for dir in names(&first).iter().map(|name| first.join(name)).chain([first.clone()]) {
+            if let Ok(lock) = File::open(dir.join("lock")) {
+                until("the keeper exits", || lock.try_lock().is_ok());
+            }
+        }
     }
 }
 

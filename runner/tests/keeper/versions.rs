@@ -4,19 +4,22 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::Duration;
 
-use common::Exit;
-use gridlb_runner::{Dirs, Error, Event, Events, Keeper, Snapshot};
+use common::{Channel, Exit, Resources};
+use gridlb_runner::{Dirs, Error, Event, Events, Keeper, Launch, Snapshot};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::site::{EXE, inline, names};
+use crate::site::{EXE, Site, inline, is_alive, names, script, until};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
     a_directory_of_a_newer_release_is_refused_untouched,
     a_newer_keeper_is_left_alone,
     a_keeper_of_the_first_release_is_understood,
+    keepers_of_three_binaries_each_keep_their_own_runs,
+    a_launch_that_can_be_given_back_keeps_off_an_older_keepers_cores,
 ];
 
 /// All that it can say: its greeting, and then events. This text must never change.
@@ -51,8 +54,8 @@ fn a_directory_of_a_newer_release_is_refused_untouched() {
 }
 
 fn a_newer_keeper_is_left_alone() {
-    let refusal = adopt(&Runtime::new().unwrap(), "{\"version\":2,\"snapshot\":\"in a new form\"}\n");
-    assert!(matches!(refusal, Err(Error::Newer(2))), "{refusal:?}");
+    let refusal = adopt(&Runtime::new().unwrap(), "{\"version\":1000,\"snapshot\":\"in a new form\"}\n");
+    assert!(matches!(refusal, Err(Error::Newer(1000))), "{refusal:?}");
 }
 
 fn a_keeper_of_the_first_release_is_understood() {
@@ -65,4 +68,49 @@ fn a_keeper_of_the_first_release_is_understood() {
     let events: Vec<_> = std::iter::from_fn(|| runtime.block_on(events.next())).collect();
     assert_eq!(events.len(), FIRST_RELEASE.lines().count() - 1);
     assert!(matches!(&events[..], [Event::Started(..), Event::Ended(run, _), ..] if run == running));
+}
+
+/// Connects as an agent of another binary.
+fn upgrade(site: &mut Site, name: &str) -> Snapshot {
+    site.exe = site.root().join(name);
+    fs::copy(EXE, &site.exe).unwrap();
+    site.connect()
+}
+
+fn keepers_of_three_binaries_each_keep_their_own_runs() {
+    let mut site = Site::new();
+    let (mut jobs, mut lineages) = (Vec::new(), vec![site.connect().lineage]);
+    for name in ["second", "third"] {
+        let run = site.start(&script("echo $PPID $$; exec sleep 999"));
+        jobs.push((run, site.first_line(run)));
+        let snapshot = upgrade(&mut site, name);
+        assert_eq!((&snapshot.older, snapshot.running.len()), (&lineages, jobs.len()));
+        lineages.push(snapshot.lineage);
+    }
+    assert_ne!(jobs[0].1[0], jobs[1].1[0]);
+    assert_eq!(fs::read_link(format!("/proc/{}/exe", site.keeper_pid())).unwrap(), site.exe);
+
+    for (run, words) in jobs {
+        // So does an agent that has met no keeper yet find it.
+        assert!(Dirs::new(&site.state).unwrap().output(run, Channel::Stdout).exists());
+        site.keeper().suspend(run, true);
+        let stat = format!("/proc/{}/stat", words[1]);
+        until("the job is suspended", || fs::read_to_string(&stat).unwrap().contains(") T "));
+        site.keeper().cancel(run);
+        assert_eq!(site.outcome(run).exit, Exit::Cancelled);
+        site.keeper().forget(run);
+        until("its keeper leaves", || !is_alive(&words[0]));
+    }
+    assert_eq!(site.stdout(&script("echo still")), "still\n");
+
+    // Their directories are used again, and still vouch for what never started there.
+    site.disconnect();
+    site.await_keepers_exit();
+    let snapshot = upgrade(&mut site, "fourth");
+    assert_eq!([vec![snapshot.lineage], snapshot.older].concat(), lineages);
+}
+
+fn a_launch_that_can_be_given_back_keeps_off_an_older_keepers_cores() {
+    let (room, patience) = (Some(Resources::cores(0)), Some(Duration::from_millis(10)));
+    assert_eq!(Site::new().run(&Launch { room, patience, ..script("") }).exit, Exit::Returned);
 }

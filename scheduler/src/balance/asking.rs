@@ -11,6 +11,7 @@ use common::{Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
 use policy::{Class, Reach, Versions, Waiting, Walk};
 
 use super::Scales;
+use super::shortages::Shortages;
 use crate::{Effect, Site};
 
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
@@ -46,6 +47,7 @@ pub(crate) struct Asking {
     master_is_owed: bool,
     /// The queue's versions, and whether the site was heavy, when the requests were last worked out.
     basis: Option<(Versions, bool)>,
+    pub shortages: Shortages,
 }
 
 impl Asking {

@@ -7,6 +7,7 @@ mod lending;
 mod placing;
 mod report;
 mod rule;
+mod shortages;
 mod weighing;
 
 use common::message::{Balance, Message};

@@ -83,6 +83,10 @@ impl<'a> Scales<'a> {
     /// The entry as it would be offered to `at`, unless it should not be.
     pub(crate) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
         let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
+        if let Some(pause) = self.site.asking.shortages.pause_left(self.site.now.time, at, entry.job) {
+            self.look_again(pause);
+            return None;
+        }
         let verdict = if entry.reach == Reach::Away {
             self.verdict_on_parked(entry, at)
         } else {

@@ -71,7 +71,8 @@ impl Site {
             let wanted =
                 entry.tasks.min((free / entry.shape.size.cores).into()).min(common::limits::BATCH as u64);
             let is_resting =
-                self.bookings.resting.get(&(job, site)).is_some_and(|&(until, _)| self.now.time < until);
+                self.bookings.resting.get(&(job, site)).is_some_and(|&(until, _)| self.now.time < until)
+                    || self.asking.shortages.pause_left(self.now.time, site, job).is_some();
             let tasks = if wanted == 0 || is_resting {
                 0
             } else if site == self.me {

@@ -34,6 +34,11 @@ impl Site {
             Handoff::Recall(ticket) => self.withdraw_run(run(ticket)),
             Handoff::Inquire(ticket) => self.account_for(run(ticket)),
             Handoff::News(ticket, news) => self.on_news(from, ticket, news),
+            Handoff::Short(ticket, cause) => {
+                if let Some((job, ..)) = self.ledger.holder(from, ticket) {
+                    self.asking.shortages.record(self.now.time, from, job, shorten(cause));
+                }
+            }
             Handoff::Confirm(ticket) => self.forget_run(run(ticket)),
         }
     }

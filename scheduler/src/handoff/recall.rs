@@ -95,16 +95,16 @@ impl Site {
         }
     }
 
-    /// Asks for a job's tasks back that clusters have taken and not started, or `only` one.
+    /// Asks for a job's tasks back that clusters or a shortage keep from starting, or `only` one.
     pub(crate) fn recall(&mut self, job: JobNo, only: Option<u32>) {
         let tasks = self
             .ledger
             .get(job)
             .into_iter()
             .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
-        for (_, task) in tasks {
+        for (&index, task) in tasks {
             if let Phase::Placed { site, ticket, started: None, .. } = task.phase
-                && self.is_cluster(site)
+                && (self.is_cluster(site) || self.ledger.parking.of(job, Some(index)).next().is_some())
             {
                 self.out.promise(site, Handoff::Recall(ticket));
             }

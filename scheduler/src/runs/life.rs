@@ -17,6 +17,9 @@ impl Site {
         self.runs.keeper = Some(state.lineage);
         let known: BTreeSet<_> =
             state.running.iter().map(|(id, _)| id).chain(&state.waiting).copied().collect();
+        let is_older = |run: &Run| matches!(run.row.phase, RunPhase::Claimed { lineage } if state.older.contains(&lineage));
+        self.runs.with_older_keepers =
+            known.iter().copied().filter(|id| self.runs.all.get(id).is_some_and(is_older)).collect();
         state.waiting.into_iter().for_each(|id| _ = self.adopt_run(id));
         for (id, at) in state.running {
             self.run_started(id, at);
@@ -27,7 +30,7 @@ impl Site {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
                 RunPhase::Claimed { lineage } if lineage.is_nil() => Exit::Lost(WENT_BACK.into()),
-                _ if !self.runs.is_claimed(id) || run.started.is_some() => {
+                _ if !(self.runs.is_claimed(id) || is_older(run)) || run.started.is_some() => {
                     Exit::Lost("its machine or its keeper went down, so it may have run".into())
                 }
                 _ if run.cancelling => Exit::Cancelled,
@@ -61,6 +64,16 @@ impl Site {
         {
             run.parked = Some(why);
             self.report_run(id);
+        }
+    }
+
+    /// A task of this site's waits for the shortage to end. A guest goes back, since it may do better elsewhere.
+    pub(crate) fn run_short(&mut self, id: RunId, cause: String) {
+        if id.origin == self.me {
+            self.run_parked(id, cause);
+        } else if self.runs.is_claimed(id) {
+            self.out.promise(id.origin, Handoff::Short(id.ticket, cause));
+            self.withdraw_run(id);
         }
     }
 

@@ -72,7 +72,7 @@ pub enum RunPhase {
 
 struct Run {
     row: RunRow,
-    /// Why the cluster has not started it.
+    /// Why the cluster or the keeper has not started it.
     parked: Option<String>,
     started: Option<Wall>,
     cancelling: bool,
@@ -121,6 +121,8 @@ pub(crate) struct Runs {
     pub grace_ends: Option<Time>,
     /// The keeper's lineage, while there is a keeper.
     pub keeper: Option<Uuid>,
+    /// Runs that keepers from before an upgrade have. Some may have ended since.
+    with_older_keepers: Vec<RunId>,
 }
 
 impl Runs {
@@ -140,6 +142,17 @@ impl Runs {
     pub fn is_claimed(&self, id: RunId) -> bool {
         let claim = self.keeper.map(|lineage| RunPhase::Claimed { lineage });
         self.all.get(&id).is_some_and(|run| Some(&run.row.phase) == claim.as_ref())
+    }
+
+    /// The cores and the rest that the present keeper cannot see to be taken.
+    fn held_by_older_keepers(&self) -> Resources {
+        let claims = self.with_older_keepers.iter().filter_map(|id| self.claimed.get(id));
+        claims.fold(Resources::default(), |held, claim| held + claim.shape.size)
+    }
+
+    /// Why some run here has not started, although it has its cores.
+    pub fn parked_cause(&self) -> Option<&str> {
+        self.claimed.keys().find_map(|id| self.all[id].parked.as_deref())
     }
 
     /// A run that was claimed twice may have been given other GPUs the second time.
@@ -206,6 +219,9 @@ impl Runs {
     /// In memory only.
     fn change_phase(&mut self, now: Time, id: RunId, phase: RunPhase) {
         let Some(run) = self.all.get_mut(&id) else { return };
+        if !matches!(phase, RunPhase::Claimed { .. }) {
+            run.parked = None;
+        }
         let Shape { size, typical, .. } = self.claimed.get(&id).map_or(run.row.shape, |claim| claim.shape);
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {

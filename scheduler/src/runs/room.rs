@@ -159,8 +159,8 @@ impl Site {
             (run.row.gpus, run.row.is_ahead) = (gpus.clone(), is_ahead);
             let line = run.row.line.clone();
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
-            let (room, patience) =
-                (self.config.kit.resources, is_ahead.then(|| self.patience_for(id.origin)));
+            let room = self.config.kit.resources - self.runs.held_by_older_keepers();
+            let patience = is_ahead.then(|| self.patience_for(id.origin));
             self.out.once_durable(Effect::Start(Start {
                 run: id,
                 spec,

@@ -163,6 +163,7 @@ fn act_as_owners(world: &mut World<Checks>, grid: &[usize]) {
         for job in open.map(|(job, _)| job.spec.number).collect::<Vec<JobNo>>() {
             let lasting = |(site, obstacle): &(_, Obstacle)| match obstacle {
                 Obstacle::Lacks(_) | Obstacle::Unfit(_) => true,
+                Obstacle::Short(_) => false,
                 Obstacle::NoSooner(_) | Obstacle::TooSlow(_) | Obstacle::TooBrief | Obstacle::Unmeasured => {
                     false
                 }

@@ -114,6 +114,7 @@ impl<W: Watcher> World<W> {
         agent.attached = true;
         let state = KeeperState {
             lineage: keeper.lineage,
+            older: Vec::new(),
             waiting: keeper.parked.keys().copied().collect(),
             running: keeper.running.iter().map(|(&run, process)| (run, process.started.1)).collect(),
             ended: keeper.ended.iter().map(|(&run, outcome)| (run, outcome.clone())).collect(),

@@ -151,6 +151,7 @@ pub fn in_the_way(obstacle: &Obstacle) -> String {
         Obstacle::Draining => "is draining".into(),
         Obstacle::Unreachable => "is out of reach".into(),
         Obstacle::Lacks(shortfall) => shortfall.clone(),
+        Obstacle::Short(cause) => format!("cannot start it now ({cause})"),
         Obstacle::Unfit(cause) => format!("cannot run it ({cause})"),
     }
 }

@@ -51,11 +51,18 @@ struct Fetch {
 
 impl Agent {
     /// Returns once all of a guest's inputs are on disk here. What has come is kept if this fails or is dropped.
-    pub async fn fetch_inputs(self: &Arc<Self>, run: RunId, manifest: Digest) -> Result<(), String> {
+    pub async fn fetch_inputs(self: &Arc<Self>, run: RunId, manifest: Digest) -> io::Result<()> {
         let (shelf, blobs) = (self.inputs.shelf(run.origin), Blobs::new(&self.runner, run.origin));
         let access = Arc::new(shelf.access.clone().read_owned().await);
         let fetch = Fetch { agent: self.clone(), run, manifest, blobs, shelf, access, began: Instant::now() };
-        fetch.all().await.map_err(|error| format!("its inputs could not be fetched: {error}"))
+        let fetched = fetch.all().await;
+        if fetched
+            .as_ref()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+        {
+            tokio::spawn(self.clone().evict_inputs());
+        }
+        fetched
     }
 }
 

@@ -20,24 +20,33 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 impl Agent {
     pub async fn sweep_inputs(self: &Arc<Self>) {
+        self.sweep_all(GUEST_LIFE).await;
+    }
+
+    /// Makes room for a guest's inputs, at the cost of those that no guest is using.
+    pub async fn evict_inputs(self: Arc<Self>) {
+        self.sweep_all(Duration::ZERO).await;
+    }
+
+    async fn sweep_all(&self, guest_life: Duration) {
         let dirs = self.runner.clone();
         for origin in blocking(move || Blobs::origins(&dirs)).await.unwrap_or_default() {
-            if let Err(error) = self.sweep(origin).await {
+            if let Err(error) = self.sweep(origin, guest_life).await {
                 tracing::warn!(%error, "cannot delete unused inputs");
             }
         }
     }
 
-    async fn sweep(&self, origin: SiteId) -> Result<(), Failure> {
+    async fn sweep(&self, origin: SiteId, guest_life: Duration) -> Result<(), Failure> {
         let blobs = Blobs::new(&self.runner, origin);
-        let (keep, looking) = (self.rule(origin).await?, blobs.clone());
+        let (keep, looking) = (self.rule(origin, guest_life).await?, blobs.clone());
         if blocking(move || looking.listed().map(|listed| listed.iter().all(keep))).await? {
             return Ok(());
         }
         let access = self.inputs.shelf(origin).access.clone().write_owned();
         let Ok(access) = tokio::time::timeout(PATIENCE, access).await else { return Ok(()) };
         // Only now can no new use go unseen.
-        let keep = self.rule(origin).await?;
+        let keep = self.rule(origin, guest_life).await?;
         let swept = blocking(move || {
             let _access = access;
             blobs.retain(keep)
@@ -46,7 +55,11 @@ impl Agent {
     }
 
     /// Which manifests stay.
-    async fn rule(&self, origin: SiteId) -> Result<impl Fn(&Listed) -> bool + Send + use<>, Failure> {
+    async fn rule(
+        &self,
+        origin: SiteId,
+        guest_life: Duration,
+    ) -> Result<impl Fn(&Listed) -> bool + Send + use<>, Failure> {
         let mut used: HashSet<_> = self.view(|site| site.inputs_in_use(origin).collect());
         let mut life = Duration::ZERO;
         if origin == self.id {
@@ -55,7 +68,7 @@ impl Agent {
         } else {
             let blobs = Blobs::new(&self.runner, origin);
             if !blocking(move || blobs.is_cramped()).await {
-                life = GUEST_LIFE;
+                life = guest_life;
             }
         }
         Ok(move |listed: &Listed| {

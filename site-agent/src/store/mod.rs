@@ -103,10 +103,20 @@ impl Writer {
     }
 
     fn commit(&mut self, agent: &Arc<Agent>, batch: &Batch) -> Result<(), StoreError> {
+        let mut has_recycled = false;
         while let Err(error) = self.db.commit(batch) {
             if !error.is_out_of_space() {
                 return Err(error);
             }
+            if !has_recycled {
+                has_recycled = true;
+                self.recycle_log(agent)?;
+                continue;
+            }
+            if agent.runner.draw_on_reserve() {
+                continue;
+            }
+            has_recycled = false;
             agent.disk_is_full();
             std::thread::sleep(RETRY);
             for request in self.requests.try_iter().collect::<Vec<_>>() {
@@ -121,5 +131,17 @@ impl Writer {
             self.erase_at = Some(Instant::now() + ERASE_AFTER);
         }
         Ok(())
+    }
+
+    /// Lets the next commit overwrite the log from its start. That needs no new room, so it spares the reserve.
+    fn recycle_log(&self, agent: &Agent) -> Result<(), StoreError> {
+        // Under a quota, only a reserve that has been drawn on shows that no job should start.
+        if !agent.runner.is_short_of_room() {
+            agent.runner.draw_on_reserve();
+        }
+        match self.db.sql.execute_batch("PRAGMA wal_checkpoint(RESTART)").map_err(StoreError::from) {
+            Err(error) if !error.is_out_of_space() => Err(error),
+            _ => Ok(()),
+        }
     }
 }

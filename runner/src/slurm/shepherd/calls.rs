@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use common::Exit;
 
 use super::{Input, Shepherd, Stage};
-use crate::Launch;
 use crate::slurm::ending;
 use crate::slurm::tools::{Trouble, call};
+use crate::{Launch, keeper};
 
 const BETWEEN_SUBMITS: Duration = Duration::from_millis(50);
+const AFTER_SHORTAGE: Duration = Duration::from_secs(1);
 /// Slurm gets this long to look at a new job before it is asked about it.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// Jobs in one `scancel`.
@@ -64,10 +65,14 @@ impl Shepherd {
         let Stage::Unsent(launch) = &run.stage else { return };
         let launch = launch.clone();
         if let Err(error) = self.papers.issue(&launch) {
-            return self.give_up(
-                id,
-                Exit::NotStarted(format!("cannot write to the site's state directory: {error}")),
-            );
+            let cause = format!("cannot write to the site's state directory: {error}");
+            if !keeper::is_shortage(&error) {
+                return self.give_up(id, Exit::NotStarted(cause));
+            }
+            self.papers.remove(&id.to_string(), None);
+            self.unsent.push_front(id);
+            self.next_submit = Instant::now() + AFTER_SHORTAGE;
+            return self.park(id, cause);
         }
         run.enter(Stage::Sending(launch.clone()));
         self.next_submit = Instant::now() + BETWEEN_SUBMITS;

@@ -1,0 +1,105 @@
+//! Finding or starting one keeper, and opening a connection to it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::OwnedWriteHalf;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+
+use super::events::Reader;
+use super::{Error, Requests};
+use crate::protocol::{Hello, Request, VERSION};
+use crate::{Dirs, Snapshot, keeper, open_files, sandbox};
+
+/// Long enough for a keeper that was told to stop to end its jobs and go.
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(20);
+const BATCH: usize = 256;
+
+pub(super) struct Connection {
+    pub number: u32,
+    pub hello: Hello<Snapshot>,
+    pub requests: Requests,
+    pub reader: Reader,
+}
+
+impl Connection {
+    /// Adopts the keeper of this number, or starts one as `<exe> internal ...`.
+    pub async fn open(site: &Dirs, number: u32, exe: &Path) -> Result<Self, Error> {
+        let dirs = site.of_keeper(number).map_err(|error| Error::Startup(error.to_string()))?;
+        let attempts = async {
+            loop {
+                if let Some(connection) = Self::adopt(&dirs, number).await? {
+                    return Ok(connection);
+                }
+                spawn_keeper(&dirs, number, exe).await?;
+                if let Some(connection) = Self::adopt(&dirs, number).await? {
+                    return Ok(connection);
+                }
+                // A keeper on its way out still holds the lock.
+                tokio::time::sleep(RETRY).await;
+            }
+        };
+        tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| Error::Silent)?
+    }
+
+    async fn adopt(dirs: &Dirs, number: u32) -> Result<Option<Self>, Error> {
+        let Ok(stream) = UnixStream::connect(dirs.socket()).await else { return Ok(None) };
+        let (reader, writer) = stream.into_split();
+        let (mut reader, mut line) = (BufReader::with_capacity(64 << 10, reader), Vec::new());
+        if reader.read_until(b'\n', &mut line).await.is_err() || !line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        let Hello::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&line)?;
+        if version > VERSION {
+            return Err(Error::Newer(version));
+        }
+        let hello = serde_json::from_slice(&line)?;
+        let (requests, queue) = mpsc::unbounded_channel();
+        tokio::spawn(forward(queue, writer));
+        Ok(Some(Self { number, hello, requests, reader: reader.lines() }))
+    }
+}
+
+async fn forward(mut queue: mpsc::UnboundedReceiver<Request>, mut writer: OwnedWriteHalf) {
+    let mut requests = Vec::new();
+    while queue.recv_many(&mut requests, BATCH).await > 0 {
+        let mut buffer = Vec::new();
+        requests.drain(..).for_each(|request| request.encode(&mut buffer));
+        if writer.write_all(&buffer).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Returns once the new keeper listens, or has found another in its place.
+async fn spawn_keeper(dirs: &Dirs, number: u32, exe: &Path) -> Result<(), Error> {
+    let failed = |source| Error::Spawn { exe: exe.to_owned(), source };
+    let mut child = Command::new(exe)
+        .arg0("gridlb")
+        .args(["internal", "keeper"])
+        .arg(dirs.state())
+        .env_clear()
+        .env(keeper::NUMBER, number.to_string())
+        .envs(sandbox::SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(open_files::for_keeper())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .map_err(failed)?;
+    let mut verdict = String::new();
+    if let Some(mut pipe) = child.stdout.take() {
+        pipe.read_to_string(&mut verdict).await.map_err(failed)?;
+    }
+    if verdict.trim() == keeper::READY {
+        tokio::spawn(async move { child.wait().await });
+        return Ok(());
+    }
+    let status = child.wait().await.map_err(failed)?;
+    Err(Error::Startup(if verdict.is_empty() { status.to_string() } else { verdict.trim().to_owned() }))
+}

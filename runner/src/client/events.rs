@@ -1,0 +1,47 @@
+//! The events of all of a site's keepers, as one stream.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{BufReader, Lines};
+use tokio::net::unix::OwnedReadHalf;
+use tokio::sync::mpsc::WeakUnboundedSender;
+
+use crate::Event;
+use crate::protocol::Request;
+
+pub(super) type Reader = Lines<BufReader<OwnedReadHalf>>;
+
+#[derive(Debug)]
+pub struct Events {
+    pub(super) current: Reader,
+    /// Each with its queue of requests, which is closed once the agent has no more use for that keeper.
+    pub(super) older: Vec<(Reader, WeakUnboundedSender<Request>)>,
+}
+
+impl Events {
+    /// Whether [`Self::next`] would return without waiting.
+    pub fn is_ready(&mut self) -> bool {
+        self.current.get_ref().buffer().contains(&b'\n')
+    }
+
+    /// `None` when a keeper is gone that is still needed: connect again. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Event> {
+        let line = std::future::poll_fn(|context| self.poll_line(context)).await?;
+        serde_json::from_str(&line).inspect_err(|error| tracing::warn!(%error, "the keeper broke off")).ok()
+    }
+
+    /// The older keepers come first: they have little to say, so they cannot starve the current one.
+    fn poll_line(&mut self, context: &mut Context) -> Poll<Option<String>> {
+        for at in (0..self.older.len()).rev() {
+            let (reader, requests) = &mut self.older[at];
+            match Pin::new(reader).poll_next_line(context) {
+                Poll::Pending => {}
+                Poll::Ready(Ok(Some(line))) => return Poll::Ready(Some(line)),
+                Poll::Ready(_) if requests.strong_count() > 0 => return Poll::Ready(None),
+                Poll::Ready(_) => drop(self.older.swap_remove(at)),
+            }
+        }
+        Pin::new(&mut self.current).poll_next_line(context).map(|line| line.ok().flatten())
+    }
+}

@@ -1,0 +1,74 @@
+//! Sites that have given a task back for a shortage of their own, and how long each is left in peace.
+//!
+//! The shortage may be the job's alone, as with large inputs. So that job pauses ever longer, and the others
+//! only for a moment. This is advice, and is not stored.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use common::{JobNo, SiteId, Time};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long after its pause a shortage is remembered. It covers the next offer, which renews it if it lasts.
+const MEMORY: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Shortages {
+    /// `None` stands for all jobs.
+    all: BTreeMap<(SiteId, Option<JobNo>), Shortage>,
+}
+
+struct Shortage {
+    cause: String,
+    pause: Duration,
+    until: Time,
+}
+
+impl Shortages {
+    pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: String) {
+        self.all.retain(|_, shortage| now < shortage.until + MEMORY);
+        let pause = match self.all.get(&(site, Some(job))) {
+            // Another task of the same offer.
+            Some(last) if now < last.until => last.pause,
+            Some(last) => LONGEST_PAUSE.min(last.pause * 2),
+            None => FIRST_PAUSE,
+        };
+        for (job, pause) in [(Some(job), pause), (None, FIRST_PAUSE)] {
+            self.all.insert((site, job), Shortage { cause: cause.clone(), pause, until: now + pause });
+        }
+    }
+
+    /// How long it is until the job may be offered to the site again, unless it may be now.
+    pub fn pause_left(&self, now: Time, site: SiteId, job: JobNo) -> Option<Duration> {
+        self.of(site, job).map(|shortage| shortage.until - now).max().filter(|left| !left.is_zero())
+    }
+
+    pub fn cause(&self, now: Time, site: SiteId, job: JobNo) -> Option<&str> {
+        self.of(site, job).find(|shortage| now < shortage.until + MEMORY).map(|shortage| &*shortage.cause)
+    }
+
+    fn of(&self, site: SiteId, job: JobNo) -> impl Iterator<Item = &Shortage> {
+        [Some(job), None].into_iter().filter_map(move |job| self.all.get(&(site, job)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_keeps_coming_back_pauses_ever_longer_and_the_others_only_for_a_moment() {
+        let (site, mut shortages, mut now) = (SiteId([1; 32]), Shortages::default(), Time(0));
+        for seconds in [1, 2, 4, 8, 16, 30, 30] {
+            shortages.record(now, site, JobNo(1), "full".into());
+            shortages.record(now, site, JobNo(1), "full".into());
+            assert_eq!(shortages.pause_left(now, site, JobNo(1)), Some(Duration::from_secs(seconds)));
+            assert_eq!(shortages.pause_left(now, site, JobNo(2)), Some(FIRST_PAUSE));
+            now = now + Duration::from_secs(seconds);
+            assert_eq!(shortages.pause_left(now, site, JobNo(1)), None);
+            assert_eq!(shortages.cause(now, site, JobNo(1)), Some("full"));
+        }
+        assert_eq!(shortages.cause(now + MEMORY, site, JobNo(1)), None);
+    }
+}
