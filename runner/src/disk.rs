@@ -28,6 +28,12 @@ pub(crate) fn free_bytes(within: &File) -> io::Result<Option<u64>> {
     Ok((disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize)))
 }
 
+/// The whole size of the disk that holds `path`, if it says.
+pub(crate) fn size(path: &Path) -> Option<u64> {
+    let disk = rustix::fs::statvfs(path).ok()?;
+    (disk.f_blocks > 0).then(|| disk.f_blocks.saturating_mul(disk.f_frsize))
+}
+
 /// Whether the disk would be too full for a job once `bytes` more were on it. Some do not count blocks, or files.
 pub(crate) fn lacks_room(disk: &StatVfs, bytes: u64) -> bool {
     disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes.saturating_add(RESERVE_BYTES)

@@ -156,6 +156,39 @@ fn a_sweep_loses_no_task_to_a_full_site() {
 }
 
 #[test]
+fn inputs_wait_for_room_unless_they_could_never_fit() {
+    let Some((disk, grid)) = beside_a_small_disk("0", "size=96m") else { return };
+    let submit = |name: &str, mib: usize| {
+        fs::write(grid[0].cwd.join(name), vec![1; mib << 20]).unwrap();
+        grid[0].submit(&["--site", "b", "--input", name], &format!("wc -c < {name}"))
+    };
+    let huge = grid[0].until_state(&submit("huge", 40), State::Failed);
+    assert!(huge.tasks[0].reason.as_ref().unwrap().contains("whole disk has 96"), "{huge:#?}");
+
+    disk.fill_but(30);
+    let id = submit("small", 1);
+    until_waits_for(&grid[0], &id, "MiB free");
+    disk.free();
+    grid[0].ok(&["wait", &id]);
+    assert_eq!(grid[0].ok(&["logs", &id]), "1048576\n");
+}
+
+#[test]
+fn a_task_whose_inputs_cannot_be_copied_waits_for_that_much_room() {
+    let Some((disk, grid)) = beside_a_small_disk("0", "size=96m") else { return };
+    let (site, gate) = (&grid[1], grid.gate("go"));
+    site.submit_running(&[], &gate.script());
+    fs::write(site.cwd.join("data"), vec![1; 8 << 20]).unwrap();
+    let id = site.submit(&["--input", "data"], "wc -c < data");
+    disk.fill_but(6);
+    gate.open();
+    until_waits_for(site, &id, "no room for its 8 MiB of inputs");
+    disk.free();
+    site.ok(&["wait", &id]);
+    assert_eq!(site.ok(&["logs", &id]), "8388608\n");
+}
+
+#[test]
 fn a_task_at_home_waits_out_a_shortage_or_moves_to_a_site_with_room() {
     let mut grid = Grid::of(&[1]);
     grid[0].ok(&["run", "--", "true"]);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use super::RESERVE_BYTES;
@@ -112,8 +112,7 @@ impl Reserve {
     }
 
     fn piece_bytes(&self) -> u64 {
-        let size = statvfs(&self.state).map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize));
-        if size == 0 { PIECE_BYTES } else { (size / 16 / PIECES).clamp(1, PIECE_BYTES) }
+        disk::size(&self.state).map_or(PIECE_BYTES, |size| (size / 16 / PIECES).clamp(1, PIECE_BYTES))
     }
 }
 

@@ -123,6 +123,14 @@ impl Blobs {
             return Ok(());
         }
         let (bytes, free) = (bytes.saturating_add(RESERVE_BYTES) >> 20, free >> 20);
+        let whole = disk::size(&self.root).unwrap_or(u64::MAX) >> 20;
+        if bytes > whole {
+            // This is no shortage, since no waiting would end it.
+            let message = format!(
+                "the site's state disk needs {bytes} MiB free and the whole disk has {whole}: send less, or use a larger disk"
+            );
+            return Err(io::Error::new(ErrorKind::FileTooLarge, message));
+        }
         let message = format!("the site's state disk needs {bytes} MiB free and has {free}: make room there");
         Err(io::Error::new(ErrorKind::StorageFull, message))
     }

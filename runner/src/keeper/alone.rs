@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::thread;
+use std::time::Duration;
 
 use common::{Exit, Outcome};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -13,6 +14,10 @@ use super::run::{self, Bench};
 use super::watch::Stop;
 use crate::sys::Spawner;
 use crate::{Dirs, Launch};
+
+/// How often a start is tried on a node that is short of something, and the pause between two tries.
+const TRIES: u32 = 12;
+const PAUSE: Duration = Duration::from_secs(5);
 
 /// The run ends as `interrupted` if `terminate` turns readable first.
 pub(crate) fn run_alone(
@@ -28,8 +33,7 @@ pub(crate) fn run_alone(
     thread::scope(|scope| {
         let worker = thread::Builder::new().spawn_scoped(scope, move || {
             let _working = working;
-            let (outcome, dirty) = run::carry_out(bench, launch, stop, &mut Spawner::new(), |_, _| ());
-            dirty.into_iter().for_each(|slot| slot.remove());
+            let outcome = outlast_shortage(bench, launch, stop);
             bench.scratch.remove_spares();
             outcome
         })?;
@@ -44,4 +48,20 @@ pub(crate) fn run_alone(
         let is_cut_short = is_interrupted && matches!(outcome.exit, Exit::Code(_) | Exit::Signal(_));
         Ok(if is_cut_short { Outcome { exit: interrupted, ..outcome } } else { outcome })
     })
+}
+
+/// A run that still cannot start is given back, since its next batch job may get another node.
+fn outlast_shortage(bench: &Bench, launch: &Launch, stop: &Stop) -> Outcome {
+    for _ in 0..TRIES {
+        let (outcome, dirty) = run::carry_out(bench, launch, stop, &mut Spawner::new(), |_, _| ());
+        if let Some(slot) = dirty {
+            slot.remove();
+        }
+        match (outcome, stop.requested()) {
+            (Ok(outcome), _) => return outcome,
+            (Err(_), Some(exit)) => return Outcome::bare(exit.clone()),
+            (Err(_), None) => thread::sleep(PAUSE),
+        }
+    }
+    Outcome::bare(Exit::Returned)
 }

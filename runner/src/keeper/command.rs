@@ -14,6 +14,7 @@ use rustix::process::{Gid, Uid};
 use super::procs::{self, Process};
 use super::run::Bench;
 use super::scratch::Slot;
+use super::shortage::StartError;
 use crate::sandbox::{self, Cell, Guest, Reach, Terms};
 use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Starting, Step, with_private_files};
 use crate::{Account, Launch, Redirect, enclosing, open_files, process_state, shebang};
@@ -50,9 +51,9 @@ pub(super) fn start(
     Pipes { stdin, stdout, stderr }: Pipes,
     starting: &Starting,
     spawner: &mut Spawner,
-) -> Result<(Child, Option<Process>), String> {
+) -> Result<(Child, Option<Process>), StartError> {
     let slot = own.as_deref();
-    let prepared = |error: io::Error| format!("cannot prepare the job: {error}");
+    let prepared = StartError::of("cannot prepare the job");
     let args = arguments(launch, slot).map_err(prepared)?;
     let dir = match &launch.spec.place {
         Place::InPlace { dir, .. } => dir.clone(),
@@ -76,7 +77,10 @@ pub(super) fn start(
         fence: None,
         starting,
     };
-    let explain = |failure| explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
+    let explain = |failure: Failure| {
+        let cause = explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
+        StartError::new(cause, &failure.1.into())
+    };
     let Some(confinement) = &launch.confinement else {
         return bench.reaper.spawn(&plan, spawner).map_err(explain);
     };
@@ -97,8 +101,7 @@ pub(super) fn start(
             let _spawning = bench.reaper.hold_sweeps();
             Cell::new(&guest, terms.clone(), namespace, &mut spawner.stack)
         };
-        let cell =
-            kept.take().map_or_else(build, Ok).map_err(|error| format!("cannot confine the job: {error}"))?;
+        let cell = kept.take().map_or_else(build, Ok).map_err(StartError::of("cannot confine the job"))?;
         match bench.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
             Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {

@@ -122,7 +122,10 @@ impl Workshop {
             };
             let (outcome, dirty) = run::carry_out(&self.bench, &launch, &stop, &mut spawner, on_start);
             let mut shared = lock(&self.shared);
-            shared.desk.end(launch.run, outcome);
+            match outcome {
+                Ok(outcome) => shared.desk.end(launch.run, outcome),
+                Err(shortage) => shared.desk.defer(launch, shortage),
+            }
             // The keeper may be free to go now.
             if (shared.desk.agent.is_none() || shared.desk.is_closing) && !shared.desk.has_live_runs() {
                 self.bell.ring();

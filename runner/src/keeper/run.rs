@@ -12,6 +12,7 @@ use self::feeder::Feeder;
 use super::capture::{self, Capture};
 use super::procs::{self, InputPipe, Process, Reaper};
 use super::scratch::{Scratch, Slot};
+use super::shortage::{Shortage, StartError};
 use super::watch::{Stop, Watch};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
@@ -31,41 +32,51 @@ impl Bench {
     }
 }
 
-/// Also returns a slot that must be removed, which can take long.
+/// After a shortage the run may be tried again. Also returns a slot that must be removed, which can take long.
 pub(super) fn carry_out(
     bench: &Bench,
     launch: &Launch,
     stop: &Stop,
     spawner: &mut Spawner,
     on_start: impl FnOnce(Wall, Option<Process>),
-) -> (Outcome, Option<Slot>) {
-    let not_started = |cause| Outcome::bare(Exit::NotStarted(cause));
-    let (account, mut slot) = match outage::wait_out(launch, stop).and_then(|()| settle_in(bench, launch)) {
+) -> (Result<Outcome, Shortage>, Option<Slot>) {
+    let not_started = |error| match error {
+        StartError::Failed(cause) => Ok(Outcome::bare(Exit::NotStarted(cause))),
+        StartError::Short(shortage) => Err(shortage),
+    };
+    let (account, mut slot) = match outage::wait_out(launch, stop)
+        .map_err(StartError::Failed)
+        .and_then(|()| settle_in(bench, launch))
+    {
         Ok(ready) => ready,
-        Err(cause) => return (not_started(cause), None),
+        Err(error) => return (not_started(error), None),
     };
     let stopped = || stop.requested().is_some();
     let laid = slot.as_mut().map_or(Ok(()), |slot| slot.lay_inputs(&bench.dirs, launch, &stopped));
     let outcome = match (stop.requested(), laid) {
-        (Some(exit), _) => Outcome::bare(exit.clone()),
-        (None, Err(error)) => not_started(format!("cannot copy the job's inputs: {error}")),
+        (Some(exit), _) => Ok(Outcome::bare(exit.clone())),
+        (None, Err(error)) => not_started(StartError::of_inputs(&bench.dirs, launch, error)),
         (None, Ok(())) => execute(bench, launch, account.as_ref(), slot.as_mut(), stop, spawner, on_start)
-            .unwrap_or_else(not_started),
+            .or_else(not_started),
     };
+    if let (Err(_), Some(slot)) = (&outcome, &mut slot) {
+        // It holds the run's claim, which the next try needs for its own slot.
+        slot.reusable = false;
+    }
     // A clean slot is back in time for the run that takes this one's place.
     (outcome, slot.and_then(|slot| bench.scratch.give_back(slot)))
 }
 
-fn settle_in(bench: &Bench, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), String> {
+fn settle_in(bench: &Bench, launch: &Launch) -> Result<(Option<Account>, Option<Slot>), StartError> {
     let spec = &launch.spec;
-    spec.validate().map_err(|error| error.to_string())?;
+    spec.validate().map_err(|error| StartError::Failed(error.to_string()))?;
     let confined = launch.confinement.is_some();
     let account = sandbox::account_for(launch.account.as_ref(), confined);
-    account.iter().try_for_each(Account::check).map_err(|error| error.to_string())?;
+    account.iter().try_for_each(Account::check).map_err(|error| StartError::Failed(error.to_string()))?;
     let needed =
         confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
     let slot = needed.then(|| bench.scratch.take(account.as_ref(), launch)).transpose();
-    Ok((account, slot.map_err(|error| format!("cannot make the job's directories: {error}"))?))
+    Ok((account, slot.map_err(StartError::of("cannot make the job's directories"))?))
 }
 
 /// An error means that the command never began.
@@ -77,10 +88,10 @@ fn execute(
     stop: &Stop,
     spawner: &mut Spawner,
     on_start: impl FnOnce(Wall, Option<Process>),
-) -> Result<Outcome, String> {
+) -> Result<Outcome, StartError> {
     let capture = |channel| {
         Capture::new(&bench.dirs, launch, channel, account)
-            .map_err(|error| format!("cannot capture the job's output: {error}"))
+            .map_err(StartError::of("cannot capture the job's output"))
     };
     let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
         (capture(Channel::Stdout)?, capture(Channel::Stderr)?);
@@ -88,7 +99,7 @@ fn execute(
         stderr.keep_tail();
     }
     let feeder = Feeder::new(&bench.dirs, launch, account)
-        .map_err(|error| format!("cannot pass on the job's standard input: {error}"))?;
+        .map_err(StartError::of("cannot pass on the job's standard input"))?;
     let (started, began) = (wall_now(), Instant::now());
     let pipes = command::Pipes {
         stdin: feeder.as_ref().map(Feeder::pipe),
@@ -150,6 +161,10 @@ fn execute(
     let outputs = if has_succeeded { &launch.spec.outputs[..] } else { &[] };
     if let Some(slot) = slot {
         slot.reusable &= alone;
+        // To part results from inputs, or from what no pattern matches, takes new folders.
+        if launch.spec.inputs.is_some() || !outputs.is_empty() || !has_succeeded {
+            bench.dirs.make_room_for_results();
+        }
         match slot.keep_files(&bench.dirs, launch.run, outputs) {
             Ok(kept) => {
                 files = kept.files;

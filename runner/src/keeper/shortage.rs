@@ -2,18 +2,26 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::Place;
+use common::{Digest, Place};
 use rustix::fs::statvfs;
 use rustix::io::Errno;
 
 use super::held::Held;
-use crate::{Dirs, disk};
+use crate::files::Blobs;
+use crate::{Dirs, Launch, RESERVE_BYTES, disk};
 
 /// How long a disk for jobs' directories that had room is taken to have it still.
 const RECHECK: Duration = Duration::from_millis(100);
+
+/// Why a command never began.
+pub(super) enum StartError {
+    Failed(String),
+    Short(Shortage),
+}
 
 pub(super) struct Shortage {
     pub cause: String,
@@ -25,6 +33,49 @@ impl Shortage {
     pub fn new(cause: String) -> Self {
         Self { cause, needed_bytes: 0 }
     }
+}
+
+impl StartError {
+    /// `cause` is the whole explanation, and `error` what the system said.
+    pub fn new(cause: String, error: &io::Error) -> Self {
+        if is_shortage(error) { Self::Short(Shortage::new(cause)) } else { Self::Failed(cause) }
+    }
+
+    /// For `map_err`: the explanation is `what`, and then the error.
+    pub fn of(what: &str) -> impl Fn(io::Error) -> Self + Copy {
+        move |error| Self::new(format!("{what}: {error}"), &error)
+    }
+
+    /// For inputs that could not be copied into the job's directory.
+    pub fn of_inputs(dirs: &Dirs, launch: &Launch, error: io::Error) -> Self {
+        let needed_bytes = match launch.spec.inputs {
+            Some(inputs) if error.kind() == ErrorKind::StorageFull => stored_bytes(dirs, launch, inputs).ok(),
+            _ => None,
+        };
+        let Some(needed_bytes) = needed_bytes else { return Self::of("cannot copy the job's inputs")(error) };
+        // The stored inputs stay for as long as the job waits, and may be on the same disk as their copy.
+        let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+        let copies = if device(&dirs.scratch()) == device(dirs.state()) { 2 } else { 1 };
+        let in_all = needed_bytes.saturating_mul(copies).saturating_add(RESERVE_BYTES);
+        match disk::size(&dirs.scratch()) {
+            Some(whole) if in_all > whole => Self::Failed(format!(
+                "its inputs need {} MiB on the disk for jobs' directories, and the whole disk has {}: send less, or use another --site",
+                in_all.div_ceil(1 << 20),
+                whole >> 20
+            )),
+            _ => Self::Short(Shortage { cause: no_room_for_inputs(needed_bytes), needed_bytes }),
+        }
+    }
+}
+
+/// What a copy of the inputs takes, which for sparse files is less than their length.
+fn stored_bytes(dirs: &Dirs, launch: &Launch, inputs: Digest) -> io::Result<u64> {
+    let (blobs, mut bytes) = (Blobs::new(dirs, launch.run.origin), 0u64);
+    for file in blobs.manifest(inputs)?.files() {
+        let stored = blobs.blob(file.digest).metadata()?.blocks().saturating_mul(512);
+        bytes = bytes.saturating_add(stored.min(file.size));
+    }
+    Ok(bytes)
 }
 
 /// Whether the machine lacked disk space, inodes, quota, descriptors, processes or memory.

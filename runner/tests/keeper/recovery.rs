@@ -5,10 +5,10 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use common::{Exit, RunId};
-use gridlb_runner::{Launch, Snapshot};
-use rustix::process::{Resource, Rlimit, Signal, getsid, kill_process, prlimit};
+use gridlb_runner::{Event, Launch, Snapshot};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, getsid, kill_process, prlimit};
 
-use crate::site::{Site, inline, is_alive, names, pid, script, until};
+use crate::site::{Site, inline, is_alive, is_root, names, pid, script, until};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -25,6 +25,8 @@ pub const TESTS: Tests = tests![
     a_long_state_path_works,
     a_launch_that_the_keeper_cannot_read_ends,
     a_launch_with_a_field_that_the_keeper_does_not_know_is_refused,
+    a_launch_waits_at_whichever_step_descriptors_run_out,
+    a_launch_waits_for_processes_and_can_be_withdrawn,
 ];
 
 fn ended(snapshot: &Snapshot, run: RunId) -> &common::Outcome {
@@ -213,4 +215,49 @@ fn a_launch_with_a_field_that_the_keeper_does_not_know_is_refused() {
     let exit = &ended(&snapshot, job.run).exit;
     assert!(matches!(exit, Exit::NotStarted(cause) if cause.contains("spec.flavour")), "{exit:?}");
     assert_eq!(starts(), 0);
+}
+
+fn a_launch_waits_at_whichever_step_descriptors_run_out() {
+    let mut site = Site::new();
+    let keeper = site.keeper_pid();
+    let usual = getrlimit(Resource::Nofile);
+    let allow = |current| prlimit(Some(keeper), Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+    let (job, starts) = counted(&site);
+    let mut refusals = 0;
+    // Each try has one descriptor more, until a start succeeds.
+    for limit in 8.. {
+        allow(Some(limit));
+        let run = site.start(&Launch { run: script("").run, ..job.clone() });
+        match site.event().unwrap() {
+            Event::Short(_, cause) => assert!(cause.contains("Too many open files"), "{cause}"),
+            Event::Ended(_, outcome) if outcome.started.is_none() => panic!("with {limit}: {outcome:?}"),
+            _ => break,
+        }
+        site.keeper().withdraw(run);
+        assert_eq!(site.outcome(run).exit, Exit::Returned);
+        refusals += 1;
+    }
+    allow(usual.maximum);
+    until("the job has run", || starts() == 1);
+    assert!(refusals > 1);
+}
+
+fn a_launch_waits_for_processes_and_can_be_withdrawn() {
+    // The limit does not bind root.
+    if is_root() {
+        return;
+    }
+    let mut site = Site::new();
+    let (keeper, usual) = (site.keeper_pid(), getrlimit(Resource::Nproc));
+    prlimit(Some(keeper), Resource::Nproc, Rlimit { current: Some(0), ..usual }).unwrap();
+    let [(withdrawn, starts), (patient, _)] = [(); 2].map(|()| counted(&site));
+    for job in [&withdrawn, &patient] {
+        site.start(job);
+        while !matches!(site.event(), Some(Event::Short(run, _)) if run == job.run) {}
+    }
+    site.keeper().withdraw(withdrawn.run);
+    assert_eq!(site.outcome(withdrawn.run).exit, Exit::Returned);
+    prlimit(Some(keeper), Resource::Nproc, usual).unwrap();
+    assert_eq!(site.outcome(patient.run).exit, Exit::Code(0));
+    assert_eq!(starts(), 1);
 }
