@@ -214,6 +214,18 @@ fn modes_and_exact_times_are_those_of_a_run_by_hand() {
     });
 }
 
+#[test]
+fn the_results_of_a_private_umask_are_private() {
+    everywhere(|grid, _| {
+        let job = "sh -c 'echo >>in/data; mkdir d; touch d/a ~/b'";
+        let script =
+            format!("umask 077; mkdir in; touch in/data; gridlb run --input in/data --results out -- {job}");
+        shell(&grid[0], &script);
+        assert_eq!(files(&grid[0], "out"), "d/a gridlb-home/b in/data");
+        assert_eq!(shell(&grid[0], "find out -perm /077").stdout, "");
+    });
+}
+
 /// 2 MiB of data in a file of 64, in more runs than a tar header holds, and 2 MiB under three names.
 const SPARSE_AND_LINKED: &str = "mkdir d; head -c 2M /dev/urandom >d/a; ln d/a d/b; ln d/a d/c
     for at in $(seq 32); do dd if=d/a of=d/sparse bs=64K count=1 seek=$((at * 30)) status=none; done
