@@ -42,8 +42,6 @@ pub enum Note {
     HelpersStopped { programs: Vec<String> },
     /// The site allows less of this than the submitter's shell did.
     LimitLowered { resource: ProcessResource, given: u64 },
-    /// Something about the files that came home.
-    Files(String),
 }
 
 impl Note {
@@ -61,7 +59,7 @@ impl Note {
             | Self::FilesInGrandparent { .. }
             | Self::PatternUnmatched { .. } => false,
             Self::HelpersStopped { .. } | Self::LimitLowered { .. } => false,
-            Self::Files(_) | Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
+            Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
         }
     }
 
@@ -97,7 +95,6 @@ impl Note {
             Self::HelpersCutOff { .. } => "helpers-cut-off",
             Self::HelpersStopped { .. } => "helpers-stopped",
             Self::LimitLowered { .. } => "limit-lowered",
-            Self::Files(_) => "files",
         }
     }
 }
@@ -148,7 +145,6 @@ impl fmt::Display for Note {
                 f,
                 "it had a limit of {given} {resource}, which is less than yours: its site's agent may have no more"
             ),
-            Self::Files(text) => f.write_str(text),
             Self::FilesInHome { now_in } => {
                 write!(f, "what it wrote in its HOME is in {now_in}/ among its results")
             }
