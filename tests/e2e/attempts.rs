@@ -125,6 +125,23 @@ fn a_pipe_gets_only_the_attempt_that_stands() {
 }
 
 #[test]
+fn standard_error_is_not_repeated_after_a_wait_for_an_attempt_that_prints_nothing() {
+    let mut grid = Grid::of(&[0, 1, 1]);
+    let script = gated(&grid, "[ $GRIDLB_ATTEMPT = 2 ] || echo warning >&2", "true");
+    let errors = grid[0].cwd.join("errors");
+    let mut command = grid[0].command(&["run", "--", "sh", "-c", &script]);
+    let mut run = command.stderr(fs::File::create(&errors).unwrap()).spawn().unwrap();
+    let count = |words: &str| fs::read_to_string(&errors).unwrap().matches(words).count();
+    until("the warning has come", || count("warning") > 0);
+    let host = freeze_and_retry(&mut grid, "a-1");
+    until("run waits for the second attempt", || count("going on to attempt 2") > 0);
+    grid.gate("go1").open();
+    grid[host].thaw();
+    assert!(run.wait().unwrap().success());
+    assert_eq!(count("warning"), 1);
+}
+
+#[test]
 fn after_a_retry_by_hand_a_pipe_is_completed_or_run_fails() {
     for (header, is_whole) in [("echo header", true), ("echo header $GRIDLB_ATTEMPT", false)] {
         let mut grid = Grid::of(&[0, 1, 1]);

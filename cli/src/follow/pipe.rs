@@ -74,11 +74,15 @@ impl Pipe {
             query.offset = u64::MAX;
             return read(link, id, query, async |_| Ok(())).await;
         }
-        if is_another {
-            self.written = Written::default();
+        if !is_another {
+            query.offset = self.written.bytes;
         }
-        (self.written.attempt, query.offset) = (attempt, self.written.bytes);
         read(link, id, query, async |bytes| {
+            // The attempt that is watched may never come. Until it prints, the last one's count must be kept,
+            // or that one's output would be written again at the end.
+            if self.written.attempt != attempt {
+                self.written = Written { attempt, ..Written::default() };
+            }
             self.written.bytes += bytes.len() as u64;
             if self.mode == Mode::FirstAttempt {
                 self.written.hash.update(bytes);
