@@ -175,6 +175,11 @@ impl Dirs {
         self.keeper.join("journal")
     }
 
+    /// The journals of all the site's keepers.
+    pub(crate) fn journals(&self) -> Vec<PathBuf> {
+        self.in_each_keeper("journal")
+    }
+
     pub(crate) fn spool(&self) -> PathBuf {
         self.keeper.join("spool")
     }
@@ -191,8 +196,12 @@ impl Dirs {
 
     /// The scratch directories of all the site's keepers.
     pub(crate) fn scratches(&self) -> Vec<PathBuf> {
+        self.in_each_keeper("scratch")
+    }
+
+    fn in_each_keeper(&self, name: &str) -> Vec<PathBuf> {
         let numbers = self.keepers().unwrap_or_else(|_| vec![self.number]);
-        numbers.into_iter().map(|number| keeper_dir(&self.state, number).join("scratch")).collect()
+        numbers.into_iter().map(|number| keeper_dir(&self.state, number).join(name)).collect()
     }
 
     pub(crate) fn scratch_in(state_dir: &Path) -> PathBuf {

@@ -5,6 +5,7 @@
 
 mod account;
 mod backend;
+mod boot;
 mod client;
 mod devices;
 mod dirs;
@@ -29,6 +30,7 @@ mod vet;
 
 pub use account::own_home;
 pub use backend::{Backend, Local};
+pub use boot::boot_id;
 pub use client::{Error, Events, Keeper};
 pub use devices::{GpuDevice, gpu_devices};
 pub use dirs::{Dirs, RESERVE_BYTES};
@@ -37,7 +39,7 @@ pub use files::{
     Blobs, Listed, Missing, Source, Want, check_outputs, land, land_once, open_result, open_results, pack,
     pack_folders, places, snapshot, stage, unpack, unstage,
 };
-pub use keeper::{internal_main, is_job, is_shortage, jobs_dir};
+pub use keeper::{await_erasure, internal_main, is_job, is_shortage, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
 pub use layout::{LayoutError, check as check_layout};
 pub use lookup::socket_addresses;

@@ -68,6 +68,8 @@ impl Agent {
             requested => requested?,
         }
         self.vacuum().await?;
+        let dirs = self.runner.clone();
+        blocking(move || runner::await_erasure(&dirs)).await;
         Ok(count)
     }
 

@@ -51,7 +51,7 @@ impl Machine {
             host: rustix::system::uname().nodename().to_string_lossy().replace('/', "_"),
             id: read("/etc/machine-id"),
             cards: cards(),
-            boot: read("/proc/sys/kernel/random/boot_id").parse().ok(),
+            boot: runner::boot_id(),
             container: format!("{} {}", namespace("self", "pid"), init_started.unwrap_or_default()),
             uts_namespace: namespace("self", "uts"),
         }

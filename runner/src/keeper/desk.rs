@@ -180,12 +180,13 @@ impl Desk {
     /// When [`Self::tick`] or [`Self::settle`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
         let held = self.held.iter().filter_map(Held::deadline).min();
-        [held, self.tell_at, self.retry_at].into_iter().flatten().min()
+        [held, self.tell_at, self.retry_at, self.journal.erasure.deadline()].into_iter().flatten().min()
     }
 
     pub fn tick(&mut self) {
         let (now, mut late) = (Instant::now(), Vec::new());
         self.retry_at.take_if(|at| now >= *at);
+        self.journal.erase_if_due(now);
         for held in &mut self.held {
             if held.advance(now) {
                 late.push(held.launch.run);

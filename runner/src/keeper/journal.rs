@@ -9,11 +9,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use common::{Outcome, RunId, Wall};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::erasure::{Erasure, is_private};
 use super::procs::Process;
 use crate::Snapshot;
 use crate::protocol::push_line;
@@ -28,7 +30,7 @@ pub(super) enum State {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Line<'a> {
+pub(super) enum Line<'a> {
     Opened { lineage: Uuid, boot: Option<Uuid> },
     Intent(RunId, Wall),
     Spawned(RunId, Process),
@@ -48,6 +50,7 @@ pub(super) struct Journal {
     /// Lines for the next write.
     unwritten: Vec<u8>,
     compact_at: u64,
+    pub erasure: Erasure,
 }
 
 impl Journal {
@@ -57,8 +60,7 @@ impl Journal {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             other => other?,
         };
-        let boot =
-            fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().and_then(|id| id.trim().parse().ok());
+        let boot = crate::boot_id();
         let mut journal = Self {
             path,
             lineage: Uuid::new_v4(),
@@ -68,6 +70,7 @@ impl Journal {
             length: 0,
             unwritten: Vec::new(),
             compact_at: 0,
+            erasure: Erasure::default(),
         };
         let (mut previous, mut same_boot, mut closed, mut intact) = (None, false, false, true);
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -120,12 +123,22 @@ impl Journal {
     }
 
     pub fn forget(&mut self, run: RunId) {
+        if matches!(self.runs.get(&run), Some(State::Ended(outcome)) if is_private(outcome)) {
+            self.erasure.request(Instant::now());
+        }
         self.record(Line::Forgotten(run));
     }
 
     /// Writes the file afresh if it is behind or has grown too long.
     pub fn catch_up(&mut self) -> io::Result<()> {
         if self.file.is_none() || self.length > self.compact_at { self.rewrite(false) } else { Ok(()) }
+    }
+
+    /// Writes the file afresh if it is time to erase what forgotten runs printed.
+    pub fn erase_if_due(&mut self, now: Instant) {
+        if self.erasure.take_if_due(now) && self.rewrite(false).is_err() {
+            self.erasure.request(now);
+        }
     }
 
     pub fn is_behind(&self) -> bool {
@@ -195,6 +208,7 @@ impl Journal {
         fs::rename(&draft, &self.path)?;
         // Or a power cut could bring back a closed file that lacks the runs to come.
         File::open(self.path.with_file_name("."))?.sync_all()?;
+        self.erasure = Erasure::default();
         self.length = bytes.len() as u64;
         self.compact_at = 2 * self.length + SLACK_BYTES;
         self.file = Some(file);

@@ -40,8 +40,7 @@ impl Counter {
         let meta = file.metadata()?;
         let created = meta.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let birth = created.map_or(meta.ino(), |since| since.as_nanos() as u64);
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        Ok(Self { file, mirror: None, birth, boot: boot.and_then(|id| id.trim().parse().ok()) })
+        Ok(Self { file, mirror: None, birth, boot: runner::boot_id() })
     }
 
     /// From now on the counter has a copy outside the state directory `dir`.

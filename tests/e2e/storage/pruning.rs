@@ -20,9 +20,7 @@ pub fn files_holding(dir: &Path, text: &str) -> Vec<PathBuf> {
     for path in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         if path.is_dir() {
             found.extend(files_holding(&path, text));
-        } else if !path.ends_with("keeper/journal")
-            && path.metadata().is_ok_and(|file| !file.file_type().is_fifo())
-        {
+        } else if path.metadata().is_ok_and(|file| !file.file_type().is_fifo()) {
             let bytes = fs::read(&path).unwrap_or_default();
             let contents = String::from_utf8_lossy(&bytes);
             if forms.iter().any(|form| contents.contains(form)) {
