@@ -22,7 +22,8 @@ use crate::{
     Account, Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Grant, Invitation,
     IssuedToken, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
     NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Overview, Problem, Prune, Pruned,
-    Reservation, Reservations, RevokeQuery, SOCKET, SiteAction, Status, Submitted, Token, Tokens, WaitQuery,
+    Reservation, Reservations, RevokeQuery, SOCKET, SiteAction, Status, StdinQuery, StdinReceipt, Submitted,
+    Token, Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -112,6 +113,21 @@ impl Client {
 
     pub async fn logs(&self, id: &JobRef, query: &LogQuery) -> Result<ByteStream<'_>, ClientError> {
         self.send(Method::GET, &format!("jobs/{id}/logs?{}", form(query)?), None).await
+    }
+
+    pub async fn send_stdin(
+        &self,
+        id: &JobRef,
+        query: &StdinQuery,
+        bytes: &[u8],
+    ) -> Result<StdinReceipt, ClientError> {
+        let route = format!("jobs/{id}/stdin?{}", form(query)?);
+        self.call(Method::POST, &route, Some(Bytes::copy_from_slice(bytes))).await
+    }
+
+    /// Returns once the job takes no more input. Until then, its input does not count as cut off.
+    pub async fn hold_stdin(&self, id: &JobRef) -> Result<(), ClientError> {
+        self.send(Method::POST, &format!("jobs/{id}/stdin/hold"), None).await?.collect().await.map(drop)
     }
 
     pub async fn outputs(&self, id: &JobRef, query: &OutputsQuery) -> Result<Outputs, ClientError> {

@@ -18,6 +18,7 @@ mod queues;
 mod reservations;
 mod sites;
 pub mod size;
+mod stdin;
 mod strict;
 mod submit;
 mod words;
@@ -35,6 +36,7 @@ pub use problem::{Problem, ProblemKind};
 pub use queues::*;
 pub use reservations::*;
 pub use sites::*;
+pub use stdin::*;
 pub use strict::Object;
 pub use submit::*;
 

@@ -158,14 +158,21 @@ pub enum Call {
     },
     /// Run a job, stream its output, and exit with its code
     ///
-    /// Ctrl-C cancels the job. A hang-up leaves it running.
+    /// The job reads your standard input. Ctrl-C cancels the job. A hang-up leaves it running.
     #[command(
         override_usage = "gridlb run [OPTIONS] -- COMMAND [ARG]...\n       gridlb run [OPTIONS] SCRIPT [ARG]...",
         after_help = "Examples:
   gridlb run -- python train.py
+  seq 100 | gridlb run -- wc -l
   gridlb run --array 1-3 -- sh -c 'echo $GRIDLB_TASK_ID at $GRIDLB_SITE'"
     )]
-    Run(JobArgs),
+    Run {
+        /// Give the job no standard input, and leave yours unread
+        #[arg(short = 'n', long)]
+        no_stdin: bool,
+        #[command(flatten)]
+        job: JobArgs,
+    },
     /// Wait for jobs to end, and exit 0 only if every task succeeded
     #[command(after_help = "Example:\n  gridlb wait lab-42 lab-43 && echo done")]
     Wait(follow::WaitArgs),
@@ -216,7 +223,7 @@ impl Cli {
         {
             agent.typed = KeptOptions::typed(typed);
         }
-        if let Command::Call(Call::Submit { job, .. } | Call::Run(job)) = &mut cli.command {
+        if let Command::Call(Call::Submit { job, .. } | Call::Run { job, .. }) = &mut cli.command {
             // Only `--` tells a command from a script, and clap does not say whether it saw one.
             job.is_command = words.iter().rev().nth(job.words.len()).is_some_and(|word| word == "--");
         }
@@ -231,7 +238,7 @@ mod tests {
     fn job(line: &str) -> (bool, String) {
         let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
         match Cli::read(&words).unwrap().command {
-            Command::Call(Call::Submit { job, .. } | Call::Run(job)) => {
+            Command::Call(Call::Submit { job, .. } | Call::Run { job, .. }) => {
                 (job.is_command, job.words.join(" ".as_ref()).into_string().unwrap())
             }
             other => panic!("{other:?}"),

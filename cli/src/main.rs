@@ -20,6 +20,7 @@ mod sim;
 mod sites;
 mod snakemake;
 mod state_dir;
+mod stdin;
 mod submit;
 mod when;
 
@@ -69,7 +70,7 @@ fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
 async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
     let client = &Client::new(dir);
     match command {
-        Call::Run(args) => return follow::run(client, args).await,
+        Call::Run { no_stdin, job } => return follow::run(client, job, no_stdin).await,
         Call::Wait(args) => return follow::wait(client, args).await,
         Call::Cancel(args) => return jobs::cancel(client, args).await,
         Call::Hold(args) => return jobs::hold(client, args, true).await,

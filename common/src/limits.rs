@@ -97,3 +97,10 @@ pub const LEDGER: usize = 10_000;
 pub const NOTES: usize = 16;
 /// One of them, which may quote a few paths.
 pub const NOTE_BYTES: usize = 4 * PATH_BYTES;
+
+/// A job's standard input is kept for another attempt, unless one reads more than this.
+pub const STDIN_KEPT_BYTES: u64 = 256 << 20;
+/// How much more of it a site takes than has been passed on to the task's site.
+pub const STDIN_AHEAD_BYTES: u64 = 16 << 20;
+/// One request's part of it.
+pub const STDIN_REQUEST_BYTES: usize = 2 << 20;

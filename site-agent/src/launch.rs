@@ -1,5 +1,7 @@
 //! Builds what the keeper is told about a run: its rights, its variables and its limits.
 
+use std::sync::Arc;
+
 use runner::Launch;
 use scheduler::Start;
 
@@ -9,7 +11,7 @@ use crate::{machine, slurm};
 
 impl Agent {
     pub async fn launch(
-        &self,
+        self: &Arc<Self>,
         Start { run, spec, attempt, line, gpus, room, patience }: Start,
     ) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
@@ -30,6 +32,9 @@ impl Agent {
             task.redirect()
         });
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        if spec.stdin {
+            self.relay_stdin(run);
+        }
         Ok(Launch {
             run,
             spec,

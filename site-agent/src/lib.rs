@@ -26,6 +26,7 @@ mod settings;
 mod slurm;
 mod start;
 mod state_dir;
+mod stdin;
 mod store;
 mod timed;
 mod transfer;

@@ -139,6 +139,7 @@ fn spawn_duties(agent: &Arc<Agent>) {
     tokio::spawn(agent.clone().run_timers());
     let running = agent.clone();
     tokio::spawn(async move {
+        running.resume_stdin().await;
         // Nothing starts without the keeper, so no job can take a GPU that the owner is using.
         running.clone().watch_gpus().await;
         running.attend_keeper().await;

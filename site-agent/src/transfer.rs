@@ -39,6 +39,11 @@ pub enum Part {
     /// The list of its inputs, from this offset. This and `Inputs` are asked of its origin.
     Manifest(u64),
     Inputs(Arc<[Want]>),
+    /// One [`runner::Portion`] of its standard input, asked of its origin. With `wait`, an empty one takes a while.
+    Stdin {
+        offset: u64,
+        wait: bool,
+    },
 }
 
 /// Opens each bulk stream.
@@ -168,6 +173,7 @@ impl Agent {
                 let dirs = self.runner.clone();
                 written(move |out| runner::pack(&dirs, run, skip, out))
             }
+            Part::Stdin { offset, wait } => self.serve_stdin(peer, ticket, offset, wait)?,
             Part::Manifest(offset) => {
                 let (blobs, manifest) = inputs()?;
                 written(move |out| blobs.send_manifest(manifest, offset.saturating_add(skip), out))

@@ -1,11 +1,13 @@
 //! A mount, or a directory server, that never answers. Each hangs only in one agent's own mount namespace.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use api::State;
 
-use crate::harness::{Grid, Site, UNPRIVILEGED, install};
+use crate::harness::{Grid, Site, UNPRIVILEGED, install, until, until_some};
 
 /// Runs the site's agent in a mount namespace of its own, after these shell commands.
 fn isolate(site: &mut Site, setup: &str) {
@@ -95,4 +97,56 @@ fn a_task_waits_for_its_users_groups_while_getent_hangs_and_other_users_tasks_ru
 
     fs::remove_file(outage).unwrap();
     grid[0].until_state(&held, State::Succeeded);
+}
+
+#[test]
+fn a_task_that_is_stuck_before_its_exec_can_be_cancelled() {
+    let mut grid = Grid::empty();
+    let dir = folder(&grid);
+    let mut a = grid.prepare(&["--cores", "1"]);
+    isolate(&mut a, &hang(&dir));
+    grid.enter(a);
+    let (a, program) = (&grid[0], grid.shared().join("program"));
+    install(&program, &format!("#!{}/tool\n", dir.display()));
+
+    let id = a.ok(&["submit", "--", program.to_str().unwrap()]).trim().to_owned();
+    let keeper = until_some("there is a keeper", || a.keeper());
+    until("the keeper has a child", || {
+        let mut threads = fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten();
+        threads.any(|thread| fs::read(thread.path().join("children")).is_ok_and(|list| !list.is_empty()))
+    });
+    a.ok(&["cancel", &id]);
+    a.until_state(&id, State::Cancelled);
+    assert_eq!(a.ok(&["run", "--", "echo", "next"]), "next\n");
+}
+
+#[test]
+fn guests_run_beside_a_shared_directory_that_hangs_and_an_own_task_waits_for_it() {
+    let mut grid = Grid::of(&[1]);
+    let dir = folder(&grid);
+    let mut b = grid.prepare(&["--cores", "2", "--share", dir.to_str().unwrap()]);
+    isolate(&mut b, "");
+    grid.enter(b);
+    grid.settle();
+    let (a, b) = (&grid[0], &grid[1]);
+    let own = b.submit(&["--hold", "--site", "b", "--workdir", dir.to_str().unwrap()], "./tool");
+
+    // The mount's server lives until its input is closed.
+    let script = format!("{}; echo mounted; cat; exec 9<&-; umount -cl {}", hang(&dir), dir.display());
+    let mut server = Command::new("nsenter");
+    server.args(["--mount", "--target", &b.pid().to_string(), "sh", "-ec", &script]);
+    let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    server.stdout.as_mut().unwrap().read_exact(&mut [0; 8]).unwrap();
+    until("the agent has seen the mount", || {
+        b.run(&["submit", "--hold", "--workdir", dir.to_str().unwrap(), "--", "true"])
+            .stderr
+            .contains("mounted at")
+    });
+
+    b.ok(&["release", &own]);
+    assert_eq!(a.ok(&["run", "--site", "b", "--", "echo", "guest"]), "guest\n");
+    assert!(!b.show(&own).summary.state.has_ended());
+    b.ok(&["cancel", &own]);
+    b.until_state(&own, State::Cancelled);
+    assert!(server.wait().unwrap().success());
 }

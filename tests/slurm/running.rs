@@ -1,6 +1,8 @@
 //! What a job asks for reaches Slurm, and how it ends comes back.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::process::Stdio;
 
 use api::State;
 
@@ -152,4 +154,19 @@ fn an_agent_that_could_not_submit_says_why_and_does_not_start() {
     site.stop();
     site.options = vec!["--reset".into()];
     site.start_in_vain().failed_with("submits to Slurm: add --slurm");
+}
+
+#[test]
+fn a_batch_job_reads_what_is_piped_to_run_as_it_comes() {
+    let Lab { cluster: _cluster, grid } = &Lab::new(&[], &[0]);
+    let mut run = grid[1].command(&["run", "--", "sh", "-c", "read first; echo $first; wc -c"]);
+    let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut answer) = (run.stdin.take().unwrap(), [0; 4]);
+    input.write_all(b"one\n").unwrap();
+    run.stdout.as_mut().unwrap().read_exact(&mut answer).unwrap();
+    assert_eq!(&answer, b"one\n");
+    input.write_all(&vec![0; 50_000_000]).unwrap();
+    drop(input);
+    let ended = run.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), &ended.stdout[..]), (Some(0), &b"50000000\n"[..]));
 }

@@ -12,6 +12,7 @@ use super::link::Link;
 use super::pipe::{Mode, Pipe};
 use super::stream::{Printer, is_closed_pipe};
 use crate::output::{self, describe_end};
+use crate::stdin::Stdin;
 use crate::submit::{self, JobArgs};
 
 /// What a shell reports for a command that SIGINT or SIGPIPE ended.
@@ -20,8 +21,10 @@ const PIPE_CLOSED: u8 = 141;
 /// How long a job may wait before the user is told why.
 const QUIET_WAIT: Duration = Duration::from_millis(1500);
 
-pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
-    let job = args.prepare(client).await?;
+pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitCode> {
+    let no_stdin = no_stdin || args.has_lines_on_stdin();
+    let mut job = args.prepare(client).await?;
+    let stdin = if no_stdin { Stdin::Unused } else { Stdin::choose(&mut job)? };
     let link = Link::reached(client);
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")?;
 
@@ -44,7 +47,10 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
         }
     };
     tokio::select! {
-        result = follow => match result {
+        // Ctrl-C also ends the command that feeds us, which must not pass for the end of the input.
+        biased;
+        _ = interrupt.recv() => cancel(&link, &id, &mut interrupt).await,
+        result = stdin.during(&link, &id, follow) => match result {
             Err(error) if is_closed_pipe(&error) => {
                 // A dropped ssh session looks the same, and must not cost the job.
                 if console::user_attended_stderr() && !link.wait(&id, 0).await?.state.has_ended() {
@@ -54,7 +60,6 @@ pub async fn run(client: &Client, args: JobArgs) -> Result<ExitCode> {
             }
             result => result,
         },
-        _ = interrupt.recv() => cancel(&link, &id, &mut interrupt).await,
     }
 }
 

@@ -1,7 +1,8 @@
 //! The options of `submit` and `run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -102,6 +103,13 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
+    /// Whether `--each-line` names the standard input, as `-` or by a path.
+    pub fn has_lines_on_stdin(&self) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        let is_stdin = |path: &Path| path == "-" || identity(path) == identity("/dev/stdin".as_ref());
+        self.each_line.as_deref().is_some_and(is_stdin)
+    }
+
     /// Whether the user asked for files to travel, which they do only for a job in a fresh directory.
     pub(super) fn moves_files(&self) -> bool {
         !self.input.is_empty() || !self.output.is_empty() || self.results.is_some()

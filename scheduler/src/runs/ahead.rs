@@ -119,3 +119,5 @@ impl Site {
         found
     }
 }
+#[path = "stdin.rs"]
+mod stdin;

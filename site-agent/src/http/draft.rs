@@ -149,6 +149,9 @@ fn check_limits(request: &NewJob) -> Result<(), Failure> {
     if lines().any(|line| line.contains('\0')) {
         return Err(BadJob::Nul.into());
     }
+    if request.stdin && (request.array.is_some() || request.lines.is_some()) {
+        return Err(invalid("an array's tasks cannot share standard input: send the data as a file"));
+    }
     if request.at_once == Some(0) {
         return Err(invalid(
             "with none running at once, the array would never start: raise the number after %",

@@ -30,6 +30,7 @@ mod retry;
 mod seats;
 mod sites;
 mod slots;
+mod stdin;
 mod submit;
 mod tcp;
 mod terms;
@@ -136,6 +137,8 @@ fn guarded() -> Routes {
         .routes(routes!(arrays::overview))
         .routes(routes!(arrays::outputs))
         .routes(routes!(logs::logs))
+        .routes(routes!(stdin::send_stdin))
+        .routes(routes!(stdin::hold_stdin))
         .routes(routes!(results::results))
         .routes(routes!(results::file))
         .routes(routes!(control::cancel))

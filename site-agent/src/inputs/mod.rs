@@ -20,6 +20,7 @@ use crate::{lock, timed};
 
 #[derive(Default)]
 pub struct Inputs {
+    pub stdin: crate::stdin::Stdin,
     shelves: Mutex<HashMap<SiteId, Arc<Shelf>>>,
     ancestors: Mutex<makers::Ancestors>,
 }

@@ -20,6 +20,7 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 impl Agent {
     pub async fn sweep_inputs(self: &Arc<Self>) {
+        self.sweep_stdin().await;
         self.sweep_all(GUEST_LIFE).await;
     }
 

@@ -235,6 +235,11 @@ impl Settings {
             ..file
         };
         let resolve = |path: &PathBuf| {
+            if let Err(hung) = runner::check_mounts(path) {
+                let problem =
+                    format!("cannot share {}: {hung}: mend the mount, or leave it out", path.display());
+                return Err(settings.blame("share", problem));
+            }
             path.join(".").canonicalize().map_err(|error| {
                 let problem =
                     format!("cannot share {}: {error}: give a directory that exists", path.display());

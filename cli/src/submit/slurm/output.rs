@@ -22,7 +22,10 @@ pub fn apply(reading: &mut Reading, args: &mut JobArgs, here: &Path) -> SlurmSty
     reading.drop_if(true, &["chdir"]);
     reading.take("input", |path| match path {
         NOWHERE => Ok(()),
-        _ => Err("a job has no standard input: redirect it in the script, with `exec < FILE`".into()),
+        _ => Err(
+            "a batch job takes no file as its standard input: redirect it in the script, with `exec < FILE`"
+                .into(),
+        ),
     });
 
     // A fresh directory has no folders, and only what is in it comes home.
