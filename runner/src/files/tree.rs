@@ -296,7 +296,7 @@ pub(super) fn read_link(pinned: &File) -> io::Result<OsString> {
 
 /// A path that leads to just what is pinned.
 pub(super) fn path_of(pinned: &File) -> String {
-    format!("/proc/self/fd/{}", pinned.as_raw_fd())
+    format!("{}/{}", crate::sys::own_descriptors(), pinned.as_raw_fd())
 }
 
 /// Adds to the owner's rights on something of our own, and says whether it had to.

@@ -20,7 +20,7 @@ use rustix::process::Pid;
 
 pub(crate) use docks::Docks;
 pub(crate) use namespaces::{Mounts, Namespaces, Windows};
-pub(crate) use private_files::with_private_files;
+pub(crate) use private_files::{own_descriptors, with_private_files};
 pub(crate) use spawn::{Failure, Fence, GUEST_NICENESS, Inherited, OutputFiles, Plan, Spawner, Step};
 pub(crate) use starting::Starting;
 pub(crate) use vfork::{Child, Stack};

@@ -17,6 +17,7 @@ pub(super) static COPYING: RwLock<()> = RwLock::new(());
 /// Runs `work` on a thread with a table of descriptors of its own.
 ///
 /// `work` must use no descriptor that was open before, and keep none that it opens.
+/// It finds its own in [`own_descriptors`], since `/proc/self/fd` lists those of the first thread.
 pub(crate) fn with_private_files<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     let alone = || {
         let is_private = leave_table();
@@ -33,6 +34,11 @@ pub(crate) fn with_private_files<T: Send>(work: impl FnOnce() -> io::Result<T> +
     })
 }
 
+/// The directory in `/proc` that lists the calling thread's descriptors.
+pub(crate) fn own_descriptors() -> String {
+    format!("/proc/self/task/{}/fd", gettid().as_raw_pid())
+}
+
 /// The copies are closed, since they would keep other runs' pipes from ending.
 fn leave_table() -> bool {
     if *CAN_COPY_PART {
@@ -41,7 +47,7 @@ fn leave_table() -> bool {
     // SAFETY: the call reads no memory, and this thread owns no descriptor.
     let is_private = done(unsafe { libc::unshare(libc::CLONE_FILES) }.into()).is_ok();
     if is_private {
-        let _ = close_listed(&format!("/proc/self/task/{}/fd", gettid().as_raw_pid()));
+        let _ = close_listed(&own_descriptors());
     }
     is_private
 }

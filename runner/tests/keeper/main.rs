@@ -1,5 +1,6 @@
 //! Tests against a real keeper. Each runs in a process of its own, once for each kind of machine.
 
+mod busy;
 mod files;
 mod guests;
 mod helpers;
@@ -37,7 +38,8 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|arg| arg == "internal") {
         return gridlb_runner::internal_main(env::args_os().skip(2).collect());
     }
-    let ordinary = [running::TESTS, helpers::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
+    let ordinary =
+        [running::TESTS, helpers::TESTS, busy::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
     if let Ok(wanted) = env::var(ONE_TEST) {
         if env::var_os(OLD_LINUX).is_some() {
             old_linux::refuse_newer_calls();

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::gather::{Gathered, not_kept};
 use super::slot::{Found, Slot};
 use crate::files::{Blobs, Stock, tree};
+use crate::sys::with_private_files;
 use crate::{Dirs, Launch};
 
 /// Inputs pass only between the tasks of one job.
@@ -34,10 +35,16 @@ pub struct Kept {
 impl Slot {
     /// Copies the run's inputs in, unless the last task has left them, and claims the slot for it.
     /// Gives up once `stopped`.
-    pub fn lay_inputs(&mut self, dirs: &Dirs, launch: &Launch, stopped: &dyn Fn() -> bool) -> io::Result<()> {
+    pub fn lay_inputs(
+        &mut self,
+        dirs: &Dirs,
+        launch: &Launch,
+        stopped: &(dyn Fn() -> bool + Sync),
+    ) -> io::Result<()> {
         if let (None, Some(id @ StockId(origin, _, inputs))) = (&self.stock, StockId::of(launch)) {
             let (blobs, folder_mode) = (Blobs::new(dirs, origin), self.tenant.folder_mode());
-            let laid = Stock::lay(&blobs, inputs, &self.work(), self.owner, folder_mode, stopped);
+            let (work, owner) = (self.work(), self.owner);
+            let laid = with_private_files(|| Stock::lay(&blobs, inputs, &work, owner, folder_mode, stopped));
             self.reusable &= laid.is_ok();
             self.stock = Some((id, laid?));
         }
