@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use common::{ProcessLimit, ProcessResource, ProcessState};
+use common::{Note, ProcessLimit, ProcessResource, ProcessState};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, umask};
 
@@ -60,6 +60,19 @@ pub(crate) fn job_niceness(launch: &Launch) -> i32 {
         0 => *SITE_NICENESS,
         nice => SITE_NICENESS.max(nice.into()),
     }
+}
+
+/// The soft limits that this site cannot give in full.
+pub(crate) fn shortfalls(wanted: &ProcessState) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for (resource, site) in *SITE_LIMITS {
+        if let Some((limit, given)) = wanted.limit(resource).zip(site.maximum)
+            && within(limit, None).current.is_none_or(|soft| soft > given)
+        {
+            notes.push(Note::LimitLowered { resource, given });
+        }
+    }
+    notes
 }
 
 fn within(limit: ProcessLimit, ceiling: Option<u64>) -> Rlimit {

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use api::State;
 
-use crate::harness::{Grid, until};
+use crate::harness::{Grid, Ran, until};
 use crate::jobs::at_home_and_abroad;
 use crate::storage::{on_a_small_disk, unshare};
 
@@ -113,4 +113,14 @@ fn the_pages_of_a_mapped_file_do_not_count_as_memory_and_shared_ones_do() {
         let ran = run(shared);
         assert!(ran.code != Some(0) && ran.stderr.contains("memory limit"), "{ran:#?}");
     });
+}
+
+#[test]
+fn a_leftover_that_ignores_the_jobs_standard_input_does_not_fail_it() {
+    let grid = Grid::of(&[1]);
+    let mut run = grid[0].command(&["run", "--", "sh", "-c", "setsid -f sleep 600; sleep 0.5"]);
+    let input = grid.shared().join("input");
+    fs::write(&input, "unread\n").unwrap();
+    let ran = Ran::from(run.stdin(fs::File::open(input).unwrap()).output().unwrap());
+    assert!(ran.code == Some(0) && ran.stderr.contains("were idle"), "{ran:#?}");
 }

@@ -17,7 +17,7 @@ use super::watch::{Stop, Watch};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
 use crate::sys::Spawner;
-use crate::{Account, Dirs, Launch, sandbox};
+use crate::{Account, Dirs, Launch, process_state, sandbox};
 
 /// What carrying out runs takes.
 pub(super) struct Bench {
@@ -115,8 +115,7 @@ fn execute(
     if let Some(feeder) = &feeder {
         feeder.begin();
     }
-    let stdin =
-        if launch.spec.stdin { InputPipe::of(child.pid.as_raw_pid()).map(|pipe| pipe.id) } else { None };
+    let stdin = feeder.as_ref().and_then(|feeder| InputPipe::id_of(feeder.pipe()));
     on_start(started, process);
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
@@ -173,6 +172,7 @@ fn execute(
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }
     }
+    notes.extend(process_state::shortfalls(&launch.spec.process));
     let output = watch.conclude_output(&bench.dirs, stop, files);
     notes.extend(watch.channels.iter().flat_map(Capture::losses));
     let exit = stopped.unwrap_or(exit);

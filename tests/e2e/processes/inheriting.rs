@@ -59,7 +59,7 @@ fn a_slurm_script_and_its_output_file_have_the_submitters_state_unless_it_says_o
 }
 
 #[test]
-fn a_limit_that_the_site_cannot_give_is_lowered() {
+fn a_limit_that_the_site_cannot_give_is_lowered_with_a_note() {
     for owner in owners() {
         let mut grid = Grid::empty();
         let mut site = grid.prepare_as(owner, &["--cores", "1"]);
@@ -67,6 +67,7 @@ fn a_limit_that_the_site_cannot_give_is_lowered() {
         grid.enter(site);
         let ran = in_shell(&grid[0], "ulimit -Ss 65536; $GRIDLB run -- sh -c 'ulimit -s'");
         assert_eq!(ran.stdout, "16384\n");
+        assert!(ran.stderr.contains("(ulimit -s)"), "{ran:#?}");
     }
 }
 

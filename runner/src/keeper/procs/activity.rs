@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::time::Duration;
 
@@ -68,6 +68,10 @@ impl InputPipe {
         let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
         let found = handle.metadata().ok()?;
         found.file_type().is_fifo().then(|| Self { handle, id: file_id(&found) })
+    }
+
+    pub fn id_of(pipe: BorrowedFd) -> Option<FileId> {
+        rustix::fs::fstat(pipe).ok().map(|found| (found.st_dev, found.st_ino))
     }
 
     pub fn has_unread_data(&self) -> bool {
