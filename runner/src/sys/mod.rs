@@ -10,6 +10,7 @@ mod vfork;
 
 use std::ffi::{CStr, c_long};
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
 
@@ -63,12 +64,17 @@ pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.
 pub(crate) fn close_inherited() -> io::Result<()> {
-    close_listed("/proc/self/fd")
+    close_listed("/proc/self/fd", |_| false)
 }
 
-/// `table` is the directory in `/proc` that lists the calling thread's descriptors, none of which may have an owner.
-fn close_listed(table: &str) -> io::Result<()> {
-    let names: Vec<_> = fs::read_dir(table)?.flatten().map(|entry| entry.file_name()).collect();
+/// `table` is the directory in `/proc` that lists the calling thread's descriptors.
+/// Only those that `keep` chooses, by their entry there, may have an owner.
+fn close_listed(table: &str, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
+    let names: Vec<_> = fs::read_dir(table)?
+        .flatten()
+        .filter(|entry| !keep(&entry.path()))
+        .map(|entry| entry.file_name())
+        .collect();
     for fd in names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&fd: &i32| fd > 2) {
         // SAFETY: nothing owns these descriptors.
         unsafe { libc::close(fd) };

@@ -3,8 +3,10 @@
 //! A child has a copy of the keeper's descriptors until its `exec` is through, which on a loaded machine can be
 //! long after the keeper has closed its own. Linux will not run a file that anyone has open for writing.
 
+use std::hash::RandomState;
+use std::path::Path;
 use std::sync::RwLock;
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use rustix::thread::gettid;
 
@@ -19,6 +21,8 @@ pub(super) static COPYING: RwLock<()> = RwLock::new(());
 /// `work` must use no descriptor that was open before, and keep none that it opens.
 /// It finds its own in [`own_descriptors`], since `/proc/self/fd` lists those of the first thread.
 pub(crate) fn with_private_files<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    // Before Linux 3.17 a hash map's seed comes from a file, which is opened once for all threads.
+    let _ = RandomState::new();
     let alone = || {
         let is_private = leave_table();
         let result = work();
@@ -47,7 +51,9 @@ fn leave_table() -> bool {
     // SAFETY: the call reads no memory, and this thread owns no descriptor.
     let is_private = done(unsafe { libc::unshare(libc::CLONE_FILES) }.into()).is_ok();
     if is_private {
-        let _ = close_listed(&own_descriptors());
+        let is_random =
+            |entry: &Path| fs::read_link(entry).is_ok_and(|file| file == Path::new("/dev/urandom"));
+        let _ = close_listed(&own_descriptors(), is_random);
     }
     is_private
 }
