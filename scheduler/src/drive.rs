@@ -115,6 +115,7 @@ impl Site {
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
             Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
+            Event::VetPutOff { origin, job, cause } => self.vet_put_off(origin, job, cause),
             Event::Collected { site, ticket, fetched } => self.collected(site, ticket, fetched),
             Event::Landed { job, index, landed } => self.landed(job, index, landed),
             Event::Leave => self.leave(),

@@ -47,6 +47,12 @@ pub enum Event {
         job: Uuid,
         verdict: Result<(), String>,
     },
+    /// Answers [`Effect::Vet`] with no verdict, since this site is short of something that the check needs.
+    VetPutOff {
+        origin: SiteId,
+        job: Uuid,
+        cause: String,
+    },
     /// Answers [`Effect::Collect`], with what has come home or why it cannot be had.
     Collected {
         site: SiteId,

@@ -51,6 +51,11 @@ impl Trust {
     }
 }
 
+fn try_resources() -> std::io::Result<()> {
+    std::fs::File::open("/dev/null")?;
+    std::thread::Builder::new().spawn(|| ()).map(drop)
+}
+
 fn has_own_account(uid: u32) -> bool {
     uid != 0 && is_root()
 }
@@ -141,6 +146,14 @@ impl Agent {
             runner::vet(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
         });
         let verdict = verdict.await.unwrap_or_else(|error| Err(error.to_string()));
+        // A check that could not open a file or start a thread says nothing about the job.
+        if verdict.is_err()
+            && let Err(error) = try_resources()
+            && runner::is_shortage(&error)
+        {
+            let cause = format!("its agent cannot check the job: {error}");
+            return self.handle(Event::VetPutOff { origin, job, cause });
+        }
         self.handle(Event::Vetted { origin, job, verdict });
     }
 

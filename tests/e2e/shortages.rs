@@ -209,3 +209,16 @@ fn a_task_at_home_waits_out_a_shortage_or_moves_to_a_site_with_room() {
     assert_eq!(grid[0].ok(&["logs", &id]), "b\n");
     limit(usual.current).unwrap();
 }
+
+#[test]
+fn a_site_that_has_no_descriptor_to_check_a_job_with_does_not_refuse_it_for_good() {
+    let grid = Grid::of(&[0, 1]);
+    grid[1].ok(&["run", "--", "true"]);
+    let (agent, usual) = (Pid::from_raw(grid[1].pid()), getrlimit(Resource::Nofile));
+    let usual = prlimit(agent, Resource::Nofile, Rlimit { current: Some(3), ..usual }).unwrap();
+    // The check reads a token in the job's directory.
+    let id = grid[0].submit(&["--workdir", grid.shared().to_str().unwrap()], "true");
+    until_waits_for(&grid[0], &id, "b cannot start it now (its agent cannot check the job");
+    prlimit(agent, Resource::Nofile, usual).unwrap();
+    grid[0].ok(&["wait", &id]);
+}

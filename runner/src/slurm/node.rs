@@ -7,7 +7,7 @@ use common::{Exit, Outcome};
 
 use super::ending;
 use super::papers::Papers;
-use crate::keeper::run_alone;
+use crate::keeper::{is_shortage, run_alone};
 use crate::{Dirs, Launch, gpu_devices, sys, vet};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -26,8 +26,10 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     fit_to_allocation(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.
     let outcome = match vet(&papers.dirs, &launch.spec, None, launch.confinement.as_ref()) {
-        Ok(()) => run_alone(papers.dirs.clone(), &launch, &terminate, ending::interrupted())
-            .map_err(|error| error.to_string()),
+        Ok(()) => match run_alone(papers.dirs.clone(), &launch, &terminate, ending::interrupted()) {
+            Err(error) if is_shortage(&error) => Ok(Outcome::bare(Exit::Returned)),
+            other => other.map_err(|error| error.to_string()),
+        },
         Err(cause) => Err(format!("on the cluster's node, {cause}")),
     };
     let mut outcome = outcome.unwrap_or_else(|cause| Outcome::bare(Exit::NotStarted(cause)));

@@ -39,6 +39,16 @@ impl Inbox {
         self.unvetted.contains_key(&origin)
     }
 
+    fn take_unvetted(&mut self, origin: SiteId, job: Uuid) -> Vec<Offer> {
+        let Some(waiting) = self.unvetted.get_mut(&origin) else { return Vec::new() };
+        let taken =
+            waiting.extract_if(.., |(offer, _)| offer.spec.uuid == job).map(|(offer, _)| offer).collect();
+        if waiting.is_empty() {
+            self.unvetted.remove(&origin);
+        }
+        taken
+    }
+
     pub fn expire_verdicts(&mut self, now: Time) {
         while let Some((_, job)) = self.expiries.pop_front_if(|(until, _)| now >= *until) {
             self.verdicts.remove(&job);
@@ -113,14 +123,22 @@ impl Site {
         let is_asked = self.inbox.checks.remove(&(origin, job));
         self.inbox.verdicts.insert((origin, job), verdict.clone());
         self.inbox.expiries.push_back((self.now.time + VERDICT_LIFE, (origin, job)));
-        let waiting = self.inbox.unvetted.remove(&origin).unwrap_or_default();
-        let (ready, rest): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|(offer, _)| offer.spec.uuid == job);
-        self.inbox.unvetted.extend((!rest.is_empty()).then_some((origin, rest)));
+        let ready = self.inbox.take_unvetted(origin, job);
         if self.is_peer(origin) {
-            ready.into_iter().for_each(|(offer, _)| self.on_offer(origin, offer));
+            ready.into_iter().for_each(|offer| self.on_offer(origin, offer));
             if is_asked {
                 self.answer_check(origin, job, verdict);
+            }
+        }
+    }
+
+    /// Takes none of the job's tasks that are on offer, and says why.
+    pub(crate) fn vet_put_off(&mut self, origin: SiteId, job: Uuid, cause: String) {
+        self.inbox.checks.remove(&(origin, job));
+        for Offer { id, .. } in self.inbox.take_unvetted(origin, job) {
+            if self.is_peer(origin) && !self.answer_if_decided(origin, id) {
+                self.out.promise(origin, Handoff::Short(id.number, cause.clone()));
+                self.record_answer(origin, id.number, Answer::Took { below: id.number });
             }
         }
     }
