@@ -22,8 +22,8 @@ use crate::{
     Account, Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Grant, Invitation,
     IssuedToken, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
     NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Overview, Problem, Prune, Pruned,
-    Reservation, Reservations, RevokeQuery, SOCKET, SiteAction, Status, StdinQuery, StdinReceipt, Submitted,
-    Token, Tokens, WaitQuery,
+    Reservation, Reservations, Retried, RetryQuery, RevokeQuery, SOCKET, SiteAction, Status, StdinQuery,
+    StdinReceipt, Submitted, Token, Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -146,8 +146,8 @@ impl Client {
         self.call(Method::POST, &format!("jobs/{id}/cancel"), None).await
     }
 
-    pub async fn retry(&self, id: &JobRef) -> Result<Changed, ClientError> {
-        self.call(Method::POST, &format!("jobs/{id}/retry"), None).await
+    pub async fn retry(&self, id: &JobRef, query: RetryQuery) -> Result<Retried, ClientError> {
+        self.call(Method::POST, &format!("jobs/{id}/retry?{}", form(&query)?), None).await
     }
 
     pub async fn explain(&self, id: &JobRef) -> Result<Explanation, ClientError> {

@@ -22,6 +22,8 @@ pub enum ProblemKind {
     WrongMethod,
     /// A name is taken, or the job has yet to end.
     Conflict,
+    /// A retry must say which files to run with, as the job's have changed.
+    FilesChanged,
     TooLarge,
     /// The site cannot do this now, but may later.
     Unavailable,

@@ -21,7 +21,7 @@ pub struct NewReservation {
     /// The latest end. Without one, it starts as early as it can.
     #[serde(default)]
     pub by: Option<Timestamp>,
-    /// By default this site, or another if this one has too few cores.
+    /// By default this site alone. At another, that site's own running tasks end first, unless its owner lets them be suspended.
     #[serde(default)]
     pub sites: Vec<SiteName>,
 }

@@ -24,6 +24,9 @@ pub struct NewJob {
     pub command: Vec<String>,
     /// The text of a script that travels with the job.
     pub script: Option<String>,
+    /// The file at the site that `script` was read from. A retry looks there for changes.
+    #[schema(value_type = Option<String>)]
+    pub script_source: Option<PathBuf>,
     /// The job's whole environment, but for what gridlb adds. `PATH` is by default the system's.
     pub env: BTreeMap<String, String>,
     /// Absolute paths that the job must be able to read wherever it runs.
@@ -83,6 +86,9 @@ pub struct NewJob {
     pub at_once: Option<u32>,
     /// Makes an array with one task for each, from 1, which gets it as its last argument.
     pub lines: Option<Vec<String>>,
+    /// The file at the site that `lines` were read from. A retry looks there for changes.
+    #[schema(value_type = Option<String>)]
+    pub lines_source: Option<PathBuf>,
     /// Jobs of this site that must all succeed first.
     pub after: Vec<JobRef>,
     /// Inputs that are at the site already.

@@ -195,8 +195,10 @@ pub enum Call {
     #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]
     Cancel(jobs::ManyJobs),
     /// Give a new attempt to the tasks of a job that did not succeed
-    #[command(after_help = "Example:\n  gridlb retry lab-42")]
-    Retry(jobs::OneJob),
+    ///
+    /// If its script, inputs or lines have changed since, say which to run with: --as-submitted or --as-now.
+    #[command(after_help = "Examples:\n  gridlb retry lab-42\n  gridlb retry lab-42 --as-now")]
+    Retry(jobs::RetryArgs),
     /// Say why a job waits and when it should start, or why it moved or failed
     #[command(after_help = "Example:\n  gridlb explain lab-42")]
     Explain(jobs::OneJob),

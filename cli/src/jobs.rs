@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use api::{
     Adjustment, CHANGES_LIMIT, Change, ChangeResult, Changed, Changes, Client, ClientError, Job, JobPage,
-    JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune, State,
+    JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune, Retried, RetryFiles, RetryQuery, State,
 };
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,18 @@ pub struct OneJob {
     id: JobRef,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    job: OneJob,
+    /// Run with the script, inputs and lines that the job has stored, although they have changed since
+    #[arg(long, conflicts_with = "as_now")]
+    as_submitted: bool,
+    /// Run with them as they are now, and store those in place of the old ones
+    #[arg(long)]
+    as_now: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -147,9 +159,17 @@ pub async fn priority(client: &Client, args: PriorityArgs) -> Result<()> {
     args.format.print(&Done { changed, words: ["changed the priority of", "has no task waiting"] })
 }
 
-pub async fn retry(client: &Client, args: OneJob) -> Result<()> {
-    args.format
-        .print(&Done { changed: client.retry(&args.id).await?, words: ["requeued", "has no task to retry"] })
+pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
+    let files = match (args.as_submitted, args.as_now) {
+        (true, _) => Some(RetryFiles::AsSubmitted),
+        (_, true) => Some(RetryFiles::AsNow),
+        _ => None,
+    };
+    let Retried { id, tasks, notices } = client.retry(&args.job.id, RetryQuery { files }).await?;
+    notices.iter().for_each(output::notice);
+    args.job
+        .format
+        .print(&Done { changed: Changed { id, tasks }, words: ["requeued", "has no task to retry"] })
 }
 
 pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {

@@ -27,7 +27,7 @@ pub struct ReserveArgs {
     /// The latest end [default: none, and it starts as early as it can]
     #[arg(long, value_name = "WHEN", value_parser = when::parse)]
     by: Option<Timestamp>,
-    /// Hold them there (repeatable: at all, or at none) [default: here, or elsewhere if this site has too few]
+    /// Hold them there (repeatable: at all, or at none) [default: here]
     #[arg(long = "site", value_name = "NAME")]
     sites: Vec<SiteName>,
     #[command(flatten)]
@@ -83,11 +83,16 @@ pub async fn reserve(client: &Client, args: ReserveArgs) -> Result<()> {
             let (cores, length) = args.cores.zip(args.length).context("give --cores and --for")?;
             let (seconds, from) =
                 (duration::whole_seconds(length), Some(args.from.unwrap_or_else(when::now)));
-            args.format.print(
-                &client
-                    .reserve(&NewReservation { cores, seconds, from, by: args.by, sites: args.sites })
-                    .await?,
-            )
+            let made = client
+                .reserve(&NewReservation { cores, seconds, from, by: args.by, sites: args.sites })
+                .await?;
+            if made.sites.iter().any(|site| Some(site) != made.id.site.as_ref()) {
+                output::notice(
+                    "at another site, the cores that its own tasks hold at the start come only as those tasks end, \
+                     unless its owner has set others_may_suspend",
+                );
+            }
+            args.format.print(&made)
         }
     }
 }

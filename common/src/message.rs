@@ -220,9 +220,18 @@ pub enum News {
     Parked(String),
     /// Also said when it is resumed.
     Started(Wall),
-    /// With the time of its start.
-    Suspended(Wall),
+    /// With the time of its start, and the cause unless release 0.1.0 suspended it.
+    Suspended(Wall, Option<Suspension>),
     Ended(Outcome),
+}
+
+/// What a run's cores were taken for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Suspension {
+    /// By the site that asked for it, and its number there.
+    Reservation { asker: SiteId, number: JobNo, user: String },
+    /// A queue of the run's site, which had lent them.
+    Queue(String),
 }
 
 /// About one reservation, by its number at the site that asks for it.

@@ -36,8 +36,9 @@ pub use devices::{GpuDevice, gpu_devices};
 pub use dirs::{Dirs, RESERVE_BYTES};
 pub use enclosing::EnclosingJob;
 pub use files::{
-    Blobs, Listed, Missing, Source, Want, check_outputs, land, land_once, open_result, open_results, pack,
-    pack_folders, places, snapshot, stage, unpack, unstage,
+    Base, Baseline, Blobs, LISTED_CHANGES, Listed, Missing, STAGING, Selection, Source, Want, changed_inputs,
+    check_outputs, land, land_once, open_result, open_results, pack, pack_folders, places, read_source,
+    snapshot, stage, unpack, unstage,
 };
 pub use keeper::{await_erasure, internal_main, is_job, is_shortage, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};

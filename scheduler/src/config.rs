@@ -33,6 +33,8 @@ pub struct Config {
     pub disk: Option<Disk>,
     /// Where the reservations that are asked for here are placed.
     pub fit: Fit,
+    /// Whether other sites' reservations may suspend the tasks that were submitted here.
+    pub others_may_suspend: bool,
     pub planner: Algorithm,
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
@@ -64,6 +66,7 @@ impl Default for Config {
             queues: Arc::default(),
             disk: None,
             fit: Fit::default(),
+            others_may_suspend: false,
             planner: Algorithm::default(),
             probe: true,
             rule: Rule::Predictive,

@@ -39,7 +39,7 @@ pub use durable::{Batch, Key, Row, SiteRow};
 pub use event::{Collect, Effect, Event, KeeperState, Land, Start};
 pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{
-    End, Ending, Fetched, Files, Input, Job, Landed, Landing, Move, Phase, Progress, Stage, Staged,
+    End, Ending, Fetched, Files, Input, Job, Landed, Landing, Move, Phase, Progress, Sources, Stage, Staged,
     SubmitError, Task, Volume,
 };
 pub use market::{Account, Entry, EntryId, LedgerFull, Stake};

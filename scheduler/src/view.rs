@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use common::message::Suspension;
 use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
 
 use crate::{Member, Roster, Site, Stage, Task};
@@ -200,7 +201,13 @@ impl Site {
 
     /// How many of a job's tasks are suspended, or whether `only` that one is.
     pub fn suspended(&self, job: JobNo, only: Option<u32>) -> u64 {
-        self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX))).count() as u64
+        self.suspensions(job, only).count() as u64
+    }
+
+    /// What each of those was suspended for, if that is known.
+    pub fn suspensions(&self, job: JobNo, only: Option<u32>) -> impl Iterator<Item = Option<&Suspension>> {
+        let tasks = self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX)));
+        tasks.map(|(_, cause)| cause.as_ref())
     }
 
     /// Whether the machine's other work alone leaves no core for a guest.

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 
 const PAST = { cancel: "Cancelled", retry: "Queued" };
+const FILES = { as_submitted: "As submitted", as_now: "As they are now" };
 
 /** `report` gets `{message, isRefusal}` once the agent has answered. */
 export function actionButtons(id, { counts }, report) {
@@ -12,7 +13,7 @@ export function actionButtons(id, { counts }, report) {
   const unsuccessful = counts.failed + counts.cancelled + counts.lost + counts.unreachable;
   const button = (verb, label, isPossible, warning) => {
     const onclick = async () => {
-      if (!warning || (await confirmed(`${label} ${id}?`, warning, `Yes, ${verb}`)))
+      if (!warning || (await ask(`${label} ${id}?`, warning, { yes: `Yes, ${verb}` })))
         report(await send(id, verb));
     };
     return h(
@@ -29,25 +30,35 @@ export function actionButtons(id, { counts }, report) {
   );
 }
 
-async function send(id, verb) {
+async function send(id, verb, files) {
   try {
-    const { tasks } = await post(`jobs/${id}/${verb}`);
+    const { tasks, notices = [] } = await post(`jobs/${id}/${verb}`, { files });
     const done = `${PAST[verb]} ${format.count(tasks, "task")}${verb === "retry" ? " to run again" : ""}.`;
-    return { message: tasks > 0 ? done : `There was nothing to ${verb}.`, isRefusal: false };
+    const outcome = tasks > 0 ? done : `There was nothing to ${verb}.`;
+    return { message: [outcome, ...notices.map((notice) => `Note: ${notice}.`)].join(" "), isRefusal: false };
   } catch (error) {
+    if (error.kind === "files_changed" && !files) {
+      const choice = await ask(`Retry ${id} with which files?`, error.message, FILES);
+      if (choice) return send(id, verb, choice);
+    }
     const unsure = `The agent did not answer, so the ${verb} may not have happened. Check the job's state once it is back.`;
     return { message: error instanceof Problem ? error.message : unsure, isRefusal: true };
   }
 }
 
-function confirmed(question, warning, yes) {
+/** Resolves to the key of the choice that was taken, or to "" for none. */
+function ask(question, warning, choices) {
   const answer = (selector, label, value) => h(selector, { onclick: () => dialog.close(value) }, label);
   const dialog = h(
     "dialog.card",
     { "aria-label": question },
     h("h2", question),
     h("p", warning),
-    h("div.actions", answer("button", "Go back", ""), answer("button.danger", yes, "yes")),
+    h(
+      "div.actions",
+      answer("button", "Go back", ""),
+      ...Object.entries(choices).map(([value, label]) => answer("button.danger", label, value)),
+    ),
   );
   const dismiss = () => dialog.close("");
   addEventListener("hashchange", dismiss);
@@ -57,7 +68,7 @@ function confirmed(question, warning, yes) {
     dialog.onclose = () => {
       removeEventListener("hashchange", dismiss);
       dialog.remove();
-      resolve(dialog.returnValue === "yes");
+      resolve(dialog.returnValue);
     };
   });
 }

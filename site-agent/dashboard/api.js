@@ -6,7 +6,12 @@ const STORED = "gridlb-token";
 export class Outage extends Error {}
 
 /** The agent's refusal, in its own words. */
-export class Problem extends Error {}
+export class Problem extends Error {
+  constructor({ kind, message }) {
+    super(message);
+    this.kind = kind;
+  }
+}
 
 /** Sends `refused` when the agent no longer takes the token. */
 export const session = new EventTarget();
@@ -45,8 +50,8 @@ export async function get(path, query, signal) {
   return json(await open(path, query, { signal }));
 }
 
-export async function post(path) {
-  return json(await open(path, {}, { method: "POST" }));
+export async function post(path, query = {}) {
+  return json(await open(path, query, { method: "POST" }));
 }
 
 /** Each piece of a body, as it arrives. */
@@ -83,7 +88,7 @@ function outage(cause) {
 async function checked(response) {
   if (response.ok) return response;
   // An answer that is not JSON comes from a proxy, which could not reach the agent either.
-  throw new Problem((await json(response)).message);
+  throw new Problem(await json(response));
 }
 
 /** A browser may refuse to store anything. The token then lasts as long as the page. */

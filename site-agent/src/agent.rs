@@ -327,7 +327,13 @@ impl Agent {
             Effect::Start(start) => order(keeper::Order::Start(start)),
             Effect::FixInputs(job) => drop(self.runtime.spawn(self.clone().fix_inputs(job))),
             Effect::Stop(run) => order(keeper::Order::Stop(run)),
-            Effect::Suspend(run, is_suspended) => order(keeper::Order::Suspend(run, is_suspended)),
+            Effect::Suspend(run, is_suspended) => {
+                if let Some(line) = crate::suspension::log_line(&core.site, run).filter(|_| is_suspended) {
+                    // A log that blocks must not hold the lock.
+                    self.runtime.spawn_blocking(move || tracing::info!("{line}"));
+                }
+                order(keeper::Order::Suspend(run, is_suspended))
+            }
             Effect::Withdraw(run) => order(keeper::Order::Withdraw(run)),
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
             Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),

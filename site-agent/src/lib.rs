@@ -28,6 +28,7 @@ mod start;
 mod state_dir;
 mod stdin;
 mod store;
+mod suspension;
 mod timed;
 mod transfer;
 mod trust;

@@ -61,6 +61,7 @@ impl Offer {
             queues: settings.rules.clone(),
             disk: settings.classes.map(|classes| classes.disk()),
             fit: settings.reservations.fit,
+            others_may_suspend: settings.reservations.others_may_suspend,
             planner: settings.planner,
             probe: settings.probe.is_some(),
             ..Config::default()

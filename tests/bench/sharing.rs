@@ -88,7 +88,13 @@ fn budgets(others: usize) {
 }
 
 fn reservations() {
-    let grid = Grid::of(&[2, 2, 2]);
+    let mut grid = Grid::of(&[2]);
+    for _ in 0..2 {
+        let mut willing = grid.prepare(&["--cores", "2"]);
+        willing.configure("[reservations]\nothers_may_suspend = true");
+        grid.enter(willing);
+    }
+    grid.settle();
     let reserve = |options: &[&str]| {
         let args =
             [&["reserve", "--json", "--cores", "2", "--for", "1s", "--site", "b", "--site", "c"], options]

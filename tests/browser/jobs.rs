@@ -99,6 +99,22 @@ fn a_job_explains_itself_streams_its_log_and_is_cancelled_and_retried() {
 }
 
 #[test]
+fn a_retry_after_an_edit_asks_which_files() {
+    let grid = Grid::of(&[1]);
+    let (site, script) = (&grid[0], grid[0].cwd.join("e.sh"));
+    std::fs::write(&script, "false").unwrap();
+    site.run(&["run", "e.sh"]);
+    std::fs::write(&script, "true").unwrap();
+    let browser = Browser::at(site);
+    browser.go("#/jobs/a-1");
+    browser.click("button.retry", "Retry");
+    browser.sees("dialog", "was edited");
+    browser.click("dialog button", "As they are now");
+    browser.sees(".named .badge", "succeeded");
+    browser.finish();
+}
+
+#[test]
 fn all_of_it_works_by_keyboard() {
     let grid = Grid::of(&[3]);
     let (site, script) = (&grid[0], grid.gate("never").script());

@@ -45,7 +45,7 @@ fn idle_quota_is_lent_and_taken_back_by_suspension_through_a_kill_of_the_agent()
     grid[0].start();
     let site = &grid[0];
     until_counts(site, &borrower, (3, 7));
-    site.until_explains(&borrower, &["is suspended at a: its cores have gone"]);
+    site.until_explains(&borrower, &["is suspended at a: its cores have gone back to the queue physics"]);
     site.until_explains(&owner, &["Its queue, physics, has no quota left for it"]);
     let Queues { queues } = serde_json::from_str(&site.ok(&["queues", "--json"])).unwrap();
     let cores = |at: usize| {

@@ -48,10 +48,14 @@ fn cores_are_held_at_every_site_through_kills_and_a_refusal_holds_nothing() {
 
 #[test]
 fn a_reservation_suspends_what_is_in_its_way_and_keeps_its_cores_for_its_own_jobs() {
-    let grid = Grid::of(&[0, 2]);
+    let mut grid = Grid::of(&[0]);
+    let mut willing = grid.prepare(&["--cores", "2", "--share", grid.shared().to_str().unwrap()]);
+    willing.configure("[reservations]\nothers_may_suspend = true");
+    grid.enter(willing);
+    grid.settle();
     let (home, host, gate) = (&grid[0], &grid[1], grid.gate("go"));
     let other = host.submit_running(&["--cores", "2"], &gate.script());
-    let id = home.ok(&["reserve", "--cores", "1", "--for", "1h"]);
+    let id = home.ok(&["reserve", "--cores", "1", "--for", "1h", "--site", "b"]);
     host.until_state(&other, State::Suspended);
     let waiting = host.submit(&["--cores", "2"], "true");
     host.until_explains(&waiting, &["Reservations now hold 1 core here"]);
@@ -67,6 +71,44 @@ fn a_reservation_suspends_what_is_in_its_way_and_keeps_its_cores_for_its_own_job
     gate.open();
     host.until_state(&other, State::Succeeded);
     host.until_state(&waiting, State::Succeeded);
+}
+
+#[test]
+fn nothing_is_reserved_at_another_site_unless_it_is_named() {
+    let grid = Grid::of(&[4, 2]);
+    grid[1].run(&["reserve", "--cores", "3", "--for", "1h"]).failed_with("it has only 2 cores");
+    grid[1].ok(&["site", "drain", "b"]);
+    grid[1].run(&["reserve", "--cores", "2", "--for", "1h"]).failed_with("it is draining");
+    assert!(standing(&grid[0]).is_empty());
+}
+
+#[test]
+fn another_sites_reservation_suspends_only_guests_and_is_named_as_the_cause() {
+    let grid = Grid::of(&[2, 0]);
+    let (host, asker, gate) = (&grid[0], &grid[1], grid.gate("go"));
+    let own = host.submit_running(&[], &gate.script());
+    let guest = asker.submit_running(&[], "sleep 600");
+    let made = asker.run(&["reserve", "--cores", "2", "--for", "1h", "--site", "a"]);
+    assert!(made.stderr.contains("come only as those tasks end"), "{made:?}");
+
+    asker.until_state(&guest, State::Suspended);
+    let cause = format!("reservation b-2 of {}", standing(asker)[0].user);
+    for command in [&["show", &guest][..], &["jobs"], &["explain", &guest]] {
+        let said = asker.ok(command);
+        assert!(said.contains(&cause), "{said}");
+    }
+    until("it is logged", || {
+        host.log().contains(&format!("suspended b-1.1: its cores have gone to {cause}"))
+    });
+
+    let wide = asker.submit(&["--reservation", "b-2", "--cores", "2"], "true");
+    asker.until_explains(&wide, &["that site's own tasks"]);
+    assert_eq!(host.show(&own).summary.state, State::Running);
+    gate.open();
+    host.until_state(&own, State::Succeeded);
+    asker.until_state(&wide, State::Succeeded);
+    asker.ok(&["cancel", &guest]);
+    asker.until_state(&guest, State::Cancelled);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub fn read(path: &Path) -> Result<Matrix> {
         .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| anyhow!("cannot read {path:?}: {error}: give the path of a matrix file"))?;
     ensure!(bytes.len() as u64 <= MOST_BYTES, "{path:?} is over {} MiB: split the batch", MOST_BYTES >> 20);
-    let text = crate::submit::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
+    let text = api::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
 
     let lines = (1_usize..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
     // Below the header, `#` starts a spreadsheet's error, which must not pass for a comment.

@@ -22,8 +22,8 @@ pub fn read(path: &Path) -> Result<Vec<String>> {
         "{path:?} is over {} MiB: split it",
         limits::LINES_BYTES >> 20
     );
-    let text = super::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let text = api::text::decode(bytes).map_err(|error| anyhow!("{path:?} {error}"))?;
+    let lines = api::text::task_lines(&text);
     if let Some((number, _)) = lines.clone().find(|(_, line)| line.ends_with(' ')) {
         crate::output::notice(format!(
             "{path:?}, line {number}: the space at its end is part of the argument"

@@ -6,7 +6,6 @@ mod lines;
 mod options;
 mod program;
 mod slurm;
-pub mod text;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -34,6 +33,9 @@ impl JobArgs {
         let first = args.remove(0);
         let script = (!self.is_command).then(|| program::read_script(&first)).transpose()?;
         let lines = self.each_line.as_deref().map(lines::read).transpose()?;
+        let script_source = script.as_ref().and_then(|_| lasting_file(&here, first.as_ref()));
+        let lines_source =
+            self.each_line.as_deref().filter(|&path| path != "-").and_then(|path| lasting_file(&here, path));
         self.workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
 
         let (mut own, mut notices) = (std::env::vars_os().collect(), Vec::new());
@@ -88,6 +90,7 @@ impl JobArgs {
             name: self.name.or_else(|| Some(file_name(&first).into())),
             command,
             script,
+            script_source,
             needs: environment::needs(&env),
             env,
             workdir,
@@ -105,6 +108,7 @@ impl JobArgs {
             time_limit_seconds: self.time.map(|limit| limit.as_secs_f64()),
             priority: self.priority.unwrap_or(0),
             lines,
+            lines_source,
             after: self.after,
             inputs: files.inputs,
             files: Vec::new(),
@@ -190,6 +194,13 @@ pub async fn send(client: &Client, job: &NewJob) -> Result<Submitted> {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The full path of a file that the agent could read again, unlike a pipe or one of this process's descriptors.
+fn lasting_file(here: &Path, given: &Path) -> Option<PathBuf> {
+    let path: PathBuf = here.join(given).components().collect();
+    let is_descriptor = ["/dev/fd", "/dev/stdin", "/proc"].iter().any(|start| path.starts_with(start));
+    (!is_descriptor && path.is_file() && path.to_str().is_some()).then_some(path)
 }
 
 fn existing_dir(given: &Path) -> Result<PathBuf> {

@@ -56,7 +56,7 @@ pub fn read_script(path: &str) -> Result<String> {
     })?;
     ensure!(!bytes.contains(&0), "{path:?} is not a text script: put `--` before it to run it as a program");
     ensure!(bytes.len() <= limits::SCRIPT_BYTES, BadJob::ScriptSize);
-    super::text::decode(bytes).map_err(|error| anyhow!("the script {path:?} {error}"))
+    api::text::decode(bytes).map_err(|error| anyhow!("the script {path:?} {error}"))
 }
 
 #[cfg(test)]

@@ -56,6 +56,8 @@ pub struct Decision {
     pub resume: Vec<usize>,
     pub suspend: Vec<usize>,
     pub restart: Vec<usize>,
+    /// The queue that those two make room for.
+    pub reclaimer: Option<QueueId>,
     /// The room for guests.
     pub window: Window,
     /// The bidders that hold cores which others in their queue want. Time is free for the rest.
@@ -124,6 +126,7 @@ impl Sharer {
             } else if decision.suspend.is_empty() && decision.restart.is_empty() {
                 reclaim::Victims { suspend: decision.suspend, restart: decision.restart } =
                     reclaim::victims(rules, floor, queue, need);
+                decision.reclaimer = Some(queue);
                 // Were the cores dealt afresh, those who gave them up might get them back.
                 match claimant {
                     _ if decision.suspend.is_empty() => {}

@@ -60,13 +60,20 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
 }
 
 /// The youngest tasks, borrowers first, whose suspension frees `cores` for a reservation.
-pub fn make_way(rules: &Rules, floor: &Floor<'_>, mut cores: u32) -> Vec<usize> {
+/// Only the holders at the positions that `may_suspend` allows are chosen, even if they free too few.
+pub fn make_way(
+    rules: &Rules,
+    floor: &Floor<'_>,
+    mut cores: u32,
+    may_suspend: impl Fn(usize) -> bool,
+) -> Vec<usize> {
     if cores == 0 {
         return Vec::new();
     }
     let (holders, holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
-    let mut running: Vec<_> =
-        (0..holders.len()).filter(|&at| holders[at].standing == Standing::Running).collect();
+    let mut running: Vec<_> = (0..holders.len())
+        .filter(|&at| holders[at].standing == Standing::Running && may_suspend(at))
+        .collect();
     running.sort_by_key(|&at| (holdings.borrowed(holders[at].group.queue) == 0, holders[at].age));
     let is_needed = |&at: &usize| {
         let left = cores.saturating_sub(holders[at].size.cores);

@@ -16,7 +16,7 @@ use super::tree::{self, Node};
 use super::unpack::fill;
 
 /// Begins the name of a folder that results are still arriving in.
-pub(super) const STAGING: &str = ".gridlb-incoming-";
+pub const STAGING: &str = ".gridlb-incoming-";
 /// Takes the files within a destination that was empty, if one of their names has been taken since.
 const CLASHED: &str = "gridlb-results";
 

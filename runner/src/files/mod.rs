@@ -2,6 +2,7 @@
 
 mod blobs;
 mod choose;
+mod compare;
 mod exchange;
 mod landed;
 mod landing;
@@ -18,10 +19,11 @@ mod unpack;
 pub use blobs::{Blobs, Listed};
 pub use choose::check_outputs;
 pub(crate) use choose::{Choice, choose};
+pub use compare::{Baseline, LISTED_CHANGES, changed_inputs, read_source};
 pub use exchange::{Missing, Want};
 pub use landed::{open_result, open_results};
-pub use landing::{land, land_once, places, stage, unpack, unstage};
+pub use landing::{STAGING, land, land_once, places, stage, unpack, unstage};
 pub use pack::{pack, pack_folders};
-pub use snapshot::snapshot;
-pub use sources::Source;
+pub use snapshot::{Base, snapshot};
+pub use sources::{Selection, Source};
 pub(crate) use stock::Stock;

@@ -11,9 +11,9 @@ use std::thread;
 use common::{Digest, SiteId};
 
 use super::blobs::{Blobs, publish};
-use super::manifest::{Content, Entry, Manifest, invalid};
+use super::manifest::{Content, Entry, Manifest, invalid, plain};
 use super::pour::{BUFFER_BYTES, Zeros, buffered, pour};
-use super::sources::{self, Source};
+use super::sources::{self, Selection, Source};
 use super::tree::Node;
 use super::tree::attributes::Attributes;
 use super::tree::holes;
@@ -22,18 +22,39 @@ use crate::{Account, Dirs};
 /// Files that are open, and wait to be stored.
 const AHEAD: usize = 16;
 
+/// Inputs that are stored already.
+pub struct Base {
+    pub manifest: Digest,
+    /// The files to keep of them, by name. By default, all are kept.
+    pub only: Option<Vec<PathBuf>>,
+}
+
+impl Base {
+    fn read(self, blobs: &Blobs) -> io::Result<Manifest> {
+        let all = blobs.manifest(self.manifest)?;
+        let Some(names) = self.only else { return Ok(all) };
+        let mut kept = Manifest::default();
+        for name in names {
+            if let Some(entry) = all.entries().get(&plain(&name)) {
+                kept.add(&name, entry.clone())?;
+            }
+        }
+        Ok(kept)
+    }
+}
+
 /// Blocks until the inputs are on disk. Returns the manifest of these and of all in `base`, and the bytes
 /// that a site without any of them would fetch.
 pub fn snapshot(
     dirs: &Dirs,
     site: SiteId,
     account: Option<&Account>,
-    base: Option<Digest>,
-    sources: &[Source],
+    base: Option<Base>,
+    selection: Selection<'_>,
 ) -> io::Result<(Digest, u64)> {
     let blobs = Blobs::new(dirs, site);
     blobs.prepare()?;
-    let mut manifest = base.map(|base| blobs.manifest(base)).transpose()?.unwrap_or_default();
+    let mut manifest = base.map(|base| base.read(&blobs)).transpose()?.unwrap_or_default();
     let list = blobs.draft_list();
     File::create_new(&list)?;
     let mut drafts = Drafts { blobs: &blobs, new: HashMap::new(), linked: HashMap::new() };
@@ -43,7 +64,7 @@ pub fn snapshot(
         let finder = thread::Builder::new().spawn_scoped(scope, move || {
             let mut send =
                 |source, node| sender.send((source, node)).map_err(|_| ErrorKind::BrokenPipe.into());
-            Account::act(account, move || sources::find(sources, dirs.state(), &mut send)).flatten()
+            Account::act(account, move || sources::find(selection, dirs.state(), &mut send)).flatten()
         })?;
         found.into_iter().try_for_each(|(source, node)| drafts.add(&mut manifest, &source, node))?;
         finder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

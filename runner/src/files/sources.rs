@@ -16,9 +16,17 @@ pub struct Source {
     pub name: PathBuf,
 }
 
+/// The files and folders to read.
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    pub sources: &'a [Source],
+    /// Whether to leave out a folder that lies within a source. It is asked with and without the links in its path.
+    pub leaves_out: &'a (dyn Fn(&Path) -> bool + Sync),
+}
+
 /// Gives `found` each directory, file and link, until it fails.
 pub(super) fn find(
-    sources: &[Source],
+    Selection { sources, leaves_out }: Selection<'_>,
     state: &Path,
     found: &mut dyn FnMut(Source, Node) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -28,7 +36,7 @@ pub(super) fn find(
             return Err(clash(name));
         }
     }
-    let mut search = Search { named: &named, state: identity(&state.metadata()?), found };
+    let mut search = Search { named: &named, state: identity(&state.metadata()?), leaves_out, found };
     for (name, &path) in &named {
         let pinned = follow(path, state).map_err(|error| unreadable(path, error))?;
         search.visit(&pinned, path, name, 0)?;
@@ -51,6 +59,7 @@ pub(super) fn find(
 struct Search<'a> {
     named: &'a BTreeMap<PathBuf, &'a PathBuf>,
     state: (u64, u64),
+    leaves_out: &'a dyn Fn(&Path) -> bool,
     found: &'a mut dyn FnMut(Source, Node) -> io::Result<()>,
 }
 
@@ -77,7 +86,7 @@ impl Search<'_> {
             }
         } else if !metadata.is_dir() {
             refuse("is a pipe, a socket or a device: put its data in a plain file, or leave it out")
-        } else if identity(&metadata) == self.state {
+        } else if identity(&metadata) == self.state || depth > 0 && self.is_left_out(pinned, path) {
             Ok(())
         } else if depth > tree::DEPTH {
             refuse(&format!("is over {} folders deep: move it up", tree::DEPTH))
@@ -92,9 +101,14 @@ impl Search<'_> {
             })
         }
     }
+
+    fn is_left_out(&self, pinned: &File, path: &Path) -> bool {
+        (self.leaves_out)(path)
+            || fs::read_link(tree::path_of(pinned)).is_ok_and(|real| real != path && (self.leaves_out)(&real))
+    }
 }
 
-fn follow(path: &Path, state: &Path) -> io::Result<File> {
+pub(super) fn follow(path: &Path, state: &Path) -> io::Result<File> {
     let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
     let real = fs::read_link(tree::path_of(&pinned))?;
     // Results that could not be written in their place are the user's own.

@@ -21,7 +21,8 @@ fn an_input_can_be_run_while_other_tasks_are_slow_to_start() {
     fs::write(&big, [fs::read(&big).unwrap(), vec![1; 39 << 20]].concat()).unwrap();
     let job = script("./big");
     let sources = [Source { path: big, name: "big".into() }];
-    let (inputs, _) = snapshot(&site.dirs, job.run.origin, None, None, &sources).unwrap();
+    let selection = gridlb_runner::Selection { sources: &sources, leaves_out: &|_| false };
+    let (inputs, _) = snapshot(&site.dirs, job.run.origin, None, None, selection).unwrap();
     let Some(lease) = hold_up_exec(&slow) else { return println!("skipped: this file system has no leases") };
 
     // These children are born while the input is being written, and are stuck in `exec` until it has run.

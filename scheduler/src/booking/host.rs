@@ -42,6 +42,10 @@ impl Calendar {
         self.holds.insert((asker, number), (hold, None));
     }
 
+    pub fn get(&self, id: (SiteId, JobNo)) -> Option<&Hold> {
+        self.holds.get(&id).map(|(hold, _)| hold)
+    }
+
     fn live(&self) -> impl Iterator<Item = ((SiteId, JobNo), &Hold)> {
         self.holds.iter().map(|(&id, (hold, _))| (id, hold)).filter(|(_, hold)| hold.void.is_none())
     }

@@ -213,7 +213,7 @@ impl Site {
             self.lose_tasks_at(site);
             self.evict_guests_of(site);
         }
-        self.fail_jobs_bound_to_former_members();
+        self.fail_stranded_jobs(..);
     }
 
     fn require_admin(&self) -> Result<(), MembershipError> {

@@ -37,8 +37,8 @@ impl Site {
     pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
         if self.ledger.is_full() {
             return Err(SubmitError::QueueFull);
-        } else if let Some(other) = job.results.as_ref().and_then(|dir| self.ledger.claimant(dir)) {
-            return Err(SubmitError::ResultsTaken(other.0));
+        } else if let Some(other) = job.claimed_dir().and_then(|dir| self.claimant(dir)) {
+            return Err(SubmitError::ResultsTaken(other.spec.number.0));
         }
         let only = job.site.or((!job.spec.can_move()).then_some(self.me));
         match only.filter(|&site| site != self.me) {

@@ -99,14 +99,16 @@ impl Site {
     pub fn read_page(&mut self, now: Now, page: Vec<(Arc<Job>, Progress)>, next: Option<JobNo>) {
         self.advance(now);
         page.into_iter().for_each(|(job, progress)| self.read_job(job, progress));
-        self.ledger.admit_before(next.unwrap_or(JobNo(u64::MAX)));
+        let end = next.unwrap_or(JobNo(u64::MAX));
+        let start = self.next_unread().unwrap_or(end);
+        self.ledger.admit_before(end);
         if next.is_none() {
             self.ledger.backlog = None;
             if self.own.holding.take().is_some() {
                 self.out.touch();
             }
         }
-        self.fail_jobs_bound_to_former_members();
+        self.fail_stranded_jobs(start..end);
         self.settle();
     }
 

@@ -114,7 +114,7 @@ impl Site {
         self.ledger.follow_parents(number);
         // With nothing to retry, an ended job keeps the time of its end.
         self.ledger.retire_ended(ended_at.unwrap_or(now.wall), &mut self.out);
-        self.fail_jobs_bound_to_former_members();
+        self.fail_stranded_jobs(number..=number);
         self.asking.stir();
         self.settle();
         count.max(released)

@@ -2,7 +2,6 @@
 
 use common::message::{Handoff, News};
 use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Wall};
-use policy::Reach;
 
 use super::{End, Ending, Files, Landing, Move, Phase, Stage, Staged, Task};
 use crate::runs::PATIENCE;
@@ -19,12 +18,12 @@ impl Site {
                 self.on_parked((number, index, task), why);
             }
             (News::Parked(_), _) if current => {}
-            (News::Suspended(at), Some((number, index, task))) if current => {
+            (News::Suspended(at, cause), Some((number, index, task))) if current => {
                 self.mark_placed(number, index, task, Some(at));
-                self.ledger.set_suspended(&mut self.out, number, index, true);
+                self.ledger.set_suspended(&mut self.out, number, index, cause);
             }
             (News::Started(at), Some((number, index, task))) if current => {
-                self.ledger.set_suspended(&mut self.out, number, index, false);
+                self.ledger.set_resumed(&mut self.out, number, index);
                 if from != self.me
                     && let Some(inputs) = self.inputs_of(from, ticket)
                 {
@@ -34,10 +33,10 @@ impl Site {
             }
             // An attempt that was given up is now the task's only hope.
             (
-                News::Parked(_) | News::Started(_) | News::Suspended(_),
+                News::Parked(_) | News::Started(_) | News::Suspended(..),
                 Some((.., Task { phase: Phase::Undecided(_), .. })),
             ) => {}
-            (News::Parked(_) | News::Started(_) | News::Suspended(_), _) => {
+            (News::Parked(_) | News::Started(_) | News::Suspended(..), _) => {
                 self.out.promise(from, Handoff::Cancel(ticket))
             }
             (News::Ended(_), None) => self.out.promise(from, Handoff::Confirm(ticket)),
@@ -250,17 +249,6 @@ impl Site {
         let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
         for ticket in self.ledger.tickets.at(site) {
             self.conclude(site, ticket, Outcome::bare(exit.clone()), Files::None);
-        }
-    }
-
-    pub(crate) fn fail_jobs_bound_to_former_members(&mut self) {
-        let bound = self
-            .ledger
-            .queue()
-            .in_order(|class| matches!(class.reach, Reach::Only(site) if !self.is_peer(site)));
-        for job in bound.collect::<Vec<_>>() {
-            let end = End::new(Exit::NotStarted("its --site and this site are no longer in one grid".into()));
-            self.ledger.end_waiting(&mut self.out, job.job, end);
         }
     }
 }

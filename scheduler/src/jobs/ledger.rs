@@ -2,16 +2,17 @@
 //! the queue, the indexes, the counts and the store in step.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::message::Suspension;
 use common::{JobClass, JobNo, Now, Shape, SiteId, Ticket, Time, Wall, limits};
 use policy::sharing::Discipline;
 use policy::{Figures, Habits, History, Queue, Reach, Waiting};
 
-use super::{Arrival, Backlog, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets};
+use super::{
+    Arrival, Backlog, Claims, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets,
+};
 use crate::outbox::Outbox;
 use crate::{Config, Effect, Key, Land, Row};
 
@@ -24,8 +25,7 @@ pub(crate) struct Ledger {
     pub(super) jobs: BTreeMap<JobNo, Box<LiveJob>>,
     /// Their size in all.
     pub(super) bytes: u64,
-    /// Their results folders, by hash: the paths are long, and mostly alike.
-    claims: BTreeSet<(u64, JobNo)>,
+    pub(super) claims: Claims,
     pub backlog: Option<Backlog>,
     queue: Queue,
     config: Config,
@@ -42,7 +42,7 @@ pub(crate) struct Ledger {
     landings: Vec<Land>,
     pub parking: Parking,
     /// Kept in memory: their sites repeat their word.
-    pub suspended: BTreeSet<(JobNo, u32)>,
+    pub suspended: BTreeMap<(JobNo, u32), Option<Suspension>>,
     /// Jobs that some site refuses or fails.
     pub(super) barred: BTreeSet<(SiteId, JobNo)>,
     /// Each unfinished parent with each job that follows it.
@@ -62,7 +62,7 @@ impl Ledger {
             jobs: BTreeMap::new(),
             backlog: None,
             bytes: 0,
-            claims: BTreeSet::new(),
+            claims: Claims::default(),
             queue: Queue::new(config.order, config.kit.largest()),
             config,
             reservations: BTreeSet::new(),
@@ -74,7 +74,7 @@ impl Ledger {
             arrivals: BTreeMap::new(),
             landings: Vec::new(),
             parking: Parking::default(),
-            suspended: BTreeSet::new(),
+            suspended: BTreeMap::new(),
             barred: BTreeSet::new(),
             children: BTreeSet::new(),
             freed: BTreeSet::new(),
@@ -91,13 +91,6 @@ impl Ledger {
 
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
-    }
-
-    /// An unfinished job whose results go to `dir`.
-    pub fn claimant(&self, dir: &Path) -> Option<JobNo> {
-        let key = hash(dir);
-        let mut alike = self.claims.range((key, JobNo(0))..=(key, JobNo(u64::MAX))).map(|&(_, job)| job);
-        alike.find(|job| self.jobs[job].job.results.as_deref() == Some(dir))
     }
 
     pub fn queue(&self) -> &Queue {
@@ -140,6 +133,7 @@ impl Ledger {
     }
 
     pub(super) fn add(&mut self, job: Arc<Job>, arrived: Time) -> &mut LiveJob {
+        let job = job.without_sources();
         let reach = match job.site {
             Some(site) if site != self.me => Reach::Only(site),
             None if job.spec.can_move() && self.config.kit.allows(job.spec.time_limit) => Reach::Anywhere,
@@ -160,7 +154,7 @@ impl Ledger {
         let (bytes, like) = (job.bytes(), self.history.closest(habits));
         self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
         self.bytes += bytes;
-        self.claims.extend(job.results.as_deref().map(|dir| (hash(dir), number)));
+        self.claims.insert(&job);
         let live = LiveJob {
             job,
             bytes,
@@ -212,15 +206,26 @@ impl Ledger {
         self.requeue_parked(number);
     }
 
-    /// Records whether a task that has started is suspended.
-    pub fn set_suspended(&mut self, out: &mut Outbox, number: JobNo, index: u32, is_suspended: bool) {
-        let is_news = if is_suspended {
-            self.suspended.insert((number, index))
-        } else {
-            self.suspended.remove(&(number, index))
-        };
-        if is_news {
+    /// Records that a task which has started is suspended.
+    pub fn set_suspended(
+        &mut self,
+        out: &mut Outbox,
+        number: JobNo,
+        index: u32,
+        mut cause: Option<Suspension>,
+    ) {
+        // The names come from another site.
+        if let Some(Suspension::Reservation { user: name, .. } | Suspension::Queue(name)) = &mut cause {
+            *name = crate::handoff::shorten(std::mem::take(name));
+        }
+        if self.suspended.insert((number, index), cause).is_none() {
             // For those who watch the job.
+            self.edit(out, number, |_| ());
+        }
+    }
+
+    pub fn set_resumed(&mut self, out: &mut Outbox, number: JobNo, index: u32) {
+        if self.suspended.remove(&(number, index)).is_some() {
             self.edit(out, number, |_| ());
         }
     }
@@ -332,9 +337,7 @@ impl Ledger {
         if let Some(reservation) = live.job.spec.reservation {
             self.reserved.remove(&(reservation, number));
         }
-        if let Some(dir) = &live.job.results {
-            self.claims.remove(&(hash(dir), number));
-        }
+        self.claims.remove(&live.job);
         live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
         Some(live)
     }
@@ -406,8 +409,4 @@ impl Ledger {
 /// On the ledger's clock.
 pub(super) fn arrival(now: Now, submitted: Wall) -> Time {
     now.time + DAWN.saturating_sub(now.wall - submitted)
-}
-
-fn hash(dir: &Path) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(dir)
 }

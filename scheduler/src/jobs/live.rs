@@ -54,9 +54,7 @@ impl LiveJob {
 
     /// Whether the task exists, and nothing has happened to it alone.
     pub fn is_untouched(&self, index: u32) -> bool {
-        u64::from(index) >= self.progress.next
-            && self.job.tasks.contains(index)
-            && !self.progress.skipped.contains(index)
+        self.progress.is_untouched(&self.job, index)
     }
 
     pub fn has_waiting(&self) -> bool {

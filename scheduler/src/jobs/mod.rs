@@ -2,6 +2,7 @@
 
 mod admission;
 mod backlog;
+mod claims;
 mod commands;
 mod fate;
 mod ledger;
@@ -11,12 +12,15 @@ mod parents;
 mod parking;
 mod repute;
 mod results;
+mod sources;
 mod standing;
+mod stranded;
 mod tickets;
 
 pub use admission::SubmitError;
 pub(crate) use backlog::Backlog;
 pub use backlog::Volume;
+use claims::Claims;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::LiveJob;
 pub use model::{End, Ending, Input, Job, Landing, Move, Phase, Progress, Stage, Staged, Task};
@@ -24,4 +28,5 @@ pub(crate) use parking::{Departure, Parked, Parking};
 pub(crate) use repute::Repute;
 use results::Arrival;
 pub use results::{Fetched, Files, Landed};
+pub use sources::Sources;
 use tickets::Tickets;

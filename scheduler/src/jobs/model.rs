@@ -1,6 +1,6 @@
 //! A job and its tasks, as their origin stores them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, Note, SiteId, Tic
 use policy::Figures;
 use serde::{Deserialize, Serialize};
 
+use super::Sources;
 use crate::Stake;
 
-/// Fixed at submit.
+/// Fixed at submit, but for its late inputs and the files that a retry replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub spec: Arc<JobSpec>,
@@ -31,6 +32,9 @@ pub struct Job {
     /// Where the files that it creates go.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
+    /// `results` without its links, if it had any at submit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub real_results: Option<Box<Path>>,
     /// The most tasks that may have a site at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub at_once: Option<u32>,
@@ -55,7 +59,7 @@ pub struct Job {
     /// Earlier jobs that must all succeed first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub after: Vec<JobNo>,
-    /// Inputs that those will make. Storing them is the one change that a job undergoes.
+    /// Inputs that those will make.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late_inputs: Vec<Input>,
     /// The size of the inputs that are stored.
@@ -66,6 +70,9 @@ pub struct Job {
     pub lines: Arc<[String]>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_lines: bool,
+    /// `None` if it has no files, if release 0.1.0 stored it, and mostly in memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Option<Box<Sources>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,10 +94,15 @@ impl Job {
         self.estimate.or(self.spec.time_limit.map(|limit| limit / 2))
     }
 
-    /// A results folder is named `gridlb-SITE-NUMBER` by default.
-    fn takes_later_folder(&self) -> bool {
+    /// The job whose default folder, `gridlb-SITE-NUMBER`, has the name of this one's results folder.
+    pub fn default_folder_of(&self) -> Option<JobNo> {
         let name = self.results.as_ref().and_then(|dir| dir.file_name()?.to_str()?.strip_prefix("gridlb-"));
-        name.and_then(|name| name.rsplit('-').next()?.parse().ok()).map(JobNo) > Some(self.spec.number)
+        name.and_then(|name| name.rsplit('-').next()?.parse().ok()).map(JobNo)
+    }
+
+    /// Its results folder, by the one name that all spellings of it share.
+    pub fn claimed_dir(&self) -> Option<&Path> {
+        self.real_results.as_deref().or(self.results.as_deref())
     }
 
     pub fn line(&self, index: u32) -> Option<&String> {
@@ -161,7 +173,7 @@ impl Progress {
             tied: !job.after.is_empty()
                 || job.spec.reservation.is_some()
                 || job.budget.is_some()
-                || job.takes_later_folder(),
+                || job.default_folder_of() > Some(job.spec.number),
             has_notes: false,
             displaced: 0,
         }
@@ -197,6 +209,11 @@ impl Progress {
     pub(crate) fn shift(&mut self, from: Stage, to: Stage, tasks: u64) {
         self.tally[from as usize] -= tasks;
         self.tally[to as usize] += tasks;
+    }
+
+    /// Whether the task exists, and nothing has happened to it alone.
+    pub fn is_untouched(&self, job: &Job, index: u32) -> bool {
+        u64::from(index) >= self.next && job.tasks.contains(index) && !self.skipped.contains(index)
     }
 
     /// The tasks that have no row, in order.
@@ -322,6 +339,9 @@ pub struct End {
     pub denied: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Vec<Note>,
+    /// When the files of an attempt that did not succeed were in their place. A retry knows them by that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landed: Option<Wall>,
     /// Where the files that it created are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
@@ -357,6 +377,7 @@ impl End {
             usage: Usage::default(),
             denied: None,
             notes: Vec::new(),
+            landed: None,
             results: None,
         }
     }

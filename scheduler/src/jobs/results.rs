@@ -136,6 +136,9 @@ impl Site {
         if let Some(note) = note {
             end.add_note(note);
         }
+        if end.results.is_some() && end.ending != Ending::Succeeded {
+            end.landed = Some(self.now.wall);
+        }
         let task = Task { phase: Phase::Ended(end), ..task.clone() };
         self.ledger.set(&mut self.out, number, index, task);
     }

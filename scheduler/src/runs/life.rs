@@ -195,7 +195,11 @@ impl Site {
                 let is_suspended = run.row.preemption == Some(Preemption::Suspended);
                 let news = Handoff::News(
                     id.ticket,
-                    if is_suspended { News::Suspended(at) } else { News::Started(at) },
+                    if is_suspended {
+                        News::Suspended(at, run.row.suspension.clone())
+                    } else {
+                        News::Started(at)
+                    },
                 );
                 // Its claim was durable before it started, so this news waits for nothing.
                 if id.origin == self.me {

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Attempt;
+use common::message::{Attempt, Suspension};
 use common::{JobSpec, Outcome, Resources, RunId, Shape, SiteId, Ticket, Time, Wall};
 use policy::sharing::Sharer;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,9 @@ pub struct RunRow {
     pub may_restart: bool,
     #[serde(default)]
     pub preemption: Option<Preemption>,
+    /// What it was suspended for, while it is suspended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspension: Option<Suspension>,
 }
 
 /// What has been done to a run for a queue that wanted its cores back.
@@ -208,10 +211,17 @@ impl Runs {
     }
 
     /// For a claimed run. Time spent suspended does not add to its age.
-    fn set_preemption(&mut self, now: Time, out: &mut Outbox, id: RunId, preemption: Option<Preemption>) {
+    fn set_preemption(
+        &mut self,
+        now: Time,
+        out: &mut Outbox,
+        id: RunId,
+        preemption: Option<Preemption>,
+        suspension: Option<Suspension>,
+    ) {
         let (Some(run), Some(claim)) = (self.all.get_mut(&id), self.claimed.get(&id)) else { return };
         let (age, phase) = (claim.age(now), run.row.phase.clone());
-        run.row.preemption = preemption;
+        (run.row.preemption, run.row.suspension) = (preemption, suspension);
         self.set_phase(now, out, id, phase);
         self.claimed.entry(id).and_modify(|claim| claim.earlier = age);
     }

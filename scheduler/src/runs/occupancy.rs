@@ -20,12 +20,28 @@ pub(super) struct Occupancy {
     unused: BTreeMap<(SiteId, JobNo), u32>,
     cores: u32,
     idle: Resources,
-    /// Reserved cores that other tasks still hold.
-    pub overrun: u32,
     bids: Vec<Bid>,
 }
 
+impl Occupancy {
+    /// The holds in force that have cores to spare, of the sites that `counts` chooses.
+    pub fn unfilled(&self, counts: impl Fn(SiteId) -> bool) -> impl Iterator<Item = ((SiteId, JobNo), u32)> {
+        let all = self.unused.iter().map(|(&id, &cores)| (id, cores));
+        all.filter(move |&((asker, _), cores)| cores > 0 && counts(asker))
+    }
+
+    /// The cores that those holds keep idle, or are still owed.
+    pub fn kept(&self, counts: impl Fn(SiteId) -> bool) -> u32 {
+        self.unfilled(counts).fold(0, |sum, (_, cores)| sum.saturating_add(cores))
+    }
+}
+
 impl Site {
+    /// Whether a reservation of `asker` may suspend this site's own tasks. Any may suspend guests.
+    pub(super) fn is_firm(&self, asker: SiteId) -> bool {
+        asker == self.me || self.config.others_may_suspend
+    }
+
     /// The cores that a reservation or a bid has set aside for this job, if there are any.
     pub(crate) fn room_set_aside(&self, origin: SiteId, spec: &JobSpec) -> Option<Window> {
         let hold = spec
@@ -34,7 +50,13 @@ impl Site {
             .filter(|id| self.calendar.in_force.contains_key(id));
         let won = || self.teller.wins().find(|&(id, ..)| id == (origin, spec.number));
         let cores = match hold {
-            Some(hold) => self.occupancy().unused[&hold],
+            Some(hold @ (asker, _)) => {
+                let occupancy = self.occupancy();
+                // Were this hold to take a firm one's idle cores, that would suspend the site's own tasks for it.
+                let spoken_for =
+                    if self.is_firm(asker) { 0 } else { occupancy.kept(|other| self.is_firm(other)) };
+                occupancy.unused[&hold].min(self.idle().cores.saturating_sub(spoken_for))
+            }
             None => won().map(|(.., shape, tasks)| shape.size.cores.saturating_mul(tasks))?,
         };
         let cores = if self.may_plan() { cores.min(self.open_kit().resources.cores) } else { 0 };
@@ -63,8 +85,7 @@ impl Site {
             }
         }
         let kept = unused.values().fold(0, |sum: u32, &cores| sum.saturating_add(cores));
-        let (overrun, mut idle) =
-            (kept.saturating_sub(self.idle().cores), self.idle() - Resources::cores(kept));
+        let mut idle = self.idle() - Resources::cores(kept);
         for (_, bidder, shape, tasks) in self.teller.wins() {
             let (group, standing) = (self.bidding_group(bidder), Standing::Starting);
             let holder = Holder {
@@ -83,7 +104,7 @@ impl Site {
             self.config.kit.resources.cores.saturating_sub(self.reserved_cores()),
             self.teller.standing_bids(self.bidding_group(0)),
         );
-        Occupancy { runs, holders, excess, unused, cores, idle, overrun, bids }
+        Occupancy { runs, holders, excess, unused, cores, idle, bids }
     }
 
     /// A job of another site that pays its way is no guest: it contends with the default queue's own.

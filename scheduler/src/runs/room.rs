@@ -123,6 +123,7 @@ impl Site {
             is_ahead: false,
             may_restart,
             preemption: None,
+            suspension: None,
         };
         self.out.put(Row::Run(id, row.clone()));
         self.runs.load_run(self.now.time, id, row);

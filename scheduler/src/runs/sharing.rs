@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::{JobNo, RunId, Window};
+use common::message::Suspension;
+use common::{JobNo, RunId, SiteId, Window};
 use policy::Reach;
 use policy::sharing::{Decision, Holder, Holdings, QueueRules, Standing, make_way};
 
@@ -92,6 +93,12 @@ impl Site {
         Some((rules.name(queue), shortage))
     }
 
+    /// The job of a run that is suspended here, and what it was suspended for.
+    pub fn suspension_of(&self, id: RunId) -> Option<(JobNo, u32, &Suspension)> {
+        let row = &self.runs.all.get(&id)?.row;
+        Some((self.runs.spec(id).number, row.attempt.index, row.suspension.as_ref()?))
+    }
+
     pub(super) fn shared_room(&self) -> Window {
         if !self.may_plan() {
             return Window::default();
@@ -109,6 +116,9 @@ impl Site {
             holders
                 .filter(|(id, _)| resumed.contains(*id))
                 .for_each(|(_, it)| it.standing = Standing::Starting);
+            if self.clear_reserved_cores(&occupancy) {
+                continue;
+            }
             let decision = self.decide(&occupancy);
             if !decision.changes_anything() {
                 self.charge(Some(decision.paying));
@@ -120,12 +130,41 @@ impl Site {
         Window::default()
     }
 
-    /// Reserved cores are cleared before anything else.
-    fn decide(&mut self, occupancy: &Occupancy) -> Decision {
-        let suspend = make_way(&self.config.queues, &self.floor(occupancy), occupancy.overrun);
-        if !suspend.is_empty() {
-            return Decision { suspend, ..Decision::default() };
+    /// Suspends tasks that hold reserved cores. Returns whether it found any that it may suspend.
+    fn clear_reserved_cores(&mut self, occupancy: &Occupancy) -> bool {
+        if self.calendar.in_force.is_empty() {
+            return false;
         }
+        let (floor, idle) = (self.floor(occupancy), self.idle().cores);
+        let way = |cores: u32, may_suspend: &dyn Fn(usize) -> bool| {
+            make_way(&self.config.queues, &floor, cores.saturating_sub(idle), may_suspend)
+        };
+        let is_guest = |at: usize| occupancy.runs.get(at).is_some_and(|run| run.origin != self.me);
+        let for_others = self.latest_unfilled(occupancy, |asker| !self.is_firm(asker));
+        let for_firm = self.latest_unfilled(occupancy, |asker| self.is_firm(asker));
+        let choices = [
+            for_others.map(|cause| (way(occupancy.kept(|_| true), &is_guest), cause)),
+            for_firm.map(|cause| (way(occupancy.kept(|asker| self.is_firm(asker)), &|_| true), cause)),
+        ];
+        let Some((holders, cause)) = choices.into_iter().flatten().find(|(holders, _)| !holders.is_empty())
+        else {
+            return false;
+        };
+        for at in holders {
+            self.preempt(occupancy.runs[at], Some(Preemption::Suspended), Some(cause.clone()));
+        }
+        self.start_queued();
+        true
+    }
+
+    /// Of the chosen sites' reservations that do not use all their cores, the last to begin.
+    fn latest_unfilled(&self, occupancy: &Occupancy, counts: impl Fn(SiteId) -> bool) -> Option<Suspension> {
+        let holds = occupancy.unfilled(counts).filter_map(|(id, _)| Some((id, self.calendar.get(id)?)));
+        let ((asker, number), hold) = holds.max_by_key(|(_, hold)| hold.period.start)?;
+        Some(Suspension::Reservation { asker, number, user: hold.user.clone() })
+    }
+
+    fn decide(&mut self, occupancy: &Occupancy) -> Decision {
         let mut sharer = std::mem::take(&mut self.runs.sharer);
         let latest_start = |job| {
             let live = self.ledger.get(job)?;
@@ -138,11 +177,20 @@ impl Site {
         decision
     }
 
-    fn carry_out(&mut self, Decision { start, resume, suspend, restart, .. }: Decision, runs: &[RunId]) {
-        let changes =
-            [(suspend, Some(Preemption::Suspended)), (restart, Some(Preemption::Evicted)), (resume, None)];
-        for (holders, preemption) in changes {
-            holders.into_iter().for_each(|at| self.preempt(runs[at], preemption));
+    fn carry_out(
+        &mut self,
+        Decision { start, resume, suspend, restart, reclaimer, .. }: Decision,
+        runs: &[RunId],
+    ) {
+        for at in suspend {
+            let cause = reclaimer.map(|queue| Suspension::Queue(self.config.queues.name(queue).into()));
+            self.preempt(runs[at], Some(Preemption::Suspended), cause);
+        }
+        for at in restart {
+            self.preempt(runs[at], Some(Preemption::Evicted), None);
+        }
+        for at in resume {
+            self.preempt(runs[at], None, None);
         }
         for entry in start {
             if !self.award(entry) {
@@ -161,8 +209,8 @@ impl Site {
         });
     }
 
-    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>) {
-        self.runs.set_preemption(self.now.time, &mut self.out, id, preemption);
+    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>, suspension: Option<Suspension>) {
+        self.runs.set_preemption(self.now.time, &mut self.out, id, preemption, suspension);
         self.repeat_preemption(id);
         self.report_run(id);
     }

@@ -28,6 +28,15 @@ impl Books {
                     assert!(!is_revived || self.has_gone_back, "{:?} holds {number:?} again", machine.id);
                     check_calendar(machine);
                 }
+                Row::Run(run, row) if run.origin == machine.id && row.suspension.is_some() => {
+                    let config = &machine.setup.config;
+                    let own = (machine.id, machine.id, JobNo(0))..=(machine.id, machine.id, JobNo(u64::MAX));
+                    let has_own_cause = config.queues.is_configured || self.holds.range(own).next().is_some();
+                    assert!(
+                        has_own_cause || config.others_may_suspend,
+                        "{run:?} is suspended for another site"
+                    );
+                }
                 Row::Job(job) => {
                     self.budgets.extend(job.budget.map(|budget| ((machine.id, job.spec.number), budget)))
                 }

@@ -152,6 +152,8 @@ pub(super) fn job(
         class: None,
         after: Vec::new(),
         late_inputs: Vec::new(),
+        sources: None,
+        real_results: None,
         input_bytes: input,
         lines: Arc::default(),
         has_lines: false,

@@ -160,6 +160,7 @@ impl Fleet {
         }
         setup.config.disk = dice.chance(self.queues / 2.0).then_some(Disk { rate: 1_000, share: 10 });
         setup.config.fit = dice.pick(&Fit::ALL);
+        setup.config.others_may_suspend = dice.chance(0.5);
         if dice.chance(self.clusters) {
             setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))
         } else {

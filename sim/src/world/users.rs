@@ -185,6 +185,8 @@ impl<W: Watcher> World<W> {
             ),
             lines: [].into(),
             has_lines: false,
+            sources: None,
+            real_results: None,
             input_bytes: work.input,
             paused: false,
         };

@@ -217,7 +217,7 @@ impl Liar {
             6 => Handoff::News(ticket, News::Started(Wall(self.number()))),
             7 => Handoff::News(
                 ticket,
-                self.dice.pick(&[News::Parked(String::new()), News::Suspended(Wall(0))]),
+                self.dice.pick(&[News::Parked(String::new()), News::Suspended(Wall(0), None)]),
             ),
             _ => Handoff::News(ticket, News::Ended(self.outcome())),
         }

@@ -2,11 +2,11 @@
 
 use common::{JobNo, Period};
 use gridlb_sim::checks::come_to_rest;
-use gridlb_sim::world::Work;
+use gridlb_sim::world::{Setup, Weather, Work};
 use gridlb_sim::{ms, secs};
 use scheduler::{Agreement, Refusal, Stage};
 
-use crate::grid::{Grid, Story, pinned, tasks, with_cores};
+use crate::grid::{Grid, Story, pinned, tasks, with_cores, with_sites};
 
 fn state(grid: &Grid, at: usize, number: JobNo) -> Option<Agreement> {
     grid.site(at).reservation(number).map(|row| row.state.clone())
@@ -35,7 +35,9 @@ fn holders(grid: &Grid) -> Vec<usize> {
 
 #[test]
 fn reserved_cores_are_free_on_time_and_other_jobs_run_up_to_then_and_on_after() {
-    with_cores(&[2, 2], |grid| {
+    let mut willing = Setup::cores(2);
+    willing.config.others_may_suspend = true;
+    with_sites(vec![Setup::cores(2), willing], Weather::default(), |grid| {
         let (number, period) = reserve(grid, (2, &[0, 1]), 30, Some(90));
         let others = [0, 1].map(|at| grid.give(at, Work { tasks: 2, ..pinned(at, secs(40)) }));
         let job = grid.give(0, Work { reservation: Some(number), ..tasks(4, secs(10)) });
@@ -49,6 +51,36 @@ fn reserved_cores_are_free_on_time_and_other_jobs_run_up_to_then_and_on_after() 
         assert!(grid.finish(0, others[0]) < secs(12));
         grid.finish(1, others[1]);
         assert_eq!(grid.count(1, others[1], Stage::Succeeded), 2);
+    });
+}
+
+#[test]
+fn another_sites_reservation_suspends_guests_and_gets_the_owners_cores_as_its_tasks_end() {
+    with_cores(&[0, 2], |grid| {
+        let (number, period) = reserve(grid, (2, &[1]), 30, Some(90));
+        let guest = grid.give(0, pinned(1, secs(40)));
+        grid.run(secs(1));
+        let own = grid.give(1, Work { tasks: 2, ..pinned(1, secs(40)) });
+        let job = grid.give(0, Work { reservation: Some(number), ..tasks(2, secs(30)) });
+        grid.run(period.unwrap().start - grid.clocks(0).wall + secs(1));
+        assert_eq!((grid.site(0).suspended(guest, None), grid.ran_at(0, job).len()), (1, 1));
+
+        grid.run(secs(20));
+        assert_eq!((grid.count(1, own, Stage::Succeeded), grid.ran_at(1, own).len()), (1, 1));
+        assert_eq!((grid.ran_at(0, job).len(), grid.watcher.suspensions), (2, 1));
+    });
+}
+
+#[test]
+fn another_sites_reservation_does_not_get_cores_by_way_of_the_owners_reservation() {
+    with_cores(&[0, 2], |grid| {
+        let own = grid.give(1, Work { tasks: 2, ..pinned(1, secs(100)) });
+        grid.run(secs(1));
+        grid.reserve(1, (1, &[1]), secs(60), (secs(0), None));
+        let (number, _) = reserve(grid, (1, &[1]), 0, None);
+        let job = grid.give(0, Work { reservation: Some(number), ..tasks(1, secs(30)) });
+        grid.run(secs(20));
+        assert_eq!((grid.site(1).suspended(own, None), grid.ran_at(0, job).len()), (1, 0));
     });
 }
 

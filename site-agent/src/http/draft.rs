@@ -8,7 +8,7 @@ use std::time::Duration;
 use api::NewJob;
 use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
 use runner::Account;
-use scheduler::{Input, Job};
+use scheduler::{Input, Job, Sources};
 use uuid::Uuid;
 
 use super::caller::Caller;
@@ -18,7 +18,7 @@ use super::sites::find_site;
 use super::terms::{Terms, terms};
 use super::uploads::Uploads;
 use crate::agent::Agent;
-use crate::inputs::Stored;
+use crate::inputs::{Reader, Stored, tidy};
 use crate::timed;
 
 pub const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -46,12 +46,24 @@ pub async fn draft(
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
     let (kit, user) = (Kit::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
     let estimate = span(request.estimate_seconds, "--estimate")?;
-    let place = place(agent, caller, &request).await?;
+    let (place, real_results) = place(agent, caller, &request).await?;
     let Terms { queue, deadline, budget, reservation } =
         terms(agent, (caller, &user), &request, (tasks.len(), &kit, &place), notices)?;
-    let inputs =
-        request.inputs.into_iter().map(|api::Input { source, name }| Input { source, name }).collect();
-    let Kin { after, mut inputs, late_inputs } = kin(agent, caller, &request.after, inputs, notices).await?;
+    let (declared, sources) = (declared_inputs(&request), sources(&request));
+    let Kin { after, mut inputs, late_inputs } =
+        kin(agent, caller, &request.after, declared.clone(), notices).await?;
+    let (has_lines, lines) =
+        (request.lines.is_some(), Arc::<[String]>::from(request.lines.unwrap_or_default()));
+    let reader = Reader {
+        uid: caller.uid,
+        place: place.clone(),
+        here: request.submit_dir.clone(),
+        inputs: declared,
+        args: request.command.iter().skip(1).cloned().collect(),
+        lines: lines.clone(),
+        after: after.iter().copied().collect(),
+    };
+    notices.extend(agent.check_unfinished_results(reader).await.map_err(invalid)?);
 
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
@@ -87,7 +99,7 @@ pub async fn draft(
         _uploads = Some(uploads);
     }
     if !inputs.is_empty() {
-        let storing = agent.store_inputs(caller.uid, None, inputs, &after);
+        let storing = agent.store_inputs(caller.uid, None, inputs, &after, None);
         spec.inputs = Some(stored.insert(storing.await.map_err(invalid)?).manifest);
     }
     // In a directory that its owner cannot write to, the job runs at home.
@@ -100,12 +112,13 @@ pub async fn draft(
         spec: spec.into(),
         name,
         tasks,
-        is_array: request.array.is_some() || request.lines.is_some(),
+        is_array: request.array.is_some() || has_lines,
         estimate,
         site,
         retries: request.retries,
         submitted: Default::default(),
         results: request.results,
+        real_results,
         at_once: request.at_once,
         priority: request.priority,
         queue,
@@ -116,10 +129,28 @@ pub async fn draft(
         after,
         late_inputs,
         input_bytes: stored.as_ref().map_or(0, |stored| stored.bytes),
-        has_lines: request.lines.is_some(),
-        lines: request.lines.unwrap_or_default().into(),
+        has_lines,
+        lines,
+        sources,
     };
     Ok(Draft { job, results_in, _stored: stored })
+}
+
+fn declared_inputs(request: &NewJob) -> Vec<Input> {
+    request.inputs.iter().cloned().map(|api::Input { source, name }| Input { source, name }).collect()
+}
+
+/// `None` for a job that has no files.
+fn sources(request: &NewJob) -> Option<Box<Sources>> {
+    let sources = Sources {
+        script: request.script.as_ref().and(request.script_source.clone()),
+        lines: request.lines.as_ref().and(request.lines_source.clone()),
+        inputs: declared_inputs(request),
+        inline: request.files.iter().map(|file| file.name.clone()).collect(),
+        submitted_as: None,
+    };
+    let has_files = request.script.is_some() || request.lines.is_some() || sources != Sources::default();
+    has_files.then(|| sources.into())
 }
 
 fn check_limits(request: &NewJob) -> Result<(), Failure> {
@@ -168,7 +199,15 @@ fn check_limits(request: &NewJob) -> Result<(), Failure> {
     if let Some(name) = outside.or_else(|| files().find(|name| name.file_name().is_none())) {
         return Err(invalid(format!("an input cannot be named {name:?}: give a relative path without ..")));
     }
-    let paths = [&request.workdir, &request.results, &request.submit_dir].into_iter().flatten();
+    let paths = [
+        &request.workdir,
+        &request.results,
+        &request.submit_dir,
+        &request.script_source,
+        &request.lines_source,
+    ]
+    .into_iter()
+    .flatten();
     paths.chain(request.inputs.iter().map(|input| &input.source)).try_for_each(|path| check_path(path))
 }
 
@@ -200,7 +239,12 @@ fn span(seconds: Option<f64>, option: &str) -> Result<Option<Duration>, Failure>
     })
 }
 
-async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place, Failure> {
+/// Also gives `results` without its links if it has any, so that a folder is known by one name however it is spelled.
+async fn place(
+    agent: &Agent,
+    caller: Caller,
+    request: &NewJob,
+) -> Result<(Place, Option<Box<Path>>), Failure> {
     let account = agent.trust.account(caller.uid).await;
     let travels = request.results.is_some()
         || !request.inputs.is_empty()
@@ -217,17 +261,21 @@ async fn place(agent: &Agent, caller: Caller, request: &NewJob) -> Result<Place,
                     dir.display()
                 ))
             })?;
-            Ok(Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir })
+            Ok((Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir }, None))
         }
         (None, Some(dir)) => {
-            inspect(account, dir.clone(), is_vacant).await.map(|()| Place::Fresh).map_err(|(dir, error)| {
+            let resolved = inspect(account, dir.clone(), |dir| is_vacant(dir).map(|()| tidy(dir)));
+            let resolved = resolved.await.map_err(|(dir, error)| {
                 invalid(format!(
                     "cannot put results in {}: {error}: give --results a new or empty directory",
                     dir.display()
                 ))
-            })
+            })?;
+            // The store holds only text, and a link may lead to a name that is not.
+            let is_news = resolved.as_os_str() != dir.as_os_str() && resolved.to_str().is_some();
+            Ok((Place::Fresh, is_news.then(|| resolved.into())))
         }
-        (None, None) => Ok(Place::Fresh),
+        (None, None) => Ok((Place::Fresh, None)),
     }
 }
 

@@ -53,6 +53,7 @@ use uuid::Uuid;
 
 use crate::Error;
 use crate::agent::Agent;
+pub use describe::{job_ref, name as site_name};
 use listener::Doorman;
 use reply::Failure;
 use seats::Peer;
@@ -105,6 +106,7 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
         // Someone asked for it, and may still have a page open. Once no token is left, it stays shut.
         let _ = server.listen(None).inspect_err(|error| tracing::warn!("{error}"));
     }
+    tokio::spawn(retry::settle_interrupted_retries(agent.clone()));
     let doorman =
         Doorman::bind(&agent.dir).map_err(|cause| Error::Directory(agent.dir.root().into(), cause))?;
     tokio::spawn(

@@ -9,6 +9,7 @@ use scheduler::{End, Job, Obstacle, Phase, Site, Task, Wait};
 use super::describe::{job_ref, name};
 use crate::collect::Collector;
 use crate::slurm;
+use crate::suspension::beneficiary;
 
 /// Sites named in one reason.
 const NAMED: usize = 6;
@@ -93,8 +94,8 @@ pub fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
 }
 
 pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    let why = "its cores have gone to a reservation, or back to the queue that lent them; it goes on when some are free";
-    (site.suspended(job, only) > 0).then(|| why.into())
+    let cause = site.suspensions(job, only).next()?;
+    Some(format!("its cores have gone {}; it goes on when some are free", beneficiary(site, cause)))
 }
 
 pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
@@ -112,6 +113,17 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
             format!("waiting for {}{more} to succeed", names.join(", "))
         }
         Wait::Reserved(number, period) => match period.start - Wall::from(std::time::SystemTime::now()) {
+            Duration::ZERO
+                if site
+                    .reservation(*number)
+                    .is_some_and(|row| row.sites.iter().any(|&at| at != site.id())) =>
+            {
+                format!(
+                    "waiting for the cores of reservation {}, or for its memory to be free there; at another site, \
+                 that site's own tasks may have to end first",
+                    job_ref(site, *number)
+                )
+            }
             Duration::ZERO => format!(
                 "waiting for the cores of reservation {}, or for its memory to be free there",
                 job_ref(site, *number)

@@ -33,7 +33,7 @@ impl IntoResponse for Failure {
             ProblemKind::NotFound => StatusCode::NOT_FOUND,
             ProblemKind::Unauthorized => StatusCode::UNAUTHORIZED,
             ProblemKind::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            ProblemKind::Conflict => StatusCode::CONFLICT,
+            ProblemKind::Conflict | ProblemKind::FilesChanged => StatusCode::CONFLICT,
             ProblemKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ProblemKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -22,8 +22,6 @@ use crate::agent::Agent;
 const GLANCE: Duration = Duration::from_millis(2);
 /// Tries when another reservation takes the chosen time first.
 const TRIES: usize = 5;
-/// Other sites that are tried for a site with too few cores.
-const CANDIDATES: usize = 8;
 
 /// Reserve cores
 ///
@@ -39,19 +37,12 @@ pub async fn reserve(
         let message = "a reservation suspends others' jobs: ask the site's owner to add you to `users` under [reservations]";
         return Err(ProblemKind::Forbidden.because(message).into());
     }
-    let mut refusals = Vec::new();
-    for sites in agent.view(|site| choices(site, &request))? {
-        match agree(agent, &user, &request, sites).await? {
-            Ok(made) => return Ok(Json(made)),
-            Err(refusal) => refusals.push(refusal),
-        }
-    }
-    let earliest =
-        |refusal: &Refusal| if let Refusal::NoRoom(Some(start)) = refusal { *start } else { Wall::END };
-    let refusal = refusals.into_iter().min_by_key(earliest).unwrap_or(Refusal::NoRoom(None));
-    Err(ProblemKind::Conflict
-        .because(format!("nothing is reserved: {}", agent.view(|site| why(site, &refusal))))
-        .into())
+    let sites = agent.view(|site| chosen_sites(site, &request))?;
+    agree(agent, &user, &request, sites).await?.map(Json).map_err(|refusal| {
+        ProblemKind::Conflict
+            .because(format!("nothing is reserved: {}", agent.view(|site| why(site, &refusal))))
+            .into()
+    })
 }
 
 /// List reservations
@@ -110,26 +101,19 @@ pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, Fai
     }
 }
 
-/// The sets of sites that would do, in order of preference.
-fn choices(site: &Site, request: &NewReservation) -> Result<Vec<BTreeSet<SiteId>>, Failure> {
+/// Another site's cores are held only if the request names it.
+fn chosen_sites(site: &Site, request: &NewReservation) -> Result<BTreeSet<SiteId>, Failure> {
+    if request.sites.is_empty() {
+        return Ok([site.id()].into());
+    }
     let named: BTreeSet<_> =
         request.sites.iter().map(|name| find_site(site, name)).collect::<Result<_, _>>()?;
     if let Some(down) = site.members().find(|view| !view.up && named.contains(&view.site)) {
         let message =
             format!("nothing is reserved: {} is out of reach: try again once it is back", down.member.name);
         return Err(ProblemKind::Conflict.because(message).into());
-    } else if !named.is_empty() {
-        return Ok(vec![named]);
     }
-    let able = site.members().filter(|view| {
-        let kit = view.member.open_kit();
-        view.up
-            && !kit.is_cluster
-            && request.cores <= if view.site == site.id() { kit.resources } else { kit.largest() }.cores
-    });
-    let able: Vec<_> = able.map(|view| view.site).collect();
-    let chosen = if able.is_empty() || able.contains(&site.id()) { vec![site.id()] } else { able };
-    Ok(chosen.into_iter().take(CANDIDATES).map(|site| [site].into()).collect())
+    Ok(named)
 }
 
 async fn agree(

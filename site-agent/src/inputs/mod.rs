@@ -4,16 +4,20 @@ mod fetch;
 mod makers;
 mod parents;
 mod sweep;
+mod unfinished;
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use common::{Digest, JobNo, SiteId};
-use runner::Source;
+use runner::{Base, Baseline, Selection, Source};
 use scheduler::{Event, Input, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 pub use makers::Made;
+pub use parents::tidy;
+pub use unfinished::{Reader, has_default_results};
 
 use crate::agent::Agent;
 use crate::{lock, timed};
@@ -48,22 +52,24 @@ impl Inputs {
 
 impl Agent {
     /// Stores files and folders, read as this user, beside those in `base`. Some may be results of `parents`.
+    /// A folder goes without the job's own `results`, and without those of any unfinished job.
     pub async fn store_inputs(
         self: &Arc<Self>,
         uid: u32,
-        base: Option<Digest>,
+        base: Option<Base>,
         inputs: Vec<Input>,
         parents: &[JobNo],
+        results: Option<PathBuf>,
     ) -> Result<Stored, String> {
-        let inputs = self.follow_results(inputs, parents).await?;
-        let sources: Vec<_> =
-            inputs.into_iter().map(|Input { source, name }| Source { path: source, name }).collect();
+        let sources = self.sources(inputs, parents).await?;
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
         let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
         let paths = sources.iter().map(|source| source.path.clone()).collect();
         let stored = timed::long(paths, move || {
+            let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
+            let selection = Selection { sources: &sources, leaves_out: &leaves_out };
             let (manifest, bytes) =
-                runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, &sources)?;
+                runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, selection)?;
             Ok(Stored { manifest, bytes, _access: access })
         });
         stored.await.flatten().map_err(|error: std::io::Error| match error.raw_os_error() {
@@ -75,8 +81,52 @@ impl Agent {
     /// Stores the inputs that a job's parents have now made.
     pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
         let spec = &job.spec;
-        let stored = self.store_inputs(spec.user.uid, spec.inputs, job.late_inputs.clone(), &job.after).await;
+        let base = spec.inputs.map(|manifest| Base { manifest, only: None });
+        let stored = self
+            .store_inputs(spec.user.uid, base, job.late_inputs.clone(), &job.after, job.results.clone())
+            .await;
         let inputs = stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(String::clone);
-        self.handle(Event::InputsFixed { job: spec.number, inputs });
+        self.change(|site, now| {
+            // A retry that has replaced the job's other files has asked for these again.
+            if site.is_current(spec.number, spec.uuid) {
+                site.handle(now, Event::InputsFixed { job: spec.number, inputs });
+            }
+        });
+    }
+
+    /// How `inputs` now differ from what the job has stored, a phrase for each. `inline` names the rest of what it has.
+    pub async fn changed_inputs(
+        self: &Arc<Self>,
+        job: &Job,
+        inputs: Vec<Input>,
+        inline: Vec<PathBuf>,
+    ) -> Vec<String> {
+        let Some(manifest) = job.spec.inputs.filter(|_| !inputs.is_empty()) else { return Vec::new() };
+        let sources = match self.sources(inputs, &job.after).await {
+            Ok(sources) => sources,
+            Err(cause) => return vec![cause],
+        };
+        let (uid, results) = (job.spec.user.uid, job.results.clone());
+        let (agent, account) = (self.clone(), self.trust.account(uid).await);
+        let baseline = Baseline { manifest, since: job.submitted, inline };
+        let paths = sources.iter().map(|source| source.path.clone()).collect();
+        let compared = timed::long(paths, move || {
+            let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
+            let selection = Selection { sources: &sources, leaves_out: &leaves_out };
+            runner::changed_inputs(&agent.runner, agent.id, account.as_ref(), &baseline, selection)
+        });
+        compared.await.flatten().unwrap_or_else(|error| vec![format!("cannot compare the inputs: {error}")])
+    }
+
+    async fn sources(&self, inputs: Vec<Input>, parents: &[JobNo]) -> Result<Vec<Source>, String> {
+        let inputs = self.follow_results(inputs, parents).await?;
+        Ok(inputs.into_iter().map(|Input { source, name }| Source { path: source, name }).collect())
+    }
+
+    /// Whether a folder within an input stays at home. `results` is the folder of the job whose input it is.
+    fn leaves_out(&self, dir: &Path, uid: u32, results: Option<&Path>) -> bool {
+        let rest = results.and_then(|own| dir.to_str()?.strip_prefix(own.to_str()?));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(".attempt-"))
+            || self.is_being_filled(dir, uid)
     }
 }

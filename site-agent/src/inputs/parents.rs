@@ -136,7 +136,7 @@ fn check_links(source: &Path, results: &BTreeSet<PathBuf>) -> Result<(), String>
 }
 
 /// One spelling for a path that may not exist yet: what does exist is resolved, and the rest is kept.
-pub(super) fn tidy(path: &Path) -> PathBuf {
+pub fn tidy(path: &Path) -> PathBuf {
     let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
+    path.ancestors().find_map(resolve).as_deref().unwrap_or(path).components().collect()
 }

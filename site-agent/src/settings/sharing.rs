@@ -35,4 +35,6 @@ pub struct ReservationSettings {
     pub fit: Fit,
     /// Who may reserve, besides the site's owner.
     pub users: Vec<String>,
+    /// Whether other sites' reservations may suspend the tasks that were submitted here.
+    pub others_may_suspend: bool,
 }

@@ -125,6 +125,7 @@ impl Agent {
 }
 
 /// The number alone would not do, since a store that has gone back in time may use it again.
+/// A retry with other files changes the first half of the UUID, and must still find the input.
 fn name_of(spec: &JobSpec) -> String {
-    format!("{}-{}", spec.number.0, spec.uuid.simple())
+    format!("{}-{:016x}", spec.number.0, spec.uuid.as_u64_pair().1)
 }

@@ -90,7 +90,7 @@ pub(super) fn write_job(sql: &Connection, job: &Job) -> Result<usize, StoreError
     let bare = JobSpec { env: Environment::default(), ..JobSpec::clone(spec) };
     Ok(sql.prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
         spec.number.0,
-        spec.uuid.as_bytes(),
+        job.sources.as_ref().and_then(|sources| sources.submitted_as).unwrap_or(spec.uuid).as_bytes(),
         spec.user.uid,
         spec.inputs.map(|it| it.0),
         write_environment(sql, &spec.env)?,

@@ -11,3 +11,8 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
     // Where lines end with LF, a lone CR is there on purpose.
     Ok(if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") })
 }
+
+/// The lines of an `--each-line` file that become tasks, each with its number in the file.
+pub fn task_lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
+    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())
+}

@@ -1,0 +1,202 @@
+//! Which script, inputs and lines a retry runs with: the stored ones, or those on the disk now.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use api::{JobRef, ProblemKind, RetryFiles};
+use common::{JobSpec, Program, limits};
+use scheduler::{Input, Job, Sources};
+use uuid::Uuid;
+
+use super::Chosen;
+use crate::agent::Agent;
+use crate::http::reply::{Failure, invalid};
+use crate::inputs::{Reader, Stored};
+use crate::{blocking, timed};
+
+/// A job with the files that are on the disk now.
+pub struct Revision {
+    pub job: Arc<Job>,
+    _stored: Option<Stored>,
+}
+
+/// `None` if the job is to run with the files that it has.
+pub async fn choose(
+    agent: &Arc<Agent>,
+    id: &JobRef,
+    chosen: &Chosen,
+    choice: Option<RetryFiles>,
+    notices: &mut Vec<String>,
+) -> Result<Option<Revision>, Failure> {
+    let (job, id) = (&chosen.job, JobRef { task: None, ..id.clone() });
+    let has_files =
+        matches!(job.spec.program, Program::Script { .. }) || job.spec.inputs.is_some() || job.has_lines;
+    if !has_files || choice == Some(RetryFiles::AsSubmitted) {
+        return Ok(None);
+    }
+    let Some(sources) = job.sources.as_deref() else {
+        let cause = format!("an earlier release stored {id}, and did not record where its files came from");
+        if choice == Some(RetryFiles::AsNow) {
+            return Err(invalid(format!("{cause}: submit it again, or retry with --as-submitted")));
+        }
+        notices.push(format!("{cause}, so it runs with them as they were submitted"));
+        return Ok(None);
+    };
+    if choice == Some(RetryFiles::AsNow) && !chosen.is_unfinished {
+        let revision = revise(agent, chosen, sources, notices).await;
+        return revision
+            .map(Some)
+            .map_err(|cause| invalid(format!("{id} cannot run with its files as they are now: {cause}")));
+    }
+    let changes = changes(agent, job, sources).await;
+    if changes.is_empty() {
+        return Ok(None);
+    }
+    let more = if changes.len() >= runner::LISTED_CHANGES { ", and maybe more" } else { "" };
+    let found =
+        format!("the files of {id} have changed since they were stored ({}{more})", changes.join("; "));
+    // The job's other tasks, and attempts out of reach that may yet succeed, were started or queued with the old files.
+    let advice = if chosen.is_unfinished {
+        format!(
+            "retry with --as-submitted to run the stored ones. All of a job's unfinished tasks share its files, so for --as-now, first wait for {id} to end, or cancel it"
+        )
+    } else {
+        "retry with --as-now to run them as they are now, or with --as-submitted to run the stored ones"
+            .into()
+    };
+    Err(ProblemKind::FilesChanged.because(format!("{found}: {advice}")).into())
+}
+
+async fn changes(agent: &Arc<Agent>, job: &Job, sources: &Sources) -> Vec<String> {
+    let mut changes = Vec::new();
+    if let (Some(path), Program::Script { text, .. }) = (&sources.script, &job.spec.program) {
+        match read_text(agent, job, path, limits::SCRIPT_BYTES).await {
+            Ok(now) if now == *text => {}
+            Ok(_) => changes.push(format!("the script {path:?} was edited")),
+            Err(cause) => changes.push(cause),
+        }
+    }
+    if let Some(path) = &sources.lines {
+        match read_lines(agent, job, path).await {
+            Ok(now) if *now == *job.lines => {}
+            Ok(_) => changes.push(format!("the --each-line file {path:?} was edited")),
+            Err(cause) => changes.push(cause),
+        }
+    }
+    changes.extend(agent.changed_inputs(job, fixed_inputs(job, sources), sources.inline.clone()).await);
+    changes
+}
+
+async fn revise(
+    agent: &Arc<Agent>,
+    chosen: &Chosen,
+    sources: &Sources,
+    notices: &mut Vec<String>,
+) -> Result<Revision, String> {
+    let old = &chosen.job;
+    // The second half stays, since the job's standard input and the results of one that runs in place go by that.
+    let uuid = Uuid::from_u64_pair(Uuid::new_v4().as_u64_pair().0, old.spec.uuid.as_u64_pair().1);
+    let (mut job, mut spec) = (Job::clone(old), JobSpec { uuid, ..JobSpec::clone(&old.spec) });
+    if let Some(path) = &sources.script {
+        let text = read_text(agent, old, path, limits::SCRIPT_BYTES).await?;
+        replace_script(agent, &mut spec, text).await?;
+    }
+    if let Some(path) = &sources.lines {
+        let lines = read_lines(agent, old, path).await?;
+        check_lines(chosen, &lines)?;
+        job.lines = lines.into();
+    }
+    let (inputs, mut stored) = (fixed_inputs(old, sources), None);
+    if !inputs.is_empty() {
+        let reader = Reader {
+            uid: spec.user.uid,
+            place: spec.place.clone(),
+            here: None,
+            inputs: inputs.clone(),
+            args: spec.args.clone(),
+            lines: job.lines.clone(),
+            after: job.after.iter().copied().collect(),
+        };
+        notices.extend(agent.check_unfinished_results(reader).await?);
+        let base = spec.inputs.map(|manifest| runner::Base { manifest, only: Some(sources.inline.clone()) });
+        let new = stored.insert(
+            agent
+                .store_inputs(spec.user.uid, base, inputs, &job.after, job.claimed_dir().map(Into::into))
+                .await?,
+        );
+        (spec.inputs, job.input_bytes) = (Some(new.manifest), new.bytes);
+    }
+    spec.validate().map_err(|fault| fault.to_string())?;
+    let submitted_as = sources.submitted_as.or(Some(old.spec.uuid));
+    job.sources = Some(Sources { submitted_as, ..sources.clone() }.into());
+    job.spec = spec.into();
+    Ok(Revision { job: job.into(), _stored: stored })
+}
+
+async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Result<(), String> {
+    let Program::Script { text, .. } = &mut spec.program else { return Ok(()) };
+    let is_directive = |line: &&str| line.starts_with("#SBATCH");
+    if !text.lines().filter(is_directive).eq(new.lines().filter(is_directive)) {
+        return Err("its #SBATCH lines have changed, and only a submit reads those: submit it again".into());
+    }
+    // The interpreter that `#!/usr/bin/env` finds is among what a site must have.
+    let scripts = [std::mem::replace(text, new.clone()), new];
+    let (env, account) = (spec.env.clone(), agent.trust.account(spec.user.uid).await);
+    let find = move || {
+        let of = |script: &str| runner::env_interpreter(Some(script), Path::new(""), &env);
+        Ok([of(&scripts[0])?, of(&scripts[1])?])
+    };
+    let found = timed::brief(move || runner::Account::act(account.as_ref(), find).flatten()).await.flatten();
+    let [before, now] = found.map_err(|error| format!("cannot look for its interpreter: {error}"))?;
+    if before != now {
+        spec.needs.retain(|path| Some(path) != before.as_ref());
+        spec.needs.extend(now);
+    }
+    Ok(())
+}
+
+/// A task is known by its line's number, so only the lines of those that run again may differ.
+fn check_lines(chosen: &Chosen, lines: &[String]) -> Result<(), String> {
+    let old = &chosen.job.lines;
+    if lines.len() != old.len() {
+        return Err(format!(
+            "it has {} tasks, and its --each-line file now has {} lines: submit the new lines as a job of their own",
+            old.len(),
+            lines.len()
+        ));
+    }
+    for (index, (before, now)) in (1..).zip(old.iter().zip(lines)) {
+        if before != now && !chosen.includes(index) {
+            return Err(format!(
+                "the line of task {index} has changed, and that task is not being retried: put the line back, or submit it again"
+            ));
+        } else if now.len() > limits::LINE_BYTES {
+            return Err(format!("the line of task {index} is over {} bytes: shorten it", limits::LINE_BYTES));
+        }
+    }
+    Ok(())
+}
+
+/// The inputs that have been stored. Those that parents have yet to make will be read when they have.
+fn fixed_inputs(job: &Job, sources: &Sources) -> Vec<Input> {
+    let late: std::collections::HashSet<_> = job.late_inputs.iter().map(|input| &input.name).collect();
+    sources.inputs.iter().filter(|input| !late.contains(&input.name)).cloned().collect()
+}
+
+async fn read_lines(agent: &Arc<Agent>, job: &Job, path: &Path) -> Result<Vec<String>, String> {
+    let text = read_text(agent, job, path, limits::LINES_BYTES).await?;
+    Ok(blocking(move || api::text::task_lines(&text).map(|(_, line)| line.into()).collect()).await)
+}
+
+/// Reads a file with the rights of the job's user, and as the command line does at a submit.
+async fn read_text(agent: &Arc<Agent>, job: &Job, path: &Path, limit: usize) -> Result<String, String> {
+    let (agent, account) = (agent.clone(), agent.trust.account(job.spec.user.uid).await);
+    let source = path.to_owned();
+    let read = move || runner::read_source(&agent.runner, account.as_ref(), &source, limit);
+    let bytes = timed::long(vec![path.into()], read).await.flatten();
+    let bytes = bytes.map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    if bytes.contains(&0) {
+        return Err(format!("{path:?} is no longer text"));
+    }
+    blocking(move || api::text::decode(bytes)).await.map_err(|error| format!("{path:?} {error}"))
+}

@@ -1,0 +1,176 @@
+//! `POST /jobs/{id}/retry`: another attempt, with the right files, once the last one's are out of its way.
+
+mod aside;
+mod files;
+
+use std::sync::Arc;
+
+use api::{JobRef, ProblemKind, Retried, RetryFiles, RetryQuery};
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use common::Exit;
+use scheduler::{End, Job, Phase, Progress, Site, Task};
+
+pub use self::aside::settle_interrupted_retries;
+use super::caller::Caller;
+use super::control::changed;
+use super::jobs::{Asked, Id};
+use super::parents::Parents;
+use super::reply::{Failure, Reply, invalid};
+use super::{Shared, describe};
+use crate::agent::Agent;
+use crate::inputs::has_default_results;
+use crate::store::StoredJob;
+
+/// The tasks that a retry is for, as the store has them.
+struct Chosen {
+    job: Arc<Job>,
+    progress: Progress,
+    /// Those that have a row and ended without success, in order.
+    ended: Vec<(u32, Task)>,
+    only: Option<u32>,
+    is_unfinished: bool,
+}
+
+/// Give a new attempt to the tasks that did not succeed
+///
+/// If the job's script, inputs or lines have changed on the site's disk, it is refused until `files` says which to use.
+/// A refusal changes nothing.
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/retry",
+    params(("id" = JobRef, Path), RetryQuery),
+    responses((status = OK, body = Retried)),
+)]
+pub async fn retry(
+    State(server): Shared,
+    caller: Caller,
+    id: Id,
+    query: Asked<RetryQuery>,
+) -> Reply<Retried> {
+    let (Path(id), Query(RetryQuery { files })) = (id?, query?);
+    let agent = server.agent.clone();
+    // In a task of its own, so that a caller who hangs up cannot leave it half done.
+    let retrying = tokio::spawn(async move {
+        let job = caller.find(&agent, &id).await?.job;
+        if job.results.is_some() && !has_default_results(&job) {
+            // Any job may have claimed that folder.
+            agent.until_all_read().await;
+        }
+        let _turn = agent.history.lock().await;
+        loop {
+            if let Some(retried) = try_once(&agent, caller, &id, files).await? {
+                return Ok(Json(retried));
+            }
+        }
+    });
+    retrying.await.map_err(|error| ProblemKind::Unavailable.because(error))?
+}
+
+/// `None` if the job or a parent has ended meanwhile, so that what was read is out of date.
+async fn try_once(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    id: &JobRef,
+    files: Option<RetryFiles>,
+) -> Result<Option<Retried>, Failure> {
+    let chosen = Arc::new(Chosen::read(agent, caller, id).await?);
+    let mut parents = Parents::default();
+    parents.catch_up(agent, &chosen.job.after, !chosen.has_orphan()).await?;
+    if let Some(cause) = agent.view(|site| obstacle(site, &chosen, &parents)) {
+        return Err(invalid(format!("{id} cannot run: {cause}")));
+    }
+    let mut notices = Vec::new();
+    let mut revision = None;
+    if agent.view(|site| chosen.starts_anything(site)) {
+        revision = files::choose(agent, id, &chosen, files, &mut notices).await?;
+    }
+    let moved = aside::set_aside(agent, &chosen).await?;
+    // The token went when the job ended. Without it the job can still run at home.
+    let _ = agent.write_proof(&chosen.job.spec).await;
+
+    let (progress, ended) = (chosen.progress.clone(), chosen.ended.clone());
+    let retried = agent.change(|site, now| {
+        let is_current = site.is_unfinished(id.number) == chosen.is_unfinished
+            && parents.first_failed(site, &chosen.job.after) == Some(None)
+            && obstacle(site, &chosen, &parents).is_none();
+        if !is_current {
+            return None;
+        }
+        let mut job = chosen.job.clone();
+        if let Some(revision) = &revision {
+            job = revision.job.clone();
+            site.replace_ended_job(job.clone());
+        }
+        let tasks = site.retry(now, (job, progress), ended, id.task);
+        Some(changed(site, id.clone(), tasks))
+    });
+    let Some(api::Changed { id, tasks }) = retried else {
+        if !agent.view(|site| site.is_unfinished(id.number)) {
+            agent.clone().remove_proof(chosen.job.spec.clone()).await;
+        }
+        moved.put_back(agent).await?;
+        return Ok(None);
+    };
+    let late = |full| format!("{full}. The retry will then take effect, unless the agent stops first");
+    agent.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
+    moved.forget(agent).await;
+    Ok(Some(Retried { id, tasks, notices }))
+}
+
+impl Chosen {
+    async fn read(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Self, Failure> {
+        let (number, only) = (id.number, id.task);
+        let is_unfinished = agent.view(|site| site.is_unfinished(number));
+        agent.durable().await?;
+        aside::settle(agent, number).await?;
+        let StoredJob { job, progress } = caller.find(agent, id).await?;
+        let read = agent.store.read(move |db| Ok((db.with_lines(job)?, db.unsuccessful(number, only)?)));
+        let (job, mut ended) = read.await?;
+        ended.sort_by_key(|&(index, _)| index);
+        Ok(Self { job, progress, ended, only, is_unfinished })
+    }
+
+    /// Whether this task has ended, and is to run again.
+    fn includes(&self, index: u32) -> bool {
+        let has_ended_untouched =
+            self.progress.rest.is_some() && self.progress.is_untouched(&self.job, index);
+        self.ended.binary_search_by_key(&index, |&(index, _)| index).is_ok()
+            || has_ended_untouched && self.only.is_none_or(|only| only == index)
+    }
+
+    fn starts_anything(&self, site: &Site) -> bool {
+        let Progress { rest, untouched, held, .. } = &self.progress;
+        let revives = match self.only {
+            Some(index) => self.includes(index),
+            None => *held || !self.ended.is_empty() || rest.is_some() && *untouched > 0,
+        };
+        revives || site.out_of_reach(self.job.spec.number).next().is_some()
+    }
+
+    fn has_orphan(&self) -> bool {
+        let is_orphan = |task: &Task| matches!(task.phase, Phase::Ended(End { exit: Exit::Orphaned(_), .. }));
+        is_orphan(&self.progress.untouched_task()) || self.ended.iter().any(|(_, task)| is_orphan(task))
+    }
+}
+
+/// Why a retry would only end the job again, or mix its files with another's.
+fn obstacle(site: &Site, chosen: &Chosen, parents: &Parents) -> Option<String> {
+    let job = &chosen.job;
+    if let Some(parent) = parents.first_failed(site, &job.after).flatten() {
+        let parent = describe::job_ref(site, parent);
+        return Some(format!(
+            "it follows {parent}, which did not succeed: retry that first, or submit both again"
+        ));
+    }
+    if let Some(gone) = job.site.filter(|&at| at != site.id() && site.roster().get(at).is_none()) {
+        return Some(format!("its --site {} has been removed: submit it again", describe::name(site, gone)));
+    }
+    let dir = job.claimed_dir().filter(|_| !chosen.is_unfinished && chosen.starts_anything(site))?;
+    let other = site.claimant(dir).or_else(|| site.claimants_below(dir).next())?;
+    Some(format!(
+        "{}, which has not ended, now puts its results in {}: submit this job again, with another --results",
+        describe::job_ref(site, other.spec.number),
+        dir.display()
+    ))
+}

@@ -1,0 +1,29 @@
+//! What a task was suspended for, in words for its user and for the site's log.
+
+use api::JobRef;
+use common::RunId;
+use common::message::Suspension;
+use scheduler::Site;
+
+use crate::http::site_name;
+
+/// Follows "its cores have gone".
+pub fn beneficiary(site: &Site, cause: Option<&Suspension>) -> String {
+    match cause {
+        Some(Suspension::Reservation { asker, number, user }) => {
+            let id = JobRef { site: Some(site_name(site, *asker)), number: *number, task: None };
+            format!("to reservation {id} of {user}")
+        }
+        Some(Suspension::Queue(queue)) => format!("back to the queue {queue}, which had lent them"),
+        // Release 0.1.0 did not record the cause.
+        None => "to a reservation, or back to the queue that lent them".into(),
+    }
+}
+
+/// What to log, if the run is suspended at this site.
+pub fn log_line(site: &Site, run: RunId) -> Option<String> {
+    let (number, index, cause) = site.suspension_of(run)?;
+    let id = JobRef { site: Some(site_name(site, run.origin)), number, task: Some(index) };
+    // The user's name comes from another site, and must not start a line of its own.
+    Some(format!("suspended {id}: its cores have gone {}", beneficiary(site, Some(cause)).escape_debug()))
+}
