@@ -36,6 +36,7 @@ mod shortages;
 mod sim;
 mod sim_experiments;
 mod snakemake;
+mod stdin;
 mod storage;
 mod stranded;
 mod submit;

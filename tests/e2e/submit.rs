@@ -135,5 +135,3 @@ fn a_script_does_not_move_to_where_env_would_find_another_interpreter() {
     let cause = format!("{}/snake does not exist", own.display());
     until("the other site has refused", || grid[0].ok(&["explain", id.trim()]).contains(&cause));
 }
-#[path = "stdin.rs"]
-mod stdin;

@@ -119,5 +119,3 @@ impl Site {
         found
     }
 }
-#[path = "stdin.rs"]
-mod stdin;

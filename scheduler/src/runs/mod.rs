@@ -5,6 +5,7 @@ mod life;
 mod occupancy;
 mod room;
 mod sharing;
+mod stdin;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;

@@ -137,6 +137,9 @@ fn check_links(source: &Path, results: &BTreeSet<PathBuf>) -> Result<(), String>
 
 /// One spelling for a path that may not exist yet: what does exist is resolved, and the rest is kept.
 pub fn tidy(path: &Path) -> PathBuf {
+    if runner::check_mounts(path).is_err() {
+        return path.into();
+    }
     let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     path.ancestors().find_map(resolve).as_deref().unwrap_or(path).components().collect()
 }
