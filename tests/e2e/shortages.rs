@@ -222,3 +222,19 @@ fn a_site_that_has_no_descriptor_to_check_a_job_with_does_not_refuse_it_for_good
     prlimit(agent, Resource::Nofile, usual).unwrap();
     grid[0].ok(&["wait", &id]);
 }
+
+#[test]
+fn a_job_waits_for_room_to_store_what_its_parent_made() {
+    let Some((disk, grid)) = beside_a_small_disk("0", "size=96m") else { return };
+    let (site, gate) = (&grid[1], grid.gate("go"));
+    let parent = site.submit(&["--results", "made"], &format!("{}; seq 500000 > data", gate.script()));
+    let child = site.submit(&["--after", &parent, "--input", "made"], "wc -l < made/data");
+    disk.fill_but(30);
+    gate.open();
+    until("the site says why", || site.status().notices.concat().contains("waits to store its inputs"));
+    until_waits_for(site, &child, "gridlb status");
+    disk.free();
+    site.ok(&["wait", &child]);
+    assert_eq!(site.ok(&["logs", &child]), "500000\n");
+    assert!(site.status().notices.iter().all(|notice| !notice.contains("inputs")));
+}

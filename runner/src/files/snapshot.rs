@@ -95,7 +95,12 @@ struct Drafts<'a> {
 
 impl Drafts<'_> {
     fn add(&mut self, manifest: &mut Manifest, source: &Source, node: Node) -> io::Result<()> {
-        let failed = |error| invalid(format!("cannot store the input {}: {error}", source.path.display()));
+        let failed = |error| {
+            if crate::is_shortage(&error) {
+                return error;
+            }
+            invalid(format!("cannot store the input {}: {error}", source.path.display()))
+        };
         let entry = match node {
             // The job owns its copy, and must be able to read what its submitter could read as another's.
             Node::Dir(dir) => Entry::Dir(Some(Attributes::of(&dir.metadata()?).mode | 0o500)),

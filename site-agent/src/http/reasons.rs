@@ -134,7 +134,7 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
                 api::duration::show(wait.as_secs_f64())
             ),
         },
-        Wait::Inputs => "storing the inputs that its parents made".into(),
+        Wait::Inputs => "storing the inputs that its parents made: see `gridlb status` if this lasts".into(),
         Wait::Capped(most) => format!("it may run only {most} at once"),
         Wait::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
         Wait::Sites(sites) => {

@@ -7,8 +7,10 @@ mod sweep;
 mod unfinished;
 
 use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use common::{Digest, JobNo, SiteId};
 use runner::{Base, Baseline, Selection, Source};
@@ -21,6 +23,10 @@ pub use unfinished::{Reader, has_default_results};
 
 use crate::agent::Agent;
 use crate::{lock, timed};
+
+/// Between tries to store what a job's parents made. The pause doubles.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Inputs {
@@ -61,7 +67,18 @@ impl Agent {
         parents: &[JobNo],
         results: Option<PathBuf>,
     ) -> Result<Stored, String> {
-        let sources = self.sources(inputs, parents).await?;
+        self.snapshot(uid, base, inputs, parents, results).await.map_err(|error| self.why_not_stored(&error))
+    }
+
+    async fn snapshot(
+        self: &Arc<Self>,
+        uid: u32,
+        base: Option<Base>,
+        inputs: Vec<Input>,
+        parents: &[JobNo],
+        results: Option<PathBuf>,
+    ) -> io::Result<Stored> {
+        let sources = self.sources(inputs, parents).await.map_err(io::Error::other)?;
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
         let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
         let paths = sources.iter().map(|source| source.path.clone()).collect();
@@ -72,19 +89,40 @@ impl Agent {
                 runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, selection)?;
             Ok(Stored { manifest, bytes, _access: access })
         });
-        stored.await.flatten().map_err(|error: std::io::Error| match error.raw_os_error() {
-            Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
-            None => error.to_string(),
-        })
+        stored.await.flatten()
     }
 
-    /// Stores the inputs that a job's parents have now made.
+    fn why_not_stored(&self, error: &io::Error) -> String {
+        match error.raw_os_error() {
+            Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
+            None => error.to_string(),
+        }
+    }
+
+    /// Stores the inputs that a job's parents have now made, and waits out any shortage here to do so.
     pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
         let spec = &job.spec;
-        let base = spec.inputs.map(|manifest| Base { manifest, only: None });
-        let stored = self
-            .store_inputs(spec.user.uid, base, job.late_inputs.clone(), &job.after, job.results.clone())
-            .await;
+        let (subject, mut pause) = (format!("inputs of {}", spec.number.0), FIRST_PAUSE);
+        let stored = loop {
+            let base = spec.inputs.map(|manifest| Base { manifest, only: None });
+            let (inputs, results) = (job.late_inputs.clone(), job.results.clone());
+            match self.snapshot(spec.user.uid, base, inputs, &job.after, results).await {
+                Err(error)
+                    if runner::is_shortage(&error)
+                        && self.view(|site| site.is_current(spec.number, spec.uuid)) =>
+                {
+                    let cause = self.why_not_stored(&error);
+                    self.notice(
+                        &subject,
+                        Some(format!("job {} waits to store its inputs: {cause}", spec.number.0)),
+                    );
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                other => break other.map_err(|error| self.why_not_stored(&error)),
+            }
+        };
+        self.notice(&subject, None);
         let inputs = stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(String::clone);
         self.change(|site, now| {
             // A retry that has replaced the job's other files has asked for these again.
