@@ -141,6 +141,23 @@ fn a_dead_keepers_successor_brings_home_what_lay_outside_and_removes_tmpdir() {
 }
 
 #[test]
+fn files_that_a_dead_keeper_had_begun_to_gather_come_home_in_their_places() {
+    everywhere(|grid, host| {
+        let site = &grid[0];
+        let script = format!("mkdir d; touch a b d/a d/b; pwd -P; {}", grid.gate("never").script());
+        let id = site.submit(&["--results", "out"], &script);
+        until("the files are written", || site.run(&["logs", &id]).stdout.ends_with('\n'));
+        let work = site.ok(&["logs", &id]);
+        let half_gather = "to=../../gridlb-results-0; mkdir -p $to/d; mv a $to; mv d/a $to/d
+                           chown -R --reference=. $to";
+        shell(&grid[host], &format!("cd {}; {half_gather}", work.trim()));
+        grid[host].signal_keeper(Signal::KILL);
+        site.until_state(&id, State::Lost);
+        assert_eq!(files(site, "out"), "a b d/a d/b");
+    });
+}
+
+#[test]
 fn tmpdir_is_short_private_and_holds_sockets() {
     everywhere(|grid, _| {
         let script = "[ ${#TMPDIR} -le 40 ]; [ $(stat -c %a $TMPDIR) = 700 ]; touch $TMPDIR/a";

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, renameat, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
 use super::attributes::{Attributes, set_mode};
@@ -49,6 +49,20 @@ pub(crate) fn move_out(
         attributes.apply(&tree::open_dir(dir, name)?);
     }
     Ok(stuck)
+}
+
+/// Moves what is in the folder `old` into the folder `new`, and removes `old`. It replaces nothing, so it may fail
+/// with some left behind. `depth` is how many levels of folders the two may have in common.
+pub(crate) fn merge(from: &File, old: &OsStr, to: &File, new: &OsStr, depth: usize) -> io::Result<()> {
+    if statat(to, new, AtFlags::SYMLINK_NOFOLLOW).is_err_and(|error| error == Errno::NOENT) {
+        return rename(from, old, to, new);
+    }
+    let depth = depth.checked_sub(1).ok_or(Errno::LOOP)?;
+    let (source, target) = (tree::open_dir(from, old)?, tree::open_dir(to, new)?);
+    for name in tree::names(&source)? {
+        merge(&source, &name, &target, &name, depth)?;
+    }
+    Ok(unlinkat(from, old, AtFlags::REMOVEDIR)?)
 }
 
 /// Opens a folder of a job's account, which it makes if need be.

@@ -92,8 +92,8 @@ impl Slot {
         for name in tree::names(&tree::open_dir(CWD, &self.path)?)? {
             let is_work =
                 is_old && name == "work" || name.as_encoded_bytes().starts_with(GATHERED.as_bytes());
-            // If the working directory is there too, this comes home from beside it.
-            if is_work && moving::rename(&slot, &name, &parent, WORK.as_ref()).is_err() {
+            // What cannot rejoin the working directory comes home from beside it.
+            if is_work && moving::merge(&slot, &name, &parent, WORK.as_ref(), tree::DEPTH).is_err() {
                 moving::rename(&slot, &name, &parent, &name)?;
             }
         }
