@@ -1,56 +1,75 @@
-//! Real agents under steady load, killed and frozen at random, and judged by what the jobs themselves wrote.
+//! Real agents run sweeps while they are killed, frozen and short of disk. Every byte that comes home is then judged.
 //!
-//! `GRIDLB_KILLS=1000 cargo test --release --test chaos -- --nocapture` is the long run. `GRIDLB_SEED` chooses
-//! another series of faults.
+//! `GRIDLB_FAULTS=500 cargo test --release --test chaos -- --nocapture` is the long run. `GRIDLB_SEED` chooses
+//! other faults and other sweeps.
 
+mod disk;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod judge;
+mod lab;
+mod ledger;
 mod load;
+mod sweep;
+mod tree;
 
-use faults::{Faults, Scope};
-use harness::Grid;
+use std::time::Instant;
+
+use faults::Faults;
+use judge::Verdict;
+use lab::Lab;
 use load::Load;
 
-const CORES: u32 = 2;
-/// The other sites only take work.
-const ORIGINS: usize = 3;
+/// The fewer the kinds of fault, the fewer the excuses for an attempt that does not stand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scope {
+    /// Agents are killed, and they and keepers are frozen, but no site is given up on.
+    Agents,
+    AgentsAndKeepers,
+    /// Also full disks, freezes that outlast `lost_after`, and `gridlb retry` of unreachable tasks.
+    Everything,
+}
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-fn storm(scope: Scope) {
-    let seed = setting("GRIDLB_SEED").unwrap_or(1);
+fn storm(scope: Scope, usual_faults: u64, has_disks: bool) {
+    let (seed, began) = (setting("GRIDLB_SEED").unwrap_or(1), Instant::now());
     println!("{scope:?}: GRIDLB_SEED={seed}");
-    let mut grid = Grid::of(&[CORES; 5]);
-    let ledger = grid.ledger("ledger");
-    let load = Load::start(&grid, &ledger, seed);
-    let harm = Faults::new(&mut grid, scope, seed).until_kills(setting("GRIDLB_KILLS").unwrap_or(30));
-    let acknowledged = load.finish();
-    grid.settle();
+    let mut lab = Lab::new(scope, has_disks);
+    let load = Load::start(&lab, scope, seed);
+    let count = setting("GRIDLB_FAULTS").unwrap_or(usual_faults);
+    let harm = Faults::new(&mut lab, scope, seed).inflict(count as usize);
+    let diaries = load.finish();
+    lab.grid.settle();
 
-    let verdict = judge::judge(&grid, &ledger, &acknowledged, &harm);
+    let Verdict { sweeps, followed, tasks, moved, attempts, overtaken, retries, bytes, wrongs, .. } =
+        judge::judge(&lab, scope, &diaries, &harm);
+    let faults = harm.by_kind();
     println!(
-        "{scope:?}: {} kills ({} of keepers), {} freezes, {} tasks ({} moved), {} lost, {} doubled",
-        harm.kills,
-        harm.keeper_kills.values().sum::<u64>(),
-        harm.freezes,
-        verdict.tasks,
-        verdict.moved,
-        verdict.lost,
-        verdict.doubled
+        "{scope:?}, in {} s\n  {} faults: {faults:?}\n  {sweeps} sweeps, {followed} of them under `run`\n  \
+         {tasks} tasks, {moved} of them moved\n  {attempts} attempts; an earlier one stands in {overtaken} tasks\n  \
+         retries by hand: {retries:?}\n  {bytes} bytes checked",
+        began.elapsed().as_secs(),
+        faults.values().sum::<usize>(),
     );
-    assert!(verdict.wrongs.is_empty(), "GRIDLB_SEED={seed}\n{}", verdict.wrongs.join("\n"));
+    assert!(wrongs.is_empty(), "{scope:?}: GRIDLB_SEED={seed}\n{wrongs}");
+    assert!(moved > 0 && attempts > tasks, "too little ran for this to prove anything");
 }
 
 #[test]
-fn when_only_agents_die_every_task_succeeds_exactly_once() {
-    storm(Scope::Agents);
+fn through_every_kind_of_fault_each_result_is_whole_and_of_one_attempt() {
+    disk::in_a_mount_namespace(|has_disks| storm(Scope::Everything, 60, has_disks));
+}
+
+#[test]
+fn when_only_agents_die_no_attempt_is_lost_or_starts_twice() {
+    storm(Scope::Agents, 30, false);
 }
 
 #[test]
 fn when_keepers_die_too_no_attempt_starts_twice_and_only_their_tasks_are_lost() {
-    storm(Scope::AgentsAndKeepers);
+    storm(Scope::AgentsAndKeepers, 30, false);
 }
