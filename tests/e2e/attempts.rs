@@ -224,3 +224,45 @@ fn a_log_that_does_not_fit_at_home_leaves_nothing_and_its_task_can_be_cancelled(
     assert_eq!(listing(&filler.with_file_name("logs")), [""; 0]);
     grid[0].ok(&["run", "--", "true"]);
 }
+
+#[test]
+fn a_failed_attempts_folder_has_its_number_as_the_job_saw_it_and_the_mode_of_the_results() {
+    let Some((mut grid, filler)) = on_a_small_disk() else { return };
+    grid.add(&["--cores", "0"]);
+    grid.settle();
+    let (site, open) = (&grid[1], fs::Permissions::from_mode(0o777));
+    fs::create_dir(site.cwd.join("out")).unwrap();
+    fs::set_permissions(site.cwd.join("out"), open).unwrap();
+    assert!(fs::write(&filler, vec![0; 64 << 20]).is_err());
+    let script = "echo $GRIDLB_ATTEMPT > answer; test $GRIDLB_ATTEMPT = 3";
+    let id = site.submit(&["--site", "a", "--retries", "1", "--results", "out"], script);
+    until("the full site has given it back", || site.show(&id).tasks[0].unstarted > 0);
+    fs::remove_file(&filler).unwrap();
+    site.until_state(&id, State::Failed);
+    site.ok(&["retry", &id]);
+    site.ok(&["wait", &id]);
+
+    assert_eq!(listing(&site.cwd), ["out", "out.attempt-1", "out.attempt-2"]);
+    for attempt in ["1", "2"] {
+        let dir = site.cwd.join(format!("out.attempt-{attempt}"));
+        assert_eq!(lines(&dir.join("answer")), [attempt]);
+        assert_eq!(dir.metadata().unwrap().permissions().mode() & 0o777, 0o777);
+    }
+}
+
+#[test]
+fn a_failed_attempts_transfer_that_was_cut_short_leaves_nothing_beside_the_results() {
+    let grid = Grid::of(&[1]);
+    let (site, uuid) = (&grid[0], uuid::Uuid::new_v4());
+    // As an agent that died would have left it.
+    let litter = site.cwd.join(format!("out.attempt-1/.gridlb-incoming-{}-1-1", uuid.simple()));
+    fs::create_dir_all(&litter).unwrap();
+    fs::write(litter.join("answer"), "cut").unwrap();
+    let job = serde_json::json!({
+        "command": ["sh", "-c", "test $GRIDLB_ATTEMPT = 2 && touch answer"],
+        "array": "1", "retries": 1, "results": site.cwd.join("out"), "uuid": uuid
+    });
+    assert_eq!(site.http("POST", "jobs", &job.to_string()).0 / 100, 2);
+    site.ok(&["wait", "a-1"]);
+    assert_eq!(listing(&site.cwd), ["out"]);
+}

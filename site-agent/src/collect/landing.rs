@@ -8,7 +8,7 @@ use common::Note;
 use runner::Account;
 use scheduler::{Event, Job, Land, Landed, Staged};
 
-use super::{results_place, staging_key};
+use super::{attempt_dir, place_in, results_dir, staging_key};
 use crate::agent::Agent;
 use crate::blocking;
 
@@ -22,9 +22,8 @@ impl Agent {
         let land = move || {
             let standing = landing.staged.as_ref().and(landing.end.attempt).map(|(attempt, _)| attempt);
             let work = || {
-                for attempt in (1..=attempts).filter(|&attempt| Some(attempt) != standing) {
-                    discard_staged(&job, index, attempt);
-                }
+                let others: Vec<_> = (1..=attempts).filter(|&attempt| Some(attempt) != standing).collect();
+                discard_staged(&job, index, &others);
                 landing.staged.as_ref().map(move_into_place).unwrap_or_default()
             };
             Account::act(account.as_ref(), work).unwrap_or_else(|error| {
@@ -36,11 +35,23 @@ impl Agent {
     }
 }
 
-/// Blocks.
-pub fn discard_staged(job: &Job, index: u32, attempt: u32) {
-    let Some(dest) = results_place(job, index) else { return };
-    if let Err(error) = runner::unstage(&dest, &staging_key(job, index, attempt)) {
-        tracing::warn!(%error, ?dest, "cannot delete the files of an attempt that does not stand");
+/// Deletes what these attempts of a task had sent and was never given its name. Blocks.
+pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
+    let (Some(results), Some(&last)) = (results_dir(job), attempts.iter().max()) else { return };
+    let unstage = |dir: &Path| {
+        let dest = place_in(dir.into(), job, index);
+        for &attempt in attempts {
+            if let Err(error) = runner::unstage(&dest, &staging_key(job, index, attempt)) {
+                tracing::warn!(%error, ?dest, "cannot delete the files of an attempt that does not stand");
+            }
+        }
+    };
+    unstage(&results);
+    // One that failed was bound for a folder beside the results, whose number is at most its own.
+    for dir in (1..=last).map(|ordinal| attempt_dir(&results, ordinal)).filter(|dir| dir.is_dir()) {
+        unstage(&dir);
+        // This removes it only if nothing has arrived there.
+        let _ = std::fs::remove_dir(dir);
     }
 }
 

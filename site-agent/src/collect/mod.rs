@@ -3,9 +3,9 @@
 mod landing;
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufRead, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -89,7 +89,7 @@ impl Agent {
             let Collect { job, attempt, .. } = run;
             self.remove_logs(job.spec.number, attempt.index, attempt.number).await;
             let account = self.trust.account(job.spec.user.uid).await;
-            let discard = move || discard_staged(&job, attempt.index, attempt.number);
+            let discard = move || discard_staged(&job, attempt.index, &[attempt.number]);
             let _ = blocking(move || Account::act(account.as_ref(), discard)).await;
         }
         lock(&self.collector.troubles).remove(&ticket);
@@ -164,7 +164,7 @@ impl Try<'_> {
             let (account, job, attempt) =
                 (agent.trust.account(job.spec.user.uid).await, job.clone(), *attempt);
             let place = move || {
-                Account::act(account.as_ref(), || superseded_place(&job, attempt.index, attempt.number))
+                Account::act(account.as_ref(), || superseded_place(&job, attempt.index, attempt.ordinal()))
             };
             dest = blocking(place).await?.unwrap_or(dest);
         }
@@ -276,7 +276,7 @@ fn staging_key(job: &Job, index: u32, attempt: u32) -> String {
 
 /// Where a task's files belong.
 pub fn results_place(job: &Job, index: u32) -> Option<PathBuf> {
-    results_dir(job).map(|dir| if job.is_array { dir.join(index.to_string()) } else { dir })
+    results_dir(job).map(|dir| place_in(dir, job, index))
 }
 
 /// A job that runs in place has results too, if it writes beside its script or in a guest's `HOME`.
@@ -291,15 +291,36 @@ fn results_dir(job: &Job) -> Option<PathBuf> {
 }
 
 /// Where an attempt's files go if another attempt follows it: beside the results, so that a later job which
-/// reads those never finds them. Blocks, to make that folder no more open than the results' own.
-pub fn superseded_place(job: &Job, index: u32, attempt: u32) -> Option<PathBuf> {
+/// reads those never finds them. `ordinal` is its `GRIDLB_ATTEMPT`. Blocks, to give that folder the results' mode.
+pub fn superseded_place(job: &Job, index: u32, ordinal: u32) -> Option<PathBuf> {
     let results = results_dir(job)?;
-    let mut dir = results.clone();
-    dir.as_mut_os_string().push(format!(".attempt-{attempt}"));
+    let dir = attempt_dir(&results, ordinal);
     if let Ok(found) = results.metadata() {
-        let _ = DirBuilder::new().mode(found.mode() & 0o777).create(&dir);
+        let _ = make_dir(&dir, found.mode() & 0o777);
     }
-    Some(if job.is_array { dir.join(index.to_string()) } else { dir })
+    Some(place_in(dir, job, index))
+}
+
+fn attempt_dir(results: &Path, ordinal: u32) -> PathBuf {
+    let mut dir = results.to_owned();
+    dir.as_mut_os_string().push(format!(".attempt-{ordinal}"));
+    dir
+}
+
+/// A task's place in one of its job's folders.
+fn place_in(dir: PathBuf, job: &Job, index: u32) -> PathBuf {
+    if job.is_array { dir.join(index.to_string()) } else { dir }
+}
+
+/// Makes a folder with this mode, whatever the agent's umask. One that is there already stays as it is.
+pub fn make_dir(dir: &Path, mode: u32) -> io::Result<()> {
+    match DirBuilder::new().mode(mode).create(dir) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && dir.is_dir() => return Ok(()),
+        other => other?,
+    }
+    // It keeps a setgid bit that it has inherited. Some file systems have no modes to set.
+    let _ = fs::set_permissions(dir, Permissions::from_mode(dir.metadata()?.mode() & 0o7777 | mode));
+    Ok(())
 }
 
 /// `false` if the file system will not link them. A missing file is an empty one.

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Chosen;
 use crate::agent::Agent;
-use crate::collect::{results_place, superseded_place};
+use crate::collect::{make_dir, results_place, superseded_place};
 use crate::http::reply::{Failure, invalid};
 use crate::state_dir::{replace, sync_parent};
 use crate::{blocking, timed};
@@ -173,7 +173,7 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
             if let Some(path) = first_stranger(dir, end, chosen.progress.ended) {
                 return Err(in_the_way(&path, root));
             }
-            left.push((*index, *attempt, dir));
+            left.push((*index, *attempt, attempt.saturating_sub(task.unstarted), dir));
         }
     }
     let freed: HashSet<_> = left.iter().map(|&(.., dir)| dir).collect();
@@ -199,8 +199,8 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
         path.symlink_metadata().is_err() || path.read_dir().is_ok_and(|mut all| all.next().is_none())
     };
     let mut moves = Vec::new();
-    for (index, attempt, from) in left {
-        let to = superseded_place(job, index, attempt).and_then(|best| runner::places(&best).find(is_free));
+    for (index, attempt, ordinal, from) in left {
+        let to = superseded_place(job, index, ordinal).and_then(|best| runner::places(&best).find(is_free));
         let is_place = results_place(job, index).as_ref() == Some(from);
         moves.extend(to.map(|to| Move { index, attempt, from: from.clone(), to, is_place }));
     }
@@ -248,11 +248,11 @@ fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
         return Ok(());
     }
     let named = |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
-    DirBuilder::new()
-        .recursive(true)
-        .mode(from.metadata()?.mode() & 0o777)
-        .create(to)
-        .map_err(|error| named(to, error))?;
+    let mode = from.metadata()?.mode() & 0o777;
+    let missing: Vec<_> = to.ancestors().take_while(|dir| !dir.exists()).collect();
+    for dir in missing.into_iter().rev() {
+        make_dir(dir, mode).map_err(|error| named(dir, error))?;
+    }
     for entry in all {
         let target = to.join(entry.file_name());
         if target.symlink_metadata().is_ok() {
