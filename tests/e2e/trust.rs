@@ -191,7 +191,7 @@ fn a_root_agent_writes_results_only_where_their_owner_could() {
     run("--workdir", bobs.clone()).failed_with("a directory that you can enter");
 
     // She can look into this directory, so only the write itself is refused.
-    assert_eq!(run("--results", site.cwd.join("out")).code, Some(0));
+    run("--results", site.cwd.join("out")).failed_with("its files are in");
     assert_eq!(site.cwd.read_dir().unwrap().count() + bobs.read_dir().unwrap().count(), 0);
     let kept = site.show("2").tasks[0].results.clone().unwrap().join("result");
     let read = |uid| site.run_as(uid, &["run", "--", "cat", kept.to_str().unwrap()]).stdout;
