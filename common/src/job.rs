@@ -271,7 +271,12 @@ pub enum Output {
         stderr: Vec<u8>,
     },
     /// Long output or created files, which the origin must fetch before the task counts as ended.
-    Spooled { files: bool },
+    Spooled {
+        files: bool,
+        /// How many bytes of stdout and of stderr the origin must find. Zero where that is not known.
+        #[serde(default)]
+        lengths: [u64; 2],
+    },
 }
 
 impl Default for Output {

@@ -14,6 +14,8 @@ pub enum Note {
     OutputOverLimit { channel: Channel, limit: u64 },
     /// Some of what the task printed could not be written to the disk.
     OutputNotStored { channel: Channel, cause: String },
+    /// The task's site had stored `stored` bytes of output, but held only `found` when they were fetched.
+    OutputMissing { channel: Channel, stored: u64, found: u64 },
     /// The task's files are whole, but are not in the folder where they belong.
     ResultsDisplaced { wanted: String, actual: String, cause: String },
     /// The task's files were deleted at home, before they had been put in their place.
@@ -50,6 +52,7 @@ impl Note {
         match self {
             Self::OutputOverLimit { .. }
             | Self::OutputNotStored { .. }
+            | Self::OutputMissing { .. }
             | Self::HelpersCutOff { .. }
             | Self::ResultsRemoved { .. }
             | Self::StdinCut { .. } => true,
@@ -81,6 +84,7 @@ impl Note {
         match self {
             Self::OutputOverLimit { .. } => "output-over-limit",
             Self::OutputNotStored { .. } => "output-not-stored",
+            Self::OutputMissing { .. } => "output-missing",
             Self::ResultsDisplaced { .. } => "results-displaced",
             Self::ResultsRemoved { .. } => "results-removed",
             Self::Overlapped { .. } => "overlapped",
@@ -114,6 +118,11 @@ impl fmt::Display for Note {
                     "part of its {channel} could not be stored ({cause}): make room at its site, and retry"
                 )
             }
+            Self::OutputMissing { channel, stored, found } => write!(
+                f,
+                "only {found} of the {stored} bytes of its {channel} were still at its site: keep clean-up jobs \
+                 out of that site's state directory, and retry"
+            ),
             Self::ResultsDisplaced { wanted, actual, cause } => {
                 write!(f, "its files are in {actual}, and not in {wanted}: {cause}")
             }

@@ -38,7 +38,7 @@ pub use enclosing::EnclosingJob;
 pub use files::{
     Base, Baseline, Blobs, LISTED_CHANGES, Listed, Missing, STAGING, Selection, Source, Want, changed_inputs,
     check_outputs, land, land_once, open_result, open_results, pack, pack_folders, places, read_source,
-    snapshot, stage, unpack, unstage,
+    snapshot, stage, unstage,
 };
 pub use keeper::{await_erasure, internal_main, is_job, is_shortage, jobs_dir};
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};

@@ -140,6 +140,8 @@ pub struct Collect {
     pub job: Arc<Job>,
     pub attempt: Attempt,
     pub files: bool,
+    /// The bytes of stdout and of stderr that its site stored.
+    pub lengths: [u64; 2],
     /// Another attempt may yet stand, so these files go straight to a folder of their own. If not, they are staged.
     pub superseded: bool,
 }

@@ -17,6 +17,7 @@ mod tree;
 use std::time::Instant;
 
 use faults::Faults;
+use harness::setting;
 use judge::Verdict;
 use lab::Lab;
 use load::Load;
@@ -29,10 +30,6 @@ enum Scope {
     AgentsAndKeepers,
     /// Also full disks, freezes that outlast `lost_after`, and `gridlb retry` of unreachable tasks.
     Everything,
-}
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
 fn storm(scope: Scope, usual_faults: u64, has_disks: bool) {

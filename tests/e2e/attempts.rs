@@ -196,6 +196,18 @@ fn output_that_is_longer_than_the_origin_keeps_is_no_success() {
 }
 
 #[test]
+fn output_that_is_deleted_at_its_site_is_no_success() {
+    let grid = Grid::of(&[0, 1]);
+    let id = grid[0].submit(&[], &gated(&grid, "seq 100000", "true"));
+    until_started(&grid, 1);
+    for entry in grid[1].dir.join("keeper/spool").read_dir().unwrap() {
+        fs::remove_file(entry.unwrap().path()).unwrap();
+    }
+    grid.gate("go1").open();
+    grid[0].run(&["wait", &id]).failed_with("only 0 of the 588895 bytes of its stdout");
+}
+
+#[test]
 fn the_folders_that_results_come_in_have_the_submitters_umask() {
     let grid = Grid::of(&[1]);
     for (umask, mode) in [(0o077, 0o700), (0o002, 0o775)] {

@@ -76,19 +76,6 @@ pub fn land(staging: &Path, inode: u64, dest: &Path) -> io::Result<PathBuf> {
     Ok(landed)
 }
 
-/// Both steps at once, with an account's rights.
-pub fn unpack(
-    input: impl Read + Send,
-    dest: &Path,
-    key: &str,
-    account: Option<&crate::Account>,
-) -> io::Result<PathBuf> {
-    crate::Account::act(account, || {
-        let (staging, inode) = stage(input, dest, key, None)?;
-        land_once(&staging, inode, dest)
-    })?
-}
-
 /// As [`land`], for files whose staging nobody records. If an earlier try has put them there, that copy stays.
 pub fn land_once(staging: &Path, inode: u64, dest: &Path) -> io::Result<PathBuf> {
     match places(dest).take_while(|place| place.exists()).find(|place| is_copy(staging, place)) {

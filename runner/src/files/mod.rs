@@ -22,7 +22,7 @@ pub(crate) use choose::{Choice, choose};
 pub use compare::{Baseline, LISTED_CHANGES, changed_inputs, read_source};
 pub use exchange::{Missing, Want};
 pub use landed::{open_result, open_results};
-pub use landing::{STAGING, land, land_once, places, stage, unpack, unstage};
+pub use landing::{STAGING, land, land_once, places, stage, unstage};
 pub use pack::{pack, pack_folders};
 pub use snapshot::{Base, snapshot};
 pub use sources::{Selection, Source};

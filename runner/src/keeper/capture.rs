@@ -38,6 +38,8 @@ pub(super) struct Capture {
     limit: u64,
     /// Bytes read from the pipe, whether they were kept or not.
     received: u64,
+    /// Bytes that the file has taken.
+    written: u64,
     /// All of the output, for as long as it could go inline.
     copy: Option<Vec<u8>>,
     /// The end of the output, past the limit too, if it was asked for.
@@ -71,6 +73,7 @@ impl Capture {
             file: None,
             limit: launch.output_limit,
             received: 0,
+            written: 0,
             copy: Some(Vec::new()),
             tail: None,
             unwritten: Vec::new(),
@@ -95,6 +98,10 @@ impl Capture {
     /// How much the job has printed so far, with what is still in the pipe.
     pub fn printed(&self) -> u64 {
         self.received + ioctl_fionread(&self.pipe).unwrap_or(0)
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
     }
 
     /// If so, the caller must leave the pipe alone, and call [`Self::flush`] from time to time.
@@ -170,7 +177,10 @@ impl Capture {
         while !self.unwritten.is_empty() {
             match file.write(&self.unwritten)? {
                 0 => return Err(ErrorKind::WriteZero.into()),
-                count => drop(self.unwritten.drain(..count)),
+                count => {
+                    self.unwritten.drain(..count);
+                    self.written += count as u64;
+                }
             }
         }
         Ok(())
@@ -269,16 +279,16 @@ pub(super) fn salvage(dirs: &Dirs, run: RunId, files: bool) -> Output {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         result => result,
     };
-    let length: u64 = paths.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum();
+    let lengths = paths.each_ref().map(|path| path.metadata().map_or(0, |found| found.len()));
     // A file that cannot be read just now stays in the spool, to be fetched from there.
     if !files
-        && length <= INLINE_OUTPUT_BYTES
+        && lengths.iter().sum::<u64>() <= INLINE_OUTPUT_BYTES
         && let [Ok(stdout), Ok(stderr)] = paths.each_ref().map(read)
     {
         return Output::Inline { stdout, stderr };
     }
     paths.iter().chain([&dirs.spool()]).flat_map(File::open).for_each(|file| _ = file.sync_all());
-    Output::Spooled { files }
+    Output::Spooled { files, lengths }
 }
 
 fn disk_full() -> io::Error {

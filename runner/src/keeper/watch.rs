@@ -247,7 +247,7 @@ impl<'a> Watch<'a> {
             self.channels.iter_mut().for_each(Capture::flush);
         }
         capture::make_durable(dirs, &mut self.channels);
-        Output::Spooled { files }
+        Output::Spooled { files, lengths: self.channels.each_ref().map(Capture::written) }
     }
 
     /// Waits for output, for the main process to exit, or for the stop if given. Returns whether there was output.

@@ -3,11 +3,11 @@
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::{Exit, Note, Output};
-use gridlb_runner::{Account, Launch, RESERVE_BYTES, Redirect, pack, unpack};
+use gridlb_runner::{Account, Launch, RESERVE_BYTES, Redirect, land_once, pack, stage};
 use rustix::process::Signal;
 use tar::{Builder, EntryType, Header};
 
@@ -26,6 +26,13 @@ pub const TESTS: Tests = tests![
     no_entry_lands_outside,
 ];
 
+fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -> io::Result<PathBuf> {
+    Account::act(account, || {
+        let (staging, inode) = stage(input, dest, "key", None)?;
+        land_once(&staging, inode, dest)
+    })?
+}
+
 fn created_files_come_home_and_links_stay_links() {
     let mut site = Site::new();
     let (home, account) = (site.open_dir("home"), is_root().then(Account::guest));
@@ -37,7 +44,7 @@ fn created_files_come_home_and_links_stay_links() {
         site.state.display()
     );
     let job = Launch { account: account.clone(), ..script(&text) };
-    assert_eq!(site.run(&job).output, Output::Spooled { files: true });
+    assert!(matches!(site.run(&job).output, Output::Spooled { files: true, .. }));
     site.disconnect();
     site.await_keepers_exit();
 
@@ -48,7 +55,7 @@ fn created_files_come_home_and_links_stay_links() {
         pack(&site.dirs, job.run, skip as u64, &mut rest).unwrap();
         assert!(rest == stream[skip..], "{skip}");
     }
-    let dest = unpack(&stream[..], &home.join("results/1"), "key", account.as_ref()).unwrap();
+    let dest = unpack(&stream[..], &home.join("results/1"), account.as_ref()).unwrap();
     assert_eq!(names(&dest), ["d", "link", "long", "sparse", "tool", "twin"]);
     for path in [dest.join("d"), dest.join("d").join(&long)] {
         assert_eq!(path.metadata().unwrap().mode() & 0o777, 0);
@@ -69,7 +76,7 @@ fn a_tree_of_any_depth_is_cleared_away() {
     assert_eq!((outcome.exit, outcome.notes), (Exit::Incomplete, vec![Note::FilesTooDeep { depth: 128 }]));
     let mut stream = Vec::new();
     pack(&site.dirs, job.run, 0, &mut stream).unwrap();
-    unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
+    unpack(&stream[..], &site.root().join("out"), None).unwrap();
     fs::set_permissions(site.root().join("out/d/d"), fs::Permissions::from_mode(0o700)).unwrap();
     site.keeper().forget(job.run);
     until("the files are gone", || names(&site.state.join("keeper/spool")).is_empty());
@@ -89,7 +96,7 @@ fn a_dead_keepers_files_go_to_the_run_that_made_them() {
 
         let mut stream = Vec::new();
         pack(&site.dirs, job.run, 0, &mut stream).unwrap();
-        assert_eq!(names(&unpack(&stream[..], &site.root().join("out"), "key", None).unwrap()), ["a", "b"]);
+        assert_eq!(names(&unpack(&stream[..], &site.root().join("out"), None).unwrap()), ["a", "b"]);
     }
 }
 
@@ -110,7 +117,7 @@ fn the_files_of_a_first_release_keeper_that_died_come_home() {
 
     let mut stream = Vec::new();
     pack(&site.dirs, job.run, 0, &mut stream).unwrap();
-    let dest = unpack(&stream[..], &site.root().join("out"), "key", None).unwrap();
+    let dest = unpack(&stream[..], &site.root().join("out"), None).unwrap();
     assert_eq!(names(&dest), ["gridlb-home", "made"]);
 }
 
@@ -147,7 +154,7 @@ fn many_small_files_stop_short_of_the_disks_reserve() {
     let (disk, mut least) = (Path::new(&disk), u64::MAX);
     let paths: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
     let stream = archive(&Vec::from_iter(paths.iter().map(|path| (EntryType::Regular, &**path, "x"))));
-    let error = unpack(Watched(&stream, disk, &mut least), &disk.join("out"), "key", None).unwrap_err();
+    let error = unpack(Watched(&stream, disk, &mut least), &disk.join("out"), None).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     assert!((RESERVE_BYTES..RESERVE_BYTES + (1 << 20)).contains(&least), "{least}");
 }
@@ -175,10 +182,10 @@ fn unpacking_never_overwrites() {
     let (dest, stream) = (dir.path().join("out"), archive(&[(EntryType::Regular, "a", "1")]));
     fs::create_dir(&dest).unwrap();
     fs::write(dir.path().join("out.2"), "mine").unwrap();
-    assert_eq!(unpack(&stream[..], &dest, "key", None).unwrap(), dest);
+    assert_eq!(unpack(&stream[..], &dest, None).unwrap(), dest);
     let other = archive(&[(EntryType::Regular, "a", "2")]);
     for _repeated_after_a_crash in 0..2 {
-        assert_eq!(unpack(&other[..], &dest, "key", None).unwrap(), dir.path().join("out.3"));
+        assert_eq!(unpack(&other[..], &dest, None).unwrap(), dir.path().join("out.3"));
     }
     assert_eq!(names(dir.path()), ["out", "out.2", "out.3"]);
     assert_eq!(dest.join("a").metadata().unwrap().mode() & 0o7000, 0);
@@ -188,7 +195,7 @@ fn a_truncated_stream_leaves_nothing() {
     let dir = tempfile::tempdir_in("/tmp").unwrap();
     let stream = archive(&[(EntryType::Regular, "a", "text"), (EntryType::Regular, "b", "text")]);
     for length in [0, 100, 512, 514, 1024, 2048] {
-        assert!(unpack(&stream[..length], &dir.path().join("out"), "key", None).is_err(), "{length}");
+        assert!(unpack(&stream[..length], &dir.path().join("out"), None).is_err(), "{length}");
         assert!(names(dir.path()).is_empty());
     }
 }
@@ -210,7 +217,7 @@ fn no_entry_lands_outside() {
         &[(Char, "device", "")],
         &[(GNULongName, "././@LongLink", &huge), (Regular, "a", "x")],
     ] {
-        assert!(unpack(&archive(entries)[..], &dir.path().join("out"), "key", None).is_err());
+        assert!(unpack(&archive(entries)[..], &dir.path().join("out"), None).is_err());
         assert_eq!(names(dir.path()), ["victim"]);
         assert_eq!(fs::read_to_string(&victim).unwrap(), "mine");
     }

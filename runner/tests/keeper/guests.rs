@@ -73,7 +73,10 @@ fn a_guest_has_its_own_directories_and_low_priority() {
     let text = "set -e; echo >~/a; mv ~/a $TMPDIR; touch made; head -c1 /dev/urandom >/dev/null
                 test $(id -u) != 0; nice >/dev/stdout";
     assert_eq!(site.stdout(&guest(script(text), &[])), "19\n");
-    assert_eq!(site.run(&guest(script("touch made"), &[])).output, Output::Spooled { files: true });
+    assert_eq!(
+        site.run(&guest(script("touch made"), &[])).output,
+        Output::Spooled { files: true, lengths: [0, 0] }
+    );
 }
 
 fn a_guest_cannot_touch_the_owners_files() {

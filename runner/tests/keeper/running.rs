@@ -142,12 +142,12 @@ fn long_output_is_spooled_byte_for_byte() {
     fs::write(&source, &bytes).unwrap();
     let mut job = script(&format!("cat {}", source.display()));
     job.output_limit = bytes.len() as u64;
-    assert_eq!(site.run(&job).output, Output::Spooled { files: false });
+    assert_eq!(site.run(&job).output, Output::Spooled { files: false, lengths: [bytes.len() as u64, 0] });
     assert!(fs::read(site.dirs.output(job.run, Channel::Stdout)).unwrap() == bytes);
 
     let mut output = |err: u32| site.run(&script(&format!("printf %8192s; printf %{err}s >&2"))).output;
     assert!(matches!(output(8192), Output::Inline { .. }));
-    assert_eq!(output(8193), Output::Spooled { files: false });
+    assert_eq!(output(8193), Output::Spooled { files: false, lengths: [8192, 8193] });
 }
 
 fn endless_output_is_capped_and_holds_nobody_up() {

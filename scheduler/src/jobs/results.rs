@@ -57,11 +57,11 @@ impl Site {
         let has_succeeded = outcome.exit == Exit::Code(0);
         let is_wanted = has_succeeded || task.placing() == Some((site, ticket));
         let files = match outcome.output {
-            Output::Spooled { files, .. } if is_wanted => {
+            Output::Spooled { files, lengths } if is_wanted => {
                 let job = self.ledger.live(number).job.clone();
                 let superseded = !self.is_last_word(number, &task, Ending::of(&outcome.exit));
                 let attempt = task.attempt_under(index, ticket);
-                self.out.at_once(Effect::Collect(Collect { site, job, attempt, files, superseded }));
+                self.out.at_once(Effect::Collect(Collect { site, job, attempt, files, lengths, superseded }));
                 None
             }
             _ if has_succeeded && !task.stale.is_empty() => Some(Files::None),

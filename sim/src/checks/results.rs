@@ -121,7 +121,7 @@ impl TaskHistory {
         };
         let (ticket, index) = (attempt.ticket, key.1);
         assert_eq!(folders.staged, BTreeMap::new(), "{name} has left hidden folders");
-        let has_files = outcome.output == Output::Spooled { files: true };
+        let has_files = matches!(outcome.output, Output::Spooled { files: true, .. });
         let is_set_aside = end.ending != Ending::Succeeded && folders.set_aside.contains(&ticket);
         let is_whole = if has_files { folders.results == [ticket] } else { folders.results.is_empty() };
         assert!(

@@ -228,7 +228,7 @@ impl<W: Watcher> World<W> {
             queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
             exit: Exit::Code(fails.into()),
             output: if work.spooled && self.dice.chance(0.9) {
-                Output::Spooled { files: self.dice.chance(0.8) }
+                Output::Spooled { files: self.dice.chance(0.8), lengths: [0, 0] }
             } else {
                 printed_by(run.ticket)
             },

@@ -266,7 +266,9 @@ impl Liar {
                 peak_memory: self.number(),
                 disk_bytes: self.number(),
             },
-            output: self.dice.pick(&[Output::default(), Output::Spooled { files: true }]),
+            output: self
+                .dice
+                .pick(&[Output::default(), Output::Spooled { files: true, lengths: [0, u64::MAX] }]),
         }
     }
 

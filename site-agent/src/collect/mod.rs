@@ -18,6 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use self::landing::{discard_staged, displaced};
 use crate::agent::Agent;
 use crate::download::{Download, FIRST_RETRY, Incoming};
+use crate::pieces::file_length;
 use crate::state_dir::{private_file, sync_parent};
 use crate::transfer::Part;
 use crate::{blocking, lock, timed};
@@ -156,6 +157,7 @@ impl Try<'_> {
     async fn collect(self) -> Result<Fetched, Fault> {
         let Self { agent, run: Collect { job, attempt, files, superseded, .. }, .. } = self;
         let mut notes = if self.link_logs().await? { Vec::new() } else { self.fetch_logs().await? };
+        notes.extend(self.missing_output().await?);
         let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else {
             return Ok(Fetched { files: Files::None, notes });
         };
@@ -199,6 +201,19 @@ impl Try<'_> {
             let dirs = self.agent.runner.clone();
             if self.save(log, move |input| Ok(save_log(input, &path, limit, &dirs)?)).await? == Some(false) {
                 notes.push(Note::OutputOverLimit { channel, limit });
+            }
+        }
+        Ok(notes)
+    }
+
+    /// Returns a note for each log that is shorter than the task's site had stored it.
+    async fn missing_output(&self) -> io::Result<Vec<Note>> {
+        let (limit, mut notes) = (self.agent.settings.output_limit.as_u64(), Vec::new());
+        for (channel, stored) in CHANNELS.into_iter().zip(self.run.lengths).filter(|(_, stored)| *stored > 0)
+        {
+            let found = file_length(self.log_path(channel)).await?;
+            if found < stored.min(limit) {
+                notes.push(Note::OutputMissing { channel, stored, found });
             }
         }
         Ok(notes)

@@ -105,7 +105,7 @@ impl Agent {
         let (subject, mut pause) = (format!("inputs of {}", spec.number.0), FIRST_PAUSE);
         let stored = loop {
             let base = spec.inputs.map(|manifest| Base { manifest, only: None });
-            let (inputs, results) = (job.late_inputs.clone(), job.results.clone());
+            let (inputs, results) = (job.late_inputs.clone(), job.claimed_dir().map(PathBuf::from));
             match self.snapshot(spec.user.uid, base, inputs, &job.after, results).await {
                 Err(error)
                     if runner::is_shortage(&error)
@@ -144,7 +144,7 @@ impl Agent {
             Ok(sources) => sources,
             Err(cause) => return vec![cause],
         };
-        let (uid, results) = (job.spec.user.uid, job.results.clone());
+        let (uid, results) = (job.spec.user.uid, job.claimed_dir().map(PathBuf::from));
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
         let baseline = Baseline { manifest, since: job.submitted, inline };
         let paths = sources.iter().map(|source| source.path.clone()).collect();
