@@ -16,10 +16,14 @@ pub enum Note {
     OutputNotStored { channel: Channel, cause: String },
     /// The task's site had stored `stored` bytes of output, but held only `found` when they were fetched.
     OutputMissing { channel: Channel, stored: u64, found: u64 },
+    /// The disk of the task's directory was full when it ended, so its files may be cut short.
+    DiskFull,
     /// The task's files are whole, but are not in the folder where they belong.
     ResultsDisplaced { wanted: String, actual: String, cause: String },
     /// The task's files were deleted at home, before they had been put in their place.
     ResultsRemoved { wanted: String },
+    /// The move of the task's files into their place failed midway. Those that did not get there are in `rest`.
+    ResultsSplit { wanted: String, rest: String, cause: String },
     /// The task ran in place, while an attempt at this site had been given up but was not known to have stopped.
     Overlapped { site: String },
     /// The task read its standard input up to where that was cut off, this many bytes in.
@@ -53,8 +57,10 @@ impl Note {
             Self::OutputOverLimit { .. }
             | Self::OutputNotStored { .. }
             | Self::OutputMissing { .. }
+            | Self::DiskFull
             | Self::HelpersCutOff { .. }
             | Self::ResultsRemoved { .. }
+            | Self::ResultsSplit { .. }
             | Self::StdinCut { .. } => true,
             Self::FilesTooDeep { .. } | Self::FileNotKept { .. } | Self::LinkToTemporaryFile { .. } => true,
             Self::FilesInHome { .. }
@@ -85,8 +91,10 @@ impl Note {
             Self::OutputOverLimit { .. } => "output-over-limit",
             Self::OutputNotStored { .. } => "output-not-stored",
             Self::OutputMissing { .. } => "output-missing",
+            Self::DiskFull => "disk-full",
             Self::ResultsDisplaced { .. } => "results-displaced",
             Self::ResultsRemoved { .. } => "results-removed",
+            Self::ResultsSplit { .. } => "results-split",
             Self::Overlapped { .. } => "overlapped",
             Self::StdinCut { .. } => "stdin-cut",
             Self::FilesInHome { .. } => "files-in-home",
@@ -123,6 +131,9 @@ impl fmt::Display for Note {
                 "only {found} of the {stored} bytes of its {channel} were still at its site: keep clean-up jobs \
                  out of that site's state directory, and retry"
             ),
+            Self::DiskFull => f.write_str(
+                "its site's disk was full when it ended, so its files may be cut short: make room there, and retry",
+            ),
             Self::ResultsDisplaced { wanted, actual, cause } => {
                 write!(f, "its files are in {actual}, and not in {wanted}: {cause}")
             }
@@ -131,6 +142,9 @@ impl fmt::Display for Note {
                     f,
                     "its files were removed while they arrived in {wanted}: `gridlb retry` runs it again"
                 )
+            }
+            Self::ResultsSplit { wanted, rest, cause } => {
+                write!(f, "its files could not all be put in {wanted} ({cause}): any others are in {rest}")
             }
             Self::Overlapped { site } => write!(
                 f,

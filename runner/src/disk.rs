@@ -7,10 +7,12 @@ use std::path::Path;
 
 use rustix::fs::StatVfs;
 
-use crate::RESERVE_BYTES;
+use crate::{Account, RESERVE_BYTES};
 
 /// A start needs several inodes, for the job's directories and its output.
 const FEW_FILES: u64 = 16;
+/// A disk with less than this free counts as full, since some file systems refuse writes before they reach zero.
+const FULL_BYTES: u64 = 256 << 10;
 
 /// Durably, and all or nothing.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -38,6 +40,17 @@ pub(crate) fn size(path: &Path) -> Option<u64> {
 pub(crate) fn lacks_room(disk: &StatVfs, bytes: u64) -> bool {
     disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes.saturating_add(RESERVE_BYTES)
         || disk.f_files > 0 && disk.f_favail < FEW_FILES
+}
+
+/// Whether this account's writes to the disk that holds `path` are likely to have been failing.
+pub(crate) fn is_exhausted(path: &Path, account: Option<&Account>) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|disk| {
+        // Root may use the blocks that are kept from other accounts.
+        let is_root = account.is_none() && rustix::process::geteuid().is_root();
+        let blocks = if is_root { disk.f_bfree } else { disk.f_bavail };
+        disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < FULL_BYTES
+            || disk.f_files > 0 && disk.f_ffree == 0
+    })
 }
 
 /// Whether a write failed for want of space, inodes or quota.

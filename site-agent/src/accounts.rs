@@ -1,6 +1,7 @@
 //! Remembers accounts, since a look-up can mean running a program that asks a directory server, which may hang.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -33,6 +34,12 @@ pub enum Who {
 #[derive(Debug, thiserror::Error)]
 #[error("the system does not answer when asked about the user's account: check `getent passwd` at the site")]
 pub struct Unanswered;
+
+impl From<Unanswered> for io::Error {
+    fn from(error: Unanswered) -> Self {
+        Self::new(ErrorKind::ResourceBusy, error)
+    }
+}
 
 #[derive(Default)]
 pub struct Accounts(Mutex<HashMap<Who, watch::Sender<Entry>>>);

@@ -61,6 +61,11 @@ pub async fn check(paths: Arc<[PathBuf]>) -> io::Result<()> {
     Ok(counted(&CHECK_THREADS, move || paths.iter().try_for_each(|path| runner::check_mounts(path))).await?)
 }
 
+/// Whether the work may succeed later by itself: the site was short of something, or a server did not answer.
+pub fn is_passing(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::ResourceBusy || runner::is_shortage(error)
+}
+
 async fn counted<T: Send + 'static>(
     threads: &'static Semaphore,
     work: impl FnOnce() -> T + Send + 'static,

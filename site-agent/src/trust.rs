@@ -134,6 +134,12 @@ impl Agent {
     pub async fn vet(self: Arc<Self>, origin: SiteId, spec: Arc<JobSpec>) {
         let (job, agent) = (spec.uuid, self.clone());
         let rights = self.rights(origin, &spec.user).await;
+        let put_off = |cause| self.handle(Event::VetPutOff { origin, job, cause });
+        if let Err(cause) = &rights
+            && !self.knows_rights(origin, &spec.user)
+        {
+            return put_off(cause.clone());
+        }
         let verdict = timed::brief(move || {
             let Rights { account, confinement } = rights?;
             if let Place::InPlace { dir, .. } = &spec.place {
@@ -145,14 +151,16 @@ impl Agent {
             agent.slurm.iter().try_for_each(|slurm| slurm.vet(&spec, confinement.is_some()))?;
             runner::vet(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
         });
-        let verdict = verdict.await.unwrap_or_else(|error| Err(error.to_string()));
+        let verdict = match verdict.await {
+            Ok(verdict) => verdict,
+            Err(timeout) => return put_off(timeout.to_string()),
+        };
         // A check that could not open a file or start a thread says nothing about the job.
         if verdict.is_err()
             && let Err(error) = try_resources()
             && runner::is_shortage(&error)
         {
-            let cause = format!("its agent cannot check the job: {error}");
-            return self.handle(Event::VetPutOff { origin, job, cause });
+            return put_off(format!("its agent cannot check the job: {error}"));
         }
         self.handle(Event::Vetted { origin, job, verdict });
     }

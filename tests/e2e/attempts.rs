@@ -182,6 +182,47 @@ fn results_that_find_their_folder_taken_make_wait_and_run_fail() {
 }
 
 #[test]
+fn a_job_in_place_does_not_follow_one_whose_results_went_elsewhere() {
+    let grid = Grid::of(&[2]);
+    let site = &grid[0];
+    let parent = site.submit(&["--results", "out"], &gated(&grid, "true", "echo mine > f"));
+    let child = site.submit(&["--after", &parent, "--workdir", "."], "cat out/f");
+    fs::create_dir_all(site.cwd.join("out")).unwrap();
+    fs::write(site.cwd.join("out/f"), "other\n").unwrap();
+    grid.gate("go1").open();
+
+    site.run(&["wait", &child]).failed_with("had to put its results elsewhere");
+    let late = site.run(&["submit", "--after", &parent, "--workdir", ".", "--", "cat", "out/f"]);
+    late.failed_with("had to put its results elsewhere");
+    fs::rename(site.cwd.join("out.2/f"), site.cwd.join("out/f")).unwrap();
+    site.ok(&["retry", &child]);
+    site.ok(&["wait", &child]);
+    assert_eq!(site.ok(&["logs", &child]), "mine\n");
+}
+
+#[test]
+fn a_task_that_waits_for_an_earlier_attempt_lets_the_rest_of_its_array_run() {
+    let mut grid = Grid::of(&[0, 1, 1]);
+    let script = gated(&grid, "test $GRIDLB_TASK_ID = 2 && exit", "exit 3");
+    let id = grid[0].submit(&["--array", "1-2", "--at-once", "1"], &script);
+    grid.gate("go2").open();
+    freeze_and_retry(&mut grid, &id);
+    grid[0].ok(&["wait", &format!("{id}.2")]);
+    assert_eq!(grid[0].show(&id).tasks[0].state, State::Unreachable);
+}
+
+#[test]
+fn a_results_folder_that_is_named_with_a_last_slash_keeps_failed_attempts_beside_it() {
+    let grid = Grid::of(&[1]);
+    let results = format!("{}/out/", grid[0].cwd.display());
+    let script = "echo $GRIDLB_ATTEMPT > answer; test $GRIDLB_ATTEMPT = 2";
+    let job = serde_json::json!({"script": script, "retries": 1, "results": results});
+    grid[0].http("POST", "jobs", &job.to_string());
+    grid[0].ok(&["wait", "a-1"]);
+    assert_eq!(listing(&grid[0].cwd), ["out", "out.attempt-1"]);
+}
+
+#[test]
 fn output_that_is_longer_than_the_origin_keeps_is_no_success() {
     let mut grid = Grid::empty();
     let mut origin = grid.prepare(&["--cores", "0"]);

@@ -111,6 +111,15 @@ fn a_site_whose_disk_a_job_has_filled_sends_the_files_home_and_carries_on() {
 }
 
 #[test]
+fn a_script_that_exits_with_0_over_a_file_that_the_full_disk_cut_is_no_success() {
+    let Some((_disk, grid)) = beside_a_small_disk("0", "size=32m") else { return };
+    let script = "head -c 40000000 /dev/zero > big; echo done";
+    let id = grid[0].submit(&["--site", "b", "--results", "out"], script);
+    grid[0].run(&["wait", &id]).failed_with("its files may be cut short");
+    assert!(grid[0].cwd.join("out/big").exists());
+}
+
+#[test]
 fn a_site_restarts_on_a_disk_that_a_running_guest_has_filled_and_a_cancel_frees_it() {
     for script in [FILL_BLOCKS, FILL_INODES] {
         let Some((_disk, mut grid)) = beside_a_small_disk("0", "size=32m,nr_inodes=300") else { return };

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use common::Digest;
-use rustix::fs::{AtFlags, CWD, StatxFlags, linkat, statx, symlinkat};
+use rustix::fs::{AtFlags, CWD, StatxFlags, fstatfs, linkat, statx, symlinkat};
 
 use super::blobs::Blobs;
 use super::manifest::{Content, Entry, Manifest, invalid};
@@ -18,6 +18,7 @@ use super::pour::hash;
 use super::tree::attributes::{Attributes, set_mode};
 use super::tree::holes;
 use super::tree::{self, Node, Trail, give};
+use crate::sys;
 
 /// Copied between looks at whether the run is still wanted.
 const STEP_BYTES: u64 = 16 << 20;
@@ -29,6 +30,8 @@ const LONGEST_TICK: Duration = Duration::from_secs(2);
 pub(crate) struct Stock {
     manifest: Manifest,
     stamps: HashMap<OsString, Stamp>,
+    /// On tmpfs, a write through a mapping moves none of a file's times, so its content must be compared too.
+    is_in_memory: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,12 +118,12 @@ impl Stock {
         }
         give(&root, owner)?;
         await_tick(&root, stamps.values().filter_map(|stamp| stamp.changed).max())?;
-        Ok(Self { manifest, stamps })
+        Ok(Self { manifest, stamps, is_in_memory: fstatfs(&root)?.f_type as u64 == libc::TMPFS_MAGIC as u64 })
     }
 
     /// Inputs that another process laid, which only their content, mode and time can tell from changed ones.
     pub fn recall(blobs: &Blobs, manifest: Digest) -> io::Result<Self> {
-        Ok(Self { manifest: blobs.manifest(manifest)?, stamps: HashMap::new() })
+        Ok(Self { manifest: blobs.manifest(manifest)?, ..Self::default() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,12 +137,13 @@ impl Stock {
     /// Whether `path`, which is `name` in `dir`, is a file just as it was laid. It takes one system call.
     pub(super) fn is_untouched_file(&self, dir: &File, name: &OsStr, path: &Path) -> bool {
         let wanted = StatxFlags::INO | StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::CTIME;
-        self.stamps.get(path.as_os_str()).is_some_and(|laid| {
-            statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted).is_ok_and(|found| {
-                let changed = Some((found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec.into()));
-                *laid == Stamp { inode: found.stx_ino, mode: found.stx_mode.into(), changed }
+        !self.is_in_memory
+            && self.stamps.get(path.as_os_str()).is_some_and(|laid| {
+                statx(dir, name, AtFlags::SYMLINK_NOFOLLOW, wanted).is_ok_and(|found| {
+                    let changed = Some((found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec.into()));
+                    *laid == Stamp { inode: found.stx_ino, mode: found.stx_mode.into(), changed }
+                })
             })
-        })
     }
 
     /// Whether `path` is an input folder that was not empty.
@@ -162,6 +166,7 @@ impl Stock {
                 target.as_os_str() == text && is_as_laid != Some(false)
             }
             (Some(Entry::File(content)), Node::File(file)) => match is_as_laid {
+                Some(true) if self.is_in_memory => hash(file)?.finalize() == content.digest.0,
                 Some(is_as_laid) => is_as_laid,
                 None => {
                     (found.len(), now.mode) == (content.size, content.mode)
@@ -212,6 +217,7 @@ fn copy(
             io::copy(&mut (&blob).take(STEP_BYTES.min(extent.end - start)), &mut file)?;
         }
     }
+    sys::check_written(&file)?;
     Attributes { mode: content.mode, modified: Duration::from_nanos(content.modified) }.apply(&file);
     Ok(file)
 }

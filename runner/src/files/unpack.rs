@@ -19,6 +19,7 @@ use super::pour::{Zeros, buffered, pour};
 use super::tree::attributes::Attributes;
 use super::tree::holes;
 use super::tree::{self, Trail};
+use crate::sys;
 
 const ENTRIES: usize = 10_000_000;
 
@@ -60,6 +61,7 @@ fn create(entry: &Entry, data: &mut impl Read, folders: &mut Folders, room: &mut
         Kind::File { size, extents } => {
             let file = tree::create(dir, name, attributes.mode)?;
             write(&file, *size, extents, data, room)?;
+            sys::check_written(&file)?;
             attributes.apply(&file);
         }
         Kind::HardLink(target) => {
@@ -128,6 +130,7 @@ fn link(root: &File, target: &Path, dir: &File, name: &OsStr, room: &mut Room) -
     let (source, attributes) = (tree::open_file(&pinned, &found)?, Attributes::of(&found));
     let copy = tree::create(dir, name, attributes.mode)?;
     pour(buffered(source, found.len()), &copy, Zeros::Skipped, |bytes| room.take(bytes.len() as u64))?;
+    sys::check_written(&copy)?;
     attributes.apply(&copy);
     Ok(())
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use common::limits::{INLINE_OUTPUT_BYTES, OUTPUT_WAIT_SECONDS};
 use common::{Channel, Note, Output, RunId};
-use rustix::fs::{OFlags, fcntl_setfl, statvfs, syncfs};
+use rustix::fs::{OFlags, fcntl_setfl, syncfs};
 use rustix::io::ioctl_fionread;
 use rustix::pipe::{PipeFlags, pipe_with};
 
@@ -25,8 +25,6 @@ const THROTTLE: Duration = Duration::from_micros(500);
 const TAIL_BYTES: usize = 16 << 10;
 /// Long output stops a little short of the reserve, so that the site goes on taking jobs.
 const KEEP_FREE_BYTES: u64 = RESERVE_BYTES + (1 << 20);
-/// A disk with less than this free counts as full, since some file systems refuse writes before they reach zero.
-const FULL_BYTES: u64 = 256 << 10;
 
 /// One channel of one run.
 pub(super) struct Capture {
@@ -250,15 +248,7 @@ pub(super) fn make_durable(dirs: &Dirs, channels: &mut [Capture; 2]) {
 /// A job writes to the files of a `redirect` itself, and a script goes on after a write has failed.
 /// So output whose disk is full at the job's end cannot be taken for whole.
 pub(super) fn redirect_losses(redirect: &Redirect, dir: &Path, account: Option<&Account>) -> Vec<Note> {
-    let is_full = |path: &Path| {
-        path.is_file()
-            && statvfs(path).is_ok_and(|disk| {
-                // Root may use the blocks that are kept from other accounts.
-                let is_root = rustix::process::geteuid().is_root();
-                let blocks = if is_root { disk.f_bfree } else { disk.f_bavail };
-                disk.f_blocks > 0 && blocks.saturating_mul(disk.f_frsize) < FULL_BYTES
-            })
-    };
+    let is_full = |path: &Path| path.is_file() && disk::is_exhausted(path, account);
     let look = || {
         let mut notes = Vec::new();
         let files = [(Channel::Stdout, Some(&redirect.stdout)), (Channel::Stderr, redirect.stderr.as_ref())];

@@ -79,6 +79,11 @@ pub(super) fn start(
     };
     let explain = |failure: Failure| {
         let cause = explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
+        // The user's own disk or quota is no shortage of the site's, and waiting for it would hold the cores.
+        let is_users_file = matches!(failure.0, Step::Output(_)) && !launch.spec.is_fresh();
+        if is_users_file && crate::disk::is_full(&failure.1.into()) {
+            return StartError::Failed(cause);
+        }
         StartError::new(cause, &failure.1.into())
     };
     let Some(confinement) = &launch.confinement else {

@@ -17,7 +17,7 @@ use super::watch::{Stop, Watch};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
 use crate::sys::Spawner;
-use crate::{Account, Dirs, Launch, process_state, sandbox};
+use crate::{Account, Dirs, Launch, disk, process_state, sandbox};
 
 /// What carrying out runs takes.
 pub(super) struct Bench {
@@ -153,7 +153,11 @@ fn execute(
         notes.extend(capture::redirect_losses(redirect, &dir, account));
     }
     watch.channels.iter_mut().for_each(Capture::drain);
-    let has_lost = notes.iter().any(Note::is_loss) || watch.channels.iter().any(|it| !it.losses().is_empty());
+    // A script goes on after a write has failed, and exits with 0.
+    let is_disk_full = own.as_deref().is_some_and(|dir| disk::is_exhausted(dir, account));
+    let may_lose_output = |channel: &Capture| channel.is_waiting_for_room() || !channel.losses().is_empty();
+    let has_lost =
+        is_disk_full || notes.iter().any(Note::is_loss) || watch.channels.iter().any(may_lose_output);
     let mut files = false;
     // What a failed task leaves, such as a checkpoint or a core dump, is not what its patterns were written for.
     let has_succeeded = stopped.is_none() && exit == Exit::Code(0) && !has_lost;
@@ -168,6 +172,9 @@ fn execute(
             Ok(kept) => {
                 files = kept.files;
                 notes.extend(kept.notes);
+                if is_disk_full && files && exit == Exit::Code(0) {
+                    notes.push(Note::DiskFull);
+                }
             }
             Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
         }

@@ -30,7 +30,7 @@ use crate::sys::{self, Mounts};
 pub(crate) use cell::{Cell, Terms};
 pub(crate) use denial::denial;
 use filter::Gaps;
-pub(crate) use reach::Reach;
+pub(crate) use reach::{Reach, SYSTEM_PATHS};
 
 /// Caps the Landlock ABI, to behave as on an older kernel.
 const ABI_CAP: &str = "GRIDLB_LANDLOCK_ABI";

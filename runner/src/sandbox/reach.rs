@@ -7,7 +7,7 @@ use std::{env, fs};
 use crate::{Confinement, Dirs, account, check_mounts};
 
 /// Links among these are followed: `resolv.conf` often leads into `/run`.
-const SYSTEM_PATHS: [&str; 15] = [
+pub(crate) const SYSTEM_PATHS: [&str; 15] = [
     "/bin",
     "/etc",
     "/etc/resolv.conf",

@@ -9,7 +9,7 @@ mod usher;
 mod vfork;
 
 use std::ffi::{CStr, c_long};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
@@ -36,6 +36,13 @@ pub(crate) struct Reaped {
     /// A page for each page fault.
     pub faulted_memory: u64,
     pub disk_bytes: u64,
+}
+
+/// Closes a copy of the descriptor. NFS reports a full disk or quota only then, and dropping a `File` ignores it.
+pub(crate) fn check_written(file: &fs::File) -> io::Result<()> {
+    let copy = file.try_clone()?.into_raw_fd();
+    // SAFETY: nothing else owns this descriptor.
+    if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Waits for a child to end.

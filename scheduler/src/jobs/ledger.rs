@@ -161,6 +161,7 @@ impl Ledger {
             progress,
             tasks,
             waiting,
+            undecided: 0,
             parents,
             reach,
             group,
@@ -317,7 +318,7 @@ impl Ledger {
         while let Some(number) = self.finished.pop() {
             let ended = self.get(number).is_some_and(|live| live.progress.unfinished() == 0);
             let Some(live) = ended.then(|| self.remove(number)).flatten() else { continue };
-            self.release_children(out, number, live.progress.has_succeeded());
+            self.release_children(out, number, &live.progress);
             out.put(Row::Progress(
                 number,
                 Progress { ended: Some(now), held: false, paused: false, ..live.progress },
@@ -368,12 +369,14 @@ impl Ledger {
         if let Some(reach) = live.reach_of(&task) {
             live.waiting.entry(reach).or_default().insert(index);
         }
+        live.undecided += usize::from(matches!(task.phase, Phase::Undecided { .. }));
         live.tasks.insert(index, task);
     }
 
     fn unindex(&mut self, number: JobNo, index: u32) -> Option<Task> {
         let live = self.live(number);
         let task = live.tasks.remove(&index)?;
+        live.undecided -= usize::from(matches!(task.phase, Phase::Undecided { .. }));
         if let Some(reach) = live.reach_of(&task) {
             live.waiting.entry(reach).or_default().remove(&index);
         }

@@ -17,6 +17,8 @@ pub(crate) struct LiveJob {
     pub tasks: BTreeMap<u32, Task>,
     /// Those of them that wait, by where they may go.
     pub(super) waiting: BTreeMap<Reach, BTreeSet<u32>>,
+    /// How many of them are [`Phase::Undecided`]. Those hold no place among the tasks that run at once.
+    pub(super) undecided: usize,
     /// The jobs that it follows, and that have not ended.
     pub parents: BTreeSet<JobNo>,
     pub reach: Reach,
@@ -70,7 +72,8 @@ impl LiveJob {
     /// How many more of its tasks may be given a site now.
     pub fn allowance(&self) -> u64 {
         let blocked = !self.parents.is_empty() || !self.job.late_inputs.is_empty();
-        let placed = self.tasks.len() - self.waiting.values().map(BTreeSet::len).sum::<usize>();
+        let placed =
+            self.tasks.len() - self.undecided - self.waiting.values().map(BTreeSet::len).sum::<usize>();
         match self.job.at_once {
             _ if blocked || self.progress.held || self.progress.paused => 0,
             Some(most) => u64::from(most).saturating_sub(placed as u64),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use common::{Digest, Exit, JobNo, JobSpec};
 
-use super::{End, Job, Ledger};
+use super::{End, Job, Ledger, Progress};
 use crate::outbox::Outbox;
 use crate::{Effect, Row, Site};
 
@@ -22,13 +22,20 @@ impl Ledger {
     }
 
     /// The parent has ended. Unless it succeeded, so do the jobs that follow it.
-    pub(super) fn release_children(&mut self, out: &mut Outbox, parent: JobNo, succeeded: bool) {
+    pub(super) fn release_children(&mut self, out: &mut Outbox, parent: JobNo, progress: &Progress) {
         let children = self.children.extract_if((parent, JobNo(0))..=(parent, JobNo(u64::MAX)), |_| true);
         for (_, child) in children.collect::<Vec<_>>() {
             let Some(live) = self.jobs.get_mut(&child) else { continue };
             live.parents.remove(&parent);
-            if !succeeded {
+            if !progress.has_succeeded() {
                 self.end_waiting(out, child, End::new(Exit::Orphaned(parent)));
+            } else if progress.displaced > 0 && !live.job.spec.is_fresh() {
+                // Declared inputs are pointed at where the results went, but a job in place reads by name.
+                let cause = format!(
+                    "job {}, which it follows, had to put its results elsewhere: move them into place, and retry",
+                    parent.0
+                );
+                self.end_waiting(out, child, End::new(Exit::NotStarted(cause)));
             } else if live.parents.is_empty() {
                 self.freed.insert(child);
                 self.requeue(child);

@@ -1,8 +1,9 @@
 //! Puts the files of the attempt that stands in their place, and deletes what other attempts of its task had sent.
 
-use std::io::ErrorKind;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use common::Note;
 use runner::Account;
@@ -10,7 +11,7 @@ use scheduler::{Event, Job, Land, Landed, Staged};
 
 use super::{attempt_dir, place_in, results_dir, staging_key};
 use crate::agent::Agent;
-use crate::blocking;
+use crate::{blocking, timed};
 
 impl Agent {
     pub async fn land(self: Arc<Self>, Land { job, index, attempts, landing }: Land) {
@@ -18,20 +19,38 @@ impl Agent {
             self.collector.stop(loser.ticket).await;
             self.remove_logs(job.spec.number, index, loser.number).await;
         }
-        let (number, account) = (job.spec.number, self.trust.account(job.spec.user.uid).await);
-        let land = move || {
-            let standing = landing.staged.as_ref().and(landing.end.attempt).map(|(attempt, _)| attempt);
-            let work = || {
-                let others: Vec<_> = (1..=attempts).filter(|&attempt| Some(attempt) != standing).collect();
-                discard_staged(&job, index, &others);
-                landing.staged.as_ref().map(move_into_place).unwrap_or_default()
-            };
-            Account::act(account.as_ref(), work).unwrap_or_else(|error| {
-                landing.staged.as_ref().map(|staged| left_staged(staged, &error)).unwrap_or_default()
-            })
+        let standing = landing.staged.as_ref().and(landing.end.attempt).map(|(attempt, _)| attempt);
+        let others: Vec<_> = (1..=attempts).filter(|&attempt| Some(attempt) != standing).collect();
+        let began = Instant::now();
+        let moved = loop {
+            match self.try_to_land(job.clone(), index, others.clone(), landing.staged.clone()).await {
+                Err(error) if timed::is_passing(&error) && began.elapsed() < self.settings.lost_after => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                moved => break moved.transpose(),
+            }
         };
-        let landed = blocking(land).await;
-        self.handle(Event::Landed { job: number, index, landed });
+        let landed = match (landing.staged, moved) {
+            (Some(staged), Some(moved)) => blocking(move || judge(staged, moved)).await,
+            _ => Landed::default(),
+        };
+        self.handle(Event::Landed { job: job.spec.number, index, landed });
+    }
+
+    /// Returns where the staged files now are, if there are any.
+    async fn try_to_land(
+        &self,
+        job: Arc<Job>,
+        index: u32,
+        others: Vec<u32>,
+        staged: Option<Staged>,
+    ) -> io::Result<Option<PathBuf>> {
+        let account = self.trust.exact_account(job.spec.user.uid).await?;
+        let work = move || {
+            discard_staged(&job, index, &others);
+            staged.map(|Staged { path, inode, dest }| runner::land(&path, inode, &dest)).transpose()
+        };
+        blocking(move || Account::act(account.as_ref(), work)).await?
     }
 }
 
@@ -55,21 +74,27 @@ pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
     }
 }
 
-fn move_into_place(staged @ Staged { path, inode, dest }: &Staged) -> Landed {
-    match runner::land(path, *inode, dest) {
+/// Says what the task's owner must know about how the move went. Blocks.
+fn judge(Staged { path, dest, .. }: Staged, moved: io::Result<PathBuf>) -> Landed {
+    let wanted = dest.display().to_string();
+    match moved {
         Ok(place) => {
-            let note = (place != *dest).then(|| displaced(dest, &place, "it was taken after the submit"));
+            let note = (place != dest).then(|| displaced(&dest, &place, "it was taken after the submit"));
             Landed { results: Some(place), note }
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            Landed { results: None, note: Some(Note::ResultsRemoved { wanted: dest.display().to_string() }) }
+            Landed { results: None, note: Some(Note::ResultsRemoved { wanted }) }
         }
-        Err(error) => left_staged(staged, &error),
+        // A folder beside its place moves in one step, so it is still whole.
+        Err(error) if path.parent() != Some(&dest) && path.exists() => {
+            Landed { note: Some(displaced(&dest, &path, error)), results: Some(path) }
+        }
+        Err(error) => {
+            let note =
+                Note::ResultsSplit { wanted, rest: path.display().to_string(), cause: error.to_string() };
+            Landed { results: Some(dest), note: Some(note) }
+        }
     }
-}
-
-fn left_staged(Staged { path, dest, .. }: &Staged, error: &std::io::Error) -> Landed {
-    Landed { results: Some(path.clone()), note: Some(displaced(dest, path, error)) }
 }
 
 pub fn displaced(wanted: &Path, actual: &Path, cause: impl ToString) -> Note {

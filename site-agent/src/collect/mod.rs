@@ -163,8 +163,7 @@ impl Try<'_> {
         };
         timed::check([dest.clone()].into()).await?;
         if *superseded {
-            let (account, job, attempt) =
-                (agent.trust.account(job.spec.user.uid).await, job.clone(), *attempt);
+            let (account, job, attempt) = (self.account().await?, job.clone(), *attempt);
             let place = move || {
                 Account::act(account.as_ref(), || superseded_place(&job, attempt.index, attempt.ordinal()))
             };
@@ -219,6 +218,11 @@ impl Try<'_> {
         Ok(notes)
     }
 
+    /// Files must not be written without their owner's groups, so this fails while those are unknown.
+    async fn account(&self) -> io::Result<Option<Account>> {
+        Ok(self.agent.trust.exact_account(self.run.job.spec.user.uid).await?)
+    }
+
     fn log_path(&self, channel: Channel) -> PathBuf {
         let Collect { job, attempt, .. } = self.run;
         self.agent.dir.log(job.spec.number, attempt.index, attempt.number, channel)
@@ -227,7 +231,7 @@ impl Try<'_> {
     async fn save_files(&self, dest: PathBuf) -> Result<Files, Fault> {
         let Collect { job, attempt, superseded, .. } = self.run.clone();
         let key = staging_key(&job, attempt.index, attempt.number);
-        let account = self.agent.trust.account(job.spec.user.uid).await;
+        let account = self.account().await?;
         let unpack = move |input| {
             let stage = || {
                 let (path, inode) = runner::stage(input, &dest, &key, job.spec.process.umask)?;

@@ -117,7 +117,8 @@ pub async fn draft(
         site,
         retries: request.retries,
         submitted: Default::default(),
-        results: request.results,
+        // Folders beside it are named by adding to its name, which a last slash would spoil.
+        results: request.results.map(|dir| dir.components().collect()),
         real_results,
         at_once: request.at_once,
         priority: request.priority,

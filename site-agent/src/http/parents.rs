@@ -9,9 +9,17 @@ use scheduler::Site;
 use super::reply::Failure;
 use crate::agent::Agent;
 
-/// Whether each parent that is known to have ended succeeded.
+/// The parents that are known to have ended.
 #[derive(Default)]
-pub struct Parents(HashMap<JobNo, bool>);
+pub struct Parents(HashMap<JobNo, ParentEnd>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum ParentEnd {
+    Succeeded,
+    /// It succeeded, but some of its results are not in their folder.
+    Displaced,
+    Failed,
+}
 
 impl Parents {
     /// Reads the ends that are not known yet. `pruned` is whether one that has been pruned counts as a success.
@@ -33,7 +41,13 @@ impl Parents {
             agent.durable().await?;
             let read = agent.store.read(move |db| {
                 let end = |parent| {
-                    Ok((parent, db.job(parent)?.map_or(pruned, |stored| stored.progress.has_succeeded())))
+                    let end = match db.job(parent)?.map(|stored| stored.progress) {
+                        Some(progress) if !progress.has_succeeded() => ParentEnd::Failed,
+                        Some(progress) if progress.displaced > 0 => ParentEnd::Displaced,
+                        None if !pruned => ParentEnd::Failed,
+                        _ => ParentEnd::Succeeded,
+                    };
+                    Ok((parent, end))
                 };
                 unknown.into_iter().map(end).collect::<Result<Vec<_>, _>>()
             });
@@ -48,8 +62,12 @@ impl Parents {
         let failed = after
             .iter()
             .copied()
-            .find(|&parent| !site.is_unfinished(parent) && self.0.get(&parent) == Some(&false));
+            .find(|&parent| !site.is_unfinished(parent) && self.0.get(&parent) == Some(&ParentEnd::Failed));
         self.unknown(site, after).next().is_none().then_some(failed)
+    }
+
+    pub fn first_displaced(&self) -> Option<JobNo> {
+        self.0.iter().filter(|(_, end)| **end == ParentEnd::Displaced).map(|(parent, _)| *parent).min()
     }
 
     fn unknown(&self, site: &Site, after: &[JobNo]) -> impl Iterator<Item = JobNo> {

@@ -103,6 +103,14 @@ async fn accept(
     let mut parents = Parents::default();
     let submitted = loop {
         parents.catch_up(agent, &draft.job.after, false).await?;
+        if let Some(parent) = parents.first_displaced().filter(|_| !draft.job.spec.is_fresh()) {
+            agent.clone().remove_proof(draft.job.spec).await;
+            return Err(invalid(format!(
+                "job {} had to put its results elsewhere, so this one would read other files: move them into \
+                 place, and submit without --after",
+                parent.0
+            )));
+        }
         let tried = agent.change(|site, now| {
             let submitted = queue(site, now, parents.first_failed(site, &draft.job.after)?, &draft);
             let is_new = |view: MemberView| view.member.profile == Profile::default();

@@ -79,7 +79,7 @@ impl Agent {
         results: Option<PathBuf>,
     ) -> io::Result<Stored> {
         let sources = self.sources(inputs, parents).await.map_err(io::Error::other)?;
-        let (agent, account) = (self.clone(), self.trust.account(uid).await);
+        let (agent, account) = (self.clone(), self.trust.exact_account(uid).await?);
         let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
         let paths = sources.iter().map(|source| source.path.clone()).collect();
         let stored = timed::long(paths, move || {
@@ -108,7 +108,7 @@ impl Agent {
             let (inputs, results) = (job.late_inputs.clone(), job.claimed_dir().map(PathBuf::from));
             match self.snapshot(spec.user.uid, base, inputs, &job.after, results).await {
                 Err(error)
-                    if runner::is_shortage(&error)
+                    if timed::is_passing(&error)
                         && self.view(|site| site.is_current(spec.number, spec.uuid)) =>
                 {
                     let cause = self.why_not_stored(&error);

@@ -96,7 +96,12 @@ pub(crate) fn relink(root: &File, path: &Path, text: &Path, owner: Option<(u32, 
     let (link, folder) = (Attributes::of(&tree::pin(dir, name)?.metadata()?), dir.metadata()?.modified()?);
     unlinkat(dir, name, AtFlags::empty())?;
     symlinkat(text, dir, name)?;
-    tree::give(&tree::pin(dir, name)?, owner)?;
+    // The folder's owner could have put another account's file under that name meanwhile.
+    let made = tree::pin(dir, name)?;
+    if !made.metadata()?.is_symlink() {
+        return Err(io::Error::other("it was replaced"));
+    }
+    tree::give(&made, owner)?;
     link.apply_to_link(dir, name);
     let _ = dir.set_modified(folder);
     Ok(())

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::slot::{HOME, PARENT, Slot, TMP, WORK};
 use super::strays::{choose_beside, choose_in_home};
 use crate::files::links::{Links, is_portable, relative_text};
-use crate::files::tree::moving::{make_folder, move_out, relink, rename};
+use crate::files::tree::moving::{make_folder, merge, move_out, relink, rename};
 use crate::files::{Choice, Stock, choose, places, tree};
 
 /// Begins the name of the folder, in the slot, that results are gathered in.
@@ -82,6 +82,12 @@ impl Slot {
             self.choose_targets(&mut areas, outputs, &links)?;
         }
         let work = areas.iter().find(|area| area.folder.is_none());
+        let temporary_link = self.link_to_temporary_file(&areas, &links);
+        // The task is about to fail, and all that a failed task leaves comes home.
+        if !outputs.is_empty() && (temporary_link.is_some() || work.is_some_and(|work| work.choice.too_deep))
+        {
+            return self.gather(&[], elsewhere);
+        }
         let mut gathered = Gathered {
             results: None,
             notes: work.map(|work| remarks(&work.choice)).unwrap_or_default(),
@@ -96,6 +102,9 @@ impl Slot {
             if let Err(error) = self.move_stray(area, &results, &mut gathered.notes) {
                 gathered.notes.push(not_kept(&area.name, &error));
             }
+        }
+        if let Some((area, link)) = temporary_link {
+            gathered.notes.push(Note::LinkToTemporaryFile { link: quote(&areas[area].name.join(link)) });
         }
         self.mend_links(&areas, &links, &results, &mut gathered.notes);
         gathered.results = Some(path);
@@ -183,15 +192,22 @@ impl Slot {
         };
         let takes_all = self.stock.as_ref().is_none_or(|(_, stock)| stock.is_empty())
             && (outputs.is_empty() || !work.choice.unmatched.is_empty());
-        // On a disk with no room for another folder, too much comes home and not too little.
+        let (parent, slot) = (tree::open_dir(CWD, self.path.join(PARENT))?, File::open(&self.path)?);
+        let name = path.file_name().unwrap_or_default();
+        // If the chosen files cannot be moved singly, as on a full disk, too much comes home and not too little.
         if !takes_all && self.make(path).is_ok() {
-            let results = tree::open_dir(CWD, path)?;
-            gathered.leaves_stock &= self.move_chosen(work, &results, &mut gathered.notes);
-            return Ok(results);
+            let (results, mut losses) = (tree::open_dir(CWD, path)?, Vec::new());
+            if self.move_chosen(work, &results, &mut losses) {
+                return Ok(results);
+            }
+            gathered.leaves_stock = false;
+            if merge(&slot, name, &parent, WORK.as_ref(), tree::DEPTH).is_err() {
+                gathered.notes.extend(losses);
+                return Ok(results);
+            }
         }
         // One rename also takes along the folders of other accounts, which could not be moved singly.
-        let (parent, slot) = (tree::open_dir(CWD, self.path.join(PARENT))?, File::open(&self.path)?);
-        rename(&parent, WORK.as_ref(), &slot, path.file_name().unwrap_or_default())?;
+        rename(&parent, WORK.as_ref(), &slot, name)?;
         gathered.leaves_stock = false;
         self.open(CWD, path)?.ok_or(ErrorKind::NotFound.into())
     }
@@ -218,29 +234,26 @@ impl Slot {
         is_whole
     }
 
+    /// The first chosen link that leads to data in `TMPDIR`, as its area's position and its path there.
+    fn link_to_temporary_file(&self, areas: &[Area], links: &Links) -> Option<(usize, PathBuf)> {
+        areas.iter().enumerate().find_map(|(position, area)| {
+            let mut found = area.links_through_slot(links).into_iter();
+            let (link, _) = found.find(|(_, target)| target.starts_with(TMP) && self.holds_data(target))?;
+            Some((position, link))
+        })
+    }
+
     /// Makes the links that lead to one of the job's files by way of the slot lead to it among the results.
     fn mend_links(&self, areas: &[Area], links: &Links, results: &File, notes: &mut Vec<Note>) {
         let mut first_loss = None;
         for area in areas {
-            for chosen in area.chosen() {
-                for (link, text) in links.within(&chosen) {
-                    let Ok(inner) = link.strip_prefix(&area.at) else { continue };
-                    if is_portable(text, inner.iter().count()) {
-                        continue;
-                    }
-                    let (moved, Some(target)) = (area.name.join(inner), links.named_by(link, text)) else {
-                        continue;
-                    };
-                    if target.starts_with(TMP) {
-                        if first_loss.is_none() && self.holds_data(&target) {
-                            first_loss = Some(Note::LinkToTemporaryFile { link: quote(&moved) });
-                        }
-                    } else if let Some(target) = areas.iter().find_map(|area| area.place_of(&target))
-                        && let Err(error) =
-                            relink(results, &moved, &relative_text(&moved, &target), self.owner)
-                    {
-                        first_loss.get_or_insert(not_kept(&moved, &error));
-                    }
+            for (link, target) in area.links_through_slot(links) {
+                let moved = area.name.join(link);
+                if !target.starts_with(TMP)
+                    && let Some(target) = areas.iter().find_map(|area| area.place_of(&target))
+                    && let Err(error) = relink(results, &moved, &relative_text(&moved, &target), self.owner)
+                {
+                    first_loss.get_or_insert(not_kept(&moved, &error));
                 }
             }
         }
@@ -267,6 +280,22 @@ impl Area {
     /// By their paths in the slot.
     fn chosen(&self) -> impl Iterator<Item = PathBuf> {
         self.choice.paths.iter().map(|path| self.at.join(path))
+    }
+
+    /// The chosen links that would break if they were moved: each one's path here, and its target's in the slot.
+    fn links_through_slot(&self, links: &Links) -> Vec<(PathBuf, PathBuf)> {
+        let mut found = Vec::new();
+        for chosen in self.chosen() {
+            for (link, text) in links.within(&chosen) {
+                if let Ok(inner) = link.strip_prefix(&self.at)
+                    && !is_portable(text, inner.iter().count())
+                    && let Some(target) = links.named_by(link, text)
+                {
+                    found.push((inner.to_owned(), target));
+                }
+            }
+        }
+        found
     }
 
     /// Where a path in the slot is among the results, if it lies in this area and the area is there.
