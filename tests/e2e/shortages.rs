@@ -104,7 +104,8 @@ fn a_site_whose_disk_a_job_has_filled_sends_the_files_home_and_carries_on() {
             let id = origin.submit(&[place, &["--results", folder]].concat(), script);
             origin.until_state(&id, State::Failed);
             assert!(origin.cwd.join(folder).join(file).exists());
-            assert!(origin.ok(&["logs", "--stderr", &id]).contains("No space left on device"));
+            let stderr = origin.ok(&["logs", "--stderr", &id]);
+            assert!(stderr.contains("No space left on device"), "{stderr:?}: {:#?}", origin.show(&id));
             until_it_works_again(&grid[1]);
         }
     }

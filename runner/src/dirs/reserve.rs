@@ -40,7 +40,7 @@ impl Reserve {
 
     /// Frees one piece. Returns whether there was one left.
     pub fn release(&self) -> bool {
-        (0..PIECES).any(|number| fs::remove_file(self.piece(number)).is_ok())
+        (0..PIECES).any(|number| self.free(number))
     }
 
     /// Frees a few pieces, unless the disk has that much room already.
@@ -56,7 +56,7 @@ impl Reserve {
     pub fn release_spare(&self) {
         let mut released = 0;
         for number in 0..PIECES / 2 {
-            if released < ROOM_PIECES && fs::remove_file(self.piece(number)).is_ok() {
+            if released < ROOM_PIECES && self.free(number) {
                 released += 1;
             }
         }
@@ -74,6 +74,13 @@ impl Reserve {
         let is_whole = self.piece(0).exists() || !self.fill().is_err_and(|error| disk::is_full(&error));
         *found = Some((Instant::now(), is_whole));
         is_whole
+    }
+
+    /// Also forgets that the reserve was whole, or the next job could start at once and take the freed room.
+    fn free(&self, number: u64) -> bool {
+        let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        *found = None;
+        fs::remove_file(self.piece(number)).is_ok()
     }
 
     fn fill(&self) -> io::Result<()> {
