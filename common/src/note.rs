@@ -161,7 +161,8 @@ impl fmt::Display for Note {
             Self::HelpersStopped { programs } => {
                 write!(
                     f,
-                    "its background processes {programs:?} were idle after its command had exited, and were stopped"
+                    "its background processes {programs:?} were idle after its command had exited, and were stopped: \
+                     if they had work left, have the script `wait` for them"
                 )
             }
             Self::LimitLowered { resource, given } => write!(

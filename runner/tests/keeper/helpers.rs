@@ -13,6 +13,7 @@ use crate::{Tests, tests};
 pub const TESTS: Tests = tests![
     helpers_finish_their_files_and_their_output_is_kept,
     a_helper_with_work_in_hand_gets_more_than_a_moment,
+    a_helper_whose_data_is_still_in_its_buffer_is_waited_for,
     an_idle_leftover_is_stopped_and_does_not_keep_a_helper_from_its_end,
     a_helper_that_is_cut_off_while_it_writes_is_no_success,
     each_run_waits_for_its_own_helpers_alone,
@@ -57,6 +58,8 @@ fn a_helper_with_work_in_hand_gets_more_than_a_moment() {
         "for n in 1 2 3 4 5; do sleep 1; echo -n $n >> slow; done &",
         "echo -n data > >(sleep 5; cat > unread)",
         "(echo -n first; sleep 5; echo -n second) > begun &",
+        "(for n in 1 2; do echo -n $n >> rows; sleep 3; done) &",
+        "(sleep 4; echo -n late > late) &",
     ]
     .map(|text| site.start(&bash(&dir, text)));
     for run in runs {
@@ -64,6 +67,18 @@ fn a_helper_with_work_in_hand_gets_more_than_a_moment() {
         assert_eq!((outcome.exit, outcome.notes), (Exit::Code(0), vec![]));
     }
     assert_eq!(["slow", "unread", "begun"].map(|name| read(&dir, name)), ["12345", "data", "firstsecond"]);
+    assert_eq!(["rows", "late"].map(|name| read(&dir, name)), ["12", "late"]);
+}
+
+fn a_helper_whose_data_is_still_in_its_buffer_is_waited_for() {
+    if !Path::new(PYTHON).exists() {
+        return;
+    }
+    let mut site = Site::new();
+    let dir = site.open_dir("project");
+    let program = "import threading; f = open('f', 'w'); f.write('a'); threading.Event().wait(4); f.close()";
+    let outcome = site.run(&bash(&dir, &format!("{PYTHON} -c \"{program}\" &")));
+    assert_eq!((outcome.exit, outcome.notes, read(&dir, "f")), (Exit::Code(0), vec![], "a".into()));
 }
 
 fn an_idle_leftover_is_stopped_and_does_not_keep_a_helper_from_its_end() {
@@ -79,7 +94,8 @@ fn an_idle_leftover_is_stopped_and_does_not_keep_a_helper_from_its_end() {
         let start = format!("{PYTHON} -uc \"import socket; {server}\" > server.log &");
         texts.push(format!("{start} until [ -s server.log ]; do sleep 0.05; done"));
     }
-    let runs: Vec<_> = texts.iter().map(|text| site.start(&bash(&dir, text))).collect();
+    let limited = |text| with(bash(&dir, text), |spec| spec.time_limit = Some(Duration::from_secs(8)));
+    let runs: Vec<_> = texts.iter().map(|text| site.start(&limited(text))).collect();
     for run in runs {
         let outcome = site.outcome(run);
         assert_eq!(outcome.exit, Exit::Code(0), "{outcome:?}");

@@ -86,16 +86,33 @@ impl InputPipe {
 pub(super) fn has_unfinished_file(process: Process) -> bool {
     let pid = process.id();
     let stderr = fs::metadata(format!("/proc/{pid}/fd/2")).ok().as_ref().map(file_id);
+    let has_written = written(process) > 0;
     let is_unfinished = |(fd, target): &(String, String)| {
         let info = procs::read(pid, &format!("fdinfo/{fd}")).unwrap_or_default();
         let flags = procs::field(&info, "flags:").and_then(|octal| i32::from_str_radix(octal, 8).ok());
+        // No descriptor that closes on exec was inherited. Its file may be empty only because the data is in a buffer.
+        let is_own = flags.is_some_and(|flags| flags & libc::O_CLOEXEC != 0);
         flags.is_some_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY && flags & libc::O_APPEND == 0)
             && !target.starts_with("/dev/")
             && fs::metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|file| {
-                file.is_file() && file.nlink() > 0 && file.len() > 0 && Some(file_id(&file)) != stderr
+                let is_begun = is_own || has_written && file.len() > 0;
+                file.is_file() && file.nlink() > 0 && is_begun && Some(file_id(&file)) != stderr
             })
     };
-    written(process) > 0 && descriptors(pid).iter().any(is_unfinished) && !is_server(process)
+    descriptors(pid).iter().any(is_unfinished) && !is_server(process)
+}
+
+/// Whether it sleeps for a set time, and so will go on by itself.
+pub(super) fn is_pausing(process: Process) -> bool {
+    let call = procs::read(process.id(), "syscall").unwrap_or_default();
+    let mut words = call.split_ascii_whitespace();
+    let is_asleep = match words.next().and_then(|number| number.parse().ok()) {
+        Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => true,
+        // Python before 3.11 sleeps by waiting for no descriptors.
+        Some(libc::SYS_pselect6) => words.next() == Some("0x0"),
+        _ => false,
+    };
+    is_asleep && !is_server(process)
 }
 
 /// Whether it listens on a socket. Such a process never ends by itself, and writes even when it has no work.

@@ -1,6 +1,6 @@
 //! Sees off the processes that outlive a job's command, such as the `gzip` in `seq 9 > >(gzip > n.gz)`.
 //!
-//! They are watched for a moment at a time, for as long as any is at work. Then those that read a pipe are
+//! They are watched for a moment at a time, for as long as any is at work or pauses. Then those that read a pipe are
 //! spared while the others are stopped, since a `tee` ends only when the last writer to its pipe has gone.
 
 use std::collections::BTreeSet;
@@ -32,15 +32,20 @@ pub(in crate::keeper) fn see_off(
     let deadline = watch.worked() + Duration::from_secs(HELPER_WORK_SECONDS);
     for spares_readers in [true, false] {
         let round = Round { stdin, spares_readers };
+        let mut have_worked = BTreeSet::new();
         let (helpers, working) = loop {
-            let (helpers, working) = match round.observe(watch, stop) {
+            let (helpers, mut working) = match round.observe(watch, stop) {
                 Ok(seen) => seen,
                 Err(exit) => return Some(exit),
             };
             if helpers.is_empty() {
                 return None;
             }
-            if working.is_empty() || watch.worked() >= deadline || watch.is_out_of_time() {
+            have_worked.extend(working.iter().copied());
+            let pausing = pausing(&helpers);
+            let is_time_up = watch.worked() >= deadline || watch.is_out_of_time();
+            if is_time_up || working.is_empty() && pausing.is_empty() {
+                working.extend(pausing.intersection(&have_worked));
                 break (helpers, working);
             }
         };
@@ -116,6 +121,19 @@ impl Round {
     fn input_pipe(&self, helper: Process) -> Option<InputPipe> {
         InputPipe::of(helper.id()).filter(|pipe| Some(pipe.id) != self.stdin)
     }
+}
+
+/// The helpers that sleep before their next step. A `sleep` has none itself, but the shell that waits for it may.
+fn pausing(helpers: &[Leftover]) -> BTreeSet<Process> {
+    let all = helpers.iter().map(|helper| helper.process);
+    let asleep: BTreeSet<_> = all.clone().filter(|&helper| activity::is_pausing(helper)).collect();
+    let has_next_step = |&helper: &Process| {
+        if asleep.contains(&helper) {
+            return helper.name().as_deref() != Some("sleep");
+        }
+        helper.descendants().iter().any(|child| *child != helper && asleep.contains(child))
+    };
+    if asleep.is_empty() { asleep } else { all.filter(has_next_step).collect() }
 }
 
 fn names(processes: &[Process]) -> Vec<String> {
