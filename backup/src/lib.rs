@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::{Claim, Detector, Pace, Rtt, SiteId, Table, Term, Time};
+use common::{FailureDetector, HeartbeatRate, LoadTable, MasterClaim, Rtt, SiteId, Term, Time};
 
 /// How long a site that hears a doubt waits for the master, beyond two round trips.
 const PROBE: Duration = Duration::from_millis(55);
@@ -27,7 +27,7 @@ pub struct Standby {
     term: Term,
     backup: Option<SiteId>,
     appointment: u64,
-    table: Table,
+    table: LoadTable,
     phase: Phase,
     next_beat: Time,
     /// No candidacy before this.
@@ -39,7 +39,7 @@ pub struct Standby {
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     Following {
-        silence: Detector,
+        silence: FailureDetector,
         probing: bool,
     },
     Adrift {
@@ -47,7 +47,7 @@ enum Phase {
     },
     Canvassing {
         round: Time,
-        silence: Detector,
+        silence: FailureDetector,
     },
     /// The master said that it has stepped down, so there is nobody to ask about.
     Bequeathed,
@@ -55,7 +55,7 @@ enum Phase {
 
 /// What the standby needs to know of the rest of the site, when its master is silent.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct TakeoverContext {
     /// This site's place among those that may be master. `None` if it may not.
     pub rank: Option<usize>,
     /// The longest round trip to a site that could veto.
@@ -63,14 +63,14 @@ pub struct Standing {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum StandbyAction {
     Ping,
     /// Ping the master and whoever may know of another. Only a wide search opens new connections.
     Search {
         is_wide: bool,
     },
     /// Send every site a doubt.
-    Canvass {
+    PreVote {
         round: Time,
     },
     TakeOver,
@@ -78,13 +78,13 @@ pub enum Action {
 
 impl Standby {
     /// A site that has no master: it has just started, or has resigned.
-    pub fn adrift(now: Time, me: SiteId, term: Term, table: Table) -> Self {
+    pub fn adrift(now: Time, me: SiteId, term: Term, table: LoadTable) -> Self {
         let (phase, restrained) = (Phase::Adrift { since: now }, now + RESTRAINT);
         let doubts = BTreeMap::new();
         Self { me, term, backup: None, appointment: 0, table, phase, next_beat: now, restrained, doubts }
     }
 
-    pub fn following(now: Time, me: SiteId, claim: Claim, rtt: Rtt, mut table: Table) -> Self {
+    pub fn following(now: Time, me: SiteId, claim: MasterClaim, rtt: Rtt, mut table: LoadTable) -> Self {
         table.renumber(0);
         let mut standby = Self { restrained: now, ..Self::adrift(now, me, claim.term, table) };
         standby.heard(now, claim, rtt);
@@ -103,23 +103,23 @@ impl Standby {
         self.backup
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &LoadTable {
         &self.table
     }
 
-    pub fn table_mut(&mut self) -> &mut Table {
+    pub fn table_mut(&mut self) -> &mut LoadTable {
         &mut self.table
     }
 
     /// A heartbeat from the master of this term.
-    pub fn heard(&mut self, now: Time, claim: Claim, rtt: Rtt) {
+    pub fn heard(&mut self, now: Time, claim: MasterClaim, rtt: Rtt) {
         let rest = self.pace().rest(rtt);
         if !rest.is_zero() && self.doubts.is_empty() {
             self.next_beat = now + self.pace().interval(rtt) + rest;
         }
         self.learn(now, claim);
         self.phase = Phase::Following {
-            silence: Detector::new(now, self.pace().timeout(rtt) + rest / 2),
+            silence: FailureDetector::new(now, self.pace().timeout(rtt) + rest / 2),
             probing: false,
         };
     }
@@ -140,16 +140,18 @@ impl Standby {
             self.next_beat = now;
         }
         // The backup's own watch is as quick already, and it gives way to nobody.
-        if self.pace() == Pace::Slow {
+        if self.pace() == HeartbeatRate::Slow {
             self.restrained = now + RESTRAINT;
             if let Phase::Following { probing: false, .. } = self.phase {
-                self.phase =
-                    Phase::Following { silence: Detector::new(now, PROBE + rtt.bound() * 2), probing: true };
+                self.phase = Phase::Following {
+                    silence: FailureDetector::new(now, PROBE + rtt.bound() * 2),
+                    probing: true,
+                };
             }
         }
     }
 
-    pub fn vetoed(&mut self, now: Time, round: Time, claim: Claim, rtt: Rtt) {
+    pub fn vetoed(&mut self, now: Time, round: Time, claim: MasterClaim, rtt: Rtt) {
         if matches!(self.phase, Phase::Canvassing { round: open, .. } if open == round) {
             if claim.term == self.term {
                 self.learn(now, claim);
@@ -164,7 +166,7 @@ impl Standby {
 
     /// The master says that it leads no more, and follows nobody.
     pub fn resigned(&mut self, now: Time) {
-        if self.pace() == Pace::Fast {
+        if self.pace() == HeartbeatRate::Fast {
             self.phase = Phase::Bequeathed;
         } else if self.has_master() {
             self.deserted(now);
@@ -175,7 +177,7 @@ impl Standby {
     pub fn deserted(&mut self, now: Time) {
         self.phase = Phase::Adrift { since: now };
         self.next_beat = now;
-        self.restrained = now + if self.pace() == Pace::Fast { Duration::ZERO } else { RESTRAINT };
+        self.restrained = now + if self.pace() == HeartbeatRate::Fast { Duration::ZERO } else { RESTRAINT };
     }
 
     /// Discounts time in which this process did not run: a starved backup must change nothing.
@@ -196,15 +198,20 @@ impl Standby {
         }
     }
 
-    /// Call until it returns `None` or [`Action::TakeOver`]. `rtt` is the round trip to the master.
-    pub fn poll(&mut self, now: Time, rtt: Rtt, standing: impl Fn() -> Standing) -> Option<Action> {
+    /// Call until it returns `None` or [`StandbyAction::TakeOver`]. `rtt` is the round trip to the master.
+    pub fn poll(
+        &mut self,
+        now: Time,
+        rtt: Rtt,
+        standing: impl Fn() -> TakeoverContext,
+    ) -> Option<StandbyAction> {
         match self.phase {
             Phase::Following { silence, .. } if silence.expired(now) => {
                 (self.phase, self.next_beat) = (Phase::Adrift { since: now }, now);
             }
             Phase::Canvassing { silence, .. } if !silence.expired(now) => {}
             Phase::Canvassing { .. } | Phase::Bequeathed if standing().rank.is_some() => {
-                return Some(Action::TakeOver);
+                return Some(StandbyAction::TakeOver);
             }
             Phase::Canvassing { .. } | Phase::Bequeathed => self.phase = Phase::Adrift { since: now },
             Phase::Following { .. } | Phase::Adrift { .. } => {}
@@ -213,13 +220,17 @@ impl Standby {
             return None;
         }
         let (action, wait) = match self.phase {
-            Phase::Following { probing: false, .. } => (Action::Ping, self.pace().interval(rtt)),
-            Phase::Following { probing: true, .. } => (Action::Ping, Pace::Fast.interval(rtt) / 2),
-            Phase::Canvassing { round, .. } => (Action::Canvass { round }, Pace::Fast.interval(rtt) / 2),
+            Phase::Following { probing: false, .. } => (StandbyAction::Ping, self.pace().interval(rtt)),
+            Phase::Following { probing: true, .. } => {
+                (StandbyAction::Ping, HeartbeatRate::Fast.interval(rtt) / 2)
+            }
+            Phase::Canvassing { round, .. } => {
+                (StandbyAction::PreVote { round }, HeartbeatRate::Fast.interval(rtt) / 2)
+            }
             Phase::Adrift { since } => {
                 // The backup is about to take over, and a handshake from every site would only slow it.
                 let is_wide = self.backup.is_none() || now - since >= RESTRAINT / 2;
-                (Action::Search { is_wide }, self.consider_standing(now, since, standing()))
+                (StandbyAction::Search { is_wide }, self.consider_standing(now, since, standing()))
             }
             Phase::Bequeathed => return None,
         };
@@ -228,29 +239,31 @@ impl Standby {
     }
 
     /// Opens a canvass if this site's turn has come. Returns the time until the next thing to do.
-    fn consider_standing(&mut self, now: Time, since: Time, standing: Standing) -> Duration {
-        let search = Pace::Slow.interval(Rtt::default());
+    fn consider_standing(&mut self, now: Time, since: Time, standing: TakeoverContext) -> Duration {
+        let search = HeartbeatRate::Slow.interval(Rtt::default());
         let Some(rank) = standing.rank else { return search };
         let trips = standing.farthest * 3;
         let (delay, window) = match self.pace() {
-            Pace::Fast => (Duration::ZERO, CANVASS + trips),
+            HeartbeatRate::Fast => (Duration::ZERO, CANVASS + trips),
             // Ranks share turns further down, so that a thousand dead sites cost only seconds.
-            Pace::Slow => ((STAGGER + trips) * (rank * rank + 1).ilog2(), CANVASS + DIALLING + trips * 2),
+            HeartbeatRate::Slow => {
+                ((STAGGER + trips) * (rank * rank + 1).ilog2(), CANVASS + DIALLING + trips * 2)
+            }
         };
         let turn = since.max(self.restrained) + delay;
         if now >= turn {
-            self.phase = Phase::Canvassing { round: now, silence: Detector::new(now, window) };
+            self.phase = Phase::Canvassing { round: now, silence: FailureDetector::new(now, window) };
         }
         search.min(turn - now)
     }
 
-    fn learn(&mut self, now: Time, claim: Claim) {
+    fn learn(&mut self, now: Time, claim: MasterClaim) {
         if claim.appointment > self.appointment {
             (self.backup, self.appointment, self.next_beat) = (claim.backup, claim.appointment, now);
         }
     }
 
-    fn pace(&self) -> Pace {
-        if self.backup == Some(self.me) { Pace::Fast } else { Pace::Slow }
+    fn pace(&self) -> HeartbeatRate {
+        if self.backup == Some(self.me) { HeartbeatRate::Fast } else { HeartbeatRate::Slow }
     }
 }

@@ -39,14 +39,14 @@ impl Rtt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
+pub enum HeartbeatRate {
     /// Between master and backup.
     Fast,
     /// Between the master and any other site.
     Slow,
 }
 
-impl Pace {
+impl HeartbeatRate {
     /// How late a chore may be. It is then mostly done when a heartbeat has woken the site anyway.
     pub const SLACK: Duration = Duration::from_millis(120);
 
@@ -71,11 +71,11 @@ impl Pace {
 
 /// Watches one site.
 #[derive(Clone, Copy, Debug)]
-pub struct Detector {
+pub struct FailureDetector {
     deadline: Time,
 }
 
-impl Detector {
+impl FailureDetector {
     pub fn new(now: Time, patience: Duration) -> Self {
         Self { deadline: now + patience }
     }

@@ -140,7 +140,7 @@ impl fmt::Display for RunId {
 
 /// Orders one site's statements, across its restarts, so that a late one does not undo a newer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct SequenceNumber {
     pub session: u64,
     pub count: u64,
 }

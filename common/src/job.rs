@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, Kit, Note, ProcessState, Wall, limits, wire};
+use crate::{Environment, JobNo, Kit, Note, ProcessState, WallTime, limits, wire};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,7 +189,7 @@ impl JobSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub exit: Exit,
-    pub started: Option<Wall>,
+    pub started: Option<WallTime>,
     pub usage: Usage,
     pub output: Output,
     /// For a confined run that failed: a line of its standard error that says it was denied something.

@@ -4,6 +4,7 @@ mod bytes;
 mod credits;
 mod detector;
 mod environment;
+mod free_capacity;
 mod ids;
 mod indices;
 mod job;
@@ -18,25 +19,24 @@ mod speed;
 mod table;
 mod term;
 mod time;
-mod window;
 pub mod wire;
 
 pub use credits::Credits;
-pub use detector::{Detector, Pace, Rtt};
+pub use detector::{FailureDetector, HeartbeatRate, Rtt};
 pub use environment::{Environment, Environments};
-pub use ids::{BadName, JobNo, RunId, SiteId, SiteMap, SiteName, Stamp, Ticket};
+pub use free_capacity::{FreeCapacity, RoomReport, TaskSize};
+pub use ids::{BadName, JobNo, RunId, SequenceNumber, SiteId, SiteMap, SiteName, Ticket};
 pub use indices::{BadIndices, Indices};
 pub use job::{
     BadJob, Channel, Digest, Exit, JobClass, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage,
     User,
 };
-pub use load::{Cluster, Level, Load, Thresholds};
+pub use load::{ClusterLoad, Level, Load, Thresholds};
 pub use note::Note;
 pub use process::{ProcessLimit, ProcessResource, ProcessState};
-pub use record::{Fact, Notary, Profile, Record, Signature};
-pub use resources::{Amount, Kit, Labels, Resources};
-pub use speed::{Background, Outlook, Speed, scale};
-pub use table::{Entry, Table, TableDelta};
-pub use term::{Claim, Term};
-pub use time::{Now, Period, Time, Wall};
-pub use window::{Room, Shape, Window};
+pub use record::{RosterChange, RosterRecord, Signature, Signer, SiteProfile};
+pub use resources::{Kit, Labels, ResourceKind, Resources};
+pub use speed::{BackgroundLoad, SiteForecast, Speed, scale};
+pub use table::{LoadEntry, LoadTable, LoadTableDelta};
+pub use term::{MasterClaim, Term};
+pub use time::{Now, Period, Time, WallTime};

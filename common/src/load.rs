@@ -41,7 +41,7 @@ impl Load {
 
 /// The state of the cluster that a site submits to, with all of its users' jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cluster {
+pub struct ClusterLoad {
     /// On the nodes that work.
     pub cores: u64,
     /// Cores that are allocated, or that jobs are queued for.
@@ -78,12 +78,12 @@ impl Default for Thresholds {
 impl Thresholds {
     pub fn level(self, load: Load) -> Level {
         let percent = u128::from(load.demand) * 100;
-        let mark = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
-        if load.capacity == 0 || percent < mark(self.light) {
+        let position = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
+        if load.capacity == 0 || percent < position(self.light) {
             Level::Light
-        } else if percent <= mark(self.medium) {
+        } else if percent <= position(self.medium) {
             Level::Medium
-        } else if percent <= mark(self.heavy) {
+        } else if percent <= position(self.heavy) {
             Level::Busy
         } else {
             Level::Heavy

@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Claim, Credits, JobNo, JobSpec, Kit, Load, Outcome, Period, Record, Room, Shape, SiteId, Stamp,
-    TableDelta, Term, Ticket, Time, Wall, Window,
+    Credits, FreeCapacity, JobNo, JobSpec, Kit, Load, LoadTableDelta, MasterClaim, Outcome, Period,
+    RoomReport, RosterRecord, SequenceNumber, SiteId, TaskSize, Term, Ticket, Time, WallTime,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    Beat(Beat),
+    Beat(Heartbeat),
     Greeting(Greeting),
-    Election(Election),
-    Balance(Balance),
-    Handoff(Handoff),
-    Booking(JobNo, Booking),
-    Market(JobNo, Market),
+    Election(ElectionMessage),
+    Balance(BalanceMessage),
+    Handoff(HandoffMessage),
+    Booking(JobNo, ReservationMessage),
+    Market(JobNo, BidMessage),
 }
 
 impl Message {
@@ -38,12 +38,12 @@ impl Message {
 
 /// A heartbeat, sent as a datagram so that nothing queues ahead of it. It carries no load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Beat {
-    pub kind: BeatKind,
-    pub stance: Stance,
+pub struct Heartbeat {
+    pub kind: HeartbeatKind,
+    pub stance: ClaimedRole,
     /// The sender will stop soon, and takes no role.
     pub leaving: bool,
-    pub mark: Mark,
+    pub position: StorePosition,
     /// A digest of the sender's roster.
     pub roster: u64,
     /// The version of the sender's copy of the load table.
@@ -51,22 +51,22 @@ pub struct Beat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum BeatKind {
+pub enum HeartbeatKind {
     Ping { sent: Time },
     Pong { echo: Time },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stance {
-    Leads(Claim),
+pub enum ClaimedRole {
+    Leads(MasterClaim),
     Follows(Term),
     /// Has no master. This is the last term that it knew.
-    Adrift(Term),
+    Leaderless(Term),
 }
 
 /// How far a site's store had come. Peers remember it, to tell the site if it goes back in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mark {
+pub struct StorePosition {
     /// Rises each time that the site is found behind.
     pub generation: u64,
     pub commits: u64,
@@ -85,51 +85,51 @@ pub enum Greeting {
     },
     /// Answers `Hello`. `records` is the whole roster if the digests differ.
     Welcome {
-        records: Vec<Record>,
-        mine: Mark,
-        yours: Mark,
+        records: Vec<RosterRecord>,
+        mine: StorePosition,
+        yours: StorePosition,
     },
     /// Answers `Welcome`: whatever is open may now be repeated.
     Ready,
     /// News for the roster, at any time.
-    Records(Vec<Record>),
+    Records(Vec<RosterRecord>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Election {
+pub enum ElectionMessage {
     /// The sender will make itself master unless someone objects.
     Doubt { round: Time },
     /// The sender has just had an answer from this master.
-    Veto { round: Time, claim: Claim },
+    Veto { round: Time, claim: MasterClaim },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Balance {
+pub enum BalanceMessage {
     /// To the master.
-    Report { term: Term, stamp: Stamp, load: Load },
+    Report { term: Term, stamp: SequenceNumber, load: Load },
     /// From the master.
-    Table { term: Term, delta: TableDelta },
+    Table { term: Term, delta: LoadTableDelta },
     /// To the master. It stays open until replaced; `None` withdraws it.
-    Ask { term: Term, stamp: Stamp, need: Option<Need> },
+    Ask { term: Term, stamp: SequenceNumber, need: Option<RoomRequest> },
     /// From the master to a light site: tell `asker` what room you have.
     Introduce { asker: SiteId },
     /// To a site that may have room: say so once, when any of these fits. No shapes withdraws it.
-    Want { stamp: Stamp, shapes: Vec<Shape> },
+    Want { stamp: SequenceNumber, task_sizes: Vec<TaskSize> },
     /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
-    Room(Room),
+    Room(RoomReport),
     /// Could you run this? Asked before a task gives up its place in a cluster's queue. The room is kept meanwhile.
     Check(Arc<JobSpec>),
     /// With the room that there is now, behind all earlier offers.
-    Checked { job: Uuid, verdict: Result<Window, String> },
+    Checked { job: Uuid, verdict: Result<FreeCapacity, String> },
     /// To the master: have `site`, which cannot be dialled, connect to the sender.
-    Summon { site: SiteId },
+    DialBack { site: SiteId },
 }
 
 /// A site's waiting work, as coarsely as the master needs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Need {
+pub struct RoomRequest {
     /// A new one has the master make its introductions afresh, as any of them may have come to nothing.
-    pub episode: Stamp,
+    pub episode: SequenceNumber,
     /// Cores that its movable tasks ask for in all.
     pub cores: u64,
     /// Kinds of task that could go to any site, narrowest first, and whether each is stranded: it
@@ -140,13 +140,13 @@ pub struct Need {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Handoff {
+pub enum HandoffMessage {
     Offer(Offer),
     /// Asks for an offer's answer, which is a refusal unless it has been given already.
     Withdraw(OfferId),
     Answer {
         offer: Ticket,
-        answer: Answer,
+        answer: OfferAnswer,
     },
     /// Origin to receiver: stop this.
     Cancel(Ticket),
@@ -155,7 +155,7 @@ pub enum Handoff {
     /// Origin to receiver: you accepted this, so report it lost if you do not know it.
     Inquire(Ticket),
     /// Receiver to origin.
-    News(Ticket, News),
+    News(Ticket, RunUpdate),
     /// Receiver to origin: this task is coming back unstarted, for a shortage here, so pause before the next offer.
     Short(Ticket, String),
     /// Origin to receiver: this result is safe at home, so forget it.
@@ -176,7 +176,7 @@ pub struct OfferId {
 pub struct Offer {
     pub id: OfferId,
     pub spec: Arc<JobSpec>,
-    pub shape: Shape,
+    pub task_size: TaskSize,
     /// In rising order of ticket.
     pub tasks: Vec<Attempt>,
     /// Each of them has a retry left.
@@ -184,7 +184,7 @@ pub struct Offer {
     /// Each task's last argument, if the job has one for each.
     pub lines: Vec<String>,
     /// How far the store had come with this offer in it. Whoever takes a task can then tell a copy that lacks it.
-    pub mark: Mark,
+    pub position: StorePosition,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -205,7 +205,7 @@ impl Attempt {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum OfferAnswer {
     /// Takes the tickets below this one, and has no room for the rest. It may be none of them.
     Took { below: Ticket },
     /// Can never run this job, for this reason.
@@ -215,19 +215,19 @@ pub enum Answer {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum News {
+pub enum RunUpdate {
     /// It is held up in a cluster's own queue, or at home by a shortage, for this reason.
     Parked(String),
     /// Also said when it is resumed.
-    Started(Wall),
+    Started(WallTime),
     /// With the time of its start, and the cause unless release 0.1.0 suspended it.
-    Suspended(Wall, Option<Suspension>),
+    Suspended(WallTime, Option<SuspensionCause>),
     Ended(Outcome),
 }
 
 /// What a run's cores were taken for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Suspension {
+pub enum SuspensionCause {
     /// By the site that asked for it, and its number there.
     Reservation { asker: SiteId, number: JobNo, user: String },
     /// A queue of the run's site, which had lent them.
@@ -236,11 +236,11 @@ pub enum Suspension {
 
 /// About one reservation, by its number at the site that asks for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Booking {
+pub enum ReservationMessage {
     /// When could you spare these cores? With the asker's clock.
     Inquire {
         cores: u32,
-        now: Wall,
+        now: WallTime,
     },
     Openings(Result<Vec<Period>, String>),
     /// Hold them, until the period ends or you are released. A repeat gets the same answer.
@@ -257,7 +257,7 @@ pub enum Booking {
 
 /// About one job with a budget, by its number at its origin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Market {
+pub enum BidMessage {
     /// It lapses unless it is repeated.
     Bid(Bid),
     /// Answers `Bid`.
@@ -275,7 +275,7 @@ pub struct Bid {
     pub allowed: Credits,
     /// What the site has said that it charged, in case it has pruned that.
     pub spent: Credits,
-    pub shape: Shape,
+    pub task_size: TaskSize,
     /// Those that wait, and would gain by coming.
     pub tasks: u32,
 }

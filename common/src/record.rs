@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kit, SiteId, SiteName, Wall, wire};
+use crate::{Kit, SiteId, SiteName, WallTime, wire};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct RosterRecord {
     pub by: SiteId,
-    pub fact: Fact,
+    pub fact: RosterChange,
     pub signature: Signature,
 }
 
@@ -23,20 +23,20 @@ impl Signature {
 
 /// Signatures cover the wire encoding, so a variant's place and fields can never change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fact {
+pub enum RosterChange {
     /// By an admin, or by the founder of itself.
-    Join { site: SiteId, name: SiteName, admin: bool, at: Wall },
+    Join { site: SiteId, name: SiteName, admin: bool, at: WallTime },
     /// By an admin. Of the joins and removals that `site` signed, only those in `keeps` stand.
     Remove { site: SiteId, keeps: Vec<Signature> },
     /// By an admin, or by the site itself. The highest version stands.
     Drain { site: SiteId, draining: bool, version: u64 },
     /// By the site itself. The highest version stands.
-    Profile { profile: Profile, version: u64 },
+    Profile { profile: SiteProfile, version: u64 },
 }
 
 /// What a site says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Profile {
+pub struct SiteProfile {
     pub kit: Kit,
     /// Each as `HOST:PORT`.
     pub addresses: Vec<String>,
@@ -45,23 +45,23 @@ pub struct Profile {
 }
 
 /// Signs as one site, and checks any site's signature.
-pub trait Notary: Send + Sync {
+pub trait Signer: Send + Sync {
     fn site(&self) -> SiteId;
     fn sign(&self, bytes: &[u8]) -> Signature;
     fn verify(&self, by: SiteId, bytes: &[u8], signature: &Signature) -> bool;
 }
 
-impl Record {
+impl RosterRecord {
     /// `grid` is the founder's id. Signing it keeps a record from counting in any other grid.
-    pub fn sign(notary: &dyn Notary, grid: SiteId, fact: Fact) -> Self {
-        Self { by: notary.site(), signature: notary.sign(&signed_bytes(grid, &fact)), fact }
+    pub fn sign(signer: &dyn Signer, grid: SiteId, fact: RosterChange) -> Self {
+        Self { by: signer.site(), signature: signer.sign(&signed_bytes(grid, &fact)), fact }
     }
 
-    pub fn is_genuine(&self, notary: &dyn Notary, grid: SiteId) -> bool {
-        notary.verify(self.by, &signed_bytes(grid, &self.fact), &self.signature)
+    pub fn is_genuine(&self, signer: &dyn Signer, grid: SiteId) -> bool {
+        signer.verify(self.by, &signed_bytes(grid, &self.fact), &self.signature)
     }
 }
 
-fn signed_bytes(grid: SiteId, fact: &Fact) -> Vec<u8> {
+fn signed_bytes(grid: SiteId, fact: &RosterChange) -> Vec<u8> {
     wire::encode(&("gridlb record", grid, fact))
 }

@@ -57,7 +57,7 @@ impl Resources {
 
 impl std::fmt::Display for Resources {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let some = Amount::ALL.into_iter().filter(|amount| amount.of(*self) > 0);
+        let some = ResourceKind::ALL.into_iter().filter(|amount| amount.of(*self) > 0);
         f.write_str(&some.map(|amount| amount.describe(amount.of(*self))).collect::<Vec<_>>().join(", "))
     }
 }
@@ -114,8 +114,9 @@ impl Kit {
 
     /// The first thing that falls short of `need`, as in "has only 2 cores".
     pub fn shortfall(&self, need: &Self) -> Option<String> {
-        let short =
-            Amount::ALL.into_iter().find(|amount| amount.of(self.largest()) < amount.of(need.resources));
+        let short = ResourceKind::ALL
+            .into_iter()
+            .find(|amount| amount.of(self.largest()) < amount.of(need.resources));
         let short = short.map(|amount| match amount.of(self.largest()) {
             0 => format!("has {}", amount.describe(0)),
             some if self.most.is_some() => format!("has only {} for one task", amount.describe(some)),
@@ -138,13 +139,13 @@ impl Kit {
 
 /// One of the amounts in [`Resources`], for messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Amount {
+pub enum ResourceKind {
     Cores,
     Memory,
     Gpus,
 }
 
-impl Amount {
+impl ResourceKind {
     pub const ALL: [Self; 3] = [Self::Cores, Self::Memory, Self::Gpus];
 
     pub fn of(self, resources: Resources) -> u64 {

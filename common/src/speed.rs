@@ -52,14 +52,14 @@ impl From<u32> for Speed {
 
 /// The forecast of a machine's other work, in thousandths of a core.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Background {
-    /// Over the next [`Outlook::PERIOD`].
+pub struct BackgroundLoad {
+    /// Over the next [`SiteForecast::PERIOD`].
     pub next: u64,
     /// After that.
     pub usual: u64,
 }
 
-impl Background {
+impl BackgroundLoad {
     pub fn steady(load: u64) -> Self {
         Self { next: load, usual: load }
     }
@@ -67,7 +67,7 @@ impl Background {
 
 /// What a task that starts at a site can expect. Both loads are thousandths of a rival for each core.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outlook {
+pub struct SiteForecast {
     pub speed: Speed,
     pub next: u32,
     pub usual: u32,
@@ -75,11 +75,11 @@ pub struct Outlook {
     pub wait: Duration,
 }
 
-impl Outlook {
+impl SiteForecast {
     pub const PERIOD: Duration = Duration::from_secs(300);
 
     /// For a site with `cores`, of which jobs will hold `used`.
-    pub fn new(speed: Speed, cores: u32, used: u64, background: Background) -> Self {
+    pub fn new(speed: Speed, cores: u32, used: u64, background: BackgroundLoad) -> Self {
         let rivals = |other: u64| {
             let load = used.saturating_mul(1_000).saturating_add(other) / u64::from(cores.max(1));
             load.saturating_sub(1_000).try_into().unwrap_or(u32::MAX)
@@ -111,27 +111,30 @@ pub fn scale(span: Duration, factor: f64) -> Duration {
 mod tests {
     use super::*;
 
-    fn run_time(speed: f64, background: Background, seconds: u64) -> u64 {
-        let outlook = Outlook::new(Speed::new(speed), 4, 4, background);
-        outlook.run_time(Duration::from_secs(seconds), Speed::ONE).as_secs()
+    fn run_time(speed: f64, background: BackgroundLoad, seconds: u64) -> u64 {
+        let site_forecast = SiteForecast::new(Speed::new(speed), 4, 4, background);
+        site_forecast.run_time(Duration::from_secs(seconds), Speed::ONE).as_secs()
     }
 
     #[test]
     fn speed_divides_the_run_time_unless_it_is_within_the_noise() {
-        assert_eq!(run_time(2.0, Background::default(), 100), 50);
-        assert_eq!(run_time(1.05, Background::default(), 100), 100);
+        assert_eq!(run_time(2.0, BackgroundLoad::default(), 100), 50);
+        assert_eq!(run_time(1.05, BackgroundLoad::default(), 100), 100);
     }
 
     #[test]
     fn the_present_load_slows_the_first_period_and_the_usual_load_the_rest() {
-        let passing = Background { next: 4_000, usual: 0 };
+        let passing = BackgroundLoad { next: 4_000, usual: 0 };
         assert_eq!(run_time(1.0, passing, 100), 200);
         assert_eq!(run_time(1.0, passing, 1_000), 1_150);
-        assert_eq!(run_time(1.0, Background { next: 0, usual: 2_000 }, 1_000), 1_350);
+        assert_eq!(run_time(1.0, BackgroundLoad { next: 0, usual: 2_000 }, 1_000), 1_350);
     }
 
     #[test]
     fn other_work_that_has_cores_of_its_own_slows_nothing() {
-        assert_eq!(Outlook::new(Speed::ONE, 8, 4, Background::steady(4_000)), Outlook::default());
+        assert_eq!(
+            SiteForecast::new(Speed::ONE, 8, 4, BackgroundLoad::steady(4_000)),
+            SiteForecast::default()
+        );
     }
 }

@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use crate::{Load, SiteId, SiteMap};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LoadEntry {
     pub load: Load,
     /// Whether the master hears from the site.
     pub up: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Table {
+pub struct LoadTable {
     /// Each entry, with the version at which it last changed.
-    entries: SiteMap<(Entry, u64)>,
+    entries: SiteMap<(LoadEntry, u64)>,
     /// The same versions in order, so that finding what changed costs only as much as has.
     changes: BTreeSet<(u64, SiteId)>,
     version: u64,
@@ -24,27 +24,27 @@ pub struct Table {
 
 /// What changed after version `from`. From zero, it is a whole copy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableDelta {
+pub struct LoadTableDelta {
     pub from: u64,
     pub to: u64,
-    pub entries: Vec<(SiteId, Entry)>,
+    pub entries: Vec<(SiteId, LoadEntry)>,
 }
 
-impl Table {
+impl LoadTable {
     pub fn version(&self) -> u64 {
         self.version
     }
 
-    pub fn get(&self, site: SiteId) -> Option<Entry> {
+    pub fn get(&self, site: SiteId) -> Option<LoadEntry> {
         self.entries.get(&site).map(|&(entry, _)| entry)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SiteId, Entry)> + '_ {
+    pub fn iter(&self) -> impl Iterator<Item = (SiteId, LoadEntry)> + '_ {
         self.entries.iter().map(|(&site, &(entry, _))| (site, entry))
     }
 
     /// Returns whether this changed anything.
-    pub fn update(&mut self, site: SiteId, change: impl FnOnce(&mut Entry)) -> bool {
+    pub fn update(&mut self, site: SiteId, change: impl FnOnce(&mut LoadEntry)) -> bool {
         let old = self.get(site);
         let mut entry = old.unwrap_or_default();
         change(&mut entry);
@@ -56,14 +56,14 @@ impl Table {
         true
     }
 
-    pub fn since(&self, from: u64) -> TableDelta {
+    pub fn since(&self, from: u64) -> LoadTableDelta {
         let changed = self.changes.range((from.saturating_add(1), SiteId([0; 32]))..);
         let entries = changed.map(|&(_, site)| (site, self.entries[&site].0)).collect();
-        TableDelta { from, to: self.version, entries }
+        LoadTableDelta { from, to: self.version, entries }
     }
 
     /// Ignores a delta that is old or would leave a gap; the next heartbeat fetches what is missing.
-    pub fn apply(&mut self, delta: TableDelta) {
+    pub fn apply(&mut self, delta: LoadTableDelta) {
         if delta.from <= self.version && self.version < delta.to {
             self.version = delta.to;
             delta.entries.into_iter().for_each(|(site, entry)| self.set(site, entry));
@@ -77,7 +77,7 @@ impl Table {
         self.changes = self.entries.keys().map(|&site| (version, site)).collect();
     }
 
-    fn set(&mut self, site: SiteId, entry: Entry) {
+    fn set(&mut self, site: SiteId, entry: LoadEntry) {
         if let Some((_, old)) = self.entries.insert(site, (entry, self.version)) {
             self.changes.remove(&(old, site));
         }

@@ -13,7 +13,7 @@ pub struct Term {
 
 /// What a master says of itself in each heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct MasterClaim {
     pub term: Term,
     /// Whether any site but the one addressed follows it.
     pub followed: bool,
@@ -22,7 +22,7 @@ pub struct Claim {
     pub appointment: u64,
 }
 
-impl Claim {
+impl MasterClaim {
     /// Followers come before terms, so that a site which elected itself while alone unseats nobody.
     pub fn outranks(&self, other: &Self) -> bool {
         (self.followed, self.term) > (other.followed, other.term)

@@ -11,13 +11,13 @@ pub struct Time(pub u64);
 
 /// Milliseconds since 1970, for people to read. It may jump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Wall(pub u64);
+pub struct WallTime(pub u64);
 
 /// Both clocks, read together.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub time: Time,
-    pub wall: Wall,
+    pub wall: WallTime,
 }
 
 impl Add<Duration> for Time {
@@ -37,7 +37,7 @@ impl Sub for Time {
     }
 }
 
-impl Sub for Wall {
+impl Sub for WallTime {
     type Output = Duration;
 
     /// Zero if `earlier` is not.
@@ -46,18 +46,18 @@ impl Sub for Wall {
     }
 }
 
-impl From<std::time::SystemTime> for Wall {
+impl From<std::time::SystemTime> for WallTime {
     fn from(time: std::time::SystemTime) -> Self {
         Self(time.duration_since(std::time::UNIX_EPOCH).map_or(0, |span| span.as_millis() as u64))
     }
 }
 
-impl Wall {
+impl WallTime {
     /// Later than all else.
     pub const END: Self = Self(u64::MAX);
 }
 
-impl Add<Duration> for Wall {
+impl Add<Duration> for WallTime {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
@@ -68,8 +68,8 @@ impl Add<Duration> for Wall {
 /// From `start`, up to but not including `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Period {
-    pub start: Wall,
-    pub end: Wall,
+    pub start: WallTime,
+    pub end: WallTime,
 }
 
 impl Period {
@@ -77,7 +77,7 @@ impl Period {
         self.end - self.start
     }
 
-    pub fn contains(self, moment: Wall) -> bool {
+    pub fn contains(self, moment: WallTime) -> bool {
         (self.start..self.end).contains(&moment)
     }
 

@@ -7,8 +7,11 @@ mod lookup;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::message::Need;
-use common::{Claim, Detector, Kit, Load, Pace, Rtt, SiteId, Stamp, Table, TableDelta, Term, Time};
+use common::message::RoomRequest;
+use common::{
+    FailureDetector, HeartbeatRate, Kit, Load, LoadTable, LoadTableDelta, MasterClaim, Rtt, SequenceNumber,
+    SiteId, Term, Time,
+};
 
 pub use lookup::Introduction;
 use lookup::Lookup;
@@ -20,7 +23,7 @@ const COPY_PERIOD_PER_SITE: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub struct Master {
     term: Term,
-    table: Table,
+    table: LoadTable,
     followers: BTreeMap<SiteId, Follower>,
     backup: Option<Backup>,
     appointment: u64,
@@ -29,15 +32,15 @@ pub struct Master {
     /// The backup that failed last. Any other site is preferred to it.
     failed: Option<SiteId>,
     /// Until then, sites that the last master heard from count as up.
-    grace: Detector,
-    reports: BTreeMap<SiteId, Stamp>,
+    grace: FailureDetector,
+    reports: BTreeMap<SiteId, SequenceNumber>,
     lookup: Lookup,
     next_sweep: Time,
 }
 
 /// What a follower's heartbeat shows.
 #[derive(Clone, Copy, Debug)]
-pub struct Heartbeat {
+pub struct FollowerStatus {
     pub rtt: Rtt,
     /// Others can dial it, and it is not about to stop.
     pub can_serve: bool,
@@ -46,31 +49,31 @@ pub struct Heartbeat {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum MasterAction {
     /// Ping every site that does not follow, so that rivals and strays find this master.
     Announce,
     /// Ping every follower: the backup has changed.
     Appointed,
-    Copy(SiteId, TableDelta),
+    Copy(SiteId, LoadTableDelta),
 }
 
 #[derive(Debug)]
 struct Follower {
-    last: Heartbeat,
-    silence: Detector,
+    last: FollowerStatus,
+    silence: FailureDetector,
     next_copy: Time,
 }
 
 #[derive(Debug)]
 struct Backup {
     site: SiteId,
-    silence: Detector,
+    silence: FailureDetector,
     copied: u64,
 }
 
 impl Master {
     /// `table` is this site's copy from the last term, whose master was `predecessor`.
-    pub fn new(now: Time, term: Term, mut table: Table, predecessor: SiteId) -> Self {
+    pub fn new(now: Time, term: Term, mut table: LoadTable, predecessor: SiteId) -> Self {
         table.renumber(1);
         table.update(predecessor, |entry| entry.up = false);
         table.update(term.master, |entry| entry.up = true);
@@ -82,7 +85,7 @@ impl Master {
             appointment: 0,
             unannounced: false,
             failed: None,
-            grace: Detector::new(now, Pace::Slow.timeout(Rtt::default())),
+            grace: FailureDetector::new(now, HeartbeatRate::Slow.timeout(Rtt::default())),
             reports: BTreeMap::new(),
             lookup: Lookup::default(),
             next_sweep: now,
@@ -93,7 +96,7 @@ impl Master {
         self.term
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &LoadTable {
         &self.table
     }
 
@@ -106,14 +109,14 @@ impl Master {
     }
 
     /// The addressee does not count as a follower: it knows better than we do whom it follows.
-    pub fn claim(&self, to: SiteId) -> Claim {
+    pub fn claim(&self, to: SiteId) -> MasterClaim {
         let followed = self.followers.keys().any(|&site| site != to);
-        Claim { term: self.term, followed, backup: self.backup(), appointment: self.appointment }
+        MasterClaim { term: self.term, followed, backup: self.backup(), appointment: self.appointment }
     }
 
     /// Returns what the follower's copy of the table lacks, if it is due a refresh.
-    pub fn heard(&mut self, now: Time, site: SiteId, beat: Heartbeat) -> Option<TableDelta> {
-        let silence = Detector::new(now, Pace::Slow.timeout(beat.rtt));
+    pub fn heard(&mut self, now: Time, site: SiteId, beat: FollowerStatus) -> Option<LoadTableDelta> {
+        let silence = FailureDetector::new(now, HeartbeatRate::Slow.timeout(beat.rtt));
         let copy_period = COPY_PERIOD_PER_SITE * self.followers.len() as u32;
         let next_copy = self.followers.get(&site).map_or(now, |follower| follower.next_copy);
         if self.table.update(site, |entry| entry.up = true) {
@@ -153,7 +156,7 @@ impl Master {
         self.lookup.reintroduce(site);
     }
 
-    pub fn report(&mut self, site: SiteId, stamp: Stamp, load: Load) {
+    pub fn report(&mut self, site: SiteId, stamp: SequenceNumber, load: Load) {
         if self.reports.get(&site).is_none_or(|&last| last < stamp) {
             self.reports.insert(site, stamp);
             self.table.update(site, |entry| entry.load = load);
@@ -163,7 +166,7 @@ impl Master {
         }
     }
 
-    pub fn ask(&mut self, site: SiteId, stamp: Stamp, need: Option<Need>) {
+    pub fn ask(&mut self, site: SiteId, stamp: SequenceNumber, need: Option<RoomRequest>) {
         self.lookup.ask(site, stamp, need);
     }
 
@@ -194,7 +197,10 @@ impl Master {
 
     pub fn deadline(&self) -> Time {
         let backup = self.backup.as_ref().map(|backup| backup.silence.deadline());
-        [backup, self.lookup.deadline()].into_iter().flatten().fold(self.next_sweep + Pace::SLACK, Time::min)
+        [backup, self.lookup.deadline()]
+            .into_iter()
+            .flatten()
+            .fold(self.next_sweep + HeartbeatRate::SLACK, Time::min)
     }
 
     /// Discounts time in which this process did not run.
@@ -204,24 +210,24 @@ impl Master {
     }
 
     /// Call until it returns `None`.
-    pub fn poll(&mut self, now: Time) -> Option<Action> {
+    pub fn poll(&mut self, now: Time) -> Option<MasterAction> {
         if let Some(backup) = self.backup.as_ref().filter(|backup| backup.silence.expired(now)) {
             self.lose(now, backup.site);
         }
         if now >= self.next_sweep {
             self.sweep(now);
-            return Some(Action::Announce);
+            return Some(MasterAction::Announce);
         }
         if std::mem::take(&mut self.unannounced) {
-            return Some(Action::Appointed);
+            return Some(MasterAction::Appointed);
         }
         let backup = self.backup.as_mut().filter(|backup| backup.copied < self.table.version())?;
         let copied = std::mem::replace(&mut backup.copied, self.table.version());
-        Some(Action::Copy(backup.site, self.table.since(copied)))
+        Some(MasterAction::Copy(backup.site, self.table.since(copied)))
     }
 
     fn sweep(&mut self, now: Time) {
-        self.next_sweep = now + Pace::Slow.interval(Rtt::default());
+        self.next_sweep = now + HeartbeatRate::Slow.interval(Rtt::default());
         let others = self.table.iter().filter(|&(site, entry)| entry.up && site != self.term.master);
         let silence = |site| self.followers.get(&site).map_or(self.grace, |follower| follower.silence);
         let silent: Vec<_> =
@@ -239,7 +245,7 @@ impl Master {
             able.min_by_key(|&(&site, follower)| (self.failed == Some(site), follower.last.rtt.mean()));
         self.backup = best.map(|(&site, follower)| {
             // It still beats slowly until it hears of its appointment.
-            let patience = Pace::Slow.interval(follower.last.rtt);
+            let patience = HeartbeatRate::Slow.interval(follower.last.rtt);
             Backup { site, silence: watch(now + patience, follower.last.rtt), copied: 0 }
         });
         self.appointment += 1;
@@ -248,6 +254,6 @@ impl Master {
 }
 
 /// Twice the backup's own patience: replacing it is never urgent, and it should rarely be for nothing.
-fn watch(now: Time, rtt: Rtt) -> Detector {
-    Detector::new(now, Pace::Fast.timeout(rtt) * 2 + Pace::Fast.rest(rtt))
+fn watch(now: Time, rtt: Rtt) -> FailureDetector {
+    FailureDetector::new(now, HeartbeatRate::Fast.timeout(rtt) * 2 + HeartbeatRate::Fast.rest(rtt))
 }

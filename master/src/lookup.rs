@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::message::Need;
-use common::{Entry, Kit, SiteId, Stamp, Table, Time};
+use common::message::RoomRequest;
+use common::{Kit, LoadEntry, LoadTable, SequenceNumber, SiteId, Time};
 
 /// Added to three round trips: time for a site to take work.
 const HOLD: Duration = Duration::from_millis(20);
@@ -25,7 +25,7 @@ pub struct Introduction {
 pub(crate) struct Lookup {
     /// Oldest first.
     requests: Vec<Request>,
-    stamps: BTreeMap<SiteId, Stamp>,
+    stamps: BTreeMap<SiteId, SequenceNumber>,
     /// Cores recommended lately, which reports do not show yet.
     recommended: BTreeMap<SiteId, Vec<Counted>>,
     ranking: Ranking,
@@ -55,8 +55,8 @@ struct Ranking {
 type Rank = (bool, Reverse<i32>, u64, SiteId);
 
 impl Ranking {
-    fn follow(&mut self, table: &Table, changed: &mut BTreeSet<SiteId>) {
-        for (site, Entry { load, up }) in table.since(self.version).entries {
+    fn follow(&mut self, table: &LoadTable, changed: &mut BTreeSet<SiteId>) {
+        for (site, LoadEntry { load, up }) in table.since(self.version).entries {
             // Speeds a few percent apart are the same, and load must decide between those.
             let speed = (load.speed.factor().ln() * 5.0).round() as i32;
             let rank = (load.open_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
@@ -71,7 +71,7 @@ impl Ranking {
 #[derive(Debug)]
 struct Request {
     asker: SiteId,
-    need: Need,
+    need: RoomRequest,
     introduced: BTreeSet<SiteId>,
     /// The sites just introduced get until then to take the work.
     held_until: Time,
@@ -80,7 +80,7 @@ struct Request {
 }
 
 impl Lookup {
-    pub fn ask(&mut self, asker: SiteId, stamp: Stamp, need: Option<Need>) {
+    pub fn ask(&mut self, asker: SiteId, stamp: SequenceNumber, need: Option<RoomRequest>) {
         if self.stamps.get(&asker).is_some_and(|&last| last >= stamp) {
             return;
         }
@@ -145,7 +145,7 @@ impl Lookup {
     pub fn introductions(
         &mut self,
         now: Time,
-        table: &Table,
+        table: &LoadTable,
         suits: impl Fn(SiteId, SiteId, &Kit) -> bool,
         rtt: impl Fn(SiteId) -> Duration,
     ) -> Vec<Introduction> {
@@ -227,25 +227,25 @@ mod tests {
     use super::*;
 
     /// Four-core sites, numbered from 0, with these cores in use.
-    fn table(used: &[u64]) -> Table {
-        let mut table = Table::default();
+    fn table(used: &[u64]) -> LoadTable {
+        let mut table = LoadTable::default();
         for (site, used) in (0..).zip(used) {
             let load = Load { capacity: 4 * Load::CORE, demand: used * Load::CORE, ..Load::default() };
-            table.update(SiteId([site; 32]), |entry| *entry = Entry { load, up: true });
+            table.update(SiteId([site; 32]), |entry| *entry = LoadEntry { load, up: true });
         }
         table
     }
 
     fn ask(lookup: &mut Lookup, site: u8, cores: u64) {
-        ask_in(Stamp::default(), lookup, site, cores);
+        ask_in(SequenceNumber::default(), lookup, site, cores);
     }
 
-    fn ask_in(episode: Stamp, lookup: &mut Lookup, site: u8, cores: u64) {
-        let need = Need { episode, cores, kinds: vec![(Kit::cores(1).into(), false)], pinned: vec![] };
+    fn ask_in(episode: SequenceNumber, lookup: &mut Lookup, site: u8, cores: u64) {
+        let need = RoomRequest { episode, cores, kinds: vec![(Kit::cores(1).into(), false)], pinned: vec![] };
         lookup.ask(SiteId([site; 32]), episode, Some(need));
     }
 
-    fn look(lookup: &mut Lookup, table: &Table) -> Vec<(u8, u8)> {
+    fn look(lookup: &mut Lookup, table: &LoadTable) -> Vec<(u8, u8)> {
         let made = lookup.introductions(Time(1), table, |_, _, _| true, |_| Duration::ZERO);
         made.iter().map(|made| (made.asker.0[0], made.site.0[0])).collect()
     }
@@ -292,7 +292,7 @@ mod tests {
         ask(&mut lookup, 1, 4);
         ask(&mut lookup, 0, 4);
         assert_eq!(look(&mut lookup, &table), [(1, 2)]);
-        ask_in(Stamp { session: 0, count: 1 }, &mut lookup, 1, 4);
+        ask_in(SequenceNumber { session: 0, count: 1 }, &mut lookup, 1, 4);
         let made = lookup.introductions(Time(1) + HOLD + REPORT, &table, |_, _, _| true, |_| Duration::ZERO);
         assert_eq!(made, [Introduction { site: SiteId([2; 32]), asker: SiteId([1; 32]) }]);
     }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use common::{Kit, Resources, Shape, Window};
+use common::{FreeCapacity, Kit, Resources, TaskSize};
 
-use crate::{Queue, Waiting, Walk};
+use crate::{Queue, QueueEntry, QueueIter};
 
 /// Jobs passed over in one decision, which bounds its cost however long the queue is.
 pub const DEPTH: usize = 1_000;
@@ -13,69 +13,78 @@ pub const DEPTH: usize = 1_000;
 const SETTLED: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Running {
+pub struct RunningTask {
     pub size: Resources,
     /// `None` if there is nothing to go by.
     pub left: Option<Duration>,
 }
 
-impl Running {
-    pub fn new(shape: Shape, age: Duration) -> Self {
-        let again = (shape.estimate.is_none() && age >= SETTLED).then_some(age);
-        Self { size: shape.size, left: shape.bound().map(|bound| bound.saturating_sub(age)).max(again) }
+impl RunningTask {
+    pub fn new(task_size: TaskSize, age: Duration) -> Self {
+        let again = (task_size.estimate.is_none() && age >= SETTLED).then_some(age);
+        Self {
+            size: task_size.size,
+            left: task_size.bound().map(|bound| bound.saturating_sub(age)).max(again),
+        }
     }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub struct BackfillPlan {
     /// What to start now. `tasks` is how many of each.
-    pub start: Vec<Waiting>,
+    pub start: Vec<QueueEntry>,
     /// The room left afterwards, for guests.
-    pub window: Window,
+    pub free_capacity: FreeCapacity,
 }
 
 /// Decides what starts at a site that has `kit`, of which `free` is idle.
-pub fn plan(queue: &Queue, kit: &Kit, free: Resources, running: impl Iterator<Item = Running>) -> Plan {
-    let (mut start, mut window) = (Vec::new(), Window::open(free));
-    if window.is_shut() {
-        return Plan::default();
+pub fn plan(
+    queue: &Queue,
+    kit: &Kit,
+    free: Resources,
+    running: impl Iterator<Item = RunningTask>,
+) -> BackfillPlan {
+    let (mut start, mut free_capacity) = (Vec::new(), FreeCapacity::open(free));
+    if free_capacity.is_shut() {
+        return BackfillPlan::default();
     }
     let mut walk = queue.for_home(kit);
     while let Some(first) = walk.next() {
-        let tasks = window.take_up_to(first.tasks, first.shape);
-        start.extend((tasks > 0).then_some(Waiting { tasks, ..first }));
-        if window.is_shut() {
+        let tasks = free_capacity.take_up_to(first.tasks, first.task_size);
+        start.extend((tasks > 0).then_some(QueueEntry { tasks, ..first }));
+        if free_capacity.is_shut() {
             break;
         }
         if tasks < first.tasks {
-            let starting = start
-                .iter()
-                .flat_map(|job: &Waiting| (0..job.tasks).map(|_| Running::new(job.shape, Duration::ZERO)));
-            window = window_before(first.shape.size, window.free, running.chain(starting).collect());
+            let starting = start.iter().flat_map(|job: &QueueEntry| {
+                (0..job.tasks).map(|_| RunningTask::new(job.task_size, Duration::ZERO))
+            });
+            free_capacity =
+                window_before(first.task_size.size, free_capacity.free, running.chain(starting).collect());
             walk.skip_line();
-            start.extend(fill(&mut window, walk, Some));
+            start.extend(fill(&mut free_capacity, walk, Some));
             break;
         }
     }
-    Plan { start, window }
+    BackfillPlan { start, free_capacity }
 }
 
 /// Takes from `walk`, in order, as many tasks as fit. `terms` may turn an entry down, or change its shape and count.
 pub fn fill(
-    window: &mut Window,
-    mut walk: Walk<'_>,
-    mut terms: impl FnMut(Waiting) -> Option<Waiting>,
-) -> Vec<Waiting> {
+    free_capacity: &mut FreeCapacity,
+    mut walk: QueueIter<'_>,
+    mut terms: impl FnMut(QueueEntry) -> Option<QueueEntry>,
+) -> Vec<QueueEntry> {
     let (mut taken, mut passed) = (Vec::new(), 0);
-    walk.skip_classes_over(window.free + window.quick);
-    while !window.is_shut()
+    walk.skip_classes_over(free_capacity.free + free_capacity.quick);
+    while !free_capacity.is_shut()
         && passed < DEPTH
         && let Some(entry) = walk.next()
     {
-        let fits = window.fits(entry.shape);
+        let fits = free_capacity.fits(entry.task_size);
         let job = fits.then(|| terms(entry)).flatten();
-        let tasks = job.map_or(0, |job| window.take_up_to(job.tasks, job.shape));
-        taken.extend(job.filter(|_| tasks > 0).map(|job| Waiting { tasks, ..job }));
+        let tasks = job.map_or(0, |job| free_capacity.take_up_to(job.tasks, job.task_size));
+        taken.extend(job.filter(|_| tasks > 0).map(|job| QueueEntry { tasks, ..job }));
         passed += usize::from(tasks == 0);
         if !fits {
             walk.skip_line();
@@ -85,44 +94,44 @@ pub fn fill(
 }
 
 /// The room that can be used without delaying a task of `size`, which does not fit in `free`.
-pub(crate) fn window_before(size: Resources, free: Resources, mut running: Vec<Running>) -> Window {
+pub(crate) fn window_before(size: Resources, free: Resources, mut running: Vec<RunningTask>) -> FreeCapacity {
     running.sort_unstable_by_key(|task| (task.left.is_none(), task.left, task.size));
-    let window = |available: Resources, until| Window {
+    let free_capacity = |available: Resources, until| FreeCapacity {
         spare: (available - size).meet(free),
         until,
-        ..Window::open(free)
+        ..FreeCapacity::open(free)
     };
     let mut available = free;
     for (at, task) in running.iter().enumerate() {
         available = available + task.size;
         match task.left {
-            Some(until) if available.covers(size) => return window(available, until),
+            Some(until) if available.covers(size) => return free_capacity(available, until),
             Some(_) => {}
             // Without an estimate, any of the rest may end at any moment, so count on the least of them.
             None => {
                 let least = running[at..].iter().fold(task.size, |least, task| least.meet(task.size));
-                return window(free + least, Duration::ZERO);
+                return free_capacity(free + least, Duration::ZERO);
             }
         }
     }
     // It waits for something that no task here holds, such as a GPU that the machine's owner is using.
-    window(available, Duration::ZERO)
+    free_capacity(available, Duration::ZERO)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Order;
+    use crate::QueueOrder;
     use crate::queue::tests::add;
 
     /// Jobs are `(cores, estimate in seconds)`. Returns the positions of those that start.
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
-        let mut queue = Queue::new(Order::Arrival, Resources::cores(capacity));
+        let mut queue = Queue::new(QueueOrder::Arrival, Resources::cores(capacity));
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
             add(&mut queue, job, cores, estimate, |_| ());
         }
         let free = capacity - running.iter().map(|task| task.0).sum::<u32>();
-        let running = running.iter().map(|&(cores, left)| Running {
+        let running = running.iter().map(|&(cores, left)| RunningTask {
             size: Resources::cores(cores),
             left: left.map(Duration::from_secs),
         });

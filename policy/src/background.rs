@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{Background, Load};
+use common::{BackgroundLoad, Load};
 
 /// Work counts once it has lasted this many samples, so that a flicker sends no report.
 const LASTING: usize = 3;
@@ -17,17 +17,17 @@ const PRIOR: Duration = Duration::from_secs(600);
 
 /// All loads are in thousandths of a core.
 #[derive(Debug, Default)]
-pub struct Forecaster {
+pub struct BackgroundForecaster {
     /// Newest first.
     recent: [u64; LASTING],
     mean: f64,
     watched: Duration,
-    told: Background,
+    told: BackgroundLoad,
 }
 
-impl Forecaster {
+impl BackgroundForecaster {
     /// Takes the mean load over the last `span`. Returns the forecast if that has changed.
-    pub fn sample(&mut self, span: Duration, load: u64) -> Option<Background> {
+    pub fn sample(&mut self, span: Duration, load: u64) -> Option<BackgroundLoad> {
         self.recent.rotate_right(1);
         self.recent[0] = load;
         self.watched = self.watched.saturating_add(span);
@@ -36,7 +36,7 @@ impl Forecaster {
 
         let least = self.recent.into_iter().fold(load, u64::min);
         let most = self.recent.into_iter().take(GONE).fold(load, u64::max);
-        let forecast = Background {
+        let forecast = BackgroundLoad {
             next: follow(self.told.next, self.told.next.clamp(least, most)),
             usual: follow(self.told.usual, self.mean as u64),
         };
@@ -57,9 +57,9 @@ mod tests {
 
     /// The second at which each forecast comes, with its next and its usual load.
     fn told(loads: impl IntoIterator<Item = u64>) -> Vec<(u64, u64, u64)> {
-        let mut forecaster = Forecaster::default();
+        let mut forecaster = BackgroundForecaster::default();
         let sample = |(second, load)| {
-            let Background { next, usual } = forecaster.sample(Duration::from_secs(1), load)?;
+            let BackgroundLoad { next, usual } = forecaster.sample(Duration::from_secs(1), load)?;
             Some((second, next, usual))
         };
         (1..).zip(loads).filter_map(sample).collect()

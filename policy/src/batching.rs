@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{Resources, Shape, Window};
+use common::{FreeCapacity, Resources, TaskSize};
 
 /// A core counts as quick if refilling it on demand would waste over a tenth of its time.
 const QUICK: u32 = 10;
@@ -11,9 +11,9 @@ const SLACK: Duration = Duration::from_millis(150);
 
 /// The usual length of one job's tasks.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Typical(Option<Duration>);
+pub struct TypicalRunTime(Option<Duration>);
 
-impl Typical {
+impl TypicalRunTime {
     /// No process starts and ends in much less. This bounds how many tasks are taken ahead.
     pub const LEAST: Duration = Duration::from_millis(1);
 
@@ -43,11 +43,11 @@ impl Typical {
 /// `refill` is the time from a core's falling idle to a new task's starting on it. `claimed` is what tasks of each
 /// typical length ask for, shortest first. With all others, they ask for `excess` cores more than the site has.
 pub fn look_ahead(
-    window: Window,
+    free_capacity: FreeCapacity,
     refill: Duration,
     (claimed, excess): (impl Iterator<Item = (Duration, Resources)>, u32),
-    queued: impl Iterator<Item = Shape>,
-) -> Window {
+    queued: impl Iterator<Item = TaskSize>,
+) -> FreeCapacity {
     let (mut quick, mut work, mut depth) = (Resources::default(), Duration::ZERO, Duration::ZERO);
     for (typical, size) in claimed.take_while(|&(typical, _)| typical <= refill * QUICK) {
         quick = quick + size;
@@ -57,10 +57,10 @@ pub fn look_ahead(
     let waiting = f64::from(excess.min(quick.cores)) / f64::from(quick.cores.max(1));
     let mut ahead = depth.mul_f64(1.0 - waiting).saturating_sub(work.mul_f64(waiting));
     quick.cores = quick.cores.saturating_sub(excess);
-    for shape in queued {
-        ahead = ahead.saturating_sub(shape.work().unwrap_or(Duration::MAX));
+    for task_size in queued {
+        ahead = ahead.saturating_sub(task_size.work().unwrap_or(Duration::MAX));
     }
-    Window { quick, ahead, ..window }
+    FreeCapacity { quick, ahead, ..free_capacity }
 }
 
 #[cfg(test)]
@@ -70,11 +70,11 @@ mod tests {
     /// How many more tasks one core takes, when `waiting` are claimed behind the one that runs.
     fn batch(task_ms: u64, refill_ms: u64, waiting: u32) -> usize {
         let typical = Duration::from_millis(task_ms);
-        let shape = Shape { size: Resources::cores(1), typical: Some(typical), ..Shape::default() };
+        let task_size = TaskSize { size: Resources::cores(1), typical: Some(typical), ..TaskSize::default() };
         let claimed = ([(typical, Resources::cores(1 + waiting))].into_iter(), waiting);
-        let mut window =
-            look_ahead(Window::default(), Duration::from_millis(refill_ms), claimed, [].into_iter());
-        (0..).take_while(|_| window.take(shape)).count()
+        let mut free_capacity =
+            look_ahead(FreeCapacity::default(), Duration::from_millis(refill_ms), claimed, [].into_iter());
+        (0..).take_while(|_| free_capacity.take(task_size)).count()
     }
 
     #[test]

@@ -7,14 +7,14 @@ const BOLD_ROUNDS: f64 = 8.0;
 
 /// One site, as a bidder sees it.
 #[derive(Clone, Copy, Debug)]
-pub struct Market {
+pub struct SiteMarket {
     /// What having all of it would be worth.
     pub worth: f64,
     /// The others' bids there.
     pub others: f64,
 }
 
-impl Market {
+impl SiteMarket {
     /// What a bid gets.
     pub fn yields(self, bid: f64) -> f64 {
         if bid > 0.0 { self.worth / (1.0 + self.price() / bid) } else { 0.0 }
@@ -27,11 +27,11 @@ impl Market {
 
 /// The bids, adding up to `rate`, that yield the most in all. To reach an equilibrium, take turns at [`approach`].
 /// A market that is worth nothing gets no bid, even if there is no other.
-pub fn respond(rate: f64, markets: &[Market]) -> Vec<f64> {
+pub fn respond(rate: f64, markets: &[SiteMarket]) -> Vec<f64> {
     // The Lagrange solution is `root * (level - threshold)`, with one level for all. Raising that level until the rate is
     // spent subtracts no large prices from each other, so a small rate is not lost in rounding.
     let most = markets.iter().map(|market| market.worth).fold(0.0, f64::max);
-    let terms = |(at, market): (usize, &Market)| {
+    let terms = |(at, market): (usize, &SiteMarket)| {
         let (worth, price) = ((market.worth / most).sqrt(), market.price().sqrt());
         (market.worth > 0.0 && worth > 0.0).then(|| (at, worth * price, price / worth))
     };
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn the_bids_are_the_lagrange_solution_without_the_poor_bargains() {
         let markets = [(4.0, 1.0), (1.0, 100.0), (1.0, 1.0)]
-            .map(|(worth, price)| Market { worth, others: price - RESERVE_PRICE });
+            .map(|(worth, price)| SiteMarket { worth, others: price - RESERVE_PRICE });
         let bids = respond(4.0, &markets);
         assert!(bids.iter().zip([3.0, 0.0, 1.0]).all(|(bid, due)| (bid - due).abs() < 1e-9), "{bids:?}");
     }
@@ -92,7 +92,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut number = || numbers[rng.usize(..numbers.len())];
             let markets: Vec<_> =
-                (0..seed % 6).map(|_| Market { worth: number(), others: number() }).collect();
+                (0..seed % 6).map(|_| SiteMarket { worth: number(), others: number() }).collect();
             let rate = number();
             let bids = respond(rate, &markets);
             for (market, &bid) in markets.iter().zip(&bids) {

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use common::{JobNo, Kit, Outlook, Resources, scale};
+use common::{JobNo, Kit, Resources, SiteForecast, scale};
 
-use crate::{Queue, Waiting, Walk};
+use crate::{Queue, QueueEntry, QueueIter};
 
 /// Entries played before the rest are guessed at, which bounds the cost of asking.
 const ENTRIES: usize = 2_000;
@@ -15,7 +15,7 @@ const TASKS: u64 = 64;
 
 /// A task that holds cores now.
 #[derive(Clone, Copy, Debug)]
-pub struct Busy {
+pub struct BusyTask {
     pub size: Resources,
     pub age: Duration,
     pub expected: Option<Duration>,
@@ -23,7 +23,7 @@ pub struct Busy {
 
 /// Backfill and other sites can only bring these times forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Forecast {
+pub struct StartForecast {
     /// Tasks that come before the job's, counted up to a bound.
     pub ahead: u64,
     /// The waits of its first task and its last.
@@ -35,9 +35,9 @@ pub struct Forecast {
     pub is_partial: bool,
 }
 
-pub struct Timeline<'a> {
-    walk: Walk<'a>,
-    outlook: Outlook,
+pub struct QueueProjection<'a> {
+    walk: QueueIter<'a>,
+    site_forecast: SiteForecast,
     cores: u32,
     free: Resources,
     /// What is claimed beyond what the site has. Nothing comes free until that has run.
@@ -46,30 +46,31 @@ pub struct Timeline<'a> {
     /// For a waiting task of unknown length: the age of the oldest such task that runs.
     guess: Duration,
     /// The next task's.
-    next: Forecast,
-    played: BTreeMap<JobNo, Forecast>,
+    next: StartForecast,
+    played: BTreeMap<JobNo, StartForecast>,
 }
 
-impl<'a> Timeline<'a> {
+impl<'a> QueueProjection<'a> {
     /// For a site that has `kit`, of which `free` is idle.
     pub fn new(
         queue: &'a Queue,
-        (kit, outlook): (&Kit, Outlook),
+        (kit, site_forecast): (&Kit, SiteForecast),
         free: Resources,
-        running: impl Iterator<Item = Busy>,
+        running: impl Iterator<Item = BusyTask>,
     ) -> Self {
         let (mut guess, mut held) = (Duration::ZERO, Resources::default());
-        let ends = running.map(|Busy { size, age, expected }| {
-            let left = expected.and_then(|length| outlook.run_time(length, outlook.speed).checked_sub(age));
+        let ends = running.map(|BusyTask { size, age, expected }| {
+            let left = expected
+                .and_then(|length| site_forecast.run_time(length, site_forecast.speed).checked_sub(age));
             held = held + size;
             guess = if left.is_none() { guess.max(age) } else { guess };
             Reverse((left.unwrap_or(age), left.is_none(), size))
         });
         let (ends, cores) = (ends.collect(), kit.resources.cores.max(1));
-        let next = Forecast {
+        let next = StartForecast {
             ahead: 0,
             first: Duration::ZERO,
-            last: outlook.wait,
+            last: site_forecast.wait,
             is_guess: false,
             is_partial: false,
         };
@@ -77,7 +78,7 @@ impl<'a> Timeline<'a> {
         Self {
             debt,
             walk: queue.for_home(kit),
-            outlook,
+            site_forecast,
             cores,
             free,
             ends,
@@ -88,10 +89,10 @@ impl<'a> Timeline<'a> {
     }
 
     /// `None` if the job has no task waiting that could run here.
-    pub fn of(&mut self, job: JobNo) -> Option<Forecast> {
+    pub fn of(&mut self, job: JobNo) -> Option<StartForecast> {
         while !self.played.contains_key(&job) {
             if self.played.len() >= ENTRIES {
-                return Some(Forecast {
+                return Some(StartForecast {
                     is_guess: true,
                     is_partial: true,
                     first: self.next.last,
@@ -105,14 +106,15 @@ impl<'a> Timeline<'a> {
         Some(self.played[&job])
     }
 
-    fn play(&mut self, Waiting { shape, tasks, .. }: Waiting) -> Forecast {
-        let known = shape.expected.map(|length| self.outlook.run_time(length, self.outlook.speed));
+    fn play(&mut self, QueueEntry { task_size, tasks, .. }: QueueEntry) -> StartForecast {
+        let known =
+            task_size.expected.map(|length| self.site_forecast.run_time(length, self.site_forecast.speed));
         let (length, next, played) = (known.unwrap_or(self.guess), &mut self.next, tasks.min(TASKS));
         let mut is_guess = false;
         for task in 0..played {
-            while !self.free.covers(shape.size) {
+            while !self.free.covers(task_size.size) {
                 // With nothing left to end, it waits for the machine's owner to free a GPU.
-                let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, shape.size)));
+                let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, task_size.size)));
                 let Reverse((at, guessed, size)) = end;
                 (next.last, next.is_guess) = (next.last.max(at), next.is_guess || guessed);
                 (self.free, self.debt) = (self.free + (size - self.debt), self.debt - size);
@@ -120,16 +122,16 @@ impl<'a> Timeline<'a> {
             if task == 0 {
                 (next.first, is_guess) = (next.last, next.is_guess);
             }
-            self.free = self.free - shape.size;
-            self.ends.push(Reverse((next.last.saturating_add(length), known.is_none(), shape.size)));
+            self.free = self.free - task_size.size;
+            self.ends.push(Reverse((next.last.saturating_add(length), known.is_none(), task_size.size)));
         }
         if tasks > played {
             let gap = (next.last - next.first) / played as u32;
-            let gap = gap.max(scale(length, f64::from(shape.size.cores) / f64::from(self.cores)));
+            let gap = gap.max(scale(length, f64::from(task_size.size.cores) / f64::from(self.cores)));
             next.last = next.last.saturating_add(scale(gap, (tasks - played) as f64));
             next.is_guess |= known.is_none();
         }
-        let forecast = Forecast { is_guess, ..*next };
+        let forecast = StartForecast { is_guess, ..*next };
         next.ahead = next.ahead.saturating_add(tasks);
         forecast
     }
@@ -138,18 +140,22 @@ impl<'a> Timeline<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Order;
+    use crate::QueueOrder;
     use crate::queue::tests::add;
 
     /// Two cores, both held by a task 3 s old. Then come `tasks` narrow ones, and a wide one, of 10 s each.
     fn wait(expected: Option<u64>, tasks: u64) -> (u64, u64, bool) {
-        let mut queue = Queue::new(Order::Arrival, Resources::cores(2));
+        let mut queue = Queue::new(QueueOrder::Arrival, Resources::cores(2));
         add(&mut queue, 1, 1, Some(10), |entry| entry.tasks = tasks);
         add(&mut queue, 2, 2, Some(10), |_| ());
         let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));
-        let running = [Busy { size: Resources::cores(2), age, expected }].into_iter();
-        let mut timeline =
-            Timeline::new(&queue, (&Kit::cores(2), Outlook::default()), Resources::default(), running);
+        let running = [BusyTask { size: Resources::cores(2), age, expected }].into_iter();
+        let mut timeline = QueueProjection::new(
+            &queue,
+            (&Kit::cores(2), SiteForecast::default()),
+            Resources::default(),
+            running,
+        );
         let forecast = timeline.of(JobNo(2)).unwrap();
         (forecast.ahead, forecast.first.as_secs(), forecast.is_guess)
     }

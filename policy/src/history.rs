@@ -16,9 +16,9 @@ const DRIFT: f64 = 1.1;
 
 /// Names jobs that are alike in some way. It is stored, so the hash must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Habit(pub u64);
+pub struct SimilarityKey(pub u64);
 
-impl Habit {
+impl SimilarityKey {
     pub fn of(traits: &impl Serialize) -> Self {
         Self(u64::from_le_bytes(blake3::hash(&wire::encode(traits)).as_bytes().as_chunks().0[0]))
     }
@@ -26,28 +26,28 @@ impl Habit {
 
 /// The ways in which a job can be like earlier ones, closest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Habits {
+pub struct SimilarityKeys {
     /// The same family, with the same script and arguments.
-    command: Habit,
+    command: SimilarityKey,
     /// The same user, name, width and estimate.
-    family: Habit,
-    user: Habit,
+    family: SimilarityKey,
+    user: SimilarityKey,
 }
 
-impl Habits {
-    pub fn command(self) -> Habit {
+impl SimilarityKeys {
+    pub fn command(self) -> SimilarityKey {
         self.command
     }
 
     pub fn of(spec: &JobSpec, name: &str, estimate: Option<Duration>) -> Self {
-        let user = Habit::of(&spec.user.name);
-        let family = Habit::of(&(user, name, spec.kit.resources.cores, estimate));
-        Self { command: Habit::of(&(family, &spec.program, &spec.args)), family, user }
+        let user = SimilarityKey::of(&spec.user.name);
+        let family = SimilarityKey::of(&(user, name, spec.kit.resources.cores, estimate));
+        Self { command: SimilarityKey::of(&(family, &spec.program, &spec.args)), family, user }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lesson {
+pub struct LearnedRunTime {
     /// Seconds at this site's speed. For a user, the share of their estimates that their tasks take.
     mean: f64,
     /// Rises with each task that ends.
@@ -55,62 +55,68 @@ pub struct Lesson {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct History {
+pub struct RunTimeHistory {
     /// Each lesson, and its mean when it was last stored.
-    lessons: IndexMap<Habit, (Lesson, f64), FxBuildHasher>,
+    lessons: IndexMap<SimilarityKey, (LearnedRunTime, f64), FxBuildHasher>,
     seen: u64,
 }
 
-impl History {
-    pub fn load(&mut self, habit: Habit, lesson: Lesson) {
+impl RunTimeHistory {
+    pub fn load(&mut self, similarity: SimilarityKey, lesson: LearnedRunTime) {
         self.seen = self.seen.max(lesson.seen);
-        self.lessons.insert(habit, (lesson, lesson.mean));
+        self.lessons.insert(similarity, (lesson, lesson.mean));
     }
 
     /// The closest likeness that has been seen, or else the one that the next task to end may teach.
-    pub fn closest(&self, habits: Habits) -> Habit {
-        if self.lessons.contains_key(&habits.command) { habits.command } else { habits.family }
+    pub fn closest(&self, similarity_keys: SimilarityKeys) -> SimilarityKey {
+        if self.lessons.contains_key(&similarity_keys.command) {
+            similarity_keys.command
+        } else {
+            similarity_keys.family
+        }
     }
 
-    pub fn length(&self, habit: Habit) -> Option<Duration> {
-        self.lessons.get(&habit).map(|(lesson, _)| scale(Duration::from_secs(1), lesson.mean))
+    pub fn length(&self, similarity: SimilarityKey) -> Option<Duration> {
+        self.lessons.get(&similarity).map(|(lesson, _)| scale(Duration::from_secs(1), lesson.mean))
     }
 
     /// An estimate, corrected by how this user's have turned out.
-    pub fn discount(&self, habits: Habits, estimate: Duration) -> Duration {
-        self.lessons.get(&habits.user).map_or(estimate, |(lesson, _)| scale(estimate, lesson.mean))
+    pub fn discount(&self, similarity_keys: SimilarityKeys, estimate: Duration) -> Duration {
+        self.lessons.get(&similarity_keys.user).map_or(estimate, |(lesson, _)| scale(estimate, lesson.mean))
     }
 
     /// Returns the two habits whose [length](Self::length) has changed. `store` is given what to write or delete.
     pub fn learn(
         &mut self,
-        habits: Habits,
+        similarity_keys: SimilarityKeys,
         estimate: Option<Duration>,
         took: Duration,
-        mut store: impl FnMut(Habit, Option<Lesson>),
-    ) -> [Habit; 2] {
+        mut store: impl FnMut(SimilarityKey, Option<LearnedRunTime>),
+    ) -> [SimilarityKey; 2] {
         self.seen += 1;
         let seconds = took.as_secs_f64();
         // One wild miss must not spoil all of a user's estimates.
         let share = estimate.map(|estimate| (seconds / estimate.as_secs_f64().max(1e-3)).min(4.0));
-        let samples = [(habits.command, seconds, seconds), (habits.family, seconds, seconds)];
-        for (habit, sample, prior) in samples.into_iter().chain(share.map(|share| (habits.user, share, 1.0)))
+        let samples =
+            [(similarity_keys.command, seconds, seconds), (similarity_keys.family, seconds, seconds)];
+        for (similarity, sample, prior) in
+            samples.into_iter().chain(share.map(|share| (similarity_keys.user, share, 1.0)))
         {
             let (lesson, stored) =
-                self.lessons.entry(habit).or_insert((Lesson { mean: prior, seen: 0 }, -1.0));
-            *lesson = Lesson { mean: lesson.mean + (sample - lesson.mean) * GAIN, seen: self.seen };
+                self.lessons.entry(similarity).or_insert((LearnedRunTime { mean: prior, seen: 0 }, -1.0));
+            *lesson = LearnedRunTime { mean: lesson.mean + (sample - lesson.mean) * GAIN, seen: self.seen };
             if !(*stored / DRIFT..=*stored * DRIFT).contains(&lesson.mean) {
                 *stored = lesson.mean;
-                store(habit, Some(*lesson));
+                store(similarity, Some(*lesson));
             }
         }
         if self.lessons.len() > HABITS {
             let mut ages: Vec<_> = self.lessons.values().map(|(lesson, _)| lesson.seen).collect();
             let median = *ages.select_nth_unstable(HABITS / 2).1;
             let old = self.lessons.extract_if(.., |_, (lesson, _)| lesson.seen <= median);
-            old.for_each(|(habit, _)| store(habit, None));
+            old.for_each(|(similarity, _)| store(similarity, None));
         }
-        [habits.command, habits.family]
+        [similarity_keys.command, similarity_keys.family]
     }
 }
 
@@ -118,39 +124,54 @@ impl History {
 mod tests {
     use super::*;
 
-    fn habits(command: u64, family: u64) -> Habits {
-        Habits { command: Habit(command), family: Habit(family), user: Habit(0) }
+    fn similarity_keys(command: u64, family: u64) -> SimilarityKeys {
+        SimilarityKeys {
+            command: SimilarityKey(command),
+            family: SimilarityKey(family),
+            user: SimilarityKey(0),
+        }
     }
 
-    fn teach(history: &mut History, habits: Habits, seconds: u64) -> Vec<(Habit, Option<Lesson>)> {
+    fn teach(
+        history: &mut RunTimeHistory,
+        similarity_keys: SimilarityKeys,
+        seconds: u64,
+    ) -> Vec<(SimilarityKey, Option<LearnedRunTime>)> {
         let (mut rows, estimate) = (Vec::new(), Some(Duration::from_secs(1_000)));
-        history.learn(habits, estimate, Duration::from_secs(seconds), |habit, row| rows.push((habit, row)));
+        history.learn(similarity_keys, estimate, Duration::from_secs(seconds), |similarity, row| {
+            rows.push((similarity, row))
+        });
         rows
     }
 
     #[test]
     fn the_same_command_counts_before_the_same_name() {
-        let mut history = History::default();
-        teach(&mut history, habits(1, 9), 10);
-        teach(&mut history, habits(2, 9), 110);
-        let length = |habits| history.length(history.closest(habits)).map(|length| length.as_secs());
-        assert_eq!([habits(1, 9), habits(3, 9), habits(4, 8)].map(length), [Some(10), Some(35), None]);
+        let mut history = RunTimeHistory::default();
+        teach(&mut history, similarity_keys(1, 9), 10);
+        teach(&mut history, similarity_keys(2, 9), 110);
+        let length =
+            |similarity_keys| history.length(history.closest(similarity_keys)).map(|length| length.as_secs());
+        assert_eq!(
+            [similarity_keys(1, 9), similarity_keys(3, 9), similarity_keys(4, 8)].map(length),
+            [Some(10), Some(35), None]
+        );
     }
 
     #[test]
     fn a_user_who_overestimates_is_believed_less_and_less() {
-        let mut history = History::default();
-        (0..20).for_each(|job| drop(teach(&mut history, habits(100 + job, 200 + job), 100)));
-        assert_eq!(history.discount(habits(1, 2), Duration::from_secs(50)).as_secs(), 5);
+        let mut history = RunTimeHistory::default();
+        (0..20).for_each(|job| drop(teach(&mut history, similarity_keys(100 + job, 200 + job), 100)));
+        assert_eq!(history.discount(similarity_keys(1, 2), Duration::from_secs(50)).as_secs(), 5);
     }
 
     #[test]
     fn a_settled_lesson_is_not_written_again_and_the_oldest_are_deleted() {
-        let mut history = History::default();
-        assert_eq!(teach(&mut history, habits(1, 2), 1_000).len(), 3);
-        assert_eq!(teach(&mut history, habits(1, 2), 1_010), []);
-        let rows = (3..).take(HABITS).flat_map(|command| teach(&mut history, habits(command, 2), 1_000));
-        assert!(rows.collect::<Vec<_>>().contains(&(Habit(1), None)));
-        assert!(history.lessons.len() <= HABITS && history.length(Habit(2)).is_some());
+        let mut history = RunTimeHistory::default();
+        assert_eq!(teach(&mut history, similarity_keys(1, 2), 1_000).len(), 3);
+        assert_eq!(teach(&mut history, similarity_keys(1, 2), 1_010), []);
+        let rows =
+            (3..).take(HABITS).flat_map(|command| teach(&mut history, similarity_keys(command, 2), 1_000));
+        assert!(rows.collect::<Vec<_>>().contains(&(SimilarityKey(1), None)));
+        assert!(history.lessons.len() <= HABITS && history.length(SimilarityKey(2)).is_some());
     }
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Forecast;
+use crate::StartForecast;
 
 /// With nothing to go by, a wait at home is taken to last at least this long.
 const LEAST_GUESS: Duration = Duration::from_secs(1);
 
 /// What a task is predicted to take at home and at one other site, which has room for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Figures {
+pub struct MoveEstimate {
     /// At home. `None` if it cannot run there.
     pub wait: Option<Duration>,
     /// The wait rests on tasks of unknown length.
@@ -25,7 +25,7 @@ pub struct Figures {
     pub runs: Option<(Duration, Duration)>,
 }
 
-impl Figures {
+impl MoveEstimate {
     /// From the offer to the end, there. A task of unknown length counts as nothing.
     pub fn abroad(self) -> Duration {
         self.transfer.saturating_add(self.queue).saturating_add(self.runs.unwrap_or_default().1)
@@ -37,8 +37,8 @@ impl Figures {
     }
 
     /// Fills in the wait, and returns how many of a job's `tasks` would end sooner there.
-    pub fn weigh(&mut self, home: Option<Forecast>, tasks: u64) -> u64 {
-        let Some(Forecast { mut first, mut last, is_guess, .. }) = home else { return tasks };
+    pub fn weigh(&mut self, home: Option<StartForecast>, tasks: u64) -> u64 {
+        let Some(StartForecast { mut first, mut last, is_guess, .. }) = home else { return tasks };
         if is_guess {
             // What it waits for is as likely to be as long as itself. So a long task risks a transfer, and a short one does not.
             first = first.max(self.runs.unwrap_or_default().0).max(LEAST_GUESS);
@@ -64,9 +64,14 @@ mod tests {
     fn moved(transfer: u64, runs: Option<(u64, u64)>, waits: (u64, u64), is_guess: bool) -> u64 {
         let secs = Duration::from_secs;
         let runs = runs.map(|(home, there)| (secs(home), secs(there)));
-        let home =
-            Forecast { ahead: 0, first: secs(waits.0), last: secs(waits.1), is_guess, is_partial: false };
-        Figures { transfer: secs(transfer), runs, ..Figures::default() }.weigh(Some(home), 10)
+        let home = StartForecast {
+            ahead: 0,
+            first: secs(waits.0),
+            last: secs(waits.1),
+            is_guess,
+            is_partial: false,
+        };
+        MoveEstimate { transfer: secs(transfer), runs, ..MoveEstimate::default() }.weigh(Some(home), 10)
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::Shape;
+use common::TaskSize;
 
 /// The handicap for each second of expected length.
 const WEIGHT: u32 = 4;
@@ -13,7 +13,7 @@ const DOUBLING: Duration = Duration::from_secs(7 * 3_600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Order {
+pub enum QueueOrder {
     /// A job queues as if it had come later, by a handicap that grows with its expected length.
     /// The handicap has a bound, so nobody starves.
     #[default]
@@ -21,12 +21,12 @@ pub enum Order {
     Arrival,
 }
 
-impl Order {
+impl QueueOrder {
     /// At a site with `cores`. `None` if the job's length is unknown.
-    pub(crate) fn handicap(self, shape: Shape, cores: u32) -> Option<Duration> {
+    pub(crate) fn handicap(self, task_size: TaskSize, cores: u32) -> Option<Duration> {
         match self {
             Self::Shortest => {
-                Some(shape.expected?.saturating_mul(WEIGHT).min(longest(shape.size.cores, cores)))
+                Some(task_size.expected?.saturating_mul(WEIGHT).min(longest(task_size.size.cores, cores)))
             }
             Self::Arrival => Some(Duration::ZERO),
         }

@@ -12,30 +12,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobNo, Kit, Resources, Shape, Time};
+use common::{JobNo, Kit, Resources, TaskSize, Time};
 use slab::Slab;
 
-pub use class::{Class, Reach};
-pub use walk::Walk;
+pub use class::{AllowedSites, PlacementClass};
+pub use walk::QueueIter;
 
-use crate::sharing::Group;
-use crate::{Habit, Order};
+use crate::sharing::TaskGroup;
+use crate::{QueueOrder, SimilarityKey};
 
 /// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
 const RELEARNED: usize = 32;
 
 /// The waiting tasks of one job that have the same reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Waiting {
+pub struct QueueEntry {
     pub job: JobNo,
-    pub reach: Reach,
+    pub allowed_sites: AllowedSites,
     /// Its `expected` holds for the whole line.
-    pub shape: Shape,
+    pub task_size: TaskSize,
     pub tasks: u64,
     pub priority: i32,
     pub arrived: Time,
-    pub habit: Habit,
-    pub group: Group,
+    pub similarity: SimilarityKey,
+    pub group: TaskGroup,
 }
 
 /// The highest priority first, and then the earliest arrival plus handicap.
@@ -43,7 +43,7 @@ type Turn = (Reverse<i32>, Time, JobNo);
 
 /// Counts that rise when something has changed, so that callers can keep what they have worked out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Versions {
+pub struct QueueVersions {
     pub classes: u64,
     /// An entry has come, or has a new shape.
     pub arrivals: u64,
@@ -52,16 +52,16 @@ pub struct Versions {
 
 #[derive(Debug, Default)]
 pub struct Queue {
-    order: Order,
+    order: QueueOrder,
     /// The most that the site can give one task.
     home: Resources,
-    classes: BTreeMap<Class, Lane>,
+    classes: BTreeMap<PlacementClass, Lane>,
     lines: Slab<Line>,
     by_key: BTreeMap<LineKey, usize>,
     entries: BTreeMap<(usize, JobNo), Entry>,
     /// The line of each of a job's entries.
     places: BTreeMap<(JobNo, u8), usize>,
-    versions: Versions,
+    versions: QueueVersions,
 }
 
 #[derive(Debug, Default)]
@@ -72,11 +72,11 @@ struct Lane {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct LineKey {
-    habit: Habit,
+    similarity: SimilarityKey,
     priority: i32,
     /// Without `expected`.
-    shape: Shape,
-    class: Class,
+    task_size: TaskSize,
+    class: PlacementClass,
 }
 
 #[derive(Debug)]
@@ -101,32 +101,34 @@ impl Line {
         (Reverse(self.key.priority), due, job)
     }
 
-    fn shape(&self) -> Shape {
-        Shape { expected: self.expected, ..self.key.shape }
+    fn task_size(&self) -> TaskSize {
+        TaskSize { expected: self.expected, ..self.key.task_size }
     }
 }
 
 impl Queue {
-    pub fn new(order: Order, home: Resources) -> Self {
+    pub fn new(order: QueueOrder, home: Resources) -> Self {
         Self { order, home, ..Self::default() }
     }
 
     /// Adds or replaces an entry. One without tasks is removed.
-    pub fn set(&mut self, kit: &Arc<Kit>, waiting: Waiting) {
-        let Waiting { job, reach, tasks, priority, arrived, habit, group, .. } = waiting;
-        let (place, shape) = ((job, reach.place()), Shape { expected: None, ..waiting.shape });
+    pub fn set(&mut self, kit: &Arc<Kit>, waiting: QueueEntry) {
+        let QueueEntry { job, allowed_sites, tasks, priority, arrived, similarity, group, .. } = waiting;
+        let (place, task_size) =
+            ((job, allowed_sites.place()), TaskSize { expected: None, ..waiting.task_size });
         let mut blind = None;
         if let Some(&at) = self.places.get(&place) {
             let key = &self.lines[at].key;
             let stays = tasks > 0
-                && (key.habit, key.priority, key.shape, key.class.group) == (habit, priority, shape, group);
+                && (key.similarity, key.priority, key.task_size, key.class.group)
+                    == (similarity, priority, task_size, group);
             let entry = self.entries.get_mut(&(at, job)).expect("a place has its entry");
             let lane = self.classes.get_mut(&key.class).expect("a line has its lane");
             self.versions.any += u64::from(entry.tasks != tasks || !stays);
             lane.tasks -= entry.tasks;
             if stays {
                 (entry.tasks, lane.tasks) = (tasks, lane.tasks + tasks);
-                return self.expect(at, waiting.shape.expected);
+                return self.expect(at, waiting.task_size.expected);
             }
             blind = Some(entry.blind);
             self.entries.remove(&(at, job));
@@ -136,13 +138,13 @@ impl Queue {
         if tasks == 0 {
             return;
         }
-        let mut class = Class { kit: kit.clone(), reach, group };
+        let mut class = PlacementClass { kit: kit.clone(), allowed_sites, group };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
         if let Some(bits) = kit.resources.memory.checked_ilog2() {
             let too_much = if kit.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
             Arc::make_mut(&mut class.kit).resources.memory = too_much.max(1 << bits);
         }
-        let blind = match (blind, waiting.shape.expected) {
+        let blind = match (blind, waiting.task_size.expected) {
             (Some(blind), _) => blind,
             (None, Some(_)) => arrived,
             (None, None) => self.last_due(group, priority).max(arrived),
@@ -151,47 +153,47 @@ impl Queue {
         self.versions.classes += u64::from(lane.tasks == 0);
         lane.tasks += tasks;
         let line = |key: &LineKey| Line { key: key.clone(), expected: None, handicap: None, head: None };
-        let key = LineKey { habit, priority, shape, class };
+        let key = LineKey { similarity, priority, task_size, class };
         let at = *self.by_key.entry(key).or_insert_with_key(|key| self.lines.insert(line(key)));
         self.entries.insert((at, job), Entry { tasks, arrived, blind });
         self.places.insert(place, at);
-        self.lines[at].expected = waiting.shape.expected;
+        self.lines[at].expected = waiting.task_size.expected;
         self.versions.arrivals += 1;
         self.seat(at);
     }
 
     /// Gives every line of a habit a new expected length.
-    pub fn relearn(&mut self, habit: Habit, length: Duration) {
+    pub fn relearn(&mut self, similarity: SimilarityKey, length: Duration) {
         let Some(class) = self.classes.keys().next().cloned() else { return };
-        let first = LineKey { habit, priority: i32::MIN, shape: Shape::default(), class };
-        let lines = self.by_key.range(first..).take_while(|(key, _)| key.habit == habit);
+        let first = LineKey { similarity, priority: i32::MIN, task_size: TaskSize::default(), class };
+        let lines = self.by_key.range(first..).take_while(|(key, _)| key.similarity == similarity);
         for at in lines.take(RELEARNED).map(|(_, &at)| at).collect::<Vec<_>>() {
             self.expect(at, Some(length));
         }
     }
 
-    pub fn versions(&self) -> Versions {
+    pub fn versions(&self) -> QueueVersions {
         self.versions
     }
 
     /// Each class, with the cores that its tasks ask for in all.
-    pub fn demand(&self) -> impl Iterator<Item = (&Class, u64)> + '_ {
+    pub fn demand(&self) -> impl Iterator<Item = (&PlacementClass, u64)> + '_ {
         self.classes
             .iter()
             .map(|(class, lane)| (class, lane.tasks.saturating_mul(class.kit.resources.cores.into())))
     }
 
     /// The entries that a site with `kit` could run as its own, in turn.
-    pub fn for_home(&self, kit: &Kit) -> Walk<'_> {
+    pub fn for_home(&self, kit: &Kit) -> QueueIter<'_> {
         self.in_order(|class| class.suits_home(kit)).within(kit.largest())
     }
 
     /// The entries of the chosen classes, in turn.
-    pub fn in_order(&self, chosen: impl Fn(&Class) -> bool) -> Walk<'_> {
-        Walk::new(self, chosen)
+    pub fn in_order(&self, chosen: impl Fn(&PlacementClass) -> bool) -> QueueIter<'_> {
+        QueueIter::new(self, chosen)
     }
 
-    fn last_due(&self, group: Group, priority: i32) -> Time {
+    fn last_due(&self, group: TaskGroup, priority: i32) -> Time {
         let end = ((Reverse(priority), Time(u64::MAX), JobNo(u64::MAX)), usize::MAX);
         let lanes = self.classes.iter().filter(|(class, _)| class.group.queue == group.queue);
         let last = lanes.filter_map(|(_, lane)| lane.heads.range(..end).next_back());
@@ -199,9 +201,9 @@ impl Queue {
     }
 
     fn expect(&mut self, at: usize, expected: Option<Duration>) {
-        let old = self.lines[at].shape();
+        let old = self.lines[at].task_size();
         if std::mem::replace(&mut self.lines[at].expected, expected) != expected {
-            self.versions.arrivals += u64::from(!old.is_as_easy_as(self.lines[at].shape()));
+            self.versions.arrivals += u64::from(!old.is_as_easy_as(self.lines[at].task_size()));
             self.seat(at);
         }
     }
@@ -210,8 +212,8 @@ impl Queue {
     fn seat(&mut self, at: usize) {
         self.versions.any += 1;
         let line = &mut self.lines[at];
-        let order = if line.key.class.group.is_in_arrival_order { Order::Arrival } else { self.order };
-        line.handicap = order.handicap(line.shape(), self.home.cores);
+        let order = if line.key.class.group.is_in_arrival_order { QueueOrder::Arrival } else { self.order };
+        line.handicap = order.handicap(line.task_size(), self.home.cores);
         let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
         let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
         if head == line.head {
@@ -242,21 +244,25 @@ pub(crate) mod tests {
         job: u64,
         cores: u32,
         seconds: Option<u64>,
-        change: impl FnOnce(&mut Waiting),
+        change: impl FnOnce(&mut QueueEntry),
     ) {
         let length = seconds.map(Duration::from_secs);
-        let shape =
-            Shape { size: Resources::cores(cores), estimate: length, expected: length, ..Shape::default() };
-        let (reach, arrived) = (Reach::Anywhere, Time(job * 1_000_000));
-        let mut waiting = Waiting {
+        let task_size = TaskSize {
+            size: Resources::cores(cores),
+            estimate: length,
+            expected: length,
+            ..TaskSize::default()
+        };
+        let (allowed_sites, arrived) = (AllowedSites::Anywhere, Time(job * 1_000_000));
+        let mut waiting = QueueEntry {
             job: JobNo(job),
-            reach,
-            shape,
+            allowed_sites,
+            task_size,
             tasks: 1,
             priority: 0,
             arrived,
-            habit: Habit(job),
-            group: Group::default(),
+            similarity: SimilarityKey(job),
+            group: TaskGroup::default(),
         };
         change(&mut waiting);
         queue.set(&Kit::cores(cores).into(), waiting);
@@ -290,9 +296,11 @@ pub(crate) mod tests {
     fn one_lesson_moves_a_whole_line_and_keeps_its_order() {
         let mut queue = Queue::default();
         add(&mut queue, 1, 1, Some(100), |_| ());
-        (2..5).for_each(|job| add(&mut queue, job, 1, Some(1_000), |entry| entry.habit = Habit(7)));
+        (2..5).for_each(|job| {
+            add(&mut queue, job, 1, Some(1_000), |entry| entry.similarity = SimilarityKey(7))
+        });
         assert_eq!(order(&queue), [1, 2, 3, 4]);
-        queue.relearn(Habit(7), Duration::from_secs(1));
+        queue.relearn(SimilarityKey(7), Duration::from_secs(1));
         assert_eq!(order(&queue), [2, 3, 4, 1]);
         (1..5).for_each(|job| add(&mut queue, job, 1, None, |entry| entry.tasks = 0));
         assert!(queue.classes.is_empty() && queue.lines.is_empty() && queue.by_key.is_empty());

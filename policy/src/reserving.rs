@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use common::{Period, Wall};
+use common::{Period, WallTime};
 use serde::{Deserialize, Serialize};
 
 /// Requests whose lengths are remembered.
@@ -11,7 +11,7 @@ const RECENT: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fit {
+pub enum FitRule {
     /// The earliest start. No other rule accepts more in `gridlb sim --experiment reservations`.
     #[default]
     FirstFit,
@@ -27,12 +27,12 @@ pub enum Fit {
     Fsw,
 }
 
-impl Fit {
+impl FitRule {
     pub const ALL: [Self; 6] =
         [Self::FirstFit, Self::BestFit, Self::MinLip, Self::MinTip, Self::Fsb, Self::Fsw];
 }
 
-impl std::fmt::Display for Fit {
+impl std::fmt::Display for FitRule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
@@ -40,12 +40,12 @@ impl std::fmt::Display for Fit {
 
 /// The lengths of the latest requests, by which fragments are weighed.
 #[derive(Clone, Debug, Default)]
-pub struct Recent {
+pub struct RecentLengths {
     by_age: VecDeque<Duration>,
     by_length: Vec<Duration>,
 }
 
-impl Recent {
+impl RecentLengths {
     pub fn note(&mut self, length: Duration) {
         if self.by_age.len() == RECENT
             && let Some(oldest) = self.by_age.pop_front()
@@ -68,10 +68,15 @@ impl Recent {
 
 /// The longest periods from `now` on, in order, in which `cores` of `all` are free of `holds`. The last has no end,
 /// unless a hold has none.
-pub fn openings(all: u32, holds: impl Iterator<Item = (Period, u32)>, cores: u32, now: Wall) -> Vec<Period> {
+pub fn openings(
+    all: u32,
+    holds: impl Iterator<Item = (Period, u32)>,
+    cores: u32,
+    now: WallTime,
+) -> Vec<Period> {
     let mut steps = vec![(now, 0)];
     for (period, held) in holds {
-        if let Some(Period { start, end }) = period.meet(Period { start: now, end: Wall::END }) {
+        if let Some(Period { start, end }) = period.meet(Period { start: now, end: WallTime::END }) {
             steps.extend([(start, i64::from(held)), (end, -i64::from(held))]);
         }
     }
@@ -86,7 +91,9 @@ pub fn openings(all: u32, holds: impl Iterator<Item = (Period, u32)>, cores: u32
             found.extend(since.take().map(|start| Period { start, end: at }));
         }
     }
-    found.extend(since.filter(|&start| start < Wall::END).map(|start| Period { start, end: Wall::END }));
+    found.extend(
+        since.filter(|&start| start < WallTime::END).map(|start| Period { start, end: WallTime::END }),
+    );
     found
 }
 
@@ -103,14 +110,14 @@ pub fn common_openings(mut first: &[Period], mut second: &[Period]) -> Vec<Perio
 /// A period of `length` within `window` and one of the `openings`, as early or as late in that one as the window allows.
 /// Ties go to the earliest.
 pub fn place(
-    fit: Fit,
+    fit: FitRule,
     openings: &[Period],
     window: Period,
     length: Duration,
-    recent: &Recent,
+    recent: &RecentLengths,
 ) -> Option<Period> {
     // With no latest end, only the earliest start makes sense.
-    let fit = if window.end == Wall::END { Fit::FirstFit } else { fit };
+    let fit = if window.end == WallTime::END { FitRule::FirstFit } else { fit };
     let candidates = openings.iter().flat_map(|&opening| {
         let slack = opening
             .meet(window)
@@ -122,14 +129,14 @@ pub fn place(
         let (lead, trail) = (placed.start - opening.start, opening.end - placed.end);
         let left = || recent.weight(lead) + recent.weight(trail);
         let cost = match fit {
-            Fit::FirstFit => 0,
-            Fit::BestFit => opening.length().as_millis(),
-            Fit::MinLip => lead.as_millis(),
+            FitRule::FirstFit => 0,
+            FitRule::BestFit => opening.length().as_millis(),
+            FitRule::MinLip => lead.as_millis(),
             // An endless fragment is no shorter for a later start.
-            Fit::MinTip | Fit::Fsb if opening.end == Wall::END => u128::MAX,
-            Fit::MinTip => trail.as_millis(),
-            Fit::Fsb => left(),
-            Fit::Fsw => recent.weight(opening.length()).saturating_sub(left()),
+            FitRule::MinTip | FitRule::Fsb if opening.end == WallTime::END => u128::MAX,
+            FitRule::MinTip => trail.as_millis(),
+            FitRule::Fsb => left(),
+            FitRule::Fsw => recent.weight(opening.length()).saturating_sub(left()),
         };
         (cost, placed.start)
     };

@@ -2,7 +2,7 @@
 
 use common::RunId;
 
-use crate::{Event, Events, Keeper, Launch};
+use crate::{KeeperClient, KeeperEvent, KeeperEvents, Launch};
 
 /// Each comes with a [`Snapshot`](crate::Snapshot) of the runs that it has from earlier agents.
 pub trait Backend: Send {
@@ -16,13 +16,13 @@ pub trait Backend: Send {
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     fn forget(&mut self, run: RunId);
     /// The next burst of events. `None` when the backend is gone: connect again. Cancel-safe.
-    fn news(&mut self) -> impl Future<Output = Option<Vec<Event>>> + Send;
+    fn news(&mut self) -> impl Future<Output = Option<Vec<KeeperEvent>>> + Send;
 }
 
 /// This machine's keepers.
-pub struct Local(pub Keeper, pub Events);
+pub struct LocalBackend(pub KeeperClient, pub KeeperEvents);
 
-impl Backend for Local {
+impl Backend for LocalBackend {
     fn start(&mut self, launch: Launch) {
         self.0.start(launch);
     }
@@ -43,7 +43,7 @@ impl Backend for Local {
         self.0.forget(run);
     }
 
-    async fn news(&mut self) -> Option<Vec<Event>> {
+    async fn news(&mut self) -> Option<Vec<KeeperEvent>> {
         let mut burst = vec![self.1.next().await?];
         while self.1.is_ready()
             && let Some(event) = self.1.next().await

@@ -15,16 +15,16 @@ use common::RunId;
 use tokio::sync::mpsc;
 
 use self::connection::Connection;
-pub use self::events::Events;
+pub use self::events::KeeperEvents;
 use crate::keeper::lock;
 use crate::protocol::{Request, identify};
-use crate::{Dirs, Launch, Snapshot};
+use crate::{KeeperDirs, KeeperSnapshot, Launch};
 
 /// Unbounded, but the scheduler sends only a few requests for each run that it holds.
 type Requests = mpsc::UnboundedSender<Request>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum KeeperError {
     #[error("cannot run {} as the job keeper: {source}", exe.display())]
     Spawn { exe: PathBuf, source: io::Error },
     #[error("the job keeper could not start: {0}")]
@@ -39,19 +39,22 @@ pub enum Error {
 
 /// A handle on the site's keepers. The connections close when the last clone is dropped; jobs go on.
 #[derive(Clone, Debug)]
-pub struct Keeper {
+pub struct KeeperClient {
     current: Requests,
     /// The runs of older keepers. The connection to each closes with its last entry here.
     older: Arc<Mutex<HashMap<RunId, Requests>>>,
 }
 
-impl Keeper {
+impl KeeperClient {
     /// Adopts the keepers that serve this state directory, and sees to it that one of them runs `exe`.
-    pub async fn connect(dirs: &Dirs, exe: &Path) -> Result<(Self, Snapshot, Events), Error> {
-        let binary = identify(exe).map_err(|source| Error::Spawn { exe: exe.to_owned(), source })?;
+    pub async fn connect(
+        dirs: &KeeperDirs,
+        exe: &Path,
+    ) -> Result<(Self, KeeperSnapshot, KeeperEvents), KeeperError> {
+        let binary = identify(exe).map_err(|source| KeeperError::Spawn { exe: exe.to_owned(), source })?;
         // A directory whose keeper has gone gets a new one, which answers for what the last one left.
         let mut all = Vec::new();
-        for number in dirs.keepers().map_err(|error| Error::Startup(error.to_string()))? {
+        for number in dirs.keepers().map_err(|error| KeeperError::Startup(error.to_string()))? {
             all.push(Connection::open(dirs, number, exe).await?);
         }
         let own = all.iter().enumerate().filter(|(_, keeper)| keeper.hello.binary == binary);
@@ -64,7 +67,7 @@ impl Keeper {
         };
 
         let mut snapshot = current.hello.snapshot;
-        let mut events = Events { current: current.reader, older: Vec::new() };
+        let mut events = KeeperEvents { current: current.reader, older: Vec::new() };
         let (mut older, mut numbers) = (HashMap::new(), HashMap::new());
         for Connection { number, hello, requests, reader } in all {
             for run in hello.snapshot.runs() {
@@ -72,7 +75,7 @@ impl Keeper {
                 numbers.insert(run, number);
             }
             events.older.push((reader, requests.downgrade()));
-            snapshot.older.push(hello.snapshot.lineage);
+            snapshot.older.push(hello.snapshot.journal_id);
             snapshot.running.extend(hello.snapshot.running);
             snapshot.ended.extend(hello.snapshot.ended);
         }

@@ -24,7 +24,7 @@ pub const RESERVE_BYTES: u64 = 4 << 20;
 
 /// One keeper's directory inside a site's state directory, which only the agent's account may enter.
 #[derive(Clone, Debug)]
-pub struct Dirs {
+pub struct KeeperDirs {
     state: Arc<Path>,
     keeper: Arc<Path>,
     handle: Arc<File>,
@@ -41,7 +41,7 @@ struct Locations {
     older: HashMap<RunId, u32>,
 }
 
-impl Dirs {
+impl KeeperDirs {
     /// Refuses a directory that a newer release has used, and leaves it untouched.
     pub fn new(state_dir: &Path) -> Result<Self, LayoutError> {
         let is_marked = layout::check(state_dir)?;

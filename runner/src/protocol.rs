@@ -1,6 +1,6 @@
 //! What agent and keeper say to each other: one JSON value a line.
 //!
-//! The keeper opens with a [`Hello`], and then sends [`Event`]s. A keeper outlives upgrades, so an agent
+//! The keeper opens with a [`Hello`], and then sends [`KeeperEvent`]s. A keeper outlives upgrades, so an agent
 //! must go on understanding every earlier version, and asking it to cancel, suspend and forget. Launches go only
 //! to a keeper of the agent's own binary.
 
@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use common::{Outcome, RunId, Wall};
+use common::{Outcome, RunId, WallTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -33,19 +33,20 @@ pub(crate) fn identify(exe: &Path) -> io::Result<String> {
 
 /// Every run that the keeper has accepted and has not been told to forget.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct KeeperSnapshot {
     /// Stays the same for as long as no record of a start can have been lost.
-    pub lineage: Uuid,
+    #[serde(rename = "lineage")]
+    pub journal_id: Uuid,
     /// The lineages of the site's other keepers, whose runs are listed too. They start no more.
     #[serde(skip)]
     pub older: Vec<Uuid>,
     /// In Slurm's queue.
     pub waiting: Vec<RunId>,
-    pub running: Vec<(RunId, Wall)>,
+    pub running: Vec<(RunId, WallTime)>,
     pub ended: Vec<(RunId, Outcome)>,
 }
 
-impl Snapshot {
+impl KeeperSnapshot {
     pub fn runs(&self) -> impl Iterator<Item = RunId> {
         let (running, ended) = (self.running.iter().map(|run| run.0), self.ended.iter().map(|run| run.0));
         self.waiting.iter().copied().chain(running).chain(ended)
@@ -54,12 +55,12 @@ impl Snapshot {
 
 /// What has happened since the snapshot. A run that never began, or was very short, ends without a `Started`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Event {
+pub enum KeeperEvent {
     /// Slurm holds it up, for this reason.
     Parked(RunId, String),
     /// The site is short of something that its start needs, as this says. The start will be tried again.
     Short(RunId, String),
-    Started(RunId, Wall),
+    Started(RunId, WallTime),
     Ended(RunId, Outcome),
 }
 

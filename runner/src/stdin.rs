@@ -1,6 +1,6 @@
 //! How a run's standard input passes from the agent to the keeper: as a queue of files, so that either can be away.
 //!
-//! Each file holds one [`Portion`], is named by its offset in the input, and never changes. So a cluster's node can
+//! Each file holds one [`StdinChunk`], is named by its offset in the input, and never changes. So a cluster's node can
 //! read it over NFS, where a file that another machine is appending to can show holes. The keeper deletes a file
 //! once it has the next, which leaves the agent a record of where it was.
 
@@ -12,18 +12,18 @@ use std::time::Duration;
 
 use common::RunId;
 
-use crate::Dirs;
+use crate::KeeperDirs;
 
 /// What comes at some offset of a job's standard input.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Portion {
+pub enum StdinChunk {
     Data(Vec<u8>),
     End,
     /// There was more, which is not to be had, for this reason.
     Cut(String),
 }
 
-impl Portion {
+impl StdinChunk {
     /// The kind comes last, so that the data need not be moved.
     pub fn encode(self) -> Vec<u8> {
         let (mut bytes, kind) = match self {
@@ -50,7 +50,7 @@ impl Portion {
 pub struct StdinQueue(PathBuf);
 
 impl StdinQueue {
-    pub fn new(dirs: &Dirs, run: RunId) -> Self {
+    pub fn new(dirs: &KeeperDirs, run: RunId) -> Self {
         Self(all_queues(dirs).join(run.to_string()))
     }
 
@@ -67,9 +67,9 @@ impl StdinQueue {
     /// The offset of the portion to push next. `None` once the last has been pushed.
     pub fn next_offset(&self) -> io::Result<Option<u64>> {
         let Some(last) = self.offsets()?.into_iter().max() else { return Ok(Some(0)) };
-        match Portion::decode(fs::read(self.path(last))?)? {
-            Portion::Data(bytes) => Ok(Some(last + bytes.len() as u64)),
-            Portion::End | Portion::Cut(_) => Ok(None),
+        match StdinChunk::decode(fs::read(self.path(last))?)? {
+            StdinChunk::Data(bytes) => Ok(Some(last + bytes.len() as u64)),
+            StdinChunk::End | StdinChunk::Cut(_) => Ok(None),
         }
     }
 
@@ -92,7 +92,7 @@ impl StdinQueue {
     }
 
     /// Removes the queues of all other runs.
-    pub fn retain(dirs: &Dirs, runs: &[RunId]) {
+    pub fn retain(dirs: &KeeperDirs, runs: &[RunId]) {
         let kept: Vec<_> = runs.iter().map(|&run| Self::new(dirs, run).0).collect();
         for entry in fs::read_dir(all_queues(dirs)).into_iter().flatten().flatten() {
             if !kept.contains(&entry.path()) {
@@ -102,9 +102,9 @@ impl StdinQueue {
     }
 
     /// `None` if it has yet to come.
-    pub(crate) fn get(&self, offset: u64) -> io::Result<Option<Portion>> {
+    pub(crate) fn get(&self, offset: u64) -> io::Result<Option<StdinChunk>> {
         match fs::read(self.path(offset)) {
-            Ok(bytes) => Portion::decode(bytes).map(Some),
+            Ok(bytes) => StdinChunk::decode(bytes).map(Some),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 // An NFS client remembers that a name was absent until its directory is opened again.
                 let _ = self.0.ancestors().find_map(|dir| File::open(dir).ok());
@@ -131,6 +131,6 @@ impl StdinQueue {
     }
 }
 
-fn all_queues(dirs: &Dirs) -> PathBuf {
+fn all_queues(dirs: &KeeperDirs) -> PathBuf {
     dirs.state().join("keeper/stdin")
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Kit, Resources, SiteName, Speed, Thresholds};
-use policy::Order;
+use policy::QueueOrder;
 use policy::planner::Algorithm;
-use policy::reserving::Fit;
-use policy::sharing::{Disk, Rules};
+use policy::reserving::FitRule;
+use policy::sharing::{DiskClassRules, SharingRules};
 
-use crate::Rule;
+use crate::BalanceRule;
 
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct SiteConfig {
     /// What the site offers.
     pub kit: Kit,
     pub speed: Speed,
@@ -27,21 +27,21 @@ pub struct Config {
     pub lost_after: Duration,
     /// Guests are taken only while the load stays at or under this percentage.
     pub accept_up_to: u32,
-    pub order: Order,
-    pub queues: Arc<Rules>,
+    pub order: QueueOrder,
+    pub queues: Arc<SharingRules>,
     /// With one, tasks that compute and tasks that wait for it are mixed.
-    pub disk: Option<Disk>,
+    pub disk: Option<DiskClassRules>,
     /// Where the reservations that are asked for here are placed.
-    pub fit: Fit,
+    pub fit: FitRule,
     /// Whether other sites' reservations may suspend the tasks that were submitted here.
     pub others_may_suspend: bool,
     pub planner: Algorithm,
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
-    pub rule: Rule,
+    pub rule: BalanceRule,
 }
 
-impl Config {
+impl SiteConfig {
     /// What other sites are told that this one has.
     pub(crate) fn kit_for_guests(&self) -> Kit {
         let (own, rules) = (self.kit.largest(), &self.queues);
@@ -51,7 +51,7 @@ impl Config {
     }
 }
 
-impl Default for Config {
+impl Default for SiteConfig {
     fn default() -> Self {
         Self {
             kit: Kit::default(),
@@ -62,14 +62,14 @@ impl Default for Config {
             thresholds: Thresholds::default(),
             lost_after: Duration::from_secs(600),
             accept_up_to: 100,
-            order: Order::default(),
+            order: QueueOrder::default(),
             queues: Arc::default(),
             disk: None,
-            fit: Fit::default(),
+            fit: FitRule::default(),
             others_may_suspend: false,
             planner: Algorithm::default(),
             probe: true,
-            rule: Rule::Predictive,
+            rule: BalanceRule::Predictive,
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use common::message::{Handoff, Message};
-use common::{Now, Pace, SiteId, Time};
+use common::message::{HandoffMessage, Message};
+use common::{HeartbeatRate, Now, SiteId, Time};
 
-use crate::{Batch, Effect, Event, Site};
+use crate::{Effect, Event, Site, WriteBatch};
 
 /// How often a site looks over its peers.
 pub(crate) const ROUND: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ impl Site {
     pub fn deadline(&self) -> Time {
         let watch = match self.dozing {
             Some(_) => self.role.next_look().unwrap_or(Time(u64::MAX)),
-            None => (self.next_round + Pace::SLACK).min(self.role.deadline()),
+            None => (self.next_round + HeartbeatRate::SLACK).min(self.role.deadline()),
         };
         let timers = [
             self.reporter.deadline(),
@@ -62,8 +62,8 @@ impl Site {
     pub fn poll_effect(&mut self) -> Option<Effect> {
         loop {
             let mut effect = self.out.poll()?;
-            if let Effect::Send(_, Message::Handoff(Handoff::Offer(offer))) = &mut effect {
-                offer.mark = self.mark_for_peers();
+            if let Effect::Send(_, Message::Handoff(HandoffMessage::Offer(offer))) = &mut effect {
+                offer.position = self.mark_for_peers();
             }
             // The keeper may have changed while the claim was being written.
             if !matches!(&effect, Effect::Start(start) if !self.runs.may_start(start)) {
@@ -73,7 +73,7 @@ impl Site {
     }
 
     /// All that has changed since the last batch, if anything has.
-    pub fn take_batch(&mut self) -> Option<Batch> {
+    pub fn take_batch(&mut self) -> Option<WriteBatch> {
         self.ledger.save_progress(&mut self.out);
         self.own.queued = self.ledger.volume();
         self.out.take_batch(self.now.time, &mut self.own)
@@ -96,7 +96,7 @@ impl Site {
     fn apply(&mut self, event: Event) {
         match event {
             Event::Tick => {}
-            Event::Synced(mark) => self.out.synced(self.now.time, mark),
+            Event::Synced(position) => self.out.synced(self.now.time, position),
             Event::Connected(peer) => self.connected(peer),
             Event::Disconnected(peer) => self.disconnected(peer),
             Event::Message(from, message) => self.receive(from, message),
@@ -107,15 +107,15 @@ impl Site {
             Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),
             Event::GpusInUse(gpus) => self.runs.set_foreign_gpus(gpus),
             Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
-            Event::Behind(mark) => self.found_behind(mark),
+            Event::Behind(position) => self.found_behind(position),
             Event::KeeperUp(state) => self.keeper_up(state),
             Event::KeeperDown => self.runs.keeper = None,
             Event::Parked(run, why) => self.run_parked(run, why),
             Event::Short(run, cause) => self.run_short(run, cause),
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
-            Event::Vetted { origin, job, verdict } => self.vetted(origin, job, verdict),
-            Event::VetPutOff { origin, job, cause } => self.vet_put_off(origin, job, cause),
+            Event::PreflightDone { origin, job, verdict } => self.vetted(origin, job, verdict),
+            Event::PreflightDeferred { origin, job, cause } => self.vet_put_off(origin, job, cause),
             Event::Collected { site, ticket, fetched } => self.collected(site, ticket, fetched),
             Event::Landed { job, index, landed } => self.landed(job, index, landed),
             Event::Leave => self.leave(),

@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use common::message::{Answer, Mark};
-use common::{JobNo, JobSpec, Output, Record, RunId, Signature, SiteId, Term, Ticket};
-use policy::{Habit, Lesson};
+use common::message::{OfferAnswer, StorePosition};
+use common::{JobNo, JobSpec, Output, RosterRecord, RunId, Signature, SiteId, Term, Ticket};
+use policy::{LearnedRunTime, SimilarityKey};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::grid::PeerRow;
 use crate::runs::RunRow;
-use crate::{Account, Entry, EntryId, Hold, Invitation, Job, Progress, Reservation, Task, Volume};
+use crate::{
+    CoreHold, CreditAccount, CreditEntry, CreditEntryId, Invitation, Job, JobProgress, QueueUsage,
+    Reservation, Task,
+};
 
 /// One atomic write.
 #[derive(Clone, Debug)]
-pub struct Batch {
+pub struct WriteBatch {
     pub site: SiteRow,
     /// `None` deletes.
-    pub changes: BTreeMap<Key, Option<Row>>,
+    pub changes: BTreeMap<RowKey, Option<Row>>,
 }
 
 /// The one row that every batch rewrites.
@@ -26,29 +29,30 @@ pub struct Batch {
 pub struct SiteRow {
     /// The founder's id.
     pub grid: SiteId,
-    pub mark: Mark,
+    #[serde(rename = "mark")]
+    pub position: StorePosition,
     /// The last term that this site led or followed.
     pub term: Term,
     /// The last epoch that it led. It never leads one twice.
     pub led: u64,
     pub next_ticket: Ticket,
     /// The unfinished jobs, so that their limits hold before all have been read.
-    pub queued: Volume,
+    pub queued: QueueUsage,
     /// The store went back in time, and some jobs before this one have yet to be read and held.
     pub holding: Option<JobNo>,
 }
 
 /// Ordered so that a row comes after those that it refers to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Key {
+pub enum RowKey {
     Record(Signature),
     Invitation([u8; 32]),
     Peer(SiteId),
-    Lesson(Habit),
+    Lesson(SimilarityKey),
     Reservation(JobNo),
     Hold(SiteId, JobNo),
     Account(String),
-    Entry(EntryId),
+    Entry(CreditEntryId),
     Job(JobNo),
     Progress(JobNo),
     Task(JobNo, u32),
@@ -60,20 +64,20 @@ pub enum Key {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Row {
-    Record(Record),
+    Record(RosterRecord),
     /// By the hash of its secret.
     Invitation([u8; 32], Invitation),
     Peer(SiteId, PeerRow),
-    Lesson(Habit, Lesson),
+    Lesson(SimilarityKey, LearnedRunTime),
     /// One that was asked for here.
     Reservation(JobNo, Reservation),
     /// This site's part in one, by the site that asked.
-    Hold(SiteId, JobNo, Hold),
+    Hold(SiteId, JobNo, CoreHold),
     /// By `user@origin`.
-    Account(String, Account),
-    Entry(EntryId, Entry),
+    Account(String, CreditAccount),
+    Entry(CreditEntryId, CreditEntry),
     Job(Arc<Job>),
-    Progress(JobNo, Progress),
+    Progress(JobNo, JobProgress),
     /// An array's task has no row until something happens to it.
     Task(JobNo, u32, Task),
     /// What an attempt printed. It is written for users to read, and never loaded.
@@ -87,27 +91,27 @@ pub enum Row {
     Spec(SiteId, Arc<JobSpec>),
     Run(RunId, RunRow),
     /// What this site answered to an offer.
-    Answer(SiteId, Ticket, Answer),
+    Answer(SiteId, Ticket, OfferAnswer),
 }
 
 impl Row {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> RowKey {
         match *self {
-            Self::Record(ref record) => Key::Record(record.signature.clone()),
-            Self::Invitation(hash, _) => Key::Invitation(hash),
-            Self::Peer(site, _) => Key::Peer(site),
-            Self::Lesson(habit, _) => Key::Lesson(habit),
-            Self::Reservation(number, _) => Key::Reservation(number),
-            Self::Hold(asker, number, _) => Key::Hold(asker, number),
-            Self::Account(ref name, _) => Key::Account(name.clone()),
-            Self::Entry(id, _) => Key::Entry(id),
-            Self::Job(ref job) => Key::Job(job.spec.number),
-            Self::Progress(number, _) => Key::Progress(number),
-            Self::Task(number, index, _) => Key::Task(number, index),
-            Self::Output { job, index, attempt, .. } => Key::Output { job, index, attempt },
-            Self::Spec(origin, ref spec) => Key::Spec(origin, spec.uuid),
-            Self::Run(id, _) => Key::Run(id),
-            Self::Answer(origin, offer, _) => Key::Answer(origin, offer),
+            Self::Record(ref record) => RowKey::Record(record.signature.clone()),
+            Self::Invitation(hash, _) => RowKey::Invitation(hash),
+            Self::Peer(site, _) => RowKey::Peer(site),
+            Self::Lesson(similarity, _) => RowKey::Lesson(similarity),
+            Self::Reservation(number, _) => RowKey::Reservation(number),
+            Self::Hold(asker, number, _) => RowKey::Hold(asker, number),
+            Self::Account(ref name, _) => RowKey::Account(name.clone()),
+            Self::Entry(id, _) => RowKey::Entry(id),
+            Self::Job(ref job) => RowKey::Job(job.spec.number),
+            Self::Progress(number, _) => RowKey::Progress(number),
+            Self::Task(number, index, _) => RowKey::Task(number, index),
+            Self::Output { job, index, attempt, .. } => RowKey::Output { job, index, attempt },
+            Self::Spec(origin, ref spec) => RowKey::Spec(origin, spec.uuid),
+            Self::Run(id, _) => RowKey::Run(id),
+            Self::Answer(origin, offer, _) => RowKey::Answer(origin, offer),
         }
     }
 }

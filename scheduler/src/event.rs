@@ -4,66 +4,67 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Attempt, Mark, Message};
+use common::message::{Attempt, Message, StorePosition};
 use common::{
-    Background, Cluster, Digest, JobNo, JobSpec, Outcome, Record, Resources, RunId, SiteId, Ticket, Wall,
+    BackgroundLoad, ClusterLoad, Digest, JobNo, JobSpec, Outcome, Resources, RosterRecord, RunId, SiteId,
+    Ticket, WallTime,
 };
 use uuid::Uuid;
 
-use crate::{Fetched, Job, Landed, Landing};
+use crate::{FetchedResults, Job, LandedResults, Landing};
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
     /// The batch with this mark is durable.
-    Synced(Mark),
+    Synced(StorePosition),
     /// There is a new connection to this peer. Messages on the last one may have been lost.
     Connected(SiteId),
     Disconnected(SiteId),
     Message(SiteId, Message),
     /// Roster records that came some other way than in a message.
-    Records(Vec<Record>),
+    Records(Vec<RosterRecord>),
     /// A peer has tried to dial this site, with this result.
     Dialable(bool),
-    Background(Background),
-    Cluster(Cluster),
+    Background(BackgroundLoad),
+    Cluster(ClusterLoad),
     /// The bytes a second at which files have just gone to this site, or a probe says that they would.
     Bandwidth(SiteId, u64),
     /// The GPUs, by position, on which work is running that is not this site's.
     GpusInUse(BTreeSet<u32>),
     /// The store once had this mark or a later one, and has since gone back in time.
-    Behind(Mark),
+    Behind(StorePosition),
     KeeperUp(KeeperState),
     KeeperDown,
     /// The cluster holds this run up, for this reason.
     Parked(RunId, String),
     /// This site is short of something that the run's start needs, as this says. The keeper goes on trying.
     Short(RunId, String),
-    Started(RunId, Wall),
+    Started(RunId, WallTime),
     Ended(RunId, Outcome),
-    /// Answers [`Effect::Vet`].
-    Vetted {
+    /// Answers [`Effect::Preflight`].
+    PreflightDone {
         origin: SiteId,
         job: Uuid,
         verdict: Result<(), String>,
     },
-    /// Answers [`Effect::Vet`] with no verdict, since this site is short of something that the check needs.
-    VetPutOff {
+    /// Answers [`Effect::Preflight`] with no verdict, since this site is short of something that the check needs.
+    PreflightDeferred {
         origin: SiteId,
         job: Uuid,
         cause: String,
     },
-    /// Answers [`Effect::Collect`], with what has come home or why it cannot be had.
+    /// Answers [`Effect::CollectResults`], with what has come home or why it cannot be had.
     Collected {
         site: SiteId,
         ticket: Ticket,
-        fetched: Result<Fetched, String>,
+        fetched: Result<FetchedResults, String>,
     },
-    /// Answers [`Effect::Land`].
+    /// Answers [`Effect::LandResults`].
     Landed {
         job: JobNo,
         index: u32,
-        landed: Landed,
+        landed: LandedResults,
     },
     /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs, and their size.
     InputsFixed {
@@ -78,12 +79,12 @@ pub enum Event {
 #[derive(Clone, Debug, Default)]
 pub struct KeeperState {
     /// While this stays the same, a claimed run that is not listed has never started.
-    pub lineage: Uuid,
+    pub journal_id: Uuid,
     /// The lineages of keepers from before an upgrade, of which the same holds. Their runs are listed too.
     pub older: Vec<Uuid>,
     /// In a cluster's queue, where they stay without an agent.
     pub waiting: Vec<RunId>,
-    pub running: Vec<(RunId, Wall)>,
+    pub running: Vec<(RunId, WallTime)>,
     pub ended: Vec<(RunId, Outcome)>,
 }
 
@@ -93,7 +94,7 @@ pub enum Effect {
     Send(SiteId, Message),
     Disconnect(SiteId),
     /// Have the keeper start this run, unless it knows it already.
-    Start(Start),
+    Start(StartRun),
     Stop(RunId),
     /// Have the cluster or the keeper end this run as [`Returned`](common::Exit::Returned), unless it has started.
     Withdraw(RunId),
@@ -102,12 +103,12 @@ pub enum Effect {
     /// The keeper need not remember this ended run.
     Forget(RunId),
     /// Find out whether this job could run here as a guest.
-    Vet {
+    Preflight {
         origin: SiteId,
         spec: Arc<JobSpec>,
     },
-    Collect(Collect),
-    Land(Land),
+    Collect(CollectResults),
+    Land(LandResults),
     /// Measure how fast files would go to this site, and answer with [`Event::Bandwidth`] if that works.
     Probe(SiteId),
     /// Store the inputs that this job's parents have made.
@@ -117,7 +118,7 @@ pub enum Effect {
 }
 
 #[derive(Clone, Debug)]
-pub struct Start {
+pub struct StartRun {
     pub run: RunId,
     pub spec: Arc<JobSpec>,
     pub attempt: Attempt,
@@ -135,7 +136,7 @@ pub struct Start {
 ///
 /// [`Site::awaits`]: crate::Site::awaits
 #[derive(Clone, Debug)]
-pub struct Collect {
+pub struct CollectResults {
     pub site: SiteId,
     pub job: Arc<Job>,
     pub attempt: Attempt,
@@ -149,7 +150,7 @@ pub struct Collect {
 /// Stop collecting a task's other attempts, delete what has come of them, and move the staged files into place.
 /// It is asked again after a restart.
 #[derive(Clone, Debug)]
-pub struct Land {
+pub struct LandResults {
     pub job: Arc<Job>,
     pub index: u32,
     /// The number of the task's latest attempt.

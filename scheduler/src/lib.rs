@@ -5,7 +5,7 @@
 //! 1. Give it each [`Event`] with [`Site::handle`], and [`Event::Tick`] once [`Site::deadline`] has come.
 //!    Users' commands are methods, such as [`Site::submit`].
 //! 2. After any call, carry out what [`Site::poll_effect`] returns, in order.
-//! 3. Write each [`Batch`] from [`Site::take_batch`] atomically, one at a time, and then send
+//! 3. Write each [`WriteBatch`] from [`Site::take_batch`] atomically, one at a time, and then send
 //!    [`Event::Synced`]. The site holds back every effect that depends on a write until then.
 //! 4. After a crash, pass the stored rows to [`Site::restore`].
 
@@ -29,25 +29,25 @@ mod waiting;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use common::message::Mark;
-use common::{Background, Cluster, Notary, Now, SiteId, Time};
+use common::message::StorePosition;
+use common::{BackgroundLoad, ClusterLoad, Now, Signer, SiteId, Time};
 
-pub use balance::Rule;
-pub use booking::{Agreement, BadReservation, Hold, Refusal, Reservation};
-pub use config::Config;
-pub use durable::{Batch, Key, Row, SiteRow};
-pub use event::{Collect, Effect, Event, KeeperState, Land, Start};
-pub use grid::{Denial, Invitation, Member, MembershipError, Roster, founding_rows, joining_rows};
+pub use balance::BalanceRule;
+pub use booking::{BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal};
+pub use config::SiteConfig;
+pub use durable::{Row, RowKey, SiteRow, WriteBatch};
+pub use event::{CollectResults, Effect, Event, KeeperState, LandResults, StartRun};
+pub use grid::{Invitation, JoinDenial, Member, MembershipError, Roster, founding_rows, joining_rows};
 pub use jobs::{
-    End, Ending, Fetched, Files, Input, Job, Landed, Landing, Move, Phase, Progress, Sources, Stage, Staged,
-    SubmitError, Task, Volume,
+    AttemptFiles, EndState, FetchedResults, InputPath, Job, JobProgress, JobSources, LandedResults, Landing,
+    MoveReason, QueueUsage, StagedFiles, SubmitError, Task, TaskEnd, TaskPhase, TaskStage,
 };
-pub use market::{Account, Entry, EntryId, LedgerFull, Stake};
-pub use policy::{Figures, Forecast, Order, planner::Algorithm, reserving::Fit, sharing};
-pub use restore::Omitted;
-pub use runs::{QueueView, Shortage};
-pub use view::{Counters, Link, MemberView, Revision, RoleView, Traffic, Workload};
-pub use waiting::{Obstacle, Wait};
+pub use market::{BudgetShare, CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
+pub use policy::{MoveEstimate, QueueOrder, StartForecast, planner::Algorithm, reserving::FitRule, sharing};
+pub use restore::OmittedRows;
+pub use runs::{QueueView, QuotaWait};
+pub use view::{GridRevision, LinkQuality, MemberView, RoleView, SiteCounters, TaskTraffic, WorkloadTotals};
+pub use waiting::{SiteObstacle, WaitReason};
 
 use balance::{Asking, Lending, Reporter};
 use booking::{Bookings, Calendar};
@@ -61,14 +61,14 @@ use runs::Runs;
 
 pub struct Site {
     me: SiteId,
-    config: Config,
-    notary: Arc<dyn Notary>,
+    config: SiteConfig,
+    signer: Arc<dyn Signer>,
     now: Now,
     own: SiteRow,
     /// The mark of the store as this process found it.
-    loaded: Mark,
+    loaded: StorePosition,
     /// The last mark that was given out.
-    sealed: Mark,
+    sealed: StorePosition,
     out: Outbox,
     /// Shared, until it changes, by the sites of one simulation.
     roster: Arc<Roster>,
@@ -92,9 +92,9 @@ pub struct Site {
     /// This site's jobs with a budget, and the bids and accounts that it keeps for all.
     bidder: Bidder,
     teller: Teller,
-    background: Background,
-    cluster: Cluster,
-    counters: Counters,
+    background: BackgroundLoad,
+    cluster: ClusterLoad,
+    counters: SiteCounters,
     /// Stamps given out since the agent started.
     stamps: u64,
     next_round: Time,

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use common::message::{Handoff, Mark, Message};
+use common::message::{HandoffMessage, Message, StorePosition};
 use common::{SiteId, SiteMap, Time};
 
-use crate::{Batch, Effect, Key, Row, SiteRow};
+use crate::{Effect, Row, RowKey, SiteRow, WriteBatch};
 
 /// A write that takes longer has met a stall or a full disk, and says nothing of the next.
 const SLOWEST: Duration = Duration::from_millis(200);
 
 pub(crate) struct Outbox {
     me: SiteId,
-    changes: BTreeMap<Key, Option<Row>>,
+    changes: BTreeMap<RowKey, Option<Row>>,
     dirty: bool,
     /// Whether anything but the clock waits for those changes.
     pub urgent: bool,
@@ -23,27 +23,27 @@ pub(crate) struct Outbox {
     /// What a write usually takes.
     pub sync: Duration,
     /// The mark of the last batch synced. Peers are only ever told this one.
-    durable: Mark,
+    durable: StorePosition,
     ready: VecDeque<Effect>,
     /// Each effect, with the commit that releases it.
     held: VecDeque<(u64, Effect)>,
     /// What this site, as origin or receiver, says to itself as the other.
-    loopback: VecDeque<Handoff>,
+    loopback: VecDeque<HandoffMessage>,
     /// Peers whose roster has been merged on the current connection.
     greeted: SiteMap<bool>,
 }
 
 impl Outbox {
-    pub fn new(me: SiteId, mark: Mark) -> Self {
+    pub fn new(me: SiteId, position: StorePosition) -> Self {
         Self {
             me,
             changes: BTreeMap::new(),
             dirty: false,
             urgent: false,
-            taken: mark.commits,
+            taken: position.commits,
             taken_at: Time(0),
             sync: Duration::ZERO,
-            durable: mark,
+            durable: position,
             ready: VecDeque::new(),
             held: VecDeque::new(),
             loopback: VecDeque::new(),
@@ -56,7 +56,7 @@ impl Outbox {
         self.touch();
     }
 
-    pub fn delete(&mut self, key: Key) {
+    pub fn delete(&mut self, key: RowKey) {
         self.changes.insert(key, None);
         self.touch();
     }
@@ -101,7 +101,7 @@ impl Outbox {
     }
 
     /// Every step of a handoff is a promise. One to this site itself shares its batch, and need not wait.
-    pub fn promise(&mut self, to: SiteId, handoff: Handoff) {
+    pub fn promise(&mut self, to: SiteId, handoff: HandoffMessage) {
         if to == self.me {
             self.loopback.push_back(handoff);
         } else {
@@ -110,7 +110,7 @@ impl Outbox {
     }
 
     /// A promise that nobody is waiting for.
-    pub fn promise_in_time(&mut self, to: SiteId, handoff: Handoff) {
+    pub fn promise_in_time(&mut self, to: SiteId, handoff: HandoffMessage) {
         let urgent = self.urgent;
         self.promise(to, handoff);
         self.urgent = urgent;
@@ -133,7 +133,7 @@ impl Outbox {
         }
     }
 
-    pub fn poll_loopback(&mut self) -> Option<Handoff> {
+    pub fn poll_loopback(&mut self) -> Option<HandoffMessage> {
         self.loopback.pop_front()
     }
 
@@ -149,22 +149,22 @@ impl Outbox {
         self.taken + u64::from(self.dirty)
     }
 
-    pub fn durable(&self) -> Mark {
+    pub fn durable(&self) -> StorePosition {
         self.durable
     }
 
-    pub fn take_batch(&mut self, now: Time, site: &mut SiteRow) -> Option<Batch> {
+    pub fn take_batch(&mut self, now: Time, site: &mut SiteRow) -> Option<WriteBatch> {
         if !std::mem::take(&mut self.dirty) {
             return None;
         }
         (self.taken, self.taken_at, self.urgent) = (self.taken + 1, now, false);
-        site.mark.commits = self.taken;
-        Some(Batch { site: *site, changes: std::mem::take(&mut self.changes) })
+        site.position.commits = self.taken;
+        Some(WriteBatch { site: *site, changes: std::mem::take(&mut self.changes) })
     }
 
-    pub fn synced(&mut self, now: Time, mark: Mark) {
+    pub fn synced(&mut self, now: Time, position: StorePosition) {
         self.sync = (self.sync * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
-        self.durable = mark;
+        self.durable = position;
         let due = self.held.iter().take_while(|(commit, _)| *commit <= self.durable.commits).count();
         self.ready.extend(self.held.drain(..due).map(|(_, effect)| effect));
     }

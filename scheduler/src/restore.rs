@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use common::message::Mark;
-use common::{Background, Cluster, JobNo, Notary, Now};
+use common::message::StorePosition;
+use common::{BackgroundLoad, ClusterLoad, JobNo, Now, Signer};
 
 use crate::balance::{Asking, Lending, Reporter};
 use crate::booking::{Bookings, Calendar};
@@ -15,11 +15,11 @@ use crate::market::{Bidder, Teller};
 use crate::outbox::Outbox;
 use crate::rollback::Probation;
 use crate::runs::Runs;
-use crate::{Config, Counters, Roster, Row, Site, SiteRow};
+use crate::{Roster, Row, Site, SiteConfig, SiteCounters, SiteRow};
 
 /// What the rows that a site is restored from leave out.
 #[derive(Default)]
-pub struct Omitted {
+pub struct OmittedRows {
     /// From this number on, the [plain](crate::Progress::is_plain) jobs that none of the rows follows. Those must come
     /// through [`Site::read_page`].
     pub unread: Option<JobNo>,
@@ -29,32 +29,38 @@ pub struct Omitted {
 
 impl Site {
     /// `rows` are all that the store holds but `own`, in any order. Ended jobs may be left out.
-    pub fn restore(now: Now, config: Config, notary: Arc<dyn Notary>, own: SiteRow, rows: Vec<Row>) -> Self {
-        Self::restore_part(now, config, notary, own, rows, Omitted::default())
+    pub fn restore(
+        now: Now,
+        config: SiteConfig,
+        signer: Arc<dyn Signer>,
+        own: SiteRow,
+        rows: Vec<Row>,
+    ) -> Self {
+        Self::restore_part(now, config, signer, own, rows, OmittedRows::default())
     }
 
     pub fn restore_part(
         now: Now,
-        config: Config,
-        notary: Arc<dyn Notary>,
+        config: SiteConfig,
+        signer: Arc<dyn Signer>,
         mut own: SiteRow,
         mut rows: Vec<Row>,
-        Omitted { unread, roster }: Omitted,
+        OmittedRows { unread, roster }: OmittedRows,
     ) -> Self {
-        let me = notary.site();
-        let loaded = own.mark;
+        let me = signer.site();
+        let loaded = own.position;
         // Following the wall clock keeps these unique even if the store has gone back in time.
         // If the clock has too, its last digits still make a stride that the lost time did not take.
         let stride = 1 + now.wall.0 % 1_024;
-        own.mark.session = now.wall.0.max(loaded.session + stride);
+        own.position.session = now.wall.0.max(loaded.session + stride);
         own.next_ticket.0 = (own.next_ticket.0 + (stride << 15)).max(now.wall.0.saturating_mul(1 << 15));
         let mut site = Self {
             me,
-            notary,
+            signer,
             now,
             loaded,
-            sealed: Mark::default(),
-            out: Outbox::new(me, own.mark),
+            sealed: StorePosition::default(),
+            out: Outbox::new(me, own.position),
             roster: roster.unwrap_or_else(|| Arc::new(Roster::new(own.grid))),
             invitations: BTreeMap::new(),
             peers: Peers::new(now.time),
@@ -71,10 +77,10 @@ impl Site {
             calendar: Calendar::default(),
             bidder: Bidder::default(),
             teller: Teller::default(),
-            background: Background::default(),
-            cluster: Cluster::default(),
+            background: BackgroundLoad::default(),
+            cluster: ClusterLoad::default(),
             dozing: None,
-            counters: Counters::default(),
+            counters: SiteCounters::default(),
             stamps: 0,
             next_round: now.time,
             own,
@@ -102,7 +108,7 @@ impl Site {
                 Row::Record(record) => records.push(record),
                 Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
                 Row::Peer(site, row) => self.peers.get(site).row = row,
-                Row::Lesson(habit, lesson) => self.ledger.history.load(habit, lesson),
+                Row::Lesson(similarity, lesson) => self.ledger.history.load(similarity, lesson),
                 Row::Reservation(number, reservation) => self.load_reservation(number, reservation),
                 Row::Hold(asker, number, hold) => self.calendar.load(asker, number, hold),
                 Row::Account(name, account) => drop(self.teller.accounts.insert(name, account)),

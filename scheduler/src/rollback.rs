@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::message::Mark;
+use common::message::StorePosition;
 use common::{JobNo, SiteId, Time, wire};
 
-use crate::{Key, Site};
+use crate::{RowKey, Site};
 
 /// How long a restarted site with unfinished work waits for its peers to vouch for its store.
 const PROBATION: Duration = Duration::from_secs(1);
@@ -65,16 +65,16 @@ impl Site {
     }
 
     /// How far the store has come, for peers to remember.
-    pub(crate) fn mark_for_peers(&mut self) -> Mark {
-        if (Mark { seal: 0, ..self.sealed }) != self.out.durable() {
+    pub(crate) fn mark_for_peers(&mut self) -> StorePosition {
+        if (StorePosition { seal: 0, ..self.sealed }) != self.out.durable() {
             self.sealed = self.seal(self.out.durable());
         }
         self.sealed
     }
 
     /// `seen` is the furthest that `witness` has known this site's store to be.
-    pub(crate) fn check_mark(&mut self, witness: SiteId, seen: Mark) {
-        let had = if seen.session == self.own.mark.session { self.out.durable() } else { self.loaded };
+    pub(crate) fn check_mark(&mut self, witness: SiteId, seen: StorePosition) {
+        let had = if seen.session == self.own.position.session { self.out.durable() } else { self.loaded };
         if (seen.generation, seen.commits) > (had.generation, had.commits) && seen == self.seal(seen) {
             self.found_behind(seen);
         }
@@ -89,27 +89,30 @@ impl Site {
     }
 
     /// Signing is deterministic, so part of a signature serves as a code that the signer can check.
-    fn seal(&self, mark: Mark) -> Mark {
-        let signature = self.notary.sign(&wire::encode(&("gridlb mark", Mark { seal: 0, ..mark })));
-        Mark { seal: signature.fingerprint(), ..mark }
+    fn seal(&self, position: StorePosition) -> StorePosition {
+        let signature =
+            self.signer.sign(&wire::encode(&("gridlb mark", StorePosition { seal: 0, ..position })));
+        StorePosition { seal: signature.fingerprint(), ..position }
     }
 
-    pub(crate) fn found_behind(&mut self, seen: Mark) {
-        let mark = &mut self.own.mark;
-        mark.generation = mark.session.max(mark.generation.max(seen.generation).saturating_add(1));
-        let skipped = (mark.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP;
+    pub(crate) fn found_behind(&mut self, seen: StorePosition) {
+        let position = &mut self.own.position;
+        position.generation =
+            position.session.max(position.generation.max(seen.generation).saturating_add(1));
+        let skipped = (position.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP;
         // A store that has never had a session has no age.
-        let age = if self.loaded.session == 0 { 0 } else { mark.session.saturating_sub(self.loaded.session) };
-        mark.next_job = JobNo(skipped + age.min(OLDEST_MS) / MS_PER_NUMBER);
+        let age =
+            if self.loaded.session == 0 { 0 } else { position.session.saturating_sub(self.loaded.session) };
+        position.next_job = JobNo(skipped + age.min(OLDEST_MS) / MS_PER_NUMBER);
         // Tickets follow the wall clock, which may have gone back too. The lost session's did not.
         self.own.next_ticket.0 = self.own.next_ticket.0.max(seen.session.min(1 << 47) << 15) + (1 << 32);
-        self.loaded.generation = mark.generation;
+        self.loaded.generation = position.generation;
         self.out.touch();
         // Any of them may have been spent since.
         for (hash, _) in std::mem::take(&mut self.invitations) {
-            self.out.delete(Key::Invitation(hash));
+            self.out.delete(RowKey::Invitation(hash));
         }
-        self.hold_jobs_before(self.own.mark.next_job);
+        self.hold_jobs_before(self.own.position.next_job);
         self.distrust_runs();
         self.asking.stir();
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::message::Suspension;
+use common::message::SuspensionCause;
 use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
 
-use crate::{Member, Roster, Site, Stage, Task};
+use crate::{Member, Roster, Site, Task, TaskStage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct SiteCounters {
     pub load_reports_sent: u64,
     pub jobs_forwarded: u64,
     pub jobs_received: u64,
@@ -17,7 +17,7 @@ pub struct Counters {
 
 /// Sums that the site keeps as it goes, so that they cost nothing to ask for.
 #[derive(Clone, Copy, Debug)]
-pub struct Workload {
+pub struct WorkloadTotals {
     pub unfinished_jobs: usize,
     /// Attempts that some site has or may have.
     pub placed_tasks: usize,
@@ -27,9 +27,9 @@ pub struct Workload {
     entered: [u64; 6],
 }
 
-impl Workload {
+impl WorkloadTotals {
     /// How many of this site's tasks have ended so since the agent started.
-    pub fn ended(&self, stage: Stage) -> u64 {
+    pub fn ended(&self, stage: TaskStage) -> u64 {
         self.entered[stage as usize]
     }
 }
@@ -48,30 +48,30 @@ pub struct MemberView<'a> {
     pub up: bool,
     pub load: Load,
     pub level: Level,
-    pub link: Link,
-    pub traffic: Traffic,
+    pub link: LinkQuality,
+    pub traffic: TaskTraffic,
 }
 
 /// Tasks that have moved between this site and another since the agent started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
+pub struct TaskTraffic {
     pub sent: u64,
     pub received: u64,
 }
 
 /// Changes when roles, members, loads or traffic do, and costs the same in any size of grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Revision {
+pub struct GridRevision {
     roles: RoleView,
     roster: u64,
     table: u64,
     load: Load,
-    counters: Counters,
+    counters: SiteCounters,
 }
 
 /// What has been measured of the way to another site.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Link {
+pub struct LinkQuality {
     pub round_trip: Option<Duration>,
     /// Bytes a second.
     pub bandwidth: Option<u64>,
@@ -86,12 +86,12 @@ impl Site {
         &self.roster
     }
 
-    pub fn counters(&self) -> Counters {
+    pub fn counters(&self) -> SiteCounters {
         self.counters
     }
 
-    pub fn workload(&self) -> Workload {
-        Workload {
+    pub fn workload(&self) -> WorkloadTotals {
+        WorkloadTotals {
             unfinished_jobs: self.ledger.volume().jobs,
             placed_tasks: self.ledger.tickets.count(),
             waiting_cores: self.ledger.queue().demand().map(|(_, cores)| cores).sum(),
@@ -105,8 +105,8 @@ impl Site {
         RoleView { epoch: self.role.term().epoch, master, backup: master.and(self.role.backup()) }
     }
 
-    pub fn revision(&self) -> Revision {
-        Revision {
+    pub fn revision(&self) -> GridRevision {
+        GridRevision {
             roles: self.roles(),
             roster: self.roster.digest(),
             table: self.role.table().version(),
@@ -119,7 +119,7 @@ impl Site {
         self.roster.iter().map(|(site, member)| {
             let reported = || self.role.table().get(site).unwrap_or_default().load;
             let load = if site == self.me { self.load_now() } else { reported() };
-            let link = self.peers.peek(site).map_or_else(Link::default, |peer| Link {
+            let link = self.peers.peek(site).map_or_else(LinkQuality::default, |peer| LinkQuality {
                 round_trip: Some(peer.rtt.mean()).filter(|trip| !trip.is_zero()),
                 bandwidth: peer.route.bandwidth.map(|(rate, _)| rate),
             });
@@ -137,7 +137,7 @@ impl Site {
 
     /// Whether this process has found that the store went back in time.
     pub fn went_back(&self) -> bool {
-        self.own.mark.generation >= self.own.mark.session
+        self.own.position.generation >= self.own.position.session
     }
 
     pub fn is_unfinished(&self, job: JobNo) -> bool {
@@ -188,7 +188,7 @@ impl Site {
     }
 
     /// The stage of each of a job's tasks that is out of reach.
-    pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = Stage> {
+    pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = TaskStage> {
         let tickets = self
             .silent_hosts()
             .flat_map(|site| self.ledger.tickets.at(site).into_iter().map(move |ticket| (site, ticket)));
@@ -205,7 +205,11 @@ impl Site {
     }
 
     /// What each of those was suspended for, if that is known.
-    pub fn suspensions(&self, job: JobNo, only: Option<u32>) -> impl Iterator<Item = Option<&Suspension>> {
+    pub fn suspensions(
+        &self,
+        job: JobNo,
+        only: Option<u32>,
+    ) -> impl Iterator<Item = Option<&SuspensionCause>> {
         let tasks = self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX)));
         tasks.map(|(_, cause)| cause.as_ref())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::{JobNo, Period, SiteId};
-use policy::{Figures, Forecast, Reach};
+use policy::{AllowedSites, MoveEstimate, StartForecast};
 
 use crate::balance::{Scales, Verdict};
 use crate::jobs::Repute;
@@ -11,10 +11,10 @@ use crate::{Member, Site};
 
 /// Why a job's waiting tasks have not been given a site.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitReason {
     /// The store went back in time, and the owner must decide.
+    Quarantined,
     Held,
-    Paused,
     /// Some of the jobs that it follows, and how many are unfinished in all.
     Parents(Vec<JobNo>, usize),
     /// It waits for this reservation to begin, or for its cores.
@@ -26,11 +26,11 @@ pub enum Wait {
     /// The agent has no keeper yet, or is checking or reading its store.
     Starting,
     /// Each site that it may go to, and what is in the way there.
-    Sites(Vec<(SiteId, Obstacle)>),
+    Sites(Vec<(SiteId, SiteObstacle)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum SiteObstacle {
     Busy,
     Draining,
     Unreachable,
@@ -40,9 +40,9 @@ pub enum Obstacle {
     /// It is short of something that a start needs, as this says.
     Short(String),
     /// It should end no sooner there than here.
-    NoSooner(Figures),
+    NoSooner(MoveEstimate),
     /// It would reach its time limit there.
-    TooSlow(Figures),
+    TooSlow(MoveEstimate),
     /// It is a cluster, and the tasks are too short for one.
     TooBrief,
     /// It has room, and the link to it is being probed.
@@ -50,23 +50,23 @@ pub enum Obstacle {
 }
 
 impl Site {
-    pub fn why_waiting(&self, job: JobNo) -> Option<Wait> {
+    pub fn why_waiting(&self, job: JobNo) -> Option<WaitReason> {
         if self.is_unread(job) {
-            return Some(Wait::Starting);
+            return Some(WaitReason::Starting);
         }
         let live = self.ledger.get(job).filter(|live| live.has_waiting())?;
         let hold = match live.job.at_once {
-            _ if live.progress.held => Some(Wait::Held),
-            _ if live.progress.paused => Some(Wait::Paused),
+            _ if live.progress.quarantined => Some(WaitReason::Quarantined),
+            _ if live.progress.held => Some(WaitReason::Held),
             _ if !live.parents.is_empty() => {
-                Some(Wait::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
+                Some(WaitReason::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
             }
-            _ if !live.job.late_inputs.is_empty() => Some(Wait::Inputs),
+            _ if !live.job.late_inputs.is_empty() => Some(WaitReason::Inputs),
             _ if let Some(number) = live.job.spec.reservation.filter(|_| live.is_reserved) => {
-                self.reservation(number).map(|row| Wait::Reserved(number, row.period))
+                self.reservation(number).map(|row| WaitReason::Reserved(number, row.period))
             }
-            Some(most) if live.allowance() == 0 => Some(Wait::Capped(most)),
-            _ => (!self.may_place() || self.ledger.is_deferred(job)).then_some(Wait::Starting),
+            Some(most) if live.allowance() == 0 => Some(WaitReason::Capped(most)),
+            _ => (!self.may_place() || self.ledger.is_deferred(job)).then_some(WaitReason::Starting),
         };
         if hold.is_some() {
             return hold;
@@ -74,22 +74,24 @@ impl Site {
         let class = live.class();
         let allowed = |&(site, _): &(SiteId, &Member)| {
             if site == self.me {
-                matches!(class.reach, Reach::Home | Reach::Anywhere)
+                matches!(class.allowed_sites, AllowedSites::Home | AllowedSites::Anywhere)
             } else {
                 class.allows(site)
             }
         };
         let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
-            _ if let Some(lack) = self.kit_at(site).shortfall(&class.kit) => (site, Obstacle::Lacks(lack)),
-            Some(Repute::Barred(cause)) => (site, Obstacle::Unfit(cause.clone())),
-            _ if member.draining => (site, Obstacle::Draining),
-            _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
-                (site, Obstacle::Unreachable)
+            _ if let Some(lack) = self.kit_at(site).shortfall(&class.kit) => {
+                (site, SiteObstacle::Lacks(lack))
             }
-            _ if let Some(cause) = self.shortage_at(site, job) => (site, Obstacle::Short(cause.into())),
-            _ => (site, Obstacle::Busy),
+            Some(Repute::Barred(cause)) => (site, SiteObstacle::Unfit(cause.clone())),
+            _ if member.draining => (site, SiteObstacle::Draining),
+            _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
+                (site, SiteObstacle::Unreachable)
+            }
+            _ if let Some(cause) = self.shortage_at(site, job) => (site, SiteObstacle::Short(cause.into())),
+            _ => (site, SiteObstacle::Busy),
         };
-        Some(Wait::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
+        Some(WaitReason::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
     }
 
     fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&str> {
@@ -103,20 +105,20 @@ impl Site {
     }
 
     /// Turns the obstacle of a site that only seems busy into the prediction that keeps the job from it, if one does.
-    pub fn weigh_obstacles(&self, job: JobNo, sites: &mut [(SiteId, Obstacle)]) {
+    pub fn weigh_obstacles(&self, job: JobNo, sites: &mut [(SiteId, SiteObstacle)]) {
         let Some(entry) = self.ledger.movable_entry(job) else { return };
         let mut scales = Scales::new(self);
         for (site, obstacle) in
-            sites.iter_mut().filter(|(site, it)| *site != self.me && *it == Obstacle::Busy)
+            sites.iter_mut().filter(|(site, it)| *site != self.me && *it == SiteObstacle::Busy)
         {
             match scales.verdict(entry, *site) {
-                Some(Verdict::Stay(figures)) => *obstacle = Obstacle::NoSooner(figures),
-                Some(Verdict::TooSlow(figures)) => *obstacle = Obstacle::TooSlow(figures),
-                Some(Verdict::TooBrief) => *obstacle = Obstacle::TooBrief,
+                Some(Verdict::Stay(figures)) => *obstacle = SiteObstacle::NoSooner(figures),
+                Some(Verdict::TooSlow(figures)) => *obstacle = SiteObstacle::TooSlow(figures),
+                Some(Verdict::TooBrief) => *obstacle = SiteObstacle::TooBrief,
                 Some(Verdict::Unmeasured)
-                    if self.peers.peek(*site).is_some_and(|peer| peer.route.outlook.is_some()) =>
+                    if self.peers.peek(*site).is_some_and(|peer| peer.route.site_forecast.is_some()) =>
                 {
-                    *obstacle = Obstacle::Unmeasured
+                    *obstacle = SiteObstacle::Unmeasured
                 }
                 _ => {}
             }
@@ -124,15 +126,15 @@ impl Site {
     }
 
     /// When a waiting job should start here, if it can run here.
-    pub fn forecast(&self, job: JobNo) -> Option<Forecast> {
+    pub fn forecast(&self, job: JobNo) -> Option<StartForecast> {
         let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_kit()))?;
         let forecast = self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)?;
-        Some(Forecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
+        Some(StartForecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
     }
 
     /// What one of the job's tasks should take on an idle core here.
     pub fn expected_length(&self, job: JobNo) -> Option<Duration> {
-        self.ledger.shape(self.ledger.get(job)?).expected
+        self.ledger.task_size(self.ledger.get(job)?).expected
     }
 
     /// The site that holds up this task of a job, or else any, and its reason.

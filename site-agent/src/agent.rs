@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use common::{JobNo, Now, SiteId, Time};
 use runner::slurm::Slurm;
-use scheduler::{Batch, Effect, Event, Key, RoleView, Site};
+use scheduler::{Effect, Event, RoleView, RowKey, Site, WriteBatch};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::activity::{Census, Recorder};
@@ -30,7 +30,7 @@ pub struct Agent {
     pub settings: Settings,
     pub gpus: Gpus,
     pub dir: StateDir,
-    pub runner: runner::Dirs,
+    pub runner: runner::KeeperDirs,
     /// Where jobs go, if not to processes of this machine.
     pub slurm: Option<Arc<Slurm>>,
     pub store: Store,
@@ -64,7 +64,7 @@ pub struct Parts {
     pub settings: Settings,
     pub offer: Offer,
     pub dir: StateDir,
-    pub runner: runner::Dirs,
+    pub runner: runner::KeeperDirs,
     pub store: Store,
 }
 
@@ -233,24 +233,24 @@ impl Agent {
         self.view(|view| view.roster().name(site).cloned())
     }
 
-    pub fn take_batch(&self) -> Option<Batch> {
+    pub fn take_batch(&self) -> Option<WriteBatch> {
         let mut core = lock(&self.core);
         let batch = core.site.take_batch();
         (core.flushing, core.flush_at) = (batch.is_some(), None);
         batch
     }
 
-    pub fn synced(self: &Arc<Self>, batch: &Batch) {
+    pub fn synced(self: &Arc<Self>, batch: &WriteBatch) {
         self.step(|core, now| {
             core.flushing = false;
-            core.site.handle(now, Event::Synced(batch.site.mark));
+            core.site.handle(now, Event::Synced(batch.site.position));
         });
-        if self.disk.send_replace(Disk { commits: batch.site.mark.commits, full: false }).full {
+        if self.disk.send_replace(Disk { commits: batch.site.position.commits, full: false }).full {
             self.notice("disk", None);
         }
-        let changed = batch.changes.range(Key::Progress(JobNo(0))..=Key::Progress(JobNo(u64::MAX)));
+        let changed = batch.changes.range(RowKey::Progress(JobNo(0))..=RowKey::Progress(JobNo(u64::MAX)));
         let changed =
-            changed.filter_map(|(key, _)| if let Key::Progress(job) = key { Some(*job) } else { None });
+            changed.filter_map(|(key, _)| if let RowKey::Progress(job) = key { Some(*job) } else { None });
         self.feed.publish(changed.clone());
         let watchers = lock(&self.watchers);
         changed.filter_map(|job| watchers.get(&job)).for_each(|watcher| watcher.send_replace(()));
@@ -336,7 +336,7 @@ impl Agent {
             }
             Effect::Withdraw(run) => order(keeper::Order::Withdraw(run)),
             Effect::Forget(run) => order(keeper::Order::Forget(run)),
-            Effect::Vet { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
+            Effect::Preflight { origin, spec } => drop(self.runtime.spawn(self.clone().vet(origin, spec))),
             Effect::Collect(collect) => drop(self.runtime.spawn(self.clone().collect(collect))),
             Effect::Land(land) => drop(self.runtime.spawn(self.clone().land(land))),
             Effect::Probe(peer) => drop(self.runtime.spawn(self.clone().probe(peer))),

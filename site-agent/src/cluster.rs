@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use common::{Cluster, Kit, Resources};
-use runner::slurm::{Slurm, Terms, Trouble};
+use common::{ClusterLoad, Kit, Resources};
+use runner::slurm::{Slurm, SlurmOptions, Trouble};
 use scheduler::Event;
 
 use crate::agent::Agent;
@@ -16,7 +16,7 @@ const DEFAULT_CORES: u32 = 64;
 const POLLS_PER_SURVEY: u32 = 3;
 
 /// `None` for a site that runs its jobs itself.
-pub async fn find(settings: &Settings, dirs: &runner::Dirs) -> Result<Option<Arc<Slurm>>, BadSettings> {
+pub async fn find(settings: &Settings, dirs: &runner::KeeperDirs) -> Result<Option<Arc<Slurm>>, BadSettings> {
     let refuse = |problem: String| Err(settings.blame("slurm", problem));
     let Some(given) = settings.slurm.clone() else {
         // A forgotten option must not put a cluster's jobs on its login node.
@@ -32,7 +32,7 @@ pub async fn find(settings: &Settings, dirs: &runner::Dirs) -> Result<Option<Arc
             "every job would run as root on the cluster: start this agent as an ordinary user".into(),
         );
     }
-    let terms = Terms {
+    let terms = SlurmOptions {
         partition: given.partition,
         account: given.account,
         time: given.time,
@@ -71,12 +71,12 @@ pub fn kit(slurm: &Slurm, settings: &Settings) -> Kit {
 
 impl Agent {
     pub async fn survey_cluster(self: &Arc<Self>, slurm: &Slurm) {
-        let mut cluster = Cluster::default();
+        let mut cluster = ClusterLoad::default();
         loop {
             let survey = slurm.survey(cluster.wait.is_none()).await;
             let trouble = |trouble| format!("this site takes no guests until it can submit again: {trouble}");
             self.notice("slurm", survey.as_ref().err().map(trouble));
-            cluster = survey.unwrap_or(Cluster { wait: None, ..cluster });
+            cluster = survey.unwrap_or(ClusterLoad { wait: None, ..cluster });
             self.handle(Event::Cluster(cluster));
             tokio::time::sleep(slurm.terms.poll * POLLS_PER_SURVEY).await;
         }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use common::{Channel, JobNo, Wall};
+use common::{Channel, JobNo, WallTime};
 use runner::Account;
 use rustix::time::{ClockId, clock_gettime};
 use scheduler::Site;
@@ -58,7 +58,7 @@ impl Agent {
         let mut rule = self.retention(age, 0);
         if age.is_zero() {
             // All means all, even if the clock has since been set back.
-            rule.now = Wall::END;
+            rule.now = WallTime::END;
         }
         let count = self.delete_expired(rule, KeptResults::Delete).await?;
         match self.store.read(Db::request_vacuum).await {
@@ -75,7 +75,7 @@ impl Agent {
 
     fn retention(&self, age: Duration, spared: usize) -> Retention {
         let now = SystemTime::now();
-        let settled_by = now.checked_sub(self.settings.keep_at_least).map_or(Wall(0), Wall::from);
+        let settled_by = now.checked_sub(self.settings.keep_at_least).map_or(WallTime(0), WallTime::from);
         Retention { now: now.into(), age, spared, tasks: self.settings.keep_tasks.max(1), settled_by }
     }
 
@@ -99,7 +99,7 @@ impl Agent {
         let awaited = if expired.is_empty() { BTreeSet::new() } else { self.view(Site::awaited_makers) };
         if !expired.is_empty() {
             let root = self.dir.root().to_owned();
-            blocking(move || runner::Dirs::make_room(&root)).await;
+            blocking(move || runner::KeeperDirs::make_room(&root)).await;
         }
         let mut owners = BTreeSet::new();
         for jobs in &mut expired {
@@ -187,7 +187,7 @@ fn displaced_job_of(folder: &str) -> Option<JobNo> {
 }
 
 /// When the machine booted, by the wall clock. It changes only when that clock is set.
-fn boot_time() -> Wall {
+fn boot_time() -> WallTime {
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    SystemTime::now().checked_sub(uptime).map_or(Wall(0), Wall::from)
+    SystemTime::now().checked_sub(uptime).map_or(WallTime(0), WallTime::from)
 }

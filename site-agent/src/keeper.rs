@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId};
-use runner::{Backend, Keeper, Local, Snapshot};
-use scheduler::{Event, KeeperState, Start};
+use runner::{Backend, KeeperClient, KeeperSnapshot, LocalBackend};
+use scheduler::{Event, KeeperState, StartRun};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -17,7 +17,7 @@ use crate::agent::Agent;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub enum Order {
-    Start(Start),
+    Start(StartRun),
     Stop(RunId),
     Withdraw(RunId),
     Suspend(RunId, bool),
@@ -49,23 +49,23 @@ impl Agent {
         } else {
             // This still names the running program after an upgrade has replaced its file.
             let (keeper, snapshot, events) =
-                Keeper::connect(&self.runner, Path::new("/proc/self/exe")).await?;
-            self.work_with(Local(keeper, events), snapshot).await;
+                KeeperClient::connect(&self.runner, Path::new("/proc/self/exe")).await?;
+            self.work_with(LocalBackend(keeper, events), snapshot).await;
         }
         Ok(())
     }
 
-    async fn work_with(self: &Arc<Self>, keeper: impl Backend, snapshot: Snapshot) {
+    async fn work_with(self: &Arc<Self>, keeper: impl Backend, snapshot: KeeperSnapshot) {
         self.notice("keeper", None);
         // Unbounded, but the scheduler gives only a few orders for each run that it holds.
         let (sender, mut orders) = mpsc::unbounded_channel();
         let taken = snapshot.runs().collect();
-        let Snapshot { lineage, older, waiting, running, ended } = snapshot;
+        let KeeperSnapshot { journal_id, older, waiting, running, ended } = snapshot;
         let mut shift =
             Shift { agent: self, keeper, taken, fetching: HashMap::new(), fetches: JoinSet::new() };
         self.set_keeper(
             Some(sender),
-            Event::KeeperUp(KeeperState { lineage, older, waiting, running, ended }),
+            Event::KeeperUp(KeeperState { journal_id, older, waiting, running, ended }),
         );
         loop {
             tokio::select! {
@@ -80,12 +80,12 @@ impl Agent {
     }
 
     /// Events come in bursts, and the scheduler decides once for each.
-    fn hear(self: &Arc<Self>, burst: Vec<runner::Event>) {
+    fn hear(self: &Arc<Self>, burst: Vec<runner::KeeperEvent>) {
         self.handle_all(burst.into_iter().map(|event| match event {
-            runner::Event::Parked(run, why) => Event::Parked(run, why),
-            runner::Event::Short(run, cause) => Event::Short(run, cause),
-            runner::Event::Started(run, at) => Event::Started(run, at),
-            runner::Event::Ended(run, outcome) => Event::Ended(run, outcome),
+            runner::KeeperEvent::Parked(run, why) => Event::Parked(run, why),
+            runner::KeeperEvent::Short(run, cause) => Event::Short(run, cause),
+            runner::KeeperEvent::Started(run, at) => Event::Started(run, at),
+            runner::KeeperEvent::Ended(run, outcome) => Event::Ended(run, outcome),
         }));
     }
 }
@@ -98,7 +98,7 @@ struct Shift<'a, B> {
     taken: HashSet<RunId>,
     /// Runs whose inputs, or whose accounts, are on their way. The keeper has not heard of them.
     fetching: HashMap<RunId, AbortHandle>,
-    fetches: JoinSet<(Start, Result<(), Unready>)>,
+    fetches: JoinSet<(StartRun, Result<(), Unready>)>,
 }
 
 /// Why a run cannot be given to the keeper.
@@ -127,7 +127,7 @@ impl<B: Backend> Shift<'_, B> {
     }
 
     /// Starts a run, unless it has something to wait for, which must not hold up other orders.
-    async fn prepare(&mut self, start: Start) {
+    async fn prepare(&mut self, start: StartRun) {
         let (agent, run) = (self.agent.clone(), start.run);
         let inputs = start.spec.inputs.filter(|_| run.origin != agent.id);
         if inputs.is_none() && agent.knows_rights(run.origin, &start.spec.user) {
@@ -146,7 +146,7 @@ impl<B: Backend> Shift<'_, B> {
         self.fetching.insert(run, self.fetches.spawn(fetch));
     }
 
-    async fn fetched(&mut self, start: Start, fetched: Result<(), Unready>) {
+    async fn fetched(&mut self, start: StartRun, fetched: Result<(), Unready>) {
         match (self.fetching.remove(&start.run), fetched) {
             (None, _) => {}
             (Some(_), Ok(())) => self.start(start).await,
@@ -158,7 +158,7 @@ impl<B: Backend> Shift<'_, B> {
         }
     }
 
-    async fn start(&mut self, start: Start) {
+    async fn start(&mut self, start: StartRun) {
         let run = start.run;
         match self.agent.launch(start).await {
             Ok(launch) => self.keeper.start(launch),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use runner::Launch;
-use scheduler::Start;
+use scheduler::StartRun;
 
 use crate::agent::Agent;
 use crate::trust::Rights;
@@ -12,7 +12,7 @@ use crate::{machine, slurm};
 impl Agent {
     pub async fn launch(
         self: &Arc<Self>,
-        Start { run, spec, attempt, line, gpus, room, patience }: Start,
+        StartRun { run, spec, attempt, line, gpus, room, patience }: StartRun,
     ) -> Result<Launch, String> {
         let Rights { account, confinement } = self.rights(run.origin, &spec.user).await?;
         let name = |site| self.name_of(site).map(|name| name.to_string()).unwrap_or_default();

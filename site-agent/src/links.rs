@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Message;
-use common::{Record, SiteId};
-use scheduler::{Denial, Event};
+use common::{RosterRecord, SiteId};
+use scheduler::{Event, JoinDenial};
 use tokio::sync::watch;
 
 use crate::agent::Agent;
@@ -78,11 +78,11 @@ impl Host for Links {
         })
     }
 
-    fn credentials(&self) -> Vec<Record> {
+    fn credentials(&self) -> Vec<RosterRecord> {
         self.agent.view(|site| site.roster().credentials(site.id()))
     }
 
-    fn admit(&self, peer: SiteId, credentials: Vec<Record>) -> Result<(), Refusal> {
+    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), Refusal> {
         self.agent.change(|site, now| site.admit(now, peer, credentials)).map_err(refusal)
     }
 
@@ -90,7 +90,7 @@ impl Host for Links {
         &self,
         peer: SiteId,
         Application { secret, name }: Application,
-    ) -> Result<Vec<Record>, Refusal> {
+    ) -> Result<Vec<RosterRecord>, Refusal> {
         let enrol = self.agent.change(|site, now| site.enrol(now, peer, name.clone(), secret_hash(&secret)));
         let records = enrol.map_err(refusal)?;
         self.agent.durable().await.map_err(|_| Refusal::Busy)?;
@@ -133,15 +133,15 @@ impl Host for Links {
     }
 }
 
-fn refusal(denial: Denial) -> Refusal {
+fn refusal(denial: JoinDenial) -> Refusal {
     match denial {
-        Denial::NotInvited => Refusal::NotInvited,
-        Denial::Removed(proof) => Refusal::Removed(proof),
-        Denial::UnknownInvitation => Refusal::UnknownInvitation,
-        Denial::Expired => Refusal::Expired,
-        Denial::Spent => Refusal::Spent,
-        Denial::NameTaken(name) => Refusal::NameTaken(name),
-        Denial::IssuerNotAdmin => Refusal::IssuerNotAdmin,
-        Denial::GridFull => Refusal::GridFull,
+        JoinDenial::NotInvited => Refusal::NotInvited,
+        JoinDenial::Removed(proof) => Refusal::Removed(proof),
+        JoinDenial::UnknownInvitation => Refusal::UnknownInvitation,
+        JoinDenial::Expired => Refusal::Expired,
+        JoinDenial::Spent => Refusal::Spent,
+        JoinDenial::NameTaken(name) => Refusal::NameTaken(name),
+        JoinDenial::IssuerNotAdmin => Refusal::IssuerNotAdmin,
+        JoinDenial::GridFull => Refusal::GridFull,
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use common::{Kit, Resources, Speed};
 use runner::slurm::Slurm;
-use scheduler::Config;
+use scheduler::SiteConfig;
 
 use crate::gpus::Gpus;
 use crate::settings::{BadSettings, Settings};
@@ -47,8 +47,8 @@ impl Offer {
     }
 
     /// For the scheduler of a site that is dialled at `addresses`.
-    pub fn config(&self, settings: &Settings, addresses: Vec<String>) -> Config {
-        Config {
+    pub fn config(&self, settings: &Settings, addresses: Vec<String>) -> SiteConfig {
+        SiteConfig {
             kit: self.kit.clone(),
             longest: self.slurm.as_ref().and_then(|slurm| slurm.default_time()),
             addresses,
@@ -64,7 +64,7 @@ impl Offer {
             others_may_suspend: settings.reservations.others_may_suspend,
             planner: settings.planner,
             probe: settings.probe.is_some(),
-            ..Config::default()
+            ..SiteConfig::default()
         }
     }
 }

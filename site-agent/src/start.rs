@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::SiteName;
-use scheduler::{Config, Event, Omitted, Site};
+use scheduler::{Event, OmittedRows, Site, SiteConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::{Agent, Clock, Parts};
@@ -72,7 +72,7 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     let hardware = Hardware::find(&settings).await?;
     let dir = StateDir::open(&path)?;
     let root = dir.root().to_owned();
-    runner::Dirs::make_room(&root);
+    runner::KeeperDirs::make_room(&root);
     let open_store = || Db::open(&root, pace.first).map_err(|error| Error::store(&root, error));
     // Before all that writes, so that a directory whose store is refused stays as it is.
     let store = (!Db::is_absent(&root)).then(open_store).transpose()?;
@@ -110,14 +110,14 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     Ok(Prepared { agent, writer, socket, addresses })
 }
 
-fn restore(clock: Clock, config: Config, identity: Arc<Identity>, loaded: Loaded) -> Site {
-    let omitted = Omitted { unread: loaded.unread, roster: None };
+fn restore(clock: Clock, config: SiteConfig, identity: Arc<Identity>, loaded: Loaded) -> Site {
+    let omitted = OmittedRows { unread: loaded.unread, roster: None };
     let mut site = Site::restore_part(clock.now(), config, identity, loaded.site, loaded.rows, omitted);
-    if let Some(mark) = loaded.behind {
+    if let Some(position) = loaded.behind {
         tracing::warn!(
             "the store is a copy, or has lost its last writes: unfinished jobs are held for their owners"
         );
-        site.handle(clock.now(), Event::Behind(mark));
+        site.handle(clock.now(), Event::Behind(position));
     } else if loaded.has_rebooted {
         site.await_a_witness();
     }

@@ -74,11 +74,11 @@ impl StateDir {
     }
 
     /// Makes the folders that a site works in, and drops the uploads of requests that an earlier agent left.
-    pub fn furnish(&self) -> Result<runner::Dirs, Error> {
+    pub fn furnish(&self) -> Result<runner::KeeperDirs, Error> {
         let logs = DirBuilder::new().recursive(true).mode(0o700).create(self.root.join("logs"));
         logs.map_err(|cause| Error::Directory(self.root.clone(), cause))?;
         let _ = fs::remove_dir_all(self.root.join(UPLOADS));
-        runner::Dirs::new(&self.root).map_err(|error| Error::layout(&self.root, error))
+        runner::KeeperDirs::new(&self.root).map_err(|error| Error::layout(&self.root, error))
     }
 
     pub fn root(&self) -> &Path {

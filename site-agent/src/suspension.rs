@@ -2,19 +2,19 @@
 
 use api::JobRef;
 use common::RunId;
-use common::message::Suspension;
+use common::message::SuspensionCause;
 use scheduler::Site;
 
 use crate::http::site_name;
 
 /// Follows "its cores have gone".
-pub fn beneficiary(site: &Site, cause: Option<&Suspension>) -> String {
+pub fn beneficiary(site: &Site, cause: Option<&SuspensionCause>) -> String {
     match cause {
-        Some(Suspension::Reservation { asker, number, user }) => {
+        Some(SuspensionCause::Reservation { asker, number, user }) => {
             let id = JobRef { site: Some(site_name(site, *asker)), number: *number, task: None };
             format!("to reservation {id} of {user}")
         }
-        Some(Suspension::Queue(queue)) => format!("back to the queue {queue}, which had lent them"),
+        Some(SuspensionCause::Queue(queue)) => format!("back to the queue {queue}, which had lent them"),
         // Release 0.1.0 did not record the cause.
         None => "to a reservation, or back to the queue that lent them".into(),
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use common::{Channel, RunId, SiteId, Ticket};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use runner::{Blobs, Want};
+use runner::{BlobStore, FileRequest};
 use scheduler::Event;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ pub enum Part {
     Files,
     /// The list of its inputs, from this offset. This and `Inputs` are asked of its origin.
     Manifest(u64),
-    Inputs(Arc<[Want]>),
+    Inputs(Arc<[FileRequest]>),
     /// One [`runner::Portion`] of its standard input, asked of its origin. With `wait`, an empty one takes a while.
     Stdin {
         offset: u64,
@@ -155,7 +155,7 @@ impl Agent {
         let inputs = || {
             let manifest = self.view(|site| site.inputs_of(peer, ticket));
             let gone = || io::Error::new(ErrorKind::NotFound, "its origin no longer wants it run here");
-            manifest.map(|manifest| (Blobs::new(&self.runner, self.id), manifest)).ok_or_else(gone)
+            manifest.map(|manifest| (BlobStore::new(&self.runner, self.id), manifest)).ok_or_else(gone)
         };
         Ok(match part {
             Part::Log { .. } | Part::LogLength(_) | Part::Files if !hosted() => {

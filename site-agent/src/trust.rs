@@ -134,7 +134,7 @@ impl Agent {
     pub async fn vet(self: Arc<Self>, origin: SiteId, spec: Arc<JobSpec>) {
         let (job, agent) = (spec.uuid, self.clone());
         let rights = self.rights(origin, &spec.user).await;
-        let put_off = |cause| self.handle(Event::VetPutOff { origin, job, cause });
+        let put_off = |cause| self.handle(Event::PreflightDeferred { origin, job, cause });
         if let Err(cause) = &rights
             && !self.knows_rights(origin, &spec.user)
         {
@@ -149,7 +149,7 @@ impl Agent {
                 }
             }
             agent.slurm.iter().try_for_each(|slurm| slurm.vet(&spec, confinement.is_some()))?;
-            runner::vet(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
+            runner::preflight(&agent.runner, &spec, account.as_ref(), confinement.as_ref())
         });
         let verdict = match verdict.await {
             Ok(verdict) => verdict,
@@ -162,7 +162,7 @@ impl Agent {
         {
             return put_off(format!("its agent cannot check the job: {error}"));
         }
-        self.handle(Event::Vetted { origin, job, verdict });
+        self.handle(Event::PreflightDone { origin, job, verdict });
     }
 
     /// Leaves the token by which other sites know an in-place job's directory for the same one.

@@ -3,8 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use common::message::{Answer, Balance, Election, Greeting, Handoff, Message};
-use common::{Fact, Kit, Profile, Record, Signature, SiteId, Ticket, Time, Wall, limits, wire};
+use common::message::{BalanceMessage, ElectionMessage, Greeting, HandoffMessage, Message, OfferAnswer};
+use common::{
+    Kit, RosterChange, RosterRecord, Signature, SiteId, SiteProfile, Ticket, Time, WallTime, limits, wire,
+};
 use gridlb_site_agent::net::{BadToken, Token};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -50,26 +52,29 @@ fn tokens() -> impl Strategy<Value = Token> {
             issuer: SiteId(issuer.unwrap_or(grid)),
             addresses,
             secret,
-            expires: Wall(expires),
+            expires: WallTime(expires),
         },
     )
 }
 
 fn messages() -> Vec<Message> {
     let site = SiteId([1; 32]);
-    let profile = Profile { kit: Kit::cores(4), addresses: vec!["host:1".into()], dialable: true };
+    let profile = SiteProfile { kit: Kit::cores(4), addresses: vec!["host:1".into()], dialable: true };
     let facts = [
-        Fact::Join { site, name: "lab".parse().unwrap(), admin: true, at: Wall(1) },
-        Fact::Remove { site, keeps: vec![Signature(vec![2; 4])] },
-        Fact::Profile { profile, version: 1 },
+        RosterChange::Join { site, name: "lab".parse().unwrap(), admin: true, at: WallTime(1) },
+        RosterChange::Remove { site, keeps: vec![Signature(vec![2; 4])] },
+        RosterChange::Profile { profile, version: 1 },
     ];
-    let records = facts.map(|fact| Record { by: site, fact, signature: Signature(vec![3; 4]) });
+    let records = facts.map(|fact| RosterRecord { by: site, fact, signature: Signature(vec![3; 4]) });
     vec![
         Message::Greeting(Greeting::Records(records.into())),
-        Message::Election(Election::Doubt { round: Time(5) }),
-        Message::Balance(Balance::Introduce { asker: site }),
-        Message::Handoff(Handoff::Answer { offer: Ticket(1), answer: Answer::Unfit("no GPU".into()) }),
-        Message::Handoff(Handoff::Cancel(Ticket(300))),
+        Message::Election(ElectionMessage::Doubt { round: Time(5) }),
+        Message::Balance(BalanceMessage::Introduce { asker: site }),
+        Message::Handoff(HandoffMessage::Answer {
+            offer: Ticket(1),
+            answer: OfferAnswer::Unfit("no GPU".into()),
+        }),
+        Message::Handoff(HandoffMessage::Cancel(Ticket(300))),
     ]
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::Notary;
+use common::Signer;
 use quinn::Endpoint;
 use site_agent::net::{Identity, tls};
 

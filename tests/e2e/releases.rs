@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use api::{Explanation, Reservations, SiteState, State};
-use common::Wall;
+use common::WallTime;
 use serde_json::Value;
 use site_agent::net::Token;
 
@@ -325,9 +325,9 @@ impl Fixture {
     fn honours_its_invitation(&self) {
         let old: Token = self.note("invitation").parse().unwrap();
         let addresses = vec![fs::read_to_string(self.site.dir.join("listen")).unwrap()];
-        let token = Token { addresses, expires: Wall::END, ..old }.to_string();
+        let token = Token { addresses, expires: WallTime::END, ..old }.to_string();
         let mut newcomer = Site::new(self.root.path(), "d", &["--cores", "0", "--join", &token]);
-        if Wall::from(SystemTime::now()) < old.expires {
+        if WallTime::from(SystemTime::now()) < old.expires {
             newcomer.start();
             assert_eq!(newcomer.status().sites.len(), 3);
         } else {

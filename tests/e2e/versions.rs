@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use api::Check::{Clock, Version as Versions};
 use api::Severity::{Problem, Warning};
-use common::{Notary, Wall, wire};
+use common::{Signer, WallTime, wire};
 use quinn::Endpoint;
 use site_agent::net::{Identity, Version, tls, write_frame};
 use tokio::runtime::Runtime;
@@ -44,7 +44,7 @@ fn with_a_founder_that_runs(version: Version, clock_ahead: Duration, own: &str) 
                 let connection = incoming.await.ok()?;
                 let (mut send, _recv) = connection.accept_bi().await.ok()?;
                 version.write(&mut send).await.ok()?;
-                write_frame(&mut send, &Ok::<_, ()>(Wall::from(SystemTime::now() + clock_ahead)))
+                write_frame(&mut send, &Ok::<_, ()>(WallTime::from(SystemTime::now() + clock_ahead)))
                     .await
                     .ok()?;
                 Some(connection.closed().await)

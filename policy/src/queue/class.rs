@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use common::{Kit, SiteId};
 
-use crate::sharing::Group;
+use crate::sharing::TaskGroup;
 
 /// Where a task may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum AllowedSites {
     Home,
     Anywhere,
     /// One other site.
@@ -19,7 +19,7 @@ pub enum Reach {
     Away,
 }
 
-impl Reach {
+impl AllowedSites {
     /// A job has at most one entry in each.
     pub(super) fn place(self) -> u8 {
         match self {
@@ -33,19 +33,20 @@ impl Reach {
 /// Tasks of one class are alike in which sites could ever take them. Narrower classes sort first.
 /// The queue rounds a class's memory down, so another site that suits the class may yet be too small for an entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
+pub struct PlacementClass {
     pub kit: Arc<Kit>,
-    pub reach: Reach,
-    pub group: Group,
+    pub allowed_sites: AllowedSites,
+    pub group: TaskGroup,
 }
 
-impl Class {
+impl PlacementClass {
     pub fn suits_home(&self, home: &Kit) -> bool {
-        matches!(self.reach, Reach::Home | Reach::Anywhere) && home.covers(&self.kit)
+        matches!(self.allowed_sites, AllowedSites::Home | AllowedSites::Anywhere) && home.covers(&self.kit)
     }
 
     pub fn allows(&self, site: SiteId) -> bool {
-        matches!(self.reach, Reach::Anywhere | Reach::Abroad | Reach::Away) || self.reach == Reach::Only(site)
+        matches!(self.allowed_sites, AllowedSites::Anywhere | AllowedSites::Abroad | AllowedSites::Away)
+            || self.allowed_sites == AllowedSites::Only(site)
     }
 
     pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {

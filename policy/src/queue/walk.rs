@@ -5,15 +5,15 @@ use std::collections::{BinaryHeap, btree_set};
 
 use common::Resources;
 
-use super::{Class, Entry, LineKey, Queue, Turn, Waiting};
+use super::{Entry, LineKey, PlacementClass, Queue, QueueEntry, Turn};
 
 type Heads<'a> = btree_set::Iter<'a, (Turn, usize)>;
 
 /// It costs only as much as is taken from it.
-pub struct Walk<'a> {
+pub struct QueueIter<'a> {
     queue: &'a Queue,
     /// The heads that each class has left, unless it is being skipped.
-    lanes: Vec<Option<(&'a Class, Heads<'a>)>>,
+    lanes: Vec<Option<(&'a PlacementClass, Heads<'a>)>>,
     next: BinaryHeap<Reverse<Cursor>>,
     last: Option<Cursor>,
     within: Option<Resources>,
@@ -27,8 +27,8 @@ struct Cursor {
     is_head: bool,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn new(queue: &'a Queue, chosen: impl Fn(&Class) -> bool) -> Self {
+impl<'a> QueueIter<'a> {
+    pub(super) fn new(queue: &'a Queue, chosen: impl Fn(&PlacementClass) -> bool) -> Self {
         let lanes = queue.classes.iter().filter(|(class, _)| chosen(class));
         let lanes: Vec<_> = lanes.map(|(class, lane)| Some((class, lane.heads.iter()))).collect();
         let next = BinaryHeap::with_capacity(lanes.len());
@@ -60,10 +60,10 @@ impl<'a> Walk<'a> {
     }
 }
 
-impl Iterator for Walk<'_> {
-    type Item = Waiting;
+impl Iterator for QueueIter<'_> {
+    type Item = QueueEntry;
 
-    fn next(&mut self) -> Option<Waiting> {
+    fn next(&mut self) -> Option<QueueEntry> {
         let Queue { lines, entries, .. } = self.queue;
         if let Some(last) = self.last.take()
             && let Some((&(line, job), entry)) = entries.range((last.line, last.turn.2)..).nth(1)
@@ -77,19 +77,20 @@ impl Iterator for Walk<'_> {
                 self.bring_head(cursor.lane);
             }
             let (line, job) = (&lines[cursor.line], cursor.turn.2);
-            let LineKey { habit, priority, shape, ref class } = line.key;
-            if self.lanes[cursor.lane].is_some() && self.within.is_none_or(|size| size.covers(shape.size)) {
+            let LineKey { similarity, priority, task_size, ref class } = line.key;
+            if self.lanes[cursor.lane].is_some() && self.within.is_none_or(|size| size.covers(task_size.size))
+            {
                 let Entry { tasks, arrived, .. } = entries[&(cursor.line, job)];
                 self.last = Some(cursor);
-                return Some(Waiting {
+                return Some(QueueEntry {
                     job,
-                    reach: class.reach,
+                    allowed_sites: class.allowed_sites,
                     group: class.group,
-                    shape: line.shape(),
+                    task_size: line.task_size(),
                     tasks,
                     priority,
                     arrived,
-                    habit,
+                    similarity,
                 });
             }
         }

@@ -5,11 +5,11 @@ use fastrand::Rng;
 use super::*;
 
 fn period(start: u64, end: u64) -> Period {
-    Period { start: Wall(start), end: Wall(end) }
+    Period { start: WallTime(start), end: WallTime(end) }
 }
 
-fn recent(lengths: impl IntoIterator<Item = u64>) -> Recent {
-    let mut recent = Recent::default();
+fn recent(lengths: impl IntoIterator<Item = u64>) -> RecentLengths {
+    let mut recent = RecentLengths::default();
     lengths.into_iter().for_each(|length| recent.note(Duration::from_millis(length)));
     recent
 }
@@ -18,8 +18,8 @@ fn recent(lengths: impl IntoIterator<Item = u64>) -> Recent {
 #[test]
 fn a_request_is_placed_in_its_window_without_overbooking_or_else_fits_nowhere() {
     let (mut accepted, mut refused) = (0, 0);
-    for (seed, fit) in (0..60).flat_map(|seed| Fit::ALL.map(|fit| (seed, fit))) {
-        let (mut rng, mut recent, mut now) = (Rng::with_seed(seed), Recent::default(), 0);
+    for (seed, fit) in (0..60).flat_map(|seed| FitRule::ALL.map(|fit| (seed, fit))) {
+        let (mut rng, mut recent, mut now) = (Rng::with_seed(seed), RecentLengths::default(), 0);
         let mut sites = [(); 3].map(|()| (rng.u32(1..=6), Vec::new(), [0; 300]));
         for _ in 0..60 {
             now += rng.u64(0..3);
@@ -36,18 +36,19 @@ fn a_request_is_placed_in_its_window_without_overbooking_or_else_fits_nowhere() 
                 .filter(|&start| fits(start))
                 .collect();
 
-            let free =
-                asked.iter().map(|(all, holds, _)| openings(*all, holds.iter().copied(), cores, Wall(now)));
+            let free = asked
+                .iter()
+                .map(|(all, holds, _)| openings(*all, holds.iter().copied(), cores, WallTime(now)));
             let free = free.reduce(|first, second| common_openings(&first, &second)).unwrap();
             let placed = place(fit, &free, window, Duration::from_millis(length), &recent);
             recent.note(Duration::from_millis(length));
-            let Some(placed @ Period { start: Wall(start), end: Wall(end) }) = placed else {
+            let Some(placed @ Period { start: WallTime(start), end: WallTime(end) }) = placed else {
                 assert!(starts.is_empty(), "seed {seed}, {fit}");
                 refused += 1;
                 continue;
             };
             assert!(starts.contains(&start) && end == start + length, "seed {seed}, {fit}");
-            assert!(fit != Fit::FirstFit || start == starts[0], "seed {seed}");
+            assert!(fit != FitRule::FirstFit || start == starts[0], "seed {seed}");
             for (_, holds, held) in asked {
                 holds.push((placed, cores));
                 held[start as usize..end as usize].iter_mut().for_each(|held| *held += cores);
@@ -61,7 +62,7 @@ fn a_request_is_placed_in_its_window_without_overbooking_or_else_fits_nowhere() 
 #[test]
 fn each_rule_makes_its_own_choice() {
     let starts = |free: &[Period], window| {
-        Fit::ALL.map(|fit| {
+        FitRule::ALL.map(|fit| {
             place(fit, free, window, Duration::from_millis(10), &recent([10, 20])).unwrap().start.0
         })
     };
@@ -82,7 +83,7 @@ fn only_the_latest_requests_weigh() {
 
 #[test]
 fn odd_holds_open_nothing() {
-    let free = |holds: &[(Period, u32)], cores| openings(2, holds.iter().copied(), cores, Wall(10));
+    let free = |holds: &[(Period, u32)], cores| openings(2, holds.iter().copied(), cores, WallTime(10));
     assert_eq!(free(&[(period(20, 50), 2), (period(40, 30), 2)], 1), [period(10, 20), period(50, u64::MAX)]);
     assert_eq!(free(&[(period(20, u64::MAX), u32::MAX)], 1), [period(10, 20)]);
     assert_eq!(free(&[], 3), []);

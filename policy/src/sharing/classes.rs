@@ -4,14 +4,14 @@ use common::{JobClass, Usage};
 
 /// A site with this mixes the two classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Disk {
+pub struct DiskClassRules {
     /// Bytes a second.
     pub rate: u64,
     /// The percentage of that from which a task counts as disk-bound.
     pub share: u32,
 }
 
-impl Disk {
+impl DiskClassRules {
     /// The usage is the command's own, so the time for fetching its inputs is left out.
     pub fn class_of(self, usage: Usage) -> JobClass {
         let threshold = self.rate as f64 * f64::from(self.share) / 100.0 * usage.elapsed.as_secs_f64();

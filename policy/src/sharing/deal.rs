@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use common::{Resources, Time, Window};
+use common::{FreeCapacity, Resources, Time};
 
 use super::turns::{Contender, Turns};
-use super::{Discipline, Floor, Group, Holdings, QueueId, Rules, Standing};
+use super::{HolderState, Holdings, QueueDiscipline, QueueId, SharingRules, SiteSnapshot, TaskGroup};
 use crate::backfill::window_before;
 use crate::bidding::RESERVE_PRICE;
-use crate::{DEPTH, Running, Waiting, Walk};
+use crate::{DEPTH, QueueEntry, QueueIter, RunningTask};
 
 /// The weight of a queue without a quota, which gets what the others leave.
 const CRUMB: f64 = 1e-6;
@@ -23,52 +23,54 @@ const GLANCE: usize = 8;
 pub(super) enum Claimant {
     /// By position among the holders.
     Suspended(usize),
-    Waiting(Waiting),
+    Waiting(QueueEntry),
 }
 
 #[derive(Default)]
 pub(super) struct Deal {
-    pub start: Vec<Waiting>,
+    pub start: Vec<QueueEntry>,
     /// By position among the holders.
     pub resume: Vec<usize>,
     /// The room for guests.
-    pub window: Window,
+    pub free_capacity: FreeCapacity,
     /// What each queue wants next and could not have, though its quota covers it.
     pub owed: BTreeMap<QueueId, Vec<(Resources, Claimant)>>,
     pub contenders: Vec<Contender>,
     /// The groups that would take more if they could.
-    pub wanting: BTreeSet<Group>,
+    pub wanting: BTreeSet<TaskGroup>,
 }
 
 /// What one group wants, in order: its suspended tasks, and then its waiting ones.
 struct Line<'a> {
     suspended: VecDeque<usize>,
-    head: Option<Waiting>,
+    head: Option<QueueEntry>,
     /// `None` for a bidder from another site.
-    walk: Option<Walk<'a>>,
+    walk: Option<QueueIter<'a>>,
 }
 
 impl Line<'_> {
     /// Its first task has been served.
     fn advance(&mut self) {
         if self.suspended.pop_front().is_none() {
-            let rest =
-                self.head.filter(|head| head.tasks > 1).map(|head| Waiting { tasks: head.tasks - 1, ..head });
+            let rest = self
+                .head
+                .filter(|head| head.tasks > 1)
+                .map(|head| QueueEntry { tasks: head.tasks - 1, ..head });
             self.head = rest.or_else(|| self.walk.as_mut()?.next());
         }
     }
 
     /// Moves on to the first waiting task of another shape.
     fn skip(&mut self) {
-        self.walk.iter_mut().for_each(Walk::skip_line);
-        self.head = self.walk.as_mut().and_then(Walk::next);
+        self.walk.iter_mut().for_each(QueueIter::skip_line);
+        self.head = self.walk.as_mut().and_then(QueueIter::next);
     }
 }
 
 /// A group's next task, and how it stands with its queue.
 #[derive(Clone, Copy)]
 struct Request {
-    group: Group,
+    group: TaskGroup,
     claimant: Claimant,
     size: Resources,
     /// With the idle cores that other queues do not lend.
@@ -82,12 +84,12 @@ struct Request {
 }
 
 struct Dealer<'a> {
-    rules: &'a Rules,
-    floor: &'a Floor<'a>,
+    rules: &'a SharingRules,
+    floor: &'a SiteSnapshot<'a>,
     holdings: Holdings<'a>,
-    lines: BTreeMap<Group, Line<'a>>,
+    lines: BTreeMap<TaskGroup, Line<'a>>,
     /// Keeps the first task that had to wait from being delayed by those after it.
-    window: Window,
+    free_capacity: FreeCapacity,
     /// The queue of each task that waits for room, with the memory and GPUs that it lacks.
     blocked: Vec<(QueueId, Resources)>,
     /// The queues that wanted anything at the outset, with how many of their tasks have been passed over.
@@ -95,11 +97,12 @@ struct Dealer<'a> {
     deal: Deal,
 }
 
-pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -> Deal {
-    let Floor { queue, kit, idle, holders, cores, bids, .. } = *floor;
+pub(super) fn deal(now: Time, rules: &SharingRules, turns: &Turns, floor: &SiteSnapshot<'_>) -> Deal {
+    let SiteSnapshot { queue, kit, idle, holders, cores, bids, .. } = *floor;
     let waiting =
         queue.demand().filter(|(class, _)| class.suits_home(kit)).map(|(class, _)| (class.group, None));
-    let suspended = holders.iter().enumerate().filter(|(_, holder)| holder.standing == Standing::Suspended);
+    let suspended =
+        holders.iter().enumerate().filter(|(_, holder)| holder.standing == HolderState::Suspended);
     let mut lines = BTreeMap::new();
     for (group, holder) in waiting.chain(suspended.map(|(at, holder)| (holder.group, Some(at)))) {
         let line = lines.entry(group).or_insert_with(|| {
@@ -109,18 +112,20 @@ pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -
         });
         line.suspended.extend(holder);
     }
-    for head in bids.iter().filter_map(|bid| bid.wants).filter(|head| kit.largest().covers(head.shape.size)) {
+    for head in
+        bids.iter().filter_map(|bid| bid.wants).filter(|head| kit.largest().covers(head.task_size.size))
+    {
         lines.entry(head.group).or_insert(Line { suspended: VecDeque::new(), head: None, walk: None }).head =
             Some(head);
     }
-    let (holdings, window) = (Holdings::new(rules, cores, holders), Window::open(idle));
+    let (holdings, free_capacity) = (Holdings::new(rules, cores, holders), FreeCapacity::open(idle));
     let mut dealer = Dealer {
         rules,
         floor,
         holdings,
         passed: lines.keys().map(|group| (group.queue, 0)).collect(),
         lines,
-        window,
+        free_capacity,
         blocked: Vec::new(),
         deal: Deal::default(),
     };
@@ -134,7 +139,7 @@ pub(super) fn deal(now: Time, rules: &Rules, turns: &Turns, floor: &Floor<'_>) -
 
 impl Dealer<'_> {
     /// A queue that is owed cores comes before all that would borrow.
-    fn next(&mut self, now: Time, turns: &Turns) -> Option<Group> {
+    fn next(&mut self, now: Time, turns: &Turns) -> Option<TaskGroup> {
         self.lines.retain(|_, line| !line.suspended.is_empty() || line.head.is_some());
         let all = self.contenders(self.lines.keys().copied());
         let first_of = |queue| {
@@ -156,11 +161,13 @@ impl Dealer<'_> {
             first_of(it.party.0).is_some_and(|group| self.holdings.is_owed(group.queue, self.width(group)))
         };
         let owed: Vec<_> = queues.iter().copied().filter(is_owed).collect();
-        first_of(turns.next(now, if owed.is_empty() { &queues } else { &owed }, self.window.free.cores)?.0)
+        first_of(
+            turns.next(now, if owed.is_empty() { &queues } else { &owed }, self.free_capacity.free.cores)?.0,
+        )
     }
 
     /// Gives the group its next task, or passes over that. Returns whether it may have another turn.
-    fn serve(&mut self, group: Group) -> bool {
+    fn serve(&mut self, group: TaskGroup) -> bool {
         let Some(request) = self.request(group) else { return false };
         if self.grant(request) {
             return true;
@@ -169,7 +176,7 @@ impl Dealer<'_> {
         self.may_look_further(request, is_stuck)
     }
 
-    fn request(&self, group: Group) -> Option<Request> {
+    fn request(&self, group: TaskGroup) -> Option<Request> {
         let ((size, claimant), queue) = (self.wanted(group)?, group.queue);
         // Limits can be lowered while a task is suspended. It then goes on alone, rather than never.
         let is_outsized = size.cores > self.rules.ceiling(queue, self.floor.installed);
@@ -191,25 +198,25 @@ impl Dealer<'_> {
 
     /// Returns whether the task may have its room.
     fn grant(&mut self, Request { group, claimant, size, need, is_allowed, is_owed, .. }: Request) -> bool {
-        if !is_allowed || !self.window.free.covers(need) {
+        if !is_allowed || !self.free_capacity.free.covers(need) {
             return false;
         }
         match claimant {
             Claimant::Waiting(head) if !is_owed => {
-                if !self.window.take(head.shape) {
+                if !self.free_capacity.take(head.task_size) {
                     return false;
                 }
             }
             // It need not yield to a task that room is kept for. A suspended one may hold the very memory for that.
             _ => {
-                self.window.free = self.window.free - size;
-                self.window.spare = self.window.spare.meet(self.window.free);
+                self.free_capacity.free = self.free_capacity.free - size;
+                self.free_capacity.spare = self.free_capacity.spare.meet(self.free_capacity.free);
             }
         }
         self.holdings.add(group, size.cores.into());
         match claimant {
             Claimant::Suspended(at) => self.deal.resume.push(at),
-            Claimant::Waiting(head) => self.deal.start.push(Waiting { tasks: 1, ..head }),
+            Claimant::Waiting(head) => self.deal.start.push(QueueEntry { tasks: 1, ..head }),
         }
         self.lines.entry(group).and_modify(Line::advance);
         true
@@ -220,7 +227,7 @@ impl Dealer<'_> {
         &mut self,
         Request { group, claimant, size, need, is_allowed, is_owed, .. }: Request,
     ) -> bool {
-        let (queue, lack) = (group.queue, (need - self.window.free).without_cores());
+        let (queue, lack) = (group.queue, (need - self.free_capacity.free).without_cores());
         self.lines.entry(group).and_modify(Line::skip);
         if is_allowed && is_owed {
             self.deal.owed.entry(queue).or_default().push((size, claimant));
@@ -229,7 +236,7 @@ impl Dealer<'_> {
         // Cores that were kept for a task which cannot have them while others contend would only idle.
         if is_allowed && !is_crowded_out {
             if self.blocked.is_empty() {
-                self.window = window_before(need, self.window.free, self.running());
+                self.free_capacity = window_before(need, self.free_capacity.free, self.running());
             }
             self.blocked.push((queue, lack));
         }
@@ -247,7 +254,7 @@ impl Dealer<'_> {
         Request { group, claimant, is_outsized, .. }: Request,
         is_stuck: bool,
     ) -> bool {
-        let (passed, has_cores) = (self.passed[&group.queue], self.window.free.cores > 0);
+        let (passed, has_cores) = (self.passed[&group.queue], self.free_capacity.free.cores > 0);
         if !has_cores && passed >= GLANCE {
             let rest =
                 self.lines.extract_if(.., |other, _| other.queue == group.queue).map(|(other, _)| other);
@@ -256,7 +263,7 @@ impl Dealer<'_> {
             return false;
         }
         let may_overtake = matches!(claimant, Claimant::Waiting(_))
-            && (is_outsized || self.rules.get(group.queue).policy != Discipline::Fifo);
+            && (is_outsized || self.rules.get(group.queue).policy != QueueDiscipline::Fifo);
         may_overtake && (has_cores || is_stuck) && passed < DEPTH
     }
 
@@ -267,33 +274,33 @@ impl Dealer<'_> {
         self.floor.installed.saturating_sub(quotas)
     }
 
-    fn wanted(&self, group: Group) -> Option<(Resources, Claimant)> {
+    fn wanted(&self, group: TaskGroup) -> Option<(Resources, Claimant)> {
         let line = &self.lines[&group];
         match line.suspended.front() {
             Some(&at) => Some((Resources::cores(self.floor.holders[at].size.cores), Claimant::Suspended(at))),
-            None => line.head.map(|head| (head.shape.size, Claimant::Waiting(head))),
+            None => line.head.map(|head| (head.task_size.size, Claimant::Waiting(head))),
         }
     }
 
-    fn width(&self, group: Group) -> u32 {
+    fn width(&self, group: TaskGroup) -> u32 {
         self.wanted(group).map_or(0, |(size, _)| size.cores)
     }
 
-    fn running(&self) -> Vec<Running> {
+    fn running(&self) -> Vec<RunningTask> {
         let old = self.floor.holders.iter().enumerate().map(|(at, holder)| match holder.standing {
-            Standing::Suspended if !self.deal.resume.contains(&at) => {
-                Running { size: holder.holds(), left: None }
+            HolderState::Suspended if !self.deal.resume.contains(&at) => {
+                RunningTask { size: holder.holds(), left: None }
             }
-            _ => Running { size: holder.size, left: holder.left },
+            _ => RunningTask { size: holder.size, left: holder.left },
         });
-        let new = self.deal.start.iter().map(|entry| Running::new(entry.shape, Duration::ZERO));
+        let new = self.deal.start.iter().map(|entry| RunningTask::new(entry.task_size, Duration::ZERO));
         old.chain(new).filter(|task| task.size != Resources::default()).collect()
     }
 
     /// Each of these groups, and each of their queues once.
-    fn contenders(&self, groups: impl Iterator<Item = Group>) -> Vec<Contender> {
+    fn contenders(&self, groups: impl Iterator<Item = TaskGroup>) -> Vec<Contender> {
         let mut all: Vec<Contender> = Vec::new();
-        for group @ Group { queue, .. } in groups {
+        for group @ TaskGroup { queue, .. } in groups {
             if all.last().is_none_or(|last| last.party.0 != queue) {
                 let weight = f64::from(self.rules.get(queue).quota).max(CRUMB);
                 all.push(Contender { party: (queue, None), weight, held: self.holdings.of_queue(queue) });
@@ -316,12 +323,17 @@ impl Dealer<'_> {
         let guests = self.rules.guests().queue;
         let lendable =
             self.rules.ceiling(guests, self.floor.cores).saturating_sub(self.holdings.of_queue(guests));
-        let cores = self.window.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
+        let cores =
+            self.free_capacity.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
         let cores = if self.blocked.iter().any(|&(queue, _)| queue == guests) { 0 } else { cores };
-        let free = Resources { cores, ..self.window.free }.meet(self.floor.kit.resources);
+        let free = Resources { cores, ..self.free_capacity.free }.meet(self.floor.kit.resources);
         let contenders = self.contenders(self.deal.wanting.iter().copied());
         Deal {
-            window: Window { free, spare: self.window.spare.meet(free), ..self.window },
+            free_capacity: FreeCapacity {
+                free,
+                spare: self.free_capacity.spare.meet(free),
+                ..self.free_capacity
+            },
             contenders,
             ..self.deal
         }

@@ -6,23 +6,23 @@ use std::time::Duration;
 use common::Resources;
 
 use super::turns::Party;
-use super::{Group, QueueId, Rules};
+use super::{QueueId, SharingRules, TaskGroup};
 
 /// A task that has been given resources here.
 #[derive(Clone, Copy, Debug)]
-pub struct Holder {
-    pub group: Group,
+pub struct CoreHolder {
+    pub group: TaskGroup,
     pub size: Resources,
     /// `None` if there is nothing to go by.
     pub left: Option<Duration>,
     pub age: Duration,
-    pub standing: Standing,
+    pub standing: HolderState,
     /// Its owner has allowed it another attempt.
     pub may_restart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum HolderState {
     Starting,
     Running,
     /// It holds its memory and GPUs, but no cores.
@@ -31,14 +31,14 @@ pub enum Standing {
     Leaving,
 }
 
-impl Holder {
+impl CoreHolder {
     pub(super) fn holds(&self) -> Resources {
-        if self.standing == Standing::Suspended { self.size.without_cores() } else { self.size }
+        if self.standing == HolderState::Suspended { self.size.without_cores() } else { self.size }
     }
 }
 
 pub struct Holdings<'a> {
-    rules: &'a Rules,
+    rules: &'a SharingRules,
     cores: u32,
     parties: BTreeMap<Party, u32>,
     /// Of tasks that compute, and of those that wait for the disk.
@@ -48,7 +48,7 @@ pub struct Holdings<'a> {
 
 impl<'a> Holdings<'a> {
     /// At a site with `cores`.
-    pub fn new(rules: &'a Rules, cores: u32, holders: &[Holder]) -> Self {
+    pub fn new(rules: &'a SharingRules, cores: u32, holders: &[CoreHolder]) -> Self {
         let mut holdings =
             Self { rules, cores, parties: BTreeMap::new(), classes: [0; 2], queues: BTreeMap::new() };
         holders.iter().for_each(|holder| holdings.add(holder.group, holder.holds().cores.into()));
@@ -86,11 +86,11 @@ impl<'a> Holdings<'a> {
     }
 
     /// What the group's class holds, over the whole site.
-    pub(super) fn of_class(&self, group: Group) -> u32 {
+    pub(super) fn of_class(&self, group: TaskGroup) -> u32 {
         self.classes[usize::from(group.is_disk)]
     }
 
-    pub(super) fn add(&mut self, group: Group, cores: i64) {
+    pub(super) fn add(&mut self, group: TaskGroup, cores: i64) {
         let class = &mut self.classes[usize::from(group.is_disk)];
         for held in [
             class,

@@ -13,19 +13,19 @@ mod turns;
 
 use std::collections::BTreeMap;
 
-pub use classes::Disk;
-use common::{JobNo, Kit, Resources, Time, Window};
+pub use classes::DiskClassRules;
+use common::{FreeCapacity, JobNo, Kit, Resources, Time};
 use deal::Claimant;
-pub use holdings::{Holder, Holdings, Standing};
+pub use holdings::{CoreHolder, HolderState, Holdings};
 pub use reclaim::make_way;
-pub use rules::{BadQueue, BadRules, Discipline, GUESTS, Group, QueueId, QueueRules, Rules};
+pub use rules::{BadQueue, BadRules, GUESTS, QueueDiscipline, QueueId, QueueRules, SharingRules, TaskGroup};
 use turns::Turns;
 
-use crate::{Queue, Waiting};
+use crate::{Queue, QueueEntry};
 
 /// A site as it is now.
 #[derive(Clone, Copy)]
-pub struct Floor<'a> {
+pub struct SiteSnapshot<'a> {
     pub queue: &'a Queue,
     /// What new tasks may start on.
     pub kit: &'a Kit,
@@ -33,40 +33,40 @@ pub struct Floor<'a> {
     /// All the cores that the site has, less any that are reserved. `idle` and `holders` leave those out too.
     pub cores: u32,
     pub idle: Resources,
-    pub holders: &'a [Holder],
-    pub bids: &'a [Bid],
+    pub holders: &'a [CoreHolder],
+    pub bids: &'a [QueueBid],
     /// Tasks that were claimed ahead would take any room that was made, so none is made until they have gone.
     pub is_overclaimed: bool,
 }
 
 /// Within its queue, a job that bids gets cores in proportion to its rate.
 #[derive(Clone, Copy, Debug)]
-pub struct Bid {
-    /// As in its [`Group`].
+pub struct QueueBid {
+    /// As in its [`TaskGroup`].
     pub bidder: u64,
     pub rate: f64,
     /// The tasks that it has waiting at another site.
-    pub wants: Option<Waiting>,
+    pub wants: Option<QueueEntry>,
 }
 
 /// Holders go by their position. Suspend before the rest. Once anything is done, decide again.
 #[derive(Debug, Default)]
-pub struct Decision {
-    pub start: Vec<Waiting>,
+pub struct SharingDecision {
+    pub start: Vec<QueueEntry>,
     pub resume: Vec<usize>,
     pub suspend: Vec<usize>,
     pub restart: Vec<usize>,
     /// The queue that those two make room for.
     pub reclaimer: Option<QueueId>,
     /// The room for guests.
-    pub window: Window,
+    pub free_capacity: FreeCapacity,
     /// The bidders that hold cores which others in their queue want. Time is free for the rest.
     pub paying: Vec<u64>,
     /// When a grace time runs out.
     pub again: Option<Time>,
 }
 
-impl Decision {
+impl SharingDecision {
     pub fn changes_anything(&self) -> bool {
         !self.start.is_empty() || [&self.resume, &self.suspend, &self.restart].iter().any(|it| !it.is_empty())
     }
@@ -74,38 +74,42 @@ impl Decision {
 
 /// What is remembered from one decision to the next. It is not worth storing.
 #[derive(Default)]
-pub struct Sharer {
+pub struct SharingPolicy {
     turns: Turns,
     /// Since when each queue has gone without cores that it is owed.
     owed_since: BTreeMap<QueueId, Time>,
 }
 
-impl Sharer {
-    pub fn room(&self, now: Time, rules: &Rules, floor: &Floor<'_>) -> Window {
-        deal::deal(now, rules, &self.turns, floor).window
+impl SharingPolicy {
+    pub fn room(&self, now: Time, rules: &SharingRules, floor: &SiteSnapshot<'_>) -> FreeCapacity {
+        deal::deal(now, rules, &self.turns, floor).free_capacity
     }
 
     /// `latest_start` says by when a job must start to meet its deadline.
     pub fn decide(
         &mut self,
         now: Time,
-        rules: &Rules,
-        floor: &Floor<'_>,
+        rules: &SharingRules,
+        floor: &SiteSnapshot<'_>,
         latest_start: impl Fn(JobNo) -> Option<Time>,
-    ) -> Decision {
+    ) -> SharingDecision {
         let deal = deal::deal(now, rules, &self.turns, floor);
         self.turns.note(now, deal.contenders.into_iter());
         let since = |&queue| (queue, self.owed_since.get(&queue).copied().unwrap_or(now));
         self.owed_since = deal.owed.keys().map(since).collect();
-        let mut decision =
-            Decision { start: deal.start, resume: deal.resume, window: deal.window, ..Decision::default() };
-        let is_contested = |held: Group| {
+        let mut decision = SharingDecision {
+            start: deal.start,
+            resume: deal.resume,
+            free_capacity: deal.free_capacity,
+            ..SharingDecision::default()
+        };
+        let is_contested = |held: TaskGroup| {
             deal.wanting.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
         };
         let bidders = floor
             .holders
             .iter()
-            .filter(|holder| holder.group.bidder != 0 && holder.standing == Standing::Running);
+            .filter(|holder| holder.group.bidder != 0 && holder.standing == HolderState::Running);
         decision.paying =
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.
@@ -117,7 +121,7 @@ impl Sharer {
             deal.owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
         for (queue, (need, claimant)) in owed {
             let deadline = match (claimant, rules.get(queue).policy) {
-                (Claimant::Waiting(head), Discipline::Deadline) => latest_start(head.job),
+                (Claimant::Waiting(head), QueueDiscipline::Deadline) => latest_start(head.job),
                 _ => None,
             };
             let due = (self.owed_since[&queue] + rules.grace).min(deadline.unwrap_or(Time(u64::MAX)));
@@ -131,7 +135,7 @@ impl Sharer {
                 match claimant {
                     _ if decision.suspend.is_empty() => {}
                     Claimant::Suspended(at) => decision.resume.push(at),
-                    Claimant::Waiting(head) => decision.start.push(Waiting { tasks: 1, ..head }),
+                    Claimant::Waiting(head) => decision.start.push(QueueEntry { tasks: 1, ..head }),
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use common::Resources;
 
-use super::{Floor, Holdings, QueueId, Rules, Standing};
+use super::{HolderState, Holdings, QueueId, SharingRules, SiteSnapshot};
 
 /// By position among the holders. At most one of the two has any.
 #[derive(Debug, Default)]
@@ -12,10 +12,15 @@ pub(super) struct Victims {
 }
 
 /// Nobody, unless that would make the room. The youngest go first, and only while their queue is over its quota.
-pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Resources) -> Victims {
+pub(super) fn victims(
+    rules: &SharingRules,
+    floor: &SiteSnapshot<'_>,
+    queue: QueueId,
+    need: Resources,
+) -> Victims {
     let (holders, mut holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
     let (mut free, mut victims, mut is_awaiting) = (floor.idle, Victims::default(), false);
-    for holder in holders.iter().filter(|holder| holder.standing == Standing::Leaving) {
+    for holder in holders.iter().filter(|holder| holder.standing == HolderState::Leaving) {
         holdings.add(holder.group, -i64::from(holder.size.cores));
         (free, is_awaiting) = (free + holder.size, true);
     }
@@ -26,9 +31,9 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
     for &at in &candidates {
         let (holder, lack) = (&holders[at], (need - free).without_cores());
         let is_borrower = match holder.standing {
-            Standing::Running => holdings.borrowed(holder.group.queue) > 0,
-            Standing::Suspended => !holdings.is_owed(holder.group.queue, holder.size.cores),
-            Standing::Starting | Standing::Leaving => false,
+            HolderState::Running => holdings.borrowed(holder.group.queue) > 0,
+            HolderState::Suspended => !holdings.is_owed(holder.group.queue, holder.size.cores),
+            HolderState::Starting | HolderState::Leaving => false,
         };
         if is_borrower && holder.may_restart && lack - holder.size != lack {
             holdings.add(holder.group, -i64::from(holder.holds().cores));
@@ -42,7 +47,7 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
     for at in candidates.into_iter().filter(|at| !victims.restart.contains(at)) {
         let holder = &holders[at];
         if !fits(free, &holdings)
-            && holder.standing == Standing::Running
+            && holder.standing == HolderState::Running
             && holdings.borrowed(holder.group.queue) > 0
         {
             holdings.add(holder.group, -i64::from(holder.size.cores));
@@ -62,8 +67,8 @@ pub(super) fn victims(rules: &Rules, floor: &Floor<'_>, queue: QueueId, need: Re
 /// The youngest tasks, borrowers first, whose suspension frees `cores` for a reservation.
 /// Only the holders at the positions that `may_suspend` allows are chosen, even if they free too few.
 pub fn make_way(
-    rules: &Rules,
-    floor: &Floor<'_>,
+    rules: &SharingRules,
+    floor: &SiteSnapshot<'_>,
     mut cores: u32,
     may_suspend: impl Fn(usize) -> bool,
 ) -> Vec<usize> {
@@ -72,7 +77,7 @@ pub fn make_way(
     }
     let (holders, holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
     let mut running: Vec<_> = (0..holders.len())
-        .filter(|&at| holders[at].standing == Standing::Running && may_suspend(at))
+        .filter(|&at| holders[at].standing == HolderState::Running && may_suspend(at))
         .collect();
     running.sort_by_key(|&at| (holdings.borrowed(holders[at].group.queue) == 0, holders[at].age));
     let is_needed = |&at: &usize| {

@@ -17,7 +17,7 @@ const NAME_BYTES: usize = 63;
 /// How a queue chooses among its own jobs. Priorities come first under each, for one user under `Fair`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Discipline {
+pub enum QueueDiscipline {
     /// By arrival, and nothing overtakes.
     Fifo,
     /// In the site's own order, with backfill, to keep the quota full.
@@ -29,7 +29,7 @@ pub enum Discipline {
     Deadline,
 }
 
-impl std::fmt::Display for Discipline {
+impl std::fmt::Display for QueueDiscipline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
@@ -45,22 +45,28 @@ pub struct QueueRules {
     pub limit: u32,
     /// Whether it lends what it leaves idle.
     pub shareable: bool,
-    pub policy: Discipline,
+    pub policy: QueueDiscipline,
 }
 
 impl Default for QueueRules {
     fn default() -> Self {
-        Self { members: Vec::new(), quota: 0, limit: 100, shareable: true, policy: Discipline::default() }
+        Self {
+            members: Vec::new(),
+            quota: 0,
+            limit: 100,
+            shareable: true,
+            policy: QueueDiscipline::default(),
+        }
     }
 }
 
-/// By position in [`Rules`].
+/// By position in [`SharingRules`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId(pub(super) u8);
 
 /// The tasks that take turns as one. All are in the same group at a site without queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Group {
+pub struct TaskGroup {
     pub queue: QueueId,
     /// Zero unless the queue is fair.
     pub(super) user: u32,
@@ -71,7 +77,7 @@ pub struct Group {
     pub is_disk: bool,
 }
 
-impl Group {
+impl TaskGroup {
     /// The groups that differ only in class share a turn.
     pub(super) fn party(self) -> Party {
         (self.queue, Some((self.user, self.bidder)))
@@ -79,7 +85,7 @@ impl Group {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct SharingRules {
     /// By name, with [`DEFAULT`] and [`GUESTS`].
     queues: Vec<(String, QueueRules)>,
     /// How long a queue waits for its lent cores before it suspends their holders.
@@ -121,20 +127,20 @@ pub enum BadQueue {
     TooWide { queue: String, most: u32 },
 }
 
-impl Default for Rules {
+impl Default for SharingRules {
     fn default() -> Self {
         Self::new(BTreeMap::new(), Duration::from_secs(30)).expect("no queues are valid ones")
     }
 }
 
-impl Rules {
+impl SharingRules {
     pub fn new(mut queues: BTreeMap<String, QueueRules>, grace: Duration) -> Result<Self, BadRules> {
         let is_configured = !queues.is_empty();
         let given: u64 = queues.values().map(|queue| u64::from(queue.quota)).sum();
         let left = 100u64.checked_sub(given).ok_or(BadRules::OverFull(given))? as u32;
         queues.entry(DEFAULT.into()).or_insert(QueueRules { quota: left, ..QueueRules::default() });
         let guests = queues.entry(GUESTS.into()).or_default();
-        if !guests.members.is_empty() || guests.policy != Discipline::default() {
+        if !guests.members.is_empty() || guests.policy != QueueDiscipline::default() {
             return Err(BadRules::Guests);
         } else if queues.len() > QUEUES {
             return Err(BadRules::TooMany);
@@ -178,18 +184,18 @@ impl Rules {
     }
 
     /// A job whose queue has since been removed is in the default one.
-    pub fn group(&self, queue: Option<&str>, user: u32) -> Group {
+    pub fn group(&self, queue: Option<&str>, user: u32) -> TaskGroup {
         let queue = queue.and_then(|name| self.find(name)).or(self.find(DEFAULT)).unwrap_or_default();
-        let policy = if self.is_configured { self.get(queue).policy } else { Discipline::Capacity };
-        Group {
+        let policy = if self.is_configured { self.get(queue).policy } else { QueueDiscipline::Capacity };
+        TaskGroup {
             queue,
-            user: if policy == Discipline::Fair { user } else { 0 },
-            is_in_arrival_order: matches!(policy, Discipline::Fifo | Discipline::Deadline),
-            ..Group::default()
+            user: if policy == QueueDiscipline::Fair { user } else { 0 },
+            is_in_arrival_order: matches!(policy, QueueDiscipline::Fifo | QueueDiscipline::Deadline),
+            ..TaskGroup::default()
         }
     }
 
-    pub fn guests(&self) -> Group {
+    pub fn guests(&self) -> TaskGroup {
         self.group(Some(GUESTS), 0)
     }
 

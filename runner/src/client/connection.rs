@@ -11,9 +11,9 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use super::events::Reader;
-use super::{Error, Requests};
+use super::{KeeperError, Requests};
 use crate::protocol::{Hello, Request, VERSION};
-use crate::{Dirs, Snapshot, keeper, open_files, sandbox};
+use crate::{KeeperDirs, KeeperSnapshot, keeper, open_files, sandbox};
 
 /// Long enough for a keeper that was told to stop to end its jobs and go.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,15 +22,15 @@ const BATCH: usize = 256;
 
 pub(super) struct Connection {
     pub number: u32,
-    pub hello: Hello<Snapshot>,
+    pub hello: Hello<KeeperSnapshot>,
     pub requests: Requests,
     pub reader: Reader,
 }
 
 impl Connection {
     /// Adopts the keeper of this number, or starts one as `<exe> internal ...`.
-    pub async fn open(site: &Dirs, number: u32, exe: &Path) -> Result<Self, Error> {
-        let dirs = site.of_keeper(number).map_err(|error| Error::Startup(error.to_string()))?;
+    pub async fn open(site: &KeeperDirs, number: u32, exe: &Path) -> Result<Self, KeeperError> {
+        let dirs = site.of_keeper(number).map_err(|error| KeeperError::Startup(error.to_string()))?;
         let attempts = async {
             loop {
                 if let Some(connection) = Self::adopt(&dirs, number).await? {
@@ -44,10 +44,10 @@ impl Connection {
                 tokio::time::sleep(RETRY).await;
             }
         };
-        tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| Error::Silent)?
+        tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| KeeperError::Silent)?
     }
 
-    async fn adopt(dirs: &Dirs, number: u32) -> Result<Option<Self>, Error> {
+    async fn adopt(dirs: &KeeperDirs, number: u32) -> Result<Option<Self>, KeeperError> {
         let Ok(stream) = UnixStream::connect(dirs.socket()).await else { return Ok(None) };
         let (reader, writer) = stream.into_split();
         let (mut reader, mut line) = (BufReader::with_capacity(64 << 10, reader), Vec::new());
@@ -56,7 +56,7 @@ impl Connection {
         }
         let Hello::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&line)?;
         if version > VERSION {
-            return Err(Error::Newer(version));
+            return Err(KeeperError::Newer(version));
         }
         let hello = serde_json::from_slice(&line)?;
         let (requests, queue) = mpsc::unbounded_channel();
@@ -77,8 +77,8 @@ async fn forward(mut queue: mpsc::UnboundedReceiver<Request>, mut writer: OwnedW
 }
 
 /// Returns once the new keeper listens, or has found another in its place.
-async fn spawn_keeper(dirs: &Dirs, number: u32, exe: &Path) -> Result<(), Error> {
-    let failed = |source| Error::Spawn { exe: exe.to_owned(), source };
+async fn spawn_keeper(dirs: &KeeperDirs, number: u32, exe: &Path) -> Result<(), KeeperError> {
+    let failed = |source| KeeperError::Spawn { exe: exe.to_owned(), source };
     let mut child = Command::new(exe)
         .arg0("gridlb")
         .args(["internal", "keeper"])
@@ -101,5 +101,5 @@ async fn spawn_keeper(dirs: &Dirs, number: u32, exe: &Path) -> Result<(), Error>
         return Ok(());
     }
     let status = child.wait().await.map_err(failed)?;
-    Err(Error::Startup(if verdict.is_empty() { status.to_string() } else { verdict.trim().to_owned() }))
+    Err(KeeperError::Startup(if verdict.is_empty() { status.to_string() } else { verdict.trim().to_owned() }))
 }

@@ -7,26 +7,26 @@ use tokio::io::{BufReader, Lines};
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc::WeakUnboundedSender;
 
-use crate::Event;
+use crate::KeeperEvent;
 use crate::protocol::Request;
 
 pub(super) type Reader = Lines<BufReader<OwnedReadHalf>>;
 
 #[derive(Debug)]
-pub struct Events {
+pub struct KeeperEvents {
     pub(super) current: Reader,
     /// Each with its queue of requests, which is closed once the agent has no more use for that keeper.
     pub(super) older: Vec<(Reader, WeakUnboundedSender<Request>)>,
 }
 
-impl Events {
+impl KeeperEvents {
     /// Whether [`Self::next`] would return without waiting.
     pub fn is_ready(&mut self) -> bool {
         self.current.get_ref().buffer().contains(&b'\n')
     }
 
     /// `None` when a keeper is gone that is still needed: connect again. Cancel-safe.
-    pub async fn next(&mut self) -> Option<Event> {
+    pub async fn next(&mut self) -> Option<KeeperEvent> {
         let line = std::future::poll_fn(|context| self.poll_line(context)).await?;
         serde_json::from_str(&line).inspect_err(|error| tracing::warn!(%error, "the keeper broke off")).ok()
     }

@@ -14,7 +14,7 @@ use common::{Digest, SiteId};
 
 use super::manifest::Manifest;
 use super::tree::SYNCED_SINGLY;
-use crate::{Dirs, disk};
+use crate::{KeeperDirs, disk};
 
 /// Inputs never take the last of the disk, which the site needs for its store.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -22,24 +22,24 @@ const UNFINISHED: &str = "part";
 
 /// Every method blocks.
 #[derive(Clone, Debug)]
-pub struct Blobs {
+pub struct BlobStore {
     root: PathBuf,
 }
 
 /// A stored manifest, or what is left of one.
-pub struct Listed {
+pub struct ListedManifest {
     path: PathBuf,
     pub digest: Option<Digest>,
     pub unused_for: Duration,
 }
 
-impl Blobs {
-    pub fn new(dirs: &Dirs, origin: SiteId) -> Self {
+impl BlobStore {
+    pub fn new(dirs: &KeeperDirs, origin: SiteId) -> Self {
         Self { root: all(dirs).join(hex(Digest(origin.0))) }
     }
 
     /// The sites whose inputs are or were stored here.
-    pub fn origins(dirs: &Dirs) -> io::Result<Vec<SiteId>> {
+    pub fn origins(dirs: &KeeperDirs) -> io::Result<Vec<SiteId>> {
         Ok(children(&all(dirs))?.iter().filter_map(|path| named(path)).map(|name| SiteId(name.0)).collect())
     }
 
@@ -57,17 +57,17 @@ impl Blobs {
         rustix::fs::statvfs(&self.root).is_ok_and(|disk| disk.f_bavail < disk.f_blocks / 10)
     }
 
-    pub fn listed(&self) -> io::Result<Vec<Listed>> {
+    pub fn listed(&self) -> io::Result<Vec<ListedManifest>> {
         let describe = |path: PathBuf| {
             let used = path.metadata().and_then(|found| found.modified()).ok();
             let unused_for = used.and_then(|used| used.elapsed().ok()).unwrap_or_default();
-            Listed { digest: named(&path), unused_for, path }
+            ListedManifest { digest: named(&path), unused_for, path }
         };
         Ok(children(&self.root.join("lists"))?.into_iter().map(describe).collect())
     }
 
     /// Deletes all but these manifests and their files. Nothing may be added meanwhile.
-    pub fn retain(&self, keep: impl Fn(&Listed) -> bool) -> io::Result<()> {
+    pub fn retain(&self, keep: impl Fn(&ListedManifest) -> bool) -> io::Result<()> {
         let (mut wanted, mut doomed) = (HashSet::new(), Vec::new());
         for listed in self.listed()? {
             if keep(&listed) {
@@ -162,7 +162,7 @@ pub(super) fn from_hex(text: &str) -> Option<Digest> {
     blake3::Hash::from_hex(text).ok().map(|hash| Digest(hash.into()))
 }
 
-fn all(dirs: &Dirs) -> PathBuf {
+fn all(dirs: &KeeperDirs) -> PathBuf {
     dirs.state().join("inputs")
 }
 
@@ -187,6 +187,6 @@ mod tests {
 
     #[test]
     fn a_file_system_that_counts_no_blocks_is_not_taken_for_full() {
-        assert!(Blobs { root: "/proc".into() }.check_room(1 << 20).is_ok());
+        assert!(BlobStore { root: "/proc".into() }.check_room(1 << 20).is_ok());
     }
 }

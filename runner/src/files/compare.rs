@@ -6,40 +6,40 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use common::{Digest, SiteId, Wall};
+use common::{Digest, SiteId, WallTime};
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use super::manifest::{Content, Entry, plain};
 use super::pour::hash;
-use super::sources::{self, Selection, Source};
+use super::sources::{self, InputSelection, InputSource};
 use super::tree::attributes::Attributes;
 use super::tree::{self, Node};
-use crate::{Account, Dirs};
+use crate::{Account, KeeperDirs};
 
 /// The comparison stops once it has found this many changes.
 pub const LISTED_CHANGES: usize = 5;
 
 /// Inputs as they were stored.
-pub struct Baseline {
+pub struct InputBaseline {
     pub manifest: Digest,
     /// They were read no earlier than this.
-    pub since: Wall,
+    pub since: WallTime,
     /// The names of those that have no source to be compared with.
     pub inline: Vec<PathBuf>,
 }
 
 /// Blocks, and says in a phrase what has become of each file or link that differs. Folders count only by what they hold.
 pub fn changed_inputs(
-    dirs: &Dirs,
+    dirs: &KeeperDirs,
     site: SiteId,
     account: Option<&Account>,
-    baseline: &Baseline,
-    selection: Selection<'_>,
+    baseline: &InputBaseline,
+    selection: InputSelection<'_>,
 ) -> io::Result<Vec<String>> {
-    let manifest = Blobs::new(dirs, site).manifest(baseline.manifest)?;
+    let manifest = BlobStore::new(dirs, site).manifest(baseline.manifest)?;
     let mut seen: BTreeSet<_> = baseline.inline.iter().map(|name| plain(name)).collect();
     let mut changes = Vec::new();
-    let mut compare = |source: Source, node: Node| {
+    let mut compare = |source: InputSource, node: Node| {
         let name = plain(&source.name);
         let change = match (node, manifest.entries().get(&name)) {
             (Node::Dir(_) | Node::Other, _) => return Ok(()),
@@ -70,7 +70,12 @@ pub fn changed_inputs(
 }
 
 /// Blocks, and reads a plain file under the rules for an input. One of over `limit` bytes is an error.
-pub fn read_source(dirs: &Dirs, account: Option<&Account>, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+pub fn read_source(
+    dirs: &KeeperDirs,
+    account: Option<&Account>,
+    path: &Path,
+    limit: usize,
+) -> io::Result<Vec<u8>> {
     Account::act(account, || {
         let pinned = sources::follow(path, dirs.state())?;
         if !pinned.metadata()?.is_file() {
@@ -82,7 +87,7 @@ pub fn read_source(dirs: &Dirs, account: Option<&Account>, path: &Path, limit: u
     })?
 }
 
-fn is_same(file: &File, stored: &Content, since: Wall) -> io::Result<bool> {
+fn is_same(file: &File, stored: &Content, since: WallTime) -> io::Result<bool> {
     let metadata = file.metadata()?;
     let Attributes { mode, modified } = Attributes::of(&metadata);
     if metadata.len() != stored.size || mode | 0o400 != stored.mode {

@@ -9,13 +9,13 @@ use common::Digest;
 use common::limits::MANIFEST_BYTES;
 use serde::{Deserialize, Serialize};
 
-use super::blobs::{Blobs, publish, unfinished};
+use super::blobs::{BlobStore, publish, unfinished};
 use super::manifest::{Content, Manifest, invalid};
 use super::pour::{Zeros, hash, pour, send};
 
 /// A file that this site lacks.
 #[derive(Clone, Copy, Debug)]
-pub struct Missing {
+pub struct MissingFile {
     pub digest: Digest,
     pub size: u64,
     position: u32,
@@ -24,13 +24,13 @@ pub struct Missing {
 
 /// The rest of a file. Its place in the manifest names it, so nothing else can be asked for.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Want {
+pub struct FileRequest {
     position: u32,
     from: u64,
 }
 
 /// The origin's half. `skip` counts the bytes that an earlier try has delivered.
-impl Blobs {
+impl BlobStore {
     pub fn send_manifest(&self, manifest: Digest, skip: u64, out: &mut impl Write) -> io::Result<()> {
         let list = File::open(self.list(manifest))?;
         send(&list, skip, list.metadata()?.len(), out)
@@ -39,7 +39,7 @@ impl Blobs {
     pub fn send(
         &self,
         manifest: Digest,
-        wants: &[Want],
+        wants: &[FileRequest],
         mut skip: u64,
         out: &mut impl Write,
     ) -> io::Result<()> {
@@ -57,7 +57,7 @@ impl Blobs {
 }
 
 /// The receiver's half. Only one caller at a time may work on a given manifest or file.
-impl Blobs {
+impl BlobStore {
     /// How much of a manifest has come already.
     pub fn begin(&self, manifest: Digest) -> io::Result<u64> {
         self.prepare()?;
@@ -72,7 +72,7 @@ impl Blobs {
         &self,
         manifest: Digest,
         input: impl BufRead,
-    ) -> io::Result<Option<Vec<Missing>>> {
+    ) -> io::Result<Option<Vec<MissingFile>>> {
         let list = self.list(manifest);
         // With room for the header.
         let most = (MANIFEST_BYTES as u64 + 64).saturating_sub(length(&list));
@@ -83,7 +83,7 @@ impl Blobs {
         let mut missing: Vec<_> = (0..)
             .zip(files.files())
             .filter(|(_, file)| seen.insert(file.digest) && !self.has(file.digest))
-            .map(|(position, file)| Missing {
+            .map(|(position, file)| MissingFile {
                 digest: file.digest,
                 size: file.size,
                 position,
@@ -96,12 +96,12 @@ impl Blobs {
         Ok(Some(missing))
     }
 
-    pub fn want(&self, file: &Missing) -> Want {
-        Want { position: file.position, from: length(&self.blob(file.digest)).min(file.size) }
+    pub fn want(&self, file: &MissingFile) -> FileRequest {
+        FileRequest { position: file.position, from: length(&self.blob(file.digest)).min(file.size) }
     }
 
     /// Takes what was wanted of each file. Returns those whose earlier part was damaged, and has been dropped.
-    pub fn receive(&self, files: &[Missing], mut input: impl BufRead) -> io::Result<Vec<Missing>> {
+    pub fn receive(&self, files: &[MissingFile], mut input: impl BufRead) -> io::Result<Vec<MissingFile>> {
         let (mut whole, mut damaged) = (Vec::new(), Vec::new());
         for file in files {
             let blob = self.blob(file.digest);

@@ -16,7 +16,7 @@ use super::pour::send;
 use super::tree::attributes::Attributes;
 use super::tree::holes;
 use super::tree::{self, Node};
-use crate::Dirs;
+use crate::KeeperDirs;
 
 pub(super) const BLOCK_BYTES: u64 = 512;
 
@@ -26,7 +26,7 @@ type Archive<W> = Builder<Valve<W>>;
 /// Holes, hard links and exact times are written as GNU tar writes them.
 /// Fails with [`ErrorKind::NotFound`] if the run has no files here.
 /// The stream is the same each time, so a broken one resumes by leaving out its first `skip` bytes.
-pub fn pack(dirs: &Dirs, run: RunId, skip: u64, out: impl Write) -> io::Result<()> {
+pub fn pack(dirs: &KeeperDirs, run: RunId, skip: u64, out: impl Write) -> io::Result<()> {
     let [spooled, kept] = dirs.results(run);
     let root = match tree::open_dir(CWD, spooled) {
         Err(error) if error.kind() == ErrorKind::NotFound => tree::open_dir(CWD, kept)?,

@@ -10,27 +10,27 @@ use std::thread;
 
 use common::{Digest, SiteId};
 
-use super::blobs::{Blobs, publish};
+use super::blobs::{BlobStore, publish};
 use super::manifest::{Content, Entry, Manifest, invalid, plain};
 use super::pour::{BUFFER_BYTES, Zeros, buffered, pour};
-use super::sources::{self, Selection, Source};
+use super::sources::{self, InputSelection, InputSource};
 use super::tree::Node;
 use super::tree::attributes::Attributes;
 use super::tree::holes;
-use crate::{Account, Dirs};
+use crate::{Account, KeeperDirs};
 
 /// Files that are open, and wait to be stored.
 const AHEAD: usize = 16;
 
 /// Inputs that are stored already.
-pub struct Base {
+pub struct StoredInputs {
     pub manifest: Digest,
     /// The files to keep of them, by name. By default, all are kept.
     pub only: Option<Vec<PathBuf>>,
 }
 
-impl Base {
-    fn read(self, blobs: &Blobs) -> io::Result<Manifest> {
+impl StoredInputs {
+    fn read(self, blobs: &BlobStore) -> io::Result<Manifest> {
         let all = blobs.manifest(self.manifest)?;
         let Some(names) = self.only else { return Ok(all) };
         let mut kept = Manifest::default();
@@ -46,13 +46,13 @@ impl Base {
 /// Blocks until the inputs are on disk. Returns the manifest of these and of all in `base`, and the bytes
 /// that a site without any of them would fetch.
 pub fn snapshot(
-    dirs: &Dirs,
+    dirs: &KeeperDirs,
     site: SiteId,
     account: Option<&Account>,
-    base: Option<Base>,
-    selection: Selection<'_>,
+    base: Option<StoredInputs>,
+    selection: InputSelection<'_>,
 ) -> io::Result<(Digest, u64)> {
-    let blobs = Blobs::new(dirs, site);
+    let blobs = BlobStore::new(dirs, site);
     blobs.prepare()?;
     let mut manifest = base.map(|base| base.read(&blobs)).transpose()?.unwrap_or_default();
     let list = blobs.draft_list();
@@ -87,14 +87,14 @@ pub fn snapshot(
 
 /// Content that the store does not have yet. It is deleted if the snapshot fails.
 struct Drafts<'a> {
-    blobs: &'a Blobs,
+    blobs: &'a BlobStore,
     new: HashMap<Digest, PathBuf>,
     /// The files met so far that have several names, by device and inode.
     linked: HashMap<(u64, u64), Content>,
 }
 
 impl Drafts<'_> {
-    fn add(&mut self, manifest: &mut Manifest, source: &Source, node: Node) -> io::Result<()> {
+    fn add(&mut self, manifest: &mut Manifest, source: &InputSource, node: Node) -> io::Result<()> {
         let failed = |error| {
             if crate::is_shortage(&error) {
                 return error;

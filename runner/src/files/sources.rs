@@ -11,27 +11,27 @@ use super::manifest::{clash, invalid, plain, stays_inside};
 use super::tree::{self, Node};
 
 /// A file or folder, and its path in the job's directory.
-pub struct Source {
+pub struct InputSource {
     pub path: PathBuf,
     pub name: PathBuf,
 }
 
 /// The files and folders to read.
 #[derive(Clone, Copy)]
-pub struct Selection<'a> {
-    pub sources: &'a [Source],
+pub struct InputSelection<'a> {
+    pub sources: &'a [InputSource],
     /// Whether to leave out a folder that lies within a source. It is asked with and without the links in its path.
     pub leaves_out: &'a (dyn Fn(&Path) -> bool + Sync),
 }
 
 /// Gives `found` each directory, file and link, until it fails.
 pub(super) fn find(
-    Selection { sources, leaves_out }: Selection<'_>,
+    InputSelection { sources, leaves_out }: InputSelection<'_>,
     state: &Path,
-    found: &mut dyn FnMut(Source, Node) -> io::Result<()>,
+    found: &mut dyn FnMut(InputSource, Node) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut named = BTreeMap::new();
-    for Source { path, name } in sources {
+    for InputSource { path, name } in sources {
         if named.insert(plain(name), path).is_some_and(|other| other != path) {
             return Err(clash(name));
         }
@@ -49,7 +49,7 @@ pub(super) fn find(
                 break;
             }
             if let Ok(dir) = File::open(path) {
-                (search.found)(Source { path: path.into(), name: name.into() }, Node::Dir(dir))?;
+                (search.found)(InputSource { path: path.into(), name: name.into() }, Node::Dir(dir))?;
             }
         }
     }
@@ -60,7 +60,7 @@ struct Search<'a> {
     named: &'a BTreeMap<PathBuf, &'a PathBuf>,
     state: (u64, u64),
     leaves_out: &'a dyn Fn(&Path) -> bool,
-    found: &'a mut dyn FnMut(Source, Node) -> io::Result<()>,
+    found: &'a mut dyn FnMut(InputSource, Node) -> io::Result<()>,
 }
 
 impl Search<'_> {
@@ -68,7 +68,7 @@ impl Search<'_> {
     fn visit(&mut self, pinned: &File, path: &Path, name: &Path, depth: usize) -> io::Result<()> {
         let failed = |error| unreadable(path, error);
         let refuse = |why: &str| Err(invalid(format!("the input {} {why}", path.display())));
-        let source = || Source { path: path.into(), name: name.into() };
+        let source = || InputSource { path: path.into(), name: name.into() };
         let open = || File::open(tree::path_of(pinned)).map_err(failed);
         let metadata = pinned.metadata().map_err(failed)?;
         if metadata.is_file() {

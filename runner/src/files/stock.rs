@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use common::Digest;
 use rustix::fs::{AtFlags, CWD, StatxFlags, fstatfs, linkat, statx, symlinkat};
 
-use super::blobs::Blobs;
+use super::blobs::BlobStore;
 use super::manifest::{Content, Entry, Manifest, invalid};
 use super::pour::hash;
 use super::tree::attributes::{Attributes, set_mode};
@@ -62,7 +62,7 @@ impl Stock {
     /// Fills the empty directory `work`. Gives up with an error once `stopped`.
     /// A folder whose mode is not known gets `folder_mode`.
     pub fn lay(
-        blobs: &Blobs,
+        blobs: &BlobStore,
         manifest: Digest,
         work: &Path,
         owner: Option<(u32, u32)>,
@@ -122,7 +122,7 @@ impl Stock {
     }
 
     /// Inputs that another process laid, which only their content, mode and time can tell from changed ones.
-    pub fn recall(blobs: &Blobs, manifest: Digest) -> io::Result<Self> {
+    pub fn recall(blobs: &BlobStore, manifest: Digest) -> io::Result<Self> {
         Ok(Self { manifest: blobs.manifest(manifest)?, ..Self::default() })
     }
 
@@ -188,7 +188,7 @@ fn link(root: &File, first: &Path, dir: &File, name: &OsStr) -> io::Result<()> {
 
 /// Between files, `io::copy` stays in the kernel, which shares the blocks where it can.
 fn copy(
-    blobs: &Blobs,
+    blobs: &BlobStore,
     content: &Content,
     dir: &File,
     name: &OsStr,

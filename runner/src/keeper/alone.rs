@@ -13,7 +13,7 @@ use rustix::process;
 use super::run::{self, Bench};
 use super::watch::Stop;
 use crate::sys::Spawner;
-use crate::{Dirs, Launch};
+use crate::{KeeperDirs, Launch};
 
 /// How often a start is tried on a node that is short of something, and the pause between two tries.
 const TRIES: u32 = 12;
@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 
 /// The run ends as `interrupted` if `terminate` turns readable first.
 pub(crate) fn run_alone(
-    dirs: Dirs,
+    dirs: KeeperDirs,
     launch: &Launch,
     terminate: &OwnedFd,
     interrupted: Exit,

@@ -17,7 +17,7 @@ use rustix::fs::{OFlags, fcntl_setfl, syncfs};
 use rustix::io::ioctl_fionread;
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::{Account, Dirs, Launch, RESERVE_BYTES, Redirect, disk};
+use crate::{Account, KeeperDirs, Launch, RESERVE_BYTES, Redirect, disk};
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// A pause after each full chunk that is thrown away, so that `yes` costs little CPU.
@@ -53,7 +53,7 @@ pub(super) struct Capture {
 impl Capture {
     /// Also returns the end that the job writes to.
     pub fn new(
-        dirs: &Dirs,
+        dirs: &KeeperDirs,
         launch: &Launch,
         channel: Channel,
         account: Option<&Account>,
@@ -191,7 +191,7 @@ impl Capture {
     }
 
     /// The output will not go inline, so the file must take all of it.
-    pub fn require_file(&mut self, dirs: &Dirs) {
+    pub fn require_file(&mut self, dirs: &KeeperDirs) {
         // The run's own files may be what fills the disk, and short output is where it says so.
         if self.copy.take().is_some() && !self.unwritten.is_empty() {
             dirs.make_room_for_results();
@@ -232,7 +232,7 @@ pub(super) fn take_inline([stdout, stderr]: &mut [Capture; 2]) -> Option<Output>
 }
 
 /// Puts the files and their names on disk.
-pub(super) fn make_durable(dirs: &Dirs, channels: &mut [Capture; 2]) {
+pub(super) fn make_durable(dirs: &KeeperDirs, channels: &mut [Capture; 2]) {
     channels.iter_mut().for_each(Capture::sync);
     if File::open(dirs.spool()).and_then(|dir| dir.sync_all()).is_ok() {
         return;
@@ -263,7 +263,7 @@ pub(super) fn redirect_losses(redirect: &Redirect, dir: &Path, account: Option<&
 }
 
 /// What a run had printed when its keeper died.
-pub(super) fn salvage(dirs: &Dirs, run: RunId, files: bool) -> Output {
+pub(super) fn salvage(dirs: &KeeperDirs, run: RunId, files: bool) -> Output {
     let paths = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
     let read = |path: &PathBuf| match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

@@ -16,7 +16,7 @@ use super::scratch;
 use super::shortage::Shortage;
 use super::watch::Stop;
 use crate::sys::Spawner;
-use crate::{Dirs, Launch};
+use crate::{KeeperDirs, Launch};
 
 /// How long a thread waits for another run before it ends.
 const LINGER: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ struct Shared {
 }
 
 impl Workshop {
-    pub fn new(dirs: Dirs, desk: Desk) -> io::Result<Arc<Self>> {
+    pub fn new(dirs: KeeperDirs, desk: Desk) -> io::Result<Arc<Self>> {
         let ((discards, doomed), own) = (mpsc::channel(), dirs.clone());
         let janitor = thread::Builder::new()
             .spawn(move || doomed.iter().for_each(|run| scratch::discard(&own, run)))?;

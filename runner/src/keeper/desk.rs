@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::{Exit, Outcome, Resources, RunId, Wall};
+use common::{Exit, Outcome, Resources, RunId, WallTime};
 
 use super::held::{Held, RETRY, Wait};
 use super::journal::Journal;
@@ -13,7 +13,7 @@ use super::shortage::{DiskCheck, Shortage};
 use super::wall_now;
 use super::watch::Stop;
 use crate::protocol::{Hello, VERSION};
-use crate::{Dirs, Event, Launch};
+use crate::{KeeperDirs, KeeperEvent, Launch};
 
 /// While enough runs are queued, news gathers for this long, so that the agent wakes and writes once for all of it.
 const GATHER: Duration = Duration::from_millis(50);
@@ -31,7 +31,7 @@ pub(super) struct Desk {
     used: Resources,
     /// Live runs that no thread has taken yet.
     pub ready: VecDeque<(Launch, Arc<Stop>)>,
-    news: Vec<Event>,
+    news: Vec<KeeperEvent>,
     tell_at: Option<Instant>,
     /// When a journal that is behind is tried again.
     retry_at: Option<Instant>,
@@ -53,7 +53,7 @@ struct Live {
 }
 
 impl Desk {
-    pub fn new(dirs: Dirs, journal: Journal, binary: String) -> Self {
+    pub fn new(dirs: KeeperDirs, journal: Journal, binary: String) -> Self {
         let (held, is_held, live, used, ready, news, tell_at, retry_at) = Default::default();
         Self {
             disks: DiskCheck::new(dirs),
@@ -140,7 +140,7 @@ impl Desk {
         self.journal.forget(run);
         if self.agent.is_some() {
             let mut held = Held { launch, wait: live.wait };
-            self.news.extend(held.back_off(shortage).map(|cause| Event::Short(run, cause)));
+            self.news.extend(held.back_off(shortage).map(|cause| KeeperEvent::Short(run, cause)));
             self.is_held.insert(run);
             self.held.push_front(held);
             self.has_new_pause = true;
@@ -160,21 +160,23 @@ impl Desk {
         self.live.values().for_each(|live| live.stop.request(exit.clone()));
     }
 
-    pub fn started(&mut self, run: RunId, since: Wall) {
+    pub fn started(&mut self, run: RunId, since: WallTime) {
         if self.live.get(&run).is_some_and(|live| !live.announced) {
-            self.news.push(Event::Started(run, since));
+            self.news.push(KeeperEvent::Started(run, since));
         }
     }
 
     pub fn end(&mut self, run: RunId, outcome: Outcome) {
         self.used = self.used - self.live.remove(&run).map(|live| live.held).unwrap_or_default();
         self.journal.ended(run, outcome.clone());
-        if let Some(at) =
-            self.news.iter().rposition(|event| matches!(event, Event::Started(other, _) if *other == run))
+        if let Some(at) = self
+            .news
+            .iter()
+            .rposition(|event| matches!(event, KeeperEvent::Started(other, _) if *other == run))
         {
             self.news.remove(at);
         }
-        self.news.push(Event::Ended(run, outcome));
+        self.news.push(KeeperEvent::Ended(run, outcome));
     }
 
     /// When [`Self::tick`] or [`Self::settle`] next has something to do.
@@ -236,7 +238,7 @@ impl Desk {
                     self.live.insert(run, Live { stop, size, held: size, announced, is_withdrawn, wait });
                 }
                 Err(cause) => {
-                    self.news.extend(held.pause(cause).map(|cause| Event::Short(run, cause)));
+                    self.news.extend(held.pause(cause).map(|cause| KeeperEvent::Short(run, cause)));
                     self.held.insert(at, held);
                     self.has_new_pause = true;
                 }

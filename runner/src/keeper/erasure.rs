@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use common::{Exit, Outcome, Output};
 
 use super::journal::Line;
-use crate::Dirs;
+use crate::KeeperDirs;
 
 /// The rewrite comes once no such run has been forgotten for this long, and no later than [`LATEST`] after the first.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -47,7 +47,7 @@ pub(super) fn is_private(outcome: &Outcome) -> bool {
 }
 
 /// Blocks until the site's keepers have erased the runs that they have forgotten so far, or until they should have.
-pub fn await_erasure(dirs: &Dirs) {
+pub fn await_erasure(dirs: &KeeperDirs) {
     let deadline = Instant::now() + LATEST + PAUSE;
     for path in dirs.journals() {
         let Ok(journal) = File::open(&path) else { continue };

@@ -11,13 +11,13 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use common::{Outcome, RunId, Wall};
+use common::{Outcome, RunId, WallTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::erasure::{Erasure, is_private};
 use super::procs::Process;
-use crate::Snapshot;
+use crate::KeeperSnapshot;
 use crate::protocol::push_line;
 
 /// How much the file may grow, beyond doubling, before it is written afresh.
@@ -25,14 +25,18 @@ const SLACK_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) enum State {
-    Live { since: Wall, process: Option<Process> },
+    Live { since: WallTime, process: Option<Process> },
     Ended(Outcome),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Line<'a> {
-    Opened { lineage: Uuid, boot: Option<Uuid> },
-    Intent(RunId, Wall),
+    Opened {
+        #[serde(rename = "lineage")]
+        journal_id: Uuid,
+        boot: Option<Uuid>,
+    },
+    Intent(RunId, WallTime),
     Spawned(RunId, Process),
     Ended(RunId, Cow<'a, Outcome>),
     Forgotten(RunId),
@@ -41,7 +45,7 @@ pub(super) enum Line<'a> {
 
 pub(super) struct Journal {
     path: PathBuf,
-    lineage: Uuid,
+    journal_id: Uuid,
     boot: Option<Uuid>,
     runs: BTreeMap<RunId, State>,
     /// `None` while the file is behind the table.
@@ -63,7 +67,7 @@ impl Journal {
         let boot = crate::boot_id();
         let mut journal = Self {
             path,
-            lineage: Uuid::new_v4(),
+            journal_id: Uuid::new_v4(),
             boot,
             runs: BTreeMap::new(),
             file: None,
@@ -76,8 +80,8 @@ impl Journal {
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             closed = false;
             match serde_json::from_slice(line) {
-                Ok(Line::Opened { lineage, boot }) => {
-                    (previous, same_boot) = (Some(lineage), boot.is_some() && boot == journal.boot);
+                Ok(Line::Opened { journal_id, boot }) => {
+                    (previous, same_boot) = (Some(journal_id), boot.is_some() && boot == journal.boot);
                 }
                 Ok(Line::Closed) => closed = true,
                 // After a reboot, the same id and start time can belong to anything.
@@ -86,7 +90,8 @@ impl Journal {
                 Err(_) => intact = false,
             }
         }
-        journal.lineage = previous.filter(|_| intact && (same_boot || closed)).unwrap_or(journal.lineage);
+        journal.journal_id =
+            previous.filter(|_| intact && (same_boot || closed)).unwrap_or(journal.journal_id);
         Ok(journal)
     }
 
@@ -94,8 +99,8 @@ impl Journal {
         &self.runs
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = Snapshot { lineage: self.lineage, ..Snapshot::default() };
+    pub fn snapshot(&self) -> KeeperSnapshot {
+        let mut snapshot = KeeperSnapshot { journal_id: self.journal_id, ..KeeperSnapshot::default() };
         for (&run, state) in &self.runs {
             match state {
                 State::Live { since, .. } => snapshot.running.push((run, *since)),
@@ -106,7 +111,7 @@ impl Journal {
     }
 
     /// The run may start only if this succeeds. If not, it stays unknown.
-    pub fn intend(&mut self, run: RunId, since: Wall) -> io::Result<()> {
+    pub fn intend(&mut self, run: RunId, since: WallTime) -> io::Result<()> {
         self.catch_up()?;
         push_line(&mut self.unwritten, &Line::Intent(run, since))?;
         self.flush()?;
@@ -186,7 +191,7 @@ impl Journal {
 
     fn rewrite(&mut self, closed: bool) -> io::Result<()> {
         let mut bytes = Vec::new();
-        push_line(&mut bytes, &Line::Opened { lineage: self.lineage, boot: self.boot })?;
+        push_line(&mut bytes, &Line::Opened { journal_id: self.journal_id, boot: self.boot })?;
         for (&run, state) in &self.runs {
             match state {
                 State::Ended(outcome) => push_line(&mut bytes, &Line::Ended(run, Cow::Borrowed(outcome)))?,

@@ -30,11 +30,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use common::{Exit, Outcome, RunId, Wall};
+use common::{Exit, Outcome, RunId, WallTime};
 use rustix::process;
 
 pub use self::scratch::jobs_dir;
-use crate::{Dirs, open_files, sys};
+use crate::{KeeperDirs, open_files, sys};
 pub(crate) use alone::run_alone;
 pub use erasure::await_erasure;
 pub use procs::is_job;
@@ -71,7 +71,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     open_files::raise_open_files();
 
     let number = std::env::var(NUMBER).ok().and_then(|number| number.parse().ok()).unwrap_or(0);
-    let dirs = Dirs::new(state_dir).map_err(io::Error::other)?.of_keeper(number)?;
+    let dirs = KeeperDirs::new(state_dir).map_err(io::Error::other)?.of_keeper(number)?;
     std::env::set_current_dir("/")?;
     let lock = File::options().create(true).append(true).open(dirs.lock())?;
     match lock.try_lock() {
@@ -80,7 +80,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     }
     let _ = fs::remove_file(dirs.socket());
     let listener = UnixListener::bind(dirs.socket()).or_else(|_| {
-        Dirs::make_room(dirs.state());
+        KeeperDirs::make_room(dirs.state());
         UnixListener::bind(dirs.socket())
     })?;
     let server = Server::recover(dirs, listener, terminate)?;
@@ -98,13 +98,13 @@ fn report_ready() -> io::Result<()> {
 }
 
 /// The outcome of a run whose keeper has died, with what it had printed and made by then.
-pub(crate) fn salvage(dirs: &Dirs, run: RunId, started: Wall, exit: Exit) -> Outcome {
+pub(crate) fn salvage(dirs: &KeeperDirs, run: RunId, started: WallTime, exit: Exit) -> Outcome {
     let scratch::Kept { files, notes } = scratch::salvage(dirs, run);
     let output = capture::salvage(dirs, run, files);
     Outcome { started: Some(started), output, notes, ..Outcome::bare(exit) }
 }
 
-pub(crate) fn wall_now() -> Wall {
+pub(crate) fn wall_now() -> WallTime {
     SystemTime::now().into()
 }
 

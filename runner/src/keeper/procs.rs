@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::activity::InputPipe;
 pub(super) use self::helpers::see_off;
 pub(super) use self::reaper::{Leftover, Reaper};
-use crate::Dirs;
+use crate::KeeperDirs;
 
 /// A variable that marks a run's processes, for when its main process has died.
 pub(super) const TAG: &str = "GRIDLB_RUN_TAG";
@@ -99,7 +99,7 @@ impl Process {
 }
 
 /// The value of [`TAG`]. A copy of a state directory has the same runs, but not the same processes.
-pub(super) fn tag(dirs: &Dirs, run: RunId) -> String {
+pub(super) fn tag(dirs: &KeeperDirs, run: RunId) -> String {
     format!("{run}-{}", dirs.fingerprint())
 }
 
@@ -139,7 +139,7 @@ pub(super) fn family(root: Pid) -> Vec<i32> {
 }
 
 /// Whether a process descends from this site's keeper. `None` if it cannot be seen from here.
-pub fn is_job(dirs: &Dirs, pid: i32) -> Option<bool> {
+pub fn is_job(dirs: &KeeperDirs, pid: i32) -> Option<bool> {
     let arguments = [b"\0keeper\0", dirs.state().as_os_str().as_encoded_bytes(), b"\0"].concat();
     let mut ancestors = std::iter::successors(Some(Stat::read(pid)?), |stat| Stat::read(stat.parent));
     let command = |stat: Stat| fs::read(format!("/proc/{}/cmdline", stat.process.pid)).unwrap_or_default();

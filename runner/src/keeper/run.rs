@@ -6,7 +6,7 @@ mod outage;
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use common::{Channel, Exit, Note, Outcome, Place, Usage, Wall};
+use common::{Channel, Exit, Note, Outcome, Place, Usage, WallTime};
 
 use self::feeder::Feeder;
 use super::capture::{self, Capture};
@@ -17,17 +17,17 @@ use super::watch::{Stop, Watch};
 use super::{command, wall_now};
 use crate::sandbox::Reach;
 use crate::sys::Spawner;
-use crate::{Account, Dirs, Launch, disk, process_state, sandbox};
+use crate::{Account, KeeperDirs, Launch, disk, process_state, sandbox};
 
 /// What carrying out runs takes.
 pub(super) struct Bench {
-    pub dirs: Dirs,
+    pub dirs: KeeperDirs,
     pub scratch: Scratch,
     pub reaper: Reaper,
 }
 
 impl Bench {
-    pub fn new(dirs: Dirs) -> Self {
+    pub fn new(dirs: KeeperDirs) -> Self {
         Self { scratch: Scratch::new(dirs.clone()), dirs, reaper: Reaper::new() }
     }
 }
@@ -38,7 +38,7 @@ pub(super) fn carry_out(
     launch: &Launch,
     stop: &Stop,
     spawner: &mut Spawner,
-    on_start: impl FnOnce(Wall, Option<Process>),
+    on_start: impl FnOnce(WallTime, Option<Process>),
 ) -> (Result<Outcome, Shortage>, Option<Slot>) {
     let not_started = |error| match error {
         StartError::Failed(cause) => Ok(Outcome::bare(Exit::NotStarted(cause))),
@@ -87,7 +87,7 @@ fn execute(
     mut slot: Option<&mut Slot>,
     stop: &Stop,
     spawner: &mut Spawner,
-    on_start: impl FnOnce(Wall, Option<Process>),
+    on_start: impl FnOnce(WallTime, Option<Process>),
 ) -> Result<Outcome, StartError> {
     let capture = |channel| {
         Capture::new(&bench.dirs, launch, channel, account)

@@ -18,7 +18,7 @@ use super::link::Link;
 use super::{procs, scratch};
 use crate::disk::is_full;
 use crate::protocol::{Request, identify};
-use crate::{Dirs, Launch};
+use crate::{KeeperDirs, Launch};
 
 /// How long a new keeper waits for the agent that started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ pub(super) struct Server {
 
 impl Server {
     /// Ends what a dead keeper left running.
-    pub fn recover(dirs: Dirs, listener: UnixListener, terminate: OwnedFd) -> io::Result<Self> {
+    pub fn recover(dirs: KeeperDirs, listener: UnixListener, terminate: OwnedFd) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut journal = Journal::load(dirs.journal())?;
         let orphans: Vec<_> = (journal.runs().iter())

@@ -11,8 +11,8 @@ use rustix::fs::statvfs;
 use rustix::io::Errno;
 
 use super::held::Held;
-use crate::files::Blobs;
-use crate::{Dirs, Launch, RESERVE_BYTES, disk};
+use crate::files::BlobStore;
+use crate::{KeeperDirs, Launch, RESERVE_BYTES, disk};
 
 /// How long a disk for jobs' directories that had room is taken to have it still.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -47,7 +47,7 @@ impl StartError {
     }
 
     /// For inputs that could not be copied into the job's directory.
-    pub fn of_inputs(dirs: &Dirs, launch: &Launch, error: io::Error) -> Self {
+    pub fn of_inputs(dirs: &KeeperDirs, launch: &Launch, error: io::Error) -> Self {
         let needed_bytes = match launch.spec.inputs {
             Some(inputs) if error.kind() == ErrorKind::StorageFull => stored_bytes(dirs, launch, inputs).ok(),
             _ => None,
@@ -69,8 +69,8 @@ impl StartError {
 }
 
 /// What a copy of the inputs takes, which for sparse files is less than their length.
-fn stored_bytes(dirs: &Dirs, launch: &Launch, inputs: Digest) -> io::Result<u64> {
-    let (blobs, mut bytes) = (Blobs::new(dirs, launch.run.origin), 0u64);
+fn stored_bytes(dirs: &KeeperDirs, launch: &Launch, inputs: Digest) -> io::Result<u64> {
+    let (blobs, mut bytes) = (BlobStore::new(dirs, launch.run.origin), 0u64);
     for file in blobs.manifest(inputs)?.files() {
         let stored = blobs.blob(file.digest).metadata()?.blocks().saturating_mul(512);
         bytes = bytes.saturating_add(stored.min(file.size));
@@ -97,12 +97,12 @@ pub fn is_shortage(error: &io::Error) -> bool {
 
 /// Looks at the disks before a start. A job that began on a full one would only fail.
 pub(super) struct DiskCheck {
-    dirs: Dirs,
+    dirs: KeeperDirs,
     had_room_at: Option<Instant>,
 }
 
 impl DiskCheck {
-    pub fn new(dirs: Dirs) -> Self {
+    pub fn new(dirs: KeeperDirs) -> Self {
         Self { dirs, had_room_at: None }
     }
 

@@ -13,7 +13,7 @@ use super::bell::Bell;
 use super::capture::{self, Capture};
 use super::memory::Gauge;
 use super::procs::{self, Leftover, Process, Reaper};
-use crate::Dirs;
+use crate::KeeperDirs;
 use crate::sys::{self, Child, Reaped, Starting};
 
 /// From TERM to KILL.
@@ -235,7 +235,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Output that does not go inline is on disk afterwards, or is known lost.
-    pub fn conclude_output(&mut self, dirs: &Dirs, stop: &Stop, files: bool) -> Output {
+    pub fn conclude_output(&mut self, dirs: &KeeperDirs, stop: &Stop, files: bool) -> Output {
         if !files && let Some(inline) = capture::take_inline(&mut self.channels) {
             return inline;
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::{Confinement, Dirs, account, check_mounts};
+use crate::{Confinement, KeeperDirs, account, check_mounts};
 
 /// Links among these are followed: `resolv.conf` often leads into `/run`.
 pub(crate) const SYSTEM_PATHS: [&str; 15] = [
@@ -43,7 +43,7 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub fn new(dirs: &Dirs, confinement: &Confinement) -> Self {
+    pub fn new(dirs: &KeeperDirs, confinement: &Confinement) -> Self {
         let mut secret = resolved(dirs.scratches());
         secret.push(dirs.state().to_owned());
         // A guest could swap a shared path that lies inside another for a link to anywhere.

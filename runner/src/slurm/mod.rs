@@ -27,11 +27,11 @@ use shepherd::{Input, Shepherd};
 pub use time::parse_time;
 pub use tools::Trouble;
 
-use crate::{Backend, Dirs, Event, Launch, Snapshot};
+use crate::{Backend, KeeperDirs, KeeperEvent, KeeperSnapshot, Launch};
 
 /// What the site's owner chooses.
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct SlurmOptions {
     /// Without one, the cluster's default.
     pub partition: Option<String>,
     pub account: Option<String>,
@@ -46,7 +46,7 @@ pub struct Terms {
 /// One partition of a cluster, and how to submit to it.
 #[derive(Debug)]
 pub struct Slurm {
-    pub terms: Terms,
+    pub terms: SlurmOptions,
     pub partition: Partition,
 }
 
@@ -54,17 +54,17 @@ pub struct Slurm {
 pub struct Submitter {
     // Unbounded, but the scheduler sends a bounded number of orders for each run that it holds.
     orders: mpsc::Sender<Input>,
-    events: tokio::sync::mpsc::UnboundedReceiver<Vec<Event>>,
+    events: tokio::sync::mpsc::UnboundedReceiver<Vec<KeeperEvent>>,
 }
 
 /// Whether this state directory is a Slurm site's.
-pub fn is_used(dirs: &Dirs) -> bool {
+pub fn is_used(dirs: &KeeperDirs) -> bool {
     dirs.slurm().exists()
 }
 
 impl Slurm {
     /// Asks the cluster what it has. In an outage, the answer from the last start serves.
-    pub async fn find(dirs: &Dirs, terms: Terms) -> Result<Self, Trouble> {
+    pub async fn find(dirs: &KeeperDirs, terms: SlurmOptions) -> Result<Self, Trouble> {
         let wanted = terms.partition.as_deref();
         let known = Partition::recall(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
         let (partition, has_run) = match (Partition::find(wanted).await, known) {
@@ -89,7 +89,7 @@ impl Slurm {
     }
 
     /// Adopts the runs of earlier agents. Blocks, and must be called within a runtime.
-    pub fn connect(self: Arc<Self>, dirs: Dirs) -> io::Result<(Submitter, Snapshot)> {
+    pub fn connect(self: Arc<Self>, dirs: KeeperDirs) -> io::Result<(Submitter, KeeperSnapshot)> {
         let ((orders, inbox), (news, events)) = (mpsc::channel(), tokio::sync::mpsc::unbounded_channel());
         let (shepherd, snapshot) = Shepherd::recover(self, Papers::new(dirs), orders.clone())?;
         std::thread::Builder::new().name("slurm".into()).spawn(move || shepherd.work(&inbox, &news))?;
@@ -117,7 +117,7 @@ impl Backend for Submitter {
         let _ = self.orders.send(Input::Forget(run));
     }
 
-    async fn news(&mut self) -> Option<Vec<Event>> {
+    async fn news(&mut self) -> Option<Vec<KeeperEvent>> {
         self.events.recv().await
     }
 }

@@ -8,7 +8,7 @@ use common::{Exit, Outcome};
 use super::ending;
 use super::papers::Papers;
 use crate::keeper::{is_shortage, run_alone};
-use crate::{Dirs, Launch, gpu_devices, sys, vet};
+use crate::{KeeperDirs, Launch, gpu_devices, preflight, sys};
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 /// The variables that name a script's machine.
@@ -21,11 +21,11 @@ const SCRIPTS_OWN: [&str; 5] =
 pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     sys::close_inherited()?;
     let terminate = sys::take_over_signals()?;
-    let papers = Papers::new(Dirs::of_any_version(state_dir)?);
+    let papers = Papers::new(KeeperDirs::of_any_version(state_dir)?);
     let Some(mut launch) = papers.take(name)? else { return Ok(()) };
     fit_to_allocation(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.
-    let outcome = match vet(&papers.dirs, &launch.spec, None, launch.confinement.as_ref()) {
+    let outcome = match preflight(&papers.dirs, &launch.spec, None, launch.confinement.as_ref()) {
         Ok(()) => match run_alone(papers.dirs.clone(), &launch, &terminate, ending::interrupted()) {
             Err(error) if is_shortage(&error) => Ok(Outcome::bare(Exit::Returned)),
             other => other.map_err(|error| error.to_string()),

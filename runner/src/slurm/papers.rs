@@ -10,19 +10,19 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use common::{Outcome, RunId, Wall};
+use common::{Outcome, RunId, WallTime};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::disk::write_whole;
 use crate::keeper::wall_now;
-use crate::{Dirs, Launch};
+use crate::{KeeperDirs, Launch};
 
 const PROGRAM: &str = "gridlb-";
 const LOG_BYTES: u64 = 64 << 10;
 
 pub(super) struct Papers {
-    pub dirs: Dirs,
+    pub dirs: KeeperDirs,
     pub runs: PathBuf,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Papers {
 pub(super) struct Found {
     /// The name of its launch, after the dot.
     pub launch: Option<String>,
-    pub taken: Option<Wall>,
+    pub taken: Option<WallTime>,
     pub has_exit: bool,
 }
 
@@ -42,21 +42,21 @@ impl Found {
 }
 
 impl Papers {
-    pub fn new(dirs: Dirs) -> Self {
+    pub fn new(dirs: KeeperDirs) -> Self {
         Self { runs: dirs.slurm().join("runs"), dirs }
     }
 
     /// Since a launch is on disk before Slurm hears of it, only the loss of the directory ends a lineage.
-    pub fn lineage(&self) -> io::Result<Uuid> {
+    pub fn journal_id(&self) -> io::Result<Uuid> {
         fs::create_dir_all(&self.runs)?;
         let path = self.runs.join(".lineage");
         match fs::read_to_string(&path).map(|text| text.parse()) {
-            Ok(Ok(lineage)) => return Ok(lineage),
+            Ok(Ok(journal_id)) => return Ok(journal_id),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => {}
         }
-        let lineage = Uuid::new_v4();
-        write_whole(&path, lineage.to_string().as_bytes()).map(|()| lineage)
+        let journal_id = Uuid::new_v4();
+        write_whole(&path, journal_id.to_string().as_bytes()).map(|()| journal_id)
     }
 
     /// The script and its first arguments. Nodes run a copy of this program, which no upgrade replaces under a queued job.
@@ -84,8 +84,10 @@ impl Papers {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let Some((run, kind)) = name.split_once('.').filter(|(run, _)| !run.is_empty()) else { continue };
             let found = all.entry(run.to_owned()).or_default();
-            let taken =
-                kind.strip_prefix("taken-").and_then(|rest| rest.split('-').next()?.parse().ok()).map(Wall);
+            let taken = kind
+                .strip_prefix("taken-")
+                .and_then(|rest| rest.split('-').next()?.parse().ok())
+                .map(WallTime);
             // A listing that a rename crosses can show both names.
             if taken.is_some() || kind == "withdrawn" || kind == "ready" && found.launch.is_none() {
                 (found.launch, found.taken) = (Some(kind.into()), taken);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::parse_time;
 use super::tools::{Trouble, call};
-use crate::Dirs;
+use crate::KeeperDirs;
 use crate::disk::write_whole;
 
 /// Slurm's word for a node whose memory nobody has configured.
@@ -66,11 +66,11 @@ impl Partition {
         })
     }
 
-    pub(super) fn recall(dirs: &Dirs) -> Option<Self> {
+    pub(super) fn recall(dirs: &KeeperDirs) -> Option<Self> {
         serde_json::from_slice(&fs::read(dirs.slurm().join("partition")).ok()?).ok()
     }
 
-    pub(super) fn remember(&self, dirs: &Dirs) -> io::Result<()> {
+    pub(super) fn remember(&self, dirs: &KeeperDirs) -> io::Result<()> {
         fs::create_dir_all(dirs.slurm())?;
         write_whole(&dirs.slurm().join("partition"), &serde_json::to_vec(self)?)
     }

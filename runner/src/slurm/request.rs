@@ -89,7 +89,7 @@ impl Slurm {
 #[cfg(test)]
 mod tests {
     use super::super::partition::Nodes;
-    use super::super::{Partition, Terms};
+    use super::super::{Partition, SlurmOptions};
     use super::*;
 
     fn asked(size: Resources, minutes: Option<u64>) -> String {
@@ -97,8 +97,13 @@ mod tests {
         let nodes = vec![Nodes { count: 1, size: node, allocated: 0, idle: 8 }];
         let longest = Some(Duration::from_secs(3_600));
         let partition = Partition { name: "p".into(), longest, has_default_memory: false, nodes };
-        let terms =
-            Terms { partition: None, account: None, time: None, options: Vec::new(), poll: Duration::ZERO };
+        let terms = SlurmOptions {
+            partition: None,
+            account: None,
+            time: None,
+            options: Vec::new(),
+            poll: Duration::ZERO,
+        };
         let limit = minutes.map(|minutes| Duration::from_secs(minutes * 60));
         Slurm { terms, partition }.options(size, 1, limit)[5..].join(" ")
     }

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use common::{Exit, Outcome, RunId, Wall};
+use common::{Exit, Outcome, RunId, WallTime};
 use tokio::runtime::Handle;
 
 use self::calls::Listed;
 use super::papers::Papers;
 use super::{Slurm, Trouble};
-use crate::{Event, Launch, Snapshot, keeper};
+use crate::{KeeperEvent, KeeperSnapshot, Launch, keeper};
 
 pub(super) enum Input {
     Start(Box<Launch>),
@@ -34,7 +34,7 @@ enum Stage {
     Sending(Box<Launch>),
     /// Slurm has it, or may have.
     Sent,
-    Taken(Wall),
+    Taken(WallTime),
     Ended,
 }
 
@@ -91,7 +91,7 @@ pub(super) struct Shepherd {
     next_glance: Instant,
     /// When something last happened.
     stirred: Instant,
-    events: Vec<Event>,
+    events: Vec<KeeperEvent>,
     replies: mpsc::Sender<Input>,
     runtime: Handle,
 }
@@ -101,9 +101,11 @@ impl Shepherd {
         slurm: Arc<Slurm>,
         papers: Papers,
         replies: mpsc::Sender<Input>,
-    ) -> io::Result<(Self, Snapshot)> {
-        let (mut snapshot, mut runs) =
-            (Snapshot { lineage: papers.lineage()?, ..Snapshot::default() }, BTreeMap::new());
+    ) -> io::Result<(Self, KeeperSnapshot)> {
+        let (mut snapshot, mut runs) = (
+            KeeperSnapshot { journal_id: papers.journal_id()?, ..KeeperSnapshot::default() },
+            BTreeMap::new(),
+        );
         // A listing can miss a file that is renamed meanwhile. That happens once to each, so the second has it.
         let mut all = papers.list()?;
         all.extend(papers.list()?.into_iter().filter(|(_, found)| found.launch.is_some()));
@@ -154,7 +156,7 @@ impl Shepherd {
     pub fn work(
         mut self,
         inbox: &mpsc::Receiver<Input>,
-        news: &tokio::sync::mpsc::UnboundedSender<Vec<Event>>,
+        news: &tokio::sync::mpsc::UnboundedSender<Vec<KeeperEvent>>,
     ) {
         while !news.is_closed() {
             let is_watching =
@@ -268,12 +270,12 @@ impl Shepherd {
     fn park(&mut self, id: RunId, why: String) {
         if let Some(run) = self.runs.get_mut(&id).filter(|run| run.why != why) {
             run.why.clone_from(&why);
-            self.events.push(Event::Parked(id, why));
+            self.events.push(KeeperEvent::Parked(id, why));
         }
     }
 
     fn end(&mut self, id: RunId, outcome: Outcome) {
         self.runs.entry(id).and_modify(|run| _ = run.enter(Stage::Ended));
-        self.events.push(Event::Ended(id, outcome));
+        self.events.push(KeeperEvent::Ended(id, outcome));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use common::{Cluster, Indices, Resources};
+use common::{ClusterLoad, Indices, Resources};
 
 use super::Slurm;
 use super::partition::{Nodes, number};
@@ -13,7 +13,7 @@ const LAUNCH: Duration = Duration::from_secs(1);
 
 impl Slurm {
     /// A prediction uses up a job id, so one is asked for only if the partition is busy or `is_in_doubt`.
-    pub async fn survey(&self, is_in_doubt: bool) -> Result<Cluster, Trouble> {
+    pub async fn survey(&self, is_in_doubt: bool) -> Result<ClusterLoad, Trouble> {
         let name = &self.partition.name;
         let nodes = Nodes::list(name).await?;
         let args = ["--noheader", "--states=PENDING", "--format=%C|%K|%r", "--partition", name];
@@ -23,7 +23,7 @@ impl Slurm {
             nodes.iter().fold((0, 0), |(allocated, idle), it| (allocated + it.allocated, idle + it.idle));
         let wait =
             if is_in_doubt || idle == 0 || queued > 0 { self.predict().await? } else { Duration::ZERO };
-        Ok(Cluster {
+        Ok(ClusterLoad {
             cores: allocated + idle,
             demand: queued.saturating_add(allocated),
             wait: Some(wait + LAUNCH),

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use common::Exit;
-use gridlb_runner::{Source, snapshot};
+use gridlb_runner::{InputSource, snapshot};
 
 use crate::site::{Site, program, script, with};
 use crate::{Tests, tests};
@@ -20,8 +20,8 @@ fn an_input_can_be_run_while_other_tasks_are_slow_to_start() {
     }
     fs::write(&big, [fs::read(&big).unwrap(), vec![1; 39 << 20]].concat()).unwrap();
     let job = script("./big");
-    let sources = [Source { path: big, name: "big".into() }];
-    let selection = gridlb_runner::Selection { sources: &sources, leaves_out: &|_| false };
+    let sources = [InputSource { path: big, name: "big".into() }];
+    let selection = gridlb_runner::InputSelection { sources: &sources, leaves_out: &|_| false };
     let (inputs, _) = snapshot(&site.dirs, job.run.origin, None, None, selection).unwrap();
     let Some(lease) = hold_up_exec(&slow) else { return println!("skipped: this file system has no leases") };
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::{Exit, Output, Place};
-use gridlb_runner::{Confinement, Launch, can_confine, vet};
+use gridlb_runner::{Confinement, Launch, can_confine, preflight};
 
 use crate::site::{PYTHON, Site, inline, is_root, names, program, script, with};
 use crate::{Tests, tests};
@@ -280,7 +280,7 @@ fn vetting_sees_what_the_guest_would() {
     let tool = dir.join("tool");
     fs::write(&tool, "#!/bin/sh\n").unwrap();
     open_to_all(&tool);
-    let check = |job: Launch| vet(&site.dirs, &job.spec, None, job.confinement.as_ref());
+    let check = |job: Launch| preflight(&site.dirs, &job.spec, None, job.confinement.as_ref());
     let within =
         |dir: &Path| with(script(""), |spec| spec.place = Place::InPlace { dir: dir.into(), proof: None });
     assert_eq!(check(guest(program("/bin/sh"), &[])), Ok(()));
@@ -303,6 +303,6 @@ fn an_old_kernel_confines_guests_or_takes_none() {
         return a_guest_cannot_use_outside_sockets();
     }
     let (mut site, job) = (Site::new(), guest(script(""), &[]));
-    assert!(vet(&site.dirs, &job.spec, None, job.confinement.as_ref()).is_err());
+    assert!(preflight(&site.dirs, &job.spec, None, job.confinement.as_ref()).is_err());
     assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use common::{Exit, RunId};
-use gridlb_runner::{Event, Launch, Snapshot};
+use gridlb_runner::{KeeperEvent, KeeperSnapshot, Launch};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, getsid, kill_process, prlimit};
 
 use crate::site::{Site, inline, is_alive, is_root, names, pid, script, until};
@@ -29,7 +29,7 @@ pub const TESTS: Tests = tests![
     a_launch_waits_for_processes_and_can_be_withdrawn,
 ];
 
-fn ended(snapshot: &Snapshot, run: RunId) -> &common::Outcome {
+fn ended(snapshot: &KeeperSnapshot, run: RunId) -> &common::Outcome {
     &snapshot.ended.iter().find(|(other, _)| *other == run).expect("not ended").1
 }
 
@@ -96,16 +96,16 @@ fn an_idle_keeper_exits_and_leaves_nothing() {
 
 fn an_agent_can_connect_just_as_the_keeper_exits() {
     let mut site = Site::new();
-    let lineage = site.connect().lineage;
+    let journal_id = site.connect().journal_id;
     for _ in 0..20 {
         site.disconnect();
-        assert_eq!(site.connect().lineage, lineage);
+        assert_eq!(site.connect().journal_id, journal_id);
     }
 }
 
 fn a_killed_keepers_jobs_are_killed_and_lost() {
     let mut site = Site::new();
-    let (lineage, keeper) = (site.connect().lineage, site.keeper_pid());
+    let (journal_id, keeper) = (site.connect().journal_id, site.keeper_pid());
     let whole = site.start(&script("setsid env -i sleep 999 & echo $$ $!; exec env -i sleep 999"));
     let headless = site.start(&script("setsid sleep 999 & echo $$ $!; exec sleep 999"));
     let pids = [whole, headless].map(|run| site.first_line(run));
@@ -116,7 +116,7 @@ fn a_killed_keepers_jobs_are_killed_and_lost() {
     until("the main process is gone", || !is_alive(&pids[1][0]));
 
     let snapshot = site.connect();
-    assert_eq!(snapshot.lineage, lineage);
+    assert_eq!(snapshot.journal_id, journal_id);
     assert!(!pids.iter().flatten().any(|pid| is_alive(pid)));
     assert!(matches!(ended(&snapshot, whole).exit, Exit::Lost(_)));
     assert_eq!(ended(&snapshot, whole).output, inline(&(pids[0].join(" ") + "\n"), ""));
@@ -140,12 +140,12 @@ fn the_lineage_changes_unless_the_journal_is_surely_complete() {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     let reboot = |text: String| text.replace(boot.trim(), &uuid::Uuid::nil().to_string());
     let mut survives = |signal, damage: &dyn Fn(String) -> String| {
-        let (lineage, keeper) = (site.connect().lineage, site.keeper_pid());
+        let (journal_id, keeper) = (site.connect().journal_id, site.keeper_pid());
         site.signal_keeper(keeper, signal);
         fs::write(&journal, damage(fs::read_to_string(&journal).unwrap())).unwrap();
         let snapshot = site.connect();
         assert_eq!(ended(&snapshot, job.run), &outcome);
-        snapshot.lineage == lineage
+        snapshot.journal_id == journal_id
     };
     assert!(survives(Signal::KILL, &|text| text));
     assert!(survives(Signal::TERM, &reboot));
@@ -229,8 +229,10 @@ fn a_launch_waits_at_whichever_step_descriptors_run_out() {
         allow(Some(limit));
         let run = site.start(&Launch { run: script("").run, ..job.clone() });
         match site.event().unwrap() {
-            Event::Short(_, cause) => assert!(cause.contains("Too many open files"), "{cause}"),
-            Event::Ended(_, outcome) if outcome.started.is_none() => panic!("with {limit}: {outcome:?}"),
+            KeeperEvent::Short(_, cause) => assert!(cause.contains("Too many open files"), "{cause}"),
+            KeeperEvent::Ended(_, outcome) if outcome.started.is_none() => {
+                panic!("with {limit}: {outcome:?}")
+            }
             _ => break,
         }
         site.keeper().withdraw(run);
@@ -253,7 +255,7 @@ fn a_launch_waits_for_processes_and_can_be_withdrawn() {
     let [(withdrawn, starts), (patient, _)] = [(); 2].map(|()| counted(&site));
     for job in [&withdrawn, &patient] {
         site.start(job);
-        while !matches!(site.event(), Some(Event::Short(run, _)) if run == job.run) {}
+        while !matches!(site.event(), Some(KeeperEvent::Short(run, _)) if run == job.run) {}
     }
     site.keeper().withdraw(withdrawn.run);
     assert_eq!(site.outcome(withdrawn.run).exit, Exit::Returned);

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use common::{Channel, Exit, Output, Place};
-use gridlb_runner::{Account, Confinement, Event, Launch, Redirect, remove_proof, vet, write_proof};
+use gridlb_runner::{
+    Account, Confinement, KeeperEvent, Launch, Redirect, preflight, remove_proof, write_proof,
+};
 use uuid::Uuid;
 
 use crate::site::{Site, inline, is_alive, is_root, names, program, script, until, with};
@@ -36,7 +38,7 @@ pub const BENCHMARKS: Tests = tests![launch_rate];
 fn a_job_starts_and_ends_with_its_code_and_output() {
     let mut site = Site::new();
     let run = site.start(&script("echo out; echo err >&2; exit 3"));
-    let Some(Event::Started(_, started)) = site.event() else { panic!("no start") };
+    let Some(KeeperEvent::Started(_, started)) = site.event() else { panic!("no start") };
     let outcome = site.outcome(run);
     assert_eq!((outcome.exit, outcome.started), (Exit::Code(3), Some(started)));
     assert_eq!(outcome.output, inline("out\n", "err\n"));
@@ -210,7 +212,7 @@ fn a_job_runs_as_its_account_or_not_at_all() {
 
 fn vetting_names_what_is_missing() {
     let site = Site::new();
-    let check = |job: Launch| vet(&site.dirs, &job.spec, None, None).err().unwrap_or_default();
+    let check = |job: Launch| preflight(&site.dirs, &job.spec, None, None).err().unwrap_or_default();
     assert_eq!(check(program("/bin/sh")), "");
     assert_eq!(check(script("#!/usr/bin/env sh")), "");
     assert_eq!(check(program("/opt/x/python")), "/opt/x/python does not exist");
@@ -228,7 +230,7 @@ fn a_proof_shows_that_a_directory_is_shared() {
     let (dir, proof) = (site.open_dir("project"), Uuid::new_v4());
     let account = is_root().then(Account::guest);
     let job = with(script(""), |spec| spec.place = Place::InPlace { dir: dir.clone(), proof: Some(proof) });
-    let check = || vet(&site.dirs, &job.spec, account.as_ref(), None);
+    let check = || preflight(&site.dirs, &job.spec, account.as_ref(), None);
     assert!(check().unwrap_err().contains("not the same directory"));
     write_proof(&dir, proof, account.as_ref()).unwrap();
     assert_eq!(check(), Ok(()));
@@ -258,7 +260,7 @@ fn launch_rate() {
         (0..SLOTS).for_each(|_| _ = site.start(&task()));
         let mut ended = 0;
         while ended < TASKS {
-            let Some(Event::Ended(run, outcome)) = site.event() else { continue };
+            let Some(KeeperEvent::Ended(run, outcome)) = site.event() else { continue };
             assert_eq!(outcome.exit, Exit::Code(0));
             site.keeper().forget(run);
             ended += 1;

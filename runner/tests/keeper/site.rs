@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use common::{Channel, Exit, JobNo, JobSpec, Outcome, Output, Place, Program, RunId, SiteId, Ticket, User};
-use gridlb_runner::{Dirs, Event, Events, Keeper, Launch, Snapshot};
+use gridlb_runner::{KeeperClient, KeeperDirs, KeeperEvent, KeeperEvents, KeeperSnapshot, Launch};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -19,11 +19,11 @@ pub const PYTHON: &str = "/usr/bin/python3";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Site {
-    pub dirs: Dirs,
+    pub dirs: KeeperDirs,
     pub state: PathBuf,
     /// The program that the stand-in takes for its own.
     pub exe: PathBuf,
-    link: Option<(Keeper, Events)>,
+    link: Option<(KeeperClient, KeeperEvents)>,
     ended: BTreeMap<RunId, Outcome>,
     runtime: Runtime,
     root: TempDir,
@@ -39,7 +39,7 @@ impl Site {
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         let state = root.path().join(state);
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let dirs = Dirs::new(&state).unwrap();
+        let dirs = KeeperDirs::new(&state).unwrap();
         let mut site =
             Self { dirs, state, exe: EXE.into(), link: None, ended: BTreeMap::new(), runtime, root };
         site.connect();
@@ -58,9 +58,9 @@ impl Site {
         path
     }
 
-    pub fn connect(&mut self) -> Snapshot {
+    pub fn connect(&mut self) -> KeeperSnapshot {
         let (keeper, snapshot, events) =
-            self.runtime.block_on(Keeper::connect(&self.dirs, &self.exe)).unwrap();
+            self.runtime.block_on(KeeperClient::connect(&self.dirs, &self.exe)).unwrap();
         self.link = Some((keeper, events));
         snapshot
     }
@@ -73,7 +73,7 @@ impl Site {
         }
     }
 
-    pub fn keeper(&self) -> &Keeper {
+    pub fn keeper(&self) -> &KeeperClient {
         &self.link.as_ref().unwrap().0
     }
 
@@ -82,7 +82,7 @@ impl Site {
         launch.run
     }
 
-    pub fn event(&mut self) -> Option<Event> {
+    pub fn event(&mut self) -> Option<KeeperEvent> {
         let events = &mut self.link.as_mut().unwrap().1;
         self.runtime
             .block_on(async { tokio::time::timeout(PATIENCE, events.next()).await })
@@ -91,7 +91,7 @@ impl Site {
 
     pub fn outcome(&mut self, run: RunId) -> Outcome {
         while !self.ended.contains_key(&run) {
-            if let Event::Ended(run, outcome) = self.event().expect("the keeper went away") {
+            if let KeeperEvent::Ended(run, outcome) = self.event().expect("the keeper went away") {
                 self.ended.insert(run, outcome);
             }
         }
@@ -147,7 +147,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        let Snapshot { running, ended, .. } = self.connect();
+        let KeeperSnapshot { running, ended, .. } = self.connect();
         running.iter().for_each(|&(run, _)| self.keeper().cancel(run));
         running.iter().for_each(|&(run, _)| drop(self.outcome(run)));
         let runs = running.iter().map(|(run, _)| run).chain(ended.iter().map(|(run, _)| run));

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use common::{Channel, Exit, Resources};
-use gridlb_runner::{Dirs, Error, Event, Events, Keeper, Launch, Snapshot};
+use gridlb_runner::{
+    KeeperClient, KeeperDirs, KeeperError, KeeperEvent, KeeperEvents, KeeperSnapshot, Launch,
+};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -26,26 +28,26 @@ pub const TESTS: Tests = tests![
 const FIRST_RELEASE: &str = include_str!("first-release.jsonl");
 
 /// Connects to a keeper that says this, and no more.
-fn adopt(runtime: &Runtime, said: &str) -> Result<(Keeper, Snapshot, Events), Error> {
+fn adopt(runtime: &Runtime, said: &str) -> Result<(KeeperClient, KeeperSnapshot, KeeperEvents), KeeperError> {
     let state = TempDir::new().unwrap();
-    let dirs = Dirs::new(state.path()).unwrap();
+    let dirs = KeeperDirs::new(state.path()).unwrap();
     let listener = UnixListener::bind(state.path().join("keeper/socket")).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| listener.accept().unwrap().0.write_all(said.as_bytes()).unwrap());
-        runtime.block_on(Keeper::connect(&dirs, Path::new(EXE)))
+        runtime.block_on(KeeperClient::connect(&dirs, Path::new(EXE)))
     })
 }
 
 fn a_directory_of_a_newer_release_is_refused_untouched() {
     let state = TempDir::new().unwrap();
     let keeper = state.path().join("keeper");
-    Dirs::new(state.path()).unwrap();
+    KeeperDirs::new(state.path()).unwrap();
     assert_eq!(fs::read_to_string(keeper.join("version")).unwrap(), "2\n");
 
     fs::remove_dir(keeper.join("spool")).unwrap();
     for (version, complaint) in [("1000\n", "a newer gridlb"), ("two", "does not hold a version")] {
         fs::write(keeper.join("version"), version).unwrap();
-        assert!(Dirs::new(state.path()).unwrap_err().to_string().contains(complaint));
+        assert!(KeeperDirs::new(state.path()).unwrap_err().to_string().contains(complaint));
         let started = std::process::Command::new(EXE).args(["internal", "keeper"]).arg(state.path()).output();
         assert!(String::from_utf8(started.unwrap().stdout).unwrap().contains(complaint));
         assert_eq!(names(&keeper), ["version"]);
@@ -55,7 +57,7 @@ fn a_directory_of_a_newer_release_is_refused_untouched() {
 
 fn a_newer_keeper_is_left_alone() {
     let refusal = adopt(&Runtime::new().unwrap(), "{\"version\":1000,\"snapshot\":\"in a new form\"}\n");
-    assert!(matches!(refusal, Err(Error::Newer(1000))), "{refusal:?}");
+    assert!(matches!(refusal, Err(KeeperError::Newer(1000))), "{refusal:?}");
 }
 
 fn a_keeper_of_the_first_release_is_understood() {
@@ -67,11 +69,13 @@ fn a_keeper_of_the_first_release_is_understood() {
     assert_eq!((&outcome.exit, &outcome.output), (&Exit::Code(3), &inline("out\n", "")));
     let events: Vec<_> = std::iter::from_fn(|| runtime.block_on(events.next())).collect();
     assert_eq!(events.len(), FIRST_RELEASE.lines().count() - 1);
-    assert!(matches!(&events[..], [Event::Started(..), Event::Ended(run, _), ..] if run == running));
+    assert!(
+        matches!(&events[..], [KeeperEvent::Started(..), KeeperEvent::Ended(run, _), ..] if run == running)
+    );
 }
 
 /// Connects as an agent of another binary.
-fn upgrade(site: &mut Site, name: &str) -> Snapshot {
+fn upgrade(site: &mut Site, name: &str) -> KeeperSnapshot {
     site.exe = site.root().join(name);
     fs::copy(EXE, &site.exe).unwrap();
     site.connect()
@@ -79,20 +83,20 @@ fn upgrade(site: &mut Site, name: &str) -> Snapshot {
 
 fn keepers_of_three_binaries_each_keep_their_own_runs() {
     let mut site = Site::new();
-    let (mut jobs, mut lineages) = (Vec::new(), vec![site.connect().lineage]);
+    let (mut jobs, mut journal_ids) = (Vec::new(), vec![site.connect().journal_id]);
     for name in ["second", "third"] {
         let run = site.start(&script("echo $PPID $$; exec sleep 999"));
         jobs.push((run, site.first_line(run)));
         let snapshot = upgrade(&mut site, name);
-        assert_eq!((&snapshot.older, snapshot.running.len()), (&lineages, jobs.len()));
-        lineages.push(snapshot.lineage);
+        assert_eq!((&snapshot.older, snapshot.running.len()), (&journal_ids, jobs.len()));
+        journal_ids.push(snapshot.journal_id);
     }
     assert_ne!(jobs[0].1[0], jobs[1].1[0]);
     assert_eq!(fs::read_link(format!("/proc/{}/exe", site.keeper_pid())).unwrap(), site.exe);
 
     for (run, words) in jobs {
         // So does an agent that has met no keeper yet find it.
-        assert!(Dirs::new(&site.state).unwrap().output(run, Channel::Stdout).exists());
+        assert!(KeeperDirs::new(&site.state).unwrap().output(run, Channel::Stdout).exists());
         site.keeper().suspend(run, true);
         let stat = format!("/proc/{}/stat", words[1]);
         until("the job is suspended", || fs::read_to_string(&stat).unwrap().contains(") T "));
@@ -107,7 +111,7 @@ fn keepers_of_three_binaries_each_keep_their_own_runs() {
     site.disconnect();
     site.await_keepers_exit();
     let snapshot = upgrade(&mut site, "fourth");
-    assert_eq!([vec![snapshot.lineage], snapshot.older].concat(), lineages);
+    assert_eq!([vec![snapshot.journal_id], snapshot.older].concat(), journal_ids);
 }
 
 fn a_launch_that_can_be_given_back_keeps_off_an_older_keepers_cores() {

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::message::{Balance, Message, Need};
-use common::{Load, Resources, Room, Shape, SiteId, Stamp, Time, Window, limits};
-use policy::{Class, Reach, Versions, Waiting, Walk};
+use common::message::{BalanceMessage, Message, RoomRequest};
+use common::{FreeCapacity, Load, Resources, RoomReport, SequenceNumber, SiteId, TaskSize, Time, limits};
+use policy::{AllowedSites, PlacementClass, QueueEntry, QueueIter, QueueVersions};
 
 use super::Scales;
 use super::shortages::Shortages;
@@ -26,13 +26,13 @@ const PUZZLED: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Asking {
     /// Sites that know, or are about to, that this one has work, and what each is looking out for.
-    partners: BTreeMap<SiteId, Vec<Shape>>,
+    partners: BTreeMap<SiteId, Vec<TaskSize>>,
     /// Those of them that are told exact shapes.
     picky: BTreeSet<SiteId>,
     /// Those that must be told again even if nothing has changed, with any room of theirs that went unused.
-    owed: BTreeMap<SiteId, Option<Window>>,
+    owed: BTreeMap<SiteId, Option<FreeCapacity>>,
     /// Word of room that has yet to be used or answered.
-    pub(super) rooms: BTreeMap<SiteId, Room>,
+    pub(super) rooms: BTreeMap<SiteId, RoomReport>,
     /// Until then, that waits for the word of better sites.
     pub(super) gathering: Option<Time>,
     /// When sites were last asked for something new.
@@ -40,13 +40,13 @@ pub(crate) struct Asking {
     /// When a move that did not pay may have come to.
     reconsider: Option<Time>,
     /// The request that is open at the master.
-    need: Option<Need>,
+    need: Option<RoomRequest>,
     /// The open request's episode, and when that began.
-    episode: Option<(Stamp, Time)>,
+    episode: Option<(SequenceNumber, Time)>,
     renewals: u32,
     master_is_owed: bool,
     /// The queue's versions, and whether the site was heavy, when the requests were last worked out.
-    basis: Option<(Versions, bool)>,
+    basis: Option<(QueueVersions, bool)>,
     pub shortages: Shortages,
 }
 
@@ -83,7 +83,7 @@ impl Asking {
     }
 
     /// `left` is what remains of the site's room.
-    pub(super) fn answer(&mut self, site: SiteId, left: Window, is_used: bool) {
+    pub(super) fn answer(&mut self, site: SiteId, left: FreeCapacity, is_used: bool) {
         self.partners.entry(site).or_default();
         self.owed.insert(site, (!is_used).then_some(left));
         if left.is_shut() {
@@ -151,8 +151,8 @@ impl Site {
         let describe = |&site| (site, self.describe(&mut scales, site, owed.get(&site).copied().flatten()));
         let wants: Vec<_> = due.iter().map(describe).collect();
         self.act_on(scales.notes());
-        for (site, shapes) in wants {
-            self.tell_partner(site, shapes, owed.contains_key(&site));
+        for (site, task_sizes) in wants {
+            self.tell_partner(site, task_sizes, owed.contains_key(&site));
         }
         if need.is_none() {
             (self.asking.partners, self.asking.picky) = Default::default();
@@ -164,27 +164,32 @@ impl Site {
     }
 
     /// Which waiting tasks should look elsewhere: the stranded, and the rest under heavy load.
-    pub(super) fn movable(&self) -> impl Fn(&Class) -> bool {
+    pub(super) fn movable(&self) -> impl Fn(&PlacementClass) -> bool {
         let heavy = self.is_heavy(self.load_now());
-        move |class| class.reach != Reach::Home && (heavy || self.is_stranded(class))
+        move |class| class.allowed_sites != AllowedSites::Home && (heavy || self.is_stranded(class))
     }
 
-    pub(super) fn movable_to(&self, site: SiteId) -> Walk<'_> {
+    pub(super) fn movable_to(&self, site: SiteId) -> QueueIter<'_> {
         let (movable, kit) = (self.movable(), self.open_kit_at(site));
         self.ledger.queue().in_order(|class| movable(class) && class.suits(site, kit)).within(kit.largest())
     }
 
     /// It cannot run here, or may wait for something that load does not measure.
-    fn is_stranded(&self, class: &Class) -> bool {
+    fn is_stranded(&self, class: &PlacementClass) -> bool {
         let size = class.kit.resources;
         size != Resources::cores(size.cores) || !class.suits_home(self.open_kit())
     }
 
-    fn need(&mut self) -> Option<Need> {
-        let mut need = Need { episode: Stamp::default(), cores: 0, kinds: Vec::new(), pinned: Vec::new() };
+    fn need(&mut self) -> Option<RoomRequest> {
+        let mut need = RoomRequest {
+            episode: SequenceNumber::default(),
+            cores: 0,
+            kinds: Vec::new(),
+            pinned: Vec::new(),
+        };
         let movable = self.movable();
         for (class, cores) in self.ledger.queue().demand().filter(move |(class, _)| movable(class)) {
-            if let Reach::Only(site) = class.reach {
+            if let AllowedSites::Only(site) = class.allowed_sites {
                 need.pinned.push(site);
                 continue;
             }
@@ -207,7 +212,7 @@ impl Site {
         Some(need)
     }
 
-    fn tell_master(&mut self, need: Option<Need>) {
+    fn tell_master(&mut self, need: Option<RoomRequest>) {
         if need == self.asking.need && !self.asking.master_is_owed {
             return;
         }
@@ -217,29 +222,31 @@ impl Site {
         (self.asking.need, self.asking.master_is_owed) = (need.clone(), false);
         // Also to a master that has gone quiet: if it is alive after all, it will not be told again.
         let (term, stamp) = (self.role.term(), self.stamp());
-        self.advise(term.master, Balance::Ask { term, stamp, need });
+        self.advise(term.master, BalanceMessage::Ask { term, stamp, need });
     }
 
     /// What `site` should look out for. Nothing may fit the room that has just gone `unused`, or it would be announced again.
-    fn describe(&self, scales: &mut Scales<'_>, site: SiteId, unused: Option<Window>) -> Vec<Shape> {
-        let mut shapes: Vec<Shape> = Vec::new();
-        let is_new = |shapes: &[Shape], shape| !shapes.iter().any(|known| known.is_as_easy_as(shape));
-        let add = |shapes: &mut Vec<Shape>, shape: Shape| {
-            shapes.retain(|&known| !shape.is_as_easy_as(known));
-            shapes.push(shape);
+    fn describe(&self, scales: &mut Scales<'_>, site: SiteId, unused: Option<FreeCapacity>) -> Vec<TaskSize> {
+        let mut task_sizes: Vec<TaskSize> = Vec::new();
+        let is_new = |task_sizes: &[TaskSize], task_size| {
+            !task_sizes.iter().any(|known| known.is_as_easy_as(task_size))
+        };
+        let add = |task_sizes: &mut Vec<TaskSize>, task_size: TaskSize| {
+            task_sizes.retain(|&known| !task_size.is_as_easy_as(known));
+            task_sizes.push(task_size);
         };
         if self.asking.picky.contains(&site) {
             let mut walk = self.movable_to(site);
             for _ in 0..policy::DEPTH {
                 let Some(entry) = walk.next() else { break };
-                if !is_new(&shapes, entry.shape) {
+                if !is_new(&task_sizes, entry.task_size) {
                     walk.skip_line();
-                } else if let Some((Waiting { shape, .. }, _)) = scales.terms(entry, site) {
+                } else if let Some((QueueEntry { task_size, .. }, _)) = scales.terms(entry, site) {
                     walk.skip_line();
-                    if unused.is_some_and(|window| window.fits(shape)) {
+                    if unused.is_some_and(|free_capacity| free_capacity.fits(task_size)) {
                         scales.look_again(PUZZLED);
-                    } else if is_new(&shapes, shape) {
-                        add(&mut shapes, shape);
+                    } else if is_new(&task_sizes, task_size) {
+                        add(&mut task_sizes, task_size);
                     }
                 }
             }
@@ -248,29 +255,29 @@ impl Site {
             for (class, _) in
                 self.ledger.queue().demand().filter(|(class, _)| movable(class) && class.suits(site, kit))
             {
-                let shape = Shape::least(class.kit.resources);
-                if is_new(&shapes, shape) {
-                    add(&mut shapes, shape);
+                let task_size = TaskSize::least(class.kit.resources);
+                if is_new(&task_sizes, task_size) {
+                    add(&mut task_sizes, task_size);
                 }
             }
         }
-        shapes.sort();
-        shapes.truncate(limits::SHAPES);
-        shapes
+        task_sizes.sort();
+        task_sizes.truncate(limits::SHAPES);
+        task_sizes
     }
 
-    fn tell_partner(&mut self, site: SiteId, shapes: Vec<Shape>, is_owed: bool) {
+    fn tell_partner(&mut self, site: SiteId, task_sizes: Vec<TaskSize>, is_owed: bool) {
         let Some(wanted) = self.asking.partners.get_mut(&site) else { return };
-        let covered = shapes.is_empty() == wanted.is_empty()
-            && shapes.iter().all(|&shape| wanted.iter().any(|told| told.is_as_easy_as(shape)));
+        let covered = task_sizes.is_empty() == wanted.is_empty()
+            && task_sizes.iter().all(|&task_size| wanted.iter().any(|told| told.is_as_easy_as(task_size)));
         if covered && !is_owed {
             return;
         }
-        if !is_owed && !shapes.is_empty() {
+        if !is_owed && !task_sizes.is_empty() {
             self.asking.asked = self.now.time;
         }
-        wanted.clone_from(&shapes);
-        let want = Balance::Want { stamp: self.stamp(), shapes };
+        wanted.clone_from(&task_sizes);
+        let want = BalanceMessage::Want { stamp: self.stamp(), task_sizes };
         if self.out.is_greeted(site) {
             // Behind any offer just made, or the partner would announce the same cores again.
             self.out.behind_held(Effect::Send(site, Message::Balance(want)));

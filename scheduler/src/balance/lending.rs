@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use common::message::Balance;
-use common::{Cluster, Room, Shape, SiteId, SiteMap, Stamp, Time, Window, limits};
+use common::message::BalanceMessage;
+use common::{
+    ClusterLoad, FreeCapacity, RoomReport, SequenceNumber, SiteId, SiteMap, TaskSize, Time, limits,
+};
 
 use crate::Site;
 
@@ -19,7 +21,7 @@ const DEPARTED: Duration = Duration::from_secs(60);
 pub(crate) struct Lending {
     /// Longest waiting first.
     askers: VecDeque<(SiteId, Interest)>,
-    stamps: SiteMap<Stamp>,
+    stamps: SiteMap<SequenceNumber>,
     /// The asker that was last told of room, until it answers or its time is up.
     promised: Option<(SiteId, Time)>,
 }
@@ -27,7 +29,7 @@ pub(crate) struct Lending {
 enum Interest {
     /// It has work, but has not said what kind. It is told of the room here even if there is none.
     Unknown,
-    Wants(Vec<Shape>),
+    Wants(Vec<TaskSize>),
     /// It owes an answer.
     Told,
 }
@@ -65,17 +67,17 @@ impl Lending {
         }
     }
 
-    pub(super) fn on_want(&mut self, from: SiteId, stamp: Stamp, mut shapes: Vec<Shape>) {
+    pub(super) fn on_want(&mut self, from: SiteId, stamp: SequenceNumber, mut task_sizes: Vec<TaskSize>) {
         if self.stamps.get(&from).is_some_and(|&last| last >= stamp) {
             return;
         }
         self.stamps.insert(from, stamp);
         self.promised.take_if(|(asker, _)| *asker == from);
-        shapes.truncate(limits::SHAPES);
+        task_sizes.truncate(limits::SHAPES);
         match self.interest(from) {
-            _ if shapes.is_empty() => self.forget(from),
-            Some(interest) => *interest = Interest::Wants(shapes),
-            None => self.askers.push_back((from, Interest::Wants(shapes))),
+            _ if task_sizes.is_empty() => self.forget(from),
+            Some(interest) => *interest = Interest::Wants(task_sizes),
+            None => self.askers.push_back((from, Interest::Wants(task_sizes))),
         }
     }
 
@@ -100,7 +102,7 @@ impl Site {
     }
 
     /// Sites that found the wait too long ask for nothing, so they are told when it has halved.
-    pub(crate) fn on_survey(&mut self, cluster: Cluster) {
+    pub(crate) fn on_survey(&mut self, cluster: ClusterLoad) {
         let [before, wait] = [std::mem::replace(&mut self.cluster, cluster), cluster]
             .map(|it| it.wait.unwrap_or(Duration::MAX));
         if wait < before / 2 {
@@ -123,7 +125,7 @@ impl Site {
         if self.lending.askers.is_empty() {
             return;
         }
-        let room = if self.lending.promised.is_none() { self.room() } else { Window::default() };
+        let room = if self.lending.promised.is_none() { self.room() } else { FreeCapacity::default() };
         let has_room = self.lending.promised.is_none() && (!room.is_shut() || self.has_quick_runs());
         if !has_room && !self.lending.askers.iter().any(|(_, interest)| matches!(interest, Interest::Unknown))
         {
@@ -135,25 +137,25 @@ impl Site {
             let open = || {
                 self.lending.promised.is_none() && self.out.is_greeted(site) && !self.inbox.is_vetting(site)
             };
-            let window = || if open() { self.room_for(room, site) } else { Window::default() };
-            let window = match interest {
-                Interest::Unknown if self.out.is_greeted(site) => Some(window()),
-                Interest::Wants(shapes) => {
-                    Some(window()).filter(|window| shapes.iter().any(|&s| window.fits(s)))
-                }
+            let free_capacity = || if open() { self.room_for(room, site) } else { FreeCapacity::default() };
+            let free_capacity = match interest {
+                Interest::Unknown if self.out.is_greeted(site) => Some(free_capacity()),
+                Interest::Wants(task_sizes) => Some(free_capacity())
+                    .filter(|free_capacity| task_sizes.iter().any(|&s| free_capacity.fits(s))),
                 Interest::Unknown | Interest::Told => None,
             };
-            let Some(window) = window else {
+            let Some(free_capacity) = free_capacity else {
                 at += 1;
                 continue;
             };
             self.lending.askers.remove(at);
             self.lending.askers.push_back((site, Interest::Told));
-            if !window.is_shut() {
+            if !free_capacity.is_shut() {
                 self.lending.promised = Some((site, now + HOLD + self.peers.rtt(site).bound() * 2));
             }
-            let (outlook, generation) = (self.outlook(window.free.cores), self.own.mark.generation);
-            self.advise(site, Balance::Room(Room { window, outlook, generation }));
+            let (site_forecast, generation) =
+                (self.site_forecast(free_capacity.free.cores), self.own.position.generation);
+            self.advise(site, BalanceMessage::Room(RoomReport { free_capacity, site_forecast, generation }));
         }
     }
 

@@ -10,44 +10,47 @@ mod rule;
 mod shortages;
 mod weighing;
 
-use common::message::{Balance, Message};
-use common::{Kit, SiteId, Stamp};
+use common::message::{BalanceMessage, Message};
+use common::{Kit, SequenceNumber, SiteId};
 
 pub(crate) use asking::Asking;
 pub(crate) use lending::Lending;
 pub(crate) use report::Reporter;
-pub use rule::Rule;
+pub use rule::BalanceRule;
 pub(crate) use weighing::{Route, Scales, Verdict};
 
 use crate::Site;
 use crate::grid::Role;
 
 impl Site {
-    pub(crate) fn on_balance(&mut self, from: SiteId, message: Balance) {
+    pub(crate) fn on_balance(&mut self, from: SiteId, message: BalanceMessage) {
         let current = self.role.term();
         match (message, &mut self.role) {
-            (Balance::Report { term, stamp, load }, Role::Master(master)) if term == current => {
+            (BalanceMessage::Report { term, stamp, load }, Role::Master(master)) if term == current => {
                 master.report(from, stamp, load);
             }
-            (Balance::Ask { term, stamp, need }, Role::Master(master)) if term == current => {
+            (BalanceMessage::Ask { term, stamp, need }, Role::Master(master)) if term == current => {
                 master.ask(from, stamp, need);
             }
-            (Balance::Table { term, delta }, Role::Standby { standby, .. })
+            (BalanceMessage::Table { term, delta }, Role::Standby { standby, .. })
                 if term == current && from == term.master =>
             {
                 standby.table_mut().apply(delta);
             }
             // The sender's term is over. Our heartbeat tells it so.
-            (Balance::Report { .. } | Balance::Ask { .. } | Balance::Table { .. }, _) => self.nudge(from),
-            (Balance::Summon { site }, Role::Master(master)) if master.is_followed_by(site) => {
-                self.advise(site, Balance::Introduce { asker: from });
+            (
+                BalanceMessage::Report { .. } | BalanceMessage::Ask { .. } | BalanceMessage::Table { .. },
+                _,
+            ) => self.nudge(from),
+            (BalanceMessage::DialBack { site }, Role::Master(master)) if master.is_followed_by(site) => {
+                self.advise(site, BalanceMessage::Introduce { asker: from });
             }
-            (Balance::Summon { .. }, _) => {}
-            (Balance::Introduce { asker }, _) => self.on_introduction(asker),
-            (Balance::Want { stamp, shapes }, _) => self.lending.on_want(from, stamp, shapes),
-            (Balance::Room(room), _) => self.on_room(from, room),
-            (Balance::Check(spec), _) => self.on_check(from, spec),
-            (Balance::Checked { job, verdict }, _) => self.on_checked(from, job, verdict),
+            (BalanceMessage::DialBack { .. }, _) => {}
+            (BalanceMessage::Introduce { asker }, _) => self.on_introduction(asker),
+            (BalanceMessage::Want { stamp, task_sizes }, _) => self.lending.on_want(from, stamp, task_sizes),
+            (BalanceMessage::Room(room), _) => self.on_room(from, room),
+            (BalanceMessage::Check(spec), _) => self.on_check(from, spec),
+            (BalanceMessage::Checked { job, verdict }, _) => self.on_checked(from, job, verdict),
         }
     }
 
@@ -72,7 +75,7 @@ impl Site {
             master.forget_requests();
         }
         for master::Introduction { site, asker } in introductions {
-            self.advise(site, Balance::Introduce { asker });
+            self.advise(site, BalanceMessage::Introduce { asker });
         }
     }
 
@@ -80,12 +83,12 @@ impl Site {
     pub(crate) fn summon(&mut self, site: SiteId) {
         let stuck = !self.is_dialable(site) && self.can_connect(site) && self.is_up(site);
         if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
-            self.out.send(master, Message::Balance(Balance::Summon { site }));
+            self.out.send(master, Message::Balance(BalanceMessage::DialBack { site }));
         }
     }
 
     /// Sends advice, perhaps to this site itself. Without a connection it opens one, and is repeated then.
-    fn advise(&mut self, to: SiteId, message: Balance) {
+    fn advise(&mut self, to: SiteId, message: BalanceMessage) {
         if to == self.me {
             self.on_balance(to, message);
         } else if self.out.is_greeted(to) {
@@ -95,8 +98,8 @@ impl Site {
         }
     }
 
-    fn stamp(&mut self) -> Stamp {
+    fn stamp(&mut self) -> SequenceNumber {
         self.stamps += 1;
-        Stamp { session: self.own.mark.session, count: self.stamps }
+        SequenceNumber { session: self.own.position.session, count: self.stamps }
     }
 }

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::{Entry, Room, SiteId};
+use common::{LoadEntry, RoomReport, SiteId};
 use policy::planner::{self, Matrix};
-use policy::{Figures, Reach, Waiting};
+use policy::{AllowedSites, MoveEstimate, QueueEntry};
 
 use super::Scales;
 use crate::Site;
@@ -24,11 +24,11 @@ const STAKE: u32 = 20;
 const LIGHT: Duration = Duration::from_millis(250);
 const FULL: Duration = Duration::from_millis(10);
 
-type Rooms = Vec<(SiteId, Room)>;
+type Rooms = Vec<(SiteId, RoomReport)>;
 
 impl Site {
-    pub(super) fn on_room(&mut self, from: SiteId, room: Room) {
-        self.peers.get(from).route.outlook = Some(room.outlook);
+    pub(super) fn on_room(&mut self, from: SiteId, room: RoomReport) {
+        self.peers.get(from).route.site_forecast = Some(room.site_forecast);
         self.asking.rooms.insert(from, room);
     }
 
@@ -43,29 +43,31 @@ impl Site {
             return;
         }
         let mut rooms = Rooms::from_iter(std::mem::take(&mut self.asking.rooms));
-        rooms.sort_by_key(|(_, room)| (room.outlook.wait, Reverse(room.outlook.speed), room.outlook.next));
+        rooms.sort_by_key(|(_, room)| {
+            (room.site_forecast.wait, Reverse(room.site_forecast.speed), room.site_forecast.next)
+        });
         if self.may_place() && rooms.len() > 1 {
             self.map_batch(&mut rooms);
         }
         for (site, mut room) in rooms {
-            let is_used = self.may_place() && !room.window.is_shut() && self.fill(site, &mut room);
-            self.asking.answer(site, room.window, is_used);
+            let is_used = self.may_place() && !room.free_capacity.is_shut() && self.fill(site, &mut room);
+            self.asking.answer(site, room.free_capacity, is_used);
         }
     }
 
     /// Returns whether any task was offered.
-    fn fill(&mut self, site: SiteId, room: &mut Room) -> bool {
+    fn fill(&mut self, site: SiteId, room: &mut RoomReport) -> bool {
         let (mut scales, mut weighed) = (Scales::new(self), BTreeMap::new());
-        let chosen = policy::fill(&mut room.window, self.movable_to(site), |entry| {
+        let chosen = policy::fill(&mut room.free_capacity, self.movable_to(site), |entry| {
             let (entry, figures) = scales.terms(entry, site)?;
-            weighed.insert((entry.job, entry.reach), figures);
+            weighed.insert((entry.job, entry.allowed_sites), figures);
             Some(entry)
         });
         self.act_on(scales.notes());
         for &entry in &chosen {
-            let figures = weighed[&(entry.job, entry.reach)];
-            match entry.reach {
-                Reach::Away => self.recall_for(site, room.generation, entry, figures),
+            let figures = weighed[&(entry.job, entry.allowed_sites)];
+            match entry.allowed_sites {
+                AllowedSites::Away => self.recall_for(site, room.generation, entry, figures),
                 _ => self.offer(site, room.generation, entry, Some(figures)),
             }
         }
@@ -76,15 +78,17 @@ impl Site {
     /// Only the first task of each place is offered: any other would be bound before it could start.
     fn map_batch(&mut self, rooms: &mut Rooms) {
         let mut walk = self.ledger.queue().in_order(self.movable()).take(policy::DEPTH).peekable();
-        let Some(size) = walk.peek().map(|first| first.shape.size) else { return };
+        let Some(size) = walk.peek().map(|first| first.task_size.size) else { return };
         let mut places = Vec::new();
-        for (at, &(_, Room { mut window, .. })) in rooms.iter().enumerate() {
-            let shape = common::Shape { size, ..Default::default() };
-            let count = window.take_up_to(PLANNED.div_ceil(rooms.len()) as u64, shape) as usize;
+        for (at, &(_, RoomReport { mut free_capacity, .. })) in rooms.iter().enumerate() {
+            let task_size = common::TaskSize { size, ..Default::default() };
+            let count = free_capacity.take_up_to(PLANNED.div_ceil(rooms.len()) as u64, task_size) as usize;
             places.extend(std::iter::repeat_n(at, count));
         }
         let (mut scales, mut batch, mut times) = (Scales::new(self), Vec::new(), Vec::new());
-        for entry in walk.filter(|entry| entry.shape.size == size && entry.reach != Reach::Away) {
+        for entry in
+            walk.filter(|entry| entry.task_size.size == size && entry.allowed_sites != AllowedSites::Away)
+        {
             if batch.len() == places.len() {
                 break;
             }
@@ -109,14 +113,14 @@ impl Site {
         let mapping = planner::map(&matrix, self.config.planner, EFFORT);
 
         let mut taken = vec![false; places.len()];
-        let mut offers: BTreeMap<_, (Waiting, Figures)> = BTreeMap::new();
+        let mut offers: BTreeMap<_, (QueueEntry, MoveEstimate)> = BTreeMap::new();
         for (terms, place) in batch.into_iter().zip(mapping.assignment) {
             let at = places[place];
             let Some((entry, figures)) = terms[at].filter(|_| !taken[place]) else { continue };
             let offered = offers.get(&(at, entry.job)).map_or(0, |(offer, _)| offer.tasks);
-            if offered < entry.tasks && rooms[at].1.window.take(entry.shape) {
+            if offered < entry.tasks && rooms[at].1.free_capacity.take(entry.task_size) {
                 taken[place] = true;
-                offers.insert((at, entry.job), (Waiting { tasks: offered + 1, ..entry }, figures));
+                offers.insert((at, entry.job), (QueueEntry { tasks: offered + 1, ..entry }, figures));
             }
         }
         for ((at, _), (entry, figures)) in offers {
@@ -127,9 +131,9 @@ impl Site {
     /// How long after asking it is worth waiting for a site that would suit the first task better: it
     /// would end it sooner, or it would leave the best site free for a longer task that comes next.
     fn patience(&self) -> Duration {
-        let open = || self.asking.rooms.iter().filter(|(_, room)| !room.window.is_shut());
+        let open = || self.asking.rooms.iter().filter(|(_, room)| !room.free_capacity.is_shut());
         let waited = self.now.time - self.asking.asked;
-        let fastest = open().map(|(_, room)| room.outlook.speed).max();
+        let fastest = open().map(|(_, room)| room.site_forecast.speed).max();
         let Some(fastest) = fastest.filter(|_| self.config.rule.weighs_moves()) else {
             return Duration::ZERO;
         };
@@ -141,12 +145,13 @@ impl Site {
         let Some((first, live)) = first.and_then(|first| Some((first, self.ledger.get(first.job)?))) else {
             return Duration::ZERO;
         };
-        let length = first.shape.expected.unwrap_or(NOMINAL);
-        let longer = walk.take(NEXT).filter_map(|entry| entry.shape.expected?.checked_sub(length)).max();
+        let length = first.task_size.expected.unwrap_or(NOMINAL);
+        let longer = walk.take(NEXT).filter_map(|entry| entry.task_size.expected?.checked_sub(length)).max();
         let best = open().map(|(&site, _)| self.time_at(site, first)).min().unwrap_or_default();
         let at = |length, speed| self.config.speed.convert(length, speed);
-        let patience = |(site, Entry { load, up }): (SiteId, Entry)| {
-            let answer = if load.free_cores() >= u64::from(first.shape.size.cores) { light } else { full };
+        let patience = |(site, LoadEntry { load, up }): (SiteId, LoadEntry)| {
+            let answer =
+                if load.free_cores() >= u64::from(first.task_size.size.cores) { light } else { full };
             let gain = match longer {
                 _ if !up || answer <= waited => return None,
                 Some(more) if fastest.is_faster_than(load.speed) => {
@@ -169,8 +174,8 @@ impl Site {
         self.role.table().iter().find_map(patience).unwrap_or_default()
     }
 
-    fn time_at(&self, site: SiteId, entry: Waiting) -> Duration {
-        let length = entry.shape.expected.or(Some(NOMINAL));
+    fn time_at(&self, site: SiteId, entry: QueueEntry) -> Duration {
+        let length = entry.task_size.expected.or(Some(NOMINAL));
         self.ledger
             .get(entry.job)
             .map_or(Duration::MAX, |live| self.figures(site, &live.job, length).abroad())

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use common::message::Balance;
-use common::{Cluster, Level, Load, Time};
+use common::message::BalanceMessage;
+use common::{ClusterLoad, Level, Load, Time};
 
 use crate::Site;
 
@@ -56,7 +56,7 @@ impl Site {
         if !self.config.kit.is_cluster {
             return own;
         }
-        let (Cluster { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
+        let (ClusterLoad { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
         let waiting = own.demand.saturating_sub(used * Load::CORE);
         Load {
             capacity: cores.max(1).saturating_mul(Load::CORE),
@@ -97,7 +97,7 @@ impl Site {
         let share = self.config.kit.is_cluster.then_some(self.config.kit.resources.cores);
         if self.reporter.is_due(self.now.time, load, share) {
             self.counters.load_reports_sent += 1;
-            let report = Balance::Report { term: self.role.term(), stamp: self.stamp(), load };
+            let report = BalanceMessage::Report { term: self.role.term(), stamp: self.stamp(), load };
             self.advise(master, report);
         }
     }

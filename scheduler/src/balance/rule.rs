@@ -3,13 +3,13 @@
 use common::Level;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
+pub enum BalanceRule {
     Predictive,
     /// Only the simulator offers it.
     Published,
 }
 
-impl Rule {
+impl BalanceRule {
     /// Whether a site at this level tells the master its load.
     pub(crate) fn reports(self, level: Level) -> bool {
         self == Self::Predictive || matches!(level, Level::Light | Level::Medium)

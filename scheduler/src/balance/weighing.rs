@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use common::{Digest, JobNo, Outlook, Shape, SiteId, Time, limits};
-use policy::{Figures, Forecast, Reach, Timeline, Waiting};
+use common::{Digest, JobNo, SiteForecast, SiteId, TaskSize, Time, limits};
+use policy::{AllowedSites, MoveEstimate, QueueEntry, QueueProjection, StartForecast};
 
 use crate::handoff::PROMPT;
 use crate::jobs::{LiveJob, Repute};
@@ -32,7 +32,7 @@ const BRIEF: Duration = Duration::from_millis(250);
 #[derive(Debug, Default)]
 pub(crate) struct Route {
     /// From its last word of room.
-    pub outlook: Option<Outlook>,
+    pub site_forecast: Option<SiteForecast>,
     /// Bytes a second, and when that was measured.
     pub bandwidth: Option<(u64, Time)>,
     probed: Option<Time>,
@@ -50,10 +50,10 @@ impl Route {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
     /// This many of its tasks should end sooner there.
-    Go(u64, Figures),
-    Stay(Figures),
+    Go(u64, MoveEstimate),
+    Stay(MoveEstimate),
     /// It would reach its time limit there, and not here.
-    TooSlow(Figures),
+    TooSlow(MoveEstimate),
     /// It is too short to send to a cluster.
     TooBrief,
     /// The link is being measured.
@@ -63,7 +63,7 @@ pub(crate) enum Verdict {
 /// Weighs any number of moves against one forecast of the queue at home.
 pub(crate) struct Scales<'a> {
     site: &'a Site,
-    home: Option<Timeline<'a>>,
+    home: Option<QueueProjection<'a>>,
     notes: Notes,
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct Scales<'a> {
 #[derive(Default)]
 pub(crate) struct Notes {
     probes: Vec<SiteId>,
-    declined: Vec<(JobNo, SiteId, Figures)>,
+    declined: Vec<(JobNo, SiteId, MoveEstimate)>,
     again: Option<Duration>,
 }
 
@@ -81,22 +81,22 @@ impl<'a> Scales<'a> {
     }
 
     /// The entry as it would be offered to `at`, unless it should not be.
-    pub(crate) fn terms(&mut self, entry: Waiting, at: SiteId) -> Option<(Waiting, Figures)> {
+    pub(crate) fn terms(&mut self, entry: QueueEntry, at: SiteId) -> Option<(QueueEntry, MoveEstimate)> {
         let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
         if let Some(pause) = self.site.asking.shortages.pause_left(self.site.now.time, at, entry.job) {
             self.look_again(pause);
             return None;
         }
-        let verdict = if entry.reach == Reach::Away {
+        let verdict = if entry.allowed_sites == AllowedSites::Away {
             self.verdict_on_parked(entry, at)
         } else {
             self.verdict(entry, at)
         };
         let again = match verdict? {
             Verdict::Go(tasks, figures) => {
-                let (tasks, shape) =
-                    (tasks.min(limits::BATCH as u64), self.site.shape_at(at, live, entry.shape));
-                return Some((Waiting { tasks, shape, ..entry }, figures));
+                let (tasks, task_size) =
+                    (tasks.min(limits::BATCH as u64), self.site.shape_at(at, live, entry.task_size));
+                return Some((QueueEntry { tasks, task_size, ..entry }, figures));
             }
             verdict @ (Verdict::Stay(figures) | Verdict::TooSlow(figures)) => {
                 self.notes.declined.push((entry.job, at, figures));
@@ -110,11 +110,12 @@ impl<'a> Scales<'a> {
         None
     }
 
-    pub fn verdict(&mut self, entry: Waiting, at: SiteId) -> Option<Verdict> {
+    pub fn verdict(&mut self, entry: QueueEntry, at: SiteId) -> Option<Verdict> {
         let site = self.site;
         let live = site.ledger.get(entry.job)?;
-        let mut figures = site.figures(at, &live.job, entry.shape.expected);
-        let has_choice = entry.reach == Reach::Anywhere && site.open_kit().covers(&live.job.spec.kit);
+        let mut figures = site.figures(at, &live.job, entry.task_size.expected);
+        let has_choice =
+            entry.allowed_sites == AllowedSites::Anywhere && site.open_kit().covers(&live.job.spec.kit);
         if !site.config.rule.weighs_moves() || !has_choice {
             return Some(Verdict::Go(entry.tasks, figures));
         }
@@ -123,15 +124,15 @@ impl<'a> Scales<'a> {
         }
         let home = self.home.get_or_insert_with(|| site.timeline()).of(entry.job);
         // The forecast knows nothing of quotas, which may keep the job from idle cores for any time.
-        let home =
-            home.map(|forecast| Forecast { is_guess: forecast.is_guess || site.is_shared(), ..forecast });
+        let home = home
+            .map(|forecast| StartForecast { is_guess: forecast.is_guess || site.is_shared(), ..forecast });
         let tasks = figures.weigh(home, entry.tasks);
         Some(site.judge_move(entry, at, &live.job, tasks, figures))
     }
 
     /// For tasks in a cluster's own queue. One that has waited long there is likely to wait as long again.
-    fn verdict_on_parked(&mut self, entry: Waiting, at: SiteId) -> Option<Verdict> {
-        let (site, length) = (self.site, entry.shape.expected);
+    fn verdict_on_parked(&mut self, entry: QueueEntry, at: SiteId) -> Option<Verdict> {
+        let (site, length) = (self.site, entry.task_size.expected);
         let job = &site.ledger.get(entry.job)?.job;
         let mut parked = site.recallable(entry.job, at).map(|(_, parked)| parked).peekable();
         let Some(&first) = parked.peek().filter(|_| !site.ledger.parking.is_bound_for(at)) else {
@@ -147,7 +148,7 @@ impl<'a> Scales<'a> {
             .zip(length)
             .map(|((_, there), length)| (cluster.run_time(length, site.config.speed), there));
         let wait = cluster.wait.max(site.now.time - first.since);
-        let stay = Forecast { ahead: 0, first: wait, last: wait, is_guess: true, is_partial: false };
+        let stay = StartForecast { ahead: 0, first: wait, last: wait, is_guess: true, is_partial: false };
         let tasks = figures.weigh(Some(stay), parked.count() as u64);
         Some(site.judge_move(entry, at, job, tasks, figures))
     }
@@ -194,9 +195,18 @@ impl Site {
     }
 
     /// Given that `tasks` of the entry's would end sooner at `at`.
-    fn judge_move(&self, entry: Waiting, at: SiteId, job: &Job, tasks: u64, figures: Figures) -> Verdict {
-        let there =
-            entry.shape.expected.map(|length| self.config.speed.convert(length, self.outlook_at(at).speed));
+    fn judge_move(
+        &self,
+        entry: QueueEntry,
+        at: SiteId,
+        job: &Job,
+        tasks: u64,
+        figures: MoveEstimate,
+    ) -> Verdict {
+        let there = entry
+            .task_size
+            .expected
+            .map(|length| self.config.speed.convert(length, self.outlook_at(at).speed));
         match job.spec.time_limit {
             Some(limit) if there > Some(limit) => Verdict::TooSlow(figures),
             _ if tasks == 0 => Verdict::Stay(figures),
@@ -214,40 +224,42 @@ impl Site {
         }
     }
 
-    pub(crate) fn outlook_at(&self, site: SiteId) -> Outlook {
+    pub(crate) fn outlook_at(&self, site: SiteId) -> SiteForecast {
         if site == self.me {
-            return self.outlook(u32::MAX);
+            return self.site_forecast(u32::MAX);
         }
-        self.peers.peek(site).and_then(|peer| peer.route.outlook).unwrap_or_else(|| Outlook {
+        self.peers.peek(site).and_then(|peer| peer.route.site_forecast).unwrap_or_else(|| SiteForecast {
             speed: self.role.table().get(site).unwrap_or_default().load.speed,
-            ..Outlook::default()
+            ..SiteForecast::default()
         })
     }
 
     /// All but the wait at home, for a task that takes `length` here.
-    pub(super) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> Figures {
+    pub(super) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> MoveEstimate {
         let run = |site, length| self.outlook_at(site).run_time(length, self.config.speed);
         // Less than a millisecond is within what starting a task here takes.
         let trip = Duration::from_millis(self.peers.rtt(at).mean().as_millis() as u64);
-        Figures {
+        MoveEstimate {
             transfer: trip.saturating_add(self.fetching(at, job)),
             queue: self.outlook_at(at).wait,
             runs: length.map(|length| (run(self.me, length), run(at, length))),
-            ..Figures::default()
+            ..MoveEstimate::default()
         }
     }
 
     /// A shape in the time of another site, where the task holds its cores while its inputs come.
-    pub(crate) fn shape_at(&self, at: SiteId, live: &LiveJob, shape: Shape) -> Shape {
+    pub(crate) fn shape_at(&self, at: SiteId, live: &LiveJob, task_size: TaskSize) -> TaskSize {
         let (speed, fetching) = (self.outlook_at(at).speed, self.fetching(at, &live.job));
         let there = |span| self.config.speed.convert(span, speed);
-        Shape {
+        TaskSize {
             // It may be a time limit, which a faster site does not shorten.
-            estimate: shape.estimate.map(|estimate| there(estimate).max(estimate).saturating_add(fetching)),
+            estimate: task_size
+                .estimate
+                .map(|estimate| there(estimate).max(estimate).saturating_add(fetching)),
             // A site that fails every task is quick too, and must not be given batches.
-            typical: shape.typical.filter(|_| live.repute.get(&at) == Some(&Repute::Proven)).map(there),
-            expected: shape.expected.map(|length| there(length).saturating_add(fetching)),
-            ..shape
+            typical: task_size.typical.filter(|_| live.repute.get(&at) == Some(&Repute::Proven)).map(there),
+            expected: task_size.expected.map(|length| there(length).saturating_add(fetching)),
+            ..task_size
         }
     }
 

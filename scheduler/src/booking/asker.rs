@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::message::Booking;
-use common::{JobNo, Now, Period, SiteId, Time, User, Wall, limits};
-use policy::reserving::{self, Fit, Recent};
+use common::message::ReservationMessage;
+use common::{JobNo, Now, Period, SiteId, Time, User, WallTime, limits};
+use policy::reserving::{self, FitRule, RecentLengths};
 use serde::{Deserialize, Serialize};
 
 use super::{HORIZON, KEPT, LONGEST, SKEW};
 use crate::handoff::shorten;
-use crate::{Key, Row, Site};
+use crate::{Row, RowKey, Site};
 
 /// How long all sites together have to agree.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -23,22 +23,22 @@ pub struct Reservation {
     pub sites: BTreeSet<SiteId>,
     /// Until one is proposed, the window in which it must lie.
     pub period: Period,
-    pub state: Agreement,
+    pub state: ReservationPhase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Agreement {
+pub enum ReservationPhase {
     /// For a period of this length. Not stored, as nothing is held yet.
     Inquiring(Duration),
     Proposed,
     Confirmed,
-    Withdrawn(Refusal),
+    Withdrawn(ReservationRefusal),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum ReservationRefusal {
     /// With the earliest start that would do, if there is one.
-    NoRoom(Option<Wall>),
+    NoRoom(Option<WallTime>),
     /// It cannot take part, for this reason.
     Unable(SiteId, String),
     /// It did not hold the cores that it had offered, or no longer does.
@@ -74,7 +74,7 @@ pub enum BadReservation {
 #[derive(Default)]
 pub(crate) struct Bookings {
     pub(super) all: BTreeMap<JobNo, Talks>,
-    recent: Recent,
+    recent: RecentLengths,
     /// Until when a site that has refused a reservation's job is not offered it, and how long that rest is.
     pub(super) resting: BTreeMap<(JobNo, SiteId), (Time, Duration)>,
 }
@@ -93,7 +93,7 @@ pub(super) struct Talks {
 
 impl Talks {
     fn new(now: Time, row: Reservation) -> Self {
-        let openings = vec![Period { start: Wall(0), end: Wall::END }];
+        let openings = vec![Period { start: WallTime(0), end: WallTime::END }];
         Self { pending: row.sites.clone(), row, openings, generations: BTreeMap::new(), since: now }
     }
 }
@@ -105,10 +105,11 @@ impl Bookings {
     }
 
     /// The sites that owe an answer, or whose cores are about to be used.
-    pub fn partners(&self, me: SiteId, now: Wall) -> impl Iterator<Item = SiteId> + '_ {
+    pub fn partners(&self, me: SiteId, now: WallTime) -> impl Iterator<Item = SiteId> + '_ {
         let open = self.all.values().filter(move |talks| now < talks.row.period.end);
-        let is_near =
-            move |row: &Reservation| row.state == Agreement::Confirmed && row.period.start <= now + SKEW;
+        let is_near = move |row: &Reservation| {
+            row.state == ReservationPhase::Confirmed && row.period.start <= now + SKEW
+        };
         open.flat_map(move |talks| if is_near(&talks.row) { &talks.row.sites } else { &talks.pending })
             .copied()
             .filter(move |&site| site != me)
@@ -122,18 +123,19 @@ impl Site {
         now: Now,
         user: User,
         (cores, sites): (u32, BTreeSet<SiteId>),
-        (window, length): (Period, Duration),
+        (free_capacity, length): (Period, Duration),
     ) -> Result<JobNo, BadReservation> {
         // A start of "now" has passed by the time that it arrives.
-        let start = if window.start + SKEW < now.wall { now.wall } else { window.start };
+        let start = if free_capacity.start + SKEW < now.wall { now.wall } else { free_capacity.start };
         let faults = [
             (cores == 0 || !(1..=limits::RESERVED_SITES).contains(&sites.len()), BadReservation::Size),
             (!(Duration::from_secs(1)..=LONGEST).contains(&length), BadReservation::Length),
             (
-                window.end <= now.wall || window.end == Wall::END && window.start + length <= now.wall,
+                free_capacity.end <= now.wall
+                    || free_capacity.end == WallTime::END && free_capacity.start + length <= now.wall,
                 BadReservation::Past,
             ),
-            (start + length > window.end, BadReservation::Narrow),
+            (start + length > free_capacity.end, BadReservation::Narrow),
             (start + length > now.wall + HORIZON, BadReservation::Distant),
             (self.bookings.all.len() >= limits::RESERVATIONS, BadReservation::TooMany),
         ];
@@ -141,16 +143,16 @@ impl Site {
             return Err(fault);
         }
         self.advance(now);
-        let number = self.own.mark.next_job;
-        self.own.mark.next_job.0 += 1;
+        let number = self.own.position.next_job;
+        self.own.position.next_job.0 += 1;
         self.out.touch();
         self.bookings.recent.note(length);
         let row = Reservation {
             user,
             cores,
             sites,
-            period: Period { start, ..window },
-            state: Agreement::Inquiring(length),
+            period: Period { start, ..free_capacity },
+            state: ReservationPhase::Inquiring(length),
         };
         self.bookings.all.insert(number, Talks::new(now.time, row));
         self.ask_all(number);
@@ -170,7 +172,7 @@ impl Site {
     pub fn cancel_reservation(&mut self, now: Now, asker: SiteId, number: JobNo) {
         self.advance(now);
         if asker == self.me {
-            self.withdraw(number, Refusal::Cancelled);
+            self.withdraw(number, ReservationRefusal::Cancelled);
         } else {
             self.void_hold(asker, number, "its owner cancelled it");
         }
@@ -178,7 +180,7 @@ impl Site {
     }
 
     pub(crate) fn load_reservation(&mut self, number: JobNo, row: Reservation) {
-        if row.state == Agreement::Confirmed && self.now.wall < row.period.end {
+        if row.state == ReservationPhase::Confirmed && self.now.wall < row.period.end {
             self.ledger.open_reservation(number);
         }
         self.bookings.all.insert(number, Talks::new(self.now.time, row));
@@ -186,8 +188,8 @@ impl Site {
 
     /// After a restart, nobody is waiting for the outcome of a proposal.
     pub(crate) fn resume_bookings(&mut self) {
-        for number in self.numbers(|row| row.state == Agreement::Proposed) {
-            self.withdraw(number, Refusal::Interrupted);
+        for number in self.numbers(|row| row.state == ReservationPhase::Proposed) {
+            self.withdraw(number, ReservationRefusal::Interrupted);
         }
         self.void_excess_holds();
         self.repeat_bookings(self.me);
@@ -209,22 +211,23 @@ impl Site {
             let silent = talks.pending.first().copied().filter(|_| time - talks.since > PATIENCE);
             let has_ended = wall >= talks.row.period.end;
             let is_over = match (&talks.row.state, gone, silent) {
-                (Agreement::Withdrawn(_), ..) => {
+                (ReservationPhase::Withdrawn(_), ..) => {
                     has_ended || talks.pending.iter().all(|&site| !self.is_peer(site))
                 }
-                (Agreement::Confirmed, ..) if has_ended => true,
-                (_, Some(site), _) | (Agreement::Inquiring(_) | Agreement::Proposed, _, Some(site)) => {
-                    self.withdraw(number, Refusal::Silent(site));
+                (ReservationPhase::Confirmed, ..) if has_ended => true,
+                (_, Some(site), _)
+                | (ReservationPhase::Inquiring(_) | ReservationPhase::Proposed, _, Some(site)) => {
+                    self.withdraw(number, ReservationRefusal::Silent(site));
                     continue;
                 }
-                (Agreement::Confirmed, ..) => false,
+                (ReservationPhase::Confirmed, ..) => false,
                 _ => continue,
             };
             if !is_over {
                 self.bookings.all.entry(number).and_modify(|talks| talks.since = time);
             } else if time - talks.since > KEPT {
                 self.bookings.all.remove(&number);
-                self.out.delete(Key::Reservation(number));
+                self.out.delete(RowKey::Reservation(number));
             }
             if has_ended {
                 self.ledger.close_reservation(number);
@@ -237,30 +240,34 @@ impl Site {
     pub(super) fn on_openings(&mut self, from: SiteId, number: JobNo, openings: Result<Vec<Period>, String>) {
         let Bookings { all, recent, .. } = &mut self.bookings;
         let Some(talks) = all.get_mut(&number).filter(|talks| talks.pending.contains(&from)) else { return };
-        let Agreement::Inquiring(length) = talks.row.state else { return };
+        let ReservationPhase::Inquiring(length) = talks.row.state else { return };
         match openings {
             Ok(openings) => talks.openings = reserving::common_openings(&talks.openings, &openings),
-            Err(cause) => return self.withdraw(number, Refusal::Unable(from, shorten(cause))),
+            Err(cause) => return self.withdraw(number, ReservationRefusal::Unable(from, shorten(cause))),
         }
         talks.pending.remove(&from);
         if !talks.pending.is_empty() {
             return;
         }
-        let (window, last) = (talks.row.period, self.now.wall + HORIZON);
-        let place = |fit, window| {
-            reserving::place(fit, &talks.openings, window, length, recent).filter(|period| period.end <= last)
+        let (free_capacity, last) = (talks.row.period, self.now.wall + HORIZON);
+        let place = |fit, free_capacity| {
+            reserving::place(fit, &talks.openings, free_capacity, length, recent)
+                .filter(|period| period.end <= last)
         };
-        let bounded =
-            if window.end == Wall::END { window } else { Period { end: window.end.min(last), ..window } };
+        let bounded = if free_capacity.end == WallTime::END {
+            free_capacity
+        } else {
+            Period { end: free_capacity.end.min(last), ..free_capacity }
+        };
         match place(self.config.fit, bounded) {
             Some(period) => {
                 talks.row.period = period;
-                self.enter_state(number, Agreement::Proposed);
+                self.enter_state(number, ReservationPhase::Proposed);
                 self.ask_all(number);
             }
             None => {
-                let earliest = place(Fit::FirstFit, Period { end: Wall::END, ..window });
-                self.withdraw(number, Refusal::NoRoom(earliest.map(|period| period.start)));
+                let earliest = place(FitRule::FirstFit, Period { end: WallTime::END, ..free_capacity });
+                self.withdraw(number, ReservationRefusal::NoRoom(earliest.map(|period| period.start)));
             }
         }
     }
@@ -271,14 +278,14 @@ impl Site {
             return;
         };
         match (&talks.row.state, answer) {
-            (Agreement::Inquiring(_), _) | (Agreement::Withdrawn(_), Ok(_)) => {}
-            (Agreement::Withdrawn(_), Err(_)) => _ = talks.pending.remove(&from),
-            (_, Err(cause)) => self.withdraw(number, Refusal::Unheld(from, shorten(cause))),
+            (ReservationPhase::Inquiring(_), _) | (ReservationPhase::Withdrawn(_), Ok(_)) => {}
+            (ReservationPhase::Withdrawn(_), Err(_)) => _ = talks.pending.remove(&from),
+            (_, Err(cause)) => self.withdraw(number, ReservationRefusal::Unheld(from, shorten(cause))),
             (state, Ok(generation)) => {
                 talks.generations.insert(from, generation);
                 talks.pending.remove(&from);
-                if talks.pending.is_empty() && *state == Agreement::Proposed {
-                    self.enter_state(number, Agreement::Confirmed);
+                if talks.pending.is_empty() && *state == ReservationPhase::Proposed {
+                    self.enter_state(number, ReservationPhase::Confirmed);
                     self.ledger.open_reservation(number);
                     self.read_calendar();
                 }
@@ -286,17 +293,17 @@ impl Site {
         }
     }
 
-    fn withdraw(&mut self, number: JobNo, why: Refusal) {
+    fn withdraw(&mut self, number: JobNo, why: ReservationRefusal) {
         let Some(talks) = self.bookings.all.get_mut(&number) else { return };
         match talks.row.state {
-            Agreement::Withdrawn(_) => {}
+            ReservationPhase::Withdrawn(_) => {}
             // Nothing is held, so it need only stay until its user has been told.
-            Agreement::Inquiring(_) => {
+            ReservationPhase::Inquiring(_) => {
                 (talks.row.state, talks.row.sites, talks.pending) =
-                    (Agreement::Withdrawn(why), BTreeSet::new(), BTreeSet::new());
+                    (ReservationPhase::Withdrawn(why), BTreeSet::new(), BTreeSet::new());
             }
-            Agreement::Proposed | Agreement::Confirmed => {
-                self.enter_state(number, Agreement::Withdrawn(why));
+            ReservationPhase::Proposed | ReservationPhase::Confirmed => {
+                self.enter_state(number, ReservationPhase::Withdrawn(why));
                 self.ledger.close_reservation(number);
                 self.ask_all(number);
             }
@@ -308,9 +315,9 @@ impl Site {
         self.bookings.all.extract_if(number..=number, |_, talks| talks.row.sites.is_empty()).for_each(drop);
     }
 
-    fn enter_state(&mut self, number: JobNo, state: Agreement) {
+    fn enter_state(&mut self, number: JobNo, state: ReservationPhase) {
         let Some(talks) = self.bookings.all.get_mut(&number) else { return };
-        if state != Agreement::Confirmed {
+        if state != ReservationPhase::Confirmed {
             talks.pending.clone_from(&talks.row.sites);
         }
         (talks.row.state, talks.openings) = (state, Vec::new());
@@ -330,11 +337,11 @@ impl Site {
         };
         let message = match state {
             _ if !sites.contains(&site) => return,
-            Agreement::Inquiring(_) => Booking::Inquire { cores, now: self.now.wall },
-            Agreement::Proposed | Agreement::Confirmed => {
-                Booking::Hold { period, cores, user: user.name.clone() }
+            ReservationPhase::Inquiring(_) => ReservationMessage::Inquire { cores, now: self.now.wall },
+            ReservationPhase::Proposed | ReservationPhase::Confirmed => {
+                ReservationMessage::Hold { period, cores, user: user.name.clone() }
             }
-            Agreement::Withdrawn(_) => Booking::Release,
+            ReservationPhase::Withdrawn(_) => ReservationMessage::Release,
         };
         self.say(site, number, message);
     }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::message::Booking;
-use common::{JobNo, Now, Period, SiteId, Time, Wall, limits};
+use common::message::ReservationMessage;
+use common::{JobNo, Now, Period, SiteId, Time, WallTime, limits};
 use policy::reserving;
 use serde::{Deserialize, Serialize};
 
 use super::{HORIZON, KEPT, LONGEST, SKEW};
 use crate::handoff::shorten;
-use crate::{Key, Row, Site};
+use crate::{Row, RowKey, Site};
 
 /// Other tasks are suspended this long before a hold begins, so that its cores are free on time.
 const LEAD: Duration = Duration::from_millis(200);
@@ -18,7 +18,7 @@ const LEAD: Duration = Duration::from_millis(200);
 const NEAR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct CoreHold {
     pub period: Period,
     pub cores: u32,
     pub user: String,
@@ -29,7 +29,7 @@ pub struct Hold {
 #[derive(Default)]
 pub(crate) struct Calendar {
     /// Each with when it was first seen to be over.
-    holds: BTreeMap<(SiteId, JobNo), (Hold, Option<Time>)>,
+    holds: BTreeMap<(SiteId, JobNo), (CoreHold, Option<Time>)>,
     /// The cores of those whose time it is.
     pub in_force: BTreeMap<(SiteId, JobNo), u32>,
     pub is_near: bool,
@@ -38,15 +38,15 @@ pub(crate) struct Calendar {
 }
 
 impl Calendar {
-    pub fn load(&mut self, asker: SiteId, number: JobNo, hold: Hold) {
+    pub fn load(&mut self, asker: SiteId, number: JobNo, hold: CoreHold) {
         self.holds.insert((asker, number), (hold, None));
     }
 
-    pub fn get(&self, id: (SiteId, JobNo)) -> Option<&Hold> {
+    pub fn get(&self, id: (SiteId, JobNo)) -> Option<&CoreHold> {
         self.holds.get(&id).map(|(hold, _)| hold)
     }
 
-    fn live(&self) -> impl Iterator<Item = ((SiteId, JobNo), &Hold)> {
+    fn live(&self) -> impl Iterator<Item = ((SiteId, JobNo), &CoreHold)> {
         self.holds.iter().map(|(&id, (hold, _))| (id, hold)).filter(|(_, hold)| hold.void.is_none())
     }
 
@@ -57,7 +57,7 @@ impl Calendar {
 
 impl Site {
     /// Those that have not been released, by the site that asked and its number there.
-    pub fn holds(&self) -> impl Iterator<Item = ((SiteId, JobNo), &Hold)> {
+    pub fn holds(&self) -> impl Iterator<Item = ((SiteId, JobNo), &CoreHold)> {
         self.calendar.live()
     }
 
@@ -67,7 +67,7 @@ impl Site {
         let begun = ahead().filter(|(_, hold)| hold.period.start <= wall + LEAD);
         let in_force: BTreeMap<_, _> = begun.map(|(id, hold)| (id, hold.cores)).collect();
         let is_near = ahead().any(|(_, hold)| hold.period.start <= wall + NEAR);
-        let changes = ahead().flat_map(|(_, Hold { period, .. })| {
+        let changes = ahead().flat_map(|(_, CoreHold { period, .. })| {
             [(period.start - wall).saturating_sub(LEAD), period.end - wall]
         });
         let starts = self.reservations().map(|(_, row)| row.period.start - wall);
@@ -79,7 +79,7 @@ impl Site {
             (in_force, is_near, next.map(|span| time + span));
     }
 
-    pub(super) fn on_inquiry(&mut self, asker: SiteId, number: JobNo, cores: u32, theirs: Wall) {
+    pub(super) fn on_inquiry(&mut self, asker: SiteId, number: JobNo, cores: u32, theirs: WallTime) {
         let skew = (theirs - self.now.wall).max(self.now.wall - theirs);
         let openings = match skew > SKEW {
             true => Err(format!(
@@ -89,11 +89,11 @@ impl Site {
             )),
             false => self.openings_for(asker, cores),
         };
-        self.say(asker, number, Booking::Openings(openings));
+        self.say(asker, number, ReservationMessage::Openings(openings));
     }
 
-    pub(super) fn on_hold(&mut self, asker: SiteId, number: JobNo, mut hold: Hold) {
-        let Hold { period, cores, .. } = hold;
+    pub(super) fn on_hold(&mut self, asker: SiteId, number: JobNo, mut hold: CoreHold) {
+        let CoreHold { period, cores, .. } = hold;
         match self.calendar.holds.get(&(asker, number)) {
             // The asker was restored from a copy, and has forgotten the first.
             Some((old, _)) if (old.period, old.cores) != (period, cores) => {
@@ -117,8 +117,8 @@ impl Site {
 
     pub(super) fn void_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
         match self.calendar.holds.get(&(asker, number)).map(|(hold, _)| hold.clone()) {
-            Some(hold @ Hold { void: None, .. }) => {
-                self.record_hold(asker, number, Hold { void: Some(why.into()), ..hold })
+            Some(hold @ CoreHold { void: None, .. }) => {
+                self.record_hold(asker, number, CoreHold { void: Some(why.into()), ..hold })
             }
             Some(_) => self.answer_hold(asker, number),
             None => {}
@@ -128,7 +128,7 @@ impl Site {
     /// The asker will not repeat it, so the record needs no period.
     pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
         let released =
-            Hold { period: Period::default(), cores: 0, user: String::new(), void: Some(why.into()) };
+            CoreHold { period: Period::default(), cores: 0, user: String::new(), void: Some(why.into()) };
         match self.calendar.holds.get(&(asker, number)) {
             Some((hold, _)) if *hold == released => self.answer_hold(asker, number),
             _ => self.record_hold(asker, number, released),
@@ -161,16 +161,16 @@ impl Site {
         strangers
             .into_iter()
             .for_each(|(asker, number)| self.release_hold(asker, number, "its site has left the grid"));
-        let is_stale = |_: &_, (hold, over): &mut (Hold, Option<Time>)| {
+        let is_stale = |_: &_, (hold, over): &mut (CoreHold, Option<Time>)| {
             *over = (wall >= hold.period.end).then(|| over.unwrap_or(time));
             over.is_some_and(|since| time - since > KEPT)
         };
         for ((asker, number), _) in self.calendar.holds.extract_if(.., is_stale) {
-            self.out.delete(Key::Hold(asker, number));
+            self.out.delete(RowKey::Hold(asker, number));
         }
     }
 
-    fn record_hold(&mut self, asker: SiteId, number: JobNo, hold: Hold) {
+    fn record_hold(&mut self, asker: SiteId, number: JobNo, hold: CoreHold) {
         // Past the limit, each request is refused until long after a repeat could come.
         if self.calendar.holds.contains_key(&(asker, number)) || !self.calendar.is_full_of(asker) {
             self.out.put(Row::Hold(asker, number, hold.clone()));
@@ -182,10 +182,10 @@ impl Site {
 
     fn answer_hold(&mut self, asker: SiteId, number: JobNo) {
         let answer = match self.calendar.holds.get(&(asker, number)) {
-            Some((hold, _)) => hold.void.clone().map_or(Ok(self.own.mark.generation), Err),
+            Some((hold, _)) => hold.void.clone().map_or(Ok(self.own.position.generation), Err),
             None => Err("it has too many reservations on record".into()),
         };
-        self.say(asker, number, Booking::Held(answer));
+        self.say(asker, number, ReservationMessage::Held(answer));
     }
 
     /// All other sites together get no more than guests do.
@@ -207,7 +207,7 @@ impl Site {
         } else if self.calendar.is_full_of(asker) {
             return Err("it has too many reservations on record".into());
         }
-        let since = Wall(self.now.wall.0.saturating_sub(2 * SKEW.as_millis() as u64));
+        let since = WallTime(self.now.wall.0.saturating_sub(2 * SKEW.as_millis() as u64));
         let openings = |room, counts: &dyn Fn(SiteId) -> bool| {
             let held = self.holds().filter(|&((asker, _), _)| counts(asker));
             reserving::openings(room, held.map(|(_, hold)| (hold.period, hold.cores)), cores, since)

@@ -13,11 +13,11 @@ mod using;
 use std::time::Duration;
 
 pub(crate) use asker::Bookings;
-pub use asker::{Agreement, BadReservation, Refusal, Reservation};
-use common::message::{Booking, Message};
+pub use asker::{BadReservation, Reservation, ReservationPhase, ReservationRefusal};
+use common::message::{Message, ReservationMessage};
 use common::{JobNo, SiteId, limits};
 pub(crate) use host::Calendar;
-pub use host::Hold;
+pub use host::CoreHold;
 
 use crate::{Effect, Site};
 
@@ -29,20 +29,20 @@ const HORIZON: Duration = DAY.saturating_mul(limits::RESERVED_AHEAD_DAYS as u32)
 const KEPT: Duration = Duration::from_secs(3_600);
 
 impl Site {
-    pub(crate) fn on_booking(&mut self, from: SiteId, number: JobNo, message: Booking) {
+    pub(crate) fn on_booking(&mut self, from: SiteId, number: JobNo, message: ReservationMessage) {
         match message {
-            Booking::Inquire { cores, now } => self.on_inquiry(from, number, cores, now),
-            Booking::Hold { period, cores, user } => {
-                self.on_hold(from, number, Hold { period, cores, user, void: None })
+            ReservationMessage::Inquire { cores, now } => self.on_inquiry(from, number, cores, now),
+            ReservationMessage::Hold { period, cores, user } => {
+                self.on_hold(from, number, CoreHold { period, cores, user, void: None })
             }
-            Booking::Release => self.release_hold(from, number, "it was released"),
-            Booking::Openings(openings) => self.on_openings(from, number, openings),
-            Booking::Held(answer) => self.on_held(from, number, answer),
+            ReservationMessage::Release => self.release_hold(from, number, "it was released"),
+            ReservationMessage::Openings(openings) => self.on_openings(from, number, openings),
+            ReservationMessage::Held(answer) => self.on_held(from, number, answer),
         }
     }
 
     /// What this site says to itself shares one write with the answer.
-    fn say(&mut self, to: SiteId, number: JobNo, message: Booking) {
+    fn say(&mut self, to: SiteId, number: JobNo, message: ReservationMessage) {
         if to == self.me {
             self.on_booking(to, number, message);
         } else if self.out.is_greeted(to) {

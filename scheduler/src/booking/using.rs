@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use common::{JobNo, SiteId};
-use policy::{DEPTH, Waiting};
+use policy::{DEPTH, QueueEntry};
 
-use super::Agreement;
+use super::ReservationPhase;
 use crate::Site;
 
 /// A site may refuse a task because its clock is a little behind, or its memory is in use.
@@ -17,9 +17,9 @@ impl Site {
         if !self.ledger.has_reserved_jobs() || !self.may_plan() {
             return;
         }
-        let current = self
-            .reservations()
-            .filter(|(_, row)| row.state == Agreement::Confirmed && row.period.contains(self.now.wall));
+        let current = self.reservations().filter(|(_, row)| {
+            row.state == ReservationPhase::Confirmed && row.period.contains(self.now.wall)
+        });
         let me = self.me;
         let seats = current.flat_map(|(number, row)| {
             row.sites.iter().map(move |&site| (site != me, site, number, row.cores))
@@ -46,7 +46,8 @@ impl Site {
         let mut stuck = Vec::new();
         for (number, row) in self.reservations().filter(|(_, row)| row.period.contains(self.now.wall)) {
             let is_stuck = |&job: &JobNo| {
-                let is_barred = |entry: Waiting| row.sites.iter().all(|&site| !self.is_welcome(&entry, site));
+                let is_barred =
+                    |entry: QueueEntry| row.sites.iter().all(|&site| !self.is_welcome(&entry, site));
                 self.ledger.main_entry(job).is_some_and(is_barred)
                     || self.ledger.get(job).is_some_and(|live| live.has_homebound())
             };
@@ -69,7 +70,7 @@ impl Site {
         {
             let Some((live, entry)) = self.ledger.get(job).zip(self.ledger.main_entry(job)) else { continue };
             let wanted =
-                entry.tasks.min((free / entry.shape.size.cores).into()).min(common::limits::BATCH as u64);
+                entry.tasks.min((free / entry.task_size.size.cores).into()).min(common::limits::BATCH as u64);
             let is_resting =
                 self.bookings.resting.get(&(job, site)).is_some_and(|&(until, _)| self.now.time < until)
                     || self.asking.shortages.pause_left(self.now.time, site, job).is_some();
@@ -79,7 +80,7 @@ impl Site {
                 let room = self
                     .room_set_aside(site, &live.job.spec)
                     .filter(|_| live.class().suits_home(self.open_kit()));
-                room.unwrap_or_default().take_up_to(wanted, entry.shape)
+                room.unwrap_or_default().take_up_to(wanted, entry.task_size)
             } else if live.class().suits(site, self.open_kit_at(site)) && self.is_welcome(&entry, site) {
                 wanted
             } else {
@@ -88,12 +89,12 @@ impl Site {
             if tasks == 0 {
                 continue;
             }
-            free -= tasks as u32 * entry.shape.size.cores;
+            free -= tasks as u32 * entry.task_size.size.cores;
             if site == self.me {
-                self.place_here(Waiting { tasks, ..entry });
+                self.place_here(QueueEntry { tasks, ..entry });
                 self.start_queued();
             } else {
-                self.offer(site, generation, Waiting { tasks, ..entry }, None);
+                self.offer(site, generation, QueueEntry { tasks, ..entry }, None);
             }
         }
     }

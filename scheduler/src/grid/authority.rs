@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Record, Signature, SiteId};
+use common::{RosterChange, RosterRecord, Signature, SiteId};
 
 /// The joins that lead back to the founder and that no removal voids, by the site that joined.
 /// Removed sites are among them: the joins that they signed in good time still need a chain.
 pub fn valid_joins<'a>(
     grid: SiteId,
-    records: &[&'a Record],
-    removals: &[&Record],
-) -> BTreeMap<SiteId, &'a Record> {
-    let mut by_author: BTreeMap<SiteId, Vec<&Record>> = BTreeMap::new();
+    records: &[&'a RosterRecord],
+    removals: &[&RosterRecord],
+) -> BTreeMap<SiteId, &'a RosterRecord> {
+    let mut by_author: BTreeMap<SiteId, Vec<&RosterRecord>> = BTreeMap::new();
     for &record in records {
         by_author.entry(record.by).or_default().push(record);
     }
@@ -19,7 +19,7 @@ pub fn valid_joins<'a>(
     let mut admins = vec![grid];
     while let Some(author) = admins.pop() {
         for record in by_author.remove(&author).unwrap_or_default() {
-            let Fact::Join { site, admin, .. } = record.fact else { continue };
+            let RosterChange::Join { site, admin, .. } = record.fact else { continue };
             let founding = site == grid;
             // An admin's join beats a plain one, or a removed admin could demote its remover.
             let settled = joins.contains_key(&site) && (!admin || is_admin(&joins, site));
@@ -34,8 +34,9 @@ pub fn valid_joins<'a>(
 }
 
 /// The removals that stand. One is void if its author had lost its authority without knowing.
-pub fn valid_removals<'a>(grid: SiteId, records: &[&'a Record]) -> Vec<&'a Record> {
-    let mut open: Vec<&Record> = records.iter().copied().filter(|record| target(record).is_some()).collect();
+pub fn valid_removals<'a>(grid: SiteId, records: &[&'a RosterRecord]) -> Vec<&'a RosterRecord> {
+    let mut open: Vec<&RosterRecord> =
+        records.iter().copied().filter(|record| target(record).is_some()).collect();
     let mut standing = Vec::new();
     while !open.is_empty() {
         let joins = valid_joins(grid, records, &standing);
@@ -45,8 +46,9 @@ pub fn valid_removals<'a>(grid: SiteId, records: &[&'a Record]) -> Vec<&'a Recor
         // Only the removal of an admin can void anything.
         let weighty: Vec<_> =
             open.iter().copied().filter(|r| target(r).is_some_and(|t| is_admin(&joins, t))).collect();
-        let threatens =
-            |a: &Record, b: &Record| a != b && (voids(a, b) || chain(&joins, b.by).any(|j| voids(a, j)));
+        let threatens = |a: &RosterRecord, b: &RosterRecord| {
+            a != b && (voids(a, b) || chain(&joins, b.by).any(|j| voids(a, j)))
+        };
         let (mut safe, mut rest): (Vec<_>, Vec<_>) =
             open.iter().partition(|removal| !weighty.iter().any(|other| threatens(other, removal)));
         if safe.is_empty() {
@@ -63,10 +65,12 @@ pub fn valid_removals<'a>(grid: SiteId, records: &[&'a Record]) -> Vec<&'a Recor
 /// Removals that threaten each other in a ring, and that no other threatens. What they threaten
 /// besides is left to be voided, so that no removal's fate depends on those that it threatens.
 fn unthreatened_ring<'a>(
-    open: &[&'a Record],
-    threatens: impl Fn(&Record, &Record) -> bool,
+    open: &[&'a RosterRecord],
+    threatens: impl Fn(&RosterRecord, &RosterRecord) -> bool,
 ) -> BTreeSet<&'a Signature> {
-    let spread = |from: &'a Record, seen: &mut BTreeSet<_>, leads: &dyn Fn(&Record, &Record) -> bool| {
+    let spread = |from: &'a RosterRecord,
+                  seen: &mut BTreeSet<_>,
+                  leads: &dyn Fn(&RosterRecord, &RosterRecord) -> bool| {
         let mut todo = vec![from];
         seen.insert(&from.signature);
         while let Some(at) = todo.pop() {
@@ -87,11 +91,12 @@ fn unthreatened_ring<'a>(
 
 /// All that bears on whether `site` is a member: its joins and removals, then those of their authors,
 /// and so on. Void ones are among them, so two sites that swap these come to the same answer.
-pub fn evidence<'a>(records: &[&'a Record], site: SiteId) -> Vec<&'a Record> {
+pub fn evidence<'a>(records: &[&'a RosterRecord], site: SiteId) -> Vec<&'a RosterRecord> {
     let (mut found, mut named, mut todo) = (Vec::new(), BTreeSet::from([site]), vec![site]);
     while let Some(subject) = todo.pop() {
         for &record in records {
-            if matches!(record.fact, Fact::Join { site, .. } | Fact::Remove { site, .. } if site == subject) {
+            if matches!(record.fact, RosterChange::Join { site, .. } | RosterChange::Remove { site, .. } if site == subject)
+            {
                 found.push(record);
                 todo.extend(named.insert(record.by).then_some(record.by));
             }
@@ -101,22 +106,25 @@ pub fn evidence<'a>(records: &[&'a Record], site: SiteId) -> Vec<&'a Record> {
 }
 
 /// The join of `site`, then that of the admin who signed it, and so on up to the founder's.
-pub fn chain<'a>(joins: &BTreeMap<SiteId, &'a Record>, site: SiteId) -> impl Iterator<Item = &'a Record> {
-    let parent = |join: &&Record| joins.get(&join.by).copied().filter(|parent| parent != join);
+pub fn chain<'a>(
+    joins: &BTreeMap<SiteId, &'a RosterRecord>,
+    site: SiteId,
+) -> impl Iterator<Item = &'a RosterRecord> {
+    let parent = |join: &&RosterRecord| joins.get(&join.by).copied().filter(|parent| parent != join);
     std::iter::successors(joins.get(&site).copied(), parent)
 }
 
-fn is_admin(joins: &BTreeMap<SiteId, &Record>, site: SiteId) -> bool {
-    joins.get(&site).is_some_and(|join| matches!(join.fact, Fact::Join { admin: true, .. }))
+fn is_admin(joins: &BTreeMap<SiteId, &RosterRecord>, site: SiteId) -> bool {
+    joins.get(&site).is_some_and(|join| matches!(join.fact, RosterChange::Join { admin: true, .. }))
 }
 
-pub fn target(record: &Record) -> Option<SiteId> {
+pub fn target(record: &RosterRecord) -> Option<SiteId> {
     match record.fact {
-        Fact::Remove { site, .. } => Some(site),
+        RosterChange::Remove { site, .. } => Some(site),
         _ => None,
     }
 }
 
-fn voids(removal: &Record, record: &Record) -> bool {
-    matches!(&removal.fact, Fact::Remove { site, keeps } if *site == record.by && !keeps.contains(&record.signature))
+fn voids(removal: &RosterRecord, record: &RosterRecord) -> bool {
+    matches!(&removal.fact, RosterChange::Remove { site, keeps } if *site == record.by && !keeps.contains(&record.signature))
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use backup::{Standby, Standing};
-use common::message::{Balance, Beat, BeatKind, Election, Message, Stance};
-use common::{Claim, SiteId, Table, Term, Time};
-use master::{Heartbeat, Master};
+use backup::{Standby, TakeoverContext};
+use common::message::{BalanceMessage, ClaimedRole, ElectionMessage, Heartbeat, HeartbeatKind, Message};
+use common::{LoadTable, MasterClaim, SiteId, Term, Time};
+use master::{FollowerStatus, Master};
 
 use crate::Site;
 
@@ -27,7 +27,11 @@ pub(crate) enum Role {
 
 impl Role {
     pub fn adrift(now: Time, me: SiteId, term: Term) -> Self {
-        Self::Standby { standby: Standby::adrift(now, me, term, Table::default()), session: 0, rival: None }
+        Self::Standby {
+            standby: Standby::adrift(now, me, term, LoadTable::default()),
+            session: 0,
+            rival: None,
+        }
     }
 
     pub fn term(&self) -> Term {
@@ -52,7 +56,7 @@ impl Role {
         }
     }
 
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &LoadTable {
         match self {
             Self::Master(master) => master.table(),
             Self::Standby { standby, .. } => standby.table(),
@@ -97,51 +101,51 @@ impl Role {
         }
     }
 
-    fn stance(&self, to: SiteId) -> Stance {
+    fn stance(&self, to: SiteId) -> ClaimedRole {
         match self {
-            Self::Master(master) => Stance::Leads(master.claim(to)),
-            Self::Standby { standby, .. } if standby.has_master() => Stance::Follows(standby.term()),
-            Self::Standby { standby, .. } => Stance::Adrift(standby.term()),
+            Self::Master(master) => ClaimedRole::Leads(master.claim(to)),
+            Self::Standby { standby, .. } if standby.has_master() => ClaimedRole::Follows(standby.term()),
+            Self::Standby { standby, .. } => ClaimedRole::Leaderless(standby.term()),
         }
     }
 }
 
 impl Site {
-    pub(crate) fn beat(&mut self, to: SiteId, kind: BeatKind) {
-        let beat = Beat {
+    pub(crate) fn beat(&mut self, to: SiteId, kind: HeartbeatKind) {
+        let beat = Heartbeat {
             kind,
             stance: self.role.stance(to),
             leaving: self.leaving,
-            mark: self.mark_for_peers(),
+            position: self.mark_for_peers(),
             roster: self.roster.digest(),
             table: self.role.table().version(),
         };
         self.out.send(to, Message::Beat(beat));
     }
 
-    pub(crate) fn on_beat(&mut self, from: SiteId, beat: Beat) {
+    pub(crate) fn on_beat(&mut self, from: SiteId, beat: Heartbeat) {
         self.note_beat(from, beat);
         let fresh = match beat.kind {
-            BeatKind::Pong { echo } if self.now.time - echo < FRESH => Some(echo),
+            HeartbeatKind::Pong { echo } if self.now.time - echo < FRESH => Some(echo),
             _ => None,
         };
         match beat.stance {
-            Stance::Leads(claim) if claim.term.master == from => {
-                self.on_claim(claim, beat.mark.session, fresh)
+            ClaimedRole::Leads(claim) if claim.term.master == from => {
+                self.on_claim(claim, beat.position.session, fresh)
             }
-            Stance::Leads(_) => return,
-            Stance::Follows(term) | Stance::Adrift(term) => {
+            ClaimedRole::Leads(_) => return,
+            ClaimedRole::Follows(term) | ClaimedRole::Leaderless(term) => {
                 self.on_standby_beat(from, term, beat, fresh.is_some())
             }
         }
         // An older term is answered with ours, like any other ping.
-        if let BeatKind::Ping { sent } = beat.kind {
-            self.beat(from, BeatKind::Pong { echo: sent });
+        if let HeartbeatKind::Ping { sent } = beat.kind {
+            self.beat(from, HeartbeatKind::Pong { echo: sent });
         }
     }
 
     /// A heartbeat from a master. `fresh` is the time of our ping, if it answers a recent one.
-    fn on_claim(&mut self, claim: Claim, its_session: u64, fresh: Option<Time>) {
+    fn on_claim(&mut self, claim: MasterClaim, its_session: u64, fresh: Option<Time>) {
         let (now, from) = (self.now.time, claim.term.master);
         let rtt = self.peers.rtt(from);
         let proven = match &mut self.role {
@@ -159,7 +163,7 @@ impl Site {
                 standby.heard(now, claim, rtt);
                 let new_backup = standby.backup().filter(|&new| Some(new) != backup);
                 for (site, round) in fresh.map(|echo| standby.refuted(echo)).unwrap_or_default() {
-                    self.out.send(site, Message::Election(Election::Veto { round, claim }));
+                    self.out.send(site, Message::Election(ElectionMessage::Veto { round, claim }));
                 }
                 self.greet_backup(new_backup);
                 return;
@@ -177,15 +181,15 @@ impl Site {
     }
 
     /// A heartbeat from a site that is not a master, and last followed `term`.
-    fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Beat, fresh: bool) {
+    fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Heartbeat, fresh: bool) {
         let now = self.now.time;
-        let follows = matches!(beat.stance, Stance::Follows(_));
+        let follows = matches!(beat.stance, ClaimedRole::Follows(_));
         let can_serve = !beat.leaving && self.is_dialable(from);
         match &mut self.role {
             Role::Master(master) if term == master.term() => {
-                let heartbeat = Heartbeat { rtt: self.peers.rtt(from), can_serve, table: beat.table };
+                let heartbeat = FollowerStatus { rtt: self.peers.rtt(from), can_serve, table: beat.table };
                 if let Some(delta) = master.heard(now, from, heartbeat) {
-                    self.out.send(from, Message::Balance(Balance::Table { term, delta }));
+                    self.out.send(from, Message::Balance(BalanceMessage::Table { term, delta }));
                 }
                 return;
             }
@@ -204,21 +208,24 @@ impl Site {
         }
     }
 
-    pub(crate) fn on_election(&mut self, from: SiteId, election: Election) {
+    pub(crate) fn on_election(&mut self, from: SiteId, election: ElectionMessage) {
         let now = self.now.time;
         let rtt = self.peers.rtt(self.role.term().master);
         match (election, &mut self.role) {
-            (Election::Doubt { round }, Role::Master(master)) => {
-                self.out.send(from, Message::Election(Election::Veto { round, claim: master.claim(from) }));
+            (ElectionMessage::Doubt { round }, Role::Master(master)) => {
+                self.out.send(
+                    from,
+                    Message::Election(ElectionMessage::Veto { round, claim: master.claim(from) }),
+                );
             }
-            (Election::Doubt { round }, Role::Standby { standby, .. }) => {
+            (ElectionMessage::Doubt { round }, Role::Standby { standby, .. }) => {
                 standby.doubted(now, from, round, rtt)
             }
-            (Election::Veto { round, claim }, Role::Standby { standby, .. }) => {
+            (ElectionMessage::Veto { round, claim }, Role::Standby { standby, .. }) => {
                 standby.vetoed(now, round, claim, rtt);
                 self.nudge(claim.term.master);
             }
-            (Election::Veto { .. }, Role::Master(_)) => {}
+            (ElectionMessage::Veto { .. }, Role::Master(_)) => {}
         }
     }
 
@@ -249,15 +256,15 @@ impl Site {
                     .filter(|(site, member)| member.profile.dialable && !old.contains(&Some(*site)));
                 let rank = able.take_while(|&(site, _)| site < me).count();
                 let may = !leaving && roster.get(me).is_some_and(|member| member.profile.dialable);
-                Standing { rank: may.then_some(rank), farthest: peers.farthest() }
+                TakeoverContext { rank: may.then_some(rank), farthest: peers.farthest() }
             };
             let master = standby.term().master;
             match standby.poll(now, peers.rtt(master), standing) {
                 None => return,
-                Some(backup::Action::Ping) => self.ping(master),
-                Some(backup::Action::Search { is_wide }) => self.search(is_wide),
-                Some(backup::Action::Canvass { round }) => self.canvass(round),
-                Some(backup::Action::TakeOver) => self.take_over(),
+                Some(backup::StandbyAction::Ping) => self.ping(master),
+                Some(backup::StandbyAction::Search { is_wide }) => self.search(is_wide),
+                Some(backup::StandbyAction::PreVote { round }) => self.canvass(round),
+                Some(backup::StandbyAction::TakeOver) => self.take_over(),
             }
         }
     }
@@ -267,12 +274,13 @@ impl Site {
         while let Role::Master(master) = &mut self.role {
             let followers = match master.poll(self.dozing.unwrap_or(self.now.time)) {
                 None => return,
-                Some(master::Action::Copy(site, delta)) => {
-                    self.out.send(site, Message::Balance(Balance::Table { term: master.term(), delta }));
+                Some(master::MasterAction::Copy(site, delta)) => {
+                    self.out
+                        .send(site, Message::Balance(BalanceMessage::Table { term: master.term(), delta }));
                     continue;
                 }
-                Some(master::Action::Announce) => false,
-                Some(master::Action::Appointed) => true,
+                Some(master::MasterAction::Announce) => false,
+                Some(master::MasterAction::Appointed) => true,
             };
             let Role::Master(master) = &self.role else { return };
             let chosen: Vec<_> =
@@ -295,7 +303,7 @@ impl Site {
 
     fn canvass(&mut self, round: Time) {
         for site in self.peer_ids().collect::<Vec<_>>() {
-            self.out.send(site, Message::Election(Election::Doubt { round }));
+            self.out.send(site, Message::Election(ElectionMessage::Doubt { round }));
         }
     }
 
@@ -306,7 +314,7 @@ impl Site {
         self.switch(Role::Master(Master::new(self.now.time, term, self.role.table().clone(), last.master)));
     }
 
-    fn follow(&mut self, claim: Claim, session: u64) {
+    fn follow(&mut self, claim: MasterClaim, session: u64) {
         let was_master = matches!(self.role, Role::Master(_));
         let (rtt, table) = (self.peers.rtt(claim.term.master), self.role.table().clone());
         let standby = Standby::following(self.now.time, self.me, claim, rtt, table);

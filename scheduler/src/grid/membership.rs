@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use common::message::{Greeting, Mark, Message};
-use common::{Fact, JobNo, Notary, Now, Profile, Record, SiteId, SiteName, Term, Ticket, Wall};
+use common::message::{Greeting, Message, StorePosition};
+use common::{
+    JobNo, Now, RosterChange, RosterRecord, Signer, SiteId, SiteName, SiteProfile, Term, Ticket, WallTime,
+};
 use serde::{Deserialize, Serialize};
 
 use super::roster::CREDENTIALS;
-use crate::{Effect, Key, Roster, Row, Site, SiteRow};
+use crate::{Effect, Roster, Row, RowKey, Site, SiteRow};
 
 const OPEN_INVITATIONS: usize = 10_000;
 /// How long an expired invitation is remembered, so that its holder is told why it failed.
@@ -16,16 +18,16 @@ const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invitation {
     pub uses: u32,
-    pub expires: Wall,
+    pub expires: WallTime,
     pub admin: bool,
 }
 
 /// Why a site is turned away.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Denial {
+pub enum JoinDenial {
     NotInvited,
     /// With the records that prove it.
-    Removed(Vec<Record>),
+    Removed(Vec<RosterRecord>),
     UnknownInvitation,
     Expired,
     Spent,
@@ -45,29 +47,29 @@ pub enum MembershipError {
 }
 
 /// The store of a site that founds a grid.
-pub fn founding_rows(notary: &dyn Notary, name: SiteName, at: Wall) -> (SiteRow, Vec<Row>) {
-    let site = notary.site();
-    let join = Record::sign(notary, site, Fact::Join { site, name, admin: true, at });
+pub fn founding_rows(signer: &dyn Signer, name: SiteName, at: WallTime) -> (SiteRow, Vec<Row>) {
+    let site = signer.site();
+    let join = RosterRecord::sign(signer, site, RosterChange::Join { site, name, admin: true, at });
     (first_row(site), vec![Row::Record(join)])
 }
 
 /// The store of a site that [`Site::enrol`] has answered with `records`, if they do make it a member.
 pub fn joining_rows(
-    notary: &dyn Notary,
+    signer: &dyn Signer,
     grid: SiteId,
-    mut records: Vec<Record>,
+    mut records: Vec<RosterRecord>,
 ) -> Option<(SiteRow, Vec<Row>)> {
-    records.retain(|record| record.is_genuine(notary, grid));
+    records.retain(|record| record.is_genuine(signer, grid));
     let mut roster = Roster::new(grid);
     let rows = roster.merge(records).added.into_iter().map(Row::Record).collect();
-    roster.get(notary.site()).map(|_| (first_row(grid), rows))
+    roster.get(signer.site()).map(|_| (first_row(grid), rows))
 }
 
 fn first_row(grid: SiteId) -> SiteRow {
-    let mark = Mark { next_job: JobNo(1), ..Mark::default() };
+    let position = StorePosition { next_job: JobNo(1), ..StorePosition::default() };
     SiteRow {
         grid,
-        mark,
+        position,
         term: Term { epoch: 0, master: grid },
         led: 0,
         next_ticket: Ticket(1),
@@ -87,7 +89,7 @@ impl Site {
         let stale = self
             .invitations
             .extract_if(.., |_, old| old.expires.0.saturating_add(REMEMBERED_MS) < now.wall.0);
-        stale.for_each(|(hash, _)| self.out.delete(Key::Invitation(hash)));
+        stale.for_each(|(hash, _)| self.out.delete(RowKey::Invitation(hash)));
         if self.invitations.len() >= OPEN_INVITATIONS {
             return Err(MembershipError::TooManyInvitations);
         }
@@ -103,26 +105,26 @@ impl Site {
         site: SiteId,
         name: SiteName,
         hash: [u8; 32],
-    ) -> Result<Vec<Record>, Denial> {
+    ) -> Result<Vec<RosterRecord>, JoinDenial> {
         self.advance(now);
-        let mut invitation = *self.invitations.get(&hash).ok_or(Denial::UnknownInvitation)?;
+        let mut invitation = *self.invitations.get(&hash).ok_or(JoinDenial::UnknownInvitation)?;
         // A member is only asking again for an answer that it missed.
         if self.roster.get(site).is_none() {
             if let Some(proof) = self.roster.proof_of_removal(site) {
-                return Err(Denial::Removed(proof));
+                return Err(JoinDenial::Removed(proof));
             }
-            self.require_admin().map_err(|_| Denial::IssuerNotAdmin)?;
-            invitation.uses = invitation.uses.checked_sub(1).ok_or(Denial::Spent)?;
+            self.require_admin().map_err(|_| JoinDenial::IssuerNotAdmin)?;
+            invitation.uses = invitation.uses.checked_sub(1).ok_or(JoinDenial::Spent)?;
             if invitation.expires <= now.wall {
-                return Err(Denial::Expired);
+                return Err(JoinDenial::Expired);
             } else if self.roster.find(&name).is_some() {
-                return Err(Denial::NameTaken(name));
+                return Err(JoinDenial::NameTaken(name));
             } else if self.roster.is_full() {
-                return Err(Denial::GridFull);
+                return Err(JoinDenial::GridFull);
             }
             self.invitations.insert(hash, invitation);
             self.out.put(Row::Invitation(hash, invitation));
-            self.declare(Fact::Join { site, name, admin: invitation.admin, at: now.wall });
+            self.declare(RosterChange::Join { site, name, admin: invitation.admin, at: now.wall });
             self.settle();
         }
         Ok(self.roster.records().cloned().collect())
@@ -130,17 +132,23 @@ impl Site {
 
     /// Decides whether a connection may stay. The peer may have joined where this site has not heard,
     /// or know that its removal is void.
-    pub fn admit(&mut self, now: Now, peer: SiteId, mut credentials: Vec<Record>) -> Result<(), Denial> {
+    pub fn admit(
+        &mut self,
+        now: Now,
+        peer: SiteId,
+        mut credentials: Vec<RosterRecord>,
+    ) -> Result<(), JoinDenial> {
         if self.roster.get(peer).is_none() {
-            let denial =
-                |roster: &Roster| roster.proof_of_removal(peer).map_or(Denial::NotInvited, Denial::Removed);
+            let denial = |roster: &Roster| {
+                roster.proof_of_removal(peer).map_or(JoinDenial::NotInvited, JoinDenial::Removed)
+            };
             credentials.truncate(CREDENTIALS);
             // A stranger's knock costs one signature check at most.
             let vouched = credentials
                 .iter()
                 .find(|record| !self.roster.holds(record) && self.roster.name(record.by).is_some());
             vouched
-                .filter(|record| record.is_genuine(&*self.notary, self.own.grid))
+                .filter(|record| record.is_genuine(&*self.signer, self.own.grid))
                 .ok_or_else(|| denial(&self.roster))?;
             // On a copy, so that a site that stays out leaves nothing behind.
             let mut trial = Roster::clone(&self.roster);
@@ -150,7 +158,7 @@ impl Site {
             self.adopt(Some(peer), new);
             self.settle();
         }
-        if self.is_peer(peer) { Ok(()) } else { Err(Denial::NotInvited) }
+        if self.is_peer(peer) { Ok(()) } else { Err(JoinDenial::NotInvited) }
     }
 
     pub fn set_draining(&mut self, now: Now, site: SiteId, draining: bool) -> Result<(), MembershipError> {
@@ -158,7 +166,7 @@ impl Site {
             self.require_admin()?;
         }
         self.advance(now);
-        self.declare(Fact::Drain { site, draining, version: self.roster.next_version(site) });
+        self.declare(RosterChange::Drain { site, draining, version: self.roster.next_version(site) });
         self.settle();
         Ok(())
     }
@@ -167,9 +175,9 @@ impl Site {
         self.require_admin()?;
         self.advance(now);
         let signed = self.roster.records().filter(|record| record.by == site);
-        let membership =
-            signed.filter(|record| matches!(record.fact, Fact::Join { .. } | Fact::Remove { .. }));
-        self.declare(Fact::Remove {
+        let membership = signed
+            .filter(|record| matches!(record.fact, RosterChange::Join { .. } | RosterChange::Remove { .. }));
+        self.declare(RosterChange::Remove {
             site,
             keeps: membership.map(|record| record.signature.clone()).collect(),
         });
@@ -184,13 +192,13 @@ impl Site {
         // New addresses are taken to work until a peer has tried them.
         let dialable =
             !addresses.is_empty() && dialable.unwrap_or(listed.dialable || listed.addresses != addresses);
-        let profile = Profile { kit: self.config.kit_for_guests(), addresses, dialable };
+        let profile = SiteProfile { kit: self.config.kit_for_guests(), addresses, dialable };
         if *listed != profile {
-            self.declare(Fact::Profile { profile, version: self.roster.next_version(self.me) });
+            self.declare(RosterChange::Profile { profile, version: self.roster.next_version(self.me) });
         }
     }
 
-    pub(crate) fn learn(&mut self, from: Option<SiteId>, records: Vec<Record>) {
+    pub(crate) fn learn(&mut self, from: Option<SiteId>, records: Vec<RosterRecord>) {
         self.adopt(from, self.genuine(records));
         // A store that went back in time may be handed a later profile of its own.
         self.publish_profile(None);
@@ -220,18 +228,18 @@ impl Site {
         self.roster.get(self.me).filter(|member| member.admin).map(drop).ok_or(MembershipError::NotAdmin)
     }
 
-    fn genuine(&self, mut records: Vec<Record>) -> Vec<Record> {
+    fn genuine(&self, mut records: Vec<RosterRecord>) -> Vec<RosterRecord> {
         records
-            .retain(|record| !self.roster.holds(record) && record.is_genuine(&*self.notary, self.own.grid));
+            .retain(|record| !self.roster.holds(record) && record.is_genuine(&*self.signer, self.own.grid));
         records
     }
 
-    fn declare(&mut self, fact: Fact) {
-        self.adopt(None, vec![Record::sign(&*self.notary, self.own.grid, fact)]);
+    fn declare(&mut self, fact: RosterChange) {
+        self.adopt(None, vec![RosterRecord::sign(&*self.signer, self.own.grid, fact)]);
     }
 
     /// News goes from its author to all that it can reach, and from anyone else by way of the master.
-    fn adopt(&mut self, from: Option<SiteId>, records: Vec<Record>) {
+    fn adopt(&mut self, from: Option<SiteId>, records: Vec<RosterRecord>) {
         if records.is_empty() {
             return;
         }
@@ -239,7 +247,7 @@ impl Site {
         if merged.added.is_empty() {
             return;
         }
-        merged.replaced.into_iter().for_each(|signature| self.out.delete(Key::Record(signature)));
+        merged.replaced.into_iter().for_each(|signature| self.out.delete(RowKey::Record(signature)));
         merged.added.iter().for_each(|record| self.out.put(Row::Record(record.clone())));
         let master = self.role.term().master;
         let hears = |site| Some(site) != from && (from.is_none() || master == self.me || site == master);
@@ -249,7 +257,7 @@ impl Site {
             let news = Message::Greeting(Greeting::Records(merged.added.clone()));
             self.out.once_durable(Effect::Send(site, news));
         }
-        if merged.added.iter().any(|record| matches!(record.fact, Fact::Remove { .. })) {
+        if merged.added.iter().any(|record| matches!(record.fact, RosterChange::Remove { .. })) {
             self.drop_former_members();
         }
         self.asking.stir();

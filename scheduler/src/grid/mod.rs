@@ -8,7 +8,7 @@ mod peers;
 mod roster;
 
 pub(crate) use election::Role;
-pub use membership::{Denial, Invitation, MembershipError, founding_rows, joining_rows};
+pub use membership::{Invitation, JoinDenial, MembershipError, founding_rows, joining_rows};
 pub use peers::PeerRow;
 pub(crate) use peers::Peers;
 pub use roster::{Member, Roster};

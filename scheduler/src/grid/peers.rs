@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::message::{Beat, BeatKind, Greeting, Mark, Message};
+use common::message::{Greeting, Heartbeat, HeartbeatKind, Message, StorePosition};
 use common::{Rtt, SiteId, SiteMap, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::balance::Route;
 use crate::drive::ROUND;
-use crate::{Row, Site, Traffic};
+use crate::{Row, Site, TaskTraffic};
 
 /// Silence after which a peer counts as out of reach.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -28,7 +28,7 @@ const NEIGHBOURS: usize = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerRow {
     /// The furthest that its store has been seen to be.
-    pub seen: Mark,
+    pub seen: StorePosition,
     /// Its offers below this number are settled. Kept for ever, so that their answers need not be.
     pub floor: Ticket,
 }
@@ -40,7 +40,7 @@ pub(crate) struct Peer {
     pub heard: Option<Time>,
     pub rtt: Rtt,
     pub route: Route,
-    pub traffic: Traffic,
+    pub traffic: TaskTraffic,
     /// Offers below this number may have been answered before, on an earlier connection.
     pub repeated_below: Ticket,
     pinged: Option<Time>,
@@ -172,15 +172,15 @@ impl Site {
     }
 
     /// The part of a heartbeat that concerns the link, and not the election.
-    pub(crate) fn note_beat(&mut self, from: SiteId, beat: Beat) {
+    pub(crate) fn note_beat(&mut self, from: SiteId, beat: Heartbeat) {
         let now = self.now.time;
-        if let BeatKind::Pong { echo } = beat.kind {
+        if let HeartbeatKind::Pong { echo } = beat.kind {
             self.peers.get(from).rtt.sample(now - echo);
         }
         if !self.out.is_greeted(from) {
             return;
         }
-        self.note_mark(from, beat.mark);
+        self.note_mark(from, beat.position);
         let since = &mut self.peers.get(from).disagrees_since;
         if beat.roster == self.roster.digest() {
             *since = None;
@@ -194,7 +194,7 @@ impl Site {
     pub(crate) fn ping(&mut self, site: SiteId) {
         if self.is_peer(site) {
             self.peers.get(site).pinged = Some(self.now.time);
-            self.beat(site, BeatKind::Ping { sent: self.now.time });
+            self.beat(site, HeartbeatKind::Ping { sent: self.now.time });
         }
     }
 
@@ -271,10 +271,10 @@ impl Site {
         }
     }
 
-    pub(crate) fn note_mark(&mut self, from: SiteId, mark: Mark) {
+    pub(crate) fn note_mark(&mut self, from: SiteId, position: StorePosition) {
         let seen = &mut self.peers.get(from).row.seen;
-        if (mark.generation, mark.commits) > (seen.generation, seen.commits) {
-            let restarted = std::mem::replace(seen, mark).session != mark.session;
+        if (position.generation, position.commits) > (seen.generation, seen.commits) {
+            let restarted = std::mem::replace(seen, position).session != position.session;
             if restarted {
                 self.save_peer(from);
                 // Its owner may have mended whatever made it refuse jobs.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::{Fact, Kit, Profile, Record, Signature, SiteId, SiteMap, SiteName, limits, wire};
+use common::{
+    Kit, RosterChange, RosterRecord, Signature, SiteId, SiteMap, SiteName, SiteProfile, limits, wire,
+};
 
 use super::authority;
 use super::members::NOTHING;
@@ -16,7 +18,7 @@ const CREDENTIAL_BYTES: usize = 32 << 10;
 #[derive(Clone, Debug)]
 pub struct Roster {
     grid: SiteId,
-    records: BTreeMap<Slot, Record>,
+    records: BTreeMap<Slot, RosterRecord>,
     /// Every site that ever joined, and whether as an admin. Only their records are kept.
     known: BTreeMap<SiteId, Known>,
     /// In order of id.
@@ -31,7 +33,7 @@ pub struct Member {
     pub name: SiteName,
     pub admin: bool,
     pub invited_by: SiteId,
-    pub profile: Profile,
+    pub profile: SiteProfile,
     pub draining: bool,
 }
 
@@ -58,7 +60,7 @@ enum Slot {
 
 #[derive(Debug, Default)]
 pub(crate) struct Merged {
-    pub added: Vec<Record>,
+    pub added: Vec<RosterRecord>,
     pub replaced: Vec<Signature>,
 }
 
@@ -76,7 +78,7 @@ impl Roster {
     }
 
     /// Of records whose signatures are known to be good.
-    pub fn of(grid: SiteId, records: Vec<Record>) -> Self {
+    pub fn of(grid: SiteId, records: Vec<RosterRecord>) -> Self {
         let mut roster = Self::new(grid);
         roster.merge(records);
         roster
@@ -113,17 +115,17 @@ impl Roster {
         self.digest
     }
 
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub fn records(&self) -> impl Iterator<Item = &RosterRecord> {
         self.records.values()
     }
 
-    pub(crate) fn holds(&self, record: &Record) -> bool {
+    pub(crate) fn holds(&self, record: &RosterRecord) -> bool {
         self.records.get(&slot(record)) == Some(record)
     }
 
     /// The records that prove `site` a member, even to someone who knows only the founder, or who
     /// believes in a removal that is void. If they are too many to show, only its chain of joins.
-    pub fn credentials(&self, site: SiteId) -> Vec<Record> {
+    pub fn credentials(&self, site: SiteId) -> Vec<RosterRecord> {
         let evidence = self.evidence(site);
         if evidence.len() <= CREDENTIALS && wire::size(&evidence) <= CREDENTIAL_BYTES {
             return evidence;
@@ -135,11 +137,11 @@ impl Roster {
     }
 
     /// The records that prove `site` out, if it once joined.
-    pub(crate) fn proof_of_removal(&self, site: SiteId) -> Option<Vec<Record>> {
+    pub(crate) fn proof_of_removal(&self, site: SiteId) -> Option<Vec<RosterRecord>> {
         (self.known.contains_key(&site) && self.get(site).is_none()).then(|| self.evidence(site))
     }
 
-    fn evidence(&self, site: SiteId) -> Vec<Record> {
+    fn evidence(&self, site: SiteId) -> Vec<RosterRecord> {
         authority::evidence(&self.records().collect::<Vec<_>>(), site).into_iter().cloned().collect()
     }
 
@@ -150,7 +152,7 @@ impl Roster {
     }
 
     /// Takes in records whose signatures have been checked, but only from authors with a right to them.
-    pub(crate) fn merge(&mut self, mut records: Vec<Record>) -> Merged {
+    pub(crate) fn merge(&mut self, mut records: Vec<RosterRecord>) -> Merged {
         let mut merged = Merged::default();
         // A join can give the author of an earlier record its right, so go round until none does.
         loop {
@@ -173,14 +175,18 @@ impl Roster {
         merged
     }
 
-    fn may_keep(&self, record: &Record) -> bool {
+    fn may_keep(&self, record: &RosterRecord) -> bool {
         let author = self.known.get(&record.by);
         let admin = record.by == self.grid || author.is_some_and(|author| author.admin);
         match &record.fact {
-            Fact::Join { site, .. } if *site == self.grid => record.by == self.grid,
-            Fact::Join { .. } | Fact::Remove { .. } => admin && self.membership_records < MEMBERSHIP_RECORDS,
-            Fact::Drain { site, .. } => self.known.contains_key(site) && (admin || *site == record.by),
-            Fact::Profile { profile, .. } => {
+            RosterChange::Join { site, .. } if *site == self.grid => record.by == self.grid,
+            RosterChange::Join { .. } | RosterChange::Remove { .. } => {
+                admin && self.membership_records < MEMBERSHIP_RECORDS
+            }
+            RosterChange::Drain { site, .. } => {
+                self.known.contains_key(site) && (admin || *site == record.by)
+            }
+            RosterChange::Profile { profile, .. } => {
                 author.is_some()
                     && profile.kit.is_within_limits()
                     && profile.addresses.len() <= limits::ADDRESSES
@@ -189,7 +195,7 @@ impl Roster {
         }
     }
 
-    fn keep(&mut self, record: Record, merged: &mut Merged) {
+    fn keep(&mut self, record: RosterRecord, merged: &mut Merged) {
         let slot = slot(&record);
         if let Some(old) = self.records.get(&slot) {
             if (version(old), &old.signature) >= (version(&record), &record.signature) {
@@ -199,7 +205,7 @@ impl Roster {
             merged.added.retain(|added| added != old);
             merged.replaced.push(old.signature.clone());
         }
-        if let Fact::Join { site, name, admin, .. } = &record.fact {
+        if let RosterChange::Join { site, name, admin, .. } = &record.fact {
             self.known.entry(*site).or_insert(Known { name: name.clone(), admin: false }).admin |= admin;
         }
         self.membership_records += usize::from(matches!(slot, Slot::Membership(_)));
@@ -214,7 +220,7 @@ impl Roster {
         let removed: BTreeSet<_> = removals.iter().filter_map(|removal| authority::target(removal)).collect();
         let mut joined = Vec::new();
         for join in authority::valid_joins(self.grid, &records, &removals).into_values() {
-            if let Fact::Join { site, ref name, admin, at } = join.fact
+            if let RosterChange::Join { site, ref name, admin, at } = join.fact
                 && !removed.contains(&site)
             {
                 joined.push((at, site, name.clone(), admin, join.by));
@@ -226,7 +232,7 @@ impl Roster {
             // Two admins may have given out one name at once. The first to join keeps it.
             let name = if self.names.contains_key(&name) { name.qualified(site) } else { name };
             self.names.insert(name.clone(), site);
-            let member = Member { name, admin, invited_by, profile: Profile::default(), draining: false };
+            let member = Member { name, admin, invited_by, profile: SiteProfile::default(), draining: false };
             self.members.insert(site, member);
         }
         self.members.sort_unstable_keys();
@@ -238,33 +244,34 @@ impl Roster {
     fn describe(&mut self, site: SiteId) {
         let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
         let latest = standing.max_by_key(|record| version(record));
-        let draining = latest.is_some_and(|record| matches!(record.fact, Fact::Drain { draining: true, .. }));
+        let draining =
+            latest.is_some_and(|record| matches!(record.fact, RosterChange::Drain { draining: true, .. }));
         let Some(member) = self.members.get_mut(&site) else { return };
         member.draining = draining;
-        if let Some(Record { fact: Fact::Profile { profile, .. }, .. }) =
+        if let Some(RosterRecord { fact: RosterChange::Profile { profile, .. }, .. }) =
             self.records.get(&Slot::Profile(site))
         {
             member.profile = profile.clone();
         }
     }
 
-    fn drains(&self, site: SiteId) -> impl Iterator<Item = &Record> {
+    fn drains(&self, site: SiteId) -> impl Iterator<Item = &RosterRecord> {
         let slot = |byte| Slot::Drain { site, by: SiteId([byte; 32]) };
         self.records.range(slot(u8::MIN)..=slot(u8::MAX)).map(|(_, record)| record)
     }
 }
 
-fn slot(record: &Record) -> Slot {
+fn slot(record: &RosterRecord) -> Slot {
     match record.fact {
-        Fact::Join { .. } | Fact::Remove { .. } => Slot::Membership(record.signature.clone()),
-        Fact::Profile { .. } => Slot::Profile(record.by),
-        Fact::Drain { site, .. } => Slot::Drain { site, by: record.by },
+        RosterChange::Join { .. } | RosterChange::Remove { .. } => Slot::Membership(record.signature.clone()),
+        RosterChange::Profile { .. } => Slot::Profile(record.by),
+        RosterChange::Drain { site, .. } => Slot::Drain { site, by: record.by },
     }
 }
 
-fn version(record: &Record) -> u64 {
+fn version(record: &RosterRecord) -> u64 {
     match record.fact {
-        Fact::Join { .. } | Fact::Remove { .. } => 0,
-        Fact::Profile { version, .. } | Fact::Drain { version, .. } => version,
+        RosterChange::Join { .. } | RosterChange::Remove { .. } => 0,
+        RosterChange::Profile { version, .. } | RosterChange::Drain { version, .. } => version,
     }
 }

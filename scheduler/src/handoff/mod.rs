@@ -11,7 +11,7 @@ mod origin;
 mod recall;
 mod receiver;
 
-use common::message::Handoff;
+use common::message::HandoffMessage;
 use common::{RunId, SiteId};
 
 pub(crate) use recall::PROMPT;
@@ -21,25 +21,25 @@ use crate::Site;
 
 impl Site {
     /// Each message is about the sender's own tickets, or those that it was given, and can touch no others.
-    pub(crate) fn on_handoff(&mut self, from: SiteId, message: Handoff) {
+    pub(crate) fn on_handoff(&mut self, from: SiteId, message: HandoffMessage) {
         let run = |ticket| RunId { origin: from, ticket };
         match message {
-            Handoff::Offer(offer) => {
-                self.note_mark(from, offer.mark);
+            HandoffMessage::Offer(offer) => {
+                self.note_mark(from, offer.position);
                 self.on_offer(from, offer);
             }
-            Handoff::Withdraw(offer) => self.on_withdrawal(from, offer),
-            Handoff::Answer { offer, answer } => self.on_answer(from, offer, answer),
-            Handoff::Cancel(ticket) => self.cancel_run(run(ticket)),
-            Handoff::Recall(ticket) => self.withdraw_run(run(ticket)),
-            Handoff::Inquire(ticket) => self.account_for(run(ticket)),
-            Handoff::News(ticket, news) => self.on_news(from, ticket, news),
-            Handoff::Short(ticket, cause) => {
+            HandoffMessage::Withdraw(offer) => self.on_withdrawal(from, offer),
+            HandoffMessage::Answer { offer, answer } => self.on_answer(from, offer, answer),
+            HandoffMessage::Cancel(ticket) => self.cancel_run(run(ticket)),
+            HandoffMessage::Recall(ticket) => self.withdraw_run(run(ticket)),
+            HandoffMessage::Inquire(ticket) => self.account_for(run(ticket)),
+            HandoffMessage::News(ticket, news) => self.on_news(from, ticket, news),
+            HandoffMessage::Short(ticket, cause) => {
                 if let Some((job, ..)) = self.ledger.holder(from, ticket) {
                     self.asking.shortages.record(self.now.time, from, job, shorten(cause));
                 }
             }
-            Handoff::Confirm(ticket) => self.forget_run(run(ticket)),
+            HandoffMessage::Confirm(ticket) => self.forget_run(run(ticket)),
         }
     }
 }

@@ -2,28 +2,34 @@
 
 use std::sync::Arc;
 
-use common::message::{Answer, Attempt, Handoff, Offer, OfferId};
+use common::message::{Attempt, HandoffMessage, Offer, OfferAnswer, OfferId};
 use common::{Exit, Outcome, SiteId, Ticket};
-use policy::{Figures, Reach, Waiting};
+use policy::{AllowedSites, MoveEstimate, QueueEntry};
 
 use crate::jobs::LiveJob;
-use crate::{Files, Move, Phase, Site, Task};
+use crate::{AttemptFiles, MoveReason, Site, Task, TaskPhase};
 
 impl Site {
     /// Offers the next tasks of a queue entry to a site that has just said that it has room.
     /// Without figures, it is because the site has reserved it.
-    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: Waiting, figures: Option<Figures>) {
+    pub(crate) fn offer(
+        &mut self,
+        site: SiteId,
+        generation: u64,
+        entry: QueueEntry,
+        figures: Option<MoveEstimate>,
+    ) {
         let weighed = figures.map(|figures| Arc::new((site, figures)));
         let offer = self.own.next_ticket;
         let why = match self.ledger.get(entry.job).map(LiveJob::class) {
-            _ if figures.is_none() => Move::Reserved,
-            _ if matches!(entry.reach, Reach::Only(_)) => Move::Pinned,
-            Some(class) if class.suits_home(self.open_kit()) => Move::HomeBusy,
-            Some(class) if class.suits_home(&self.config.kit) => Move::HomeDraining,
-            _ => Move::HomeUnfit,
+            _ if figures.is_none() => MoveReason::Reserved,
+            _ if matches!(entry.allowed_sites, AllowedSites::Only(_)) => MoveReason::Pinned,
+            Some(class) if class.suits_home(self.open_kit()) => MoveReason::HomeBusy,
+            Some(class) if class.suits_home(&self.config.kit) => MoveReason::HomeDraining,
+            _ => MoveReason::HomeUnfit,
         };
         for _ in 0..entry.tasks {
-            self.place(entry, Some(why), weighed.clone(), |ticket| Phase::Offered {
+            self.place(entry, Some(why), weighed.clone(), |ticket| TaskPhase::Offered {
                 site,
                 ticket,
                 offer,
@@ -37,16 +43,17 @@ impl Site {
     /// Takes the next task of a queue entry out of the queue, under a new ticket.
     pub(crate) fn place(
         &mut self,
-        entry: Waiting,
-        moved: Option<Move>,
-        weighed: Option<Arc<(SiteId, Figures)>>,
-        phase: impl FnOnce(Ticket) -> Phase,
+        entry: QueueEntry,
+        moved: Option<MoveReason>,
+        weighed: Option<Arc<(SiteId, MoveEstimate)>>,
+        phase: impl FnOnce(Ticket) -> TaskPhase,
     ) -> Attempt {
         let ticket = self.own.next_ticket;
         self.own.next_ticket.0 += 1;
         let (index, task) = self.ledger.next_waiting(entry);
         let (number, unstarted) = (task.attempts + 1, task.unstarted);
-        let moved = moved.or((task.phase == Phase::Waiting { homebound: true }).then_some(Move::Spent));
+        let moved =
+            moved.or((task.phase == TaskPhase::Waiting { homebound: true }).then_some(MoveReason::Spent));
         self.ledger.set(
             &mut self.out,
             entry.job,
@@ -63,55 +70,58 @@ impl Site {
         let mut wanted = true;
         for ticket in self.tickets_of(site, number) {
             let Some((job, index, task)) = self.ledger.holder(site, ticket) else { continue };
-            let (Some(live), &Phase::Offered { generation, cancelling, .. }) =
+            let (Some(live), &TaskPhase::Offered { generation, cancelling, .. }) =
                 (self.ledger.get(job), &task.phase)
             else {
                 continue;
             };
-            wanted &= !cancelling && !live.progress.held;
+            wanted &= !cancelling && !live.progress.quarantined;
             let id = OfferId { number, floor, generation };
             let offer = open.get_or_insert_with(|| Offer {
                 id,
                 spec: live.job.spec.clone(),
-                shape: self.shape_at(site, live, self.ledger.shape(live)),
+                task_size: self.shape_at(site, live, self.ledger.task_size(live)),
                 tasks: Vec::new(),
                 may_restart: true,
                 lines: Vec::new(),
                 // Filled in once the offer is durable.
-                mark: Default::default(),
+                position: Default::default(),
             });
             offer.tasks.push(task.attempt(index, ticket));
             offer.may_restart &= task.retries_used < live.job.retries;
             offer.lines.extend(live.job.line(index).cloned());
         }
         if let Some(offer) = open {
-            self.out.promise(site, if wanted { Handoff::Offer(offer) } else { Handoff::Withdraw(offer.id) });
+            self.out.promise(
+                site,
+                if wanted { HandoffMessage::Offer(offer) } else { HandoffMessage::Withdraw(offer.id) },
+            );
         }
     }
 
-    pub(super) fn on_answer(&mut self, from: SiteId, offer: Ticket, answer: Answer) {
+    pub(super) fn on_answer(&mut self, from: SiteId, offer: Ticket, answer: OfferAnswer) {
         let (mut job, mut is_seat_refused) = (None, false);
         for ticket in self.tickets_of(from, offer) {
             let Some((number, index, task)) = self.ledger.holder(from, ticket) else { continue };
             job = Some(number);
             match answer {
-                Answer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
-                Answer::Took { .. } | Answer::Unfit(_) => {
-                    is_seat_refused |= task.moved == Some(Move::Reserved);
+                OfferAnswer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
+                OfferAnswer::Took { .. } | OfferAnswer::Unfit(_) => {
+                    is_seat_refused |= task.moved == Some(MoveReason::Reserved);
                     self.take_back(number, index, task, false)
                 }
-                Answer::Forgotten => {
+                OfferAnswer::Forgotten => {
                     let exit = Exit::Lost("a store went back in time while the task was on offer".into());
-                    self.conclude(from, ticket, Outcome::bare(exit), Files::None);
+                    self.conclude(from, ticket, Outcome::bare(exit), AttemptFiles::None);
                 }
             }
         }
         let Some(number) = job else { return };
         self.note_seating(number, from, is_seat_refused);
         match answer {
-            Answer::Took { .. } => {}
-            Answer::Unfit(cause) => self.bar(number, from, cause),
-            Answer::Forgotten => {
+            OfferAnswer::Took { .. } => {}
+            OfferAnswer::Unfit(cause) => self.bar(number, from, cause),
+            OfferAnswer::Forgotten => {
                 self.bookings.doubt(from);
                 self.repeat_bookings(from);
             }
@@ -129,10 +139,14 @@ impl Site {
         offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));
         for ticket in self.ledger.tickets.at(site) {
             let question = match self.ledger.holder(site, ticket).map(|(.., task)| task.phase) {
-                Some(Phase::Placed { ticket: current, cancelling, .. }) if current == ticket => {
-                    if cancelling { Handoff::Cancel(ticket) } else { Handoff::Inquire(ticket) }
+                Some(TaskPhase::Placed { ticket: current, cancelling, .. }) if current == ticket => {
+                    if cancelling {
+                        HandoffMessage::Cancel(ticket)
+                    } else {
+                        HandoffMessage::Inquire(ticket)
+                    }
                 }
-                Some(Phase::Undecided(_)) => Handoff::Inquire(ticket),
+                Some(TaskPhase::Undecided(_)) => HandoffMessage::Inquire(ticket),
                 _ => continue,
             };
             self.out.promise(site, question);

@@ -5,15 +5,15 @@
 
 use std::time::Duration;
 
-use common::message::{Balance, Handoff, Message};
-use common::{JobNo, SiteId, Window, limits};
-use policy::{Figures, Reach, Waiting};
+use common::message::{BalanceMessage, HandoffMessage, Message};
+use common::{FreeCapacity, JobNo, SiteId, limits};
+use policy::{AllowedSites, MoveEstimate, QueueEntry};
 use uuid::Uuid;
 
 use super::receiver::shorten;
 use crate::balance::Scales;
 use crate::jobs::{Departure, Parked};
-use crate::{Effect, Move, Phase, Site, Task};
+use crate::{Effect, MoveReason, Site, Task, TaskPhase};
 
 /// A departure that has come to nothing by then is forgotten.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ pub(crate) const PROMPT: Duration = Duration::from_secs(10);
 impl Site {
     pub(crate) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
         let (Some((site, _)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
-        let may_move = live.reach == Reach::Anywhere && task.moved != Some(Move::Spent);
+        let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
 
         let since =
             self.ledger.parking.of(number, Some(index)).next().map_or(self.now.time, |(_, old)| old.since);
@@ -53,23 +53,32 @@ impl Site {
         if !self.ledger.parking.has_any_but_at(self.me) || !self.may_place() {
             return;
         }
-        let (mut window, kit, mut scales) = (self.room(), self.open_kit(), Scales::new(self));
-        let walk = self.ledger.queue().in_order(|class| class.reach == Reach::Away && kit.covers(&class.kit));
+        let (mut free_capacity, kit, mut scales) = (self.room(), self.open_kit(), Scales::new(self));
+        let walk = self
+            .ledger
+            .queue()
+            .in_order(|class| class.allowed_sites == AllowedSites::Away && kit.covers(&class.kit));
         let terms = |entry| scales.terms(entry, self.me).map(|(entry, _)| entry);
-        for entry in policy::fill(&mut window, walk.within(kit.largest()), terms) {
-            self.recall_for(self.me, 0, entry, Figures::default());
+        for entry in policy::fill(&mut free_capacity, walk.within(kit.largest()), terms) {
+            self.recall_for(self.me, 0, entry, MoveEstimate::default());
         }
     }
 
     /// Like [`Self::offer`], for an entry of parked tasks.
-    pub(crate) fn recall_for(&mut self, to: SiteId, generation: u64, entry: Waiting, figures: Figures) {
+    pub(crate) fn recall_for(
+        &mut self,
+        to: SiteId,
+        generation: u64,
+        entry: QueueEntry,
+        figures: MoveEstimate,
+    ) {
         let Some(spec) = self.ledger.get(entry.job).map(|live| live.job.spec.clone()) else { return };
         let tasks: Vec<_> =
             self.recallable(entry.job, to).take(entry.tasks as usize).map(|(index, _)| index).collect();
         let departure = Departure {
             to,
             job: spec.uuid,
-            shape: entry.shape,
+            task_size: entry.task_size,
             generation,
             figures,
             until: self.now.time + PATIENCE,
@@ -78,13 +87,13 @@ impl Site {
         if to == self.me {
             self.on_checked(to, spec.uuid, Ok(self.room()));
         } else {
-            self.out.behind_held(Effect::Send(to, Message::Balance(Balance::Check(spec))));
+            self.out.behind_held(Effect::Send(to, Message::Balance(BalanceMessage::Check(spec))));
         }
     }
 
-    pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<Window, String>) {
-        for (number, index, shape) in self.ledger.parking.departing(from, job) {
-            if verdict.as_mut().is_ok_and(|room| room.take(shape)) {
+    pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<FreeCapacity, String>) {
+        for (number, index, task_size) in self.ledger.parking.departing(from, job) {
+            if verdict.as_mut().is_ok_and(|room| room.take(task_size)) {
                 self.recall(number, Some(index));
                 continue;
             }
@@ -103,10 +112,10 @@ impl Site {
             .into_iter()
             .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
         for (&index, task) in tasks {
-            if let Phase::Placed { site, ticket, started: None, .. } = task.phase
+            if let TaskPhase::Placed { site, ticket, started: None, .. } = task.phase
                 && (self.is_cluster(site) || self.ledger.parking.of(job, Some(index)).next().is_some())
             {
-                self.out.promise(site, Handoff::Recall(ticket));
+                self.out.promise(site, HandoffMessage::Recall(ticket));
             }
         }
     }
@@ -121,7 +130,7 @@ impl Site {
         if let Some(entry) =
             self.ledger.movable_entry(job).filter(|entry| can_go && self.is_welcome(entry, to))
         {
-            self.offer(to, generation, Waiting { tasks: 1, ..entry }, Some(figures));
+            self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, Some(figures));
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Answer, Balance, Handoff, Message, Offer, OfferId};
-use common::{JobSpec, SiteId, Ticket, Time, Window, limits, wire};
+use common::message::{BalanceMessage, HandoffMessage, Message, Offer, OfferAnswer, OfferId};
+use common::{FreeCapacity, JobSpec, SiteId, Ticket, Time, limits, wire};
 use uuid::Uuid;
 
-use crate::{Effect, Key, Row, Site};
+use crate::{Effect, Row, RowKey, Site};
 
 /// How long a check that a job can run here holds for further offers of it.
 const VERDICT_LIFE: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const CAUSE_BYTES: usize = 500;
 #[derive(Default)]
 pub(crate) struct Inbox {
     /// Answers to offers at or above each origin's floor.
-    answers: BTreeMap<SiteId, BTreeMap<Ticket, Answer>>,
+    answers: BTreeMap<SiteId, BTreeMap<Ticket, OfferAnswer>>,
     verdicts: BTreeMap<(SiteId, Uuid), Result<(), String>>,
     /// When each of those runs out, in order.
     expiries: VecDeque<(Time, (SiteId, Uuid))>,
@@ -31,7 +31,7 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn load_answer(&mut self, origin: SiteId, offer: Ticket, answer: Answer) {
+    pub fn load_answer(&mut self, origin: SiteId, offer: Ticket, answer: OfferAnswer) {
         self.answers.entry(origin).or_default().insert(offer, answer);
     }
 
@@ -67,8 +67,8 @@ impl Site {
         };
         let Some(verdict) = verdict else { return self.await_verdict(from, offer) };
         let answer = match verdict {
-            Ok(()) => Answer::Took { below: self.take_what_fits(from, &offer) },
-            Err(cause) => Answer::Unfit(shorten(cause)),
+            Ok(()) => OfferAnswer::Took { below: self.take_what_fits(from, &offer) },
+            Err(cause) => OfferAnswer::Unfit(shorten(cause)),
         };
         self.record_answer(from, offer.id.number, answer);
     }
@@ -77,16 +77,16 @@ impl Site {
         if let Some(verdict) = self.verdict_on(from, &spec) {
             self.answer_check(from, spec.uuid, verdict);
         } else if self.inbox.checks.len() < limits::BATCH && self.inbox.checks.insert((from, spec.uuid)) {
-            self.out.at_once(Effect::Vet { origin: from, spec });
+            self.out.at_once(Effect::Preflight { origin: from, spec });
         }
     }
 
     fn answer_check(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
         let verdict = verdict.map_err(shorten).map(|()| {
             let is_open = !self.inbox.is_vetting(origin) && self.lending.keep_room_for(origin, self.now.time);
-            if is_open { self.room() } else { Window::default() }
+            if is_open { self.room() } else { FreeCapacity::default() }
         });
-        self.out.send(origin, Message::Balance(Balance::Checked { job, verdict }));
+        self.out.send(origin, Message::Balance(BalanceMessage::Checked { job, verdict }));
     }
 
     /// Whether the job could run here. `None` if it must be vetted first.
@@ -105,7 +105,7 @@ impl Site {
     fn check_offer(&self, offer: &Offer) -> Result<(), String> {
         match self.config.longest {
             _ if !is_well_formed(offer) => Err("the offer is malformed".into()),
-            Some(longest) if offer.shape.expected > Some(longest) && offer.spec.time_limit.is_none() => {
+            Some(longest) if offer.task_size.expected > Some(longest) && offer.spec.time_limit.is_none() => {
                 Err(format!("it ends a job without --time after {} minutes", longest.as_secs() / 60))
             }
             _ => Ok(()),
@@ -115,7 +115,7 @@ impl Site {
     /// A withdrawal that overtakes its offer becomes that offer's refusal.
     pub(super) fn on_withdrawal(&mut self, from: SiteId, offer: OfferId) {
         if !self.answer_if_decided(from, offer) {
-            self.record_answer(from, offer.number, Answer::Took { below: offer.number });
+            self.record_answer(from, offer.number, OfferAnswer::Took { below: offer.number });
         }
     }
 
@@ -137,8 +137,8 @@ impl Site {
         self.inbox.checks.remove(&(origin, job));
         for Offer { id, .. } in self.inbox.take_unvetted(origin, job) {
             if self.is_peer(origin) && !self.answer_if_decided(origin, id) {
-                self.out.promise(origin, Handoff::Short(id.number, cause.clone()));
-                self.record_answer(origin, id.number, Answer::Took { below: id.number });
+                self.out.promise(origin, HandoffMessage::Short(id.number, cause.clone()));
+                self.record_answer(origin, id.number, OfferAnswer::Took { below: id.number });
             }
         }
     }
@@ -148,10 +148,10 @@ impl Site {
         let bytes = wire::size(&offer);
         if waiting.len() >= UNVETTED || waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() > UNVETTED_BYTES
         {
-            return self.record_answer(from, offer.id.number, Answer::Took { below: offer.id.number });
+            return self.record_answer(from, offer.id.number, OfferAnswer::Took { below: offer.id.number });
         }
         if waiting.iter().all(|(other, _)| other.spec.uuid != offer.spec.uuid) {
-            self.out.at_once(Effect::Vet { origin: from, spec: offer.spec.clone() });
+            self.out.at_once(Effect::Preflight { origin: from, spec: offer.spec.clone() });
         }
         waiting.push((offer, bytes));
     }
@@ -165,13 +165,13 @@ impl Site {
             self.out.put(Row::Peer(from, *row));
             answers
                 .extract_if(..offer.floor, |_, _| true)
-                .for_each(|(old, _)| self.out.delete(Key::Answer(from, old)));
+                .for_each(|(old, _)| self.out.delete(RowKey::Answer(from, old)));
         }
         let answer = match answers.get(&offer.number) {
             Some(answer) => answer.clone(),
             // An origin ignores this for an offer that it has settled.
-            None if offer.number < row.floor || offer.generation != self.own.mark.generation => {
-                Answer::Forgotten
+            None if offer.number < row.floor || offer.generation != self.own.position.generation => {
+                OfferAnswer::Forgotten
             }
             None if answers.len() < limits::OPEN_OFFERS => return false,
             // A refusal that is not recorded could be contradicted later, so there is none to give.
@@ -180,14 +180,14 @@ impl Site {
                 return true;
             }
         };
-        self.out.promise(from, Handoff::Answer { offer: offer.number, answer });
+        self.out.promise(from, HandoffMessage::Answer { offer: offer.number, answer });
         true
     }
 
-    fn record_answer(&mut self, origin: SiteId, offer: Ticket, answer: Answer) {
+    fn record_answer(&mut self, origin: SiteId, offer: Ticket, answer: OfferAnswer) {
         self.inbox.load_answer(origin, offer, answer.clone());
         self.out.put(Row::Answer(origin, offer, answer.clone()));
-        self.out.promise(origin, Handoff::Answer { offer, answer });
+        self.out.promise(origin, HandoffMessage::Answer { offer, answer });
     }
 
     /// Returns the ticket below which all were taken.
@@ -197,9 +197,16 @@ impl Site {
         // Tasks that start make room for more to queue behind them, so look twice.
         for _ in 0..2 {
             let set_aside = self.room_set_aside(from, &offer.spec);
-            let mut window = set_aside.unwrap_or_else(|| self.room_for(self.room(), from));
-            while let Some((at, &attempt)) = tasks.next_if(|_| window.take(offer.shape)) {
-                self.add_run(from, &offer.spec, attempt, offer.shape, offer.lines.get(at), offer.may_restart);
+            let mut free_capacity = set_aside.unwrap_or_else(|| self.room_for(self.room(), from));
+            while let Some((at, &attempt)) = tasks.next_if(|_| free_capacity.take(offer.task_size)) {
+                self.add_run(
+                    from,
+                    &offer.spec,
+                    attempt,
+                    offer.task_size,
+                    offer.lines.get(at),
+                    offer.may_restart,
+                );
                 self.teller.use_win(from, offer.spec.number);
                 self.counters.jobs_received += 1;
                 self.peers.get(from).traffic.received += 1;
@@ -222,7 +229,7 @@ pub(crate) fn shorten(mut cause: String) -> String {
 fn is_well_formed(offer: &Offer) -> bool {
     let tickets = || offer.tasks.iter().map(|task| task.ticket);
     offer.spec.can_move()
-        && offer.shape.size == offer.spec.kit.resources
+        && offer.task_size.size == offer.spec.kit.resources
         && offer.lines.iter().all(|line| line.len() <= limits::LINE_BYTES)
         && offer.tasks.len() <= limits::BATCH
         && tickets().is_sorted_by(|a, b| a < b)

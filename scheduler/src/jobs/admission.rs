@@ -1,6 +1,6 @@
 //! A job that no site could ever run is refused at submit.
 
-use common::{Amount, Kit, SiteId, limits};
+use common::{Kit, ResourceKind, SiteId, limits};
 use policy::sharing::BadQueue;
 
 use super::Job;
@@ -112,7 +112,7 @@ impl Site {
 
     /// Why none of `sites` will do, with the largest on offer.
     fn lack(&self, need: &Kit, sites: Vec<(SiteId, &Kit)>) -> String {
-        for amount in Amount::ALL {
+        for amount in ResourceKind::ALL {
             let wanted = amount.of(need.resources);
             if let Some((most, site)) =
                 sites.iter().map(|&(site, kit)| (amount.of(kit.largest()), site)).max()

@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use common::{JobNo, Now, Time};
-use policy::History;
+use policy::RunTimeHistory;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::arrival;
-use super::{Job, Ledger, Progress};
+use super::{Job, JobProgress, Ledger};
 use crate::Site;
 
 /// What the limits on a queue count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Volume {
+pub struct QueueUsage {
     pub(crate) jobs: usize,
     pub(crate) bytes: u64,
 }
@@ -26,15 +26,15 @@ pub(crate) struct Backlog {
     next: JobNo,
     /// Later jobs that are or have been in memory. What was read of them may be out of date.
     early: BTreeSet<JobNo>,
-    unread: Volume,
+    unread: QueueUsage,
     /// When the site started, and the arrival of the job before `next`.
     started: Now,
     arrived: Time,
     /// As it was then. A job is sorted by what was known when it came.
-    history: History,
+    history: RunTimeHistory,
 }
 
-impl Volume {
+impl QueueUsage {
     fn less(self, other: Self) -> Self {
         Self { jobs: self.jobs.saturating_sub(other.jobs), bytes: self.bytes.saturating_sub(other.bytes) }
     }
@@ -52,9 +52,9 @@ impl Backlog {
 }
 
 impl Ledger {
-    pub fn volume(&self) -> Volume {
+    pub fn volume(&self) -> QueueUsage {
         let unread = self.backlog.as_ref().map(|backlog| backlog.unread).unwrap_or_default();
-        Volume { jobs: self.jobs.len() + unread.jobs, bytes: self.bytes + unread.bytes }
+        QueueUsage { jobs: self.jobs.len() + unread.jobs, bytes: self.bytes + unread.bytes }
     }
 
     /// Whether the job must stay out of the queue for now, because earlier ones have yet to be read.
@@ -96,7 +96,7 @@ impl Site {
 
     /// Takes the stored unfinished jobs from [`next_unread`](Self::next_unread) on, in order.
     /// `next` is where the following page starts, if there is one.
-    pub fn read_page(&mut self, now: Now, page: Vec<(Arc<Job>, Progress)>, next: Option<JobNo>) {
+    pub fn read_page(&mut self, now: Now, page: Vec<(Arc<Job>, JobProgress)>, next: Option<JobNo>) {
         self.advance(now);
         page.into_iter().for_each(|(job, progress)| self.read_job(job, progress));
         let end = next.unwrap_or(JobNo(u64::MAX));
@@ -113,18 +113,18 @@ impl Site {
     }
 
     /// Takes one stored job out of turn, so that a command can act on it.
-    pub fn read_job(&mut self, job: Arc<Job>, progress: Progress) {
+    pub fn read_job(&mut self, job: Arc<Job>, progress: JobProgress) {
         let (number, ledger) = (job.spec.number, &mut self.ledger);
         let is_wanted = ledger.is_unread(number) && progress.ended.is_none();
         let Some(backlog) = ledger.backlog.as_ref().filter(|_| is_wanted) else { return };
         let (arrived, before) = (arrival(backlog.started, job.submitted), ledger.bytes);
         ledger.add(job, arrived).progress = progress;
         if let Some((backlog, live)) = ledger.backlog.as_mut().zip(ledger.jobs.get_mut(&number)) {
-            live.like = backlog.history.closest(live.habits);
-            backlog.unread = backlog.unread.less(Volume { jobs: 1, bytes: ledger.bytes - before });
+            live.like = backlog.history.closest(live.similarity_keys);
+            backlog.unread = backlog.unread.less(QueueUsage { jobs: 1, bytes: ledger.bytes - before });
         }
         if self.own.holding.is_some_and(|end| number < end) {
-            ledger.edit(&mut self.out, number, |live| live.progress.held = true);
+            ledger.edit(&mut self.out, number, |live| live.progress.quarantined = true);
         }
     }
 
@@ -147,7 +147,7 @@ impl Site {
     /// The duty to hold the unread ones is stored, as the agent may stop before it has read them.
     pub(crate) fn hold_jobs_before(&mut self, end: JobNo) {
         for number in self.ledger.jobs.range(..end).map(|(&number, _)| number).collect::<Vec<_>>() {
-            self.ledger.edit(&mut self.out, number, |live| live.progress.held = true);
+            self.ledger.edit(&mut self.out, number, |live| live.progress.quarantined = true);
         }
         self.own.holding = self.next_unread().map(|_| end);
     }

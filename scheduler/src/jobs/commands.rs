@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use common::message::Handoff;
+use common::message::HandoffMessage;
 use common::{Exit, JobNo, Now};
 
-use super::{End, Ending, Job, Ledger, Phase, Progress, Stage, SubmitError, Task};
+use super::{EndState, Job, JobProgress, Ledger, SubmitError, Task, TaskEnd, TaskPhase, TaskStage};
 use crate::outbox::Outbox;
 use crate::{Row, Site};
 
@@ -19,11 +19,11 @@ impl Site {
         failed_parent: Option<JobNo>,
         make: impl FnOnce(JobNo) -> Job,
     ) -> Result<JobNo, SubmitError> {
-        let number = self.own.mark.next_job;
+        let number = self.own.position.next_job;
         let job = Arc::new(make(number));
         self.check_room_for(&job)?;
         self.advance(now);
-        self.own.mark.next_job.0 += 1;
+        self.own.position.next_job.0 += 1;
         self.out.put(Row::Job(job.clone()));
         self.ledger.load_job(now, job);
         self.ledger.follow_parents(number);
@@ -31,7 +31,7 @@ impl Site {
             self.bidder.hurry();
         }
         if let Some(parent) = failed_parent {
-            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Orphaned(parent)));
+            self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::Orphaned(parent)));
         }
         self.ledger.edit(&mut self.out, number, |_| ());
         self.settle();
@@ -43,25 +43,29 @@ impl Site {
         self.advance(now);
         let mut count = 0;
         if only.is_none() && self.ledger.get(number).is_some() {
-            count += self.ledger.end_waiting(&mut self.out, number, End::new(Exit::Cancelled));
+            count += self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::Cancelled));
         }
         for (index, mut task) in self.unfinished(number, only) {
             match &mut task.phase {
-                Phase::Offered { cancelling, .. } | Phase::Placed { cancelling, .. } => *cancelling = true,
-                Phase::Landing(_) => continue,
+                TaskPhase::Offered { cancelling, .. } | TaskPhase::Placed { cancelling, .. } => {
+                    *cancelling = true
+                }
+                TaskPhase::Landing(_) => continue,
                 // Its owner will wait no longer for a better end.
-                Phase::Undecided(failure) => {
-                    let failure = End::clone(failure);
+                TaskPhase::Undecided(failure) => {
+                    let failure = TaskEnd::clone(failure);
                     self.finish(number, index, task, failure, None);
                     count += 1;
                     continue;
                 }
-                phase => *phase = Phase::Ended(End::new(Exit::Cancelled)),
+                phase => *phase = TaskPhase::Ended(TaskEnd::new(Exit::Cancelled)),
             }
             self.ledger.set(&mut self.out, number, index, task.clone());
             match task.phase {
-                Phase::Offered { site, offer, .. } => self.repeat_offer(site, offer),
-                Phase::Placed { site, ticket, .. } => self.out.promise(site, Handoff::Cancel(ticket)),
+                TaskPhase::Offered { site, offer, .. } => self.repeat_offer(site, offer),
+                TaskPhase::Placed { site, ticket, .. } => {
+                    self.out.promise(site, HandoffMessage::Cancel(ticket))
+                }
                 _ => {}
             }
             count += 1;
@@ -79,7 +83,7 @@ impl Site {
     pub fn retry(
         &mut self,
         now: Now,
-        (job, progress): (Arc<Job>, Progress),
+        (job, progress): (Arc<Job>, JobProgress),
         ended: Vec<(u32, Task)>,
         only: Option<u32>,
     ) -> u64 {
@@ -88,13 +92,13 @@ impl Site {
         let ended_at = progress.ended;
         if self.ledger.get(number).is_none() {
             self.ledger.load_job(now, job);
-            self.ledger.load_progress(number, Progress { ended: None, ..progress });
+            self.ledger.load_progress(number, JobProgress { ended: None, ..progress });
         }
         let mut count = self.revive_untouched(number, only);
         for (index, task) in ended {
-            if matches!(&task.phase, Phase::Ended(end) if end.ending != Ending::Succeeded) {
+            if matches!(&task.phase, TaskPhase::Ended(end) if end.ending != EndState::Succeeded) {
                 let from = task.stage();
-                let task = Task { phase: Phase::Waiting { homebound: false }, retries_used: 0, ..task };
+                let task = Task { phase: TaskPhase::Waiting { homebound: false }, retries_used: 0, ..task };
                 self.ledger.put(&mut self.out, number, index, from, task);
                 count += 1;
             }
@@ -107,8 +111,8 @@ impl Site {
         }
         let released = self.ledger.edit(&mut self.out, number, |live| {
             live.repute.clear();
-            let held = only.is_none() && std::mem::take(&mut live.progress.held);
-            if held { live.progress.count(Stage::Pending) } else { 0 }
+            let was_quarantined = only.is_none() && std::mem::take(&mut live.progress.quarantined);
+            if was_quarantined { live.progress.count(TaskStage::Pending) } else { 0 }
         });
         // Inputs that could not be stored are tried again.
         self.ledger.follow_parents(number);
@@ -121,11 +125,11 @@ impl Site {
     }
 
     /// Returns how many of its tasks wait. A hold after a restore stays: lifting that takes a retry.
-    pub fn set_paused(&mut self, now: Now, number: JobNo, paused: bool) -> u64 {
-        if paused {
+    pub fn set_held(&mut self, now: Now, number: JobNo, held: bool) -> u64 {
+        if held {
             self.recall(number, None);
         }
-        self.adjust(now, number, |ledger, out| ledger.edit(out, number, |live| live.progress.paused = paused))
+        self.adjust(now, number, |ledger, out| ledger.edit(out, number, |live| live.progress.held = held))
     }
 
     /// Returns how many of its tasks wait.
@@ -137,7 +141,7 @@ impl Site {
 
     fn adjust(&mut self, now: Now, number: JobNo, change: impl FnOnce(&mut Ledger, &mut Outbox)) -> u64 {
         self.advance(now);
-        let waiting = self.ledger.get(number).map(|live| live.progress.count(Stage::Pending));
+        let waiting = self.ledger.get(number).map(|live| live.progress.count(TaskStage::Pending));
         if waiting.is_some() {
             change(&mut self.ledger, &mut self.out);
         }
@@ -152,14 +156,14 @@ impl Site {
         match only {
             Some(index) if live.is_untouched(index) => {
                 let task =
-                    Task { phase: Phase::Waiting { homebound: false }, ..live.progress.untouched_task() };
+                    Task { phase: TaskPhase::Waiting { homebound: false }, ..live.progress.untouched_task() };
                 self.ledger.set(&mut self.out, number, index, task);
                 1
             }
             Some(_) => 0,
             None => self.ledger.edit(&mut self.out, number, |live| {
                 let progress = &mut live.progress;
-                progress.shift(progress.untouched_task().stage(), Stage::Pending, progress.untouched);
+                progress.shift(progress.untouched_task().stage(), TaskStage::Pending, progress.untouched);
                 progress.rest = None;
                 progress.untouched
             }),

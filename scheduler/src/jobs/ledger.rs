@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Suspension;
-use common::{JobClass, JobNo, Now, Shape, SiteId, Ticket, Time, Wall, limits};
-use policy::sharing::Discipline;
-use policy::{Figures, Habits, History, Queue, Reach, Waiting};
+use common::message::SuspensionCause;
+use common::{JobClass, JobNo, Now, SiteId, TaskSize, Ticket, Time, WallTime, limits};
+use policy::sharing::QueueDiscipline;
+use policy::{AllowedSites, MoveEstimate, Queue, QueueEntry, RunTimeHistory, SimilarityKeys};
 
 use super::{
-    Arrival, Backlog, Claims, End, Job, LiveJob, Parked, Parking, Phase, Progress, Stage, Task, Tickets,
+    Arrival, Backlog, Claims, Job, JobProgress, LiveJob, Parked, Parking, Task, TaskEnd, TaskPhase,
+    TaskStage, Tickets,
 };
 use crate::outbox::Outbox;
-use crate::{Config, Effect, Key, Land, Row};
+use crate::{Effect, LandResults, Row, RowKey, SiteConfig};
 
 /// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
 const DAWN: Duration = Duration::from_secs(1 << 32);
@@ -28,21 +29,21 @@ pub(crate) struct Ledger {
     pub(super) claims: Claims,
     pub backlog: Option<Backlog>,
     queue: Queue,
-    config: Config,
+    config: SiteConfig,
     /// The reservations that are confirmed and have not ended, and the jobs of each.
     pub(super) reservations: BTreeSet<JobNo>,
     pub(super) reserved: BTreeSet<(JobNo, JobNo)>,
     pub budgeted: BTreeSet<JobNo>,
-    pub history: History,
+    pub history: RunTimeHistory,
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
     pub tickets: Tickets,
     pub(super) arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
     /// The landings that the agent has yet to be asked for.
-    landings: Vec<Land>,
+    landings: Vec<LandResults>,
     pub parking: Parking,
     /// Kept in memory: their sites repeat their word.
-    pub suspended: BTreeMap<(JobNo, u32), Option<Suspension>>,
+    pub suspended: BTreeMap<(JobNo, u32), Option<SuspensionCause>>,
     /// Jobs that some site refuses or fails.
     pub(super) barred: BTreeSet<(SiteId, JobNo)>,
     /// Each unfinished parent with each job that follows it.
@@ -51,12 +52,12 @@ pub(crate) struct Ledger {
     pub(super) freed: BTreeSet<JobNo>,
     unsaved: BTreeSet<JobNo>,
     finished: Vec<JobNo>,
-    /// Tasks that have entered each [`Stage`] since the start.
+    /// Tasks that have entered each [`TaskStage`] since the start.
     pub entered: [u64; 6],
 }
 
 impl Ledger {
-    pub fn new(me: SiteId, config: Config) -> Self {
+    pub fn new(me: SiteId, config: SiteConfig) -> Self {
         Self {
             me,
             jobs: BTreeMap::new(),
@@ -68,7 +69,7 @@ impl Ledger {
             reservations: BTreeSet::new(),
             reserved: BTreeSet::new(),
             budgeted: BTreeSet::new(),
-            history: History::default(),
+            history: RunTimeHistory::default(),
             arrived: Time(0),
             tickets: Tickets::default(),
             arrivals: BTreeMap::new(),
@@ -107,19 +108,19 @@ impl Ledger {
         Some((number, index, self.jobs[&number].tasks[&index].clone()))
     }
 
-    pub fn shape(&self, live: &LiveJob) -> Shape {
-        live.shape(&self.history)
+    pub fn task_size(&self, live: &LiveJob) -> TaskSize {
+        live.task_size(&self.history)
     }
 
     /// The job's waiting tasks that may go anywhere.
-    pub fn movable_entry(&self, number: JobNo) -> Option<Waiting> {
-        self.main_entry(number).filter(|entry| entry.reach == Reach::Anywhere)
+    pub fn movable_entry(&self, number: JobNo) -> Option<QueueEntry> {
+        self.main_entry(number).filter(|entry| entry.allowed_sites == AllowedSites::Anywhere)
     }
 
     /// Its waiting tasks, but for those that have been given back.
-    pub fn main_entry(&self, number: JobNo) -> Option<Waiting> {
+    pub fn main_entry(&self, number: JobNo) -> Option<QueueEntry> {
         let live = self.get(number)?;
-        live.entries(&self.history).find(|entry| entry.reach == live.reach && entry.tasks > 0)
+        live.entries(&self.history).find(|entry| entry.allowed_sites == live.allowed_sites && entry.tasks > 0)
     }
 
     /// For each attempt that `site` has or may have, its job.
@@ -134,24 +135,28 @@ impl Ledger {
 
     pub(super) fn add(&mut self, job: Arc<Job>, arrived: Time) -> &mut LiveJob {
         let job = job.without_sources();
-        let reach = match job.site {
-            Some(site) if site != self.me => Reach::Only(site),
-            None if job.spec.can_move() && self.config.kit.allows(job.spec.time_limit) => Reach::Anywhere,
-            None if job.spec.can_move() => Reach::Abroad,
-            _ => Reach::Home,
+        let allowed_sites = match job.site {
+            Some(site) if site != self.me => AllowedSites::Only(site),
+            None if job.spec.can_move() && self.config.kit.allows(job.spec.time_limit) => {
+                AllowedSites::Anywhere
+            }
+            None if job.spec.can_move() => AllowedSites::Abroad,
+            _ => AllowedSites::Home,
         };
-        let (number, progress) = (job.spec.number, Progress::new(&job));
+        let (number, progress) = (job.spec.number, JobProgress::new(&job));
         let (tasks, waiting, parents, typical, declined, repute) = Default::default();
         let group = self.config.queues.group(job.queue.as_deref(), job.spec.user.uid);
         let arrived = match self.config.queues.get(group.queue).policy {
-            Discipline::Deadline => arrived + job.deadline.map_or(DAWN, |deadline| deadline - job.submitted),
+            QueueDiscipline::Deadline => {
+                arrived + job.deadline.map_or(DAWN, |deadline| deadline - job.submitted)
+            }
             _ => arrived,
         };
         let reservation = job.spec.reservation.filter(|reservation| self.reservations.contains(reservation));
         self.reserved.extend(reservation.map(|reservation| (reservation, number)));
         self.budgeted.extend(job.budget.map(|_| number));
-        let habits = Habits::of(&job.spec, &job.name, job.guess());
-        let (bytes, like) = (job.bytes(), self.history.closest(habits));
+        let similarity_keys = SimilarityKeys::of(&job.spec, &job.name, job.guess());
+        let (bytes, like) = (job.bytes(), self.history.closest(similarity_keys));
         self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
         self.bytes += bytes;
         self.claims.insert(&job);
@@ -163,11 +168,11 @@ impl Ledger {
             waiting,
             undecided: 0,
             parents,
-            reach,
+            allowed_sites,
             group,
             is_reserved: reservation.is_some(),
             arrived,
-            habits,
+            similarity_keys,
             like,
             typical,
             declined,
@@ -176,7 +181,7 @@ impl Ledger {
         self.jobs.entry(number).insert_entry(live.into()).into_mut()
     }
 
-    pub fn load_progress(&mut self, number: JobNo, progress: Progress) {
+    pub fn load_progress(&mut self, number: JobNo, progress: JobProgress) {
         if progress.ended.is_some() {
             self.remove(number);
         } else if let Some(live) = self.jobs.get_mut(&number) {
@@ -189,16 +194,19 @@ impl Ledger {
     pub fn learn(&mut self, out: &mut Outbox, number: JobNo, took: Duration, succeeded: bool) {
         let live = self.live(number);
         live.typical.sample(took);
-        let (habits, estimate) = (live.habits, live.job.guess());
+        let (similarity_keys, estimate) = (live.similarity_keys, live.job.guess());
         if !succeeded {
             return;
         }
-        let store = |habit, lesson| match lesson {
-            Some(lesson) => out.put(Row::Lesson(habit, lesson)),
-            None => out.delete(Key::Lesson(habit)),
+        let store = |similarity, lesson| match lesson {
+            Some(lesson) => out.put(Row::Lesson(similarity, lesson)),
+            None => out.delete(RowKey::Lesson(similarity)),
         };
-        for habit in self.history.learn(habits, estimate, took, store) {
-            self.history.length(habit).into_iter().for_each(|length| self.queue.relearn(habit, length));
+        for similarity in self.history.learn(similarity_keys, estimate, took, store) {
+            self.history
+                .length(similarity)
+                .into_iter()
+                .for_each(|length| self.queue.relearn(similarity, length));
         }
     }
 
@@ -213,10 +221,12 @@ impl Ledger {
         out: &mut Outbox,
         number: JobNo,
         index: u32,
-        mut cause: Option<Suspension>,
+        mut cause: Option<SuspensionCause>,
     ) {
         // The names come from another site.
-        if let Some(Suspension::Reservation { user: name, .. } | Suspension::Queue(name)) = &mut cause {
+        if let Some(SuspensionCause::Reservation { user: name, .. } | SuspensionCause::Queue(name)) =
+            &mut cause
+        {
             *name = crate::handoff::shorten(std::mem::take(name));
         }
         if self.suspended.insert((number, index), cause).is_none() {
@@ -231,7 +241,7 @@ impl Ledger {
         }
     }
 
-    pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: Figures) {
+    pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: MoveEstimate) {
         self.jobs.entry(number).and_modify(|live| live.declined = Some(Arc::new((site, figures))));
     }
 
@@ -273,8 +283,8 @@ impl Ledger {
     }
 
     /// Replaces a task that was in the stage `from`, and is not in memory.
-    pub fn put(&mut self, out: &mut Outbox, number: JobNo, index: u32, from: Stage, mut task: Task) {
-        if let Phase::Ended(end) = &task.phase {
+    pub fn put(&mut self, out: &mut Outbox, number: JobNo, index: u32, from: TaskStage, mut task: Task) {
+        if let TaskPhase::Ended(end) = &task.phase {
             let progress = &mut self.live(number).progress;
             progress.has_notes |= !end.notes.is_empty();
             progress.displaced += u32::from(end.is_displaced());
@@ -287,9 +297,9 @@ impl Ledger {
     }
 
     /// The next task of a queue entry. The caller must [`set`](Self::set) it.
-    pub fn next_waiting(&mut self, entry: Waiting) -> (u32, Task) {
+    pub fn next_waiting(&mut self, entry: QueueEntry) -> (u32, Task) {
         let live = self.live(entry.job);
-        if let Some(&index) = live.waiting.get(&entry.reach).and_then(BTreeSet::first) {
+        if let Some(&index) = live.waiting.get(&entry.allowed_sites).and_then(BTreeSet::first) {
             return (index, live.tasks[&index].clone());
         }
         let index = live.progress.untouched_indices(&live.job).next().expect("the queue counts this task");
@@ -298,15 +308,16 @@ impl Ledger {
     }
 
     /// Ends all of a job's waiting tasks. Those without a row cost nothing. Returns how many.
-    pub fn end_waiting(&mut self, out: &mut Outbox, number: JobNo, end: End) -> u64 {
+    pub fn end_waiting(&mut self, out: &mut Outbox, number: JobNo, end: TaskEnd) -> u64 {
         let waiting = self.live(number).waiting();
         for &index in &waiting {
-            let task = Task { phase: Phase::Ended(end.clone()), ..self.jobs[&number].tasks[&index].clone() };
+            let task =
+                Task { phase: TaskPhase::Ended(end.clone()), ..self.jobs[&number].tasks[&index].clone() };
             self.set(out, number, index, task);
         }
         let untouched = self.edit(out, number, |LiveJob { progress, .. }| {
             let untouched = if progress.rest.is_none() { progress.untouched } else { 0 };
-            progress.shift(Stage::Pending, end.stage(), untouched);
+            progress.shift(TaskStage::Pending, end.stage(), untouched);
             progress.rest.get_or_insert(end.into());
             untouched
         });
@@ -314,14 +325,14 @@ impl Ledger {
     }
 
     /// Lets go of the jobs whose last task has ended, and frees or ends those that follow them.
-    pub fn retire_ended(&mut self, now: Wall, out: &mut Outbox) {
+    pub fn retire_ended(&mut self, now: WallTime, out: &mut Outbox) {
         while let Some(number) = self.finished.pop() {
             let ended = self.get(number).is_some_and(|live| live.progress.unfinished() == 0);
             let Some(live) = ended.then(|| self.remove(number)).flatten() else { continue };
             self.release_children(out, number, &live.progress);
             out.put(Row::Progress(
                 number,
-                Progress { ended: Some(now), held: false, paused: false, ..live.progress },
+                JobProgress { ended: Some(now), quarantined: false, held: false, ..live.progress },
             ));
             out.once_durable(Effect::JobEnded(live.job));
         }
@@ -357,28 +368,28 @@ impl Ledger {
     }
 
     fn index(&mut self, number: JobNo, index: u32, task: Task) {
-        if let Phase::Ended(_) = task.phase {
+        if let TaskPhase::Ended(_) = task.phase {
             return;
         }
-        if let Phase::Landing(landing) = &task.phase {
+        if let TaskPhase::Landing(landing) = &task.phase {
             let job = self.jobs[&number].job.clone();
-            self.landings.push(Land { job, index, attempts: task.attempts, landing: landing.clone() });
+            self.landings.push(LandResults { job, index, attempts: task.attempts, landing: landing.clone() });
         }
         self.tickets.insert(number, index, &task);
         let live = self.live(number);
-        if let Some(reach) = live.reach_of(&task) {
-            live.waiting.entry(reach).or_default().insert(index);
+        if let Some(allowed_sites) = live.reach_of(&task) {
+            live.waiting.entry(allowed_sites).or_default().insert(index);
         }
-        live.undecided += usize::from(matches!(task.phase, Phase::Undecided { .. }));
+        live.undecided += usize::from(matches!(task.phase, TaskPhase::Undecided { .. }));
         live.tasks.insert(index, task);
     }
 
     fn unindex(&mut self, number: JobNo, index: u32) -> Option<Task> {
         let live = self.live(number);
         let task = live.tasks.remove(&index)?;
-        live.undecided -= usize::from(matches!(task.phase, Phase::Undecided { .. }));
-        if let Some(reach) = live.reach_of(&task) {
-            live.waiting.entry(reach).or_default().remove(&index);
+        live.undecided -= usize::from(matches!(task.phase, TaskPhase::Undecided { .. }));
+        if let Some(allowed_sites) = live.reach_of(&task) {
+            live.waiting.entry(allowed_sites).or_default().remove(&index);
         }
         self.tickets.remove(&task);
         self.suspended.remove(&(number, index));
@@ -404,12 +415,12 @@ impl Ledger {
         let is_deferred = live.is_reserved || self.is_deferred(number);
         for entry in live.entries(&self.history) {
             self.queue
-                .set(&live.job.spec.kit, if is_deferred { Waiting { tasks: 0, ..entry } } else { entry });
+                .set(&live.job.spec.kit, if is_deferred { QueueEntry { tasks: 0, ..entry } } else { entry });
         }
     }
 }
 
 /// On the ledger's clock.
-pub(super) fn arrival(now: Now, submitted: Wall) -> Time {
+pub(super) fn arrival(now: Now, submitted: WallTime) -> Time {
     now.time + DAWN.saturating_sub(now.wall - submitted)
 }

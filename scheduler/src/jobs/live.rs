@@ -3,53 +3,63 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use common::{JobNo, Shape, SiteId, Time};
-use policy::sharing::Group;
-use policy::{Class, Figures, Habit, Habits, History, Reach, Typical, Waiting};
+use common::{JobNo, SiteId, TaskSize, Time};
+use policy::sharing::TaskGroup;
+use policy::{
+    AllowedSites, MoveEstimate, PlacementClass, QueueEntry, RunTimeHistory, SimilarityKey, SimilarityKeys,
+    TypicalRunTime,
+};
 
-use super::{Job, Phase, Progress, Repute, Task};
+use super::{Job, JobProgress, Repute, Task, TaskPhase};
 
 pub(crate) struct LiveJob {
     pub job: Arc<Job>,
     pub(super) bytes: u64,
-    pub progress: Progress,
+    pub progress: JobProgress,
     /// Unfinished tasks that have a row.
     pub tasks: BTreeMap<u32, Task>,
     /// Those of them that wait, by where they may go.
-    pub(super) waiting: BTreeMap<Reach, BTreeSet<u32>>,
-    /// How many of them are [`Phase::Undecided`]. Those hold no place among the tasks that run at once.
+    pub(super) waiting: BTreeMap<AllowedSites, BTreeSet<u32>>,
+    /// How many of them are [`TaskPhase::Undecided`]. Those hold no place among the tasks that run at once.
     pub(super) undecided: usize,
     /// The jobs that it follows, and that have not ended.
     pub parents: BTreeSet<JobNo>,
-    pub reach: Reach,
-    pub group: Group,
+    pub allowed_sites: AllowedSites,
+    pub group: TaskGroup,
     /// It waits for its reservation's cores, and no others.
     pub is_reserved: bool,
     /// On the ledger's own clock. In a queue that goes by deadlines, it is the deadline.
     pub(super) arrived: Time,
-    pub(super) habits: Habits,
+    pub(super) similarity_keys: SimilarityKeys,
     /// The one of them that its length is predicted by, until a task of its own has ended.
-    pub(super) like: Habit,
-    pub(super) typical: Typical,
+    pub(super) like: SimilarityKey,
+    pub(super) typical: TypicalRunTime,
     /// The last site with room that it was not worth moving to.
-    pub declined: Option<Arc<(SiteId, Figures)>>,
+    pub declined: Option<Arc<(SiteId, MoveEstimate)>>,
     pub repute: BTreeMap<SiteId, Repute>,
 }
 
 impl LiveJob {
-    pub fn class(&self) -> Class {
-        Class { kit: self.job.spec.kit.clone(), reach: self.reach, group: self.group }
+    pub fn class(&self) -> PlacementClass {
+        PlacementClass {
+            kit: self.job.spec.kit.clone(),
+            allowed_sites: self.allowed_sites,
+            group: self.group,
+        }
     }
 
-    pub(super) fn shape(&self, history: &History) -> Shape {
+    pub(super) fn task_size(&self, history: &RunTimeHistory) -> TaskSize {
         let spec = &self.job.spec;
         let learned = self.typical.mean().or_else(|| history.length(self.like));
-        let expected = learned.or_else(|| Some(history.discount(self.habits, self.job.guess()?)));
-        Shape {
+        let expected = learned.or_else(|| Some(history.discount(self.similarity_keys, self.job.guess()?)));
+        TaskSize {
             size: spec.kit.resources,
             estimate: self.job.estimate.or(spec.time_limit),
-            typical: self.typical.get().or(self.job.estimate.map(|estimate| estimate.max(Typical::LEAST))),
-            is_proven: self.typical.mean().is_some() || self.like == self.habits.command(),
+            typical: self
+                .typical
+                .get()
+                .or(self.job.estimate.map(|estimate| estimate.max(TypicalRunTime::LEAST))),
+            is_proven: self.typical.mean().is_some() || self.like == self.similarity_keys.command(),
             expected: expected.map(|length| length.min(spec.time_limit.unwrap_or(length))),
         }
     }
@@ -66,7 +76,8 @@ impl LiveJob {
 
     /// Whether a task that could once move waits with its move spent.
     pub fn has_homebound(&self) -> bool {
-        self.reach != Reach::Home && self.waiting.get(&Reach::Home).is_some_and(|set| !set.is_empty())
+        self.allowed_sites != AllowedSites::Home
+            && self.waiting.get(&AllowedSites::Home).is_some_and(|set| !set.is_empty())
     }
 
     /// How many more of its tasks may be given a site now.
@@ -75,33 +86,39 @@ impl LiveJob {
         let placed =
             self.tasks.len() - self.undecided - self.waiting.values().map(BTreeSet::len).sum::<usize>();
         match self.job.at_once {
-            _ if blocked || self.progress.held || self.progress.paused => 0,
+            _ if blocked || self.progress.quarantined || self.progress.held => 0,
             Some(most) => u64::from(most).saturating_sub(placed as u64),
             None => u64::MAX,
         }
     }
 
     /// What the queue should hold for it.
-    pub(super) fn entries(&self, history: &History) -> impl Iterator<Item = Waiting> + use<'_> {
+    pub(super) fn entries(&self, history: &RunTimeHistory) -> impl Iterator<Item = QueueEntry> + use<'_> {
         let mut allowance = if self.has_waiting() { self.allowance() } else { 0 };
-        let shape = if allowance > 0 { self.shape(history) } else { Shape::default() };
+        let task_size = if allowance > 0 { self.task_size(history) } else { TaskSize::default() };
         // With a length or a deadline of its own, it must not share a line.
-        let habit = if self.typical.mean().is_some() || self.job.deadline.is_some() {
-            Habit(self.job.spec.number.0)
+        let similarity = if self.typical.mean().is_some() || self.job.deadline.is_some() {
+            SimilarityKey(self.job.spec.number.0)
         } else {
             self.like
         };
-        let reaches = [Reach::Home].into_iter().chain((self.reach != Reach::Home).then_some(self.reach));
-        reaches.map(move |reach| {
-            let untouched =
-                if reach == self.reach && self.progress.rest.is_none() { self.progress.untouched } else { 0 };
-            let tasks = allowance.min(untouched + self.waiting.get(&reach).map_or(0, |set| set.len() as u64));
+        let reaches = [AllowedSites::Home]
+            .into_iter()
+            .chain((self.allowed_sites != AllowedSites::Home).then_some(self.allowed_sites));
+        reaches.map(move |allowed_sites| {
+            let untouched = if allowed_sites == self.allowed_sites && self.progress.rest.is_none() {
+                self.progress.untouched
+            } else {
+                0
+            };
+            let tasks =
+                allowance.min(untouched + self.waiting.get(&allowed_sites).map_or(0, |set| set.len() as u64));
             allowance -= tasks;
-            Waiting {
+            QueueEntry {
                 job: self.job.spec.number,
-                reach,
-                shape,
-                habit,
+                allowed_sites,
+                task_size,
+                similarity,
                 arrived: self.arrived,
                 tasks,
                 priority: self.progress.priority,
@@ -111,13 +128,13 @@ impl LiveJob {
     }
 
     /// For its parked tasks. They have a place in a queue already, so they come after all that have none.
-    pub(super) fn parked_entry(&self, history: &History, tasks: u64) -> Waiting {
-        let (job, shape) = (self.job.spec.number, self.shape(history));
-        Waiting {
+    pub(super) fn parked_entry(&self, history: &RunTimeHistory, tasks: u64) -> QueueEntry {
+        let (job, task_size) = (self.job.spec.number, self.task_size(history));
+        QueueEntry {
             job,
-            reach: Reach::Away,
-            shape,
-            habit: self.like,
+            allowed_sites: AllowedSites::Away,
+            task_size,
+            similarity: self.like,
             arrived: self.arrived,
             tasks,
             priority: i32::MIN,
@@ -129,9 +146,11 @@ impl LiveJob {
         self.waiting.values().flatten().copied().collect()
     }
 
-    pub(super) fn reach_of(&self, task: &Task) -> Option<Reach> {
+    pub(super) fn reach_of(&self, task: &Task) -> Option<AllowedSites> {
         match task.phase {
-            Phase::Waiting { homebound } => Some(if homebound { Reach::Home } else { self.reach }),
+            TaskPhase::Waiting { homebound } => {
+                Some(if homebound { AllowedSites::Home } else { self.allowed_sites })
+            }
             _ => None,
         }
     }

@@ -19,14 +19,17 @@ mod tickets;
 
 pub use admission::SubmitError;
 pub(crate) use backlog::Backlog;
-pub use backlog::Volume;
+pub use backlog::QueueUsage;
 use claims::Claims;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::LiveJob;
-pub use model::{End, Ending, Input, Job, Landing, Move, Phase, Progress, Stage, Staged, Task};
+pub use model::{
+    EndState, InputPath, Job, JobProgress, Landing, MoveReason, StagedFiles, Task, TaskEnd, TaskPhase,
+    TaskStage,
+};
 pub(crate) use parking::{Departure, Parked, Parking};
 pub(crate) use repute::Repute;
 use results::Arrival;
-pub use results::{Fetched, Files, Landed};
-pub use sources::Sources;
+pub use results::{AttemptFiles, FetchedResults, LandedResults};
+pub use sources::JobSources;
 use tickets::Tickets;

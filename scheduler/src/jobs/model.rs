@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, Note, SiteId, Ticket, Usage, Wall};
-use policy::Figures;
+use common::{Credits, Exit, Indices, JobClass, JobNo, JobSpec, Note, SiteId, Ticket, Usage, WallTime};
+use policy::MoveEstimate;
 use serde::{Deserialize, Serialize};
 
-use super::Sources;
-use crate::Stake;
+use super::JobSources;
+use crate::BudgetShare;
 
 /// Fixed at submit, but for its late inputs and the files that a retry replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Job {
     pub site: Option<SiteId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
-    pub submitted: Wall,
+    pub submitted: WallTime,
     /// Where the files that it creates go.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
@@ -46,7 +46,7 @@ pub struct Job {
     pub queue: Option<Box<str>>,
     /// When its owner wants it to have ended.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub deadline: Option<Wall>,
+    pub deadline: Option<WallTime>,
     /// The most that it may spend on bids, over all sites.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Option<Credits>,
@@ -54,14 +54,14 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_default")]
     pub class: Option<JobClass>,
     /// Whether it starts on hold.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub paused: bool,
+    #[serde(rename = "paused", default, skip_serializing_if = "is_default")]
+    pub held: bool,
     /// Earlier jobs that must all succeed first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub after: Vec<JobNo>,
     /// Inputs that those will make.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub late_inputs: Vec<Input>,
+    pub late_inputs: Vec<InputPath>,
     /// The size of the inputs that are stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub input_bytes: u64,
@@ -72,11 +72,11 @@ pub struct Job {
     pub has_lines: bool,
     /// `None` if it has no files, if release 0.1.0 stored it, and mostly in memory.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub sources: Option<Box<Sources>>,
+    pub sources: Option<Box<JobSources>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Input {
+pub struct InputPath {
     pub source: PathBuf,
     /// Its path within the job's directory.
     pub name: PathBuf,
@@ -112,7 +112,7 @@ impl Job {
 
 /// The small part of a job that changes as its tasks do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress {
+pub struct JobProgress {
     /// Tasks from this index on have no row yet, unless they are in `skipped`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) next: u64,
@@ -123,25 +123,25 @@ pub struct Progress {
     pub untouched: u64,
     /// How those ended, if they all did at once.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub rest: Option<Box<End>>,
-    /// Tasks by [`Stage`].
+    pub rest: Option<Box<TaskEnd>>,
+    /// Tasks by [`TaskStage`].
     pub(crate) tally: [u64; 6],
     /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub held: bool,
+    #[serde(rename = "held", default, skip_serializing_if = "is_default")]
+    pub quarantined: bool,
     /// Its owner has put it on hold.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub paused: bool,
+    #[serde(rename = "paused", default, skip_serializing_if = "is_default")]
+    pub held: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub ended: Option<Wall>,
+    pub ended: Option<WallTime>,
     /// Its owner's word, or else what its first task to end showed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub class: Option<JobClass>,
     /// The parts of its budget that have been given to sites.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub stakes: Box<[Stake]>,
+    pub stakes: Box<[BudgetShare]>,
     /// It follows other jobs, has a reservation or a budget, or has taken the name of a later one's results folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) tied: bool,
@@ -153,19 +153,19 @@ pub struct Progress {
     pub displaced: u32,
 }
 
-impl Progress {
+impl JobProgress {
     pub(crate) fn new(job: &Job) -> Self {
         let (tasks, priority) = (job.tasks.len(), job.priority);
         let mut tally = [0; 6];
-        tally[Stage::Pending as usize] = tasks;
+        tally[TaskStage::Pending as usize] = tasks;
         Self {
             next: 0,
             skipped: Indices::default(),
             untouched: tasks,
             rest: None,
             tally,
-            held: false,
-            paused: job.paused,
+            quarantined: false,
+            held: job.held,
             priority,
             ended: None,
             class: job.class,
@@ -189,12 +189,12 @@ impl Progress {
         self.touched() > 0 || self.priority > 0
     }
 
-    pub fn count(&self, stage: Stage) -> u64 {
+    pub fn count(&self, stage: TaskStage) -> u64 {
         self.tally[stage as usize]
     }
 
     pub(crate) fn unfinished(&self) -> u64 {
-        self.count(Stage::Pending) + self.count(Stage::Running)
+        self.count(TaskStage::Pending) + self.count(TaskStage::Running)
     }
 
     /// How many tasks have a row.
@@ -203,10 +203,10 @@ impl Progress {
     }
 
     pub fn has_succeeded(&self) -> bool {
-        self.count(Stage::Succeeded) == self.tally.iter().sum::<u64>()
+        self.count(TaskStage::Succeeded) == self.tally.iter().sum::<u64>()
     }
 
-    pub(crate) fn shift(&mut self, from: Stage, to: Stage, tasks: u64) {
+    pub(crate) fn shift(&mut self, from: TaskStage, to: TaskStage, tasks: u64) {
         self.tally[from as usize] -= tasks;
         self.tally[to as usize] += tasks;
     }
@@ -224,7 +224,8 @@ impl Progress {
 
     /// What a task without a row looks like.
     pub fn untouched_task(&self) -> Task {
-        let phase = self.rest.as_deref().cloned().map_or(Phase::Waiting { homebound: false }, Phase::Ended);
+        let phase =
+            self.rest.as_deref().cloned().map_or(TaskPhase::Waiting { homebound: false }, TaskPhase::Ended);
         Task {
             phase,
             attempts: 0,
@@ -238,7 +239,7 @@ impl Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum TaskStage {
     Pending,
     Running,
     Succeeded,
@@ -249,7 +250,7 @@ pub enum Stage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
-    pub phase: Phase,
+    pub phase: TaskPhase,
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
     /// Those of them that were given back or cancelled before their start.
@@ -262,14 +263,14 @@ pub struct Task {
     pub stale: Vec<(SiteId, Attempt)>,
     /// Why the latest attempt was offered to another site, if it was.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub moved: Option<Move>,
+    pub moved: Option<MoveReason>,
     /// The prediction on which it went to this site, or stayed at home though this site had room.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub weighed: Option<Arc<(SiteId, Figures)>>,
+    pub weighed: Option<Arc<(SiteId, MoveEstimate)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Move {
+pub enum MoveReason {
     Pinned,
     Reserved,
     HomeBusy,
@@ -282,7 +283,7 @@ pub enum Move {
 /// Only a waiting task can be offered or placed, and only the site's own word that it never
 /// started, or a new attempt, makes a task wait again. So an attempt starts once and moves once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum TaskPhase {
     /// `homebound` if it has been abroad and was given back: its move is spent.
     Waiting {
         homebound: bool,
@@ -299,27 +300,27 @@ pub enum Phase {
     Placed {
         site: SiteId,
         ticket: Ticket,
-        started: Option<Wall>,
+        started: Option<WallTime>,
         cancelling: bool,
     },
     /// Its latest attempt has ended like this, without success, but one that was given up may still succeed.
-    Undecided(Box<End>),
+    Undecided(Box<TaskEnd>),
     /// How it ends is settled, and its files are being put in their place.
     Landing(Box<Landing>),
-    Ended(End),
+    Ended(TaskEnd),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
-    pub end: End,
-    pub staged: Option<Staged>,
+    pub end: TaskEnd,
+    pub staged: Option<StagedFiles>,
     /// The task's other attempts that had not been concluded. Nothing of theirs is kept.
     pub losers: Vec<Attempt>,
 }
 
 /// An attempt's files, whole and on disk in a hidden folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Staged {
+pub struct StagedFiles {
     pub path: PathBuf,
     /// The folder's inode number, which finds it again if the agent dies just after renaming it.
     pub inode: u64,
@@ -327,12 +328,12 @@ pub struct Staged {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct End {
-    pub ending: Ending,
+pub struct TaskEnd {
+    pub ending: EndState,
     /// The attempt whose result stands, and its site. `None` if the task was waiting.
     pub attempt: Option<(u32, SiteId)>,
     pub exit: Exit,
-    pub started: Option<Wall>,
+    pub started: Option<WallTime>,
     pub usage: Usage,
     /// What its sandbox seems to have denied it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -341,21 +342,21 @@ pub struct End {
     pub notes: Vec<Note>,
     /// When the files of an attempt that did not succeed were in their place. A retry knows them by that.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub landed: Option<Wall>,
+    pub landed: Option<WallTime>,
     /// Where the files that it created are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum EndState {
     Succeeded,
     Failed,
     Cancelled,
     Lost,
 }
 
-impl Ending {
+impl EndState {
     pub(crate) fn of(exit: &Exit) -> Self {
         match exit {
             Exit::Code(0) => Self::Succeeded,
@@ -366,9 +367,9 @@ impl Ending {
     }
 }
 
-impl End {
+impl TaskEnd {
     pub(crate) fn new(exit: Exit) -> Self {
-        let ending = Ending::of(&exit);
+        let ending = EndState::of(&exit);
         Self {
             ending,
             attempt: None,
@@ -384,21 +385,21 @@ impl End {
 
     pub(crate) fn add_note(&mut self, note: Note) {
         note.add_to(&mut self.notes, &mut self.exit);
-        self.ending = Ending::of(&self.exit);
+        self.ending = EndState::of(&self.exit);
     }
 
     /// Whether it has succeeded, and a script that looks for its files where they belong would not find them.
     pub fn is_displaced(&self) -> bool {
-        self.ending == Ending::Succeeded
+        self.ending == EndState::Succeeded
             && self.notes.iter().any(|note| matches!(note, Note::ResultsDisplaced { .. }))
     }
 
-    pub(crate) fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> TaskStage {
         match self.ending {
-            Ending::Succeeded => Stage::Succeeded,
-            Ending::Failed => Stage::Failed,
-            Ending::Cancelled => Stage::Cancelled,
-            Ending::Lost => Stage::Lost,
+            EndState::Succeeded => TaskStage::Succeeded,
+            EndState::Failed => TaskStage::Failed,
+            EndState::Cancelled => TaskStage::Cancelled,
+            EndState::Lost => TaskStage::Lost,
         }
     }
 }
@@ -418,8 +419,8 @@ impl Task {
     /// The number of the attempt whose output is the task's: the one that stands, or until one does, the latest.
     pub fn standing_attempt(&self) -> u32 {
         let end = match &self.phase {
-            Phase::Ended(end) => end,
-            Phase::Landing(landing) => &landing.end,
+            TaskPhase::Ended(end) => end,
+            TaskPhase::Landing(landing) => &landing.end,
             _ => return self.attempts,
         };
         end.attempt.map_or(self.attempts, |(number, _)| number)
@@ -427,30 +428,38 @@ impl Task {
 
     /// The sites on whose word its end depends.
     pub fn awaited_sites(&self) -> impl Iterator<Item = SiteId> + '_ {
-        let stale = if let Phase::Undecided(_) = self.phase { &self.stale[..] } else { &[] };
+        let stale = if let TaskPhase::Undecided(_) = self.phase { &self.stale[..] } else { &[] };
         stale.iter().map(|&(site, _)| site).chain(self.placing().map(|(site, _)| site))
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> TaskStage {
         match &self.phase {
-            Phase::Placed { started: Some(_), .. } | Phase::Undecided(_) | Phase::Landing(_) => {
-                Stage::Running
+            TaskPhase::Placed { started: Some(_), .. } | TaskPhase::Undecided(_) | TaskPhase::Landing(_) => {
+                TaskStage::Running
             }
-            Phase::Ended(end) => end.stage(),
-            _ => Stage::Pending,
+            TaskPhase::Ended(end) => end.stage(),
+            _ => TaskStage::Pending,
         }
     }
 
     /// Where the current attempt is, or may be.
     pub fn placing(&self) -> Option<(SiteId, Ticket)> {
         match self.phase {
-            Phase::Offered { site, ticket, .. } | Phase::Placed { site, ticket, .. } => Some((site, ticket)),
-            Phase::Waiting { .. } | Phase::Undecided(_) | Phase::Landing(_) | Phase::Ended(_) => None,
+            TaskPhase::Offered { site, ticket, .. } | TaskPhase::Placed { site, ticket, .. } => {
+                Some((site, ticket))
+            }
+            TaskPhase::Waiting { .. }
+            | TaskPhase::Undecided(_)
+            | TaskPhase::Landing(_)
+            | TaskPhase::Ended(_) => None,
         }
     }
 
     pub fn is_cancelling(&self) -> bool {
-        matches!(self.phase, Phase::Offered { cancelling: true, .. } | Phase::Placed { cancelling: true, .. })
+        matches!(
+            self.phase,
+            TaskPhase::Offered { cancelling: true, .. } | TaskPhase::Placed { cancelling: true, .. }
+        )
     }
 
     pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {

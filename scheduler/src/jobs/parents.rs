@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use common::{Digest, Exit, JobNo, JobSpec};
 
-use super::{End, Job, Ledger, Progress};
+use super::{Job, JobProgress, Ledger, TaskEnd};
 use crate::outbox::Outbox;
 use crate::{Effect, Row, Site};
 
@@ -22,20 +22,20 @@ impl Ledger {
     }
 
     /// The parent has ended. Unless it succeeded, so do the jobs that follow it.
-    pub(super) fn release_children(&mut self, out: &mut Outbox, parent: JobNo, progress: &Progress) {
+    pub(super) fn release_children(&mut self, out: &mut Outbox, parent: JobNo, progress: &JobProgress) {
         let children = self.children.extract_if((parent, JobNo(0))..=(parent, JobNo(u64::MAX)), |_| true);
         for (_, child) in children.collect::<Vec<_>>() {
             let Some(live) = self.jobs.get_mut(&child) else { continue };
             live.parents.remove(&parent);
             if !progress.has_succeeded() {
-                self.end_waiting(out, child, End::new(Exit::Orphaned(parent)));
+                self.end_waiting(out, child, TaskEnd::new(Exit::Orphaned(parent)));
             } else if progress.displaced > 0 && !live.job.spec.is_fresh() {
                 // Declared inputs are pointed at where the results went, but a job in place reads by name.
                 let cause = format!(
                     "job {}, which it follows, had to put its results elsewhere: move them into place, and retry",
                     parent.0
                 );
-                self.end_waiting(out, child, End::new(Exit::NotStarted(cause)));
+                self.end_waiting(out, child, TaskEnd::new(Exit::NotStarted(cause)));
             } else if live.parents.is_empty() {
                 self.freed.insert(child);
                 self.requeue(child);
@@ -97,7 +97,7 @@ impl Site {
                 self.ledger.edit(&mut self.out, number, |live| live.job = job);
             }
             Err(cause) => {
-                _ = self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(cause)))
+                _ = self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(cause)))
             }
         }
     }

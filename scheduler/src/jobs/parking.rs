@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use common::{JobNo, Shape, SiteId, Time};
-use policy::Figures;
+use common::{JobNo, SiteId, TaskSize, Time};
+use policy::MoveEstimate;
 use uuid::Uuid;
 
 pub(crate) struct Parked {
@@ -20,10 +20,10 @@ pub(crate) struct Parked {
 pub(crate) struct Departure {
     pub to: SiteId,
     pub job: Uuid,
-    pub shape: Shape,
+    pub task_size: TaskSize,
     /// For the offer that follows.
     pub generation: u64,
-    pub figures: Figures,
+    pub figures: MoveEstimate,
     pub until: Time,
 }
 
@@ -56,9 +56,9 @@ impl Parking {
         self.departures.values().any(|departure| departure.to == site)
     }
 
-    pub fn departing(&self, to: SiteId, job: Uuid) -> Vec<(JobNo, u32, Shape)> {
+    pub fn departing(&self, to: SiteId, job: Uuid) -> Vec<(JobNo, u32, TaskSize)> {
         let chosen = self.departures.iter().filter(|(_, it)| (it.to, it.job) == (to, job));
-        chosen.map(|(&(number, index), it)| (number, index, it.shape)).collect()
+        chosen.map(|(&(number, index), it)| (number, index, it.task_size)).collect()
     }
 
     pub fn depart(&mut self, job: JobNo, index: u32, departure: Departure) {

@@ -1,9 +1,9 @@
 //! How each other site has done with a job, and shunning those that refuse or fail it.
 
 use common::{Exit, JobNo, SiteId};
-use policy::{Reach, Waiting};
+use policy::{AllowedSites, QueueEntry};
 
-use super::{End, Ending, Ledger, Stage};
+use super::{EndState, Ledger, TaskEnd, TaskStage};
 use crate::Site;
 
 /// Failures of one job's tasks at one site, with no success there, after which it is shunned.
@@ -36,16 +36,18 @@ impl Ledger {
 
 impl Site {
     /// A site that fails each task at once would otherwise swallow a whole array.
-    pub(super) fn judge(&mut self, number: JobNo, site: SiteId, ending: Ending) {
+    pub(super) fn judge(&mut self, number: JobNo, site: SiteId, ending: EndState) {
         let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
-        let has_choice = live.progress.count(Stage::Succeeded) > 0 || self.could_run_at_home(number);
+        let has_choice = live.progress.count(TaskStage::Succeeded) > 0 || self.could_run_at_home(number);
         let repute = match (ending, live.repute.get(&site)) {
-            (Ending::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
-            (Ending::Failed, None) => Repute::Failing(1),
-            (Ending::Failed, Some(&Repute::Failing(count))) if count + 1 < STRIKES => {
+            (EndState::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
+            (EndState::Failed, None) => Repute::Failing(1),
+            (EndState::Failed, Some(&Repute::Failing(count))) if count + 1 < STRIKES => {
                 Repute::Failing(count + 1)
             }
-            (Ending::Failed, Some(Repute::Failing(_))) if has_choice && live.reach == Reach::Anywhere => {
+            (EndState::Failed, Some(Repute::Failing(_)))
+                if has_choice && live.allowed_sites == AllowedSites::Anywhere =>
+            {
                 return self.bar(number, site, "every task that it was given failed".into());
             }
             _ => return,
@@ -71,11 +73,11 @@ impl Site {
             let verdict = format!(
                 "{verdict}. Send a program or file with --input, or ask that site's owner for --share or --trust"
             );
-            self.ledger.end_waiting(&mut self.out, number, End::new(Exit::NotStarted(verdict)));
+            self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(verdict)));
         }
     }
 
-    pub(crate) fn is_welcome(&self, job: &Waiting, site: SiteId) -> bool {
+    pub(crate) fn is_welcome(&self, job: &QueueEntry, site: SiteId) -> bool {
         !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
     }
 

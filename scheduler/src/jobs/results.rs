@@ -1,7 +1,7 @@
 //! Bringing an ended attempt's output and files home, so that what stands is all of one attempt.
 //!
 //! 1. The agent fetches them into a hidden folder. Several attempts of one task may be fetched at once.
-//! 2. The scheduler chooses the attempt that stands, and records that as [`Phase::Landing`].
+//! 2. The scheduler chooses the attempt that stands, and records that as [`TaskPhase::Landing`].
 //! 3. Once that is on disk, the agent moves those files into place and deletes the other attempts'.
 //! 4. The task ends.
 //!
@@ -11,38 +11,38 @@ use std::path::PathBuf;
 
 use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Time};
 
-use super::{Ending, Phase, Staged, Task};
-use crate::{Collect, Effect, Site};
+use super::{EndState, StagedFiles, Task, TaskPhase};
+use crate::{CollectResults, Effect, Site};
 
 /// An attempt that has ended, and has not been concluded yet.
 pub(crate) struct Arrival {
     outcome: Outcome,
     since: Time,
     /// `None` while the agent is still fetching.
-    files: Option<Files>,
+    files: Option<AttemptFiles>,
 }
 
 /// What the agent has brought home of an attempt.
 #[derive(Clone, Debug, Default)]
-pub struct Fetched {
-    pub files: Files,
+pub struct FetchedResults {
+    pub files: AttemptFiles,
     pub notes: Vec<Note>,
 }
 
 /// Where an attempt's files are.
 #[derive(Clone, Debug, Default)]
-pub enum Files {
+pub enum AttemptFiles {
     /// It made none.
     #[default]
     None,
     /// In a folder of their own, because another attempt was to follow.
     SetAside(PathBuf),
-    Staged(Staged),
+    Staged(StagedFiles),
 }
 
 /// Where the files of the attempt that stands have gone.
 #[derive(Clone, Debug, Default)]
-pub struct Landed {
+pub struct LandedResults {
     pub results: Option<PathBuf>,
     pub note: Option<Note>,
 }
@@ -59,33 +59,45 @@ impl Site {
         let files = match outcome.output {
             Output::Spooled { files, lengths } if is_wanted => {
                 let job = self.ledger.live(number).job.clone();
-                let superseded = !self.is_last_word(number, &task, Ending::of(&outcome.exit));
+                let superseded = !self.is_last_word(number, &task, EndState::of(&outcome.exit));
                 let attempt = task.attempt_under(index, ticket);
-                self.out.at_once(Effect::Collect(Collect { site, job, attempt, files, lengths, superseded }));
+                self.out.at_once(Effect::Collect(CollectResults {
+                    site,
+                    job,
+                    attempt,
+                    files,
+                    lengths,
+                    superseded,
+                }));
                 None
             }
-            _ if has_succeeded && !task.stale.is_empty() => Some(Files::None),
+            _ if has_succeeded && !task.stale.is_empty() => Some(AttemptFiles::None),
             Output::Spooled { .. } => {
                 let outcome = Outcome { output: Output::default(), ..outcome };
-                return self.conclude(site, ticket, outcome, Files::None);
+                return self.conclude(site, ticket, outcome, AttemptFiles::None);
             }
-            Output::Inline { .. } => return self.conclude(site, ticket, outcome, Files::None),
+            Output::Inline { .. } => return self.conclude(site, ticket, outcome, AttemptFiles::None),
         };
         self.ledger.arrivals.insert((site, ticket), Arrival { outcome, since: self.now.time, files });
         self.conclude_arrivals_of(&task);
     }
 
-    pub(crate) fn collected(&mut self, site: SiteId, ticket: Ticket, fetched: Result<Fetched, String>) {
+    pub(crate) fn collected(
+        &mut self,
+        site: SiteId,
+        ticket: Ticket,
+        fetched: Result<FetchedResults, String>,
+    ) {
         let Some(arrival) = self.ledger.arrivals.get_mut(&(site, ticket)) else { return };
         match fetched {
-            Ok(Fetched { files, notes }) => {
+            Ok(FetchedResults { files, notes }) => {
                 arrival.files = Some(files);
                 for note in notes {
                     arrival.outcome.add_note(note);
                 }
             }
             Err(cause) => {
-                arrival.files = Some(Files::None);
+                arrival.files = Some(AttemptFiles::None);
                 arrival.outcome.output = Output::default();
                 arrival.outcome.exit =
                     Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
@@ -102,7 +114,7 @@ impl Site {
             if let Some((.., task)) = self.ledger.holder(site, ticket) {
                 self.conclude_arrivals_of(&task);
             } else if let Some(arrival) = self.ledger.arrivals.remove(&(site, ticket)) {
-                self.conclude(site, ticket, arrival.outcome, Files::None);
+                self.conclude(site, ticket, arrival.outcome, AttemptFiles::None);
             }
         }
     }
@@ -128,18 +140,23 @@ impl Site {
         }
     }
 
-    pub(crate) fn landed(&mut self, number: JobNo, index: u32, Landed { results, note }: Landed) {
+    pub(crate) fn landed(
+        &mut self,
+        number: JobNo,
+        index: u32,
+        LandedResults { results, note }: LandedResults,
+    ) {
         let Some(task) = self.ledger.get(number).and_then(|live| live.tasks.get(&index)) else { return };
-        let Phase::Landing(landing) = &task.phase else { return };
+        let TaskPhase::Landing(landing) = &task.phase else { return };
         let mut end = landing.end.clone();
         end.results = results.or(end.results);
         if let Some(note) = note {
             end.add_note(note);
         }
-        if end.results.is_some() && end.ending != Ending::Succeeded {
+        if end.results.is_some() && end.ending != EndState::Succeeded {
             end.landed = Some(self.now.wall);
         }
-        let task = Task { phase: Phase::Ended(end), ..task.clone() };
+        let task = Task { phase: TaskPhase::Ended(end), ..task.clone() };
         self.ledger.set(&mut self.out, number, index, task);
     }
 }

@@ -7,12 +7,12 @@ use common::JobNo;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Input, Job};
+use super::{InputPath, Job};
 use crate::{Row, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sources {
+pub struct JobSources {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<PathBuf>,
     /// The file of `--each-line`.
@@ -20,7 +20,7 @@ pub struct Sources {
     pub lines: Option<PathBuf>,
     /// The inputs on this site's disk, those that parents make included.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputPath>,
     /// The names of the inputs that came within the request, and so cannot change.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inline: Vec<PathBuf>,

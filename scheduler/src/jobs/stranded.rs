@@ -3,9 +3,9 @@
 use std::ops::RangeBounds;
 
 use common::{Exit, JobNo};
-use policy::Reach;
+use policy::AllowedSites;
 
-use super::End;
+use super::TaskEnd;
 use crate::Site;
 
 const GONE: &str = "its --site and this site are no longer in one grid";
@@ -16,8 +16,10 @@ impl Site {
     pub(crate) fn fail_stranded_jobs(&mut self, jobs: impl RangeBounds<JobNo>) {
         let mut stranded = Vec::new();
         for (&number, live) in self.ledger.jobs.range(jobs) {
-            if matches!(live.reach, Reach::Only(site) if !self.is_peer(site)) && live.has_waiting() {
-                stranded.push((number, live.progress.held));
+            if matches!(live.allowed_sites, AllowedSites::Only(site) if !self.is_peer(site))
+                && live.has_waiting()
+            {
+                stranded.push((number, live.progress.quarantined));
             }
         }
         for (number, may_have_run) in stranded {
@@ -28,7 +30,7 @@ impl Site {
             } else {
                 Exit::NotStarted(GONE.into())
             };
-            self.ledger.end_waiting(&mut self.out, number, End::new(exit));
+            self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(exit));
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::message::{Bid, Market, Quote};
+use common::message::{Bid, BidMessage, Quote};
 use common::{Credits, JobNo, SiteId, Time, limits};
-use policy::{Figures, Waiting, bidding};
+use policy::{MoveEstimate, QueueEntry, bidding};
 use serde::{Deserialize, Serialize};
 
 use crate::Site;
@@ -24,7 +24,7 @@ const LAST_TURN: u32 = 64;
 
 /// The part of a job's budget that one site has been given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stake {
+pub struct BudgetShare {
     pub site: SiteId,
     pub allowed: Credits,
     /// As that site last said.
@@ -53,10 +53,10 @@ impl Bidder {
         job: JobNo,
         rate: f64,
         sites: &[SiteId],
-        markets: &[bidding::Market],
+        markets: &[bidding::SiteMarket],
     ) -> Vec<f64> {
         let best = bidding::respond(rate, markets);
-        let last = |(&site, market): (_, &bidding::Market)| {
+        let last = |(&site, market): (_, &bidding::SiteMarket)| {
             self.rates.get(&(job, site)).filter(|_| market.worth > 0.0).map_or(0.0, |rate| rate.amount())
         };
         let old: Vec<_> = sites.iter().zip(markets).map(last).collect();
@@ -107,7 +107,8 @@ impl Site {
         let Some(live) = self.ledger.get(job).filter(|_| self.bidder.rates.contains_key(&(job, from))) else {
             return;
         };
-        let is_news = |stake: &Stake| stake.site == from && stake.spent < quote.spent.min(stake.allowed);
+        let is_news =
+            |stake: &BudgetShare| stake.site == from && stake.spent < quote.spent.min(stake.allowed);
         if let Some(at) = live.progress.stakes.iter().position(is_news) {
             self.ledger.edit(&mut self.out, job, |live| {
                 let stake = &mut live.progress.stakes[at];
@@ -124,7 +125,7 @@ impl Site {
                 self.offer(
                     from,
                     generation,
-                    Waiting { tasks: entry.tasks.min(won.into()), ..entry },
+                    QueueEntry { tasks: entry.tasks.min(won.into()), ..entry },
                     Some(figures),
                 );
             }
@@ -178,7 +179,7 @@ impl Site {
     }
 
     /// A site is worth nothing until it has said that the user has credits there.
-    fn market(&mut self, job: JobNo, site: SiteId) -> bidding::Market {
+    fn market(&mut self, job: JobNo, site: SiteId) -> bidding::SiteMarket {
         let quote = self.bidder.quotes.get(&(job, site)).copied().unwrap_or_default();
         let has_use = |this: &mut Self| {
             let has_tasks = this.ledger.jobs_at(site).any(|live| live.job.spec.number == job);
@@ -192,18 +193,18 @@ impl Site {
         let is_worth = !quote.balance.is_zero() && has_use(self);
         let cores = self.roster.get(site).map_or(0, |member| member.profile.kit.resources.cores);
         let worth = if is_worth { f64::from(cores) * self.outlook_at(site).speed.factor() } else { 0.0 };
-        bidding::Market { worth, others: quote.others.amount() }
+        bidding::SiteMarket { worth, others: quote.others.amount() }
     }
 
     fn top_up(&mut self, job: JobNo, site: SiteId, budget: Credits, wanted: Credits) {
         let Some(stakes) = self.ledger.get(job).map(|live| &live.progress.stakes) else { return };
         let old = stakes.iter().copied().find(|stake| stake.site == site);
-        let old = old.unwrap_or(Stake { site, allowed: Credits(0), spent: Credits(0) });
+        let old = old.unwrap_or(BudgetShare { site, allowed: Credits(0), spent: Credits(0) });
         let unspent = old.allowed - old.spent;
         let more = (wanted - unspent).min(budget - stakes.iter().map(|stake| stake.allowed).sum());
         if unspent + unspent < wanted && !more.is_zero() {
             let others = stakes.iter().copied().filter(|stake| stake.site != site);
-            let stakes = others.chain([Stake { allowed: old.allowed + more, ..old }]).collect();
+            let stakes = others.chain([BudgetShare { allowed: old.allowed + more, ..old }]).collect();
             self.ledger.edit(&mut self.out, job, |live| live.progress.stakes = stakes);
         }
     }
@@ -214,13 +215,14 @@ impl Site {
         let Some(live) = self.ledger.get(job) else { return };
         let stake = live.progress.stakes.iter().find(|stake| stake.site == site);
         let (allowed, spent) = stake.map(|stake| (stake.allowed, stake.spent)).unwrap_or_default();
-        let (shape, tasks) = wants.map(|(entry, _)| (entry.shape, entry.tasks as u32)).unwrap_or_default();
-        let bid = Bid { user: live.job.spec.user.name.clone(), rate, allowed, spent, shape, tasks };
-        self.trade(site, job, Market::Bid(bid));
+        let (task_size, tasks) =
+            wants.map(|(entry, _)| (entry.task_size, entry.tasks as u32)).unwrap_or_default();
+        let bid = Bid { user: live.job.spec.user.name.clone(), rate, allowed, spent, task_size, tasks };
+        self.trade(site, job, BidMessage::Bid(bid));
     }
 
     /// The job's waiting tasks that would gain by going to another site.
-    fn wants(&mut self, job: JobNo, site: SiteId) -> Option<(Waiting, Figures)> {
+    fn wants(&mut self, job: JobNo, site: SiteId) -> Option<(QueueEntry, MoveEstimate)> {
         let may_go = self
             .ledger
             .get(job)

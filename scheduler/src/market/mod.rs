@@ -8,24 +8,24 @@ mod bidder;
 mod teller;
 
 pub(crate) use bidder::Bidder;
-pub use bidder::Stake;
-use common::message::{Market, Message};
+pub use bidder::BudgetShare;
+use common::message::{BidMessage, Message};
 use common::{JobNo, SiteId};
 pub(crate) use teller::Teller;
-pub use teller::{Account, Entry, EntryId, LedgerFull};
+pub use teller::{CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
 
 use crate::{Effect, Site};
 
 impl Site {
-    pub(crate) fn on_market(&mut self, from: SiteId, job: JobNo, message: Market) {
+    pub(crate) fn on_market(&mut self, from: SiteId, job: JobNo, message: BidMessage) {
         match message {
-            Market::Bid(bid) => self.on_bid(from, job, bid),
-            Market::Quote(quote) => self.on_quote(from, job, quote),
-            Market::Won { tasks, generation } => self.on_win(from, job, tasks, generation),
+            BidMessage::Bid(bid) => self.on_bid(from, job, bid),
+            BidMessage::Quote(quote) => self.on_quote(from, job, quote),
+            BidMessage::Won { tasks, generation } => self.on_win(from, job, tasks, generation),
         }
     }
 
-    fn trade(&mut self, to: SiteId, job: JobNo, message: Market) {
+    fn trade(&mut self, to: SiteId, job: JobNo, message: BidMessage) {
         if to == self.me {
             self.on_market(to, job, message);
         } else {

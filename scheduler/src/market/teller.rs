@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::message::{Bid, Market, Quote};
-use common::{Credits, JobNo, Now, Shape, SiteId, Time, Wall, limits};
-use policy::sharing::{self, Group};
-use policy::{Habit, Reach, Waiting};
+use common::message::{Bid, BidMessage, Quote};
+use common::{Credits, JobNo, Now, SiteId, TaskSize, Time, WallTime, limits};
+use policy::sharing::{self, TaskGroup};
+use policy::{AllowedSites, QueueEntry, SimilarityKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, Row, Site};
+use crate::{Row, RowKey, Site};
 
 /// A bid that is not repeated lapses after this, and cores that it has won are set aside for that.
 const LIFE: Duration = Duration::from_secs(4);
@@ -19,30 +19,30 @@ const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub struct CreditAccount {
     pub granted: Credits,
     pub spent: Credits,
 }
 
-impl Account {
+impl CreditAccount {
     pub fn balance(self) -> Credits {
         self.granted - self.spent
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum EntryId {
+pub enum CreditEntryId {
     Grant(u64),
     /// All that one job has been charged, by its origin.
     Charge(SiteId, JobNo),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CreditEntry {
     pub account: String,
     pub amount: Credits,
     /// Of the last change.
-    pub at: Wall,
+    pub at: WallTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,8 +51,8 @@ pub struct LedgerFull;
 
 #[derive(Default)]
 pub(crate) struct Teller {
-    pub accounts: BTreeMap<String, Account>,
-    pub entries: BTreeMap<EntryId, Entry>,
+    pub accounts: BTreeMap<String, CreditAccount>,
+    pub entries: BTreeMap<CreditEntryId, CreditEntry>,
     /// Only those that can pay.
     bids: BTreeMap<(SiteId, JobNo), Standing>,
     bidders: u64,
@@ -63,7 +63,7 @@ pub(crate) struct Teller {
 struct Standing {
     bid: Bid,
     account: String,
-    /// As in its [`Group`].
+    /// As in its [`TaskGroup`].
     bidder: u64,
     until: Time,
     /// Tasks that cores are set aside for, and until when.
@@ -80,9 +80,9 @@ impl Teller {
     }
 
     /// Each bidder that cores are set aside for, with its tasks' shape and their number.
-    pub fn wins(&self) -> impl Iterator<Item = ((SiteId, JobNo), u64, Shape, u32)> {
+    pub fn wins(&self) -> impl Iterator<Item = ((SiteId, JobNo), u64, TaskSize, u32)> {
         let won = self.bids.iter().filter(|(_, standing)| standing.won.0 > 0);
-        won.map(|(&id, standing)| (id, standing.bidder, standing.bid.shape, standing.won.0))
+        won.map(|(&id, standing)| (id, standing.bidder, standing.bid.task_size, standing.won.0))
     }
 
     pub fn use_win(&mut self, origin: SiteId, job: JobNo) {
@@ -93,27 +93,31 @@ impl Teller {
     }
 
     /// Other sites' jobs bid in the group `like`.
-    pub fn standing_bids(&self, like: Group) -> Vec<sharing::Bid> {
+    pub fn standing_bids(&self, like: TaskGroup) -> Vec<sharing::QueueBid> {
         let bid = |(&(_, job), Standing { bid, bidder, won, .. }): (&(SiteId, JobNo), &Standing)| {
             let (mut group, tasks) = (like, u64::from(bid.tasks.saturating_sub(won.0)));
             group.bidder = *bidder;
-            let wants = Waiting {
+            let wants = QueueEntry {
                 job,
-                reach: Reach::Anywhere,
-                shape: bid.shape,
+                allowed_sites: AllowedSites::Anywhere,
+                task_size: bid.task_size,
                 tasks,
                 priority: 0,
                 arrived: Time(0),
-                habit: Habit(0),
+                similarity: SimilarityKey(0),
                 group,
             };
-            sharing::Bid { bidder: *bidder, rate: bid.rate.amount(), wants: (tasks > 0).then_some(wants) }
+            sharing::QueueBid {
+                bidder: *bidder,
+                rate: bid.rate.amount(),
+                wants: (tasks > 0).then_some(wants),
+            }
         };
         self.bids.iter().map(bid).collect()
     }
 
     fn spent(&self, (origin, job): (SiteId, JobNo)) -> Credits {
-        self.entries.get(&EntryId::Charge(origin, job)).map(|entry| entry.amount).unwrap_or_default()
+        self.entries.get(&CreditEntryId::Charge(origin, job)).map(|entry| entry.amount).unwrap_or_default()
     }
 
     fn balance(&self, account: &str) -> Credits {
@@ -127,14 +131,14 @@ impl Teller {
 
 impl Site {
     /// `account` is `user@origin`. Tell the owner once the [barrier](Self::barrier) is durable.
-    pub fn grant(&mut self, now: Now, account: String, amount: Credits) -> Result<Account, LedgerFull> {
+    pub fn grant(&mut self, now: Now, account: String, amount: Credits) -> Result<CreditAccount, LedgerFull> {
         if self.teller.accounts.len() >= limits::LEDGER && !self.teller.accounts.contains_key(&account) {
             return Err(LedgerFull);
         }
         self.advance(now);
-        let id = EntryId::Grant(self.own.next_ticket.0);
+        let id = CreditEntryId::Grant(self.own.next_ticket.0);
         self.own.next_ticket.0 += 1;
-        let after = self.post(id, Entry { account, amount, at: now.wall }, |account| {
+        let after = self.post(id, CreditEntry { account, amount, at: now.wall }, |account| {
             account.granted = account.granted + amount
         });
         self.bidder.hurry();
@@ -142,11 +146,11 @@ impl Site {
         Ok(after)
     }
 
-    pub fn accounts(&self) -> &BTreeMap<String, Account> {
+    pub fn accounts(&self) -> &BTreeMap<String, CreditAccount> {
         &self.teller.accounts
     }
 
-    pub fn entries(&self) -> &BTreeMap<EntryId, Entry> {
+    pub fn entries(&self) -> &BTreeMap<CreditEntryId, CreditEntry> {
         &self.teller.entries
     }
 
@@ -180,12 +184,14 @@ impl Site {
                 let Standing { bid, account, .. } = &self.teller.bids[&id];
                 let most = self.teller.may_spend(id, bid, account);
                 let due = Credits::new(bid.rate.amount() * span.as_secs_f64()).max(Credits(1)).min(most);
-                let entry = Entry {
+                let entry = CreditEntry {
                     account: account.clone(),
                     amount: self.teller.spent(id).max(bid.spent) + due,
                     at: self.now.wall,
                 };
-                self.post(EntryId::Charge(origin, job), entry, |account| account.spent = account.spent + due);
+                self.post(CreditEntryId::Charge(origin, job), entry, |account| {
+                    account.spent = account.spent + due
+                });
                 if due == most {
                     self.drop_bid(id);
                 }
@@ -197,7 +203,7 @@ impl Site {
     }
 
     /// Returns whether the entry is another site's, which has then been told.
-    pub(crate) fn award(&mut self, entry: Waiting) -> bool {
+    pub(crate) fn award(&mut self, entry: QueueEntry) -> bool {
         let (me, until) = (self.me, self.now.time + WIN_LIFE);
         let mut bids = self.teller.bids.iter_mut();
         let Some((&(origin, job), standing)) =
@@ -207,7 +213,7 @@ impl Site {
         };
         standing.won = (standing.won.0 + 1, until);
         self.runs.replan();
-        self.trade(origin, job, Market::Won { tasks: 1, generation: self.own.mark.generation });
+        self.trade(origin, job, BidMessage::Won { tasks: 1, generation: self.own.position.generation });
         true
     }
 
@@ -235,13 +241,13 @@ impl Site {
                 && bids.values().filter(|other| other.account == account).count() < limits::OWN_BIDS;
         // No bid is higher than what its user could pay for a second.
         bid.rate = bid.rate.min(quote.balance);
-        bid.tasks = if bid.shape.size.cores == 0 { 0 } else { bid.tasks.min(limits::BATCH as u32) };
+        bid.tasks = if bid.task_size.size.cores == 0 { 0 } else { bid.tasks.min(limits::BATCH as u32) };
         if has_place && !bid.rate.is_zero() && !self.teller.may_spend(id, &bid, &account).is_zero() {
             let old = self.teller.bids.remove(&id);
             self.teller.bidders += u64::from(old.is_none());
             let bidder = old.as_ref().map_or(self.teller.bidders, |old| old.bidder);
             let won = old
-                .filter(|old| bid.tasks > 0 && old.bid.shape.size == bid.shape.size)
+                .filter(|old| bid.tasks > 0 && old.bid.task_size.size == bid.task_size.size)
                 .map(|old| old.won)
                 .unwrap_or_default();
             self.teller.bids.insert(id, Standing { bid, account, bidder, until: self.now.time + LIFE, won });
@@ -252,7 +258,7 @@ impl Site {
         } else {
             self.drop_bid(id);
         }
-        self.trade(origin, job, Market::Quote(quote));
+        self.trade(origin, job, BidMessage::Quote(quote));
     }
 
     fn drop_bid(&mut self, (origin, job): (SiteId, JobNo)) {
@@ -265,20 +271,26 @@ impl Site {
     }
 
     /// The entry and its account change in one write. The account outlives its entries, of which the oldest are dropped.
-    fn post(&mut self, id: EntryId, entry: Entry, change: impl FnOnce(&mut Account)) -> Account {
+    fn post(
+        &mut self,
+        id: CreditEntryId,
+        entry: CreditEntry,
+        change: impl FnOnce(&mut CreditAccount),
+    ) -> CreditAccount {
         let Teller { accounts, entries, bids, .. } = &mut self.teller;
         let account = accounts.entry(entry.account.clone()).or_default();
         change(account);
         self.out.put(Row::Account(entry.account.clone(), *account));
         self.out.put(Row::Entry(id, entry.clone()));
         if entries.insert(id, entry).is_none() && entries.len() > limits::LEDGER {
-            let is_closed = |old: EntryId| {
-                old != id && !matches!(old, EntryId::Charge(origin, job) if bids.contains_key(&(origin, job)))
+            let is_closed = |old: CreditEntryId| {
+                old != id
+                    && !matches!(old, CreditEntryId::Charge(origin, job) if bids.contains_key(&(origin, job)))
             };
             let closed = entries.iter().filter(|(old, _)| is_closed(**old));
             if let Some((&oldest, _)) = closed.min_by_key(|(_, entry)| entry.at) {
                 entries.remove(&oldest);
-                self.out.delete(Key::Entry(oldest));
+                self.out.delete(RowKey::Entry(oldest));
             }
         }
         *account

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::{Resources, RunId, SiteId, Window};
-use policy::Waiting;
+use common::{FreeCapacity, Resources, RunId, SiteId};
+use policy::QueueEntry;
 use policy::sharing::Holdings;
 
 use crate::Site;
@@ -23,7 +23,7 @@ impl Site {
     }
 
     /// Adds to `room` the short tasks that `origin` may queue here, unless this site's own are waiting.
-    pub(crate) fn room_for(&self, room: Window, origin: SiteId) -> Window {
+    pub(crate) fn room_for(&self, room: FreeCapacity, origin: SiteId) -> FreeCapacity {
         if !self.has_quick_runs()
             || self.config.accept_up_to < 100
             || self.is_shared()
@@ -39,16 +39,16 @@ impl Site {
         if self.idle().cores > 0 || !self.may_plan() {
             return;
         }
-        let mut window = self.look_ahead(Window::default(), self.refill(self.me));
-        if window.is_shut() || !self.is_uncontested() {
+        let mut free_capacity = self.look_ahead(FreeCapacity::default(), self.refill(self.me));
+        if free_capacity.is_shut() || !self.is_uncontested() {
             return;
         }
         let mut chosen = Vec::new();
         for entry in
-            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.shape.size.gpus == 0)
+            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.task_size.size.gpus == 0)
         {
-            let tasks = window.take_up_to(entry.tasks, entry.shape);
-            chosen.push(Waiting { tasks, ..entry });
+            let tasks = free_capacity.take_up_to(entry.tasks, entry.task_size);
+            chosen.push(QueueEntry { tasks, ..entry });
             if tasks < entry.tasks {
                 break;
             }
@@ -69,7 +69,7 @@ impl Site {
         way + self.out.sync * 2 + REFILL
     }
 
-    fn look_ahead(&self, window: Window, refill: Duration) -> Window {
+    fn look_ahead(&self, free_capacity: FreeCapacity, refill: Duration) -> FreeCapacity {
         // Tasks that should have ended by now are not as short as they seemed.
         let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
         if !self.may_place()
@@ -77,11 +77,11 @@ impl Site {
             || self.open_kit().resources.cores == 0
             || self.config.kit.is_cluster
         {
-            return window;
+            return free_capacity;
         }
         let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
         let excess = (self.runs.held - self.config.kit.resources).cores;
-        policy::look_ahead(window, refill, (claimed, excess), self.runs.queued_shapes())
+        policy::look_ahead(free_capacity, refill, (claimed, excess), self.runs.queued_shapes())
     }
 
     /// The keeper knows nothing of shares, so it may be left to refill cores only while one group could have them all.
@@ -112,7 +112,7 @@ impl Site {
             }
             let run = &self.runs.all[&id];
             if run.row.is_ahead && run.started.is_none() {
-                excess = excess - claim.shape.size;
+                excess = excess - claim.task_size.size;
                 found.insert(id);
             }
         }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use common::message::{Handoff, Message, News};
-use common::{Exit, Outcome, RunId, SiteId, Wall};
+use common::message::{HandoffMessage, Message, RunUpdate};
+use common::{Exit, Outcome, RunId, SiteId, WallTime};
 use uuid::Uuid;
 
 use super::{Preemption, Run, RunPhase};
@@ -14,10 +14,10 @@ const WENT_BACK: &str = "its site's store went back in time, so it may have run"
 impl Site {
     /// Adopts what the keeper has, and settles each claim that it does not know.
     pub(crate) fn keeper_up(&mut self, state: KeeperState) {
-        self.runs.keeper = Some(state.lineage);
+        self.runs.keeper = Some(state.journal_id);
         let known: BTreeSet<_> =
             state.running.iter().map(|(id, _)| id).chain(&state.waiting).copied().collect();
-        let is_older = |run: &Run| matches!(run.row.phase, RunPhase::Claimed { lineage } if state.older.contains(&lineage));
+        let is_older = |run: &Run| matches!(run.row.phase, RunPhase::Claimed { journal_id } if state.older.contains(&journal_id));
         self.runs.with_older_keepers =
             known.iter().copied().filter(|id| self.runs.all.get(id).is_some_and(is_older)).collect();
         state.waiting.into_iter().for_each(|id| _ = self.adopt_run(id));
@@ -29,7 +29,7 @@ impl Site {
         for id in self.runs.claimed.keys().filter(|id| !known.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
-                RunPhase::Claimed { lineage } if lineage.is_nil() => Exit::Lost(WENT_BACK.into()),
+                RunPhase::Claimed { journal_id } if journal_id.is_nil() => Exit::Lost(WENT_BACK.into()),
                 _ if !(self.runs.is_claimed(id) || is_older(run)) || run.started.is_some() => {
                     Exit::Lost("its machine or its keeper went down, so it may have run".into())
                 }
@@ -72,7 +72,7 @@ impl Site {
         if id.origin == self.me {
             self.run_parked(id, cause);
         } else if self.runs.is_claimed(id) {
-            self.out.promise(id.origin, Handoff::Short(id.ticket, cause));
+            self.out.promise(id.origin, HandoffMessage::Short(id.ticket, cause));
             self.withdraw_run(id);
         }
     }
@@ -86,7 +86,7 @@ impl Site {
         }
     }
 
-    pub(crate) fn run_started(&mut self, id: RunId, at: Wall) {
+    pub(crate) fn run_started(&mut self, id: RunId, at: WallTime) {
         let Some(run) = self.adopt_run(id) else { return };
         (run.started, run.parked) = (Some(at), None);
         if let Some(claim) = self.runs.claimed.get_mut(&id) {
@@ -130,7 +130,7 @@ impl Site {
         if !self.runs.has(id) {
             let outcome =
                 Outcome::bare(Exit::Lost("its site has no record of it: a store went back in time".into()));
-            self.out.promise(id.origin, Handoff::News(id.ticket, News::Ended(outcome)));
+            self.out.promise(id.origin, HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome)));
         }
     }
 
@@ -164,7 +164,7 @@ impl Site {
                     self.now.time,
                     &mut self.out,
                     id,
-                    RunPhase::Claimed { lineage: Uuid::nil() },
+                    RunPhase::Claimed { journal_id: Uuid::nil() },
                 );
             }
         }
@@ -183,7 +183,7 @@ impl Site {
         let run = &self.runs.all[&id];
         match (&run.row.phase, run.started) {
             (RunPhase::Ended(outcome), _) => {
-                let news = Handoff::News(id.ticket, News::Ended(outcome.clone()));
+                let news = HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome.clone()));
                 // With tasks queued, the next batch of them is about to be written.
                 if self.runs.held.cores > self.config.kit.resources.cores {
                     self.out.promise_in_time(id.origin, news);
@@ -193,12 +193,12 @@ impl Site {
             }
             (_, Some(at)) => {
                 let is_suspended = run.row.preemption == Some(Preemption::Suspended);
-                let news = Handoff::News(
+                let news = HandoffMessage::News(
                     id.ticket,
                     if is_suspended {
-                        News::Suspended(at, run.row.suspension.clone())
+                        RunUpdate::Suspended(at, run.row.suspension.clone())
                     } else {
-                        News::Started(at)
+                        RunUpdate::Started(at)
                     },
                 );
                 // Its claim was durable before it started, so this news waits for nothing.
@@ -210,7 +210,7 @@ impl Site {
             }
             (_, None) => {
                 if let Some(why) = run.parked.clone() {
-                    self.out.promise(id.origin, Handoff::News(id.ticket, News::Parked(why)));
+                    self.out.promise(id.origin, HandoffMessage::News(id.ticket, RunUpdate::Parked(why)));
                 }
             }
         }

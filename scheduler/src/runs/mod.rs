@@ -11,22 +11,23 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Attempt, Suspension};
-use common::{JobSpec, Outcome, Resources, RunId, Shape, SiteId, Ticket, Time, Wall};
-use policy::sharing::Sharer;
+use common::message::{Attempt, SuspensionCause};
+use common::{JobSpec, Outcome, Resources, RunId, SiteId, TaskSize, Ticket, Time, WallTime};
+use policy::sharing::SharingPolicy;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::ahead::PATIENCE;
-pub use self::sharing::{QueueView, Shortage};
+pub use self::sharing::{QueueView, QuotaWait};
 use crate::outbox::Outbox;
-use crate::{Key, Row, Start};
+use crate::{Row, RowKey, StartRun};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRow {
     pub job: Uuid,
     pub attempt: Attempt,
-    pub shape: Shape,
+    #[serde(rename = "shape")]
+    pub task_size: TaskSize,
     pub line: Option<String>,
     /// By position among the site's. Chosen when the run is claimed.
     pub gpus: Vec<u32>,
@@ -40,7 +41,7 @@ pub struct RunRow {
     pub preemption: Option<Preemption>,
     /// What it was suspended for, while it is suspended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suspension: Option<Suspension>,
+    pub suspension: Option<SuspensionCause>,
 }
 
 /// What has been done to a run for a queue that wanted its cores back.
@@ -53,12 +54,12 @@ pub enum Preemption {
 
 impl RunRow {
     /// As far as it takes up room now.
-    fn held_shape(&self) -> Shape {
+    fn held_shape(&self) -> TaskSize {
         match self.preemption {
             Some(Preemption::Suspended) => {
-                Shape { size: self.shape.size.without_cores(), ..Shape::default() }
+                TaskSize { size: self.task_size.size.without_cores(), ..TaskSize::default() }
             }
-            _ => self.shape,
+            _ => self.task_size,
         }
     }
 }
@@ -69,7 +70,10 @@ pub enum RunPhase {
     Queued,
     /// The intent to start, durable before the keeper hears of it. Only a keeper of this lineage
     /// can say whether it did start.
-    Claimed { lineage: Uuid },
+    Claimed {
+        #[serde(rename = "lineage")]
+        journal_id: Uuid,
+    },
     /// Kept until the origin confirms that it has the outcome.
     Ended(Outcome),
 }
@@ -78,14 +82,14 @@ struct Run {
     row: RunRow,
     /// Why the cluster or the keeper has not started it.
     parked: Option<String>,
-    started: Option<Wall>,
+    started: Option<WallTime>,
     cancelling: bool,
 }
 
 /// What forecasts need of a claimed run, kept apart so that going through them all is quick.
 #[derive(Clone, Copy)]
 struct Claim {
-    shape: Shape,
+    task_size: TaskSize,
     since: Time,
     /// How long it had run by then.
     earlier: Duration,
@@ -93,7 +97,7 @@ struct Claim {
 
 impl Claim {
     fn age(&self, now: Time) -> Duration {
-        if self.shape.size.cores == 0 {
+        if self.task_size.size.cores == 0 {
             self.earlier
         } else {
             (now - self.since).saturating_add(self.earlier)
@@ -120,7 +124,7 @@ pub(crate) struct Runs {
     /// When a task last ended here, or was given idle cores.
     flowed: Time,
     suspended: BTreeSet<RunId>,
-    sharer: Sharer,
+    sharer: SharingPolicy,
     /// When a queue may next take its cores back.
     pub grace_ends: Option<Time>,
     /// The keeper's lineage, while there is a keeper.
@@ -144,14 +148,14 @@ impl Runs {
 
     /// Whether the present keeper may be told to start this run.
     pub fn is_claimed(&self, id: RunId) -> bool {
-        let claim = self.keeper.map(|lineage| RunPhase::Claimed { lineage });
+        let claim = self.keeper.map(|journal_id| RunPhase::Claimed { journal_id });
         self.all.get(&id).is_some_and(|run| Some(&run.row.phase) == claim.as_ref())
     }
 
     /// The cores and the rest that the present keeper cannot see to be taken.
     fn held_by_older_keepers(&self) -> Resources {
         let claims = self.with_older_keepers.iter().filter_map(|id| self.claimed.get(id));
-        claims.fold(Resources::default(), |held, claim| held + claim.shape.size)
+        claims.fold(Resources::default(), |held, claim| held + claim.task_size.size)
     }
 
     /// Why some run here has not started, although it has its cores.
@@ -160,7 +164,7 @@ impl Runs {
     }
 
     /// A run that was claimed twice may have been given other GPUs the second time.
-    pub fn may_start(&self, start: &Start) -> bool {
+    pub fn may_start(&self, start: &StartRun) -> bool {
         self.is_claimed(start.run) && self.all[&start.run].row.gpus == start.gpus
     }
 
@@ -218,7 +222,7 @@ impl Runs {
         out: &mut Outbox,
         id: RunId,
         preemption: Option<Preemption>,
-        suspension: Option<Suspension>,
+        suspension: Option<SuspensionCause>,
     ) {
         let (Some(run), Some(claim)) = (self.all.get_mut(&id), self.claimed.get(&id)) else { return };
         let (age, phase) = (claim.age(now), run.row.phase.clone());
@@ -233,7 +237,8 @@ impl Runs {
         if !matches!(phase, RunPhase::Claimed { .. }) {
             run.parked = None;
         }
-        let Shape { size, typical, .. } = self.claimed.get(&id).map_or(run.row.shape, |claim| claim.shape);
+        let TaskSize { size, typical, .. } =
+            self.claimed.get(&id).map_or(run.row.task_size, |claim| claim.task_size);
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {
                 self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
@@ -259,17 +264,17 @@ impl Runs {
         match row.phase {
             RunPhase::Queued => {
                 self.queued.push_back(id);
-                self.queued_cores += u64::from(row.shape.size.cores);
+                self.queued_cores += u64::from(row.task_size.size.cores);
             }
             RunPhase::Claimed { .. } => {
-                let shape = row.held_shape();
-                self.claimed.insert(id, Claim { shape, since: now, earlier: Duration::ZERO });
+                let task_size = row.held_shape();
+                self.claimed.insert(id, Claim { task_size, since: now, earlier: Duration::ZERO });
                 self.suspended.extend((row.preemption == Some(Preemption::Suspended)).then_some(id));
-                if let Some(typical) = shape.typical {
+                if let Some(typical) = task_size.typical {
                     let held = self.by_length.entry(typical).or_default();
-                    *held = *held + shape.size;
+                    *held = *held + task_size.size;
                 }
-                self.held = self.held + shape.size;
+                self.held = self.held + task_size.size;
             }
             RunPhase::Ended(_) => {}
         }
@@ -279,11 +284,11 @@ impl Runs {
     fn remove_ended(&mut self, out: &mut Outbox, id: RunId) -> bool {
         let mut ended = self.all.extract_if(id..=id, |_, run| matches!(run.row.phase, RunPhase::Ended(_)));
         let Some((_, run)) = ended.next() else { return false };
-        out.delete(Key::Run(id));
+        out.delete(RowKey::Run(id));
         let key = (id.origin, run.row.job);
         self.specs.entry(key).and_modify(|(_, count)| *count -= 1);
         if self.specs.extract_if(key..=key, |_, (_, count)| *count == 0).next().is_some() {
-            out.delete(Key::Spec(id.origin, run.row.job));
+            out.delete(RowKey::Spec(id.origin, run.row.job));
         }
         true
     }
@@ -298,12 +303,12 @@ impl Runs {
         (0..count).filter(move |gpu| !held.contains(gpu) && !self.foreign_gpus.contains(gpu))
     }
 
-    fn queued_shapes(&self) -> impl Iterator<Item = Shape> {
-        self.queued.iter().map(|id| self.all[id].row.shape)
+    fn queued_shapes(&self) -> impl Iterator<Item = TaskSize> {
+        self.queued.iter().map(|id| self.all[id].row.task_size)
     }
 
     /// Each claimed run's shape and age.
-    fn ages(&self, now: Time) -> impl Iterator<Item = (Shape, Duration)> {
-        self.claimed.values().map(move |claim| (claim.shape, claim.age(now)))
+    fn ages(&self, now: Time) -> impl Iterator<Item = (TaskSize, Duration)> {
+        self.claimed.values().map(move |claim| (claim.task_size, claim.age(now)))
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::{JobNo, JobSpec, Resources, RunId, SiteId, Window};
-use policy::Running;
-use policy::sharing::{Bid, Floor, Group, Holder, Standing};
+use common::{FreeCapacity, JobNo, JobSpec, Resources, RunId, SiteId};
+use policy::RunningTask;
+use policy::sharing::{CoreHolder, HolderState, QueueBid, SiteSnapshot, TaskGroup};
 
 use super::Preemption;
 use crate::Site;
@@ -13,14 +13,14 @@ use crate::Site;
 pub(super) struct Occupancy {
     /// The first holders are these runs.
     pub runs: Vec<RunId>,
-    pub holders: Vec<Holder>,
+    pub holders: Vec<CoreHolder>,
     /// Claims that wait at the keeper, and so hold nothing.
     pub excess: BTreeSet<RunId>,
     /// The cores of each hold in force that none of its tasks has.
     unused: BTreeMap<(SiteId, JobNo), u32>,
     cores: u32,
     idle: Resources,
-    bids: Vec<Bid>,
+    bids: Vec<QueueBid>,
 }
 
 impl Occupancy {
@@ -43,7 +43,7 @@ impl Site {
     }
 
     /// The cores that a reservation or a bid has set aside for this job, if there are any.
-    pub(crate) fn room_set_aside(&self, origin: SiteId, spec: &JobSpec) -> Option<Window> {
+    pub(crate) fn room_set_aside(&self, origin: SiteId, spec: &JobSpec) -> Option<FreeCapacity> {
         let hold = spec
             .reservation
             .map(|number| (origin, number))
@@ -57,18 +57,18 @@ impl Site {
                     if self.is_firm(asker) { 0 } else { occupancy.kept(|other| self.is_firm(other)) };
                 occupancy.unused[&hold].min(self.idle().cores.saturating_sub(spoken_for))
             }
-            None => won().map(|(.., shape, tasks)| shape.size.cores.saturating_mul(tasks))?,
+            None => won().map(|(.., task_size, tasks)| task_size.size.cores.saturating_mul(tasks))?,
         };
         let cores = if self.may_plan() { cores.min(self.open_kit().resources.cores) } else { 0 };
         let idle = self.idle();
-        Some(Window::open(Resources { cores: cores.min(idle.cores), ..idle }))
+        Some(FreeCapacity::open(Resources { cores: cores.min(idle.cores), ..idle }))
     }
 
-    pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> Floor<'a> {
+    pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> SiteSnapshot<'a> {
         let Occupancy { holders, excess, cores, idle, bids, .. } = occupancy;
         let (kit, installed) = (self.open_kit(), self.config.kit.resources.cores);
         let (queue, is_overclaimed) = (self.ledger.queue(), !excess.is_empty());
-        Floor { queue, kit, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
+        SiteSnapshot { queue, kit, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
     }
 
     pub(super) fn occupancy(&self) -> Occupancy {
@@ -76,8 +76,8 @@ impl Site {
         let excess = self.claims_in_excess();
         for (&id, claim) in self.runs.claimed.iter().filter(|(id, _)| !excess.contains(id)) {
             let hold = self.runs.spec(id).reservation.and_then(|number| unused.get_mut(&(id.origin, number)));
-            match hold.filter(|unused| (1..=**unused).contains(&claim.shape.size.cores)) {
-                Some(unused) => *unused -= claim.shape.size.cores,
+            match hold.filter(|unused| (1..=**unused).contains(&claim.task_size.size.cores)) {
+                Some(unused) => *unused -= claim.task_size.size.cores,
                 None => {
                     runs.push(id);
                     holders.push(self.holder(id));
@@ -86,11 +86,11 @@ impl Site {
         }
         let kept = unused.values().fold(0, |sum: u32, &cores| sum.saturating_add(cores));
         let mut idle = self.idle() - Resources::cores(kept);
-        for (_, bidder, shape, tasks) in self.teller.wins() {
-            let (group, standing) = (self.bidding_group(bidder), Standing::Starting);
-            let holder = Holder {
+        for (_, bidder, task_size, tasks) in self.teller.wins() {
+            let (group, standing) = (self.bidding_group(bidder), HolderState::Starting);
+            let holder = CoreHolder {
                 group,
-                size: shape.size,
+                size: task_size.size,
                 left: None,
                 age: Duration::ZERO,
                 standing,
@@ -108,14 +108,14 @@ impl Site {
     }
 
     /// A job of another site that pays its way is no guest: it contends with the default queue's own.
-    fn bidding_group(&self, bidder: u64) -> Group {
+    fn bidding_group(&self, bidder: u64) -> TaskGroup {
         let mut group = self.config.queues.group(None, 0);
         group.bidder = bidder;
         group
     }
 
     /// For a claimed run.
-    pub(super) fn holder(&self, id: RunId) -> Holder {
+    pub(super) fn holder(&self, id: RunId) -> CoreHolder {
         let (run, spec) = (&self.runs.all[&id], self.runs.spec(id));
         let age = self.runs.claimed[&id].age(self.now.time);
         let group = if id.origin == self.me {
@@ -126,14 +126,21 @@ impl Site {
                 .map_or_else(|| self.config.queues.guests(), |bidder| self.bidding_group(bidder))
         };
         let standing = match run.row.preemption {
-            Some(Preemption::Suspended) => Standing::Suspended,
-            Some(Preemption::Evicted) => Standing::Leaving,
-            None if run.cancelling => Standing::Leaving,
+            Some(Preemption::Suspended) => HolderState::Suspended,
+            Some(Preemption::Evicted) => HolderState::Leaving,
+            None if run.cancelling => HolderState::Leaving,
             // Only a cluster's admin can suspend a job there.
-            None if run.started.is_none() || self.config.kit.is_cluster => Standing::Starting,
-            None => Standing::Running,
+            None if run.started.is_none() || self.config.kit.is_cluster => HolderState::Starting,
+            None => HolderState::Running,
         };
-        let (shape, may_restart) = (run.row.shape, run.row.may_restart && !run.cancelling);
-        Holder { group, size: shape.size, left: Running::new(shape, age).left, age, standing, may_restart }
+        let (task_size, may_restart) = (run.row.task_size, run.row.may_restart && !run.cancelling);
+        CoreHolder {
+            group,
+            size: task_size.size,
+            left: RunningTask::new(task_size, age).left,
+            age,
+            standing,
+            may_restart,
+        }
     }
 }

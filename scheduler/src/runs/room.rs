@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, JobSpec, Load, Outcome, Outlook, Resources, RunId, Shape, SiteId, Time, Window};
-use policy::{Busy, Running, Timeline, Waiting};
+use common::{
+    Exit, FreeCapacity, JobSpec, Load, Outcome, Resources, RunId, SiteForecast, SiteId, TaskSize, Time,
+};
+use policy::{BusyTask, QueueEntry, QueueProjection, RunningTask};
 
 use super::ahead::SHORT;
 use super::{RunPhase, RunRow};
 use crate::rollback::Probation;
-use crate::{Effect, Phase, Row, Site, Start, Task};
+use crate::{Effect, Row, Site, StartRun, Task, TaskPhase};
 
 const REPLAN: Duration = Duration::from_secs(10);
 
@@ -18,7 +20,7 @@ const REPLAN: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub(super) struct Planned {
     basis: Basis,
-    window: Window,
+    free_capacity: FreeCapacity,
     at: Time,
 }
 
@@ -37,24 +39,24 @@ impl Site {
         }
         self.start_queued();
         self.runs.grace_ends = None;
-        let window = if self.is_shared() { self.share_out() } else { self.start_in_turn() };
+        let free_capacity = if self.is_shared() { self.share_out() } else { self.start_in_turn() };
         self.claim_ahead();
-        self.runs.planned = Some(Planned { basis: self.basis(), window, at: self.now.time });
+        self.runs.planned = Some(Planned { basis: self.basis(), free_capacity, at: self.now.time });
     }
 
     /// Returns the room that is left.
-    fn start_in_turn(&mut self) -> Window {
+    fn start_in_turn(&mut self) -> FreeCapacity {
         let plan = self.plan();
         plan.start.into_iter().for_each(|entry| self.place_here(entry));
         self.start_queued();
-        plan.window
+        plan.free_capacity
     }
 
-    pub(crate) fn place_here(&mut self, entry: Waiting) {
+    pub(crate) fn place_here(&mut self, entry: QueueEntry) {
         let Some(live) = self.ledger.get(entry.job) else { return };
         let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
         for _ in 0..entry.tasks {
-            let attempt = self.place(entry, None, declined.clone(), |ticket| Phase::Placed {
+            let attempt = self.place(entry, None, declined.clone(), |ticket| TaskPhase::Placed {
                 site: me,
                 ticket,
                 started: None,
@@ -63,15 +65,15 @@ impl Site {
             let has_retry = |(.., task): (_, _, Task)| task.retries_used < job.retries;
             let may_restart =
                 job.retries > 0 && self.ledger.holder(me, attempt.ticket).is_some_and(has_retry);
-            self.add_run(me, &job.spec, attempt, entry.shape, job.line(attempt.index), may_restart);
+            self.add_run(me, &job.spec, attempt, entry.task_size, job.line(attempt.index), may_restart);
         }
     }
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
-    pub(crate) fn room(&self) -> Window {
-        let window = self
+    pub(crate) fn room(&self) -> FreeCapacity {
+        let free_capacity = self
             .planned()
-            .unwrap_or_else(|| if self.is_shared() { self.shared_room() } else { self.plan().window });
+            .unwrap_or_else(|| if self.is_shared() { self.shared_room() } else { self.plan().free_capacity });
         let capacity = u64::from(self.open_kit().resources.cores) * Load::CORE;
         let idle = if self.config.kit.is_cluster && self.cluster.wait.is_none() {
             0
@@ -82,18 +84,21 @@ impl Site {
             let demand = (self.runs.committed_cores() * Load::CORE).saturating_add(self.background.next);
             Load { capacity, demand, ..Load::default() }.free_cores()
         };
-        Window {
-            free: Resources { cores: u64::from(window.free.cores).min(idle) as u32, ..window.free },
-            ..window
+        FreeCapacity {
+            free: Resources {
+                cores: u64::from(free_capacity.free.cores).min(idle) as u32,
+                ..free_capacity.free
+            },
+            ..free_capacity
         }
     }
 
     /// What a task here can expect once jobs hold `more` cores than they do.
-    pub(crate) fn outlook(&self, more: u32) -> Outlook {
+    pub(crate) fn site_forecast(&self, more: u32) -> SiteForecast {
         let cores = self.config.kit.resources.cores;
         let used = (self.runs.committed_cores() + u64::from(more)).min(cores.into());
         let wait = self.cluster.wait.unwrap_or_default();
-        Outlook { wait, ..Outlook::new(self.config.speed, cores, used, self.background) }
+        SiteForecast { wait, ..SiteForecast::new(self.config.speed, cores, used, self.background) }
     }
 
     pub(crate) fn add_run(
@@ -101,7 +106,7 @@ impl Site {
         origin: SiteId,
         spec: &Arc<JobSpec>,
         attempt: Attempt,
-        shape: Shape,
+        task_size: TaskSize,
         line: Option<&String>,
         may_restart: bool,
     ) {
@@ -116,7 +121,7 @@ impl Site {
         let row = RunRow {
             job: spec.uuid,
             attempt,
-            shape,
+            task_size,
             line: line.cloned(),
             gpus: Vec::new(),
             phase: RunPhase::Queued,
@@ -132,9 +137,9 @@ impl Site {
     /// Claims accepted runs in order, while they fit or are short enough to queue at the keeper.
     /// A draining site still runs what it has accepted.
     pub(crate) fn start_queued(&mut self) {
-        let Some(lineage) = self.runs.keeper.filter(|_| self.may_place()) else { return };
+        let Some(journal_id) = self.runs.keeper.filter(|_| self.may_place()) else { return };
         while let Some(&id) = self.runs.queued.front() {
-            let RunRow { attempt, shape, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
+            let RunRow { attempt, task_size, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
             if was_ahead {
                 // Its claim has lapsed with an agent or a keeper. Its job may since have been held, or run elsewhere.
                 self.end_run(id, Outcome::bare(Exit::Returned));
@@ -145,24 +150,27 @@ impl Site {
                 self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
                 continue;
             }
-            let is_ahead = !self.idle().covers(shape.size);
+            let is_ahead = !self.idle().covers(task_size.size);
             if !is_ahead {
                 self.runs.flowed = self.now.time;
-            } else if shape.size.gpus > 0
+            } else if task_size.size.gpus > 0
                 || self.config.kit.is_cluster
-                || shape.typical.is_none_or(|typical| typical >= SHORT)
+                || task_size.typical.is_none_or(|typical| typical >= SHORT)
             {
                 return;
             }
-            let gpus: Vec<_> =
-                self.runs.free_gpus(self.config.kit.resources.gpus).take(shape.size.gpus as usize).collect();
+            let gpus: Vec<_> = self
+                .runs
+                .free_gpus(self.config.kit.resources.gpus)
+                .take(task_size.size.gpus as usize)
+                .collect();
             let Some(run) = self.runs.all.get_mut(&id) else { return };
             (run.row.gpus, run.row.is_ahead) = (gpus.clone(), is_ahead);
             let line = run.row.line.clone();
-            self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { lineage });
+            self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { journal_id });
             let room = self.config.kit.resources - self.runs.held_by_older_keepers();
             let patience = is_ahead.then(|| self.patience_for(id.origin));
-            self.out.once_durable(Effect::Start(Start {
+            self.out.once_durable(Effect::Start(StartRun {
                 run: id,
                 spec,
                 attempt,
@@ -175,10 +183,14 @@ impl Site {
     }
 
     /// When the waiting jobs should start here. A site with waiting jobs will be full.
-    pub(crate) fn timeline(&self) -> Timeline<'_> {
-        let busy = |(shape, age): (Shape, _)| Busy { size: shape.size, age, expected: shape.expected };
-        let site = (self.open_kit(), self.outlook(u32::MAX));
-        Timeline::new(self.ledger.queue(), site, self.idle(), self.runs.ages(self.now.time).map(busy))
+    pub(crate) fn timeline(&self) -> QueueProjection<'_> {
+        let busy = |(task_size, age): (TaskSize, _)| BusyTask {
+            size: task_size.size,
+            age,
+            expected: task_size.expected,
+        };
+        let site = (self.open_kit(), self.site_forecast(u32::MAX));
+        QueueProjection::new(self.ledger.queue(), site, self.idle(), self.runs.ages(self.now.time).map(busy))
     }
 
     fn basis(&self) -> Basis {
@@ -190,13 +202,15 @@ impl Site {
         )
     }
 
-    fn planned(&self) -> Option<Window> {
-        let Planned { window, at, .. } = self.runs.planned.filter(|planned| planned.basis == self.basis())?;
+    fn planned(&self) -> Option<FreeCapacity> {
+        let Planned { free_capacity, at, .. } =
+            self.runs.planned.filter(|planned| planned.basis == self.basis())?;
         let age = self.now.time - at;
         // The turn of a job that cores are kept for recedes while a task of unknown length runs on.
-        let is_stale = window.spare != window.free && age > REPLAN
+        let is_stale = free_capacity.spare != free_capacity.free && age > REPLAN
             || self.runs.grace_ends.is_some_and(|end| end <= self.now.time);
-        (!is_stale).then_some(Window { until: window.until.saturating_sub(age), ..window })
+        (!is_stale)
+            .then_some(FreeCapacity { until: free_capacity.until.saturating_sub(age), ..free_capacity })
     }
 
     pub(crate) fn idle(&self) -> Resources {
@@ -209,12 +223,12 @@ impl Site {
         self.may_place() && self.runs.queued.is_empty()
     }
 
-    fn plan(&self) -> policy::Plan {
+    fn plan(&self) -> policy::BackfillPlan {
         if !self.may_plan() {
-            return policy::Plan::default();
+            return policy::BackfillPlan::default();
         }
         let kit = self.open_kit();
-        let running = self.runs.ages(self.now.time).map(|(shape, age)| Running::new(shape, age));
+        let running = self.runs.ages(self.now.time).map(|(task_size, age)| RunningTask::new(task_size, age));
         policy::plan(self.ledger.queue(), kit, self.idle().meet(kit.resources), running)
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use common::message::Suspension;
-use common::{JobNo, RunId, SiteId, Window};
-use policy::Reach;
-use policy::sharing::{Decision, Holder, Holdings, QueueRules, Standing, make_way};
+use common::message::SuspensionCause;
+use common::{FreeCapacity, JobNo, RunId, SiteId};
+use policy::AllowedSites;
+use policy::sharing::{CoreHolder, HolderState, Holdings, QueueRules, SharingDecision, make_way};
 
 use super::Preemption;
 use super::occupancy::Occupancy;
@@ -26,7 +26,7 @@ pub struct QueueView<'a> {
 
 /// What a waiting job's queue has to do with its wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shortage {
+pub enum QuotaWait {
     /// The queue may hold no more.
     AtLimit,
     /// It would have to borrow, and other queues want their cores or do not lend them.
@@ -57,13 +57,14 @@ impl Site {
         };
         let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
         let occupancy = self.occupancy();
-        for Holder { group, size, standing, .. } in occupancy.holders {
+        for CoreHolder { group, size, standing, .. } in occupancy.holders {
             views.entry(group.queue).and_modify(|view| {
-                *if standing == Standing::Suspended { &mut view.suspended } else { &mut view.running } +=
+                *if standing == HolderState::Suspended { &mut view.suspended } else { &mut view.running } +=
                     u64::from(size.cores);
             });
         }
-        let queued = self.ledger.queue().demand().filter(|(class, _)| class.reach != Reach::Away);
+        let queued =
+            self.ledger.queue().demand().filter(|(class, _)| class.allowed_sites != AllowedSites::Away);
         let queued = queued.map(|(class, cores)| (class.group, cores));
         let claimed = occupancy.excess.into_iter().map(|id| self.holder(id));
         for (group, cores) in queued.chain(claimed.map(|holder| (holder.group, holder.size.cores.into()))) {
@@ -73,7 +74,7 @@ impl Site {
     }
 
     /// For a job that could run on this site's unreserved cores, with its queue's name.
-    pub fn shortage(&self, job: JobNo) -> Option<(&str, Shortage)> {
+    pub fn shortage(&self, job: JobNo) -> Option<(&str, QuotaWait)> {
         let rules = &*self.config.queues;
         let live = self
             .ledger
@@ -84,30 +85,30 @@ impl Site {
         let shared = Some(self.floor(&occupancy).cores).filter(|&shared| shared >= cores)?;
         let holdings = Holdings::new(rules, shared, &occupancy.holders);
         let shortage = match holdings.is_owed(queue, cores) {
-            true => Shortage::Owed(rules.grace),
+            true => QuotaWait::Owed(rules.grace),
             false if holdings.allows(queue, cores) || rules.ceiling(queue, shared) == shared => {
-                Shortage::OverQuota
+                QuotaWait::OverQuota
             }
-            false => Shortage::AtLimit,
+            false => QuotaWait::AtLimit,
         };
         Some((rules.name(queue), shortage))
     }
 
     /// The job of a run that is suspended here, and what it was suspended for.
-    pub fn suspension_of(&self, id: RunId) -> Option<(JobNo, u32, &Suspension)> {
+    pub fn suspension_of(&self, id: RunId) -> Option<(JobNo, u32, &SuspensionCause)> {
         let row = &self.runs.all.get(&id)?.row;
         Some((self.runs.spec(id).number, row.attempt.index, row.suspension.as_ref()?))
     }
 
-    pub(super) fn shared_room(&self) -> Window {
+    pub(super) fn shared_room(&self) -> FreeCapacity {
         if !self.may_plan() {
-            return Window::default();
+            return FreeCapacity::default();
         }
         self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.occupancy()))
     }
 
     /// Returns the room that is left for guests.
-    pub(super) fn share_out(&mut self) -> Window {
+    pub(super) fn share_out(&mut self) -> FreeCapacity {
         let mut resumed = BTreeSet::new();
         while self.may_plan() {
             let mut occupancy = self.occupancy();
@@ -115,19 +116,19 @@ impl Site {
             let holders = occupancy.runs.iter().zip(&mut occupancy.holders);
             holders
                 .filter(|(id, _)| resumed.contains(*id))
-                .for_each(|(_, it)| it.standing = Standing::Starting);
+                .for_each(|(_, it)| it.standing = HolderState::Starting);
             if self.clear_reserved_cores(&occupancy) {
                 continue;
             }
             let decision = self.decide(&occupancy);
             if !decision.changes_anything() {
                 self.charge(Some(decision.paying));
-                return decision.window;
+                return decision.free_capacity;
             }
             resumed.extend(decision.resume.iter().map(|&at| occupancy.runs[at]));
             self.carry_out(decision, &occupancy.runs);
         }
-        Window::default()
+        FreeCapacity::default()
     }
 
     /// Suspends tasks that hold reserved cores. Returns whether it found any that it may suspend.
@@ -158,17 +159,21 @@ impl Site {
     }
 
     /// Of the chosen sites' reservations that do not use all their cores, the last to begin.
-    fn latest_unfilled(&self, occupancy: &Occupancy, counts: impl Fn(SiteId) -> bool) -> Option<Suspension> {
+    fn latest_unfilled(
+        &self,
+        occupancy: &Occupancy,
+        counts: impl Fn(SiteId) -> bool,
+    ) -> Option<SuspensionCause> {
         let holds = occupancy.unfilled(counts).filter_map(|(id, _)| Some((id, self.calendar.get(id)?)));
         let ((asker, number), hold) = holds.max_by_key(|(_, hold)| hold.period.start)?;
-        Some(Suspension::Reservation { asker, number, user: hold.user.clone() })
+        Some(SuspensionCause::Reservation { asker, number, user: hold.user.clone() })
     }
 
-    fn decide(&mut self, occupancy: &Occupancy) -> Decision {
+    fn decide(&mut self, occupancy: &Occupancy) -> SharingDecision {
         let mut sharer = std::mem::take(&mut self.runs.sharer);
         let latest_start = |job| {
             let live = self.ledger.get(job)?;
-            let length = self.ledger.shape(live).bound().unwrap_or_default();
+            let length = self.ledger.task_size(live).bound().unwrap_or_default();
             Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
         };
         let decision =
@@ -179,11 +184,11 @@ impl Site {
 
     fn carry_out(
         &mut self,
-        Decision { start, resume, suspend, restart, reclaimer, .. }: Decision,
+        SharingDecision { start, resume, suspend, restart, reclaimer, .. }: SharingDecision,
         runs: &[RunId],
     ) {
         for at in suspend {
-            let cause = reclaimer.map(|queue| Suspension::Queue(self.config.queues.name(queue).into()));
+            let cause = reclaimer.map(|queue| SuspensionCause::Queue(self.config.queues.name(queue).into()));
             self.preempt(runs[at], Some(Preemption::Suspended), cause);
         }
         for at in restart {
@@ -209,7 +214,7 @@ impl Site {
         });
     }
 
-    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>, suspension: Option<Suspension>) {
+    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>, suspension: Option<SuspensionCause>) {
         self.runs.set_preemption(self.now.time, &mut self.out, id, preemption, suspension);
         self.repeat_preemption(id);
         self.report_run(id);

@@ -8,9 +8,9 @@ mod starts;
 
 use std::collections::BTreeMap;
 
-use common::message::{Greeting, Handoff, Mark, Message, News};
-use common::{Exit, Fact, JobNo, SiteId};
-use scheduler::{Batch, Row};
+use common::message::{Greeting, HandoffMessage, Message, RunUpdate, StorePosition};
+use common::{Exit, JobNo, RosterChange, SiteId};
+use scheduler::{Row, WriteBatch};
 use uuid::Uuid;
 
 pub use rest::{agreed_roles, come_to_rest};
@@ -42,7 +42,7 @@ pub struct Checks {
 #[derive(Default)]
 struct Blindness {
     /// The mark with which its agent started.
-    booted: Mark,
+    booted: StorePosition,
     /// Once a peer has shown it a later mark, the commit by which it must have acted.
     told: Option<u64>,
 }
@@ -57,14 +57,13 @@ impl Checks {
         self.blind.contains_key(&site)
     }
 
-    fn wrote(&mut self, machine: &Machine, batch: &Batch) {
-        let removal =
-            |row: &Row| matches!(row, Row::Record(record) if matches!(record.fact, Fact::Remove { .. }));
+    fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
+        let removal = |row: &Row| matches!(row, Row::Record(record) if matches!(record.fact, RosterChange::Remove { .. }));
         self.removals |= batch.changes.values().flatten().any(removal);
         self.writes += 1;
         if let Some(blindness) = self.blind.get(&machine.id) {
             self.starts.forgive(machine, batch);
-            if blindness.told.is_some_and(|commit| commit <= batch.site.mark.commits) {
+            if blindness.told.is_some_and(|commit| commit <= batch.site.position.commits) {
                 self.blind.remove(&machine.id);
             }
         }
@@ -83,24 +82,24 @@ impl Checks {
                 machine.id
             );
         }
-        if let Message::Handoff(Handoff::Offer(offer)) = message {
+        if let Message::Handoff(HandoffMessage::Offer(offer)) = message {
             self.starts.offered(machine.id, offer);
         }
-        if let Message::Handoff(Handoff::News(ticket, News::Ended(outcome))) = message
+        if let Message::Handoff(HandoffMessage::News(ticket, RunUpdate::Ended(outcome))) = message
             && let Exit::Lost(_) = outcome.exit
         {
             self.results.disowned(machine.id, *ticket);
         }
     }
 
-    fn welcomed(&mut self, machine: &Machine, from: SiteId, seen: Mark) {
+    fn welcomed(&mut self, machine: &Machine, from: SiteId, seen: StorePosition) {
         let (Some(blindness), Some(site), Some(disk)) =
             (self.blind.get_mut(&machine.id), machine.site(), &machine.disk)
         else {
             return;
         };
         let booted = blindness.booted;
-        let of_this_process = seen.session == disk.site.mark.session && seen.session != booted.session;
+        let of_this_process = seen.session == disk.site.position.session && seen.session != booted.session;
         let later = (seen.generation, seen.commits) > (booted.generation, booted.commits);
         if later && !of_this_process && are_peers(machine, from) {
             blindness.told.get_or_insert(site.barrier());
@@ -121,7 +120,7 @@ impl Checks {
             assert!(holds(machine, number, job), "{:?} has lost {number:?}", machine.id);
         }
         if let (Some(blindness), Some(disk)) = (self.blind.get_mut(&machine.id), &machine.disk) {
-            *blindness = Blindness { booted: disk.site.mark, told: None };
+            *blindness = Blindness { booted: disk.site.position, told: None };
         }
     }
 
@@ -148,9 +147,10 @@ impl Watcher for Checks {
             Sighting::Received(from, Message::Greeting(Greeting::Welcome { yours, .. })) => {
                 self.welcomed(machine, from, *yours);
             }
-            Sighting::Received(from, Message::Handoff(Handoff::News(ticket, News::Ended(outcome))))
-                if outcome.exit == Exit::Code(0) =>
-            {
+            Sighting::Received(
+                from,
+                Message::Handoff(HandoffMessage::News(ticket, RunUpdate::Ended(outcome))),
+            ) if outcome.exit == Exit::Code(0) => {
                 self.results.heard_of_success(machine, from, *ticket, &outcome.output);
             }
             Sighting::Received(..) => {}

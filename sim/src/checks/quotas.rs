@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use common::{Credits, JobNo, SiteId, Wall};
-use scheduler::{Agreement, Batch, EntryId, Hold, Key, Row};
+use common::{Credits, JobNo, SiteId, WallTime};
+use scheduler::{CoreHold, CreditEntryId, ReservationPhase, Row, RowKey, WriteBatch};
 
 use crate::world::Machine;
 
@@ -11,7 +11,7 @@ use crate::world::Machine;
 #[derive(Default)]
 pub struct Books {
     /// By the site that holds or charges, and then the asker and its number.
-    holds: BTreeMap<(SiteId, SiteId, JobNo), Hold>,
+    holds: BTreeMap<(SiteId, SiteId, JobNo), CoreHold>,
     charges: BTreeMap<(SiteId, JobNo), BTreeMap<SiteId, Credits>>,
     budgets: BTreeMap<(SiteId, JobNo), Credits>,
     /// An old store has forgotten what it promised.
@@ -19,7 +19,7 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn wrote(&mut self, machine: &Machine, batch: &Batch) {
+    pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
         for row in batch.changes.values().flatten() {
             match row {
                 Row::Hold(asker, number, hold) => {
@@ -40,7 +40,7 @@ impl Books {
                 Row::Job(job) => {
                     self.budgets.extend(job.budget.map(|budget| ((machine.id, job.spec.number), budget)))
                 }
-                Row::Entry(EntryId::Charge(origin, job), entry) => {
+                Row::Entry(CreditEntryId::Charge(origin, job), entry) => {
                     let charges = self.charges.entry((*origin, *job)).or_default();
                     let before = charges.insert(machine.id, entry.amount).unwrap_or_default();
                     let is_sound = before <= entry.amount
@@ -54,8 +54,9 @@ impl Books {
                     let entries = rows(machine).filter_map(|row| {
                         if let Row::Entry(id, entry) = row { Some((id, entry)) } else { None }
                     });
-                    let charged = entries
-                        .filter(|(id, entry)| matches!(id, EntryId::Charge(..)) && entry.account == *name);
+                    let charged = entries.filter(|(id, entry)| {
+                        matches!(id, CreditEntryId::Charge(..)) && entry.account == *name
+                    });
                     let adds_up = self.has_gone_back
                         || charged.map(|(_, entry)| entry.amount).sum::<Credits>() == account.spent;
                     assert!(
@@ -69,7 +70,7 @@ impl Books {
         }
         for row in batch.changes.values().flatten() {
             if let Row::Reservation(number, row) = row
-                && row.state == Agreement::Confirmed
+                && row.state == ReservationPhase::Confirmed
             {
                 let is_held = |&site: &SiteId| {
                     self.holds.get(&(site, machine.id, *number)).is_some_and(|hold| hold.period == row.period)
@@ -85,14 +86,14 @@ impl Books {
 }
 
 /// Once all is at rest, a site holds cores for a reservation just as long as that stands.
-pub fn are_holds_settled(asker: &Machine, host: &Machine, now: Wall) -> bool {
+pub fn are_holds_settled(asker: &Machine, host: &Machine, now: WallTime) -> bool {
     let (Some(site), Some(disk)) = (asker.site(), &host.disk) else { return true };
     let mut open =
         site.reservations().filter(|(_, row)| row.sites.contains(&host.id) && now < row.period.end);
     open.all(|(number, row)| {
-        let stored = disk.rows.get(&Key::Hold(asker.id, number));
+        let stored = disk.rows.get(&RowKey::Hold(asker.id, number));
         let is_held = matches!(stored, Some(Row::Hold(.., hold)) if hold.void.is_none());
-        is_held == (row.state == Agreement::Confirmed)
+        is_held == (row.state == ReservationPhase::Confirmed)
     })
 }
 
@@ -138,6 +139,6 @@ fn rows(machine: &Machine) -> impl Iterator<Item = &Row> {
     machine
         .disk
         .iter()
-        .flat_map(|disk| disk.rows.range(Key::Reservation(JobNo(0))..Key::Job(JobNo(0))))
+        .flat_map(|disk| disk.rows.range(RowKey::Reservation(JobNo(0))..RowKey::Job(JobNo(0))))
         .map(|(_, row)| row)
 }

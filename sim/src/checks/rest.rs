@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::JobNo;
-use scheduler::{Key, Obstacle, Wait};
+use scheduler::{RowKey, SiteObstacle, WaitReason};
 
 use super::{Checks, are_peers};
 use crate::world::{Watcher, World};
@@ -138,8 +138,8 @@ fn work_done(world: &World<Checks>, grid: &[usize]) -> Result<(), String> {
             require(is_settled, || format!("{id:?} and {:?} differ on a reservation", asker.id))?;
         }
         let stored = disk.rows.keys().filter_map(|key| match key {
-            Key::Run(run) => Some(run.origin),
-            Key::Spec(origin, _) => Some(*origin),
+            RowKey::Run(run) => Some(run.origin),
+            RowKey::Spec(origin, _) => Some(*origin),
             _ => None,
         });
         let kept = stored
@@ -161,26 +161,31 @@ fn act_as_owners(world: &mut World<Checks>, grid: &[usize]) {
         let stored = world.machines()[at].disk.iter().flat_map(|disk| disk.jobs());
         let open = stored.filter(|(_, progress)| progress.ended.is_none());
         for job in open.map(|(job, _)| job.spec.number).collect::<Vec<JobNo>>() {
-            let lasting = |(site, obstacle): &(_, Obstacle)| match obstacle {
-                Obstacle::Lacks(_) | Obstacle::Unfit(_) => true,
-                Obstacle::Short(_) => false,
-                Obstacle::NoSooner(_) | Obstacle::TooSlow(_) | Obstacle::TooBrief | Obstacle::Unmeasured => {
-                    false
-                }
-                Obstacle::Busy | Obstacle::Draining | Obstacle::Unreachable => world
+            let lasting = |(site, obstacle): &(_, SiteObstacle)| match obstacle {
+                SiteObstacle::Lacks(_) | SiteObstacle::Unfit(_) => true,
+                SiteObstacle::Short(_) => false,
+                SiteObstacle::NoSooner(_)
+                | SiteObstacle::TooSlow(_)
+                | SiteObstacle::TooBrief
+                | SiteObstacle::Unmeasured => false,
+                SiteObstacle::Busy | SiteObstacle::Draining | SiteObstacle::Unreachable => world
                     .index_of(*site)
                     .is_none_or(|other| !grid.contains(&other) || !can_meet(world, at, other)),
             };
             match world.site(at).why_waiting(job) {
-                Some(Wait::Held) => world.retry(at, job, None),
+                Some(WaitReason::Quarantined) => world.retry(at, job, None),
                 // A clock that has jumped can put its start hours away.
-                Some(Wait::Reserved(number, period)) if period.end - world.clocks(at).wall > PATIENCE / 4 => {
+                Some(WaitReason::Reserved(number, period))
+                    if period.end - world.clocks(at).wall > PATIENCE / 4 =>
+                {
                     world.call(at, |site, now| site.cancel_reservation(now, id, number));
                 }
-                Some(Wait::Paused) => _ = world.call(at, |site, now| site.set_paused(now, job, false)),
+                Some(WaitReason::Held) => _ = world.call(at, |site, now| site.set_held(now, job, false)),
                 // It may wait for a task at a site that will never answer.
-                Some(Wait::Parents(..) | Wait::Capped(_)) if deserted => world.cancel(at, job, None),
-                Some(Wait::Sites(sites)) if sites.iter().all(lasting) => world.cancel(at, job, None),
+                Some(WaitReason::Parents(..) | WaitReason::Capped(_)) if deserted => {
+                    world.cancel(at, job, None)
+                }
+                Some(WaitReason::Sites(sites)) if sites.iter().all(lasting) => world.cancel(at, job, None),
                 _ => {}
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use common::message::Attempt;
 use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket};
-use scheduler::{Batch, End, Ending, Key, Phase, Row};
+use scheduler::{EndState, Row, RowKey, TaskEnd, TaskPhase, WriteBatch};
 use uuid::Uuid;
 
 use crate::world::{Machine, printed_by};
@@ -84,18 +84,18 @@ impl Results {
     }
 
     /// `may_lose` if something other than an agent or a link has failed.
-    pub fn wrote(&mut self, machine: &Machine, batch: &Batch, may_lose: bool) {
+    pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch, may_lose: bool) {
         let Some(disk) = machine.disk.as_ref().filter(|_| !self.restored.contains(&machine.id)) else {
             return;
         };
         for row in batch.changes.values().flatten() {
             let Row::Task(number, index, task) = row else { continue };
-            let (Phase::Ended(end), Some((job, _))) = (&task.phase, disk.job(*number)) else { continue };
+            let (TaskPhase::Ended(end), Some((job, _))) = (&task.phase, disk.job(*number)) else { continue };
             let key = (job.spec.uuid, *index);
             let history = self.tasks.entry(key).or_default();
             let name = format!("{:?} {number:?} task {index}", machine.id);
             history.may_spurn |= may_lose || self.cancelled.contains(&(machine.id, *number));
-            history.has_failed = end.ending != Ending::Succeeded;
+            history.has_failed = end.ending != EndState::Succeeded;
             history.check_files(machine, (*number, key), end, &name);
             history.check_failure(&name);
             if let Some(Some(first)) = history.first_success.filter(|_| !history.may_spurn) {
@@ -114,7 +114,7 @@ impl TaskHistory {
         }
     }
 
-    fn check_files(&self, machine: &Machine, (number, key): (JobNo, (Uuid, u32)), end: &End, name: &str) {
+    fn check_files(&self, machine: &Machine, (number, key): (JobNo, (Uuid, u32)), end: &TaskEnd, name: &str) {
         let folders = machine.folders.get(&key).cloned().unwrap_or_default();
         let Some((attempt, _, outcome)) = self.standing(end) else {
             return assert_eq!(folders.results, [], "{name} has files, and no attempt that stands");
@@ -122,7 +122,7 @@ impl TaskHistory {
         let (ticket, index) = (attempt.ticket, key.1);
         assert_eq!(folders.staged, BTreeMap::new(), "{name} has left hidden folders");
         let has_files = matches!(outcome.output, Output::Spooled { files: true, .. });
-        let is_set_aside = end.ending != Ending::Succeeded && folders.set_aside.contains(&ticket);
+        let is_set_aside = end.ending != EndState::Succeeded && folders.set_aside.contains(&ticket);
         let is_whole = if has_files { folders.results == [ticket] } else { folders.results.is_empty() };
         assert!(
             is_whole || is_set_aside && folders.results.is_empty(),
@@ -130,7 +130,7 @@ impl TaskHistory {
             folders.results
         );
         let stored = machine.disk.as_ref().and_then(|disk| {
-            match disk.rows.get(&Key::Output { job: number, index, attempt: attempt.number })? {
+            match disk.rows.get(&RowKey::Output { job: number, index, attempt: attempt.number })? {
                 Row::Output { output, .. } => Some(output),
                 _ => None,
             }
@@ -146,7 +146,7 @@ impl TaskHistory {
     }
 
     /// The attempt that ended as the task's record says.
-    fn standing(&self, end: &End) -> Option<&(Attempt, SiteId, Outcome)> {
+    fn standing(&self, end: &TaskEnd) -> Option<&(Attempt, SiteId, Outcome)> {
         self.ends.iter().rfind(|(attempt, site, outcome)| {
             end.attempt == Some((attempt.number, *site))
                 && (&outcome.exit, outcome.started) == (&end.exit, end.started)

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use scheduler::{Batch, Key, Stage};
+use scheduler::{RowKey, TaskStage, WriteBatch};
 
 use crate::world::Machine;
 
-const STAGES: [Stage; 6] =
-    [Stage::Pending, Stage::Running, Stage::Succeeded, Stage::Failed, Stage::Cancelled, Stage::Lost];
+const STAGES: [TaskStage; 6] = [
+    TaskStage::Pending,
+    TaskStage::Running,
+    TaskStage::Succeeded,
+    TaskStage::Failed,
+    TaskStage::Cancelled,
+    TaskStage::Lost,
+];
 
-pub fn check(machine: &Machine, batch: &Batch, may_lose: bool) {
+pub fn check(machine: &Machine, batch: &WriteBatch, may_lose: bool) {
     let touched = batch.changes.keys().filter_map(|key| match key {
-        Key::Job(number) | Key::Progress(number) | Key::Task(number, _) => Some(*number),
+        RowKey::Job(number) | RowKey::Progress(number) | RowKey::Task(number, _) => Some(*number),
         _ => None,
     });
     let Some(disk) = &machine.disk else { return };
@@ -34,10 +40,10 @@ pub fn check(machine: &Machine, batch: &Batch, may_lose: bool) {
         let succeeded = |&parent| disk.job(parent).is_some_and(|(_, progress)| progress.has_succeeded());
         let free = job.late_inputs.is_empty() && job.after.iter().all(succeeded);
         assert!(free || placed == 0, "{name:?} did not wait for its parents and their results");
-        let open = progress.count(Stage::Pending) + progress.count(Stage::Running);
+        let open = progress.count(TaskStage::Pending) + progress.count(TaskStage::Running);
         assert_eq!(progress.ended.is_some(), open == 0, "{name:?} has {open} open tasks, and ended or not");
         assert!(
-            may_lose || progress.count(Stage::Lost) == 0,
+            may_lose || progress.count(TaskStage::Lost) == 0,
             "{name:?} lost a task to agents and links alone"
         );
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use common::message::{Attempt, Offer};
 use common::{Exit, JobNo, JobSpec, RunId, SiteId, Ticket};
-use scheduler::{Batch, Job, Row, Stage};
+use scheduler::{Job, Row, TaskStage, WriteBatch};
 use uuid::Uuid;
 
 use crate::world::Machine;
@@ -112,13 +112,13 @@ impl Starts {
         task.botched.extend(matches!(exit, Exit::NotStarted(_)).then_some(attempt.number));
     }
 
-    pub fn wrote(&mut self, machine: &Machine, batch: &Batch) {
+    pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
         for row in batch.changes.values().flatten() {
             match row {
                 Row::Run(run, row) if run.origin != machine.id => {
                     self.accepted(machine.id, *run, row.job, row.attempt)
                 }
-                Row::Task(number, index, task) if task.stage() == Stage::Succeeded => {
+                Row::Task(number, index, task) if task.stage() == TaskStage::Succeeded => {
                     let ran = self.task(uuid_of(machine, *number), *index).succeeded;
                     assert!(ran, "{:?} {number:?} task {index} succeeded, and no command did", machine.id);
                 }
@@ -128,7 +128,7 @@ impl Starts {
     }
 
     /// Excuses what a site decided in this batch, when it could not know that its store was old.
-    pub fn forgive(&mut self, machine: &Machine, batch: &Batch) {
+    pub fn forgive(&mut self, machine: &Machine, batch: &WriteBatch) {
         for row in batch.changes.values().flatten() {
             let (job, placings) = match row {
                 Row::Run(run, row) => (row.job, vec![(row.attempt.index, run.ticket)]),
@@ -144,7 +144,7 @@ impl Starts {
                 _ => continue,
             };
             for (index, ticket) in placings {
-                self.task(job, index).forgiven.insert((ticket, machine.id, batch.site.mark.session));
+                self.task(job, index).forgiven.insert((ticket, machine.id, batch.site.position.session));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Bidders who take turns at [`policy::bidding::respond`].
 
-use policy::bidding::{Market, approach, respond};
+use policy::bidding::{SiteMarket, approach, respond};
 
 /// A bidder that could gain less than this part of its yield is as good as content.
 const NEAR: f64 = 1e-3;
@@ -45,15 +45,15 @@ pub fn settle(bidders: &mut [Bidder]) -> u32 {
     near.unwrap_or(ROUNDS)
 }
 
-fn markets(bidders: &[Bidder], own: usize) -> Vec<Market> {
+fn markets(bidders: &[Bidder], own: usize) -> Vec<SiteMarket> {
     let market = |(server, &worth): (usize, &f64)| {
         let others = bidders.iter().enumerate().filter(|&(at, _)| at != own);
-        Market { worth, others: others.map(|(_, other)| other.bids[server]).sum() }
+        SiteMarket { worth, others: others.map(|(_, other)| other.bids[server]).sum() }
     };
     bidders[own].worths.iter().enumerate().map(market).collect()
 }
 
-fn yields(markets: &[Market], bids: &[f64]) -> f64 {
+fn yields(markets: &[SiteMarket], bids: &[f64]) -> f64 {
     markets.iter().zip(bids).map(|(market, &bid)| market.yields(bid)).sum()
 }
 

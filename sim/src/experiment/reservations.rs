@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use common::{Period, Wall};
+use common::{Period, WallTime};
 use fastrand::Rng;
-use policy::reserving::{Fit, Recent, openings, place};
+use policy::reserving::{FitRule, RecentLengths, openings, place};
 use serde::Serialize;
 
 use super::plot::{self, Panel};
@@ -22,7 +22,7 @@ const USUAL: Setting = Setting { flexibility: 2.0, minutes: 60.0, load: 1.2, cor
 pub struct Reservations {
     pub seeds: u32,
     pub requests: u32,
-    pub default: Fit,
+    pub default: FitRule,
     /// Over all points.
     pub overall: [FitFigures; 6],
     pub points: Vec<ReservationPoint>,
@@ -37,7 +37,7 @@ pub struct ReservationPoint {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct FitFigures {
-    pub fit: Fit,
+    pub fit: FitRule,
     pub accepted_pct: Interval,
     /// The points of acceptance by which it beats First Fit on the same requests.
     pub over_first_fit: Interval,
@@ -68,7 +68,7 @@ struct Setting {
 }
 
 struct Request {
-    made: Wall,
+    made: WallTime,
     window: Period,
     length: Duration,
     cores: u32,
@@ -125,15 +125,15 @@ impl Reservations {
                 let mean = |all: &Vec<_>| all[among.clone()].iter().map(of).sum::<f64>() / among.len() as f64;
                 Interval::of(trials.iter().map(mean))
             };
-            Fit::ALL.map(|fit| {
+            FitRule::ALL.map(|fit| {
                 let at = fit as usize;
                 let over =
-                    |other: Fit| interval(&|all| all[at].accepted_pct - all[other as usize].accepted_pct);
+                    |other: FitRule| interval(&|all| all[at].accepted_pct - all[other as usize].accepted_pct);
                 FitFigures {
                     fit,
                     accepted_pct: interval(&|all| all[at].accepted_pct),
-                    over_first_fit: over(Fit::FirstFit),
-                    over_default: over(Fit::default()),
+                    over_first_fit: over(FitRule::FirstFit),
+                    over_default: over(FitRule::default()),
                     utilisation_pct: interval(&|all| all[at].utilisation_pct),
                     slowdown: interval(&|all| all[at].slowdown),
                 }
@@ -143,7 +143,7 @@ impl Reservations {
         Self {
             seeds,
             requests: REQUESTS,
-            default: Fit::default(),
+            default: FitRule::default(),
             overall: figures(0..points.len()),
             points: points.iter().enumerate().map(point).collect(),
         }
@@ -154,7 +154,8 @@ impl Reservations {
         let row = |measure, of: fn(&FitFigures) -> Interval| {
             Axis::ALL.map(|axis| {
                 let points = || self.points.iter().filter(move |point| point.axis == axis);
-                let lines = Fit::ALL.map(|fit| points().map(|point| of(&point.fits[fit as usize])).collect());
+                let lines =
+                    FitRule::ALL.map(|fit| points().map(|point| of(&point.fits[fit as usize])).collect());
                 let ticks = points().map(|point| point.value.to_string()).collect();
                 Panel { across: axis.name(), measure, ticks, lines: lines.into() }
             })
@@ -166,14 +167,14 @@ impl Reservations {
             row("slowdown", |it| it.slowdown),
         ];
         let title = format!("Placing reservations: means of {} seeds, with 95% intervals", self.seeds);
-        plot::draw(&title, &Fit::ALL.map(|fit| fit.to_string()), Axis::ALL.len(), rows.as_flattened())
+        plot::draw(&title, &FitRule::ALL.map(|fit| fit.to_string()), Axis::ALL.len(), rows.as_flattened())
     }
 }
 
 impl Setting {
     fn try_all(self, seed: u64) -> [Trial; 6] {
         let (requests, measured) = self.requests(seed);
-        Fit::ALL.map(|fit| self.book(fit, &requests, measured))
+        FitRule::ALL.map(|fit| self.book(fit, &requests, measured))
     }
 
     /// With the period in which they count. It begins once the calendar is as full as it gets.
@@ -182,8 +183,8 @@ impl Setting {
         let span = |minutes: f64| Duration::from_secs_f64(minutes * 60.0);
         let exponential = |rng: &mut Rng, mean: f64| -mean * (1.0 - rng.f64()).ln();
         let gap = self.minutes * f64::from(1 + WIDEST) / 2.0 / (self.load * f64::from(self.cores));
-        let start = Wall(0) + span(NOTICE + 3.0 * self.minutes * (1.0 + self.flexibility));
-        let (mut requests, mut made, mut counted) = (Vec::new(), Wall(0), 0);
+        let start = WallTime(0) + span(NOTICE + 3.0 * self.minutes * (1.0 + self.flexibility));
+        let (mut requests, mut made, mut counted) = (Vec::new(), WallTime(0), 0);
         while counted < REQUESTS {
             made = made + span(exponential(&mut rng, gap));
             counted += u32::from(made >= start);
@@ -198,8 +199,8 @@ impl Setting {
         (requests, Period { start, end: made })
     }
 
-    fn book(self, fit: Fit, requests: &[Request], measured: Period) -> Trial {
-        let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), Recent::default());
+    fn book(self, fit: FitRule, requests: &[Request], measured: Period) -> Trial {
+        let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), RecentLengths::default());
         let (mut accepted, mut used, mut slowdown) = (0.0, 0.0, 0.0);
         for &Request { made, window, length, cores } in requests {
             holds.retain(|(period, _)| period.end > made);

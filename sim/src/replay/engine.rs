@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Balance, Message};
-use common::{Exit, Now, RunId, Time, Wall};
-use scheduler::{Effect, Event, KeeperState, Omitted, Site};
+use common::message::{BalanceMessage, Message};
+use common::{Exit, Now, RunId, Time, WallTime};
+use scheduler::{Effect, Event, KeeperState, OmittedRows, Site};
 use uuid::Uuid;
 
 use super::node::{self, Node, id, index};
@@ -126,7 +126,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn clocks(&self) -> Now {
-        Now { time: self.now, wall: Wall(self.now.0 / 1_000) }
+        Now { time: self.now, wall: WallTime(self.now.0 / 1_000) }
     }
 
     pub(super) fn later(&mut self, delay: Duration, site: usize, what: Local) {
@@ -163,12 +163,12 @@ impl Engine<'_> {
         let (now, node) = (self.clocks(), &mut self.nodes[at]);
         let Some(disk) = &node.disk else { return };
         let rows = disk.rows.values().cloned().collect();
-        let omitted = Omitted { roster: Some(node.roster.clone()), unread: None };
+        let omitted = OmittedRows { roster: Some(node.roster.clone()), unread: None };
         let mut site =
             Site::restore_part(now, node.config.clone(), Arc::new(Seal(id(at))), disk.site, rows, omitted);
         node.life += 1;
-        let lineage = Uuid::from_u128(node.life.into());
-        site.handle(now, Event::KeeperUp(KeeperState { lineage, ..KeeperState::default() }));
+        let journal_id = Uuid::from_u128(node.life.into());
+        site.handle(now, Event::KeeperUp(KeeperState { journal_id, ..KeeperState::default() }));
         node.site = Some(Box::new(site));
     }
 
@@ -202,7 +202,7 @@ impl Engine<'_> {
         let Some(site) = &mut node.site else { return };
         while let Some(batch) = site.take_batch() {
             node.disk.iter_mut().for_each(|disk| disk.apply(&batch));
-            site.handle(now, Event::Synced(batch.site.mark));
+            site.handle(now, Event::Synced(batch.site.position));
         }
         let deadline = site.deadline().max(now.time);
         if deadline < node.alarm.unwrap_or(Time(u64::MAX)) {
@@ -223,11 +223,11 @@ impl Engine<'_> {
             }
             Effect::Stop(run) => self.later(Duration::ZERO, at, Local::Stop(run)),
             Effect::Suspend(run, is_suspended) => self.suspend(at, run, is_suspended),
-            Effect::Vet { origin, spec } => {
+            Effect::Preflight { origin, spec } => {
                 self.later(
                     Duration::ZERO,
                     at,
-                    Local::Tell(Event::Vetted { origin, job: spec.uuid, verdict: Ok(()) }),
+                    Local::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict: Ok(()) }),
                 );
             }
             Effect::Probe(peer) => {
@@ -262,7 +262,8 @@ impl Engine<'_> {
         }
         if matches!(message, Message::Balance(_) | Message::Handoff(_)) && self.now >= Time(0) + FORMING {
             self.schedule.messages += 1;
-            self.schedule.reports += u64::from(matches!(message, Message::Balance(Balance::Report { .. })));
+            self.schedule.reports +=
+                u64::from(matches!(message, Message::Balance(BalanceMessage::Report { .. })));
         }
         self.later(delay, to, Local::Tell(Event::Message(id(from), message)));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId, Time, Usage};
-use scheduler::{Event, Start};
+use scheduler::{Event, StartRun};
 
 use super::engine::{Engine, FORMING, Local};
 use super::process::Process;
@@ -15,8 +15,8 @@ impl Engine<'_> {
     pub(super) fn start_queued(&mut self, at: usize) {
         loop {
             let node = &mut self.nodes[at];
-            let fits = |start: &mut Start| start.room.covers(node.used + start.spec.kit.resources);
-            let Some(Start { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
+            let fits = |start: &mut StartRun| start.room.covers(node.used + start.spec.kit.resources);
+            let Some(StartRun { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
             let size = spec.kit.resources;
             node.used = node.used + size;
 

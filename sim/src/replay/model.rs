@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::SiteName;
-use policy::sharing::Rules;
+use policy::sharing::SharingRules;
 
 #[derive(Clone, Debug, Default)]
 pub struct Grid {
@@ -27,7 +27,7 @@ pub struct SiteModel {
     /// Its way to the rest. Between two sites, delays add and the lower bandwidth holds.
     pub link: Link,
     /// Their members are users' numbers.
-    pub queues: Arc<Rules>,
+    pub queues: Arc<SharingRules>,
     /// In any order.
     pub jobs: Vec<TraceJob>,
 }

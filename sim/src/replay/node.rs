@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use common::{
-    Digest, Fact, JobNo, JobSpec, Kit, Now, Place, Profile, Program, Record, RunId, SiteId, Speed, User,
-    Wall, limits,
+    Digest, JobNo, JobSpec, Kit, Now, Place, Program, RosterChange, RosterRecord, RunId, SiteId, SiteProfile,
+    Speed, User, WallTime, limits,
 };
-use scheduler::{Config, Job, Order, Roster, Rule, Site, founding_rows};
+use scheduler::{BalanceRule, Job, QueueOrder, Roster, Site, SiteConfig, founding_rows};
 use uuid::Uuid;
 
 use super::process::Process;
@@ -18,7 +18,7 @@ use crate::world::{Disk, Seal};
 const CEILING: u32 = 80;
 
 pub(super) struct Node {
-    pub config: Config,
+    pub config: SiteConfig,
     /// The same at every site, and so kept out of its store.
     pub roster: Arc<Roster>,
     /// `None` while its machine is down.
@@ -32,7 +32,7 @@ pub(super) struct Node {
     pub alarm: Option<common::Time>,
     pub runs: BTreeMap<RunId, Process>,
     pub used: common::Resources,
-    pub queue: VecDeque<scheduler::Start>,
+    pub queue: VecDeque<scheduler::StartRun>,
     /// Jobs whose owners found the site down, and will submit them when it is back.
     pub backlog: Vec<usize>,
 }
@@ -53,21 +53,24 @@ pub(super) fn position(spec: &JobSpec) -> (usize, usize) {
     (origin as usize, job as usize)
 }
 
-fn config(grid: &Grid, at: usize, policy: Policy) -> Config {
+fn config(grid: &Grid, at: usize, policy: Policy) -> SiteConfig {
     let model = &grid.sites[at];
-    let usual = Config {
+    let usual = SiteConfig {
         kit: Kit::cores(model.cores),
         speed: Speed::new(model.speed),
         addresses: vec![format!("{}:1", model.name)],
         neighbours: model.neighbours.iter().map(|&site| grid.sites[site].name.clone()).collect(),
         queues: model.queues.clone(),
-        ..Config::default()
+        ..SiteConfig::default()
     };
     match policy {
         Policy::Default => usual,
-        Policy::Published | Policy::Isolated => {
-            Config { order: Order::Arrival, rule: Rule::Published, accept_up_to: CEILING, ..usual }
-        }
+        Policy::Published | Policy::Isolated => SiteConfig {
+            order: QueueOrder::Arrival,
+            rule: BalanceRule::Published,
+            accept_up_to: CEILING,
+            ..usual
+        },
     }
 }
 
@@ -75,14 +78,18 @@ fn config(grid: &Grid, at: usize, policy: Policy) -> Config {
 pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
     let configs: Vec<_> = (0..grid.sites.len()).map(|at| config(grid, at, policy)).collect();
     let mut records = Vec::new();
-    for (at, Config { kit, addresses, .. }) in configs.iter().enumerate() {
-        let join =
-            Fact::Join { site: id(at), name: grid.sites[at].name.clone(), admin: at == 0, at: Wall(0) };
-        let profile = Profile { kit: kit.clone(), addresses: addresses.clone(), dialable: true };
-        records.push(Record::sign(&Seal(id(0)), id(0), join));
-        records.push(Record::sign(&Seal(id(at)), id(0), Fact::Profile { profile, version: 1 }));
+    for (at, SiteConfig { kit, addresses, .. }) in configs.iter().enumerate() {
+        let join = RosterChange::Join {
+            site: id(at),
+            name: grid.sites[at].name.clone(),
+            admin: at == 0,
+            at: WallTime(0),
+        };
+        let profile = SiteProfile { kit: kit.clone(), addresses: addresses.clone(), dialable: true };
+        records.push(RosterRecord::sign(&Seal(id(0)), id(0), join));
+        records.push(RosterRecord::sign(&Seal(id(at)), id(0), RosterChange::Profile { profile, version: 1 }));
     }
-    let (first, _) = founding_rows(&Seal(id(0)), grid.sites[0].name.clone(), Wall(0));
+    let (first, _) = founding_rows(&Seal(id(0)), grid.sites[0].name.clone(), WallTime(0));
     let roster = Arc::new(Roster::of(id(0), records));
     configs.into_iter().map(move |config| Node {
         config,
@@ -145,7 +152,7 @@ pub(super) fn job(
         results: None,
         at_once: None,
         priority: 0,
-        paused: false,
+        held: false,
         queue: home.queues.is_configured.then(|| home.queue_of(user)).flatten().map(Into::into),
         deadline: None,
         budget: None,

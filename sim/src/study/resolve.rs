@@ -6,7 +6,7 @@ use std::path::Path;
 
 use common::SiteName;
 use common::limits::SITES;
-use policy::sharing::{BadRules, QueueRules, Rules};
+use policy::sharing::{BadRules, QueueRules, SharingRules};
 use toml::Spanned;
 
 use super::generate::Workload;
@@ -83,7 +83,7 @@ fn open(path: &Path) -> std::io::Result<File> {
     if path.is_dir() { Err(std::io::ErrorKind::IsADirectory.into()) } else { File::open(path) }
 }
 
-fn queues(site: &SiteTable) -> Result<Rules, BadRules> {
+fn queues(site: &SiteTable) -> Result<SharingRules, BadRules> {
     let usual = QueueRules::default();
     let rules = |table: &QueueTable| QueueRules {
         members: table.members.iter().map(|member| member.0.to_string()).collect(),
@@ -93,7 +93,7 @@ fn queues(site: &SiteTable) -> Result<Rules, BadRules> {
         policy: table.policy.map_or(usual.policy, |policy| policy.0),
     };
     let queues = site.queues.iter().map(|(name, table)| (name.clone(), rules(table))).collect();
-    Rules::new(queues, site.grace.map_or(Rules::default().grace, |grace| grace.0))
+    SharingRules::new(queues, site.grace.map_or(SharingRules::default().grace, |grace| grace.0))
 }
 
 struct Names<'a> {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use policy::sharing::Discipline;
+use policy::sharing::QueueDiscipline;
 use serde::Deserialize;
 use toml::Value;
 
@@ -51,7 +51,7 @@ value!(Input(u64), input);
 value!(Member(u32), |text| whole(text, 0..=u32::MAX)
     .map_err(|advice| format!("a member is a user's number: {advice}")));
 value!(Percent(u32), |text: &str| whole(text.trim_end_matches('%'), 0..=100));
-value!(QueuePolicy(Discipline), |text: &str| {
+value!(QueuePolicy(QueueDiscipline), |text: &str| {
     Value::String(text.to_ascii_lowercase()).try_into().map_err(|_| "write fifo, capacity, fair or deadline")
 });
 value!(

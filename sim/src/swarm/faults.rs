@@ -85,7 +85,7 @@ impl Faults {
             }
             Fault::Background => {
                 let load = world.dice.number(0..3_000);
-                world.tell(at, Event::Background(common::Background::steady(load)));
+                world.tell(at, Event::Background(common::BackgroundLoad::steady(load)));
                 world.tell_after(at, span, Event::Background(Default::default()));
             }
             Fault::Join => self.join(world, at),

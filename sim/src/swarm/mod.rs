@@ -6,8 +6,8 @@ mod workload;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use scheduler::sharing::{Discipline, Disk, GUESTS, QueueRules, Rules};
-use scheduler::{Algorithm, Fit};
+use scheduler::sharing::{DiskClassRules, GUESTS, QueueDiscipline, QueueRules, SharingRules};
+use scheduler::{Algorithm, FitRule};
 
 use crate::checks::{Checks, come_to_rest};
 use crate::world::{Dice, Setup, Trace, Weather, Work, World};
@@ -86,16 +86,21 @@ fn bad_weather(dice: &mut Dice, calm: Weather) -> Weather {
     }
 }
 
-fn queues(dice: &mut Dice) -> Rules {
+fn queues(dice: &mut Dice) -> SharingRules {
     let quotas = dice.pick(&[[70, 30, 0], [50, 25, 25], [25, 0, 0], [100, 0, 0]]);
     let mut queue = |(name, quota): (&str, u32)| {
-        let policies = [Discipline::Fifo, Discipline::Capacity, Discipline::Fair, Discipline::Deadline];
-        let policy = if name == GUESTS { Discipline::default() } else { dice.pick(&policies) };
+        let policies = [
+            QueueDiscipline::Fifo,
+            QueueDiscipline::Capacity,
+            QueueDiscipline::Fair,
+            QueueDiscipline::Deadline,
+        ];
+        let policy = if name == GUESTS { QueueDiscipline::default() } else { dice.pick(&policies) };
         let limit = dice.pick(&[100, 100, 50]).max(quota);
         (name.into(), QueueRules { members: Vec::new(), quota, limit, shareable: dice.chance(0.7), policy })
     };
     let queues = ["a", "b", GUESTS].into_iter().zip(quotas).map(&mut queue).collect();
-    Rules::new(queues, dice.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
+    SharingRules::new(queues, dice.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
 }
 
 /// The kinds of machine in one run.
@@ -158,8 +163,9 @@ impl Fleet {
         if dice.chance(self.queues) {
             setup.config.queues = queues(dice).into();
         }
-        setup.config.disk = dice.chance(self.queues / 2.0).then_some(Disk { rate: 1_000, share: 10 });
-        setup.config.fit = dice.pick(&Fit::ALL);
+        setup.config.disk =
+            dice.chance(self.queues / 2.0).then_some(DiskClassRules { rate: 1_000, share: 10 });
+        setup.config.fit = dice.pick(&FitRule::ALL);
         setup.config.others_may_suspend = dice.chance(0.5);
         if dice.chance(self.clusters) {
             setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))

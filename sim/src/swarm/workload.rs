@@ -54,10 +54,8 @@ impl Workload {
             pick_job(world, at).into_iter().for_each(|(job, only)| world.retry(at, job, only));
         } else if world.dice.chance(self.ordered) {
             let Some((job, _)) = pick_job(world, at) else { return };
-            let (paused, priority) = (world.dice.chance(0.5), world.dice.pick(&[-1, 0, 1]));
-            world.call(at, |site, now| {
-                site.set_paused(now, job, paused) + site.set_priority(now, job, priority)
-            });
+            let (held, priority) = (world.dice.chance(0.5), world.dice.pick(&[-1, 0, 1]));
+            world.call(at, |site, now| site.set_held(now, job, held) + site.set_priority(now, job, priority));
         } else {
             let mut work = self.work(&mut world.dice, sites);
             while world.dice.chance(self.ordered) {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Message;
-use common::{JobNo, Now, Record, Time};
-use scheduler::{Batch, Collect, Effect, Event, Land, Site};
+use common::{JobNo, Now, RosterRecord, Time};
+use scheduler::{CollectResults, Effect, Event, LandResults, Site, WriteBatch};
 use uuid::Uuid;
 
 use super::net::Route;
@@ -17,7 +17,7 @@ const SPIN: u32 = 8;
 
 pub(super) struct Agent {
     pub site: Site,
-    pub writing: Option<Batch>,
+    pub writing: Option<WriteBatch>,
     /// What has come up during a pause, while it lasts.
     pub backlog: Option<Vec<Happening>>,
     /// How many more effects it lives for, and how long it then stays down.
@@ -37,7 +37,7 @@ pub(super) struct Agent {
 
 pub(super) enum Reply {
     Submitted(JobNo, Uuid),
-    Enrolled(usize, Vec<Record>),
+    Enrolled(usize, Vec<RosterRecord>),
 }
 
 pub(super) enum Step {
@@ -46,8 +46,8 @@ pub(super) enum Step {
     Tell(Event),
     Attach,
     HearKeeper,
-    Collect(Collect),
-    Land(Land),
+    Collect(CollectResults),
+    Land(LandResults),
     Dial { peer: usize, since: Time },
     Idle { peer: usize, connection: u64 },
     Exit,
@@ -152,8 +152,8 @@ impl<W: Watcher> World<W> {
         self.set_alarm(at);
     }
 
-    pub(super) fn commit(&mut self, at: usize, batch: &Batch) {
-        self.note(at, format_args!("wrote {:?} {:?}", batch.site.mark, batch.changes));
+    pub(super) fn commit(&mut self, at: usize, batch: &WriteBatch) {
+        self.note(at, format_args!("wrote {:?} {:?}", batch.site.position, batch.changes));
         let machine = &mut self.machines[at];
         machine.disk.iter_mut().for_each(|disk| disk.apply(batch));
         machine.behind = None;
@@ -195,11 +195,11 @@ impl<W: Watcher> World<W> {
             Effect::Suspend(run, is_suspended) => self.suspend_run(at, run, is_suspended),
             Effect::Withdraw(run) => self.withdraw_run(at, run),
             Effect::Forget(run) => self.forget_run(at, run),
-            Effect::Vet { origin, spec } => {
+            Effect::Preflight { origin, spec } => {
                 let unfit = self.dice.chance(self.machines[at].setup.refuses);
                 let verdict = if unfit { Err("its program is missing".into()) } else { Ok(()) };
                 let delay = self.dice.span(self.machines[at].setup.sync);
-                self.later(at, delay, Step::Tell(Event::Vetted { origin, job: spec.uuid, verdict }));
+                self.later(at, delay, Step::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict }));
             }
             Effect::Collect(collect) => {
                 let delay = self.dice.span(ms(500));
@@ -224,14 +224,14 @@ impl<W: Watcher> World<W> {
         let Some(batch) = self.agent(at).and_then(|agent| agent.writing.take()) else { return };
         self.commit(at, &batch);
         self.release_replies(at);
-        self.call(at, |site, now| site.handle(now, Event::Synced(batch.site.mark)));
+        self.call(at, |site, now| site.handle(now, Event::Synced(batch.site.position)));
         self.run_retries(at);
     }
 
     fn release_replies(&mut self, at: usize) {
         let machine = &mut self.machines[at];
         let (Some(agent), Some(disk)) = (&mut machine.agent, &machine.disk) else { return };
-        let due = agent.replies.extract_if(.., |(barrier, _)| *barrier <= disk.site.mark.commits);
+        let due = agent.replies.extract_if(.., |(barrier, _)| *barrier <= disk.site.position.commits);
         let grid = disk.site.grid;
         for (_, reply) in due.collect::<Vec<_>>() {
             match reply {

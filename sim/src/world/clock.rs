@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{Now, Time, Wall};
+use common::{Now, Time, WallTime};
 
 const MILLION: u64 = 1_000_000;
 /// The start of every run, by a wall clock that is right.
@@ -38,7 +38,7 @@ impl Clock {
 
     pub fn read(&self, now: Time) -> Now {
         let passed = u128::from(now.0 - self.since.0) * u128::from(self.rate) / u128::from(MILLION);
-        let wall = Wall((EPOCH_MS + now.0 / 1_000).saturating_add_signed(self.wall_error_ms));
+        let wall = WallTime((EPOCH_MS + now.0 / 1_000).saturating_add_signed(self.wall_error_ms));
         Now { time: Time(self.origin.0 + passed as u64), wall }
     }
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use common::JobNo;
-use scheduler::{Batch, Job, Key, Progress, Row, SiteRow, Task};
+use scheduler::{Job, JobProgress, Row, RowKey, SiteRow, Task, WriteBatch};
 
 #[derive(Clone)]
 pub struct Disk {
     pub site: SiteRow,
-    pub rows: BTreeMap<Key, Row>,
+    pub rows: BTreeMap<RowKey, Row>,
 }
 
 impl Disk {
@@ -17,7 +17,7 @@ impl Disk {
         Self { site, rows: rows.into_iter().map(|row| (row.key(), row)).collect() }
     }
 
-    pub(crate) fn apply(&mut self, batch: &Batch) {
+    pub(crate) fn apply(&mut self, batch: &WriteBatch) {
         self.site = batch.site;
         for (key, row) in &batch.changes {
             match row {
@@ -27,25 +27,28 @@ impl Disk {
         }
     }
 
-    pub fn job(&self, number: JobNo) -> Option<(&Arc<Job>, &Progress)> {
-        match (self.rows.get(&Key::Job(number))?, self.rows.get(&Key::Progress(number))?) {
+    pub fn job(&self, number: JobNo) -> Option<(&Arc<Job>, &JobProgress)> {
+        match (self.rows.get(&RowKey::Job(number))?, self.rows.get(&RowKey::Progress(number))?) {
             (Row::Job(job), Row::Progress(_, progress)) => Some((job, progress)),
             _ => None,
         }
     }
 
-    pub fn jobs(&self) -> impl Iterator<Item = (&Arc<Job>, &Progress)> {
-        self.rows.range(Key::Job(JobNo(0))..=Key::Job(JobNo(u64::MAX))).filter_map(|(key, _)| match key {
-            Key::Job(number) => self.job(*number),
+    pub fn jobs(&self) -> impl Iterator<Item = (&Arc<Job>, &JobProgress)> {
+        self.rows.range(RowKey::Job(JobNo(0))..=RowKey::Job(JobNo(u64::MAX))).filter_map(|(key, _)| match key
+        {
+            RowKey::Job(number) => self.job(*number),
             _ => None,
         })
     }
 
     /// The job's tasks that have a row.
     pub fn tasks(&self, number: JobNo) -> impl Iterator<Item = (u32, &Task)> {
-        self.rows.range(Key::Task(number, 0)..=Key::Task(number, u32::MAX)).filter_map(|(_, row)| match row {
-            Row::Task(_, index, task) => Some((*index, task)),
-            _ => None,
+        self.rows.range(RowKey::Task(number, 0)..=RowKey::Task(number, u32::MAX)).filter_map(|(_, row)| {
+            match row {
+                Row::Task(_, index, task) => Some((*index, task)),
+                _ => None,
+            }
         })
     }
 }

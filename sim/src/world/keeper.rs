@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Cluster, Exit, Outcome, Output, Resources, RunId, Time, Usage, Wall};
+use common::{ClusterLoad, Exit, Outcome, Output, Resources, RunId, Time, Usage, WallTime};
 use scheduler::sharing::GUESTS;
-use scheduler::{Event, KeeperState, Start};
+use scheduler::{Event, KeeperState, StartRun};
 use uuid::Uuid;
 
 use super::agent::Step;
@@ -17,14 +17,14 @@ use crate::ms;
 const CROWDED: &str = "other users are ahead";
 
 pub struct Keeper {
-    lineage: Uuid,
+    journal_id: Uuid,
     alive: bool,
     running: BTreeMap<RunId, Process>,
     ended: BTreeMap<RunId, Outcome>,
     /// Starts that wait for room, and since when. They go with the agent that sent them.
-    pub(super) queue: VecDeque<(Start, Time)>,
+    pub(super) queue: VecDeque<(StartRun, Time)>,
     /// Starts that a cluster holds up. They stay.
-    parked: BTreeMap<RunId, Start>,
+    parked: BTreeMap<RunId, StartRun>,
 }
 
 struct Process {
@@ -32,7 +32,7 @@ struct Process {
     attempt: Attempt,
     size: Resources,
     gpus: Vec<u32>,
-    started: (Time, Wall),
+    started: (Time, WallTime),
     due: Time,
     /// The time that it has left, while it is suspended.
     frozen: Option<Duration>,
@@ -48,9 +48,9 @@ impl Process {
 }
 
 impl Keeper {
-    pub(super) fn new(lineage: Uuid) -> Self {
+    pub(super) fn new(journal_id: Uuid) -> Self {
         Self {
-            lineage,
+            journal_id,
             alive: true,
             running: BTreeMap::new(),
             ended: BTreeMap::new(),
@@ -113,7 +113,7 @@ impl<W: Watcher> World<W> {
         };
         agent.attached = true;
         let state = KeeperState {
-            lineage: keeper.lineage,
+            journal_id: keeper.journal_id,
             older: Vec::new(),
             waiting: keeper.parked.keys().copied().collect(),
             running: keeper.running.iter().map(|(&run, process)| (run, process.started.1)).collect(),
@@ -121,13 +121,13 @@ impl<W: Watcher> World<W> {
         };
         let (parked, setup) = (state.waiting.clone(), &machine.setup);
         let (cores, wait) = (setup.config.kit.resources.cores.into(), Some(setup.crowding / 4));
-        let cluster = setup.config.kit.is_cluster.then_some(Cluster { cores, demand: 3 * cores, wait });
+        let cluster = setup.config.kit.is_cluster.then_some(ClusterLoad { cores, demand: 3 * cores, wait });
         self.tell(at, Event::KeeperUp(state));
         cluster.into_iter().for_each(|cluster| self.report(at, Event::Cluster(cluster)));
         parked.into_iter().for_each(|run| self.report(at, Event::Parked(run, CROWDED.into())));
     }
 
-    pub(super) fn start_run(&mut self, at: usize, start: Start) {
+    pub(super) fn start_run(&mut self, at: usize, start: StartRun) {
         let (now, run, patience) = (self.now, start.run, start.patience);
         let crowding = self.machines[at].setup.crowding;
         let Some(keeper) = self.attached_keeper(at) else { return };
@@ -178,12 +178,12 @@ impl<W: Watcher> World<W> {
         });
     }
 
-    fn dequeue(&mut self, at: usize, exit: Exit, chosen: impl Fn(&Start, Time) -> bool) {
+    fn dequeue(&mut self, at: usize, exit: Exit, chosen: impl Fn(&StartRun, Time) -> bool) {
         let queue = std::mem::take(&mut self.machines[at].keeper.queue);
         let (gone, kept): (VecDeque<_>, _) =
             queue.into_iter().partition(|(start, since)| chosen(start, *since));
         self.machines[at].keeper.queue = kept;
-        for (Start { run, spec, attempt, .. }, _) in gone {
+        for (StartRun { run, spec, attempt, .. }, _) in gone {
             self.end_run(at, run, (spec.uuid, attempt), Outcome::bare(exit.clone()));
         }
         self.start_queued(at);
@@ -202,7 +202,7 @@ impl<W: Watcher> World<W> {
         }
     }
 
-    fn spawn(&mut self, at: usize, Start { run, spec, attempt, gpus, .. }: Start) {
+    fn spawn(&mut self, at: usize, StartRun { run, spec, attempt, gpus, .. }: StartRun) {
         let setup = &self.machines[at].setup;
         if self.dice.chance(setup.botches) {
             let outcome = Outcome::bare(Exit::NotStarted("fork failed".into()));

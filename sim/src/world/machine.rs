@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Mark;
+use common::message::StorePosition;
 use common::{Now, RunId, SiteId, SiteName, Time};
-use scheduler::{Config, Denial, Event, Site};
+use scheduler::{Event, JoinDenial, Site, SiteConfig};
 use uuid::Uuid;
 
 use super::agent::{Agent, Step};
@@ -19,7 +19,7 @@ const FAREWELL: Duration = ms(50);
 
 #[derive(Clone, Debug)]
 pub struct Setup {
-    pub config: Config,
+    pub config: SiteConfig,
     /// Nobody can dial it, whatever addresses it gives.
     pub nat: bool,
     pub skew_ppm: i64,
@@ -43,13 +43,13 @@ pub struct Machine {
     /// By job and task.
     pub folders: BTreeMap<(Uuid, u32), Folders>,
     /// Why it could not join.
-    pub denial: Option<Denial>,
+    pub denial: Option<JoinDenial>,
     pub(super) clock: Clock,
     pub(super) agent: Option<Agent>,
     /// Counts the agent's starts.
     pub(super) process: u64,
     /// What the counter beside the store will say at the next boot.
-    pub(super) behind: Option<Mark>,
+    pub(super) behind: Option<StorePosition>,
 }
 
 /// How a site finds out that its store is an old copy.
@@ -74,10 +74,10 @@ pub(super) enum Chore {
 
 impl Setup {
     pub fn cores(cores: u32) -> Self {
-        let config = Config {
+        let config = SiteConfig {
             kit: common::Kit::cores(cores),
             addresses: vec!["site:7000".into()],
-            ..Config::default()
+            ..SiteConfig::default()
         };
         Self {
             config,
@@ -124,8 +124,8 @@ impl<W: Watcher> World<W> {
         let (now, config) = (machine.clock.read(self.now), machine.setup.config.clone());
         let rows = disk.rows.values().cloned().collect();
         let mut site = Site::restore(now, config, Arc::new(Seal(machine.id)), disk.site, rows);
-        if let Some(mark) = machine.behind {
-            site.handle(now, Event::Behind(mark));
+        if let Some(position) = machine.behind {
+            site.handle(now, Event::Behind(position));
         }
         machine.agent = Some(Agent::new(site));
         self.note(at, format_args!("boots"));
@@ -183,11 +183,11 @@ impl<W: Watcher> World<W> {
     /// Kills the agent and puts an old copy in place of its store. The agent stays down.
     pub fn restore(&mut self, at: usize, copy: Disk, notice: Notice) {
         self.kill(at);
-        self.note(at, format_args!("is restored to {:?}, noticed by {notice:?}", copy.site.mark));
+        self.note(at, format_args!("is restored to {:?}, noticed by {notice:?}", copy.site.position));
         let machine = &mut self.machines[at];
         machine.behind = match notice {
-            Notice::Counter => machine.disk.as_ref().map(|disk| disk.site.mark),
-            Notice::Copied => Some(copy.site.mark),
+            Notice::Counter => machine.disk.as_ref().map(|disk| disk.site.position),
+            Notice::Copied => Some(copy.site.position),
             Notice::Peers => None,
         };
         machine.disk = Some(copy);

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use common::message::{Attempt, Message};
 use common::{JobNo, JobSpec, Outcome, RunId, SiteId, Time};
-use scheduler::{Batch, Job, Site};
+use scheduler::{Job, Site, WriteBatch};
 use uuid::Uuid;
 
 pub use dice::Dice;
@@ -55,7 +55,7 @@ pub trait Watcher {
 
 pub enum Sighting<'a> {
     Booted,
-    Wrote(&'a Batch),
+    Wrote(&'a WriteBatch),
     Sent(SiteId, &'a Message),
     /// The site has just handled this.
     Received(SiteId, &'a Message),

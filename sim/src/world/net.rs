@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::message::Message;
-use common::{Record, Time};
-use scheduler::{Denial, Event};
+use common::{RosterRecord, Time};
+use scheduler::{Event, JoinDenial};
 
 use super::agent::Step;
 use super::{Happening, Watcher, World};
@@ -79,9 +79,9 @@ pub(super) struct Packet {
 
 enum Body {
     /// Each with its sender's process and credentials.
-    Knock(u64, Vec<Record>),
-    Admitted(u64, Vec<Record>),
-    Refused(Denial),
+    Knock(u64, Vec<RosterRecord>),
+    Admitted(u64, Vec<RosterRecord>),
+    Refused(JoinDenial),
     Message(Message),
     Ghost(Message),
     Close,
@@ -239,7 +239,9 @@ impl<W: Watcher> World<W> {
                     self.open(at, from, Wire { process, ..wire });
                 }
             }
-            Body::Refused(Denial::Removed(records)) if same_process => self.tell(at, Event::Records(records)),
+            Body::Refused(JoinDenial::Removed(records)) if same_process => {
+                self.tell(at, Event::Records(records))
+            }
             Body::Message(message) if current => {
                 self.acknowledge(at, from, wire.connection);
                 self.deliver(from, at, message);
@@ -258,7 +260,7 @@ impl<W: Watcher> World<W> {
         }
     }
 
-    fn admit(&mut self, at: usize, peer: usize, wire: Wire, credentials: Vec<Record>) -> bool {
+    fn admit(&mut self, at: usize, peer: usize, wire: Wire, credentials: Vec<RosterRecord>) -> bool {
         let id = self.id(peer);
         match self.call(at, |site, now| site.admit(now, id, credentials)) {
             Some(Ok(())) => return self.machines[at].is_awake(),
@@ -341,7 +343,7 @@ impl<W: Watcher> World<W> {
         !cut && self.machines[peer].is_awake()
     }
 
-    fn credentials(&self, at: usize) -> Vec<Record> {
+    fn credentials(&self, at: usize) -> Vec<RosterRecord> {
         self.site(at).roster().credentials(self.id(at))
     }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use common::{Output, RunId, Ticket};
-use scheduler::{Collect, Event, Fetched, Files, Land, Landed, Staged};
+use scheduler::{
+    AttemptFiles, CollectResults, Event, FetchedResults, LandResults, LandedResults, StagedFiles,
+};
 use uuid::Uuid;
 
 use super::agent::Step;
@@ -30,7 +32,7 @@ pub fn printed_by(ticket: Ticket) -> Output {
 
 impl<W: Watcher> World<W> {
     /// The files are on disk some time before the scheduler hears of it, and the agent may die in between.
-    pub(super) fn collect(&mut self, at: usize, collect: Collect) {
+    pub(super) fn collect(&mut self, at: usize, collect: CollectResults) {
         let (site, attempt) = (collect.site, collect.attempt);
         let ticket = attempt.ticket;
         let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, ticket)) else { return };
@@ -38,7 +40,7 @@ impl<W: Watcher> World<W> {
             return self.later(at, ms(500), Step::Collect(collect));
         }
         if !self.site(host).hosts(RunId { origin: self.id(at), ticket }) {
-            let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.mark.commits);
+            let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.position.commits);
             if host != at && written < self.site(host).barrier() {
                 return self.later(at, ms(10), Step::Collect(collect));
             }
@@ -50,23 +52,27 @@ impl<W: Watcher> World<W> {
         let folders = self.folders(at, collect.job.spec.uuid, attempt.index);
         folders.logs.insert(attempt.number, ticket);
         let files = if !collect.files {
-            Files::None
+            AttemptFiles::None
         } else if collect.superseded {
             folders.set_aside.insert(ticket);
-            Files::SetAside("aside".into())
+            AttemptFiles::SetAside("aside".into())
         } else {
             folders.staged.insert(attempt.number, ticket);
-            Files::Staged(Staged { path: "staged".into(), inode: ticket.0, dest: "results".into() })
+            AttemptFiles::Staged(StagedFiles {
+                path: "staged".into(),
+                inode: ticket.0,
+                dest: "results".into(),
+            })
         };
         let delay = self.dice.span(ms(50));
         self.tell_after(
             at,
             delay,
-            Event::Collected { site, ticket, fetched: Ok(Fetched { files, notes: Vec::new() }) },
+            Event::Collected { site, ticket, fetched: Ok(FetchedResults { files, notes: Vec::new() }) },
         );
     }
 
-    pub(super) fn land(&mut self, at: usize, Land { job, index, landing, .. }: Land) {
+    pub(super) fn land(&mut self, at: usize, LandResults { job, index, landing, .. }: LandResults) {
         let folders = self.folders(at, job.spec.uuid, index);
         for loser in &landing.losers {
             folders.logs.remove(&loser.number);
@@ -80,7 +86,7 @@ impl<W: Watcher> World<W> {
             results = folders.results.contains(&ticket).then(|| PathBuf::from("results"));
         }
         let delay = self.dice.span(ms(50));
-        let landed = Landed { results, note: None };
+        let landed = LandedResults { results, note: None };
         self.tell_after(at, delay, Event::Landed { job: job.spec.number, index, landed });
     }
 

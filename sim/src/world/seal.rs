@@ -2,11 +2,11 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use common::{Notary, Signature, SiteId};
+use common::{Signature, Signer, SiteId};
 
 pub struct Seal(pub SiteId);
 
-impl Notary for Seal {
+impl Signer for Seal {
     fn site(&self) -> SiteId {
         self.0
     }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{
-    Credits, JobClass, JobNo, JobSpec, Kit, Period, Place, Program, Record, Resources, SiteId, User, Wall,
+    Credits, JobClass, JobNo, JobSpec, Kit, Period, Place, Program, Resources, RosterRecord, SiteId, User,
+    WallTime,
 };
-use scheduler::{Input, Invitation, Job, Phase, Stage, founding_rows, joining_rows};
+use scheduler::{InputPath, Invitation, Job, TaskPhase, TaskStage, founding_rows, joining_rows};
 use uuid::Uuid;
 
 use super::agent::Reply;
@@ -139,7 +140,7 @@ impl<W: Watcher> World<W> {
     /// Has `admin` invite a machine, which keeps asking until it is let in or turned away.
     pub fn join(&mut self, at: usize, admin: usize, as_admin: bool) {
         let secret = self.id(at).0;
-        let invitation = Invitation { uses: 1, expires: Wall(u64::MAX), admin: as_admin };
+        let invitation = Invitation { uses: 1, expires: WallTime(u64::MAX), admin: as_admin };
         if self.call(admin, |site, now| site.invite(now, secret, invitation)).is_some() {
             self.enrol(at, admin, secret);
         }
@@ -163,7 +164,7 @@ impl<W: Watcher> World<W> {
     /// `None` if the agent is not there, or refuses the job. Its parents must not have ended.
     pub fn submit(&mut self, at: usize, work: Work) -> Option<JobNo> {
         let (uuid, site) = (self.dice.uuid(), work.pin.map(|pin| self.id(pin)));
-        let make = |number, submitted: Wall| Job {
+        let make = |number, submitted: WallTime| Job {
             spec: Arc::new(work.spec(uuid, number)),
             name: "work".into(),
             tasks: vec![(1, work.tasks)].into(),
@@ -181,14 +182,14 @@ impl<W: Watcher> World<W> {
             deadline: work.deadline.map(|span| submitted + span),
             after: work.after.clone(),
             late_inputs: Vec::from_iter(
-                work.late_input.then(|| Input { source: "/made".into(), name: "made".into() }),
+                work.late_input.then(|| InputPath { source: "/made".into(), name: "made".into() }),
             ),
             lines: [].into(),
             has_lines: false,
             sources: None,
             real_results: None,
             input_bytes: work.input,
-            paused: false,
+            held: false,
         };
         let number =
             self.enter(at, |site, now| site.submit(now, None, |number| make(number, now.wall)))?.ok()?;
@@ -216,8 +217,10 @@ impl<W: Watcher> World<W> {
             at,
             format_args!("is asked to reserve {cores} at {sites:?} for {length:?} from {from:?} by {by:?}"),
         );
-        let window = |now: Wall| Period { start: now + from, end: by.map_or(Wall::END, |by| now + by) };
-        self.call(at, |site, now| site.reserve(now, user, (cores, sites), (window(now.wall), length)))?.ok()
+        let free_capacity =
+            |now: WallTime| Period { start: now + from, end: by.map_or(WallTime::END, |by| now + by) };
+        self.call(at, |site, now| site.reserve(now, user, (cores, sites), (free_capacity(now.wall), length)))?
+            .ok()
     }
 
     /// To the user of all work that comes from `origin`.
@@ -246,7 +249,7 @@ impl<W: Watcher> World<W> {
             let Some(disk) = &self.machines[at].disk else { return };
             let Some((job, progress)) = disk.job(number) else { continue };
             let chosen = disk.tasks(number).filter(|&(index, _)| only.is_none_or(|only| only == index));
-            let ended = chosen.filter(|(_, task)| matches!(task.phase, Phase::Ended(_)));
+            let ended = chosen.filter(|(_, task)| matches!(task.phase, TaskPhase::Ended(_)));
             let ended: Vec<_> = ended.map(|(index, task)| (index, task.clone())).collect();
             let stored = (job.clone(), progress.clone());
             let has_failed = |&parent: &JobNo| {
@@ -257,14 +260,14 @@ impl<W: Watcher> World<W> {
             }
             self.note(at, format_args!("is told to retry {number:?} {only:?}"));
             self.show(at, Sighting::Retried(stored.0.spec.uuid, only));
-            for (index, _) in ended.iter().filter(|(_, task)| task.stage() != Stage::Succeeded) {
+            for (index, _) in ended.iter().filter(|(_, task)| task.stage() != TaskStage::Succeeded) {
                 self.set_results_aside(at, stored.0.spec.uuid, *index);
             }
             self.call(at, |site, now| site.retry(now, stored, ended, only));
         }
     }
 
-    pub(super) fn move_in(&mut self, at: usize, grid: SiteId, records: Vec<Record>) {
+    pub(super) fn move_in(&mut self, at: usize, grid: SiteId, records: Vec<RosterRecord>) {
         let machine = &mut self.machines[at];
         if machine.disk.is_none() {
             machine.disk = joining_rows(&Seal(machine.id), grid, records).map(Disk::new);

@@ -3,8 +3,8 @@
 use common::{JobClass, JobNo};
 use gridlb_sim::secs;
 use gridlb_sim::world::{Setup, Weather, Work};
-use scheduler::sharing::Disk;
-use scheduler::{EntryId, Stage};
+use scheduler::sharing::DiskClassRules;
+use scheduler::{CreditEntryId, TaskStage};
 
 use crate::grid::{Grid, Story, tasks, with_cores, with_sites};
 
@@ -15,13 +15,13 @@ fn bidding(budget: f64) -> Work {
 fn spent(grid: &Grid, at: usize, origin: usize, job: JobNo) -> f64 {
     grid.site(at)
         .entries()
-        .get(&EntryId::Charge(grid.id(origin), job))
+        .get(&CreditEntryId::Charge(grid.id(origin), job))
         .map_or(0.0, |entry| entry.amount.amount())
 }
 
 #[track_caller]
 fn assert_shares<const N: usize>(grid: &Grid, jobs: [(usize, JobNo); N], wanted: [f64; N]) {
-    let done = jobs.map(|(at, job)| grid.count(at, job, Stage::Succeeded) as f64);
+    let done = jobs.map(|(at, job)| grid.count(at, job, TaskStage::Succeeded) as f64);
     let (all, whole) = (done.iter().sum::<f64>(), wanted.iter().sum::<f64>());
     assert!(done.iter().zip(wanted).all(|(done, part)| (done / all - part / whole).abs() < 0.04), "{done:?}");
 }
@@ -61,7 +61,7 @@ fn a_job_splits_its_budget_between_the_sites_that_it_can_use() {
         let job = grid.give(0, bidding(100.0));
         grid.run(secs(100));
         assert!([1, 2].iter().all(|&at| (4.5..5.1).contains(&spent(grid, at, 0, job))));
-        assert!((380..420).contains(&grid.count(0, job, Stage::Succeeded)));
+        assert!((380..420).contains(&grid.count(0, job, TaskStage::Succeeded)));
     });
 }
 
@@ -101,7 +101,7 @@ fn spending_stops_at_the_budget_or_the_balance_through_any_crash_and_the_job_goe
 fn classes_are_mixed_once_they_are_given_or_learned() {
     for (class, disk) in [(Some(JobClass::Disk), true), (None, true), (Some(JobClass::Disk), false)] {
         let mut setup = Setup::cores(4);
-        setup.config.disk = disk.then_some(Disk { rate: 1_000, share: 10 });
+        setup.config.disk = disk.then_some(DiskClassRules { rate: 1_000, share: 10 });
         with_sites(vec![setup], Weather::default(), |grid| {
             let heavy = grid.give(0, Work { class, disk_rate: 500, ..tasks(1_000, secs(1)) });
             let light = grid.give(0, Work { disk_rate: 50, ..tasks(1_000, secs(1)) });

@@ -3,7 +3,7 @@
 use gridlb_sim::checks::come_to_rest;
 use gridlb_sim::secs;
 use gridlb_sim::world::{Setup, Weather, Work};
-use scheduler::Stage;
+use scheduler::TaskStage;
 
 use crate::grid::{Grid, Story, pinned, tasks, with_sites};
 
@@ -84,11 +84,11 @@ fn a_hold_takes_a_task_out_of_the_clusters_queue() {
     with_cluster(40, 0.0, |grid| {
         let job = grid.give(WORKSTATION, pinned(CLUSTER, secs(1)));
         grid.run(secs(5));
-        grid.call(WORKSTATION, |site, now| site.set_paused(now, job, true));
+        grid.call(WORKSTATION, |site, now| site.set_held(now, job, true));
         grid.run(secs(60));
         assert!(grid.ran_at(WORKSTATION, job).is_empty());
-        grid.call(WORKSTATION, |site, now| site.set_paused(now, job, false));
+        grid.call(WORKSTATION, |site, now| site.set_held(now, job, false));
         grid.finish(WORKSTATION, job);
-        assert_eq!(grid.count(WORKSTATION, job, Stage::Succeeded), 1);
+        assert_eq!(grid.count(WORKSTATION, job, TaskStage::Succeeded), 1);
     });
 }

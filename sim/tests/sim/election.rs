@@ -3,7 +3,7 @@
 use gridlb_sim::checks::{agreed_roles, come_to_rest};
 use gridlb_sim::world::{Setup, Weather};
 use gridlb_sim::{ms, secs};
-use scheduler::Stage;
+use scheduler::TaskStage;
 
 use crate::grid::{Grid, Story, tasks, with_cores, with_sites};
 
@@ -183,6 +183,6 @@ fn jumps_of_the_wall_clock_move_no_role_and_no_job() {
             nobody_takes_over(grid, &grid.all_but(&[]), 1);
         }
         come_to_rest(grid);
-        assert_eq!((grid.pair(), grid.count(0, job, Stage::Succeeded)), (pair, 40));
+        assert_eq!((grid.pair(), grid.count(0, job, TaskStage::Succeeded)), (pair, 40));
     });
 }

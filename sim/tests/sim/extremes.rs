@@ -58,7 +58,7 @@ struct Liar {
     dice: Dice,
     sites: Vec<SiteId>,
     term: Term,
-    mark: Mark,
+    position: StorePosition,
     tickets: Vec<Ticket>,
     now: Time,
 }
@@ -76,7 +76,7 @@ impl Liar {
             dice,
             sites: vec![world.id(0), world.id(1), world.id(2), SiteId([0; 32]), SiteId([255; 32])],
             term: disk.site.term,
-            mark: disk.site.mark,
+            position: disk.site.position,
             tickets: tickets.chain([disk.site.next_ticket]).collect(),
             now: world.clocks(victim).time,
         }
@@ -86,8 +86,8 @@ impl Liar {
         match self.dice.below(14) {
             0 | 1 => Message::Beat(self.beat()),
             2 => Message::Greeting(self.greeting()),
-            3 if self.flag() => Message::Election(Election::Doubt { round: self.time() }),
-            3 => Message::Election(Election::Veto { round: self.time(), claim: self.claim() }),
+            3 if self.flag() => Message::Election(ElectionMessage::Doubt { round: self.time() }),
+            3 => Message::Election(ElectionMessage::Veto { round: self.time(), claim: self.claim() }),
             4..8 => Message::Balance(self.balance()),
             8 => self.booking(),
             9 => self.market(),
@@ -95,16 +95,19 @@ impl Liar {
         }
     }
 
-    fn beat(&mut self) -> Beat {
-        let kinds = [BeatKind::Ping { sent: self.time() }, BeatKind::Pong { echo: self.time() }];
-        let stances =
-            [Stance::Leads(self.claim()), Stance::Follows(self.term()), Stance::Adrift(self.term())];
+    fn beat(&mut self) -> Heartbeat {
+        let kinds = [HeartbeatKind::Ping { sent: self.time() }, HeartbeatKind::Pong { echo: self.time() }];
+        let stances = [
+            ClaimedRole::Leads(self.claim()),
+            ClaimedRole::Follows(self.term()),
+            ClaimedRole::Leaderless(self.term()),
+        ];
         let (kind, stance) = (self.dice.pick(&kinds), self.dice.pick(&stances));
-        Beat {
+        Heartbeat {
             kind,
             stance,
             leaving: self.flag(),
-            mark: self.mark(),
+            position: self.position(),
             roster: self.number(),
             table: self.number(),
         }
@@ -113,64 +116,69 @@ impl Liar {
     fn greeting(&mut self) -> Greeting {
         match self.dice.below(8) {
             0 | 1 => Greeting::Hello { roster: self.number() },
-            2 => Greeting::Welcome { records: Vec::new(), mine: self.mark(), yours: self.mark() },
+            2 => Greeting::Welcome { records: Vec::new(), mine: self.position(), yours: self.position() },
             3 | 4 => Greeting::Ready,
             _ => Greeting::Records(self.list(Self::record)),
         }
     }
 
-    fn record(&mut self) -> Record {
+    fn record(&mut self) -> RosterRecord {
         let fact = if self.flag() {
-            Fact::Drain { site: self.site(), draining: self.flag(), version: self.number() }
+            RosterChange::Drain { site: self.site(), draining: self.flag(), version: self.number() }
         } else {
             let addresses = vec!["a".repeat(self.dice.pick(&[0, 9, 400])); self.dice.pick(&[0, 1, 20])];
-            let profile = Profile { kit: self.kit(), addresses, dialable: self.flag() };
-            Fact::Profile { profile, version: self.number() }
+            let profile = SiteProfile { kit: self.kit(), addresses, dialable: self.flag() };
+            RosterChange::Profile { profile, version: self.number() }
         };
-        Record::sign(&Seal(self.sites[LIAR]), self.sites[0], fact)
+        RosterRecord::sign(&Seal(self.sites[LIAR]), self.sites[0], fact)
     }
 
-    fn balance(&mut self) -> Balance {
+    fn balance(&mut self) -> BalanceMessage {
         let (term, stamp) = (self.term(), self.stamp());
         match self.dice.below(9) {
-            0 => Balance::Report { term, stamp, load: self.load() },
+            0 => BalanceMessage::Report { term, stamp, load: self.load() },
             1 => {
-                let entries = self.list(|liar| (liar.site(), Entry { load: liar.load(), up: liar.flag() }));
-                Balance::Table { term, delta: TableDelta { from: self.number(), to: self.number(), entries } }
+                let entries =
+                    self.list(|liar| (liar.site(), LoadEntry { load: liar.load(), up: liar.flag() }));
+                BalanceMessage::Table {
+                    term,
+                    delta: LoadTableDelta { from: self.number(), to: self.number(), entries },
+                }
             }
             2 => {
                 let kinds = self.list(|liar| (liar.kit().into(), liar.flag()));
                 let pinned = self.list(Self::site);
-                let need = Need { episode: self.stamp(), cores: self.number(), kinds, pinned };
-                Balance::Ask { term, stamp, need: self.flag().then_some(need) }
+                let need = RoomRequest { episode: self.stamp(), cores: self.number(), kinds, pinned };
+                BalanceMessage::Ask { term, stamp, need: self.flag().then_some(need) }
             }
-            3 => Balance::Introduce { asker: self.site() },
-            4 => Balance::Summon { site: self.site() },
-            5 => Balance::Want { stamp, shapes: self.list(Self::shape) },
-            6 => Balance::Check(
+            3 => BalanceMessage::Introduce { asker: self.site() },
+            4 => BalanceMessage::DialBack { site: self.site() },
+            5 => BalanceMessage::Want { stamp, task_sizes: self.list(Self::task_size) },
+            6 => BalanceMessage::Check(
                 self.offer(OfferId { number: Ticket(0), floor: Ticket(0), generation: 0 }).spec,
             ),
-            7 => Balance::Checked {
+            7 => BalanceMessage::Checked {
                 job: Uuid::nil(),
-                verdict: self.maybe(Self::size).map(Window::open).ok_or("no".into()),
+                verdict: self.maybe(Self::size).map(FreeCapacity::open).ok_or("no".into()),
             },
             _ => {
                 let (free, spare, quick) = (self.size(), self.size(), self.size());
-                let window = Window { free, spare, until: self.span(), quick, ahead: self.span() };
+                let free_capacity =
+                    FreeCapacity { free, spare, until: self.span(), quick, ahead: self.span() };
                 let [speed, next, usual] = [(); 3].map(|()| self.number() as u32);
-                let outlook = Outlook { speed: speed.into(), next, usual, wait: self.span() };
-                Balance::Room(Room { window, outlook, generation: self.number() })
+                let site_forecast = SiteForecast { speed: speed.into(), next, usual, wait: self.span() };
+                BalanceMessage::Room(RoomReport { free_capacity, site_forecast, generation: self.number() })
             }
         }
     }
 
     fn booking(&mut self) -> Message {
         let booking = match self.dice.below(5) {
-            0 => Booking::Inquire { cores: self.cores(), now: Wall(self.number()) },
-            1 => Booking::Openings(Ok(self.list(Self::period))),
-            2 => Booking::Hold { period: self.period(), cores: self.cores(), user: String::new() },
-            3 => Booking::Release,
-            _ => Booking::Held(self.maybe(Self::number).ok_or("no".into())),
+            0 => ReservationMessage::Inquire { cores: self.cores(), now: WallTime(self.number()) },
+            1 => ReservationMessage::Openings(Ok(self.list(Self::period))),
+            2 => ReservationMessage::Hold { period: self.period(), cores: self.cores(), user: String::new() },
+            3 => ReservationMessage::Release,
+            _ => ReservationMessage::Held(self.maybe(Self::number).ok_or("no".into())),
         };
         Message::Booking(JobNo(self.number()), booking)
     }
@@ -178,55 +186,58 @@ impl Liar {
     fn market(&mut self) -> Message {
         let [rate, allowed, spent] = [(); 3].map(|()| Credits(self.number()));
         let market = match self.dice.below(3) {
-            0 => Market::Bid(Bid {
+            0 => BidMessage::Bid(Bid {
                 user: "ada".into(),
                 rate,
                 allowed,
                 spent,
-                shape: self.shape(),
+                task_size: self.task_size(),
                 tasks: self.cores(),
             }),
-            1 => Market::Quote(Quote { others: rate, spent, balance: allowed }),
-            _ => Market::Won { tasks: self.cores(), generation: self.number() },
+            1 => BidMessage::Quote(Quote { others: rate, spent, balance: allowed }),
+            _ => BidMessage::Won { tasks: self.cores(), generation: self.number() },
         };
         Message::Market(JobNo(self.number()), market)
     }
 
     fn period(&mut self) -> Period {
-        Period { start: Wall(self.number()), end: Wall(self.number()) }
+        Period { start: WallTime(self.number()), end: WallTime(self.number()) }
     }
 
-    fn handoff(&mut self) -> Handoff {
+    fn handoff(&mut self) -> HandoffMessage {
         let ticket = self.ticket();
         let floor = if self.dice.chance(0.02) { self.ticket() } else { Ticket(0) };
-        let id = OfferId { number: ticket, floor, generation: self.mark().generation };
+        let id = OfferId { number: ticket, floor, generation: self.position().generation };
         match self.dice.below(10) {
-            0..3 => Handoff::Offer(self.offer(id)),
-            3 => Handoff::Withdraw(id),
+            0..3 => HandoffMessage::Offer(self.offer(id)),
+            3 => HandoffMessage::Withdraw(id),
             4 => {
-                let answers =
-                    [Answer::Took { below: self.ticket() }, Answer::Unfit("no".into()), Answer::Forgotten];
-                Handoff::Answer { offer: ticket, answer: self.dice.pick(&answers) }
+                let answers = [
+                    OfferAnswer::Took { below: self.ticket() },
+                    OfferAnswer::Unfit("no".into()),
+                    OfferAnswer::Forgotten,
+                ];
+                HandoffMessage::Answer { offer: ticket, answer: self.dice.pick(&answers) }
             }
             5 => self.dice.pick(&[
-                Handoff::Cancel(ticket),
-                Handoff::Recall(ticket),
-                Handoff::Inquire(ticket),
-                Handoff::Confirm(ticket),
+                HandoffMessage::Cancel(ticket),
+                HandoffMessage::Recall(ticket),
+                HandoffMessage::Inquire(ticket),
+                HandoffMessage::Confirm(ticket),
             ]),
-            6 => Handoff::News(ticket, News::Started(Wall(self.number()))),
-            7 => Handoff::News(
+            6 => HandoffMessage::News(ticket, RunUpdate::Started(WallTime(self.number()))),
+            7 => HandoffMessage::News(
                 ticket,
-                self.dice.pick(&[News::Parked(String::new()), News::Suspended(Wall(0), None)]),
+                self.dice.pick(&[RunUpdate::Parked(String::new()), RunUpdate::Suspended(WallTime(0), None)]),
             ),
-            _ => Handoff::News(ticket, News::Ended(self.outcome())),
+            _ => HandoffMessage::News(ticket, RunUpdate::Ended(self.outcome())),
         }
     }
 
     fn offer(&mut self, id: OfferId) -> Offer {
-        let (shape, mut next) = (self.shape(), id.number.0);
+        let (task_size, mut next) = (self.task_size(), id.number.0);
         let uuid = Uuid::from_u128(self.dice.below(3) as u128);
-        let Resources { cores, memory, gpus } = shape.size;
+        let Resources { cores, memory, gpus } = task_size.size;
         let spec = Work { cores, memory, gpus, ..Work::default() }.spec(uuid, JobNo(self.number()));
         let tasks = self.list(|liar| {
             let ticket = Ticket(next);
@@ -236,11 +247,11 @@ impl Liar {
         Offer {
             id,
             spec: Arc::new(spec),
-            shape,
+            task_size,
             tasks,
             may_restart: self.flag(),
             lines: self.list(|_| String::new()),
-            mark: self.mark(),
+            position: self.position(),
         }
     }
 
@@ -259,7 +270,7 @@ impl Liar {
             denied: None,
             notes: Vec::new(),
             exit: self.dice.pick(&exits),
-            started: self.maybe(|liar| Wall(liar.number())),
+            started: self.maybe(|liar| WallTime(liar.number())),
             usage: Usage {
                 elapsed: self.span(),
                 cpu: self.span(),
@@ -272,8 +283,8 @@ impl Liar {
         }
     }
 
-    fn claim(&mut self) -> Claim {
-        Claim {
+    fn claim(&mut self) -> MasterClaim {
+        MasterClaim {
             term: self.term(),
             followed: self.flag(),
             backup: self.maybe(Self::site),
@@ -286,25 +297,25 @@ impl Liar {
         self.dice.pick(&[self.term, self.term, others[0], others[1]])
     }
 
-    fn mark(&mut self) -> Mark {
+    fn position(&mut self) -> StorePosition {
         let [generation, commits, session, job] = [(); 4].map(|()| self.number());
         if self.flag() {
-            self.mark
+            self.position
         } else {
-            Mark { generation, commits, session, next_job: JobNo(job), seal: job }
+            StorePosition { generation, commits, session, next_job: JobNo(job), seal: job }
         }
     }
 
-    fn stamp(&mut self) -> Stamp {
-        Stamp {
+    fn stamp(&mut self) -> SequenceNumber {
+        SequenceNumber {
             session: self.dice.pick(&[0, u64::MAX]),
             count: self.dice.pick(&[self.now.0, self.now.0, u64::MAX]),
         }
     }
 
-    fn shape(&mut self) -> Shape {
+    fn task_size(&mut self) -> TaskSize {
         let [estimate, typical, expected] = [(); 3].map(|()| self.maybe(Self::span));
-        Shape { size: self.size(), estimate, typical, expected, is_proven: self.flag() }
+        TaskSize { size: self.size(), estimate, typical, expected, is_proven: self.flag() }
     }
 
     fn load(&mut self) -> Load {

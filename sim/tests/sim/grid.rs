@@ -6,7 +6,7 @@ use common::JobNo;
 use gridlb_sim::checks::{Checks, agreed_roles, come_to_rest};
 use gridlb_sim::secs;
 use gridlb_sim::world::{Setup, Trace, Weather, Work, World};
-use scheduler::{Stage, Task};
+use scheduler::{Task, TaskStage};
 
 pub type Grid = World<Checks>;
 
@@ -50,7 +50,7 @@ pub trait Story {
     fn give(&mut self, at: usize, work: Work) -> JobNo;
     /// Waits for the job to end, and returns how long that took.
     fn finish(&mut self, at: usize, job: JobNo) -> Duration;
-    fn count(&self, at: usize, job: JobNo, stage: Stage) -> u64;
+    fn count(&self, at: usize, job: JobNo, stage: TaskStage) -> u64;
     fn first_task(&self, at: usize, job: JobNo) -> &Task;
     /// Where the job's commands have started, in order.
     fn ran_at(&self, at: usize, job: JobNo) -> Vec<usize>;
@@ -93,7 +93,7 @@ impl Story for Grid {
         self.run_until(secs(300), ended).expect("the job ends")
     }
 
-    fn count(&self, at: usize, job: JobNo, stage: Stage) -> u64 {
+    fn count(&self, at: usize, job: JobNo, stage: TaskStage) -> u64 {
         self.machines()[at].disk.as_ref().unwrap().job(job).unwrap().1.count(stage)
     }
 

@@ -1,10 +1,10 @@
 //! Where jobs run, and what becomes of those that move.
 
-use common::message::{Balance, Handoff, Message};
+use common::message::{BalanceMessage, HandoffMessage, Message};
 use gridlb_sim::checks::{agreed_roles, come_to_rest};
 use gridlb_sim::world::{Notice, Setup, Weather, Work};
 use gridlb_sim::{ms, secs};
-use scheduler::{Event, Phase, Stage, Wait};
+use scheduler::{Event, TaskPhase, TaskStage, WaitReason};
 
 use crate::grid::{Grid, Story, pinned, tasks, with_cores, with_sites};
 
@@ -18,10 +18,10 @@ fn an_idle_grid_sends_no_report_and_five_points_are_not_enough_for_one() {
         let sent = |grid: &Grid| [0, 1, 2].map(|at| reports(grid, at));
         let before = sent(grid);
         grid.run(secs(60));
-        grid.tell(2, Event::Background(common::Background::steady(5_000)));
+        grid.tell(2, Event::Background(common::BackgroundLoad::steady(5_000)));
         grid.run(secs(5));
         assert_eq!(sent(grid), before);
-        grid.tell(2, Event::Background(common::Background::steady(6_000)));
+        grid.tell(2, Event::Background(common::BackgroundLoad::steady(6_000)));
         grid.run(secs(5));
         assert_eq!(reports(grid, 2), before[2] + 1);
     });
@@ -37,7 +37,7 @@ fn a_flood_spreads_over_all_sites_in_near_ideal_time_though_the_master_dies() {
         grid.kill(master);
         grid.boot_after(master, ms(500));
         assert!(secs(4) + grid.finish(home, job) < ms(12_500));
-        assert_eq!((grid.count(home, job, Stage::Succeeded), grid.ran_at(home, job).len()), (200, 200));
+        assert_eq!((grid.count(home, job, TaskStage::Succeeded), grid.ran_at(home, job).len()), (200, 200));
     });
 }
 
@@ -91,7 +91,7 @@ fn a_site_behind_nat_sends_and_takes_jobs_and_holds_no_role() {
 #[test]
 fn a_cancel_that_overtakes_its_offer_is_recorded_as_a_refusal() {
     with_cores(&[1, 1], |grid| {
-        grid.detain(|message| matches!(message, Message::Handoff(Handoff::Offer(_))));
+        grid.detain(|message| matches!(message, Message::Handoff(HandoffMessage::Offer(_))));
         let job = grid.give(0, pinned(1, secs(1)));
         grid.run(ms(100));
         let (from, to, offer) = grid.take_detained().remove(0);
@@ -103,7 +103,7 @@ fn a_cancel_that_overtakes_its_offer_is_recorded_as_a_refusal() {
         come_to_rest(grid);
         grid.deliver(from, to, offer);
         come_to_rest(grid);
-        assert_eq!((grid.count(0, job, Stage::Cancelled), grid.ran_at(0, job)), (1, vec![]));
+        assert_eq!((grid.count(0, job, TaskStage::Cancelled), grid.ran_at(0, job)), (1, vec![]));
     });
 }
 
@@ -111,7 +111,7 @@ fn a_cancel_that_overtakes_its_offer_is_recorded_as_a_refusal() {
 fn an_unanswered_offer_is_never_taken_back() {
     with_cores(&[1, 1], |grid| {
         grid.detain(|message| {
-            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
         });
         let job = grid.give(0, tasks(2, secs(1)));
         grid.run(ms(100));
@@ -123,14 +123,14 @@ fn an_unanswered_offer_is_never_taken_back() {
         assert_eq!(grid.site(0).out_of_reach(job).count(), 1);
         grid.mend();
         grid.finish(0, job);
-        assert_eq!((grid.count(0, job, Stage::Succeeded), grid.ran_at(0, job).len()), (2, 2));
+        assert_eq!((grid.count(0, job, TaskStage::Succeeded), grid.ran_at(0, job).len()), (2, 2));
     });
 }
 
 #[test]
 fn a_lost_announcement_of_room_is_made_again() {
     with_cores(&[0, 1], |grid| {
-        grid.detain(|message| matches!(message, Message::Balance(Balance::Room { .. })));
+        grid.detain(|message| matches!(message, Message::Balance(BalanceMessage::Room { .. })));
         let job = grid.give(0, tasks(1, secs(1)));
         grid.run(ms(100));
         assert!(!grid.take_detained().is_empty());
@@ -144,7 +144,7 @@ fn a_lost_introduction_is_made_again() {
     let mut sites = vec![Setup::cores(0), Setup::cores(0), Setup::cores(0), Setup::cores(1)];
     sites.iter_mut().for_each(|site| site.config.neighbours = vec!["s0".parse().unwrap()]);
     with_sites(sites, Weather::default(), |grid| {
-        grid.detain(|message| matches!(message, Message::Balance(Balance::Introduce { .. })));
+        grid.detain(|message| matches!(message, Message::Balance(BalanceMessage::Introduce { .. })));
         let job = grid.give(1, tasks(1, secs(1)));
         grid.run(secs(1));
         assert!(!grid.take_detained().is_empty());
@@ -172,12 +172,12 @@ fn a_late_withdrawal_does_not_undo_a_new_introduction() {
         let (master, backup) = grid.pair();
         let home = grid.all_but(&[master, backup])[0];
         grid.detain(
-            |message| matches!(message, Message::Balance(Balance::Want { shapes, .. }) if shapes.is_empty()),
+            |message| matches!(message, Message::Balance(BalanceMessage::Want { task_sizes, .. }) if task_sizes.is_empty()),
         );
         let first = grid.give(home, Work::default());
         grid.finish(home, first);
 
-        grid.detain(|message| matches!(message, Message::Balance(Balance::Room { .. })));
+        grid.detain(|message| matches!(message, Message::Balance(BalanceMessage::Room { .. })));
         let second = grid.give(home, Work::default());
         grid.run(secs(1));
         for (from, to, message) in grid.take_detained() {
@@ -208,7 +208,7 @@ fn after_lost_after_a_retry_starts_and_the_first_result_stands() {
 
             grid.mend();
             grid.finish(0, job);
-            let Phase::Ended(end) = &grid.first_task(0, job).phase else { panic!("the task has ended") };
+            let TaskPhase::Ended(end) = &grid.first_task(0, job).phase else { panic!("the task has ended") };
             assert_eq!(end.attempt, Some((attempt, grid.id(site))));
             grid.run(ms(200));
             assert!(grid.machines().iter().all(|machine| machine.keeper.remembered().count() == 0));
@@ -235,7 +235,7 @@ fn a_site_that_fails_every_guest_is_shunned() {
     with_sites(sites, Weather::default(), |grid| {
         let job = grid.give(0, tasks(100, ms(200)));
         grid.finish(0, job);
-        assert!((1..=6).contains(&grid.count(0, job, Stage::Failed)));
+        assert!((1..=6).contains(&grid.count(0, job, TaskStage::Failed)));
     });
 }
 
@@ -244,7 +244,7 @@ fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
     with_cores(&[0, 1], |grid| {
         let copy = grid.machines()[1].disk.clone().unwrap();
         grid.detain(|message| {
-            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
         });
         let job = grid.give(0, tasks(1, secs(10)));
         grid.run(secs(1));
@@ -252,12 +252,12 @@ fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
         grid.boot(1);
         grid.run(secs(5));
         for (from, to, message) in grid.take_detained() {
-            if matches!(message, Message::Handoff(Handoff::News(..))) {
+            if matches!(message, Message::Handoff(HandoffMessage::News(..))) {
                 grid.deliver(from, to, message);
             }
         }
         grid.finish(0, job);
-        assert_eq!(grid.count(0, job, Stage::Lost), 1);
+        assert_eq!(grid.count(0, job, TaskStage::Lost), 1);
     });
 }
 
@@ -274,11 +274,14 @@ fn a_site_restored_from_an_old_copy_holds_its_jobs_and_skips_numbers() {
             grid.restore(0, copy, notice);
             grid.boot(0);
             grid.run(secs(30));
-            assert_eq!((grid.site(0).why_waiting(job), grid.ran_at(0, job).len()), (Some(Wait::Held), 3));
+            assert_eq!(
+                (grid.site(0).why_waiting(job), grid.ran_at(0, job).len()),
+                (Some(WaitReason::Quarantined), 3)
+            );
             assert!(grid.give(0, Work::default()) > forgotten);
             grid.retry(0, job, None);
             grid.run(secs(30));
-            assert_eq!(grid.count(0, job, Stage::Succeeded), 3);
+            assert_eq!(grid.count(0, job, TaskStage::Succeeded), 3);
         });
     }
 }
@@ -290,7 +293,7 @@ fn guests_that_queue_behind_a_long_task_are_given_back_and_run_elsewhere() {
         let stalling = Work { estimate: Some(ms(1)), stalls_after: 50, ..tasks(70, ms(1)) };
         let job = grid.give(0, stalling);
         let took = grid.finish(0, job);
-        assert_eq!(grid.count(0, job, Stage::Succeeded), 70);
+        assert_eq!(grid.count(0, job, TaskStage::Succeeded), 70);
         assert!(took < secs(125), "20 tasks of 10 s took {took:?} on two cores");
     });
 }
@@ -301,12 +304,12 @@ fn a_restarted_site_gives_back_what_it_took_ahead_and_so_starts_no_held_task() {
         let job = grid.give(0, tasks(1_000, ms(10)));
         grid.run_until(secs(10), |grid| grid.ran_at(0, job).len() > 50).expect("tasks flow");
         grid.kill(1);
-        grid.call(0, |site, now| site.set_paused(now, job, true));
+        grid.call(0, |site, now| site.set_held(now, job, true));
         let started = grid.ran_at(0, job).len();
         grid.boot_after(1, secs(5));
         grid.run(secs(20));
         assert_eq!(grid.ran_at(0, job).len(), started);
-        grid.call(0, |site, now| site.set_paused(now, job, false));
+        grid.call(0, |site, now| site.set_held(now, job, false));
         grid.finish(0, job);
         assert_eq!(grid.ran_at(0, job).len(), 1_000);
     });

@@ -5,8 +5,8 @@ use std::time::Duration;
 use common::JobNo;
 use gridlb_sim::world::{Setup, Weather, Work};
 use gridlb_sim::{ms, secs};
-use scheduler::Stage;
-use scheduler::sharing::{Discipline, GUESTS, QueueRules, Rules};
+use scheduler::TaskStage;
+use scheduler::sharing::{GUESTS, QueueDiscipline, QueueRules, SharingRules};
 
 use crate::grid::{Grid, Story, pinned, tasks, with_sites};
 
@@ -24,7 +24,8 @@ fn with_queues(cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Gr
 fn with_grace(grace: Duration, cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
     let mut setup = Setup::cores(cores);
     let queues = queues.iter().map(|(name, rules)| (name.to_string(), rules.clone())).collect();
-    (setup.config.queues, setup.config.kit.resources.memory) = (Rules::new(queues, grace).unwrap().into(), 4);
+    (setup.config.queues, setup.config.kit.resources.memory) =
+        (SharingRules::new(queues, grace).unwrap().into(), 4);
     with_sites(vec![setup, Setup::cores(0)], Weather::default(), story);
 }
 
@@ -55,7 +56,7 @@ fn a_split_holds_on_any_number_of_cores_whatever_the_lengths_of_the_tasks() {
             let (a, b) = (give(grid, "a", tasks(10_000, secs(1))), give(grid, "b", tasks(10_000, secs(3))));
             grid.run(secs(200));
             let [a, b] = [(a, 1.0), (b, 3.0)]
-                .map(|(job, length)| grid.count(0, job, Stage::Succeeded) as f64 * length);
+                .map(|(job, length)| grid.count(0, job, TaskStage::Succeeded) as f64 * length);
             assert!(
                 (a / (a + b) - 0.7).abs() < 0.02 && a + b > 190.0 * f64::from(cores),
                 "{a} to {b} on {cores}"
@@ -81,7 +82,7 @@ fn idle_quota_is_lent_and_comes_back_after_the_grace_time_and_no_task_starts_twi
         grid.boot(0);
         grid.finish(0, owner);
         grid.finish(0, borrower);
-        assert_eq!((grid.count(0, borrower, Stage::Succeeded), grid.watcher.suspensions), (10, 7));
+        assert_eq!((grid.count(0, borrower, TaskStage::Succeeded), grid.watcher.suspensions), (10, 7));
     });
 }
 
@@ -136,7 +137,7 @@ fn memory_comes_back_only_from_a_task_that_may_be_retried() {
             assert_eq!(grid.finish(0, owner) < GRACE + secs(2), retries == 1);
             grid.finish(0, borrower);
             assert_eq!((grid.ran_at(0, borrower).len() as u32, grid.watcher.suspensions), (1 + retries, 0));
-            assert_eq!(grid.count(0, borrower, Stage::Succeeded), 1);
+            assert_eq!(grid.count(0, borrower, TaskStage::Succeeded), 1);
         });
     }
 }
@@ -155,8 +156,11 @@ fn one_users_million_tasks_do_not_starve_anothers_job() {
 
 #[test]
 fn each_policy_has_its_order() {
-    let expected =
-        [(Discipline::Fifo, [0, 1, 2]), (Discipline::Capacity, [1, 2, 0]), (Discipline::Deadline, [2, 0, 1])];
+    let expected = [
+        (QueueDiscipline::Fifo, [0, 1, 2]),
+        (QueueDiscipline::Capacity, [1, 2, 0]),
+        (QueueDiscipline::Deadline, [2, 0, 1]),
+    ];
     for (policy, expected) in expected {
         with_queues(1, &[("a", QueueRules { policy, ..quota(100) })], |grid| {
             give(grid, "a", tasks(1, secs(1)));
@@ -179,7 +183,7 @@ fn each_policy_has_its_order() {
 
 #[test]
 fn lent_cores_come_back_before_the_grace_time_is_up_if_a_deadline_needs_them() {
-    with_queues(1, &[("a", QueueRules { policy: Discipline::Deadline, ..quota(100) })], |grid| {
+    with_queues(1, &[("a", QueueRules { policy: QueueDiscipline::Deadline, ..quota(100) })], |grid| {
         give(grid, "default", tasks(1, secs(100)));
         grid.run(secs(1));
         let job =
@@ -275,7 +279,7 @@ fn a_limit_over_the_whole_site_is_no_limit() {
     with_queues(1, &[("a", a), ("b", b)], |grid| {
         let jobs = ["a", "b"].map(|queue| give(grid, queue, tasks(1_000, secs(1))));
         grid.run(secs(100));
-        let [a, b] = jobs.map(|job| grid.count(0, job, Stage::Succeeded));
+        let [a, b] = jobs.map(|job| grid.count(0, job, TaskStage::Succeeded));
         assert!(a.abs_diff(70) <= 2 && b.abs_diff(30) <= 2, "{a} to {b}");
     });
 }

@@ -4,11 +4,11 @@ use common::{JobNo, Period};
 use gridlb_sim::checks::come_to_rest;
 use gridlb_sim::world::{Setup, Weather, Work};
 use gridlb_sim::{ms, secs};
-use scheduler::{Agreement, Refusal, Stage};
+use scheduler::{ReservationPhase, ReservationRefusal, TaskStage};
 
 use crate::grid::{Grid, Story, pinned, tasks, with_cores, with_sites};
 
-fn state(grid: &Grid, at: usize, number: JobNo) -> Option<Agreement> {
+fn state(grid: &Grid, at: usize, number: JobNo) -> Option<ReservationPhase> {
     grid.site(at).reservation(number).map(|row| row.state.clone())
 }
 
@@ -18,13 +18,13 @@ fn reserve(
     seats: (u32, &[usize]),
     from: u64,
     by: Option<u64>,
-) -> (JobNo, Result<Period, Refusal>) {
+) -> (JobNo, Result<Period, ReservationRefusal>) {
     let number = grid.reserve(0, seats, secs(60), (secs(from), by.map(secs))).unwrap();
     grid.run_until(secs(20), |grid| {
-        matches!(state(grid, 0, number), Some(Agreement::Confirmed | Agreement::Withdrawn(_)))
+        matches!(state(grid, 0, number), Some(ReservationPhase::Confirmed | ReservationPhase::Withdrawn(_)))
     });
     match state(grid, 0, number) {
-        Some(Agreement::Withdrawn(refusal)) => (number, Err(refusal)),
+        Some(ReservationPhase::Withdrawn(refusal)) => (number, Err(refusal)),
         _ => (number, Ok(grid.site(0).reservation(number).unwrap().period)),
     }
 }
@@ -50,7 +50,7 @@ fn reserved_cores_are_free_on_time_and_other_jobs_run_up_to_then_and_on_after() 
         assert_eq!(grid.site(1).suspended(others[1], None), 2);
         assert!(grid.finish(0, others[0]) < secs(12));
         grid.finish(1, others[1]);
-        assert_eq!(grid.count(1, others[1], Stage::Succeeded), 2);
+        assert_eq!(grid.count(1, others[1], TaskStage::Succeeded), 2);
     });
 }
 
@@ -66,7 +66,7 @@ fn another_sites_reservation_suspends_guests_and_gets_the_owners_cores_as_its_ta
         assert_eq!((grid.site(0).suspended(guest, None), grid.ran_at(0, job).len()), (1, 1));
 
         grid.run(secs(20));
-        assert_eq!((grid.count(1, own, Stage::Succeeded), grid.ran_at(1, own).len()), (1, 1));
+        assert_eq!((grid.count(1, own, TaskStage::Succeeded), grid.ran_at(1, own).len()), (1, 1));
         assert_eq!((grid.ran_at(0, job).len(), grid.watcher.suspensions), (2, 1));
     });
 }
@@ -101,8 +101,11 @@ fn a_reservations_jobs_take_only_its_cores_and_those_left_over_run_afterwards() 
 fn a_refusal_leaves_nothing_held_and_offers_the_earliest_start() {
     with_cores(&[4, 4, 4], |grid| {
         let taken = reserve(grid, (3, &[2]), 100, Some(160)).1.unwrap();
-        assert_eq!(reserve(grid, (2, &[0, 1, 2]), 90, Some(200)).1, Err(Refusal::NoRoom(Some(taken.end))));
-        assert!(matches!(reserve(grid, (5, &[0, 1]), 0, None).1, Err(Refusal::Unable(..))));
+        assert_eq!(
+            reserve(grid, (2, &[0, 1, 2]), 90, Some(200)).1,
+            Err(ReservationRefusal::NoRoom(Some(taken.end)))
+        );
+        assert!(matches!(reserve(grid, (5, &[0, 1]), 0, None).1, Err(ReservationRefusal::Unable(..))));
         assert_eq!(holders(grid), [2]);
         assert_eq!(
             reserve(grid, (2, &[0, 1, 2]), 90, Some(400)).1.map(|period| period.meet(taken)),
@@ -118,7 +121,7 @@ fn of_two_askers_that_want_the_same_cores_at_once_at_most_one_gets_them() {
             [0, 1].map(|at| grid.reserve(at, (2, &[at, 2]), secs(60), (secs(100), Some(secs(160)))).unwrap());
         come_to_rest(grid);
         let winners: Vec<_> =
-            (0..2).filter(|&at| state(grid, at, numbers[at]) == Some(Agreement::Confirmed)).collect();
+            (0..2).filter(|&at| state(grid, at, numbers[at]) == Some(ReservationPhase::Confirmed)).collect();
         assert_eq!(holders(grid), [winners[0], 2]);
     });
 }
@@ -133,7 +136,7 @@ fn it_is_held_at_all_sites_or_none_whoever_dies_at_whatever_step() {
                 grid.run(secs(5));
                 grid.heal();
                 come_to_rest(grid);
-                let is_confirmed = state(grid, 1, number) == Some(Agreement::Confirmed);
+                let is_confirmed = state(grid, 1, number) == Some(ReservationPhase::Confirmed);
                 assert_eq!(holders(grid).len(), if is_confirmed { 3 } else { 0 });
                 assert!(is_confirmed || victim == 1, "only the asker's death stops it");
             });
@@ -160,7 +163,7 @@ fn a_site_whose_clock_is_off_is_refused_and_an_owner_can_cancel() {
     with_cores(&[2, 2, 2], |grid| {
         grid.set_wall_error(2, 6_000);
         assert!(
-            matches!(reserve(grid, (1, &[1, 2]), 100, None).1, Err(Refusal::Unable(_, cause)) if cause.contains("clock"))
+            matches!(reserve(grid, (1, &[1, 2]), 100, None).1, Err(ReservationRefusal::Unable(_, cause)) if cause.contains("clock"))
         );
         let (number, _) = reserve(grid, (1, &[0, 1]), 100, None);
         let asker = grid.id(0);

@@ -1,11 +1,14 @@
 //! The rules of trust, each from the side that is refused.
 
-use common::message::{Answer, Balance, Beat, BeatKind, Greeting, Handoff, Mark, Message, News, Stance};
-use common::{Claim, Exit, Fact, Outcome, Record, Term, Time, Wall};
+use common::message::{
+    BalanceMessage, ClaimedRole, Greeting, HandoffMessage, Heartbeat, HeartbeatKind, Message, OfferAnswer,
+    RunUpdate, StorePosition,
+};
+use common::{Exit, MasterClaim, Outcome, RosterChange, RosterRecord, Term, Time, WallTime};
 use gridlb_sim::checks::come_to_rest;
 use gridlb_sim::world::{Seal, Setup};
 use gridlb_sim::{ms, secs};
-use scheduler::{Denial, Invitation, MembershipError, Phase, Stage};
+use scheduler::{Invitation, JoinDenial, MembershipError, TaskPhase, TaskStage};
 
 use crate::grid::{Grid, Story, pinned, with_cores};
 
@@ -15,15 +18,20 @@ fn newcomer(grid: &mut Grid, name: &str) -> usize {
     grid.add_machine(name, Setup::cores(1))
 }
 
-fn signed(grid: &Grid, by: usize, fact: Fact) -> Record {
-    Record::sign(&Seal(grid.id(by)), grid.id(0), fact)
+fn signed(grid: &Grid, by: usize, fact: RosterChange) -> RosterRecord {
+    RosterRecord::sign(&Seal(grid.id(by)), grid.id(0), fact)
 }
 
-fn joining(grid: &Grid, at: usize) -> Fact {
-    Fact::Join { site: grid.id(at), name: grid.machines()[at].name.clone(), admin: true, at: Wall(0) }
+fn joining(grid: &Grid, at: usize) -> RosterChange {
+    RosterChange::Join {
+        site: grid.id(at),
+        name: grid.machines()[at].name.clone(),
+        admin: true,
+        at: WallTime(0),
+    }
 }
 
-fn admit(grid: &mut Grid, at: usize, peer: usize, credentials: Vec<Record>) -> Result<(), Denial> {
+fn admit(grid: &mut Grid, at: usize, peer: usize, credentials: Vec<RosterRecord>) -> Result<(), JoinDenial> {
     let peer = grid.id(peer);
     grid.call(at, |site, now| site.admit(now, peer, credentials)).unwrap()
 }
@@ -34,11 +42,12 @@ fn remove(grid: &mut Grid, admin: usize, target: usize) -> Result<(), Membership
 }
 
 fn invite(grid: &mut Grid, admin: usize, life_ms: u64) -> Result<(), MembershipError> {
-    let invitation = |wall: Wall| Invitation { uses: 1, expires: Wall(wall.0 + life_ms), admin: false };
+    let invitation =
+        |wall: WallTime| Invitation { uses: 1, expires: WallTime(wall.0 + life_ms), admin: false };
     grid.call(admin, |site, now| site.invite(now, SECRET, invitation(now.wall))).unwrap()
 }
 
-fn redeem(grid: &mut Grid, name: &str, admin: usize) -> Option<Denial> {
+fn redeem(grid: &mut Grid, name: &str, admin: usize) -> Option<JoinDenial> {
     let at = newcomer(grid, name);
     grid.enrol(at, admin, SECRET);
     grid.run(secs(1));
@@ -54,9 +63,9 @@ fn an_uninvited_site_is_turned_away_and_leaves_nothing_behind() {
     with_cores(&[1, 1], |grid| {
         let (stranger, digest) = (newcomer(grid, "stranger"), grid.site(0).roster().digest());
         let own_word = signed(grid, stranger, joining(grid, stranger));
-        assert_eq!(admit(grid, 0, stranger, vec![own_word]), Err(Denial::NotInvited));
+        assert_eq!(admit(grid, 0, stranger, vec![own_word]), Err(JoinDenial::NotInvited));
         let borrowed = grid.site(1).roster().credentials(grid.id(1));
-        assert_eq!(admit(grid, 0, stranger, borrowed), Err(Denial::NotInvited));
+        assert_eq!(admit(grid, 0, stranger, borrowed), Err(JoinDenial::NotInvited));
         assert_eq!(grid.site(0).roster().digest(), digest);
     });
 }
@@ -65,11 +74,11 @@ fn an_uninvited_site_is_turned_away_and_leaves_nothing_behind() {
 fn a_forged_record_and_one_from_another_grid_count_for_nothing() {
     with_cores(&[1, 1, 1], |grid| {
         let stranger = newcomer(grid, "stranger");
-        let forged = Record { by: grid.id(0), ..signed(grid, stranger, joining(grid, stranger)) };
-        let foreign = Record::sign(&Seal(grid.id(0)), grid.id(stranger), joining(grid, stranger));
-        let altered = Record { fact: joining(grid, stranger), ..signed(grid, 0, joining(grid, 2)) };
+        let forged = RosterRecord { by: grid.id(0), ..signed(grid, stranger, joining(grid, stranger)) };
+        let foreign = RosterRecord::sign(&Seal(grid.id(0)), grid.id(stranger), joining(grid, stranger));
+        let altered = RosterRecord { fact: joining(grid, stranger), ..signed(grid, 0, joining(grid, 2)) };
         let records = vec![forged, foreign, altered];
-        assert_eq!(admit(grid, 1, stranger, records.clone()), Err(Denial::NotInvited));
+        assert_eq!(admit(grid, 1, stranger, records.clone()), Err(JoinDenial::NotInvited));
         grid.deliver(2, 1, Message::Greeting(Greeting::Records(records)));
         assert!(!lists(grid, 1, stranger));
     });
@@ -79,16 +88,16 @@ fn a_forged_record_and_one_from_another_grid_count_for_nothing() {
 fn an_invitation_works_once_before_it_expires_and_only_at_its_issuer() {
     with_cores(&[1, 1], |grid| {
         invite(grid, 0, 60_000).unwrap();
-        assert_eq!(redeem(grid, "elsewhere", 1), Some(Denial::UnknownInvitation));
-        assert_eq!(redeem(grid, "s1", 0), Some(Denial::NameTaken("s1".parse().unwrap())));
+        assert_eq!(redeem(grid, "elsewhere", 1), Some(JoinDenial::UnknownInvitation));
+        assert_eq!(redeem(grid, "s1", 0), Some(JoinDenial::NameTaken("s1".parse().unwrap())));
         assert_eq!(redeem(grid, "first", 0), None);
         grid.kill(0);
         grid.boot(0);
-        assert_eq!(redeem(grid, "second", 0), Some(Denial::Spent));
+        assert_eq!(redeem(grid, "second", 0), Some(JoinDenial::Spent));
 
         invite(grid, 1, 60_000).unwrap();
         grid.run(secs(60));
-        assert_eq!(redeem(grid, "late", 1), Some(Denial::Expired));
+        assert_eq!(redeem(grid, "late", 1), Some(JoinDenial::Expired));
     });
 }
 
@@ -100,9 +109,9 @@ fn a_removed_site_is_told_so_and_its_guests_are_lost() {
         let credentials = grid.site(2).roster().credentials(grid.id(2));
         remove(grid, 1, 2).unwrap();
         grid.run(secs(5));
-        assert!(matches!(admit(grid, 0, 2, credentials), Err(Denial::Removed(_))));
+        assert!(matches!(admit(grid, 0, 2, credentials), Err(JoinDenial::Removed(_))));
         assert!(!lists(grid, 2, 2));
-        assert_eq!((grid.count(0, job, Stage::Lost), grid.machines()[2].keeper.held().0.cores), (1, 0));
+        assert_eq!((grid.count(0, job, TaskStage::Lost), grid.machines()[2].keeper.held().0.cores), (1, 0));
     });
 }
 
@@ -148,7 +157,7 @@ fn a_site_that_knows_its_removal_to_be_void_is_let_back_in() {
 fn admins_that_remove_each_other_take_nobody_else_with_them() {
     with_cores(&[1; 5], |grid| {
         let removals = [(1, 2), (2, 1), (2, 3), (3, 4)]
-            .map(|(by, at)| signed(grid, by, Fact::Remove { site: grid.id(at), keeps: Vec::new() }));
+            .map(|(by, at)| signed(grid, by, RosterChange::Remove { site: grid.id(at), keeps: Vec::new() }));
         grid.deliver(1, 0, Message::Greeting(Greeting::Records(removals.into())));
         assert_eq!([1, 2, 3, 4].map(|at| lists(grid, 0, at)), [false, false, true, false]);
     });
@@ -167,10 +176,11 @@ fn a_removed_admin_cannot_sign_its_way_back_in() {
             remove(grid, remover, removed).unwrap();
             come_to_rest(grid);
             let (site, digest) = (grid.id(remover), grid.site(0).roster().digest());
-            let demotion = Fact::Join { site, name: "x".parse().unwrap(), admin: false, at: Wall(0) };
-            for fact in [demotion, Fact::Remove { site, keeps: Vec::new() }, joining(grid, removed)] {
+            let demotion =
+                RosterChange::Join { site, name: "x".parse().unwrap(), admin: false, at: WallTime(0) };
+            for fact in [demotion, RosterChange::Remove { site, keeps: Vec::new() }, joining(grid, removed)] {
                 let credentials = vec![signed(grid, removed, fact)];
-                assert!(matches!(admit(grid, 0, removed, credentials), Err(Denial::Removed(_))));
+                assert!(matches!(admit(grid, 0, removed, credentials), Err(JoinDenial::Removed(_))));
             }
             assert_eq!(grid.site(0).roster().digest(), digest);
         }
@@ -193,8 +203,8 @@ fn only_an_admin_invites_removes_or_drains_another() {
         let facts = [
             joining(grid, friend),
             joining(grid, plain),
-            Fact::Remove { site: target, keeps: Vec::new() },
-            Fact::Drain { site: target, draining: true, version: 9 },
+            RosterChange::Remove { site: target, keeps: Vec::new() },
+            RosterChange::Drain { site: target, draining: true, version: 9 },
         ];
         let records = facts.map(|fact| signed(grid, plain, fact)).into();
         grid.deliver(plain, 0, Message::Greeting(Greeting::Records(records)));
@@ -208,16 +218,23 @@ fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
         let ((master, backup), epoch) = (grid.pair(), grid.epoch(0));
         let [liar, named] = grid.all_but(&[master, backup])[..] else { unreachable!() };
         let term = Term { epoch: epoch + 9, master: grid.id(named) };
-        let stance = Stance::Leads(Claim { term, followed: true, backup: None, appointment: 1 });
+        let stance = ClaimedRole::Leads(MasterClaim { term, followed: true, backup: None, appointment: 1 });
         for to in [master, backup] {
-            let kind = BeatKind::Pong { echo: Time(u64::MAX) };
-            let beat = Beat { kind, stance, leaving: false, mark: Mark::default(), roster: 0, table: 0 };
+            let kind = HeartbeatKind::Pong { echo: Time(u64::MAX) };
+            let beat = Heartbeat {
+                kind,
+                stance,
+                leaving: false,
+                position: StorePosition::default(),
+                roster: 0,
+                table: 0,
+            };
             grid.deliver(liar, to, Message::Beat(beat));
         }
-        let entries = vec![(grid.id(named), common::Entry::default())];
-        let delta = common::TableDelta { from: 0, to: u64::MAX, entries };
+        let entries = vec![(grid.id(named), common::LoadEntry::default())];
+        let delta = common::LoadTableDelta { from: 0, to: u64::MAX, entries };
         let term = Term { epoch, master: grid.id(master) };
-        grid.deliver(liar, backup, Message::Balance(Balance::Table { term, delta }));
+        grid.deliver(liar, backup, Message::Balance(BalanceMessage::Table { term, delta }));
         assert_eq!((grid.pair(), grid.epoch(master)), ((master, backup), epoch));
         assert!(grid.site(backup).members().all(|member| member.up));
     });
@@ -227,20 +244,23 @@ fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
 fn a_site_cannot_touch_tickets_that_are_not_its_own() {
     with_cores(&[1, 1, 1], |grid| {
         grid.detain(|message| {
-            matches!(message, Message::Handoff(Handoff::Answer { .. } | Handoff::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
         });
         let job = grid.give(0, pinned(1, secs(1)));
         grid.run(ms(100));
-        let Phase::Offered { ticket, offer, .. } = grid.first_task(0, job).phase else {
+        let TaskPhase::Offered { ticket, offer, .. } = grid.first_task(0, job).phase else {
             panic!("it is on offer")
         };
         // Once while the task runs, and once while its result waits to be confirmed.
         for _ in 0..2 {
-            let refusal = Handoff::Answer { offer, answer: Answer::Took { below: offer } };
-            let failure = Handoff::News(ticket, News::Ended(Outcome::bare(Exit::Code(1))));
-            for (to, lie) in
-                [(0, refusal), (0, failure), (1, Handoff::Cancel(ticket)), (1, Handoff::Confirm(ticket))]
-            {
+            let refusal = HandoffMessage::Answer { offer, answer: OfferAnswer::Took { below: offer } };
+            let failure = HandoffMessage::News(ticket, RunUpdate::Ended(Outcome::bare(Exit::Code(1))));
+            for (to, lie) in [
+                (0, refusal),
+                (0, failure),
+                (1, HandoffMessage::Cancel(ticket)),
+                (1, HandoffMessage::Confirm(ticket)),
+            ] {
                 grid.deliver(2, to, Message::Handoff(lie));
             }
             grid.run(secs(2));
@@ -248,6 +268,6 @@ fn a_site_cannot_touch_tickets_that_are_not_its_own() {
         grid.take_detained();
         grid.sever(0, 1);
         grid.finish(0, job);
-        assert_eq!((grid.count(0, job, Stage::Succeeded), grid.ran_at(0, job)), (1, vec![1]));
+        assert_eq!((grid.count(0, job, TaskStage::Succeeded), grid.ran_at(0, job)), (1, vec![1]));
     });
 }

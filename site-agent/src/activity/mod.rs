@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use api::{HappeningKind as Kind, SLOTS, Span, TIMELINE_LIMIT};
-use common::{Now, SiteId, SiteMap, Time, Wall};
-use scheduler::{MemberView, Revision, RoleView, Site, Traffic};
+use common::{Now, SiteId, SiteMap, Time, WallTime};
+use scheduler::{GridRevision, MemberView, RoleView, Site, TaskTraffic};
 
 pub use flows::{Census, Question};
 use series::Series;
@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct Recorder {
     next_look: Time,
-    seen: Option<Revision>,
+    seen: Option<GridRevision>,
     roles: Option<RoleView>,
     sites: SiteMap<Track>,
     /// Oldest first.
@@ -29,7 +29,7 @@ pub struct Recorder {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    pub at: Wall,
+    pub at: WallTime,
     pub kind: Kind,
     pub site: SiteId,
     pub epoch: u64,
@@ -44,7 +44,7 @@ struct Track {
     /// Its load and since when, while it is up. The series lacks this last stretch.
     current: Option<(f64, Time)>,
     load: Series,
-    counted: Traffic,
+    counted: TaskTraffic,
     sent: Series,
     received: Series,
 }
@@ -103,9 +103,9 @@ impl Recorder {
     }
 
     /// With each other site, within the span.
-    fn traffic(&self, span: Span, now: Time) -> impl Iterator<Item = (SiteId, Traffic)> {
+    fn traffic(&self, span: Span, now: Time) -> impl Iterator<Item = (SiteId, TaskTraffic)> {
         self.sites.iter().map(move |(&site, Track { sent, received, .. })| {
-            (site, Traffic { sent: sent.total(span, now), received: received.total(span, now) })
+            (site, TaskTraffic { sent: sent.total(span, now), received: received.total(span, now) })
         })
     }
 }

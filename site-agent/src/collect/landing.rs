@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use common::Note;
 use runner::Account;
-use scheduler::{Event, Job, Land, Landed, Staged};
+use scheduler::{Event, Job, LandResults, LandedResults, StagedFiles};
 
 use super::{attempt_dir, place_in, results_dir, staging_key};
 use crate::agent::Agent;
 use crate::{blocking, timed};
 
 impl Agent {
-    pub async fn land(self: Arc<Self>, Land { job, index, attempts, landing }: Land) {
+    pub async fn land(self: Arc<Self>, LandResults { job, index, attempts, landing }: LandResults) {
         for loser in &landing.losers {
             self.collector.stop(loser.ticket).await;
             self.remove_logs(job.spec.number, index, loser.number).await;
@@ -32,7 +32,7 @@ impl Agent {
         };
         let landed = match (landing.staged, moved) {
             (Some(staged), Some(moved)) => blocking(move || judge(staged, moved)).await,
-            _ => Landed::default(),
+            _ => LandedResults::default(),
         };
         self.handle(Event::Landed { job: job.spec.number, index, landed });
     }
@@ -43,12 +43,12 @@ impl Agent {
         job: Arc<Job>,
         index: u32,
         others: Vec<u32>,
-        staged: Option<Staged>,
+        staged: Option<StagedFiles>,
     ) -> io::Result<Option<PathBuf>> {
         let account = self.trust.exact_account(job.spec.user.uid).await?;
         let work = move || {
             discard_staged(&job, index, &others);
-            staged.map(|Staged { path, inode, dest }| runner::land(&path, inode, &dest)).transpose()
+            staged.map(|StagedFiles { path, inode, dest }| runner::land(&path, inode, &dest)).transpose()
         };
         blocking(move || Account::act(account.as_ref(), work)).await?
     }
@@ -75,24 +75,24 @@ pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
 }
 
 /// Says what the task's owner must know about how the move went. Blocks.
-fn judge(Staged { path, dest, .. }: Staged, moved: io::Result<PathBuf>) -> Landed {
+fn judge(StagedFiles { path, dest, .. }: StagedFiles, moved: io::Result<PathBuf>) -> LandedResults {
     let wanted = dest.display().to_string();
     match moved {
         Ok(place) => {
             let note = (place != dest).then(|| displaced(&dest, &place, "it was taken after the submit"));
-            Landed { results: Some(place), note }
+            LandedResults { results: Some(place), note }
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            Landed { results: None, note: Some(Note::ResultsRemoved { wanted }) }
+            LandedResults { results: None, note: Some(Note::ResultsRemoved { wanted }) }
         }
         // A folder beside its place moves in one step, so it is still whole.
         Err(error) if path.parent() != Some(&dest) && path.exists() => {
-            Landed { note: Some(displaced(&dest, &path, error)), results: Some(path) }
+            LandedResults { note: Some(displaced(&dest, &path, error)), results: Some(path) }
         }
         Err(error) => {
             let note =
                 Note::ResultsSplit { wanted, rest: path.display().to_string(), cause: error.to_string() };
-            Landed { results: Some(dest), note: Some(note) }
+            LandedResults { results: Some(dest), note: Some(note) }
         }
     }
 }

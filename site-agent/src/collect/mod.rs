@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Channel, JobNo, Note, Place, RunId, SiteId, Ticket};
-use runner::{Account, Dirs};
-use scheduler::{Collect, Event, Fetched, Files, Job, Staged};
+use runner::{Account, KeeperDirs};
+use scheduler::{AttemptFiles, CollectResults, Event, FetchedResults, Job, StagedFiles};
 use tokio::sync::{Semaphore, watch};
 
 use self::landing::{discard_staged, displaced};
@@ -65,7 +65,7 @@ impl Collector {
 }
 
 impl Agent {
-    pub async fn collect(self: Arc<Self>, run: Collect) {
+    pub async fn collect(self: Arc<Self>, run: CollectResults) {
         let (site, ticket) = (run.site, run.attempt.ticket);
         let writing = lock(&self.collector.transfers).entry(ticket).or_default().subscribe();
         let mut stop = writing.clone();
@@ -87,7 +87,7 @@ impl Agent {
             is_wanted
         });
         if has_files && !is_wanted {
-            let Collect { job, attempt, .. } = run;
+            let CollectResults { job, attempt, .. } = run;
             self.remove_logs(job.spec.number, attempt.index, attempt.number).await;
             let account = self.trust.account(job.spec.user.uid).await;
             let discard = move || discard_staged(&job, attempt.index, &[attempt.number]);
@@ -105,9 +105,9 @@ impl Agent {
 
     async fn fetch_until_done(
         self: &Arc<Self>,
-        run: &Collect,
+        run: &CollectResults,
         writing: &watch::Receiver<bool>,
-    ) -> Result<Fetched, String> {
+    ) -> Result<FetchedResults, String> {
         let mut pause = FIRST_RETRY;
         let turns = lock(&self.collector.turns)
             .entry(run.site)
@@ -139,7 +139,7 @@ impl Agent {
     }
 
     /// A cancelled task's results are worth waiting out a broken link for, but not a full disk.
-    fn keeps_trying(&self, run: &Collect, error: &io::Error) -> bool {
+    fn keeps_trying(&self, run: &CollectResults, error: &io::Error) -> bool {
         let (site, ticket) = (run.site, run.attempt.ticket);
         let is_link = matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::TimedOut);
         lock(&self.collector.troubles).insert(ticket, error.to_string());
@@ -149,17 +149,17 @@ impl Agent {
 
 struct Try<'a> {
     agent: &'a Arc<Agent>,
-    run: &'a Collect,
+    run: &'a CollectResults,
     writing: &'a watch::Receiver<bool>,
 }
 
 impl Try<'_> {
-    async fn collect(self) -> Result<Fetched, Fault> {
-        let Self { agent, run: Collect { job, attempt, files, superseded, .. }, .. } = self;
+    async fn collect(self) -> Result<FetchedResults, Fault> {
+        let Self { agent, run: CollectResults { job, attempt, files, superseded, .. }, .. } = self;
         let mut notes = if self.link_logs().await? { Vec::new() } else { self.fetch_logs().await? };
         notes.extend(self.missing_output().await?);
         let Some(mut dest) = results_place(job, attempt.index).filter(|_| *files) else {
-            return Ok(Fetched { files: Files::None, notes });
+            return Ok(FetchedResults { files: AttemptFiles::None, notes });
         };
         timed::check([dest.clone()].into()).await?;
         if *superseded {
@@ -179,7 +179,7 @@ impl Try<'_> {
             }
             saved => saved?,
         };
-        Ok(Fetched { files, notes })
+        Ok(FetchedResults { files, notes })
     }
 
     /// Output that is at this site already needs only a second name. Returns whether it has one.
@@ -224,21 +224,21 @@ impl Try<'_> {
     }
 
     fn log_path(&self, channel: Channel) -> PathBuf {
-        let Collect { job, attempt, .. } = self.run;
+        let CollectResults { job, attempt, .. } = self.run;
         self.agent.dir.log(job.spec.number, attempt.index, attempt.number, channel)
     }
 
-    async fn save_files(&self, dest: PathBuf) -> Result<Files, Fault> {
-        let Collect { job, attempt, superseded, .. } = self.run.clone();
+    async fn save_files(&self, dest: PathBuf) -> Result<AttemptFiles, Fault> {
+        let CollectResults { job, attempt, superseded, .. } = self.run.clone();
         let key = staging_key(&job, attempt.index, attempt.number);
         let account = self.account().await?;
         let unpack = move |input| {
             let stage = || {
                 let (path, inode) = runner::stage(input, &dest, &key, job.spec.process.umask)?;
                 if superseded {
-                    return runner::land_once(&path, inode, &dest).map(Files::SetAside);
+                    return runner::land_once(&path, inode, &dest).map(AttemptFiles::SetAside);
                 }
-                Ok(Files::Staged(Staged { path, inode, dest }))
+                Ok(AttemptFiles::Staged(StagedFiles { path, inode, dest }))
             };
             Account::act(account.as_ref(), stage).flatten().map_err(|error| match error.kind() {
                 ErrorKind::PermissionDenied
@@ -362,7 +362,7 @@ fn remove_old(path: &Path) -> io::Result<()> {
 }
 
 /// Returns whether the log was within `limit`. A failure leaves nothing behind.
-fn save_log(mut input: impl BufRead, path: &Path, limit: u64, dirs: &Dirs) -> io::Result<bool> {
+fn save_log(mut input: impl BufRead, path: &Path, limit: u64, dirs: &KeeperDirs) -> io::Result<bool> {
     remove_old(path)?;
     let mut file = private_file().truncate(true).open(path)?;
     let mut left = usize::try_from(limit).unwrap_or(usize::MAX);

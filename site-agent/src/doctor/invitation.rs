@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use api::{Check, Finding, Severity};
-use common::Wall;
+use common::WallTime;
 
 use super::others::{differences, no_socket, other_protocol};
 use crate::net::{Error, Identity, Miss, Rejection, Scout, Token, Unreached};
@@ -35,7 +35,7 @@ pub async fn invitation(token: &str) -> Vec<Finding> {
                 .fix("run `gridlb doctor` there"),
         ],
     };
-    let past = Wall::from(SystemTime::now()) - token.expires;
+    let past = WallTime::from(SystemTime::now()) - token.expires;
     if !past.is_zero() {
         let summary = format!("the invitation expired {} ago", api::duration::show(past.as_secs_f64()));
         findings.push(

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use api::{Activity, ActivityQuery, Flow, Flows, FlowsQuery, Happening, TRACES_LIMIT, Trace};
 use axum::Json;
 use axum::extract::{Query, State};
-use common::Wall;
+use common::WallTime;
 
 use super::Shared;
 use super::caller::Caller;
@@ -36,7 +36,7 @@ pub async fn activity(State(server): Shared, _: Caller, query: Asked<ActivityQue
         };
         Activity {
             thresholds: agent.settings.load,
-            start: timestamp(Wall(now.wall.0.saturating_sub(reach(span, now.time).as_millis() as u64))),
+            start: timestamp(WallTime(now.wall.0.saturating_sub(reach(span, now.time).as_millis() as u64))),
             slot_seconds: span.slot().as_secs_f64(),
             load: load.collect(),
             timeline: recorder.timeline().map(happening).collect(),

@@ -6,7 +6,7 @@ use api::{NoteCount, OUTPUTS_LIMIT, Outputs, OutputsQuery, Overview, SAMPLE_LIMI
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use common::{JobNo, SiteId};
-use scheduler::{Phase, Site, Task};
+use scheduler::{Site, Task, TaskPhase};
 
 use super::caller::Caller;
 use super::jobs::{Asked, Id};
@@ -42,7 +42,7 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
         if let Some(at) = describe::site_of(task) {
             *sites.entry(at).or_default() += 1;
         }
-        if let Phase::Ended(end) = &task.phase {
+        if let TaskPhase::Ended(end) = &task.phase {
             let mut codes = BTreeSet::new();
             for note in end.notes.iter().filter(|note| codes.insert(note.code())) {
                 match overview.notes.iter_mut().find(|known| known.note.code == note.code()) {
@@ -133,7 +133,7 @@ pub async fn each_touched(
 }
 
 fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::Printed>, StoreError> {
-    if !matches!(task.phase, Phase::Ended(_)) {
+    if !matches!(task.phase, TaskPhase::Ended(_)) {
         return Ok(None);
     }
     let both = db.printed_inline(job, index, task.standing_attempt())?;

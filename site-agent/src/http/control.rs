@@ -105,7 +105,7 @@ fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> Changed {
             Change::Cancel => site.cancel(now, id.number, id.task),
             Change::Adjust(Adjustment { held, priority }) => {
                 let reordered = priority.map(|priority| site.set_priority(now, id.number, priority));
-                held.map(|held| site.set_paused(now, id.number, held)).or(reordered).unwrap_or(0)
+                held.map(|held| site.set_held(now, id.number, held)).or(reordered).unwrap_or(0)
             }
         };
         changed(site, id, tasks)

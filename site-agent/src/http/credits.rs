@@ -6,7 +6,7 @@ use api::{Account, Grant, JobRef, Ledger, LedgerEntry};
 use axum::Json;
 use axum::extract::State;
 use common::{Credits, SiteName};
-use scheduler::{Entry, EntryId};
+use scheduler::{CreditEntry, CreditEntryId};
 
 use super::Shared;
 use super::body::Sent;
@@ -24,10 +24,10 @@ pub async fn ledger(State(server): Shared, caller: Caller) -> Reply<Ledger> {
     let mut ledger = server.agent.view(|site| {
         let own = site.account_of(site.id(), &user.name);
         let is_shown = |account: &String| caller.is_owner || *account == own;
-        let entry = |(id, Entry { account, amount, at }): (&EntryId, &Entry)| {
+        let entry = |(id, CreditEntry { account, amount, at }): (&CreditEntryId, &CreditEntry)| {
             let job = match *id {
-                EntryId::Grant(_) => None,
-                EntryId::Charge(origin, number) => {
+                CreditEntryId::Grant(_) => None,
+                CreditEntryId::Charge(origin, number) => {
                     Some(JobRef { site: Some(name(site, origin)), number, task: None })
                 }
             };
@@ -82,7 +82,7 @@ pub fn credits(amount: f64, what: &str) -> Result<Credits, Failure> {
     })
 }
 
-fn account(name: &str, it: scheduler::Account) -> Account {
+fn account(name: &str, it: scheduler::CreditAccount) -> Account {
     Account {
         name: name.into(),
         granted: it.granted.amount(),

@@ -1,14 +1,14 @@
 //! Stored jobs and tasks as users see them, with what only the running site knows.
 
 use api::{Counts, JobRef, JobSummary, State};
-use common::{Exit, JobNo, SiteId, SiteName, Wall};
-use scheduler::{Job, Phase, Site, Stage, Task};
+use common::{Exit, JobNo, SiteId, SiteName, WallTime};
+use scheduler::{Job, Site, Task, TaskPhase, TaskStage};
 
 use super::reasons::{hitch, parked, reason_for_end, reason_to_wait, suspension};
 use crate::collect::Collector;
 use crate::store::{self, StoredJob};
 
-pub fn timestamp(wall: Wall) -> jiff::Timestamp {
+pub fn timestamp(wall: WallTime) -> jiff::Timestamp {
     i64::try_from(wall.0)
         .ok()
         .and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
@@ -49,7 +49,7 @@ pub fn summary(
     }
     let (has_notes, displaced) = match only.map(|(_, task)| &task.phase) {
         None => (progress.has_notes, progress.displaced),
-        Some(Phase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
+        Some(TaskPhase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
         Some(_) => (false, 0),
     };
     JobSummary {
@@ -75,13 +75,13 @@ pub fn summary(
 }
 
 pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Task) -> api::Task {
-    let end = if let Phase::Ended(end) = &task.phase { Some(end) } else { None };
+    let end = if let TaskPhase::Ended(end) = &task.phase { Some(end) } else { None };
     let at = site_of(task);
     let ran = end.filter(|end| end.started.is_some());
     let started = match task.phase {
-        Phase::Placed { started, .. } => started,
-        Phase::Undecided(ref failure) => failure.started,
-        Phase::Landing(ref landing) => landing.end.started,
+        TaskPhase::Placed { started, .. } => started,
+        TaskPhase::Undecided(ref failure) => failure.started,
+        TaskPhase::Landing(ref landing) => landing.end.started,
         _ => end.and_then(|end| end.started),
     };
     api::Task {
@@ -122,8 +122,8 @@ pub fn note(note: &common::Note) -> api::Note {
 /// Where it is, or where it ended.
 pub fn site_of(task: &Task) -> Option<SiteId> {
     match &task.phase {
-        Phase::Ended(end) => end.attempt.map(|(_, at)| at),
-        Phase::Landing(landing) => landing.end.attempt.map(|(_, at)| at),
+        TaskPhase::Ended(end) => end.attempt.map(|(_, at)| at),
+        TaskPhase::Landing(landing) => landing.end.attempt.map(|(_, at)| at),
         _ => task.awaited_sites().next(),
     }
 }
@@ -131,19 +131,19 @@ pub fn site_of(task: &Task) -> Option<SiteId> {
 pub fn task_state(site: &Site, job: JobNo, index: u32, task: &Task) -> State {
     match task.stage() {
         _ if site.is_out_of_reach(task) => State::Unreachable,
-        Stage::Running if site.suspended(job, Some(index)) > 0 => State::Suspended,
+        TaskStage::Running if site.suspended(job, Some(index)) > 0 => State::Suspended,
         stage => state(stage),
     }
 }
 
-pub fn state(stage: Stage) -> State {
+pub fn state(stage: TaskStage) -> State {
     match stage {
-        Stage::Pending => State::Pending,
-        Stage::Running => State::Running,
-        Stage::Succeeded => State::Succeeded,
-        Stage::Failed => State::Failed,
-        Stage::Cancelled => State::Cancelled,
-        Stage::Lost => State::Lost,
+        TaskStage::Pending => State::Pending,
+        TaskStage::Running => State::Running,
+        TaskStage::Succeeded => State::Succeeded,
+        TaskStage::Failed => State::Failed,
+        TaskStage::Cancelled => State::Cancelled,
+        TaskStage::Lost => State::Lost,
     }
 }
 

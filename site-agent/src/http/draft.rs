@@ -8,7 +8,7 @@ use std::time::Duration;
 use api::NewJob;
 use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
 use runner::Account;
-use scheduler::{Input, Job, Sources};
+use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
 
 use super::caller::Caller;
@@ -126,7 +126,7 @@ pub async fn draft(
         budget,
         class: request.class,
         deadline,
-        paused: request.held,
+        held: request.held,
         after,
         late_inputs,
         input_bytes: stored.as_ref().map_or(0, |stored| stored.bytes),
@@ -137,20 +137,20 @@ pub async fn draft(
     Ok(Draft { job, results_in, _stored: stored })
 }
 
-fn declared_inputs(request: &NewJob) -> Vec<Input> {
-    request.inputs.iter().cloned().map(|api::Input { source, name }| Input { source, name }).collect()
+fn declared_inputs(request: &NewJob) -> Vec<InputPath> {
+    request.inputs.iter().cloned().map(|api::Input { source, name }| InputPath { source, name }).collect()
 }
 
 /// `None` for a job that has no files.
-fn sources(request: &NewJob) -> Option<Box<Sources>> {
-    let sources = Sources {
+fn sources(request: &NewJob) -> Option<Box<JobSources>> {
+    let sources = JobSources {
         script: request.script.as_ref().and(request.script_source.clone()),
         lines: request.lines.as_ref().and(request.lines_source.clone()),
         inputs: declared_inputs(request),
         inline: request.files.iter().map(|file| file.name.clone()).collect(),
         submitted_as: None,
     };
-    let has_files = request.script.is_some() || request.lines.is_some() || sources != Sources::default();
+    let has_files = request.script.is_some() || request.lines.is_some() || sources != JobSources::default();
     has_files.then(|| sources.into())
 }
 

@@ -8,7 +8,7 @@ use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
 use axum::Json;
 use axum::extract::{Path, State};
 use common::{JobClass, Place, Resources, SiteId};
-use scheduler::{Figures, Job, Move, Obstacle, Shortage, Site, Stage, Task, Wait};
+use scheduler::{Job, MoveEstimate, MoveReason, QuotaWait, Site, SiteObstacle, Task, TaskStage, WaitReason};
 
 use super::arrays::each_touched;
 use super::caller::Caller;
@@ -26,7 +26,7 @@ struct Alike {
     first: u32,
     count: u64,
     /// The first one's prediction. The others' differ, and would make a finding each.
-    weighed: Option<Arc<(SiteId, Figures)>>,
+    weighed: Option<Arc<(SiteId, MoveEstimate)>>,
     moved: bool,
 }
 
@@ -143,7 +143,7 @@ fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings:
         ));
     }
     let reserved = site.reserved_cores();
-    if reserved > 0 && job.spec.reservation.is_none() && progress.count(Stage::Pending) > 0 {
+    if reserved > 0 && job.spec.reservation.is_none() && progress.count(TaskStage::Pending) > 0 {
         findings.push(format!(
             "Reservations now hold {} here: see `gridlb reserve list`.",
             Resources::cores(reserved)
@@ -151,10 +151,10 @@ fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings:
     }
 }
 
-fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanation) {
+fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Explanation) {
     let (number, findings) = (job.spec.number, &mut explanation.findings);
     findings.push(match &wait {
-        Wait::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
+        WaitReason::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
         _ if job.is_array => {
             format!("Its waiting tasks do not start: {}.", reason_to_wait(site, job, &wait))
         }
@@ -167,7 +167,7 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
         Some(length) => format!("{subject} should take {} on an idle core here.", figures::show(length)),
         None => "Its length is unknown: it has no --estimate, and no job like it has succeeded yet.".into(),
     });
-    let Wait::Sites(mut sites) = wait else { return };
+    let WaitReason::Sites(mut sites) = wait else { return };
     if let Place::InPlace { dir, proof: None } = &job.spec.place {
         findings.push(format!(
             "It cannot move, as it runs in {}, which this site does not --share.",
@@ -180,9 +180,9 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
     }
     let shortage = site.shortage(number);
     findings.extend(shortage.map(|(queue, shortage)| match shortage {
-        Shortage::AtLimit => format!("Its queue, {queue}, holds as many cores here as it may: see `gridlb queues`."),
-        Shortage::OverQuota => format!("Its queue, {queue}, has no quota left for it, so it gets only cores that others lend."),
-        Shortage::Owed(grace) => format!(
+        QuotaWait::AtLimit => format!("Its queue, {queue}, holds as many cores here as it may: see `gridlb queues`."),
+        QuotaWait::OverQuota => format!("Its queue, {queue}, has no quota left for it, so it gets only cores that others lend."),
+        QuotaWait::Owed(grace) => format!(
             "The quota of its queue, {queue}, covers it. Once it is next there, borrowed cores come back within {}; \
              memory and GPUs come back only from tasks that have --retries.",
             figures::show(grace)
@@ -199,7 +199,7 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
     site.weigh_obstacles(number, &mut sites);
     if sites
         .iter()
-        .any(|(at, obstacle)| *at != site.id() && *obstacle == Obstacle::Busy && site.tasks_at(*at) == 0)
+        .any(|(at, obstacle)| *at != site.id() && *obstacle == SiteObstacle::Busy && site.tasks_at(*at) == 0)
     {
         findings.push(
             "A site's load counts its machine's other work too, unless it was started with --cores.".into(),
@@ -208,16 +208,16 @@ fn explain_wait(site: &Site, job: &Job, wait: Wait, explanation: &mut Explanatio
     explanation.sites = site_findings(site, &sites);
 }
 
-fn site_findings(site: &Site, sites: &[(SiteId, Obstacle)]) -> Vec<SiteFinding> {
+fn site_findings(site: &Site, sites: &[(SiteId, SiteObstacle)]) -> Vec<SiteFinding> {
     let loads: BTreeMap<SiteId, f64> =
         site.members().map(|view| (view.site, view.load.utilisation())).collect();
-    let finding = |(at, obstacle): &(SiteId, Obstacle)| {
+    let finding = |(at, obstacle): &(SiteId, SiteObstacle)| {
         let name = describe::name(site, *at);
         let (detail, figures) = match (obstacle, loads.get(at)) {
-            (&(Obstacle::NoSooner(weighed) | Obstacle::TooSlow(weighed)), _) => {
+            (&(SiteObstacle::NoSooner(weighed) | SiteObstacle::TooSlow(weighed)), _) => {
                 (format!(": {}", figures::comparison(weighed, &name)), Some(figures::fields(weighed)))
             }
-            (Obstacle::Busy, Some(load)) => {
+            (SiteObstacle::Busy, Some(load)) => {
                 (format!(" (load {:.0}%{})", load * 100.0, guest_limit(site, *at)), None)
             }
             _ => (String::new(), None),
@@ -269,12 +269,12 @@ fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<Str
             return Some(format!("stayed at {at}, although {} {offer}", describe::name(site, other)));
         }
         None => return Some(format!("stayed at {at}, which had room for it first")),
-        Some(Move::Spent) => return None,
-        Some(Move::Reserved) => "its reservation has cores there".into(),
-        Some(Move::Pinned) => "--site asked for that".into(),
-        Some(Move::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
-        Some(Move::HomeDraining) => format!("{home} was draining"),
-        Some(Move::HomeUnfit) => {
+        Some(MoveReason::Spent) => return None,
+        Some(MoveReason::Reserved) => "its reservation has cores there".into(),
+        Some(MoveReason::Pinned) => "--site asked for that".into(),
+        Some(MoveReason::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
+        Some(MoveReason::HomeDraining) => format!("{home} was draining"),
+        Some(MoveReason::HomeUnfit) => {
             let lack = site.roster().get(site.id()).and_then(|own| own.profile.kit.shortfall(&job.spec.kit));
             format!("{home} {}", lack.as_deref().unwrap_or("could not run it"))
         }

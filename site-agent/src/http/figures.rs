@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::SiteName;
-use scheduler::{Figures, Forecast};
+use scheduler::{MoveEstimate, StartForecast};
 
 /// A longer wait is the scheduler's way of saying that it sees no end.
 const ENDLESS: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
@@ -12,7 +12,7 @@ pub fn show(span: Duration) -> String {
     api::duration::show(span.as_secs_f64())
 }
 
-pub fn fields(figures: Figures) -> api::Figures {
+pub fn fields(figures: MoveEstimate) -> api::Figures {
     api::Figures {
         wait_seconds: figures.wait.and_then(seconds),
         wait_is_guess: figures.is_guess,
@@ -24,7 +24,7 @@ pub fn fields(figures: Figures) -> api::Figures {
 }
 
 /// Such as "wait 5.0s + run 2.0s = 7.0s here, against transfer 9.0s + run 1.0s = 10.0s at b".
-pub fn comparison(figures: Figures, there: &SiteName) -> String {
+pub fn comparison(figures: MoveEstimate, there: &SiteName) -> String {
     let sum = |parts: &[(&str, Option<Duration>)]| {
         let known: Vec<_> = parts.iter().filter_map(|&(name, span)| Some((name, span?))).collect();
         let terms: Vec<_> = known.iter().map(|&(name, span)| format!("{name} {}", show(span))).collect();
@@ -51,7 +51,7 @@ pub fn comparison(figures: Figures, there: &SiteName) -> String {
     }
 }
 
-pub fn forecast_fields(forecast: Forecast) -> api::Forecast {
+pub fn forecast_fields(forecast: StartForecast) -> api::Forecast {
     api::Forecast {
         tasks_ahead: forecast.ahead,
         wait_seconds: seconds(forecast.first),
@@ -60,7 +60,7 @@ pub fn forecast_fields(forecast: Forecast) -> api::Forecast {
     }
 }
 
-pub fn start(Forecast { ahead, first, last, is_guess, is_partial }: Forecast) -> String {
+pub fn start(StartForecast { ahead, first, last, is_guess, is_partial }: StartForecast) -> String {
     if is_partial && first < ENDLESS {
         return format!(
             "At least {ahead} waiting tasks are ahead of it. At a guess, those alone take {}.",
@@ -101,7 +101,13 @@ mod tests {
     fn words(wait: Option<Duration>, is_guess: bool, runs: Option<(u64, u64)>) -> String {
         let runs = runs.map(|(here, there)| (Duration::from_secs(here), Duration::from_secs(there)));
         comparison(
-            Figures { wait, is_guess, transfer: Duration::from_secs(9), runs, ..Figures::default() },
+            MoveEstimate {
+                wait,
+                is_guess,
+                transfer: Duration::from_secs(9),
+                runs,
+                ..MoveEstimate::default()
+            },
             &"b".parse().unwrap(),
         )
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use api::JobRef;
 use common::{JobNo, Place};
-use scheduler::Input;
+use scheduler::InputPath;
 
 use super::caller::Caller;
 use super::describe::job_ref;
@@ -16,15 +16,15 @@ use crate::inputs::Made;
 pub struct Kin {
     /// The parents named, and any earlier job that makes an input.
     pub after: Vec<JobNo>,
-    pub inputs: Vec<Input>,
-    pub late_inputs: Vec<Input>,
+    pub inputs: Vec<InputPath>,
+    pub late_inputs: Vec<InputPath>,
 }
 
 pub async fn kin(
     agent: &Arc<Agent>,
     caller: Caller,
     parents: &[JobRef],
-    inputs: Vec<Input>,
+    inputs: Vec<InputPath>,
     notices: &mut Vec<String>,
 ) -> Result<Kin, Failure> {
     let (mut after, mut makers) = (BTreeSet::new(), Vec::new());

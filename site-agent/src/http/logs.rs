@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use common::{Channel, JobNo, SiteId, Ticket};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use scheduler::{Phase, Task};
+use scheduler::{Task, TaskPhase};
 use tokio::sync::{Semaphore, watch};
 
 use super::caller::Caller;
@@ -249,13 +249,13 @@ impl Reader {
             let standing = task.standing_attempt();
             Ok(match task.phase {
                 _ if standing < attempt && attempt <= task.attempts => Whereabouts::Outdone(standing),
-                Phase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
+                TaskPhase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
                     Whereabouts::At(site, ticket)
                 }
-                Phase::Offered { .. } | Phase::Placed { .. } if attempt >= task.attempts => {
+                TaskPhase::Offered { .. } | TaskPhase::Placed { .. } if attempt >= task.attempts => {
                     Whereabouts::NotStarted
                 }
-                Phase::Waiting { .. } | Phase::Undecided(_) | Phase::Landing(_)
+                TaskPhase::Waiting { .. } | TaskPhase::Undecided(_) | TaskPhase::Landing(_)
                     if attempt > task.attempts =>
                 {
                     Whereabouts::NotStarted

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use scheduler::{Site, Stage, Workload};
+use scheduler::{Site, TaskStage, WorkloadTotals};
 
 use super::caller::Caller;
 use super::reply::Reply;
@@ -102,7 +102,7 @@ impl Page {
         self.one("tasks_received_total", "Tasks of other sites that this one took.", counters.jobs_received);
     }
 
-    fn work(&mut self, work: Workload) {
+    fn work(&mut self, work: WorkloadTotals) {
         self.one(
             "jobs_unfinished",
             "This site's jobs that have not ended. An array counts once.",
@@ -123,7 +123,7 @@ impl Page {
             "Cores that tasks here hold or are next for, guests included.",
             work.committed_cores,
         );
-        let ends = [Stage::Succeeded, Stage::Failed, Stage::Cancelled, Stage::Lost];
+        let ends = [TaskStage::Succeeded, TaskStage::Failed, TaskStage::Cancelled, TaskStage::Lost];
         let ends = ends.map(|stage| (describe::state(stage), work.ended(stage)));
         self.many("tasks_ended_total", "This site's tasks that have ended.", "state", ends);
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{Exit, JobNo, Ticket, Wall};
-use scheduler::{End, Job, Obstacle, Phase, Site, Task, Wait};
+use common::{Exit, JobNo, Ticket, WallTime};
+use scheduler::{Job, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
 
 use super::describe::{job_ref, name};
 use crate::collect::Collector;
@@ -15,7 +15,7 @@ use crate::suspension::beneficiary;
 const NAMED: usize = 6;
 
 /// What the state and the exit code do not say.
-pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<String> {
+pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
     Some(match &end.exit {
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
             "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
@@ -66,7 +66,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &End) -> Option<S
 
 /// What holds up a task that has been given a site.
 pub fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
-    if let Phase::Undecided(_) = task.phase {
+    if let TaskPhase::Undecided(_) = task.phase {
         let at = name(site, task.awaited_sites().next()?);
         return Some(format!(
             "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
@@ -98,51 +98,55 @@ pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> 
     Some(format!("its cores have gone {}; it goes on when some are free", beneficiary(site, cause)))
 }
 
-pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
+pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
     let id = job_ref(site, job.spec.number);
     match wait {
-        Wait::Held => format!(
+        WaitReason::Quarantined => format!(
             "held: this site's store went back in time, so it may have run already; \
              `gridlb retry {id}` runs it and `gridlb cancel {id}` drops it"
         ),
-        Wait::Paused => format!("held: `gridlb release {id}` lets it start"),
-        Wait::Parents(some, all) => {
+        WaitReason::Held => format!("held: `gridlb release {id}` lets it start"),
+        WaitReason::Parents(some, all) => {
             let names: Vec<_> = some.iter().map(|&parent| job_ref(site, parent).to_string()).collect();
             let more =
                 if *all > some.len() { format!(" and {} more", all - some.len()) } else { String::new() };
             format!("waiting for {}{more} to succeed", names.join(", "))
         }
-        Wait::Reserved(number, period) => match period.start - Wall::from(std::time::SystemTime::now()) {
-            Duration::ZERO
-                if site
-                    .reservation(*number)
-                    .is_some_and(|row| row.sites.iter().any(|&at| at != site.id())) =>
-            {
-                format!(
-                    "waiting for the cores of reservation {}, or for its memory to be free there; at another site, \
+        WaitReason::Reserved(number, period) => {
+            match period.start - WallTime::from(std::time::SystemTime::now()) {
+                Duration::ZERO
+                    if site
+                        .reservation(*number)
+                        .is_some_and(|row| row.sites.iter().any(|&at| at != site.id())) =>
+                {
+                    format!(
+                        "waiting for the cores of reservation {}, or for its memory to be free there; at another site, \
                  that site's own tasks may have to end first",
+                        job_ref(site, *number)
+                    )
+                }
+                Duration::ZERO => format!(
+                    "waiting for the cores of reservation {}, or for its memory to be free there",
                     job_ref(site, *number)
-                )
+                ),
+                wait => format!(
+                    "waiting for reservation {}, which begins in {}",
+                    job_ref(site, *number),
+                    api::duration::show(wait.as_secs_f64())
+                ),
             }
-            Duration::ZERO => format!(
-                "waiting for the cores of reservation {}, or for its memory to be free there",
-                job_ref(site, *number)
-            ),
-            wait => format!(
-                "waiting for reservation {}, which begins in {}",
-                job_ref(site, *number),
-                api::duration::show(wait.as_secs_f64())
-            ),
-        },
-        Wait::Inputs => "storing the inputs that its parents made: see `gridlb status` if this lasts".into(),
-        Wait::Capped(most) => format!("it may run only {most} at once"),
-        Wait::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
-        Wait::Sites(sites) => {
-            let busy = sites.iter().any(|(_, obstacle)| *obstacle == Obstacle::Busy);
+        }
+        WaitReason::Inputs => {
+            "storing the inputs that its parents made: see `gridlb status` if this lasts".into()
+        }
+        WaitReason::Capped(most) => format!("it may run only {most} at once"),
+        WaitReason::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
+        WaitReason::Sites(sites) => {
+            let busy = sites.iter().any(|(_, obstacle)| *obstacle == SiteObstacle::Busy);
             // While some site is only busy, the ones that are too small for the job are no news.
-            let telling = sites
-                .iter()
-                .filter(|(_, obstacle)| !(busy && matches!(obstacle, Obstacle::Busy | Obstacle::Lacks(_))));
+            let telling = sites.iter().filter(|(_, obstacle)| {
+                !(busy && matches!(obstacle, SiteObstacle::Busy | SiteObstacle::Lacks(_)))
+            });
             let said = telling
                 .take(NAMED)
                 .map(|(at, obstacle)| format!("{} {}", name(site, *at), in_the_way(obstacle)));
@@ -153,17 +157,19 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &Wait) -> String {
 }
 
 /// What follows a site's name in a sentence.
-pub fn in_the_way(obstacle: &Obstacle) -> String {
+pub fn in_the_way(obstacle: &SiteObstacle) -> String {
     match obstacle {
-        Obstacle::Busy => "has no room for it now".into(),
-        Obstacle::NoSooner(_) => "would not finish it sooner".into(),
-        Obstacle::TooSlow(_) => "would not finish it within its --time".into(),
-        Obstacle::TooBrief => "is a cluster, and the tasks are too short to be worth a Slurm job each".into(),
-        Obstacle::Unmeasured => "may get it once the speed of the link is known".into(),
-        Obstacle::Draining => "is draining".into(),
-        Obstacle::Unreachable => "is out of reach".into(),
-        Obstacle::Lacks(shortfall) => shortfall.clone(),
-        Obstacle::Short(cause) => format!("cannot start it now ({cause})"),
-        Obstacle::Unfit(cause) => format!("cannot run it ({cause})"),
+        SiteObstacle::Busy => "has no room for it now".into(),
+        SiteObstacle::NoSooner(_) => "would not finish it sooner".into(),
+        SiteObstacle::TooSlow(_) => "would not finish it within its --time".into(),
+        SiteObstacle::TooBrief => {
+            "is a cluster, and the tasks are too short to be worth a Slurm job each".into()
+        }
+        SiteObstacle::Unmeasured => "may get it once the speed of the link is known".into(),
+        SiteObstacle::Draining => "is draining".into(),
+        SiteObstacle::Unreachable => "is out of reach".into(),
+        SiteObstacle::Lacks(shortfall) => shortfall.clone(),
+        SiteObstacle::Short(cause) => format!("cannot start it now ({cause})"),
+        SiteObstacle::Unfit(cause) => format!("cannot run it ({cause})"),
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use api::{JobRef, NewReservation, ProblemKind, Reservation, ReservationState, Reservations};
 use axum::Json;
 use axum::extract::{Path, State};
-use common::{JobNo, Period, SiteId, User, Wall};
-use scheduler::{Agreement, Hold, Refusal, Site};
+use common::{JobNo, Period, SiteId, User, WallTime};
+use scheduler::{CoreHold, ReservationPhase, ReservationRefusal, Site};
 
 use super::Shared;
 use super::body::Sent;
@@ -121,14 +121,14 @@ async fn agree(
     user: &User,
     request: &NewReservation,
     sites: BTreeSet<SiteId>,
-) -> Result<Result<Reservation, Refusal>, Failure> {
-    let wall = |moment: jiff::Timestamp| Wall(moment.as_millisecond().max(0) as u64);
+) -> Result<Result<Reservation, ReservationRefusal>, Failure> {
+    let wall = |moment: jiff::Timestamp| WallTime(moment.as_millisecond().max(0) as u64);
     let mut tries = 0;
     loop {
         let number = agent.change(|site, now| {
             let window = Period {
                 start: request.from.map_or(now.wall, wall),
-                end: request.by.map_or(Wall::END, wall),
+                end: request.by.map_or(WallTime::END, wall),
             };
             site.reserve(
                 now,
@@ -142,9 +142,9 @@ async fn agree(
             match agent
                 .view(|site| (site.reservation(number).map(|row| row.state.clone()), own(site, number)))
             {
-                (Some(Agreement::Confirmed), Some(made)) => break Ok(made),
-                (Some(Agreement::Withdrawn(refusal)), _) => break Err(refusal),
-                (None, _) => break Err(Refusal::Interrupted),
+                (Some(ReservationPhase::Confirmed), Some(made)) => break Ok(made),
+                (Some(ReservationPhase::Withdrawn(refusal)), _) => break Err(refusal),
+                (None, _) => break Err(ReservationRefusal::Interrupted),
                 _ => tokio::time::sleep(GLANCE).await,
             }
         };
@@ -154,7 +154,7 @@ async fn agree(
         }
         agent.change(|site, _| site.forget_refusal(number));
         tries += 1;
-        if tries == TRIES || !matches!(outcome, Err(Refusal::Unheld(..))) {
+        if tries == TRIES || !matches!(outcome, Err(ReservationRefusal::Unheld(..))) {
             return Ok(outcome);
         }
     }
@@ -164,10 +164,10 @@ async fn agree(
 fn own(site: &Site, number: JobNo) -> Option<Reservation> {
     let row = site.reservation(number).filter(|row| !row.sites.is_empty())?;
     let (state, reason) = match &row.state {
-        Agreement::Inquiring(_) => return None,
-        Agreement::Proposed => (ReservationState::Proposed, None),
-        Agreement::Confirmed => (state_of(row.period), None),
-        Agreement::Withdrawn(refusal) => (ReservationState::Cancelled, Some(why(site, refusal))),
+        ReservationPhase::Inquiring(_) => return None,
+        ReservationPhase::Proposed => (ReservationState::Proposed, None),
+        ReservationPhase::Confirmed => (state_of(row.period), None),
+        ReservationPhase::Withdrawn(refusal) => (ReservationState::Cancelled, Some(why(site, refusal))),
     };
     let mut sites: Vec<_> = row.sites.iter().map(|&at| name(site, at)).collect();
     sites.sort();
@@ -184,7 +184,7 @@ fn own(site: &Site, number: JobNo) -> Option<Reservation> {
     })
 }
 
-fn foreign(site: &Site, (asker, number): (SiteId, JobNo), hold: &Hold) -> Reservation {
+fn foreign(site: &Site, (asker, number): (SiteId, JobNo), hold: &CoreHold) -> Reservation {
     Reservation {
         id: JobRef { site: Some(name(site, asker)), number, task: None },
         user: hold.user.clone(),
@@ -198,36 +198,40 @@ fn foreign(site: &Site, (asker, number): (SiteId, JobNo), hold: &Hold) -> Reserv
 }
 
 fn state_of(period: Period) -> ReservationState {
-    match Wall::from(SystemTime::now()) {
+    match WallTime::from(SystemTime::now()) {
         now if now < period.start => ReservationState::Booked,
         now if now < period.end => ReservationState::Active,
         _ => ReservationState::Ended,
     }
 }
 
-fn why(site: &Site, refusal: &Refusal) -> String {
+fn why(site: &Site, refusal: &ReservationRefusal) -> String {
     match refusal {
-        Refusal::NoRoom(Some(start)) => {
-            let (at, wait) =
-                (timestamp(Wall(start.0.div_ceil(1_000) * 1_000)), *start - Wall::from(SystemTime::now()));
+        ReservationRefusal::NoRoom(Some(start)) => {
+            let (at, wait) = (
+                timestamp(WallTime(start.0.div_ceil(1_000) * 1_000)),
+                *start - WallTime::from(SystemTime::now()),
+            );
             let wait = api::duration::show(wait.as_secs_f64());
             format!(
                 "the cores are taken in that window. The earliest start that fits is in {wait}: \
                  try another --site, or move --by and ask again with --from {at}"
             )
         }
-        Refusal::NoRoom(None) => {
+        ReservationRefusal::NoRoom(None) => {
             "the cores are taken for the whole year ahead: ask for fewer, or for less time".into()
         }
-        Refusal::Unable(at, cause) => format!(
+        ReservationRefusal::Unable(at, cause) => format!(
             "{} cannot take part, as {cause}: ask for fewer --cores, or at another --site",
             name(site, *at)
         ),
-        Refusal::Unheld(at, cause) => format!("{} does not hold its part, as {cause}", name(site, *at)),
-        Refusal::Silent(at) => {
+        ReservationRefusal::Unheld(at, cause) => {
+            format!("{} does not hold its part, as {cause}", name(site, *at))
+        }
+        ReservationRefusal::Silent(at) => {
             format!("{} did not answer, or has left the grid: see `gridlb status`", name(site, *at))
         }
-        Refusal::Interrupted => "the agent stopped before all sites had agreed: ask again".into(),
-        Refusal::Cancelled => "it was cancelled".into(),
+        ReservationRefusal::Interrupted => "the agent stopped before all sites had agreed: ask again".into(),
+        ReservationRefusal::Cancelled => "it was cancelled".into(),
     }
 }

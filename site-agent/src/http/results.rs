@@ -9,7 +9,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use common::{JobNo, Place};
 use runner::Account;
-use scheduler::{End, Phase, Task};
+use scheduler::{Task, TaskEnd, TaskPhase};
 use tokio::runtime::Handle;
 
 use super::caller::Caller;
@@ -97,7 +97,7 @@ async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders
     let folders = match id.task.or((!stored.job.is_array).then_some(1)) {
         None => stored.progress.ended.map(|_| Folders::Each(id.number)),
         Some(index) => match read_tasks(&server.agent, stored, index, 1).await?.1.pop() {
-            Some((_, Task { phase: Phase::Ended(end), .. })) => Some(Folders::One(end.results)),
+            Some((_, Task { phase: TaskPhase::Ended(end), .. })) => Some(Folders::One(end.results)),
             _ => None,
         },
     };
@@ -123,7 +123,7 @@ fn archive(agent: &Agent, runtime: &Handle, folders: Folders, out: impl Write) -
     let each = std::iter::from_fn(|| {
         loop {
             match page.next() {
-                Some((index, Task { phase: Phase::Ended(End { results: Some(dir), .. }), .. })) => {
+                Some((index, Task { phase: TaskPhase::Ended(TaskEnd { results: Some(dir), .. }), .. })) => {
                     return Some(open(u32::to_string(&index).into(), dir));
                 }
                 Some(_) => {}

@@ -9,7 +9,7 @@ use api::{
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
-use common::{SiteId, SiteName, Wall, limits};
+use common::{SiteId, SiteName, WallTime, limits};
 use scheduler::{MemberView, QueueView, Site};
 
 use super::Shared;
@@ -84,7 +84,7 @@ pub async fn invite(
     }
     let secret = random()?;
     let token = agent.change(|site, now| {
-        let expires = Wall(now.wall.0 + expires_seconds * 1000);
+        let expires = WallTime(now.wall.0 + expires_seconds * 1000);
         site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
         let addresses =
             site.roster().get(agent.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();

@@ -7,7 +7,7 @@ use api::{NewJob, ProblemKind, Submitted};
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::State;
-use common::{JobNo, Now, Profile, limits};
+use common::{JobNo, Now, SiteProfile, limits};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
@@ -113,7 +113,7 @@ async fn accept(
         }
         let tried = agent.change(|site, now| {
             let submitted = queue(site, now, parents.first_failed(site, &draft.job.after)?, &draft);
-            let is_new = |view: MemberView| view.member.profile == Profile::default();
+            let is_new = |view: MemberView| view.member.profile == SiteProfile::default();
             let unfit = matches!(submitted, Err(SubmitError::Impossible { .. } | SubmitError::NoRoute));
             Some((submitted, unfit && site.members().any(is_new)))
         });

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use api::NewJob;
-use common::{Credits, JobNo, Kit, Place, User, Wall};
+use common::{Credits, JobNo, Kit, Place, User, WallTime};
 use scheduler::Site;
-use scheduler::sharing::Discipline;
+use scheduler::sharing::QueueDiscipline;
 
 use super::caller::Caller;
 use super::credits::credits;
@@ -16,7 +16,7 @@ use crate::agent::Agent;
 
 pub struct Terms {
     pub queue: Option<Box<str>>,
-    pub deadline: Option<Wall>,
+    pub deadline: Option<WallTime>,
     pub budget: Option<Credits>,
     pub reservation: Option<JobNo>,
 }
@@ -60,7 +60,7 @@ pub fn terms(
 
     if deadline.is_some()
         && budget.is_none()
-        && rules.get(rules.group(Some(queue), 0).queue).policy != Discipline::Deadline
+        && rules.get(rules.group(Some(queue), 0).queue).policy != QueueDiscipline::Deadline
     {
         notices.push("the job has no --budget, and its queue does not go by deadlines, so --deadline will not hurry it".into());
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use api::{InlineFile, ProblemKind};
 use data_encoding::BASE64_MIME;
 use runner::Account;
-use scheduler::Input;
+use scheduler::InputPath;
 
 use super::caller::Caller;
 use super::reply::{Failure, invalid};
@@ -25,7 +25,7 @@ impl Uploads {
         agent: &Arc<Agent>,
         caller: Caller,
         files: Vec<InlineFile>,
-    ) -> Result<(Self, Vec<Input>), Failure> {
+    ) -> Result<(Self, Vec<InputPath>), Failure> {
         let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
         blocking(move || {
             let uploads = Self(agent.dir.new_upload(caller.uid).map_err(unwritten)?);
@@ -53,13 +53,13 @@ pub fn content(InlineFile { name, content, base64, .. }: &InlineFile) -> Result<
     bytes.map_err(|error| invalid(format!("the file {name:?} is not in base64 ({error}): encode it again")))
 }
 
-fn write(source: PathBuf, sent: InlineFile) -> Result<Input, Failure> {
+fn write(source: PathBuf, sent: InlineFile) -> Result<InputPath, Failure> {
     let bytes = content(&sent)?;
     // The job's copy gets this mode. Here the folder keeps others out.
     let mode = Permissions::from_mode(if sent.executable { 0o755 } else { 0o644 });
     let mut file = File::create_new(&source).map_err(unwritten)?;
     file.write_all(&bytes).and_then(|()| file.set_permissions(mode)).map_err(unwritten)?;
-    Ok(Input { source, name: sent.name })
+    Ok(InputPath { source, name: sent.name })
 }
 
 fn unwritten(error: io::Error) -> Failure {

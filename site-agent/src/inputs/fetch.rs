@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use common::{Digest, RunId};
-use runner::{Blobs, Missing};
+use runner::{BlobStore, MissingFile};
 use tokio::sync::{OwnedRwLockReadGuard, watch};
 
 use super::Shelf;
@@ -43,7 +43,7 @@ struct Fetch {
     agent: Arc<Agent>,
     run: RunId,
     manifest: Digest,
-    blobs: Blobs,
+    blobs: BlobStore,
     shelf: Arc<Shelf>,
     access: Arc<OwnedRwLockReadGuard<()>>,
     began: Instant,
@@ -52,7 +52,7 @@ struct Fetch {
 impl Agent {
     /// Returns once all of a guest's inputs are on disk here. What has come is kept if this fails or is dropped.
     pub async fn fetch_inputs(self: &Arc<Self>, run: RunId, manifest: Digest) -> io::Result<()> {
-        let (shelf, blobs) = (self.inputs.shelf(run.origin), Blobs::new(&self.runner, run.origin));
+        let (shelf, blobs) = (self.inputs.shelf(run.origin), BlobStore::new(&self.runner, run.origin));
         let access = Arc::new(shelf.access.clone().read_owned().await);
         let fetch = Fetch { agent: self.clone(), run, manifest, blobs, shelf, access, began: Instant::now() };
         let fetched = fetch.all().await;
@@ -76,7 +76,7 @@ impl Fetch {
         }
         let mut missing = loop {
             let offset = self.disk(&claim, move |blobs| blobs.begin(manifest)).await?;
-            let receive = move |blobs: &Blobs, input| blobs.receive_manifest(manifest, input);
+            let receive = move |blobs: &BlobStore, input| blobs.receive_manifest(manifest, input);
             if let Some(missing) = self.download(&claim, Part::Manifest(offset), receive).await? {
                 break missing;
             }
@@ -90,7 +90,7 @@ impl Fetch {
     }
 
     /// Returns those that must be fetched again.
-    async fn files(&self, claim: &Arc<Claim>, mut files: Vec<Missing>) -> io::Result<Vec<Missing>> {
+    async fn files(&self, claim: &Arc<Claim>, mut files: Vec<MissingFile>) -> io::Result<Vec<MissingFile>> {
         let survey = self.disk(claim, move |blobs| {
             files.retain(|file| !blobs.has(file.digest));
             (files.iter().map(|file| blobs.want(file)).collect(), files)
@@ -135,7 +135,7 @@ impl Fetch {
         &self,
         claim: &Arc<Claim>,
         part: Part,
-        receive: impl FnOnce(&Blobs, Incoming) -> io::Result<T> + Send + 'static,
+        receive: impl FnOnce(&BlobStore, Incoming) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let silent = &self.shelf.fetches.silent;
         if *lock(silent) > Some(self.began) {
@@ -158,7 +158,7 @@ impl Fetch {
     async fn disk<T: Send + 'static>(
         &self,
         claim: &Arc<Claim>,
-        work: impl FnOnce(&Blobs) -> T + Send + 'static,
+        work: impl FnOnce(&BlobStore) -> T + Send + 'static,
     ) -> T {
         let (blobs, claim) = (self.blobs.clone(), claim.clone());
         blocking(move || {

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::{JobNo, Place};
-use scheduler::{Input, Job, Site};
+use scheduler::{InputPath, Job, Site};
 
 use super::parents::tidy;
 use crate::agent::Agent;
 use crate::{blocking, lock};
 
 pub struct Made {
-    pub input: Input,
+    pub input: InputPath,
     /// The jobs that write to a directory which it is in or holds.
     pub makers: Vec<Arc<Job>>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Ancestors {
 struct ByDir<T>(BTreeMap<PathBuf, Vec<T>>);
 
 impl Agent {
-    pub async fn find_makers(&self, inputs: Vec<Input>, parents: Vec<Arc<Job>>) -> Vec<Made> {
+    pub async fn find_makers(&self, inputs: Vec<InputPath>, parents: Vec<Arc<Job>>) -> Vec<Made> {
         let jobs = parents.clone();
         let (inputs, sources, mut makers) = blocking(move || {
             let sources: Vec<_> = inputs.iter().map(|input| tidy(&input.source)).collect();
@@ -43,7 +43,7 @@ impl Agent {
             let earlier = self.earlier_makers(&parents, &sources).await;
             makers = blocking(move || ByDir::of(parents.into_iter().chain(earlier))).await;
         }
-        let made = |(input, source): (Input, PathBuf)| Made {
+        let made = |(input, source): (InputPath, PathBuf)| Made {
             input,
             makers: makers.touching(&source).cloned().collect(),
         };

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Digest, JobNo, SiteId};
-use runner::{Base, Baseline, Selection, Source};
-use scheduler::{Event, Input, Job};
+use runner::{InputBaseline, InputSelection, InputSource, StoredInputs};
+use scheduler::{Event, InputPath, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 pub use makers::Made;
@@ -62,8 +62,8 @@ impl Agent {
     pub async fn store_inputs(
         self: &Arc<Self>,
         uid: u32,
-        base: Option<Base>,
-        inputs: Vec<Input>,
+        base: Option<StoredInputs>,
+        inputs: Vec<InputPath>,
         parents: &[JobNo],
         results: Option<PathBuf>,
     ) -> Result<Stored, String> {
@@ -73,8 +73,8 @@ impl Agent {
     async fn snapshot(
         self: &Arc<Self>,
         uid: u32,
-        base: Option<Base>,
-        inputs: Vec<Input>,
+        base: Option<StoredInputs>,
+        inputs: Vec<InputPath>,
         parents: &[JobNo],
         results: Option<PathBuf>,
     ) -> io::Result<Stored> {
@@ -84,7 +84,7 @@ impl Agent {
         let paths = sources.iter().map(|source| source.path.clone()).collect();
         let stored = timed::long(paths, move || {
             let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
-            let selection = Selection { sources: &sources, leaves_out: &leaves_out };
+            let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
             let (manifest, bytes) =
                 runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, selection)?;
             Ok(Stored { manifest, bytes, _access: access })
@@ -104,7 +104,7 @@ impl Agent {
         let spec = &job.spec;
         let (subject, mut pause) = (format!("inputs of {}", spec.number.0), FIRST_PAUSE);
         let stored = loop {
-            let base = spec.inputs.map(|manifest| Base { manifest, only: None });
+            let base = spec.inputs.map(|manifest| StoredInputs { manifest, only: None });
             let (inputs, results) = (job.late_inputs.clone(), job.claimed_dir().map(PathBuf::from));
             match self.snapshot(spec.user.uid, base, inputs, &job.after, results).await {
                 Err(error)
@@ -136,7 +136,7 @@ impl Agent {
     pub async fn changed_inputs(
         self: &Arc<Self>,
         job: &Job,
-        inputs: Vec<Input>,
+        inputs: Vec<InputPath>,
         inline: Vec<PathBuf>,
     ) -> Vec<String> {
         let Some(manifest) = job.spec.inputs.filter(|_| !inputs.is_empty()) else { return Vec::new() };
@@ -146,19 +146,19 @@ impl Agent {
         };
         let (uid, results) = (job.spec.user.uid, job.claimed_dir().map(PathBuf::from));
         let (agent, account) = (self.clone(), self.trust.account(uid).await);
-        let baseline = Baseline { manifest, since: job.submitted, inline };
+        let baseline = InputBaseline { manifest, since: job.submitted, inline };
         let paths = sources.iter().map(|source| source.path.clone()).collect();
         let compared = timed::long(paths, move || {
             let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
-            let selection = Selection { sources: &sources, leaves_out: &leaves_out };
+            let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
             runner::changed_inputs(&agent.runner, agent.id, account.as_ref(), &baseline, selection)
         });
         compared.await.flatten().unwrap_or_else(|error| vec![format!("cannot compare the inputs: {error}")])
     }
 
-    async fn sources(&self, inputs: Vec<Input>, parents: &[JobNo]) -> Result<Vec<Source>, String> {
+    async fn sources(&self, inputs: Vec<InputPath>, parents: &[JobNo]) -> Result<Vec<InputSource>, String> {
         let inputs = self.follow_results(inputs, parents).await?;
-        Ok(inputs.into_iter().map(|Input { source, name }| Source { path: source, name }).collect())
+        Ok(inputs.into_iter().map(|InputPath { source, name }| InputSource { path: source, name }).collect())
     }
 
     /// Whether a folder within an input stays at home. `results` is the folder of the job whose input it is.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::JobNo;
-use scheduler::{Input, Job, Phase, Task};
+use scheduler::{InputPath, Job, Task, TaskPhase};
 
 use crate::agent::Agent;
 use crate::blocking;
@@ -26,9 +26,9 @@ impl Agent {
     /// Points each input that is among a parent's results at where those really are.
     pub(super) async fn follow_results(
         &self,
-        inputs: Vec<Input>,
+        inputs: Vec<InputPath>,
         parents: &[JobNo],
-    ) -> Result<Vec<Input>, String> {
+    ) -> Result<Vec<InputPath>, String> {
         if parents.is_empty() {
             return Ok(inputs);
         }
@@ -47,9 +47,9 @@ impl Agent {
             let dirs = parents.iter().filter_map(|parent| parent.job.results.as_deref());
             let dirs =
                 dirs.chain(detours.iter().filter_map(|detour| detour.real.as_deref())).map(tidy).collect();
-            let follow = |input: Input| {
+            let follow = |input: InputPath| {
                 let source = redirect(input.source, &detours)?;
-                check_links(&source, &dirs).map(|()| Input { source, ..input })
+                check_links(&source, &dirs).map(|()| InputPath { source, ..input })
             };
             inputs.into_iter().map(follow).collect()
         })
@@ -82,7 +82,7 @@ impl Agent {
 }
 
 /// The parents whose results hold an input, or lie within one.
-fn feeding(inputs: &[Input], mut parents: Vec<StoredJob>) -> Vec<StoredJob> {
+fn feeding(inputs: &[InputPath], mut parents: Vec<StoredJob>) -> Vec<StoredJob> {
     let sources: BTreeSet<_> = inputs.iter().flat_map(|input| input.source.ancestors()).collect();
     let on_the_way: BTreeSet<_> = sources.into_iter().map(tidy).collect();
     let named: BTreeSet<_> = inputs.iter().map(|input| tidy(&input.source)).collect();
@@ -94,7 +94,7 @@ fn feeding(inputs: &[Input], mut parents: Vec<StoredJob>) -> Vec<StoredJob> {
 }
 
 fn detour(job: &Job, (index, task): (u32, Task)) -> Option<Detour> {
-    let (Phase::Ended(end), place) = (task.phase, results_place(job, index)?) else { return None };
+    let (TaskPhase::Ended(end), place) = (task.phase, results_place(job, index)?) else { return None };
     let strayed = match &end.results {
         // If they are gone from there, their owner has put things right.
         Some(real) => *real != place && real.exists(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::SiteId;
-use runner::{Blobs, Listed};
+use runner::{BlobStore, ListedManifest};
 
 use crate::agent::Agent;
 use crate::blocking;
@@ -31,7 +31,7 @@ impl Agent {
 
     async fn sweep_all(&self, guest_life: Duration) {
         let dirs = self.runner.clone();
-        for origin in blocking(move || Blobs::origins(&dirs)).await.unwrap_or_default() {
+        for origin in blocking(move || BlobStore::origins(&dirs)).await.unwrap_or_default() {
             if let Err(error) = self.sweep(origin, guest_life).await {
                 tracing::warn!(%error, "cannot delete unused inputs");
             }
@@ -39,7 +39,7 @@ impl Agent {
     }
 
     async fn sweep(&self, origin: SiteId, guest_life: Duration) -> Result<(), Failure> {
-        let blobs = Blobs::new(&self.runner, origin);
+        let blobs = BlobStore::new(&self.runner, origin);
         let (keep, looking) = (self.rule(origin, guest_life).await?, blobs.clone());
         if blocking(move || looking.listed().map(|listed| listed.iter().all(keep))).await? {
             return Ok(());
@@ -60,19 +60,19 @@ impl Agent {
         &self,
         origin: SiteId,
         guest_life: Duration,
-    ) -> Result<impl Fn(&Listed) -> bool + Send + use<>, Failure> {
+    ) -> Result<impl Fn(&ListedManifest) -> bool + Send + use<>, Failure> {
         let mut used: HashSet<_> = self.view(|site| site.inputs_in_use(origin).collect());
         let mut life = Duration::ZERO;
         if origin == self.id {
             self.durable().await?;
             used.extend(self.store.read(|db| db.inputs()).await?);
         } else {
-            let blobs = Blobs::new(&self.runner, origin);
+            let blobs = BlobStore::new(&self.runner, origin);
             if !blocking(move || blobs.is_cramped()).await {
                 life = guest_life;
             }
         }
-        Ok(move |listed: &Listed| {
+        Ok(move |listed: &ListedManifest| {
             listed.digest.is_some_and(|digest| used.contains(&digest) || listed.unused_for < life)
         })
     }

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use common::{JobNo, Place};
-use scheduler::{Input, Job};
+use scheduler::{InputPath, Job};
 
 use super::parents::tidy;
 use crate::agent::Agent;
@@ -23,7 +23,7 @@ pub struct Reader {
     pub place: Place,
     /// The directory that it was submitted from.
     pub here: Option<PathBuf>,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<InputPath>,
     pub args: Vec<String>,
     pub lines: Arc<[String]>,
     pub after: HashSet<JobNo>,
@@ -63,7 +63,7 @@ impl Reader {
             return self.check_words(agent, dir, Path::new("")).map(|()| None);
         }
         let mut notice = None;
-        for Input { source, name } in &self.inputs {
+        for InputPath { source, name } in &self.inputs {
             let (real, subject) = (tidy(source), format!("the input {}", source.display()));
             // An API client may have spelled its default folder with links, and so may a job of release 0.1.0.
             let spellings = if real == *source { vec![&real] } else { vec![&real, source] };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use common::Load;
-use policy::Forecaster;
+use policy::BackgroundForecaster;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use scheduler::Event;
 
@@ -17,7 +17,7 @@ use crate::blocking;
 impl Agent {
     /// For a site that offers the machine's `cores`.
     pub async fn sample_other_work(self: Arc<Self>, cores: u32) {
-        let (mut census, mut forecaster) = (Census::default(), Forecaster::default());
+        let (mut census, mut forecaster) = (Census::default(), BackgroundForecaster::default());
         let mut last: Option<(Instant, Ticks)> = None;
         loop {
             let agent = self.clone();
@@ -93,7 +93,7 @@ enum Whose {
 
 impl Census {
     /// The CPU time of the agent, the keeper and all jobs. One that ends passes its time to its parent.
-    fn own_ticks(&mut self, dirs: &runner::Dirs) -> u64 {
+    fn own_ticks(&mut self, dirs: &runner::KeeperDirs) -> u64 {
         let (known, mut total) = (std::mem::take(&mut self.0), 0);
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use common::{Record, SiteId, limits, wire};
+use common::{RosterRecord, SiteId, limits, wire};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ enum Purpose {
 #[derive(Serialize, Deserialize)]
 struct Card {
     process: u64,
-    credentials: Vec<Record>,
+    credentials: Vec<RosterRecord>,
 }
 
 /// This site's side of the door.
@@ -154,7 +154,7 @@ pub async fn apply(
     connection: &Connection,
     grid: SiteId,
     application: Application,
-) -> Result<Vec<Record>, Error> {
+) -> Result<Vec<RosterRecord>, Error> {
     Ok(patiently(JOIN_PATIENCE, knock(connection, grid, Purpose::Apply(application))).await?.said?)
 }
 

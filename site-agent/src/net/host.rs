@@ -1,7 +1,7 @@
 //! What the network asks of the daemon, and the reasons for which a site is turned away.
 
 use common::message::Message;
-use common::{Record, SiteId, SiteName};
+use common::{RosterRecord, SiteId, SiteName};
 use quinn::{RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 
@@ -15,15 +15,15 @@ pub trait Host: Send + Sync + 'static {
     /// Each as `HOST:PORT`. Empty for a site that cannot be dialled.
     fn addresses(&self, site: SiteId) -> Vec<String>;
     /// The records that prove this site's membership.
-    fn credentials(&self) -> Vec<Record>;
+    fn credentials(&self) -> Vec<RosterRecord>;
     /// Asked at both ends of every connection. The credentials are unchecked.
-    fn admit(&self, peer: SiteId, credentials: Vec<Record>) -> Result<(), Refusal>;
+    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), Refusal>;
     /// The answer can be lost, so the same peer may come again with the same secret.
     fn redeem(
         &self,
         peer: SiteId,
         application: Application,
-    ) -> impl Future<Output = Result<Vec<Record>, Refusal>> + Send;
+    ) -> impl Future<Output = Result<Vec<RosterRecord>, Refusal>> + Send;
     /// A new connection is now the connection to this peer. Messages on earlier ones may be lost.
     fn connected(&self, peer: SiteId);
     /// The connection ended, and none took its place.
@@ -50,7 +50,7 @@ pub enum Refusal {
     NotInvited,
     /// With the records that prove it.
     #[error("this site was removed from the grid: to return, set it up afresh with a new invitation")]
-    Removed(Vec<Record>),
+    Removed(Vec<RosterRecord>),
     #[error("the other site belongs to a different grid: check its address, or ask for a new invitation")]
     OtherGrid,
     #[error("the inviting site does not know this invitation: ask for a new one")]

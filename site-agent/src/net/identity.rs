@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::{Notary, Signature, SiteId};
+use common::{Signature, Signer, SiteId};
 use ring::rand::SystemRandom;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use ring::{hkdf, hmac};
@@ -47,7 +47,7 @@ impl Identity {
     }
 }
 
-impl Notary for Identity {
+impl Signer for Identity {
     fn site(&self) -> SiteId {
         self.site
     }

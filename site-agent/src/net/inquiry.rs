@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use common::{SiteId, Wall};
+use common::{SiteId, WallTime};
 use quinn::{Connection, Endpoint, EndpointConfig};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -33,7 +33,7 @@ pub enum Offset {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Answer(Wall);
+pub struct Answer(WallTime);
 
 impl Answer {
     pub fn now() -> Self {
@@ -75,7 +75,7 @@ async fn sight(
     connection: &Connection,
     exchange: impl Future<Output = Result<(String, Answer), Error>>,
 ) -> Result<Sighting, Error> {
-    let (asked, began) = (Wall::from(SystemTime::now()), Instant::now());
+    let (asked, began) = (WallTime::from(SystemTime::now()), Instant::now());
     let (release, Answer(theirs)) = door::patiently(PATIENCE, exchange).await?;
     let clock = if theirs < asked {
         Offset::Behind(asked - theirs)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::message::Message;
-use common::{Notary, SiteId, limits, wire};
+use common::{Signer, SiteId, limits, wire};
 use quinn::{ConnectionError, Endpoint, Incoming, RecvStream, SendStream};
 use tokio::io::BufReader;
 use tokio::sync::{Semaphore, mpsc};

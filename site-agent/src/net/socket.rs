@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use common::{Record, SiteId, SiteName, limits};
+use common::{RosterRecord, SiteId, SiteName, limits};
 use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use socket2::{Domain, Type};
 
@@ -65,7 +65,7 @@ impl Socket {
     }
 
     /// Redeems an invitation. Its secret is sent only once the issuer has proved its key.
-    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<Record>, Error> {
+    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<RosterRecord>, Error> {
         let connection =
             dial::reach(&self.endpoint, &self.identity, token.issuer, || token.addresses.clone()).await?;
         door::apply(&connection, token.grid, Application { secret: token.secret, name }).await

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::{Notary, SiteId};
+use common::{Signer, SiteId};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{Connection, ConnectionError, TransportErrorCode};
 use ring::signature::{ED25519, UnparsedPublicKey};

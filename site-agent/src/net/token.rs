@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
-use common::{SiteId, Wall, limits, wire};
+use common::{SiteId, WallTime, limits, wire};
 use data_encoding::BASE64URL_NOPAD;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub struct Token {
     pub issuer: SiteId,
     pub addresses: Vec<String>,
     pub secret: [u8; 16],
-    pub expires: Wall,
+    pub expires: WallTime,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +42,7 @@ struct Packed {
     /// Left out when the founder invites.
     issuer: Option<SiteId>,
     secret: [u8; 16],
-    expires: Wall,
+    expires: WallTime,
     addresses: Vec<Address>,
 }
 

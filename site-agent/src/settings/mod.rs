@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use common::{Labels, SiteName, Speed, Thresholds};
-use scheduler::sharing::Rules;
-use scheduler::{Algorithm, Order};
+use scheduler::sharing::SharingRules;
+use scheduler::{Algorithm, QueueOrder};
 use serde::Deserialize;
 
 pub use values::{parse_percentage, parse_speed};
@@ -83,7 +83,7 @@ pub struct Settings {
     #[serde(deserialize_with = "values::percentage")]
     pub accept_up_to: u32,
     #[serde(deserialize_with = "values::order")]
-    pub order: Order,
+    pub order: QueueOrder,
     pub planner: Algorithm,
     #[serde(deserialize_with = "values::period")]
     pub sample_every: Duration,
@@ -95,7 +95,7 @@ pub struct Settings {
     grace: Duration,
     /// Made of those two.
     #[serde(skip)]
-    pub rules: Arc<Rules>,
+    pub rules: Arc<SharingRules>,
     pub classes: Option<sharing::ClassSettings>,
     pub reservations: sharing::ReservationSettings,
     /// The file and line of each key, unless an option has replaced it.
@@ -150,8 +150,9 @@ pub enum BadSettings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let scheduler::Config { lost_after, thresholds, accept_up_to, order, planner, queues: rules, .. } =
-            scheduler::Config::default();
+        let scheduler::SiteConfig {
+            lost_after, thresholds, accept_up_to, order, planner, queues: rules, ..
+        } = scheduler::SiteConfig::default();
         Self {
             name: None,
             listen: None,

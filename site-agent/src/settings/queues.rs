@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use scheduler::sharing::{BadRules, Discipline, GUESTS, QueueRules, Rules};
+use scheduler::sharing::{BadRules, GUESTS, QueueDiscipline, QueueRules, SharingRules};
 use serde::Deserialize;
 
 use super::values;
@@ -18,7 +18,7 @@ pub struct QueueSettings {
     limit: u32,
     shareable: bool,
     #[serde(deserialize_with = "values::discipline")]
-    policy: Discipline,
+    policy: QueueDiscipline,
 }
 
 impl Default for QueueSettings {
@@ -29,11 +29,14 @@ impl Default for QueueSettings {
 }
 
 /// An error comes with the key to blame.
-pub fn rules(queues: &BTreeMap<String, QueueSettings>, grace: Duration) -> Result<Rules, (String, BadRules)> {
+pub fn rules(
+    queues: &BTreeMap<String, QueueSettings>,
+    grace: Duration,
+) -> Result<SharingRules, (String, BadRules)> {
     let convert = |(name, QueueSettings { members, quota, limit, shareable, policy })| {
         (name, QueueRules { members, quota, limit, shareable, policy })
     };
-    Rules::new(queues.clone().into_iter().map(convert).collect(), grace).map_err(|error| {
+    SharingRules::new(queues.clone().into_iter().map(convert).collect(), grace).map_err(|error| {
         let key = match &error {
             BadRules::Limit(name) | BadRules::Name(name) | BadRules::NearGuests(name) => {
                 format!("queues.{name}")

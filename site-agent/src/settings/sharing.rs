@@ -1,7 +1,7 @@
 //! The `[classes]` and `[reservations]` tables of the config file.
 
-use scheduler::Fit;
-use scheduler::sharing::Disk;
+use scheduler::FitRule;
+use scheduler::sharing::DiskClassRules;
 use serde::Deserialize;
 
 use super::values;
@@ -23,8 +23,8 @@ impl Default for ClassSettings {
 }
 
 impl ClassSettings {
-    pub fn disk(self) -> Disk {
-        Disk { rate: self.disk_rate, share: self.disk_share }
+    pub fn disk(self) -> DiskClassRules {
+        DiskClassRules { rate: self.disk_rate, share: self.disk_share }
     }
 }
 
@@ -32,7 +32,7 @@ impl ClassSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct ReservationSettings {
     #[serde(deserialize_with = "values::fit")]
-    pub fit: Fit,
+    pub fit: FitRule,
     /// Who may reserve, besides the site's owner.
     pub users: Vec<String>,
     /// Whether other sites' reservations may suspend the tasks that were submitted here.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use common::{Labels, Speed};
-use scheduler::sharing::Discipline;
-use scheduler::{Fit, Order};
+use scheduler::sharing::QueueDiscipline;
+use scheduler::{FitRule, QueueOrder};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::bandwidth::PROBE_BYTES;
@@ -73,21 +73,21 @@ pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::
     parse_percentage(&word(deserializer)?).map_err(de::Error::custom)
 }
 
-pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Order, D::Error> {
+pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QueueOrder, D::Error> {
     named(deserializer, "order", "shortest or arrival")
 }
 
-pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Discipline, D::Error> {
+pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QueueDiscipline, D::Error> {
     named(deserializer, "policy", "fifo, capacity, fair or deadline")
 }
 
-pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Fit, D::Error> {
+pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FitRule, D::Error> {
     let name = word(deserializer)?;
     let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_', ' '], "");
-    Fit::ALL.into_iter().find(|fit| plain(&fit.to_string()) == plain(&name)).ok_or_else(|| {
+    FitRule::ALL.into_iter().find(|fit| plain(&fit.to_string()) == plain(&name)).ok_or_else(|| {
         de::Error::custom(format!(
             "there is no fit named {name:?}: use one of {}",
-            Fit::ALL.map(|fit| fit.to_string()).join(", ")
+            FitRule::ALL.map(|fit| fit.to_string()).join(", ")
         ))
     })
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use common::RunId;
 use futures_util::TryStreamExt;
-use runner::{Portion, StdinQueue};
+use runner::{StdinChunk, StdinQueue};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
@@ -65,8 +65,8 @@ impl Relay {
             self.until_room().await?;
             let portion = self.next_portion(offset).await?;
             next = match &portion {
-                Portion::Data(bytes) => Some(offset + bytes.len() as u64),
-                Portion::End | Portion::Cut(_) => None,
+                StdinChunk::Data(bytes) => Some(offset + bytes.len() as u64),
+                StdinChunk::End | StdinChunk::Cut(_) => None,
             };
             self.on_disk(move |queue| queue.push(offset, &portion.encode())).await?;
         }
@@ -83,7 +83,7 @@ impl Relay {
     }
 
     /// It is never empty. An origin that stays out of reach cuts the input off.
-    async fn next_portion(&self, offset: u64) -> io::Result<Portion> {
+    async fn next_portion(&self, offset: u64) -> io::Result<StdinChunk> {
         let mut heard = Instant::now();
         loop {
             self.check_wanted()?;
@@ -93,22 +93,22 @@ impl Relay {
             let fetched = self.fetch(offset, wait).await;
             drop(turn);
             match fetched {
-                Ok(Portion::Data(bytes)) if bytes.is_empty() => {
+                Ok(StdinChunk::Data(bytes)) if bytes.is_empty() => {
                     heard = Instant::now();
                     if wait {
                         continue;
                     }
                 }
-                Ok(Portion::Cut(mut cause)) => {
+                Ok(StdinChunk::Cut(mut cause)) => {
                     cause.truncate(cause.floor_char_boundary(CAUSE_BYTES));
-                    return Ok(Portion::Cut(cause));
+                    return Ok(StdinChunk::Cut(cause));
                 }
                 Ok(portion) => return Ok(portion),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
-                    return Ok(Portion::Cut("its origin no longer wants it run here".into()));
+                    return Ok(StdinChunk::Cut("its origin no longer wants it run here".into()));
                 }
                 Err(_) if heard.elapsed() > self.agent.settings.lost_after => {
-                    return Ok(Portion::Cut("its origin stayed out of reach: retry it".into()));
+                    return Ok(StdinChunk::Cut("its origin stayed out of reach: retry it".into()));
                 }
                 Err(_) => {}
             }
@@ -116,7 +116,7 @@ impl Relay {
         }
     }
 
-    async fn fetch(&self, offset: u64, wait: bool) -> io::Result<Portion> {
+    async fn fetch(&self, offset: u64, wait: bool) -> io::Result<StdinChunk> {
         let RunId { origin, ticket } = self.run;
         let mut pieces =
             timeout(PATIENCE, self.agent.fetch(origin, ticket, Part::Stdin { offset, wait })).await??;
@@ -127,7 +127,7 @@ impl Relay {
                 return Err(ErrorKind::InvalidData.into());
             }
         }
-        Portion::decode(bytes)
+        StdinChunk::decode(bytes)
     }
 
     fn is_wanted(&self) -> bool {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use api::StdinReceipt;
 use common::limits::{STDIN_AHEAD_BYTES, STDIN_KEPT_BYTES};
-use runner::Portion;
+use runner::StdinChunk;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 
@@ -112,7 +112,7 @@ impl Spool {
     }
 
     /// To ask for an offset says that all before it has arrived. With nothing new, the portion is empty.
-    pub async fn read(self: &Arc<Self>, offset: u64, wait: bool) -> Portion {
+    pub async fn read(self: &Arc<Self>, offset: u64, wait: bool) -> StdinChunk {
         self.state.send_if_modified(|state| {
             let is_further = state.taken < offset && offset <= state.length;
             if is_further {
@@ -126,20 +126,22 @@ impl Spool {
         }
         let state = self.state();
         if state.awaits(offset) {
-            Portion::Data(Vec::new())
+            StdinChunk::Data(Vec::new())
         } else if offset / SEGMENT_BYTES < state.first_segment {
             let kept = STDIN_KEPT_BYTES >> 20;
-            Portion::Cut(format!("an input of over {kept} MiB is not kept for another attempt: run it again"))
+            StdinChunk::Cut(format!(
+                "an input of over {kept} MiB is not kept for another attempt: run it again"
+            ))
         } else if offset < state.length {
             let spool = self.clone();
             let read = blocking(move || spool.read_data(offset, state.length)).await;
             let unread =
-                |error| Portion::Cut(format!("its origin cannot read the rest ({error}): run it again"));
-            read.map_or_else(unread, Portion::Data)
+                |error| StdinChunk::Cut(format!("its origin cannot read the rest ({error}): run it again"));
+            read.map_or_else(unread, StdinChunk::Data)
         } else if offset == state.length && state.is_whole {
-            Portion::End
+            StdinChunk::End
         } else {
-            Portion::Cut(
+            StdinChunk::Cut(
                 "its sender went away before the end: run it again, or give it none with `run -n`".into(),
             )
         }

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use common::message::Mark;
+use common::message::StorePosition;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -28,7 +28,8 @@ pub struct Counter {
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
-    mark: Mark,
+    #[serde(rename = "mark")]
+    position: StorePosition,
     birth: u64,
     #[serde(default)]
     boot: Option<Uuid>,
@@ -52,15 +53,15 @@ impl Counter {
     }
 
     /// If a store with this mark may have gone back in time, the furthest that it is known to have been.
-    pub fn suspicion(&self, stored: Mark) -> io::Result<Option<Mark>> {
+    pub fn suspicion(&self, stored: StorePosition) -> io::Result<Option<StorePosition>> {
         let counted = read(&self.file)?;
         let is_original = counted.as_ref().is_some_and(|counted| counted.birth == self.birth);
-        let mut furthest = counted.map_or(stored, |counted| counted.mark.max(stored));
+        let mut furthest = counted.map_or(stored, |counted| counted.position.max(stored));
         // A mirror of another file is of no use against the original: it is left from an earlier site in this place.
         if let Some(Ok(Some(mirrored))) = self.mirror.as_ref().map(read)
             && (mirrored.birth == self.birth || !is_original)
         {
-            furthest = furthest.max(mirrored.mark);
+            furthest = furthest.max(mirrored.position);
         }
         Ok((furthest > stored || !is_original).then_some(furthest))
     }
@@ -70,8 +71,8 @@ impl Counter {
         Ok(read(&self.file)?.is_some_and(|counted| counted.boot.is_some() && counted.boot != self.boot))
     }
 
-    pub fn write(&self, mark: Mark) -> io::Result<()> {
-        let mut text = serde_json::to_vec(&Contents { mark, birth: self.birth, boot: self.boot })?;
+    pub fn write(&self, position: StorePosition) -> io::Result<()> {
+        let mut text = serde_json::to_vec(&Contents { position, birth: self.birth, boot: self.boot })?;
         text.resize(BYTES, b' ');
         if let Some(mirror) = &self.mirror {
             let _ = mirror.write_all_at(&text, 0);
@@ -100,8 +101,9 @@ mod tests {
     #[test]
     fn the_longest_counter_fits_its_padding() {
         let most = u64::MAX;
-        let mark = Mark { generation: most, commits: most, session: most, next_job: JobNo(most), seal: 0 };
-        let text = serde_json::to_vec(&Contents { mark, birth: most, boot: Some(Uuid::nil()) }).unwrap();
+        let position =
+            StorePosition { generation: most, commits: most, session: most, next_job: JobNo(most), seal: 0 };
+        let text = serde_json::to_vec(&Contents { position, birth: most, boot: Some(Uuid::nil()) }).unwrap();
         assert!(text.len() <= BYTES, "{}", text.len());
     }
 }

@@ -6,11 +6,11 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use common::message::Mark;
+use common::message::StorePosition;
 use common::{Environment, JobNo, Output};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params};
-use scheduler::{Batch, Key, Phase, Row, SiteRow};
+use scheduler::{Row, RowKey, SiteRow, TaskPhase, WriteBatch};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
@@ -90,7 +90,7 @@ pub struct Loaded {
     /// From this number on, `rows` lack the plain jobs.
     pub unread: Option<JobNo>,
     /// Set if the store has, or may have, gone back in time.
-    pub behind: Option<Mark>,
+    pub behind: Option<StorePosition>,
     /// The machine has booted since the last commit, as it has after a snapshot of all of it is restored.
     pub has_rebooted: bool,
 }
@@ -158,7 +158,10 @@ impl Db {
         db.sql.execute_batch(&format!(
             "PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
         ))?;
-        db.commit(&Batch { site, changes: rows.into_iter().map(|row| (row.key(), Some(row))).collect() })?;
+        db.commit(&WriteBatch {
+            site,
+            changes: rows.into_iter().map(|row| (row.key(), Some(row))).collect(),
+        })?;
         db.counter.sync()?;
         drop(db);
         fs::File::open(&draft)?.sync_all()?;
@@ -213,11 +216,12 @@ impl Db {
         }
         db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
         db.counter.open_mirror(dir);
-        let (behind, has_rebooted) = (db.counter.suspicion(site.mark)?, db.counter.is_from_earlier_boot()?);
+        let (behind, has_rebooted) =
+            (db.counter.suspicion(site.position)?, db.counter.is_from_earlier_boot()?);
         Ok((db, Loaded { site, rows, unread, behind, has_rebooted }))
     }
 
-    pub fn commit(&mut self, batch: &Batch) -> Result<(), StoreError> {
+    pub fn commit(&mut self, batch: &WriteBatch) -> Result<(), StoreError> {
         let transaction = self.sql.transaction()?;
         transaction.prepare_cached("REPLACE INTO site VALUES (1, ?)")?.execute([json(&batch.site)?])?;
         for (key, row) in &batch.changes {
@@ -225,7 +229,7 @@ impl Db {
         }
         transaction.commit()?;
         // A counter that lags only makes one check weaker, and must not stop the site.
-        if let Err(error) = self.counter.write(batch.site.mark) {
+        if let Err(error) = self.counter.write(batch.site.position) {
             tracing::warn!(%error, "cannot write the commit counter");
         }
         Ok(())
@@ -242,7 +246,7 @@ pub(super) fn value<T: DeserializeOwned>(row: &rusqlite::Row<'_>, column: usize)
     Ok(serde_json::from_slice(bytes)?)
 }
 
-fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreError> {
+fn write(sql: &Connection, key: &RowKey, row: Option<&Row>) -> Result<usize, StoreError> {
     let run =
         |statement, values: &[&dyn rusqlite::ToSql]| Ok(sql.prepare_cached(statement)?.execute(values)?);
     match row {
@@ -259,7 +263,7 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
             ],
         ),
         Some(Row::Task(job, index, task)) => {
-            let ended = matches!(task.phase, Phase::Ended(_));
+            let ended = matches!(task.phase, TaskPhase::Ended(_));
             run("REPLACE INTO tasks VALUES (?, ?, ?, ?)", params![job.0, index, ended, json(task)?])
         }
         Some(Row::Output { job, index, attempt, output }) => {
@@ -272,7 +276,7 @@ fn write(sql: &Connection, key: &Key, row: Option<&Row>) -> Result<usize, StoreE
         Some(row @ (Row::Spec(..) | Row::Run(..))) => {
             run("REPLACE INTO runs VALUES (?, ?)", params![json(key)?, json(row)?])
         }
-        None if matches!(key, Key::Spec(..) | Key::Run(_)) => {
+        None if matches!(key, RowKey::Spec(..) | RowKey::Run(_)) => {
             run("DELETE FROM runs WHERE key = ?", params![json(key)?])
         }
         Some(row) => run("REPLACE INTO state VALUES (?, ?)", params![json(key)?, json(row)?]),

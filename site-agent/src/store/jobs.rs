@@ -5,7 +5,7 @@ use std::sync::Arc;
 use common::{Environment, JobNo, JobSpec};
 use ring::digest::{SHA256, digest};
 use rusqlite::{Connection, OptionalExtension, params};
-use scheduler::{Job, Progress};
+use scheduler::{Job, JobProgress};
 use serde_json::to_string as json;
 
 use super::db::value;
@@ -23,7 +23,7 @@ pub(super) const SELECT: &str =
 #[derive(Clone)]
 pub struct StoredJob {
     pub job: Arc<Job>,
-    pub progress: Progress,
+    pub progress: JobProgress,
 }
 
 impl Db {

@@ -3,7 +3,7 @@
 use api::{Counts, State};
 use common::JobNo;
 use rusqlite::params;
-use scheduler::{Progress, Stage};
+use scheduler::{JobProgress, TaskStage};
 
 use super::{Db, StoreError, StoredJob};
 
@@ -79,14 +79,14 @@ impl Filter {
 }
 
 /// As the store knows them, with none out of reach.
-pub fn counts(progress: &Progress) -> Counts {
+pub fn counts(progress: &JobProgress) -> Counts {
     Counts {
-        pending: progress.count(Stage::Pending),
-        running: progress.count(Stage::Running),
-        succeeded: progress.count(Stage::Succeeded),
-        failed: progress.count(Stage::Failed),
-        cancelled: progress.count(Stage::Cancelled),
-        lost: progress.count(Stage::Lost),
+        pending: progress.count(TaskStage::Pending),
+        running: progress.count(TaskStage::Running),
+        succeeded: progress.count(TaskStage::Succeeded),
+        failed: progress.count(TaskStage::Failed),
+        cancelled: progress.count(TaskStage::Cancelled),
+        lost: progress.count(TaskStage::Lost),
         ..Counts::default()
     }
 }

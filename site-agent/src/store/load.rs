@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use common::JobNo;
 use rusqlite::OptionalExtension;
-use scheduler::{Job, Progress, Row};
+use scheduler::{Job, JobProgress, Row};
 
 use super::db::value;
 use super::jobs::SELECT;
 use super::{Db, StoreError, StoredJob};
 
 pub struct Page {
-    pub jobs: Vec<(Arc<Job>, Progress)>,
+    pub jobs: Vec<(Arc<Job>, JobProgress)>,
     /// Where the following page starts, if there is one.
     pub next: Option<JobNo>,
 }
@@ -53,7 +53,7 @@ impl Db {
     }
 
     /// The jobs from the number `from` that are not plain, and the unfinished ones that they follow.
-    fn entangled(&self, from: JobNo) -> Result<Vec<(Arc<Job>, Progress)>, StoreError> {
+    fn entangled(&self, from: JobNo) -> Result<Vec<(Arc<Job>, JobProgress)>, StoreError> {
         let mut query = self.sql.prepare("SELECT number FROM progress WHERE entangled AND number >= ?")?;
         let mut wanted: BTreeSet<_> =
             query.query_map([from.0], |row| row.get(0).map(JobNo))?.collect::<Result<_, _>>()?;

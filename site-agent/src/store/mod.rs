@@ -14,7 +14,7 @@ mod queries;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use scheduler::{Batch, Key};
+use scheduler::{RowKey, WriteBatch};
 use tokio::sync::oneshot;
 
 pub use db::{Db, Loaded, StoreError};
@@ -102,7 +102,7 @@ impl Writer {
         self.requests.recv().map_err(|_| StoreError::Closed)
     }
 
-    fn commit(&mut self, agent: &Arc<Agent>, batch: &Batch) -> Result<(), StoreError> {
+    fn commit(&mut self, agent: &Arc<Agent>, batch: &WriteBatch) -> Result<(), StoreError> {
         let mut has_recycled = false;
         while let Err(error) = self.db.commit(batch) {
             if !error.is_out_of_space() {
@@ -126,7 +126,7 @@ impl Writer {
             }
         }
         agent.synced(batch);
-        let is_guest = |key: &Key| matches!(key, Key::Spec(origin, _) if *origin != agent.id);
+        let is_guest = |key: &RowKey| matches!(key, RowKey::Spec(origin, _) if *origin != agent.id);
         if self.erase_at.is_none() && batch.changes.iter().any(|(key, row)| row.is_none() && is_guest(key)) {
             self.erase_at = Some(Instant::now() + ERASE_AFTER);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::{JobNo, Wall};
+use common::{JobNo, WallTime};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Db, StoreError};
@@ -16,12 +16,12 @@ const STEP: usize = 5_000;
 pub struct Retention {
     /// It goes if it ended `age` before `now`, and `age` before the `spared` latest did. So a wall clock that is
     /// ahead takes no job until that many have ended by it.
-    pub now: Wall,
+    pub now: WallTime,
     pub age: Duration,
     pub spared: usize,
     /// It goes if the jobs that ended after it have this many tasks, and it ended by `settled_by`.
     pub tasks: u64,
-    pub settled_by: Wall,
+    pub settled_by: WallTime,
 }
 
 impl Db {
@@ -103,7 +103,7 @@ fn expired(sql: &Connection, rule: Retention) -> Result<Vec<JobNo>, StoreError> 
     let mut query = sql.prepare_cached(
         "SELECT number, ended, size FROM progress WHERE ended ORDER BY ended DESC, number DESC",
     )?;
-    let rows = query.query_map([], |row| Ok((row.get(0)?, Wall(row.get(1)?), row.get::<_, u64>(2)?)))?;
+    let rows = query.query_map([], |row| Ok((row.get(0)?, WallTime(row.get(1)?), row.get::<_, u64>(2)?)))?;
     let (mut expired, mut later_tasks, mut since) = (Vec::new(), 0, rule.now);
     for (later, row) in rows.enumerate() {
         let (number, ended, size) = row?;
@@ -131,7 +131,7 @@ mod tests {
             sql.execute("INSERT INTO progress VALUES (?, ?, 1, 0, '', '')", params![number, ended]).unwrap();
         }
         let age = Duration::from_millis(30);
-        let rule = Retention { now: Wall(now), age, spared: 2, tasks: u64::MAX, settled_by: Wall(0) };
+        let rule = Retention { now: WallTime(now), age, spared: 2, tasks: u64::MAX, settled_by: WallTime(0) };
         expired(&sql, rule).unwrap().into_iter().map(|job| job.0).collect()
     }
 

@@ -56,7 +56,7 @@ impl Db {
         )?;
         let rows = query
             .query_and_then(params![number.0, only.unwrap_or(0), only.unwrap_or(u32::MAX)], stored_task)?;
-        rows.filter(|row| !matches!(row, Ok((_, task)) if task.stage() == scheduler::Stage::Succeeded))
+        rows.filter(|row| !matches!(row, Ok((_, task)) if task.stage() == scheduler::TaskStage::Succeeded))
             .collect()
     }
 

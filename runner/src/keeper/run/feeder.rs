@@ -14,7 +14,7 @@ use rustix::io::{Errno, ioctl_fionread};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::keeper::bell::Bell;
-use crate::{Account, Dirs, Launch, Portion, StdinQueue};
+use crate::{Account, KeeperDirs, Launch, StdinChunk, StdinQueue};
 
 pub(super) struct Feeder {
     /// The job's end of the pipe. This copy shows what the job has left unread.
@@ -26,7 +26,7 @@ pub(super) struct Feeder {
 
 impl Feeder {
     /// `None` for a job without standard input.
-    pub fn new(dirs: &Dirs, launch: &Launch, account: Option<&Account>) -> io::Result<Option<Self>> {
+    pub fn new(dirs: &KeeperDirs, launch: &Launch, account: Option<&Account>) -> io::Result<Option<Self>> {
         if !launch.spec.stdin {
             return Ok(None);
         }
@@ -90,9 +90,9 @@ impl Feed {
                 self.queue.release(previous);
             }
             let written = match portion {
-                Ok(Portion::Data(bytes)) => self.write(&bytes)?.map(|()| bytes.len()),
-                Ok(Portion::End) => return None,
-                Ok(Portion::Cut(cause)) => break cause,
+                Ok(StdinChunk::Data(bytes)) => self.write(&bytes)?.map(|()| bytes.len()),
+                Ok(StdinChunk::End) => return None,
+                Ok(StdinChunk::Cut(cause)) => break cause,
                 Err(error) => Err(error),
             };
             match written {

@@ -18,8 +18,8 @@ use super::root::existing_root;
 use super::slot::{PARENT, Tenant, WORK};
 use super::{Kept, Slot};
 use crate::files::tree::{self, moving};
-use crate::files::{Blobs, Stock};
-use crate::{Dirs, Launch};
+use crate::files::{BlobStore, Stock};
+use crate::{KeeperDirs, Launch};
 
 /// Lies in the spool, where no job can forge it.
 #[derive(Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl Drop for Claim {
 
 impl Slot {
     /// A run must not start without its claim, or its keeper's death would cost its files.
-    pub(super) fn claim(&mut self, dirs: &Dirs, Launch { run, spec, .. }: &Launch) -> io::Result<()> {
+    pub(super) fn claim(&mut self, dirs: &KeeperDirs, Launch { run, spec, .. }: &Launch) -> io::Result<()> {
         let path = dirs.claim(*run);
         // A start that fails may leave a script or an output file behind.
         self.is_clean = false;
@@ -102,7 +102,7 @@ impl Slot {
 }
 
 /// Keeps all that a run had made when its keeper died, whatever its patterns. Its processes must be gone.
-pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
+pub fn salvage(dirs: &KeeperDirs, run: RunId) -> Kept {
     let root = existing_root(dirs);
     let [spooled, elsewhere] = dirs.results(run);
     if spooled.exists() || root.is_some() && elsewhere.exists() {
@@ -113,7 +113,7 @@ pub fn salvage(dirs: &Dirs, run: RunId) -> Kept {
     let mut slot = Slot::at(root.join(record.slot), record.owner);
     // Without their list, the inputs come home too.
     slot.stock = record.inputs.and_then(|inputs| {
-        let stock = Stock::recall(&Blobs::new(dirs, run.origin), inputs).ok()?;
+        let stock = Stock::recall(&BlobStore::new(dirs, run.origin), inputs).ok()?;
         Some((StockId(run.origin, Uuid::nil(), inputs), stock))
     });
     if record.alias != Path::new("") {

@@ -11,9 +11,9 @@ use uuid::Uuid;
 
 use super::gather::{Gathered, not_kept};
 use super::slot::{Found, Slot};
-use crate::files::{Blobs, Stock, tree};
+use crate::files::{BlobStore, Stock, tree};
 use crate::sys::with_private_files;
-use crate::{Dirs, Launch};
+use crate::{KeeperDirs, Launch};
 
 /// Inputs pass only between the tasks of one job.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,12 +37,12 @@ impl Slot {
     /// Gives up once `stopped`.
     pub fn lay_inputs(
         &mut self,
-        dirs: &Dirs,
+        dirs: &KeeperDirs,
         launch: &Launch,
         stopped: &(dyn Fn() -> bool + Sync),
     ) -> io::Result<()> {
         if let (None, Some(id @ StockId(origin, _, inputs))) = (&self.stock, StockId::of(launch)) {
-            let (blobs, folder_mode) = (Blobs::new(dirs, origin), self.tenant.folder_mode());
+            let (blobs, folder_mode) = (BlobStore::new(dirs, origin), self.tenant.folder_mode());
             let (work, owner) = (self.work(), self.owner);
             let laid = with_private_files(|| Stock::lay(&blobs, inputs, &work, owner, folder_mode, stopped));
             self.reusable &= laid.is_ok();
@@ -54,7 +54,7 @@ impl Slot {
     }
 
     /// If the run has results, moves them out of every job's reach and puts them on disk.
-    pub fn keep_files(&mut self, dirs: &Dirs, run: RunId, outputs: &[String]) -> io::Result<Kept> {
+    pub fn keep_files(&mut self, dirs: &KeeperDirs, run: RunId, outputs: &[String]) -> io::Result<Kept> {
         let survey = self.survey()?;
         let is_intact = survey.work == Found::Untouched && survey.elsewhere == Found::Untouched;
         if outputs.is_empty() && survey.is_work_empty && survey.elsewhere < Found::Files {
@@ -73,7 +73,7 @@ impl Slot {
 }
 
 impl Kept {
-    fn spool(&mut self, dirs: &Dirs, run: RunId, results: &Path) -> io::Result<()> {
+    fn spool(&mut self, dirs: &KeeperDirs, run: RunId, results: &Path) -> io::Result<()> {
         let walked = tree::sync(&tree::open_dir(CWD, results)?)?;
         if walked.too_deep {
             self.notes.push(Note::FilesTooDeep { depth: tree::DEPTH as u32 });

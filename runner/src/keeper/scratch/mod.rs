@@ -27,7 +27,7 @@ use self::shortcut::{Shortcut, TMPDIR_BYTES};
 pub(super) use self::slot::Slot;
 use self::slot::Tenant;
 use super::lock;
-use crate::{Account, Dirs, Launch};
+use crate::{Account, KeeperDirs, Launch};
 
 const SPARE_SLOTS: usize = 256;
 /// Inputs can be large, and a cell holds on to mounts: a spare slot has them for no more than twice this.
@@ -36,7 +36,7 @@ const SPARE_LIFE: Duration = Duration::from_secs(3);
 const SHORTCUT_TRUST: Duration = Duration::from_secs(1);
 
 pub(super) struct Scratch {
-    dirs: Dirs,
+    dirs: KeeperDirs,
     /// Made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
     root: Mutex<Option<(PathBuf, File)>>,
     /// Made for the first job whose `TMPDIR` would be too long without it.
@@ -49,7 +49,7 @@ pub(super) struct Scratch {
 type Spare = Mutex<Vec<(Slot, Instant)>>;
 
 impl Scratch {
-    pub fn new(dirs: Dirs) -> Self {
+    pub fn new(dirs: KeeperDirs) -> Self {
         Self {
             dirs,
             root: Mutex::default(),

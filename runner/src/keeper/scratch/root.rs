@@ -11,7 +11,7 @@ use rustix::process::geteuid;
 use uuid::Uuid;
 
 use super::{shortcut, slot};
-use crate::Dirs;
+use crate::KeeperDirs;
 use crate::files::tree;
 
 /// Where a root keeper puts its scratch directory, since other accounts cannot enter the state directory.
@@ -20,7 +20,7 @@ const PUBLIC: [&str; 4] = ["/var/tmp", "/tmp", "/dev/shm", "/"];
 const PREFIX: &str = "gridlb-jobs-";
 
 /// Removes a run's output and files.
-pub(crate) fn discard(dirs: &Dirs, run: RunId) {
+pub(crate) fn discard(dirs: &KeeperDirs, run: RunId) {
     let output = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
     let [spooled, kept] = dirs.results(run);
     let kept = existing_root(dirs).map(|_| kept);
@@ -28,7 +28,7 @@ pub(crate) fn discard(dirs: &Dirs, run: RunId) {
 }
 
 /// Removes all but the results of these runs. No job may be running.
-pub(crate) fn tidy<'a>(dirs: &Dirs, runs: impl Iterator<Item = &'a RunId>) {
+pub(crate) fn tidy<'a>(dirs: &KeeperDirs, runs: impl Iterator<Item = &'a RunId>) {
     let wanted: BTreeSet<_> = runs.map(RunId::to_string).collect();
     let prune = |dir: &Path| {
         for path in children(dir) {
@@ -64,7 +64,7 @@ fn children(dir: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The directory under which a site's jobs have their own, or would get them. Nothing is made.
 pub fn jobs_dir(state_dir: &Path) -> PathBuf {
-    let scratch = Dirs::scratch_in(state_dir);
+    let scratch = KeeperDirs::scratch_in(state_dir);
     public_bases().next().filter(|_| geteuid().is_root() && !scratch.exists()).unwrap_or(scratch)
 }
 
@@ -72,7 +72,7 @@ fn public_bases() -> impl Iterator<Item = PathBuf> {
     PUBLIC.iter().flat_map(fs::canonicalize).filter(|base| is_public(base))
 }
 
-pub(super) fn existing_root(dirs: &Dirs) -> Option<PathBuf> {
+pub(super) fn existing_root(dirs: &KeeperDirs) -> Option<PathBuf> {
     let Ok(target) = fs::read_link(dirs.scratch()) else {
         return Some(dirs.scratch()).filter(|path| is_ours(path));
     };
@@ -89,7 +89,7 @@ pub(super) fn is_ours(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(private)
 }
 
-pub(super) fn create_root(dirs: &Dirs) -> io::Result<PathBuf> {
+pub(super) fn create_root(dirs: &KeeperDirs) -> io::Result<PathBuf> {
     let link = dirs.scratch();
     if !geteuid().is_root() {
         // A cluster's nodes race for it.

@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use common::{Exit, Outcome, RunId, Wall};
+use common::{Exit, Outcome, RunId, WallTime};
 
 use super::calls::Listed;
 use super::{Shepherd, Stage};
 use crate::slurm::ending;
-use crate::{Event, keeper};
+use crate::{KeeperEvent, keeper};
 
 /// The least time between two listings of the papers, and what each run adds to it.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ impl Shepherd {
             if matches!(run.stage, Stage::Sent) {
                 run.enter(Stage::Taken(at));
                 (run.launch, self.lenience) = (found.launch, LENIENCE);
-                self.events.push(Event::Started(id, at));
+                self.events.push(KeeperEvent::Started(id, at));
             }
             let outcome =
                 (found.has_exit && matches!(run.stage, Stage::Taken(_))).then(|| self.papers.outcome(id));
@@ -99,7 +99,7 @@ impl Shepherd {
     }
 
     /// The batch job of a run that had started is over.
-    fn conclude(&mut self, id: RunId, started: Wall, state: &str) {
+    fn conclude(&mut self, id: RunId, started: WallTime, state: &str) {
         let (Some(run), Ok(seen)) = (self.runs.get_mut(&id), self.papers.outcome(id)) else { return };
         self.papers.refresh_spool();
         if seen.is_none() && run.over.get_or_insert_with(Instant::now).elapsed() < LAG {

@@ -10,9 +10,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use common::{JobNo, Wall};
+use common::{JobNo, WallTime};
 use runner::Account;
-use scheduler::{End, Job, Phase};
+use scheduler::{Job, TaskEnd, TaskPhase};
 use serde::{Deserialize, Serialize};
 
 use super::Chosen;
@@ -90,7 +90,7 @@ pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), Failure> {
     // A retry is one write, so any of its tasks shows whether it happened.
     if let Some(&Move { index, attempt, .. }) = plan.moves.first()
         && let Some((_, task)) = agent.store.read(move |db| db.unsuccessful(job, Some(index))).await?.pop()
-        && matches!(task.phase, Phase::Ended(End { attempt: Some((last, _)), .. }) if last == attempt)
+        && matches!(task.phase, TaskPhase::Ended(TaskEnd { attempt: Some((last, _)), .. }) if last == attempt)
     {
         return plan.put_back(agent).await;
     }
@@ -166,7 +166,8 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
     let mut left = Vec::new();
     for (index, task) in &chosen.ended {
         // Files that had to go outside the results folder are in nobody's way.
-        if let Phase::Ended(end @ End { results: Some(dir), attempt: Some((attempt, _)), .. }) = &task.phase
+        if let TaskPhase::Ended(end @ TaskEnd { results: Some(dir), attempt: Some((attempt, _)), .. }) =
+            &task.phase
             && dir.starts_with(root)
             && first_entry(dir).is_some()
         {
@@ -218,12 +219,12 @@ fn results_root(job: &Job) -> Option<PathBuf> {
 
 /// A file under `dir` that the attempt did not leave there: it has changed since the attempt's files came home, and
 /// was not written while the attempt ran. Either sign alone could come of a `chmod` or of another machine's clock.
-fn first_stranger(dir: &Path, end: &End, job_ended: Option<Wall>) -> Option<PathBuf> {
+fn first_stranger(dir: &Path, end: &TaskEnd, job_ended: Option<WallTime>) -> Option<PathBuf> {
     // Release 0.1.0 recorded only when the whole job ended.
     let landed = end.landed.or(job_ended)?;
-    let ran = end.started.unwrap_or(Wall(0))..=landed;
+    let ran = end.started.unwrap_or(WallTime(0))..=landed;
     let wall = |seconds: i64, nanos: i64| {
-        Wall(seconds.saturating_mul(1_000).saturating_add(nanos / 1_000_000).max(0) as u64)
+        WallTime(seconds.saturating_mul(1_000).saturating_add(nanos / 1_000_000).max(0) as u64)
     };
     let mut open = vec![dir.to_owned()];
     while let Some(dir) = open.pop() {

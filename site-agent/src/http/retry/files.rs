@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use api::{JobRef, ProblemKind, RetryFiles};
 use common::{JobSpec, Program, limits};
-use scheduler::{Input, Job, Sources};
+use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
 
 use super::Chosen;
@@ -67,7 +67,7 @@ pub async fn choose(
     Err(ProblemKind::FilesChanged.because(format!("{found}: {advice}")).into())
 }
 
-async fn changes(agent: &Arc<Agent>, job: &Job, sources: &Sources) -> Vec<String> {
+async fn changes(agent: &Arc<Agent>, job: &Job, sources: &JobSources) -> Vec<String> {
     let mut changes = Vec::new();
     if let (Some(path), Program::Script { text, .. }) = (&sources.script, &job.spec.program) {
         match read_text(agent, job, path, limits::SCRIPT_BYTES).await {
@@ -90,7 +90,7 @@ async fn changes(agent: &Arc<Agent>, job: &Job, sources: &Sources) -> Vec<String
 async fn revise(
     agent: &Arc<Agent>,
     chosen: &Chosen,
-    sources: &Sources,
+    sources: &JobSources,
     notices: &mut Vec<String>,
 ) -> Result<Revision, String> {
     let old = &chosen.job;
@@ -118,7 +118,8 @@ async fn revise(
             after: job.after.iter().copied().collect(),
         };
         notices.extend(agent.check_unfinished_results(reader).await?);
-        let base = spec.inputs.map(|manifest| runner::Base { manifest, only: Some(sources.inline.clone()) });
+        let base =
+            spec.inputs.map(|manifest| runner::StoredInputs { manifest, only: Some(sources.inline.clone()) });
         let new = stored.insert(
             agent
                 .store_inputs(spec.user.uid, base, inputs, &job.after, job.claimed_dir().map(Into::into))
@@ -128,7 +129,7 @@ async fn revise(
     }
     spec.validate().map_err(|fault| fault.to_string())?;
     let submitted_as = sources.submitted_as.or(Some(old.spec.uuid));
-    job.sources = Some(Sources { submitted_as, ..sources.clone() }.into());
+    job.sources = Some(JobSources { submitted_as, ..sources.clone() }.into());
     job.spec = spec.into();
     Ok(Revision { job: job.into(), _stored: stored })
 }
@@ -178,7 +179,7 @@ fn check_lines(chosen: &Chosen, lines: &[String]) -> Result<(), String> {
 }
 
 /// The inputs that have been stored. Those that parents have yet to make will be read when they have.
-fn fixed_inputs(job: &Job, sources: &Sources) -> Vec<Input> {
+fn fixed_inputs(job: &Job, sources: &JobSources) -> Vec<InputPath> {
     let late: std::collections::HashSet<_> = job.late_inputs.iter().map(|input| &input.name).collect();
     sources.inputs.iter().filter(|input| !late.contains(&input.name)).cloned().collect()
 }

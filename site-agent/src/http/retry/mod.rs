@@ -9,7 +9,7 @@ use api::{JobRef, ProblemKind, Retried, RetryFiles, RetryQuery};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use common::Exit;
-use scheduler::{End, Job, Phase, Progress, Site, Task};
+use scheduler::{Job, JobProgress, Site, Task, TaskEnd, TaskPhase};
 
 pub use self::aside::settle_interrupted_retries;
 use super::caller::Caller;
@@ -25,7 +25,7 @@ use crate::store::StoredJob;
 /// The tasks that a retry is for, as the store has them.
 struct Chosen {
     job: Arc<Job>,
-    progress: Progress,
+    progress: JobProgress,
     /// Those that have a row and ended without success, in order.
     ended: Vec<(u32, Task)>,
     only: Option<u32>,
@@ -140,16 +140,17 @@ impl Chosen {
     }
 
     fn starts_anything(&self, site: &Site) -> bool {
-        let Progress { rest, untouched, held, .. } = &self.progress;
+        let JobProgress { rest, untouched, quarantined, .. } = &self.progress;
         let revives = match self.only {
             Some(index) => self.includes(index),
-            None => *held || !self.ended.is_empty() || rest.is_some() && *untouched > 0,
+            None => *quarantined || !self.ended.is_empty() || rest.is_some() && *untouched > 0,
         };
         revives || site.out_of_reach(self.job.spec.number).next().is_some()
     }
 
     fn has_orphan(&self) -> bool {
-        let is_orphan = |task: &Task| matches!(task.phase, Phase::Ended(End { exit: Exit::Orphaned(_), .. }));
+        let is_orphan =
+            |task: &Task| matches!(task.phase, TaskPhase::Ended(TaskEnd { exit: Exit::Orphaned(_), .. }));
         is_orphan(&self.progress.untouched_task()) || self.ended.iter().any(|(_, task)| is_orphan(task))
     }
 }

@@ -6,10 +6,10 @@ use super::*;
 
 fn invitation(issuer: &Site) -> Token {
     let addresses = vec![issuer.address.clone()];
-    Token { grid: GRID, issuer: issuer.id, addresses, secret: SECRET, expires: Wall(0) }
+    Token { grid: GRID, issuer: issuer.id, addresses, secret: SECRET, expires: WallTime(0) }
 }
 
-fn join(token: &Token) -> Result<Vec<Record>, Error> {
+fn join(token: &Token) -> Result<Vec<RosterRecord>, Error> {
     runtime().block_on(async {
         Socket::bind(LOOPBACK, Arc::new(Identity::generate()))?.join(token, "new".parse().unwrap()).await
     })

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use common::message::{Election, Greeting, Message};
-use common::{Fact, Notary, Record, SiteId, Time, Wall};
+use common::message::{ElectionMessage, Greeting, Message};
+use common::{RosterChange, RosterRecord, Signer, SiteId, Time, WallTime};
 use tokio::runtime::{Builder, Runtime};
 
 use super::*;
@@ -49,21 +49,21 @@ impl Host for Mock {
         lock(&self.addresses).get(&site).cloned().unwrap_or_default()
     }
 
-    fn credentials(&self) -> Vec<Record> {
+    fn credentials(&self) -> Vec<RosterRecord> {
         vec![record()]
     }
 
-    fn admit(&self, _: SiteId, credentials: Vec<Record>) -> Result<(), Refusal> {
+    fn admit(&self, _: SiteId, credentials: Vec<RosterRecord>) -> Result<(), Refusal> {
         assert_eq!(credentials.len(), 1);
         self.verdict()
     }
 
-    async fn redeem(&self, peer: SiteId, application: Application) -> Result<Vec<Record>, Refusal> {
+    async fn redeem(&self, peer: SiteId, application: Application) -> Result<Vec<RosterRecord>, Refusal> {
         self.note(Event::Applied);
         self.verdict()?;
         assert_eq!(application.secret, SECRET);
-        let fact = Fact::Join { site: peer, name: application.name, admin: false, at: Wall(0) };
-        Ok(vec![Record { fact, ..record() }; common::limits::SITES])
+        let fact = RosterChange::Join { site: peer, name: application.name, admin: false, at: WallTime(0) };
+        Ok(vec![RosterRecord { fact, ..record() }; common::limits::SITES])
     }
 
     fn connected(&self, _: SiteId) {
@@ -181,9 +181,9 @@ fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
-fn record() -> Record {
-    let fact = Fact::Drain { site: GRID, draining: false, version: 0 };
-    Record { by: GRID, fact, signature: common::Signature(vec![0; 64]) }
+fn record() -> RosterRecord {
+    let fact = RosterChange::Drain { site: GRID, draining: false, version: 0 };
+    RosterRecord { by: GRID, fact, signature: common::Signature(vec![0; 64]) }
 }
 
 fn ordered(number: u64) -> Message {
@@ -191,5 +191,5 @@ fn ordered(number: u64) -> Message {
 }
 
 fn datagram(number: u64) -> Message {
-    Message::Election(Election::Doubt { round: Time(number) })
+    Message::Election(ElectionMessage::Doubt { round: Time(number) })
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Outlook, Resources};
+use crate::{Resources, SiteForecast};
 
 /// What scheduling needs to know of a task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shape {
+pub struct TaskSize {
     pub size: Resources,
     /// The owner's word.
     pub estimate: Option<Duration>,
@@ -20,7 +20,7 @@ pub struct Shape {
     pub is_proven: bool,
 }
 
-impl Shape {
+impl TaskSize {
     /// Fits wherever any task of this size could.
     pub fn least(size: Resources) -> Self {
         Self {
@@ -51,7 +51,7 @@ impl Shape {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window {
+pub struct FreeCapacity {
     /// What is idle now.
     pub free: Resources,
     /// What of that the first waiting job will not need when its turn comes.
@@ -66,14 +66,14 @@ pub struct Window {
 
 /// What a site tells one that has asked it for room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Room {
-    pub window: Window,
-    pub outlook: Outlook,
+pub struct RoomReport {
+    pub free_capacity: FreeCapacity,
+    pub site_forecast: SiteForecast,
     /// Of the site's store, for offers to quote.
     pub generation: u64,
 }
 
-impl Window {
+impl FreeCapacity {
     /// The room where nothing waits.
     pub fn open(free: Resources) -> Self {
         Self { free, spare: free, ..Self::default() }
@@ -83,24 +83,24 @@ impl Window {
         self.free.cores == 0 && self.ahead.is_zero()
     }
 
-    pub fn fits(mut self, shape: Shape) -> bool {
-        self.take(shape)
+    pub fn fits(mut self, task_size: TaskSize) -> bool {
+        self.take(task_size)
     }
 
     /// Uses up the room for as many of `tasks` as fit, and returns how many.
-    pub fn take_up_to(&mut self, tasks: u64, shape: Shape) -> u64 {
-        (0..tasks).take_while(|_| self.take(shape)).count() as u64
+    pub fn take_up_to(&mut self, tasks: u64, task_size: TaskSize) -> u64 {
+        (0..tasks).take_while(|_| self.take(task_size)).count() as u64
     }
 
     /// Uses up the room for one task, if there is enough.
-    pub fn take(&mut self, shape: Shape) -> bool {
-        let ends_in_time = shape.bound().is_some_and(|bound| bound < self.until);
-        if self.free.covers(shape.size) && (ends_in_time || self.spare.covers(shape.size)) {
-            self.free = self.free - shape.size;
-            self.spare = if ends_in_time { self.spare } else { self.spare - shape.size };
+    pub fn take(&mut self, task_size: TaskSize) -> bool {
+        let ends_in_time = task_size.bound().is_some_and(|bound| bound < self.until);
+        if self.free.covers(task_size.size) && (ends_in_time || self.spare.covers(task_size.size)) {
+            self.free = self.free - task_size.size;
+            self.spare = if ends_in_time { self.spare } else { self.spare - task_size.size };
             return true;
         }
-        let work = shape.work().filter(|_| self.quick.covers(shape.size));
+        let work = task_size.work().filter(|_| self.quick.covers(task_size.size));
         work.and_then(|work| self.ahead.checked_sub(work)).map(|left| self.ahead = left).is_some()
     }
 }

@@ -12,11 +12,11 @@ use rustix::io::Errno;
 use uuid::Uuid;
 
 use crate::sandbox::{self, Reach};
-use crate::{Account, Confinement, Dirs, HungMount, check_mounts, shebang};
+use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, shebang};
 
 /// Could this job start here, as that account and under that confinement? The error is a short cause.
-pub fn vet(
-    dirs: &Dirs,
+pub fn preflight(
+    dirs: &KeeperDirs,
     spec: &JobSpec,
     account: Option<&Account>,
     confinement: Option<&Confinement>,
