@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, Kit, Note, ProcessState, WallTime, limits, wire};
+use crate::{Environment, JobNo, Note, ProcessState, Requirements, WallTime, limits, wire};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +23,8 @@ pub struct JobSpec {
     pub needs: Vec<PathBuf>,
     pub place: Place,
     /// What each task needs of its site. Memory, if asked for, is also a limit.
-    pub kit: Arc<Kit>,
+    #[serde(rename = "kit")]
+    pub requirements: Arc<Requirements>,
     pub time_limit: Option<Duration>,
     /// The manifest of the files that each task's fresh directory starts with.
     pub inputs: Option<Digest>,
@@ -97,7 +98,7 @@ pub enum BadJob {
         limits::LABELS,
         limits::LABEL_BYTES
     )]
-    Kit,
+    Requirements,
     #[error("{0:?} is not an absolute path: give it in full")]
     Relative(PathBuf),
     #[error("{0:?} is not a plain file name: rename the script")]
@@ -123,10 +124,10 @@ pub enum BadJob {
 impl JobSpec {
     /// Checked at submit, and again by each site that is offered the job.
     pub fn validate(&self) -> Result<(), BadJob> {
-        if !(1..=limits::CORES).contains(&self.kit.resources.cores) {
+        if !(1..=limits::CORES).contains(&self.requirements.resources.cores) {
             return Err(BadJob::Cores);
-        } else if !self.kit.is_within_limits() {
-            return Err(BadJob::Kit);
+        } else if !self.requirements.is_within_limits() {
+            return Err(BadJob::Requirements);
         } else if !self.process.is_valid() {
             return Err(BadJob::Process);
         }

@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares: ids, jobs, load, terms and wire messages. No I/O.
 
 mod bytes;
+mod capacity;
 mod credits;
 mod detector;
 mod environment;
@@ -13,14 +14,15 @@ mod load;
 pub mod message;
 mod note;
 mod process;
-mod record;
 mod resources;
+mod roster;
 mod speed;
 mod table;
 mod term;
 mod time;
 pub mod wire;
 
+pub use capacity::{BackendCapabilities, Capacity};
 pub use credits::Credits;
 pub use detector::{FailureDetector, HeartbeatRate, Rtt};
 pub use environment::{Environment, Environments};
@@ -34,8 +36,8 @@ pub use job::{
 pub use load::{ClusterLoad, Level, Load, Thresholds};
 pub use note::Note;
 pub use process::{ProcessLimit, ProcessResource, ProcessState};
-pub use record::{RosterChange, RosterRecord, Signature, Signer, SiteProfile};
-pub use resources::{Kit, Labels, ResourceKind, Resources};
+pub use resources::{Labels, Requirements, ResourceKind, Resources};
+pub use roster::{Format1Record, Reachability, RosterChange, RosterRecord, Signature, Signer, SiteProfile};
 pub use speed::{BackgroundLoad, SiteForecast, Speed, scale};
 pub use table::{LoadEntry, LoadTable, LoadTableDelta};
 pub use term::{MasterClaim, Term};

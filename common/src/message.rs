@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Credits, FreeCapacity, JobNo, JobSpec, Kit, Load, LoadTableDelta, MasterClaim, Outcome, Period,
+    Credits, FreeCapacity, JobNo, JobSpec, Load, LoadTableDelta, MasterClaim, Outcome, Period, Requirements,
     RoomReport, RosterRecord, SequenceNumber, SiteId, TaskSize, Term, Ticket, Time, WallTime,
 };
 
@@ -134,7 +134,7 @@ pub struct RoomRequest {
     pub cores: u64,
     /// Kinds of task that could go to any site, narrowest first, and whether each is stranded: it
     /// cannot run at home, or needs something that load reports do not show.
-    pub kinds: Vec<(Arc<Kit>, bool)>,
+    pub kinds: Vec<(Arc<Requirements>, bool)>,
     /// Sites that tasks are bound to.
     pub pinned: Vec<SiteId>,
 }

@@ -1,8 +1,7 @@
-//! What a site has, and what a task needs of it.
+//! Amounts of cores, memory and GPUs, and what a task needs of a site.
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
@@ -18,21 +17,14 @@ pub struct Resources {
     pub gpus: u32,
 }
 
+/// Keys and values by which an owner describes a site, and a job asks for one.
 pub type Labels = BTreeMap<String, String>;
 
+/// What one task needs of the site that runs it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Kit {
+pub struct Requirements {
     pub resources: Resources,
     pub labels: Labels,
-    /// The most that one task can get, if not all: one machine of a cluster, or what a site lends to guests.
-    #[serde(default)]
-    pub most: Option<Resources>,
-    /// `resources` is then the site's share of it.
-    #[serde(default)]
-    pub is_cluster: bool,
-    /// The longest time limit that the site allows.
-    #[serde(default)]
-    pub longest: Option<Duration>,
 }
 
 impl Resources {
@@ -86,55 +78,27 @@ impl Sub for Resources {
     }
 }
 
-impl Kit {
+impl Requirements {
     pub fn cores(cores: u32) -> Self {
         Self::new(Resources::cores(cores), Labels::new())
     }
 
     pub const fn new(resources: Resources, labels: Labels) -> Self {
-        Self { resources, labels, most: None, is_cluster: false, longest: None }
-    }
-
-    pub fn allows(&self, time_limit: Option<Duration>) -> bool {
-        self.longest.is_none_or(|longest| time_limit <= Some(longest))
-    }
-
-    /// The most that one task can get.
-    pub fn largest(&self) -> Resources {
-        self.most.map_or(self.resources, |most| most.meet(self.resources))
-    }
-
-    pub fn covers(&self, need: &Self) -> bool {
-        self.largest().covers(need.resources) && self.missing_label(need).is_none()
-    }
-
-    pub fn missing_label<'a>(&self, need: &'a Self) -> Option<(&'a String, &'a String)> {
-        need.labels.iter().find(|&(key, value)| self.labels.get(key) != Some(value))
-    }
-
-    /// The first thing that falls short of `need`, as in "has only 2 cores".
-    pub fn shortfall(&self, need: &Self) -> Option<String> {
-        let short = ResourceKind::ALL
-            .into_iter()
-            .find(|amount| amount.of(self.largest()) < amount.of(need.resources));
-        let short = short.map(|amount| match amount.of(self.largest()) {
-            0 => format!("has {}", amount.describe(0)),
-            some if self.most.is_some() => format!("has only {} for one task", amount.describe(some)),
-            some => format!("has only {}", amount.describe(some)),
-        });
-        short
-            .or_else(|| self.missing_label(need).map(|(key, value)| format!("lacks the label {key}={value}")))
+        Self { resources, labels }
     }
 
     pub fn is_within_limits(&self) -> bool {
-        let fits = |(key, value): (&String, &String)| {
-            !key.is_empty() && key.len() + value.len() <= limits::LABEL_BYTES
-        };
-        self.resources.cores <= limits::CORES
-            && self.resources.gpus <= limits::GPUS
-            && self.labels.len() <= limits::LABELS
-            && self.labels.iter().all(fits)
+        is_within_limits(self.resources, &self.labels)
     }
+}
+
+pub(crate) fn is_within_limits(resources: Resources, labels: &Labels) -> bool {
+    let fits =
+        |(key, value): (&String, &String)| !key.is_empty() && key.len() + value.len() <= limits::LABEL_BYTES;
+    resources.cores <= limits::CORES
+        && resources.gpus <= limits::GPUS
+        && labels.len() <= limits::LABELS
+        && labels.iter().all(fits)
 }
 
 /// One of the amounts in [`Resources`], for messages.

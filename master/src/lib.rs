@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use common::message::RoomRequest;
 use common::{
-    FailureDetector, HeartbeatRate, Kit, Load, LoadTable, LoadTableDelta, MasterClaim, Rtt, SequenceNumber,
-    SiteId, Term, Time,
+    FailureDetector, HeartbeatRate, Load, LoadTable, LoadTableDelta, MasterClaim, Requirements, Rtt,
+    SequenceNumber, SiteId, Term, Time,
 };
 
 pub use lookup::Introduction;
@@ -180,11 +180,11 @@ impl Master {
         self.lookup.start_over();
     }
 
-    /// `suits(asker, site, kit)` is whether the two can connect, and `site` could run a task that needs `kit`.
+    /// `suits(asker, site, requirements)` is whether the two can connect, and `site` could run a task that needs `requirements`.
     pub fn introductions(
         &mut self,
         now: Time,
-        suits: impl Fn(SiteId, SiteId, &Kit) -> bool,
+        suits: impl Fn(SiteId, SiteId, &Requirements) -> bool,
     ) -> Vec<Introduction> {
         let rtt =
             |site| self.followers.get(&site).map_or(Duration::ZERO, |follower| follower.last.rtt.bound());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::message::RoomRequest;
-use common::{Kit, LoadEntry, LoadTable, SequenceNumber, SiteId, Time};
+use common::{LoadEntry, LoadTable, Requirements, SequenceNumber, SiteId, Time};
 
 /// Added to three round trips: time for a site to take work.
 const HOLD: Duration = Duration::from_millis(20);
@@ -146,7 +146,7 @@ impl Lookup {
         &mut self,
         now: Time,
         table: &LoadTable,
-        suits: impl Fn(SiteId, SiteId, &Kit) -> bool,
+        suits: impl Fn(SiteId, SiteId, &Requirements) -> bool,
         rtt: impl Fn(SiteId) -> Duration,
     ) -> Vec<Introduction> {
         let mut made = Vec::new();
@@ -178,14 +178,18 @@ impl Lookup {
                 }
                 let counted = self.recommended.get(&site).into_iter().flatten();
                 let free = counted.fold(*free, |free, counted| free.saturating_sub(counted.cores));
-                let light = |kit: &Kit| uncovered > 0 && u64::from(kit.resources.cores) <= free;
-                let mut kinds =
-                    need.kinds.iter().filter(|(kit, stranded)| light(kit) || *stranded && fan > 0);
+                let light = |requirements: &Requirements| {
+                    uncovered > 0 && u64::from(requirements.resources.cores) <= free
+                };
+                let mut kinds = need
+                    .kinds
+                    .iter()
+                    .filter(|(requirements, stranded)| light(requirements) || *stranded && fan > 0);
                 let useful = site != asker
                     && (free > 0 || fan > 0 || !need.pinned.is_empty())
                     && !request.introduced.contains(&site)
-                    && (kinds.any(|(kit, _)| suits(asker, site, kit))
-                        || need.pinned.contains(&site) && suits(asker, site, &Kit::cores(1)));
+                    && (kinds.any(|(requirements, _)| suits(asker, site, requirements))
+                        || need.pinned.contains(&site) && suits(asker, site, &Requirements::cores(1)));
                 if !useful {
                     continue;
                 }
@@ -241,7 +245,12 @@ mod tests {
     }
 
     fn ask_in(episode: SequenceNumber, lookup: &mut Lookup, site: u8, cores: u64) {
-        let need = RoomRequest { episode, cores, kinds: vec![(Kit::cores(1).into(), false)], pinned: vec![] };
+        let need = RoomRequest {
+            episode,
+            cores,
+            kinds: vec![(Requirements::cores(1).into(), false)],
+            pinned: vec![],
+        };
         lookup.ask(SiteId([site; 32]), episode, Some(need));
     }
 

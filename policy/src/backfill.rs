@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{FreeCapacity, Kit, Resources, TaskSize};
+use common::{Capacity, FreeCapacity, Resources, TaskSize};
 
 use crate::{Queue, QueueEntry, QueueIter};
 
@@ -37,10 +37,10 @@ pub struct BackfillPlan {
     pub free_capacity: FreeCapacity,
 }
 
-/// Decides what starts at a site that has `kit`, of which `free` is idle.
+/// Decides what starts at a site that has `capacity`, of which `free` is idle.
 pub fn plan(
     queue: &Queue,
-    kit: &Kit,
+    capacity: &Capacity,
     free: Resources,
     running: impl Iterator<Item = RunningTask>,
 ) -> BackfillPlan {
@@ -48,7 +48,7 @@ pub fn plan(
     if free_capacity.is_shut() {
         return BackfillPlan::default();
     }
-    let mut walk = queue.for_home(kit);
+    let mut walk = queue.for_home(capacity);
     while let Some(first) = walk.next() {
         let tasks = free_capacity.take_up_to(first.tasks, first.task_size);
         start.extend((tasks > 0).then_some(QueueEntry { tasks, ..first }));
@@ -135,7 +135,7 @@ mod tests {
             size: Resources::cores(cores),
             left: left.map(Duration::from_secs),
         });
-        plan(&queue, &Kit::cores(capacity), Resources::cores(free), running)
+        plan(&queue, &Capacity::cores(capacity), Resources::cores(free), running)
             .start
             .iter()
             .map(|job| job.job.0)

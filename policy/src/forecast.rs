@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use common::{JobNo, Kit, Resources, SiteForecast, scale};
+use common::{Capacity, JobNo, Resources, SiteForecast, scale};
 
 use crate::{Queue, QueueEntry, QueueIter};
 
@@ -51,10 +51,10 @@ pub struct QueueProjection<'a> {
 }
 
 impl<'a> QueueProjection<'a> {
-    /// For a site that has `kit`, of which `free` is idle.
+    /// For a site that has `capacity`, of which `free` is idle.
     pub fn new(
         queue: &'a Queue,
-        (kit, site_forecast): (&Kit, SiteForecast),
+        (capacity, site_forecast): (&Capacity, SiteForecast),
         free: Resources,
         running: impl Iterator<Item = BusyTask>,
     ) -> Self {
@@ -66,7 +66,7 @@ impl<'a> QueueProjection<'a> {
             guess = if left.is_none() { guess.max(age) } else { guess };
             Reverse((left.unwrap_or(age), left.is_none(), size))
         });
-        let (ends, cores) = (ends.collect(), kit.resources.cores.max(1));
+        let (ends, cores) = (ends.collect(), capacity.resources.cores.max(1));
         let next = StartForecast {
             ahead: 0,
             first: Duration::ZERO,
@@ -74,10 +74,10 @@ impl<'a> QueueProjection<'a> {
             is_guess: false,
             is_partial: false,
         };
-        let debt = held - kit.resources;
+        let debt = held - capacity.resources;
         Self {
             debt,
-            walk: queue.for_home(kit),
+            walk: queue.for_home(capacity),
             site_forecast,
             cores,
             free,
@@ -152,7 +152,7 @@ mod tests {
         let running = [BusyTask { size: Resources::cores(2), age, expected }].into_iter();
         let mut timeline = QueueProjection::new(
             &queue,
-            (&Kit::cores(2), SiteForecast::default()),
+            (&Capacity::cores(2), SiteForecast::default()),
             Resources::default(),
             running,
         );

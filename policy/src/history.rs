@@ -41,7 +41,7 @@ impl SimilarityKeys {
 
     pub fn of(spec: &JobSpec, name: &str, estimate: Option<Duration>) -> Self {
         let user = SimilarityKey::of(&spec.user.name);
-        let family = SimilarityKey::of(&(user, name, spec.kit.resources.cores, estimate));
+        let family = SimilarityKey::of(&(user, name, spec.requirements.resources.cores, estimate));
         Self { command: SimilarityKey::of(&(family, &spec.program, &spec.args)), family, user }
     }
 }

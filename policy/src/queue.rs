@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobNo, Kit, Resources, TaskSize, Time};
+use common::{Capacity, JobNo, Requirements, Resources, TaskSize, Time};
 use slab::Slab;
 
 pub use class::{AllowedSites, PlacementClass};
@@ -112,7 +112,7 @@ impl Queue {
     }
 
     /// Adds or replaces an entry. One without tasks is removed.
-    pub fn set(&mut self, kit: &Arc<Kit>, waiting: QueueEntry) {
+    pub fn set(&mut self, requirements: &Arc<Requirements>, waiting: QueueEntry) {
         let QueueEntry { job, allowed_sites, tasks, priority, arrived, similarity, group, .. } = waiting;
         let (place, task_size) =
             ((job, allowed_sites.place()), TaskSize { expected: None, ..waiting.task_size });
@@ -138,11 +138,12 @@ impl Queue {
         if tasks == 0 {
             return;
         }
-        let mut class = PlacementClass { kit: kit.clone(), allowed_sites, group };
+        let mut class = PlacementClass { requirements: requirements.clone(), allowed_sites, group };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
-        if let Some(bits) = kit.resources.memory.checked_ilog2() {
-            let too_much = if kit.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
-            Arc::make_mut(&mut class.kit).resources.memory = too_much.max(1 << bits);
+        if let Some(bits) = requirements.resources.memory.checked_ilog2() {
+            let too_much =
+                if requirements.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
+            Arc::make_mut(&mut class.requirements).resources.memory = too_much.max(1 << bits);
         }
         let blind = match (blind, waiting.task_size.expected) {
             (Some(blind), _) => blind,
@@ -178,14 +179,14 @@ impl Queue {
 
     /// Each class, with the cores that its tasks ask for in all.
     pub fn demand(&self) -> impl Iterator<Item = (&PlacementClass, u64)> + '_ {
-        self.classes
-            .iter()
-            .map(|(class, lane)| (class, lane.tasks.saturating_mul(class.kit.resources.cores.into())))
+        self.classes.iter().map(|(class, lane)| {
+            (class, lane.tasks.saturating_mul(class.requirements.resources.cores.into()))
+        })
     }
 
-    /// The entries that a site with `kit` could run as its own, in turn.
-    pub fn for_home(&self, kit: &Kit) -> QueueIter<'_> {
-        self.in_order(|class| class.suits_home(kit)).within(kit.largest())
+    /// The entries that a site with `capacity` could run as its own, in turn.
+    pub fn for_home(&self, capacity: &Capacity) -> QueueIter<'_> {
+        self.in_order(|class| class.suits_home(capacity)).within(capacity.largest())
     }
 
     /// The entries of the chosen classes, in turn.
@@ -265,7 +266,7 @@ pub(crate) mod tests {
             group: TaskGroup::default(),
         };
         change(&mut waiting);
-        queue.set(&Kit::cores(cores).into(), waiting);
+        queue.set(&Requirements::cores(cores).into(), waiting);
     }
 
     fn order(queue: &Queue) -> Vec<u64> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Kit, Resources, SiteName, Speed, Thresholds};
+use common::{Capacity, Resources, SiteName, Speed, Thresholds};
 use policy::QueueOrder;
 use policy::planner::Algorithm;
 use policy::reserving::FitRule;
@@ -14,7 +14,7 @@ use crate::BalanceRule;
 #[derive(Clone, Debug)]
 pub struct SiteConfig {
     /// What the site offers.
-    pub kit: Kit,
+    pub capacity: Capacity,
     pub speed: Speed,
     /// The time after which a cluster ends any task.
     pub longest: Option<Duration>,
@@ -43,18 +43,18 @@ pub struct SiteConfig {
 
 impl SiteConfig {
     /// What other sites are told that this one has.
-    pub(crate) fn kit_for_guests(&self) -> Kit {
-        let (own, rules) = (self.kit.largest(), &self.queues);
-        let cores = rules.ceiling(rules.guests().queue, self.kit.resources.cores);
-        let most = (cores < own.cores).then_some(Resources { cores, ..own }).or(self.kit.most);
-        Kit { most, ..self.kit.clone() }
+    pub(crate) fn capacity_for_guests(&self) -> Capacity {
+        let (own, rules) = (self.capacity.largest(), &self.queues);
+        let cores = rules.ceiling(rules.guests().queue, self.capacity.resources.cores);
+        let most = (cores < own.cores).then_some(Resources { cores, ..own }).or(self.capacity.most);
+        Capacity { most, ..self.capacity.clone() }
     }
 }
 
 impl Default for SiteConfig {
     fn default() -> Self {
         Self {
-            kit: Kit::default(),
+            capacity: Capacity::default(),
             speed: Speed::ONE,
             longest: None,
             addresses: Vec::new(),

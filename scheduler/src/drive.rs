@@ -101,7 +101,7 @@ impl Site {
             Event::Disconnected(peer) => self.disconnected(peer),
             Event::Message(from, message) => self.receive(from, message),
             Event::Records(records) => self.learn(None, records),
-            Event::Dialable(dialable) => self.publish_profile(Some(dialable)),
+            Event::Reachability(found) => self.publish_profile(Some(found)),
             Event::Background(load) => self.background = load,
             Event::Cluster(cluster) => self.on_survey(cluster),
             Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),

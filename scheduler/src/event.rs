@@ -25,7 +25,7 @@ pub enum Event {
     /// Roster records that came some other way than in a message.
     Records(Vec<RosterRecord>),
     /// A peer has tried to dial this site, with this result.
-    Dialable(bool),
+    Reachability(common::Reachability),
     Background(BackgroundLoad),
     Cluster(ClusterLoad),
     /// The bytes a second at which files have just gone to this site, or a probe says that they would.

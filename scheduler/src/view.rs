@@ -216,7 +216,7 @@ impl Site {
 
     /// Whether the machine's other work alone leaves no core for a guest.
     pub fn is_crowded_out(&self) -> bool {
-        let capacity = u64::from(self.config.kit.resources.cores) * Load::CORE;
+        let capacity = u64::from(self.config.capacity.resources.cores) * Load::CORE;
         capacity > 0 && Load { capacity, demand: self.background.next, ..Load::default() }.free_cores() == 0
     }
 

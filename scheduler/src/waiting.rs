@@ -80,7 +80,7 @@ impl Site {
             }
         };
         let obstacle = |(site, member): (SiteId, &Member)| match live.repute.get(&site) {
-            _ if let Some(lack) = self.kit_at(site).shortfall(&class.kit) => {
+            _ if let Some(lack) = self.capacity_at(site).shortfall(&class.requirements) => {
                 (site, SiteObstacle::Lacks(lack))
             }
             Some(Repute::Barred(cause)) => (site, SiteObstacle::Unfit(cause.clone())),
@@ -97,7 +97,7 @@ impl Site {
     fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&str> {
         if site != self.me {
             self.asking.shortages.cause(self.now.time, site, job)
-        } else if self.config.kit.is_cluster {
+        } else if self.config.capacity.backend.has_own_queue {
             None
         } else {
             self.runs.parked_cause()
@@ -127,7 +127,7 @@ impl Site {
 
     /// When a waiting job should start here, if it can run here.
     pub fn forecast(&self, job: JobNo) -> Option<StartForecast> {
-        let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_kit()))?;
+        let live = self.ledger.get(job).filter(|live| live.class().suits_home(self.open_capacity()))?;
         let forecast = self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)?;
         Some(StartForecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
     }

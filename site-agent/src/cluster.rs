@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::{ClusterLoad, Kit, Resources};
+use common::{BackendCapabilities, Capacity, ClusterLoad, Resources};
 use runner::slurm::{Slurm, SlurmOptions, Trouble};
 use scheduler::Event;
 
@@ -48,25 +48,25 @@ pub async fn find(settings: &Settings, dirs: &runner::KeeperDirs) -> Result<Opti
     }
 }
 
-pub fn kit(slurm: &Slurm, settings: &Settings) -> Kit {
+pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
     let (all, node) = slurm.partition.resources(machine::memory());
     let share = Resources {
         cores: settings.cores.unwrap_or(DEFAULT_CORES.max(node.cores)),
         memory: settings.memory.unwrap_or(all.memory),
         gpus: settings.gpus.unwrap_or(all.gpus),
     };
-    let mut kit = Kit {
+    let mut capacity = Capacity {
         resources: share.meet(all),
         labels: settings.labels.clone(),
         most: Some(node),
-        is_cluster: true,
+        backend: BackendCapabilities::SLURM,
         longest: slurm.partition.longest,
     };
     // So that a script's `#SBATCH --partition` leads here.
-    if kit.labels.len() < common::limits::LABELS {
-        kit.labels.entry("partition".into()).or_insert(slurm.partition.name.clone());
+    if capacity.labels.len() < common::limits::LABELS {
+        capacity.labels.entry("partition".into()).or_insert(slurm.partition.name.clone());
     }
-    kit
+    capacity
 }
 
 impl Agent {

@@ -21,7 +21,7 @@ impl Agent {
             ("GRIDLB_JOB_ID", format!("{origin}-{}", spec.number.0)),
             ("GRIDLB_TASK_ID", attempt.index.to_string()),
             ("GRIDLB_ATTEMPT", attempt.ordinal().to_string()),
-            ("GRIDLB_CORES", spec.kit.resources.cores.to_string()),
+            ("GRIDLB_CORES", spec.requirements.resources.cores.to_string()),
             ("GRIDLB_SITE", name(self.id)),
             ("GRIDLB_ORIGIN", origin),
         ];

@@ -39,7 +39,7 @@ impl Links {
             }
             // One failure may be bad luck, and would cost the site its role.
             if failures >= 2 {
-                self.agent.handle(Event::Dialable(false));
+                self.agent.handle(Event::Reachability(common::Reachability::OutboundOnly));
                 let notice = format!(
                     "other sites cannot dial this one at {}, so it sends and takes jobs but holds no role: \
                      `gridlb doctor` says why, and what to do",
@@ -56,7 +56,7 @@ impl Agent {
     /// A peer has got through.
     pub fn set_dialable(self: &Arc<Self>) {
         self.notice("dialable", None);
-        self.handle(Event::Dialable(true));
+        self.handle(Event::Reachability(common::Reachability::Dialable));
     }
 }
 
@@ -72,7 +72,7 @@ impl Host for Links {
         self.agent.view(|site| {
             let profile = site.roster().get(peer).map(|member| &member.profile);
             profile
-                .filter(|profile| profile.dialable)
+                .filter(|profile| profile.reachability.is_dialable())
                 .map(|profile| profile.addresses.clone())
                 .unwrap_or_default()
         })

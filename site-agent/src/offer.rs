@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use common::{Kit, Resources, Speed};
+use common::{Capacity, Resources, Speed};
 use runner::slurm::Slurm;
 use scheduler::SiteConfig;
 
@@ -21,7 +21,7 @@ pub struct Hardware {
 pub struct Offer {
     pub hardware: Hardware,
     pub slurm: Option<Arc<Slurm>>,
-    kit: Kit,
+    capacity: Capacity,
 }
 
 impl Hardware {
@@ -38,18 +38,18 @@ impl Hardware {
 
 impl Offer {
     pub fn new(settings: &Settings, hardware: Hardware, slurm: Option<Arc<Slurm>>) -> Self {
-        let kit = slurm.as_ref().map(|slurm| cluster::kit(slurm, settings)).unwrap_or_else(|| {
+        let capacity = slurm.as_ref().map(|slurm| cluster::capacity(slurm, settings)).unwrap_or_else(|| {
             let memory = settings.memory.unwrap_or_else(machine::memory);
             let resources = Resources { cores: hardware.cores, memory, gpus: hardware.gpus.count() };
-            Kit::new(resources, settings.labels.clone())
+            Capacity::new(resources, settings.labels.clone())
         });
-        Self { hardware, slurm, kit }
+        Self { hardware, slurm, capacity }
     }
 
     /// For the scheduler of a site that is dialled at `addresses`.
     pub fn config(&self, settings: &Settings, addresses: Vec<String>) -> SiteConfig {
         SiteConfig {
-            kit: self.kit.clone(),
+            capacity: self.capacity.clone(),
             longest: self.slurm.as_ref().and_then(|slurm| slurm.default_time()),
             addresses,
             neighbours: settings.neighbours.clone(),
@@ -71,7 +71,7 @@ impl Offer {
 
 impl fmt::Display for Offer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let resources = self.kit.resources;
+        let resources = self.capacity.resources;
         match &self.slurm {
             _ if resources.cores == 0 => write!(f, "0 cores"),
             Some(slurm) => write!(f, "a share of {resources} in Slurm's partition {}", slurm.partition.name),

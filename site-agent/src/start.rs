@@ -101,7 +101,7 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     let name = own_name(&site, &settings, &root)?;
     if is_new && grid != site.id() {
         // It must not be given a role before anyone has managed to dial it.
-        site.handle(clock.now(), Event::Dialable(false));
+        site.handle(clock.now(), Event::Reachability(common::Reachability::OutboundOnly));
     }
     let (port, place) = (socket.local_addr(), root.display());
     tracing::info!("site {name} has {offer}, listens on UDP {port}, and keeps its state in {place}");

@@ -5,7 +5,8 @@ use std::cell::Cell;
 
 use common::message::{BalanceMessage, ElectionMessage, Greeting, HandoffMessage, Message, OfferAnswer};
 use common::{
-    Kit, RosterChange, RosterRecord, Signature, SiteId, SiteProfile, Ticket, Time, WallTime, limits, wire,
+    Capacity, RosterChange, RosterRecord, Signature, SiteId, SiteProfile, Ticket, Time, WallTime, limits,
+    wire,
 };
 use gridlb_site_agent::net::{BadToken, Token};
 use proptest::collection::vec;
@@ -59,13 +60,17 @@ fn tokens() -> impl Strategy<Value = Token> {
 
 fn messages() -> Vec<Message> {
     let site = SiteId([1; 32]);
-    let profile = SiteProfile { kit: Kit::cores(4), addresses: vec!["host:1".into()], dialable: true };
+    let profile = SiteProfile {
+        capacity: Capacity::cores(4),
+        addresses: vec!["host:1".into()],
+        reachability: common::Reachability::Dialable,
+    };
     let facts = [
         RosterChange::Join { site, name: "lab".parse().unwrap(), admin: true, at: WallTime(1) },
         RosterChange::Remove { site, keeps: vec![Signature(vec![2; 4])] },
         RosterChange::Profile { profile, version: 1 },
     ];
-    let records = facts.map(|fact| RosterRecord { by: site, fact, signature: Signature(vec![3; 4]) });
+    let records = facts.map(|fact| RosterRecord::unverified(site, fact, Signature(vec![3; 4])));
     vec![
         Message::Greeting(Greeting::Records(records.into())),
         Message::Election(ElectionMessage::Doubt { round: Time(5) }),

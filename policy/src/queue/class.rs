@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::{Kit, SiteId};
+use common::{Capacity, Requirements, SiteId};
 
 use crate::sharing::TaskGroup;
 
@@ -34,14 +34,15 @@ impl AllowedSites {
 /// The queue rounds a class's memory down, so another site that suits the class may yet be too small for an entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlacementClass {
-    pub kit: Arc<Kit>,
+    pub requirements: Arc<Requirements>,
     pub allowed_sites: AllowedSites,
     pub group: TaskGroup,
 }
 
 impl PlacementClass {
-    pub fn suits_home(&self, home: &Kit) -> bool {
-        matches!(self.allowed_sites, AllowedSites::Home | AllowedSites::Anywhere) && home.covers(&self.kit)
+    pub fn suits_home(&self, home: &Capacity) -> bool {
+        matches!(self.allowed_sites, AllowedSites::Home | AllowedSites::Anywhere)
+            && home.covers(&self.requirements)
     }
 
     pub fn allows(&self, site: SiteId) -> bool {
@@ -49,7 +50,7 @@ impl PlacementClass {
             || self.allowed_sites == AllowedSites::Only(site)
     }
 
-    pub fn suits(&self, site: SiteId, kit: &Kit) -> bool {
-        self.allows(site) && kit.covers(&self.kit)
+    pub fn suits(&self, site: SiteId, capacity: &Capacity) -> bool {
+        self.allows(site) && capacity.covers(&self.requirements)
     }
 }

@@ -50,7 +50,7 @@ impl<'a> QueueIter<'a> {
     /// Leaves out the classes in which every entry needs more than `size`.
     pub(crate) fn skip_classes_over(&mut self, size: Resources) {
         for lane in &mut self.lanes {
-            lane.take_if(|(class, _)| !size.covers(class.kit.resources));
+            lane.take_if(|(class, _)| !size.covers(class.requirements.resources));
         }
     }
 

@@ -98,22 +98,23 @@ struct Dealer<'a> {
 }
 
 pub(super) fn deal(now: Time, rules: &SharingRules, turns: &Turns, floor: &SiteSnapshot<'_>) -> Deal {
-    let SiteSnapshot { queue, kit, idle, holders, cores, bids, .. } = *floor;
+    let SiteSnapshot { queue, capacity, idle, holders, cores, bids, .. } = *floor;
     let waiting =
-        queue.demand().filter(|(class, _)| class.suits_home(kit)).map(|(class, _)| (class.group, None));
+        queue.demand().filter(|(class, _)| class.suits_home(capacity)).map(|(class, _)| (class.group, None));
     let suspended =
         holders.iter().enumerate().filter(|(_, holder)| holder.standing == HolderState::Suspended);
     let mut lines = BTreeMap::new();
     for (group, holder) in waiting.chain(suspended.map(|(at, holder)| (holder.group, Some(at)))) {
         let line = lines.entry(group).or_insert_with(|| {
-            let mut walk =
-                queue.in_order(|class| class.group == group && class.suits_home(kit)).within(kit.largest());
+            let mut walk = queue
+                .in_order(|class| class.group == group && class.suits_home(capacity))
+                .within(capacity.largest());
             Line { suspended: VecDeque::new(), head: walk.next(), walk: Some(walk) }
         });
         line.suspended.extend(holder);
     }
     for head in
-        bids.iter().filter_map(|bid| bid.wants).filter(|head| kit.largest().covers(head.task_size.size))
+        bids.iter().filter_map(|bid| bid.wants).filter(|head| capacity.largest().covers(head.task_size.size))
     {
         lines.entry(head.group).or_insert(Line { suspended: VecDeque::new(), head: None, walk: None }).head =
             Some(head);
@@ -326,7 +327,7 @@ impl Dealer<'_> {
         let cores =
             self.free_capacity.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
         let cores = if self.blocked.iter().any(|&(queue, _)| queue == guests) { 0 } else { cores };
-        let free = Resources { cores, ..self.free_capacity.free }.meet(self.floor.kit.resources);
+        let free = Resources { cores, ..self.free_capacity.free }.meet(self.floor.capacity.resources);
         let contenders = self.contenders(self.deal.wanting.iter().copied());
         Deal {
             free_capacity: FreeCapacity {

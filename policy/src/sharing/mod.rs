@@ -14,7 +14,7 @@ mod turns;
 use std::collections::BTreeMap;
 
 pub use classes::DiskClassRules;
-use common::{FreeCapacity, JobNo, Kit, Resources, Time};
+use common::{Capacity, FreeCapacity, JobNo, Resources, Time};
 use deal::Claimant;
 pub use holdings::{CoreHolder, HolderState, Holdings};
 pub use reclaim::make_way;
@@ -28,7 +28,7 @@ use crate::{Queue, QueueEntry};
 pub struct SiteSnapshot<'a> {
     pub queue: &'a Queue,
     /// What new tasks may start on.
-    pub kit: &'a Kit,
+    pub capacity: &'a Capacity,
     pub installed: u32,
     /// All the cores that the site has, less any that are reserved. `idle` and `holders` leave those out too.
     pub cores: u32,

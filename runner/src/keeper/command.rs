@@ -145,7 +145,7 @@ fn output_files(Redirect { stdout, stderr, append, keep }: &Redirect) -> io::Res
 
 fn environment(bench: &Bench, launch: &Launch, slot: Option<&Slot>, dir: &Path) -> io::Result<Vec<CString>> {
     let spec = &launch.spec;
-    let (cores, tag) = (spec.kit.resources.cores.to_string(), procs::tag(&bench.dirs, launch.run));
+    let (cores, tag) = (spec.requirements.resources.cores.to_string(), procs::tag(&bench.dirs, launch.run));
     let own: Vec<(&str, PathBuf)> =
         slot.iter().flat_map(|slot| [("HOME", slot.home()), ("TMPDIR", slot.tmp())]).collect();
     let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));

@@ -228,7 +228,7 @@ impl Desk {
             && self.has_cores_for(&self.held[at].launch)
             && let Some(mut held) = self.held.remove(at)
         {
-            let (run, size) = (held.launch.run, held.launch.spec.kit.resources);
+            let (run, size) = (held.launch.run, held.launch.spec.requirements.resources);
             match self.prepare(&held) {
                 Ok(stop) => {
                     self.is_held.remove(&run);
@@ -249,7 +249,7 @@ impl Desk {
     /// A launch that cannot be given back must start some day. One that can may be waiting for another keeper's cores.
     fn has_cores_for(&self, launch: &Launch) -> bool {
         self.live.is_empty() && launch.patience.is_none()
-            || launch.room.is_none_or(|room| room.covers(self.used + launch.spec.kit.resources))
+            || launch.room.is_none_or(|room| room.covers(self.used + launch.spec.requirements.resources))
     }
 
     /// Records the intent to start. The error says why the launch must wait.

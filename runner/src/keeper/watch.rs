@@ -86,7 +86,7 @@ impl<'a> Watch<'a> {
             child,
             reaper,
             channels,
-            gauge: Gauge::new(spec.kit.resources.memory),
+            gauge: Gauge::new(spec.requirements.resources.memory),
             limit: spec.time_limit,
             worked: Duration::ZERO,
             working_since: Some(began),

@@ -59,9 +59,10 @@ fn fit_to_allocation(launch: &mut Launch) {
     let (indices, devices) =
         (granted.split(',').filter_map(|index| index.parse::<u32>().ok()), gpu_devices());
     let device = |index| devices.get(index as usize).map_or(index, |gpu| gpu.number);
-    launch.gpus = indices.map(device).take(launch.spec.kit.resources.gpus as usize).collect();
+    launch.gpus = indices.map(device).take(launch.spec.requirements.resources.gpus as usize).collect();
     // CUDA numbers only the devices that it can open, and a sandbox opens no others.
     let own = (0..launch.gpus.len()).map(|number| number.to_string()).collect::<Vec<_>>().join(",");
-    let slurms = env::var(VISIBLE).ok().filter(|_| !is_confined && launch.spec.kit.resources.gpus > 0);
+    let slurms =
+        env::var(VISIBLE).ok().filter(|_| !is_confined && launch.spec.requirements.resources.gpus > 0);
     launch.env.insert(VISIBLE.into(), slurms.unwrap_or(own));
 }

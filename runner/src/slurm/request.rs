@@ -18,7 +18,7 @@ impl Slurm {
 
     /// Whether the partition could ever run the job.
     pub fn vet(&self, spec: &JobSpec, is_confined: bool) -> Result<(), String> {
-        let (name, size) = (&self.partition.name, spec.kit.resources);
+        let (name, size) = (&self.partition.name, spec.requirements.resources);
         match self.partition.longest {
             Some(longest) if spec.time_limit > Some(longest) => Err(format!(
                 "the partition {name} allows a --time of at most {} minutes",
@@ -27,7 +27,7 @@ impl Slurm {
             _ if self.fitting(size).next().is_none() => {
                 Err(format!("no one node of the partition {name} has {size}"))
             }
-            _ if is_confined && spec.kit.labels.contains_key("srun") => {
+            _ if is_confined && spec.requirements.labels.contains_key("srun") => {
                 Err("a guest cannot call srun from its sandbox".into())
             }
             _ => Ok(()),
@@ -35,7 +35,7 @@ impl Slurm {
     }
 
     pub(super) fn options_for(&self, spec: &JobSpec) -> Vec<String> {
-        let size = spec.kit.resources;
+        let size = spec.requirements.resources;
         // A script's `srun` counts on the tasks that it asked for.
         let tasks = spec.slurm.as_ref().and_then(|_| spec.env.get("SLURM_NTASKS")?.parse().ok());
         let tasks = tasks.filter(|&tasks| size.cores.is_multiple_of(tasks)).unwrap_or(1);

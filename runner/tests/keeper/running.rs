@@ -65,7 +65,7 @@ fn environment(site: &mut Site, job: &Launch) -> BTreeMap<String, String> {
 
 fn a_fresh_job_gets_its_own_environment_and_none_of_the_agents() {
     let mut job = with(program("/usr/bin/env"), |spec| {
-        spec.kit = common::Kit::cores(3).into();
+        spec.requirements = common::Requirements::cores(3).into();
         spec.env.extend([("MKL_NUM_THREADS".into(), "9".into()), ("GRIDLB_JOB".into(), "forged".into())]);
     });
     job.env.insert("GRIDLB_JOB".into(), "1".into());

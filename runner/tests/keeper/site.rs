@@ -176,7 +176,7 @@ fn launch(program: Program) -> Launch {
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         needs: Vec::new(),
         place: Place::Fresh,
-        kit: Arc::new(common::Kit::cores(1)),
+        requirements: Arc::new(common::Requirements::cores(1)),
         time_limit: None,
         inputs: None,
         outputs: Vec::new(),

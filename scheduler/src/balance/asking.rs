@@ -170,14 +170,17 @@ impl Site {
     }
 
     pub(super) fn movable_to(&self, site: SiteId) -> QueueIter<'_> {
-        let (movable, kit) = (self.movable(), self.open_kit_at(site));
-        self.ledger.queue().in_order(|class| movable(class) && class.suits(site, kit)).within(kit.largest())
+        let (movable, capacity) = (self.movable(), self.open_capacity_at(site));
+        self.ledger
+            .queue()
+            .in_order(|class| movable(class) && class.suits(site, capacity))
+            .within(capacity.largest())
     }
 
     /// It cannot run here, or may wait for something that load does not measure.
     fn is_stranded(&self, class: &PlacementClass) -> bool {
-        let size = class.kit.resources;
-        size != Resources::cores(size.cores) || !class.suits_home(self.open_kit())
+        let size = class.requirements.resources;
+        size != Resources::cores(size.cores) || !class.suits_home(self.open_capacity())
     }
 
     fn need(&mut self) -> Option<RoomRequest> {
@@ -194,7 +197,7 @@ impl Site {
                 continue;
             }
             need.cores += cores;
-            need.kinds.push((class.kit.clone(), self.is_stranded(class)));
+            need.kinds.push((class.requirements.clone(), self.is_stranded(class)));
         }
         need.kinds.truncate(limits::KINDS);
         if need.cores == 0 && need.pinned.is_empty() {
@@ -251,11 +254,14 @@ impl Site {
                 }
             }
         } else {
-            let (movable, kit) = (self.movable(), self.open_kit_at(site));
-            for (class, _) in
-                self.ledger.queue().demand().filter(|(class, _)| movable(class) && class.suits(site, kit))
+            let (movable, capacity) = (self.movable(), self.open_capacity_at(site));
+            for (class, _) in self
+                .ledger
+                .queue()
+                .demand()
+                .filter(|(class, _)| movable(class) && class.suits(site, capacity))
             {
-                let task_size = TaskSize::least(class.kit.resources);
+                let task_size = TaskSize::least(class.requirements.resources);
                 if is_new(&task_sizes, task_size) {
                     add(&mut task_sizes, task_size);
                 }

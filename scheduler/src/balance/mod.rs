@@ -11,7 +11,7 @@ mod shortages;
 mod weighing;
 
 use common::message::{BalanceMessage, Message};
-use common::{Kit, SequenceNumber, SiteId};
+use common::{Requirements, SequenceNumber, SiteId};
 
 pub(crate) use asking::Asking;
 pub(crate) use lending::Lending;
@@ -63,10 +63,11 @@ impl Site {
     /// As master, tells light sites of the busy ones that they could help.
     pub(crate) fn introduce(&mut self) {
         let (roster, Role::Master(master)) = (&self.roster, &mut self.role) else { return };
-        let suits = |asker, site, kit: &Kit| {
+        let suits = |asker, site, requirements: &Requirements| {
             let both = roster.get(asker).zip(roster.get(site));
             both.is_some_and(|(asker, site)| {
-                (asker.profile.dialable || site.profile.dialable) && site.open_kit().covers(kit)
+                asker.profile.reachability.can_connect_with(site.profile.reachability)
+                    && site.open_capacity().covers(requirements)
             })
         };
         let mut introductions = master.introductions(self.now.time, suits);
@@ -81,7 +82,7 @@ impl Site {
 
     /// A site that can only dial out has to be told that this one wants it, and the master can tell it.
     pub(crate) fn summon(&mut self, site: SiteId) {
-        let stuck = !self.is_dialable(site) && self.can_connect(site) && self.is_up(site);
+        let stuck = !self.reachability(site).is_dialable() && self.can_connect(site) && self.is_up(site);
         if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
             self.out.send(master, Message::Balance(BalanceMessage::DialBack { site }));
         }

@@ -95,7 +95,7 @@ impl Site {
             let suits = |site| {
                 self.ledger
                     .get(entry.job)
-                    .is_some_and(|live| live.class().suits(site, self.open_kit_at(site)))
+                    .is_some_and(|live| live.class().suits(site, self.open_capacity_at(site)))
             };
             let terms: Vec<_> =
                 rooms.iter().map(|&(site, _)| scales.terms(entry, site).filter(|_| suits(site))).collect();
@@ -166,7 +166,7 @@ impl Site {
             let may_answer = || {
                 site != self.me
                     && !self.asking.rooms.contains_key(&site)
-                    && live.class().suits(site, self.open_kit_at(site))
+                    && live.class().suits(site, self.open_capacity_at(site))
             };
             (patience > waited && may_answer()).then_some(patience)
         };

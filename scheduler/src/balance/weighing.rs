@@ -114,8 +114,8 @@ impl<'a> Scales<'a> {
         let site = self.site;
         let live = site.ledger.get(entry.job)?;
         let mut figures = site.figures(at, &live.job, entry.task_size.expected);
-        let has_choice =
-            entry.allowed_sites == AllowedSites::Anywhere && site.open_kit().covers(&live.job.spec.kit);
+        let has_choice = entry.allowed_sites == AllowedSites::Anywhere
+            && site.open_capacity().covers(&live.job.spec.requirements);
         if !site.config.rule.weighs_moves() || !has_choice {
             return Some(Verdict::Go(entry.tasks, figures));
         }
@@ -210,7 +210,9 @@ impl Site {
         match job.spec.time_limit {
             Some(limit) if there > Some(limit) => Verdict::TooSlow(figures),
             _ if tasks == 0 => Verdict::Stay(figures),
-            _ if there.is_some_and(|run| run < BRIEF) && self.is_cluster(at) => Verdict::TooBrief,
+            _ if there.is_some_and(|run| run < BRIEF) && !self.backend_at(at).can_claim_ahead => {
+                Verdict::TooBrief
+            }
             _ => Verdict::Go(tasks, figures),
         }
     }

@@ -137,7 +137,7 @@ impl Site {
 
     /// The site may have restarted with fewer cores.
     pub(super) fn void_excess_holds(&mut self) {
-        let (all, now, mut kept) = (self.config.kit.resources.cores, self.now.wall, Vec::new());
+        let (all, now, mut kept) = (self.config.capacity.resources.cores, self.now.wall, Vec::new());
         let ahead = self.holds().filter(|(_, hold)| now < hold.period.end);
         for ((asker, number), period, cores) in
             ahead.map(|(id, hold)| (id, hold.period, hold.cores)).collect::<Vec<_>>()
@@ -190,17 +190,17 @@ impl Site {
 
     /// All other sites together get no more than guests do.
     fn openings_for(&self, asker: SiteId, cores: u32) -> Result<Vec<Period>, String> {
-        let all = self.open_kit().resources.cores;
+        let all = self.open_capacity().resources.cores;
         let lent = self
             .config
-            .kit_for_guests()
+            .capacity_for_guests()
             .largest()
             .cores
             .min((u64::from(all) * u64::from(self.config.accept_up_to) / 100) as u32);
         let most = if asker == self.me { all } else { lent };
-        if self.config.kit.is_cluster {
+        if !self.config.capacity.backend.can_suspend {
             return Err("it is a cluster, where only Slurm's admins can reserve".into());
-        } else if all < self.config.kit.resources.cores {
+        } else if all < self.config.capacity.resources.cores {
             return Err("it is draining".into());
         } else if cores > most {
             return Err(format!("it {} only {most} cores", if most < all { "lends" } else { "has" }));

@@ -64,7 +64,7 @@ impl Site {
         let Some(generation) = generation.filter(|_| is_ready) else { return };
         let placed = self.ledger.jobs_at(site).filter(|live| live.job.spec.reservation == Some(number));
         let mut free =
-            placed.fold(cores, |free, live| free.saturating_sub(live.job.spec.kit.resources.cores));
+            placed.fold(cores, |free, live| free.saturating_sub(live.job.spec.requirements.resources.cores));
         for job in
             self.ledger.reserved_jobs(number).take(if free > 0 { DEPTH } else { 0 }).collect::<Vec<_>>()
         {
@@ -79,9 +79,9 @@ impl Site {
             } else if site == self.me {
                 let room = self
                     .room_set_aside(site, &live.job.spec)
-                    .filter(|_| live.class().suits_home(self.open_kit()));
+                    .filter(|_| live.class().suits_home(self.open_capacity()));
                 room.unwrap_or_default().take_up_to(wanted, entry.task_size)
-            } else if live.class().suits(site, self.open_kit_at(site)) && self.is_welcome(&entry, site) {
+            } else if live.class().suits(site, self.open_capacity_at(site)) && self.is_welcome(&entry, site) {
                 wanted
             } else {
                 0

@@ -19,7 +19,7 @@ pub fn valid_joins<'a>(
     let mut admins = vec![grid];
     while let Some(author) = admins.pop() {
         for record in by_author.remove(&author).unwrap_or_default() {
-            let RosterChange::Join { site, admin, .. } = record.fact else { continue };
+            let RosterChange::Join { site, admin, .. } = *record.change() else { continue };
             let founding = site == grid;
             // An admin's join beats a plain one, or a removed admin could demote its remover.
             let settled = joins.contains_key(&site) && (!admin || is_admin(&joins, site));
@@ -95,7 +95,7 @@ pub fn evidence<'a>(records: &[&'a RosterRecord], site: SiteId) -> Vec<&'a Roste
     let (mut found, mut named, mut todo) = (Vec::new(), BTreeSet::from([site]), vec![site]);
     while let Some(subject) = todo.pop() {
         for &record in records {
-            if matches!(record.fact, RosterChange::Join { site, .. } | RosterChange::Remove { site, .. } if site == subject)
+            if matches!(*record.change(), RosterChange::Join { site, .. } | RosterChange::Remove { site, .. } if site == subject)
             {
                 found.push(record);
                 todo.extend(named.insert(record.by).then_some(record.by));
@@ -115,16 +115,16 @@ pub fn chain<'a>(
 }
 
 fn is_admin(joins: &BTreeMap<SiteId, &RosterRecord>, site: SiteId) -> bool {
-    joins.get(&site).is_some_and(|join| matches!(join.fact, RosterChange::Join { admin: true, .. }))
+    joins.get(&site).is_some_and(|join| matches!(*join.change(), RosterChange::Join { admin: true, .. }))
 }
 
 pub fn target(record: &RosterRecord) -> Option<SiteId> {
-    match record.fact {
+    match *record.change() {
         RosterChange::Remove { site, .. } => Some(site),
         _ => None,
     }
 }
 
 fn voids(removal: &RosterRecord, record: &RosterRecord) -> bool {
-    matches!(&removal.fact, RosterChange::Remove { site, keeps } if *site == record.by && !keeps.contains(&record.signature))
+    matches!(removal.change(), RosterChange::Remove { site, keeps } if *site == record.by && !keeps.contains(&record.signature))
 }

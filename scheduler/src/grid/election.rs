@@ -184,7 +184,7 @@ impl Site {
     fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Heartbeat, fresh: bool) {
         let now = self.now.time;
         let follows = matches!(beat.stance, ClaimedRole::Follows(_));
-        let can_serve = !beat.leaving && self.is_dialable(from);
+        let can_serve = !beat.leaving && self.reachability(from).can_hold_role();
         match &mut self.role {
             Role::Master(master) if term == master.term() => {
                 let heartbeat = FollowerStatus { rtt: self.peers.rtt(from), can_serve, table: beat.table };
@@ -244,18 +244,19 @@ impl Site {
         let alone = self.roster.len() <= 1 || self.roster.get(self.me).is_none();
         match self.role {
             Role::Standby { .. } if alone && !self.leaving => self.take_over(),
-            Role::Master(_) if !alone && !self.is_dialable(self.me) => self.resign(),
+            Role::Master(_) if !alone && !self.reachability(self.me).can_hold_role() => self.resign(),
             _ => {}
         }
         while let Role::Standby { standby, .. } = &mut self.role {
             let (roster, peers, me, leaving) = (&self.roster, &self.peers, self.me, self.leaving);
             let old = [Some(standby.term().master), standby.backup()];
             let standing = || {
-                let able = roster
-                    .iter()
-                    .filter(|(site, member)| member.profile.dialable && !old.contains(&Some(*site)));
+                let able = roster.iter().filter(|(site, member)| {
+                    member.profile.reachability.can_hold_role() && !old.contains(&Some(*site))
+                });
                 let rank = able.take_while(|&(site, _)| site < me).count();
-                let may = !leaving && roster.get(me).is_some_and(|member| member.profile.dialable);
+                let may = !leaving
+                    && roster.get(me).is_some_and(|member| member.profile.reachability.can_hold_role());
                 TakeoverContext { rank: may.then_some(rank), farthest: peers.farthest() }
             };
             let master = standby.term().master;

@@ -1,10 +1,11 @@
 //! What the roster says of each site, from where this one stands.
 
-use common::{Kit, Labels, Resources, SiteId};
+use common::{BackendCapabilities, Capacity, Labels, Reachability, Resources, SiteId};
 
 use crate::{Member, Site};
 
-pub(super) static NOTHING: Kit = Kit::new(Resources { cores: 0, memory: 0, gpus: 0 }, Labels::new());
+pub(super) static NOTHING: Capacity =
+    Capacity::new(Resources { cores: 0, memory: 0, gpus: 0 }, Labels::new());
 
 impl Site {
     pub(crate) fn name_of(&self, site: SiteId) -> String {
@@ -12,28 +13,28 @@ impl Site {
     }
 
     /// What the site has for this one's jobs, draining or not.
-    pub(crate) fn kit_at(&self, site: SiteId) -> &Kit {
+    pub(crate) fn capacity_at(&self, site: SiteId) -> &Capacity {
         if site == self.me {
-            return &self.config.kit;
+            return &self.config.capacity;
         }
-        self.roster.get(site).map_or(&NOTHING, |member| &member.profile.kit)
+        self.roster.get(site).map_or(&NOTHING, |member| &member.profile.capacity)
     }
 
-    pub(crate) fn open_kit_at(&self, site: SiteId) -> &Kit {
-        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, Member::open_kit)
+    pub(crate) fn open_capacity_at(&self, site: SiteId) -> &Capacity {
+        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, Member::open_capacity)
     }
 
     /// What new tasks may start on.
-    pub(crate) fn open_kit(&self) -> &Kit {
+    pub(crate) fn open_capacity(&self) -> &Capacity {
         if self.roster.get(self.me).is_some_and(|member| member.draining) {
             &NOTHING
         } else {
-            &self.config.kit
+            &self.config.capacity
         }
     }
 
-    pub(crate) fn is_cluster(&self, site: SiteId) -> bool {
-        self.roster.get(site).is_some_and(|member| member.profile.kit.is_cluster)
+    pub(crate) fn backend_at(&self, site: SiteId) -> BackendCapabilities {
+        self.roster.get(site).map_or(BackendCapabilities::LOCAL, |member| member.profile.capacity.backend)
     }
 
     /// Whether this site may deal with `site`. One that has itself been removed deals with nobody.
@@ -46,11 +47,11 @@ impl Site {
         self.roster.iter().map(|(site, _)| site).filter(move |&site| inside && site != self.me)
     }
 
-    pub(crate) fn is_dialable(&self, site: SiteId) -> bool {
-        self.roster.get(site).is_some_and(|member| member.profile.dialable)
+    pub(crate) fn reachability(&self, site: SiteId) -> Reachability {
+        self.roster.get(site).map_or(Reachability::OutboundOnly, |member| member.profile.reachability)
     }
 
     pub(crate) fn can_connect(&self, site: SiteId) -> bool {
-        self.is_peer(site) && (self.is_dialable(site) || self.is_dialable(self.me))
+        self.is_peer(site) && self.reachability(site).can_connect_with(self.reachability(self.me))
     }
 }

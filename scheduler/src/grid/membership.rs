@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use common::message::{Greeting, Message, StorePosition};
 use common::{
-    JobNo, Now, RosterChange, RosterRecord, Signer, SiteId, SiteName, SiteProfile, Term, Ticket, WallTime,
+    JobNo, Now, Reachability, RosterChange, RosterRecord, Signer, SiteId, SiteName, SiteProfile, Term,
+    Ticket, WallTime,
 };
 use serde::{Deserialize, Serialize};
 
@@ -175,8 +176,9 @@ impl Site {
         self.require_admin()?;
         self.advance(now);
         let signed = self.roster.records().filter(|record| record.by == site);
-        let membership = signed
-            .filter(|record| matches!(record.fact, RosterChange::Join { .. } | RosterChange::Remove { .. }));
+        let membership = signed.filter(|record| {
+            matches!(*record.change(), RosterChange::Join { .. } | RosterChange::Remove { .. })
+        });
         self.declare(RosterChange::Remove {
             site,
             keeps: membership.map(|record| record.signature.clone()).collect(),
@@ -186,13 +188,17 @@ impl Site {
     }
 
     /// Signs a new profile if the roster's is out of date.
-    pub(crate) fn publish_profile(&mut self, dialable: Option<bool>) {
+    pub(crate) fn publish_profile(&mut self, found: Option<Reachability>) {
         let Some(listed) = self.roster.get(self.me).map(|member| &member.profile) else { return };
         let addresses = self.config.addresses.clone();
-        // New addresses are taken to work until a peer has tried them.
-        let dialable =
-            !addresses.is_empty() && dialable.unwrap_or(listed.dialable || listed.addresses != addresses);
-        let profile = SiteProfile { kit: self.config.kit_for_guests(), addresses, dialable };
+        let reachability = match found {
+            _ if addresses.is_empty() => Reachability::OutboundOnly,
+            Some(found) => found,
+            // New addresses are taken to work until a peer has tried them.
+            None if listed.addresses != addresses => Reachability::Dialable,
+            None => listed.reachability,
+        };
+        let profile = SiteProfile { capacity: self.config.capacity_for_guests(), addresses, reachability };
         if *listed != profile {
             self.declare(RosterChange::Profile { profile, version: self.roster.next_version(self.me) });
         }
@@ -257,7 +263,7 @@ impl Site {
             let news = Message::Greeting(Greeting::Records(merged.added.clone()));
             self.out.once_durable(Effect::Send(site, news));
         }
-        if merged.added.iter().any(|record| matches!(record.fact, RosterChange::Remove { .. })) {
+        if merged.added.iter().any(|record| matches!(*record.change(), RosterChange::Remove { .. })) {
             self.drop_former_members();
         }
         self.asking.stir();

@@ -205,7 +205,7 @@ impl Site {
 
     /// The next few members in turn.
     pub(crate) fn next_in_turn(&mut self, count: usize) -> Vec<SiteId> {
-        let all: Vec<_> = self.peer_ids().filter(|&site| self.is_dialable(site)).collect();
+        let all: Vec<_> = self.peer_ids().filter(|&site| self.reachability(site).is_dialable()).collect();
         // Each site starts at its own place, so that they do not all pick the same ones.
         let start = all.partition_point(|&site| site < self.me) + self.peers.turn;
         self.peers.turn += count;
@@ -253,7 +253,7 @@ impl Site {
     fn choose_neighbours(&mut self) {
         let mut chosen: Vec<_> = if self.config.neighbours.is_empty() {
             let useful =
-                |site| self.roster.get(site).is_some_and(|member| member.open_kit().resources.cores > 0);
+                |site| self.roster.get(site).is_some_and(|member| member.open_capacity().resources.cores > 0);
             let measured =
                 self.peers.all.iter().filter(|(site, peer)| !peer.rtt.mean().is_zero() && useful(**site));
             // A dead site keeps its last round trip, but sorts behind the living.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::{
-    Kit, RosterChange, RosterRecord, Signature, SiteId, SiteMap, SiteName, SiteProfile, limits, wire,
+    Capacity, RosterChange, RosterRecord, Signature, SiteId, SiteMap, SiteName, SiteProfile, limits, wire,
 };
 
 use super::authority;
@@ -39,8 +39,8 @@ pub struct Member {
 
 impl Member {
     /// What new tasks may start on.
-    pub fn open_kit(&self) -> &Kit {
-        if self.draining { &NOTHING } else { &self.profile.kit }
+    pub fn open_capacity(&self) -> &Capacity {
+        if self.draining { &NOTHING } else { &self.profile.capacity }
     }
 }
 
@@ -178,7 +178,7 @@ impl Roster {
     fn may_keep(&self, record: &RosterRecord) -> bool {
         let author = self.known.get(&record.by);
         let admin = record.by == self.grid || author.is_some_and(|author| author.admin);
-        match &record.fact {
+        match record.change() {
             RosterChange::Join { site, .. } if *site == self.grid => record.by == self.grid,
             RosterChange::Join { .. } | RosterChange::Remove { .. } => {
                 admin && self.membership_records < MEMBERSHIP_RECORDS
@@ -188,7 +188,7 @@ impl Roster {
             }
             RosterChange::Profile { profile, .. } => {
                 author.is_some()
-                    && profile.kit.is_within_limits()
+                    && profile.capacity.is_within_limits()
                     && profile.addresses.len() <= limits::ADDRESSES
                     && profile.addresses.iter().all(|address| address.len() <= limits::ADDRESS_BYTES)
             }
@@ -205,7 +205,7 @@ impl Roster {
             merged.added.retain(|added| added != old);
             merged.replaced.push(old.signature.clone());
         }
-        if let RosterChange::Join { site, name, admin, .. } = &record.fact {
+        if let RosterChange::Join { site, name, admin, .. } = record.change() {
             self.known.entry(*site).or_insert(Known { name: name.clone(), admin: false }).admin |= admin;
         }
         self.membership_records += usize::from(matches!(slot, Slot::Membership(_)));
@@ -220,7 +220,7 @@ impl Roster {
         let removed: BTreeSet<_> = removals.iter().filter_map(|removal| authority::target(removal)).collect();
         let mut joined = Vec::new();
         for join in authority::valid_joins(self.grid, &records, &removals).into_values() {
-            if let RosterChange::Join { site, ref name, admin, at } = join.fact
+            if let RosterChange::Join { site, ref name, admin, at } = *join.change()
                 && !removed.contains(&site)
             {
                 joined.push((at, site, name.clone(), admin, join.by));
@@ -244,12 +244,12 @@ impl Roster {
     fn describe(&mut self, site: SiteId) {
         let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
         let latest = standing.max_by_key(|record| version(record));
-        let draining =
-            latest.is_some_and(|record| matches!(record.fact, RosterChange::Drain { draining: true, .. }));
+        let draining = latest
+            .is_some_and(|record| matches!(*record.change(), RosterChange::Drain { draining: true, .. }));
         let Some(member) = self.members.get_mut(&site) else { return };
         member.draining = draining;
-        if let Some(RosterRecord { fact: RosterChange::Profile { profile, .. }, .. }) =
-            self.records.get(&Slot::Profile(site))
+        if let Some(RosterChange::Profile { profile, .. }) =
+            self.records.get(&Slot::Profile(site)).map(RosterRecord::change)
         {
             member.profile = profile.clone();
         }
@@ -262,7 +262,7 @@ impl Roster {
 }
 
 fn slot(record: &RosterRecord) -> Slot {
-    match record.fact {
+    match *record.change() {
         RosterChange::Join { .. } | RosterChange::Remove { .. } => Slot::Membership(record.signature.clone()),
         RosterChange::Profile { .. } => Slot::Profile(record.by),
         RosterChange::Drain { site, .. } => Slot::Drain { site, by: record.by },
@@ -270,7 +270,7 @@ fn slot(record: &RosterRecord) -> Slot {
 }
 
 fn version(record: &RosterRecord) -> u64 {
-    match record.fact {
+    match *record.change() {
         RosterChange::Join { .. } | RosterChange::Remove { .. } => 0,
         RosterChange::Profile { version, .. } | RosterChange::Drain { version, .. } => version,
     }

@@ -24,8 +24,8 @@ impl Site {
         let why = match self.ledger.get(entry.job).map(LiveJob::class) {
             _ if figures.is_none() => MoveReason::Reserved,
             _ if matches!(entry.allowed_sites, AllowedSites::Only(_)) => MoveReason::Pinned,
-            Some(class) if class.suits_home(self.open_kit()) => MoveReason::HomeBusy,
-            Some(class) if class.suits_home(&self.config.kit) => MoveReason::HomeDraining,
+            Some(class) if class.suits_home(self.open_capacity()) => MoveReason::HomeBusy,
+            Some(class) if class.suits_home(&self.config.capacity) => MoveReason::HomeDraining,
             _ => MoveReason::HomeUnfit,
         };
         for _ in 0..entry.tasks {

@@ -37,7 +37,7 @@ impl Site {
 
     /// The job's parked tasks that could be had back now for `to`.
     pub(crate) fn recallable(&self, job: JobNo, to: SiteId) -> impl Iterator<Item = (u32, &Parked)> {
-        let is_queue = self.is_cluster(to);
+        let is_queue = self.backend_at(to).has_own_queue;
         // From one cluster to another only once, or a task could go from the back of one queue to the next for ever.
         let may_go = move |&Parked { site, since, was_returned, .. }: &Parked| {
             site != to
@@ -53,13 +53,13 @@ impl Site {
         if !self.ledger.parking.has_any_but_at(self.me) || !self.may_place() {
             return;
         }
-        let (mut free_capacity, kit, mut scales) = (self.room(), self.open_kit(), Scales::new(self));
-        let walk = self
-            .ledger
-            .queue()
-            .in_order(|class| class.allowed_sites == AllowedSites::Away && kit.covers(&class.kit));
+        let (mut free_capacity, capacity, mut scales) =
+            (self.room(), self.open_capacity(), Scales::new(self));
+        let walk = self.ledger.queue().in_order(|class| {
+            class.allowed_sites == AllowedSites::Away && capacity.covers(&class.requirements)
+        });
         let terms = |entry| scales.terms(entry, self.me).map(|(entry, _)| entry);
-        for entry in policy::fill(&mut free_capacity, walk.within(kit.largest()), terms) {
+        for entry in policy::fill(&mut free_capacity, walk.within(capacity.largest()), terms) {
             self.recall_for(self.me, 0, entry, MoveEstimate::default());
         }
     }
@@ -113,7 +113,8 @@ impl Site {
             .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
         for (&index, task) in tasks {
             if let TaskPhase::Placed { site, ticket, started: None, .. } = task.phase
-                && (self.is_cluster(site) || self.ledger.parking.of(job, Some(index)).next().is_some())
+                && (self.backend_at(site).has_own_queue
+                    || self.ledger.parking.of(job, Some(index)).next().is_some())
             {
                 self.out.promise(site, HandoffMessage::Recall(ticket));
             }

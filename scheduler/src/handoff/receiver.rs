@@ -93,7 +93,7 @@ impl Site {
     fn verdict_on(&self, from: SiteId, spec: &JobSpec) -> Option<Result<(), String>> {
         if let Err(fault) = spec.validate() {
             Some(Err(fault.to_string()))
-        } else if let Some(shortfall) = self.config.kit.shortfall(&spec.kit) {
+        } else if let Some(shortfall) = self.config.capacity.shortfall(&spec.requirements) {
             Some(Err(format!("it {shortfall}")))
         } else if self.runs.has_job(from, spec.uuid) {
             Some(Ok(()))
@@ -229,7 +229,7 @@ pub(crate) fn shorten(mut cause: String) -> String {
 fn is_well_formed(offer: &Offer) -> bool {
     let tickets = || offer.tasks.iter().map(|task| task.ticket);
     offer.spec.can_move()
-        && offer.task_size.size == offer.spec.kit.resources
+        && offer.task_size.size == offer.spec.requirements.resources
         && offer.lines.iter().all(|line| line.len() <= limits::LINE_BYTES)
         && offer.tasks.len() <= limits::BATCH
         && tickets().is_sorted_by(|a, b| a < b)

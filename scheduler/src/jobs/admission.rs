@@ -1,6 +1,6 @@
 //! A job that no site could ever run is refused at submit.
 
-use common::{Kit, ResourceKind, SiteId, limits};
+use common::{Capacity, Requirements, ResourceKind, SiteId, limits};
 use policy::sharing::BadQueue;
 
 use super::Job;
@@ -57,9 +57,9 @@ impl Site {
             let is_open = |_: &_| self.ledger.reservations.contains(&number);
             let row = self.reservation(number).filter(is_open).ok_or(SubmitError::ReservationOver)?;
             let suits = |&site: &SiteId| {
-                only.is_none_or(|only| only == site) && self.kit_at(site).covers(&job.spec.kit)
+                only.is_none_or(|only| only == site) && self.capacity_at(site).covers(&job.spec.requirements)
             };
-            if job.spec.kit.resources.cores > row.cores || !row.sites.iter().any(suits) {
+            if job.spec.requirements.resources.cores > row.cores || !row.sites.iter().any(suits) {
                 return Err(SubmitError::ReservationUnfit(row.cores));
             }
         }
@@ -70,11 +70,11 @@ impl Site {
         let rules = &self.config.queues;
         if rules.is_configured
             && only.is_none_or(|site| site == self.me)
-            && self.config.kit.covers(&job.spec.kit)
+            && self.config.capacity.covers(&job.spec.requirements)
         {
             let queue = rules.group(job.queue.as_deref(), 0).queue;
-            let most = rules.ceiling(queue, self.config.kit.resources.cores);
-            if job.spec.kit.resources.cores > most {
+            let most = rules.ceiling(queue, self.config.capacity.resources.cores);
+            if job.spec.requirements.resources.cores > most {
                 return Err(BadQueue::TooWide { queue: rules.name(queue).into(), most }.into());
             }
         }
@@ -83,12 +83,13 @@ impl Site {
 
     fn check_sites(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
         let others = self.roster.iter().map(|(site, _)| site).filter(|&site| self.can_connect(site));
-        let sites = [self.me].into_iter().chain(others).map(|site| (site, self.kit_at(site)));
+        let sites = [self.me].into_iter().chain(others).map(|site| (site, self.capacity_at(site)));
         let sites = sites.filter(|&(site, _)| only.is_none_or(|only| only == site));
-        let able = sites.clone().filter(|(_, kit)| kit.covers(&job.spec.kit));
-        if able.clone().any(|(_, kit)| kit.allows(job.spec.time_limit)) {
+        let able = sites.clone().filter(|(_, capacity)| capacity.covers(&job.spec.requirements));
+        if able.clone().any(|(_, capacity)| capacity.allows(job.spec.time_limit)) {
             return Ok(());
-        } else if let Some((longest, site)) = able.filter_map(|(site, kit)| Some((kit.longest?, site))).max()
+        } else if let Some((longest, site)) =
+            able.filter_map(|(site, capacity)| Some((capacity.longest?, site))).max()
         {
             let cause = format!(
                 "{} allows a --time of at most {} minutes",
@@ -107,15 +108,15 @@ impl Site {
             (Some(_), _) => "ask for less, or choose another --site",
             (None, None) => "ask for less, or invite a site that has it",
         };
-        Err(SubmitError::Impossible { cause: self.lack(&job.spec.kit, sites.collect()), advice })
+        Err(SubmitError::Impossible { cause: self.lack(&job.spec.requirements, sites.collect()), advice })
     }
 
     /// Why none of `sites` will do, with the largest on offer.
-    fn lack(&self, need: &Kit, sites: Vec<(SiteId, &Kit)>) -> String {
+    fn lack(&self, need: &Requirements, sites: Vec<(SiteId, &Capacity)>) -> String {
         for amount in ResourceKind::ALL {
             let wanted = amount.of(need.resources);
             if let Some((most, site)) =
-                sites.iter().map(|&(site, kit)| (amount.of(kit.largest()), site)).max()
+                sites.iter().map(|&(site, capacity)| (amount.of(capacity.largest()), site)).max()
                 && most < wanted
             {
                 let (wanted, most, site) =
@@ -128,7 +129,7 @@ impl Site {
         match need
             .labels
             .iter()
-            .find(|&(key, value)| sites.iter().all(|(_, kit)| kit.labels.get(key) != Some(value)))
+            .find(|&(key, value)| sites.iter().all(|(_, capacity)| capacity.labels.get(key) != Some(value)))
         {
             Some((key, value)) => format!("no site where the job may run has the label {key}={value}"),
             None => "no one site has all that the job needs, though each part is on offer somewhere".into(),

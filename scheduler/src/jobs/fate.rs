@@ -133,7 +133,7 @@ impl Site {
                 task.stale.push((site, task.attempt(index, ticket)));
             }
         } else if end.exit == Exit::Returned {
-            if !self.is_cluster(site) {
+            if self.backend_at(site).can_claim_ahead {
                 self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(PATIENCE));
             }
             let departure = self.ledger.parking.take_departure(number, index);

@@ -64,7 +64,7 @@ impl Ledger {
             backlog: None,
             bytes: 0,
             claims: Claims::default(),
-            queue: Queue::new(config.order, config.kit.largest()),
+            queue: Queue::new(config.order, config.capacity.largest()),
             config,
             reservations: BTreeSet::new(),
             reserved: BTreeSet::new(),
@@ -137,7 +137,7 @@ impl Ledger {
         let job = job.without_sources();
         let allowed_sites = match job.site {
             Some(site) if site != self.me => AllowedSites::Only(site),
-            None if job.spec.can_move() && self.config.kit.allows(job.spec.time_limit) => {
+            None if job.spec.can_move() && self.config.capacity.allows(job.spec.time_limit) => {
                 AllowedSites::Anywhere
             }
             None if job.spec.can_move() => AllowedSites::Abroad,
@@ -403,7 +403,7 @@ impl Ledger {
         let (live, movable) =
             (&self.jobs[&number], self.parking.of(number, None).filter(|(_, it)| it.may_move));
         let entry = live.parked_entry(&self.history, movable.take(limits::BATCH).count() as u64);
-        self.queue.set(&live.job.spec.kit, entry);
+        self.queue.set(&live.job.spec.requirements, entry);
     }
 
     pub(super) fn requeue(&mut self, number: JobNo) {
@@ -414,8 +414,10 @@ impl Ledger {
         let live = &self.jobs[&number];
         let is_deferred = live.is_reserved || self.is_deferred(number);
         for entry in live.entries(&self.history) {
-            self.queue
-                .set(&live.job.spec.kit, if is_deferred { QueueEntry { tasks: 0, ..entry } } else { entry });
+            self.queue.set(
+                &live.job.spec.requirements,
+                if is_deferred { QueueEntry { tasks: 0, ..entry } } else { entry },
+            );
         }
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct LiveJob {
 impl LiveJob {
     pub fn class(&self) -> PlacementClass {
         PlacementClass {
-            kit: self.job.spec.kit.clone(),
+            requirements: self.job.spec.requirements.clone(),
             allowed_sites: self.allowed_sites,
             group: self.group,
         }
@@ -53,7 +53,7 @@ impl LiveJob {
         let learned = self.typical.mean().or_else(|| history.length(self.like));
         let expected = learned.or_else(|| Some(history.discount(self.similarity_keys, self.job.guess()?)));
         TaskSize {
-            size: spec.kit.resources,
+            size: spec.requirements.resources,
             estimate: self.job.estimate.or(spec.time_limit),
             typical: self
                 .typical

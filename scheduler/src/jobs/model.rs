@@ -250,7 +250,7 @@ pub enum TaskStage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
-    pub phase: TaskPhase,
+    pub(crate) phase: TaskPhase,
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
     /// Those of them that were given back or cancelled before their start.
@@ -405,6 +405,18 @@ impl TaskEnd {
 }
 
 impl Task {
+    pub fn phase(&self) -> &TaskPhase {
+        &self.phase
+    }
+
+    /// How the task ended, if it has.
+    pub fn end(&self) -> Option<&TaskEnd> {
+        match &self.phase {
+            TaskPhase::Ended(end) => Some(end),
+            _ => None,
+        }
+    }
+
     /// The current one.
     pub fn attempt(&self, index: u32, ticket: Ticket) -> Attempt {
         Attempt { ticket, index, number: self.attempts, unstarted: self.unstarted }

@@ -66,7 +66,7 @@ impl Site {
         self.asking.stir();
         let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
         let mut able =
-            self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.kit));
+            self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.capacity));
         if !able.any(|(site, _)| {
             self.can_connect(site) && !matches!(live.repute.get(&site), Some(Repute::Barred(_)))
         }) {
@@ -82,6 +82,6 @@ impl Site {
     }
 
     pub(super) fn could_run_at_home(&self, number: JobNo) -> bool {
-        self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.kit))
+        self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.capacity))
     }
 }

@@ -142,7 +142,7 @@ impl Site {
             site != self.me
                 && self.is_up(site)
                 && self.can_connect(site)
-                && class.suits(site, self.open_kit_at(site))
+                && class.suits(site, self.open_capacity_at(site))
         });
         // Those where the user has credits come first, and the rest are asked in turn.
         let mut others: Vec<_> = others.collect();
@@ -153,7 +153,7 @@ impl Site {
             self.bidder.quotes.get(&(job, site)).is_none_or(|quote| quote.balance.is_zero())
         });
         let sites: Vec<_> = class
-            .suits_home(self.open_kit())
+            .suits_home(self.open_capacity())
             .then_some(self.me)
             .into_iter()
             .chain(others)
@@ -191,7 +191,7 @@ impl Site {
                 }
         };
         let is_worth = !quote.balance.is_zero() && has_use(self);
-        let cores = self.roster.get(site).map_or(0, |member| member.profile.kit.resources.cores);
+        let cores = self.roster.get(site).map_or(0, |member| member.profile.capacity.resources.cores);
         let worth = if is_worth { f64::from(cores) * self.outlook_at(site).speed.factor() } else { 0.0 };
         bidding::SiteMarket { worth, others: quote.others.amount() }
     }
@@ -226,7 +226,7 @@ impl Site {
         let may_go = self
             .ledger
             .get(job)
-            .is_some_and(|live| !live.is_reserved && live.class().suits(site, self.open_kit_at(site)));
+            .is_some_and(|live| !live.is_reserved && live.class().suits(site, self.open_capacity_at(site)));
         let entry = self.ledger.main_entry(job).filter(|_| may_go && site != self.me)?;
         let mut scales = Scales::new(self);
         let terms = scales.terms(entry, site);

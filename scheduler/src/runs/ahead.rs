@@ -27,7 +27,7 @@ impl Site {
         if !self.has_quick_runs()
             || self.config.accept_up_to < 100
             || self.is_shared()
-            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(self.open_kit()))
+            || self.ledger.queue().demand().any(|(class, _)| class.suits_home(self.open_capacity()))
         {
             return room;
         }
@@ -44,8 +44,11 @@ impl Site {
             return;
         }
         let mut chosen = Vec::new();
-        for entry in
-            self.ledger.queue().for_home(self.open_kit()).take_while(|entry| entry.task_size.size.gpus == 0)
+        for entry in self
+            .ledger
+            .queue()
+            .for_home(self.open_capacity())
+            .take_while(|entry| entry.task_size.size.gpus == 0)
         {
             let tasks = free_capacity.take_up_to(entry.tasks, entry.task_size);
             chosen.push(QueueEntry { tasks, ..entry });
@@ -74,13 +77,13 @@ impl Site {
         let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
         if !self.may_place()
             || !is_flowing
-            || self.open_kit().resources.cores == 0
-            || self.config.kit.is_cluster
+            || self.open_capacity().resources.cores == 0
+            || !self.config.capacity.backend.can_claim_ahead
         {
             return free_capacity;
         }
         let claimed = self.runs.by_length.iter().map(|(&typical, &size)| (typical, size));
-        let excess = (self.runs.held - self.config.kit.resources).cores;
+        let excess = (self.runs.held - self.config.capacity.resources).cores;
         policy::look_ahead(free_capacity, refill, (claimed, excess), self.runs.queued_shapes())
     }
 
@@ -91,8 +94,8 @@ impl Site {
         } else if self.calendar.is_near || self.teller.has_bids() || !self.runs.suspended.is_empty() {
             return false;
         }
-        let (kit, cores) = (self.open_kit(), self.config.kit.resources.cores);
-        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(kit));
+        let (capacity, cores) = (self.open_capacity(), self.config.capacity.resources.cores);
+        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));
         let mut groups = waiting.map(|(class, _)| class.group);
         groups.next().is_some_and(|first| {
             let rules = &self.config.queues;
@@ -105,7 +108,7 @@ impl Site {
 
     /// The claims that the site has no room for yet, which are taken to be the latest.
     pub(super) fn claims_in_excess(&self) -> BTreeSet<RunId> {
-        let (mut excess, mut found) = (self.runs.held - self.config.kit.resources, BTreeSet::new());
+        let (mut excess, mut found) = (self.runs.held - self.config.capacity.resources, BTreeSet::new());
         for (&id, claim) in self.runs.claimed.iter().rev() {
             if excess == Resources::default() {
                 break;

@@ -185,7 +185,7 @@ impl Site {
             (RunPhase::Ended(outcome), _) => {
                 let news = HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome.clone()));
                 // With tasks queued, the next batch of them is about to be written.
-                if self.runs.held.cores > self.config.kit.resources.cores {
+                if self.runs.held.cores > self.config.capacity.resources.cores {
                     self.out.promise_in_time(id.origin, news);
                 } else {
                     self.out.promise(id.origin, news);

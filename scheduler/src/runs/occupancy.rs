@@ -59,16 +59,16 @@ impl Site {
             }
             None => won().map(|(.., task_size, tasks)| task_size.size.cores.saturating_mul(tasks))?,
         };
-        let cores = if self.may_plan() { cores.min(self.open_kit().resources.cores) } else { 0 };
+        let cores = if self.may_plan() { cores.min(self.open_capacity().resources.cores) } else { 0 };
         let idle = self.idle();
         Some(FreeCapacity::open(Resources { cores: cores.min(idle.cores), ..idle }))
     }
 
     pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> SiteSnapshot<'a> {
         let Occupancy { holders, excess, cores, idle, bids, .. } = occupancy;
-        let (kit, installed) = (self.open_kit(), self.config.kit.resources.cores);
+        let (capacity, installed) = (self.open_capacity(), self.config.capacity.resources.cores);
         let (queue, is_overclaimed) = (self.ledger.queue(), !excess.is_empty());
-        SiteSnapshot { queue, kit, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
+        SiteSnapshot { queue, capacity, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
     }
 
     pub(super) fn occupancy(&self) -> Occupancy {
@@ -101,7 +101,7 @@ impl Site {
             );
         }
         let (cores, bids) = (
-            self.config.kit.resources.cores.saturating_sub(self.reserved_cores()),
+            self.config.capacity.resources.cores.saturating_sub(self.reserved_cores()),
             self.teller.standing_bids(self.bidding_group(0)),
         );
         Occupancy { runs, holders, excess, unused, cores, idle, bids }
@@ -130,7 +130,9 @@ impl Site {
             Some(Preemption::Evicted) => HolderState::Leaving,
             None if run.cancelling => HolderState::Leaving,
             // Only a cluster's admin can suspend a job there.
-            None if run.started.is_none() || self.config.kit.is_cluster => HolderState::Starting,
+            None if run.started.is_none() || !self.config.capacity.backend.can_suspend => {
+                HolderState::Starting
+            }
             None => HolderState::Running,
         };
         let (task_size, may_restart) = (run.row.task_size, run.row.may_restart && !run.cancelling);

@@ -74,8 +74,8 @@ impl Site {
         let free_capacity = self
             .planned()
             .unwrap_or_else(|| if self.is_shared() { self.shared_room() } else { self.plan().free_capacity });
-        let capacity = u64::from(self.open_kit().resources.cores) * Load::CORE;
-        let idle = if self.config.kit.is_cluster && self.cluster.wait.is_none() {
+        let capacity = u64::from(self.open_capacity().resources.cores) * Load::CORE;
+        let idle = if self.config.capacity.backend.has_own_queue && self.cluster.wait.is_none() {
             0
         } else if self.config.accept_up_to < 100 {
             (capacity * u64::from(self.config.accept_up_to) / 100).saturating_sub(self.own_load().demand)
@@ -95,7 +95,7 @@ impl Site {
 
     /// What a task here can expect once jobs hold `more` cores than they do.
     pub(crate) fn site_forecast(&self, more: u32) -> SiteForecast {
-        let cores = self.config.kit.resources.cores;
+        let cores = self.config.capacity.resources.cores;
         let used = (self.runs.committed_cores() + u64::from(more)).min(cores.into());
         let wait = self.cluster.wait.unwrap_or_default();
         SiteForecast { wait, ..SiteForecast::new(self.config.speed, cores, used, self.background) }
@@ -146,7 +146,7 @@ impl Site {
                 continue;
             }
             let spec = self.runs.spec(id).clone();
-            if let Some(shortfall) = self.config.kit.shortfall(&spec.kit) {
+            if let Some(shortfall) = self.config.capacity.shortfall(&spec.requirements) {
                 self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
                 continue;
             }
@@ -154,21 +154,21 @@ impl Site {
             if !is_ahead {
                 self.runs.flowed = self.now.time;
             } else if task_size.size.gpus > 0
-                || self.config.kit.is_cluster
+                || !self.config.capacity.backend.can_claim_ahead
                 || task_size.typical.is_none_or(|typical| typical >= SHORT)
             {
                 return;
             }
             let gpus: Vec<_> = self
                 .runs
-                .free_gpus(self.config.kit.resources.gpus)
+                .free_gpus(self.config.capacity.resources.gpus)
                 .take(task_size.size.gpus as usize)
                 .collect();
             let Some(run) = self.runs.all.get_mut(&id) else { return };
             (run.row.gpus, run.row.is_ahead) = (gpus.clone(), is_ahead);
             let line = run.row.line.clone();
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { journal_id });
-            let room = self.config.kit.resources - self.runs.held_by_older_keepers();
+            let room = self.config.capacity.resources - self.runs.held_by_older_keepers();
             let patience = is_ahead.then(|| self.patience_for(id.origin));
             self.out.once_durable(Effect::Start(StartRun {
                 run: id,
@@ -189,7 +189,7 @@ impl Site {
             age,
             expected: task_size.expected,
         };
-        let site = (self.open_kit(), self.site_forecast(u32::MAX));
+        let site = (self.open_capacity(), self.site_forecast(u32::MAX));
         QueueProjection::new(self.ledger.queue(), site, self.idle(), self.runs.ages(self.now.time).map(busy))
     }
 
@@ -198,7 +198,7 @@ impl Site {
             self.ledger.queue().versions().any,
             self.runs.version,
             self.may_place(),
-            self.open_kit().resources.cores,
+            self.open_capacity().resources.cores,
         )
     }
 
@@ -214,7 +214,7 @@ impl Site {
     }
 
     pub(crate) fn idle(&self) -> Resources {
-        let all = self.config.kit.resources;
+        let all = self.config.capacity.resources;
         Resources { gpus: self.runs.free_gpus(all.gpus).count() as u32, ..all - self.runs.held }
     }
 
@@ -227,8 +227,8 @@ impl Site {
         if !self.may_plan() {
             return policy::BackfillPlan::default();
         }
-        let kit = self.open_kit();
+        let capacity = self.open_capacity();
         let running = self.runs.ages(self.now.time).map(|(task_size, age)| RunningTask::new(task_size, age));
-        policy::plan(self.ledger.queue(), kit, self.idle().meet(kit.resources), running)
+        policy::plan(self.ledger.queue(), capacity, self.idle().meet(capacity.resources), running)
     }
 }

@@ -47,7 +47,7 @@ impl Site {
 
     /// Empty at a site without queues.
     pub fn queues(&self) -> Vec<QueueView<'_>> {
-        let (rules, cores) = (&*self.config.queues, self.config.kit.resources.cores);
+        let (rules, cores) = (&*self.config.queues, self.config.capacity.resources.cores);
         if !rules.is_configured {
             return Vec::new();
         }
@@ -79,8 +79,8 @@ impl Site {
         let live = self
             .ledger
             .get(job)
-            .filter(|live| rules.is_configured && live.class().suits_home(self.open_kit()))?;
-        let (queue, cores) = (live.group.queue, live.job.spec.kit.resources.cores);
+            .filter(|live| rules.is_configured && live.class().suits_home(self.open_capacity()))?;
+        let (queue, cores) = (live.group.queue, live.job.spec.requirements.resources.cores);
         let occupancy = self.occupancy();
         let shared = Some(self.floor(&occupancy).cores).filter(|&shared| shared >= cores)?;
         let holdings = Holdings::new(rules, shared, &occupancy.holders);

@@ -58,7 +58,7 @@ impl Checks {
     }
 
     fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
-        let removal = |row: &Row| matches!(row, Row::Record(record) if matches!(record.fact, RosterChange::Remove { .. }));
+        let removal = |row: &Row| matches!(row, Row::Record(record) if matches!(*record.change(), RosterChange::Remove { .. }));
         self.removals |= batch.changes.values().flatten().any(removal);
         self.writes += 1;
         if let Some(blindness) = self.blind.get(&machine.id) {
@@ -165,9 +165,14 @@ impl Watcher for Checks {
                 self.results.retried(job, only);
             }
             Sighting::Started(run, spec, attempt) => {
-                let ((held, gpus), kit) = (machine.keeper.held(), &machine.setup.config.kit);
-                assert!(kit.resources.covers(held), "{:?} runs {held} on {}", machine.id, kit.resources);
-                assert!(kit.covers(&spec.kit), "{:?} lacks what {run:?} needs", machine.id);
+                let ((held, gpus), capacity) = (machine.keeper.held(), &machine.setup.config.capacity);
+                assert!(
+                    capacity.resources.covers(held),
+                    "{:?} runs {held} on {}",
+                    machine.id,
+                    capacity.resources
+                );
+                assert!(capacity.covers(&spec.requirements), "{:?} lacks what {run:?} needs", machine.id);
                 let distinct = gpus.iter().collect::<std::collections::BTreeSet<_>>().len();
                 assert_eq!(distinct, held.gpus as usize, "{:?} gave out the GPUs {gpus:?}", machine.id);
                 if !self.books.has_gone_back {

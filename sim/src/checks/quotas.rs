@@ -102,7 +102,7 @@ pub fn check(machine: &Machine) {
     if rows(machine).any(|row| matches!(row, Row::Hold(..) | Row::Account(..))) {
         return;
     }
-    let (rules, cores) = (&machine.setup.config.queues, machine.setup.config.kit.resources.cores);
+    let (rules, cores) = (&machine.setup.config.queues, machine.setup.config.capacity.resources.cores);
     let mut claimed = 0;
     for (id, name, queue) in rules.iter() {
         let own = machine.keeper.at_work().filter(|&(asked, _)| rules.group(asked, 0).queue == id);
@@ -128,7 +128,7 @@ fn check_calendar(machine: &Machine) {
         let held: u32 =
             holds.iter().filter(|hold| hold.period.contains(last.period.start)).map(|hold| hold.cores).sum();
         assert!(
-            held <= machine.setup.config.kit.resources.cores,
+            held <= machine.setup.config.capacity.resources.cores,
             "{:?} is overbooked: {holds:?}",
             machine.id
         );

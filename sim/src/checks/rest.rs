@@ -77,8 +77,11 @@ fn grids(world: &World<Checks>) -> Vec<Vec<usize>> {
 
 fn can_meet(world: &World<Checks>, a: usize, b: usize) -> bool {
     let dials = |from, to: usize| {
-        let listed =
-            world.site(from).roster().get(world.id(to)).is_some_and(|member| member.profile.dialable);
+        let listed = world
+            .site(from)
+            .roster()
+            .get(world.id(to))
+            .is_some_and(|member| member.profile.reachability.is_dialable());
         !world.machines()[to].setup.nat && (listed || !world.watcher.removals)
     };
     a == b || dials(a, b) || dials(b, a)
@@ -100,8 +103,8 @@ fn agreement(world: &World<Checks>, grid: &[usize]) -> Result<(), String> {
     let names: BTreeSet<_> = roster.iter().map(|(_, member)| &member.name).collect();
     require(names.len() == roster.iter().count(), || format!("two members share a name: {names:?}"))?;
     for other in absentees(world, grid) {
-        let dialable =
-            !machines[other].setup.nat && roster.get(world.id(other)).is_some_and(|m| m.profile.dialable);
+        let dialable = !machines[other].setup.nat
+            && roster.get(world.id(other)).is_some_and(|m| m.profile.reachability.is_dialable());
         let could_tell = dialable && are_peers(&machines[other], world.id(other));
         require(!could_tell, || format!("site {other} shuts out {grid:?}, and they do not know"))?;
     }

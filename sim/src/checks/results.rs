@@ -90,7 +90,7 @@ impl Results {
         };
         for row in batch.changes.values().flatten() {
             let Row::Task(number, index, task) = row else { continue };
-            let (TaskPhase::Ended(end), Some((job, _))) = (&task.phase, disk.job(*number)) else { continue };
+            let (TaskPhase::Ended(end), Some((job, _))) = (task.phase(), disk.job(*number)) else { continue };
             let key = (job.spec.uuid, *index);
             let history = self.tasks.entry(key).or_default();
             let name = format!("{:?} {number:?} task {index}", machine.id);

@@ -15,9 +15,10 @@ impl Engine<'_> {
     pub(super) fn start_queued(&mut self, at: usize) {
         loop {
             let node = &mut self.nodes[at];
-            let fits = |start: &mut StartRun| start.room.covers(node.used + start.spec.kit.resources);
+            let fits =
+                |start: &mut StartRun| start.room.covers(node.used + start.spec.requirements.resources);
             let Some(StartRun { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
-            let size = spec.kit.resources;
+            let size = spec.requirements.resources;
             node.used = node.used + size;
 
             let (origin, position) = node::position(&spec);

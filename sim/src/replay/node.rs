@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use common::{
-    Digest, JobNo, JobSpec, Kit, Now, Place, Program, RosterChange, RosterRecord, RunId, SiteId, SiteProfile,
-    Speed, User, WallTime, limits,
+    Capacity, Digest, JobNo, JobSpec, Now, Place, Program, RosterChange, RosterRecord, RunId, SiteId,
+    SiteProfile, Speed, User, WallTime, limits,
 };
 use scheduler::{BalanceRule, Job, QueueOrder, Roster, Site, SiteConfig, founding_rows};
 use uuid::Uuid;
@@ -56,7 +56,7 @@ pub(super) fn position(spec: &JobSpec) -> (usize, usize) {
 fn config(grid: &Grid, at: usize, policy: Policy) -> SiteConfig {
     let model = &grid.sites[at];
     let usual = SiteConfig {
-        kit: Kit::cores(model.cores),
+        capacity: Capacity::cores(model.cores),
         speed: Speed::new(model.speed),
         addresses: vec![format!("{}:1", model.name)],
         neighbours: model.neighbours.iter().map(|&site| grid.sites[site].name.clone()).collect(),
@@ -78,14 +78,18 @@ fn config(grid: &Grid, at: usize, policy: Policy) -> SiteConfig {
 pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
     let configs: Vec<_> = (0..grid.sites.len()).map(|at| config(grid, at, policy)).collect();
     let mut records = Vec::new();
-    for (at, SiteConfig { kit, addresses, .. }) in configs.iter().enumerate() {
+    for (at, SiteConfig { capacity, addresses, .. }) in configs.iter().enumerate() {
         let join = RosterChange::Join {
             site: id(at),
             name: grid.sites[at].name.clone(),
             admin: at == 0,
             at: WallTime(0),
         };
-        let profile = SiteProfile { kit: kit.clone(), addresses: addresses.clone(), dialable: true };
+        let profile = SiteProfile {
+            capacity: capacity.clone(),
+            addresses: addresses.clone(),
+            reachability: common::Reachability::Dialable,
+        };
         records.push(RosterRecord::sign(&Seal(id(0)), id(0), join));
         records.push(RosterRecord::sign(&Seal(id(at)), id(0), RosterChange::Profile { profile, version: 1 }));
     }
@@ -130,7 +134,7 @@ pub(super) fn job(
         env: Default::default(),
         needs: Vec::new(),
         place: Place::Fresh,
-        kit: Arc::new(Kit::cores(cores)),
+        requirements: Arc::new(common::Requirements::cores(cores)),
         time_limit: None,
         inputs: (input > 0).then_some(inputs),
         outputs: Vec::new(),

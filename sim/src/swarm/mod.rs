@@ -150,9 +150,10 @@ impl Fleet {
             fails_guests: dice.pick(&[0.0, 0.0, self.fails_guests]),
             ..Setup::cores(dice.pick(&[0, 1, 2, 2, 4, 4, 8]))
         };
-        let kit = &mut setup.config.kit;
-        (kit.resources.memory, kit.resources.gpus) = (dice.pick(&[2, 4, 8]), dice.pick(&[0, 0, 1, 2]));
-        kit.labels.extend(dice.chance(0.5).then(Work::label));
+        let capacity = &mut setup.config.capacity;
+        (capacity.resources.memory, capacity.resources.gpus) =
+            (dice.pick(&[2, 4, 8]), dice.pick(&[0, 0, 1, 2]));
+        capacity.labels.extend(dice.chance(0.5).then(Work::label));
         setup.config.lost_after = self.lost_after;
         setup.config.speed = common::Speed::new(dice.pick(&[1.0, 1.0, 0.3, 2.0]));
         setup.config.planner = dice.pick(&[Algorithm::Default, Algorithm::Bnpp]);

@@ -120,8 +120,9 @@ impl<W: Watcher> World<W> {
             ended: keeper.ended.iter().map(|(&run, outcome)| (run, outcome.clone())).collect(),
         };
         let (parked, setup) = (state.waiting.clone(), &machine.setup);
-        let (cores, wait) = (setup.config.kit.resources.cores.into(), Some(setup.crowding / 4));
-        let cluster = setup.config.kit.is_cluster.then_some(ClusterLoad { cores, demand: 3 * cores, wait });
+        let (cores, wait) = (setup.config.capacity.resources.cores.into(), Some(setup.crowding / 4));
+        let cluster =
+            setup.config.capacity.backend.is_share.then_some(ClusterLoad { cores, demand: 3 * cores, wait });
         self.tell(at, Event::KeeperUp(state));
         cluster.into_iter().for_each(|cluster| self.report(at, Event::Cluster(cluster)));
         parked.into_iter().for_each(|run| self.report(at, Event::Parked(run, CROWDED.into())));
@@ -158,7 +159,8 @@ impl<W: Watcher> World<W> {
     pub(super) fn unpark(&mut self, at: usize, run: RunId, exit: Option<Exit>) {
         let Keeper { parked, running, .. } = &mut self.machines[at].keeper;
         let Some(start) = parked.remove(&run) else { return };
-        let used = running.values().fold(start.spec.kit.resources, |sum, process| sum + process.holds());
+        let used =
+            running.values().fold(start.spec.requirements.resources, |sum, process| sum + process.holds());
         let gpus_are_free =
             running.values().all(|process| process.gpus.iter().all(|gpu| !start.gpus.contains(gpu)));
         match exit {
@@ -194,7 +196,7 @@ impl<W: Watcher> World<W> {
             let Keeper { queue, running, .. } = &mut self.machines[at].keeper;
             let used = running.values().fold(Resources::default(), |sum, process| sum + process.holds());
             let Some((start, _)) =
-                queue.pop_front_if(|(start, _)| start.room.covers(used + start.spec.kit.resources))
+                queue.pop_front_if(|(start, _)| start.room.covers(used + start.spec.requirements.resources))
             else {
                 return;
             };
@@ -220,7 +222,7 @@ impl<W: Watcher> World<W> {
         let process = Process {
             job: spec.uuid,
             attempt,
-            size: spec.kit.resources,
+            size: spec.requirements.resources,
             gpus,
             started: (self.now, wall),
             due: self.now + length,

@@ -75,7 +75,7 @@ pub(super) enum Chore {
 impl Setup {
     pub fn cores(cores: u32) -> Self {
         let config = SiteConfig {
-            kit: common::Kit::cores(cores),
+            capacity: common::Capacity::cores(cores),
             addresses: vec!["site:7000".into()],
             ..SiteConfig::default()
         };
@@ -93,7 +93,7 @@ impl Setup {
 
     /// Makes it a cluster, whose queue outlives the agent.
     pub fn into_cluster(mut self, crowding: Duration) -> Self {
-        self.config.kit.is_cluster = true;
+        self.config.capacity.backend = common::BackendCapabilities::SLURM;
         Self { crowding, ..self }
     }
 }

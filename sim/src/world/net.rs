@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::message::Message;
-use common::{RosterRecord, Time};
+use common::{Reachability, RosterRecord, Time};
 use scheduler::{Event, JoinDenial};
 
 use super::agent::Step;
@@ -189,7 +189,11 @@ impl<W: Watcher> World<W> {
     /// One handshake of the dial that began at `since`.
     pub(super) fn knock(&mut self, at: usize, peer: usize, since: Time) {
         let now = self.now;
-        let listed = self.site(at).roster().get(self.id(peer)).is_some_and(|member| member.profile.dialable);
+        let listed = self
+            .site(at)
+            .roster()
+            .get(self.id(peer))
+            .is_some_and(|member| member.profile.reachability.is_dialable());
         let Some(route) = self.route(at, peer) else { return };
         let Some((_, asked)) = route.dial.filter(|&(began, _)| began == since) else { return };
         if !listed || now - asked > DIALLING || route.link.is_some_and(|link| !link.is_stalled(now)) {
@@ -277,7 +281,8 @@ impl<W: Watcher> World<W> {
         self.install(at, peer, wire);
         if self.agent(at).is_some_and(|agent| !std::mem::replace(&mut agent.probed, true)) {
             let (delay, reached) = (self.dice.span(secs(3)), !self.machines[at].setup.nat);
-            self.later(at, delay, Step::Tell(Event::Dialable(reached)));
+            let found = if reached { Reachability::Dialable } else { Reachability::OutboundOnly };
+            self.later(at, delay, Step::Tell(Event::Reachability(found)));
         }
         self.tell(at, Event::Connected(self.id(peer)));
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{
-    Credits, JobClass, JobNo, JobSpec, Kit, Period, Place, Program, Resources, RosterRecord, SiteId, User,
-    WallTime,
+    Credits, JobClass, JobNo, JobSpec, Period, Place, Program, Requirements, Resources, RosterRecord, SiteId,
+    User, WallTime,
 };
-use scheduler::{InputPath, Invitation, Job, TaskPhase, TaskStage, founding_rows, joining_rows};
+use scheduler::{InputPath, Invitation, Job, TaskStage, founding_rows, joining_rows};
 use uuid::Uuid;
 
 use super::agent::Reply;
@@ -107,7 +107,8 @@ impl Work {
             } else {
                 Place::InPlace { dir: "/home".into(), proof: None }
             },
-            kit: Kit::new(resources, self.picky.then(Self::label).into_iter().collect()).into(),
+            requirements: Requirements::new(resources, self.picky.then(Self::label).into_iter().collect())
+                .into(),
             time_limit: None,
             inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
             outputs: Vec::new(),
@@ -249,7 +250,7 @@ impl<W: Watcher> World<W> {
             let Some(disk) = &self.machines[at].disk else { return };
             let Some((job, progress)) = disk.job(number) else { continue };
             let chosen = disk.tasks(number).filter(|&(index, _)| only.is_none_or(|only| only == index));
-            let ended = chosen.filter(|(_, task)| matches!(task.phase, TaskPhase::Ended(_)));
+            let ended = chosen.filter(|(_, task)| task.end().is_some());
             let ended: Vec<_> = ended.map(|(index, task)| (index, task.clone())).collect();
             let stored = (job.clone(), progress.clone());
             let has_failed = |&parent: &JobNo| {

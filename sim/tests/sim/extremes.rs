@@ -127,7 +127,11 @@ impl Liar {
             RosterChange::Drain { site: self.site(), draining: self.flag(), version: self.number() }
         } else {
             let addresses = vec!["a".repeat(self.dice.pick(&[0, 9, 400])); self.dice.pick(&[0, 1, 20])];
-            let profile = SiteProfile { kit: self.kit(), addresses, dialable: self.flag() };
+            let profile = SiteProfile {
+                capacity: self.capacity(),
+                addresses,
+                reachability: self.dice.pick(&[Reachability::Dialable, Reachability::OutboundOnly]),
+            };
             RosterChange::Profile { profile, version: self.number() }
         };
         RosterRecord::sign(&Seal(self.sites[LIAR]), self.sites[0], fact)
@@ -146,7 +150,7 @@ impl Liar {
                 }
             }
             2 => {
-                let kinds = self.list(|liar| (liar.kit().into(), liar.flag()));
+                let kinds = self.list(|liar| (liar.requirements().into(), liar.flag()));
                 let pinned = self.list(Self::site);
                 let need = RoomRequest { episode: self.stamp(), cores: self.number(), kinds, pinned };
                 BalanceMessage::Ask { term, stamp, need: self.flag().then_some(need) }
@@ -343,14 +347,19 @@ impl Liar {
         self.dice.pick(&[Duration::ZERO, Duration::from_nanos(1), ms(5), secs(u64::MAX / 2), Duration::MAX])
     }
 
-    fn kit(&mut self) -> Kit {
-        Kit {
+    fn capacity(&mut self) -> Capacity {
+        Capacity {
             resources: self.size(),
             labels: self.maybe(|_| Work::label()).into_iter().collect(),
             most: self.maybe(Self::size),
-            is_cluster: self.flag(),
+            backend: self.dice.pick(&[BackendCapabilities::LOCAL, BackendCapabilities::SLURM]),
             longest: self.maybe(Self::span),
         }
+    }
+
+    fn requirements(&mut self) -> Requirements {
+        let Capacity { resources, labels, .. } = self.capacity();
+        Requirements { resources, labels }
     }
 
     fn size(&mut self) -> Resources {

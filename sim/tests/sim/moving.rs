@@ -208,7 +208,7 @@ fn after_lost_after_a_retry_starts_and_the_first_result_stands() {
 
             grid.mend();
             grid.finish(0, job);
-            let TaskPhase::Ended(end) = &grid.first_task(0, job).phase else { panic!("the task has ended") };
+            let TaskPhase::Ended(end) = grid.first_task(0, job).phase() else { panic!("the task has ended") };
             assert_eq!(end.attempt, Some((attempt, grid.id(site))));
             grid.run(ms(200));
             assert!(grid.machines().iter().all(|machine| machine.keeper.remembered().count() == 0));

@@ -24,7 +24,7 @@ fn with_queues(cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Gr
 fn with_grace(grace: Duration, cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
     let mut setup = Setup::cores(cores);
     let queues = queues.iter().map(|(name, rules)| (name.to_string(), rules.clone())).collect();
-    (setup.config.queues, setup.config.kit.resources.memory) =
+    (setup.config.queues, setup.config.capacity.resources.memory) =
         (SharingRules::new(queues, grace).unwrap().into(), 4);
     with_sites(vec![setup, Setup::cores(0)], Weather::default(), story);
 }

@@ -74,9 +74,14 @@ fn an_uninvited_site_is_turned_away_and_leaves_nothing_behind() {
 fn a_forged_record_and_one_from_another_grid_count_for_nothing() {
     with_cores(&[1, 1, 1], |grid| {
         let stranger = newcomer(grid, "stranger");
-        let forged = RosterRecord { by: grid.id(0), ..signed(grid, stranger, joining(grid, stranger)) };
+        let mut forged = signed(grid, stranger, joining(grid, stranger));
+        forged.by = grid.id(0);
         let foreign = RosterRecord::sign(&Seal(grid.id(0)), grid.id(stranger), joining(grid, stranger));
-        let altered = RosterRecord { fact: joining(grid, stranger), ..signed(grid, 0, joining(grid, 2)) };
+        let altered = RosterRecord::unverified(
+            grid.id(0),
+            joining(grid, stranger),
+            signed(grid, 0, joining(grid, 2)).signature,
+        );
         let records = vec![forged, foreign, altered];
         assert_eq!(admit(grid, 1, stranger, records.clone()), Err(JoinDenial::NotInvited));
         grid.deliver(2, 1, Message::Greeting(Greeting::Records(records)));
@@ -248,7 +253,7 @@ fn a_site_cannot_touch_tickets_that_are_not_its_own() {
         });
         let job = grid.give(0, pinned(1, secs(1)));
         grid.run(ms(100));
-        let TaskPhase::Offered { ticket, offer, .. } = grid.first_task(0, job).phase else {
+        let TaskPhase::Offered { ticket, offer, .. } = *grid.first_task(0, job).phase() else {
             panic!("it is on offer")
         };
         // Once while the task runs, and once while its result waits to be confirmed.

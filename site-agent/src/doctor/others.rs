@@ -118,7 +118,7 @@ fn others(agent: &Agent) -> Vec<Other> {
                 id: view.site,
                 name: view.member.name.clone(),
                 addresses: if apart.is_empty() { profile.addresses.clone() } else { apart },
-                is_dialable: profile.dialable,
+                is_dialable: profile.reachability.is_dialable(),
                 is_up: view.up,
             }
         });

@@ -12,7 +12,7 @@ pub fn check_site(agent: &Agent) -> Option<Finding> {
     let (cores, mut others) = agent.view(|site| {
         let others = site.members().filter(|view| view.site != agent.id);
         let others: Vec<_> = others.map(|view| view.member.name.clone()).collect();
-        Some((site.roster().get(agent.id)?.profile.kit.resources.cores, others))
+        Some((site.roster().get(agent.id)?.profile.capacity.resources.cores, others))
     })?;
     let is_alone = others.is_empty();
     others.retain(|name| !agent.settings.trust.contains(name));

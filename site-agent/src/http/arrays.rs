@@ -42,7 +42,7 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
         if let Some(at) = describe::site_of(task) {
             *sites.entry(at).or_default() += 1;
         }
-        if let TaskPhase::Ended(end) = &task.phase {
+        if let TaskPhase::Ended(end) = task.phase() {
             let mut codes = BTreeSet::new();
             for note in end.notes.iter().filter(|note| codes.insert(note.code())) {
                 match overview.notes.iter_mut().find(|known| known.note.code == note.code()) {
@@ -133,7 +133,7 @@ pub async fn each_touched(
 }
 
 fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::Printed>, StoreError> {
-    if !matches!(task.phase, TaskPhase::Ended(_)) {
+    if task.end().is_none() {
         return Ok(None);
     }
     let both = db.printed_inline(job, index, task.standing_attempt())?;

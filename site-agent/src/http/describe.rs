@@ -47,7 +47,7 @@ pub fn summary(
         counts.suspended = site.suspended(number, None).min(counts.running);
         counts.running -= counts.suspended;
     }
-    let (has_notes, displaced) = match only.map(|(_, task)| &task.phase) {
+    let (has_notes, displaced) = match only.map(|(_, task)| task.phase()) {
         None => (progress.has_notes, progress.displaced),
         Some(TaskPhase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
         Some(_) => (false, 0),
@@ -58,7 +58,7 @@ pub fn summary(
         name: job.name.clone(),
         user: job.spec.user.name.clone(),
         queue: job.queue.as_deref().map(Into::into),
-        cores: job.spec.kit.resources.cores,
+        cores: job.spec.requirements.resources.cores,
         array: job.is_array.then(|| job.tasks.to_string()),
         counts,
         submitted: timestamp(job.submitted),
@@ -75,10 +75,10 @@ pub fn summary(
 }
 
 pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Task) -> api::Task {
-    let end = if let TaskPhase::Ended(end) = &task.phase { Some(end) } else { None };
+    let end = if let TaskPhase::Ended(end) = task.phase() { Some(end) } else { None };
     let at = site_of(task);
     let ran = end.filter(|end| end.started.is_some());
-    let started = match task.phase {
+    let started = match *task.phase() {
         TaskPhase::Placed { started, .. } => started,
         TaskPhase::Undecided(ref failure) => failure.started,
         TaskPhase::Landing(ref landing) => landing.end.started,
@@ -121,7 +121,7 @@ pub fn note(note: &common::Note) -> api::Note {
 
 /// Where it is, or where it ended.
 pub fn site_of(task: &Task) -> Option<SiteId> {
-    match &task.phase {
+    match task.phase() {
         TaskPhase::Ended(end) => end.attempt.map(|(_, at)| at),
         TaskPhase::Landing(landing) => landing.end.attempt.map(|(_, at)| at),
         _ => task.awaited_sites().next(),

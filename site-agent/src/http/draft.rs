@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::NewJob;
-use common::{BadJob, Indices, JobNo, JobSpec, Kit, Place, Program, Resources, limits};
+use common::{BadJob, Indices, JobNo, JobSpec, Place, Program, Requirements, Resources, limits};
 use runner::Account;
 use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
@@ -44,11 +44,12 @@ pub async fn draft(
     let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
     let resources =
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
-    let (kit, user) = (Kit::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
+    let (requirements, user) =
+        (Requirements::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
     let estimate = span(request.estimate_seconds, "--estimate")?;
     let (place, real_results) = place(agent, caller, &request).await?;
     let Terms { queue, deadline, budget, reservation } =
-        terms(agent, (caller, &user), &request, (tasks.len(), &kit, &place), notices)?;
+        terms(agent, (caller, &user), &request, (tasks.len(), &requirements, &place), notices)?;
     let (declared, sources) = (declared_inputs(&request), sources(&request));
     let Kin { after, mut inputs, late_inputs } =
         kin(agent, caller, &request.after, declared.clone(), notices).await?;
@@ -81,7 +82,7 @@ pub async fn draft(
         env: request.env.into(),
         needs: request.needs,
         place,
-        kit: kit.into(),
+        requirements: requirements.into(),
         time_limit: span(request.time_limit_seconds, "--time")?,
         inputs: None,
         outputs: request.outputs,

@@ -154,7 +154,7 @@ fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings:
 fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Explanation) {
     let (number, findings) = (job.spec.number, &mut explanation.findings);
     findings.push(match &wait {
-        WaitReason::Sites(_) => format!("It waits for a site with {} free.", job.spec.kit.resources),
+        WaitReason::Sites(_) => format!("It waits for a site with {} free.", job.spec.requirements.resources),
         _ if job.is_array => {
             format!("Its waiting tasks do not start: {}.", reason_to_wait(site, job, &wait))
         }
@@ -230,12 +230,14 @@ fn site_findings(site: &Site, sites: &[(SiteId, SiteObstacle)]) -> Vec<SiteFindi
 }
 
 fn guest_limit(site: &Site, at: SiteId) -> String {
-    let kit = site
+    let capacity = site
         .roster()
         .get(at)
-        .map(|member| &member.profile.kit)
-        .filter(|kit| at != site.id() && !kit.is_cluster);
-    let lent = kit.filter(|kit| kit.largest().cores < kit.resources.cores).map(|kit| kit.largest().cores);
+        .map(|member| &member.profile.capacity)
+        .filter(|capacity| at != site.id() && !capacity.backend.is_share);
+    let lent = capacity
+        .filter(|capacity| capacity.largest().cores < capacity.resources.cores)
+        .map(|capacity| capacity.largest().cores);
     lent.map(|cores| format!("; it lends at most {}", Resources::cores(cores))).unwrap_or_default()
 }
 
@@ -275,7 +277,10 @@ fn journey(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<Str
         Some(MoveReason::HomeBusy) => format!("{home} was busy and {at} was predicted to finish it sooner"),
         Some(MoveReason::HomeDraining) => format!("{home} was draining"),
         Some(MoveReason::HomeUnfit) => {
-            let lack = site.roster().get(site.id()).and_then(|own| own.profile.kit.shortfall(&job.spec.kit));
+            let lack = site
+                .roster()
+                .get(site.id())
+                .and_then(|own| own.profile.capacity.shortfall(&job.spec.requirements));
             format!("{home} {}", lack.as_deref().unwrap_or("could not run it"))
         }
     };

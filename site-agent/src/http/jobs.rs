@@ -85,7 +85,7 @@ pub async fn show_job(
         line: lines.next(),
         ..agent.view(|site| describe::task(site, &agent.collector, &stored.job, *index, task))
     };
-    let size = spec.kit.resources;
+    let size = spec.requirements.resources;
     Ok(Json(api::Job {
         summary: agent.view(|site| describe::summary(site, &stored, only)),
         command: [program].into_iter().chain(spec.args.iter().cloned()).collect(),
@@ -95,7 +95,7 @@ pub async fn show_job(
         retries: stored.job.retries,
         memory_bytes: (size.memory > 0).then_some(size.memory),
         gpus: size.gpus,
-        require: spec.kit.labels.clone(),
+        require: spec.requirements.labels.clone(),
         time_limit_seconds: spec.time_limit.map(|limit| limit.as_secs_f64()),
         priority: stored.progress.priority,
         deadline: stored.job.deadline.map(describe::timestamp),

@@ -247,7 +247,7 @@ impl Reader {
                 .and_then(|mut tasks| tasks.pop());
             let Some((_, task)) = task else { return Ok(Whereabouts::Ended(None)) };
             let standing = task.standing_attempt();
-            Ok(match task.phase {
+            Ok(match *task.phase() {
                 _ if standing < attempt && attempt <= task.attempts => Whereabouts::Outdone(standing),
                 TaskPhase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
                     Whereabouts::At(site, ticket)

@@ -27,7 +27,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
         Exit::OutOfTime if job.spec.time_limit.is_none() => {
             "it used up the time that Slurm gave it: ask for more with --time".into()
         }
-        Exit::OutOfMemory if job.spec.kit.resources.memory == 0 => {
+        Exit::OutOfMemory if job.spec.requirements.resources.memory == 0 => {
             "it used up the memory that Slurm gave it: ask for more with --memory".into()
         }
         Exit::OutOfTime => {
@@ -37,7 +37,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
         Exit::OutOfMemory => {
             format!(
                 "it passed its memory limit of {}: raise --memory",
-                bytesize::ByteSize(job.spec.kit.resources.memory)
+                bytesize::ByteSize(job.spec.requirements.resources.memory)
             )
         }
         Exit::Orphaned(parent) => {
@@ -66,7 +66,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
 
 /// What holds up a task that has been given a site.
 pub fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
-    if let TaskPhase::Undecided(_) = task.phase {
+    if let TaskPhase::Undecided(_) = *task.phase() {
         let at = name(site, task.awaited_sites().next()?);
         return Some(format!(
             "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
@@ -150,7 +150,7 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
             let said = telling
                 .take(NAMED)
                 .map(|(at, obstacle)| format!("{} {}", name(site, *at), in_the_way(obstacle)));
-            let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.kit.resources));
+            let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.requirements.resources));
             waiting.into_iter().chain(said).collect::<Vec<_>>().join("; ")
         }
     }

@@ -9,7 +9,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use common::{JobNo, Place};
 use runner::Account;
-use scheduler::{Task, TaskEnd, TaskPhase};
+use scheduler::Task;
 use tokio::runtime::Handle;
 
 use super::caller::Caller;
@@ -96,10 +96,10 @@ async fn locate(server: &Server, caller: Caller, id: &JobRef) -> Result<(Folders
     let account = server.agent.trust.account(stored.job.spec.user.uid).await;
     let folders = match id.task.or((!stored.job.is_array).then_some(1)) {
         None => stored.progress.ended.map(|_| Folders::Each(id.number)),
-        Some(index) => match read_tasks(&server.agent, stored, index, 1).await?.1.pop() {
-            Some((_, Task { phase: TaskPhase::Ended(end), .. })) => Some(Folders::One(end.results)),
-            _ => None,
-        },
+        Some(index) => {
+            let task = read_tasks(&server.agent, stored, index, 1).await?.1.pop();
+            task.and_then(|(_, task)| Some(Folders::One(task.end()?.results.clone())))
+        }
     };
     if let Place::InPlace { dir, .. } = &spec.place
         && !matches!(folders, Some(Folders::One(Some(_))))
@@ -123,10 +123,11 @@ fn archive(agent: &Agent, runtime: &Handle, folders: Folders, out: impl Write) -
     let each = std::iter::from_fn(|| {
         loop {
             match page.next() {
-                Some((index, Task { phase: TaskPhase::Ended(TaskEnd { results: Some(dir), .. }), .. })) => {
-                    return Some(open(u32::to_string(&index).into(), dir));
+                Some((index, task)) => {
+                    if let Some(dir) = Task::end(&task).and_then(|end| end.results.clone()) {
+                        return Some(open(u32::to_string(&index).into(), dir));
+                    }
                 }
-                Some(_) => {}
                 None => {
                     let from = next.take()?;
                     let tasks =

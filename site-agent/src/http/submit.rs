@@ -41,9 +41,9 @@ pub async fn submit(State(server): Shared, caller: Caller, shown: Shown, body: B
     };
     let (request, uuid) = during(shown.map(|shown| shown.0), arrival).await??;
     let has_gpus = server.agent.view(|site| {
-        site.roster()
-            .get(site.id())
-            .is_some_and(|own| own.profile.kit.resources.gpus > 0 && !own.profile.kit.is_cluster)
+        site.roster().get(site.id()).is_some_and(|own| {
+            own.profile.capacity.resources.gpus > 0 && !own.profile.capacity.backend.is_share
+        })
     });
     let blind = (has_gpus && request.gpus == 0)
         .then(|| "this site has GPUs, and a job sees none of them without --gpus".into());

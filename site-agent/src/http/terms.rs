@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use api::NewJob;
-use common::{Credits, JobNo, Kit, Place, User, WallTime};
+use common::{Credits, JobNo, Place, Requirements, User, WallTime};
 use scheduler::Site;
 use scheduler::sharing::QueueDiscipline;
 
@@ -26,7 +26,7 @@ pub fn terms(
     agent: &Agent,
     (caller, user): (Caller, &User),
     request: &NewJob,
-    work: (u64, &Kit, &Place),
+    work: (u64, &Requirements, &Place),
     notices: &mut Vec<String>,
 ) -> Result<Terms, Failure> {
     let rules = &agent.settings.rules;
@@ -78,20 +78,25 @@ pub fn terms(
 }
 
 /// By its estimate, with every site that could run it to itself. Zero if nothing is known.
-fn least_seconds(site: &Site, request: &NewJob, (tasks, kit, place): (u64, &Kit, &Place)) -> f64 {
+fn least_seconds(
+    site: &Site,
+    request: &NewJob,
+    (tasks, requirements, place): (u64, &Requirements, &Place),
+) -> f64 {
     let may_move = !matches!(place, Place::InPlace { proof: None, .. });
     let home =
         site.members().find(|view| view.site == site.id()).map(|view| view.load.speed).unwrap_or_default();
     let able = site.members().filter(|view| {
         (may_move || view.site == site.id())
-            && view.member.profile.kit.resources.covers(kit.resources)
-            && view.member.profile.kit.missing_label(kit).is_none()
+            && view.member.profile.capacity.resources.covers(requirements.resources)
+            && view.member.profile.capacity.missing_label(requirements).is_none()
             && request.site.as_ref().is_none_or(|only| *only == view.member.name)
     });
     let (mut pace, mut fastest) = (0.0, 0.0f64);
     for view in able {
         let speed = view.load.speed.factor() / home.factor();
-        pace += f64::from(view.member.profile.kit.resources.cores / kit.resources.cores.max(1)) * speed;
+        pace += f64::from(view.member.profile.capacity.resources.cores / requirements.resources.cores.max(1))
+            * speed;
         fastest = fastest.max(speed);
     }
     let pace = request.at_once.map_or(pace, |most| pace.min(f64::from(most) * fastest));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::JobNo;
-use scheduler::{InputPath, Job, Task, TaskPhase};
+use scheduler::{InputPath, Job, Task};
 
 use crate::agent::Agent;
 use crate::blocking;
@@ -94,13 +94,13 @@ fn feeding(inputs: &[InputPath], mut parents: Vec<StoredJob>) -> Vec<StoredJob> 
 }
 
 fn detour(job: &Job, (index, task): (u32, Task)) -> Option<Detour> {
-    let (TaskPhase::Ended(end), place) = (task.phase, results_place(job, index)?) else { return None };
+    let (end, place) = (task.end()?, results_place(job, index)?);
     let strayed = match &end.results {
         // If they are gone from there, their owner has put things right.
         Some(real) => *real != place && real.exists(),
         None => place.read_dir().is_ok_and(|mut entries| entries.next().is_some()),
     };
-    strayed.then(|| Detour { parent: job.spec.number, place: tidy(&place), real: end.results })
+    strayed.then(|| Detour { parent: job.spec.number, place: tidy(&place), real: end.results.clone() })
 }
 
 fn redirect(source: PathBuf, detours: &[Detour]) -> Result<PathBuf, String> {

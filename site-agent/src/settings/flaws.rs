@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use common::{Kit, Labels, limits};
+use common::{Labels, Requirements, limits};
 
 use super::Settings;
 
@@ -54,7 +54,7 @@ fn is_dialable(address: &str) -> bool {
 
 fn is_label(key: &str, value: &str) -> bool {
     let labels = Labels::from([(key.into(), value.into())]);
-    !key.contains('=') && Kit { labels, ..Kit::default() }.is_within_limits()
+    !key.contains('=') && Requirements { labels, ..Requirements::default() }.is_within_limits()
 }
 
 /// A bare word would be taken for the script.

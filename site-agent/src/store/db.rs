@@ -10,7 +10,7 @@ use common::message::StorePosition;
 use common::{Environment, JobNo, Output};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi, params};
-use scheduler::{Row, RowKey, SiteRow, TaskPhase, WriteBatch};
+use scheduler::{Row, RowKey, SiteRow, WriteBatch};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
@@ -263,7 +263,7 @@ fn write(sql: &Connection, key: &RowKey, row: Option<&Row>) -> Result<usize, Sto
             ],
         ),
         Some(Row::Task(job, index, task)) => {
-            let ended = matches!(task.phase, TaskPhase::Ended(_));
+            let ended = task.end().is_some();
             run("REPLACE INTO tasks VALUES (?, ?, ?, ?)", params![job.0, index, ended, json(task)?])
         }
         Some(Row::Output { job, index, attempt, output }) => {

@@ -90,7 +90,7 @@ pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), Failure> {
     // A retry is one write, so any of its tasks shows whether it happened.
     if let Some(&Move { index, attempt, .. }) = plan.moves.first()
         && let Some((_, task)) = agent.store.read(move |db| db.unsuccessful(job, Some(index))).await?.pop()
-        && matches!(task.phase, TaskPhase::Ended(TaskEnd { attempt: Some((last, _)), .. }) if last == attempt)
+        && matches!(*task.phase(), TaskPhase::Ended(TaskEnd { attempt: Some((last, _)), .. }) if last == attempt)
     {
         return plan.put_back(agent).await;
     }
@@ -167,7 +167,7 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
     for (index, task) in &chosen.ended {
         // Files that had to go outside the results folder are in nobody's way.
         if let TaskPhase::Ended(end @ TaskEnd { results: Some(dir), attempt: Some((attempt, _)), .. }) =
-            &task.phase
+            task.phase()
             && dir.starts_with(root)
             && first_entry(dir).is_some()
         {

@@ -150,7 +150,7 @@ impl Chosen {
 
     fn has_orphan(&self) -> bool {
         let is_orphan =
-            |task: &Task| matches!(task.phase, TaskPhase::Ended(TaskEnd { exit: Exit::Orphaned(_), .. }));
+            |task: &Task| matches!(*task.phase(), TaskPhase::Ended(TaskEnd { exit: Exit::Orphaned(_), .. }));
         is_orphan(&self.progress.untouched_task()) || self.ended.iter().any(|(_, task)| is_orphan(task))
     }
 }

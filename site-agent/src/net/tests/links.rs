@@ -112,7 +112,8 @@ fn a_slow_and_lossy_path_keeps_its_connection() {
 fn a_queue_that_overflows_ends_the_connection() {
     let (a, b, relay) = relayed(Duration::ZERO, 0);
     relay.cut(true);
-    let large = RosterRecord { signature: common::Signature(vec![0; 7 << 20]), ..record() };
+    let large =
+        RosterRecord::unverified(record().by, record().change().clone(), common::Signature(vec![0; 7 << 20]));
     (0..10).for_each(|_| a.net.send(b.id, Message::Greeting(Greeting::Records(vec![large.clone()]))));
     assert!(a.net.peers.entry(b.id).link().is_none_or(|link| link.is_cut()));
     a.expect(Event::Disconnected);

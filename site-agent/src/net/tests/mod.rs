@@ -63,7 +63,7 @@ impl Host for Mock {
         self.verdict()?;
         assert_eq!(application.secret, SECRET);
         let fact = RosterChange::Join { site: peer, name: application.name, admin: false, at: WallTime(0) };
-        Ok(vec![RosterRecord { fact, ..record() }; common::limits::SITES])
+        Ok(vec![RosterRecord::unverified(GRID, fact, record().signature); common::limits::SITES])
     }
 
     fn connected(&self, _: SiteId) {
@@ -183,7 +183,7 @@ fn until(mut condition: impl FnMut() -> bool) {
 
 fn record() -> RosterRecord {
     let fact = RosterChange::Drain { site: GRID, draining: false, version: 0 };
-    RosterRecord { by: GRID, fact, signature: common::Signature(vec![0; 64]) }
+    RosterRecord::unverified(GRID, fact, common::Signature(vec![0; 64]))
 }
 
 fn ordered(number: u64) -> Message {
