@@ -22,6 +22,8 @@ pub struct Workload {
     reserves: f64,
     /// That an owner grants credits, and that a job has a budget.
     bids: f64,
+    /// That a user retries a job as soon as its site is out of reach, and that its tasks often fail.
+    impatient: f64,
 }
 
 impl Workload {
@@ -37,13 +39,18 @@ impl Workload {
             flood: rate(0.7),
             reserves: rate(0.25) * rate(1.0),
             bids: rate(0.25) * rate(1.0),
+            impatient: rate(0.9) * rate(1.0),
         }
     }
 
     pub fn act(&self, world: &mut World<Checks>) {
         let sites = world.machines().len();
         let at = if world.dice.chance(self.flood) { 0 } else { world.dice.below(sites) };
-        if world.dice.chance(self.cancels) {
+        if world.dice.chance(self.impatient)
+            && let Some(job) = job_out_of_reach(world, at)
+        {
+            world.retry(at, job, None);
+        } else if world.dice.chance(self.cancels) {
             pick_job(world, at).into_iter().for_each(|(job, only)| world.cancel(at, job, only));
         } else if world.dice.chance(self.reserves) {
             reserve_or_cancel(world, at);
@@ -100,10 +107,16 @@ impl Workload {
             length,
             spread: length / 2,
             stalls_after: if dice.chance(0.05) { most as u32 - 3 } else { u32::MAX },
-            fails: dice.pick(&[0.0, 0.0, 0.3]),
+            fails: if dice.chance(self.impatient) { 0.5 } else { dice.pick(&[0.0, 0.0, 0.3]) },
             spooled: dice.chance(0.25),
         }
     }
+}
+
+fn job_out_of_reach(world: &World<Checks>, at: usize) -> Option<JobNo> {
+    let machine = &world.machines()[at];
+    let (site, disk) = (machine.site()?, machine.disk.as_ref()?);
+    disk.jobs().map(|(job, _)| job.spec.number).find(|&job| site.out_of_reach(job).next().is_some())
 }
 
 fn reserve_or_cancel(world: &mut World<Checks>, at: usize) {
