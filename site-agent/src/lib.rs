@@ -21,6 +21,7 @@ mod links;
 mod machine;
 pub mod net;
 mod offer;
+mod ops;
 mod pieces;
 mod settings;
 mod slurm;

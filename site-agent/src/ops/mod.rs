@@ -1,0 +1,1 @@
+//! What users can ask of a site, apart from how the request arrives.
