@@ -72,3 +72,51 @@ fn the_death_of_an_old_keeper_loses_only_its_own_jobs() {
     grid[0].ok(&["wait", &safe, &waiting]);
     assert_eq!(lines(&ledger), [doomed, safe, waiting]);
 }
+
+#[test]
+#[ignore = "needs a released binary in GRIDLB_RELEASED; `.ci/run upgrade` builds one"]
+fn a_grid_of_an_earlier_release_is_upgraded_under_running_waiting_and_held_jobs() {
+    let released = std::env::var_os("GRIDLB_RELEASED").expect("GRIDLB_RELEASED names the binary");
+    let mut grid = Grid::empty();
+    let shared = grid.shared();
+    for _ in 0..2 {
+        let mut site = grid.prepare(&["--cores", "1", "--share", shared.to_str().unwrap()]);
+        site.binary = released.clone().into();
+        grid.enter(site);
+    }
+    grid.settle();
+    fs::write(grid[0].cwd.join("input"), "given\n").unwrap();
+    let (starts, gate) = (grid.ledger("starts"), grid.gate("go"));
+    let script = format!(
+        "echo $GRIDLB_JOB_ID >> {}; seq 9000; {}; cat input > made; echo end",
+        starts.display(),
+        gate.script()
+    );
+    let options = |folder, option, value| ["--input", "input", "--results", folder, option, value];
+    let jobs = [
+        ("home", grid[0].submit_running(&options("home", "--site", "a"), &script)),
+        ("guest", grid[0].submit_running(&options("guest", "--site", "b"), &script)),
+        ("waiting", grid[0].submit(&options("waiting", "--site", "b"), &script)),
+        ("held", grid[0].submit(&options("held", "--hold", "--cores=1"), &script)),
+    ];
+
+    upgrade(&mut grid[0], "next");
+    until("the sites refuse each other", || grid[0].status().notices.concat().contains("protocol"));
+    upgrade(&mut grid[1], "next");
+    // The newcomer must verify the joins that the earlier release signed.
+    grid.add(&["--cores", "0"]);
+    grid.settle();
+    assert_eq!(grid[2].status().sites.len(), 3);
+
+    gate.open();
+    let (site, held) = (&grid[0], &jobs[3].1);
+    site.ok(&["wait", &jobs[0].1, &jobs[1].1, &jobs[2].1]);
+    assert_eq!(site.show(held).summary.state, State::Pending);
+    site.ok(&["release", held]);
+    site.ok(&["wait", held]);
+    for (folder, id) in &jobs {
+        assert_eq!(site.ok(&["logs", id]).lines().count(), 9_001, "{folder}");
+        assert_eq!(lines(&site.cwd.join(folder).join("made")), ["given"], "{folder}");
+    }
+    assert_eq!(lines(&starts).len(), jobs.len());
+}
