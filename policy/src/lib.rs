@@ -12,6 +12,7 @@ pub mod planner;
 mod queue;
 pub mod reserving;
 pub mod sharing;
+mod start_queue;
 
 pub use backfill::{BackfillPlan, DEPTH, RunningTask, fill, plan};
 pub use background::BackgroundForecaster;
@@ -21,3 +22,4 @@ pub use history::{LearnedRunTime, RunTimeHistory, SimilarityKey, SimilarityKeys}
 pub use moving::MoveEstimate;
 pub use order::QueueOrder;
 pub use queue::{AllowedSites, PlacementClass, Queue, QueueEntry, QueueIter, QueueVersions};
+pub use start_queue::{QueuedStart, StartQueue};
