@@ -9,24 +9,24 @@ use axum::{Extension, Json};
 use data_encoding::HEXLOWER;
 use jiff::{SignedDuration, Timestamp};
 
-use super::Shared;
-use super::body::Sent;
+use super::ServerState;
+use super::body::JsonBody;
 use super::caller::Caller;
 use super::draft::LONGEST_SPAN;
-use super::jobs::Asked;
-use super::reply::{Failure, Reply, invalid};
-use super::tokens::Grant;
+use super::jobs::QueryParams;
+use super::reply::{JsonReply, RequestError, invalid};
+use super::tokens::TokenGrant;
 use crate::blocking;
 
 const NAME_BYTES: usize = 64;
 
 /// The token that a request came with. There is none on the control socket.
-pub type Shown = Option<Extension<Arc<Grant>>>;
+pub type PresentedToken = Option<Extension<Arc<TokenGrant>>>;
 
 /// Who the caller is, and what they may do
 #[utoipa::path(get, path = "/me", responses((status = OK, body = Me)))]
-pub async fn me(State(server): Shared, caller: Caller, shown: Shown) -> Reply<Me> {
-    let token = shown.map(|grant| grant.token.clone());
+pub async fn me(State(server): ServerState, caller: Caller, presented: PresentedToken) -> JsonReply<Me> {
+    let token = presented.map(|grant| grant.token.clone());
     let scope = token.as_ref().map_or(Scope::Full, |token| token.scope);
     Ok(Json(Me {
         user: server.agent.trust.user(caller.uid).await.name,
@@ -39,11 +39,11 @@ pub async fn me(State(server): Shared, caller: Caller, shown: Shown) -> Reply<Me
 /// Make a token that acts as the caller
 #[utoipa::path(post, path = "/tokens", request_body = NewToken, responses((status = OK, body = IssuedToken)))]
 pub async fn create_token(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    shown: Shown,
-    Sent(NewToken { name, scope, expires_seconds }): Sent<NewToken>,
-) -> Reply<IssuedToken> {
+    presented: PresentedToken,
+    JsonBody(NewToken { name, scope, expires_seconds }): JsonBody<NewToken>,
+) -> JsonReply<IssuedToken> {
     let is_name = name.len() <= NAME_BYTES
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -58,12 +58,12 @@ pub async fn create_token(
     }
     let created = Timestamp::now();
     let asked = expires_seconds.map(|seconds| created + SignedDuration::from_secs(seconds as i64));
-    let expires = asked.into_iter().chain(shown.as_ref().and_then(|maker| maker.token.expires)).min();
+    let expires = asked.into_iter().chain(presented.as_ref().and_then(|maker| maker.token.expires)).min();
     let token = Token { name, user: server.agent.trust.user(caller.uid).await.name, scope, created, expires };
     // The prefix lets a scanner for leaked secrets know it.
     let secret = format!("glb_{}", HEXLOWER.encode(&random::<24>()?));
     blocking(move || {
-        server.tokens.add(&secret, caller.uid, token.clone(), shown.as_ref().map(|maker| &*maker.0))?;
+        server.tokens.add(&secret, caller.uid, token.clone(), presented.as_ref().map(|maker| &*maker.0))?;
         tracing::info!("{} made the API token {}, with {scope} scope", token.user, token.name);
         Ok(Json(IssuedToken { secret, token }))
     })
@@ -72,7 +72,7 @@ pub async fn create_token(
 
 /// List the caller's tokens, or for the site's owner everyone's
 #[utoipa::path(get, path = "/tokens", responses((status = OK, body = Tokens)))]
-pub async fn list_tokens(State(server): Shared, caller: Caller) -> Reply<Tokens> {
+pub async fn list_tokens(State(server): ServerState, caller: Caller) -> JsonReply<Tokens> {
     let visible = server.tokens.valid().into_iter().filter(|grant| caller.may_see(grant.uid));
     let mut tokens: Vec<_> = visible.map(|grant| grant.token.clone()).collect();
     tokens.sort_by(|a, b| (&a.user, &a.name).cmp(&(&b.user, &b.name)));
@@ -87,13 +87,13 @@ pub async fn list_tokens(State(server): Shared, caller: Caller) -> Reply<Tokens>
     responses((status = OK, body = Token)),
 )]
 pub async fn revoke_token(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
     name: Result<Path<String>, PathRejection>,
-    query: Asked<RevokeQuery>,
-) -> Reply<Token> {
+    query: QueryParams<RevokeQuery>,
+) -> JsonReply<Token> {
     let (Path(name), Query(RevokeQuery { user })) = (name?, query?);
-    let is_meant = |grant: &Arc<Grant>| match &user {
+    let is_meant = |grant: &Arc<TokenGrant>| match &user {
         Some(user) => grant.token.user == *user && caller.may_see(grant.uid),
         None => grant.uid == caller.uid,
     };
@@ -111,12 +111,12 @@ pub async fn revoke_token(
 
 /// Say where the API is served over TCP, opening a loopback port if there is none
 #[utoipa::path(post, path = "/listener", responses((status = OK, body = Listener)))]
-pub async fn open_listener(State(server): Shared, _: Caller) -> Reply<Listener> {
+pub async fn open_listener(State(server): ServerState, _: Caller) -> JsonReply<Listener> {
     let opened = blocking(move || server.listen(None)).await;
     Ok(Json(opened.map_err(|error| ProblemKind::Unavailable.because(error))?))
 }
 
-pub fn random<const N: usize>() -> Result<[u8; N], Failure> {
+pub fn random<const N: usize>() -> Result<[u8; N], RequestError> {
     let mut bytes = [0; N];
     let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
     filled.map_err(|_| ProblemKind::Unavailable.because("the system gave no random bytes: try again"))?;

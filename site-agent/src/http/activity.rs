@@ -7,16 +7,20 @@ use axum::Json;
 use axum::extract::{Query, State};
 use common::WallTime;
 
-use super::Shared;
+use super::ServerState;
 use super::caller::Caller;
 use super::describe::{name, timestamp};
-use super::jobs::Asked;
-use super::reply::Reply;
+use super::jobs::QueryParams;
+use super::reply::JsonReply;
 use crate::activity::{Entry, reach};
 
 /// Each site's load over time, and the elections and failures that this site has seen
 #[utoipa::path(get, path = "/activity", params(ActivityQuery), responses((status = OK, body = Activity)))]
-pub async fn activity(State(server): Shared, _: Caller, query: Asked<ActivityQuery>) -> Reply<Activity> {
+pub async fn activity(
+    State(server): ServerState,
+    _: Caller,
+    query: QueryParams<ActivityQuery>,
+) -> JsonReply<Activity> {
     let (agent, Query(ActivityQuery { span, site: wanted })) = (&server.agent, query?);
     Ok(Json(agent.recall(|recorder, site, now| {
         let named = site.roster().iter().map(|(id, member)| (&member.name, id));
@@ -48,7 +52,11 @@ pub async fn activity(State(server): Shared, _: Caller, query: Asked<ActivityQue
 ///
 /// The master asks every site, so this takes up to four seconds if one does not answer.
 #[utoipa::path(get, path = "/flows", params(FlowsQuery), responses((status = OK, body = Flows)))]
-pub async fn flows(State(server): Shared, _: Caller, query: Asked<FlowsQuery>) -> Reply<Flows> {
+pub async fn flows(
+    State(server): ServerState,
+    _: Caller,
+    query: QueryParams<FlowsQuery>,
+) -> JsonReply<Flows> {
     let (agent, Query(FlowsQuery { span })) = (&server.agent, query?);
     let tally = agent.flows(span).await;
     let (largest, heard) = (tally.largest_first(), BTreeSet::from_iter(tally.heard));

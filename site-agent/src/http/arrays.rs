@@ -9,14 +9,14 @@ use common::{JobNo, SiteId};
 use scheduler::{Site, Task, TaskPhase};
 
 use super::caller::Caller;
-use super::jobs::{Asked, Id};
-use super::reply::{Failure, Reply, invalid};
-use super::{Shared, describe};
+use super::jobs::{JobIdParam, QueryParams};
+use super::reply::{JsonReply, RequestError, invalid};
+use super::{ServerState, describe};
 use crate::agent::Agent;
 use crate::store::{Db, StoreError};
 
 /// Tasks read in one turn of the store, and looked at in one turn of the lock.
-const STEP: usize = 1_000;
+const ROWS_PER_READ: usize = 1_000;
 /// Output after which a page ends early, since commits wait while it is read.
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -27,7 +27,7 @@ const PAGE_BYTES: usize = 1 << 20;
     params(("id" = api::JobRef, Path)),
     responses((status = OK, body = Overview)),
 )]
-pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Overview> {
+pub async fn overview(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<Overview> {
     let (agent, Path(id)) = (&server.agent, id?);
     if id.task.is_some() {
         return Err(invalid("an overview is of a whole job: leave out the task"));
@@ -38,7 +38,7 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
         untouched.map(|index| (index, stored.progress.untouched_task())).collect();
     let (mut overview, mut sampled, mut sites) =
         (Overview::default(), BTreeMap::new(), BTreeMap::<SiteId, u64>::new());
-    each_touched(agent, id.number, |site, index, task| {
+    for_each_touched_task(agent, id.number, |site, index, task| {
         if let Some(at) = describe::site_of(task) {
             *sites.entry(at).or_default() += 1;
         }
@@ -79,11 +79,11 @@ pub async fn overview(State(server): Shared, caller: Caller, id: Id) -> Reply<Ov
     responses((status = OK, body = Outputs)),
 )]
 pub async fn outputs(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<OutputsQuery>,
-) -> Reply<Outputs> {
+    id: JobIdParam,
+    query: QueryParams<OutputsQuery>,
+) -> JsonReply<Outputs> {
     let (agent, Path(id), Query(OutputsQuery { from, limit, touched })) = (&server.agent, id?, query?);
     let limit = limit.unwrap_or(OUTPUTS_LIMIT).clamp(1, OUTPUTS_LIMIT);
     let known = caller.find(agent, &id).await?;
@@ -118,15 +118,15 @@ pub async fn outputs(
 }
 
 /// Shows `look` each task that has a row, in order.
-pub async fn each_touched(
+pub async fn for_each_touched_task(
     agent: &Agent,
     job: JobNo,
     mut look: impl FnMut(&Site, u32, &Task),
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let mut next = Some(0);
     while let Some(from) = next {
-        let tasks = agent.store.read(move |db| db.touched(job, from, STEP)).await?;
-        next = tasks.get(STEP - 1).and_then(|(last, _)| last.checked_add(1));
+        let tasks = agent.store.read(move |db| db.touched(job, from, ROWS_PER_READ)).await?;
+        next = tasks.get(ROWS_PER_READ - 1).and_then(|(last, _)| last.checked_add(1));
         agent.view(|site| tasks.iter().for_each(|(index, task)| look(site, *index, task)));
     }
     Ok(())

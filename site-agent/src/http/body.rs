@@ -8,28 +8,30 @@ use axum::extract::{FromRequest, Request};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
-use super::gate::during;
-use super::reply::{Failure, invalid};
+use super::gate::while_token_valid;
+use super::reply::{RequestError, invalid};
 
 /// No body but a job's is larger than this.
-pub const SMALL_BYTES: usize = 64 << 10;
+pub const SMALL_BODY_BYTES: usize = 64 << 10;
 /// How long a caller may take to send one.
-const SENDING: Duration = Duration::from_secs(20);
+const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A small body. Its `Content-Type` does not matter: with no cookies, a web page's form carries no rights.
-pub struct Sent<T>(pub T);
+pub struct JsonBody<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Sent<T> {
-    type Rejection = Failure;
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+    type Rejection = RequestError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let refusal = || format!("this request has at most {} KiB: split it into several", SMALL_BYTES >> 10);
+    async fn from_request(request: Request, _: &S) -> Result<Self, RequestError> {
+        let refusal =
+            || format!("this request has at most {} KiB: split it into several", SMALL_BODY_BYTES >> 10);
         let grant = request.extensions().get().cloned();
-        parse(&during(grant, read(request.into_body(), SMALL_BYTES, refusal)).await??).map(Self)
+        parse(&while_token_valid(grant, read(request.into_body(), SMALL_BODY_BYTES, refusal)).await??)
+            .map(Self)
     }
 }
 
-pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Result<Vec<u8>, Failure> {
+pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Result<Vec<u8>, RequestError> {
     let check =
         |bytes| if bytes > most as u64 { Err(ProblemKind::TooLarge.because(refusal())) } else { Ok(()) };
     check(body.size_hint().lower())?;
@@ -42,11 +44,11 @@ pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Resu
         }
         Ok(bytes)
     };
-    let read = tokio::time::timeout(SENDING, reading).await;
+    let read = tokio::time::timeout(BODY_TIMEOUT, reading).await;
     read.map_err(|_| invalid("the request took too long to arrive: send it again"))?
 }
 
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, RequestError> {
     let axum::Json(Object(value)) = axum::Json::from_bytes(bytes).map_err(|error| {
         invalid(format!("{}: see /api/v1/openapi.json for this request's form", error.body_text()))
     })?;

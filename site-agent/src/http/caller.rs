@@ -7,7 +7,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use runner::Account;
 
-use super::reply::Failure;
+use super::reply::RequestError;
 use crate::agent::Agent;
 use crate::store::StoredJob;
 
@@ -20,9 +20,9 @@ pub struct Caller {
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Failure;
+    type Rejection = RequestError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, RequestError> {
         let missing =
             || ProblemKind::Forbidden.because("this route does not know its caller: report this as a bug");
         Ok(parts.extensions.get().copied().ok_or_else(missing)?)
@@ -31,9 +31,9 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 impl Caller {
     /// `past` is the user's share of connections, if this one is past it.
-    pub fn of(uid: u32, past: Option<usize>) -> Result<Self, Failure> {
+    pub fn of(uid: u32, exceeded_share: Option<usize>) -> Result<Self, RequestError> {
         let own = rustix::process::geteuid().as_raw();
-        if let Some(share) = past {
+        if let Some(share) = exceeded_share {
             let message = format!(
                 "your account has {share} connections to this agent, which is the most: \
                  end some commands, or give one `gridlb wait` many jobs"
@@ -60,14 +60,14 @@ impl Caller {
         (!self.is_owner).then_some(self.uid)
     }
 
-    pub fn require_owner(self) -> Result<(), Failure> {
+    pub fn require_owner(self) -> Result<(), RequestError> {
         let refusal =
             || ProblemKind::Forbidden.because("only the account that runs the agent may do this: use sudo");
         Ok(self.is_owner.then_some(()).ok_or_else(refusal)?)
     }
 
     /// Where users share a site, none may jump the others' queue.
-    pub fn check_priority(self, priority: i32) -> Result<(), Failure> {
+    pub fn check_priority(self, priority: i32) -> Result<(), RequestError> {
         let refusal = || {
             ProblemKind::Forbidden
                 .because("only root may set a priority above 0 here: lower your other jobs' instead")
@@ -76,8 +76,8 @@ impl Caller {
     }
 
     /// The job that `id` names, if this caller may see it. The scheduler then has it, unless it has ended.
-    pub async fn find(self, agent: &Arc<Agent>, id: &JobRef) -> Result<StoredJob, Failure> {
-        let missing = |message| Failure(ProblemKind::NotFound.because(message));
+    pub async fn find(self, agent: &Arc<Agent>, id: &JobRef) -> Result<StoredJob, RequestError> {
+        let missing = |message| RequestError(ProblemKind::NotFound.because(message));
         if let Some(site) = id.site.as_ref().filter(|&site| Some(site) != agent.name_of(agent.id).as_ref()) {
             return Err(missing(match agent.view(|view| view.roster().find(site)) {
                 Some(_) => format!("{id} was submitted at {site}: ask that site's agent"),

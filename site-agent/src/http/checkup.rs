@@ -4,9 +4,9 @@ use api::Checkup;
 use axum::Json;
 use axum::extract::State;
 
-use super::Shared;
+use super::ServerState;
 use super::caller::Caller;
-use super::reply::Reply;
+use super::reply::JsonReply;
 use super::sites::notices;
 use crate::net::RELEASE;
 
@@ -14,7 +14,7 @@ use crate::net::RELEASE;
 ///
 /// For the site's owner it also dials the other sites and has a few dial back, which can take some seconds.
 #[utoipa::path(post, path = "/checkup", responses((status = OK, body = Checkup)))]
-pub async fn checkup(State(server): Shared, caller: Caller) -> Reply<Checkup> {
+pub async fn checkup(State(server): ServerState, caller: Caller) -> JsonReply<Checkup> {
     let findings = server.doctor.examine(&server.agent, notices(&server.agent), caller.is_owner).await;
     Ok(Json(Checkup::new(Some(RELEASE.into()), findings)))
 }

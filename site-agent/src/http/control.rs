@@ -8,11 +8,11 @@ use axum::Json;
 use axum::extract::State;
 use scheduler::Site;
 
-use super::body::Sent;
+use super::body::JsonBody;
 use super::caller::Caller;
-use super::jobs::Id;
-use super::reply::{Failure, Reply, invalid};
-use super::{Shared, describe};
+use super::jobs::JobIdParam;
+use super::reply::{JsonReply, RequestError, invalid};
+use super::{ServerState, describe};
 use crate::agent::Agent;
 
 /// Stop a job or a task, whether it waits or runs
@@ -22,7 +22,7 @@ use crate::agent::Agent;
     params(("id" = api::JobRef, Path)),
     responses((status = OK, body = Changed)),
 )]
-pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Changed> {
+pub async fn cancel(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<Changed> {
     change_one(&server.agent, caller, id?.0, Change::Cancel).await
 }
 
@@ -35,11 +35,11 @@ pub async fn cancel(State(server): Shared, caller: Caller, id: Id) -> Reply<Chan
     responses((status = OK, body = Changed)),
 )]
 pub async fn adjust(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    Sent(adjustment): Sent<Adjustment>,
-) -> Reply<Changed> {
+    id: JobIdParam,
+    JsonBody(adjustment): JsonBody<Adjustment>,
+) -> JsonReply<Changed> {
     change_one(&server.agent, caller, id?.0, Change::Adjust(adjustment)).await
 }
 
@@ -51,10 +51,10 @@ pub async fn adjust(
     responses((status = OK, body = Vec<ChangeResult>)),
 )]
 pub async fn change_many(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    Sent(Changes { ids, change }): Sent<Changes>,
-) -> Reply<Vec<ChangeResult>> {
+    JsonBody(Changes { ids, change }): JsonBody<Changes>,
+) -> JsonReply<Vec<ChangeResult>> {
     let agent = &server.agent;
     let mut checked = Vec::new();
     for id in ids {
@@ -62,7 +62,7 @@ pub async fn change_many(
     }
     let result = |checked| match checked {
         Ok(id) => ChangeResult::Changed(apply(agent, id, change)),
-        Err(Failure(problem)) => ChangeResult::Refused(problem),
+        Err(RequestError(problem)) => ChangeResult::Refused(problem),
     };
     let results = checked.into_iter().map(result).collect();
     agent.durable().await?;
@@ -72,22 +72,22 @@ pub async fn change_many(
 /// Delete ended jobs from the site's history
 #[utoipa::path(post, path = "/prune", request_body = Prune, responses((status = OK, body = Pruned)))]
 pub async fn prune(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    Sent(Prune { older_than_seconds }): Sent<Prune>,
-) -> Reply<Pruned> {
+    JsonBody(Prune { older_than_seconds }): JsonBody<Prune>,
+) -> JsonReply<Pruned> {
     caller.require_owner()?;
     Ok(Json(Pruned { jobs: server.agent.prune(Duration::from_secs(older_than_seconds)).await? }))
 }
 
-async fn change_one(agent: &Arc<Agent>, caller: Caller, id: JobRef, change: Change) -> Reply<Changed> {
+async fn change_one(agent: &Arc<Agent>, caller: Caller, id: JobRef, change: Change) -> JsonReply<Changed> {
     check(agent, caller, &id, change).await?;
     let changed = apply(agent, id, change);
     agent.durable().await?;
     Ok(Json(changed))
 }
 
-async fn check(agent: &Arc<Agent>, caller: Caller, id: &JobRef, change: Change) -> Result<(), Failure> {
+async fn check(agent: &Arc<Agent>, caller: Caller, id: &JobRef, change: Change) -> Result<(), RequestError> {
     if matches!(change, Change::Adjust(_)) && id.task.is_some() {
         let job = JobRef { task: None, ..id.clone() };
         return Err(invalid(format!("holds and priorities are for whole jobs: name {job}")));

@@ -8,18 +8,18 @@ use axum::extract::State;
 use common::{Credits, SiteName};
 use scheduler::{CreditEntry, CreditEntryId};
 
-use super::Shared;
-use super::body::Sent;
+use super::ServerState;
+use super::body::JsonBody;
 use super::caller::Caller;
 use super::describe::{name, timestamp};
-use super::reply::{Failure, Reply, invalid};
+use super::reply::{JsonReply, RequestError, invalid};
 use super::sites::find_site;
 
 const USER_BYTES: usize = 256;
 
 /// This site's accounts and ledger
 #[utoipa::path(get, path = "/credits", responses((status = OK, body = Ledger)))]
-pub async fn ledger(State(server): Shared, caller: Caller) -> Reply<Ledger> {
+pub async fn ledger(State(server): ServerState, caller: Caller) -> JsonReply<Ledger> {
     let user = server.agent.trust.user(caller.uid).await;
     let mut ledger = server.agent.view(|site| {
         let own = site.account_of(site.id(), &user.name);
@@ -52,7 +52,11 @@ pub async fn ledger(State(server): Shared, caller: Caller) -> Reply<Ledger> {
 
 /// Grant credits at this site
 #[utoipa::path(post, path = "/credits", request_body = Grant, responses((status = OK, body = Account)))]
-pub async fn grant(State(server): Shared, caller: Caller, Sent(grant): Sent<Grant>) -> Reply<Account> {
+pub async fn grant(
+    State(server): ServerState,
+    caller: Caller,
+    JsonBody(grant): JsonBody<Grant>,
+) -> JsonReply<Account> {
     caller.require_owner()?;
     let amount = credits(grant.credits, "a grant")?;
     let (user, origin) =
@@ -69,13 +73,13 @@ pub async fn grant(State(server): Shared, caller: Caller, Sent(grant): Sent<Gran
         let name =
             site.account_of(origin.as_ref().map_or(Ok(site.id()), |name| find_site(site, name))?, user);
         let after = site.grant(now, name.clone(), amount).map_err(invalid)?;
-        Ok::<_, Failure>(account(&name, after))
+        Ok::<_, RequestError>(account(&name, after))
     })?;
     server.agent.durable().await?;
     Ok(Json(granted))
 }
 
-pub fn credits(amount: f64, what: &str) -> Result<Credits, Failure> {
+pub fn credits(amount: f64, what: &str) -> Result<Credits, RequestError> {
     let credits = Some(Credits::new(amount)).filter(|credits| !credits.is_zero() && amount <= Credits::MOST);
     credits.ok_or_else(|| {
         invalid(format!("{what} cannot be {amount}: give more than 0 credits, and at most {}", Credits::MOST))

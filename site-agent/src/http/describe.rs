@@ -4,7 +4,7 @@ use api::{Counts, JobRef, JobSummary, State};
 use common::{Exit, JobNo, SiteId, SiteName, WallTime};
 use scheduler::{Job, Site, Task, TaskPhase, TaskStage};
 
-use super::reasons::{hitch, parked, reason_for_end, reason_to_wait, suspension};
+use super::reasons::{delay_at_site, reason_for_end, reason_parked, reason_to_wait, suspension};
 use crate::collect::Collector;
 use crate::store::{self, StoredJob};
 
@@ -67,7 +67,7 @@ pub fn summary(
             .why_waiting(number)
             .filter(|_| counts.pending > 0)
             .map(|wait| reason_to_wait(site, job, &wait))
-            .or_else(|| parked(site, number, None).filter(|_| counts.pending > 0))
+            .or_else(|| reason_parked(site, number, None).filter(|_| counts.pending > 0))
             .or_else(|| suspension(site, number, None).filter(|_| counts.suspended > 0)),
         has_notes,
         displaced,
@@ -105,8 +105,8 @@ pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Ta
         results: end.and_then(|end| end.results.clone()),
         reason: end.map_or_else(
             || {
-                hitch(site, collector, task)
-                    .or_else(|| parked(site, job.spec.number, Some(index)))
+                delay_at_site(site, collector, task)
+                    .or_else(|| reason_parked(site, job.spec.number, Some(index)))
                     .or_else(|| suspension(site, job.spec.number, Some(index)))
             },
             |end| reason_for_end(site, job, index, end),

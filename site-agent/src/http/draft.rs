@@ -12,11 +12,11 @@ use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
 
 use super::caller::Caller;
-use super::kin::{Kin, kin};
-use super::reply::{Failure, invalid};
+use super::kin::{Dependencies, kin};
+use super::reply::{RequestError, invalid};
 use super::sites::find_site;
-use super::terms::{Terms, terms};
-use super::uploads::Uploads;
+use super::terms::{SchedulingOptions, terms};
+use super::uploads::UploadDir;
 use crate::agent::Agent;
 use crate::inputs::{Reader, Stored, tidy};
 use crate::timed;
@@ -24,7 +24,7 @@ use crate::timed;
 pub const LONGEST_SPAN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 /// A job without its number.
-pub struct Draft {
+pub struct UnnumberedJob {
     pub job: Job,
     /// Where its results folder is made, unless the job names one.
     pub results_in: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub async fn draft(
     uuid: Uuid,
     request: NewJob,
     notices: &mut Vec<String>,
-) -> Result<Draft, Failure> {
+) -> Result<UnnumberedJob, RequestError> {
     check_limits(&request)?;
     caller.check_priority(request.priority)?;
     let tasks = tasks(&request)?;
@@ -48,10 +48,10 @@ pub async fn draft(
         (Requirements::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
     let estimate = span(request.estimate_seconds, "--estimate")?;
     let (place, real_results) = place(agent, caller, &request).await?;
-    let Terms { queue, deadline, budget, reservation } =
+    let SchedulingOptions { queue, deadline, budget, reservation } =
         terms(agent, (caller, &user), &request, (tasks.len(), &requirements, &place), notices)?;
     let (declared, sources) = (declared_inputs(&request), sources(&request));
-    let Kin { after, mut inputs, late_inputs } =
+    let Dependencies { after, mut inputs, late_inputs } =
         kin(agent, caller, &request.after, declared.clone(), notices).await?;
     let (has_lines, lines) =
         (request.lines.is_some(), Arc::<[String]>::from(request.lines.unwrap_or_default()));
@@ -95,7 +95,7 @@ pub async fn draft(
     runner::check_outputs(&spec.outputs).map_err(invalid)?;
     let (mut stored, mut _uploads) = (None, None);
     if !request.files.is_empty() {
-        let (uploads, written) = Uploads::write(agent, caller, request.files).await?;
+        let (uploads, written) = UploadDir::write(agent, caller, request.files).await?;
         inputs.extend(written);
         _uploads = Some(uploads);
     }
@@ -135,7 +135,7 @@ pub async fn draft(
         lines,
         sources,
     };
-    Ok(Draft { job, results_in, _stored: stored })
+    Ok(UnnumberedJob { job, results_in, _stored: stored })
 }
 
 fn declared_inputs(request: &NewJob) -> Vec<InputPath> {
@@ -155,7 +155,7 @@ fn sources(request: &NewJob) -> Option<Box<JobSources>> {
     has_files.then(|| sources.into())
 }
 
-fn check_limits(request: &NewJob) -> Result<(), Failure> {
+fn check_limits(request: &NewJob) -> Result<(), RequestError> {
     let lines = || request.lines.iter().flatten();
     let bounds = [
         (
@@ -213,7 +213,7 @@ fn check_limits(request: &NewJob) -> Result<(), Failure> {
     paths.chain(request.inputs.iter().map(|input| &input.source)).try_for_each(|path| check_path(path))
 }
 
-fn tasks(request: &NewJob) -> Result<Indices, Failure> {
+fn tasks(request: &NewJob) -> Result<Indices, RequestError> {
     let tasks = match (&request.array, &request.lines) {
         (Some(_), Some(_)) => return Err(invalid("--each-line numbers the tasks itself: leave out --array")),
         (Some(array), None) => array.parse()?,
@@ -232,7 +232,7 @@ fn tasks(request: &NewJob) -> Result<Indices, Failure> {
     Ok(tasks)
 }
 
-fn span(seconds: Option<f64>, option: &str) -> Result<Option<Duration>, Failure> {
+fn span(seconds: Option<f64>, option: &str) -> Result<Option<Duration>, RequestError> {
     let Some(seconds) = seconds else { return Ok(None) };
     let span =
         Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero() && *span <= LONGEST_SPAN);
@@ -246,7 +246,7 @@ async fn place(
     agent: &Agent,
     caller: Caller,
     request: &NewJob,
-) -> Result<(Place, Option<Box<Path>>), Failure> {
+) -> Result<(Place, Option<Box<Path>>), RequestError> {
     let account = agent.trust.account(caller.uid).await;
     let travels = request.results.is_some()
         || !request.inputs.is_empty()
@@ -292,7 +292,7 @@ async fn inspect<T: Send + 'static>(
     seen.await.flatten().map_err(|error| (path, error))
 }
 
-fn check_path(path: &Path) -> Result<(), Failure> {
+fn check_path(path: &Path) -> Result<(), RequestError> {
     let bytes = path.as_os_str().as_encoded_bytes();
     if bytes.len() > limits::PATH_BYTES {
         Err(invalid(format!(

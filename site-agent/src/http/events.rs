@@ -13,16 +13,16 @@ use futures_util::stream::{self, TryStreamExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::caller::Caller;
-use super::reply::Failure;
-use super::slots::Slot;
-use super::{Server, Shared, describe, sites};
+use super::reply::RequestError;
+use super::slots::StreamPermit;
+use super::{ApiServer, ServerState, describe, sites};
 use crate::agent::Agent;
 use crate::feed::{News, Subscription};
 use crate::lock;
 use crate::store::StoreError;
 
 /// All changes within this time make one event for the status, and one for each job.
-const PACE: Duration = Duration::from_millis(250);
+const EVENT_INTERVAL: Duration = Duration::from_millis(250);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// Follow the site's status and the caller's jobs
@@ -30,23 +30,23 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// `status` carries a `Status`, at once and then on each change. `job` carries the `JobSummary` of a job that has
 /// changed since that first event. `resync` means that too many have changed to list: fetch again those of interest.
 #[utoipa::path(get, path = "/events", responses((status = OK, body = String, content_type = "text/event-stream")))]
-pub async fn events(State(server): Shared, caller: Caller) -> Result<impl IntoResponse, Failure> {
-    let (_slot, changes) = (server.streams.take(caller)?, server.agent.feed.subscribe());
-    let follower = Follower { server, caller, changes, sent: None, due: Instant::now(), _slot };
-    let rounds = stream::try_unfold(follower, async |mut follower| {
-        let events = follower.round().await?;
-        Ok::<_, axum::Error>(Some((stream::iter(events), follower)))
+pub async fn events(State(server): ServerState, caller: Caller) -> Result<impl IntoResponse, RequestError> {
+    let (_permit, changes) = (server.streams.take(caller)?, server.agent.feed.subscribe());
+    let source = EventStream { server, caller, changes, sent: None, due: Instant::now(), _permit };
+    let batches = stream::try_unfold(source, async |mut source| {
+        let events = source.next_events().await?;
+        Ok::<_, axum::Error>(Some((stream::iter(events), source)))
     });
-    let events = Sse::new(rounds.try_flatten()).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
+    let events = Sse::new(batches.try_flatten()).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
     // Or nginx would hold events back until it had a buffer full.
     Ok(([("x-accel-buffering", "no")], events))
 }
 
 /// The status as it was last built, which all streams share.
 #[derive(Default)]
-pub struct Latest(Mutex<Option<Arc<Snapshot>>>);
+pub struct StatusCache(Mutex<Option<Arc<StatusSnapshot>>>);
 
-struct Snapshot {
+struct StatusSnapshot {
     at: Instant,
     event: Event,
     /// The status without its round trips.
@@ -54,8 +54,8 @@ struct Snapshot {
     has_trips: bool,
 }
 
-impl Latest {
-    fn younger_than(&self, age: Duration, agent: &Agent) -> Result<Arc<Snapshot>, axum::Error> {
+impl StatusCache {
+    fn younger_than(&self, age: Duration, agent: &Agent) -> Result<Arc<StatusSnapshot>, axum::Error> {
         let mut latest = lock(&self.0);
         if let Some(snapshot) = latest.as_ref().filter(|snapshot| snapshot.at.elapsed() < age) {
             return Ok(snapshot.clone());
@@ -63,21 +63,21 @@ impl Latest {
         let (at, mut steady) = (Instant::now(), sites::report(agent));
         let event = Event::default().event("status").json_data(&steady)?;
         let trips = steady.sites.iter_mut().filter_map(|site| site.round_trip_seconds.take()).count();
-        Ok(latest.insert(Snapshot { at, event, steady, has_trips: trips > 0 }.into()).clone())
+        Ok(latest.insert(StatusSnapshot { at, event, steady, has_trips: trips > 0 }.into()).clone())
     }
 }
 
-struct Follower {
-    server: Arc<Server>,
+struct EventStream {
+    server: Arc<ApiServer>,
     caller: Caller,
     changes: Arc<Subscription>,
-    sent: Option<Arc<Snapshot>>,
+    sent: Option<Arc<StatusSnapshot>>,
     due: Instant,
-    _slot: Slot,
+    _permit: StreamPermit,
 }
 
-impl Follower {
-    async fn round(&mut self) -> Result<Vec<Result<Event, axum::Error>>, axum::Error> {
+impl EventStream {
+    async fn next_events(&mut self) -> Result<Vec<Result<Event, axum::Error>>, axum::Error> {
         sleep_until(self.due).await;
         let event = |name| Event::default().event(name);
         let mut events = Vec::from_iter(self.new_status()?.map(Ok));
@@ -89,16 +89,16 @@ impl Follower {
                 events.extend(jobs.iter().map(|job| event("job").json_data(job)));
             }
         }
-        self.due = Instant::now() + PACE;
+        self.due = Instant::now() + EVENT_INTERVAL;
         Ok(events)
     }
 
     /// Round trips never hold still, so they alone are news only now and then.
     fn new_status(&mut self) -> Result<Option<Event>, axum::Error> {
         // The first must not be older than what the caller has fetched already.
-        let age = if self.sent.is_some() { PACE } else { Duration::ZERO };
+        let age = if self.sent.is_some() { EVENT_INTERVAL } else { Duration::ZERO };
         let new = self.server.status.younger_than(age, &self.server.agent)?;
-        let is_known = |last: &Arc<Snapshot>| {
+        let is_known = |last: &Arc<StatusSnapshot>| {
             last.steady == new.steady && (!new.has_trips || last.at.elapsed() < KEEP_ALIVE)
         };
         Ok((!self.sent.as_ref().is_some_and(is_known)).then(|| self.sent.insert(new).event.clone()))

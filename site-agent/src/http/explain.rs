@@ -10,19 +10,19 @@ use axum::extract::{Path, State};
 use common::{JobClass, Place, Resources, SiteId};
 use scheduler::{Job, MoveEstimate, MoveReason, QuotaWait, Site, SiteObstacle, Task, TaskStage, WaitReason};
 
-use super::arrays::each_touched;
+use super::arrays::for_each_touched_task;
 use super::caller::Caller;
-use super::jobs::{Id, read_tasks};
-use super::reasons::{in_the_way, reason_to_wait};
-use super::reply::Reply;
-use super::{Shared, describe, figures};
+use super::jobs::{JobIdParam, read_tasks};
+use super::reasons::{describe_obstacle, reason_to_wait};
+use super::reply::JsonReply;
+use super::{ServerState, describe, figures};
 use crate::store::StoredJob;
 
 /// Different findings about an array's tasks that are listed.
-const LISTED: usize = 12;
+const MAX_FINDINGS: usize = 12;
 
 /// The tasks that one finding is about.
-struct Alike {
+struct TaskGroup {
     first: u32,
     count: u64,
     /// The first one's prediction. The others' differ, and would make a finding each.
@@ -37,18 +37,18 @@ struct Alike {
     params(("id" = api::JobRef, Path)),
     responses((status = OK, body = Explanation)),
 )]
-pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Explanation> {
+pub async fn explain(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<Explanation> {
     let (agent, Path(id)) = (&server.agent, id?);
     let mut stored = caller.find(agent, &id).await?;
-    let (job, mut found) = (stored.job.clone(), BTreeMap::<(bool, String), Alike>::new());
+    let (job, mut found) = (stored.job.clone(), BTreeMap::<(bool, String), TaskGroup>::new());
     let mut note = |site: &Site, index, task: &Task, count| {
         let shown = describe::task(site, &agent.collector, &job, index, task);
         for (is_minor, finding) in [(false, outcome(&shown)), (true, journey(site, &job, task, &shown))] {
             let Some(finding) = finding else { continue };
             let weighed = task.weighed.clone().filter(|_| is_minor);
-            let new = Alike { first: index, count: 0, weighed, moved: shown.forwarded };
-            let alike = found.entry((is_minor, finding)).or_insert(new);
-            (alike.first, alike.count) = (alike.first.min(index), alike.count + count);
+            let new = TaskGroup { first: index, count: 0, weighed, moved: shown.forwarded };
+            let group = found.entry((is_minor, finding)).or_insert(new);
+            (group.first, group.count) = (group.first.min(index), group.count + count);
         }
     };
     let mut only = None;
@@ -57,7 +57,7 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
         (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
         only = tasks.pop().inspect(|(_, task)| agent.view(|site| note(site, index, task, 1)));
     } else {
-        each_touched(agent, id.number, |site, index, task| note(site, index, task, 1)).await?;
+        for_each_touched_task(agent, id.number, |site, index, task| note(site, index, task, 1)).await?;
         // The tasks that nothing has happened to may be millions, and are all alike.
         let progress = &stored.progress;
         if let Some(first) = progress.untouched_indices(&job).next() {
@@ -81,7 +81,7 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
         if let Some(wait) = site.why_waiting(id.number).filter(|_| summary.counts.pending > 0) {
             explain_wait(site, job, wait, &mut explanation);
         }
-        explain_terms(site, &stored, &mut explanation.findings);
+        explain_scheduling(site, &stored, &mut explanation.findings);
         explain_tasks(site, found, job.is_array && id.task.is_none(), &mut explanation);
         explanation
     })))
@@ -89,12 +89,12 @@ pub async fn explain(State(server): Shared, caller: Caller, id: Id) -> Reply<Exp
 
 fn explain_tasks(
     site: &Site,
-    found: BTreeMap<(bool, String), Alike>,
+    found: BTreeMap<(bool, String), TaskGroup>,
     is_array: bool,
     explanation: &mut Explanation,
 ) {
-    let hidden = found.len().saturating_sub(LISTED);
-    for (at, ((_, finding), Alike { first, count, weighed, moved })) in found.into_iter().enumerate() {
+    let hidden = found.len().saturating_sub(MAX_FINDINGS);
+    for (at, ((_, finding), TaskGroup { first, count, weighed, moved })) in found.into_iter().enumerate() {
         let (subject, whose) = match count {
             _ if !is_array => ("It".into(), String::new()),
             1 => (format!("Task {first}"), String::new()),
@@ -106,7 +106,7 @@ fn explain_tasks(
             sentences += &format!(" Predicted{whose}: {}.", figures::comparison(weighed, &site));
             explanation.decisions.push(Decision { site, moved, tasks: count, task: first, figures });
         }
-        explanation.findings.extend((at < LISTED).then_some(sentences));
+        explanation.findings.extend((at < MAX_FINDINGS).then_some(sentences));
     }
     if hidden > 0 {
         let id = &explanation.id;
@@ -117,7 +117,7 @@ fn explain_tasks(
 }
 
 /// What its class, its bids and others' reservations mean for a job.
-fn explain_terms(site: &Site, StoredJob { job, progress }: &StoredJob, findings: &mut Vec<String>) {
+fn explain_scheduling(site: &Site, StoredJob { job, progress }: &StoredJob, findings: &mut Vec<String>) {
     if progress.ended.is_some() {
         for stake in progress.stakes.iter().filter(|stake| !stake.spent.is_zero()) {
             let at = describe::name(site, stake.site);
@@ -222,7 +222,7 @@ fn site_findings(site: &Site, sites: &[(SiteId, SiteObstacle)]) -> Vec<SiteFindi
             }
             _ => (String::new(), None),
         };
-        SiteFinding { site: name, finding: in_the_way(obstacle) + &detail, figures }
+        SiteFinding { site: name, finding: describe_obstacle(obstacle) + &detail, figures }
     };
     let mut findings: Vec<_> = sites.iter().map(finding).collect();
     findings.sort_by(|a, b| a.site.cmp(&b.site));

@@ -12,34 +12,34 @@ pub fn show(span: Duration) -> String {
     api::duration::show(span.as_secs_f64())
 }
 
-pub fn fields(figures: MoveEstimate) -> api::Figures {
+pub fn fields(estimate: MoveEstimate) -> api::Figures {
     api::Figures {
-        wait_seconds: figures.wait.and_then(seconds),
-        wait_is_guess: figures.is_guess,
-        run_here_seconds: figures.runs.map(|(here, _)| here.as_secs_f64()),
-        transfer_seconds: figures.transfer.as_secs_f64(),
-        wait_there_seconds: figures.queue.as_secs_f64(),
-        run_there_seconds: figures.runs.map(|(_, there)| there.as_secs_f64()),
+        wait_seconds: estimate.wait.and_then(seconds),
+        wait_is_guess: estimate.is_guess,
+        run_here_seconds: estimate.runs.map(|(here, _)| here.as_secs_f64()),
+        transfer_seconds: estimate.transfer.as_secs_f64(),
+        wait_there_seconds: estimate.queue.as_secs_f64(),
+        run_there_seconds: estimate.runs.map(|(_, there)| there.as_secs_f64()),
     }
 }
 
 /// Such as "wait 5.0s + run 2.0s = 7.0s here, against transfer 9.0s + run 1.0s = 10.0s at b".
-pub fn comparison(figures: MoveEstimate, there: &SiteName) -> String {
+pub fn comparison(estimate: MoveEstimate, there: &SiteName) -> String {
     let sum = |parts: &[(&str, Option<Duration>)]| {
         let known: Vec<_> = parts.iter().filter_map(|&(name, span)| Some((name, span?))).collect();
         let terms: Vec<_> = known.iter().map(|&(name, span)| format!("{name} {}", show(span))).collect();
         let total = known.iter().fold(Duration::ZERO, |total, &(_, span)| total.saturating_add(span));
         terms.join(" + ") + &if known.len() > 1 { format!(" = {}", show(total)) } else { String::new() }
     };
-    let (run_here, run_there) = figures.runs.unzip();
-    let queue = Some(figures.queue).filter(|queue| !queue.is_zero());
+    let (run_here, run_there) = estimate.runs.unzip();
+    let queue = Some(estimate.queue).filter(|queue| !queue.is_zero());
     let abroad = format!(
         "{} at {there}",
-        sum(&[("transfer", Some(figures.transfer)), ("wait", queue), ("run", run_there)])
+        sum(&[("transfer", Some(estimate.transfer)), ("wait", queue), ("run", run_there)])
     );
-    let guess = if figures.is_guess { " (the wait is a guess)" } else { "" };
-    let unknown = if figures.runs.is_none() { ", with its run time unknown" } else { "" };
-    match figures.wait {
+    let guess = if estimate.is_guess { " (the wait is a guess)" } else { "" };
+    let unknown = if estimate.runs.is_none() { ", with its run time unknown" } else { "" };
+    match estimate.wait {
         None => format!("{abroad}{unknown}"),
         Some(wait) if wait >= ENDLESS => {
             format!("a wait with no end in sight here, against {abroad}{unknown}")

@@ -12,16 +12,20 @@ use axum::response::Response;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, TryStreamExt};
 
-use super::Shared;
+use super::ServerState;
 use super::caller::Caller;
-use super::reply::Failure;
-use super::seats::Peer;
-use super::tokens::{Grant, TokenError};
-use super::visitors::Visitor;
+use super::reply::RequestError;
+use super::seats::ConnectionPermit;
+use super::tokens::{TokenError, TokenGrant};
+use super::visitors::TcpConnection;
 
-pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Result<Response, Failure> {
-    if let Some(ConnectInfo(peer)) = request.extensions().get::<ConnectInfo<Peer>>() {
-        let caller = Caller::of(peer.uid, peer.past)?;
+pub async fn gate(
+    State(server): ServerState,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, RequestError> {
+    if let Some(ConnectInfo(peer)) = request.extensions().get::<ConnectInfo<ConnectionPermit>>() {
+        let caller = Caller::of(peer.uid, peer.exceeded_share)?;
         request.extensions_mut().insert(caller);
         return Ok(next.run(request).await);
     }
@@ -31,9 +35,10 @@ pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Re
         let message = "the account that made this token is gone or renamed: make a new one with `gridlb token create NAME`";
         return Err(ProblemKind::Unauthorized.because(message).into());
     }
-    let visitor = request.extensions().get::<Arc<Visitor>>().cloned();
-    let caller = Caller::of(grant.uid, visitor.as_ref().and_then(|visitor| visitor.seat(&grant)))?;
-    let _acting = OptionFuture::from(visitor.as_ref().map(|visitor| visitor.acting.lock())).await;
+    let connection = request.extensions().get::<Arc<TcpConnection>>().cloned();
+    let caller =
+        Caller::of(grant.uid, connection.as_ref().and_then(|connection| connection.authenticate(&grant)))?;
+    let _acting = OptionFuture::from(connection.as_ref().map(|connection| connection.handling.lock())).await;
     let only_reads = request.method().is_safe();
     if !only_reads && grant.token.scope == Scope::Read {
         let message = "this token can only read: make one with `gridlb token create --scope full NAME`";
@@ -42,23 +47,27 @@ pub async fn gate(State(server): Shared, mut request: Request, next: Next) -> Re
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(grant.clone());
     // A change that has begun is finished, even if it revokes this very token.
-    let mut response = during(only_reads.then(|| grant.clone()), next.run(request)).await?;
+    let mut response = while_token_valid(only_reads.then(|| grant.clone()), next.run(request)).await?;
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    Ok(response.map(|body| if body.size_hint().exact().is_some() { body } else { while_valid(body, grant) }))
+    Ok(response
+        .map(|body| if body.size_hint().exact().is_some() { body } else { end_with_token(body, grant) }))
 }
 
 /// Gives up on `work` as soon as the token ends, if there is one.
-pub async fn during<T>(grant: Option<Arc<Grant>>, work: impl Future<Output = T>) -> Result<T, Failure> {
+pub async fn while_token_valid<T>(
+    grant: Option<Arc<TokenGrant>>,
+    work: impl Future<Output = T>,
+) -> Result<T, RequestError> {
     tokio::select! {
         biased;
-        Some(()) = OptionFuture::from(grant.map(Grant::ended)) => Err(TokenError::NotValid.into()),
+        Some(()) = OptionFuture::from(grant.map(TokenGrant::ended)) => Err(TokenError::NotValid.into()),
         done = work => Ok(done),
     }
 }
 
-fn secret(request: &Request) -> Result<&str, Failure> {
+fn secret(request: &Request) -> Result<&str, RequestError> {
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     match given.and_then(|value| value.split_once(' ')) {
         Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => Ok(secret.trim()),
@@ -69,7 +78,7 @@ fn secret(request: &Request) -> Result<&str, Failure> {
 }
 
 /// Breaks the stream off when the token ends, so that a part of a log cannot pass for the whole.
-fn while_valid(body: Body, grant: Arc<Grant>) -> Body {
+fn end_with_token(body: Body, grant: Arc<TokenGrant>) -> Body {
     let start = (body.into_data_stream(), Box::pin(grant.ended()));
     Body::from_stream(stream::try_unfold(start, async |(mut pieces, mut ended)| {
         tokio::select! {

@@ -15,21 +15,25 @@ use scheduler::Task;
 use tokio::time::{Instant, timeout_at};
 
 use super::caller::Caller;
-use super::reply::{Failure, Reply, invalid};
-use super::{Shared, describe};
+use super::reply::{JsonReply, RequestError, invalid};
+use super::{ServerState, describe};
 use crate::agent::Agent;
 use crate::store::{Filter, StoredJob};
 
 const DEFAULT_PAGE: usize = 50;
-const STEP: usize = 1_000;
+const ROWS_PER_READ: usize = 1_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub type Id = Result<Path<JobRef>, PathRejection>;
-pub type Asked<T> = Result<Query<T>, QueryRejection>;
+pub type JobIdParam = Result<Path<JobRef>, PathRejection>;
+pub type QueryParams<T> = Result<Query<T>, QueryRejection>;
 
 /// List the jobs submitted at this site, newest first
 #[utoipa::path(get, path = "/jobs", params(JobsQuery), responses((status = OK, body = JobPage)))]
-pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQuery>) -> Reply<JobPage> {
+pub async fn list_jobs(
+    State(server): ServerState,
+    caller: Caller,
+    query: QueryParams<JobsQuery>,
+) -> JsonReply<JobPage> {
     let (agent, Query(JobsQuery { before, limit, active, state, name, user })) = (&server.agent, query?);
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
     if state == Some(api::State::Unreachable) && agent.view(|site| site.silent_hosts().next().is_none()) {
@@ -38,7 +42,7 @@ pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQ
     let filter = Filter { uid: caller.sees_only(), active, state, name, user };
     let (mut jobs, mut rest) = (Vec::new(), Some(before.unwrap_or(u64::MAX)));
     while let Some(before) = rest.filter(|_| jobs.len() <= limit) {
-        let (filter, step) = (filter.clone(), (limit + 1).min(STEP));
+        let (filter, step) = (filter.clone(), (limit + 1).min(ROWS_PER_READ));
         let found;
         (found, rest) = agent.store.read(move |db| db.jobs(&filter, before, step)).await?;
         let found = found.iter().map(|job| agent.view(|site| describe::summary(site, job, None)));
@@ -57,11 +61,11 @@ pub async fn list_jobs(State(server): Shared, caller: Caller, query: Asked<JobsQ
     responses((status = OK, body = api::Job)),
 )]
 pub async fn show_job(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<JobQuery>,
-) -> Reply<api::Job> {
+    id: JobIdParam,
+    query: QueryParams<JobQuery>,
+) -> JsonReply<api::Job> {
     let (agent, Path(id), Query(JobQuery { from, limit })) = (&server.agent, id?, query?);
     let limit = limit.unwrap_or(PAGE_LIMIT).clamp(1, PAGE_LIMIT);
     let (from, wanted) = id.task.map_or((from, limit + 1), |index| (index, 1));
@@ -119,11 +123,11 @@ pub async fn show_job(
     responses((status = OK, body = JobSummary)),
 )]
 pub async fn wait(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<WaitQuery>,
-) -> Reply<JobSummary> {
+    id: JobIdParam,
+    query: QueryParams<WaitQuery>,
+) -> JsonReply<JobSummary> {
     let (agent, Path(id), Query(WaitQuery { timeout_ms })) = (&server.agent, id?, query?);
     let deadline = Instant::now() + timeout_ms.map_or(LONGEST_WAIT, Duration::from_millis).min(LONGEST_WAIT);
     let mut changes = agent.watch(id.number);
@@ -148,10 +152,10 @@ pub async fn wait(
     responses((status = OK, body = Vec<SummaryResult>)),
 )]
 pub async fn summaries(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    query: Asked<SummariesQuery>,
-) -> Reply<Vec<SummaryResult>> {
+    query: QueryParams<SummariesQuery>,
+) -> JsonReply<Vec<SummaryResult>> {
     let ids = query?.ids.split(',').map(str::parse).collect::<Result<Vec<JobRef>, _>>().map_err(invalid)?;
     if ids.len() > CHANGES_LIMIT {
         return Err(invalid(format!("one call takes at most {CHANGES_LIMIT} ids: make several")));
@@ -160,12 +164,12 @@ pub async fn summaries(
     let found = futures_util::future::join_all(ids.iter().map(|id| summary(&server.agent, caller, id))).await;
     let result = |found| match found {
         Ok(summary) => SummaryResult::Found(Box::new(summary)),
-        Err(Failure(problem)) => SummaryResult::Refused(problem),
+        Err(RequestError(problem)) => SummaryResult::Refused(problem),
     };
     Ok(Json(found.into_iter().map(result).collect()))
 }
 
-async fn summary(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<JobSummary, Failure> {
+async fn summary(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<JobSummary, RequestError> {
     let (mut stored, mut tasks) = (caller.find(agent, id).await?, Vec::new());
     if let Some(index) = id.task {
         (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
@@ -179,7 +183,7 @@ pub async fn read_tasks(
     known: StoredJob,
     from: u32,
     limit: usize,
-) -> Result<(StoredJob, Vec<(u32, Task)>), Failure> {
+) -> Result<(StoredJob, Vec<(u32, Task)>), RequestError> {
     let read = agent.store.read(move |db| {
         let stored = db.job(known.job.spec.number)?.unwrap_or(known);
         db.tasks(&stored, from, limit).map(|tasks| (stored, tasks))

@@ -9,11 +9,11 @@ use scheduler::InputPath;
 
 use super::caller::Caller;
 use super::describe::job_ref;
-use super::reply::{Failure, invalid};
+use super::reply::{RequestError, invalid};
 use crate::agent::Agent;
 use crate::inputs::Made;
 
-pub struct Kin {
+pub struct Dependencies {
     /// The parents named, and any earlier job that makes an input.
     pub after: Vec<JobNo>,
     pub inputs: Vec<InputPath>,
@@ -26,7 +26,7 @@ pub async fn kin(
     parents: &[JobRef],
     inputs: Vec<InputPath>,
     notices: &mut Vec<String>,
-) -> Result<Kin, Failure> {
+) -> Result<Dependencies, RequestError> {
     let (mut after, mut makers) = (BTreeSet::new(), Vec::new());
     for id in parents {
         if id.task.is_some() {
@@ -39,7 +39,7 @@ pub async fn kin(
         makers.extend((!parent.progress.has_succeeded()).then_some(parent.job));
         after.insert(id.number);
     }
-    let mut kin = Kin { after: Vec::new(), inputs, late_inputs: Vec::new() };
+    let mut kin = Dependencies { after: Vec::new(), inputs, late_inputs: Vec::new() };
     if !kin.inputs.is_empty() && !makers.is_empty() {
         let found = agent.find_makers(std::mem::take(&mut kin.inputs), makers).await;
         let mut in_place = None;
@@ -56,5 +56,5 @@ pub async fn kin(
             format!("{maker} runs in place and may write {source}, so inputs there are checked and fixed when it succeeds, not now")
         }));
     }
-    Ok(Kin { after: after.into_iter().collect(), ..kin })
+    Ok(Dependencies { after: after.into_iter().collect(), ..kin })
 }

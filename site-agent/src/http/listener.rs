@@ -10,15 +10,15 @@ use axum::serve::{IncomingStream, Listener};
 use common::limits;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::seats::{Peer, Seats};
+use super::seats::{ConnectionLimit, ConnectionPermit};
 use crate::state_dir::StateDir;
 
-pub struct Doorman {
+pub struct ControlSocket {
     listener: UnixListener,
-    seats: Seats,
+    limit: ConnectionLimit,
 }
 
-impl Doorman {
+impl ControlSocket {
     /// The directory's lock shows that any socket there is a dead agent's.
     pub fn bind(dir: &StateDir) -> io::Result<Self> {
         let _ = fs::remove_file(dir.socket());
@@ -29,30 +29,30 @@ impl Doorman {
         fs::set_permissions(dir.socket(), Permissions::from_mode(mode))?;
         // A connection that reads a log takes two descriptors, so this leaves half of them to the rest.
         let share = (runner::raise_open_files() / 4).min(limits::CONNECTIONS as u64) as usize;
-        Ok(Self { listener, seats: Seats::new(share) })
+        Ok(Self { listener, limit: ConnectionLimit::new(share) })
     }
 }
 
-impl Listener for Doorman {
+impl Listener for ControlSocket {
     type Io = UnixStream;
-    type Addr = Peer;
+    type Addr = ConnectionPermit;
 
-    async fn accept(&mut self) -> (UnixStream, Peer) {
+    async fn accept(&mut self) -> (UnixStream, ConnectionPermit) {
         loop {
             let (stream, _) = Listener::accept(&mut self.listener).await;
-            if let Some(peer) = stream.peer_cred().ok().and_then(|peer| self.seats.take(peer.uid())) {
+            if let Some(peer) = stream.peer_cred().ok().and_then(|peer| self.limit.take(peer.uid())) {
                 return (stream, peer);
             }
         }
     }
 
-    fn local_addr(&self) -> io::Result<Peer> {
+    fn local_addr(&self) -> io::Result<ConnectionPermit> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
 
-impl Connected<IncomingStream<'_, Doorman>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Doorman>) -> Self {
+impl Connected<IncomingStream<'_, ControlSocket>> for ConnectionPermit {
+    fn connect_info(stream: IncomingStream<'_, ControlSocket>) -> Self {
         stream.remote_addr().clone()
     }
 }

@@ -15,29 +15,29 @@ use scheduler::{Task, TaskPhase};
 use tokio::sync::{Semaphore, watch};
 
 use super::caller::Caller;
-use super::jobs::{Asked, Id};
-use super::reply::{Failure, bytes, invalid};
-use super::{Shared, describe};
+use super::jobs::{JobIdParam, QueryParams};
+use super::reply::{RequestError, bytes, invalid};
+use super::{ServerState, describe};
 use crate::agent::Agent;
 use crate::pieces::{Pieces, file_length, read_file};
 use crate::store::Printed;
 use crate::transfer::Part;
 
 /// Between tries to reach the site of a run that is being followed.
-const RETRY: Duration = Duration::from_millis(200);
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 /// For another site to say how long a log is.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LENGTH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Limits the streams that readers hold, since results come home on the same few.
 #[derive(Clone)]
-pub struct Turns {
-    watches: Arc<Semaphore>,
-    glances: Arc<Semaphore>,
+pub struct RemoteLogLimits {
+    follows: Arc<Semaphore>,
+    one_off_reads: Arc<Semaphore>,
 }
 
-impl Default for Turns {
+impl Default for RemoteLogLimits {
     fn default() -> Self {
-        Self { watches: Semaphore::new(24).into(), glances: Semaphore::new(8).into() }
+        Self { follows: Semaphore::new(24).into(), one_off_reads: Semaphore::new(8).into() }
     }
 }
 
@@ -49,11 +49,11 @@ impl Default for Turns {
     responses((status = OK, content_type = "application/octet-stream")),
 )]
 pub async fn logs(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<LogQuery>,
-) -> Result<Response, Failure> {
+    id: JobIdParam,
+    query: QueryParams<LogQuery>,
+) -> Result<Response, RequestError> {
     let (agent, Path(id), Query(LogQuery { channel, offset, tail, follow, attempt })) =
         (server.agent.clone(), id?, query?);
     let changes = agent.watch(id.number);
@@ -70,9 +70,9 @@ pub async fn logs(
     }
     let is_named = attempt.is_some();
     let attempt = attempt.or(task.as_ref().map(Task::standing_attempt)).unwrap_or(1).max(1);
-    let mut reader = Reader {
+    let mut reader = LogReader {
         agent,
-        turns: server.readers.clone(),
+        limits: server.log_limits.clone(),
         job: id.number,
         index,
         attempt,
@@ -81,7 +81,7 @@ pub async fn logs(
         offset,
         follow,
         changes,
-        source: Source::Unknown,
+        source: LogSource::Unknown,
     };
     if let Some(tail) = tail {
         let length = reader.length().await.map_err(|error| {
@@ -97,9 +97,9 @@ pub async fn logs(
     Ok((skipped, bytes(Body::from_stream(pieces))).into_response())
 }
 
-struct Reader {
+struct LogReader {
     agent: Arc<Agent>,
-    turns: Turns,
+    limits: RemoteLogLimits,
     job: JobNo,
     index: u32,
     attempt: u32,
@@ -109,44 +109,44 @@ struct Reader {
     offset: u64,
     follow: bool,
     changes: watch::Receiver<()>,
-    source: Source,
+    source: LogSource,
 }
 
-enum Source {
+enum LogSource {
     Unknown,
     /// The attempt is running under this ticket.
     Live(Ticket, Pieces),
     /// Its site has sent all that there was, or could not be asked.
-    Spent(io::Result<()>),
+    Exhausted(io::Result<()>),
     /// The attempt has ended, and this is all of the rest.
     Final(Pieces),
 }
 
-enum Whereabouts {
+enum AttemptLocation {
     NotStarted,
     At(SiteId, Ticket),
     Ended(Option<Printed>),
     /// An earlier attempt, with this number, has succeeded first.
-    Outdone(u32),
+    Superseded(u32),
 }
 
-impl Reader {
+impl LogReader {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
         loop {
             let piece = match &mut self.source {
-                Source::Final(pieces) => return pieces.try_next().await,
-                Source::Live(_, pieces) => tokio::select! {
+                LogSource::Final(pieces) => return pieces.try_next().await,
+                LogSource::Live(_, pieces) => tokio::select! {
                     piece = pieces.try_next() => Some(piece),
                     _ = self.changes.changed(), if self.follow => None,
                 },
-                Source::Unknown | Source::Spent(_) => None,
+                LogSource::Unknown | LogSource::Exhausted(_) => None,
             };
             match piece {
                 Some(Ok(Some(bytes))) => {
                     self.offset += bytes.len() as u64;
                     return Ok(Some(bytes));
                 }
-                Some(end) => self.source = Source::Spent(end.map(drop)),
+                Some(end) => self.source = LogSource::Exhausted(end.map(drop)),
                 None => self.choose_source().await?,
             }
         }
@@ -155,12 +155,12 @@ impl Reader {
     /// Of all that has been written so far.
     async fn length(&mut self) -> io::Result<u64> {
         let mut at = self.locate().await?;
-        if let Whereabouts::At(site, ticket) = at {
+        if let AttemptLocation::At(site, ticket) = at {
             let asked = async {
-                let _turn = self.turns.glances.acquire().await;
+                let _permit = self.limits.one_off_reads.acquire().await;
                 self.agent.log_length(site, ticket, self.channel).await
             };
-            match tokio::time::timeout(PATIENCE, asked).await? {
+            match tokio::time::timeout(LENGTH_TIMEOUT, asked).await? {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 length => return length,
             }
@@ -169,8 +169,8 @@ impl Reader {
             at = self.locate().await?;
         }
         match at {
-            Whereabouts::Ended(Some(Printed::Bytes(bytes))) => Ok(bytes.len() as u64),
-            Whereabouts::Ended(Some(Printed::InFile)) => {
+            AttemptLocation::Ended(Some(Printed::Bytes(bytes))) => Ok(bytes.len() as u64),
+            AttemptLocation::Ended(Some(Printed::InFile)) => {
                 file_length(self.agent.dir.log(self.job, self.index, self.attempt, self.channel)).await
             }
             _ => Ok(0),
@@ -178,65 +178,68 @@ impl Reader {
     }
 
     async fn choose_source(&mut self) -> io::Result<()> {
-        let nothing = || Source::Final(stream::empty().boxed());
-        self.source = match (self.locate().await?, std::mem::replace(&mut self.source, Source::Unknown)) {
-            (Whereabouts::Ended(None), _) => nothing(),
-            (Whereabouts::Outdone(_), _) if self.is_named => nothing(),
-            (Whereabouts::Outdone(standing), _) if self.offset == 0 => {
+        let nothing = || LogSource::Final(stream::empty().boxed());
+        self.source = match (self.locate().await?, std::mem::replace(&mut self.source, LogSource::Unknown)) {
+            (AttemptLocation::Ended(None), _) => nothing(),
+            (AttemptLocation::Superseded(_), _) if self.is_named => nothing(),
+            (AttemptLocation::Superseded(standing), _) if self.offset == 0 => {
                 self.attempt = standing;
-                Source::Unknown
+                LogSource::Unknown
             }
             // An answer that ended well would pass for the task's whole output.
-            (Whereabouts::Outdone(_), _) => return Err(io::Error::other("an earlier attempt stands")),
-            (Whereabouts::Ended(Some(Printed::Bytes(bytes))), _) => {
+            (AttemptLocation::Superseded(_), _) => return Err(io::Error::other("an earlier attempt stands")),
+            (AttemptLocation::Ended(Some(Printed::Bytes(bytes))), _) => {
                 let rest = Bytes::copy_from_slice(bytes.get(self.offset as usize..).unwrap_or_default());
-                Source::Final(stream::iter([Ok(rest)]).boxed())
+                LogSource::Final(stream::iter([Ok(rest)]).boxed())
             }
-            (Whereabouts::Ended(Some(Printed::InFile)), _) => Source::Final(read_file(
+            (AttemptLocation::Ended(Some(Printed::InFile)), _) => LogSource::Final(read_file(
                 self.agent.dir.log(self.job, self.index, self.attempt, self.channel),
                 self.offset,
                 || false,
             )),
-            (Whereabouts::At(_, ticket), Source::Live(open, pieces)) if open == ticket => {
-                Source::Live(open, pieces)
+            (AttemptLocation::At(_, ticket), LogSource::Live(open, pieces)) if open == ticket => {
+                LogSource::Live(open, pieces)
             }
-            (Whereabouts::At(..), Source::Spent(end)) if !self.follow => end.map(|()| nothing())?,
-            (Whereabouts::At(..), Source::Spent(_)) => {
-                let _ = tokio::time::timeout(RETRY, self.changes.changed()).await;
-                Source::Unknown
+            (AttemptLocation::At(..), LogSource::Exhausted(end)) if !self.follow => {
+                end.map(|()| nothing())?
             }
-            (Whereabouts::At(site, ticket), _) => Source::Live(ticket, self.open(site, ticket)),
-            (Whereabouts::NotStarted, _) if self.follow => {
-                self.changes.changed().await.map_or_else(|_| nothing(), |()| Source::Unknown)
+            (AttemptLocation::At(..), LogSource::Exhausted(_)) => {
+                let _ = tokio::time::timeout(RECONNECT_DELAY, self.changes.changed()).await;
+                LogSource::Unknown
             }
-            (Whereabouts::NotStarted, _) => nothing(),
+            (AttemptLocation::At(site, ticket), _) => LogSource::Live(ticket, self.open(site, ticket)),
+            (AttemptLocation::NotStarted, _) if self.follow => {
+                self.changes.changed().await.map_or_else(|_| nothing(), |()| LogSource::Unknown)
+            }
+            (AttemptLocation::NotStarted, _) => nothing(),
         };
         Ok(())
     }
 
     /// With no turn free to watch a distant log, this takes what is there, and is called again later.
     fn open(&self, site: SiteId, ticket: Ticket) -> Pieces {
-        let (agent, turns, channel, offset) =
-            (self.agent.clone(), self.turns.clone(), self.channel, self.offset);
-        let is_far = site != agent.id;
-        let watch = (self.follow && is_far).then(|| turns.watches.clone().try_acquire_owned().ok()).flatten();
-        let follow = self.follow && (watch.is_some() || !is_far);
+        let (agent, limits, channel, offset) =
+            (self.agent.clone(), self.limits.clone(), self.channel, self.offset);
+        let is_remote = site != agent.id;
+        let watch =
+            (self.follow && is_remote).then(|| limits.follows.clone().try_acquire_owned().ok()).flatten();
+        let follow = self.follow && (watch.is_some() || !is_remote);
         let opening = async move {
-            let turn = if is_far && watch.is_none() {
-                turns.glances.clone().acquire_owned().await.ok()
+            let permit = if is_remote && watch.is_none() {
+                limits.one_off_reads.clone().acquire_owned().await.ok()
             } else {
                 watch
             };
             let pieces = agent.fetch(site, ticket, Part::Log { channel, offset, follow }).await?;
-            io::Result::Ok(pieces.inspect(move |_| _ = &turn))
+            io::Result::Ok(pieces.inspect(move |_| _ = &permit))
         };
         stream::once(opening).try_flatten().boxed()
     }
 
-    async fn locate(&mut self) -> io::Result<Whereabouts> {
+    async fn locate(&mut self) -> io::Result<AttemptLocation> {
         let (job, index, attempt, channel) = (self.job, self.index, self.attempt, self.channel);
         // A run that is no longer where the store says has ended, and that is about to be written.
-        if matches!(self.source, Source::Spent(_)) {
+        if matches!(self.source, LogSource::Exhausted(_)) {
             let _ = self.agent.durable().await;
         }
         let found = self.agent.store.read(move |db| {
@@ -245,22 +248,22 @@ impl Reader {
                 .map(|stored| db.tasks(&stored, index, 1))
                 .transpose()?
                 .and_then(|mut tasks| tasks.pop());
-            let Some((_, task)) = task else { return Ok(Whereabouts::Ended(None)) };
+            let Some((_, task)) = task else { return Ok(AttemptLocation::Ended(None)) };
             let standing = task.standing_attempt();
             Ok(match *task.phase() {
-                _ if standing < attempt && attempt <= task.attempts => Whereabouts::Outdone(standing),
+                _ if standing < attempt && attempt <= task.attempts => AttemptLocation::Superseded(standing),
                 TaskPhase::Placed { site, ticket, started: Some(_), .. } if attempt == task.attempts => {
-                    Whereabouts::At(site, ticket)
+                    AttemptLocation::At(site, ticket)
                 }
                 TaskPhase::Offered { .. } | TaskPhase::Placed { .. } if attempt >= task.attempts => {
-                    Whereabouts::NotStarted
+                    AttemptLocation::NotStarted
                 }
                 TaskPhase::Waiting { .. } | TaskPhase::Undecided(_) | TaskPhase::Landing(_)
                     if attempt > task.attempts =>
                 {
-                    Whereabouts::NotStarted
+                    AttemptLocation::NotStarted
                 }
-                _ => Whereabouts::Ended(db.printed(job, index, attempt, channel)?),
+                _ => AttemptLocation::Ended(db.printed(job, index, attempt, channel)?),
             })
         });
         found.await.map_err(io::Error::other)

@@ -10,8 +10,8 @@ use axum::response::IntoResponse;
 use scheduler::{Site, TaskStage, WorkloadTotals};
 
 use super::caller::Caller;
-use super::reply::Reply;
-use super::{Shared, describe, sites};
+use super::reply::JsonReply;
+use super::{ServerState, describe, sites};
 use crate::agent::DiskFull;
 
 type Reading = fn(&SiteStatus) -> Option<f64>;
@@ -45,7 +45,7 @@ const OF_EACH_QUEUE: [(&str, &str, Cores); 4] = [
 
 /// Whether the agent answers, and can take jobs
 #[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Health)))]
-pub async fn health(State(server): Shared) -> Reply<Health> {
+pub async fn health(State(server): ServerState) -> JsonReply<Health> {
     // A scheduler that is stuck must not pass.
     server.agent.view(|_| ());
     if server.agent.lacks_room() { Err(DiskFull.into()) } else { Ok(Json(Health { ok: true })) }
@@ -53,7 +53,7 @@ pub async fn health(State(server): Shared) -> Reply<Health> {
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "text/plain")))]
-pub async fn metrics(State(server): Shared, _: Caller) -> impl IntoResponse {
+pub async fn metrics(State(server): ServerState, _: Caller) -> impl IntoResponse {
     let (agent, mut page) = (&server.agent, Page::default());
     page.grid(&sites::report(agent));
     page.work(agent.view(Site::workload));

@@ -54,51 +54,51 @@ use uuid::Uuid;
 use crate::Error;
 use crate::agent::Agent;
 pub use describe::{job_ref, name as site_name};
-use listener::Doorman;
-use reply::Failure;
-use seats::Peer;
-use slots::Slots;
+use listener::ControlSocket;
+use reply::RequestError;
+use seats::ConnectionPermit;
+use slots::StreamLimit;
 pub use tokens::TokenError;
 
-const LARGE_AT_ONCE: usize = 2;
+const LARGE_BODIES_AT_ONCE: usize = 2;
 
-struct Server {
+struct ApiServer {
     agent: Arc<Agent>,
-    tokens: tokens::Tokens,
+    tokens: tokens::TokenStore,
     doctor: crate::doctor::Doctor,
     /// Where it is served over TCP, once it is.
     listener: Mutex<Option<api::Listener>>,
     /// Submits that are under way. A repeat of one must wait until the store can answer for it.
     submitting: Mutex<HashSet<Uuid>>,
     /// Turns to send a large job, which bound the memory that such requests take together.
-    large: tokio::sync::Semaphore,
+    large_bodies: tokio::sync::Semaphore,
     /// Each holds a thread for as long as its reader takes.
-    downloads: Slots,
-    streams: Slots,
-    status: events::Latest,
+    downloads: StreamLimit,
+    streams: StreamLimit,
+    status: events::StatusCache,
     started: jiff::Timestamp,
-    readers: logs::Turns,
+    log_limits: logs::RemoteLogLimits,
     environments: Mutex<Environments>,
 }
 
-type Shared = axum::extract::State<Arc<Server>>;
-type Routes = OpenApiRouter<Arc<Server>>;
+type ServerState = axum::extract::State<Arc<ApiServer>>;
+type Routes = OpenApiRouter<Arc<ApiServer>>;
 
 /// Serves until the process ends.
 pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
-    let server = Arc::new(Server {
+    let server = Arc::new(ApiServer {
         agent: agent.clone(),
-        tokens: tokens::Tokens::load(agent.dir.root())?,
+        tokens: tokens::TokenStore::load(agent.dir.root())?,
         doctor: Default::default(),
         listener: Mutex::default(),
         submitting: Mutex::default(),
         environments: Mutex::default(),
-        downloads: Slots::new("downloads", limits::DOWNLOADS),
-        streams: Slots::new("event streams", limits::EVENT_STREAMS),
-        status: events::Latest::default(),
+        downloads: StreamLimit::new("downloads", limits::DOWNLOADS),
+        streams: StreamLimit::new("event streams", limits::EVENT_STREAMS),
+        status: events::StatusCache::default(),
         started: jiff::Timestamp::now(),
-        readers: logs::Turns::default(),
-        large: tokio::sync::Semaphore::new(LARGE_AT_ONCE),
+        log_limits: logs::RemoteLogLimits::default(),
+        large_bodies: tokio::sync::Semaphore::new(LARGE_BODIES_AT_ONCE),
     });
     if let Some(address) = &agent.settings.http {
         server.listen(Some(address)).map_err(|error| agent.settings.blame("http", error))?;
@@ -107,16 +107,17 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
         let _ = server.listen(None).inspect_err(|error| tracing::warn!("{error}"));
     }
     tokio::spawn(retry::settle_interrupted_retries(agent.clone()));
-    let doorman =
-        Doorman::bind(&agent.dir).map_err(|cause| Error::Directory(agent.dir.root().into(), cause))?;
+    let socket =
+        ControlSocket::bind(&agent.dir).map_err(|cause| Error::Directory(agent.dir.root().into(), cause))?;
     tokio::spawn(
-        axum::serve(doorman, router(server).into_make_service_with_connect_info::<Peer>()).into_future(),
+        axum::serve(socket, router(server).into_make_service_with_connect_info::<ConnectionPermit>())
+            .into_future(),
     );
     Ok(())
 }
 
 /// The routes with data. Over TCP each needs a token, and any method but GET a full one.
-fn guarded() -> Routes {
+fn authenticated_routes() -> Routes {
     let v1 = Routes::new()
         .routes(routes!(sites::status))
         .routes(routes!(checkup::checkup))
@@ -160,14 +161,16 @@ fn open() -> Routes {
     Routes::new().routes(routes!(openapi::document)).routes(routes!(metrics::health))
 }
 
-fn router(server: Arc<Server>) -> Router {
+fn router(server: Arc<ApiServer>) -> Router {
     let refuse = |kind: ProblemKind, what| {
         let advice = "see /api/v1/openapi.json, and check that client and agent are one version";
-        move || async move { Failure(kind.because(format!("{what}: {advice}"))) }
+        move || async move { RequestError(kind.because(format!("{what}: {advice}"))) }
     };
-    Router::from(guarded().route_layer(from_fn_with_state(server.clone(), gate::gate)).merge(open()))
-        .merge(dashboard::routes())
-        .fallback(refuse(ProblemKind::NotFound, "no such route"))
-        .method_not_allowed_fallback(refuse(ProblemKind::WrongMethod, "this route does not take that method"))
-        .with_state(server)
+    Router::from(
+        authenticated_routes().route_layer(from_fn_with_state(server.clone(), gate::gate)).merge(open()),
+    )
+    .merge(dashboard::routes())
+    .fallback(refuse(ProblemKind::NotFound, "no such route"))
+    .method_not_allowed_fallback(refuse(ProblemKind::WrongMethod, "this route does not take that method"))
+    .with_state(server)
 }

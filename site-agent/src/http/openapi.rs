@@ -14,7 +14,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
     security(("token" = [])),
     components(schemas(Problem, api::JobRef, api::SiteAction, common::Channel)),
 )]
-struct Base;
+struct DocumentBase;
 
 const FAILURES: [(&str, &str); 3] = [
     ("401", "The token is missing, unknown, revoked or expired"),
@@ -34,8 +34,8 @@ pub async fn document() -> impl IntoResponse {
 }
 
 fn generate() -> OpenApi {
-    let mut document = <Base as utoipa::OpenApi>::openapi();
-    document.merge(super::guarded().merge(super::open()).into_openapi());
+    let mut document = <DocumentBase as utoipa::OpenApi>::openapi();
+    document.merge(super::authenticated_routes().merge(super::open()).into_openapi());
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", scheme);
     let paths = document.paths.paths.values_mut();

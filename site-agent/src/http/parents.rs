@@ -6,29 +6,29 @@ use std::sync::Arc;
 use common::JobNo;
 use scheduler::Site;
 
-use super::reply::Failure;
+use super::reply::RequestError;
 use crate::agent::Agent;
 
 /// The parents that are known to have ended.
 #[derive(Default)]
-pub struct Parents(HashMap<JobNo, ParentEnd>);
+pub struct ParentOutcomes(HashMap<JobNo, ParentOutcome>);
 
 #[derive(Clone, Copy, PartialEq)]
-enum ParentEnd {
+enum ParentOutcome {
     Succeeded,
     /// It succeeded, but some of its results are not in their folder.
     Displaced,
     Failed,
 }
 
-impl Parents {
+impl ParentOutcomes {
     /// Reads the ends that are not known yet. `pruned` is whether one that has been pruned counts as a success.
     pub async fn catch_up(
         &mut self,
         agent: &Arc<Agent>,
         after: &[JobNo],
         pruned: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestError> {
         for parent in agent
             .view(|site| self.unknown(site, after).filter(|&job| site.is_unread(job)).collect::<Vec<_>>())
         {
@@ -42,10 +42,10 @@ impl Parents {
             let read = agent.store.read(move |db| {
                 let end = |parent| {
                     let end = match db.job(parent)?.map(|stored| stored.progress) {
-                        Some(progress) if !progress.has_succeeded() => ParentEnd::Failed,
-                        Some(progress) if progress.displaced > 0 => ParentEnd::Displaced,
-                        None if !pruned => ParentEnd::Failed,
-                        _ => ParentEnd::Succeeded,
+                        Some(progress) if !progress.has_succeeded() => ParentOutcome::Failed,
+                        Some(progress) if progress.displaced > 0 => ParentOutcome::Displaced,
+                        None if !pruned => ParentOutcome::Failed,
+                        _ => ParentOutcome::Succeeded,
                     };
                     Ok((parent, end))
                 };
@@ -59,15 +59,14 @@ impl Parents {
     /// A parent that has ended without success, if any has. The outer `None` means that more have
     /// ended since the last [`catch_up`](Self::catch_up).
     pub fn first_failed(&self, site: &Site, after: &[JobNo]) -> Option<Option<JobNo>> {
-        let failed = after
-            .iter()
-            .copied()
-            .find(|&parent| !site.is_unfinished(parent) && self.0.get(&parent) == Some(&ParentEnd::Failed));
+        let failed = after.iter().copied().find(|&parent| {
+            !site.is_unfinished(parent) && self.0.get(&parent) == Some(&ParentOutcome::Failed)
+        });
         self.unknown(site, after).next().is_none().then_some(failed)
     }
 
     pub fn first_displaced(&self) -> Option<JobNo> {
-        self.0.iter().filter(|(_, end)| **end == ParentEnd::Displaced).map(|(parent, _)| *parent).min()
+        self.0.iter().filter(|(_, end)| **end == ParentOutcome::Displaced).map(|(parent, _)| *parent).min()
     }
 
     fn unknown(&self, site: &Site, after: &[JobNo]) -> impl Iterator<Item = JobNo> {

@@ -12,7 +12,7 @@ use crate::slurm;
 use crate::suspension::beneficiary;
 
 /// Sites named in one reason.
-const NAMED: usize = 6;
+const MAX_SITES_NAMED: usize = 6;
 
 /// What the state and the exit code do not say.
 pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
@@ -65,7 +65,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
 }
 
 /// What holds up a task that has been given a site.
-pub fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
+pub fn delay_at_site(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
     if let TaskPhase::Undecided(_) = *task.phase() {
         let at = name(site, task.awaited_sites().next()?);
         return Some(format!(
@@ -86,7 +86,7 @@ pub fn hitch(site: &Site, collector: &Collector, task: &Task) -> Option<String> 
     }
 }
 
-pub fn parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
+pub fn reason_parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
     site.why_parked(job, only).map(|(at, why)| match only {
         Some(_) => why.into(),
         None => format!("waiting at {}: {why}", name(site, at)),
@@ -148,8 +148,8 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
                 !(busy && matches!(obstacle, SiteObstacle::Busy | SiteObstacle::Lacks(_)))
             });
             let said = telling
-                .take(NAMED)
-                .map(|(at, obstacle)| format!("{} {}", name(site, *at), in_the_way(obstacle)));
+                .take(MAX_SITES_NAMED)
+                .map(|(at, obstacle)| format!("{} {}", name(site, *at), describe_obstacle(obstacle)));
             let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.requirements.resources));
             waiting.into_iter().chain(said).collect::<Vec<_>>().join("; ")
         }
@@ -157,7 +157,7 @@ pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
 }
 
 /// What follows a site's name in a sentence.
-pub fn in_the_way(obstacle: &SiteObstacle) -> String {
+pub fn describe_obstacle(obstacle: &SiteObstacle) -> String {
     match obstacle {
         SiteObstacle::Busy => "has no room for it now".into(),
         SiteObstacle::NoSooner(_) => "would not finish it sooner".into(),

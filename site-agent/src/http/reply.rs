@@ -12,12 +12,12 @@ use super::TokenError;
 use crate::agent::DiskFull;
 use crate::store::StoreError;
 
-pub struct Failure(pub Problem);
+pub struct RequestError(pub Problem);
 
-pub type Reply<T> = Result<Json<T>, Failure>;
+pub type JsonReply<T> = Result<Json<T>, RequestError>;
 
-pub fn invalid(message: impl ToString) -> Failure {
-    Failure(ProblemKind::Invalid.because(message))
+pub fn invalid(message: impl ToString) -> RequestError {
+    RequestError(ProblemKind::Invalid.because(message))
 }
 
 /// Users' bytes, which a browser must never take for a page.
@@ -25,7 +25,7 @@ pub fn bytes(body: Body) -> Response {
     ([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response()
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for RequestError {
     fn into_response(self) -> Response {
         let status = match self.0.kind {
             ProblemKind::Invalid => StatusCode::BAD_REQUEST,
@@ -46,7 +46,7 @@ impl IntoResponse for Failure {
 
 macro_rules! failures {
     ($($error:ty => $kind:ident),* $(,)?) => {$(
-        impl From<$error> for Failure {
+        impl From<$error> for RequestError {
             fn from(error: $error) -> Self {
                 Self(ProblemKind::$kind.because(error))
             }
@@ -64,13 +64,13 @@ failures! {
     DiskFull => Unavailable,
 }
 
-impl From<StoreError> for Failure {
+impl From<StoreError> for RequestError {
     fn from(error: StoreError) -> Self {
         Self(ProblemKind::Unavailable.because(format!("cannot read the store: {error}: see the agent's log")))
     }
 }
 
-impl From<TokenError> for Failure {
+impl From<TokenError> for RequestError {
     fn from(error: TokenError) -> Self {
         let kind = match error {
             TokenError::Taken(_) => ProblemKind::Conflict,
@@ -84,7 +84,7 @@ impl From<TokenError> for Failure {
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for RequestError {
     fn from(problem: Problem) -> Self {
         Self(problem)
     }

@@ -10,52 +10,53 @@ use axum::extract::{Path, State};
 use common::{JobNo, Period, SiteId, User, WallTime};
 use scheduler::{CoreHold, ReservationPhase, ReservationRefusal, Site};
 
-use super::Shared;
-use super::body::Sent;
+use super::ServerState;
+use super::body::JsonBody;
 use super::caller::Caller;
 use super::describe::{job_ref, name, timestamp};
-use super::jobs::Id;
-use super::reply::{Failure, Reply, invalid};
+use super::jobs::JobIdParam;
+use super::reply::{JsonReply, RequestError, invalid};
 use super::sites::find_site;
 use crate::agent::Agent;
 
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// Tries when another reservation takes the chosen time first.
-const TRIES: usize = 5;
+const MAX_TRIES: usize = 5;
 
 /// Reserve cores
 ///
 /// The answer comes once every site has its part on disk. A refusal leaves nothing held, and names the earliest start that would fit.
 #[utoipa::path(post, path = "/reservations", request_body = NewReservation, responses((status = OK, body = Reservation)))]
 pub async fn reserve(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    Sent(request): Sent<NewReservation>,
-) -> Reply<Reservation> {
+    JsonBody(request): JsonBody<NewReservation>,
+) -> JsonReply<Reservation> {
     let (agent, user) = (&server.agent, server.agent.trust.user(caller.uid).await);
     if !caller.is_owner && !agent.settings.reservations.users.contains(&user.name) {
         let message = "a reservation suspends others' jobs: ask the site's owner to add you to `users` under [reservations]";
         return Err(ProblemKind::Forbidden.because(message).into());
     }
     let sites = agent.view(|site| chosen_sites(site, &request))?;
-    agree(agent, &user, &request, sites).await?.map(Json).map_err(|refusal| {
+    negotiate(agent, &user, &request, sites).await?.map(Json).map_err(|refusal| {
         ProblemKind::Conflict
-            .because(format!("nothing is reserved: {}", agent.view(|site| why(site, &refusal))))
+            .because(format!("nothing is reserved: {}", agent.view(|site| describe_refusal(site, &refusal))))
             .into()
     })
 }
 
 /// List reservations
 #[utoipa::path(get, path = "/reservations", responses((status = OK, body = Reservations)))]
-pub async fn list_reservations(State(server): Shared, _: Caller) -> Reply<Reservations> {
+pub async fn list_reservations(State(server): ServerState, _: Caller) -> JsonReply<Reservations> {
     let mut reservations: Vec<_> = server.agent.view(|site| {
-        let own = site.reservations().filter_map(|(number, _)| own(site, number));
-        own.chain(
-            site.holds()
-                .filter(|((asker, _), _)| *asker != site.id())
-                .map(|(id, hold)| foreign(site, id, hold)),
-        )
-        .collect()
+        let local = site.reservations().filter_map(|(number, _)| describe_local(site, number));
+        local
+            .chain(
+                site.holds()
+                    .filter(|((asker, _), _)| *asker != site.id())
+                    .map(|(id, hold)| describe_remote(site, id, hold)),
+            )
+            .collect()
     });
     reservations.sort_by_key(|reservation| reservation.start);
     Ok(Json(Reservations { reservations }))
@@ -65,7 +66,11 @@ pub async fn list_reservations(State(server): Shared, _: Caller) -> Reply<Reserv
 ///
 /// A site's owner can also cancel another site's that holds cores here.
 #[utoipa::path(delete, path = "/reservations/{id}", params(("id" = JobRef, Path)), responses((status = OK, body = Reservation)))]
-pub async fn cancel_reservation(State(server): Shared, caller: Caller, id: Id) -> Reply<Reservation> {
+pub async fn cancel_reservation(
+    State(server): ServerState,
+    caller: Caller,
+    id: JobIdParam,
+) -> JsonReply<Reservation> {
     let (agent, Path(id)) = (&server.agent, id?);
     let cancelled = agent.change(|site, now| {
         let asker = id.site.as_ref().map_or(Some(site.id()), |name| site.roster().find(name));
@@ -73,20 +78,24 @@ pub async fn cancel_reservation(State(server): Shared, caller: Caller, id: Id) -
             .holds()
             .find(|&((from, number), _)| from != site.id() && (Some(from), number) == (asker, id.number));
         let (asker, shown) = match hold {
-            Some((key, hold)) => caller.require_owner().map(|()| (key.0, foreign(site, key, hold)))?,
+            Some((key, hold)) => {
+                caller.require_owner().map(|()| (key.0, describe_remote(site, key, hold)))?
+            }
             None => (site.id(), find(site, caller, &id)?),
         };
         site.cancel_reservation(now, asker, id.number);
-        Ok::<_, Failure>(Reservation { state: ReservationState::Cancelled, ..shown })
+        Ok::<_, RequestError>(Reservation { state: ReservationState::Cancelled, ..shown })
     })?;
     agent.durable().await?;
     Ok(Json(cancelled))
 }
 
 /// One that was asked for here, if it is the caller's.
-pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, Failure> {
+pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, RequestError> {
     let is_here = id.task.is_none() && id.site.as_ref().is_none_or(|given| *given == name(site, site.id()));
-    let Some((row, shown)) = site.reservation(id.number).zip(own(site, id.number)).filter(|_| is_here) else {
+    let Some((row, shown)) =
+        site.reservation(id.number).zip(describe_local(site, id.number)).filter(|_| is_here)
+    else {
         let message = format!(
             "no reservation {id} was made at this site: use it where it was made, or see `gridlb reserve list`"
         );
@@ -102,7 +111,7 @@ pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, Fai
 }
 
 /// Another site's cores are held only if the request names it.
-fn chosen_sites(site: &Site, request: &NewReservation) -> Result<BTreeSet<SiteId>, Failure> {
+fn chosen_sites(site: &Site, request: &NewReservation) -> Result<BTreeSet<SiteId>, RequestError> {
     if request.sites.is_empty() {
         return Ok([site.id()].into());
     }
@@ -116,17 +125,17 @@ fn chosen_sites(site: &Site, request: &NewReservation) -> Result<BTreeSet<SiteId
     Ok(named)
 }
 
-async fn agree(
+async fn negotiate(
     agent: &Arc<Agent>,
     user: &User,
     request: &NewReservation,
     sites: BTreeSet<SiteId>,
-) -> Result<Result<Reservation, ReservationRefusal>, Failure> {
+) -> Result<Result<Reservation, ReservationRefusal>, RequestError> {
     let wall = |moment: jiff::Timestamp| WallTime(moment.as_millisecond().max(0) as u64);
     let mut tries = 0;
     loop {
         let number = agent.change(|site, now| {
-            let window = Period {
+            let period = Period {
                 start: request.from.map_or(now.wall, wall),
                 end: request.by.map_or(WallTime::END, wall),
             };
@@ -134,18 +143,18 @@ async fn agree(
                 now,
                 user.clone(),
                 (request.cores, sites.clone()),
-                (window, Duration::from_secs(request.seconds)),
+                (period, Duration::from_secs(request.seconds)),
             )
         });
         let number = number.map_err(invalid)?;
         let outcome = loop {
-            match agent
-                .view(|site| (site.reservation(number).map(|row| row.state.clone()), own(site, number)))
-            {
+            match agent.view(|site| {
+                (site.reservation(number).map(|row| row.state.clone()), describe_local(site, number))
+            }) {
                 (Some(ReservationPhase::Confirmed), Some(made)) => break Ok(made),
                 (Some(ReservationPhase::Withdrawn(refusal)), _) => break Err(refusal),
                 (None, _) => break Err(ReservationRefusal::Interrupted),
-                _ => tokio::time::sleep(GLANCE).await,
+                _ => tokio::time::sleep(POLL_INTERVAL).await,
             }
         };
         if let Err(full) = agent.durable().await {
@@ -154,20 +163,22 @@ async fn agree(
         }
         agent.change(|site, _| site.forget_refusal(number));
         tries += 1;
-        if tries == TRIES || !matches!(outcome, Err(ReservationRefusal::Unheld(..))) {
+        if tries == MAX_TRIES || !matches!(outcome, Err(ReservationRefusal::Unheld(..))) {
             return Ok(outcome);
         }
     }
 }
 
 /// `None` until a period has been proposed.
-fn own(site: &Site, number: JobNo) -> Option<Reservation> {
+fn describe_local(site: &Site, number: JobNo) -> Option<Reservation> {
     let row = site.reservation(number).filter(|row| !row.sites.is_empty())?;
     let (state, reason) = match &row.state {
         ReservationPhase::Inquiring(_) => return None,
         ReservationPhase::Proposed => (ReservationState::Proposed, None),
         ReservationPhase::Confirmed => (state_of(row.period), None),
-        ReservationPhase::Withdrawn(refusal) => (ReservationState::Cancelled, Some(why(site, refusal))),
+        ReservationPhase::Withdrawn(refusal) => {
+            (ReservationState::Cancelled, Some(describe_refusal(site, refusal)))
+        }
     };
     let mut sites: Vec<_> = row.sites.iter().map(|&at| name(site, at)).collect();
     sites.sort();
@@ -184,7 +195,7 @@ fn own(site: &Site, number: JobNo) -> Option<Reservation> {
     })
 }
 
-fn foreign(site: &Site, (asker, number): (SiteId, JobNo), hold: &CoreHold) -> Reservation {
+fn describe_remote(site: &Site, (asker, number): (SiteId, JobNo), hold: &CoreHold) -> Reservation {
     Reservation {
         id: JobRef { site: Some(name(site, asker)), number, task: None },
         user: hold.user.clone(),
@@ -205,7 +216,7 @@ fn state_of(period: Period) -> ReservationState {
     }
 }
 
-fn why(site: &Site, refusal: &ReservationRefusal) -> String {
+fn describe_refusal(site: &Site, refusal: &ReservationRefusal) -> String {
     match refusal {
         ReservationRefusal::NoRoom(Some(start)) => {
             let (at, wait) = (

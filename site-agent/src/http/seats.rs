@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Connections past a user's share that stay open long enough to be told so. Further ones are just closed.
-const TOLD: usize = 16;
+const REFUSED_CONNECTIONS: usize = 16;
 
-pub struct Seats {
+pub struct ConnectionLimit {
     pub share: usize,
     /// Each of a user's connections holds a clone.
     taken: HashMap<u32, Arc<()>>,
@@ -14,28 +14,32 @@ pub struct Seats {
 
 /// The other end of a connection. It lives as long as that does.
 #[derive(Clone, Debug)]
-pub struct Peer {
+pub struct ConnectionPermit {
     pub uid: u32,
     /// The user's share, if this connection is past it.
-    pub past: Option<usize>,
-    _seat: Arc<()>,
+    pub exceeded_share: Option<usize>,
+    _count: Arc<()>,
 }
 
-impl Seats {
+impl ConnectionLimit {
     pub fn new(share: usize) -> Self {
         Self { share, taken: HashMap::new() }
     }
 
-    pub fn take(&mut self, uid: u32) -> Option<Peer> {
-        self.taken.retain(|_, seat| Arc::strong_count(seat) > 1);
-        let seat = self.taken.entry(uid).or_default();
-        let held = Arc::strong_count(seat) - 1;
-        let past = (held >= self.share).then_some(self.share);
-        (held < self.share + TOLD).then(|| Peer { uid, past, _seat: seat.clone() })
+    pub fn take(&mut self, uid: u32) -> Option<ConnectionPermit> {
+        self.taken.retain(|_, permit| Arc::strong_count(permit) > 1);
+        let permit = self.taken.entry(uid).or_default();
+        let held = Arc::strong_count(permit) - 1;
+        let exceeded_share = (held >= self.share).then_some(self.share);
+        (held < self.share + REFUSED_CONNECTIONS).then(|| ConnectionPermit {
+            uid,
+            exceeded_share,
+            _count: permit.clone(),
+        })
     }
 
     /// How many all users hold together.
     pub fn total(&self) -> usize {
-        self.taken.values().map(|seat| Arc::strong_count(seat) - 1).sum()
+        self.taken.values().map(|permit| Arc::strong_count(permit) - 1).sum()
     }
 }

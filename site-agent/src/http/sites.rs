@@ -12,12 +12,12 @@ use axum::extract::{Path, State};
 use common::{SiteId, SiteName, WallTime, limits};
 use scheduler::{MemberView, QueueView, Site};
 
-use super::Shared;
+use super::ServerState;
 use super::access::random;
-use super::body::Sent;
+use super::body::JsonBody;
 use super::caller::Caller;
 use super::describe::{name, timestamp};
-use super::reply::{Failure, Reply, invalid};
+use super::reply::{JsonReply, RequestError, invalid};
 use crate::agent::{Agent, DiskFull};
 use crate::links::secret_hash;
 use crate::net::Token;
@@ -26,19 +26,19 @@ const LONGEST_INVITATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// The grid as this site sees it
 #[utoipa::path(get, path = "/status", responses((status = OK, body = Status)))]
-pub async fn status(State(server): Shared, _: Caller) -> Reply<Status> {
+pub async fn status(State(server): ServerState, _: Caller) -> JsonReply<Status> {
     Ok(Json(report(&server.agent)))
 }
 
 /// List the grid's sites
 #[utoipa::path(get, path = "/sites", responses((status = OK, body = Sites)))]
-pub async fn list_sites(State(server): Shared, _: Caller) -> Reply<Sites> {
+pub async fn list_sites(State(server): ServerState, _: Caller) -> JsonReply<Sites> {
     Ok(Json(Sites { sites: report(&server.agent).sites }))
 }
 
 /// List this site's queues, if it has any
 #[utoipa::path(get, path = "/queues", responses((status = OK, body = Queues)))]
-pub async fn list_queues(State(server): Shared, _: Caller) -> Reply<Queues> {
+pub async fn list_queues(State(server): ServerState, _: Caller) -> JsonReply<Queues> {
     Ok(Json(Queues {
         queues: server.agent.view(|site| site.queues().into_iter().map(queue_status).collect()),
     }))
@@ -52,10 +52,10 @@ pub async fn list_queues(State(server): Shared, _: Caller) -> Reply<Queues> {
     responses((status = OK, body = SiteStatus)),
 )]
 pub async fn show_site(
-    State(server): Shared,
+    State(server): ServerState,
     _: Caller,
     name: Result<Path<SiteName>, PathRejection>,
-) -> Reply<SiteStatus> {
+) -> JsonReply<SiteStatus> {
     let Path(name) = name?;
     let found =
         server.agent.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
@@ -70,10 +70,10 @@ pub async fn show_site(
     responses((status = OK, body = Invitation)),
 )]
 pub async fn invite(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    Sent(NewInvitation { uses, expires_seconds, admin }): Sent<NewInvitation>,
-) -> Reply<Invitation> {
+    JsonBody(NewInvitation { uses, expires_seconds, admin }): JsonBody<NewInvitation>,
+) -> JsonReply<Invitation> {
     let agent = &server.agent;
     caller.require_owner()?;
     if !(1..=limits::SITES).contains(&(uses as usize)) {
@@ -88,7 +88,7 @@ pub async fn invite(
         site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
         let addresses =
             site.roster().get(agent.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();
-        Ok::<_, Failure>(Token { grid: agent.grid, issuer: agent.id, addresses, secret, expires })
+        Ok::<_, RequestError>(Token { grid: agent.grid, issuer: agent.id, addresses, secret, expires })
     })?;
     agent.durable().await?;
     Ok(Json(Invitation { token: token.to_string(), expires: timestamp(token.expires) }))
@@ -102,10 +102,10 @@ pub async fn invite(
     responses((status = OK, body = Status)),
 )]
 pub async fn change_site(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
     path: Result<Path<(SiteName, SiteAction)>, PathRejection>,
-) -> Reply<Status> {
+) -> JsonReply<Status> {
     let (agent, Path((name, action))) = (&server.agent, path?);
     caller.require_owner()?;
     let held = agent.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
@@ -126,11 +126,11 @@ pub async fn change_site(
     Ok(Json(status))
 }
 
-pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, Failure> {
+pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, RequestError> {
     site.roster().find(name).ok_or_else(|| no_site(name))
 }
 
-fn no_site(name: &SiteName) -> Failure {
+fn no_site(name: &SiteName) -> RequestError {
     ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`")).into()
 }
 

@@ -13,9 +13,9 @@ use common::limits;
 use futures_util::{StreamExt, stream};
 
 use super::caller::Caller;
-use super::jobs::{Asked, Id};
-use super::reply::{Failure, Reply, bytes, invalid};
-use super::{Shared, body};
+use super::jobs::{JobIdParam, QueryParams};
+use super::reply::{JsonReply, RequestError, bytes, invalid};
+use super::{ServerState, body};
 use crate::agent::{Agent, DiskFull};
 use crate::stdin::{Refusal, Spool};
 
@@ -31,12 +31,12 @@ use crate::stdin::{Refusal, Spool};
     responses((status = OK, body = StdinReceipt)),
 )]
 pub async fn send_stdin(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<StdinQuery>,
+    id: JobIdParam,
+    query: QueryParams<StdinQuery>,
     body: Body,
-) -> Reply<StdinReceipt> {
+) -> JsonReply<StdinReceipt> {
     let (agent, id, Query(StdinQuery { offset, end })) = (&server.agent, id?.0, query?);
     let Some(spool) = spool(agent, caller, &id).await? else {
         return Ok(Json(StdinReceipt { received: 0, open: false }));
@@ -67,7 +67,11 @@ pub async fn send_stdin(
     params(("id" = JobRef, Path)),
     responses((status = OK, content_type = "application/octet-stream")),
 )]
-pub async fn hold_stdin(State(server): Shared, caller: Caller, id: Id) -> Result<Response, Failure> {
+pub async fn hold_stdin(
+    State(server): ServerState,
+    caller: Caller,
+    id: JobIdParam,
+) -> Result<Response, RequestError> {
     let Some(spool) = spool(&server.agent, caller, &id?.0).await? else { return Ok(bytes(Body::empty())) };
     let sender = spool.hold();
     let held = async move {
@@ -79,7 +83,7 @@ pub async fn hold_stdin(State(server): Shared, caller: Caller, id: Id) -> Result
 }
 
 /// `None` if the job has ended.
-async fn spool(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Option<Arc<Spool>>, Failure> {
+async fn spool(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Option<Arc<Spool>>, RequestError> {
     let spec = caller.find(agent, id).await?.job.spec.clone();
     if spec.user.uid != caller.uid {
         let message = format!("{id} is another user's job: only they may send its standard input");
@@ -91,7 +95,7 @@ async fn spool(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Option
     agent.spool(&spec).await.map_err(|error| unstored(&error))
 }
 
-fn unstored(error: &std::io::Error) -> Failure {
+fn unstored(error: &std::io::Error) -> RequestError {
     let message = format!("cannot store the job's standard input: {error}: free some space at the site");
     ProblemKind::Unavailable.because(message).into()
 }

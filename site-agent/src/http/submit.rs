@@ -11,45 +11,50 @@ use common::{JobNo, Now, SiteProfile, limits};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
-use super::access::Shown;
-use super::body::{self, SMALL_BYTES};
+use super::access::PresentedToken;
+use super::body::{self, SMALL_BODY_BYTES};
 use super::caller::Caller;
 use super::describe::job_ref;
-use super::draft::{Draft, draft};
-use super::gate::during;
-use super::parents::Parents;
-use super::reply::{Failure, Reply, invalid};
-use super::{Server, Shared, terse};
+use super::draft::{UnnumberedJob, draft};
+use super::gate::while_token_valid;
+use super::parents::ParentOutcomes;
+use super::reply::{JsonReply, RequestError, invalid};
+use super::{ApiServer, ServerState, terse};
 use crate::agent::DiskFull;
 use crate::{blocking, lock};
 
 /// How long a job that fits nowhere waits for a site that has just joined to say what it offers.
-const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+const NEW_SITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Queue a job
 ///
 /// The answer comes once the job is on disk.
 #[utoipa::path(post, path = "/jobs", request_body = NewJob, responses((status = OK, body = Submitted)))]
-pub async fn submit(State(server): Shared, caller: Caller, shown: Shown, body: Body) -> Reply<Submitted> {
+pub async fn submit(
+    State(server): ServerState,
+    caller: Caller,
+    presented: PresentedToken,
+    body: Body,
+) -> JsonReply<Submitted> {
     let arrival = async {
         let request = read(&server, body).await?;
         let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
         while !lock(&server.submitting).insert(uuid) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        Ok::<_, Failure>((request, uuid))
+        Ok::<_, RequestError>((request, uuid))
     };
-    let (request, uuid) = during(shown.map(|shown| shown.0), arrival).await??;
+    let (request, uuid) = while_token_valid(presented.map(|presented| presented.0), arrival).await??;
     let has_gpus = server.agent.view(|site| {
         site.roster().get(site.id()).is_some_and(|own| {
             own.profile.capacity.resources.gpus > 0 && !own.profile.capacity.backend.is_share
         })
     });
-    let blind = (has_gpus && request.gpus == 0)
+    let gpu_notice = (has_gpus && request.gpus == 0)
         .then(|| "this site has GPUs, and a job sees none of them without --gpus".into());
     // In a task of its own, so that a caller who hangs up cannot leave it half done.
     let submitting = tokio::spawn(async move {
-        let mut notices = Vec::from_iter(blind);
+        let mut notices = Vec::from_iter(gpu_notice);
         let number = accept(&server, caller, uuid, request, &mut notices).await;
         lock(&server.submitting).remove(&uuid);
         number.map(|number| Submitted { id: server.agent.view(|site| job_ref(site, number)), notices })
@@ -57,9 +62,9 @@ pub async fn submit(State(server): Shared, caller: Caller, shown: Shown, body: B
     submitting.await.map_err(|error| ProblemKind::Unavailable.because(error))?.map(Json)
 }
 
-async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
-    let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64);
-    let _turn = if is_small { None } else { server.large.acquire().await.ok() };
+async fn read(server: &ApiServer, body: Body) -> Result<NewJob, RequestError> {
+    let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
+    let _turn = if is_small { None } else { server.large_bodies.acquire().await.ok() };
     let refusal = || {
         format!("a request has at most {} MiB: keep data in files of their own", limits::REQUEST_BYTES >> 20)
     };
@@ -69,12 +74,12 @@ async fn read(server: &Server, body: Body) -> Result<NewJob, Failure> {
 }
 
 async fn accept(
-    server: &Server,
+    server: &ApiServer,
     caller: Caller,
     uuid: Uuid,
     request: NewJob,
     notices: &mut Vec<String>,
-) -> Result<JobNo, Failure> {
+) -> Result<JobNo, RequestError> {
     let agent = &server.agent;
     // If the disk was full before the look or during it, the job may be queued and not yet stored.
     let (was_full, looker) = (agent.is_disk_full(), agent.clone());
@@ -99,8 +104,8 @@ async fn accept(
     let mut draft = draft(agent, caller, uuid, request, notices).await?;
     let env = &mut Arc::make_mut(&mut draft.job.spec).env;
     *env = lock(&server.environments).share(env.clone());
-    let deadline = Instant::now() + NEWCOMER_PATIENCE;
-    let mut parents = Parents::default();
+    let deadline = Instant::now() + NEW_SITE_TIMEOUT;
+    let mut parents = ParentOutcomes::default();
     let submitted = loop {
         parents.catch_up(agent, &draft.job.after, false).await?;
         if let Some(parent) = parents.first_displaced().filter(|_| !draft.job.spec.is_fresh()) {
@@ -138,7 +143,7 @@ fn queue(
     site: &mut Site,
     now: Now,
     failed_parent: Option<JobNo>,
-    draft: &Draft,
+    draft: &UnnumberedJob,
 ) -> Result<JobNo, SubmitError> {
     let (origin, mut job) = (job_ref(site, JobNo(0)), draft.job.clone());
     site.submit(now, failed_parent, |number| {

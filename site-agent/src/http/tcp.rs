@@ -18,23 +18,23 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::Server;
-use super::seats::Seats;
-use super::tls::{Tls, TlsError};
-use super::visitors::{Lobby, Visitor};
+use super::ApiServer;
+use super::seats::ConnectionLimit;
+use super::tls::{ServerCertificate, TlsError};
+use super::visitors::{TcpConnection, TcpConnections};
 use crate::lock;
 
 /// For a TLS handshake, for a request's head, and between requests.
-const PATIENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a reader may take nothing of what waits for it.
-const STALL: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a last answer to get through.
-const LINGER: Duration = Duration::from_secs(5);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 /// With the standard library's 128, some of a burst of clients would wait a second to try again.
 const BACKLOG: i32 = 1_024;
 const HEAD_BYTES: usize = 64 << 10;
 /// The first byte of every TLS handshake.
-const HANDSHAKE: u8 = 22;
+const TLS_HANDSHAKE_BYTE: u8 = 22;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
@@ -48,7 +48,7 @@ pub enum ListenError {
     Tls(#[from] TlsError),
 }
 
-impl Server {
+impl ApiServer {
     /// Blocks while it opens the listener, unless that is open. With no address it takes a port on loopback.
     pub(super) fn listen(self: &Arc<Self>, address: Option<&str>) -> Result<api::Listener, ListenError> {
         let mut open = lock(&self.listener);
@@ -64,11 +64,11 @@ impl Server {
             Some((host, _)) if !at.ip().is_unspecified() => host,
             _ => "localhost",
         };
-        let tls = Tls::for_address(&self.agent, host, at.ip())?;
+        let tls = ServerCertificate::for_address(&self.agent, host, at.ip())?;
         let listener = api::Listener {
             url: format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, at.port()),
-            certificate: tls.as_ref().map(Tls::pem),
-            fingerprint: tls.as_ref().map(Tls::fingerprint),
+            certificate: tls.as_ref().map(ServerCertificate::pem),
+            fingerprint: tls.as_ref().map(ServerCertificate::fingerprint),
         };
         dir.save_http_port(at.port())?;
 
@@ -103,18 +103,20 @@ fn bind(address: &str, last_port: Option<u16>) -> io::Result<TcpListener> {
 
 async fn accept(mut socket: tokio::net::TcpListener, tls: Option<TlsAcceptor>, router: Router) -> ! {
     let eighth = usize::try_from(runner::raise_open_files() / 8).unwrap_or(usize::MAX).max(1);
-    let mut lobby =
-        Lobby::new(Seats::new(limits::TCP_CONNECTIONS.min(eighth)), limits::STRANGERS.min(eighth));
+    let mut connections = TcpConnections::new(
+        ConnectionLimit::new(limits::TCP_CONNECTIONS.min(eighth)),
+        limits::STRANGERS.min(eighth),
+    );
     loop {
         // Those let in get a turn to show their tokens, and those evicted to close.
         tokio::task::yield_now().await;
         let (stream, from) = Listener::accept(&mut socket).await;
-        let visitor = lobby.admit(from.ip(), Instant::now());
-        let talk = greet(stream, tls.clone(), router.clone(), visitor.clone());
+        let connection = connections.admit(from.ip(), Instant::now());
+        let serving = serve_connection(stream, tls.clone(), router.clone(), connection.clone());
         tokio::spawn(async move {
             tokio::select! {
-                () = visitor.evicted.notified() => {}
-                ended = talk => if let Err(error) = ended {
+                () = connection.evicted.notified() => {}
+                ended = serving => if let Err(error) = ended {
                     tracing::debug!(%error, "an HTTP connection broke");
                 },
             }
@@ -122,27 +124,31 @@ async fn accept(mut socket: tokio::net::TcpListener, tls: Option<TlsAcceptor>, r
     }
 }
 
-async fn greet(
+async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
-    visitor: Arc<Visitor>,
+    connection: Arc<TcpConnection>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // A long wait sends nothing, and its caller may have vanished.
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(2 * PATIENCE))?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(2 * IDLE_TIMEOUT))?;
     // The kernel applies this to a window that stays shut, too.
-    SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
-    let Some(tls) = tls else { return converse(stream, router, visitor).await };
+    SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
+    let Some(tls) = tls else { return serve_http(stream, router, connection).await };
     let handshake = async {
         let mut first = [0];
         stream.peek(&mut first).await?;
-        if first == [HANDSHAKE] { tls.accept(stream).await } else { Err(refuse_clear(stream).await) }
+        if first == [TLS_HANDSHAKE_BYTE] {
+            tls.accept(stream).await
+        } else {
+            Err(refuse_plain_text(stream).await)
+        }
     };
-    converse(tokio::time::timeout(PATIENCE, handshake).await??, router, visitor).await
+    serve_http(tokio::time::timeout(IDLE_TIMEOUT, handshake).await??, router, connection).await
 }
 
-async fn refuse_clear(mut stream: TcpStream) -> io::Error {
+async fn refuse_plain_text(mut stream: TcpStream) -> io::Error {
     let problem = ProblemKind::Invalid
         .because("this port takes only TLS: use https://, and revoke any token just sent");
     let body = serde_json::json!(problem).to_string();
@@ -153,36 +159,36 @@ async fn refuse_clear(mut stream: TcpStream) -> io::Error {
     io::Error::other(problem)
 }
 
-async fn converse(
+async fn serve_http(
     mut io: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
-    visitor: Arc<Visitor>,
+    connection: Arc<TcpConnection>,
 ) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request| {
-        request.extensions_mut().insert(visitor.clone());
+        request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEAD_BYTES);
-    let mut talk = Box::pin(http.serve_connection(TokioIo::new(&mut io), service));
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(HEAD_BYTES);
+    let mut serving = Box::pin(http.serve_connection(TokioIo::new(&mut io), service));
     let ended = tokio::select! {
-        ended = &mut talk => ended,
-        () = visitor.dismissed() => {
-            talk.as_mut().graceful_shutdown();
+        ended = &mut serving => ended,
+        () = connection.token_ended() => {
+            serving.as_mut().graceful_shutdown();
             // A change that has begun is finished and answered. A reader that has stopped is not waited for.
             let overdue = async {
-                drop(visitor.acting.lock().await);
-                tokio::time::sleep(LINGER).await;
+                drop(connection.handling.lock().await);
+                tokio::time::sleep(LINGER_TIMEOUT).await;
             };
             tokio::select! {
                 biased;
-                ended = &mut talk => ended,
+                ended = &mut serving => ended,
                 () = overdue => return Err(io::ErrorKind::TimedOut.into()),
             }
         }
     };
-    drop(talk);
+    drop(serving);
     ended.map_err(io::Error::other)?;
     linger(io).await;
     Ok(())
@@ -194,5 +200,5 @@ async fn linger(mut io: impl AsyncRead + AsyncWrite + Unpin) {
         io.shutdown().await?;
         tokio::io::copy(&mut io, &mut tokio::io::sink()).await
     };
-    let _ = tokio::time::timeout(LINGER, drain).await;
+    let _ = tokio::time::timeout(LINGER_TIMEOUT, drain).await;
 }

@@ -10,11 +10,11 @@ use scheduler::sharing::QueueDiscipline;
 use super::caller::Caller;
 use super::credits::credits;
 use super::draft::LONGEST_SPAN;
-use super::reply::{Failure, invalid};
+use super::reply::{RequestError, invalid};
 use super::reservations;
 use crate::agent::Agent;
 
-pub struct Terms {
+pub struct SchedulingOptions {
     pub queue: Option<Box<str>>,
     pub deadline: Option<WallTime>,
     pub budget: Option<Credits>,
@@ -28,7 +28,7 @@ pub fn terms(
     request: &NewJob,
     work: (u64, &Requirements, &Place),
     notices: &mut Vec<String>,
-) -> Result<Terms, Failure> {
+) -> Result<SchedulingOptions, RequestError> {
     let rules = &agent.settings.rules;
     let queue = rules.choose(request.queue.as_deref(), &user.name, caller.is_owner).map_err(invalid)?;
     let budget = request.budget.map(|amount| credits(amount, "a budget")).transpose()?;
@@ -74,7 +74,7 @@ pub fn terms(
         notices.push("this site does not mix classes, so --class changes nothing: its owner can add [classes] to its config file".into());
     }
     let reservation = reservation.map(|it| it.id.number);
-    Ok(Terms { queue: rules.is_configured.then(|| queue.into()), deadline, budget, reservation })
+    Ok(SchedulingOptions { queue: rules.is_configured.then(|| queue.into()), deadline, budget, reservation })
 }
 
 /// By its estimate, with every site that could run it to itself. Zero if nothing is known.

@@ -19,7 +19,7 @@ use crate::state_dir::replace;
 
 type Cause = Box<dyn Error + Send + Sync>;
 
-pub struct Tls {
+pub struct ServerCertificate {
     pub acceptor: TlsAcceptor,
     certificate: CertificateDer<'static>,
 }
@@ -34,7 +34,7 @@ pub enum TlsError {
     Own(PathBuf, Cause),
 }
 
-impl Tls {
+impl ServerCertificate {
     /// `None` only on loopback, where a token never leaves the machine.
     pub fn for_address(agent: &Agent, host: &str, ip: IpAddr) -> Result<Option<Self>, TlsError> {
         if let Some(files) = &agent.settings.tls {

@@ -17,7 +17,7 @@ use crate::state_dir::replace;
 
 /// What one token allows.
 #[derive(Serialize, Deserialize)]
-pub struct Grant {
+pub struct TokenGrant {
     pub uid: u32,
     pub token: api::Token,
     /// The hash of the token that made it, with which it ends.
@@ -28,11 +28,11 @@ pub struct Grant {
 }
 
 /// By the hash of the secret. That is random and long, so the time that a look-up takes gives nothing away.
-type Grants = HashMap<String, Arc<Grant>>;
+type GrantsByHash = HashMap<String, Arc<TokenGrant>>;
 
-pub struct Tokens {
+pub struct TokenStore {
     path: PathBuf,
-    grants: Mutex<Grants>,
+    grants: Mutex<GrantsByHash>,
     /// Held across a write, which look-ups must not wait for.
     writing: Mutex<()>,
 }
@@ -56,7 +56,7 @@ pub enum TokenError {
     NotValid,
 }
 
-impl Grant {
+impl TokenGrant {
     pub fn is_valid(&self) -> bool {
         !self.revoked.is_cancelled() && !self.has_expired()
     }
@@ -75,27 +75,27 @@ impl Grant {
     }
 }
 
-impl Tokens {
+impl TokenStore {
     pub fn load(dir: &Path) -> Result<Self, TokenError> {
         let path = dir.join("tokens");
         let grants = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Grants::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(GrantsByHash::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
         let grants = grants.map_err(|error| TokenError::Unreadable(path.clone(), error))?;
         Ok(Self { path, grants: grants.into(), writing: Mutex::default() })
     }
 
-    pub fn find(&self, secret: &str) -> Option<Arc<Grant>> {
+    pub fn find(&self, secret: &str) -> Option<Arc<TokenGrant>> {
         lock(&self.grants).get(&hash(secret)).filter(|grant| grant.is_valid()).cloned()
     }
 
-    pub fn valid(&self) -> Vec<Arc<Grant>> {
+    pub fn valid(&self) -> Vec<Arc<TokenGrant>> {
         lock(&self.grants).values().filter(|grant| grant.is_valid()).cloned().collect()
     }
 
     /// Those that a restart would find valid: also any whose revocation could not be saved.
-    pub fn stored(&self) -> Vec<Arc<Grant>> {
+    pub fn stored(&self) -> Vec<Arc<TokenGrant>> {
         lock(&self.grants).values().filter(|grant| !grant.has_expired()).cloned().collect()
     }
 
@@ -105,10 +105,11 @@ impl Tokens {
         secret: &str,
         uid: u32,
         token: api::Token,
-        maker: Option<&Grant>,
+        maker: Option<&TokenGrant>,
     ) -> Result<(), TokenError> {
         self.rewrite(|grants| {
-            let hash_of = |maker: &Grant| grants.iter().find(|(_, grant)| ptr::eq(Arc::as_ptr(grant), maker));
+            let hash_of =
+                |maker: &TokenGrant| grants.iter().find(|(_, grant)| ptr::eq(Arc::as_ptr(grant), maker));
             let maker = maker.map(|maker| hash_of(maker).ok_or(TokenError::NotValid)).transpose()?;
             let own = || grants.values().filter(|grant| grant.uid == uid);
             if own().any(|grant| grant.token.name == token.name) {
@@ -117,14 +118,14 @@ impl Tokens {
                 return Err(TokenError::TooMany);
             }
             let maker = maker.map(|(hash, _)| hash.clone());
-            let new = Grant { uid, token, maker, revoked: CancellationToken::new() };
+            let new = TokenGrant { uid, token, maker, revoked: CancellationToken::new() };
             grants.insert(hash(secret), new.into());
             Ok(())
         })
     }
 
     /// Also ends the tokens that it made, and theirs. Takes effect even if the disk is full, and blocks until it is saved.
-    pub fn revoke(&self, gone: &Grant) -> Result<(), TokenError> {
+    pub fn revoke(&self, gone: &TokenGrant) -> Result<(), TokenError> {
         gone.revoked.cancel();
         self.rewrite(|_| Ok(())).map_err(|error| match error {
             TokenError::Unsaved(cause) => TokenError::StillStored(cause),
@@ -132,7 +133,10 @@ impl Tokens {
         })
     }
 
-    fn rewrite(&self, change: impl FnOnce(&mut Grants) -> Result<(), TokenError>) -> Result<(), TokenError> {
+    fn rewrite(
+        &self,
+        change: impl FnOnce(&mut GrantsByHash) -> Result<(), TokenError>,
+    ) -> Result<(), TokenError> {
         let _turn = lock(&self.writing);
         let mut grants = lock(&self.grants).clone();
         drop_ended(&mut grants);
@@ -146,10 +150,10 @@ impl Tokens {
 }
 
 /// Takes out those that are no longer valid, and revokes and takes out all that descend from them.
-fn drop_ended(grants: &mut Grants) {
+fn drop_ended(grants: &mut GrantsByHash) {
     while grants.extract_if(|_, grant| !grant.is_valid()).count() > 0 {
         let is_orphan =
-            |grant: &&Arc<Grant>| grant.maker.as_ref().is_some_and(|maker| !grants.contains_key(maker));
+            |grant: &&Arc<TokenGrant>| grant.maker.as_ref().is_some_and(|maker| !grants.contains_key(maker));
         grants.values().filter(is_orphan).for_each(|grant| grant.revoked.cancel());
     }
 }

@@ -13,19 +13,19 @@ use runner::Account;
 use scheduler::InputPath;
 
 use super::caller::Caller;
-use super::reply::{Failure, invalid};
+use super::reply::{RequestError, invalid};
 use crate::agent::Agent;
 use crate::blocking;
 
 /// Deletes the files when it is dropped.
-pub struct Uploads(PathBuf);
+pub struct UploadDir(PathBuf);
 
-impl Uploads {
+impl UploadDir {
     pub async fn write(
         agent: &Arc<Agent>,
         caller: Caller,
         files: Vec<InlineFile>,
-    ) -> Result<(Self, Vec<InputPath>), Failure> {
+    ) -> Result<(Self, Vec<InputPath>), RequestError> {
         let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
         blocking(move || {
             let uploads = Self(agent.dir.new_upload(caller.uid).map_err(unwritten)?);
@@ -40,20 +40,20 @@ impl Uploads {
     }
 }
 
-impl Drop for Uploads {
+impl Drop for UploadDir {
     fn drop(&mut self) {
         let dir = std::mem::take(&mut self.0);
         tokio::task::spawn_blocking(|| fs::remove_dir_all(dir));
     }
 }
 
-pub fn content(InlineFile { name, content, base64, .. }: &InlineFile) -> Result<Cow<'_, [u8]>, Failure> {
+pub fn content(InlineFile { name, content, base64, .. }: &InlineFile) -> Result<Cow<'_, [u8]>, RequestError> {
     let bytes = content.as_bytes();
     let bytes = if *base64 { BASE64_MIME.decode(bytes).map(Cow::Owned) } else { Ok(bytes.into()) };
     bytes.map_err(|error| invalid(format!("the file {name:?} is not in base64 ({error}): encode it again")))
 }
 
-fn write(source: PathBuf, sent: InlineFile) -> Result<InputPath, Failure> {
+fn write(source: PathBuf, sent: InlineFile) -> Result<InputPath, RequestError> {
     let bytes = content(&sent)?;
     // The job's copy gets this mode. Here the folder keeps others out.
     let mode = Permissions::from_mode(if sent.executable { 0o755 } else { 0o644 });
@@ -62,7 +62,7 @@ fn write(source: PathBuf, sent: InlineFile) -> Result<InputPath, Failure> {
     Ok(InputPath { source, name: sent.name })
 }
 
-fn unwritten(error: io::Error) -> Failure {
+fn unwritten(error: io::Error) -> RequestError {
     ProblemKind::Unavailable
         .because(format!("cannot store the job's files: {error}: free some space at the site"))
         .into()

@@ -7,81 +7,81 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
-use super::seats::{Peer, Seats};
-use super::tokens::Grant;
+use super::seats::{ConnectionLimit, ConnectionPermit};
+use super::tokens::TokenGrant;
 use crate::lock;
 
 /// How long a new connection has to show a token before it counts against its address.
-const GRACE: Duration = Duration::from_secs(1);
+const TOKEN_GRACE: Duration = Duration::from_secs(1);
 
 /// One connection. It is a stranger's until it has a seat.
-pub struct Visitor {
+pub struct TcpConnection {
     since: Instant,
-    seats: Arc<Mutex<Seats>>,
-    seat: OnceLock<Peer>,
+    limit: Arc<Mutex<ConnectionLimit>>,
+    permit: OnceLock<ConnectionPermit>,
     /// The last that it showed. A proxy sends many over one connection.
-    grant: watch::Sender<Option<Arc<Grant>>>,
+    grant: watch::Sender<Option<Arc<TokenGrant>>>,
     /// Held while a request is acted on.
-    pub acting: tokio::sync::Mutex<()>,
+    pub handling: tokio::sync::Mutex<()>,
     pub evicted: Notify,
 }
 
 /// Lets connections in. It closes old strangers rather than refuse new ones, or idle ones could shut every token out.
-pub struct Lobby {
-    seats: Arc<Mutex<Seats>>,
+pub struct TcpConnections {
+    limit: Arc<Mutex<ConnectionLimit>>,
     /// Oldest first.
-    strangers: Vec<(IpAddr, Weak<Visitor>)>,
+    anonymous: Vec<(IpAddr, Weak<TcpConnection>)>,
     most: usize,
 }
 
-impl Visitor {
+impl TcpConnection {
     /// Counts it among the connections of a token's user. Gives their share, if it would be past that.
-    pub fn seat(&self, grant: &Arc<Grant>) -> Option<usize> {
+    pub fn authenticate(&self, grant: &Arc<TokenGrant>) -> Option<usize> {
         self.grant.send_replace(Some(grant.clone()));
-        if self.seat.get().is_some() {
+        if self.permit.get().is_some() {
             return None;
         }
-        let mut seats = lock(&self.seats);
-        match seats.take(grant.uid).filter(|peer| peer.past.is_none()) {
-            Some(peer) => self.seat.set(peer).ok().and(None),
-            None => Some(seats.share),
+        let mut limit = lock(&self.limit);
+        match limit.take(grant.uid).filter(|peer| peer.exceeded_share.is_none()) {
+            Some(peer) => self.permit.set(peer).ok().and(None),
+            None => Some(limit.share),
         }
     }
 
     /// Returns once the last token that it showed has ended.
-    pub async fn dismissed(&self) {
+    pub async fn token_ended(&self) {
         let mut shown = self.grant.subscribe();
         loop {
             let grant = shown.borrow_and_update().clone();
             tokio::select! {
                 biased;
                 _ = shown.changed() => {}
-                Some(()) = futures_util::future::OptionFuture::from(grant.map(Grant::ended)) => return,
+                Some(()) = futures_util::future::OptionFuture::from(grant.map(TokenGrant::ended)) => return,
             }
         }
     }
 }
 
-impl Lobby {
-    pub fn new(seats: Seats, most_strangers: usize) -> Self {
-        Self { seats: Arc::new(seats.into()), strangers: Vec::new(), most: most_strangers }
+impl TcpConnections {
+    pub fn new(limit: ConnectionLimit, max_anonymous: usize) -> Self {
+        Self { limit: Arc::new(limit.into()), anonymous: Vec::new(), most: max_anonymous }
     }
 
-    pub fn admit(&mut self, from: IpAddr, now: Instant) -> Arc<Visitor> {
+    pub fn admit(&mut self, from: IpAddr, now: Instant) -> Arc<TcpConnection> {
         let from = source(from);
-        if self.strangers.len() >= self.share() {
+        if self.anonymous.len() >= self.share() {
             self.make_room(from, now);
         }
-        let visitor = Arc::new(Visitor {
+        let connection = Arc::new(TcpConnection {
             since: now,
-            seats: self.seats.clone(),
-            seat: OnceLock::new(),
+            limit: self.limit.clone(),
+            permit: OnceLock::new(),
             grant: watch::Sender::default(),
-            acting: Default::default(),
+            handling: Default::default(),
             evicted: Notify::new(),
         });
-        self.strangers.push((from, Arc::downgrade(&visitor)));
-        visitor
+        self.anonymous.push((from, Arc::downgrade(&connection)));
+        connection
     }
 
     fn share(&self) -> usize {
@@ -89,26 +89,27 @@ impl Lobby {
     }
 
     fn make_room(&mut self, from: IpAddr, now: Instant) {
-        self.strangers.retain(|(_, visitor)| visitor.upgrade().is_some_and(|it| it.seat.get().is_none()));
+        self.anonymous
+            .retain(|(_, connection)| connection.upgrade().is_some_and(|it| it.permit.get().is_none()));
         let mut counts = HashMap::<IpAddr, usize>::new();
-        self.strangers.iter().for_each(|(address, _)| *counts.entry(*address).or_default() += 1);
+        self.anonymous.iter().for_each(|(address, _)| *counts.entry(*address).or_default() += 1);
         // All clients on loopback or behind a proxy have one address, so a burst may pass its share for a moment.
         for _ in self.share()..=counts.get(&from).copied().unwrap_or(0) {
-            self.evict_oldest(from, |visitor| now.duration_since(visitor.since) >= GRACE);
+            self.evict_oldest(from, |connection| now.duration_since(connection.since) >= TOKEN_GRACE);
         }
-        if self.strangers.len() >= self.most
+        if self.anonymous.len() >= self.most
             && let Some((crowded, _)) = counts.into_iter().max_by_key(|&(_, count)| count)
         {
             self.evict_oldest(crowded, |_| true);
         }
     }
 
-    fn evict_oldest(&mut self, from: IpAddr, is_due: impl Fn(&Visitor) -> bool) {
-        if let Some(at) = self.strangers.iter().position(|(address, _)| *address == from)
-            && let Some(oldest) = self.strangers[at].1.upgrade().filter(|oldest| is_due(oldest))
+    fn evict_oldest(&mut self, from: IpAddr, is_due: impl Fn(&TcpConnection) -> bool) {
+        if let Some(at) = self.anonymous.iter().position(|(address, _)| *address == from)
+            && let Some(oldest) = self.anonymous[at].1.upgrade().filter(|oldest| is_due(oldest))
         {
             oldest.evicted.notify_one();
-            self.strangers.remove(at);
+            self.anonymous.remove(at);
         }
     }
 }
@@ -127,20 +128,20 @@ mod tests {
 
     use super::*;
 
-    fn evicted(visitors: &[Arc<Visitor>]) -> Vec<usize> {
+    fn evicted(visitors: &[Arc<TcpConnection>]) -> Vec<usize> {
         (0..visitors.len()).filter(|&at| visitors[at].evicted.notified().now_or_never().is_some()).collect()
     }
 
     #[test]
     fn a_flood_of_strangers_displaces_only_its_own() {
-        let (mut lobby, start) = (Lobby::new(Seats::new(1), 8), Instant::now());
+        let (mut connections, start) = (TcpConnections::new(ConnectionLimit::new(1), 8), Instant::now());
         let (quiet, loud) = (IpAddr::from([127, 0, 0, 1]), IpAddr::from([127, 0, 0, 2]));
-        let mut all = vec![lobby.admit(quiet, start)];
-        all.extend((1..8).map(|_| lobby.admit(loud, start)));
+        let mut all = vec![connections.admit(quiet, start)];
+        all.extend((1..8).map(|_| connections.admit(loud, start)));
         assert!(evicted(&all).is_empty());
-        all.push(lobby.admit(loud, start));
+        all.push(connections.admit(loud, start));
         assert_eq!(evicted(&all), [1]);
-        all.push(lobby.admit(loud, start + GRACE));
+        all.push(connections.admit(loud, start + TOKEN_GRACE));
         assert_eq!(evicted(&all), [2, 3, 4, 5, 6, 7]);
     }
 }

@@ -15,26 +15,26 @@ use runner::Account;
 use scheduler::{Job, TaskEnd, TaskPhase};
 use serde::{Deserialize, Serialize};
 
-use super::Chosen;
+use super::RetrySelection;
 use crate::agent::Agent;
 use crate::collect::{make_dir, results_place, superseded_place};
-use crate::http::reply::{Failure, invalid};
+use crate::http::reply::{RequestError, invalid};
 use crate::state_dir::{replace, sync_parent};
 use crate::{blocking, timed};
 
 /// The folder of the plans, in the state directory. Each is named by its job's number.
-const PLANS: &str = "retries";
+const PLANS_DIR: &str = "retries";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
+pub struct SetAsidePlan {
     job: JobNo,
     uid: u32,
-    moves: Vec<Move>,
+    moves: Vec<FolderMove>,
 }
 
 /// All that is in `from` goes to `to`, which was new or empty.
 #[derive(Clone, Serialize, Deserialize)]
-struct Move {
+struct FolderMove {
     index: u32,
     attempt: u32,
     from: PathBuf,
@@ -44,24 +44,24 @@ struct Move {
 }
 
 /// Frees the place of each chosen task, or of none. Follow it with [`Plan::forget`] or [`Plan::put_back`].
-pub async fn set_aside(agent: &Agent, chosen: &Arc<Chosen>) -> Result<Plan, Failure> {
-    let (spec, looked_at) = (&chosen.job.spec, chosen.clone());
+pub async fn set_aside(agent: &Agent, selection: &Arc<RetrySelection>) -> Result<SetAsidePlan, RequestError> {
+    let (spec, looked_at) = (&selection.job.spec, selection.clone());
     let failed = |error: io::Error| {
         invalid(format!(
             "cannot move the last attempt's files out of the results folder: {error}: move them yourself, and retry"
         ))
     };
     // Moves that were given up on could still happen, so they get no time limit once they have begun.
-    timed::check(results_root(&chosen.job).into_iter().collect()).await.map_err(failed)?;
+    timed::check(results_root(&selection.job).into_iter().collect()).await.map_err(failed)?;
     let moves = as_user(agent, spec.user.uid, move || Ok(choose_moves(&looked_at))).await.map_err(failed)?;
-    let plan = Plan { job: spec.number, uid: spec.user.uid, moves: moves.map_err(invalid)? };
+    let plan = SetAsidePlan { job: spec.number, uid: spec.user.uid, moves: moves.map_err(invalid)? };
     if plan.moves.is_empty() {
         return Ok(plan);
     }
     let (path, saved, moves) = (plan_path(agent, plan.job), plan.clone(), plan.moves.clone());
     let mut done = blocking(move || saved.save(&path)).await;
     if done.is_ok() {
-        done = as_user(agent, plan.uid, move || moves.iter().try_for_each(Move::make)).await;
+        done = as_user(agent, plan.uid, move || moves.iter().try_for_each(FolderMove::make)).await;
     }
     match done {
         Ok(()) => Ok(plan),
@@ -72,10 +72,10 @@ pub async fn set_aside(agent: &Agent, chosen: &Arc<Chosen>) -> Result<Plan, Fail
 /// Deals with the plans that an earlier agent left.
 pub async fn settle_interrupted_retries(agent: Arc<Agent>) {
     let _turn = agent.history.lock().await;
-    let dir = agent.dir.root().join(PLANS);
+    let dir = agent.dir.root().join(PLANS_DIR);
     for entry in blocking(move || entries(&dir)).await.unwrap_or_default() {
         if let Some(job) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-            && let Err(Failure(problem)) = settle(&agent, JobNo(job)).await
+            && let Err(RequestError(problem)) = settle(&agent, JobNo(job)).await
         {
             tracing::warn!(job, "{problem}");
         }
@@ -83,12 +83,12 @@ pub async fn settle_interrupted_retries(agent: Arc<Agent>) {
 }
 
 /// Deals with the job's plan, if it has one. The store must be up to date, and the caller hold `Agent::history`.
-pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), Failure> {
+pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), RequestError> {
     let path = plan_path(agent, job);
-    let found = blocking(move || serde_json::from_slice::<Plan>(&fs::read(path).ok()?).ok()).await;
+    let found = blocking(move || serde_json::from_slice::<SetAsidePlan>(&fs::read(path).ok()?).ok()).await;
     let Some(plan) = found else { return Ok(()) };
     // A retry is one write, so any of its tasks shows whether it happened.
-    if let Some(&Move { index, attempt, .. }) = plan.moves.first()
+    if let Some(&FolderMove { index, attempt, .. }) = plan.moves.first()
         && let Some((_, task)) = agent.store.read(move |db| db.unsuccessful(job, Some(index))).await?.pop()
         && matches!(*task.phase(), TaskPhase::Ended(TaskEnd { attempt: Some((last, _)), .. }) if last == attempt)
     {
@@ -98,14 +98,14 @@ pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), Failure> {
     Ok(())
 }
 
-impl Plan {
-    pub async fn put_back(self, agent: &Agent) -> Result<(), Failure> {
+impl SetAsidePlan {
+    pub async fn put_back(self, agent: &Agent) -> Result<(), RequestError> {
         let moves = self.moves.clone();
         let mut undone = timed::check(moves.iter().take(1).map(|first| first.from.clone()).collect()).await;
         if undone.is_ok() {
             let undo = move || {
                 // One that fails must not keep the rest from going back.
-                let results: Vec<_> = moves.iter().map(Move::undo).collect();
+                let results: Vec<_> = moves.iter().map(FolderMove::undo).collect();
                 results.into_iter().collect()
             };
             undone = as_user(agent, self.uid, undo).await;
@@ -131,7 +131,7 @@ impl Plan {
     }
 }
 
-impl Move {
+impl FolderMove {
     fn make(&self) -> io::Result<()> {
         move_entries(&self.from, &self.to)?;
         if !self.is_place {
@@ -154,8 +154,8 @@ impl Move {
 }
 
 /// Refuses if anything but the last attempts' own files is in the way of the next.
-fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
-    let job = &chosen.job;
+fn choose_moves(selection: &RetrySelection) -> Result<Vec<FolderMove>, String> {
+    let job = &selection.job;
     let Some(root) = &results_root(job) else { return Ok(Vec::new()) };
     let in_the_way = |path: &Path, dir: &Path| {
         format!(
@@ -164,14 +164,14 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
         )
     };
     let mut left = Vec::new();
-    for (index, task) in &chosen.ended {
+    for (index, task) in &selection.ended {
         // Files that had to go outside the results folder are in nobody's way.
         if let TaskPhase::Ended(end @ TaskEnd { results: Some(dir), attempt: Some((attempt, _)), .. }) =
             task.phase()
             && dir.starts_with(root)
             && first_entry(dir).is_some()
         {
-            if let Some(path) = first_stranger(dir, end, chosen.progress.ended) {
+            if let Some(path) = first_foreign_file(dir, end, selection.progress.ended) {
                 return Err(in_the_way(&path, root));
             }
             left.push((*index, *attempt, attempt.saturating_sub(task.unstarted), dir));
@@ -186,7 +186,7 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
     }
     for place in indices
         .into_iter()
-        .filter(|&index| chosen.includes(index))
+        .filter(|&index| selection.includes(index))
         .filter_map(|index| results_place(job, index))
     {
         if !freed.contains(&place)
@@ -203,7 +203,7 @@ fn choose_moves(chosen: &Chosen) -> Result<Vec<Move>, String> {
     for (index, attempt, ordinal, from) in left {
         let to = superseded_place(job, index, ordinal).and_then(|best| runner::places(&best).find(is_free));
         let is_place = results_place(job, index).as_ref() == Some(from);
-        moves.extend(to.map(|to| Move { index, attempt, from: from.clone(), to, is_place }));
+        moves.extend(to.map(|to| FolderMove { index, attempt, from: from.clone(), to, is_place }));
     }
     Ok(moves)
 }
@@ -219,7 +219,7 @@ fn results_root(job: &Job) -> Option<PathBuf> {
 
 /// A file under `dir` that the attempt did not leave there: it has changed since the attempt's files came home, and
 /// was not written while the attempt ran. Either sign alone could come of a `chmod` or of another machine's clock.
-fn first_stranger(dir: &Path, end: &TaskEnd, job_ended: Option<WallTime>) -> Option<PathBuf> {
+fn first_foreign_file(dir: &Path, end: &TaskEnd, job_ended: Option<WallTime>) -> Option<PathBuf> {
     // Release 0.1.0 recorded only when the whole job ended.
     let landed = end.landed.or(job_ended)?;
     let ran = end.started.unwrap_or(WallTime(0))..=landed;
@@ -280,7 +280,7 @@ fn first_entry(dir: &Path) -> Option<PathBuf> {
 }
 
 fn plan_path(agent: &Agent, job: JobNo) -> PathBuf {
-    agent.dir.root().join(PLANS).join(job.0.to_string())
+    agent.dir.root().join(PLANS_DIR).join(job.0.to_string())
 }
 
 async fn as_user<T: Send + 'static>(

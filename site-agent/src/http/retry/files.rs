@@ -8,14 +8,14 @@ use common::{JobSpec, Program, limits};
 use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
 
-use super::Chosen;
+use super::RetrySelection;
 use crate::agent::Agent;
-use crate::http::reply::{Failure, invalid};
+use crate::http::reply::{RequestError, invalid};
 use crate::inputs::{Reader, Stored};
 use crate::{blocking, timed};
 
 /// A job with the files that are on the disk now.
-pub struct Revision {
+pub struct RevisedJob {
     pub job: Arc<Job>,
     _stored: Option<Stored>,
 }
@@ -24,11 +24,11 @@ pub struct Revision {
 pub async fn choose(
     agent: &Arc<Agent>,
     id: &JobRef,
-    chosen: &Chosen,
+    selection: &RetrySelection,
     choice: Option<RetryFiles>,
     notices: &mut Vec<String>,
-) -> Result<Option<Revision>, Failure> {
-    let (job, id) = (&chosen.job, JobRef { task: None, ..id.clone() });
+) -> Result<Option<RevisedJob>, RequestError> {
+    let (job, id) = (&selection.job, JobRef { task: None, ..id.clone() });
     let has_files =
         matches!(job.spec.program, Program::Script { .. }) || job.spec.inputs.is_some() || job.has_lines;
     if !has_files || choice == Some(RetryFiles::AsSubmitted) {
@@ -42,8 +42,8 @@ pub async fn choose(
         notices.push(format!("{cause}, so it runs with them as they were submitted"));
         return Ok(None);
     };
-    if choice == Some(RetryFiles::AsNow) && !chosen.is_unfinished {
-        let revision = revise(agent, chosen, sources, notices).await;
+    if choice == Some(RetryFiles::AsNow) && !selection.is_unfinished {
+        let revision = revise(agent, selection, sources, notices).await;
         return revision
             .map(Some)
             .map_err(|cause| invalid(format!("{id} cannot run with its files as they are now: {cause}")));
@@ -56,7 +56,7 @@ pub async fn choose(
     let found =
         format!("the files of {id} have changed since they were stored ({}{more})", changes.join("; "));
     // The job's other tasks, and attempts out of reach that may yet succeed, were started or queued with the old files.
-    let advice = if chosen.is_unfinished {
+    let advice = if selection.is_unfinished {
         format!(
             "retry with --as-submitted to run the stored ones. All of a job's unfinished tasks share its files, so for --as-now, first wait for {id} to end, or cancel it"
         )
@@ -89,11 +89,11 @@ async fn changes(agent: &Arc<Agent>, job: &Job, sources: &JobSources) -> Vec<Str
 
 async fn revise(
     agent: &Arc<Agent>,
-    chosen: &Chosen,
+    selection: &RetrySelection,
     sources: &JobSources,
     notices: &mut Vec<String>,
-) -> Result<Revision, String> {
-    let old = &chosen.job;
+) -> Result<RevisedJob, String> {
+    let old = &selection.job;
     // The second half stays, since the job's standard input and the results of one that runs in place go by that.
     let uuid = Uuid::from_u64_pair(Uuid::new_v4().as_u64_pair().0, old.spec.uuid.as_u64_pair().1);
     let (mut job, mut spec) = (Job::clone(old), JobSpec { uuid, ..JobSpec::clone(&old.spec) });
@@ -103,7 +103,7 @@ async fn revise(
     }
     if let Some(path) = &sources.lines {
         let lines = read_lines(agent, old, path).await?;
-        check_lines(chosen, &lines)?;
+        check_lines(selection, &lines)?;
         job.lines = lines.into();
     }
     let (inputs, mut stored) = (fixed_inputs(old, sources), None);
@@ -131,7 +131,7 @@ async fn revise(
     let submitted_as = sources.submitted_as.or(Some(old.spec.uuid));
     job.sources = Some(JobSources { submitted_as, ..sources.clone() }.into());
     job.spec = spec.into();
-    Ok(Revision { job: job.into(), _stored: stored })
+    Ok(RevisedJob { job: job.into(), _stored: stored })
 }
 
 async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Result<(), String> {
@@ -157,8 +157,8 @@ async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Resul
 }
 
 /// A task is known by its line's number, so only the lines of those that run again may differ.
-fn check_lines(chosen: &Chosen, lines: &[String]) -> Result<(), String> {
-    let old = &chosen.job.lines;
+fn check_lines(selection: &RetrySelection, lines: &[String]) -> Result<(), String> {
+    let old = &selection.job.lines;
     if lines.len() != old.len() {
         return Err(format!(
             "it has {} tasks, and its --each-line file now has {} lines: submit the new lines as a job of their own",
@@ -167,7 +167,7 @@ fn check_lines(chosen: &Chosen, lines: &[String]) -> Result<(), String> {
         ));
     }
     for (index, (before, now)) in (1..).zip(old.iter().zip(lines)) {
-        if before != now && !chosen.includes(index) {
+        if before != now && !selection.includes(index) {
             return Err(format!(
                 "the line of task {index} has changed, and that task is not being retried: put the line back, or submit it again"
             ));

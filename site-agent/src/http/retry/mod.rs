@@ -14,16 +14,16 @@ use scheduler::{Job, JobProgress, Site, Task, TaskEnd, TaskPhase};
 pub use self::aside::settle_interrupted_retries;
 use super::caller::Caller;
 use super::control::changed;
-use super::jobs::{Asked, Id};
-use super::parents::Parents;
-use super::reply::{Failure, Reply, invalid};
-use super::{Shared, describe};
+use super::jobs::{JobIdParam, QueryParams};
+use super::parents::ParentOutcomes;
+use super::reply::{JsonReply, RequestError, invalid};
+use super::{ServerState, describe};
 use crate::agent::Agent;
 use crate::inputs::has_default_results;
 use crate::store::StoredJob;
 
 /// The tasks that a retry is for, as the store has them.
-struct Chosen {
+struct RetrySelection {
     job: Arc<Job>,
     progress: JobProgress,
     /// Those that have a row and ended without success, in order.
@@ -43,11 +43,11 @@ struct Chosen {
     responses((status = OK, body = Retried)),
 )]
 pub async fn retry(
-    State(server): Shared,
+    State(server): ServerState,
     caller: Caller,
-    id: Id,
-    query: Asked<RetryQuery>,
-) -> Reply<Retried> {
+    id: JobIdParam,
+    query: QueryParams<RetryQuery>,
+) -> JsonReply<Retried> {
     let (Path(id), Query(RetryQuery { files })) = (id?, query?);
     let agent = server.agent.clone();
     // In a task of its own, so that a caller who hangs up cannot leave it half done.
@@ -73,31 +73,31 @@ async fn try_once(
     caller: Caller,
     id: &JobRef,
     files: Option<RetryFiles>,
-) -> Result<Option<Retried>, Failure> {
-    let chosen = Arc::new(Chosen::read(agent, caller, id).await?);
-    let mut parents = Parents::default();
-    parents.catch_up(agent, &chosen.job.after, !chosen.has_orphan()).await?;
-    if let Some(cause) = agent.view(|site| obstacle(site, &chosen, &parents)) {
+) -> Result<Option<Retried>, RequestError> {
+    let selection = Arc::new(RetrySelection::read(agent, caller, id).await?);
+    let mut parents = ParentOutcomes::default();
+    parents.catch_up(agent, &selection.job.after, !selection.has_orphan()).await?;
+    if let Some(cause) = agent.view(|site| obstacle(site, &selection, &parents)) {
         return Err(invalid(format!("{id} cannot run: {cause}")));
     }
     let mut notices = Vec::new();
     let mut revision = None;
-    if agent.view(|site| chosen.starts_anything(site)) {
-        revision = files::choose(agent, id, &chosen, files, &mut notices).await?;
+    if agent.view(|site| selection.starts_anything(site)) {
+        revision = files::choose(agent, id, &selection, files, &mut notices).await?;
     }
-    let moved = aside::set_aside(agent, &chosen).await?;
+    let moved = aside::set_aside(agent, &selection).await?;
     // The token went when the job ended. Without it the job can still run at home.
-    let _ = agent.write_proof(&chosen.job.spec).await;
+    let _ = agent.write_proof(&selection.job.spec).await;
 
-    let (progress, ended) = (chosen.progress.clone(), chosen.ended.clone());
+    let (progress, ended) = (selection.progress.clone(), selection.ended.clone());
     let retried = agent.change(|site, now| {
-        let is_current = site.is_unfinished(id.number) == chosen.is_unfinished
-            && parents.first_failed(site, &chosen.job.after) == Some(None)
-            && obstacle(site, &chosen, &parents).is_none();
+        let is_current = site.is_unfinished(id.number) == selection.is_unfinished
+            && parents.first_failed(site, &selection.job.after) == Some(None)
+            && obstacle(site, &selection, &parents).is_none();
         if !is_current {
             return None;
         }
-        let mut job = chosen.job.clone();
+        let mut job = selection.job.clone();
         if let Some(revision) = &revision {
             job = revision.job.clone();
             site.replace_ended_job(job.clone());
@@ -107,7 +107,7 @@ async fn try_once(
     });
     let Some(api::Changed { id, tasks }) = retried else {
         if !agent.view(|site| site.is_unfinished(id.number)) {
-            agent.clone().remove_proof(chosen.job.spec.clone()).await;
+            agent.clone().remove_proof(selection.job.spec.clone()).await;
         }
         moved.put_back(agent).await?;
         return Ok(None);
@@ -118,8 +118,8 @@ async fn try_once(
     Ok(Some(Retried { id, tasks, notices }))
 }
 
-impl Chosen {
-    async fn read(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Self, Failure> {
+impl RetrySelection {
+    async fn read(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Self, RequestError> {
         let (number, only) = (id.number, id.task);
         let is_unfinished = agent.view(|site| site.is_unfinished(number));
         agent.durable().await?;
@@ -156,8 +156,8 @@ impl Chosen {
 }
 
 /// Why a retry would only end the job again, or mix its files with another's.
-fn obstacle(site: &Site, chosen: &Chosen, parents: &Parents) -> Option<String> {
-    let job = &chosen.job;
+fn obstacle(site: &Site, selection: &RetrySelection, parents: &ParentOutcomes) -> Option<String> {
+    let job = &selection.job;
     if let Some(parent) = parents.first_failed(site, &job.after).flatten() {
         let parent = describe::job_ref(site, parent);
         return Some(format!(
@@ -167,7 +167,7 @@ fn obstacle(site: &Site, chosen: &Chosen, parents: &Parents) -> Option<String> {
     if let Some(gone) = job.site.filter(|&at| at != site.id() && site.roster().get(at).is_none()) {
         return Some(format!("its --site {} has been removed: submit it again", describe::name(site, gone)));
     }
-    let dir = job.claimed_dir().filter(|_| !chosen.is_unfinished && chosen.starts_anything(site))?;
+    let dir = job.claimed_dir().filter(|_| !selection.is_unfinished && selection.starts_anything(site))?;
     let other = site.claimant(dir).or_else(|| site.claimants_below(dir).next())?;
     Some(format!(
         "{}, which has not ended, now puts its results in {}: submit this job again, with another --results",
