@@ -8,15 +8,15 @@ use axum::extract::{FromRequest, Request};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
-use super::gate::while_token_valid;
-use super::reply::{RequestError, invalid};
+use crate::http::auth::middleware::while_token_valid;
+use crate::ops::{RequestError, invalid};
 
 /// No body but a job's is larger than this.
 pub const SMALL_BODY_BYTES: usize = 64 << 10;
-/// How long a caller may take to send one.
+/// How long a caller may take to send a body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A small body. Its `Content-Type` does not matter: with no cookies, a web page's form carries no rights.
+/// A small JSON body. Its `Content-Type` does not matter: with no cookies, a web page's form carries no rights.
 pub struct JsonBody<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
@@ -31,6 +31,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     }
 }
 
+/// Reads a whole body. One of more than `most` bytes is refused with the message of `refusal`.
 pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Result<Vec<u8>, RequestError> {
     let check =
         |bytes| if bytes > most as u64 { Err(ProblemKind::TooLarge.because(refusal())) } else { Ok(()) };
@@ -48,6 +49,7 @@ pub async fn read(body: Body, most: usize, refusal: impl Fn() -> String) -> Resu
     read.map_err(|_| invalid("the request took too long to arrive: send it again"))?
 }
 
+/// Parses a body that must be a JSON object.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, RequestError> {
     let axum::Json(Object(value)) = axum::Json::from_bytes(bytes).map_err(|error| {
         invalid(format!("{}: see /api/v1/openapi.json for this request's form", error.body_text()))

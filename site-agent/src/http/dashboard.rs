@@ -20,7 +20,7 @@ const SECURITY_HEADERS: [(HeaderName, &str); 7] = [
     (header::CACHE_CONTROL, "no-cache"),
 ];
 
-/// The path, type and text of each.
+/// The path, type and text of each file.
 macro_rules! files {
     ($($kind:literal: $($name:literal)+;)+) => {
         [

@@ -1,22 +1,24 @@
 //! `GET /metrics` in Prometheus's text format, and `GET /health`. Neither reads the store or goes through the jobs.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
-use api::{Health, QueueStatus, Role, SiteState, SiteStatus, Status};
+use api::{Health, ProblemKind, QueueStatus, Role, SiteState, SiteStatus, Status};
 use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use scheduler::{Site, TaskStage, WorkloadTotals};
 
-use super::caller::Caller;
-use super::reply::JsonReply;
-use super::{ServerState, describe, sites};
 use crate::agent::DiskFull;
+use crate::http::ServerState;
+use crate::http::reply::JsonReply;
+use crate::ops::{self, Caller, RequestError, describe};
 
-type Reading = fn(&SiteStatus) -> Option<f64>;
+type SiteMetric = fn(&SiteStatus) -> Option<f64>;
 
-const OF_EACH_SITE: [(&str, &str, Reading); 9] = [
+const SITE_METRICS: [(&str, &str, SiteMetric); 9] = [
     ("site_up", "Whether the site is within reach.", |site| flag(site.state != SiteState::Unreachable)),
     ("site_draining", "Whether it is within reach and draining.", |site| {
         flag(site.state == SiteState::Draining)
@@ -34,9 +36,9 @@ const OF_EACH_SITE: [(&str, &str, Reading); 9] = [
     }),
 ];
 
-type Cores = fn(&QueueStatus) -> u64;
+type QueueMetric = fn(&QueueStatus) -> u64;
 
-const OF_EACH_QUEUE: [(&str, &str, Cores); 4] = [
+const QUEUE_METRICS: [(&str, &str, QueueMetric); 4] = [
     ("queue_quota_cores", "The cores that the queue can count on.", |queue| queue.quota_cores.into()),
     ("queue_running_cores", "The cores that its tasks hold here.", |queue| queue.running_cores),
     ("queue_suspended_cores", "The cores that its suspended tasks need.", |queue| queue.suspended_cores),
@@ -53,103 +55,152 @@ pub async fn health(State(server): ServerState) -> JsonReply<Health> {
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "text/plain")))]
-pub async fn metrics(State(server): ServerState, _: Caller) -> impl IntoResponse {
-    let (agent, mut page) = (&server.agent, Page::default());
-    page.grid(&sites::report(agent));
+pub async fn metrics(State(server): ServerState, _: Caller) -> Result<impl IntoResponse, RequestError> {
+    let (agent, mut page) = (&server.agent, MetricsPage::default());
+    page.grid(&ops::status::report(agent));
     page.work(agent.view(Site::workload));
-    page.one("disk_full", "Whether the state directory lacks room.", u8::from(agent.lacks_room()));
-    page.one("store_commits_total", "Durable writes in the life of the store.", agent.commits());
-    page.one("start_time_seconds", "When the agent started, since 1970.", server.started.as_second());
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
+    page.single("disk_full", "Whether the state directory lacks room.", f64::from(agent.lacks_room()));
+    page.single("store_commits_total", "Durable writes in the life of the store.", agent.commits() as f64);
+    page.single(
+        "start_time_seconds",
+        "When the agent started, since 1970.",
+        server.started.as_second() as f64,
+    );
+    let text = TextEncoder::new()
+        .encode_to_string(&page.0)
+        .map_err(|error| ProblemKind::Unavailable.because(error))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
+/// The metrics of one scrape. They are read afresh each time, so there is no registry.
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(Vec<MetricFamily>);
 
-impl Page {
+impl MetricsPage {
     fn grid(&mut self, status: &Status) {
-        self.many("build_info", "The agent's version.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
-        self.many("self_info", "This site's name.", "site", [(&status.site, 1)]);
+        self.labelled("build_info", "The agent's version.", "version", [(env!("CARGO_PKG_VERSION"), 1.0)]);
+        self.labelled("self_info", "This site's name.", "site", [(&status.site, 1.0)]);
         let roles =
-            [Role::Master, Role::Backup, Role::Member].map(|role| (role, u8::from(role == status.role)));
-        self.many("role", "Whether this site has the role.", "role", roles);
-        self.one("epoch", "Rises with each new master.", status.epoch);
-        self.one(
+            [Role::Master, Role::Backup, Role::Member].map(|role| (role, f64::from(role == status.role)));
+        self.labelled("role", "Whether this site has the role.", "role", roles);
+        self.single("epoch", "Rises with each new master.", status.epoch as f64);
+        self.single(
             "has_master",
             "Whether this site follows a master, or is one.",
-            u8::from(status.master.is_some()),
+            f64::from(status.master.is_some()),
         );
-        self.one("has_backup", "Whether that master has a backup.", u8::from(status.backup.is_some()));
-        self.one("notices", "Matters for the owner, which `gridlb status` lists.", status.notices.len());
-        for (name, help, read) in OF_EACH_SITE {
-            self.many(
+        self.single("has_backup", "Whether that master has a backup.", f64::from(status.backup.is_some()));
+        self.single(
+            "notices",
+            "Matters for the owner, which `gridlb status` lists.",
+            status.notices.len() as f64,
+        );
+        for (name, help, read) in SITE_METRICS {
+            self.labelled(
                 name,
                 help,
                 "site",
                 status.sites.iter().filter_map(|site| Some((&site.name, read(site)?))),
             );
         }
-        for (name, help, read) in OF_EACH_QUEUE.iter().filter(|_| !status.queues.is_empty()) {
-            self.many(name, help, "queue", status.queues.iter().map(|queue| (&queue.name, read(queue))));
+        for (name, help, read) in QUEUE_METRICS {
+            self.labelled(
+                name,
+                help,
+                "queue",
+                status.queues.iter().map(|queue| (&queue.name, read(queue) as f64)),
+            );
         }
         let counters = status.counters;
-        self.one(
+        self.single(
             "load_reports_sent_total",
             "Reports of this site's load to the master.",
-            counters.load_reports_sent,
+            counters.load_reports_sent as f64,
         );
-        self.one("tasks_forwarded_total", "Tasks of this site that others took.", counters.jobs_forwarded);
-        self.one("tasks_received_total", "Tasks of other sites that this one took.", counters.jobs_received);
+        self.single(
+            "tasks_forwarded_total",
+            "Tasks of this site that others took.",
+            counters.jobs_forwarded as f64,
+        );
+        self.single(
+            "tasks_received_total",
+            "Tasks of other sites that this one took.",
+            counters.jobs_received as f64,
+        );
     }
 
     fn work(&mut self, work: WorkloadTotals) {
-        self.one(
+        self.single(
             "jobs_unfinished",
             "This site's jobs that have not ended. An array counts once.",
-            work.unfinished_jobs,
+            work.unfinished_jobs as f64,
         );
-        self.one(
+        self.single(
             "tasks_placed",
             "This site's tasks that some site has, or is being offered.",
-            work.placed_tasks,
+            work.placed_tasks as f64,
         );
-        self.one(
+        self.single(
             "cores_waiting",
             "Cores that this site's tasks wait for, unless they are held.",
-            work.waiting_cores,
+            work.waiting_cores as f64,
         );
-        self.one(
+        self.single(
             "cores_committed",
             "Cores that tasks here hold or are next for, guests included.",
-            work.committed_cores,
+            work.committed_cores as f64,
         );
         let ends = [TaskStage::Succeeded, TaskStage::Failed, TaskStage::Cancelled, TaskStage::Lost];
-        let ends = ends.map(|stage| (describe::state(stage), work.ended(stage)));
-        self.many("tasks_ended_total", "This site's tasks that have ended.", "state", ends);
+        let ends = ends.map(|stage| (describe::state(stage), work.ended(stage) as f64));
+        self.labelled("tasks_ended_total", "This site's tasks that have ended.", "state", ends);
     }
 
-    fn one(&mut self, name: &str, help: &str, value: impl Display) {
-        self.head(name, help);
-        let _ = writeln!(self.0, "gridlb_{name} {value}");
+    /// Adds a metric that has no labels.
+    fn single(&mut self, name: &str, help: &str, value: f64) {
+        self.add(name, help, [(Vec::new(), value)]);
     }
 
-    /// Labels are the program's own words or the names of sites and queues, none of which needs escaping.
-    fn many<L: Display, V: Display>(
+    /// Adds a metric with one sample for each value of `label`.
+    fn labelled<L: Display>(
         &mut self,
         name: &str,
         help: &str,
         label: &str,
-        all: impl IntoIterator<Item = (L, V)>,
+        samples: impl IntoIterator<Item = (L, f64)>,
     ) {
-        self.head(name, help);
-        for (which, value) in all {
-            let _ = writeln!(self.0, "gridlb_{name}{{{label}=\"{which}\"}} {value}");
-        }
+        let samples = samples.into_iter().map(|(which, value)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(label.into());
+            pair.set_value(which.to_string());
+            (vec![pair], value)
+        });
+        self.add(name, help, samples);
     }
 
-    fn head(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP gridlb_{name} {help}\n# TYPE gridlb_{name} {kind}");
+    /// A name that ends in `_total` makes a counter, and any other a gauge.
+    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Vec<LabelPair>, f64)>) {
+        let is_counter = name.ends_with("_total");
+        let mut family = MetricFamily::default();
+        family.set_name(format!("gridlb_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+        for (labels, value) in samples {
+            let mut metric = Metric::from_label(labels);
+            if is_counter {
+                let mut counter = Counter::default();
+                counter.set_value(value);
+                metric.set_counter(counter);
+            } else {
+                let mut gauge = Gauge::default();
+                gauge.set_value(value);
+                metric.set_gauge(gauge);
+            }
+            family.mut_metric().push(metric);
+        }
+        // The encoder refuses a metric that has no samples.
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
     }
 }
 

@@ -25,7 +25,7 @@ const FAILURES: [(&str, &str); 3] = [
 /// This document
 #[utoipa::path(get, path = "/api/v1/openapi.json", security(()), responses((status = OK, body = Object)))]
 pub async fn document() -> impl IntoResponse {
-    // Made once, since any stranger may ask for it.
+    // It is made once, since any stranger may ask for it.
     static TEXT: LazyLock<String> = LazyLock::new(|| {
         // The formats' registry has `uint32`, which utoipa misspells.
         serde_json::json!(generate()).to_string().replace(r#""format":"u-int"#, r#""format":"uint"#)
@@ -35,14 +35,14 @@ pub async fn document() -> impl IntoResponse {
 
 fn generate() -> OpenApi {
     let mut document = <DocumentBase as utoipa::OpenApi>::openapi();
-    document.merge(super::authenticated_routes().merge(super::open()).into_openapi());
+    document.merge(super::authenticated_routes().merge(super::public_routes()).into_openapi());
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", scheme);
     let paths = document.paths.paths.values_mut();
     for operation in
         paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete]).flatten()
     {
-        // The handler's module.
+        // By default the tag is the handler's module, which means nothing to a client.
         operation.tags = None;
         for (status, meaning) in FAILURES {
             let problem = Content::new(Some(Ref::from_schema_name("Problem")));

@@ -1,27 +1,19 @@
-//! Turns every kind of failure into a [`Problem`].
+//! Turns the results and errors of operations into HTTP responses.
 
-use api::{Problem, ProblemKind};
+use api::ProblemKind;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use scheduler::{MembershipError, SubmitError};
 
-use super::TokenError;
-use crate::agent::DiskFull;
-use crate::store::StoreError;
+use crate::ops::{RequestError, invalid};
 
-pub struct RequestError(pub Problem);
-
+/// What a handler with a JSON answer returns.
 pub type JsonReply<T> = Result<Json<T>, RequestError>;
 
-pub fn invalid(message: impl ToString) -> RequestError {
-    RequestError(ProblemKind::Invalid.because(message))
-}
-
-/// Users' bytes, which a browser must never take for a page.
-pub fn bytes(body: Body) -> Response {
+/// An answer with users' bytes, which a browser must never take for a page.
+pub fn octet_stream(body: Body) -> Response {
     ([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response()
 }
 
@@ -44,48 +36,14 @@ impl IntoResponse for RequestError {
     }
 }
 
-macro_rules! failures {
-    ($($error:ty => $kind:ident),* $(,)?) => {$(
-        impl From<$error> for RequestError {
-            fn from(error: $error) -> Self {
-                Self(ProblemKind::$kind.because(error))
-            }
-        }
-    )*};
-}
-
-failures! {
-    PathRejection => Invalid,
-    QueryRejection => Invalid,
-    common::BadJob => Invalid,
-    common::BadIndices => Invalid,
-    SubmitError => Invalid,
-    MembershipError => Forbidden,
-    DiskFull => Unavailable,
-}
-
-impl From<StoreError> for RequestError {
-    fn from(error: StoreError) -> Self {
-        Self(ProblemKind::Unavailable.because(format!("cannot read the store: {error}: see the agent's log")))
+impl From<PathRejection> for RequestError {
+    fn from(rejection: PathRejection) -> Self {
+        invalid(rejection)
     }
 }
 
-impl From<TokenError> for RequestError {
-    fn from(error: TokenError) -> Self {
-        let kind = match error {
-            TokenError::Taken(_) => ProblemKind::Conflict,
-            TokenError::NotValid => ProblemKind::Unauthorized,
-            TokenError::TooMany => ProblemKind::Invalid,
-            TokenError::Unreadable(..) | TokenError::Unsaved(_) | TokenError::StillStored(_) => {
-                ProblemKind::Unavailable
-            }
-        };
-        Self(kind.because(error))
-    }
-}
-
-impl From<Problem> for RequestError {
-    fn from(problem: Problem) -> Self {
-        Self(problem)
+impl From<QueryRejection> for RequestError {
+    fn from(rejection: QueryRejection) -> Self {
+        invalid(rejection)
     }
 }

@@ -1,0 +1,178 @@
+//! Why a job or a task is in its state, in a phrase.
+
+use std::time::Duration;
+
+use common::message::Attempt;
+use common::{Exit, JobNo, Ticket, WallTime};
+use scheduler::{Job, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
+
+use crate::collect::Collector;
+use crate::ops::describe::{job_ref, site_name};
+use crate::slurm;
+use crate::suspension::beneficiary;
+
+/// The most sites that one reason names.
+const MAX_SITES_NAMED: usize = 6;
+
+/// Why a task ended, where its state and exit code do not say.
+pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
+    Some(match &end.exit {
+        _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
+            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
+             of {} to start its agent with --share for that path, or with --trust {}",
+            site_name(site, at),
+            site_name(site, site.id()),
+        ),
+        Exit::Signal(signal) => format!("signal {signal} ended it"),
+        Exit::OutOfTime if job.spec.time_limit.is_none() => {
+            "it used up the time that Slurm gave it: ask for more with --time".into()
+        }
+        Exit::OutOfMemory if job.spec.requirements.resources.memory == 0 => {
+            "it used up the memory that Slurm gave it: ask for more with --memory".into()
+        }
+        Exit::OutOfTime => {
+            let limit = api::duration::show(job.spec.time_limit.unwrap_or_default().as_secs_f64());
+            format!("it reached its time limit of {limit}: raise --time")
+        }
+        Exit::OutOfMemory => {
+            format!(
+                "it passed its memory limit of {}: raise --memory",
+                bytesize::ByteSize(job.spec.requirements.resources.memory)
+            )
+        }
+        Exit::Orphaned(parent) => {
+            format!(
+                "it was to run after {}, which did not succeed: retry that job, and then this one",
+                job_ref(site, *parent)
+            )
+        }
+        Exit::Incomplete => "its command exited with 0, but its result is not whole".into(),
+        Exit::Preempted => "it was stopped for its memory or GPUs, which another queue had lent".into(),
+        Exit::NotStarted(cause) => format!("it could not start: {cause}"),
+        Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
+        Exit::Code(code)
+            if *code != 0
+                && let (Some(style), Some((number, at))) = (&job.spec.slurm, end.attempt) =>
+        {
+            // Only its site knows the host's name for certain, and that is the site's by default.
+            let (attempt, node) =
+                (Attempt { ticket: Ticket(0), index, number, unstarted: 0 }, site_name(site, at));
+            let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
+            format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
+        }
+        Exit::Code(_) | Exit::Cancelled | Exit::Returned => return None,
+    })
+}
+
+/// What holds up a task that has been given a site.
+pub fn delay_at_site(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
+    if let TaskPhase::Undecided(_) = *task.phase() {
+        let at = site_name(site, task.awaited_sites().next()?);
+        return Some(format!(
+            "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
+        ));
+    }
+    let (at, ticket) = task.placing()?;
+    let at = site_name(site, at);
+    if site.is_out_of_reach(task) {
+        let then = if task.is_cancelling() { "is cancelled" } else { "carries on" };
+        Some(format!(
+            "{at} is out of reach; the task {then} if it returns, and `gridlb retry` starts another attempt"
+        ))
+    } else if let Some(cause) = collector.trouble(ticket) {
+        Some(format!("it has ended, and bringing its files home has failed so far: {cause}"))
+    } else {
+        task.is_cancelling().then(|| "it is being cancelled".into())
+    }
+}
+
+/// Why a job, or its task `only`, waits at the site that has taken it.
+pub fn reason_parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
+    site.why_parked(job, only).map(|(at, why)| match only {
+        Some(_) => why.into(),
+        None => format!("waiting at {}: {why}", site_name(site, at)),
+    })
+}
+
+/// Why a job, or its task `only`, is suspended.
+pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
+    let cause = site.suspensions(job, only).next()?;
+    Some(format!("its cores have gone {}; it goes on when some are free", beneficiary(site, cause)))
+}
+
+/// Why a job has tasks that no site has taken.
+pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
+    let id = job_ref(site, job.spec.number);
+    match wait {
+        WaitReason::Quarantined => format!(
+            "held: this site's store went back in time, so it may have run already; \
+             `gridlb retry {id}` runs it and `gridlb cancel {id}` drops it"
+        ),
+        WaitReason::Held => format!("held: `gridlb release {id}` lets it start"),
+        WaitReason::Parents(some, all) => {
+            let names: Vec<_> = some.iter().map(|&parent| job_ref(site, parent).to_string()).collect();
+            let more =
+                if *all > some.len() { format!(" and {} more", all - some.len()) } else { String::new() };
+            format!("waiting for {}{more} to succeed", names.join(", "))
+        }
+        WaitReason::Reserved(number, period) => {
+            match period.start - WallTime::from(std::time::SystemTime::now()) {
+                Duration::ZERO
+                    if site
+                        .reservation(*number)
+                        .is_some_and(|row| row.sites.iter().any(|&at| at != site.id())) =>
+                {
+                    format!(
+                        "waiting for the cores of reservation {}, or for its memory to be free there; at another site, \
+                 that site's own tasks may have to end first",
+                        job_ref(site, *number)
+                    )
+                }
+                Duration::ZERO => format!(
+                    "waiting for the cores of reservation {}, or for its memory to be free there",
+                    job_ref(site, *number)
+                ),
+                wait => format!(
+                    "waiting for reservation {}, which begins in {}",
+                    job_ref(site, *number),
+                    api::duration::show(wait.as_secs_f64())
+                ),
+            }
+        }
+        WaitReason::Inputs => {
+            "storing the inputs that its parents made: see `gridlb status` if this lasts".into()
+        }
+        WaitReason::Capped(most) => format!("it may run only {most} at once"),
+        WaitReason::Starting => "the agent is starting up: see `gridlb status` if this lasts".into(),
+        WaitReason::Sites(sites) => {
+            let busy = sites.iter().any(|(_, obstacle)| *obstacle == SiteObstacle::Busy);
+            // While some site is only busy, the ones that are too small for the job are no news.
+            let telling = sites.iter().filter(|(_, obstacle)| {
+                !(busy && matches!(obstacle, SiteObstacle::Busy | SiteObstacle::Lacks(_)))
+            });
+            let said = telling
+                .take(MAX_SITES_NAMED)
+                .map(|(at, obstacle)| format!("{} {}", site_name(site, *at), describe_obstacle(obstacle)));
+            let waiting = busy.then(|| format!("waiting for {} to be free", job.spec.requirements.resources));
+            waiting.into_iter().chain(said).collect::<Vec<_>>().join("; ")
+        }
+    }
+}
+
+/// Why a site does not take a job, worded to follow the site's name.
+pub fn describe_obstacle(obstacle: &SiteObstacle) -> String {
+    match obstacle {
+        SiteObstacle::Busy => "has no room for it now".into(),
+        SiteObstacle::NoSooner(_) => "would not finish it sooner".into(),
+        SiteObstacle::TooSlow(_) => "would not finish it within its --time".into(),
+        SiteObstacle::TooBrief => {
+            "is a cluster, and the tasks are too short to be worth a Slurm job each".into()
+        }
+        SiteObstacle::Unmeasured => "may get it once the speed of the link is known".into(),
+        SiteObstacle::Draining => "is draining".into(),
+        SiteObstacle::Unreachable => "is out of reach".into(),
+        SiteObstacle::Lacks(shortfall) => shortfall.clone(),
+        SiteObstacle::Short(cause) => format!("cannot start it now ({cause})"),
+        SiteObstacle::Unfit(cause) => format!("cannot run it ({cause})"),
+    }
+}

@@ -1,0 +1,79 @@
+//! Changes to the grid's membership: inviting, draining, resuming and removing sites.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use api::{Invitation, NewInvitation, ProblemKind, SiteAction, Status};
+use common::{SiteId, SiteName, WallTime, limits};
+use scheduler::Site;
+
+use super::status;
+use crate::agent::Agent;
+use crate::links::secret_hash;
+use crate::net::Token;
+use crate::ops::describe::timestamp;
+use crate::ops::{Caller, RequestError, invalid, random};
+
+const LONGEST_INVITATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// Makes an invitation, with which other machines join the grid.
+pub async fn invite(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    request: NewInvitation,
+) -> Result<Invitation, RequestError> {
+    let NewInvitation { uses, expires_seconds, admin } = request;
+    caller.require_owner()?;
+    if !(1..=limits::SITES).contains(&(uses as usize)) {
+        return Err(invalid(format!("an invitation has from 1 to {} uses: change --uses", limits::SITES)));
+    }
+    if !(1..=LONGEST_INVITATION.as_secs()).contains(&expires_seconds) {
+        return Err(invalid("an invitation lasts from a second to a year: change --expires"));
+    }
+    let secret = random()?;
+    let token = agent.change(|site, now| {
+        let expires = WallTime(now.wall.0 + expires_seconds * 1000);
+        site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
+        let addresses =
+            site.roster().get(agent.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();
+        Ok::<_, RequestError>(Token { grid: agent.grid, issuer: agent.id, addresses, secret, expires })
+    })?;
+    agent.durable().await?;
+    Ok(Invitation { token: token.to_string(), expires: timestamp(token.expires) })
+}
+
+/// Drains, resumes or removes a site.
+pub async fn change(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    name: SiteName,
+    action: SiteAction,
+) -> Result<Status, RequestError> {
+    caller.require_owner()?;
+    let held = agent.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
+    agent.change(|site, now| match (action, find_site(site, &name)?) {
+        (SiteAction::Remove, target) if target == agent.id => {
+            Err(invalid("a site cannot remove itself: run this at another admin's site"))
+        }
+        (SiteAction::Remove, target) => Ok(site.remove(now, target)?),
+        (action, target) => Ok(site.set_draining(now, target, action == SiteAction::Drain)?),
+    })?;
+    agent.durable().await?;
+    let mut status = status::report(agent);
+    if action == SiteAction::Remove && held > 0 {
+        status.notices.push(format!(
+            "{held} of this site's tasks were at {name}, and are lost: see `gridlb jobs --state lost`"
+        ));
+    }
+    Ok(status)
+}
+
+/// Looks a site up in the roster by its name.
+pub fn find_site(site: &Site, name: &SiteName) -> Result<SiteId, RequestError> {
+    site.roster().find(name).ok_or_else(|| no_site(name))
+}
+
+/// The refusal of a name that is not in the roster.
+pub fn no_site(name: &SiteName) -> RequestError {
+    ProblemKind::NotFound.because(format!("the grid has no site named {name}: see `gridlb status`")).into()
+}

@@ -1,0 +1,127 @@
+//! The status of the grid, its sites and this site's queues.
+
+use api::{Counters, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
+use common::SiteName;
+use scheduler::{MemberView, QueueView};
+
+use crate::agent::{Agent, DiskFull};
+use crate::ops::RequestError;
+use crate::ops::describe::site_name;
+use crate::ops::sites::no_site;
+
+/// The grid as this site sees it.
+pub fn report(agent: &Agent) -> Status {
+    let notices = notices(agent).into_iter().map(|(_, text)| text).collect();
+    agent.view(|site| {
+        let (roles, counters) = (site.roles(), site.counters());
+        let role = match Some(agent.id) {
+            me if me == roles.master => Role::Master,
+            me if me == roles.backup => Role::Backup,
+            _ => Role::Member,
+        };
+        let mut sites: Vec<_> = site.members().map(site_status).collect();
+        sites.sort_by(|a, b| a.name.cmp(&b.name));
+        Status {
+            site: site_name(site, agent.id),
+            grid: Some(agent.grid.to_string()),
+            role,
+            epoch: roles.epoch,
+            master: roles.master.map(|master| site_name(site, master)),
+            backup: roles.backup.map(|backup| site_name(site, backup)),
+            sites,
+            queues: site.queues().into_iter().map(queue_status).collect(),
+            counters: Counters {
+                load_reports_sent: counters.load_reports_sent,
+                jobs_forwarded: counters.jobs_forwarded,
+                jobs_received: counters.jobs_received,
+            },
+            notices,
+        }
+    })
+}
+
+/// The status of the site with this name.
+pub fn one_site(agent: &Agent, name: SiteName) -> Result<SiteStatus, RequestError> {
+    let found = agent.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
+    found.ok_or_else(|| no_site(&name))
+}
+
+/// This site's queues, if it has any.
+pub fn queues(agent: &Agent) -> Queues {
+    Queues { queues: agent.view(|site| site.queues().into_iter().map(queue_status).collect()) }
+}
+
+/// What the site's owner should know, as pairs of a subject and a message.
+pub fn notices(agent: &Agent) -> Vec<(String, String)> {
+    let mut notices = agent.notices();
+    let mut add = |subject: &str, text: &str| notices.push((subject.into(), text.into()));
+    if !agent.is_disk_full() && agent.runner.is_short_of_room() {
+        add("disk", &DiskFull.to_string());
+    }
+    agent.view(|site| {
+        if site.roster().get(agent.id).is_none() {
+            add(
+                "removed",
+                "this site was removed from the grid, and works alone: to return, join from a new --dir",
+            );
+        }
+        if site.went_back() {
+            add(
+                "store",
+                "this site's store went back in time: see `gridlb jobs --active` for jobs that are held",
+            );
+        }
+        for (option, names) in
+            [("--neighbour", &agent.settings.neighbours), ("--trust", &agent.settings.trust)]
+        {
+            for name in names.iter().filter(|name| site.roster().find(name).is_none()) {
+                add(
+                    "settings",
+                    &format!("{option} names {name}, which is not in the grid yet: check its spelling"),
+                );
+            }
+        }
+    });
+    notices
+}
+
+fn queue_status(
+    QueueView { name, rules, quota, ceiling, running, suspended, waiting }: QueueView<'_>,
+) -> QueueStatus {
+    QueueStatus {
+        name: name.into(),
+        members: rules.members.clone(),
+        policy: rules.policy.to_string(),
+        shareable: rules.shareable,
+        quota_percent: rules.quota,
+        quota_cores: quota,
+        limit_cores: ceiling,
+        running_cores: running,
+        suspended_cores: suspended,
+        waiting_cores: waiting,
+    }
+}
+
+fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>) -> SiteStatus {
+    let profile = &member.profile;
+    SiteStatus {
+        name: member.name.clone(),
+        state: match (up, member.draining) {
+            (false, _) => SiteState::Unreachable,
+            (true, true) => SiteState::Draining,
+            (true, false) => SiteState::Up,
+        },
+        cores: profile.capacity.resources.cores,
+        cluster: profile.capacity.backend.is_share,
+        memory_bytes: profile.capacity.resources.memory,
+        gpus: profile.capacity.resources.gpus,
+        labels: profile.capacity.labels.clone(),
+        load: load.utilisation(),
+        level,
+        speed: (load.capacity > 0).then(|| load.speed.factor()),
+        round_trip_seconds: link.round_trip.map(|trip| trip.as_secs_f64()),
+        bandwidth_bytes_per_second: link.bandwidth,
+        admin: member.admin,
+        addresses: if profile.reachability.is_dialable() { profile.addresses.clone() } else { Vec::new() },
+    }
+}
