@@ -36,7 +36,7 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
         let shown = describe::task(site, &agent.collector, &job, index, task);
         for (is_minor, finding) in [(false, outcome(&shown)), (true, placement(site, &job, task, &shown))] {
             let Some(finding) = finding else { continue };
-            let weighed = task.weighed.clone().filter(|_| is_minor);
+            let weighed = if is_minor { task.weighed.clone() } else { None };
             let new = TaskGroup { first: index, count: 0, weighed, moved: shown.forwarded };
             let group = found.entry((is_minor, finding)).or_insert(new);
             group.first = group.first.min(index);
@@ -73,7 +73,9 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
             forecast: None,
             decisions: Vec::new(),
         };
-        if let Some(wait) = site.why_waiting(id.number).filter(|_| summary.counts.pending > 0) {
+        if summary.counts.pending > 0
+            && let Some(wait) = site.why_waiting(id.number)
+        {
             explain_wait(site, job, wait, &mut explanation);
         }
         explain_scheduling(site, &stored, &mut explanation.findings);
@@ -125,7 +127,9 @@ fn explain_scheduling(site: &Site, StoredJob { job, progress }: &StoredJob, find
         }
         return;
     }
-    if let Some(class) = progress.class.filter(|_| site.mixes_classes()) {
+    if let Some(class) = progress.class
+        && site.mixes_classes()
+    {
         let (own, other) = if class == JobClass::Disk { ("disk", "CPU") } else { ("CPU", "disk") };
         let source = if job.class.is_some() { "--class says" } else { "its first task showed" };
         findings.push(format!("It is {own}-bound, as {source}, so it takes turns with {other}-bound jobs."));
@@ -181,11 +185,13 @@ fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Expl
     }
     // A forecast knows nothing of quotas, bids or reservations.
     let is_plain = shortage.is_none() && !site.has_bids() && site.reserved_cores() == 0;
-    if let Some(forecast) = site.forecast(number).filter(|_| is_plain) {
+    if is_plain && let Some(forecast) = site.forecast(number) {
         findings.push(predictions::start(forecast));
         explanation.forecast = Some(predictions::forecast_fields(forecast));
-        let start = SystemTime::now().checked_add(forecast.first).filter(|_| !forecast.is_guess);
-        explanation.expected_start = start.map(|start| describe::timestamp(start.into()));
+        if !forecast.is_guess {
+            let start = SystemTime::now().checked_add(forecast.first);
+            explanation.expected_start = start.map(|start| describe::timestamp(start.into()));
+        }
     }
     site.weigh_obstacles(number, &mut sites);
     if sites
@@ -271,7 +277,8 @@ fn outcome(task: &api::Task) -> Option<String> {
 /// Where a task went, and why.
 fn placement(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<String> {
     let (at, home) = (shown.site.as_ref()?, describe::site_name(site, site.id()));
-    let why = match task.moved.filter(|_| shown.forwarded) {
+    let moved = if shown.forwarded { task.moved } else { None };
+    let why = match moved {
         None if shown.state == TaskState::Pending => return None,
         None if let Some(&(other, estimate)) = task.weighed.as_deref() => {
             let offer = if estimate.queue.is_zero() { "had room" } else { "would have queued it" };

@@ -67,7 +67,8 @@ pub async fn cancel(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<Re
             .find(|&((from, number), _)| from != site.id() && (Some(from), number) == (asker, id.number));
         let (asker, shown) = match hold {
             Some((key, hold)) => {
-                caller.require_owner().map(|()| (key.0, describe_remote(site, key, hold)))?
+                caller.require_owner()?;
+                (key.0, describe_remote(site, key, hold))
             }
             None => (site.id(), find(site, caller, &id)?),
         };
@@ -82,9 +83,8 @@ pub async fn cancel(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<Re
 pub fn find(site: &Site, caller: Caller, id: &JobRef) -> Result<Reservation, RequestError> {
     let is_here =
         id.task.is_none() && id.site.as_ref().is_none_or(|given| *given == site_name(site, site.id()));
-    let Some((row, shown)) =
-        site.reservation(id.number).zip(describe_local(site, id.number)).filter(|_| is_here)
-    else {
+    let found = if is_here { site.reservation(id.number).zip(describe_local(site, id.number)) } else { None };
+    let Some((row, shown)) = found else {
         let message = format!(
             "no reservation {id} was made at this site: use it where it was made, or see `gridlb reserve list`"
         );

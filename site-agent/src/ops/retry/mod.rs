@@ -157,7 +157,10 @@ fn obstacle(site: &Site, selection: &RetrySelection, parents: &ParentOutcomes) -
             describe::site_name(site, gone)
         ));
     }
-    let dir = job.claimed_dir().filter(|_| !selection.is_unfinished && selection.starts_anything(site))?;
+    let dir = job.claimed_dir()?;
+    if selection.is_unfinished || !selection.starts_anything(site) {
+        return None;
+    }
     let other = site.claimant(dir).or_else(|| site.claimants_below(dir).next())?;
     Some(format!(
         "{}, which has not ended, now puts its results in {}: submit this job again, with another --results",

@@ -42,17 +42,18 @@ pub async fn admit(
     let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
     let resources =
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
-    let (requirements, user) =
-        (Requirements::new(resources, request.require.clone()), agent.trust.user(caller.uid).await);
+    let requirements = Requirements::new(resources, request.require.clone());
+    let user = agent.trust.user(caller.uid).await;
     let estimate = checked_duration(request.estimate_seconds, "--estimate")?;
     let (place, real_results) = place(agent, caller, &request).await?;
     let SchedulingOptions { queue, deadline, budget, reservation } =
         scheduling::resolve(agent, (caller, &user), &request, (tasks.len(), &requirements, &place), notices)?;
-    let (declared, sources) = (declared_inputs(&request), sources(&request));
-    let Dependencies { after, mut inputs, late_inputs } =
+    let declared = declared_inputs(&request);
+    let sources = sources(&request);
+    let Dependencies { after, inputs, late_inputs } =
         dependencies::resolve(agent, caller, &request.after, declared.clone(), notices).await?;
-    let (has_lines, lines) =
-        (request.lines.is_some(), Arc::<[String]>::from(request.lines.unwrap_or_default()));
+    let has_lines = request.lines.is_some();
+    let lines = Arc::<[String]>::from(request.lines.unwrap_or_default());
     let reader = Reader {
         uid: caller.uid,
         place: place.clone(),
@@ -67,7 +68,7 @@ pub async fn admit(
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
     let name = request.name.unwrap_or_else(|| first.rsplit('/').next().unwrap_or_default().into());
-    let results_in = request.submit_dir.filter(|_| place == Place::Fresh);
+    let results_in = if place == Place::Fresh { request.submit_dir } else { None };
     let mut spec = JobSpec {
         uuid,
         number: JobNo(0),
@@ -91,16 +92,8 @@ pub async fn admit(
     };
     spec.validate()?;
     runner::check_outputs(&spec.outputs).map_err(invalid)?;
-    let (mut stored, mut _uploads) = (None, None);
-    if !request.files.is_empty() {
-        let (uploads, written) = UploadDir::write(agent, caller, request.files).await?;
-        inputs.extend(written);
-        _uploads = Some(uploads);
-    }
-    if !inputs.is_empty() {
-        let storing = agent.store_inputs(caller.uid, None, inputs, &after, None);
-        spec.inputs = Some(stored.insert(storing.await.map_err(invalid)?).manifest);
-    }
+    let stored = store_inputs(agent, caller, inputs, request.files, &after).await?;
+    spec.inputs = stored.as_ref().map(|stored| stored.manifest);
     // In a directory that its owner cannot write to, the job runs at home.
     if agent.write_proof(&spec).await.is_err()
         && let Place::InPlace { proof, .. } = &mut spec.place
@@ -134,6 +127,26 @@ pub async fn admit(
         sources,
     };
     Ok(UnnumberedJob { job, results_in, _stored: stored })
+}
+
+/// Stores the inputs together with the files that came in the request. It gives `None` if there are neither.
+async fn store_inputs(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    mut inputs: Vec<InputPath>,
+    files: Vec<api::InlineFile>,
+    after: &[JobNo],
+) -> Result<Option<Stored>, RequestError> {
+    let mut _upload_dir = None;
+    if !files.is_empty() {
+        let (dir, written) = UploadDir::write(agent, caller, files).await?;
+        inputs.extend(written);
+        _upload_dir = Some(dir);
+    }
+    if inputs.is_empty() {
+        return Ok(None);
+    }
+    agent.store_inputs(caller.uid, None, inputs, after, None).await.map(Some).map_err(invalid)
 }
 
 fn declared_inputs(request: &NewJob) -> Vec<InputPath> {

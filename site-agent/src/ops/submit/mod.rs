@@ -126,7 +126,9 @@ async fn queue_when_ready(agent: &Arc<Agent>, admitted: &UnnumberedJob) -> Resul
     let mut parents = ParentOutcomes::default();
     let submitted = loop {
         parents.catch_up(agent, &admitted.job.after, false).await?;
-        if let Some(parent) = parents.first_displaced().filter(|_| !admitted.job.spec.is_fresh()) {
+        if let Some(parent) = parents.first_displaced()
+            && !admitted.job.spec.is_fresh()
+        {
             agent.clone().remove_proof(admitted.job.spec.clone()).await;
             return Err(invalid(format!(
                 "job {} had to put its results elsewhere, so this one would read other files: move them into \
