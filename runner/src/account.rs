@@ -5,25 +5,26 @@
 use std::time::Duration;
 use std::{fs, io, thread};
 
+use files::FileRights;
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::Account;
-use crate::lookup::getent;
+use crate::getent::getent;
 
 const NOBODY: u32 = 65534;
 /// For a directory server to answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const GETENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Account {
     /// With its name. An error means that the system did not say whether there is one.
     pub fn of_uid(uid: u32) -> io::Result<Option<(String, Self)>> {
-        let Some(entry) = Passwd::of_uid(uid)? else { return Ok(None) };
+        let Some(entry) = PasswdEntry::of_uid(uid)? else { return Ok(None) };
         Ok(Some((entry.name.clone(), entry.account()?)))
     }
 
     pub fn of_name(name: &str) -> io::Result<Option<Self>> {
-        Passwd::find(name, |entry| entry.name == name)?.map(Passwd::account).transpose()
+        PasswdEntry::find(name, |entry| entry.name == name)?.map(PasswdEntry::account).transpose()
     }
 
     /// `nobody`, whether or not the system has a name for it.
@@ -61,19 +62,25 @@ impl Account {
     }
 }
 
-/// The home directory that the system records for this process's account.
-pub fn own_home() -> Option<String> {
-    Some(Passwd::of_uid(geteuid().as_raw()).ok()??.home)
+impl FileRights for Account {
+    fn act_as<T: Send>(user: Option<&Self>, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        Self::act(user, work)
+    }
 }
 
-struct Passwd {
+/// The home directory that the system records for this process's account.
+pub fn own_home() -> Option<String> {
+    Some(PasswdEntry::of_uid(geteuid().as_raw()).ok()??.home)
+}
+
+struct PasswdEntry {
     name: String,
     uid: u32,
     gid: u32,
     home: String,
 }
 
-impl Passwd {
+impl PasswdEntry {
     fn of_uid(uid: u32) -> io::Result<Option<Self>> {
         Self::find(&uid.to_string(), |entry| entry.uid == uid)
     }
@@ -82,7 +89,7 @@ impl Passwd {
         let search = |text: String| text.lines().filter_map(Self::parse).find(&wanted);
         match read("/etc/passwd").and_then(search) {
             Some(entry) => Ok(Some(entry)),
-            None => Ok(getent("passwd", key, PATIENCE)?.and_then(search)),
+            None => Ok(getent("passwd", key, GETENT_TIMEOUT)?.and_then(search)),
         }
     }
 
@@ -92,7 +99,7 @@ impl Passwd {
     }
 
     fn account(self) -> io::Result<Account> {
-        let mut groups: Vec<u32> = match getent("initgroups", &self.name, PATIENCE)? {
+        let mut groups: Vec<u32> = match getent("initgroups", &self.name, GETENT_TIMEOUT)? {
             Some(text) => text.split_whitespace().skip(1).filter_map(|gid| gid.parse().ok()).collect(),
             None => read("/etc/group").unwrap_or_default().lines().filter_map(|l| self.member(l)).collect(),
         };

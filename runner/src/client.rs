@@ -14,14 +14,14 @@ use std::sync::{Arc, Mutex};
 use common::RunId;
 use tokio::sync::mpsc;
 
-use self::connection::Connection;
+use self::connection::KeeperConnection;
 pub use self::events::KeeperEvents;
 use crate::keeper::lock;
-use crate::protocol::{Request, identify};
+use crate::protocol::{KeeperRequest, binary_identity};
 use crate::{KeeperDirs, KeeperSnapshot, Launch};
 
 /// Unbounded, but the scheduler sends only a few requests for each run that it holds.
-type Requests = mpsc::UnboundedSender<Request>;
+type RequestSender = mpsc::UnboundedSender<KeeperRequest>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeeperError {
@@ -40,9 +40,9 @@ pub enum KeeperError {
 /// A handle on the site's keepers. The connections close when the last clone is dropped; jobs go on.
 #[derive(Clone, Debug)]
 pub struct KeeperClient {
-    current: Requests,
+    current: RequestSender,
     /// The runs of older keepers. The connection to each closes with its last entry here.
-    older: Arc<Mutex<HashMap<RunId, Requests>>>,
+    older: Arc<Mutex<HashMap<RunId, RequestSender>>>,
 }
 
 impl KeeperClient {
@@ -51,25 +51,26 @@ impl KeeperClient {
         dirs: &KeeperDirs,
         exe: &Path,
     ) -> Result<(Self, KeeperSnapshot, KeeperEvents), KeeperError> {
-        let binary = identify(exe).map_err(|source| KeeperError::Spawn { exe: exe.to_owned(), source })?;
+        let binary =
+            binary_identity(exe).map_err(|source| KeeperError::Spawn { exe: exe.to_owned(), source })?;
         // A directory whose keeper has gone gets a new one, which answers for what the last one left.
         let mut all = Vec::new();
         for number in dirs.keepers().map_err(|error| KeeperError::Startup(error.to_string()))? {
-            all.push(Connection::open(dirs, number, exe).await?);
+            all.push(KeeperConnection::open(dirs, number, exe).await?);
         }
         let own = all.iter().enumerate().filter(|(_, keeper)| keeper.hello.binary == binary);
         let current = match own.min_by_key(|(_, keeper)| keeper.hello.snapshot.running.is_empty()) {
             Some((at, _)) => all.remove(at),
             None => {
                 let number = all.iter().map(|keeper| keeper.number.saturating_add(1)).max().unwrap_or(0);
-                Connection::open(dirs, number, exe).await?
+                KeeperConnection::open(dirs, number, exe).await?
             }
         };
 
         let mut snapshot = current.hello.snapshot;
         let mut events = KeeperEvents { current: current.reader, older: Vec::new() };
         let (mut older, mut numbers) = (HashMap::new(), HashMap::new());
-        for Connection { number, hello, requests, reader } in all {
+        for KeeperConnection { number, hello, requests, reader } in all {
             for run in hello.snapshot.runs() {
                 older.insert(run, requests.clone());
                 numbers.insert(run, number);
@@ -85,31 +86,31 @@ impl KeeperClient {
 
     /// A run that a keeper knows is never started again.
     pub fn start(&self, launch: Launch) {
-        self.send(launch.run, Request::Start(launch));
+        self.send(launch.run, KeeperRequest::Start(launch));
     }
 
     /// Sends TERM to all of the run's processes, and KILL to those left after a grace.
     pub fn cancel(&self, run: RunId) {
-        self.send(run, Request::Cancel(run));
+        self.send(run, KeeperRequest::Cancel(run));
     }
 
     /// Ends a run as [`Returned`](common::Exit::Returned), unless it starts first.
     pub fn withdraw(&self, run: RunId) {
-        self.send(run, Request::Withdraw(run));
+        self.send(run, KeeperRequest::Withdraw(run));
     }
 
     /// Stops all of a started run's processes, and its time limit's clock. `false` lets them go on.
     pub fn suspend(&self, run: RunId, is_suspended: bool) {
-        self.send(run, Request::Suspend(run, is_suspended));
+        self.send(run, KeeperRequest::Suspend(run, is_suspended));
     }
 
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     pub fn forget(&self, run: RunId) {
-        self.send(run, Request::Forget(run));
+        self.send(run, KeeperRequest::Forget(run));
         lock(&self.older).remove(&run);
     }
 
-    fn send(&self, run: RunId, request: Request) {
+    fn send(&self, run: RunId, request: KeeperRequest) {
         // With the keeper gone, `Events` ends, and the next snapshot shows what is left to do.
         let _ = lock(&self.older).get(&run).unwrap_or(&self.current).send(request);
     }

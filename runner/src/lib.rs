@@ -5,50 +5,53 @@
 
 mod account;
 mod backend;
-mod boot;
+mod boot_id;
 mod client;
-mod devices;
-mod dirs;
-mod disk;
-mod enclosing;
-mod files;
+mod gpu_devices;
+mod keeper_dirs;
+mod disk {
+    pub(crate) use files::write_atomically as write_whole;
+}
+mod enclosing_job;
+mod getent;
+mod hung_mounts;
 mod keeper;
 mod launch;
-mod layout;
-mod lookup;
-mod mounts;
-mod open_files;
+mod layout_version;
+mod open_file_limit;
+mod pack_results;
 mod preflight;
 mod process_state;
 mod protocol;
 mod sandbox;
 mod shebang;
 pub mod slurm;
-mod stdin;
+mod stdin_queue;
 #[allow(unsafe_code)]
 mod sys;
 
 pub use account::own_home;
 pub use backend::{Backend, LocalBackend};
-pub use boot::boot_id;
+pub use boot_id::boot_id;
 pub use client::{KeeperClient, KeeperError, KeeperEvents};
-pub use devices::{GpuDevice, gpu_devices};
-pub use dirs::{KeeperDirs, RESERVE_BYTES};
-pub use enclosing::EnclosingJob;
+pub use enclosing_job::EnclosingJob;
 pub use files::{
     BlobStore, FileRequest, InputBaseline, InputSelection, InputSource, LISTED_CHANGES, ListedManifest,
-    MissingFile, STAGING, StoredInputs, changed_inputs, check_outputs, land, land_once, open_result,
-    open_results, pack, pack_folders, places, read_source, snapshot, stage, unstage,
+    MissingFile, RESERVE_BYTES, STAGING, StoredInputs, changed_inputs, check_outputs, is_shortage, land,
+    land_once, open_result, open_results, pack_folders, places, read_source, snapshot, stage, unstage,
 };
-pub use keeper::{await_erasure, internal_main, is_job, is_shortage, jobs_dir};
+pub use getent::socket_addresses;
+pub use gpu_devices::{GpuDevice, gpu_devices};
+pub use hung_mounts::{HungMount, check_mounts};
+pub use keeper::{await_erasure, internal_main, is_job, jobs_dir};
+pub use keeper_dirs::KeeperDirs;
 pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
-pub use layout::{LayoutError, check as check_layout};
-pub use lookup::socket_addresses;
-pub use mounts::{HungMount, check_mounts};
-pub use open_files::raise_open_files;
+pub use layout_version::{LayoutError, check as check_layout};
+pub use open_file_limit::raise_open_files;
+pub use pack_results::pack;
 pub use preflight::{env_interpreter, first_match, preflight, remove_proof, write_proof};
 pub use process_state::own_process_state;
 pub use protocol::{KeeperEvent, KeeperSnapshot};
 pub use sandbox::can_confine;
-pub use stdin::{StdinChunk, StdinQueue};
+pub use stdin_queue::{StdinChunk, StdinQueue};
 pub use sys::block_sigttin;

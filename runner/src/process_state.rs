@@ -8,8 +8,8 @@ use common::{Note, ProcessLimit, ProcessResource, ProcessState};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, umask};
 
-use crate::sys::{GUEST_NICENESS, Inherited};
-use crate::{EnclosingJob, Launch, open_files};
+use crate::sys::{GUEST_NICENESS, ProcessSettings};
+use crate::{EnclosingJob, Launch, open_file_limit};
 
 /// The keeper's own, which a job has unless they are changed.
 static SITE_LIMITS: LazyLock<[(ProcessResource, Rlimit); 7]> =
@@ -34,20 +34,20 @@ pub fn own_process_state(enclosing: &EnclosingJob) -> ProcessState {
 }
 
 /// What the job's process must change to, from the keeper's state.
-pub(crate) fn for_job(launch: &Launch) -> Inherited {
+pub(crate) fn for_job(launch: &Launch) -> ProcessSettings {
     let wanted = &launch.spec.process;
     let mut limits = Vec::new();
     for (resource, site) in *SITE_LIMITS {
         let limit = match wanted.limit(resource) {
             Some(limit) => within(limit, site.maximum),
-            None if resource == ProcessResource::Nofile => open_files::for_jobs(),
+            None if resource == ProcessResource::Nofile => open_file_limit::for_jobs(),
             None => site,
         };
         if limit != site {
             limits.push((kernel_name(resource), limit));
         }
     }
-    Inherited {
+    ProcessSettings {
         umask: wanted.umask.map(|mask| Mode::from_raw_mode(mask.into())),
         niceness: Some(job_niceness(launch)).filter(|&nice| nice > *SITE_NICENESS),
         limits,

@@ -17,7 +17,7 @@ use crate::Launch;
 pub(crate) const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Hello<T> {
+pub(crate) struct KeeperHello<T> {
     pub version: u32,
     /// What [`identify`] says of the keeper's program. The first version does not say.
     #[serde(default)]
@@ -26,7 +26,7 @@ pub(crate) struct Hello<T> {
 }
 
 /// Tells one installed program from another. While a keeper runs a file, no other can get its inode.
-pub(crate) fn identify(exe: &Path) -> io::Result<String> {
+pub(crate) fn binary_identity(exe: &Path) -> io::Result<String> {
     let file = exe.metadata()?;
     Ok(format!("{}:{}:{}", file.dev(), file.ino(), file.len()))
 }
@@ -66,7 +66,7 @@ pub enum KeeperEvent {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "half of all requests are the large one")]
-pub(crate) enum Request {
+pub(crate) enum KeeperRequest {
     Start(Launch),
     /// Stands in for a launch that could not be put into words, so that the run still ends.
     Reject(RunId, String),
@@ -76,7 +76,7 @@ pub(crate) enum Request {
     Forget(RunId),
 }
 
-impl Request {
+impl KeeperRequest {
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         if let (Err(error), Self::Start(launch)) = (push_line(buffer, self), self) {
             Self::Reject(launch.run, error.to_string()).encode(buffer);
@@ -87,7 +87,7 @@ impl Request {
     /// rejected, since the job would run without what that field asks for.
     pub fn decode(line: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
-        enum Outline {
+        enum RequestOutline {
             Start { run: RunId },
         }
         let mut unknown = None;
@@ -98,7 +98,7 @@ impl Request {
             (Ok(_), Some(field)) => format!("it does not know the field {}", field.replace("?.", "")),
             (Err(error), _) => error.to_string(),
         };
-        let Outline::Start { run } = serde_json::from_slice(line).ok()?;
+        let RequestOutline::Start { run } = serde_json::from_slice(line).ok()?;
         Some(Self::Reject(run, format!("the keeper is too old for this job: {fault}")))
     }
 }

@@ -10,24 +10,24 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
-use super::events::Reader;
-use super::{KeeperError, Requests};
-use crate::protocol::{Hello, Request, VERSION};
-use crate::{KeeperDirs, KeeperSnapshot, keeper, open_files, sandbox};
+use super::events::EventLines;
+use super::{KeeperError, RequestSender};
+use crate::protocol::{KeeperHello, KeeperRequest, VERSION};
+use crate::{KeeperDirs, KeeperSnapshot, keeper, open_file_limit, sandbox};
 
 /// Long enough for a keeper that was told to stop to end its jobs and go.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_millis(20);
-const BATCH: usize = 256;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_REQUESTS_PER_WRITE: usize = 256;
 
-pub(super) struct Connection {
+pub(super) struct KeeperConnection {
     pub number: u32,
-    pub hello: Hello<KeeperSnapshot>,
-    pub requests: Requests,
-    pub reader: Reader,
+    pub hello: KeeperHello<KeeperSnapshot>,
+    pub requests: RequestSender,
+    pub reader: EventLines,
 }
 
-impl Connection {
+impl KeeperConnection {
     /// Adopts the keeper of this number, or starts one as `<exe> internal ...`.
     pub async fn open(site: &KeeperDirs, number: u32, exe: &Path) -> Result<Self, KeeperError> {
         let dirs = site.of_keeper(number).map_err(|error| KeeperError::Startup(error.to_string()))?;
@@ -41,10 +41,10 @@ impl Connection {
                     return Ok(connection);
                 }
                 // A keeper on its way out still holds the lock.
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(RETRY_INTERVAL).await;
             }
         };
-        tokio::time::timeout(PATIENCE, attempts).await.map_err(|_| KeeperError::Silent)?
+        tokio::time::timeout(CONNECT_TIMEOUT, attempts).await.map_err(|_| KeeperError::Silent)?
     }
 
     async fn adopt(dirs: &KeeperDirs, number: u32) -> Result<Option<Self>, KeeperError> {
@@ -54,7 +54,7 @@ impl Connection {
         if reader.read_until(b'\n', &mut line).await.is_err() || !line.ends_with(b"\n") {
             return Ok(None);
         }
-        let Hello::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&line)?;
+        let KeeperHello::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&line)?;
         if version > VERSION {
             return Err(KeeperError::Newer(version));
         }
@@ -65,9 +65,9 @@ impl Connection {
     }
 }
 
-async fn forward(mut queue: mpsc::UnboundedReceiver<Request>, mut writer: OwnedWriteHalf) {
+async fn forward(mut queue: mpsc::UnboundedReceiver<KeeperRequest>, mut writer: OwnedWriteHalf) {
     let mut requests = Vec::new();
-    while queue.recv_many(&mut requests, BATCH).await > 0 {
+    while queue.recv_many(&mut requests, MAX_REQUESTS_PER_WRITE).await > 0 {
         let mut buffer = Vec::new();
         requests.drain(..).for_each(|request| request.encode(&mut buffer));
         if writer.write_all(&buffer).await.is_err() {
@@ -84,9 +84,9 @@ async fn spawn_keeper(dirs: &KeeperDirs, number: u32, exe: &Path) -> Result<(), 
         .args(["internal", "keeper"])
         .arg(dirs.state())
         .env_clear()
-        .env(keeper::NUMBER, number.to_string())
-        .envs(sandbox::SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .envs(open_files::for_keeper())
+        .env(keeper::NUMBER_VARIABLE, number.to_string())
+        .envs(sandbox::KEEPER_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(open_file_limit::for_keeper())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())

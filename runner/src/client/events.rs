@@ -8,15 +8,15 @@ use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc::WeakUnboundedSender;
 
 use crate::KeeperEvent;
-use crate::protocol::Request;
+use crate::protocol::KeeperRequest;
 
-pub(super) type Reader = Lines<BufReader<OwnedReadHalf>>;
+pub(super) type EventLines = Lines<BufReader<OwnedReadHalf>>;
 
 #[derive(Debug)]
 pub struct KeeperEvents {
-    pub(super) current: Reader,
+    pub(super) current: EventLines,
     /// Each with its queue of requests, which is closed once the agent has no more use for that keeper.
-    pub(super) older: Vec<(Reader, WeakUnboundedSender<Request>)>,
+    pub(super) older: Vec<(EventLines, WeakUnboundedSender<KeeperRequest>)>,
 }
 
 impl KeeperEvents {

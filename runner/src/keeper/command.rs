@@ -11,16 +11,18 @@ use common::{Channel, Place, Program};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 
-use super::procs::{self, Process};
-use super::run::Bench;
-use super::scratch::Slot;
+use super::execute::RunContext;
+use super::processes::{self, ProcessIdentity};
+use super::scratch::RunDir;
 use super::shortage::StartError;
-use crate::sandbox::{self, Cell, Guest, Reach, Terms};
-use crate::sys::{Child, Failure, OutputFiles, Plan, Spawner, Starting, Step, with_private_files};
-use crate::{Account, Launch, Redirect, enclosing, open_files, process_state, shebang};
+use crate::sandbox::{self, AllowedPaths, ReusableSandbox, SandboxKey, SandboxSpec};
+use crate::sys::{
+    ChildProcess, OutputFiles, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, with_private_files,
+};
+use crate::{Account, Launch, Redirect, enclosing_job, open_file_limit, process_state, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
-const THREAD_COUNTS: [&str; 9] = [
+const THREAD_COUNT_VARIABLES: [&str; 9] = [
     "BLIS_NUM_THREADS",
     "JULIA_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -33,10 +35,10 @@ const THREAD_COUNTS: [&str; 9] = [
 ];
 
 /// How a script names its own file, as in `exec flock lock "$0"`.
-const OWN_PATH: [&str; 5] = ["$0", "${0", "BASH_SOURCE", "argv[0]", "__file__"];
+const OWN_PATH_EXPRESSIONS: [&str; 5] = ["$0", "${0", "BASH_SOURCE", "argv[0]", "__file__"];
 
 /// The job's ends of its pipes.
-pub(super) struct Pipes<'a> {
+pub(super) struct JobPipes<'a> {
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
@@ -44,73 +46,76 @@ pub(super) struct Pipes<'a> {
 
 /// The error says why the command never began.
 pub(super) fn start(
-    bench: &Bench,
+    context: &RunContext,
     launch: &Launch,
     account: Option<&Account>,
-    own: Option<&mut Slot>,
-    Pipes { stdin, stdout, stderr }: Pipes,
-    starting: &Starting,
+    own: Option<&mut RunDir>,
+    JobPipes { stdin, stdout, stderr }: JobPipes,
+    spawn_abort: &SpawnAbort,
     spawner: &mut Spawner,
-) -> Result<(Child, Option<Process>), StartError> {
-    let slot = own.as_deref();
+) -> Result<(ChildProcess, Option<ProcessIdentity>), StartError> {
+    let run_dir = own.as_deref();
     let prepared = StartError::of("cannot prepare the job");
-    let args = arguments(launch, slot).map_err(prepared)?;
+    let args = arguments(launch, run_dir).map_err(prepared)?;
     let dir = match &launch.spec.place {
         Place::InPlace { dir, .. } => dir.clone(),
-        Place::Fresh => required(slot).map_err(prepared)?.work(),
+        Place::Fresh => required(run_dir).map_err(prepared)?.work(),
     };
     let groups: Vec<_> = (account.iter().flat_map(|account| &account.groups).copied())
-        .chain(slot.and_then(|slot| slot.key))
+        .chain(run_dir.and_then(|run_dir| run_dir.private_gid))
         .map(Gid::from_raw)
         .collect();
     let files = launch.redirect.as_ref().map(output_files).transpose().map_err(prepared)?;
-    let plan = Plan {
+    let plan = SpawnPlan {
         args: &args,
-        env: &environment(bench, launch, slot, &dir).map_err(prepared)?,
+        env: &environment(context, launch, run_dir, &dir).map_err(prepared)?,
         dir: &c_string(&dir).map_err(prepared)?,
         stdin,
         stdout,
         stderr,
         files: files.as_ref(),
-        inherited: &process_state::for_job(launch),
+        settings: &process_state::for_job(launch),
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
-        fence: None,
-        starting,
+        sandbox_handles: None,
+        spawn_abort,
     };
-    let explain = |failure: Failure| {
+    let explain = |failure: SpawnError| {
         let cause = explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
         // The user's own disk or quota is no shortage of the site's, and waiting for it would hold the cores.
-        let is_users_file = matches!(failure.0, Step::Output(_)) && !launch.spec.is_fresh();
-        if is_users_file && crate::disk::is_full(&failure.1.into()) {
+        let is_users_file = matches!(failure.0, SpawnStep::Output(_)) && !launch.spec.is_fresh();
+        if is_users_file && files::disk::is_full(&failure.1.into()) {
             return StartError::Failed(cause);
         }
         StartError::new(cause, &failure.1.into())
     };
     let Some(confinement) = &launch.confinement else {
-        return bench.reaper.spawn(&plan, spawner).map_err(explain);
+        return context.reaper.spawn(&plan, spawner).map_err(explain);
     };
 
-    let slot = required(own).map_err(prepared)?;
-    let terms = Terms::new(launch, confinement);
-    let mut kept = slot.cell.take().filter(|cell| cell.suits(&terms));
+    let run_dir = required(own).map_err(prepared)?;
+    let sandbox_key = SandboxKey::new(launch, confinement);
+    let mut kept = run_dir.sandbox.take().filter(|sandbox| sandbox.suits(&sandbox_key));
     let mut namespace = true;
     loop {
         let build = || {
-            let guest = Guest {
-                reach: Reach::new(&bench.dirs, confinement),
-                slot: slot.path(),
+            let guest = SandboxSpec {
+                allowed_paths: AllowedPaths::new(&context.dirs, confinement),
+                run_dir: run_dir.path(),
                 gpus: &launch.gpus,
                 separate_account: account.is_some(),
-                walled: slot.key.is_some(),
+                has_private_gid: run_dir.private_gid.is_some(),
             };
-            let _spawning = bench.reaper.hold_sweeps();
-            Cell::new(&guest, terms.clone(), namespace, &mut spawner.stack)
+            let _spawning = context.reaper.block_leftover_scans();
+            ReusableSandbox::new(&guest, sandbox_key.clone(), namespace, &mut spawner.stack)
         };
-        let cell = kept.take().map_or_else(build, Ok).map_err(StartError::of("cannot confine the job"))?;
-        match bench.reaper.spawn(&Plan { fence: Some(&cell.fence), ..plan }, spawner) {
-            Err(Failure(Step::Namespace, errno)) => sandbox::namespace_failed(errno),
+        let sandbox = kept.take().map_or_else(build, Ok).map_err(StartError::of("cannot confine the job"))?;
+        match context
+            .reaper
+            .spawn(&SpawnPlan { sandbox_handles: Some(&sandbox.sandbox_handles), ..plan }, spawner)
+        {
+            Err(SpawnError(SpawnStep::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                slot.cell = cell.is_affordable(open_files::for_jobs()).then_some(cell);
+                run_dir.sandbox = sandbox.is_affordable(open_file_limit::for_jobs()).then_some(sandbox);
                 return result.map_err(explain);
             }
         }
@@ -119,14 +124,14 @@ pub(super) fn start(
 }
 
 /// A script goes to its interpreter directly, so it runs from a `noexec` file system too.
-fn arguments(launch: &Launch, slot: Option<&Slot>) -> io::Result<Vec<CString>> {
+fn arguments(launch: &Launch, run_dir: Option<&RunDir>) -> io::Result<Vec<CString>> {
     let command = match &launch.spec.program {
         Program::Path(path) => vec![c_string(path)],
         Program::Script { name, text } => {
             let (interpreter, argument) = shebang::parse(text).unwrap_or((shebang::SHELL, None));
-            let slot = required(slot)?;
-            let write = || slot.write_script(name, text);
-            let may_run_itself = OWN_PATH.iter().any(|word| text.contains(word));
+            let run_dir = required(run_dir)?;
+            let write = || run_dir.write_script(name, text);
+            let may_run_itself = OWN_PATH_EXPRESSIONS.iter().any(|word| text.contains(word));
             let script = if may_run_itself { with_private_files(write) } else { write() }?;
             [interpreter].into_iter().chain(argument).map(c_string).chain([c_string(script)]).collect()
         }
@@ -143,16 +148,23 @@ fn output_files(Redirect { stdout, stderr, append, keep }: &Redirect) -> io::Res
     })
 }
 
-fn environment(bench: &Bench, launch: &Launch, slot: Option<&Slot>, dir: &Path) -> io::Result<Vec<CString>> {
+fn environment(
+    context: &RunContext,
+    launch: &Launch,
+    run_dir: Option<&RunDir>,
+    dir: &Path,
+) -> io::Result<Vec<CString>> {
     let spec = &launch.spec;
-    let (cores, tag) = (spec.requirements.resources.cores.to_string(), procs::tag(&bench.dirs, launch.run));
+    let (cores, tag) =
+        (spec.requirements.resources.cores.to_string(), processes::tag(&context.dirs, launch.run));
     let own: Vec<(&str, PathBuf)> =
-        slot.iter().flat_map(|slot| [("HOME", slot.home()), ("TMPDIR", slot.tmp())]).collect();
+        run_dir.iter().flat_map(|run_dir| [("HOME", run_dir.home()), ("TMPDIR", run_dir.tmp())]).collect();
     let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));
     let fresh = spec.place == Place::Fresh;
 
     // Each source overrides those before it.
-    let mut env: BTreeMap<&str, &OsStr> = THREAD_COUNTS.iter().map(|&name| (name, cores.as_ref())).collect();
+    let mut env: BTreeMap<&str, &OsStr> =
+        THREAD_COUNT_VARIABLES.iter().map(|&name| (name, cores.as_ref())).collect();
     if fresh {
         env.extend(own.clone());
     }
@@ -166,28 +178,33 @@ fn environment(bench: &Bench, launch: &Launch, slot: Option<&Slot>, dir: &Path) 
     }
     env.entry("PWD").and_modify(|stale| *stale = dir.as_os_str());
     env.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
-    env.insert(procs::TAG, tag.as_ref());
-    let record = enclosing::record(launch, &env);
-    env.insert(enclosing::VARIABLE, record.as_ref());
+    env.insert(processes::TAG_VARIABLE, tag.as_ref());
+    let record = enclosing_job::record(launch, &env);
+    env.insert(enclosing_job::VARIABLE, record.as_ref());
     let pair =
         |(name, value): (&str, &OsStr)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat());
     Ok(env.into_iter().map(pair).collect::<Result<_, _>>()?)
 }
 
-fn explain(Failure(step, errno): Failure, program: &str, dir: &Path, redirect: Option<&Redirect>) -> String {
+fn explain(
+    SpawnError(step, errno): SpawnError,
+    program: &str,
+    dir: &Path,
+    redirect: Option<&Redirect>,
+) -> String {
     let dir = dir.display();
     match (step, errno) {
-        (Step::Exec, Errno::NOENT) if Path::new(program).exists() => {
+        (SpawnStep::Exec, Errno::NOENT) if Path::new(program).exists() => {
             format!("the interpreter or loader of {program} does not exist")
         }
-        (Step::Exec, Errno::NOENT) => format!("{program} does not exist"),
-        (Step::Exec, Errno::NOEXEC) => {
+        (SpawnStep::Exec, Errno::NOENT) => format!("{program} does not exist"),
+        (SpawnStep::Exec, Errno::NOEXEC) => {
             format!("{program} is not a program for this machine, and has no #! line")
         }
-        (Step::Exec, _) => format!("cannot run {program}: {errno}"),
-        (Step::Directory, Errno::NOENT) => format!("{dir} does not exist"),
-        (Step::Directory, _) => format!("cannot enter {dir}: {errno}"),
-        (Step::Output(channel), _) => {
+        (SpawnStep::Exec, _) => format!("cannot run {program}: {errno}"),
+        (SpawnStep::Directory, Errno::NOENT) => format!("{dir} does not exist"),
+        (SpawnStep::Directory, _) => format!("cannot enter {dir}: {errno}"),
+        (SpawnStep::Output(channel), _) => {
             let path = redirect.map_or(Path::new(""), |files| match (channel, &files.stderr) {
                 (Channel::Stderr, Some(stderr)) => stderr,
                 _ => &files.stdout,
@@ -196,14 +213,14 @@ fn explain(Failure(step, errno): Failure, program: &str, dir: &Path, redirect: O
                 if errno == Errno::NOENT { "its directory does not exist".into() } else { errno.to_string() };
             format!("cannot write the job's {channel} to {}: {cause}", path.display())
         }
-        (Step::Account, _) => format!("cannot change to the job's account: {errno}"),
-        (Step::Namespace | Step::Sandbox, _) => format!("cannot confine the job: {errno}"),
-        (Step::Process, _) => format!("cannot start a process: {errno}"),
+        (SpawnStep::Account, _) => format!("cannot change to the job's account: {errno}"),
+        (SpawnStep::Namespace | SpawnStep::Sandbox, _) => format!("cannot confine the job: {errno}"),
+        (SpawnStep::Process, _) => format!("cannot start a process: {errno}"),
     }
 }
 
-fn required<S>(slot: Option<S>) -> io::Result<S> {
-    slot.ok_or_else(|| io::Error::other("it has no directories"))
+fn required<S>(run_dir: Option<S>) -> io::Result<S> {
+    run_dir.ok_or_else(|| io::Error::other("it has no directories"))
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {

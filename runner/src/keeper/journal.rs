@@ -15,29 +15,29 @@ use common::{Outcome, RunId, WallTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::erasure::{Erasure, is_private};
-use super::procs::Process;
+use super::journal_erasure::{ErasureTimer, has_user_text};
+use super::processes::ProcessIdentity;
 use crate::KeeperSnapshot;
 use crate::protocol::push_line;
 
 /// How much the file may grow, beyond doubling, before it is written afresh.
-const SLACK_BYTES: u64 = 2 << 20;
+const COMPACTION_SLACK_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug)]
-pub(super) enum State {
-    Live { since: WallTime, process: Option<Process> },
+pub(super) enum RunRecord {
+    Live { since: WallTime, process: Option<ProcessIdentity> },
     Ended(Outcome),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Line<'a> {
+pub(super) enum JournalLine<'a> {
     Opened {
         #[serde(rename = "lineage")]
         journal_id: Uuid,
         boot: Option<Uuid>,
     },
     Intent(RunId, WallTime),
-    Spawned(RunId, Process),
+    Spawned(RunId, ProcessIdentity),
     Ended(RunId, Cow<'a, Outcome>),
     Forgotten(RunId),
     Closed,
@@ -47,14 +47,14 @@ pub(super) struct Journal {
     path: PathBuf,
     journal_id: Uuid,
     boot: Option<Uuid>,
-    runs: BTreeMap<RunId, State>,
+    runs: BTreeMap<RunId, RunRecord>,
     /// `None` while the file is behind the table.
     file: Option<File>,
     length: u64,
     /// Lines for the next write.
     unwritten: Vec<u8>,
     compact_at: u64,
-    pub erasure: Erasure,
+    pub erasure: ErasureTimer,
 }
 
 impl Journal {
@@ -74,18 +74,18 @@ impl Journal {
             length: 0,
             unwritten: Vec::new(),
             compact_at: 0,
-            erasure: Erasure::default(),
+            erasure: ErasureTimer::default(),
         };
         let (mut previous, mut same_boot, mut closed, mut intact) = (None, false, false, true);
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             closed = false;
             match serde_json::from_slice(line) {
-                Ok(Line::Opened { journal_id, boot }) => {
+                Ok(JournalLine::Opened { journal_id, boot }) => {
                     (previous, same_boot) = (Some(journal_id), boot.is_some() && boot == journal.boot);
                 }
-                Ok(Line::Closed) => closed = true,
+                Ok(JournalLine::Closed) => closed = true,
                 // After a reboot, the same id and start time can belong to anything.
-                Ok(Line::Spawned(..)) if !same_boot => {}
+                Ok(JournalLine::Spawned(..)) if !same_boot => {}
                 Ok(line) => journal.apply(line),
                 Err(_) => intact = false,
             }
@@ -95,7 +95,7 @@ impl Journal {
         Ok(journal)
     }
 
-    pub fn runs(&self) -> &BTreeMap<RunId, State> {
+    pub fn runs(&self) -> &BTreeMap<RunId, RunRecord> {
         &self.runs
     }
 
@@ -103,8 +103,8 @@ impl Journal {
         let mut snapshot = KeeperSnapshot { journal_id: self.journal_id, ..KeeperSnapshot::default() };
         for (&run, state) in &self.runs {
             match state {
-                State::Live { since, .. } => snapshot.running.push((run, *since)),
-                State::Ended(outcome) => snapshot.ended.push((run, outcome.clone())),
+                RunRecord::Live { since, .. } => snapshot.running.push((run, *since)),
+                RunRecord::Ended(outcome) => snapshot.ended.push((run, outcome.clone())),
             }
         }
         snapshot
@@ -113,25 +113,25 @@ impl Journal {
     /// The run may start only if this succeeds. If not, it stays unknown.
     pub fn intend(&mut self, run: RunId, since: WallTime) -> io::Result<()> {
         self.catch_up()?;
-        push_line(&mut self.unwritten, &Line::Intent(run, since))?;
+        push_line(&mut self.unwritten, &JournalLine::Intent(run, since))?;
         self.flush()?;
-        self.apply(Line::Intent(run, since));
+        self.apply(JournalLine::Intent(run, since));
         Ok(())
     }
 
-    pub fn spawned(&mut self, run: RunId, process: Process) {
-        self.record(Line::Spawned(run, process));
+    pub fn spawned(&mut self, run: RunId, process: ProcessIdentity) {
+        self.record(JournalLine::Spawned(run, process));
     }
 
     pub fn ended(&mut self, run: RunId, outcome: Outcome) {
-        self.record(Line::Ended(run, Cow::Owned(outcome)));
+        self.record(JournalLine::Ended(run, Cow::Owned(outcome)));
     }
 
     pub fn forget(&mut self, run: RunId) {
-        if matches!(self.runs.get(&run), Some(State::Ended(outcome)) if is_private(outcome)) {
+        if matches!(self.runs.get(&run), Some(RunRecord::Ended(outcome)) if has_user_text(outcome)) {
             self.erasure.request(Instant::now());
         }
-        self.record(Line::Forgotten(run));
+        self.record(JournalLine::Forgotten(run));
     }
 
     /// Writes the file afresh if it is behind or has grown too long.
@@ -156,22 +156,26 @@ impl Journal {
     }
 
     /// What has happened has happened: if the disk is full, the table holds it until there is room.
-    fn record(&mut self, line: Line) {
+    fn record(&mut self, line: JournalLine) {
         let _ = push_line(&mut self.unwritten, &line);
         self.apply(line);
     }
 
-    fn apply(&mut self, line: Line) {
+    fn apply(&mut self, line: JournalLine) {
         match line {
-            Line::Intent(run, since) => drop(self.runs.insert(run, State::Live { since, process: None })),
-            Line::Spawned(run, spawned) => {
-                if let Some(State::Live { process, .. }) = self.runs.get_mut(&run) {
+            JournalLine::Intent(run, since) => {
+                drop(self.runs.insert(run, RunRecord::Live { since, process: None }))
+            }
+            JournalLine::Spawned(run, spawned) => {
+                if let Some(RunRecord::Live { process, .. }) = self.runs.get_mut(&run) {
                     *process = Some(spawned);
                 }
             }
-            Line::Ended(run, outcome) => drop(self.runs.insert(run, State::Ended(outcome.into_owned()))),
-            Line::Forgotten(run) => drop(self.runs.remove(&run)),
-            Line::Opened { .. } | Line::Closed => {}
+            JournalLine::Ended(run, outcome) => {
+                drop(self.runs.insert(run, RunRecord::Ended(outcome.into_owned())))
+            }
+            JournalLine::Forgotten(run) => drop(self.runs.remove(&run)),
+            JournalLine::Opened { .. } | JournalLine::Closed => {}
         }
     }
 
@@ -191,18 +195,22 @@ impl Journal {
 
     fn rewrite(&mut self, closed: bool) -> io::Result<()> {
         let mut bytes = Vec::new();
-        push_line(&mut bytes, &Line::Opened { journal_id: self.journal_id, boot: self.boot })?;
+        push_line(&mut bytes, &JournalLine::Opened { journal_id: self.journal_id, boot: self.boot })?;
         for (&run, state) in &self.runs {
             match state {
-                State::Ended(outcome) => push_line(&mut bytes, &Line::Ended(run, Cow::Borrowed(outcome)))?,
-                State::Live { since, process } => {
-                    push_line(&mut bytes, &Line::Intent(run, *since))?;
-                    process.map_or(Ok(()), |process| push_line(&mut bytes, &Line::Spawned(run, process)))?;
+                RunRecord::Ended(outcome) => {
+                    push_line(&mut bytes, &JournalLine::Ended(run, Cow::Borrowed(outcome)))?
+                }
+                RunRecord::Live { since, process } => {
+                    push_line(&mut bytes, &JournalLine::Intent(run, *since))?;
+                    process.map_or(Ok(()), |process| {
+                        push_line(&mut bytes, &JournalLine::Spawned(run, process))
+                    })?;
                 }
             }
         }
         if closed {
-            push_line(&mut bytes, &Line::Closed)?;
+            push_line(&mut bytes, &JournalLine::Closed)?;
         }
         let draft = self.path.with_extension("new");
         let mut file = File::create(&draft)?;
@@ -213,9 +221,9 @@ impl Journal {
         fs::rename(&draft, &self.path)?;
         // Or a power cut could bring back a closed file that lacks the runs to come.
         File::open(self.path.with_file_name("."))?.sync_all()?;
-        self.erasure = Erasure::default();
+        self.erasure = ErasureTimer::default();
         self.length = bytes.len() as u64;
-        self.compact_at = 2 * self.length + SLACK_BYTES;
+        self.compact_at = 2 * self.length + COMPACTION_SLACK_BYTES;
         self.file = Some(file);
         Ok(())
     }

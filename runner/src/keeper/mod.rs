@@ -4,23 +4,23 @@
 //! which takes it from start to outcome (`run`), so that no job or slow mount can hold up another. All
 //! share the `desk`, with its `journal` and its queue, so a thread goes on to its next run without help.
 
-mod alone;
-mod bell;
-mod capture;
+mod agent_connection;
 mod command;
-mod crew;
-mod desk;
-mod erasure;
-mod held;
+mod execute;
 mod journal;
-mod link;
-mod memory;
-mod procs;
-mod run;
+mod journal_erasure;
+mod memory_monitor;
+mod output_capture;
+mod processes;
+mod run_table;
 mod scratch;
 mod server;
 mod shortage;
-mod watch;
+mod single_run;
+mod supervisor;
+mod waiting_launch;
+mod waker;
+mod workers;
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -34,18 +34,18 @@ use common::{Exit, Outcome, RunId, WallTime};
 use rustix::process;
 
 pub use self::scratch::jobs_dir;
-use crate::{KeeperDirs, open_files, sys};
-pub(crate) use alone::run_alone;
-pub use erasure::await_erasure;
-pub use procs::is_job;
+use crate::{KeeperDirs, open_file_limit, sys};
+pub(crate) use files::is_shortage;
+pub use journal_erasure::await_erasure;
+pub use processes::is_job;
 pub(crate) use scratch::{discard, tidy};
-use server::Server;
-pub use shortage::is_shortage;
+use server::KeeperServer;
+pub(crate) use single_run::run_alone;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.
 pub(crate) const READY: &str = "ready";
 /// The variable that tells a new keeper which of the site's keepers it is.
-pub(crate) const NUMBER: &str = "GRIDLB_KEEPER_NUMBER";
+pub(crate) const NUMBER_VARIABLE: &str = "GRIDLB_KEEPER_NUMBER";
 
 /// Runs `<exe> internal <args>`. Call it before starting threads or opening files.
 pub fn internal_main(args: Vec<OsString>) -> ExitCode {
@@ -68,9 +68,9 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     let _ = process::setsid();
     process::set_child_subreaper(Some(process::getpid()))?;
     rustix::thread::set_name(c"gridlb-keeper")?;
-    open_files::raise_open_files();
+    open_file_limit::raise_open_files();
 
-    let number = std::env::var(NUMBER).ok().and_then(|number| number.parse().ok()).unwrap_or(0);
+    let number = std::env::var(NUMBER_VARIABLE).ok().and_then(|number| number.parse().ok()).unwrap_or(0);
     let dirs = KeeperDirs::new(state_dir).map_err(io::Error::other)?.of_keeper(number)?;
     std::env::set_current_dir("/")?;
     let lock = File::options().create(true).append(true).open(dirs.lock())?;
@@ -83,7 +83,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
         KeeperDirs::make_room(dirs.state());
         UnixListener::bind(dirs.socket())
     })?;
-    let server = Server::recover(dirs, listener, terminate)?;
+    let server = KeeperServer::recover(dirs, listener, terminate)?;
     report_ready()?;
     server.serve()
 }
@@ -99,8 +99,8 @@ fn report_ready() -> io::Result<()> {
 
 /// The outcome of a run whose keeper has died, with what it had printed and made by then.
 pub(crate) fn salvage(dirs: &KeeperDirs, run: RunId, started: WallTime, exit: Exit) -> Outcome {
-    let scratch::Kept { files, notes } = scratch::salvage(dirs, run);
-    let output = capture::salvage(dirs, run, files);
+    let scratch::KeptResults { files, notes } = scratch::salvage(dirs, run);
+    let output = output_capture::salvage(dirs, run, files);
     Outcome { started: Some(started), output, notes, ..Outcome::bare(exit) }
 }
 

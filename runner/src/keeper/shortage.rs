@@ -1,35 +1,34 @@
 //! Tells a start that failed for a want of the site's, which may pass, from one that the job is to blame for.
 
-use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::{Digest, Place};
+use common::Place;
 use rustix::fs::statvfs;
-use rustix::io::Errno;
 
-use super::held::Held;
-use crate::files::BlobStore;
-use crate::{KeeperDirs, Launch, RESERVE_BYTES, disk};
+use super::waiting_launch::Held;
+use crate::{KeeperDirs, Launch, RESERVE_BYTES};
+use files::disk;
+use files::{BlobStore, is_shortage};
 
 /// How long a disk for jobs' directories that had room is taken to have it still.
-const RECHECK: Duration = Duration::from_millis(100);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why a command never began.
 pub(super) enum StartError {
     Failed(String),
-    Short(Shortage),
+    Short(StartShortage),
 }
 
-pub(super) struct Shortage {
+pub(super) struct StartShortage {
     pub cause: String,
     /// The start is not tried again until the disk for jobs' directories has this much room.
     pub needed_bytes: u64,
 }
 
-impl Shortage {
+impl StartShortage {
     pub fn new(cause: String) -> Self {
         Self { cause, needed_bytes: 0 }
     }
@@ -38,7 +37,7 @@ impl Shortage {
 impl StartError {
     /// `cause` is the whole explanation, and `error` what the system said.
     pub fn new(cause: String, error: &io::Error) -> Self {
-        if is_shortage(error) { Self::Short(Shortage::new(cause)) } else { Self::Failed(cause) }
+        if is_shortage(error) { Self::Short(StartShortage::new(cause)) } else { Self::Failed(cause) }
     }
 
     /// For `map_err`: the explanation is `what`, and then the error.
@@ -49,7 +48,9 @@ impl StartError {
     /// For inputs that could not be copied into the job's directory.
     pub fn of_inputs(dirs: &KeeperDirs, launch: &Launch, error: io::Error) -> Self {
         let needed_bytes = match launch.spec.inputs {
-            Some(inputs) if error.kind() == ErrorKind::StorageFull => stored_bytes(dirs, launch, inputs).ok(),
+            Some(inputs) if error.kind() == ErrorKind::StorageFull => {
+                BlobStore::new(dirs, launch.run.origin).copy_bytes(inputs).ok()
+            }
             _ => None,
         };
         let Some(needed_bytes) = needed_bytes else { return Self::of("cannot copy the job's inputs")(error) };
@@ -63,36 +64,9 @@ impl StartError {
                 in_all.div_ceil(1 << 20),
                 whole >> 20
             )),
-            _ => Self::Short(Shortage { cause: no_room_for_inputs(needed_bytes), needed_bytes }),
+            _ => Self::Short(StartShortage { cause: no_room_for_inputs(needed_bytes), needed_bytes }),
         }
     }
-}
-
-/// What a copy of the inputs takes, which for sparse files is less than their length.
-fn stored_bytes(dirs: &KeeperDirs, launch: &Launch, inputs: Digest) -> io::Result<u64> {
-    let (blobs, mut bytes) = (BlobStore::new(dirs, launch.run.origin), 0u64);
-    for file in blobs.manifest(inputs)?.files() {
-        let stored = blobs.blob(file.digest).metadata()?.blocks().saturating_mul(512);
-        bytes = bytes.saturating_add(stored.min(file.size));
-    }
-    Ok(bytes)
-}
-
-/// Whether the machine lacked disk space, inodes, quota, descriptors, processes or memory.
-pub fn is_shortage(error: &io::Error) -> bool {
-    let first: &(dyn Error + 'static) = error;
-    let chain = std::iter::successors(Some(first), |&error| match error.downcast_ref::<io::Error>() {
-        // The source of an `io::Error` is not the error that it wraps, but that one's source.
-        Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => error.source(),
-    });
-    chain.filter_map(|error| error.downcast_ref::<io::Error>()).any(|error| {
-        matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::OutOfMemory)
-            || matches!(
-                Errno::from_io_error(error),
-                Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOBUFS)
-            )
-    })
 }
 
 /// Looks at the disks before a start. A job that began on a full one would only fail.
@@ -116,7 +90,8 @@ impl DiskCheck {
             return Err(no_room_for_inputs(needed_bytes));
         }
         // Under a root agent, jobs' directories may be on another disk.
-        if held.launch.spec.place == Place::Fresh && self.had_room_at.is_none_or(|at| at.elapsed() > RECHECK)
+        if held.launch.spec.place == Place::Fresh
+            && self.had_room_at.is_none_or(|at| at.elapsed() > RECHECK_INTERVAL)
         {
             let scratch = self.dirs.scratch();
             let dir = if scratch.exists() { scratch } else { super::jobs_dir(self.dirs.state()) };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Reach;
+use super::AllowedPaths;
 
 /// How programs report what Landlock and the read-only mounts answer.
 const REFUSALS: [&str; 2] = ["permission denied", "read-only file system"];
@@ -11,12 +11,12 @@ const CUDA_REFUSAL: &str = "os call failed or operation not supported";
 const LINE_CHARS: usize = 300;
 
 /// The last line that reports a refusal, and names a path outside `reach` and the guest's own `slot`.
-pub(crate) fn denial(stderr: &[u8], reach: &Reach, slot: &Path) -> Option<String> {
+pub(crate) fn denial(stderr: &[u8], allowed_paths: &AllowedPaths, run_dir: &Path) -> Option<String> {
     let hidden = |word: &str| {
         let path = Path::new(word);
         // Two slashes are what is left of a URL.
         let absolute = word.len() > 1 && word.starts_with('/') && !word.starts_with("//");
-        word.starts_with("../../") || absolute && !path.starts_with(slot) && reach.hides(path)
+        word.starts_with("../../") || absolute && !path.starts_with(run_dir) && allowed_paths.hides(path)
     };
     let tells = |line: &&str| {
         let lower = line.to_lowercase();

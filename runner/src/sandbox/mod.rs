@@ -3,10 +3,10 @@
 //! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and its kin, so
 //! the namespace makes all else read-only. The filter refuses what neither of them covers here.
 
-mod cell;
+mod allowed_paths;
 mod denial;
-mod filter;
-mod reach;
+mod reusable;
+mod seccomp_filter;
 
 use std::error::Error;
 use std::ffi::CString;
@@ -16,6 +16,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io};
 
+use files::is_shortage;
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
     make_bitflags,
@@ -25,19 +26,18 @@ use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use crate::Account;
-use crate::keeper::is_shortage;
-use crate::sys::{self, Mounts};
-pub(crate) use cell::{Cell, Terms};
+use crate::sys::{self, MountPlan};
+pub(crate) use allowed_paths::{AllowedPaths, AllowedPaths as Reach, SYSTEM_PATHS};
 pub(crate) use denial::denial;
-use filter::Gaps;
-pub(crate) use reach::{Reach, SYSTEM_PATHS};
+pub(crate) use reusable::{ReusableSandbox, SandboxKey};
+use seccomp_filter::ExtraRestrictions;
 
 /// Caps the Landlock ABI, to behave as on an older kernel.
 const ABI_CAP: &str = "GRIDLB_LANDLOCK_ABI";
 /// When set, behaves as on a system that allows no namespaces.
 const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
 /// All that the keeper gets of the agent's environment. It needs `HOME` only to hide it.
-pub(crate) const SETTINGS: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
+pub(crate) const KEEPER_VARIABLES: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 /// What CUDA opens besides the GPUs themselves.
@@ -58,7 +58,9 @@ pub fn can_confine() -> Result<(), String> {
 
 pub(crate) fn check(separate_account: bool) -> Result<(), String> {
     match *LANDLOCK {
-        _ if filter::ARCH.is_none() => Err(format!("guests cannot be confined on {}", env::consts::ARCH)),
+        _ if seccomp_filter::ARCH.is_none() => {
+            Err(format!("guests cannot be confined on {}", env::consts::ARCH))
+        }
         ABI::Unsupported => Err("this kernel has no Landlock (Linux 5.13 or later) to confine guests".into()),
         abi if abi < ABI::V6 && !separate_account => Err(format!(
             "with Landlock ABI {} a guest could signal your processes; that takes Linux 6.12, or a root agent",
@@ -85,22 +87,22 @@ pub(crate) fn namespace_failed(errno: Errno) {
     }
 }
 
-pub(crate) struct Guest<'a> {
-    pub reach: Reach,
+pub(crate) struct SandboxSpec<'a> {
+    pub allowed_paths: AllowedPaths,
     /// The directory that holds its own directories.
-    pub slot: &'a Path,
+    pub run_dir: &'a Path,
     /// The N of each `/dev/nvidiaN` that is its own.
     pub gpus: &'a [u32],
     pub separate_account: bool,
     /// Whether file modes alone keep other guests out of its slot, and it out of theirs.
-    pub walled: bool,
+    pub has_private_gid: bool,
 }
 
-impl Guest<'_> {
+impl SandboxSpec<'_> {
     fn filter(&self, namespace: bool) -> Vec<libc::sock_filter> {
-        filter::compile(Gaps {
+        seccomp_filter::compile(ExtraRestrictions {
             unix_sockets: *LANDLOCK < ABI::V9,
-            metadata: !namespace && !self.walled,
+            metadata: !namespace && !self.has_private_gid,
             truncate: !namespace && *LANDLOCK < ABI::V3,
             system_v: !namespace,
         })
@@ -114,9 +116,9 @@ impl Guest<'_> {
         if *LANDLOCK >= ABI::V6 {
             ruleset = ruleset.scope(Scope::from_all(*LANDLOCK))?;
         }
-        let mut grants = vec![(self.slot.to_owned(), writing())];
-        grants.extend(self.reach.readable().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
-        grants.extend(self.reach.writable().map(|path| (path, writing())));
+        let mut grants = vec![(self.run_dir.to_owned(), writing())];
+        grants.extend(self.allowed_paths.readable().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
+        grants.extend(self.allowed_paths.writable().map(|path| (path, writing())));
         grants.extend(DEVICES.map(|path| (path.into(), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
         if !self.gpus.is_empty() {
             let nodes = self.gpus.iter().map(|number| format!("/dev/nvidia{number}"));
@@ -124,7 +126,7 @@ impl Guest<'_> {
                 make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}) & AccessFs::from_all(*LANDLOCK);
             grants.extend(nodes.chain(GPU_CONTROLS.map(Into::into)).map(|node| (node.into(), rights)));
         }
-        if !private_shm && self.separate_account && !self.reach.hides_within(Path::new(SHM)) {
+        if !private_shm && self.separate_account && !self.allowed_paths.hides_within(Path::new(SHM)) {
             // Semaphores need the common one. It cannot be listed, so a guest finds only names that it knows.
             grants.push((SHM.into(), writing() & !(AccessFs::ReadDir | AccessFs::Execute)));
         }
@@ -145,12 +147,12 @@ impl Guest<'_> {
         Ok(ruleset.into())
     }
 
-    fn mounts(&self) -> io::Result<Mounts> {
-        let layers: Vec<_> = self.reach.layers().chain([(self.slot, true)]).collect();
+    fn mounts(&self) -> io::Result<MountPlan> {
+        let layers: Vec<_> = self.allowed_paths.layers().chain([(self.run_dir, true)]).collect();
         let shm = Path::new(SHM);
         let private_shm = !layers.iter().any(|(path, _)| path.starts_with(shm)) && shm.is_dir();
         let identity = |id: u32| format!("{id} {id} 1");
-        Ok(Mounts {
+        Ok(MountPlan {
             id_maps: (!geteuid().is_root()).then(|| [geteuid().as_raw(), getegid().as_raw()].map(identity)),
             layers: (layers.into_iter())
                 .map(|(path, writable)| Ok((CString::new(path.as_os_str().as_bytes())?, writable)))

@@ -1,15 +1,15 @@
 //! The system calls that have no safe wrapper. All of the crate's `unsafe` is in this module.
 
-mod docks;
+mod low_fds;
 mod namespaces;
-mod private_files;
+mod private_fd_table;
+mod seccomp_thread;
 mod spawn;
-mod starting;
-mod usher;
+mod spawn_abort;
 mod vfork;
 
 use std::ffi::{CStr, c_long};
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
@@ -19,17 +19,19 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub(crate) use docks::Docks;
-pub(crate) use namespaces::{Mounts, Namespaces, Windows};
-pub(crate) use private_files::{own_descriptors, with_private_files};
-pub(crate) use spawn::{Failure, Fence, GUEST_NICENESS, Inherited, OutputFiles, Plan, Spawner, Step};
-pub(crate) use starting::Starting;
-pub(crate) use vfork::{Child, Stack};
+pub(crate) use low_fds::LowFds;
+pub(crate) use namespaces::{IpcHandles, MountPlan, Namespaces};
+pub(crate) use private_fd_table::with_private_files;
+pub(crate) use spawn::{
+    GUEST_NICENESS, OutputFiles, ProcessSettings, SandboxHandles, SpawnError, SpawnPlan, SpawnStep, Spawner,
+};
+pub(crate) use spawn_abort::SpawnAbort;
+pub(crate) use vfork::{ChildProcess, ChildStack};
 
 /// The size of the kernel's signal set, which is smaller than libc's.
 const SIGSET_BYTES: usize = 8;
 
-pub(crate) struct Reaped {
+pub(crate) struct ExitReport {
     pub exit: Exit,
     pub cpu: Duration,
     pub peak_memory: u64,
@@ -38,21 +40,14 @@ pub(crate) struct Reaped {
     pub disk_bytes: u64,
 }
 
-/// Closes a copy of the descriptor. NFS reports a full disk or quota only then, and dropping a `File` ignores it.
-pub(crate) fn check_written(file: &fs::File) -> io::Result<()> {
-    let copy = file.try_clone()?.into_raw_fd();
-    // SAFETY: nothing else owns this descriptor.
-    if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
 /// Waits for a child to end.
-pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
+pub(crate) fn reap(pid: Pid) -> io::Result<ExitReport> {
     let mut status = 0;
     // SAFETY: `rusage` holds only integers.
     let mut usage: libc::rusage = unsafe { mem::zeroed() };
     rustix::io::retry_on_intr(|| {
         // SAFETY: both pointers are to live locals of the right types.
-        checked(unsafe { libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) }.into())
+        check_result(unsafe { libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) }.into())
     })?;
     let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let exit = if libc::WIFSIGNALED(status) {
@@ -66,7 +61,7 @@ pub(crate) fn reap(pid: Pid) -> io::Result<Reaped> {
     let faulted_memory = (usage.ru_minflt + usage.ru_majflt).saturating_mul(page) as u64;
     // In the kernel's sectors, whatever the disk's own.
     let disk_bytes = (usage.ru_inblock + usage.ru_oublock).saturating_mul(512) as u64;
-    Ok(Reaped { exit, cpu, disk_bytes, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
+    Ok(ExitReport { exit, cpu, disk_bytes, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
 }
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.
@@ -101,7 +96,7 @@ pub(crate) fn take_over_signals() -> io::Result<OwnedFd> {
     let term: u64 = 1 << (libc::SIGTERM - 1);
     let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
     // SAFETY: the set is live and of the size given.
-    let fd = checked(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &term, SIGSET_BYTES, flags) })?;
+    let fd = check_result(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &term, SIGSET_BYTES, flags) })?;
     // SAFETY: the descriptor is new, and ours alone.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
@@ -130,15 +125,17 @@ pub(crate) fn ticks() -> u64 {
 
 fn set_signal_mask(mask: u64) -> Result<(), Errno> {
     // SAFETY: the set is live and of the size given.
-    done(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, SIGSET_BYTES) })
+    check_status(unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, SIGSET_BYTES)
+    })
 }
 
-fn checked(result: c_long) -> Result<c_long, Errno> {
+fn check_result(result: c_long) -> Result<c_long, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
 }
 
-fn done(result: c_long) -> Result<(), Errno> {
-    checked(result).map(drop)
+fn check_status(result: c_long) -> Result<(), Errno> {
+    check_result(result).map(drop)
 }
 
 fn last_errno() -> Errno {

@@ -12,12 +12,12 @@ use rustix::mount::{
 use rustix::process::{chroot, fchdir};
 use rustix::thread::move_into_link_name_space;
 
-use super::vfork::{Stack, vfork};
-use super::{done, reap, write_file};
+use super::vfork::{ChildStack, vfork};
+use super::{check_status, reap, write_file};
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
 
-pub(crate) struct Mounts {
+pub(crate) struct MountPlan {
     /// The `uid_map` and `gid_map` of the user namespace that an unprivileged keeper needs for them.
     pub id_maps: Option<[String; 2]>,
     /// Each path and whether it is writable. A later one lies on top of an earlier.
@@ -36,7 +36,7 @@ pub(crate) struct Namespaces {
 }
 
 /// Shows from outside all that a guest can leave in its namespaces.
-pub(crate) struct Windows {
+pub(crate) struct IpcHandles {
     pub shm: Option<OwnedFd>,
     /// The directory of POSIX message queues.
     pub queues: OwnedFd,
@@ -47,10 +47,10 @@ pub(crate) struct Windows {
 impl Namespaces {
     /// Adds the new mounts to `ruleset`. Some systems have no windows to offer.
     pub fn create(
-        mounts: &Mounts,
+        mounts: &MountPlan,
         ruleset: BorrowedFd,
-        stack: &mut Stack,
-    ) -> Result<(Self, Option<Windows>), Errno> {
+        stack: &mut ChildStack,
+    ) -> Result<(Self, Option<IpcHandles>), Errno> {
         let user = if mounts.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
         let flags = libc::CLONE_FILES | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | user;
         let mut trees = Vec::with_capacity(mounts.layers.len());
@@ -58,7 +58,7 @@ impl Namespaces {
         let mut made = Err(Errno::INTR);
         let mut build = || {
             made = arrange(mounts, &mut trees, ruleset)
-                .and_then(|()| Ok((Self::current(mounts)?, Windows::current(mounts).ok())));
+                .and_then(|()| Ok((Self::current(mounts)?, IpcHandles::current(mounts).ok())));
         };
         // SAFETY: it makes only system calls, and `trees` has the room that it needs. What it opens is
         // ours, by CLONE_FILES.
@@ -73,7 +73,7 @@ impl Namespaces {
         fchdir(&self.root).and_then(|()| chroot(c"."))
     }
 
-    fn current(mounts: &Mounts) -> Result<Self, Errno> {
+    fn current(mounts: &MountPlan) -> Result<Self, Errno> {
         let user = mounts.id_maps.as_ref().map(|_| read(c"/proc/self/ns/user")).transpose()?;
         Ok(Self {
             handles: [user, Some(read(c"/proc/self/ns/mnt")?), Some(read(c"/proc/self/ns/ipc")?)],
@@ -82,9 +82,9 @@ impl Namespaces {
     }
 }
 
-impl Windows {
+impl IpcHandles {
     /// Each stays with the namespace in which it was opened.
-    fn current(mounts: &Mounts) -> Result<Self, Errno> {
+    fn current(mounts: &MountPlan) -> Result<Self, Errno> {
         let mqueue = mount::fsopen(c"mqueue", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_create(&mqueue)?;
         let mqueue = mount::fsmount(&mqueue, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
@@ -96,7 +96,7 @@ impl Windows {
     }
 }
 
-fn arrange(mounts: &Mounts, trees: &mut Vec<OwnedFd>, ruleset: BorrowedFd) -> Result<(), Errno> {
+fn arrange(mounts: &MountPlan, trees: &mut Vec<OwnedFd>, ruleset: BorrowedFd) -> Result<(), Errno> {
     if let Some([uid_map, gid_map]) = &mounts.id_maps {
         write_file(c"/proc/self/setgroups", b"deny")?;
         write_file(c"/proc/self/uid_map", uid_map.as_bytes())?;
@@ -139,7 +139,9 @@ fn make_read_only(path: &CStr) -> Result<(), Errno> {
     let change = [READ_ONLY, 0, 0, 0];
     let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
     // SAFETY: the path and the change are live, and the size is right.
-    done(unsafe { libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size) })
+    check_status(unsafe {
+        libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size)
+    })
 }
 
 fn allow(ruleset: BorrowedFd, dir: OwnedFd, rights: u64) -> Result<(), Errno> {
@@ -148,5 +150,7 @@ fn allow(ruleset: BorrowedFd, dir: OwnedFd, rights: u64) -> Result<(), Errno> {
     struct Rule(u64, c_int);
     let rule = Rule(rights, dir.as_raw_fd());
     // SAFETY: `Rule` is laid out as the kernel's `landlock_path_beneath_attr`.
-    done(unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0) })
+    check_status(unsafe {
+        libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0)
+    })
 }

@@ -14,16 +14,16 @@ use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
 use rustix::{stdio, thread};
 
-use super::docks::{self, CAN_COPY_PART};
-use super::private_files::COPYING;
-use super::usher::Usher;
-use super::vfork::{Child, Stack, vfork};
-use super::{Namespaces, Starting, done, last_errno, reap, set_signal_mask, write_file};
+use super::low_fds::{self, CAN_COPY_PART};
+use super::private_fd_table::COPYING;
+use super::seccomp_thread::SeccompThread;
+use super::vfork::{ChildProcess, ChildStack, vfork};
+use super::{Namespaces, SpawnAbort, check_status, last_errno, reap, set_signal_mask, write_file};
 
 pub(crate) const GUEST_NICENESS: i32 = 19;
 const GUEST_GROUP_NICENESS: &[u8] = b"19";
 
-pub(crate) struct Plan<'a> {
+pub(crate) struct SpawnPlan<'a> {
     /// The program's path comes first.
     pub args: &'a [CString],
     pub env: &'a [CString],
@@ -34,14 +34,14 @@ pub(crate) struct Plan<'a> {
     pub stderr: BorrowedFd<'a>,
     /// Files that take the place of both.
     pub files: Option<&'a OutputFiles>,
-    pub inherited: &'a Inherited,
+    pub settings: &'a ProcessSettings,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
-    pub fence: Option<&'a Fence>,
-    pub starting: &'a Starting,
+    pub sandbox_handles: Option<&'a SandboxHandles>,
+    pub spawn_abort: &'a SpawnAbort,
 }
 
 /// Where the job's process differs from the keeper's.
-pub(crate) struct Inherited {
+pub(crate) struct ProcessSettings {
     pub umask: Option<Mode>,
     pub niceness: Option<i32>,
     pub limits: Vec<(Resource, Rlimit)>,
@@ -57,7 +57,7 @@ pub(crate) struct OutputFiles {
 }
 
 /// A guest's sandbox, ready to enter.
-pub(crate) struct Fence {
+pub(crate) struct SandboxHandles {
     pub ruleset: OwnedFd,
     pub filter: Vec<libc::sock_filter>,
     pub namespaces: Option<Namespaces>,
@@ -65,10 +65,10 @@ pub(crate) struct Fence {
 
 /// The program certainly never began.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure(pub Step, pub Errno);
+pub(crate) struct SpawnError(pub SpawnStep, pub Errno);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum SpawnStep {
     Process,
     Namespace,
     Account,
@@ -80,26 +80,31 @@ pub(crate) enum Step {
 
 /// What a thread keeps from one spawn to the next. Each child must be reaped before it is used again.
 pub(crate) struct Spawner {
-    pub stack: Stack,
-    usher: Option<Usher>,
+    pub stack: ChildStack,
+    seccomp_thread: Option<SeccompThread>,
 }
 
 impl Spawner {
     pub fn new() -> Self {
-        Self { stack: Stack::new(), usher: None }
+        Self { stack: ChildStack::new(), seccomp_thread: None }
     }
 
     /// Returns once the program has begun. Signals must have been [taken over](super::take_over_signals).
-    pub fn spawn(&mut self, plan: &Plan) -> Result<Child, Failure> {
-        let Some(Fence { filter, .. }) = plan.fence else { return spawn(plan, &mut self.stack) };
-        let unconfined = |errno| Failure(Step::Sandbox, errno);
-        let usher = self.usher.take().filter(|usher| usher.is_under(filter));
-        let usher = self.usher.insert(usher.map_or_else(|| Usher::new(filter), Ok).map_err(unconfined)?);
-        usher.call(|| spawn(plan, &mut self.stack)).map_err(unconfined)?
+    pub fn spawn(&mut self, plan: &SpawnPlan) -> Result<ChildProcess, SpawnError> {
+        let Some(SandboxHandles { filter, .. }) = plan.sandbox_handles else {
+            return spawn(plan, &mut self.stack);
+        };
+        let unconfined = |errno| SpawnError(SpawnStep::Sandbox, errno);
+        let seccomp_thread =
+            self.seccomp_thread.take().filter(|seccomp_thread| seccomp_thread.is_under(filter));
+        let seccomp_thread = self
+            .seccomp_thread
+            .insert(seccomp_thread.map_or_else(|| SeccompThread::new(filter), Ok).map_err(unconfined)?);
+        seccomp_thread.call(|| spawn(plan, &mut self.stack)).map_err(unconfined)?
     }
 }
 
-fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
+fn spawn(plan: &SpawnPlan, stack: &mut ChildStack) -> Result<ChildProcess, SpawnError> {
     let pointers = |words: &[CString]| -> Vec<*const c_char> {
         words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect()
     };
@@ -112,43 +117,44 @@ fn spawn(plan: &Plan, stack: &mut Stack) -> Result<Child, Failure> {
         failure = Some(prepare(plan, shared_files).err().unwrap_or_else(|| {
             // SAFETY: both lists hold live C strings and end with null, so the first entry exists.
             unsafe { libc::execve(*args.as_ptr(), args.as_ptr(), env.as_ptr()) };
-            Failure(Step::Exec, last_errno())
+            SpawnError(SpawnStep::Exec, last_errno())
         }));
     };
     // SAFETY: it makes only system calls.
-    let child = unsafe { vfork(flags, stack, &mut begin) }.map_err(|errno| Failure(Step::Process, errno))?;
+    let child =
+        unsafe { vfork(flags, stack, &mut begin) }.map_err(|errno| SpawnError(SpawnStep::Process, errno))?;
     let Some(failure) = failure else { return Ok(child) };
-    plan.starting.withdraw(child.pid);
+    plan.spawn_abort.withdraw(child.pid);
     let _ = reap(child.pid);
     Err(failure)
 }
 
-fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
-    let at = |step| move |errno| Failure(step, errno);
-    detach(plan.starting).map_err(at(Step::Process))?;
-    if let Some(mask) = plan.inherited.umask {
+fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
+    let at = |step| move |errno| SpawnError(step, errno);
+    detach(plan.spawn_abort).map_err(at(SpawnStep::Process))?;
+    if let Some(mask) = plan.settings.umask {
         process::umask(mask);
     }
-    if let Some(niceness) = plan.inherited.niceness {
+    if let Some(niceness) = plan.settings.niceness {
         // It is refused only if someone has made the keeper nicer still.
         let _ = process::setpriority_process(None, niceness);
     }
-    if let Some(fence) = plan.fence {
+    if let Some(sandbox_handles) = plan.sandbox_handles {
         // Some kernels share the CPU out by session first. They limit how often this may be set.
         let _ = write_file(c"/proc/self/autogroup", GUEST_GROUP_NICENESS);
-        fence.namespaces.iter().try_for_each(Namespaces::join).map_err(at(Step::Namespace))?;
+        sandbox_handles.namespaces.iter().try_for_each(Namespaces::join).map_err(at(SpawnStep::Namespace))?;
     }
     if let Some((uid, gid, groups)) = plan.account {
         thread::set_thread_groups(groups)
             .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
             .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
-            .map_err(at(Step::Account))?;
+            .map_err(at(SpawnStep::Account))?;
     }
-    process::chdir(plan.dir).map_err(at(Step::Directory))?;
-    if let Some(fence) = plan.fence {
-        enter(fence).map_err(at(Step::Sandbox))?;
+    process::chdir(plan.dir).map_err(at(SpawnStep::Directory))?;
+    if let Some(sandbox_handles) = plan.sandbox_handles {
+        enter(sandbox_handles).map_err(at(SpawnStep::Sandbox))?;
     }
-    attach(plan, shared_files).map_err(at(Step::Process))?;
+    attach(plan, shared_files).map_err(at(SpawnStep::Process))?;
     // Only now, so that they are opened with the job's own rights.
     if let Some(OutputFiles { stdout, stderr, append, keep }) = plan.files {
         // Both before either is opened, since they may be one file.
@@ -159,29 +165,29 @@ fn prepare(plan: &Plan, shared_files: bool) -> Result<(), Failure> {
         }
         open_output(stdout, *append || keep[0])
             .and_then(stdio::dup2_stdout)
-            .map_err(at(Step::Output(Channel::Stdout)))?;
+            .map_err(at(SpawnStep::Output(Channel::Stdout)))?;
         match stderr {
             Some(stderr) => open_output(stderr, *append || keep[1]).and_then(stdio::dup2_stderr),
             None => stdio::dup2_stderr(stdio::stdout()),
         }
-        .map_err(at(Step::Output(Channel::Stderr)))?;
+        .map_err(at(SpawnStep::Output(Channel::Stderr)))?;
     }
-    for &(resource, limit) in &plan.inherited.limits {
-        process::setrlimit(resource, limit).map_err(at(Step::Process))?;
+    for &(resource, limit) in &plan.settings.limits {
+        process::setrlimit(resource, limit).map_err(at(SpawnStep::Process))?;
     }
-    set_signal_mask(0).map_err(at(Step::Process))
+    set_signal_mask(0).map_err(at(SpawnStep::Process))
 }
 
-fn detach(starting: &Starting) -> Result<(), Errno> {
-    starting.announce(process::setsid()?)?;
+fn detach(spawn_abort: &SpawnAbort) -> Result<(), Errno> {
+    spawn_abort.announce(process::setsid()?)?;
     // The job's orphans stay below its main process, so that the keeper can tell whose they are.
     process::set_child_subreaper(Some(Pid::INIT))
 }
 
 /// The keeper's other descriptors are of no use after this.
-fn attach(plan: &Plan, shared_files: bool) -> Result<(), Errno> {
+fn attach(plan: &SpawnPlan, shared_files: bool) -> Result<(), Errno> {
     if shared_files {
-        docks::copy_up_to([plan.stdin.unwrap_or(stdio::stdin()), plan.stdout, plan.stderr])?;
+        low_fds::copy_up_to([plan.stdin.unwrap_or(stdio::stdin()), plan.stdout, plan.stderr])?;
     }
     if let Some(stdin) = plan.stdin {
         stdio::dup2_stdin(stdin)?;
@@ -220,7 +226,9 @@ fn open_output(path: &CStr, append: bool) -> Result<OwnedFd, Errno> {
 }
 
 /// The filter, and the promise to gain no privileges, have come from the usher.
-fn enter(fence: &Fence) -> Result<(), Errno> {
+fn enter(sandbox_handles: &SandboxHandles) -> Result<(), Errno> {
     // SAFETY: the call reads no memory.
-    done(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, fence.ruleset.as_raw_fd(), 0) })
+    check_status(unsafe {
+        libc::syscall(libc::SYS_landlock_restrict_self, sandbox_handles.ruleset.as_raw_fd(), 0)
+    })
 }

@@ -14,16 +14,16 @@ use super::last_errno;
 static CAN_POLL_PIDFD: LazyLock<bool> =
     LazyLock::new(|| !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS)));
 
-pub(crate) struct Child {
+pub(crate) struct ChildProcess {
     pub pid: Pid,
     /// Readable once the child has ended. Absent before Linux 5.3.
     pub pidfd: Option<OwnedFd>,
 }
 
 /// The child's stack.
-pub(crate) struct Stack(Box<[MaybeUninit<u128>]>);
+pub(crate) struct ChildStack(Box<[MaybeUninit<u128>]>);
 
-impl Stack {
+impl ChildStack {
     pub fn new() -> Self {
         Self(Box::new_uninit_slice((128 << 10) / size_of::<u128>()))
     }
@@ -36,9 +36,9 @@ impl Stack {
 /// `work` must not allocate, lock or panic.
 pub(super) unsafe fn vfork(
     flags: c_int,
-    stack: &mut Stack,
+    stack: &mut ChildStack,
     mut work: &mut dyn FnMut(),
-) -> Result<Child, Errno> {
+) -> Result<ChildProcess, Errno> {
     extern "C" fn child_main(work: *mut c_void) -> c_int {
         // SAFETY: `vfork` passes just this, and waits.
         unsafe { (*work.cast::<&mut dyn FnMut()>())() };
@@ -53,5 +53,5 @@ pub(super) unsafe fn vfork(
     let pid = unsafe { libc::clone(child_main, top.cast(), flags, (&raw mut work).cast(), &raw mut pidfd) };
     let pid = Pid::from_raw(pid.max(0)).ok_or_else(last_errno)?;
     // SAFETY: the kernel has just made this descriptor for us.
-    Ok(Child { pid, pidfd: (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }) })
+    Ok(ChildProcess { pid, pidfd: (pidfd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }) })
 }

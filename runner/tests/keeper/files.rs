@@ -11,7 +11,7 @@ use gridlb_runner::{Account, Launch, RESERVE_BYTES, Redirect, land_once, pack, s
 use rustix::process::Signal;
 use tar::{Builder, EntryType, Header};
 
-use crate::site::{Site, is_root, names, script, until, with};
+use crate::test_site::{TestSite, is_root, names, script, until, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -34,7 +34,7 @@ fn unpack(input: impl Read + Send, dest: &Path, account: Option<&Account>) -> io
 }
 
 fn created_files_come_home_and_links_stay_links() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (home, account) = (site.open_dir("home"), is_root().then(Account::guest));
     let long = "n".repeat(200);
     let text = format!(
@@ -70,7 +70,7 @@ fn created_files_come_home_and_links_stay_links() {
 }
 
 fn a_tree_of_any_depth_is_cleared_away() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let job = script(&format!("mkdir -p {}; chmod 0 d/d", "d/".repeat(400)));
     let outcome = site.run(&job);
     assert_eq!((outcome.exit, outcome.notes), (Exit::Incomplete, vec![Note::FilesTooDeep { depth: 128 }]));
@@ -84,7 +84,7 @@ fn a_tree_of_any_depth_is_cleared_away() {
 
 fn a_dead_keepers_files_go_to_the_run_that_made_them() {
     for outputs in [vec![], vec!["b".to_owned()]] {
-        let mut site = Site::new();
+        let mut site = TestSite::new();
         let (keeper, before) = (site.keeper_pid(), script("echo $PWD"));
         let dir = site.stdout(&before);
         let job = with(script("touch a b; echo $PWD; exec sleep 999"), |spec| spec.outputs = outputs);
@@ -101,7 +101,7 @@ fn a_dead_keepers_files_go_to_the_run_that_made_them() {
 }
 
 fn the_files_of_a_first_release_keeper_that_died_come_home() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let keeper = site.keeper_pid();
     let job = script("touch made ~/saved; echo $HOME; exec sleep 999");
     let home = site.first_line(site.start(&job)).remove(0);
@@ -122,7 +122,7 @@ fn the_files_of_a_first_release_keeper_that_died_come_home() {
 }
 
 fn a_failed_start_leaves_nothing_for_the_next_job() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let redirect = Redirect { stdout: "slurm.out".into(), stderr: None, append: false, keep: [false; 2] };
     let job = Launch { redirect: Some(redirect), ..script("#!/absent") };
     assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
@@ -138,7 +138,10 @@ fn many_small_files_stop_short_of_the_disks_reserve() {
             let mut unshare = Command::new("/usr/bin/unshare");
             let script = format!("mount -t tmpfs -o size=6m none ${DISK} && exec {command}");
             unshare.args([if is_root() { "-m" } else { "-Urm" }, "sh", "-c", &script]).env(DISK, dir.path());
-            unshare.stdin(fs::File::open(crate::site::EXE).unwrap()).status().is_ok_and(|exit| exit.success())
+            unshare
+                .stdin(fs::File::open(crate::test_site::EXE).unwrap())
+                .status()
+                .is_ok_and(|exit| exit.success())
         };
         return assert!(!on_small_disk("true") || on_small_disk("/proc/self/fd/0"));
     };

@@ -10,7 +10,7 @@ use std::process::Command;
 use common::{Exit, Output, Place};
 use gridlb_runner::{Confinement, Launch, can_confine, preflight};
 
-use crate::site::{PYTHON, Site, inline, is_root, names, program, script, with};
+use crate::test_site::{PYTHON, TestSite, inline, is_root, names, program, script, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -36,7 +36,7 @@ fn guest(launch: Launch, shared: &[&Path]) -> Launch {
 
 /// Has a guest evaluate each line of Python, and fails if any of them works.
 #[track_caller]
-fn assert_refused(site: &mut Site, shared: &[&Path], attempts: &str) {
+fn assert_refused(site: &mut TestSite, shared: &[&Path], attempts: &str) {
     let text = format!(
         "#!{PYTHON}
 import ctypes, os, resource, socket, sys
@@ -69,7 +69,7 @@ fn is_comfortable() -> bool {
 }
 
 fn a_guest_has_its_own_directories_and_low_priority() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let text = "set -e; echo >~/a; mv ~/a $TMPDIR; touch made; head -c1 /dev/urandom >/dev/null
                 test $(id -u) != 0; nice >/dev/stdout";
     assert_eq!(site.stdout(&guest(script(text), &[])), "19\n");
@@ -80,7 +80,7 @@ fn a_guest_has_its_own_directories_and_low_priority() {
 }
 
 fn a_guest_cannot_touch_the_owners_files() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let home = site.open_dir("home");
     let (diary, state) = (home.join("diary"), site.state.clone());
     fs::write(&diary, "private").unwrap();
@@ -105,7 +105,7 @@ fn a_guest_cannot_touch_the_owners_files() {
 }
 
 fn sharing_opens_a_path_but_never_the_state_within_it() {
-    let mut site = Site::at("lab/gridlb/state");
+    let mut site = TestSite::at("lab/gridlb/state");
     let [lab, _, state, project] =
         ["lab", "lab/gridlb", "lab/gridlb/state", "lab/project"].map(|d| site.open_dir(d));
     let key = state.join("key");
@@ -131,7 +131,7 @@ fn sharing_opens_a_path_but_never_the_state_within_it() {
 }
 
 fn a_guest_cannot_touch_another_job() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let other = site.start(&guest(script("echo >data; echo $$ $PPID $PWD; exec sleep 999"), &[]));
     let [pid, keeper, dir] = &site.first_line(other)[..] else { panic!("three words") };
     let attempts = format!(
@@ -154,7 +154,7 @@ fn a_guest_cannot_touch_another_job() {
 }
 
 fn a_guest_cannot_use_outside_sockets() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let shared = site.open_dir("shared");
     let (control, log, name) = (shared.join("control"), shared.join("log"), uuid::Uuid::new_v4().to_string());
     let _listeners = (
@@ -185,11 +185,11 @@ fn a_guest_cannot_use_calls_that_pass_the_sandbox_by() {
         libc::SYS_clone,
         libc::CLONE_PARENT | libc::CLONE_THREAD,
     );
-    assert_refused(&mut Site::new(), &[], &attempts);
+    assert_refused(&mut TestSite::new(), &[], &attempts);
 }
 
 fn a_guest_finds_nothing_of_the_one_before() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let mut python = |code: &str| {
         let text = format!("#!{PYTHON} -S\nimport ctypes, os\nc = ctypes.CDLL(None)\n{code}");
         site.stdout(&guest(script(&text), &[]))
@@ -219,7 +219,7 @@ print(c.shmget(7, 0, 0), c.semget(7, 0, 0), c.msgget(7, 0), c.mq_open(b'/left', 
 }
 
 fn a_guest_reaches_only_what_is_shared_now() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let dir = site.open_dir("project");
     let text = format!("echo >{}/made", dir.display());
     let first = guest(script(&text), &[&dir]);
@@ -234,7 +234,7 @@ fn a_guest_reaches_only_what_is_shared_now() {
 }
 
 fn a_guests_limits_do_not_pass_to_a_local_job() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let look =
         || script("grep -E '^(NoNewPrivs|Seccomp)' /proc/self/status; readlink /proc/self/ns/mnt; nice");
     let free = site.stdout(&look());
@@ -245,7 +245,7 @@ fn a_guests_limits_do_not_pass_to_a_local_job() {
 }
 
 fn guests_that_start_together_get_only_their_own_pipes() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let job =
         |number| script(&format!("echo {number} >&2; echo {number} $(ls /proc/self/fd); exec sleep 999"));
     let runs: Vec<_> = (0..24).map(|number| site.start(&guest(job(number), &[]))).collect();
@@ -257,7 +257,7 @@ fn guests_that_start_together_get_only_their_own_pipes() {
 }
 
 fn ordinary_programs_work_for_a_guest() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let python = |code: &str| guest(script(&format!("#!{PYTHON}\n{code}")), &[]);
     let threads =
         "import asyncio, subprocess\nasyncio.run(asyncio.to_thread(subprocess.run, ['echo', 'hello']))";
@@ -275,7 +275,7 @@ fn ordinary_programs_work_for_a_guest() {
 }
 
 fn vetting_sees_what_the_guest_would() {
-    let site = Site::new();
+    let site = TestSite::new();
     let dir = site.open_dir("project");
     let tool = dir.join("tool");
     fs::write(&tool, "#!/bin/sh\n").unwrap();
@@ -302,7 +302,7 @@ fn an_old_kernel_confines_guests_or_takes_none() {
         a_guest_cannot_touch_the_owners_files();
         return a_guest_cannot_use_outside_sockets();
     }
-    let (mut site, job) = (Site::new(), guest(script(""), &[]));
+    let (mut site, job) = (TestSite::new(), guest(script(""), &[]));
     assert!(preflight(&site.dirs, &job.spec, None, job.confinement.as_ref()).is_err());
     assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
 }

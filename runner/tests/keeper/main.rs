@@ -1,13 +1,13 @@
 //! Tests against a real keeper. Each runs in a process of its own, once for each kind of machine.
 
-mod busy;
+mod executable_inputs;
 mod files;
 mod guests;
-mod helpers;
+mod helper_processes;
 mod old_linux;
 mod recovery;
 mod running;
-mod site;
+mod test_site;
 mod versions;
 
 use std::env;
@@ -16,7 +16,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use site::{PYTHON, is_root};
+use test_site::{PYTHON, is_root};
 
 /// Names the test for a child process to run.
 const ONE_TEST: &str = "GRIDLB_TEST";
@@ -38,18 +38,24 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|arg| arg == "internal") {
         return gridlb_runner::internal_main(env::args_os().skip(2).collect());
     }
-    let ordinary =
-        [running::TESTS, helpers::TESTS, busy::TESTS, recovery::TESTS, files::TESTS, versions::TESTS];
+    let ordinary = [
+        running::TESTS,
+        helper_processes::TESTS,
+        executable_inputs::TESTS,
+        recovery::TESTS,
+        files::TESTS,
+        versions::TESTS,
+    ];
     if let Ok(wanted) = env::var(ONE_TEST) {
         if env::var_os(OLD_LINUX).is_some() {
             old_linux::refuse_newer_calls();
             // glibc has already found those calls here, and would abort on losing one.
-            panic!("{}", Command::new(site::EXE).env_remove(OLD_LINUX).exec());
+            panic!("{}", Command::new(test_site::EXE).env_remove(OLD_LINUX).exec());
         }
         let all = ordinary.into_iter().chain([
             guests::TESTS,
             guests::OLD_KERNEL,
-            helpers::SLOW,
+            helper_processes::SLOW,
             running::BENCHMARKS,
         ]);
         all.flatten().find(|(name, _)| *name == wanted).expect("no such test").1();
@@ -68,7 +74,7 @@ fn main() -> ExitCode {
         };
         ordinary.into_iter().for_each(|tests| add("", &[], tests, false));
         if !root {
-            add("", &[], helpers::SLOW, false);
+            add("", &[], helper_processes::SLOW, false);
             ordinary.into_iter().for_each(|tests| add("linux_3_10::", &[(OLD_LINUX, "1")], tests, false));
         }
         add("", &[], running::BENCHMARKS, true);
@@ -82,7 +88,7 @@ fn main() -> ExitCode {
 }
 
 fn run(name: &str, root: bool, settings: Settings) -> Result<(), Failed> {
-    let mut command = Command::new(site::EXE);
+    let mut command = Command::new(test_site::EXE);
     command.env(ONE_TEST, name).env("AGENTS_SECRET", "1").envs(settings.iter().copied()).current_dir("/");
     if is_root() && !root {
         command.uid(UNPRIVILEGED).gid(UNPRIVILEGED);

@@ -8,7 +8,7 @@ use common::{Exit, RunId};
 use gridlb_runner::{KeeperEvent, KeeperSnapshot, Launch};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, getsid, kill_process, prlimit};
 
-use crate::site::{Site, inline, is_alive, is_root, names, pid, script, until};
+use crate::test_site::{TestSite, inline, is_alive, is_root, names, pid, script, until};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -34,13 +34,13 @@ fn ended(snapshot: &KeeperSnapshot, run: RunId) -> &common::Outcome {
 }
 
 /// Appends a line to the file `starts`.
-fn counted(site: &Site) -> (Launch, impl Fn() -> usize + use<>) {
+fn counted(site: &TestSite) -> (Launch, impl Fn() -> usize + use<>) {
     let path = site.root().join("starts");
     (script(&format!("echo >>{}", path.display())), move || fs::read(&path).map_or(0, |bytes| bytes.len()))
 }
 
 fn a_new_agent_adopts_a_running_job() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let keeper = site.keeper_pid();
     assert_eq!(getsid(Some(keeper)), Ok(keeper));
     let run = site.start(&script("echo $$; exec sleep 999"));
@@ -55,7 +55,7 @@ fn a_new_agent_adopts_a_running_job() {
 }
 
 fn a_known_run_never_starts_again() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (job, starts) = counted(&site);
     site.start(&job);
     let outcome = site.run(&job);
@@ -68,7 +68,7 @@ fn a_known_run_never_starts_again() {
 }
 
 fn a_snapshot_follows_all_that_the_old_agent_sent() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (_, starts) = counted(&site);
     let mut known = 0;
     for _ in 0..10 {
@@ -83,7 +83,7 @@ fn a_snapshot_follows_all_that_the_old_agent_sent() {
 }
 
 fn an_idle_keeper_exits_and_leaves_nothing() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let job = script("touch made; echo $HOME");
     let home = site.stdout(&job);
     site.keeper().forget(job.run);
@@ -95,7 +95,7 @@ fn an_idle_keeper_exits_and_leaves_nothing() {
 }
 
 fn an_agent_can_connect_just_as_the_keeper_exits() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let journal_id = site.connect().journal_id;
     for _ in 0..20 {
         site.disconnect();
@@ -104,7 +104,7 @@ fn an_agent_can_connect_just_as_the_keeper_exits() {
 }
 
 fn a_killed_keepers_jobs_are_killed_and_lost() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (journal_id, keeper) = (site.connect().journal_id, site.keeper_pid());
     let whole = site.start(&script("setsid env -i sleep 999 & echo $$ $!; exec env -i sleep 999"));
     let headless = site.start(&script("setsid sleep 999 & echo $$ $!; exec sleep 999"));
@@ -123,7 +123,7 @@ fn a_killed_keepers_jobs_are_killed_and_lost() {
 }
 
 fn a_terminated_keeper_stops_its_jobs() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let keeper = site.keeper_pid();
     let run = site.start(&script("echo $$; exec sleep 999"));
     let job = site.first_line(run);
@@ -133,7 +133,7 @@ fn a_terminated_keeper_stops_its_jobs() {
 }
 
 fn the_lineage_changes_unless_the_journal_is_surely_complete() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let job = script("echo kept");
     let outcome = site.run(&job);
     let journal = site.state.join("keeper/journal");
@@ -155,7 +155,7 @@ fn the_lineage_changes_unless_the_journal_is_surely_complete() {
 }
 
 fn a_launch_waits_while_the_journal_cannot_be_written() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let keeper = site.keeper_pid();
     let allow =
         |bytes| prlimit(Some(keeper), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
@@ -174,7 +174,7 @@ fn a_launch_waits_while_the_journal_cannot_be_written() {
 }
 
 fn queued_launches_start_in_turn_or_are_given_back() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (_, starts) = counted(&site);
     let queued = |launch, patience| Launch { room: Some(common::Resources::cores(1)), patience, ..launch };
     let blocker = site.start(&queued(script("exec sleep 999"), None));
@@ -192,11 +192,11 @@ fn queued_launches_start_in_turn_or_are_given_back() {
 }
 
 fn a_long_state_path_works() {
-    assert_eq!(Site::at(&"deep/".repeat(40)).stdout(&script("echo hello")), "hello\n");
+    assert_eq!(TestSite::at(&"deep/".repeat(40)).stdout(&script("echo hello")), "hello\n");
 }
 
 fn a_launch_that_the_keeper_cannot_read_ends() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let run = script("").run;
     let mut newer_agent = UnixStream::connect(site.state.join("keeper/socket")).unwrap();
     let start = serde_json::json!({ "Start": { "run": run, "spec": "of a later version" } });
@@ -205,7 +205,7 @@ fn a_launch_that_the_keeper_cannot_read_ends() {
 }
 
 fn a_launch_with_a_field_that_the_keeper_does_not_know_is_refused() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (job, starts) = counted(&site);
     let mut start = serde_json::json!({ "Start": job });
     start["Start"]["spec"]["flavour"] = "of a later version".into();
@@ -218,7 +218,7 @@ fn a_launch_with_a_field_that_the_keeper_does_not_know_is_refused() {
 }
 
 fn a_launch_waits_at_whichever_step_descriptors_run_out() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let keeper = site.keeper_pid();
     let usual = getrlimit(Resource::Nofile);
     let allow = |current| prlimit(Some(keeper), Resource::Nofile, Rlimit { current, ..usual }).unwrap();
@@ -249,7 +249,7 @@ fn a_launch_waits_for_processes_and_can_be_withdrawn() {
     if is_root() {
         return;
     }
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (keeper, usual) = (site.keeper_pid(), getrlimit(Resource::Nproc));
     prlimit(Some(keeper), Resource::Nproc, Rlimit { current: Some(0), ..usual }).unwrap();
     let [(withdrawn, starts), (patient, _)] = [(); 2].map(|()| counted(&site));

@@ -11,7 +11,7 @@ use gridlb_runner::{
 };
 use uuid::Uuid;
 
-use crate::site::{Site, inline, is_alive, is_root, names, program, script, until, with};
+use crate::test_site::{TestSite, inline, is_alive, is_root, names, program, script, until, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -36,7 +36,7 @@ pub const TESTS: Tests = tests![
 pub const BENCHMARKS: Tests = tests![launch_rate];
 
 fn a_job_starts_and_ends_with_its_code_and_output() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let run = site.start(&script("echo out; echo err >&2; exit 3"));
     let Some(KeeperEvent::Started(_, started)) = site.event() else { panic!("no start") };
     let outcome = site.outcome(run);
@@ -52,10 +52,10 @@ fn a_job_starts_and_ends_with_its_code_and_output() {
 fn arguments_arrive_exactly() {
     let args = ["a b", "", "$HOME", "'\"", "*\n"].map(String::from);
     let job = with(script("#!/bin/sh -e\nprintf '[%s]' \"$@\" $-"), |spec| spec.args = args.into());
-    assert_eq!(Site::new().stdout(&job), "[a b][][$HOME]['\"][*\n][e]");
+    assert_eq!(TestSite::new().stdout(&job), "[a b][][$HOME]['\"][*\n][e]");
 }
 
-fn environment(site: &mut Site, job: &Launch) -> BTreeMap<String, String> {
+fn environment(site: &mut TestSite, job: &Launch) -> BTreeMap<String, String> {
     let text = site.stdout(job);
     text.lines()
         .filter_map(|line| line.split_once('='))
@@ -69,7 +69,7 @@ fn a_fresh_job_gets_its_own_environment_and_none_of_the_agents() {
         spec.env.extend([("MKL_NUM_THREADS".into(), "9".into()), ("GRIDLB_JOB".into(), "forged".into())]);
     });
     job.env.insert("GRIDLB_JOB".into(), "1".into());
-    let env = environment(&mut Site::new(), &job);
+    let env = environment(&mut TestSite::new(), &job);
     assert_eq!(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "GRIDLB_JOB"].map(|name| &env[name]), ["3", "9", "1"]);
     assert!(env["HOME"].ends_with("/home") && env["TMPDIR"].ends_with("/tmp"));
     assert!(!env.contains_key("AGENTS_SECRET"));
@@ -77,7 +77,7 @@ fn a_fresh_job_gets_its_own_environment_and_none_of_the_agents() {
 
 fn a_job_inherits_no_descriptor_or_signal_setting() {
     let leaked = rustix::io::dup(fs::File::open("/dev/null").unwrap()).unwrap();
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let mut ask = |path, args: &[&str]| {
         site.stdout(&with(program(path), |spec| spec.args = args.iter().map(|&arg| arg.into()).collect()))
     };
@@ -89,7 +89,7 @@ fn a_job_inherits_no_descriptor_or_signal_setting() {
 }
 
 fn a_job_in_place_keeps_its_environment() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let dir = site.open_dir("project");
     let job = with(script("touch made; echo $HOME ${TMPDIR-none} $OMP_NUM_THREADS"), |spec| {
         spec.place = Place::InPlace { dir: dir.clone(), proof: None };
@@ -100,7 +100,7 @@ fn a_job_in_place_keeps_its_environment() {
 }
 
 fn a_job_finds_nothing_of_the_one_before() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     for mess in ["touch ~/a", "mkdir -m 0 $TMPDIR/b", "chmod 0 .", "rmdir $PWD", "touch c", "rm -r ~", "true"]
     {
         site.stdout(&script(mess));
@@ -109,7 +109,7 @@ fn a_job_finds_nothing_of_the_one_before() {
 }
 
 fn another_jobs_output_file_is_moved_aside() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let dir = site.open_dir("project");
     let redirect = Redirect { stdout: dir.join("out"), stderr: None, append: false, keep: [true, false] };
     for word in ["first", "second", "third"] {
@@ -122,7 +122,7 @@ fn another_jobs_output_file_is_moved_aside() {
 }
 
 fn a_command_that_cannot_begin_says_why() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let nowhere = Place::InPlace { dir: "/no/dir".into(), proof: None };
     for (job, cause) in [
         (program("/no/program"), "/no/program does not exist"),
@@ -138,7 +138,7 @@ fn a_command_that_cannot_begin_says_why() {
 }
 
 fn long_output_is_spooled_byte_for_byte() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let source = site.root().join("random");
     let bytes: Vec<u8> = (0..20_000).flat_map(|_| Uuid::new_v4().into_bytes()).collect();
     fs::write(&source, &bytes).unwrap();
@@ -153,7 +153,7 @@ fn long_output_is_spooled_byte_for_byte() {
 }
 
 fn endless_output_is_capped_and_holds_nobody_up() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let run = site.start(&Launch { output_limit: 4, ..script("yes") });
     site.first_line(run);
     assert_eq!(site.stdout(&script("echo quick")), "quick\n");
@@ -162,7 +162,7 @@ fn endless_output_is_capped_and_holds_nobody_up() {
 }
 
 fn idle_leftovers_die_with_their_job_and_spare_other_jobs() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let other = site.start(&script("(setsid sleep 999 & echo $!); sleep 999"));
     let others_daemon = site.first_line(other);
     let leftovers = site.stdout(&script("sleep 999 & echo $!; (setsid sleep 999 & echo $!)"));
@@ -171,7 +171,7 @@ fn idle_leftovers_die_with_their_job_and_spare_other_jobs() {
 }
 
 fn cancel_gives_the_whole_tree_its_grace() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let escapee = r#"trap "sleep 0.2; echo saved; exit" TERM; echo $$; while :; do sleep 0.05; done"#;
     let run = site.start(&script(&format!("(setsid sh -c '{escapee}' &); echo $$; sleep 999")));
     until("the escapee is an orphan with its trap set", || {
@@ -185,7 +185,7 @@ fn cancel_gives_the_whole_tree_its_grace() {
 }
 
 fn cancel_kills_what_ignores_term() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let run = site.start(&script("trap '' TERM; setsid sleep 999 & echo $$ $!; sleep 999"));
     let (pids, asked) = (site.first_line(run), Instant::now());
     site.keeper().cancel(run);
@@ -195,7 +195,7 @@ fn cancel_kills_what_ignores_term() {
 }
 
 fn a_job_runs_as_its_account_or_not_at_all() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let account = Account { uid: 54322, gid: 54323, groups: vec![54324] };
     let text = "touch $PWD/a ~/b $TMPDIR/c; echo $(id -u) $(id -G) >/dev/stdout";
     let job = Launch { account: Some(account.clone()), ..script(text) };
@@ -211,7 +211,7 @@ fn a_job_runs_as_its_account_or_not_at_all() {
 }
 
 fn vetting_names_what_is_missing() {
-    let site = Site::new();
+    let site = TestSite::new();
     let check = |job: Launch| preflight(&site.dirs, &job.spec, None, None).err().unwrap_or_default();
     assert_eq!(check(program("/bin/sh")), "");
     assert_eq!(check(script("#!/usr/bin/env sh")), "");
@@ -226,7 +226,7 @@ fn vetting_names_what_is_missing() {
 }
 
 fn a_proof_shows_that_a_directory_is_shared() {
-    let site = Site::new();
+    let site = TestSite::new();
     let (dir, proof) = (site.open_dir("project"), Uuid::new_v4());
     let account = is_root().then(Account::guest);
     let job = with(script(""), |spec| spec.place = Place::InPlace { dir: dir.clone(), proof: Some(proof) });
@@ -253,7 +253,7 @@ fn launch_rate() {
         }
     });
     report("bare spawn loop", began);
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     for (what, confinement) in [("local", None), ("guest", Some(Confinement { shared: Vec::new() }))] {
         let task = || Launch { confinement: confinement.clone(), ..program("/bin/true") };
         let began = Instant::now();

@@ -13,7 +13,7 @@ use gridlb_runner::{
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::site::{EXE, Site, inline, is_alive, names, script, until};
+use crate::test_site::{EXE, TestSite, inline, is_alive, names, script, until};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
@@ -75,14 +75,14 @@ fn a_keeper_of_the_first_release_is_understood() {
 }
 
 /// Connects as an agent of another binary.
-fn upgrade(site: &mut Site, name: &str) -> KeeperSnapshot {
+fn upgrade(site: &mut TestSite, name: &str) -> KeeperSnapshot {
     site.exe = site.root().join(name);
     fs::copy(EXE, &site.exe).unwrap();
     site.connect()
 }
 
 fn keepers_of_three_binaries_each_keep_their_own_runs() {
-    let mut site = Site::new();
+    let mut site = TestSite::new();
     let (mut jobs, mut journal_ids) = (Vec::new(), vec![site.connect().journal_id]);
     for name in ["second", "third"] {
         let run = site.start(&script("echo $PPID $$; exec sleep 999"));
@@ -116,5 +116,5 @@ fn keepers_of_three_binaries_each_keep_their_own_runs() {
 
 fn a_launch_that_can_be_given_back_keeps_off_an_older_keepers_cores() {
     let (room, patience) = (Some(Resources::cores(0)), Some(Duration::from_millis(10)));
-    assert_eq!(Site::new().run(&Launch { room, patience, ..script("") }).exit, Exit::Returned);
+    assert_eq!(TestSite::new().run(&Launch { room, patience, ..script("") }).exit, Exit::Returned);
 }

@@ -3,13 +3,13 @@
 //! Making and removing a job's slot costs about as much as starting a process, so one that its job has left
 //! untouched goes to the next. One with untouched inputs waits a little for the same job's next task.
 
-mod claim;
-mod files;
-mod gather;
-mod root;
-mod shortcut;
-mod slot;
-mod strays;
+mod gather_results;
+mod inputs_and_results;
+mod outside_files;
+mod recovery_file;
+mod root_dir;
+mod run_dir;
+mod short_tmp_path;
 
 use std::fs::File;
 use std::io;
@@ -17,111 +17,113 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
-pub(super) use self::claim::salvage;
-pub(super) use self::files::Kept;
-use self::files::StockId;
-pub use self::root::jobs_dir;
-use self::root::{create_root, existing_root, is_ours};
-pub(crate) use self::root::{discard, tidy};
-use self::shortcut::{Shortcut, TMPDIR_BYTES};
-pub(super) use self::slot::Slot;
-use self::slot::Tenant;
+use self::inputs_and_results::InputsKey;
+pub(super) use self::inputs_and_results::KeptResults;
+pub(super) use self::recovery_file::salvage;
+pub use self::root_dir::jobs_dir;
+use self::root_dir::{create_root, existing_root, is_ours};
+pub(crate) use self::root_dir::{discard, tidy};
+use self::run_dir::JobFileSettings;
+pub(super) use self::run_dir::RunDir;
+use self::short_tmp_path::{ShortTmpPath, TMPDIR_BYTES};
 use super::lock;
 use crate::{Account, KeeperDirs, Launch};
 
-const SPARE_SLOTS: usize = 256;
+const MAX_SPARE_DIRS: usize = 256;
 /// Inputs can be large, and a cell holds on to mounts: a spare slot has them for no more than twice this.
-const SPARE_LIFE: Duration = Duration::from_secs(3);
+const SPARE_EXPIRY: Duration = Duration::from_secs(3);
 /// A spare slot's shortcut is checked only if it has been free for this long, which spares busy sites the cost.
-const SHORTCUT_TRUST: Duration = Duration::from_secs(1);
+const SHORT_PATH_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Scratch {
+pub(super) struct RunDirPool {
     dirs: KeeperDirs,
     /// Made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
     root: Mutex<Option<(PathBuf, File)>>,
     /// Made for the first job whose `TMPDIR` would be too long without it.
-    shortcut: Mutex<Option<Arc<Shortcut>>>,
-    spare: Arc<Spare>,
+    short_tmp_path: Mutex<Option<Arc<ShortTmpPath>>>,
+    spare: Arc<SpareRunDirs>,
     expiry: Once,
 }
 
 /// Each slot, and since when it has been free.
-type Spare = Mutex<Vec<(Slot, Instant)>>;
+type SpareRunDirs = Mutex<Vec<(RunDir, Instant)>>;
 
-impl Scratch {
+impl RunDirPool {
     pub fn new(dirs: KeeperDirs) -> Self {
         Self {
             dirs,
             root: Mutex::default(),
-            shortcut: Mutex::default(),
+            short_tmp_path: Mutex::default(),
             spare: Arc::default(),
             expiry: Once::new(),
         }
     }
 
-    pub fn take(&self, account: Option<&Account>, launch: &Launch) -> io::Result<Slot> {
+    pub fn take(&self, account: Option<&Account>, launch: &Launch) -> io::Result<RunDir> {
         let (owner, confined) =
             (account.map(|account| (account.uid, account.gid)), launch.confinement.is_some());
         let mut spare = lock(&self.spare);
-        let holding = |stock| {
-            spare.iter().rposition(|(slot, _)| {
-                (slot.owner, slot.confined, slot.stock.as_ref().map(|&(id, _)| id))
-                    == (owner, confined, stock)
+        let holding = |staged| {
+            spare.iter().rposition(|(run_dir, _)| {
+                (run_dir.owner, run_dir.confined, run_dir.staged.as_ref().map(|&(id, _)| id))
+                    == (owner, confined, staged)
             })
         };
-        let found = holding(StockId::of(launch)).or_else(|| holding(None));
+        let found = holding(InputsKey::of(launch)).or_else(|| holding(None));
         let reused = found.map(|position| spare.swap_remove(position));
         drop(spare);
-        let is_sound = |slot: &Slot, since: Instant| {
-            slot.alias.exists()
-                && (since.elapsed() < SHORTCUT_TRUST
-                    || slot.shortcut.as_ref().is_none_or(|it| it.is_intact()))
+        let is_sound = |run_dir: &RunDir, since: Instant| {
+            run_dir.alias.exists()
+                && (since.elapsed() < SHORT_PATH_RECHECK_INTERVAL
+                    || run_dir.short_tmp_path.as_ref().is_none_or(|it| it.is_intact()))
         };
-        let mut slot = match reused {
-            Some((slot, since)) if is_sound(&slot, since) => slot,
+        let mut run_dir = match reused {
+            Some((run_dir, since)) if is_sound(&run_dir, since) => run_dir,
             unsound => {
-                if let Some((slot, _)) = unsound {
-                    slot.remove();
+                if let Some((run_dir, _)) = unsound {
+                    run_dir.remove();
                 }
                 let root = self.root()?;
-                Slot::create(&root, self.shortcut(&root), owner, confined)?
+                RunDir::create(&root, self.short_tmp_path(&root), owner, confined)?
             }
         };
-        slot.tenant = Tenant::of(&launch.spec);
-        slot.claim.take_if(|claim| !claim.suits(&launch.spec, &slot.tenant));
-        Ok(slot)
+        run_dir.file_settings = JobFileSettings::of(&launch.spec);
+        run_dir
+            .recovery_file
+            .take_if(|recovery_file| !recovery_file.suits(&launch.spec, &run_dir.file_settings));
+        Ok(run_dir)
     }
 
     /// Returns a slot that cannot be used again.
-    pub fn give_back(&self, mut slot: Slot) -> Option<Slot> {
-        if slot.reusable && slot.is_as_new() {
-            slot.cell.take_if(|cell| !cell.is_as_new());
+    pub fn give_back(&self, mut run_dir: RunDir) -> Option<RunDir> {
+        if run_dir.reusable && run_dir.is_as_new() {
+            run_dir.sandbox.take_if(|sandbox| !sandbox.is_as_new());
             let mut spare = lock(&self.spare);
-            if spare.len() < SPARE_SLOTS {
+            if spare.len() < MAX_SPARE_DIRS {
                 self.expiry.call_once(|| {
                     let spare = Arc::downgrade(&self.spare);
                     let _ = std::thread::Builder::new().spawn(move || expire(&spare));
                 });
-                spare.push((slot, Instant::now()));
+                spare.push((run_dir, Instant::now()));
                 return None;
             }
         }
-        Some(slot)
+        Some(run_dir)
     }
 
     pub fn remove_spares(&self) {
-        std::mem::take(&mut *lock(&self.spare)).into_iter().for_each(|(slot, _)| slot.remove());
+        std::mem::take(&mut *lock(&self.spare)).into_iter().for_each(|(run_dir, _)| run_dir.remove());
     }
 
-    fn shortcut(&self, root: &Path) -> Option<Arc<Shortcut>> {
-        if root.join("0".repeat(slot::NAME_BYTES)).join(slot::TMP).as_os_str().len() <= TMPDIR_BYTES {
+    fn short_tmp_path(&self, root: &Path) -> Option<Arc<ShortTmpPath>> {
+        if root.join("0".repeat(run_dir::NAME_BYTES)).join(run_dir::TMP).as_os_str().len() <= TMPDIR_BYTES {
             return None;
         }
-        let mut shortcut = lock(&self.shortcut);
-        if !shortcut.as_ref().is_some_and(|shortcut| shortcut.is_intact()) {
-            *shortcut = Shortcut::create(root).map(Arc::new);
+        let mut short_tmp_path = lock(&self.short_tmp_path);
+        if !short_tmp_path.as_ref().is_some_and(|short_tmp_path| short_tmp_path.is_intact()) {
+            *short_tmp_path = ShortTmpPath::create(root).map(Arc::new);
         }
-        shortcut.clone()
+        short_tmp_path.clone()
     }
 
     fn root(&self) -> io::Result<PathBuf> {
@@ -137,16 +139,16 @@ impl Scratch {
 }
 
 /// Removes the spare slots whose inputs no task has come for, and strips the other idle ones.
-fn expire(spare: &Weak<Spare>) {
+fn expire(spare: &Weak<SpareRunDirs>) {
     loop {
-        std::thread::sleep(SPARE_LIFE);
+        std::thread::sleep(SPARE_EXPIRY);
         let Some(spare) = spare.upgrade() else { return };
         let old: Vec<_> = lock(&spare)
-            .extract_if(.., |(slot, since)| slot.is_laden() && since.elapsed() >= SPARE_LIFE)
+            .extract_if(.., |(run_dir, since)| run_dir.holds_resources() && since.elapsed() >= SPARE_EXPIRY)
             .collect();
-        for (mut slot, since) in old {
-            (slot.claim, slot.cell) = (None, None);
-            if slot.stock.is_some() { slot.remove() } else { lock(&spare).push((slot, since)) }
+        for (mut run_dir, since) in old {
+            (run_dir.recovery_file, run_dir.sandbox) = (None, None);
+            if run_dir.staged.is_some() { run_dir.remove() } else { lock(&spare).push((run_dir, since)) }
         }
     }
 }

@@ -1,0 +1,158 @@
+//! Decides which of the files in a job's directory come home.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::{Component, Path, PathBuf};
+
+use common::limits::OUTPUTS;
+use glob::{MatchOptions, Pattern};
+
+use crate::inputs::manifest::{invalid, normalized};
+use crate::inputs::staged::{InputState, StagedInputs};
+use crate::tree::{self, TreeNode};
+
+/// `*` stays within one name, and matches a leading dot too.
+const MATCH_OPTIONS: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: false,
+};
+
+/// What comes home from one folder.
+#[derive(Default)]
+pub struct ResultSelection {
+    /// These come with all that they hold. None lies within another.
+    pub paths: BTreeSet<PathBuf>,
+    /// Input folders that come without the untouched inputs in them.
+    pub folders: Vec<PathBuf>,
+    /// Each symbolic link, chosen or not, and its text.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The `--output` patterns that matched nothing.
+    pub unmatched: Vec<String>,
+    pub too_deep: bool,
+    /// Whether the inputs, untouched, are just what stays behind.
+    pub leaves_only_inputs: bool,
+}
+
+impl ResultSelection {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.folders.is_empty()
+    }
+
+    /// Only for the path that a walk has just reached.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.paths.last().is_some_and(|chosen| path.starts_with(chosen))
+    }
+
+    pub fn record_link(&mut self, path: &Path, node: &TreeNode) {
+        if let TreeNode::Link(text) = node {
+            self.links.insert(path.into(), text.into());
+        }
+    }
+}
+
+/// Says what is wrong with a job's `--output` patterns.
+pub fn check_outputs(outputs: &[String]) -> io::Result<()> {
+    patterns(outputs).map(drop)
+}
+
+fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
+    if outputs.len() > OUTPUTS {
+        return Err(invalid(format!(
+            "a job has at most {OUTPUTS} --output paths: name a folder or a pattern"
+        )));
+    }
+    let parse = |text: &String| {
+        let refuse = |why: String| invalid(format!("--output {text:?} {why}"));
+        let path = normalized(text.as_ref());
+        if text.is_empty() || !path.components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(refuse("is not within the job's directory: give a relative path without ..".into()));
+        }
+        let whole = path.as_os_str().is_empty();
+        Pattern::new(&if whole { "*".into() } else { path.to_string_lossy() }).map_err(|error| {
+            refuse(format!("is a bad pattern ({}): use *, ?, [a-z] and **/, or [[] for a bracket", error.msg))
+        })
+    };
+    outputs.iter().map(parse).collect()
+}
+
+/// What `outputs` match, and `targets`. Unless there are patterns and each matches, also all that is new or changed.
+pub fn select_results(
+    work: &File,
+    staged: &StagedInputs,
+    outputs: &[String],
+    targets: &BTreeSet<PathBuf>,
+) -> io::Result<ResultSelection> {
+    let selection = select_in_one_walk(work, staged, outputs, targets, outputs.is_empty())?;
+    if selection.unmatched.is_empty() {
+        return Ok(selection);
+    }
+    // It is most likely a typing mistake, which must not cost the work.
+    Seek::rewind(&mut &*work)?;
+    select_in_one_walk(work, staged, outputs, targets, true)
+}
+
+fn select_in_one_walk(
+    work: &File,
+    staged: &StagedInputs,
+    outputs: &[String],
+    targets: &BTreeSet<PathBuf>,
+    takes_changes: bool,
+) -> io::Result<ResultSelection> {
+    let (patterns, mut selection) = (patterns(outputs)?, ResultSelection::default());
+    let mut matched = vec![false; patterns.len()];
+    let (mut untouched, mut unopened, mut has_other_files) = (0, 0, false);
+    let mut stays = |dir: &File, name: &OsStr, path: &Path| {
+        let stays = staged.is_untouched_file(dir, name, path)
+            && !targets.contains(path)
+            && !patterns.iter().any(|pattern| is_match(pattern, path));
+        unopened += usize::from(stays);
+        stays
+    };
+    let walked = tree::walk_except(work, &mut stays, &mut |path, found, node| {
+        if tree::is_socket_or_pipe(found) {
+            has_other_files = true;
+            return Ok(());
+        }
+        selection.record_link(path, node);
+        let mut is_named = targets.contains(path);
+        for (pattern, matched) in patterns.iter().zip(&mut matched) {
+            if is_match(pattern, path) {
+                (is_named, *matched) = (true, true);
+            }
+        }
+        if selection.covers(path) {
+            return Ok(());
+        }
+        let state = if is_named { InputState::Changed } else { staged.state(path, found, node)? };
+        match state {
+            InputState::Untouched => untouched += 1,
+            InputState::Changed if is_named || takes_changes => _ = selection.paths.insert(path.into()),
+            InputState::FolderChanged if takes_changes => selection.folders.push(path.into()),
+            InputState::Changed | InputState::FolderChanged => has_other_files = true,
+        }
+        Ok(())
+    })?;
+    if takes_changes {
+        let emptied = walked.empty_folders.into_iter().filter(|path| staged.has_entries_in(path));
+        let emptied: Vec<_> =
+            emptied.filter(|path| !path.ancestors().any(|path| selection.paths.contains(path))).collect();
+        selection.folders.extend(emptied);
+    }
+    for (text, matched) in outputs.iter().zip(matched) {
+        if !matched {
+            selection.unmatched.push(text.clone());
+        }
+    }
+    selection.too_deep = walked.too_deep;
+    selection.leaves_only_inputs =
+        !has_other_files && !walked.too_deep && untouched + unopened == staged.len();
+    Ok(selection)
+}
+
+fn is_match(pattern: &Pattern, path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    pattern.as_str() == text || pattern.matches_with(&text, MATCH_OPTIONS)
+}

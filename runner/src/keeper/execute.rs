@@ -1,0 +1,211 @@
+//! One run, from its launch to its outcome, on a thread of its own.
+
+mod mount_wait;
+mod stdin_feeder;
+
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use common::{Channel, Exit, Note, Outcome, Place, Usage, WallTime};
+
+use self::stdin_feeder::StdinFeeder;
+use super::output_capture::{self, OutputCapture};
+use super::processes::{self, InputPipe, ProcessIdentity, Reaper};
+use super::scratch::{RunDir, RunDirPool};
+use super::shortage::{StartError, StartShortage};
+use super::supervisor::{RunControl, RunSupervisor};
+use super::{command, wall_now};
+use crate::sandbox::AllowedPaths;
+use crate::sys::Spawner;
+use crate::{Account, KeeperDirs, Launch, process_state, sandbox};
+use files::disk;
+
+/// What carrying out runs takes.
+pub(super) struct RunContext {
+    pub dirs: KeeperDirs,
+    pub scratch: RunDirPool,
+    pub reaper: Reaper,
+}
+
+impl RunContext {
+    pub fn new(dirs: KeeperDirs) -> Self {
+        Self { scratch: RunDirPool::new(dirs.clone()), dirs, reaper: Reaper::new() }
+    }
+}
+
+/// After a shortage the run may be tried again. Also returns a slot that must be removed, which can take long.
+pub(super) fn execute_run(
+    context: &RunContext,
+    launch: &Launch,
+    control: &RunControl,
+    spawner: &mut Spawner,
+    on_start: impl FnOnce(WallTime, Option<ProcessIdentity>),
+) -> (Result<Outcome, StartShortage>, Option<RunDir>) {
+    let not_started = |error| match error {
+        StartError::Failed(cause) => Ok(Outcome::bare(Exit::NotStarted(cause))),
+        StartError::Short(shortage) => Err(shortage),
+    };
+    let (account, mut run_dir) = match mount_wait::wait_for_mounts(launch, control)
+        .map_err(StartError::Failed)
+        .and_then(|()| prepare_account_and_dir(context, launch))
+    {
+        Ok(ready) => ready,
+        Err(error) => return (not_started(error), None),
+    };
+    let stopped = || control.requested().is_some();
+    let staged_result =
+        run_dir.as_mut().map_or(Ok(()), |run_dir| run_dir.stage_inputs(&context.dirs, launch, &stopped));
+    let outcome = match (control.requested(), staged_result) {
+        (Some(exit), _) => Ok(Outcome::bare(exit.clone())),
+        (None, Err(error)) => not_started(StartError::of_inputs(&context.dirs, launch, error)),
+        (None, Ok(())) => {
+            execute(context, launch, account.as_ref(), run_dir.as_mut(), control, spawner, on_start)
+                .or_else(not_started)
+        }
+    };
+    if let (Err(_), Some(run_dir)) = (&outcome, &mut run_dir) {
+        // It holds the run's claim, which the next try needs for its own slot.
+        run_dir.reusable = false;
+    }
+    // A clean slot is back in time for the run that takes this one's place.
+    (outcome, run_dir.and_then(|run_dir| context.scratch.give_back(run_dir)))
+}
+
+fn prepare_account_and_dir(
+    context: &RunContext,
+    launch: &Launch,
+) -> Result<(Option<Account>, Option<RunDir>), StartError> {
+    let spec = &launch.spec;
+    spec.validate().map_err(|error| StartError::Failed(error.to_string()))?;
+    let confined = launch.confinement.is_some();
+    let account = sandbox::account_for(launch.account.as_ref(), confined);
+    account.iter().try_for_each(Account::check).map_err(|error| StartError::Failed(error.to_string()))?;
+    let needed =
+        confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
+    let run_dir = needed.then(|| context.scratch.take(account.as_ref(), launch)).transpose();
+    Ok((account, run_dir.map_err(StartError::of("cannot make the job's directories"))?))
+}
+
+/// An error means that the command never began.
+fn execute(
+    context: &RunContext,
+    launch: &Launch,
+    account: Option<&Account>,
+    mut run_dir: Option<&mut RunDir>,
+    control: &RunControl,
+    spawner: &mut Spawner,
+    on_start: impl FnOnce(WallTime, Option<ProcessIdentity>),
+) -> Result<Outcome, StartError> {
+    let capture = |channel| {
+        OutputCapture::new(&context.dirs, launch, channel, account)
+            .map_err(StartError::of("cannot capture the job's output"))
+    };
+    let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
+        (capture(Channel::Stdout)?, capture(Channel::Stderr)?);
+    if launch.confinement.is_some() {
+        stderr.keep_tail();
+    }
+    let feeder = StdinFeeder::new(&context.dirs, launch, account)
+        .map_err(StartError::of("cannot pass on the job's standard input"))?;
+    let (started, began) = (wall_now(), Instant::now());
+    let pipes = command::JobPipes {
+        stdin: feeder.as_ref().map(StdinFeeder::pipe),
+        stdout: stdout_pipe.as_fd(),
+        stderr: stderr_pipe.as_fd(),
+    };
+    let spawned = command::start(
+        context,
+        launch,
+        account,
+        run_dir.as_deref_mut(),
+        pipes,
+        &control.spawn_abort,
+        spawner,
+    );
+    let aborted = if control.spawn_abort.finish() { control.requested().cloned() } else { None };
+    if let (Some(exit), Err(_)) = (&aborted, &spawned) {
+        return Ok(Outcome::bare(exit.clone()));
+    }
+    let (child, process) = spawned?;
+    if let Some(feeder) = &feeder {
+        feeder.begin();
+    }
+    let stdin = feeder.as_ref().and_then(|feeder| InputPipe::id_of(feeder.pipe()));
+    on_start(started, process);
+
+    // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
+    let mut supervisor = RunSupervisor::new(&launch.spec, child, &context.reaper, [stdout, stderr], began);
+    let mut notes = Vec::new();
+    let stopped = aborted
+        .or_else(|| supervisor.until_exit(control))
+        .or_else(|| processes::wait_for_helpers(&mut supervisor, control, stdin, &mut notes));
+    // A job that is short of memory gets no grace in which to take more.
+    if stopped.as_ref().is_some_and(|exit| *exit != Exit::OutOfMemory) {
+        supervisor.terminate();
+    }
+    let elapsed = supervisor.worked();
+    let (reaped, all_processes_gone) = supervisor.reap();
+    notes.extend(feeder.and_then(StdinFeeder::finish));
+
+    let (mut exit, usage) = match reaped {
+        Ok(reaped) => {
+            let usage = Usage {
+                elapsed,
+                cpu: reaped.cpu,
+                disk_bytes: reaped.disk_bytes,
+                peak_memory: supervisor.memory_monitor.conclude(&reaped),
+            };
+            (if supervisor.memory_monitor.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
+        }
+        Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
+    };
+    let own = run_dir.as_ref().map(|run_dir| run_dir.path().to_owned());
+    if let Some(redirect) = launch.redirect.as_ref().filter(|_| stopped.is_none() && exit == Exit::Code(0)) {
+        let dir = match &launch.spec.place {
+            Place::InPlace { dir, .. } => dir.clone(),
+            Place::Fresh => run_dir.as_deref().map(RunDir::work).unwrap_or_default(),
+        };
+        notes.extend(output_capture::redirect_losses(redirect, &dir, account));
+    }
+    supervisor.channels.iter_mut().for_each(OutputCapture::drain);
+    // A script goes on after a write has failed, and exits with 0.
+    let is_disk_full = own.as_deref().is_some_and(|dir| disk::is_exhausted(dir, account.is_none()));
+    let may_lose_output =
+        |channel: &OutputCapture| channel.is_waiting_for_room() || !channel.losses().is_empty();
+    let has_lost =
+        is_disk_full || notes.iter().any(Note::is_loss) || supervisor.channels.iter().any(may_lose_output);
+    let mut files = false;
+    // What a failed task leaves, such as a checkpoint or a core dump, is not what its patterns were written for.
+    let has_succeeded = stopped.is_none() && exit == Exit::Code(0) && !has_lost;
+    let outputs = if has_succeeded { &launch.spec.outputs[..] } else { &[] };
+    if let Some(run_dir) = run_dir {
+        run_dir.reusable &= all_processes_gone;
+        // To part results from inputs, or from what no pattern matches, takes new folders.
+        if launch.spec.inputs.is_some() || !outputs.is_empty() || !has_succeeded {
+            context.dirs.make_room_for_results();
+        }
+        match run_dir.keep_files(&context.dirs, launch.run, outputs) {
+            Ok(kept) => {
+                files = kept.files;
+                notes.extend(kept.notes);
+                if is_disk_full && files && exit == Exit::Code(0) {
+                    notes.push(Note::DiskFull);
+                }
+            }
+            Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
+        }
+    }
+    notes.extend(process_state::shortfalls(&launch.spec.process));
+    let output = supervisor.conclude_output(&context.dirs, control, files);
+    notes.extend(supervisor.channels.iter().flat_map(OutputCapture::losses));
+    let exit = stopped.unwrap_or(exit);
+    let failed = matches!(exit, Exit::Code(1..) | Exit::Signal(_));
+    let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {
+        sandbox::denial(supervisor.channels[1].tail(), &AllowedPaths::new(&context.dirs, confinement), &own)
+    });
+    let mut outcome = Outcome { started: Some(started), usage, output, denied, ..Outcome::bare(exit) };
+    for note in notes {
+        outcome.add_note(note);
+    }
+    Ok(outcome)
+}

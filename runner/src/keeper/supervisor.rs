@@ -1,0 +1,287 @@
+//! Stays with a started run: copies its output, holds it to its limits, and suspends or stops it when asked.
+
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use common::{Exit, JobSpec, Output};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+
+use super::memory_monitor::MemoryMonitor;
+use super::output_capture::{self, OutputCapture};
+use super::processes::{self, LeftoverProcess, ProcessIdentity, Reaper};
+use super::waker::PollWaker;
+use crate::KeeperDirs;
+use crate::sys::{self, ChildProcess, ExitReport, SpawnAbort};
+
+/// From TERM to KILL.
+const KILL_GRACE_PERIOD: Duration = Duration::from_secs(5);
+/// How often to look at processes whose end wakes nobody.
+const PROCESS_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How often output that waits for room on the disk is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Asks a run to stop, and says what its exit will then be. The first request stands. Also suspends it.
+pub(super) struct RunControl {
+    exit: OnceLock<Exit>,
+    is_suspended: AtomicBool,
+    waker: PollWaker,
+    pub spawn_abort: SpawnAbort,
+}
+
+impl RunControl {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            exit: OnceLock::new(),
+            is_suspended: false.into(),
+            waker: PollWaker::new()?,
+            spawn_abort: SpawnAbort::default(),
+        })
+    }
+
+    pub fn request(&self, exit: Exit) {
+        if self.exit.set(exit).is_ok() {
+            self.spawn_abort.abort();
+            self.waker.wake();
+        }
+    }
+
+    pub fn requested(&self) -> Option<&Exit> {
+        self.exit.get()
+    }
+
+    pub fn suspend(&self, is_suspended: bool) {
+        if self.is_suspended.swap(is_suspended, Ordering::SeqCst) != is_suspended {
+            self.waker.wake();
+        }
+    }
+}
+
+pub(super) struct RunSupervisor<'a> {
+    child: ChildProcess,
+    reaper: &'a Reaper,
+    pub channels: [OutputCapture; 2],
+    pub memory_monitor: MemoryMonitor,
+    limit: Option<Duration>,
+    /// Before it was last suspended.
+    worked: Duration,
+    working_since: Option<Instant>,
+    /// Whether the main process has been seen to exit.
+    has_exited: bool,
+    /// Whether all of the job's other processes have gone too.
+    has_gone: bool,
+}
+
+impl<'a> RunSupervisor<'a> {
+    pub fn new(
+        spec: &JobSpec,
+        child: ChildProcess,
+        reaper: &'a Reaper,
+        channels: [OutputCapture; 2],
+        began: Instant,
+    ) -> Self {
+        Self {
+            child,
+            reaper,
+            channels,
+            memory_monitor: MemoryMonitor::new(spec.requirements.resources.memory),
+            limit: spec.time_limit,
+            worked: Duration::ZERO,
+            working_since: Some(began),
+            has_exited: false,
+            has_gone: false,
+        }
+    }
+
+    /// Returns why the run must be stopped, if its main process does not end first.
+    pub fn until_exit(&mut self, control: &RunControl) -> Option<Exit> {
+        loop {
+            let left = self
+                .limit
+                .filter(|_| self.working_since.is_some())
+                .map(|limit| limit.saturating_sub(self.worked()));
+            let waits = left
+                .into_iter()
+                .chain(self.memory_monitor.due().map(|due| due.saturating_duration_since(Instant::now())));
+            let timeout = waits.chain(self.child.pidfd.is_none().then_some(PROCESS_POLL_INTERVAL)).min();
+            self.copy_output(Some(control), timeout);
+            if self.check_exit() {
+                // A suspension may have come too late for the main process, and caught its helpers.
+                self.set_suspended(false);
+                return None;
+            }
+            if self.is_out_of_time() {
+                control.request(Exit::OutOfTime);
+            }
+            if let Some(exit) = self.apply_control(control) {
+                return Some(exit);
+            }
+        }
+    }
+
+    /// Stays with the leftovers for a while. Returns why the run must be stopped, if it must.
+    pub fn copy_output_for(&mut self, control: &RunControl, span: Duration) -> Option<Exit> {
+        let end = Instant::now() + span;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.copy_output(Some(control), Some(left));
+        }
+        self.apply_control(control)
+    }
+
+    fn apply_control(&mut self, control: &RunControl) -> Option<Exit> {
+        let (reaper, main, has_exited) = (self.reaper, self.child.pid, self.has_exited);
+        self.memory_monitor.sample_if_due(|| {
+            if has_exited {
+                reaper.leftovers(main).iter().map(|leftover| leftover.process.id()).collect()
+            } else {
+                processes::tree_pids(main)
+            }
+        });
+        if self.memory_monitor.is_over() {
+            control.request(Exit::OutOfMemory);
+        }
+        if let Some(exit) = control.requested() {
+            return Some(exit.clone());
+        }
+        self.set_suspended(control.is_suspended.load(Ordering::SeqCst));
+        None
+    }
+
+    /// Its time so far, less any that it spent suspended.
+    pub fn worked(&self) -> Duration {
+        self.worked + self.working_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.limit.is_some_and(|limit| self.worked() >= limit)
+    }
+
+    pub fn printed(&self) -> u64 {
+        self.channels.iter().map(OutputCapture::printed).sum()
+    }
+
+    pub fn is_waiting_for_room(&self) -> bool {
+        self.channels.iter().any(OutputCapture::is_waiting_for_room)
+    }
+
+    /// Call it once the main process has exited.
+    pub fn leftovers(&mut self) -> Vec<LeftoverProcess> {
+        let leftovers = self.reaper.leftovers(self.child.pid);
+        self.has_gone = leftovers.is_empty();
+        leftovers
+    }
+
+    /// The processes that are certainly the job's.
+    fn processes(&mut self) -> Vec<ProcessIdentity> {
+        if !self.check_exit() {
+            return processes::tree(self.child.pid);
+        }
+        let own = self.leftovers().into_iter().filter(|leftover| !leftover.is_shared);
+        own.map(|leftover| leftover.process).collect()
+    }
+
+    fn set_suspended(&mut self, is_suspended: bool) {
+        match (is_suspended, self.working_since) {
+            (true, Some(_)) => {
+                processes::stop_all(|| self.processes());
+                (self.worked, self.working_since) = (self.worked(), None);
+            }
+            (false, None) => {
+                // Children first, so that no shell finds one of its own stopped.
+                self.processes().iter().rev().for_each(|process| process.signal(Signal::CONT));
+                self.working_since = Some(Instant::now());
+            }
+            _ => {}
+        }
+    }
+
+    /// The whole job gets the grace, even if its main process goes at once.
+    pub fn terminate(&mut self) {
+        let all = self.processes();
+        self.terminate_some(all);
+    }
+
+    /// Sends TERM, and KILL to those that outlast the grace.
+    pub fn terminate_some(&mut self, mut processes: Vec<ProcessIdentity>) {
+        for signal in [Signal::TERM, Signal::CONT] {
+            processes.iter().for_each(|process| process.signal(signal));
+        }
+        let deadline = Instant::now() + KILL_GRACE_PERIOD;
+        while !processes.is_empty() && Instant::now() < deadline {
+            let has_printed = self.copy_output(None, Some(PROCESS_POLL_INTERVAL));
+            if self.check_exit() || !has_printed {
+                processes.retain(ProcessIdentity::is_running);
+            }
+        }
+        processes.iter().for_each(|process| process.signal(Signal::KILL));
+    }
+
+    /// Kills all that is left, and reaps the main process. Also returns whether every process is gone.
+    pub fn reap(&mut self) -> (io::Result<ExitReport>, bool) {
+        // Until it is reaped, the main process keeps its id, its group's and its session's from being used again.
+        let main = self.child.pid;
+        let _ = kill_process_group(main, Signal::KILL);
+        if !self.has_exited {
+            let _ = kill_process(main, Signal::KILL);
+            let _ = waitid(WaitId::Pid(main), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+            self.has_exited = true;
+        }
+        let has_gone = self.has_gone || self.reaper.kill_leftovers(main);
+        let reaped = sys::reap(main);
+        self.reaper.release(main);
+        (reaped, has_gone)
+    }
+
+    /// Output that does not go inline is on disk afterwards, or is known lost.
+    pub fn conclude_output(&mut self, dirs: &KeeperDirs, control: &RunControl, files: bool) -> Output {
+        if !files && let Some(inline) = output_capture::take_inline(&mut self.channels) {
+            return inline;
+        }
+        for channel in &mut self.channels {
+            channel.require_file(dirs);
+        }
+        while self.is_waiting_for_room() && control.requested().is_none() {
+            std::thread::sleep(RETRY_INTERVAL);
+            self.channels.iter_mut().for_each(OutputCapture::flush);
+        }
+        output_capture::make_durable(dirs, &mut self.channels);
+        Output::Spooled { files, lengths: self.channels.each_ref().map(OutputCapture::written) }
+    }
+
+    /// Waits for output, for the main process to exit, or for the stop if given. Returns whether there was output.
+    fn copy_output(&mut self, control: Option<&RunControl>, timeout: Option<Duration>) -> bool {
+        let timeout = timeout.into_iter().chain(self.is_waiting_for_room().then_some(RETRY_INTERVAL)).min();
+        let pipes = self.channels.iter().map(|channel| {
+            let wanted = if channel.is_waiting_for_room() { PollFlags::empty() } else { PollFlags::IN };
+            PollFd::new(channel.pipe(), wanted)
+        });
+        let others = [
+            self.child.pidfd.as_ref().filter(|_| !self.has_exited),
+            control.map(|control| control.waker.fd()),
+        ];
+        let others = others.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN));
+        let mut fds: Vec<_> = pipes.chain(others).collect();
+        let _ = poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref());
+        if let Some(control) = control.filter(|_| fds.last().is_some_and(|waker| !waker.revents().is_empty()))
+        {
+            control.waker.reset();
+        }
+        let ready = [0, 1].map(|index| !fds[index].revents().is_empty());
+        for (channel, is_ready) in self.channels.iter_mut().zip(ready) {
+            if channel.is_waiting_for_room() {
+                channel.flush();
+            } else if is_ready {
+                channel.copy_output();
+            }
+        }
+        ready.contains(&true)
+    }
+
+    fn check_exit(&mut self) -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.has_exited = self.has_exited || !matches!(waitid(WaitId::Pid(self.child.pid), peek), Ok(None));
+        self.has_exited
+    }
+}

@@ -1,0 +1,121 @@
+//! The paths that a guest may read and write, apart from its own directories.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::{Confinement, KeeperDirs, account, check_mounts};
+
+/// Links among these are followed: `resolv.conf` often leads into `/run`.
+pub(crate) const SYSTEM_PATHS: [&str; 15] = [
+    "/bin",
+    "/etc",
+    "/etc/resolv.conf",
+    "/gnu/store",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/opt",
+    "/proc",
+    "/sbin",
+    "/snap",
+    "/sys",
+    "/usr",
+];
+
+static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| outermost(resolve_all(SYSTEM_PATHS)));
+
+static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let mut homes = resolve_all(env::var_os("HOME").into_iter().chain(account::own_home().map(Into::into)));
+    // Service accounts have homes such as `/` and `/usr/sbin`, which are nobody's private files.
+    let programs = resolve_all(["/bin", "/sbin", "/usr/bin", "/usr/sbin"]);
+    homes.retain(|home| !programs.iter().any(|path| path.starts_with(home)));
+    homes
+});
+
+/// All paths in it are free of links.
+pub(crate) struct AllowedPaths {
+    shared: Vec<PathBuf>,
+    /// The site's state and the jobs' directories, which not even sharing opens.
+    secret: Vec<PathBuf>,
+}
+
+impl AllowedPaths {
+    pub fn new(dirs: &KeeperDirs, confinement: &Confinement) -> Self {
+        let mut secret = resolve_all(dirs.scratches());
+        secret.push(dirs.state().to_owned());
+        // A guest could swap a shared path that lies inside another for a link to anywhere.
+        let mut shared = outermost(resolve_all(outermost(confinement.shared.clone())));
+        shared.retain(|path| mount_answers(path) && !secret.iter().any(|secret| path.starts_with(secret)));
+        Self { shared, secret: outermost(secret) }
+    }
+
+    /// Whether the guest has the whole of `path`, which must be free of links.
+    pub fn allows(&self, path: &Path, write: bool) -> bool {
+        let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        let touches = |hidden: &[PathBuf]| within(hidden) || hidden.iter().any(|hole| hole.starts_with(path));
+        !touches(&self.secret) && (within(&self.shared) || !write && within(&SYSTEM) && !touches(&HOMES))
+    }
+
+    /// Judges by the name alone, so that the answer tells a guest nothing about what is there.
+    pub fn hides(&self, path: &Path) -> bool {
+        let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        let system = SYSTEM_PATHS.iter().any(|root| path.starts_with(root)) && !within(&HOMES);
+        !system && !within(&self.shared)
+    }
+
+    pub fn hides_within(&self, path: &Path) -> bool {
+        self.secret.iter().chain(HOMES.iter()).any(|hole| hole.starts_with(path))
+    }
+
+    pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
+        let holes = [&self.secret[..], &HOMES].concat();
+        SYSTEM
+            .iter()
+            .filter(|root| mount_answers(root))
+            .flat_map(move |root| paths_except(root.clone(), &holes))
+    }
+
+    pub fn writable(&self) -> impl Iterator<Item = PathBuf> {
+        self.shared.iter().flat_map(|root| paths_except(root.clone(), &self.secret))
+    }
+
+    /// The mounts that make the shared paths writable, and the secrets within them read-only again.
+    pub fn layers(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let exposed = self.secret.iter().filter(|path| self.shared.iter().any(|root| path.starts_with(root)));
+        (self.shared.iter().map(|path| (path.as_path(), true)))
+            .chain(exposed.map(|path| (path.as_path(), false)))
+    }
+}
+
+/// Landlock can only grant, so a tree with a hole in it becomes all that lies beside the way to the hole.
+fn paths_except(root: PathBuf, holes: &[PathBuf]) -> Vec<PathBuf> {
+    if holes.iter().any(|hole| root.starts_with(hole)) {
+        return Vec::new();
+    }
+    if !holes.iter().any(|hole| hole.starts_with(&root)) {
+        return vec![root];
+    }
+    let entries = fs::read_dir(&root).into_iter().flatten().flatten();
+    entries.flat_map(|entry| paths_except(entry.path(), holes)).collect()
+}
+
+/// A guest does without a path whose mount hangs, so that one such path does not hold up every guest.
+fn mount_answers(path: &Path) -> bool {
+    check_mounts(path).is_ok()
+}
+
+/// A path whose mount hangs is taken as it is.
+fn resolve_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    let resolve =
+        |path: &Path| if mount_answers(path) { fs::canonicalize(path).ok() } else { Some(path.into()) };
+    paths.into_iter().filter_map(|path| resolve(path.as_ref())).collect()
+}
+
+fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.sort();
+    paths.dedup_by(|later, earlier| later.starts_with(earlier));
+    paths
+}

@@ -1,0 +1,64 @@
+//! A thread under the guests' seccomp filter, which starts them so that they inherit it.
+//!
+//! The kernel takes a fifth as long to load a filter as to run a small program. No thread can shed one, so
+//! this one does nothing else. It never enters a Landlock domain, which its guests would then share.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::{mem, thread};
+
+use libc::sock_filter;
+use rustix::io::Errno;
+use rustix::thread::set_no_new_privs;
+
+use super::check_status;
+
+type BorrowedTask<'a> = &'a mut (dyn FnMut() + Send);
+
+/// Must outlive the processes that it starts, or they would pass for leftovers.
+pub(super) struct SeccompThread {
+    filter: Vec<sock_filter>,
+    tasks: Sender<BorrowedTask<'static>>,
+    finished: Receiver<()>,
+}
+
+impl SeccompThread {
+    pub fn new(filter: &[sock_filter]) -> Result<Self, Errno> {
+        let ((tasks, asked), (finish, finished)) = (mpsc::channel::<BorrowedTask>(), mpsc::channel());
+        let serve = move || {
+            for task in asked {
+                task();
+                let _ = finish.send(());
+            }
+        };
+        thread::Builder::new().spawn(serve).map_err(|_| Errno::AGAIN)?;
+        let mut seccomp_thread = Self { filter: filter.to_vec(), tasks, finished };
+        seccomp_thread.call(|| load(filter))?.map(|()| seccomp_thread)
+    }
+
+    pub fn is_under(&self, filter: &[sock_filter]) -> bool {
+        let parts = |step: &sock_filter| (step.code, step.jt, step.jf, step.k);
+        self.filter.iter().map(parts).eq(filter.iter().map(parts))
+    }
+
+    /// Does `work` on the usher's thread, and waits for it.
+    pub fn call<T: Send>(&mut self, mut work: impl FnMut() -> T + Send) -> Result<T, Errno> {
+        let mut result = None;
+        let mut task = || result = Some(work());
+        // SAFETY: only the lifetime changes, and this waits until the thread is done with it, or has ended.
+        let task = unsafe { mem::transmute::<BorrowedTask<'_>, BorrowedTask<'static>>(&mut task) };
+        if self.tasks.send(task).is_ok() {
+            let _ = self.finished.recv();
+        }
+        result.ok_or(Errno::SRCH)
+    }
+}
+
+/// For the calling thread alone.
+fn load(filter: &[sock_filter]) -> Result<(), Errno> {
+    set_no_new_privs(true)?;
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // Older kernels would otherwise slow the job down with Spectre mitigations that others do without.
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the program is live, and the kernel only reads it.
+    check_status(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
