@@ -1,16 +1,17 @@
 //! Which runs wait, which are live, and what the agent has yet to hear. All threads share it, under one lock.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use common::{Exit, Outcome, Resources, RunId, WallTime};
+use policy::StartQueue;
 
 use super::agent_connection::AgentConnection;
 use super::journal::Journal;
 use super::shortage::{DiskCheck, StartShortage};
 use super::supervisor::RunControl;
-use super::waiting_launch::{Held, RETRY_INTERVAL, Wait};
+use super::waiting_launch::{RETRY_INTERVAL, StartRetry, WaitingLaunch};
 use super::wall_now;
 use crate::protocol::{KeeperHello, VERSION};
 use crate::{KeeperDirs, KeeperEvent, Launch};
@@ -25,8 +26,7 @@ pub(super) struct RunTable {
     pub agent: Option<AgentConnection>,
     /// Launches that wait for cores, or for the end of a shortage. They go with the agent that sent
     /// them: the next snapshot lacks them, and so promises that they will not start.
-    held: VecDeque<Held>,
-    is_held: BTreeSet<RunId>,
+    waiting: StartQueue<WaitingLaunch, Instant>,
     live: BTreeMap<RunId, LiveRun>,
     used: Resources,
     /// Live runs that no thread has taken yet.
@@ -44,30 +44,28 @@ struct LiveRun {
     control: Arc<RunControl>,
     size: Resources,
     /// What it holds of that now.
-    held: Resources,
+    in_use: Resources,
     /// Whether a snapshot has shown it as running.
     announced: bool,
     /// If its start fails for a shortage, it is given back and not tried again.
     is_withdrawn: bool,
-    wait: Wait,
+    retry: StartRetry,
 }
 
 impl RunTable {
     pub fn new(dirs: KeeperDirs, journal: Journal, binary: String) -> Self {
-        let (held, is_held, live, used, ready, events, send_events_at, retry_at) = Default::default();
         Self {
             disks: DiskCheck::new(dirs),
             binary,
             journal,
             agent: None,
-            held,
-            is_held,
-            live,
-            used,
-            ready,
-            events,
-            send_events_at,
-            retry_at,
+            waiting: StartQueue::default(),
+            live: BTreeMap::new(),
+            used: Resources::default(),
+            ready: VecDeque::new(),
+            events: Vec::new(),
+            send_events_at: None,
+            retry_at: None,
             has_new_pause: false,
             is_closing: false,
         }
@@ -78,7 +76,7 @@ impl RunTable {
     }
 
     pub fn knows(&self, run: RunId) -> bool {
-        self.journal.runs().contains_key(&run) || self.is_held.contains(&run)
+        self.journal.runs().contains_key(&run) || self.waiting.contains(run)
     }
 
     pub fn attach_agent(&mut self, mut link: AgentConnection) {
@@ -92,21 +90,20 @@ impl RunTable {
         self.agent = Some(link);
     }
 
-    pub fn hold(&mut self, launch: Launch) {
-        self.is_held.insert(launch.run);
-        self.held.push_back(Held::new(launch));
-        self.admit();
+    pub fn enqueue(&mut self, launch: Launch) {
+        self.waiting.push_back(WaitingLaunch::new(launch).into_queued(None));
+        self.start_waiting();
     }
 
-    pub fn drop_held(&mut self) {
-        (self.held, self.is_held) = Default::default();
+    pub fn drop_waiting(&mut self) {
+        self.waiting.clear();
     }
 
     pub fn cancel(&mut self, run: RunId) {
         if let Some(live) = self.live.get(&run) {
             live.control.request(Exit::Cancelled);
         } else {
-            self.end_held(run, Exit::Cancelled);
+            self.end_waiting(run, Exit::Cancelled);
         }
     }
 
@@ -114,13 +111,12 @@ impl RunTable {
         if let Some(live) = self.live.get_mut(&run) {
             live.is_withdrawn = true;
         } else {
-            self.end_held(run, Exit::Returned);
+            self.end_waiting(run, Exit::Returned);
         }
     }
 
-    fn end_held(&mut self, run: RunId, exit: Exit) {
-        if self.is_held.remove(&run) {
-            self.held.retain(|held| held.launch.run != run);
+    fn end_waiting(&mut self, run: RunId, exit: Exit) {
+        if self.waiting.remove(run).is_some() {
             self.end(run, Outcome::bare(exit));
         }
     }
@@ -129,7 +125,7 @@ impl RunTable {
     pub fn defer(&mut self, launch: Launch, shortage: StartShortage) {
         let run = launch.run;
         let Some(live) = self.live.remove(&run) else { return };
-        self.used = self.used - live.held;
+        self.used = self.used - live.in_use;
         if let Some(exit) = live.control.requested() {
             return self.end(run, Outcome::bare(exit.clone()));
         }
@@ -139,24 +135,26 @@ impl RunTable {
         }
         self.journal.forget(run);
         if self.agent.is_some() {
-            let mut held = Held { launch, wait: live.wait };
-            self.events.extend(held.back_off(shortage).map(|cause| KeeperEvent::Short(run, cause)));
-            self.is_held.insert(run);
-            self.held.push_front(held);
+            let mut retry = live.retry;
+            let retry_at = retry.back_off(&shortage);
+            if retry.update_cause(&shortage.cause) {
+                self.events.push(KeeperEvent::Short(run, shortage.cause));
+            }
+            self.waiting.push_front(WaitingLaunch { launch, retry }.into_queued(Some(retry_at)));
             self.has_new_pause = true;
         }
     }
 
     pub fn suspend(&mut self, run: RunId, is_suspended: bool) {
         let Some(live) = self.live.get_mut(&run) else { return };
-        let held = if is_suspended { Resources { cores: 0, ..live.size } } else { live.size };
-        self.used = self.used - std::mem::replace(&mut live.held, held) + held;
+        let in_use = if is_suspended { Resources { cores: 0, ..live.size } } else { live.size };
+        self.used = self.used - std::mem::replace(&mut live.in_use, in_use) + in_use;
         live.control.suspend(is_suspended);
     }
 
     pub fn stop_all(&mut self, exit: &Exit) {
         self.is_closing = true;
-        self.drop_held();
+        self.drop_waiting();
         self.live.values().for_each(|live| live.control.request(exit.clone()));
     }
 
@@ -167,7 +165,7 @@ impl RunTable {
     }
 
     pub fn end(&mut self, run: RunId, outcome: Outcome) {
-        self.used = self.used - self.live.remove(&run).map(|live| live.held).unwrap_or_default();
+        self.used = self.used - self.live.remove(&run).map(|live| live.in_use).unwrap_or_default();
         self.journal.ended(run, outcome.clone());
         if let Some(at) = self
             .events
@@ -181,24 +179,18 @@ impl RunTable {
 
     /// When [`Self::tick`] or [`Self::settle`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let held = self.held.iter().filter_map(Held::deadline).min();
-        [held, self.send_events_at, self.retry_at, self.journal.erasure.deadline()]
+        [self.waiting.deadline(), self.send_events_at, self.retry_at, self.journal.erasure.deadline()]
             .into_iter()
             .flatten()
             .min()
     }
 
     pub fn tick(&mut self) {
-        let (now, mut late) = (Instant::now(), Vec::new());
+        let now = Instant::now();
         self.retry_at.take_if(|at| now >= *at);
         self.journal.erase_if_due(now);
-        for held in &mut self.held {
-            if held.advance(now) {
-                late.push(held.launch.run);
-            }
-        }
-        for run in late {
-            self.end_held(run, Exit::Returned);
+        for overdue in self.waiting.advance(now) {
+            self.end(overdue.run, Outcome::bare(Exit::Returned));
         }
     }
 
@@ -210,13 +202,13 @@ impl RunTable {
             self.retry_at,
             self.agent.as_ref().is_some_and(AgentConnection::is_blocked),
         );
-        self.admit();
+        self.start_waiting();
         let _ = self.journal.flush();
         if self.retry_at.is_none() && self.journal.is_behind() && self.journal.catch_up().is_err() {
             self.retry_at = Some(Instant::now() + RETRY_INTERVAL);
         }
         let now = Instant::now();
-        if self.events.len() >= self.held.len() || self.send_events_at.is_some_and(|at| now >= at) {
+        if self.events.len() >= self.waiting.len() || self.send_events_at.is_some_and(|at| now >= at) {
             self.send_events_at = None;
             self.events
                 .drain(..)
@@ -231,44 +223,46 @@ impl RunTable {
             || !before.2 && self.agent.as_ref().is_some_and(AgentConnection::is_blocked)
     }
 
-    /// Launches start in order, but one that is paused holds up no other.
-    fn admit(&mut self) {
-        while let Some(at) = self.held.iter().position(|held| !held.is_paused())
-            && self.has_cores_for(&self.held[at].launch)
-            && let Some(mut held) = self.held.remove(at)
-        {
-            let (run, size) = (held.launch.run, held.launch.spec.requirements.resources);
-            match self.prepare(&held) {
-                Ok(control) => {
-                    self.is_held.remove(&run);
-                    self.used = self.used + size;
-                    self.ready.push_back((held.launch, control.clone()));
-                    let (announced, is_withdrawn, wait) = (false, false, held.wait);
-                    self.live
-                        .insert(run, LiveRun { control, size, held: size, announced, is_withdrawn, wait });
-                }
+    /// Makes live, in order, each waiting launch that fits. One that meets a shortage is paused.
+    fn start_waiting(&mut self) {
+        while let Some(next) = self.waiting.next_startable(self.used, self.live.is_empty()) {
+            let run = next.run;
+            match record_intent(&mut self.disks, &mut self.journal, &next.request) {
+                Ok(control) => self.make_live(run, control),
                 Err(cause) => {
-                    self.events.extend(held.pause(cause).map(|cause| KeeperEvent::Short(run, cause)));
-                    self.held.insert(at, held);
+                    next.paused_until = Some(Instant::now() + RETRY_INTERVAL);
+                    if next.request.retry.update_cause(&cause) {
+                        self.events.push(KeeperEvent::Short(run, cause));
+                    }
                     self.has_new_pause = true;
                 }
             }
         }
     }
 
-    /// A launch that cannot be given back must start some day. One that can may be waiting for another keeper's cores.
-    fn has_cores_for(&self, launch: &Launch) -> bool {
-        self.live.is_empty() && launch.patience.is_none()
-            || launch.room.is_none_or(|room| room.covers(self.used + launch.spec.requirements.resources))
+    fn make_live(&mut self, run: RunId, control: Arc<RunControl>) {
+        let Some(start) = self.waiting.remove(run) else { return };
+        let WaitingLaunch { launch, retry } = start.request;
+        let size = start.size;
+        self.used = self.used + size;
+        self.ready.push_back((launch, control.clone()));
+        self.live.insert(
+            run,
+            LiveRun { control, size, in_use: size, announced: false, is_withdrawn: false, retry },
+        );
     }
+}
 
-    /// Records the intent to start. The error says why the launch must wait.
-    fn prepare(&mut self, held: &Held) -> Result<Arc<RunControl>, String> {
-        self.disks.admits(held)?;
-        let control =
-            RunControl::new().map_err(|error| format!("the keeper cannot open a descriptor: {error}"))?;
-        let intended = self.journal.intend(held.launch.run, wall_now());
-        intended.map_err(|error| format!("the keeper cannot write its journal: {error}"))?;
-        Ok(Arc::new(control))
-    }
+/// Records in the journal that a launch is about to start. The error tells the agent why it must wait instead.
+fn record_intent(
+    disks: &mut DiskCheck,
+    journal: &mut Journal,
+    waiting: &WaitingLaunch,
+) -> Result<Arc<RunControl>, String> {
+    disks.admits(waiting)?;
+    let control =
+        RunControl::new().map_err(|error| format!("the keeper cannot open a descriptor: {error}"))?;
+    let intended = journal.intend(waiting.launch.run, wall_now());
+    intended.map_err(|error| format!("the keeper cannot write its journal: {error}"))?;
+    Ok(Arc::new(control))
 }

@@ -150,7 +150,7 @@ impl KeeperServer {
                     if table.knows(run) => {}
                 // The next keeper's snapshot will lack it, and the agent will ask again.
                 KeeperRequest::Start(_) if self.listener.is_none() => {}
-                KeeperRequest::Start(launch) => table.hold(launch),
+                KeeperRequest::Start(launch) => table.enqueue(launch),
                 KeeperRequest::Reject(run, cause) => table.end(run, Outcome::bare(Exit::NotStarted(cause))),
                 KeeperRequest::Cancel(run) => table.cancel(run),
                 KeeperRequest::Withdraw(run) => table.withdraw(run),
@@ -163,7 +163,7 @@ impl KeeperServer {
             }
         }
         if table.agent.take_if(|agent| !agent.is_open()).is_some() {
-            table.drop_held();
+            table.drop_waiting();
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use common::Place;
 use rustix::fs::statvfs;
 
-use super::waiting_launch::Held;
+use super::waiting_launch::WaitingLaunch;
 use crate::{KeeperDirs, Launch, RESERVE_BYTES};
 use files::disk;
 use files::{BlobStore, is_shortage};
@@ -81,16 +81,16 @@ impl DiskCheck {
     }
 
     /// The error says why the launch must wait.
-    pub fn admits(&mut self, held: &Held) -> Result<(), String> {
+    pub fn admits(&mut self, waiting: &WaitingLaunch) -> Result<(), String> {
         if self.dirs.is_short_of_room() {
             return Err("the disk that holds the site's state is full: free some space there".into());
         }
-        let needed_bytes = held.needed_bytes();
+        let needed_bytes = waiting.retry.needed_bytes;
         if needed_bytes > 0 && lacks(&self.dirs.scratch(), needed_bytes) {
             return Err(no_room_for_inputs(needed_bytes));
         }
         // Under a root agent, jobs' directories may be on another disk.
-        if held.launch.spec.place == Place::Fresh
+        if waiting.launch.spec.place == Place::Fresh
             && self.had_room_at.is_none_or(|at| at.elapsed() > RECHECK_INTERVAL)
         {
             let scratch = self.dirs.scratch();

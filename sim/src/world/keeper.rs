@@ -1,10 +1,11 @@
 //! The keeper: it outlives the agent, and starts no run that it remembers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::message::Attempt;
 use common::{ClusterLoad, Exit, Outcome, Output, Resources, RunId, Time, Usage, WallTime};
+use policy::{QueuedStart, StartQueue};
 use scheduler::sharing::GUESTS;
 use scheduler::{Event, KeeperState, StartRun};
 use uuid::Uuid;
@@ -21,8 +22,8 @@ pub struct Keeper {
     alive: bool,
     running: BTreeMap<RunId, Process>,
     ended: BTreeMap<RunId, Outcome>,
-    /// Starts that wait for room, and since when. They go with the agent that sent them.
-    pub(super) queue: VecDeque<(StartRun, Time)>,
+    /// Starts that wait for room. They go with the agent that sent them.
+    pub(super) queue: StartQueue<StartRun, Time>,
     /// Starts that a cluster holds up. They stay.
     parked: BTreeMap<RunId, StartRun>,
 }
@@ -54,7 +55,7 @@ impl Keeper {
             alive: true,
             running: BTreeMap::new(),
             ended: BTreeMap::new(),
-            queue: VecDeque::new(),
+            queue: StartQueue::default(),
             parked: BTreeMap::new(),
         }
     }
@@ -132,11 +133,7 @@ impl<W: Watcher> World<W> {
         let (now, run, patience) = (self.now, start.run, start.patience);
         let crowding = self.machines[at].setup.crowding;
         let Some(keeper) = self.attached_keeper(at) else { return };
-        if keeper
-            .remembered()
-            .chain(keeper.queue.iter().map(|(queued, _)| queued.run))
-            .any(|known| known == run)
-        {
+        if keeper.queue.contains(run) || keeper.remembered().any(|known| known == run) {
             return;
         } else if !crowding.is_zero() {
             keeper.parked.insert(run, start);
@@ -144,8 +141,17 @@ impl<W: Watcher> World<W> {
             self.plan(at, wait, Chore::Unpark(run));
             return self.report(at, Event::Parked(run, CROWDED.into()));
         }
-        keeper.queue.push_back((start, now));
-        patience.into_iter().for_each(|patience| self.plan(at, patience, Chore::GiveBack));
+        keeper.queue.push_back(QueuedStart {
+            run,
+            size: start.spec.requirements.resources,
+            room: Some(start.room),
+            give_back_at: patience.map(|patience| now + patience),
+            paused_until: None,
+            request: start,
+        });
+        if let Some(patience) = patience {
+            self.plan(at, patience, Chore::GiveBack);
+        }
         self.start_queued(at);
     }
 
@@ -164,7 +170,7 @@ impl<W: Watcher> World<W> {
         let gpus_are_free =
             running.values().all(|process| process.gpus.iter().all(|gpu| !start.gpus.contains(gpu)));
         match exit {
-            Some(exit) => self.end_run(at, run, (start.spec.uuid, start.attempt), Outcome::bare(exit)),
+            Some(exit) => self.end_unstarted(at, start, exit),
             None if start.room.covers(used) && gpus_are_free => self.spawn(at, start),
             None => {
                 parked.insert(run, start);
@@ -174,33 +180,22 @@ impl<W: Watcher> World<W> {
     }
 
     pub(super) fn give_back(&mut self, at: usize) {
-        let now = self.now;
-        self.dequeue(at, Exit::Returned, |start, since| {
-            start.patience.is_some_and(|patience| now - since >= patience)
-        });
-    }
-
-    fn dequeue(&mut self, at: usize, exit: Exit, chosen: impl Fn(&StartRun, Time) -> bool) {
-        let queue = std::mem::take(&mut self.machines[at].keeper.queue);
-        let (gone, kept): (VecDeque<_>, _) =
-            queue.into_iter().partition(|(start, since)| chosen(start, *since));
-        self.machines[at].keeper.queue = kept;
-        for (StartRun { run, spec, attempt, .. }, _) in gone {
-            self.end_run(at, run, (spec.uuid, attempt), Outcome::bare(exit.clone()));
+        for overdue in self.machines[at].keeper.queue.advance(self.now) {
+            self.end_unstarted(at, overdue.request, Exit::Returned);
         }
         self.start_queued(at);
+    }
+
+    fn end_unstarted(&mut self, at: usize, start: StartRun, exit: Exit) {
+        self.end_run(at, start.run, (start.spec.uuid, start.attempt), Outcome::bare(exit));
     }
 
     fn start_queued(&mut self, at: usize) {
         loop {
             let Keeper { queue, running, .. } = &mut self.machines[at].keeper;
             let used = running.values().fold(Resources::default(), |sum, process| sum + process.holds());
-            let Some((start, _)) =
-                queue.pop_front_if(|(start, _)| start.room.covers(used + start.spec.requirements.resources))
-            else {
-                return;
-            };
-            self.spawn(at, start);
+            let Some(next) = queue.pop_startable(used, running.is_empty()) else { return };
+            self.spawn(at, next.request);
         }
     }
 
@@ -247,7 +242,10 @@ impl<W: Watcher> World<W> {
             (process.exit, process.due) = (Exit::Cancelled, process.due.min(now + delay));
             self.plan(at, delay, Chore::Reap(run));
         }
-        self.dequeue(at, Exit::Cancelled, |start, _| start.run == run);
+        if let Some(queued) = self.machines[at].keeper.queue.remove(run) {
+            self.end_unstarted(at, queued.request, Exit::Cancelled);
+        }
+        self.start_queued(at);
         if self.attached_keeper(at).is_some() {
             self.unpark(at, run, Some(Exit::Cancelled));
         }
