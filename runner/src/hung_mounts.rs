@@ -155,7 +155,8 @@ fn reach_server(mount: &Path) {
     }
 }
 
-/// From a table in the form of fstab(5).
+/// Lists the network mounts in a table in the form of fstab(5).
+/// It parses by hand, because `procfs_core` refuses the whole table if one mount point is not UTF-8.
 fn parse_network_mounts(table: &[u8]) -> Vec<PathBuf> {
     let mut network_mounts = Vec::new();
     for line in table.split(|&byte| byte == b'\n') {

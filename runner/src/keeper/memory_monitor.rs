@@ -134,6 +134,7 @@ fn proportional(pid: i32) -> u64 {
 }
 
 /// Adds up one size over all mappings, leaving out the pages that belong to files.
+/// It parses by hand, because `procfs_core` would build a map for each of thousands of mappings, at every sample.
 fn without_files(smaps: &str, name: &str) -> u64 {
     let (mut total, mut held, mut is_shared_memory) = (0, 0, false);
     for line in smaps.lines() {

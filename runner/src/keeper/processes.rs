@@ -2,12 +2,11 @@
 
 mod activity;
 mod helper_wait;
+mod proc_files;
 mod reaper;
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{process, thread};
@@ -19,6 +18,8 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::activity::InputPipe;
 pub(super) use self::helper_wait::wait_for_helpers;
+use self::proc_files::{ProcStat, environment, own_children_path, parse_pids};
+pub(super) use self::proc_files::{field, read};
 pub(super) use self::reaper::{LeftoverProcess, Reaper};
 use crate::KeeperDirs;
 
@@ -27,11 +28,6 @@ pub(super) const TAG_VARIABLE: &str = "GRIDLB_RUN_TAG";
 /// How long to wait for killed processes. One that is stuck in the kernel may never go.
 const EXIT_WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// The unit of times in `/proc`.
-const TICK: Duration = Duration::from_millis(10);
-/// Among the flags of a process: it has begun to exit.
-const PF_EXITING: u32 = 4;
-
 /// Within one boot, an id and a start time name one process for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ProcessIdentity {
@@ -133,7 +129,7 @@ pub(super) fn tree_pids(root: Pid) -> Vec<i32> {
         if found.insert(pid) {
             let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
             let lists = threads.filter_map(|thread| fs::read(thread.path().join("children")).ok());
-            pending.extend(lists.flat_map(|list| ids(&list)));
+            pending.extend(lists.flat_map(|list| parse_pids(&list)));
         }
     }
     found.into_iter().collect()
@@ -178,72 +174,6 @@ pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<ProcessI
     while found.iter().any(ProcessIdentity::is_running) && Instant::now() < deadline {
         thread::sleep(EXIT_POLL_INTERVAL);
     }
-}
-
-/// The `NAME=VALUE` entries with which a process began.
-fn environment(pid: i32) -> Vec<Vec<u8>> {
-    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    bytes.split(|&byte| byte == 0).map(Vec::from).collect()
-}
-
-/// One of a process's files in `/proc`. Its name, which some of them hold, need not be UTF-8.
-pub(super) fn read(pid: impl Display, file: &str) -> Option<String> {
-    fs::read(format!("/proc/{pid}/{file}")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// The first word after `name`, in a line such as `VmRSS:   1728 kB`.
-pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
-}
-
-struct ProcStat {
-    process: ProcessIdentity,
-    parent: i32,
-    session: i32,
-    /// With that of the children that it has waited for.
-    cpu: Duration,
-    /// Whether it is running, or waiting for a core or a disk.
-    is_active: bool,
-    /// This is set before its children pass to another parent, and stays so.
-    is_exiting: bool,
-    dead: bool,
-}
-
-impl ProcStat {
-    fn all() -> Vec<Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?)).collect()
-    }
-
-    fn read(pid: i32) -> Option<Self> {
-        let mut line = [0; 1024];
-        let count = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut line).ok()?;
-        // The name before it may hold anything.
-        let rest = line[..count].rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<_> = str::from_utf8(rest).ok()?.split_ascii_whitespace().collect();
-        // As proc(5) numbers them.
-        let field = |number: usize| fields.get(number - 3).copied();
-        let ticks: u64 = (14..=17).filter_map(|number| field(number)?.parse::<u64>().ok()).sum();
-        Some(Self {
-            process: ProcessIdentity { pid, start: field(22)?.parse().ok()? },
-            parent: field(4)?.parse().ok()?,
-            session: field(6)?.parse().ok()?,
-            cpu: TICK * u32::try_from(ticks).unwrap_or(u32::MAX),
-            is_active: matches!(field(3)?, "R" | "D"),
-            is_exiting: field(9)?.parse::<u32>().ok()? & PF_EXITING != 0 || field(3)? == "Z",
-            // A process whose first thread has ended shows as a zombie while its others run.
-            dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
-        })
-    }
-}
-
-/// The first thread's list of children. A few kernels are built without it.
-fn own_children_path() -> String {
-    format!("/proc/self/task/{}/children", process::id())
-}
-
-fn ids(list: &[u8]) -> Vec<i32> {
-    String::from_utf8_lossy(list).split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 fn descendants(all: &[ProcStat], is_root: impl Fn(&ProcStat) -> bool) -> BTreeSet<ProcessIdentity> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::io::ioctl_fionread;
 
+use super::proc_files::bytes_written;
 use crate::keeper::processes::{self, ProcessIdentity};
 
 /// A process that takes less than this share of a core is only polling.
@@ -36,7 +37,7 @@ impl ActivityTracker {
             let record = self.seen.entry(process).or_default();
             record.active += u32::from(stat.is_active);
             if self.samples == 0 {
-                (record.cpu, record.written) = (stat.cpu, written(process));
+                (record.cpu, record.written) = (stat.cpu, bytes_written(process));
             }
         }
         self.samples += 1;
@@ -48,7 +49,7 @@ impl ActivityTracker {
         // On a loaded machine a process may want a core for the whole span, and hardly get one.
         record.active * 2 > self.samples
             || stat.cpu.saturating_sub(record.cpu) >= span / BUSY_CORE_DIVISOR
-            || written(process) > record.written && !is_server(process)
+            || bytes_written(process) > record.written && !is_server(process)
     }
 }
 
@@ -86,7 +87,7 @@ impl InputPipe {
 pub(super) fn has_unfinished_file(process: ProcessIdentity) -> bool {
     let pid = process.id();
     let stderr = fs::metadata(format!("/proc/{pid}/fd/2")).ok().as_ref().map(file_id);
-    let has_written = written(process) > 0;
+    let has_written = bytes_written(process) > 0;
     let is_unfinished = |(fd, target): &(String, String)| {
         let info = processes::read(pid, &format!("fdinfo/{fd}")).unwrap_or_default();
         let flags = processes::field(&info, "flags:").and_then(|octal| i32::from_str_radix(octal, 8).ok());
@@ -124,7 +125,8 @@ fn is_server(process: ProcessIdentity) -> bool {
     if sockets.is_empty() {
         return false;
     }
-    // Each table, what its fourth column holds for a listener, and the column of the inode.
+    // These are parsed by hand, because `procfs_core` drops the flag that marks a Unix socket as listening.
+    // Each entry is a table, what its fourth column holds for a listener, and the column of the inode.
     let tables = [("net/tcp", "0A", 9), ("net/tcp6", "0A", 9), ("net/unix", "00010000", 6)];
     tables.into_iter().any(|(table, listening, column)| {
         processes::read(pid, table).unwrap_or_default().lines().any(|line| {
@@ -144,12 +146,6 @@ fn descriptors(pid: i32) -> Vec<(String, String)> {
         }
     }
     open
-}
-
-/// In bytes, with those of the children that it has waited for. Zero for a process that hides the count.
-fn written(process: ProcessIdentity) -> u64 {
-    let counts = processes::read(process.id(), "io").unwrap_or_default();
-    processes::field(&counts, "wchar:").and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 fn file_id(file: &Metadata) -> FileId {

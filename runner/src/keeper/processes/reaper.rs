@@ -219,7 +219,7 @@ impl Reaper {
         while let Ok(count @ 1..) = children.read_at(&mut chunk, list.len() as u64) {
             list.extend_from_slice(&chunk[..count]);
         }
-        processes::ids(&list)
+        processes::parse_pids(&list)
     }
 }
 
