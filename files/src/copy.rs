@@ -40,7 +40,8 @@ pub(crate) fn append_stream(
         }
         let count = bytes.len();
         input.consume(count);
-        (total, backlog) = (total + count as u64, backlog + count as u64);
+        total += count as u64;
+        backlog += count as u64;
         if backlog >= BACKLOG_BYTES {
             // Pages that are still dirty are written, and stay in the cache.
             let start = file.stream_position()?.saturating_sub(backlog);

@@ -67,7 +67,9 @@ pub fn check_mounts(path: &Path) -> Result<(), HungMount> {
         let mut after = components.as_path().to_owned();
         match component {
             Component::RootDir => reached = "/".into(),
-            Component::ParentDir => _ = reached.pop(),
+            Component::ParentDir => {
+                reached.pop();
+            }
             Component::CurDir | Component::Prefix(_) => {}
             Component::Normal(name) => {
                 reached.push(name);

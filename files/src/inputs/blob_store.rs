@@ -49,7 +49,9 @@ impl BlobStore {
 
     /// Whether a manifest and all its files are here. Counts as a use.
     pub fn has_all(&self, manifest: Digest) -> bool {
-        File::open(self.list(manifest)).map(|list| _ = list.set_modified(SystemTime::now())).is_ok()
+        let Ok(list) = File::open(self.list(manifest)) else { return false };
+        let _ = list.set_modified(SystemTime::now());
+        true
     }
 
     pub fn has(&self, blob: Digest) -> bool {

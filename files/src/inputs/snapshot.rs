@@ -183,6 +183,8 @@ impl NewBlobs<'_> {
 
 impl Drop for NewBlobs<'_> {
     fn drop(&mut self) {
-        self.new.values().for_each(|draft| _ = fs::remove_file(draft));
+        for draft in self.new.values() {
+            let _ = fs::remove_file(draft);
+        }
     }
 }

@@ -29,7 +29,7 @@ pub fn open_results(dir: &Path, shared: &[PathBuf]) -> io::Result<File> {
     };
     let root = tree::pin(CWD, "/".as_ref())?;
     tree::open_dir(
-        PathResolver { parents: vec![root], is_confined: false, hops: 0, check_link }.open_path(way)?,
+        PathResolver { open_dirs: vec![root], is_confined: false, hops: 0, check_link }.open_path(way)?,
         name,
     )
 }
@@ -37,17 +37,18 @@ pub fn open_results(dir: &Path, shared: &[PathBuf]) -> io::Result<File> {
 /// Opens a plain file below `results`. Every failure is the same, or it would tell which paths exist outside.
 pub fn open_result(results: File, path: &Path) -> io::Result<File> {
     let check_link = |_: &File, _: &File| Ok(());
-    let found =
-        PathResolver { parents: vec![results], is_confined: true, hops: 0, check_link }.open_path(path).ok();
-    let normalized = found.filter(|pinned| pinned.metadata().is_ok_and(|found| found.is_file()));
-    let pinned = normalized.ok_or(ErrorKind::NotFound)?;
+    let found = PathResolver { open_dirs: vec![results], is_confined: true, hops: 0, check_link }
+        .open_path(path)
+        .ok();
+    let file = found.filter(|pinned| pinned.metadata().is_ok_and(|found| found.is_file()));
+    let pinned = file.ok_or(ErrorKind::NotFound)?;
     File::open(tree::path_of(&pinned))
 }
 
 /// Resolves a path one name at a time, so that nothing can change between a check and an open.
 struct PathResolver<F> {
     /// From the start to where it stands.
-    parents: Vec<File>,
+    open_dirs: Vec<File>,
     /// The start is not the file system's root, and must not be left.
     is_confined: bool,
     hops: usize,
@@ -58,22 +59,22 @@ struct PathResolver<F> {
 impl<F: Fn(&File, &File) -> io::Result<()>> PathResolver<F> {
     fn open_path(mut self, path: &Path) -> io::Result<File> {
         self.follow(path)?;
-        Ok(self.parents.pop().ok_or(Errno::NOENT)?)
+        Ok(self.open_dirs.pop().ok_or(Errno::NOENT)?)
     }
 
     fn follow(&mut self, path: &Path) -> io::Result<()> {
         for part in path.components() {
             match part {
-                Component::ParentDir if self.parents.len() > 1 => drop(self.parents.pop()),
+                Component::ParentDir if self.open_dirs.len() > 1 => drop(self.open_dirs.pop()),
                 Component::ParentDir | Component::RootDir if self.is_confined => {
                     return Err(Errno::XDEV.into());
                 }
-                Component::RootDir => self.parents.truncate(1),
+                Component::RootDir => self.open_dirs.truncate(1),
                 Component::Normal(name) => {
-                    let holder = self.parents.last().ok_or(Errno::NOENT)?;
+                    let holder = self.open_dirs.last().ok_or(Errno::NOENT)?;
                     let pinned = tree::pin(holder, name)?;
                     if !pinned.metadata()?.is_symlink() {
-                        self.parents.push(pinned);
+                        self.open_dirs.push(pinned);
                     } else if self.hops == MAX_LINK_HOPS {
                         return Err(Errno::LOOP.into());
                     } else {

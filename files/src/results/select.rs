@@ -120,7 +120,8 @@ fn select_in_one_walk(
         let mut is_named = targets.contains(path);
         for (pattern, matched) in patterns.iter().zip(&mut matched) {
             if is_match(pattern, path) {
-                (is_named, *matched) = (true, true);
+                is_named = true;
+                *matched = true;
             }
         }
         if selection.covers(path) {
@@ -129,7 +130,9 @@ fn select_in_one_walk(
         let state = if is_named { InputState::Changed } else { staged.state(path, found, node)? };
         match state {
             InputState::Untouched => untouched += 1,
-            InputState::Changed if is_named || takes_changes => _ = selection.paths.insert(path.into()),
+            InputState::Changed if is_named || takes_changes => {
+                selection.paths.insert(path.into());
+            }
             InputState::FolderChanged if takes_changes => selection.folders.push(path.into()),
             InputState::Changed | InputState::FolderChanged => has_other_files = true,
         }

@@ -69,7 +69,9 @@ async fn forward(mut queue: mpsc::UnboundedReceiver<KeeperRequest>, mut writer: 
     let mut requests = Vec::new();
     while queue.recv_many(&mut requests, MAX_REQUESTS_PER_WRITE).await > 0 {
         let mut buffer = Vec::new();
-        requests.drain(..).for_each(|request| request.encode(&mut buffer));
+        for request in requests.drain(..) {
+            request.encode(&mut buffer);
+        }
         if writer.write_all(&buffer).await.is_err() {
             return;
         }

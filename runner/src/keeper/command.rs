@@ -19,7 +19,7 @@ use crate::sandbox::{self, AllowedPaths, ReusableSandbox, SandboxKey, SandboxSpe
 use crate::sys::{
     ChildProcess, OutputFiles, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, with_private_files,
 };
-use crate::{Account, Launch, Redirect, enclosing_job, open_file_limit, process_state, shebang};
+use crate::{Account, Confinement, Launch, Redirect, enclosing_job, open_file_limit, process_state, shebang};
 
 /// Numerical libraries start a thread for each of the machine's cores unless told otherwise.
 const THREAD_COUNT_VARIABLES: [&str; 9] = [
@@ -76,7 +76,7 @@ pub(super) fn start(
         files: files.as_ref(),
         settings: &process_state::for_job(launch),
         account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
-        sandbox_handles: None,
+        sandbox: None,
         spawn_abort,
     };
     let explain = |failure: SpawnError| {
@@ -93,33 +93,46 @@ pub(super) fn start(
     };
 
     let run_dir = required(own).map_err(prepared)?;
-    let sandbox_key = SandboxKey::new(launch, confinement);
-    let mut kept = run_dir.sandbox.take().filter(|sandbox| sandbox.suits(&sandbox_key));
-    let mut namespace = true;
+    let spawned = spawn_confined(context, launch, confinement, run_dir, &plan, spawner);
+    spawned.map_err(StartError::of("cannot confine the job"))?.map_err(explain)
+}
+
+/// Spawns a guest in the run directory's last sandbox if that suits it, or else in a new one.
+/// The outer error means that no sandbox could be built.
+fn spawn_confined(
+    context: &RunContext,
+    launch: &Launch,
+    confinement: &Confinement,
+    run_dir: &mut RunDir,
+    plan: &SpawnPlan,
+    spawner: &mut Spawner,
+) -> io::Result<Result<(ChildProcess, Option<ProcessIdentity>), SpawnError>> {
+    let key = SandboxKey::new(launch, confinement);
+    let mut kept = run_dir.sandbox.take().filter(|sandbox| sandbox.suits(&key));
+    let mut use_namespaces = true;
     loop {
         let build = || {
-            let guest = SandboxSpec {
+            let spec = SandboxSpec {
                 allowed_paths: AllowedPaths::new(&context.dirs, confinement),
                 run_dir: run_dir.path(),
                 gpus: &launch.gpus,
-                separate_account: account.is_some(),
+                separate_account: plan.account.is_some(),
                 has_private_gid: run_dir.private_gid.is_some(),
             };
             let _spawning = context.reaper.block_leftover_scans();
-            ReusableSandbox::new(&guest, sandbox_key.clone(), namespace, &mut spawner.stack)
+            ReusableSandbox::new(&spec, key.clone(), use_namespaces, &mut spawner.stack)
         };
-        let sandbox = kept.take().map_or_else(build, Ok).map_err(StartError::of("cannot confine the job"))?;
-        match context
-            .reaper
-            .spawn(&SpawnPlan { sandbox_handles: Some(&sandbox.sandbox_handles), ..plan }, spawner)
-        {
+        let sandbox = kept.take().map_or_else(build, Ok)?;
+        match context.reaper.spawn(&SpawnPlan { sandbox: Some(&sandbox.handles), ..*plan }, spawner) {
             Err(SpawnError(SpawnStep::Namespace, errno)) => sandbox::namespace_failed(errno),
             result => {
-                run_dir.sandbox = sandbox.is_affordable(open_file_limit::for_jobs()).then_some(sandbox);
-                return result.map_err(explain);
+                if sandbox.is_affordable(open_file_limit::for_jobs()) {
+                    run_dir.sandbox = Some(sandbox);
+                }
+                return Ok(result);
             }
         }
-        namespace = false;
+        use_namespaces = false;
     }
 }
 

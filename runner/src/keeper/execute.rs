@@ -1,24 +1,26 @@
 //! One run, from its launch to its outcome, on a thread of its own.
 
 mod mount_wait;
+mod outcome;
 mod stdin_feeder;
 
+use std::io;
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use common::{Channel, Exit, Note, Outcome, Place, Usage, WallTime};
+use common::{Channel, Exit, Outcome, Place, Usage, WallTime};
 
+use self::outcome::EndedRun;
 use self::stdin_feeder::StdinFeeder;
-use super::output_capture::{self, OutputCapture};
+use super::output_capture::OutputCapture;
 use super::processes::{self, InputPipe, ProcessIdentity, Reaper};
+use super::run_control::RunControl;
 use super::scratch::{RunDir, RunDirPool};
 use super::shortage::{StartError, StartShortage};
-use super::supervisor::{RunControl, RunSupervisor};
+use super::supervisor::RunSupervisor;
 use super::{command, wall_now};
-use crate::sandbox::AllowedPaths;
-use crate::sys::Spawner;
-use crate::{Account, KeeperDirs, Launch, process_state, sandbox};
-use files::disk;
+use crate::sys::{ExitReport, Spawner};
+use crate::{Account, KeeperDirs, Launch, sandbox};
 
 /// What carrying out runs takes.
 pub(super) struct RunContext {
@@ -46,7 +48,7 @@ pub(super) fn execute_run(
         StartError::Short(shortage) => Err(shortage),
     };
     let (account, mut run_dir) = match mount_wait::wait_for_mounts(launch, control)
-        .map_err(StartError::Failed)
+        .map_err(|hung| StartError::Failed(format!("{hung}: retry it once the mount works")))
         .and_then(|()| prepare_account_and_dir(context, launch))
     {
         Ok(ready) => ready,
@@ -58,10 +60,16 @@ pub(super) fn execute_run(
     let outcome = match (control.requested(), staged_result) {
         (Some(exit), _) => Ok(Outcome::bare(exit.clone())),
         (None, Err(error)) => not_started(StartError::of_inputs(&context.dirs, launch, error)),
-        (None, Ok(())) => {
-            execute(context, launch, account.as_ref(), run_dir.as_mut(), control, spawner, on_start)
-                .or_else(not_started)
-        }
+        (None, Ok(())) => start_and_supervise(
+            context,
+            launch,
+            account.as_ref(),
+            run_dir.as_mut(),
+            control,
+            spawner,
+            on_start,
+        )
+        .or_else(not_started),
     };
     if let (Err(_), Some(run_dir)) = (&outcome, &mut run_dir) {
         // It holds the run's claim, which the next try needs for its own slot.
@@ -79,7 +87,9 @@ fn prepare_account_and_dir(
     spec.validate().map_err(|error| StartError::Failed(error.to_string()))?;
     let confined = launch.confinement.is_some();
     let account = sandbox::account_for(launch.account.as_ref(), confined);
-    account.iter().try_for_each(Account::check).map_err(|error| StartError::Failed(error.to_string()))?;
+    if let Some(account) = &account {
+        account.check().map_err(|error| StartError::Failed(error.to_string()))?;
+    }
     let needed =
         confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
     let run_dir = needed.then(|| context.scratch.take(account.as_ref(), launch)).transpose();
@@ -87,7 +97,7 @@ fn prepare_account_and_dir(
 }
 
 /// An error means that the command never began.
-fn execute(
+fn start_and_supervise(
     context: &RunContext,
     launch: &Launch,
     account: Option<&Account>,
@@ -146,8 +156,20 @@ fn execute(
     let elapsed = supervisor.worked();
     let (reaped, all_processes_gone) = supervisor.reap();
     notes.extend(feeder.and_then(StdinFeeder::finish));
+    if let Some(run_dir) = &mut run_dir {
+        run_dir.reusable &= all_processes_gone;
+    }
+    let (exit, usage) = exit_and_usage(&mut supervisor, reaped, elapsed);
+    let ended = EndedRun { started, exit, stopped, usage, notes };
+    Ok(ended.into_outcome(&context.dirs, launch, account, run_dir, &mut supervisor, control))
+}
 
-    let (mut exit, usage) = match reaped {
+fn exit_and_usage(
+    supervisor: &mut RunSupervisor,
+    reaped: io::Result<ExitReport>,
+    elapsed: Duration,
+) -> (Exit, Usage) {
+    match reaped {
         Ok(reaped) => {
             let usage = Usage {
                 elapsed,
@@ -158,54 +180,5 @@ fn execute(
             (if supervisor.memory_monitor.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
         }
         Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
-    };
-    let own = run_dir.as_ref().map(|run_dir| run_dir.path().to_owned());
-    if let Some(redirect) = launch.redirect.as_ref().filter(|_| stopped.is_none() && exit == Exit::Code(0)) {
-        let dir = match &launch.spec.place {
-            Place::InPlace { dir, .. } => dir.clone(),
-            Place::Fresh => run_dir.as_deref().map(RunDir::work).unwrap_or_default(),
-        };
-        notes.extend(output_capture::redirect_losses(redirect, &dir, account));
     }
-    supervisor.channels.iter_mut().for_each(OutputCapture::drain);
-    // A script goes on after a write has failed, and exits with 0.
-    let is_disk_full = own.as_deref().is_some_and(|dir| disk::is_exhausted(dir, account.is_none()));
-    let may_lose_output =
-        |channel: &OutputCapture| channel.is_waiting_for_room() || !channel.losses().is_empty();
-    let has_lost =
-        is_disk_full || notes.iter().any(Note::is_loss) || supervisor.channels.iter().any(may_lose_output);
-    let mut files = false;
-    // What a failed task leaves, such as a checkpoint or a core dump, is not what its patterns were written for.
-    let has_succeeded = stopped.is_none() && exit == Exit::Code(0) && !has_lost;
-    let outputs = if has_succeeded { &launch.spec.outputs[..] } else { &[] };
-    if let Some(run_dir) = run_dir {
-        run_dir.reusable &= all_processes_gone;
-        // To part results from inputs, or from what no pattern matches, takes new folders.
-        if launch.spec.inputs.is_some() || !outputs.is_empty() || !has_succeeded {
-            context.dirs.make_room_for_results();
-        }
-        match run_dir.keep_files(&context.dirs, launch.run, outputs) {
-            Ok(kept) => {
-                files = kept.files;
-                notes.extend(kept.notes);
-                if is_disk_full && files && exit == Exit::Code(0) {
-                    notes.push(Note::DiskFull);
-                }
-            }
-            Err(error) => exit = Exit::Lost(format!("its files could not be kept: {error}")),
-        }
-    }
-    notes.extend(process_state::shortfalls(&launch.spec.process));
-    let output = supervisor.conclude_output(&context.dirs, control, files);
-    notes.extend(supervisor.channels.iter().flat_map(OutputCapture::losses));
-    let exit = stopped.unwrap_or(exit);
-    let failed = matches!(exit, Exit::Code(1..) | Exit::Signal(_));
-    let denied = launch.confinement.as_ref().zip(own).filter(|_| failed).and_then(|(confinement, own)| {
-        sandbox::denial(supervisor.channels[1].tail(), &AllowedPaths::new(&context.dirs, confinement), &own)
-    });
-    let mut outcome = Outcome { started: Some(started), usage, output, denied, ..Outcome::bare(exit) };
-    for note in notes {
-        outcome.add_note(note);
-    }
-    Ok(outcome)
 }

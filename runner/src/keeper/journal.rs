@@ -81,7 +81,8 @@ impl Journal {
             closed = false;
             match serde_json::from_slice(line) {
                 Ok(JournalLine::Opened { journal_id, boot }) => {
-                    (previous, same_boot) = (Some(journal_id), boot.is_some() && boot == journal.boot);
+                    previous = Some(journal_id);
+                    same_boot = boot.is_some() && boot == journal.boot;
                 }
                 Ok(JournalLine::Closed) => closed = true,
                 // After a reboot, the same id and start time can belong to anything.
@@ -90,8 +91,12 @@ impl Journal {
                 Err(_) => intact = false,
             }
         }
-        journal.journal_id =
-            previous.filter(|_| intact && (same_boot || closed)).unwrap_or(journal.journal_id);
+        if let Some(previous) = previous
+            && intact
+            && (same_boot || closed)
+        {
+            journal.journal_id = previous;
+        }
         Ok(journal)
     }
 
@@ -212,12 +217,15 @@ impl Journal {
         if closed {
             push_line(&mut bytes, &JournalLine::Closed)?;
         }
+        // This is not `files::write_atomically`, because the file stays open for appends, and the table must know
+        // whether a failure has left the old file in place.
         let draft = self.path.with_extension("new");
         let mut file = File::create(&draft)?;
         file.write_all(&bytes)
             .and_then(|()| file.sync_all())
             .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        (self.file, self.unwritten) = (None, Vec::new());
+        self.file = None;
+        self.unwritten = Vec::new();
         fs::rename(&draft, &self.path)?;
         // Or a power cut could bring back a closed file that lacks the runs to come.
         File::open(self.path.with_file_name("."))?.sync_all()?;

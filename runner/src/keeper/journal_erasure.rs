@@ -66,7 +66,9 @@ fn holds_forgotten(journal: &File) -> bool {
     let mut private = BTreeSet::new();
     for line in BufReader::new(journal).lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(JournalLine::Ended(run, outcome)) if has_user_text(&outcome) => _ = private.insert(run),
+            Ok(JournalLine::Ended(run, outcome)) if has_user_text(&outcome) => {
+                private.insert(run);
+            }
             Ok(JournalLine::Forgotten(run)) if private.contains(&run) => return true,
             _ => {}
         }

@@ -12,6 +12,7 @@ mod journal_erasure;
 mod memory_monitor;
 mod output_capture;
 mod processes;
+mod run_control;
 mod run_table;
 mod scratch;
 mod server;

@@ -234,7 +234,9 @@ pub(super) fn take_inline([stdout, stderr]: &mut [OutputCapture; 2]) -> Option<O
 
 /// Puts the files and their names on disk.
 pub(super) fn make_durable(dirs: &KeeperDirs, channels: &mut [OutputCapture; 2]) {
-    channels.iter_mut().for_each(OutputCapture::sync);
+    for channel in channels.iter_mut() {
+        channel.sync();
+    }
     if File::open(dirs.spool()).and_then(|dir| dir.sync_all()).is_ok() {
         return;
     }
@@ -278,7 +280,9 @@ pub(super) fn salvage(dirs: &KeeperDirs, run: RunId, files: bool) -> Output {
     {
         return Output::Inline { stdout, stderr };
     }
-    paths.iter().chain([&dirs.spool()]).flat_map(File::open).for_each(|file| _ = file.sync_all());
+    for file in paths.iter().chain([&dirs.spool()]).flat_map(File::open) {
+        let _ = file.sync_all();
+    }
     Output::Spooled { files, lengths }
 }
 

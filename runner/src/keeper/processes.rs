@@ -88,8 +88,10 @@ impl ProcessIdentity {
     }
 
     pub fn signal(&self, signal: Signal) {
-        if self.is_running() {
-            let _ = Pid::from_raw(self.pid).map(|pid| kill_process(pid, signal));
+        if self.is_running()
+            && let Some(pid) = Pid::from_raw(self.pid)
+        {
+            let _ = kill_process(pid, signal);
         }
     }
 }
@@ -112,7 +114,9 @@ pub(super) fn stop_all(mut list: impl FnMut() -> Vec<ProcessIdentity>) {
     let (mut stopped, deadline) = (BTreeSet::new(), Instant::now() + EXIT_WAIT_TIMEOUT);
     loop {
         let fresh: Vec<_> = list().into_iter().filter(|&process| stopped.insert(process)).collect();
-        fresh.iter().for_each(|process| process.signal(Signal::STOP));
+        for process in &fresh {
+            process.signal(Signal::STOP);
+        }
         if fresh.is_empty() || Instant::now() > deadline {
             return;
         }
@@ -163,13 +167,16 @@ pub(super) fn kill_survivors(runs: impl Iterator<Item = (String, Option<ProcessI
         if found.is_subset(&stopped) || Instant::now() > deadline {
             break;
         }
-        found
-            .iter()
-            .filter(|&&process| stopped.insert(process))
-            .for_each(|process| process.signal(Signal::STOP));
+        for &process in &found {
+            if stopped.insert(process) {
+                process.signal(Signal::STOP);
+            }
+        }
     }
     found.append(&mut stopped);
-    found.iter().for_each(|process| process.signal(Signal::KILL));
+    for process in &found {
+        process.signal(Signal::KILL);
+    }
     let deadline = Instant::now() + EXIT_WAIT_TIMEOUT;
     while found.iter().any(ProcessIdentity::is_running) && Instant::now() < deadline {
         thread::sleep(EXIT_POLL_INTERVAL);

@@ -9,8 +9,8 @@ use policy::StartQueue;
 
 use super::agent_connection::AgentConnection;
 use super::journal::Journal;
+use super::run_control::RunControl;
 use super::shortage::{DiskCheck, StartShortage};
-use super::supervisor::RunControl;
 use super::waiting_launch::{RETRY_INTERVAL, StartRetry, WaitingLaunch};
 use super::wall_now;
 use crate::protocol::{KeeperHello, VERSION};
@@ -79,15 +79,17 @@ impl RunTable {
         self.journal.runs().contains_key(&run) || self.waiting.contains(run)
     }
 
-    pub fn attach_agent(&mut self, mut link: AgentConnection) {
-        link.queue(&KeeperHello {
+    pub fn attach_agent(&mut self, mut connection: AgentConnection) {
+        connection.queue(&KeeperHello {
             version: VERSION,
             binary: self.binary.clone(),
             snapshot: self.journal.snapshot(),
         });
-        self.live.values_mut().for_each(|live| live.announced = true);
+        for live in self.live.values_mut() {
+            live.announced = true;
+        }
         self.events.clear();
-        self.agent = Some(link);
+        self.agent = Some(connection);
     }
 
     pub fn enqueue(&mut self, launch: Launch) {
@@ -148,14 +150,17 @@ impl RunTable {
     pub fn suspend(&mut self, run: RunId, is_suspended: bool) {
         let Some(live) = self.live.get_mut(&run) else { return };
         let in_use = if is_suspended { Resources { cores: 0, ..live.size } } else { live.size };
-        self.used = self.used - std::mem::replace(&mut live.in_use, in_use) + in_use;
+        self.used = self.used - live.in_use + in_use;
+        live.in_use = in_use;
         live.control.suspend(is_suspended);
     }
 
     pub fn stop_all(&mut self, exit: &Exit) {
         self.is_closing = true;
         self.drop_waiting();
-        self.live.values().for_each(|live| live.control.request(exit.clone()));
+        for live in self.live.values() {
+            live.control.request(exit.clone());
+        }
     }
 
     pub fn started(&mut self, run: RunId, since: WallTime) {
@@ -165,7 +170,9 @@ impl RunTable {
     }
 
     pub fn end(&mut self, run: RunId, outcome: Outcome) {
-        self.used = self.used - self.live.remove(&run).map(|live| live.in_use).unwrap_or_default();
+        if let Some(live) = self.live.remove(&run) {
+            self.used = self.used - live.in_use;
+        }
         self.journal.ended(run, outcome.clone());
         if let Some(at) = self
             .events
@@ -197,30 +204,40 @@ impl RunTable {
     /// Starts what fits, writes the journal, and tells the agent if it is time.
     /// Returns whether the main thread has something new to wait for.
     pub fn settle(&mut self) -> bool {
-        let before = (
-            self.send_events_at,
-            self.retry_at,
-            self.agent.as_ref().is_some_and(AgentConnection::is_blocked),
-        );
+        let had_send_timer = self.send_events_at.is_some();
+        let had_retry_timer = self.retry_at.is_some();
+        let was_blocked = self.is_agent_blocked();
         self.start_waiting();
         let _ = self.journal.flush();
         if self.retry_at.is_none() && self.journal.is_behind() && self.journal.catch_up().is_err() {
             self.retry_at = Some(Instant::now() + RETRY_INTERVAL);
         }
+        self.send_events_if_due();
+        std::mem::take(&mut self.has_new_pause)
+            || !had_send_timer && self.send_events_at.is_some()
+            || !had_retry_timer && self.retry_at.is_some()
+            || !was_blocked && self.is_agent_blocked()
+    }
+
+    fn is_agent_blocked(&self) -> bool {
+        self.agent.as_ref().is_some_and(AgentConnection::is_blocked)
+    }
+
+    fn send_events_if_due(&mut self) {
         let now = Instant::now();
         if self.events.len() >= self.waiting.len() || self.send_events_at.is_some_and(|at| now >= at) {
             self.send_events_at = None;
-            self.events
-                .drain(..)
-                .for_each(|event| self.agent.iter_mut().for_each(|agent| agent.queue(&event)));
+            for event in self.events.drain(..) {
+                if let Some(agent) = &mut self.agent {
+                    agent.queue(&event);
+                }
+            }
         } else if !self.events.is_empty() {
             self.send_events_at.get_or_insert(now + EVENT_BATCH_DELAY);
         }
-        self.agent.iter_mut().for_each(AgentConnection::flush);
-        std::mem::take(&mut self.has_new_pause)
-            || before.0.is_none() && self.send_events_at.is_some()
-            || before.1.is_none() && self.retry_at.is_some()
-            || !before.2 && self.agent.as_ref().is_some_and(AgentConnection::is_blocked)
+        if let Some(agent) = &mut self.agent {
+            agent.flush();
+        }
     }
 
     /// Makes live, in order, each waiting launch that fits. One that meets a shortage is paused.

@@ -70,25 +70,28 @@ impl KeeperServer {
 
     pub fn serve(mut self) -> io::Result<()> {
         while self.workers.inspect(|table| self.is_needed(table)) {
-            let [woken, terminated, called, asked] = self.wait()?;
+            let [woken, terminated, has_connection, has_requests] = self.wait()?;
             self.expected_until.take_if(|deadline| Instant::now() >= *deadline);
             if woken {
                 self.workers.waker.reset();
             }
-            let (mut done, workers) = (Vec::new(), self.workers.clone());
+            let mut forgotten = Vec::new();
+            let workers = self.workers.clone();
             workers.update(|table| {
-                if asked {
-                    self.receive(table, &mut done);
+                if has_requests {
+                    self.receive(table, &mut forgotten);
                 }
-                if called {
-                    self.accept(table, &mut done);
+                if has_connection {
+                    self.accept(table, &mut forgotten);
                 }
                 if terminated {
                     self.begin_shutdown(table);
                 }
                 table.tick();
             });
-            done.into_iter().for_each(|run| workers.discard(run));
+            for run in forgotten {
+                workers.discard(run);
+            }
         }
         // An agent that is connecting just now sees the socket close, and starts another keeper.
         self.stop_listening();
@@ -130,20 +133,22 @@ impl KeeperServer {
         Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
     }
 
-    fn accept(&mut self, table: &mut RunTable, done: &mut Vec<RunId>) {
+    fn accept(&mut self, table: &mut RunTable, forgotten: &mut Vec<RunId>) {
         let Some(Ok((stream, _))) = self.listener.as_ref().map(UnixListener::accept) else { return };
-        let Ok(link) = AgentConnection::admit(stream) else { return };
+        let Ok(connection) = AgentConnection::admit(stream) else { return };
         // No request of the old agent may take effect after the snapshot.
-        table.agent.iter_mut().for_each(AgentConnection::cut_off);
-        while table.agent.is_some() {
-            self.receive(table, done);
+        if let Some(old) = &mut table.agent {
+            old.cut_off();
         }
-        table.attach_agent(link);
+        while table.agent.is_some() {
+            self.receive(table, forgotten);
+        }
+        table.attach_agent(connection);
         self.expected_until = None;
     }
 
     /// Runs whose files are no longer needed are added to `done`.
-    fn receive(&self, table: &mut RunTable, done: &mut Vec<RunId>) {
+    fn receive(&self, table: &mut RunTable, forgotten: &mut Vec<RunId>) {
         for request in table.agent.as_mut().map(AgentConnection::receive).unwrap_or_default() {
             match request {
                 KeeperRequest::Start(Launch { run, .. }) | KeeperRequest::Reject(run, _)
@@ -157,7 +162,9 @@ impl KeeperServer {
                 KeeperRequest::Suspend(run, is_suspended) => table.suspend(run, is_suspended),
                 KeeperRequest::Forget(run) => {
                     let Some(RunRecord::Ended(outcome)) = table.journal.runs().get(&run) else { continue };
-                    done.extend((outcome.output != Output::default()).then_some(run));
+                    if outcome.output != Output::default() {
+                        forgotten.push(run);
+                    }
                     table.journal.forget(run);
                 }
             }

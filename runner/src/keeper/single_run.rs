@@ -11,7 +11,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process;
 
 use super::execute::{self, RunContext};
-use super::supervisor::RunControl;
+use super::run_control::RunControl;
 use crate::sys::Spawner;
 use crate::{KeeperDirs, Launch};
 

@@ -1,8 +1,6 @@
 //! Stays with a started run: copies its output, holds it to its limits, and suspends or stops it when asked.
 
 use std::io;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use common::{Exit, JobSpec, Output};
@@ -12,9 +10,9 @@ use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_
 use super::memory_monitor::MemoryMonitor;
 use super::output_capture::{self, OutputCapture};
 use super::processes::{self, LeftoverProcess, ProcessIdentity, Reaper};
-use super::waker::PollWaker;
+use super::run_control::RunControl;
 use crate::KeeperDirs;
-use crate::sys::{self, ChildProcess, ExitReport, SpawnAbort};
+use crate::sys::{self, ChildProcess, ExitReport};
 
 /// From TERM to KILL.
 const KILL_GRACE_PERIOD: Duration = Duration::from_secs(5);
@@ -22,42 +20,6 @@ const KILL_GRACE_PERIOD: Duration = Duration::from_secs(5);
 const PROCESS_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often output that waits for room on the disk is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Asks a run to stop, and says what its exit will then be. The first request stands. Also suspends it.
-pub(super) struct RunControl {
-    exit: OnceLock<Exit>,
-    is_suspended: AtomicBool,
-    waker: PollWaker,
-    pub spawn_abort: SpawnAbort,
-}
-
-impl RunControl {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            exit: OnceLock::new(),
-            is_suspended: false.into(),
-            waker: PollWaker::new()?,
-            spawn_abort: SpawnAbort::default(),
-        })
-    }
-
-    pub fn request(&self, exit: Exit) {
-        if self.exit.set(exit).is_ok() {
-            self.spawn_abort.abort();
-            self.waker.wake();
-        }
-    }
-
-    pub fn requested(&self) -> Option<&Exit> {
-        self.exit.get()
-    }
-
-    pub fn suspend(&self, is_suspended: bool) {
-        if self.is_suspended.swap(is_suspended, Ordering::SeqCst) != is_suspended {
-            self.waker.wake();
-        }
-    }
-}
 
 pub(super) struct RunSupervisor<'a> {
     child: ChildProcess,
@@ -98,14 +60,7 @@ impl<'a> RunSupervisor<'a> {
     /// Returns why the run must be stopped, if its main process does not end first.
     pub fn until_exit(&mut self, control: &RunControl) -> Option<Exit> {
         loop {
-            let left = self
-                .limit
-                .filter(|_| self.working_since.is_some())
-                .map(|limit| limit.saturating_sub(self.worked()));
-            let waits = left
-                .into_iter()
-                .chain(self.memory_monitor.due().map(|due| due.saturating_duration_since(Instant::now())));
-            let timeout = waits.chain(self.child.pidfd.is_none().then_some(PROCESS_POLL_INTERVAL)).min();
+            let timeout = self.time_until_next_check();
             self.copy_output(Some(control), timeout);
             if self.check_exit() {
                 // A suspension may have come too late for the main process, and caught its helpers.
@@ -119,6 +74,17 @@ impl<'a> RunSupervisor<'a> {
                 return Some(exit);
             }
         }
+    }
+
+    /// How long the thread may sleep before the time limit, a memory sample, or a look at the main process is due.
+    fn time_until_next_check(&self) -> Option<Duration> {
+        let time_left = match (self.limit, self.working_since) {
+            (Some(limit), Some(_)) => Some(limit.saturating_sub(self.worked())),
+            _ => None,
+        };
+        let next_sample = self.memory_monitor.due().map(|due| due.saturating_duration_since(Instant::now()));
+        let next_poll = if self.child.pidfd.is_none() { Some(PROCESS_POLL_INTERVAL) } else { None };
+        [time_left, next_sample, next_poll].into_iter().flatten().min()
     }
 
     /// Stays with the leftovers for a while. Returns why the run must be stopped, if it must.
@@ -145,7 +111,7 @@ impl<'a> RunSupervisor<'a> {
         if let Some(exit) = control.requested() {
             return Some(exit.clone());
         }
-        self.set_suspended(control.is_suspended.load(Ordering::SeqCst));
+        self.set_suspended(control.is_suspended());
         None
     }
 
@@ -186,11 +152,14 @@ impl<'a> RunSupervisor<'a> {
         match (is_suspended, self.working_since) {
             (true, Some(_)) => {
                 processes::stop_all(|| self.processes());
-                (self.worked, self.working_since) = (self.worked(), None);
+                self.worked = self.worked();
+                self.working_since = None;
             }
             (false, None) => {
                 // Children first, so that no shell finds one of its own stopped.
-                self.processes().iter().rev().for_each(|process| process.signal(Signal::CONT));
+                for process in self.processes().iter().rev() {
+                    process.signal(Signal::CONT);
+                }
                 self.working_since = Some(Instant::now());
             }
             _ => {}
@@ -206,7 +175,9 @@ impl<'a> RunSupervisor<'a> {
     /// Sends TERM, and KILL to those that outlast the grace.
     pub fn terminate_some(&mut self, mut processes: Vec<ProcessIdentity>) {
         for signal in [Signal::TERM, Signal::CONT] {
-            processes.iter().for_each(|process| process.signal(signal));
+            for process in &processes {
+                process.signal(signal);
+            }
         }
         let deadline = Instant::now() + KILL_GRACE_PERIOD;
         while !processes.is_empty() && Instant::now() < deadline {
@@ -215,7 +186,9 @@ impl<'a> RunSupervisor<'a> {
                 processes.retain(ProcessIdentity::is_running);
             }
         }
-        processes.iter().for_each(|process| process.signal(Signal::KILL));
+        for process in &processes {
+            process.signal(Signal::KILL);
+        }
     }
 
     /// Kills all that is left, and reaps the main process. Also returns whether every process is gone.
@@ -244,27 +217,30 @@ impl<'a> RunSupervisor<'a> {
         }
         while self.is_waiting_for_room() && control.requested().is_none() {
             std::thread::sleep(RETRY_INTERVAL);
-            self.channels.iter_mut().for_each(OutputCapture::flush);
+            for channel in &mut self.channels {
+                channel.flush();
+            }
         }
         output_capture::make_durable(dirs, &mut self.channels);
         Output::Spooled { files, lengths: self.channels.each_ref().map(OutputCapture::written) }
     }
 
     /// Waits for output, for the main process to exit, or for the stop if given. Returns whether there was output.
-    fn copy_output(&mut self, control: Option<&RunControl>, timeout: Option<Duration>) -> bool {
-        let timeout = timeout.into_iter().chain(self.is_waiting_for_room().then_some(RETRY_INTERVAL)).min();
+    fn copy_output(&mut self, control: Option<&RunControl>, mut timeout: Option<Duration>) -> bool {
+        if self.is_waiting_for_room() {
+            timeout = Some(timeout.map_or(RETRY_INTERVAL, |timeout| timeout.min(RETRY_INTERVAL)));
+        }
         let pipes = self.channels.iter().map(|channel| {
             let wanted = if channel.is_waiting_for_room() { PollFlags::empty() } else { PollFlags::IN };
             PollFd::new(channel.pipe(), wanted)
         });
-        let others = [
-            self.child.pidfd.as_ref().filter(|_| !self.has_exited),
-            control.map(|control| control.waker.fd()),
-        ];
+        let pidfd = if self.has_exited { None } else { self.child.pidfd.as_ref() };
+        let others = [pidfd, control.map(|control| control.waker.fd())];
         let others = others.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN));
         let mut fds: Vec<_> = pipes.chain(others).collect();
         let _ = poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref());
-        if let Some(control) = control.filter(|_| fds.last().is_some_and(|waker| !waker.revents().is_empty()))
+        if let Some(control) = control
+            && fds.last().is_some_and(|waker| !waker.revents().is_empty())
         {
             control.waker.reset();
         }

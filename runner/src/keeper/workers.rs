@@ -10,10 +10,10 @@ use common::RunId;
 use super::execute::{self, RunContext};
 use super::lock;
 use super::processes::ProcessIdentity;
+use super::run_control::RunControl;
 use super::run_table::RunTable;
 use super::scratch;
 use super::shortage::StartShortage;
-use super::supervisor::RunControl;
 use super::waker::PollWaker;
 use crate::sys::Spawner;
 use crate::{KeeperDirs, Launch};
@@ -41,9 +41,13 @@ struct PoolState {
 
 impl WorkerPool {
     pub fn new(dirs: KeeperDirs, table: RunTable) -> io::Result<Arc<Self>> {
-        let ((discards, to_remove), own) = (mpsc::channel(), dirs.clone());
-        let deleter = thread::Builder::new()
-            .spawn(move || to_remove.iter().for_each(|run| scratch::discard(&own, run)))?;
+        let (discards, to_delete) = mpsc::channel();
+        let own = dirs.clone();
+        let deleter = thread::Builder::new().spawn(move || {
+            for run in to_delete {
+                scratch::discard(&own, run);
+            }
+        })?;
         let waker = PollWaker::new()?;
         Ok(Arc::new_cyclic(|this| Self {
             context: RunContext::new(dirs),
@@ -72,7 +76,9 @@ impl WorkerPool {
     }
 
     pub fn discard(&self, run: RunId) {
-        lock(&self.shared).discards.iter().for_each(|discards| _ = discards.send(run));
+        if let Some(discards) = &lock(&self.shared).discards {
+            let _ = discards.send(run);
+        }
     }
 
     /// Waits for the threads to finish cleaning up.
@@ -82,7 +88,9 @@ impl WorkerPool {
         let threads = std::mem::take(&mut shared.threads);
         drop(shared);
         self.queued.notify_all();
-        threads.into_iter().for_each(|thread| _ = thread.join());
+        for thread in threads {
+            let _ = thread.join();
+        }
     }
 
     /// Finds a thread for each run that may start. A caller that `is_free` gets the first.
@@ -92,11 +100,17 @@ impl WorkerPool {
         is_free: bool,
     ) -> Option<(Launch, Arc<RunControl>)> {
         let mut wake = shared.table.settle();
-        let own = is_free.then(|| shared.table.ready.pop_front()).flatten();
-        shared.idle += usize::from(is_free && own.is_none());
+        let own = if is_free { shared.table.ready.pop_front() } else { None };
+        if is_free && own.is_none() {
+            shared.idle += 1;
+        }
         while shared.table.ready.len() > shared.idle {
             let workers = self.this.upgrade();
-            match thread::Builder::new().spawn(move || workers.iter().for_each(|workers| workers.work())) {
+            match thread::Builder::new().spawn(move || {
+                if let Some(workers) = workers {
+                    workers.work();
+                }
+            }) {
                 Ok(thread) => {
                     shared.threads.retain(|thread| !thread.is_finished());
                     shared.threads.push(thread);
@@ -114,7 +128,9 @@ impl WorkerPool {
         }
         let ready = shared.table.ready.len();
         drop(shared);
-        (0..ready).for_each(|_| self.queued.notify_one());
+        for _ in 0..ready {
+            self.queued.notify_one();
+        }
         if wake {
             self.waker.wake();
         }
@@ -122,11 +138,14 @@ impl WorkerPool {
     }
 
     fn work(&self) {
-        let (mut spawner, mut next) = (Spawner::new(), None);
+        let mut spawner = Spawner::new();
+        let mut next = None;
         while let Some((launch, control)) = next.take().or_else(|| self.wait_for_run()) {
             let on_start = |at, process: Option<ProcessIdentity>| {
                 self.update(|table| {
-                    process.into_iter().for_each(|process| table.journal.spawned(launch.run, process));
+                    if let Some(process) = process {
+                        table.journal.spawned(launch.run, process);
+                    }
                     table.started(launch.run, at);
                 })
             };

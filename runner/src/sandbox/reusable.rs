@@ -37,7 +37,7 @@ impl SandboxKey {
 }
 
 pub(crate) struct ReusableSandbox {
-    pub sandbox_handles: SandboxHandles,
+    pub handles: SandboxHandles,
     key: SandboxKey,
     built: Instant,
     /// Signals a change in the keeper's mounts. A new one would be missing in the cell, or writable.
@@ -48,29 +48,28 @@ pub(crate) struct ReusableSandbox {
 impl ReusableSandbox {
     /// Does without namespaces if they are not wanted, or cannot be had.
     pub fn new(
-        guest: &SandboxSpec,
+        spec: &SandboxSpec,
         key: SandboxKey,
         namespace: bool,
         stack: &mut ChildStack,
     ) -> io::Result<Self> {
-        check(guest.separate_account).map_err(io::Error::other)?;
+        check(spec.separate_account).map_err(io::Error::other)?;
         let (built, mount_table) = (Instant::now(), File::open("/proc/self/mounts")?);
-        let mounts = (namespace && namespaces_allowed()).then(|| guest.mounts()).transpose()?;
+        let mounts = (namespace && namespaces_allowed()).then(|| spec.mounts()).transpose()?;
         let private_shm = mounts.as_ref().is_some_and(|mounts| mounts.shm_rights.is_some());
-        let ruleset = guest.ruleset(private_shm).map_err(io::Error::other)?;
+        let ruleset = spec.ruleset(private_shm).map_err(io::Error::other)?;
         let ruleset = ruleset.ok_or_else(|| io::Error::other("Landlock is not enforced"))?;
         let made = mounts.map(|mounts| Namespaces::create(&mounts, ruleset.as_fd(), stack));
         let (namespaces, ipc_handles) = match made.transpose() {
             Ok(made) => made.unzip(),
             Err(errno) => {
                 namespace_failed(errno);
-                return Self::new(guest, key, false, stack);
+                return Self::new(spec, key, false, stack);
             }
         };
-        let sandbox_handles =
-            SandboxHandles { ruleset, filter: guest.filter(namespaces.is_some()), namespaces };
+        let handles = SandboxHandles { ruleset, filter: spec.filter(namespaces.is_some()), namespaces };
         Ok(Self {
-            sandbox_handles,
+            handles,
             key,
             built,
             mount_table,
@@ -93,7 +92,7 @@ impl ReusableSandbox {
 
     /// Ask once all of its guest's processes are gone.
     pub fn is_as_new(&self) -> bool {
-        match self.sandbox_handles.namespaces {
+        match self.handles.namespaces {
             Some(_) => self.ipc_state.as_ref().is_some_and(IpcState::is_empty),
             None => !namespaces_allowed(),
         }

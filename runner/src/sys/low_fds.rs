@@ -29,9 +29,10 @@ impl LowFds {
 
     /// Gives `spawn` the same pipes, under low numbers if it can.
     pub fn with<T>(&self, pipes: [BorrowedFd; 2], spawn: impl FnOnce([BorrowedFd; 2]) -> T) -> T {
-        let worthwhile = pipes.iter().any(|pipe| pipe.as_raw_fd() > LOW_FD_LIMIT);
-        let Some(mut pair) = self.0.iter().filter(|_| worthwhile).find_map(|pair| pair.try_lock().ok())
-        else {
+        if pipes.iter().all(|pipe| pipe.as_raw_fd() <= LOW_FD_LIMIT) {
+            return spawn(pipes);
+        }
+        let Some(mut pair) = self.0.iter().find_map(|pair| pair.try_lock().ok()) else {
             return spawn(pipes);
         };
         let fill = |pair: &mut [OwnedFd; 2], fds: [BorrowedFd; 2]| {

@@ -36,7 +36,7 @@ pub(crate) struct SpawnPlan<'a> {
     pub files: Option<&'a OutputFiles>,
     pub settings: &'a ProcessSettings,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
-    pub sandbox_handles: Option<&'a SandboxHandles>,
+    pub sandbox: Option<&'a SandboxHandles>,
     pub spawn_abort: &'a SpawnAbort,
 }
 
@@ -91,7 +91,7 @@ impl Spawner {
 
     /// Returns once the program has begun. Signals must have been [taken over](super::take_over_signals).
     pub fn spawn(&mut self, plan: &SpawnPlan) -> Result<ChildProcess, SpawnError> {
-        let Some(SandboxHandles { filter, .. }) = plan.sandbox_handles else {
+        let Some(SandboxHandles { filter, .. }) = plan.sandbox else {
             return spawn(plan, &mut self.stack);
         };
         let unconfined = |errno| SpawnError(SpawnStep::Sandbox, errno);
@@ -139,10 +139,12 @@ fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
         // It is refused only if someone has made the keeper nicer still.
         let _ = process::setpriority_process(None, niceness);
     }
-    if let Some(sandbox_handles) = plan.sandbox_handles {
+    if let Some(sandbox) = plan.sandbox {
         // Some kernels share the CPU out by session first. They limit how often this may be set.
         let _ = write_file(c"/proc/self/autogroup", GUEST_GROUP_NICENESS);
-        sandbox_handles.namespaces.iter().try_for_each(Namespaces::join).map_err(at(SpawnStep::Namespace))?;
+        if let Some(namespaces) = &sandbox.namespaces {
+            namespaces.join().map_err(at(SpawnStep::Namespace))?;
+        }
     }
     if let Some((uid, gid, groups)) = plan.account {
         thread::set_thread_groups(groups)
@@ -151,31 +153,36 @@ fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
             .map_err(at(SpawnStep::Account))?;
     }
     process::chdir(plan.dir).map_err(at(SpawnStep::Directory))?;
-    if let Some(sandbox_handles) = plan.sandbox_handles {
-        enter(sandbox_handles).map_err(at(SpawnStep::Sandbox))?;
+    if let Some(sandbox) = plan.sandbox {
+        enter(sandbox).map_err(at(SpawnStep::Sandbox))?;
     }
     attach(plan, shared_files).map_err(at(SpawnStep::Process))?;
     // Only now, so that they are opened with the job's own rights.
-    if let Some(OutputFiles { stdout, stderr, append, keep }) = plan.files {
-        // Both before either is opened, since they may be one file.
-        for (path, keep) in [Some(stdout), stderr.as_ref()].into_iter().flatten().zip(keep) {
-            if *keep && !append {
-                move_aside(path);
-            }
-        }
-        open_output(stdout, *append || keep[0])
-            .and_then(stdio::dup2_stdout)
-            .map_err(at(SpawnStep::Output(Channel::Stdout)))?;
-        match stderr {
-            Some(stderr) => open_output(stderr, *append || keep[1]).and_then(stdio::dup2_stderr),
-            None => stdio::dup2_stderr(stdio::stdout()),
-        }
-        .map_err(at(SpawnStep::Output(Channel::Stderr)))?;
+    if let Some(files) = plan.files {
+        redirect_output(files)?;
     }
     for &(resource, limit) in &plan.settings.limits {
         process::setrlimit(resource, limit).map_err(at(SpawnStep::Process))?;
     }
     set_signal_mask(0).map_err(at(SpawnStep::Process))
+}
+
+fn redirect_output(OutputFiles { stdout, stderr, append, keep }: &OutputFiles) -> Result<(), SpawnError> {
+    let at = |step| move |errno| SpawnError(step, errno);
+    // Both before either is opened, since they may be one file.
+    for (path, keep) in [Some(stdout), stderr.as_ref()].into_iter().flatten().zip(keep) {
+        if *keep && !append {
+            move_aside(path);
+        }
+    }
+    open_output(stdout, *append || keep[0])
+        .and_then(stdio::dup2_stdout)
+        .map_err(at(SpawnStep::Output(Channel::Stdout)))?;
+    match stderr {
+        Some(stderr) => open_output(stderr, *append || keep[1]).and_then(stdio::dup2_stderr),
+        None => stdio::dup2_stderr(stdio::stdout()),
+    }
+    .map_err(at(SpawnStep::Output(Channel::Stderr)))
 }
 
 fn detach(spawn_abort: &SpawnAbort) -> Result<(), Errno> {
@@ -226,9 +233,7 @@ fn open_output(path: &CStr, append: bool) -> Result<OwnedFd, Errno> {
 }
 
 /// The filter, and the promise to gain no privileges, have come from the usher.
-fn enter(sandbox_handles: &SandboxHandles) -> Result<(), Errno> {
+fn enter(sandbox: &SandboxHandles) -> Result<(), Errno> {
     // SAFETY: the call reads no memory.
-    check_status(unsafe {
-        libc::syscall(libc::SYS_landlock_restrict_self, sandbox_handles.ruleset.as_raw_fd(), 0)
-    })
+    check_status(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, sandbox.ruleset.as_raw_fd(), 0) })
 }

@@ -72,10 +72,14 @@ fn main() -> ExitCode {
                     .with_ignored_flag(ignored)
             }));
         };
-        ordinary.into_iter().for_each(|tests| add("", &[], tests, false));
+        for tests in ordinary {
+            add("", &[], tests, false);
+        }
         if !root {
             add("", &[], helper_processes::SLOW, false);
-            ordinary.into_iter().for_each(|tests| add("linux_3_10::", &[(OLD_LINUX, "1")], tests, false));
+            for tests in ordinary {
+                add("linux_3_10::", &[(OLD_LINUX, "1")], tests, false);
+            }
         }
         add("", &[], running::BENCHMARKS, true);
         add("", &[], guests::TESTS, no_guests);

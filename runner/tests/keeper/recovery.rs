@@ -46,7 +46,9 @@ fn a_new_agent_adopts_a_running_job() {
     let run = site.start(&script("echo $$; exec sleep 999"));
     let job = site.first_line(run);
     site.disconnect();
-    [Signal::HUP, Signal::INT].into_iter().for_each(|signal| kill_process(keeper, signal).unwrap());
+    for signal in [Signal::HUP, Signal::INT] {
+        kill_process(keeper, signal).unwrap();
+    }
     assert_eq!(site.connect().running[0].0, run);
     site.keeper().forget(run);
     site.keeper().cancel(run);
@@ -73,7 +75,9 @@ fn a_snapshot_follows_all_that_the_old_agent_sent() {
     let mut known = 0;
     for _ in 0..10 {
         let old_agent = site.keeper().clone();
-        (0..10).for_each(|_| old_agent.start(counted(&site).0));
+        for _ in 0..10 {
+            old_agent.start(counted(&site).0);
+        }
         let snapshot = site.connect();
         old_agent.start(counted(&site).0);
         known = snapshot.running.len() + snapshot.ended.len();
@@ -110,7 +114,9 @@ fn a_killed_keepers_jobs_are_killed_and_lost() {
     let headless = site.start(&script("setsid sleep 999 & echo $$ $!; exec sleep 999"));
     let pids = [whole, headless].map(|run| site.first_line(run));
     // Both have started, so their ids are in the journal.
-    (0..2).for_each(|_| drop(site.event()));
+    for _ in 0..2 {
+        drop(site.event());
+    }
     site.signal_keeper(keeper, Signal::KILL);
     kill_process(pid(&pids[1][0]), Signal::KILL).unwrap();
     until("the main process is gone", || !is_alive(&pids[1][0]));

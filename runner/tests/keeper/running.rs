@@ -249,7 +249,11 @@ fn launch_rate() {
     std::thread::scope(|scope| {
         for _ in 0..SLOTS {
             let mut command = std::process::Command::new("/bin/true");
-            scope.spawn(move || (0..TASKS / SLOTS).for_each(|_| drop(command.env_clear().status())));
+            scope.spawn(move || {
+                for _ in 0..TASKS / SLOTS {
+                    drop(command.env_clear().status());
+                }
+            });
         }
     });
     report("bare spawn loop", began);
@@ -257,7 +261,9 @@ fn launch_rate() {
     for (what, confinement) in [("local", None), ("guest", Some(Confinement { shared: Vec::new() }))] {
         let task = || Launch { confinement: confinement.clone(), ..program("/bin/true") };
         let began = Instant::now();
-        (0..SLOTS).for_each(|_| _ = site.start(&task()));
+        for _ in 0..SLOTS {
+            let _ = site.start(&task());
+        }
         let mut ended = 0;
         while ended < TASKS {
             let Some(KeeperEvent::Ended(run, outcome)) = site.event() else { continue };

@@ -148,10 +148,16 @@ impl TestSite {
 impl Drop for TestSite {
     fn drop(&mut self) {
         let KeeperSnapshot { running, ended, .. } = self.connect();
-        running.iter().for_each(|&(run, _)| self.keeper().cancel(run));
-        running.iter().for_each(|&(run, _)| drop(self.outcome(run)));
+        for &(run, _) in &running {
+            self.keeper().cancel(run);
+        }
+        for &(run, _) in &running {
+            drop(self.outcome(run));
+        }
         let runs = running.iter().map(|(run, _)| run).chain(ended.iter().map(|(run, _)| run));
-        runs.for_each(|&run| self.keeper().forget(run));
+        for &run in runs {
+            self.keeper().forget(run);
+        }
         self.disconnect();
         self.await_keepers_exit();
     }

@@ -15,12 +15,12 @@ use super::machine::Chore;
 use super::{Sighting, Watcher, Work, World, printed_by};
 use crate::ms;
 
-const CROWDED: &str = "other users are ahead";
+const CLUSTER_WAIT_REASON: &str = "other users are ahead";
 
 pub struct Keeper {
     journal_id: Uuid,
     alive: bool,
-    running: BTreeMap<RunId, Process>,
+    running: BTreeMap<RunId, SimulatedRun>,
     ended: BTreeMap<RunId, Outcome>,
     /// Starts that wait for room. They go with the agent that sent them.
     pub(super) queue: StartQueue<StartRun, Time>,
@@ -28,7 +28,7 @@ pub struct Keeper {
     parked: BTreeMap<RunId, StartRun>,
 }
 
-struct Process {
+struct SimulatedRun {
     job: Uuid,
     attempt: Attempt,
     size: Resources,
@@ -36,15 +36,15 @@ struct Process {
     started: (Time, WallTime),
     due: Time,
     /// The time that it has left, while it is suspended.
-    frozen: Option<Duration>,
+    suspended_with: Option<Duration>,
     queue: Option<&'static str>,
     exit: Exit,
     output: Output,
 }
 
-impl Process {
+impl SimulatedRun {
     fn holds(&self) -> Resources {
-        if self.frozen.is_some() { self.size.without_cores() } else { self.size }
+        if self.suspended_with.is_some() { self.size.without_cores() } else { self.size }
     }
 }
 
@@ -88,7 +88,9 @@ impl<W: Watcher> World<W> {
             agent.from_keeper.clear();
             self.report(at, Event::KeeperDown);
         }
-        self.agent(at).into_iter().for_each(|agent| agent.attached = false);
+        if let Some(agent) = self.agent(at) {
+            agent.attached = false;
+        }
         let keeper = &mut self.machines[at].keeper;
         keeper.alive = false;
         keeper.queue.clear();
@@ -125,8 +127,12 @@ impl<W: Watcher> World<W> {
         let cluster =
             setup.config.capacity.backend.is_share.then_some(ClusterLoad { cores, demand: 3 * cores, wait });
         self.tell(at, Event::KeeperUp(state));
-        cluster.into_iter().for_each(|cluster| self.report(at, Event::Cluster(cluster)));
-        parked.into_iter().for_each(|run| self.report(at, Event::Parked(run, CROWDED.into())));
+        if let Some(cluster) = cluster {
+            self.report(at, Event::Cluster(cluster));
+        }
+        for run in parked {
+            self.report(at, Event::Parked(run, CLUSTER_WAIT_REASON.into()));
+        }
     }
 
     pub(super) fn start_run(&mut self, at: usize, start: StartRun) {
@@ -139,7 +145,7 @@ impl<W: Watcher> World<W> {
             keeper.parked.insert(run, start);
             let wait = crowding / 2 + self.dice.up_to(crowding / 2);
             self.plan(at, wait, Chore::Unpark(run));
-            return self.report(at, Event::Parked(run, CROWDED.into()));
+            return self.report(at, Event::Parked(run, CLUSTER_WAIT_REASON.into()));
         }
         keeper.queue.push_back(QueuedStart {
             run,
@@ -214,14 +220,14 @@ impl<W: Watcher> World<W> {
             work.length + self.dice.up_to(work.spread)
         };
         let wall = self.clocks(at).wall;
-        let process = Process {
+        let process = SimulatedRun {
             job: spec.uuid,
             attempt,
             size: spec.requirements.resources,
             gpus,
             started: (self.now, wall),
             due: self.now + length,
-            frozen: None,
+            suspended_with: None,
             queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
             exit: Exit::Code(fails.into()),
             output: if work.spooled && self.dice.chance(0.9) {
@@ -239,7 +245,8 @@ impl<W: Watcher> World<W> {
     pub(super) fn stop_run(&mut self, at: usize, run: RunId) {
         let (now, delay) = (self.now, self.dice.span(ms(100)));
         if let Some(process) = self.attached_keeper(at).and_then(|keeper| keeper.running.get_mut(&run)) {
-            (process.exit, process.due) = (Exit::Cancelled, process.due.min(now + delay));
+            process.exit = Exit::Cancelled;
+            process.due = process.due.min(now + delay);
             self.plan(at, delay, Chore::Reap(run));
         }
         if let Some(queued) = self.machines[at].keeper.queue.remove(run) {
@@ -255,17 +262,18 @@ impl<W: Watcher> World<W> {
         let now = self.now;
         let process = self.attached_keeper(at).and_then(|keeper| keeper.running.get_mut(&run));
         let Some(process) =
-            process.filter(|it| it.exit != Exit::Cancelled && it.frozen.is_some() != is_suspended)
+            process.filter(|it| it.exit != Exit::Cancelled && it.suspended_with.is_some() != is_suspended)
         else {
             return;
         };
-        match process.frozen.take() {
+        match process.suspended_with.take() {
             Some(left) => {
                 process.due = now + left;
                 self.plan(at, left, Chore::Reap(run));
             }
             None => {
-                (process.frozen, process.due) = (Some(process.due - now), Time(u64::MAX));
+                process.suspended_with = Some(process.due - now);
+                process.due = Time(u64::MAX);
                 self.show(at, Sighting::Suspended);
             }
         }
@@ -285,7 +293,7 @@ impl<W: Watcher> World<W> {
             .running
             .extract_if(run..=run, |_, process| process.due <= self.now)
             .next();
-        let Some((_, Process { job, attempt, started, exit, output, .. })) = due else { return };
+        let Some((_, SimulatedRun { job, attempt, started, exit, output, .. })) = due else { return };
         let (elapsed, rate) = (self.now - started.0, self.work.get(&job).map_or(0, |work| work.disk_rate));
         let usage =
             Usage { elapsed, disk_bytes: (elapsed.as_secs_f64() * rate as f64) as u64, ..Usage::default() };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use common::{Place, Program};
 
-use crate::keeper::supervisor::RunControl;
+use crate::keeper::run_control::RunControl;
 use crate::sandbox::SYSTEM_PATHS;
 use crate::{HungMount, Launch, check_mounts, shebang};
 
@@ -14,14 +14,14 @@ const MOUNT_WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Also returns as soon as the run is asked to stop. The error says why it cannot start.
-pub(super) fn wait_for_mounts(launch: &Launch, control: &RunControl) -> Result<(), String> {
+pub(super) fn wait_for_mounts(launch: &Launch, control: &RunControl) -> Result<(), HungMount> {
     let began = Instant::now();
     while let Err(hung) = check(launch) {
         if control.requested().is_some() {
             break;
         }
         if began.elapsed() > MOUNT_WAIT_TIMEOUT {
-            return Err(format!("{hung}: retry it once the mount works"));
+            return Err(hung);
         }
         std::thread::sleep(POLL_INTERVAL);
     }

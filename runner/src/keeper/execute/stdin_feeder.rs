@@ -56,7 +56,7 @@ impl StdinFeeder {
     /// Call it once the job's processes have ended. Returns a note if they read on to where the input was cut.
     pub fn finish(mut self) -> Option<Note> {
         let cut = self.stop_thread()?;
-        (!has_unread(&self.reader)).then_some(cut)
+        if has_unread(&self.reader) { None } else { Some(cut) }
     }
 
     fn stop_thread(&mut self) -> Option<Note> {

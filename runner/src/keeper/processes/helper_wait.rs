@@ -12,7 +12,8 @@ use common::{Exit, Note};
 use super::ProcessIdentity;
 use super::activity::{self, ActivityTracker, FileId, InputPipe};
 use super::reaper::LeftoverProcess;
-use crate::keeper::supervisor::{RunControl, RunSupervisor};
+use crate::keeper::run_control::RunControl;
+use crate::keeper::supervisor::RunSupervisor;
 
 const OBSERVATION_PERIOD: Duration = Duration::from_secs(HELPER_IDLE_SECONDS);
 /// The pauses between glances double from the first to the last, since most helpers end at once.

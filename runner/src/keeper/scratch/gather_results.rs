@@ -236,7 +236,10 @@ impl RunDir {
         results: &File,
         notes: &mut Vec<Note>,
     ) -> io::Result<()> {
-        let Some(folder) = area.folder.filter(|_| !area.selection.is_empty()) else { return Ok(()) };
+        let Some(folder) = area.folder else { return Ok(()) };
+        if area.selection.is_empty() {
+            return Ok(());
+        }
         let is_free = |name: &PathBuf| statat(results, name, AtFlags::SYMLINK_NOFOLLOW).is_err();
         area.name = places(folder.results_name().as_ref()).find(is_free).ok_or(ErrorKind::AlreadyExists)?;
         let dir = make_folder(results, area.name.as_os_str(), self.file_settings.folder_mode(), self.owner)?;

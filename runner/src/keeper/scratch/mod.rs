@@ -60,8 +60,8 @@ impl RunDirPool {
     }
 
     pub fn take(&self, account: Option<&Account>, launch: &Launch) -> io::Result<RunDir> {
-        let (owner, confined) =
-            (account.map(|account| (account.uid, account.gid)), launch.confinement.is_some());
+        let owner = account.map(|account| (account.uid, account.gid));
+        let confined = launch.confinement.is_some();
         let mut spare = lock(&self.spare);
         let holding = |staged| {
             spare.iter().rposition(|(run_dir, _)| {
@@ -112,7 +112,9 @@ impl RunDirPool {
     }
 
     pub fn remove_spares(&self) {
-        std::mem::take(&mut *lock(&self.spare)).into_iter().for_each(|(run_dir, _)| run_dir.remove());
+        for (run_dir, _) in std::mem::take(&mut *lock(&self.spare)) {
+            run_dir.remove();
+        }
     }
 
     fn short_tmp_path(&self, root: &Path) -> Option<Arc<ShortTmpPath>> {
@@ -147,7 +149,8 @@ fn expire(spare: &Weak<SpareRunDirs>) {
             .extract_if(.., |(run_dir, since)| run_dir.holds_resources() && since.elapsed() >= SPARE_EXPIRY)
             .collect();
         for (mut run_dir, since) in old {
-            (run_dir.recovery_file, run_dir.sandbox) = (None, None);
+            run_dir.recovery_file = None;
+            run_dir.sandbox = None;
             if run_dir.staged.is_some() { run_dir.remove() } else { lock(&spare).push((run_dir, since)) }
         }
     }

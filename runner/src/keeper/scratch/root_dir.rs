@@ -24,7 +24,9 @@ pub(crate) fn discard(dirs: &KeeperDirs, run: RunId) {
     let output = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
     let [spooled, kept] = dirs.results(run);
     let kept = existing_root(dirs).map(|_| kept);
-    output.iter().chain([&spooled]).chain(&kept).for_each(|path| _ = tree::remove(path));
+    for path in output.iter().chain([&spooled]).chain(&kept) {
+        let _ = tree::remove(path);
+    }
 }
 
 /// Removes all but the results of these runs. No job may be running.
@@ -65,7 +67,7 @@ fn children(dir: &Path) -> impl Iterator<Item = PathBuf> {
 /// The directory under which a site's jobs have their own, or would get them. Nothing is made.
 pub fn jobs_dir(state_dir: &Path) -> PathBuf {
     let scratch = KeeperDirs::scratch_in(state_dir);
-    public_bases().next().filter(|_| geteuid().is_root() && !scratch.exists()).unwrap_or(scratch)
+    if geteuid().is_root() && !scratch.exists() { public_bases().next().unwrap_or(scratch) } else { scratch }
 }
 
 fn public_bases() -> impl Iterator<Item = PathBuf> {

@@ -193,7 +193,9 @@ impl RunDir {
         let path = self.path.join(PARENT).join(name);
         let mut file = File::options().write(true).create_new(true).mode(0o700).open(&path)?;
         file.write_all(text.as_bytes())?;
-        self.owner.map_or(Ok(()), |(uid, gid)| std::os::unix::fs::fchown(&file, Some(uid), Some(gid)))?;
+        if let Some((uid, gid)) = self.owner {
+            std::os::unix::fs::fchown(&file, Some(uid), Some(gid))?;
+        }
         Ok(path)
     }
 
