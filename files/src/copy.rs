@@ -1,4 +1,4 @@
-//! Moves a file's bytes in constant memory.
+//! Copies and hashes a file's bytes in constant memory.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -11,7 +11,7 @@ pub(crate) const BUFFER_BYTES: u64 = 256 << 10;
 /// Writing to disk starts after this much, so that the final sync is short and holds up nobody else's.
 const BACKLOG_BYTES: u64 = 16 << 20;
 
-/// What becomes of runs of zeros.
+/// What a copy does with runs of zero bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ZeroRuns {
     Written,
@@ -19,7 +19,7 @@ pub(crate) enum ZeroRuns {
     Skipped,
 }
 
-/// Shows all of `input` to `look`, adds it to the end of `file`, and returns how much it was.
+/// Appends all of `input` to `file`, and returns its length. `inspect` sees each piece before it is written.
 pub(crate) fn append_stream(
     mut input: impl BufRead,
     mut file: &File,
@@ -50,7 +50,7 @@ pub(crate) fn append_stream(
     }
 }
 
-/// With a buffer no larger than `size` calls for.
+/// Wraps `input` in a buffer no larger than `size` calls for.
 pub(crate) fn buffered<R: Read>(input: R, size: u64) -> BufReader<R> {
     BufReader::with_capacity(size.clamp(1, BUFFER_BYTES) as usize, input)
 }

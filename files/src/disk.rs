@@ -14,7 +14,7 @@ const FEW_FILES: u64 = 16;
 /// A disk with less than this free counts as full, since some file systems refuse writes before they reach zero.
 const FULL_BYTES: u64 = 256 << 10;
 
-/// `None` on a file system that does not keep count, and so reports no blocks at all.
+/// The free space on the disk that holds `within`. It is `None` on a file system that reports no blocks at all.
 pub fn free_bytes(within: &File) -> io::Result<Option<u64>> {
     let disk = rustix::fs::fstatvfs(within)?;
     Ok((disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize)))
@@ -32,7 +32,8 @@ pub fn lacks_room(disk: &StatVfs, bytes: u64) -> bool {
         || disk.f_files > 0 && disk.f_favail < FEW_FILES
 }
 
-/// Whether this account's writes to the disk that holds `path` are likely to have been failing.
+/// Whether a job's writes to the disk that holds `path` are likely to have been failing.
+/// `is_own_account` says that the job ran under this process's account.
 pub fn is_exhausted(path: &Path, is_own_account: bool) -> bool {
     rustix::fs::statvfs(path).is_ok_and(|disk| {
         // Root may use the blocks that are kept from other accounts.

@@ -19,11 +19,12 @@ use rustix::fs::{chownat, mkdirat, openat, renameat, syncfs, unlinkat};
 use rustix::io::Errno;
 use uuid::Uuid;
 
-/// Bounds the stack and the open descriptors. What lies deeper is not part of a result.
+/// This depth bounds the stack and the open descriptors. What lies deeper is not part of a result.
 pub const MAX_DEPTH: usize = 128;
 /// Past this many files, one flush of the file system is quicker than one for each.
 pub(crate) const MAX_FILES_SYNCED_SINGLY: usize = 32;
 
+/// What a walk has found under one name, already opened or read.
 pub enum TreeNode {
     Dir(File),
     File(File),
@@ -32,11 +33,12 @@ pub enum TreeNode {
     Other,
 }
 
+/// What a walk noticed besides the nodes that it visited.
 #[derive(Default)]
 pub struct WalkSummary {
-    /// Whether anything lies below [`DEPTH`], and was left out.
+    /// Whether anything lies below [`MAX_DEPTH`], and was left out.
     pub too_deep: bool,
-    /// The first [`Node::Other`] that is no [leftover](is_leftover).
+    /// The first [`TreeNode::Other`] that is neither a socket nor a pipe.
     pub unreadable: Option<PathBuf>,
     pub empty_folders: Vec<PathBuf>,
 }
@@ -54,7 +56,8 @@ pub fn walk(
     walk_except(root, &mut |_, _, _| false, visit)
 }
 
-/// Does not even open what `known` accepts, which is given its directory, its name and its path.
+/// Works like [`walk`], but does not even open what `known` accepts. That is given the directory, the name and the
+/// path.
 pub fn walk_except(
     root: &File,
     known: &mut impl FnMut(&File, &OsStr, &Path) -> bool,
@@ -149,7 +152,7 @@ impl Drop for TemporaryAccess {
     }
 }
 
-/// As [`open_dir`], but the directory gets its mode back.
+/// Works like [`open_dir`], but the directory gets its mode back when the result is dropped.
 pub(crate) fn open_dir_temporarily(parent: &File, name: &OsStr) -> io::Result<TemporaryAccess> {
     let (pinned, metadata) = pin_dir(parent, name)?;
     let mut access = TemporaryAccess::new(pinned, &metadata, 0o700)?;
@@ -163,7 +166,8 @@ pub(crate) fn open_file(pinned: &File, metadata: &Metadata) -> io::Result<File> 
     File::open(path_of(&access))
 }
 
-/// Reaches paths below a root one name at a time, whatever their modes. Neighbours in a row cost nothing more.
+/// Opens the parent directories of paths below a root, one name at a time and whatever their modes. It keeps the last
+/// one open, so a second path in the same directory costs nothing.
 pub(crate) struct ParentDirCache<'a> {
     root: &'a File,
     last: Option<(PathBuf, TemporaryAccess)>,
@@ -222,6 +226,7 @@ fn pin_dir(parent: impl AsFd, name: &OsStr) -> io::Result<(File, Metadata)> {
     if metadata.is_dir() { Ok((pinned, metadata)) } else { Err(Errno::NOTDIR.into()) }
 }
 
+/// The names in a directory, in order.
 pub fn names(dir: &File) -> io::Result<Vec<OsString>> {
     let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     let mut entries = RawDir::new(dir, &mut buffer);
@@ -250,7 +255,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Lifts what lies too deep up to `root`, and says whether it did.
+/// Empties `dir`. What lies too deep is moved up to `root` instead, and the result says whether anything was.
 fn clear(root: &File, dir: &File, depth: usize) -> io::Result<bool> {
     let mut lifted = false;
     for name in names(dir)? {

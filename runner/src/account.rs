@@ -1,4 +1,4 @@
-//! Looking up accounts, and doing file work with their rights.
+//! Looks up accounts, and does file work with their rights.
 //!
 //! A static binary cannot load NSS modules, so this reads the files itself and asks `getent` about the rest.
 
@@ -13,11 +13,11 @@ use crate::Account;
 use crate::getent::getent;
 
 const NOBODY: u32 = 65534;
-/// For a directory server to answer.
+/// How long a directory server may take to answer.
 const GETENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Account {
-    /// With its name. An error means that the system did not say whether there is one.
+    /// Finds an account and its name. An error means that the system did not say whether there is one.
     pub fn of_uid(uid: u32) -> io::Result<Option<(String, Self)>> {
         let Some(entry) = PasswdEntry::of_uid(uid)? else { return Ok(None) };
         Ok(Some((entry.name.clone(), entry.account()?)))
@@ -27,7 +27,7 @@ impl Account {
         PasswdEntry::find(name, |entry| entry.name == name)?.map(PasswdEntry::account).transpose()
     }
 
-    /// `nobody`, whether or not the system has a name for it.
+    /// The account `nobody`, whether or not the system has a name for it.
     pub fn guest() -> Self {
         Self { uid: NOBODY, gid: NOBODY, groups: Vec::new() }
     }

@@ -4,9 +4,10 @@ use common::RunId;
 
 use crate::{KeeperClient, KeeperEvent, KeeperEvents, Launch};
 
-/// Each comes with a [`Snapshot`](crate::Snapshot) of the runs that it has from earlier agents.
+/// Starts and stops a site's runs. Each backend comes with a [`KeeperSnapshot`](crate::KeeperSnapshot) of the runs that
+/// it has from earlier agents.
 pub trait Backend: Send {
-    /// A run that it knows is never started again.
+    /// Starts a run, unless the backend already knows it.
     fn start(&mut self, launch: Launch);
     fn cancel(&mut self, run: RunId);
     /// Gives back a run that waits in a cluster's queue or for the end of a shortage, unless it has started.
@@ -15,11 +16,12 @@ pub trait Backend: Send {
     fn suspend(&mut self, run: RunId, is_suspended: bool);
     /// Drops an ended run's record, output and files, once its result is durable elsewhere.
     fn forget(&mut self, run: RunId);
-    /// The next burst of events. `None` when the backend is gone: connect again. Cancel-safe.
+    /// Waits for the next burst of events, and is cancel-safe. `None` means that the backend is gone, and the caller
+    /// must connect again.
     fn news(&mut self) -> impl Future<Output = Option<Vec<KeeperEvent>>> + Send;
 }
 
-/// This machine's keepers.
+/// The backend that runs jobs on this machine, through its keepers.
 pub struct LocalBackend(pub KeeperClient, pub KeeperEvents);
 
 impl Backend for LocalBackend {

@@ -1,4 +1,4 @@
-//! The agent's side: talking to the site's keepers as if they were one.
+//! Lets the agent talk to the site's keepers as if they were one.
 //!
 //! Only a keeper that runs the agent's own binary is given new runs. After an upgrade, the older ones keep the
 //! runs that they have, each in a directory of its own, and leave when the last has been forgotten.
@@ -20,9 +20,10 @@ use crate::keeper::lock;
 use crate::protocol::{KeeperRequest, binary_identity};
 use crate::{KeeperDirs, KeeperSnapshot, Launch};
 
-/// Unbounded, but the scheduler sends only a few requests for each run that it holds.
+/// The channel is unbounded, but the scheduler sends only a few requests for each run that it holds.
 type RequestSender = mpsc::UnboundedSender<KeeperRequest>;
 
+/// Why the agent could not connect to a keeper.
 #[derive(Debug, thiserror::Error)]
 pub enum KeeperError {
     #[error("cannot run {} as the job keeper: {source}", exe.display())]
@@ -84,7 +85,7 @@ impl KeeperClient {
         Ok((Self { current: current.requests, older: Arc::new(Mutex::new(older)) }, snapshot, events))
     }
 
-    /// A run that a keeper knows is never started again.
+    /// Starts a run, unless a keeper already knows it.
     pub fn start(&self, launch: Launch) {
         self.send(launch.run, KeeperRequest::Start(launch));
     }
@@ -111,7 +112,7 @@ impl KeeperClient {
     }
 
     fn send(&self, run: RunId, request: KeeperRequest) {
-        // With the keeper gone, `Events` ends, and the next snapshot shows what is left to do.
+        // If the keeper is gone, `KeeperEvents` ends, and the next snapshot shows what is left to do.
         let _ = lock(&self.older).get(&run).unwrap_or(&self.current).send(request);
     }
 }

@@ -10,10 +10,10 @@ use crate::{Launch, process_state};
 
 pub(crate) const VARIABLE: &str = "GRIDLB_SET";
 const HASH_DIGITS: usize = 12;
-/// Stands for the niceness, and cannot be a variable's name.
+/// The name under which the niceness is hashed. No variable can have it.
 const NICENESS: &str = "=nice";
 
-/// The job inside which this process runs. Outside a job, nothing was given.
+/// What gridlb set for the job inside which this process runs. Outside a job, it is empty.
 #[derive(Default)]
 pub struct EnclosingJob {
     hashes: Vec<u8>,
@@ -24,6 +24,7 @@ impl EnclosingJob {
         Self { hashes: std::env::var_os(VARIABLE).unwrap_or_default().into_encoded_bytes() }
     }
 
+    /// Whether it was gridlb that gave the variable this value.
     pub fn was_given(&self, name: &str, value: &OsStr) -> bool {
         let hash = hash(name, value);
         name == VARIABLE || self.hashes.chunks(HASH_DIGITS).any(|given| given == hash)

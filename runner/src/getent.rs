@@ -1,4 +1,4 @@
-//! Asking the system about hosts and accounts, in a way that a static binary can.
+//! Asks the system about hosts and accounts, in a way that a static binary can.
 //!
 //! A static glibc would load this machine's NSS modules, which were built for another glibc and may crash it.
 //! The machine's own `getent` can load them.
@@ -16,7 +16,7 @@ const GETENT: &str = "/usr/bin/getent";
 /// The resolver itself waits five seconds for each name server.
 const HOST_LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What `HOST:PORT` stands for. It blocks.
+/// Resolves `HOST:PORT` to its addresses. It blocks.
 pub fn socket_addresses(address: &str) -> io::Result<Vec<SocketAddr>> {
     // A system without `getent` has no modules either, and glibc reads /etc/hosts and asks DNS by itself.
     if cfg!(target_feature = "crt-static")
@@ -39,7 +39,8 @@ fn through_getent(address: &str) -> io::Result<Vec<SocketAddr>> {
     Ok(answer.lines().filter(|line| line.contains(" STREAM")).filter_map(line).collect())
 }
 
-/// `None` if the system has no such entry, or no `getent`. An error means that nobody knows.
+/// Looks up `key`, and returns `None` if the system has no such entry, or no `getent`. An error means that there was no
+/// answer.
 pub(crate) fn getent(database: &str, key: &str, timeout: Duration) -> io::Result<Option<String>> {
     let mut command = Command::new(GETENT);
     command.args([database, "--", key]).env_clear();

@@ -1,14 +1,15 @@
-//! Which device file is which GPU. The driver numbers them in another order than CUDA, `nvidia-smi` and Slurm do.
+//! Finds each GPU's device file. The driver numbers them in another order than CUDA, `nvidia-smi` and Slurm do.
 
 use std::fs;
 
+/// One NVIDIA GPU, as its driver lists it.
 pub struct GpuDevice {
     pub uuid: String,
     /// The N of its `/dev/nvidiaN`.
     pub number: u32,
 }
 
-/// In the order of their PCI addresses.
+/// Lists the machine's GPUs in the order of their PCI addresses.
 pub fn gpu_devices() -> Vec<GpuDevice> {
     let entries = fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
     let mut addresses: Vec<_> = entries.map(|entry| entry.path()).collect();

@@ -21,7 +21,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const CACHE_LIFETIME: Duration = Duration::from_secs(1);
 /// Linux follows no more links in one path.
 const MAX_LINK_HOPS: usize = 40;
-/// How the names begin of the types of file system that depend on a server.
+/// The prefixes of the types of file system that depend on a server.
 const NETWORK_FS_PREFIXES: [&str; 17] = [
     "9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse", "gfs2", "gpfs", "lustre", "nfs", "ocfs2",
     "panfs", "pvfs2", "smb", "virtiofs", "wekafs",
@@ -35,6 +35,7 @@ static CACHE: Mutex<MountCache> = Mutex::new(MountCache {
 });
 static ANSWERED: Condvar = Condvar::new();
 
+/// The error for a mount that does not answer, with its mount point.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the file system mounted at {} does not answer", .0.display())]
 pub struct HungMount(PathBuf);
@@ -45,11 +46,12 @@ impl From<HungMount> for io::Error {
     }
 }
 
+/// What is known about the machine's network mounts.
 struct MountCache {
     read_at: Option<Instant>,
     /// The mount points of the file systems that depend on a server.
     network_mounts: Vec<PathBuf>,
-    /// The paths that have answered since then, each with its target if it is a link.
+    /// The paths that have answered since `read_at`, each with its target if it is a link.
     links: BTreeMap<PathBuf, Option<PathBuf>>,
     /// The mounts that a thread is waiting for, and since when.
     in_progress: BTreeMap<PathBuf, Instant>,

@@ -1,4 +1,4 @@
-//! Where the keepers' files are.
+//! Names the files and directories that keepers have in a site's state directory.
 //!
 //! Keeper 0 has the `keeper` directory itself. An upgrade that finds it busy starts keeper 1 in `keeper/1`, and so
 //! on. Each deletes whatever it does not know in its own spool and scratch directory, so they share neither.
@@ -27,7 +27,7 @@ pub struct KeeperDirs {
     keeper: Arc<Path>,
     handle: Arc<File>,
     number: u32,
-    /// `None` in an agent that has yet to meet its keepers.
+    /// This is `None` in an agent that has yet to meet its keepers.
     locations: Arc<Mutex<Option<RunLocations>>>,
     reserve: Arc<DiskReserve>,
 }
@@ -50,12 +50,13 @@ impl KeeperDirs {
         Ok(Self { locations: Arc::default(), ..dirs })
     }
 
-    /// For a batch job, which may have waited in Slurm's queue while its agent was upgraded.
+    /// Skips the check of the version, for a batch job that may have waited in Slurm's queue while its agent was
+    /// upgraded.
     pub(crate) fn of_any_version(state_dir: &Path) -> io::Result<Self> {
         Self::open(state_dir, 0)
     }
 
-    /// Makes that keeper's directory if need be.
+    /// The directories of the keeper with this number, which are made if need be.
     pub(crate) fn of_keeper(&self, number: u32) -> io::Result<Self> {
         Self::open(&self.state, number)
     }
@@ -112,7 +113,7 @@ impl KeeperDirs {
         found.unwrap_or_else(|| self.keeper.to_path_buf())
     }
 
-    /// Grows while the run prints, and is absent if it has printed nothing.
+    /// The file that takes a run's output. It grows while the run prints, and is absent if it has printed nothing.
     pub fn output(&self, run: RunId, channel: Channel) -> PathBuf {
         output_in(&self.keeper_of(run), run, channel)
     }
@@ -155,12 +156,12 @@ impl KeeperDirs {
         )
     }
 
-    /// Goes through a descriptor, because a socket's address holds only 108 bytes.
+    /// The path of the keeper's socket. It goes through a descriptor, because a socket's address holds only 108 bytes.
     pub(crate) fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/socket", self.handle.as_raw_fd()).into()
     }
 
-    /// Exists only at a site that submits to Slurm.
+    /// The directory of the Slurm backend, which exists only at a site that submits to Slurm.
     pub(crate) fn slurm(&self) -> PathBuf {
         self.state.join("slurm")
     }
@@ -182,12 +183,13 @@ impl KeeperDirs {
         self.keeper.join("spool")
     }
 
-    /// Says which slot a live run works in.
+    /// The file that says which run directory a live run works in.
     pub(crate) fn recovery_file(&self, run: RunId) -> PathBuf {
         self.spool().join(format!("{run}.claim"))
     }
 
-    /// A directory, or under a root agent a link to one that other accounts can reach.
+    /// The directory that holds the run directories. Under a root agent it is a link to one that other accounts can
+    /// reach.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.keeper.join("scratch")
     }

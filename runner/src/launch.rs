@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 /// An invitation and an API token, which a job that moves would carry away, and Slurm would store.
 pub const SECRET_VARIABLES: [&str; 2] = ["GRIDLB_JOIN", "GRIDLB_TOKEN"];
 
+/// All that a keeper needs to start one run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub run: RunId,
@@ -19,18 +20,18 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     /// The task's own last argument.
     pub line: Option<String>,
-    /// `None` keeps the agent's own account.
+    /// The account to run under. `None` keeps the agent's own.
     pub account: Option<Account>,
-    /// `None` for a local or trusted job.
+    /// The limits of the sandbox. A local or trusted job has none.
     pub confinement: Option<Confinement>,
-    /// Bytes kept of each output channel.
+    /// The most bytes that are kept of each output channel.
     pub output_limit: u64,
     /// The numbers of the devices that the run may use.
     pub gpus: Vec<u32>,
     pub redirect: Option<Redirect>,
     /// Runs start in order, each once it fits in this beside those that have. `None` always fits.
     pub room: Option<Resources>,
-    /// If it has not started by then, it ends as [`Returned`](common::Exit::Returned).
+    /// If the run has not started within this time, it ends as [`Returned`](common::Exit::Returned).
     pub patience: Option<Duration>,
 }
 
@@ -46,6 +47,7 @@ pub struct Redirect {
     pub keep: [bool; 2],
 }
 
+/// The user and group ids under which a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub uid: u32,
@@ -56,6 +58,6 @@ pub struct Account {
 /// What a guest may reach, beyond the system's own files and its own directories.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
-    /// Open for reading and writing.
+    /// The paths that are open for reading and writing.
     pub shared: Vec<PathBuf>,
 }

@@ -12,6 +12,7 @@ use files::write_atomically;
 const VERSION: u32 = 2;
 const FILE: &str = "keeper/version";
 
+/// Why a state directory's layout cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum LayoutError {
     #[error(

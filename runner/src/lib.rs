@@ -1,7 +1,7 @@
 //! Starts, confines and reaps jobs: in a keeper process that outlives the agent, or through Slurm.
 //!
-//! The agent holds a [`Backend`] and records the [`KeeperSnapshot::lineage`] with each run before it starts it.
-//! After a restart, a run of the same lineage that the snapshot lacks has certainly never begun.
+//! The agent holds a [`Backend`] and records the [`KeeperSnapshot::journal_id`] with each run before it starts it.
+//! After a restart, a run with the same journal id that the snapshot lacks has certainly never begun.
 
 mod account;
 mod backend;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Tells a keeper what the limit was before its agent raised it.
+/// The variable that tells a keeper what the limit was before its agent raised it.
 const VARIABLE: &str = "GRIDLB_JOB_OPEN_FILES";
 
 static ORIGINAL: LazyLock<Rlimit> = LazyLock::new(|| {

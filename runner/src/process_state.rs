@@ -11,12 +11,13 @@ use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, umask};
 use crate::sys::{GUEST_NICENESS, ProcessSettings};
 use crate::{EnclosingJob, Launch, open_file_limit};
 
-/// The keeper's own, which a job has unless they are changed.
+/// The keeper's own limits, which a job has unless they are changed.
 static SITE_LIMITS: LazyLock<[(ProcessResource, Rlimit); 7]> =
     LazyLock::new(|| ProcessResource::ALL.map(|resource| (resource, getrlimit(kernel_name(resource)))));
 static SITE_NICENESS: LazyLock<i32> = LazyLock::new(niceness);
 
-/// That of this process. No other thread may be making a file, since the umask is read by setting it.
+/// Reads this process's umask, niceness and limits. No other thread may be making a file, since the umask is read by
+/// setting it.
 pub fn own_process_state(enclosing: &EnclosingJob) -> ProcessState {
     let mask = umask(Mode::from_raw_mode(0o077));
     umask(mask);

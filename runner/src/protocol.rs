@@ -1,6 +1,6 @@
 //! What agent and keeper say to each other: one JSON value a line.
 //!
-//! The keeper opens with a [`Hello`], and then sends [`KeeperEvent`]s. A keeper outlives upgrades, so an agent
+//! The keeper opens with a [`KeeperHello`], and then sends [`KeeperEvent`]s. A keeper outlives upgrades, so an agent
 //! must go on understanding every earlier version, and asking it to cancel, suspend and forget. Launches go only
 //! to a keeper of the agent's own binary.
 
@@ -16,10 +16,11 @@ use crate::Launch;
 
 pub(crate) const VERSION: u32 = 2;
 
+/// The first line that a keeper sends to an agent that connects.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct KeeperHello<T> {
     pub version: u32,
-    /// What [`identify`] says of the keeper's program. The first version does not say.
+    /// The [`binary_identity`] of the keeper's program. Version 1 does not send it.
     #[serde(default)]
     pub binary: String,
     pub snapshot: T,
@@ -34,13 +35,13 @@ pub(crate) fn binary_identity(exe: &Path) -> io::Result<String> {
 /// Every run that the keeper has accepted and has not been told to forget.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeeperSnapshot {
-    /// Stays the same for as long as no record of a start can have been lost.
+    /// This id stays the same for as long as no record of a start can have been lost.
     #[serde(rename = "lineage")]
     pub journal_id: Uuid,
-    /// The lineages of the site's other keepers, whose runs are listed too. They start no more.
+    /// The journal ids of the site's other keepers, whose runs are listed too. Those keepers start no more runs.
     #[serde(skip)]
     pub older: Vec<Uuid>,
-    /// In Slurm's queue.
+    /// The runs that wait in Slurm's queue.
     pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, WallTime)>,
     pub ended: Vec<(RunId, Outcome)>,
@@ -56,7 +57,7 @@ impl KeeperSnapshot {
 /// What has happened since the snapshot. A run that never began, or was very short, ends without a `Started`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeeperEvent {
-    /// Slurm holds it up, for this reason.
+    /// Slurm keeps the run waiting, for this reason.
     Parked(RunId, String),
     /// The site is short of something that its start needs, as this says. The start will be tried again.
     Short(RunId, String),
@@ -64,11 +65,12 @@ pub enum KeeperEvent {
     Ended(RunId, Outcome),
 }
 
+/// What an agent asks of a keeper.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "half of all requests are the large one")]
 pub(crate) enum KeeperRequest {
     Start(Launch),
-    /// Stands in for a launch that could not be put into words, so that the run still ends.
+    /// This takes the place of a launch that could not be encoded or decoded, so that the run still ends.
     Reject(RunId, String),
     Cancel(RunId),
     Withdraw(RunId),
@@ -83,7 +85,7 @@ impl KeeperRequest {
         }
     }
 
-    /// `None` for a request that this version does not know. A launch with a field that it does not know is
+    /// Returns `None` for a request that this version does not know. A launch with a field that it does not know is
     /// rejected, since the job would run without what that field asks for.
     pub fn decode(line: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]

@@ -14,7 +14,10 @@ pub(crate) fn parse(text: &str) -> Option<(&str, Option<&str>)> {
 
 /// The name that such a line has `env` look up on the job's `PATH`.
 pub(crate) fn env_name<'a>((interpreter, argument): (&str, Option<&'a str>)) -> Option<&'a str> {
-    let argument = argument.filter(|_| interpreter.rsplit('/').next() == Some("env"))?;
+    if interpreter.rsplit('/').next() != Some("env") {
+        return None;
+    }
+    let argument = argument?;
     let name = match argument.strip_prefix("-S") {
         Some(words) => {
             words.split_whitespace().find(|word| !word.contains('=') || word.starts_with("PATH="))?

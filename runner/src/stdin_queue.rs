@@ -19,7 +19,7 @@ use crate::KeeperDirs;
 pub enum StdinChunk {
     Data(Vec<u8>),
     End,
-    /// There was more, which is not to be had, for this reason.
+    /// The rest of the input cannot be had, for this reason.
     Cut(String),
 }
 
@@ -59,12 +59,12 @@ impl StdinQueue {
         (idle / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))
     }
 
-    /// How many portions it holds.
+    /// How many chunks the queue holds.
     pub fn count(&self) -> io::Result<usize> {
         Ok(self.offsets()?.len())
     }
 
-    /// The offset of the portion to push next. `None` once the last has been pushed.
+    /// The offset of the chunk to push next. It is `None` once the last has been pushed.
     pub fn next_offset(&self) -> io::Result<Option<u64>> {
         let Some(last) = self.offsets()?.into_iter().max() else { return Ok(Some(0)) };
         match StdinChunk::decode(fs::read(self.path(last))?)? {
@@ -73,15 +73,15 @@ impl StdinQueue {
         }
     }
 
-    /// It is not synced, since no run outlives its machine. `portion` is encoded.
-    pub fn push(&self, offset: u64, portion: &[u8]) -> io::Result<()> {
+    /// Adds an encoded chunk. It is not synced, since no run outlives its machine.
+    pub fn push(&self, offset: u64, chunk: &[u8]) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let draft = self.0.join("new");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(portion)?;
+        file.write_all(chunk)?;
         // NFS reports a full disk only when the file is flushed.
         drop(file);
-        if fs::metadata(&draft)?.len() != portion.len() as u64 {
+        if fs::metadata(&draft)?.len() != chunk.len() as u64 {
             return Err(ErrorKind::StorageFull.into());
         }
         fs::rename(draft, self.path(offset))
@@ -101,7 +101,7 @@ impl StdinQueue {
         }
     }
 
-    /// `None` if it has yet to come.
+    /// The chunk at this offset, or `None` if it has yet to come.
     pub(crate) fn get(&self, offset: u64) -> io::Result<Option<StdinChunk>> {
         match fs::read(self.path(offset)) {
             Ok(bytes) => StdinChunk::decode(bytes).map(Some),

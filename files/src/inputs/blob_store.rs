@@ -1,7 +1,8 @@
-//! One origin's inputs, stored by content.
+//! Stores the inputs that come from one origin, each file under the hash of its content.
 //!
 //! `blobs` holds files, and `lists` their manifests. A name with no extension is whole and on disk, and so
-//! is all that such a manifest lists. Work begins by making an unfinished list, so no litter goes unnoticed.
+//! is all that such a manifest lists. Work begins by making an unfinished list, so that what an interrupted attempt
+//! leaves behind is always found.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
@@ -20,7 +21,7 @@ use crate::tree::MAX_FILES_SYNCED_SINGLY;
 const FREE_BYTES_LEFT: u64 = 64 << 20;
 const UNFINISHED_EXTENSION: &str = "part";
 
-/// Every method blocks.
+/// The stored inputs of one origin. Every method blocks.
 #[derive(Clone, Debug)]
 pub struct BlobStore {
     root: PathBuf,
@@ -47,7 +48,7 @@ impl BlobStore {
             .collect())
     }
 
-    /// Whether a manifest and all its files are here. Counts as a use.
+    /// Whether a manifest and all its files are here. Asking counts as a use of the manifest.
     pub fn has_all(&self, manifest: Digest) -> bool {
         let Ok(list) = File::open(self.list(manifest)) else { return false };
         let _ = list.set_modified(SystemTime::now());
@@ -83,7 +84,7 @@ impl BlobStore {
                     Err(error) => return Err(error),
                 }
             } else {
-                // It must stop vouching for its files before they go.
+                // The manifest is renamed first, since its name promises that its files are here.
                 to_delete.push(draft_in(&self.root.join("lists")));
                 fs::rename(&listed.path, &to_delete[to_delete.len() - 1])?;
             }
@@ -152,7 +153,7 @@ impl BlobStore {
     }
 }
 
-/// Puts drafts in one directory on disk, and then gives each its name.
+/// Syncs drafts, which must share a directory, and then renames each to its final name.
 pub(super) fn publish(drafts: &[(PathBuf, PathBuf)]) -> io::Result<()> {
     let Some(dir) = drafts.first().and_then(|(draft, _)| draft.parent()) else { return Ok(()) };
     let dir = File::open(dir)?;

@@ -19,16 +19,17 @@ use crate::tree::{self, TreeNode};
 /// The comparison stops once it has found this many changes.
 pub const LISTED_CHANGES: usize = 5;
 
-/// Inputs as they were stored.
+/// The stored inputs that a user's files are compared with.
 pub struct InputBaseline {
     pub manifest: Digest,
-    /// They were read no earlier than this.
+    /// The inputs were read no earlier than this.
     pub since: WallTime,
-    /// The names of those that have no source to be compared with.
+    /// The names of the inputs that were sent inline, and so have no source to be compared with.
     pub inline: Vec<PathBuf>,
 }
 
-/// Blocks, and says in a phrase what has become of each file or link that differs. Folders count only by what they hold.
+/// Blocks, and says in a phrase what has become of each file or link that differs. Folders count only by what they
+/// hold.
 pub fn changed_inputs(
     state_dir: impl AsRef<Path>,
     site: SiteId,

@@ -1,6 +1,7 @@
 //! The list of a job's inputs. It may come from another site, so it is checked as it is built.
 //!
-//! Stored as NUL-terminated fields, since names need not be text: a header, then a kind and a path for each entry.
+//! It is stored as NUL-terminated fields, since names need not be text: a header, then a kind and a path for each
+//! entry.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -17,28 +18,30 @@ use crate::tree::MAX_DEPTH;
 use crate::tree::mode_and_time::safe_mode;
 
 const HEADER: &[u8] = b"gridlb inputs 2\0";
-/// Its entries say only whether a file is executable, and nothing of folders' modes, holes or hard links.
+/// A manifest of version 1 says only whether a file is executable, and nothing of folders' modes, holes or hard links.
 const VERSION_1_HEADER: &[u8] = b"gridlb inputs 1\0";
 /// The most that an entry takes, beside its path and a link's target.
 const ENTRY_BYTES: usize = 128;
-/// What a sparse or hard-linked file takes beyond that.
+/// The extra bytes in the entry of a sparse or hard-linked file.
 const SPARSE_OR_LINKED_BYTES: usize = 40;
 const NAME_BYTES: usize = 255;
 
+/// One file, folder or link among a job's inputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ManifestEntry {
-    /// With its mode, if that is known.
+    /// A folder, with its mode if that is known.
     Dir(Option<u32>),
     Link(PathBuf),
     File(ManifestFile),
 }
 
+/// What a manifest records of one plain file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ManifestFile {
     pub digest: Digest,
     pub size: u64,
     pub mode: u32,
-    /// Nanoseconds since 1970.
+    /// The time of modification, in nanoseconds since 1970.
     pub modified: u64,
     /// How much of a sparse file is data.
     pub sparse_bytes: Option<u64>,
@@ -56,7 +59,7 @@ impl ManifestFile {
     }
 }
 
-/// Each entry's parents are directories that come before it, and no link leads out.
+/// The list of a job's inputs. Each entry's parents are directories that come before it, and no link leads out.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Manifest {
     entries: BTreeMap<PathBuf, ManifestEntry>,
@@ -76,7 +79,7 @@ impl Manifest {
         })
     }
 
-    /// Adds the folders above it too. To add the same entry again changes nothing but a folder's unknown mode.
+    /// Adds an entry and the folders above it. Adding the same entry again changes nothing but a folder's unknown mode.
     pub fn add(&mut self, given: &Path, entry: ManifestEntry) -> io::Result<()> {
         let refuse = |why: &str| Err(invalid(format!("the input {given:?} {why}")));
         let path = normalized(given);
@@ -209,7 +212,7 @@ pub(crate) fn stays_inside(target: &Path, depth: usize) -> bool {
         && parts().skip(climbs).all(|part| matches!(part, Component::Normal(_)))
 }
 
-/// Without `.` and doubled or trailing slashes.
+/// The same path without `.` and without doubled or trailing slashes.
 pub(crate) fn normalized(path: &Path) -> PathBuf {
     path.components().filter(|&part| part != Component::CurDir).collect()
 }

@@ -1,4 +1,4 @@
-//! Fixes a job's inputs: each file is read once, and stored under its hash.
+//! Takes a snapshot of a job's inputs: each file is read once, and stored under its hash.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -19,13 +19,13 @@ use crate::tree::TreeNode;
 use crate::tree::mode_and_time::ModeAndTime;
 use crate::tree::sparse;
 
-/// Files that are open, and wait to be stored.
+/// The most files that may be open while they wait to be stored.
 const OPEN_FILES_AHEAD: usize = 16;
 
 /// Inputs that are stored already.
 pub struct StoredInputs {
     pub manifest: Digest,
-    /// The files to keep of them, by name. By default, all are kept.
+    /// The names of the files to keep. With `None`, all are kept.
     pub only: Option<Vec<PathBuf>>,
 }
 

@@ -56,6 +56,7 @@ pub(super) fn find(
     Ok(())
 }
 
+/// One walk through the files and folders that a user has named.
 struct InputSearch<'a> {
     named: &'a BTreeMap<PathBuf, &'a PathBuf>,
     state: (u64, u64),
@@ -108,6 +109,7 @@ impl InputSearch<'_> {
     }
 }
 
+/// Pins the file that `path` leads to, unless it is part of the site's state or of `/proc`.
 pub(super) fn follow(path: &Path, state: &Path) -> io::Result<File> {
     let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
     let real = fs::read_link(tree::path_of(&pinned))?;

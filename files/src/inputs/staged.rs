@@ -20,12 +20,12 @@ use crate::tree::mode_and_time::{ModeAndTime, set_mode};
 use crate::tree::sparse;
 use crate::tree::{self, ParentDirCache, TreeNode, set_owner};
 
-/// Copied between looks at whether the run is still wanted.
+/// This much is copied between two checks of whether the run is still wanted.
 const COPY_STEP_BYTES: u64 = 16 << 20;
 /// The coarsest clock of any file system.
 const LONGEST_TICK: Duration = Duration::from_secs(2);
 
-/// The inputs in one directory, as they were left there.
+/// A record of the inputs that were copied into one directory, by which changes to them are found.
 #[derive(Default)]
 pub struct StagedInputs {
     manifest: Manifest,
@@ -34,16 +34,19 @@ pub struct StagedInputs {
     is_in_memory: bool,
 }
 
+/// How something in a job's directory compares with the input that was staged there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum InputState {
     Untouched,
     /// An input folder with another mode, or one that was made again. What it holds may be untouched.
     FolderChanged,
-    /// New, or written, touched, linked or given a mode since it was laid, even if its bytes are the same.
+    /// It is new, or has been written, touched, linked or given a mode since it was staged, even if its bytes are the
+    /// same.
     Changed,
 }
 
-/// No job can set a file's time of change. A directory's moves with each entry, and is left out.
+/// What identifies an unchanged file. No job can set a file's time of change. A directory's time moves with each entry,
+/// and so is left out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct FileStamp {
     inode: u64,
@@ -59,7 +62,7 @@ impl FileStamp {
 }
 
 impl StagedInputs {
-    /// Fills the empty directory `work`. Gives up with an error once `stopped`.
+    /// Copies the inputs into the empty directory `work`. It gives up with an error once `stopped` returns true.
     /// A folder whose mode is not known gets `folder_mode`.
     pub fn copy_into(
         blobs: &BlobStore,
@@ -121,7 +124,7 @@ impl StagedInputs {
         Ok(Self { manifest, stamps, is_in_memory: fstatfs(&root)?.f_type as u64 == libc::TMPFS_MAGIC as u64 })
     }
 
-    /// Inputs that another process laid, which only their content, mode and time can tell from changed ones.
+    /// Describes inputs that another process staged. Only their content, mode and time can tell them from changed ones.
     pub fn from_manifest(blobs: &BlobStore, manifest: Digest) -> io::Result<Self> {
         Ok(Self { manifest: blobs.manifest(manifest)?, ..Self::default() })
     }
@@ -134,7 +137,7 @@ impl StagedInputs {
         self.stamps.len()
     }
 
-    /// Whether `path`, which is `name` in `dir`, is a file just as it was laid. It takes one system call.
+    /// Whether `path`, which is `name` in `dir`, is a file just as it was staged. It takes one system call.
     pub(crate) fn is_untouched_file(&self, dir: &File, name: &OsStr, path: &Path) -> bool {
         let wanted = StatxFlags::INO | StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::CTIME;
         !self.is_in_memory

@@ -1,4 +1,4 @@
-//! Stored inputs on their way to another site: the manifest, and then the missing files, end to end.
+//! Sends stored inputs to another site: first the manifest, and then the missing files, end to end.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -22,14 +22,15 @@ pub struct MissingFile {
     content: ManifestFile,
 }
 
-/// The rest of a file. Its place in the manifest names it, so nothing else can be asked for.
+/// A request for the rest of a file. It names the file by its position in the manifest, so nothing else can be asked
+/// for.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct FileRequest {
     position: u32,
     from: u64,
 }
 
-/// The origin's half. `skip` counts the bytes that an earlier try has delivered.
+/// The sending side. `skip` counts the bytes that an earlier try has delivered.
 impl BlobStore {
     pub fn send_manifest(&self, manifest: Digest, skip: u64, out: &mut impl Write) -> io::Result<()> {
         let list = File::open(self.list(manifest))?;
@@ -56,7 +57,7 @@ impl BlobStore {
     }
 }
 
-/// The receiver's half. Only one caller at a time may work on a given manifest or file.
+/// The receiving side. Only one caller at a time may work on a given manifest or file.
 impl BlobStore {
     /// How much of a manifest has come already.
     pub fn begin(&self, manifest: Digest) -> io::Result<u64> {
@@ -74,7 +75,7 @@ impl BlobStore {
         input: impl BufRead,
     ) -> io::Result<Option<Vec<MissingFile>>> {
         let list = self.list(manifest);
-        // With room for the header.
+        // The extra bytes leave room for the header.
         let most = (MANIFEST_BYTES as u64 + 64).saturating_sub(length(&list));
         if !complete(&list, manifest, ZeroRuns::Written, input.take(most))? {
             return Ok(None);

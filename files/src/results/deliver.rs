@@ -15,9 +15,9 @@ use super::unpack::fill;
 use crate::copy::hash;
 use crate::tree::{self, TreeNode};
 
-/// Begins the name of a folder that results are still arriving in.
+/// The prefix of the name of a folder that results are still arriving in.
 pub const STAGING: &str = ".gridlb-incoming-";
-/// Takes the files within a destination that was empty, if one of their names has been taken since.
+/// If a name has been taken in a destination that was empty, the results go into a folder of this name there.
 const NAME_CLASH_FOLDER: &str = "gridlb-results";
 
 /// Reads `input` to its end, and returns the hidden folder that then holds all of it on disk, with its inode number.
@@ -76,7 +76,7 @@ pub fn land(staging: &Path, inode: u64, dest: &Path) -> io::Result<PathBuf> {
     Ok(landed)
 }
 
-/// As [`land`], for files whose staging nobody records. If an earlier try has put them there, that copy stays.
+/// Works like [`land`], for files whose staging nobody records. If an earlier try has put them there, that copy stays.
 pub fn land_once(staging: &Path, inode: u64, dest: &Path) -> io::Result<PathBuf> {
     match places(dest).take_while(|place| place.exists()).find(|place| is_copy(staging, place)) {
         Some(copy) => tree::remove(staging).map(|()| copy),

@@ -47,12 +47,12 @@ pub fn open_result(results: File, path: &Path) -> io::Result<File> {
 
 /// Resolves a path one name at a time, so that nothing can change between a check and an open.
 struct PathResolver<F> {
-    /// From the start to where it stands.
+    /// The open directories from the start down to the current one.
     open_dirs: Vec<File>,
-    /// The start is not the file system's root, and must not be left.
+    /// Whether the path must stay below the start, which is then not the file system's root.
     is_confined: bool,
     hops: usize,
-    /// Is given each link after the directory that holds it.
+    /// Approves each link. It is given the directory that holds the link, and then the link.
     check_link: F,
 }
 

@@ -20,19 +20,19 @@ const MATCH_OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: false,
 };
 
-/// What comes home from one folder.
+/// The files in one folder that go home as results.
 #[derive(Default)]
 pub struct ResultSelection {
-    /// These come with all that they hold. None lies within another.
+    /// These paths go with all that they hold. None lies within another.
     pub paths: BTreeSet<PathBuf>,
     /// Input folders that come without the untouched inputs in them.
     pub folders: Vec<PathBuf>,
-    /// Each symbolic link, chosen or not, and its text.
+    /// Each symbolic link, selected or not, and its text.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// The `--output` patterns that matched nothing.
     pub unmatched: Vec<String>,
     pub too_deep: bool,
-    /// Whether the inputs, untouched, are just what stays behind.
+    /// Whether the folder will hold its untouched inputs and nothing else, once the results are moved out.
     pub leaves_only_inputs: bool,
 }
 
@@ -41,7 +41,7 @@ impl ResultSelection {
         self.paths.is_empty() && self.folders.is_empty()
     }
 
-    /// Only for the path that a walk has just reached.
+    /// Whether `path` lies in a selected folder. It is right only for the path that a walk has just reached.
     pub fn covers(&self, path: &Path) -> bool {
         self.paths.last().is_some_and(|chosen| path.starts_with(chosen))
     }
@@ -78,7 +78,8 @@ fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
     outputs.iter().map(parse).collect()
 }
 
-/// What `outputs` match, and `targets`. Unless there are patterns and each matches, also all that is new or changed.
+/// Selects `targets` and what the `outputs` patterns match. If there are no patterns, or one matches nothing, it also
+/// selects all that is new or changed.
 pub fn select_results(
     work: &File,
     staged: &StagedInputs,
@@ -89,7 +90,7 @@ pub fn select_results(
     if selection.unmatched.is_empty() {
         return Ok(selection);
     }
-    // It is most likely a typing mistake, which must not cost the work.
+    // A pattern that matches nothing is most likely a typing mistake, which must not cost the user the results.
     Seek::rewind(&mut &*work)?;
     select_in_one_walk(work, staged, outputs, targets, true)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-/// As many links in a row as the kernel follows.
+/// The most links in a row that the kernel follows.
 pub(super) const MAX_LINK_HOPS: usize = 40;
 
 /// The symbolic links in one tree. All paths but `roots` are relative to its top.
@@ -20,7 +20,7 @@ impl SymlinkMap<'_> {
         self.texts.range(path.to_owned()..).take_while(move |(link, _)| link.starts_with(path))
     }
 
-    /// All that the links within `chosen` need in order to lead somewhere, and what the links within that need.
+    /// All that the links within `selected` need in order to lead somewhere, and what the links within that need.
     pub fn targets(&self, mut chosen: Vec<PathBuf>) -> BTreeSet<PathBuf> {
         let (mut targets, mut seen) = (BTreeSet::new(), BTreeSet::new());
         while let Some(path) = chosen.pop() {

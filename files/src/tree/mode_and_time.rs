@@ -8,10 +8,11 @@ use rustix::fs::{AtFlags, Timespec, Timestamps, UTIME_OMIT, utimensat};
 
 const SETGID: u32 = 0o2000;
 
+/// The mode and the time of modification of a file or folder.
 #[derive(Clone, Copy)]
 pub(crate) struct ModeAndTime {
     pub mode: u32,
-    /// Since 1970. An earlier time counts as that moment.
+    /// The time since 1970. An earlier time counts as that moment.
     pub modified: Duration,
 }
 
@@ -50,7 +51,7 @@ pub(crate) fn safe_mode(mode: u32, is_dir: bool) -> u32 {
     if is_dir { mode & 0o3777 } else { mode & 0o777 }
 }
 
-/// Whatever the umask. Some file systems have no modes, and refuse.
+/// Sets the mode whatever the umask. Errors are ignored, since some file systems have no modes.
 pub(crate) fn set_mode(file: &File, mode: u32) {
     let _ = file.set_permissions(Permissions::from_mode(mode));
 }

@@ -1,4 +1,4 @@
-//! Moves chosen files from one tree to another, with the folders that lead to them.
+//! Moves selected files from one tree to another, with the folders that lead to them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -13,7 +13,7 @@ use super::mode_and_time::{ModeAndTime, set_mode};
 use crate::ResultSelection;
 use crate::tree::{self, ParentDirCache};
 
-/// Moves all that is chosen to the same place under `to`. Returns what would not move, and why.
+/// Moves all that is selected to the same place under `to`. Returns what would not move, and why.
 pub fn move_out(
     selection: &ResultSelection,
     from: &File,
@@ -21,7 +21,7 @@ pub fn move_out(
     owner: Option<(u32, u32)>,
 ) -> io::Result<Vec<(PathBuf, io::Error)>> {
     let (mut from, mut to) = (ParentDirCache::new(from), ParentDirCache::new(to));
-    // Their times are read before anything is moved out of them, and set after all has been moved in.
+    // The folders' times are read before anything is moved out of them, and set after all has been moved in.
     let mut folders = BTreeMap::new();
     let parents = selection.paths.iter().filter_map(|path| path.parent());
     for innermost in parents.chain(selection.folders.iter().map(PathBuf::as_path)) {

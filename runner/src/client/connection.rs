@@ -1,4 +1,4 @@
-//! Finding or starting one keeper, and opening a connection to it.
+//! Finds or starts one keeper, and opens a connection to it.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -15,11 +15,12 @@ use super::{KeeperError, RequestSender};
 use crate::protocol::{KeeperHello, KeeperRequest, VERSION};
 use crate::{KeeperDirs, KeeperSnapshot, keeper, open_file_limit, sandbox};
 
-/// Long enough for a keeper that was told to stop to end its jobs and go.
+/// This is long enough for a keeper that was told to stop to end its jobs and exit.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_REQUESTS_PER_WRITE: usize = 256;
 
+/// An open connection to one keeper, with the greeting that it sent.
 pub(super) struct KeeperConnection {
     pub number: u32,
     pub hello: KeeperHello<KeeperSnapshot>,

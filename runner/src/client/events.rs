@@ -12,10 +12,12 @@ use crate::protocol::KeeperRequest;
 
 pub(super) type EventLines = Lines<BufReader<OwnedReadHalf>>;
 
+/// The receiving half of the connections to a site's keepers.
 #[derive(Debug)]
 pub struct KeeperEvents {
     pub(super) current: EventLines,
-    /// Each with its queue of requests, which is closed once the agent has no more use for that keeper.
+    /// The older keepers, each with its queue of requests. The queue is closed once the agent has no more use for that
+    /// keeper.
     pub(super) older: Vec<(EventLines, WeakUnboundedSender<KeeperRequest>)>,
 }
 
@@ -25,7 +27,8 @@ impl KeeperEvents {
         self.current.get_ref().buffer().contains(&b'\n')
     }
 
-    /// `None` when a keeper is gone that is still needed: connect again. Cancel-safe.
+    /// Waits for the next event, and is cancel-safe. `None` means that a keeper that is still needed is gone, and the
+    /// caller must connect again.
     pub async fn next(&mut self) -> Option<KeeperEvent> {
         let line = std::future::poll_fn(|context| self.poll_line(context)).await?;
         serde_json::from_str(&line).inspect_err(|error| tracing::warn!(%error, "the keeper broke off")).ok()

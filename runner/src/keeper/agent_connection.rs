@@ -14,9 +14,10 @@ use crate::protocol::{KeeperRequest, push_line};
 
 const CHUNK_BYTES: usize = 32 << 10;
 
+/// A non-blocking socket to the agent, with its buffers.
 pub(super) struct AgentConnection {
     stream: Arc<UnixStream>,
-    /// The start of a line.
+    /// The start of a line whose end has yet to arrive.
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     open: bool,
@@ -31,7 +32,7 @@ impl AgentConnection {
         Ok(Self { stream: Arc::new(stream), incoming: Vec::new(), outgoing: Vec::new(), open: true })
     }
 
-    /// The stream is shared, so that it can be polled without the link.
+    /// The stream and the events to poll it for. It is shared, so that it can be polled without holding the lock.
     pub fn interest(&self) -> (Arc<UnixStream>, PollFlags) {
         (self.stream.clone(), if self.is_blocked() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN })
     }
@@ -40,7 +41,7 @@ impl AgentConnection {
         !self.outgoing.is_empty()
     }
 
-    /// False once all that the agent sent has been received.
+    /// Returns false once the agent has closed its end, and all that it sent has been received.
     pub fn is_open(&self) -> bool {
         self.open
     }

@@ -34,7 +34,7 @@ const THREAD_COUNT_VARIABLES: [&str; 9] = [
     "VECLIB_MAXIMUM_THREADS",
 ];
 
-/// How a script names its own file, as in `exec flock lock "$0"`.
+/// The ways in which a script names its own file, as in `exec flock lock "$0"`.
 const OWN_PATH_EXPRESSIONS: [&str; 5] = ["$0", "${0", "BASH_SOURCE", "argv[0]", "__file__"];
 
 /// The job's ends of its pipes.
@@ -44,7 +44,7 @@ pub(super) struct JobPipes<'a> {
     pub stderr: BorrowedFd<'a>,
 }
 
-/// The error says why the command never began.
+/// Starts the job's main process. The error says why the command never began.
 pub(super) fn start(
     context: &RunContext,
     launch: &Launch,

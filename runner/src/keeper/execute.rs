@@ -1,4 +1,4 @@
-//! One run, from its launch to its outcome, on a thread of its own.
+//! Takes one run from its launch to its outcome, on a worker's thread.
 
 mod mount_wait;
 mod outcome;
@@ -22,7 +22,7 @@ use super::{command, wall_now};
 use crate::sys::{ExitReport, Spawner};
 use crate::{Account, KeeperDirs, Launch, sandbox};
 
-/// What carrying out runs takes.
+/// What the runs of one keeper share.
 pub(super) struct RunContext {
     pub dirs: KeeperDirs,
     pub scratch: RunDirPool,
@@ -35,7 +35,8 @@ impl RunContext {
     }
 }
 
-/// After a shortage the run may be tried again. Also returns a slot that must be removed, which can take long.
+/// Executes a run. After a shortage it may be tried again.
+/// Also returns a run directory that the caller must remove, which can take long.
 pub(super) fn execute_run(
     context: &RunContext,
     launch: &Launch,
@@ -72,10 +73,10 @@ pub(super) fn execute_run(
         .or_else(not_started),
     };
     if let (Err(_), Some(run_dir)) = (&outcome, &mut run_dir) {
-        // It holds the run's claim, which the next try needs for its own slot.
+        // The directory holds the run's recovery file, whose name the next try needs for its own.
         run_dir.reusable = false;
     }
-    // A clean slot is back in time for the run that takes this one's place.
+    // A clean run directory is back in time for the run that takes this one's place.
     (outcome, run_dir.and_then(|run_dir| context.scratch.give_back(run_dir)))
 }
 

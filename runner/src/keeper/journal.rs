@@ -23,12 +23,14 @@ use crate::protocol::push_line;
 /// How much the file may grow, beyond doubling, before it is written afresh.
 const COMPACTION_SLACK_BYTES: u64 = 2 << 20;
 
+/// What the journal knows of one run.
 #[derive(Clone, Debug)]
 pub(super) enum RunRecord {
     Live { since: WallTime, process: Option<ProcessIdentity> },
     Ended(Outcome),
 }
 
+/// One line of the journal's file.
 #[derive(Serialize, Deserialize)]
 pub(super) enum JournalLine<'a> {
     Opened {
@@ -43,12 +45,13 @@ pub(super) enum JournalLine<'a> {
     Closed,
 }
 
+/// The runs that a keeper has begun and has not forgotten, in memory and in an append-only file.
 pub(super) struct Journal {
     path: PathBuf,
     journal_id: Uuid,
     boot: Option<Uuid>,
     runs: BTreeMap<RunId, RunRecord>,
-    /// `None` while the file is behind the table.
+    /// The open file, or `None` while it lacks some of what is in `runs`.
     file: Option<File>,
     length: u64,
     /// Lines for the next write.
@@ -115,7 +118,7 @@ impl Journal {
         snapshot
     }
 
-    /// The run may start only if this succeeds. If not, it stays unknown.
+    /// Records that a run is about to start. It may start only if this succeeds, and otherwise stays unknown.
     pub fn intend(&mut self, run: RunId, since: WallTime) -> io::Result<()> {
         self.catch_up()?;
         push_line(&mut self.unwritten, &JournalLine::Intent(run, since))?;
@@ -160,7 +163,7 @@ impl Journal {
         self.rewrite(true)
     }
 
-    /// What has happened has happened: if the disk is full, the table holds it until there is room.
+    /// Records a fact, which cannot be refused: if the disk is full, it is kept in memory until there is room.
     fn record(&mut self, line: JournalLine) {
         let _ = push_line(&mut self.unwritten, &line);
         self.apply(line);
@@ -191,7 +194,7 @@ impl Journal {
             return Ok(());
         }
         let file = self.file.take().ok_or(ErrorKind::NotConnected)?;
-        // Half a line would cost the next keeper the lineage.
+        // Half a line would make the next keeper distrust the file, and take a new journal id.
         file.write_all_at(&bytes, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += bytes.len() as u64;
         self.file = Some(file);
@@ -208,9 +211,9 @@ impl Journal {
                 }
                 RunRecord::Live { since, process } => {
                     push_line(&mut bytes, &JournalLine::Intent(run, *since))?;
-                    process.map_or(Ok(()), |process| {
-                        push_line(&mut bytes, &JournalLine::Spawned(run, process))
-                    })?;
+                    if let Some(process) = *process {
+                        push_line(&mut bytes, &JournalLine::Spawned(run, process))?;
+                    }
                 }
             }
         }
@@ -227,7 +230,7 @@ impl Journal {
         self.file = None;
         self.unwritten = Vec::new();
         fs::rename(&draft, &self.path)?;
-        // Or a power cut could bring back a closed file that lacks the runs to come.
+        // Otherwise a power cut could bring back a closed file that lacks the runs to come.
         File::open(self.path.with_file_name("."))?.sync_all()?;
         self.erasure = ErasureTimer::default();
         self.length = bytes.len() as u64;

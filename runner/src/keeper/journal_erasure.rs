@@ -1,4 +1,4 @@
-//! When the journal is written afresh only to be rid of what forgotten runs printed.
+//! Decides when to rewrite the journal in order to erase what forgotten runs printed.
 //!
 //! That costs two syncs, so it waits for a pause, and one rewrite serves many runs.
 
@@ -13,12 +13,12 @@ use common::{Exit, Outcome, Output};
 use super::journal::JournalLine;
 use crate::KeeperDirs;
 
-/// The rewrite comes once no such run has been forgotten for this long, and no later than [`LATEST`] after the first.
+/// The rewrite comes once no such run has been forgotten for this long, and at most [`MAX_DELAY`] after the first.
 const QUIET_PERIOD: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The first and the last request since the journal was written afresh.
+/// The times of the first and the last request for erasure since the journal was rewritten.
 #[derive(Default)]
 pub(super) struct ErasureTimer(Option<(Instant, Instant)>);
 

@@ -10,15 +10,16 @@ use std::time::{Duration, Instant};
 use super::processes::{field, read};
 use crate::sys::ExitReport;
 
-/// Between samples of a job with a limit.
+/// The pause between samples of a job with a limit.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 /// A slow sample stretches the pause to this many times its own length.
 const PAUSE_PER_SAMPLE_TIME: u32 = 20;
 /// The pauses of a job without a limit grow by this factor.
 const BACKOFF: u32 = 4;
-/// How the names of shared memory begin in `smaps`.
+/// The prefixes of the names of shared memory in `smaps`.
 const SHARED_MEMORY: [&str; 4] = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:"];
 
+/// Samples one job's memory, and keeps its peak.
 pub(super) struct MemoryMonitor {
     limit: Option<u64>,
     pause: Duration,
@@ -31,7 +32,7 @@ pub(super) struct MemoryMonitor {
 }
 
 impl MemoryMonitor {
-    /// A limit of zero is none.
+    /// A `limit` of zero means that there is no limit.
     pub fn new(limit: u64) -> Self {
         let (limit, due) = (Some(limit).filter(|&limit| limit > 0), Some(Instant::now() + SAMPLE_INTERVAL));
         Self { limit, pause: SAMPLE_INTERVAL, due, peak: 0, last_sum: 0, mapped: 0 }
@@ -152,7 +153,7 @@ fn without_files(smaps: &str, name: &str) -> u64 {
     total
 }
 
-/// In bytes, from a line such as `VmRSS:   1728 kB`.
+/// Reads a size in bytes from a line such as `VmRSS:   1728 kB`.
 fn size(text: &str, name: &str) -> Option<u64> {
     field(text, name)?.parse::<u64>().ok().map(|kib| kib << 10)
 }

@@ -1,8 +1,8 @@
-//! The keeper process.
+//! The keeper: the process that starts and reaps a site's jobs, and outlives the agent.
 //!
-//! Its main thread (`server`) takes the agent's requests. Each run has a thread of the `crew` to itself,
-//! which takes it from start to outcome (`run`), so that no job or slow mount can hold up another. All
-//! share the `desk`, with its `journal` and its queue, so a thread goes on to its next run without help.
+//! Its main thread (`server`) takes the agent's requests. Each run has one of the `workers` to itself, which takes
+//! it from start to outcome (`execute`), so that no job or slow mount can hold up another. All threads share the
+//! `run_table`, with its `journal` and its queue, so a worker goes on to its next run without the main thread.
 
 mod agent_connection;
 mod command;
@@ -89,7 +89,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     server.serve()
 }
 
-/// Also lets go of the agent's pipe. Jobs inherit this stdin.
+/// Tells the agent that the socket is ready, and lets go of the agent's pipe. Jobs inherit the new stdin.
 fn report_ready() -> io::Result<()> {
     // An agent that has died meanwhile is no reason to fail.
     let _ = writeln!(io::stdout(), "{READY}");

@@ -27,12 +27,12 @@ const TAIL_BYTES: usize = 16 << 10;
 /// Long output stops a little short of the reserve, so that the site goes on taking jobs.
 const KEEP_FREE_BYTES: u64 = RESERVE_BYTES + (1 << 20);
 
-/// One channel of one run.
+/// The capture of one run's stdout or stderr.
 pub(super) struct OutputCapture {
     channel: Channel,
     pipe: OwnedFd,
     path: PathBuf,
-    /// Made at the first byte.
+    /// The spool file, which is made when the first byte arrives.
     file: Option<File>,
     limit: u64,
     /// Bytes read from the pipe, whether they were kept or not.
@@ -45,14 +45,14 @@ pub(super) struct OutputCapture {
     tail: Option<Vec<u8>>,
     /// Output that the file has not taken yet.
     unwritten: Vec<u8>,
-    /// Since when the task has been held up for that.
+    /// Since when the task has been held up because the file takes no more.
     waiting_since: Option<Instant>,
     /// Why the file lacks some of the output.
     failure: Option<io::Error>,
 }
 
 impl OutputCapture {
-    /// Also returns the end that the job writes to.
+    /// Also returns the end of the pipe that the job writes to.
     pub fn new(
         dirs: &KeeperDirs,
         launch: &Launch,
@@ -62,7 +62,7 @@ impl OutputCapture {
         let (pipe, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         if let Some(account) = account {
-            // Or `echo > /dev/stdout` would be refused.
+            // Otherwise `echo > /dev/stdout` would be refused.
             fchown(&writer, Some(account.uid), Some(account.gid))?;
         }
         let capture = Self {
@@ -103,7 +103,7 @@ impl OutputCapture {
         self.written
     }
 
-    /// If so, the caller must leave the pipe alone, and call [`Self::flush`] from time to time.
+    /// While this is true, the caller must leave the pipe alone, and call [`Self::flush`] from time to time.
     pub fn is_waiting_for_room(&self) -> bool {
         self.waiting_since.is_some()
     }

@@ -1,4 +1,4 @@
-//! Finding and ending a job's processes, without cgroups.
+//! Finds and ends a job's processes, without cgroups.
 
 mod activity;
 mod helper_wait;
@@ -28,7 +28,7 @@ pub(super) const TAG_VARIABLE: &str = "GRIDLB_RUN_TAG";
 /// How long to wait for killed processes. One that is stuck in the kernel may never go.
 const EXIT_WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// Within one boot, an id and a start time name one process for good.
+/// A process id and a start time. Within one boot, the two never name another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ProcessIdentity {
     pid: i32,
@@ -40,7 +40,7 @@ impl ProcessIdentity {
         ProcStat::read(pid.as_raw_pid()).map(|stat| stat.process)
     }
 
-    /// A process that was born between two readings of the clock. If they agree, `/proc` is seldom needed.
+    /// Identifies a process that began between two readings of the clock. If they agree, `/proc` is seldom needed.
     fn spawned_between(pid: Pid, [before, after]: [u64; 2]) -> Option<Self> {
         // Emulators of Linux may count otherwise.
         static SAME_CLOCK: OnceLock<bool> = OnceLock::new();
@@ -77,7 +77,7 @@ impl ProcessIdentity {
             .collect()
     }
 
-    /// Returns `false` if the keeper has no right to.
+    /// Sends KILL. Returns `false` if the keeper has no right to.
     fn kill(&self) -> bool {
         !self.is_running()
             || Pid::from_raw(self.pid).is_some_and(|pid| kill_process(pid, Signal::KILL) != Err(Errno::PERM))
@@ -96,7 +96,8 @@ impl ProcessIdentity {
     }
 }
 
-/// The value of [`TAG`]. A copy of a state directory has the same runs, but not the same processes.
+/// The value of [`TAG_VARIABLE`] for a run. It names the keeper too, since a copy of a state directory has the same
+/// runs.
 pub(super) fn tag(dirs: &KeeperDirs, run: RunId) -> String {
     format!("{run}-{}", dirs.fingerprint())
 }

@@ -16,9 +16,10 @@ use super::wall_now;
 use crate::protocol::{KeeperHello, VERSION};
 use crate::{KeeperDirs, KeeperEvent, Launch};
 
-/// While enough runs are queued, news gathers for this long, so that the agent wakes and writes once for all of it.
+/// While enough runs are queued, events gather for this long, so that the agent wakes and writes once for all of them.
 const EVENT_BATCH_DELAY: Duration = Duration::from_millis(50);
 
+/// The keeper's waiting and live runs, with its journal and its connection to the agent.
 pub(super) struct RunTable {
     disks: DiskCheck,
     binary: String,
@@ -40,10 +41,11 @@ pub(super) struct RunTable {
     pub is_closing: bool,
 }
 
+/// A run whose start is in the journal, and which has not ended.
 struct LiveRun {
     control: Arc<RunControl>,
     size: Resources,
-    /// What it holds of that now.
+    /// The part of `size` that it holds now. A suspended run holds no cores.
     in_use: Resources,
     /// Whether a snapshot has shown it as running.
     announced: bool,

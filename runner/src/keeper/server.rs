@@ -1,4 +1,4 @@
-//! The keeper's main thread: takes requests, keeps time, and knows when to go.
+//! The keeper's main thread, which takes requests, runs the timers, and decides when the keeper exits.
 
 use std::fs;
 use std::io;
@@ -23,16 +23,17 @@ use files::disk::is_full;
 /// How long a new keeper waits for the agent that started it.
 const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The state of the keeper's main thread.
 pub(super) struct KeeperServer {
     workers: Arc<WorkerPool>,
-    /// `None` once told to terminate.
+    /// This is `None` once the keeper has been told to terminate.
     listener: Option<UnixListener>,
     terminate: OwnedFd,
     expected_until: Option<Instant>,
 }
 
 impl KeeperServer {
-    /// Ends what a dead keeper left running.
+    /// Reads the journal, and ends what a dead keeper left running.
     pub fn recover(dirs: KeeperDirs, listener: UnixListener, terminate: OwnedFd) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut journal = Journal::load(dirs.journal())?;
@@ -147,7 +148,7 @@ impl KeeperServer {
         self.expected_until = None;
     }
 
-    /// Runs whose files are no longer needed are added to `done`.
+    /// Handles the agent's requests. Runs whose files are no longer needed are added to `forgotten`.
     fn receive(&self, table: &mut RunTable, forgotten: &mut Vec<RunId>) {
         for request in table.agent.as_mut().map(AgentConnection::receive).unwrap_or_default() {
             match request {

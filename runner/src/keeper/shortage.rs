@@ -1,4 +1,4 @@
-//! Tells a start that failed for a want of the site's, which may pass, from one that the job is to blame for.
+//! Tells a start that failed because the site was short of something, which may pass, from one that is the job's fault.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -22,6 +22,7 @@ pub(super) enum StartError {
     Short(StartShortage),
 }
 
+/// What the site lacked when it tried to start a run.
 pub(super) struct StartShortage {
     pub cause: String,
     /// The start is not tried again until the disk for jobs' directories has this much room.
@@ -40,12 +41,12 @@ impl StartError {
         if is_shortage(error) { Self::Short(StartShortage::new(cause)) } else { Self::Failed(cause) }
     }
 
-    /// For `map_err`: the explanation is `what`, and then the error.
+    /// Returns a function for `map_err`, whose explanation is `what` and then the error.
     pub fn of(what: &str) -> impl Fn(io::Error) -> Self + Copy {
         move |error| Self::new(format!("{what}: {error}"), &error)
     }
 
-    /// For inputs that could not be copied into the job's directory.
+    /// Classifies a failure to copy the inputs into the job's directory.
     pub fn of_inputs(dirs: &KeeperDirs, launch: &Launch, error: io::Error) -> Self {
         let needed_bytes = match launch.spec.inputs {
             Some(inputs) if error.kind() == ErrorKind::StorageFull => {
@@ -80,7 +81,7 @@ impl DiskCheck {
         Self { dirs, had_room_at: None }
     }
 
-    /// The error says why the launch must wait.
+    /// Checks that the disks have room for a launch. The error tells the agent why it must wait.
     pub fn admits(&mut self, waiting: &WaitingLaunch) -> Result<(), String> {
         if self.dirs.is_short_of_room() {
             return Err("the disk that holds the site's state is full: free some space there".into());

@@ -1,4 +1,4 @@
-//! Keeps a single run, as the batch job on a cluster's node does.
+//! Supervises a single run without an agent, as the batch job on a cluster's node does.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -19,7 +19,7 @@ use crate::{KeeperDirs, Launch};
 const MAX_START_ATTEMPTS: u32 = 12;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The run ends as `interrupted` if `terminate` turns readable first.
+/// Takes one run from start to outcome. It ends as `interrupted` if `terminate` turns readable first.
 pub(crate) fn run_alone(
     dirs: KeeperDirs,
     launch: &Launch,
@@ -29,7 +29,7 @@ pub(crate) fn run_alone(
     process::set_child_subreaper(Some(process::getpid()))?;
     let (context, control) = (&RunContext::new(dirs), &RunControl::new()?);
     let (done, working) = pipe_with(PipeFlags::CLOEXEC)?;
-    // Whatever the first thread has for a child is taken for a leftover, so another starts the job.
+    // Every child of the first thread counts as a leftover process, so another thread starts the job.
     thread::scope(|scope| {
         let worker = thread::Builder::new().spawn_scoped(scope, move || {
             let _working = working;

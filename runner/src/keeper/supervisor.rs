@@ -1,4 +1,4 @@
-//! Stays with a started run: copies its output, holds it to its limits, and suspends or stops it when asked.
+//! Supervises a started run: copies its output, holds it to its limits, and suspends or stops it when asked.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -14,20 +14,21 @@ use super::run_control::RunControl;
 use crate::KeeperDirs;
 use crate::sys::{self, ChildProcess, ExitReport};
 
-/// From TERM to KILL.
+/// The time from TERM to KILL.
 const KILL_GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// How often to look at processes whose end wakes nobody.
 const PROCESS_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often output that waits for room on the disk is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The processes, output and limits of one started run.
 pub(super) struct RunSupervisor<'a> {
     child: ChildProcess,
     reaper: &'a Reaper,
     pub channels: [OutputCapture; 2],
     pub memory_monitor: MemoryMonitor,
     limit: Option<Duration>,
-    /// Before it was last suspended.
+    /// How long the run had worked when it was last suspended.
     worked: Duration,
     working_since: Option<Instant>,
     /// Whether the main process has been seen to exit.
@@ -87,7 +88,7 @@ impl<'a> RunSupervisor<'a> {
         [time_left, next_sample, next_poll].into_iter().flatten().min()
     }
 
-    /// Stays with the leftovers for a while. Returns why the run must be stopped, if it must.
+    /// Copies the leftover processes' output for `span`. Returns why the run must be stopped, if it must.
     pub fn copy_output_for(&mut self, control: &RunControl, span: Duration) -> Option<Exit> {
         let end = Instant::now() + span;
         while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -132,7 +133,7 @@ impl<'a> RunSupervisor<'a> {
         self.channels.iter().any(OutputCapture::is_waiting_for_room)
     }
 
-    /// Call it once the main process has exited.
+    /// The processes that the run has left. Call it once the main process has exited.
     pub fn leftovers(&mut self) -> Vec<LeftoverProcess> {
         let leftovers = self.reaper.leftovers(self.child.pid);
         self.has_gone = leftovers.is_empty();
@@ -166,7 +167,7 @@ impl<'a> RunSupervisor<'a> {
         }
     }
 
-    /// The whole job gets the grace, even if its main process goes at once.
+    /// Terminates all of the job's processes. All get the grace period, even if the main process ends at once.
     pub fn terminate(&mut self) {
         let all = self.processes();
         self.terminate_some(all);

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::event::{EventfdFlags, eventfd};
 
+/// An `eventfd` that one thread polls and another signals.
 pub(super) struct PollWaker(OwnedFd);
 
 impl PollWaker {
@@ -12,7 +13,7 @@ impl PollWaker {
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
-    /// Readable from a ring until it is silenced.
+    /// The descriptor is readable from a call of [`Self::wake`] until the next of [`Self::reset`].
     pub fn fd(&self) -> &OwnedFd {
         &self.0
     }

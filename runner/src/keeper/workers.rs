@@ -1,4 +1,4 @@
-//! The keeper's other threads: one for each run, kept a moment for the next, and one that deletes results.
+//! The keeper's worker threads: one for each run, which waits briefly for another, and one that deletes results.
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak, mpsc};
@@ -21,10 +21,10 @@ use crate::{KeeperDirs, Launch};
 /// How long a thread waits for another run before it ends.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What the keeper's threads share.
+/// The worker threads, and all that they share with the main thread.
 pub(super) struct WorkerPool {
     pub context: RunContext,
-    /// Wakes the main thread.
+    /// This wakes the main thread.
     pub waker: PollWaker,
     shared: Mutex<PoolState>,
     queued: Condvar,
@@ -63,7 +63,7 @@ impl WorkerPool {
         }))
     }
 
-    /// Changes the desk, and carries out what follows.
+    /// Changes the run table, and then starts the runs and sends the events that follow from the change.
     pub fn update<T>(&self, change: impl FnOnce(&mut RunTable) -> T) -> T {
         let mut shared = lock(&self.shared);
         let result = change(&mut shared.table);
@@ -71,6 +71,7 @@ impl WorkerPool {
         result
     }
 
+    /// Gives access to the run table, and starts nothing afterwards.
     pub fn inspect<T>(&self, inspect: impl FnOnce(&mut RunTable) -> T) -> T {
         inspect(&mut lock(&self.shared).table)
     }
@@ -156,7 +157,7 @@ impl WorkerPool {
                 Ok(outcome) => shared.table.end(launch.run, outcome),
                 Err(shortage) => shared.table.defer(launch, shortage),
             }
-            // The keeper may be free to go now.
+            // The keeper may be free to exit now.
             if (shared.table.agent.is_none() || shared.table.is_closing) && !shared.table.has_live_runs() {
                 self.waker.wake();
             }

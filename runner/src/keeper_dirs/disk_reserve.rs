@@ -20,10 +20,11 @@ const PIECES: u64 = 16;
 const PIECE_BYTES: u64 = 1 << 20;
 /// How many are freed at once for work that makes several files.
 const ROOM_PIECES: u64 = 4;
-/// How long a finding holds. To look each time would add a system call to every task.
+/// How long the result of a check is trusted. Checking each time would add a system call to every task.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The agent and its keepers share the files. Piece 0 is the first to go and the last to come back.
+/// A site's reserve of disk space, whose files the agent and its keepers share. Piece 0 is the first to go and the last
+/// to come back.
 #[derive(Debug)]
 pub struct DiskReserve {
     state: PathBuf,
@@ -100,7 +101,7 @@ impl DiskReserve {
         Ok(())
     }
 
-    /// Whether so many files of this size can be written. They have no names, so no crash leaves them behind.
+    /// Tests whether so many files of this size can be written. They have no names, so no crash leaves them behind.
     fn try_to_take(&self, files: u64, bytes: u64) -> io::Result<()> {
         let (path, mut taken) = (self.state.join("reserve/trial"), Vec::new());
         for _ in 0..files {

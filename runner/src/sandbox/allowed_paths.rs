@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use crate::{Confinement, KeeperDirs, account, check_mounts};
 
-/// Links among these are followed: `resolv.conf` often leads into `/run`.
+/// The paths that every guest may read. Links among them are followed, since `resolv.conf` often leads into `/run`.
 pub(crate) const SYSTEM_PATHS: [&str; 15] = [
     "/bin",
     "/etc",
@@ -35,7 +35,7 @@ static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     homes
 });
 
-/// All paths in it are free of links.
+/// The paths that a guest may use, and those that are hidden from it. All are free of links.
 pub(crate) struct AllowedPaths {
     shared: Vec<PathBuf>,
     /// The site's state and the jobs' directories, which not even sharing opens.
@@ -59,7 +59,8 @@ impl AllowedPaths {
         !touches(&self.secret) && (within(&self.shared) || !write && within(&SYSTEM) && !touches(&HOMES))
     }
 
-    /// Judges by the name alone, so that the answer tells a guest nothing about what is there.
+    /// Whether `path` is out of the guest's reach. This judges by the name alone, so the answer tells nothing of what
+    /// is there.
     pub fn hides(&self, path: &Path) -> bool {
         let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
         let system = SYSTEM_PATHS.iter().any(|root| path.starts_with(root)) && !within(&HOMES);

@@ -10,7 +10,7 @@ const REFUSALS: [&str; 2] = ["permission denied", "read-only file system"];
 const CUDA_REFUSAL: &str = "os call failed or operation not supported";
 const LINE_CHARS: usize = 300;
 
-/// The last line that reports a refusal, and names a path outside `reach` and the guest's own `slot`.
+/// The last line that reports a refusal, and names a path outside `allowed_paths` and the guest's own `run_dir`.
 pub(crate) fn denial(stderr: &[u8], allowed_paths: &AllowedPaths, run_dir: &Path) -> Option<String> {
     let hidden = |word: &str| {
         let path = Path::new(word);

@@ -1,6 +1,6 @@
 //! Confines a guest: a Landlock domain, a seccomp filter and, where the system allows, a mount namespace.
 //!
-//! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and its kin, so
+//! Landlock decides what a guest may open, signal and trace. It does not cover `chmod` and similar calls, so
 //! the namespace makes all else read-only. The filter refuses what neither of them covers here.
 
 mod allowed_paths;
@@ -32,9 +32,9 @@ pub(crate) use denial::denial;
 pub(crate) use reusable::{ReusableSandbox, SandboxKey};
 use seccomp_filter::ExtraRestrictions;
 
-/// Caps the Landlock ABI, to behave as on an older kernel.
+/// The variable that caps the Landlock ABI, so that the keeper behaves as on an older kernel.
 const ABI_CAP: &str = "GRIDLB_LANDLOCK_ABI";
-/// When set, behaves as on a system that allows no namespaces.
+/// When this variable is set, the keeper behaves as on a system that allows no namespaces.
 const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
 /// All that the keeper gets of the agent's environment. It needs `HOME` only to hide it.
 pub(crate) const KEEPER_VARIABLES: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
@@ -51,7 +51,7 @@ static LANDLOCK: LazyLock<ABI> = LazyLock::new(|| {
 });
 static NAMESPACES: LazyLock<AtomicBool> = LazyLock::new(|| env::var_os(NO_NAMESPACES).is_none().into());
 
-/// The error says why this machine can take no untrusted guests.
+/// Checks that this machine can confine guests. The error says why it cannot.
 pub fn can_confine() -> Result<(), String> {
     check(geteuid().is_root())
 }
@@ -87,6 +87,7 @@ pub(crate) fn namespace_failed(errno: Errno) {
     }
 }
 
+/// All that decides how one guest's sandbox is built.
 pub(crate) struct SandboxSpec<'a> {
     pub allowed_paths: AllowedPaths,
     /// The directory that holds its own directories.
@@ -94,7 +95,7 @@ pub(crate) struct SandboxSpec<'a> {
     /// The N of each `/dev/nvidiaN` that is its own.
     pub gpus: &'a [u32],
     pub separate_account: bool,
-    /// Whether file modes alone keep other guests out of its slot, and it out of theirs.
+    /// Whether file modes alone keep other guests out of its run directory, and it out of theirs.
     pub has_private_gid: bool,
 }
 

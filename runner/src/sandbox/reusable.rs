@@ -1,5 +1,5 @@
-//! The sandbox of one slot. Building it costs a third as much as a small task, so one that its guest has
-//! left as new goes to the slot's next. Each guest still makes a Landlock domain of its own from the rules.
+//! The sandbox of one run directory. Building it costs a third as much as a small task, so if a guest leaves it as
+//! new, the directory's next guest reuses it. Each guest still makes a Landlock domain of its own from the rules.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -17,10 +17,10 @@ use crate::sys::{ChildStack, IpcHandles, Namespaces, SandboxHandles};
 use crate::{Confinement, Launch};
 use files::tree;
 
-/// Rules and mounts hold on to what a path led to when they were made.
+/// A sandbox is reused only for this long, since rules and mounts hold on to what a path led to when they were made.
 const MAX_REUSE_AGE: Duration = Duration::from_secs(1);
 
-/// What a cell depends on, besides its slot.
+/// What a sandbox depends on, besides its run directory. Only a run with the same key may reuse it.
 #[derive(Clone, PartialEq)]
 pub(crate) struct SandboxKey {
     shared: Vec<PathBuf>,
@@ -36,17 +36,18 @@ impl SandboxKey {
     }
 }
 
+/// A sandbox that is built and ready to enter.
 pub(crate) struct ReusableSandbox {
     pub handles: SandboxHandles,
     key: SandboxKey,
     built: Instant,
-    /// Signals a change in the keeper's mounts. A new one would be missing in the cell, or writable.
+    /// This signals a change in the keeper's mounts. A new mount would be missing in the sandbox, or writable.
     mount_table: File,
     ipc_state: Option<IpcState>,
 }
 
 impl ReusableSandbox {
-    /// Does without namespaces if they are not wanted, or cannot be had.
+    /// Builds a sandbox. It does without namespaces if they are not wanted, or cannot be had.
     pub fn new(
         spec: &SandboxSpec,
         key: SandboxKey,
@@ -77,12 +78,12 @@ impl ReusableSandbox {
         })
     }
 
-    /// Keeping it takes a dozen descriptors, which must not cost a later run its start.
+    /// Whether the keeper can spare the dozen descriptors that keeping it takes, and still start later runs.
     pub fn is_affordable(&self, open_files: Rlimit) -> bool {
         open_files.maximum.is_none_or(|limit| (self.mount_table.as_raw_fd() as u64) < limit / 4)
     }
 
-    /// Once it has said no, it must be dropped.
+    /// Whether a run with this key may reuse the sandbox. Once this has returned false, the sandbox must be dropped.
     pub fn suits(&self, key: &SandboxKey) -> bool {
         let mut remounted = [PollFd::new(&self.mount_table, PollFlags::PRI)];
         self.key == *key
@@ -90,7 +91,7 @@ impl ReusableSandbox {
             && poll(&mut remounted, Some(&Timespec::default())) == Ok(0)
     }
 
-    /// Ask once all of its guest's processes are gone.
+    /// Whether its guest has left nothing behind. Ask once all of the guest's processes are gone.
     pub fn is_as_new(&self) -> bool {
         match self.handles.namespaces {
             Some(_) => self.ipc_state.as_ref().is_some_and(IpcState::is_empty),
@@ -122,7 +123,8 @@ impl IpcState {
     }
 }
 
-/// The time of change alone would miss what happens within one tick of the clock.
+/// What shows that a directory was changed. Its time of change alone would miss what happens within one tick of the
+/// clock.
 #[derive(PartialEq)]
 struct DirMetadata {
     mode: u32,

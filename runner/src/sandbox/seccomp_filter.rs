@@ -1,4 +1,4 @@
-//! The seccomp filter: the system calls by which a guest could reach past Landlock.
+//! Builds the seccomp filter, which refuses the system calls by which a guest could reach past Landlock.
 
 use std::ffi::{c_int, c_long};
 
@@ -31,7 +31,7 @@ const OLD_METADATA_CALLS: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const OLD_METADATA_CALLS: &[c_long] = &[];
 
-/// What nothing else closes for this guest.
+/// What the filter must also refuse, because neither Landlock nor a namespace covers it for this guest.
 #[derive(Clone, Copy)]
 pub(super) struct ExtraRestrictions {
     pub unix_sockets: bool,
@@ -42,7 +42,7 @@ pub(super) struct ExtraRestrictions {
 
 pub(super) fn compile(extra: ExtraRestrictions) -> Vec<sock_filter> {
     let mut filter = BpfProgram::native_only();
-    // Its operations pass by this filter. Programs fall back on ENOSYS.
+    // The operations of `io_uring` would bypass this filter. Programs fall back to other calls on ENOSYS.
     filter.refuse(&[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register], ENOSYS);
     filter.refuse(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], ENOSYS);
     // A sibling of the main process would escape the keeper. The flags of `clone3` cannot be read here.
@@ -111,7 +111,7 @@ enum ArgumentTest {
     HighHalfSet(u32),
 }
 
-/// Classic BPF. Between rules, the accumulator holds the call's number.
+/// A program in classic BPF. Between rules, the accumulator holds the call's number.
 struct BpfProgram(Vec<sock_filter>);
 
 // Offsets into the kernel's `seccomp_data`.

@@ -12,12 +12,13 @@ use rustix::stdio::stdin;
 use super::check_status;
 
 const PAIRS: usize = 8;
-/// Copying this many costs no more than docking.
+/// Copying this many descriptors costs no more than moving the pipes to low numbers.
 const LOW_FD_LIMIT: i32 = 64;
 
-/// Since Linux 5.9, unless a container forbids it.
+/// Whether a child can copy just part of the table. It can since Linux 5.9, unless a container forbids it.
 pub(super) static CAN_COPY_PART: LazyLock<bool> = LazyLock::new(|| close_from(u32::MAX, 0).is_ok());
 
+/// Pairs of descriptors with low numbers, which are set aside for a child's stdout and stderr.
 pub(crate) struct LowFds(Vec<Mutex<[OwnedFd; 2]>>);
 
 impl LowFds {

@@ -31,11 +31,12 @@ pub(crate) use vfork::{ChildProcess, ChildStack};
 /// The size of the kernel's signal set, which is smaller than libc's.
 const SIGSET_BYTES: usize = 8;
 
+/// What the kernel reports of a child that has been reaped.
 pub(crate) struct ExitReport {
     pub exit: Exit,
     pub cpu: Duration,
     pub peak_memory: u64,
-    /// A page for each page fault.
+    /// The number of page faults, times the size of a page.
     pub faulted_memory: u64,
     pub disk_bytes: u64,
 }
@@ -59,7 +60,7 @@ pub(crate) fn reap(pid: Pid) -> io::Result<ExitReport> {
     // SAFETY: the call reads no memory of ours.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
     let faulted_memory = (usage.ru_minflt + usage.ru_majflt).saturating_mul(page) as u64;
-    // In the kernel's sectors, whatever the disk's own.
+    // The counts are in the kernel's sectors of 512 bytes, whatever the disk's own size.
     let disk_bytes = (usage.ru_inblock + usage.ru_oublock).saturating_mul(512) as u64;
     Ok(ExitReport { exit, cpu, disk_bytes, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
 }
@@ -106,7 +107,7 @@ pub fn block_sigttin() {
     let _ = set_signal_mask(1 << (libc::SIGTTIN - 1));
 }
 
-/// Zero without Landlock.
+/// The version of the kernel's Landlock ABI, or zero without Landlock.
 pub(crate) fn landlock_abi() -> i32 {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the call reads no memory.

@@ -17,6 +17,7 @@ use super::{check_status, reap, write_file};
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
 
+/// The mounts to make in a guest's namespace.
 pub(crate) struct MountPlan {
     /// The `uid_map` and `gid_map` of the user namespace that an unprivileged keeper needs for them.
     pub id_maps: Option<[String; 2]>,
@@ -24,18 +25,18 @@ pub(crate) struct MountPlan {
     pub layers: Vec<(CString, bool)>,
     /// The Landlock rights on a `/dev/shm` of the guest's own, if it gets one.
     pub shm_rights: Option<u64>,
-    /// Likewise for a `/proc` that shows only its own processes.
+    /// The Landlock rights on a `/proc` that shows only the guest's own processes, if it gets one.
     pub proc_rights: Option<u64>,
 }
 
-/// They last as long as this, or a process in them.
+/// Handles on a guest's namespaces, which last as long as this value or a process in them.
 pub(crate) struct Namespaces {
-    /// In the order in which they are joined.
+    /// The user, mount and IPC namespaces, in the order in which they are joined.
     handles: [Option<OwnedFd>; 3],
     root: OwnedFd,
 }
 
-/// Shows from outside all that a guest can leave in its namespaces.
+/// Descriptors that show from outside all that a guest can leave in its namespaces.
 pub(crate) struct IpcHandles {
     pub shm: Option<OwnedFd>,
     /// The directory of POSIX message queues.
@@ -45,7 +46,7 @@ pub(crate) struct IpcHandles {
 }
 
 impl Namespaces {
-    /// Adds the new mounts to `ruleset`. Some systems have no windows to offer.
+    /// Makes the namespaces, and adds the new mounts to `ruleset`. Some systems cannot give the IPC handles.
     pub fn create(
         mounts: &MountPlan,
         ruleset: BorrowedFd,
@@ -54,7 +55,7 @@ impl Namespaces {
         let user = if mounts.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
         let flags = libc::CLONE_FILES | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | user;
         let mut trees = Vec::with_capacity(mounts.layers.len());
-        // Stands if the child is killed.
+        // This error remains if the child is killed.
         let mut made = Err(Errno::INTR);
         let mut build = || {
             made = arrange(mounts, &mut trees, ruleset)
@@ -83,7 +84,7 @@ impl Namespaces {
 }
 
 impl IpcHandles {
-    /// Each stays with the namespace in which it was opened.
+    /// Opens the handles. Each stays with the namespace in which it was opened.
     fn current(mounts: &MountPlan) -> Result<Self, Errno> {
         let mqueue = mount::fsopen(c"mqueue", FsOpenFlags::FSOPEN_CLOEXEC)?;
         mount::fsconfig_create(&mqueue)?;

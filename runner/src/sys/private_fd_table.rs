@@ -13,7 +13,7 @@ use files::tree::own_descriptors;
 use super::low_fds::{CAN_COPY_PART, close_from};
 use super::{check_status, close_listed};
 
-/// Held for reading by each spawn that copies all of the keeper's descriptors.
+/// Each spawn that copies all of the keeper's descriptors holds this lock for reading.
 pub(super) static COPYING: RwLock<()> = RwLock::new(());
 
 /// Runs `work` on a thread with a table of descriptors of its own.
@@ -38,7 +38,7 @@ pub(crate) fn with_private_files<T: Send>(work: impl FnOnce() -> io::Result<T> +
     })
 }
 
-/// The copies are closed, since they would keep other runs' pipes from ending.
+/// Gives the thread a table of its own, if it can. The copies are closed, or other runs' pipes would never end.
 fn leave_table() -> bool {
     if *CAN_COPY_PART {
         return close_from(3, libc::CLOSE_RANGE_UNSHARE).is_ok();

@@ -14,7 +14,7 @@ use super::check_status;
 
 type BorrowedTask<'a> = &'a mut (dyn FnMut() + Send);
 
-/// Must outlive the processes that it starts, or they would pass for leftovers.
+/// A handle on the thread. It must outlive the processes that it starts, or they would pass for leftovers.
 pub(super) struct SeccompThread {
     filter: Vec<sock_filter>,
     tasks: Sender<BorrowedTask<'static>>,
@@ -40,7 +40,7 @@ impl SeccompThread {
         self.filter.iter().map(parts).eq(filter.iter().map(parts))
     }
 
-    /// Does `work` on the usher's thread, and waits for it.
+    /// Does `work` on the thread, and waits for it.
     pub fn call<T: Send>(&mut self, mut work: impl FnMut() -> T + Send) -> Result<T, Errno> {
         let mut result = None;
         let mut task = || result = Some(work());
@@ -53,7 +53,7 @@ impl SeccompThread {
     }
 }
 
-/// For the calling thread alone.
+/// Loads the filter, for the calling thread alone.
 fn load(filter: &[sock_filter]) -> Result<(), Errno> {
     set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };

@@ -1,7 +1,7 @@
 //! Starts a process as `posix_spawn` does, without copying the keeper, but with the steps that it lacks.
 //!
 //! Until it execs, the child runs in the keeper's memory while the calling thread waits. So it must not
-//! allocate, lock or panic: the [`Plan`] holds everything ready, and the child makes only system calls.
+//! allocate, lock or panic: the [`SpawnPlan`] holds everything ready, and the child makes only system calls.
 
 use std::ffi::{CStr, CString, c_char};
 use std::io::Write;
@@ -23,6 +23,7 @@ use super::{Namespaces, SpawnAbort, check_status, last_errno, reap, set_signal_m
 pub(crate) const GUEST_NICENESS: i32 = 19;
 const GUEST_GROUP_NICENESS: &[u8] = b"19";
 
+/// All that the child needs between its birth and its `exec`.
 pub(crate) struct SpawnPlan<'a> {
     /// The program's path comes first.
     pub args: &'a [CString],
@@ -32,7 +33,7 @@ pub(crate) struct SpawnPlan<'a> {
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
-    /// Files that take the place of both.
+    /// Files that take the place of `stdout` and `stderr`.
     pub files: Option<&'a OutputFiles>,
     pub settings: &'a ProcessSettings,
     pub account: Option<(Uid, Gid, &'a [Gid])>,
@@ -40,13 +41,14 @@ pub(crate) struct SpawnPlan<'a> {
     pub spawn_abort: &'a SpawnAbort,
 }
 
-/// Where the job's process differs from the keeper's.
+/// The settings in which the job's process differs from the keeper's.
 pub(crate) struct ProcessSettings {
     pub umask: Option<Mode>,
     pub niceness: Option<i32>,
     pub limits: Vec<(Resource, Rlimit)>,
 }
 
+/// The files that a job writes its output to, in place of the keeper's pipes.
 pub(crate) struct OutputFiles {
     pub stdout: CString,
     /// `None` joins it to `stdout`.
@@ -63,10 +65,11 @@ pub(crate) struct SandboxHandles {
     pub namespaces: Option<Namespaces>,
 }
 
-/// The program certainly never began.
+/// The step at which a spawn failed, and the error. The program certainly never began.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SpawnError(pub SpawnStep, pub Errno);
 
+/// A step of starting a process that can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SpawnStep {
     Process,
@@ -157,7 +160,7 @@ fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
         enter(sandbox).map_err(at(SpawnStep::Sandbox))?;
     }
     attach(plan, shared_files).map_err(at(SpawnStep::Process))?;
-    // Only now, so that they are opened with the job's own rights.
+    // The output files are opened only now, so that the job's own rights apply.
     if let Some(files) = plan.files {
         redirect_output(files)?;
     }
@@ -169,7 +172,7 @@ fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
 
 fn redirect_output(OutputFiles { stdout, stderr, append, keep }: &OutputFiles) -> Result<(), SpawnError> {
     let at = |step| move |errno| SpawnError(step, errno);
-    // Both before either is opened, since they may be one file.
+    // Both are moved aside before either is opened, since they may be one file.
     for (path, keep) in [Some(stdout), stderr.as_ref()].into_iter().flatten().zip(keep) {
         if *keep && !append {
             move_aside(path);
@@ -232,7 +235,7 @@ fn open_output(path: &CStr, append: bool) -> Result<OwnedFd, Errno> {
     fcntl_setfl(&file, OFlags::APPEND).map(|()| file)
 }
 
-/// The filter, and the promise to gain no privileges, have come from the usher.
+/// Enters the Landlock domain. The filter, and the promise to gain no privileges, come from the seccomp thread.
 fn enter(sandbox: &SandboxHandles) -> Result<(), Errno> {
     // SAFETY: the call reads no memory.
     check_status(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, sandbox.ruleset.as_raw_fd(), 0) })

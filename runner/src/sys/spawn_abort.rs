@@ -12,7 +12,7 @@ const NO_CHILD: i32 = 0;
 const ABORTED: i32 = -1;
 const FINISHED: i32 = -2;
 
-/// One of the states above, or the child's id.
+/// The handle by which a spawn is aborted. It holds one of the states above, or the child's id.
 #[derive(Default)]
 pub(crate) struct SpawnAbort(AtomicI32);
 
@@ -30,7 +30,7 @@ impl SpawnAbort {
         self.0.swap(FINISHED, SeqCst) == ABORTED
     }
 
-    /// For the child to call, before anything that can hang.
+    /// The child calls this before anything that can hang.
     pub(super) fn announce(&self, child: Pid) -> Result<(), Errno> {
         let claim = |state| (state != ABORTED).then_some(child.as_raw_pid());
         self.0.fetch_update(SeqCst, SeqCst, claim).map(drop).or(Err(Errno::CANCELED))

@@ -14,9 +14,10 @@ use super::last_errno;
 static CAN_POLL_PIDFD: LazyLock<bool> =
     LazyLock::new(|| !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS)));
 
+/// A child that has been started, and has yet to be reaped.
 pub(crate) struct ChildProcess {
     pub pid: Pid,
-    /// Readable once the child has ended. Absent before Linux 5.3.
+    /// This is readable once the child has ended. It is absent before Linux 5.3.
     pub pidfd: Option<OwnedFd>,
 }
 

@@ -18,12 +18,13 @@ pub const EXE: &str = "/proc/self/exe";
 pub const PYTHON: &str = "/usr/bin/python3";
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A state directory, and a connection to its keeper.
 pub struct TestSite {
     pub dirs: KeeperDirs,
     pub state: PathBuf,
     /// The program that the stand-in takes for its own.
     pub exe: PathBuf,
-    link: Option<(KeeperClient, KeeperEvents)>,
+    connection: Option<(KeeperClient, KeeperEvents)>,
     ended: BTreeMap<RunId, Outcome>,
     runtime: Runtime,
     root: TempDir,
@@ -41,7 +42,7 @@ impl TestSite {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let dirs = KeeperDirs::new(&state).unwrap();
         let mut site =
-            Self { dirs, state, exe: EXE.into(), link: None, ended: BTreeMap::new(), runtime, root };
+            Self { dirs, state, exe: EXE.into(), connection: None, ended: BTreeMap::new(), runtime, root };
         site.connect();
         site
     }
@@ -61,20 +62,20 @@ impl TestSite {
     pub fn connect(&mut self) -> KeeperSnapshot {
         let (keeper, snapshot, events) =
             self.runtime.block_on(KeeperClient::connect(&self.dirs, &self.exe)).unwrap();
-        self.link = Some((keeper, events));
+        self.connection = Some((keeper, events));
         snapshot
     }
 
     /// Returns once the keeper has taken in all that was sent.
     pub fn disconnect(&mut self) {
-        if let Some((keeper, mut events)) = self.link.take() {
+        if let Some((keeper, mut events)) = self.connection.take() {
             drop(keeper);
             self.runtime.block_on(async { while events.next().await.is_some() {} });
         }
     }
 
     pub fn keeper(&self) -> &KeeperClient {
-        &self.link.as_ref().unwrap().0
+        &self.connection.as_ref().unwrap().0
     }
 
     pub fn start(&self, launch: &Launch) -> RunId {
@@ -83,7 +84,7 @@ impl TestSite {
     }
 
     pub fn event(&mut self) -> Option<KeeperEvent> {
-        let events = &mut self.link.as_mut().unwrap().1;
+        let events = &mut self.connection.as_mut().unwrap().1;
         self.runtime
             .block_on(async { tokio::time::timeout(WAIT_TIMEOUT, events.next()).await })
             .expect("no event")

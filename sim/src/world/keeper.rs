@@ -1,4 +1,4 @@
-//! The keeper: it outlives the agent, and starts no run that it remembers.
+//! A simulated keeper, which outlives the agent, and starts no run that it remembers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use crate::ms;
 
 const CLUSTER_WAIT_REASON: &str = "other users are ahead";
 
+/// The runs of one simulated machine.
 pub struct Keeper {
     journal_id: Uuid,
     alive: bool,
@@ -24,10 +25,11 @@ pub struct Keeper {
     ended: BTreeMap<RunId, Outcome>,
     /// Starts that wait for room. They go with the agent that sent them.
     pub(super) queue: StartQueue<StartRun, Time>,
-    /// Starts that a cluster holds up. They stay.
+    /// Starts that wait in a cluster's queue. They outlive the agent.
     parked: BTreeMap<RunId, StartRun>,
 }
 
+/// A run that has started, with the exit and the output that it will have.
 struct SimulatedRun {
     job: Uuid,
     attempt: Attempt,
@@ -60,7 +62,7 @@ impl Keeper {
         }
     }
 
-    /// A run that has been told to stop no longer counts.
+    /// The resources and GPUs that running tasks hold. A run that has been told to stop no longer counts.
     pub fn held(&self) -> (Resources, Vec<u32>) {
         let live = || self.running.values().filter(|process| process.exit != Exit::Cancelled);
         let size = live().fold(Resources::default(), |sum, process| sum + process.holds());
@@ -79,7 +81,7 @@ impl Keeper {
 }
 
 impl<W: Watcher> World<W> {
-    /// Its successor comes after `downtime`, and finds the runs lost.
+    /// Kills a machine's keeper. Its successor comes after `downtime`, and finds the runs lost.
     pub fn kill_keeper(&mut self, at: usize, downtime: Duration) {
         self.note(at, format_args!("loses its keeper"));
         self.show(at, Sighting::KeeperDied);
@@ -317,7 +319,7 @@ impl<W: Watcher> World<W> {
         machine.agent.as_ref().is_some_and(|agent| agent.attached).then_some(&mut machine.keeper)
     }
 
-    /// Events come late, but in order.
+    /// Sends an event to the agent. Events come late, but in order.
     fn report(&mut self, at: usize, event: Event) {
         if let Some(agent) = self.agent(at).filter(|agent| agent.attached) {
             agent.from_keeper.push_back(event);

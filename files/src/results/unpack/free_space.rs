@@ -7,10 +7,11 @@ use crate::{RESERVE_BYTES, disk};
 
 /// What a name, an inode and a last, partly used block take at most on common file systems.
 pub(super) const ENTRY_BYTES: u64 = 8 << 10;
-/// Others write to the disk too, so only this share of the spare room is used before it is measured again.
+/// Others write to the disk too, so only the spare room divided by this is used before it is measured again.
 const SPARE_SPACE_DIVISOR: u64 = 64;
 const MAX_ALLOWANCE_BYTES: u64 = 16 << 20;
 
+/// Checks, as files are written, that the disk keeps its reserve.
 pub(super) struct FreeSpaceGuard<'a> {
     within: &'a File,
     /// What may be written before the next look at the disk.
@@ -39,7 +40,7 @@ impl<'a> FreeSpaceGuard<'a> {
         Ok(())
     }
 
-    /// As [`Self::check`], for bytes that are about to be written.
+    /// Checks that `bytes` fit, and counts them as written.
     pub fn take(&mut self, bytes: u64) -> io::Result<()> {
         self.check(bytes)?;
         self.allowance = self.allowance.saturating_sub(bytes);

@@ -19,6 +19,7 @@ use crate::tree::sparse::{self, MAX_EXTENTS};
 /// The most that a long name, or an entry's further attributes, may take.
 const EXTENSION_BYTES: u64 = 128 << 10;
 
+/// One file, folder or link in a tar stream.
 pub(super) struct TarEntry {
     pub path: PathBuf,
     pub attributes: ModeAndTime,
@@ -37,7 +38,8 @@ pub(super) enum TarEntryKind {
     HardLink(PathBuf),
 }
 
-/// Reading from it gives the last entry's data, all of which must be read before the next entry.
+/// Reads a tar stream entry by entry. Reading from it gives the last entry's data, all of which must be read before the
+/// next entry.
 pub(super) struct TarReader<R> {
     input: R,
     position: u64,
@@ -48,7 +50,7 @@ impl<R: Read> TarReader<R> {
         Self { input, position: 0 }
     }
 
-    /// `None` once the whole stream has been read.
+    /// Returns `None` once the whole stream has been read.
     pub fn next_entry(&mut self) -> io::Result<Option<TarEntry>> {
         let (mut path, mut target, mut pax) = (None, None, None);
         loop {

@@ -9,11 +9,11 @@ use crate::keeper::run_control::RunControl;
 use crate::sandbox::SYSTEM_PATHS;
 use crate::{HungMount, Launch, check_mounts, shebang};
 
-/// Long enough for a file server to restart, so that a short outage does not fail every task in the queue.
+/// This is long enough for a file server to restart, so that a short outage does not fail every task in the queue.
 const MOUNT_WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Also returns as soon as the run is asked to stop. The error says why it cannot start.
+/// Waits until the mounts that a launch needs answer, or the run is asked to stop.
 pub(super) fn wait_for_mounts(launch: &Launch, control: &RunControl) -> Result<(), HungMount> {
     let began = Instant::now();
     while let Err(hung) = check(launch) {

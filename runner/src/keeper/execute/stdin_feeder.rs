@@ -16,6 +16,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::keeper::waker::PollWaker;
 use crate::{Account, KeeperDirs, Launch, StdinChunk, StdinQueue};
 
+/// The pipe of one run's standard input, and the thread that fills it.
 pub(super) struct StdinFeeder {
     /// The job's end of the pipe. This copy shows what the job has left unread.
     reader: OwnedFd,
@@ -25,7 +26,7 @@ pub(super) struct StdinFeeder {
 }
 
 impl StdinFeeder {
-    /// `None` for a job without standard input.
+    /// Returns `None` for a job without standard input.
     pub fn new(dirs: &KeeperDirs, launch: &Launch, account: Option<&Account>) -> io::Result<Option<Self>> {
         if !launch.spec.stdin {
             return Ok(None);
@@ -33,7 +34,7 @@ impl StdinFeeder {
         let (reader, pipe) = pipe_with(PipeFlags::CLOEXEC)?;
         fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         if let Some(account) = account {
-            // Or the job could not open `/dev/stdin`.
+            // Otherwise the job could not open `/dev/stdin`.
             fchown(&reader, Some(account.uid), Some(account.gid))?;
         }
         let ((begin, begun), ended) = (mpsc::channel(), Arc::new(PollWaker::new()?));
@@ -73,6 +74,7 @@ impl Drop for StdinFeeder {
     }
 }
 
+/// What the feeding thread works with.
 struct StdinCopier {
     queue: StdinQueue,
     pipe: OwnedFd,
@@ -85,11 +87,11 @@ impl StdinCopier {
     fn run(self) -> Option<Note> {
         let (mut offset, mut previous) = (0, None);
         let cause = loop {
-            let portion = self.until(|| self.queue.get(offset).transpose())?;
+            let chunk = self.until(|| self.queue.get(offset).transpose())?;
             if let Some(previous) = previous.replace(offset) {
                 self.queue.release(previous);
             }
-            let written = match portion {
+            let written = match chunk {
                 Ok(StdinChunk::Data(bytes)) => self.write(&bytes)?.map(|()| bytes.len()),
                 Ok(StdinChunk::End) => return None,
                 Ok(StdinChunk::Cut(cause)) => break cause,

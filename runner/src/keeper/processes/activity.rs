@@ -11,7 +11,7 @@ use rustix::io::ioctl_fionread;
 use super::proc_files::bytes_written;
 use crate::keeper::processes::{self, ProcessIdentity};
 
-/// A process that takes less than this share of a core is only polling.
+/// A process that takes less than a core divided by this is only polling.
 const BUSY_CORE_DIVISOR: u32 = 10;
 
 /// What some processes have done over a span of time.
@@ -21,12 +21,13 @@ pub(super) struct ActivityTracker {
     seen: BTreeMap<ProcessIdentity, ActivityCounters>,
 }
 
-/// The counters start from their values at the first glance, or from zero for a process that was born later.
+/// One process's counters. They start from their values at the first sample, or from zero for a process that began
+/// later.
 #[derive(Default)]
 struct ActivityCounters {
     cpu: Duration,
     written: u64,
-    /// At how many glances it was running, or waiting for a core or a disk.
+    /// In how many samples it was running, or waiting for a core or a disk.
     active: u32,
 }
 
@@ -43,7 +44,7 @@ impl ActivityTracker {
         self.samples += 1;
     }
 
-    /// Whether a process has computed or written in the `span` since the first glance.
+    /// Whether a process has computed or written in the `span` since the first sample.
     pub fn has_worked(&self, process: ProcessIdentity, span: Duration) -> bool {
         let Some((record, stat)) = self.seen.get(&process).zip(process.stat()) else { return false };
         // On a loaded machine a process may want a core for the whole span, and hardly get one.
@@ -55,7 +56,7 @@ impl ActivityTracker {
 
 /// A pipe that is a process's standard input.
 pub(in crate::keeper) struct InputPipe {
-    /// Opened by its path only, since the process could put a device in its place at any time.
+    /// It is opened with `O_PATH`, since the process could put a device in its place at any time.
     handle: File,
     pub id: FileId,
 }

@@ -1,6 +1,6 @@
-//! Sees off the processes that outlive a job's command, such as the `gzip` in `seq 9 > >(gzip > n.gz)`.
+//! Waits for or stops helpers: the processes that outlive a job's command, such as `gzip` in `seq 9 > >(gzip > n.gz)`.
 //!
-//! They are watched for a moment at a time, for as long as any is at work or pauses. Then those that read a pipe are
+//! They are observed for one period at a time, as long as any works or pauses. Then those that read a pipe are
 //! spared while the others are stopped, since a `tee` ends only when the last writer to its pipe has gone.
 
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use crate::keeper::run_control::RunControl;
 use crate::keeper::supervisor::RunSupervisor;
 
 const OBSERVATION_PERIOD: Duration = Duration::from_secs(HELPER_IDLE_SECONDS);
-/// The pauses between glances double from the first to the last, since most helpers end at once.
+/// The pauses between samples double from the first to the last, since most helpers end at once.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LAST_PAUSE: Duration = Duration::from_millis(50);
 /// How many programs a note names.
@@ -61,13 +61,14 @@ pub(in crate::keeper) fn wait_for_helpers(
     None
 }
 
+/// One of the two rounds of waiting. The first spares the helpers that read a pipe, and the second does not.
 struct HelperWaitRound {
     stdin: Option<FileId>,
     spares_readers: bool,
 }
 
 impl HelperWaitRound {
-    /// Watches for one moment, or until all have ended. Returns those that are left, and which are at work.
+    /// Observes for one period, or until all have ended. Returns the helpers that are left, and which are at work.
     fn observe(
         &self,
         supervisor: &mut RunSupervisor,

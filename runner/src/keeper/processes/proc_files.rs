@@ -72,8 +72,8 @@ pub(in crate::keeper) fn read(pid: impl Display, file: &str) -> Option<String> {
 
 /// The first word after `name`, in a line such as `VmRSS:   1728 kB`.
 ///
-/// `procfs_core` is not used for these files. It builds a map of every line, and fails as a whole on one line that it
-/// cannot parse, such as a name that is not UTF-8. A job could then escape its memory limit by its choice of name.
+/// `procfs_core` is not used for these files. It would build a map of every line at each sample of each process,
+/// and it gives nothing at all if one field that it expects is missing.
 pub(in crate::keeper) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
 }

@@ -24,21 +24,23 @@ use crate::keeper::processes::{
 };
 use crate::sys::{self, ChildProcess, LowFds, SpawnError, SpawnPlan, Spawner};
 
+/// The keeper's record of main processes, and of the orphans that it has adopted from them.
 pub(in crate::keeper) struct Reaper {
     /// The first thread's list of children.
     children: Option<File>,
     /// Without that list, leftovers are told from main processes by `mains`, while no spawn is under way.
     spawning: RwLock<()>,
-    /// By process id, from the spawn until [`Reaper::release`].
+    /// The main processes by id, each from its spawn until [`Reaper::release`].
     mains: Mutex<BTreeMap<i32, MainProcess>>,
-    /// By process id. Holding this lock is also the right to reap one.
+    /// The adopted orphans by id. Only the holder of this lock may reap one.
     orphans: Mutex<BTreeMap<i32, AdoptedOrphan>>,
     low_fds: LowFds,
 }
 
+/// The process that the keeper started for a run.
 struct MainProcess {
     process: Option<ProcessIdentity>,
-    /// Its [`TAG`], as an entry of an environment.
+    /// Its [`TAG_VARIABLE`], as an entry of an environment.
     tag: Option<CString>,
     /// The keeper's copies of the pipes that take its output.
     pipes: [RawFd; 2],
@@ -92,7 +94,7 @@ impl Reaper {
         let main = MainProcess { process, tag, pipes: pipes.map(|pipe| pipe.as_raw_fd()) };
         lock(&self.mains).insert(child.pid.as_raw_pid(), main);
         if self.children.is_some() {
-            // The job may have ended already, and what it left have been taken for another's. It is placed anew.
+            // The job may have ended already, and its orphans been assigned to another run. They are assigned again.
             lock(&self.orphans).retain(|_, orphan| !could_descend(orphan.process, process));
         }
         Ok((child, process))
@@ -162,7 +164,7 @@ impl Reaper {
         orphans.values().filter(|orphan| orphan.owners.contains(&main)).cloned().collect()
     }
 
-    /// Reaps the orphans that have ended, and lists the new ones. Returns those that no session places.
+    /// Reaps the orphans that have ended, and lists the new ones. Returns those whose session does not name their run.
     fn survey(&self, orphans: &mut BTreeMap<i32, AdoptedOrphan>) -> Vec<i32> {
         let (mut unassigned, deadline) = (Vec::new(), Instant::now() + EXIT_WAIT_TIMEOUT);
         loop {

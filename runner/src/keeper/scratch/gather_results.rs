@@ -1,4 +1,4 @@
-//! Gathers all that a run has left in its slot into one folder of results.
+//! Gathers all that a run has left in its run directory into one folder of results.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -16,13 +16,14 @@ use files::symlinks::{SymlinkMap, is_portable, relative_text};
 use files::tree::moving::{make_folder, merge, move_out, relink, rename};
 use files::{ResultSelection, StagedInputs, places, select_results, tree};
 
-/// Begins the name of the folder, in the slot, that results are gathered in.
+/// The prefix of the name of the folder, in the run directory, that results are gathered in.
 pub(super) const RESULTS_DIR_PREFIX: &str = "gridlb-results-";
 /// The most of a path or a pattern that a note quotes.
 const QUOTED_CHARS: usize = 200;
 
+/// What gathering has found and moved.
 pub(super) struct GatheredResults {
-    /// `None` if there is nothing to bring home.
+    /// The folder of results, or `None` if there is nothing to bring home.
     pub results: Option<PathBuf>,
     pub notes: Vec<Note>,
     /// Whether the working directory holds its inputs, untouched, and nothing else.
@@ -56,12 +57,12 @@ impl OutsideDir {
     }
 }
 
-/// One of the slot's directories that the job can write in.
+/// One of the run directory's directories that the job can write in.
 struct WritableDir {
-    /// `None` for the working directory.
+    /// Which directory it is. `None` is the working directory.
     folder: Option<OutsideDir>,
     dir: File,
-    /// Its path in the slot.
+    /// Its path in the run directory.
     at: PathBuf,
     /// Its path among the results.
     name: PathBuf,
@@ -69,20 +70,20 @@ struct WritableDir {
 }
 
 impl RunDir {
-    /// Looks only in the working directory, unless the job has also written `elsewhere`.
+    /// Gathers the results. It looks only in the working directory, unless the job has also written `elsewhere`.
     pub(super) fn gather(&self, outputs: &[String], elsewhere: bool) -> io::Result<GatheredResults> {
-        let mut areas = self.areas(elsewhere)?;
+        let mut writables = self.writables(elsewhere)?;
         let mut links = SymlinkMap { texts: Default::default(), roots: [&self.path, &self.alias] };
-        for area in &mut areas {
-            self.select_results(area, outputs, &BTreeSet::new())?;
-            let found = std::mem::take(&mut area.selection.links);
-            links.texts.extend(found.into_iter().map(|(link, text)| (area.at.join(link), text)));
+        for writable in &mut writables {
+            self.select_results(writable, outputs, &BTreeSet::new())?;
+            let found = std::mem::take(&mut writable.selection.links);
+            links.texts.extend(found.into_iter().map(|(link, text)| (writable.at.join(link), text)));
         }
         if !links.texts.is_empty() {
-            self.select_link_targets(&mut areas, outputs, &links)?;
+            self.select_link_targets(&mut writables, outputs, &links)?;
         }
-        let work = areas.iter().find(|area| area.folder.is_none());
-        let temporary_link = self.link_to_temporary_file(&areas, &links);
+        let work = writables.iter().find(|writable| writable.folder.is_none());
+        let temporary_link = self.link_to_temporary_file(&writables, &links);
         // The task is about to fail, and all that a failed task leaves comes home.
         if !outputs.is_empty()
             && (temporary_link.is_some() || work.is_some_and(|work| work.selection.too_deep))
@@ -94,26 +95,29 @@ impl RunDir {
             notes: work.map(|work| selection_notes(&work.selection)).unwrap_or_default(),
             leaves_only_inputs: work.is_some_and(|work| work.selection.leaves_only_inputs),
         };
-        if areas.iter().all(|area| area.selection.is_empty()) {
+        if writables.iter().all(|writable| writable.selection.is_empty()) {
             return Ok(gathered);
         }
         let path = self.path.join(format!("{RESULTS_DIR_PREFIX}{}", Uuid::new_v4()));
-        let results = self.move_work(&areas, &path, outputs, &mut gathered)?;
-        for area in &mut areas {
-            if let Err(error) = self.move_outside_files(area, &results, &mut gathered.notes) {
-                gathered.notes.push(not_kept(&area.name, &error));
+        let results = self.move_work(&writables, &path, outputs, &mut gathered)?;
+        for writable in &mut writables {
+            if let Err(error) = self.move_outside_files(writable, &results, &mut gathered.notes) {
+                gathered.notes.push(not_kept(&writable.name, &error));
             }
         }
-        if let Some((area, link)) = temporary_link {
-            gathered.notes.push(Note::LinkToTemporaryFile { link: quote(&areas[area].name.join(link)) });
+        if let Some((writable, link)) = temporary_link {
+            gathered
+                .notes
+                .push(Note::LinkToTemporaryFile { link: quote(&writables[writable].name.join(link)) });
         }
-        self.repair_links(&areas, &links, &results, &mut gathered.notes);
+        self.repair_links(&writables, &links, &results, &mut gathered.notes);
         gathered.results = Some(path);
         Ok(gathered)
     }
 
-    /// The innermost come first. The job may have removed any of them, or put a link in its place.
-    fn areas(&self, elsewhere: bool) -> io::Result<Vec<WritableDir>> {
+    /// Opens the writable directories, innermost first. The job may have removed any of them, or put a link in its
+    /// place.
+    fn writables(&self, elsewhere: bool) -> io::Result<Vec<WritableDir>> {
         let parent = self.open(CWD, &self.path.join(PARENT))?;
         let work = parent.as_ref().map(|parent| self.open(parent, WORK.as_ref())).transpose()?.flatten();
         let mut found = vec![(None, Path::new(PARENT).join(WORK), work)];
@@ -124,7 +128,7 @@ impl RunDir {
                 found.push((Some(OutsideDir::Grandparent), PathBuf::new(), self.open(CWD, &self.path)?));
             }
         }
-        let area = |(folder, at, dir): (_, _, Option<File>)| {
+        let writable = |(folder, at, dir): (_, _, Option<File>)| {
             Some(WritableDir {
                 folder,
                 dir: dir?,
@@ -133,7 +137,7 @@ impl RunDir {
                 selection: ResultSelection::default(),
             })
         };
-        Ok(found.into_iter().filter_map(area).collect())
+        Ok(found.into_iter().filter_map(writable).collect())
     }
 
     fn open(&self, at: impl std::os::fd::AsFd, path: &Path) -> io::Result<Option<File>> {
@@ -154,12 +158,12 @@ impl RunDir {
 
     fn select_results(
         &self,
-        area: &mut WritableDir,
+        writable: &mut WritableDir,
         outputs: &[String],
         targets: &BTreeSet<PathBuf>,
     ) -> io::Result<()> {
-        let (dir, none) = (&area.dir, StagedInputs::default());
-        area.selection = match area.folder {
+        let (dir, none) = (&writable.dir, StagedInputs::default());
+        writable.selection = match writable.folder {
             None => {
                 let staged = self.staged.as_ref().map_or(&none, |(_, staged)| staged);
                 select_results(dir, staged, outputs, &targets.iter().chain(&self.logs).cloned().collect())?
@@ -173,37 +177,37 @@ impl RunDir {
         Ok(())
     }
 
-    /// Adds what the chosen links lead to, where patterns or the list of caches would leave that behind.
+    /// Adds what the selected links lead to, where patterns or the list of caches would leave that behind.
     fn select_link_targets(
         &self,
-        areas: &mut [WritableDir],
+        writables: &mut [WritableDir],
         outputs: &[String],
         links: &SymlinkMap,
     ) -> io::Result<()> {
-        let targets = links.targets(areas.iter().flat_map(WritableDir::selected).collect());
-        for area in areas {
-            if area.folder == Some(OutsideDir::Home) || area.folder.is_none() && !outputs.is_empty() {
-                let within = targets.iter().filter_map(|path| path.strip_prefix(&area.at).ok());
+        let targets = links.targets(writables.iter().flat_map(WritableDir::selected).collect());
+        for writable in writables {
+            if writable.folder == Some(OutsideDir::Home) || writable.folder.is_none() && !outputs.is_empty() {
+                let within = targets.iter().filter_map(|path| path.strip_prefix(&writable.at).ok());
                 let within: BTreeSet<_> = within.map(PathBuf::from).collect();
                 if !within.is_empty() {
                     // The first walk has read the directory to its end.
-                    area.dir.rewind()?;
-                    self.select_results(area, outputs, &within)?;
+                    writable.dir.rewind()?;
+                    self.select_results(writable, outputs, &within)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Makes the folder of results at `path`, with what is chosen in the working directory.
+    /// Makes the folder of results at `path`, with what is selected in the working directory.
     fn move_work(
         &self,
-        areas: &[WritableDir],
+        writables: &[WritableDir],
         path: &Path,
         outputs: &[String],
         gathered: &mut GatheredResults,
     ) -> io::Result<File> {
-        let Some(work) = areas.iter().find(|area| area.folder.is_none()) else {
+        let Some(work) = writables.iter().find(|writable| writable.folder.is_none()) else {
             self.make(path)?;
             return tree::open_dir(CWD, path);
         };
@@ -211,7 +215,7 @@ impl RunDir {
             && (outputs.is_empty() || !work.selection.unmatched.is_empty());
         let (parent, run_dir) = (tree::open_dir(CWD, self.path.join(PARENT))?, File::open(&self.path)?);
         let name = path.file_name().unwrap_or_default();
-        // If the chosen files cannot be moved singly, as on a full disk, too much comes home and not too little.
+        // If the selected files cannot be moved singly, as on a full disk, too much comes home and not too little.
         if !takes_all && self.make(path).is_ok() {
             let (results, mut losses) = (tree::open_dir(CWD, path)?, Vec::new());
             if self.move_selected(work, &results, &mut losses) {
@@ -229,53 +233,65 @@ impl RunDir {
         self.open(CWD, path)?.ok_or(ErrorKind::NotFound.into())
     }
 
-    /// Moves what is chosen outside the working directory to a folder of its own, under a name that is free.
+    /// Moves what is selected outside the working directory to a folder of its own, under a name that is free.
     fn move_outside_files(
         &self,
-        area: &mut WritableDir,
+        writable: &mut WritableDir,
         results: &File,
         notes: &mut Vec<Note>,
     ) -> io::Result<()> {
-        let Some(folder) = area.folder else { return Ok(()) };
-        if area.selection.is_empty() {
+        let Some(folder) = writable.folder else { return Ok(()) };
+        if writable.selection.is_empty() {
             return Ok(());
         }
         let is_free = |name: &PathBuf| statat(results, name, AtFlags::SYMLINK_NOFOLLOW).is_err();
-        area.name = places(folder.results_name().as_ref()).find(is_free).ok_or(ErrorKind::AlreadyExists)?;
-        let dir = make_folder(results, area.name.as_os_str(), self.file_settings.folder_mode(), self.owner)?;
-        notes.push(folder.note(quote(&area.name)));
-        self.move_selected(area, &dir, notes);
+        writable.name =
+            places(folder.results_name().as_ref()).find(is_free).ok_or(ErrorKind::AlreadyExists)?;
+        let dir =
+            make_folder(results, writable.name.as_os_str(), self.file_settings.folder_mode(), self.owner)?;
+        notes.push(folder.note(quote(&writable.name)));
+        self.move_selected(writable, &dir, notes);
         Ok(())
     }
 
-    /// Returns whether all of it has moved. What has is kept either way.
-    fn move_selected(&self, area: &WritableDir, to: &File, notes: &mut Vec<Note>) -> bool {
-        let loss = match move_out(&area.selection, &area.dir, to, self.owner) {
-            Ok(stuck) => stuck.first().map(|(path, error)| not_kept(&area.name.join(path), error)),
-            Err(error) => Some(not_kept(&area.name.join("."), &error)),
+    /// Moves what is selected, and returns whether all of it has moved. What has moved is kept either way.
+    fn move_selected(&self, writable: &WritableDir, to: &File, notes: &mut Vec<Note>) -> bool {
+        let loss = match move_out(&writable.selection, &writable.dir, to, self.owner) {
+            Ok(stuck) => stuck.first().map(|(path, error)| not_kept(&writable.name.join(path), error)),
+            Err(error) => Some(not_kept(&writable.name.join("."), &error)),
         };
         let is_whole = loss.is_none();
         notes.extend(loss);
         is_whole
     }
 
-    /// The first chosen link that leads to data in `TMPDIR`, as its area's position and its path there.
-    fn link_to_temporary_file(&self, areas: &[WritableDir], links: &SymlinkMap) -> Option<(usize, PathBuf)> {
-        areas.iter().enumerate().find_map(|(position, area)| {
-            let mut found = area.links_through_slot(links).into_iter();
+    /// The first selected link that leads to data in `TMPDIR`, as its area's position and its path there.
+    fn link_to_temporary_file(
+        &self,
+        writables: &[WritableDir],
+        links: &SymlinkMap,
+    ) -> Option<(usize, PathBuf)> {
+        writables.iter().enumerate().find_map(|(position, writable)| {
+            let mut found = writable.links_through_slot(links).into_iter();
             let (link, _) = found.find(|(_, target)| target.starts_with(TMP) && self.holds_data(target))?;
             Some((position, link))
         })
     }
 
-    /// Makes the links that lead to one of the job's files by way of the slot lead to it among the results.
-    fn repair_links(&self, areas: &[WritableDir], links: &SymlinkMap, results: &File, notes: &mut Vec<Note>) {
+    /// Makes the links that lead to one of the job's files by way of the run directory lead to it among the results.
+    fn repair_links(
+        &self,
+        writables: &[WritableDir],
+        links: &SymlinkMap,
+        results: &File,
+        notes: &mut Vec<Note>,
+    ) {
         let mut first_loss = None;
-        for area in areas {
-            for (link, target) in area.links_through_slot(links) {
-                let moved = area.name.join(link);
+        for writable in writables {
+            for (link, target) in writable.links_through_slot(links) {
+                let moved = writable.name.join(link);
                 if !target.starts_with(TMP)
-                    && let Some(target) = areas.iter().find_map(|area| area.place_of(&target))
+                    && let Some(target) = writables.iter().find_map(|writable| writable.place_of(&target))
                     && let Err(error) = relink(results, &moved, &relative_text(&moved, &target), self.owner)
                 {
                     first_loss.get_or_insert(not_kept(&moved, &error));
@@ -285,7 +301,7 @@ impl RunDir {
         notes.extend(first_loss);
     }
 
-    /// Whether there is a file, or a folder that is not empty, at this path in the slot.
+    /// Whether there is a file, or a folder that is not empty, at this path in the run directory.
     fn holds_data(&self, path: &Path) -> bool {
         let Ok(mut dir) = tree::open_dir(CWD, &self.path) else { return false };
         for name in path {
@@ -302,12 +318,13 @@ impl RunDir {
 }
 
 impl WritableDir {
-    /// By their paths in the slot.
+    /// What is selected, by its paths in the run directory.
     fn selected(&self) -> impl Iterator<Item = PathBuf> {
         self.selection.paths.iter().map(|path| self.at.join(path))
     }
 
-    /// The chosen links that would break if they were moved: each one's path here, and its target's in the slot.
+    /// The selected links that would break if they were moved: each one's path here, and its target's in the run
+    /// directory.
     fn links_through_slot(&self, links: &SymlinkMap) -> Vec<(PathBuf, PathBuf)> {
         let mut found = Vec::new();
         for selected in self.selected() {
@@ -323,7 +340,7 @@ impl WritableDir {
         found
     }
 
-    /// Where a path in the slot is among the results, if it lies in this area and the area is there.
+    /// Where a path in the run directory is among the results, if it lies in this area and the area is there.
     fn place_of(&self, path: &Path) -> Option<PathBuf> {
         let inner = path.strip_prefix(&self.at).ok()?;
         (self.folder.is_none() || !self.selection.is_empty()).then(|| self.name.join(inner))

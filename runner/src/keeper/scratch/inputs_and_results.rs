@@ -1,4 +1,4 @@
-//! What goes into a slot's working directory before a run, and what is taken out of it afterwards.
+//! What goes into a run directory's working directory before a run, and what is taken out of it afterwards.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -15,7 +15,7 @@ use crate::sys::with_private_files;
 use crate::{KeeperDirs, Launch};
 use files::{BlobStore, StagedInputs, tree};
 
-/// Inputs pass only between the tasks of one job.
+/// Identifies staged inputs by origin, job and manifest, so that they pass only between the tasks of one job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct InputsKey(pub SiteId, pub Uuid, pub Digest);
 
@@ -33,8 +33,8 @@ pub struct KeptResults {
 }
 
 impl RunDir {
-    /// Copies the run's inputs in, unless the last task has left them, and claims the slot for it.
-    /// Gives up once `stopped`.
+    /// Copies the run's inputs in, unless the last task has left them, and writes its recovery file.
+    /// It gives up once `stopped` returns true.
     pub fn stage_inputs(
         &mut self,
         dirs: &KeeperDirs,

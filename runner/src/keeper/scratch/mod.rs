@@ -1,6 +1,6 @@
 //! The directories that jobs run in, and the results that they leave there.
 //!
-//! Making and removing a job's slot costs about as much as starting a process, so one that its job has left
+//! Making and removing a job's run directory costs about as much as starting a process, so one that its job has left
 //! untouched goes to the next. One with untouched inputs waits a little for the same job's next task.
 
 mod gather_results;
@@ -30,22 +30,23 @@ use super::lock;
 use crate::{Account, KeeperDirs, Launch};
 
 const MAX_SPARE_DIRS: usize = 256;
-/// Inputs can be large, and a cell holds on to mounts: a spare slot has them for no more than twice this.
+/// Inputs can be large, and a sandbox holds on to mounts, so a spare directory keeps them for at most twice this.
 const SPARE_EXPIRY: Duration = Duration::from_secs(3);
-/// A spare slot's shortcut is checked only if it has been free for this long, which spares busy sites the cost.
+/// A spare directory's short path is checked only if it has been free for this long, which saves busy sites the cost.
 const SHORT_PATH_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Makes run directories, and keeps the unchanged ones for later runs.
 pub(super) struct RunDirPool {
     dirs: KeeperDirs,
-    /// Made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
+    /// The root is made for the first job. The lock on the open directory keeps `systemd-tmpfiles` away.
     root: Mutex<Option<(PathBuf, File)>>,
-    /// Made for the first job whose `TMPDIR` would be too long without it.
+    /// This is made for the first job whose `TMPDIR` would be too long without it.
     short_tmp_path: Mutex<Option<Arc<ShortTmpPath>>>,
     spare: Arc<SpareRunDirs>,
     expiry: Once,
 }
 
-/// Each slot, and since when it has been free.
+/// Each run directory, and since when it has been free.
 type SpareRunDirs = Mutex<Vec<(RunDir, Instant)>>;
 
 impl RunDirPool {
@@ -94,7 +95,7 @@ impl RunDirPool {
         Ok(run_dir)
     }
 
-    /// Returns a slot that cannot be used again.
+    /// Keeps a directory for a later run. If it cannot be used again, it is returned for the caller to remove.
     pub fn give_back(&self, mut run_dir: RunDir) -> Option<RunDir> {
         if run_dir.reusable && run_dir.is_as_new() {
             run_dir.sandbox.take_if(|sandbox| !sandbox.is_as_new());
@@ -140,7 +141,8 @@ impl RunDirPool {
     }
 }
 
-/// Removes the spare slots whose inputs no task has come for, and strips the other idle ones.
+/// Removes the spare directories whose inputs no task has come for. Other idle ones lose their sandbox and recovery
+/// file.
 fn expire(spare: &Weak<SpareRunDirs>) {
     loop {
         std::thread::sleep(SPARE_EXPIRY);

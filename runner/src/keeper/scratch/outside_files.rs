@@ -25,7 +25,8 @@ const CACHES: [&str; 13] = [
     ".wget-hsts",
 ];
 
-/// All in a job's `HOME` but hidden folders that hold only caches. What links lead to, `targets`, is no cache.
+/// Selects all in a job's `HOME` but hidden folders that hold only caches. The `targets` of links never count as
+/// caches.
 pub(super) fn select_in_home(home: &File, targets: &BTreeSet<PathBuf>) -> io::Result<ResultSelection> {
     let mut selection = ResultSelection::default();
     tree::walk(home, &mut |path, found, node| {
@@ -48,7 +49,7 @@ pub(super) fn select_in_home(home: &File, targets: &BTreeSet<PathBuf>) -> io::Re
     Ok(selection)
 }
 
-/// All in `dir` but the folders that `is_own` accepts.
+/// Selects all in `dir` but the folders that `is_own` accepts.
 pub(super) fn select_except(dir: &File, is_own: impl Fn(&Path) -> bool) -> io::Result<ResultSelection> {
     let mut selection = ResultSelection::default();
     let mut skip = |dir: &File, name: &_, path: &Path| {

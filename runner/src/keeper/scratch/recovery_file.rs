@@ -1,6 +1,6 @@
 //! Lets the next keeper bring home the files of a run whose own keeper has died.
 //!
-//! A claim is not synced. It passes from run to run by a change of name, which the system writes out no
+//! A recovery file is not synced. It passes from run to run by a rename, which the system writes out no
 //! later than the names of the next run's files: so not even a power cut gives those to the run before.
 
 use std::fs::{self, File};
@@ -21,29 +21,31 @@ use crate::{KeeperDirs, Launch};
 use files::tree::{self, moving};
 use files::{BlobStore, StagedInputs};
 
-/// Lies in the spool, where no job can forge it.
+/// The content of a recovery file. It lies in the spool, where no job can forge it.
 #[derive(Serialize, Deserialize)]
 struct RecoveryRecord {
     #[serde(rename = "slot")]
     run_dir: PathBuf,
     owner: Option<(u32, u32)>,
     inputs: Option<Digest>,
-    /// The slot's path as its job's `TMPDIR` spells it.
+    /// The run directory's path as its job's `TMPDIR` spells it.
     #[serde(default)]
     alias: PathBuf,
-    /// `None` from release 0.1.0, whose slots were laid out differently.
+    /// This is `None` in a file from release 0.1.0, whose run directories were laid out differently.
     #[serde(default, rename = "tenant")]
     file_settings: Option<JobFileSettings>,
 }
 
-/// Stays with a spare slot, where it leads to no files.
+/// The file that tells the next keeper where a run's files are. It is deleted when this is dropped.
+/// It stays with a spare run directory, where it leads to no files.
 pub(super) struct RecoveryFile {
     path: PathBuf,
     record: RecoveryRecord,
 }
 
 impl RecoveryFile {
-    /// If not, it must be dropped before anything of that run is put in its slot.
+    /// Whether the file can serve this job too. If not, it must be dropped before the job's files are put in the
+    /// directory.
     pub fn suits(&self, spec: &JobSpec, file_settings: &JobFileSettings) -> bool {
         spec.inputs == self.record.inputs && self.record.file_settings.as_ref() == Some(file_settings)
     }
@@ -56,7 +58,7 @@ impl Drop for RecoveryFile {
 }
 
 impl RunDir {
-    /// A run must not start without its claim, or its keeper's death would cost its files.
+    /// Writes the run's recovery file. The run must not start without one, or its keeper's death would lose its files.
     pub(super) fn recovery_file(
         &mut self,
         dirs: &KeeperDirs,
@@ -129,7 +131,7 @@ pub fn salvage(dirs: &KeeperDirs, run: RunId) -> KeptResults {
     let is_old = record.file_settings.is_none();
     run_dir.file_settings = record.file_settings.unwrap_or_default();
     let kept = match run_dir.restore_layout(is_old) {
-        // The keeper died after it had removed the slot, or the disk has lost it.
+        // The keeper died after it had removed the run directory, or the disk has lost it.
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(KeptResults::default()),
         restored => restored.and_then(|()| run_dir.keep_files(dirs, run, &[])),
     };

@@ -1,4 +1,4 @@
-//! The directory that holds all slots: where it is made, and how it is cleared of what no run needs.
+//! The directory that holds all run directories: where it is made, and how it is cleared of what no run needs.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, Permissions};
@@ -78,7 +78,7 @@ pub(super) fn existing_root(dirs: &KeeperDirs) -> Option<PathBuf> {
     let Ok(target) = fs::read_link(dirs.scratch()) else {
         return Some(dirs.scratch()).filter(|path| is_ours(path));
     };
-    // A copy of a state directory must not take the original's jobs for its own litter.
+    // A copy of a state directory must not take the original's run directories for its own, and delete them.
     let claimed = target.file_name()?.to_str()?.starts_with(&format!("{PREFIX}{}-", dirs.fingerprint()));
     (claimed && is_ours(&target)).then_some(target)
 }
@@ -122,7 +122,7 @@ pub(super) fn is_public(base: &Path) -> bool {
     })
 }
 
-/// With just this mode, whatever the umask and the parent's setgid bit.
+/// Makes a directory with exactly this mode, whatever the umask and the parent's setgid bit.
 pub(super) fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
     fs::set_permissions(path, Permissions::from_mode(mode))

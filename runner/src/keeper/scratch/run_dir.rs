@@ -1,7 +1,7 @@
-//! One job's directories, and whether it has left them as new.
+//! The directory that one run has to itself, and whether the run has left it as new.
 //!
 //! ```text
-//! SLOT/
+//! RUN_DIR/
 //!     parent/             the job's `..`, where its script lies
 //!         gridlb-work/    where it starts
 //!     home/
@@ -30,17 +30,18 @@ use crate::sandbox::ReusableSandbox;
 use files::{StagedInputs, tree};
 
 pub(super) const PARENT: &str = "parent";
-/// Not a name that a script has, or that a job would write in its `..`.
+/// The working directory's name is not one that a script has, or that a job would write in its `..`.
 pub(super) const WORK: &str = "gridlb-work";
 pub(super) const HOME: &str = "home";
 pub(super) const TMP: &str = "tmp";
-/// A slot's name is this many hexadecimal digits.
+/// A run directory's name is this many hexadecimal digits.
 pub(super) const NAME_BYTES: usize = 10;
 const USUAL_UMASK: u16 = 0o022;
 
 /// Group ids that systemd and the container tools leave unused.
 const PRIVATE_GIDS: std::ops::Range<u32> = 0x7000_0000..0x7ffe_0000;
 
+/// The directory that holds one run's working directory, `HOME` and `TMPDIR`. A later run may reuse it.
 pub struct RunDir {
     pub(super) path: PathBuf,
     /// The same directory, by the path that `TMPDIR` begins with.
@@ -48,7 +49,7 @@ pub struct RunDir {
     pub(super) short_tmp_path: Option<Arc<ShortTmpPath>>,
     pub(super) owner: Option<(u32, u32)>,
     pub(super) confined: bool,
-    /// Guests of a root agent share an account. Only the one with this extra group can enter the slot.
+    /// Guests of a root agent share an account. Only the one with this extra group can enter the run directory.
     pub private_gid: Option<u32>,
     pub reusable: bool,
     /// Whether it has been seen to hold nothing but its inputs since its last run.
@@ -63,7 +64,7 @@ pub struct RunDir {
     pub sandbox: Option<ReusableSandbox>,
 }
 
-/// What must be known of a slot's job in order to gather its files.
+/// What must be known of a run directory's job in order to gather its files.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct JobFileSettings {
     script: Option<String>,
@@ -94,12 +95,13 @@ pub(super) enum DirContents {
     Files,
 }
 
+/// Where in its run directory a job has left anything.
 pub(super) struct RunDirSurvey {
-    /// For the working directory itself, whatever it holds.
+    /// The state of the working directory itself, whatever it holds.
     pub work: DirContents,
-    /// One with inputs is taken not to be.
+    /// A working directory with inputs never counts as empty.
     pub is_work_empty: bool,
-    /// In its `HOME`, and in the folders above its working directory.
+    /// What the job has left in its `HOME`, and in the folders above its working directory.
     pub elsewhere: DirContents,
 }
 
@@ -218,7 +220,7 @@ impl RunDir {
     /// Removes the script, and sees where the job has left anything.
     pub(super) fn survey(&self) -> io::Result<RunDirSurvey> {
         let mut elsewhere = DirContents::Untouched;
-        // Under the keeper's own account, the job can write to the slot itself.
+        // Under the keeper's own account, the job can write to the run directory itself.
         if self.owner.is_none() {
             elsewhere = inspect(CWD, &self.path, Some(&[PARENT, HOME, TMP]))?.1;
         }
@@ -248,7 +250,8 @@ impl RunDir {
     }
 }
 
-/// Opens one of a slot's directories, if it is still there. Given the names that it `should_hold`, also lists it.
+/// Opens one of a run directory's directories, if it is still there. Given the names that it `should_hold`, also lists
+/// it.
 fn inspect(
     at: impl AsFd,
     path: &Path,

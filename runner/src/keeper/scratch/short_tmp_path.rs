@@ -1,7 +1,8 @@
-//! A short path to the slots, for `TMPDIR`. Programs put sockets there, whose paths hold only 107 bytes.
+//! A short path to the run directories, for `TMPDIR`. Programs put sockets there, whose paths hold only 107 bytes.
 //!
-//! It is a link in a directory of ours under `/tmp`, so the jobs' temporary files stay in their private slots,
-//! and go with them. The scratch directory records it, so that the next keeper can remove it after a crash.
+//! It is a link in a directory of ours under `/tmp`, so the jobs' temporary files stay in their private run
+//! directories, and go with them. The scratch directory records it, so that the next keeper can remove it after a
+//! crash.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,12 +16,12 @@ use super::root_dir::{is_ours, is_public, make_dir};
 pub(super) const TMPDIR_BYTES: usize = 40;
 /// Guests have a `/dev/shm` of their own, so that would not do.
 const BASES: [&str; 2] = ["/tmp", "/var/tmp"];
-/// Begins the name of a record: a link to the shortcut's directory.
+/// The prefix of the name of a record, which is a link to the short path's directory.
 pub(super) const RECORD: &str = "shortcut-";
 const LINK: &str = "j";
 const TRIES: usize = 4;
 
-/// It is removed when this is dropped.
+/// A short path to the scratch directory. It is removed when this is dropped.
 pub(super) struct ShortTmpPath {
     dir: PathBuf,
     record: PathBuf,
@@ -29,7 +30,7 @@ pub(super) struct ShortTmpPath {
 }
 
 impl ShortTmpPath {
-    /// `None` on a machine where no base can be written.
+    /// Returns `None` on a machine where no base can be written.
     pub fn create(root: &Path) -> Option<Self> {
         let bases = BASES.iter().map(Path::new).filter(|base| is_public(base));
         bases.flat_map(|base| [base; TRIES]).find_map(|base| Self::create_in(base, root).ok())
@@ -46,7 +47,7 @@ impl ShortTmpPath {
         Ok(Self { dir, record, _lock: lock })
     }
 
-    /// Leads to the scratch directory.
+    /// The link that leads to the scratch directory.
     pub fn path(&self) -> PathBuf {
         self.dir.join(LINK)
     }
@@ -63,12 +64,12 @@ impl Drop for ShortTmpPath {
     }
 }
 
-/// Removes a record, and the shortcut that it names.
+/// Removes a record, and the short path that it names.
 pub(super) fn remove(record: &Path) {
     if let Ok(dir) = fs::read_link(record)
         && is_ours(&dir)
     {
-        // A copy of a state directory must not take the original's shortcut for its own.
+        // A copy of a state directory must not take the original's short path for its own.
         if fs::read_link(dir.join(LINK)).ok().as_deref() == record.parent() {
             let _ = fs::remove_file(dir.join(LINK));
         }
