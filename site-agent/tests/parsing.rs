@@ -8,7 +8,7 @@ use common::{
     Capacity, RosterChange, RosterRecord, Signature, SiteId, SiteProfile, Ticket, Time, WallTime, limits,
     wire,
 };
-use gridlb_site_agent::net::{BadToken, Token};
+use gridlb_site_agent::net::{BadInvitation, InvitationToken};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -44,11 +44,11 @@ fn decodes_within_bounds(bytes: &[u8]) -> bool {
     ALLOCATED.get() <= 3 * limits::FRAME_BYTES
 }
 
-fn tokens() -> impl Strategy<Value = Token> {
+fn tokens() -> impl Strategy<Value = InvitationToken> {
     let address =
         prop_oneof!["[a-z.]{1,294}:7[0-9]{3}", any::<std::net::SocketAddr>().prop_map(|a| a.to_string())];
     (any::<([u8; 32], Option<[u8; 32]>, [u8; 16], u64)>(), vec(address, 0..=limits::ADDRESSES)).prop_map(
-        |((grid, issuer, secret, expires), addresses)| Token {
+        |((grid, issuer, secret, expires), addresses)| InvitationToken {
             grid: SiteId(grid),
             issuer: SiteId(issuer.unwrap_or(grid)),
             addresses,
@@ -65,12 +65,12 @@ fn messages() -> Vec<Message> {
         addresses: vec!["host:1".into()],
         reachability: common::Reachability::Dialable,
     };
-    let facts = [
+    let changes = [
         RosterChange::Join { site, name: "lab".parse().unwrap(), admin: true, at: WallTime(1) },
         RosterChange::Remove { site, keeps: vec![Signature(vec![2; 4])] },
         RosterChange::Profile { profile, version: 1 },
     ];
-    let records = facts.map(|fact| RosterRecord::unverified(site, fact, Signature(vec![3; 4])));
+    let records = changes.map(|change| RosterRecord::unverified(site, change, Signature(vec![3; 4])));
     vec![
         Message::Greeting(Greeting::Records(records.into())),
         Message::Election(ElectionMessage::Doubt { round: Time(5) }),
@@ -107,16 +107,16 @@ proptest! {
     fn a_cut_or_mistyped_token_is_called_damaged(token in tokens(), at: Index, typo in "[A-Za-z0-9]") {
         let mut text = token.to_string();
         let at = "gridlb1_".len() + at.index(text.len() - "gridlb1_".len());
-        prop_assert_eq!(text[..at].parse::<Token>(), Err(BadToken::Damaged));
+        prop_assert_eq!(text[..at].parse::<InvitationToken>(), Err(BadInvitation::Damaged));
         if text[at..=at] != typo {
             text.replace_range(at..=at, &typo);
-            prop_assert_eq!(text.parse::<Token>(), Err(BadToken::Damaged));
+            prop_assert_eq!(text.parse::<InvitationToken>(), Err(BadInvitation::Damaged));
         }
     }
 
     #[test]
     fn other_text_is_no_token(text in "(gridlb1_)?\\PC{0,200}") {
-        prop_assert!(text.parse::<Token>().is_err());
+        prop_assert!(text.parse::<InvitationToken>().is_err());
     }
 
     #[test]

@@ -17,14 +17,14 @@ use crate::blocking;
 impl Agent {
     /// For a site that offers the machine's `cores`.
     pub async fn sample_other_work(self: Arc<Self>, cores: u32) {
-        let (mut census, mut forecaster) = (Census::default(), BackgroundForecaster::default());
-        let mut last: Option<(Instant, Ticks)> = None;
+        let (mut owners, mut forecaster) = (ProcessOwners::default(), BackgroundForecaster::default());
+        let mut last: Option<(Instant, CpuTicks)> = None;
         loop {
             let agent = self.clone();
             let ticks;
-            (census, ticks) = blocking(move || {
-                let ticks = Ticks::read(census.own_ticks(&agent.runner));
-                (census, ticks)
+            (owners, ticks) = blocking(move || {
+                let ticks = CpuTicks::read(owners.own_ticks(&agent.runner));
+                (owners, ticks)
             })
             .await;
             if let Some(((then, earlier), ticks)) = last.zip(ticks)
@@ -42,14 +42,14 @@ impl Agent {
 
 /// Totals for the processors that the agent may use.
 #[derive(Clone, Copy, Default)]
-struct Ticks {
+struct CpuTicks {
     processors: u64,
     all: u64,
     idle: u64,
     own: u64,
 }
 
-impl Ticks {
+impl CpuTicks {
     fn read(own: u64) -> Option<Self> {
         let allowed = sched_getaffinity(None).ok();
         let is_allowed = |cpu| allowed.is_none_or(|set| cpu < CpuSet::MAX_CPU && set.is_set(cpu));
@@ -81,17 +81,17 @@ impl Ticks {
 
 /// Whose each process is, by its id and its inode in `/proc`, so that a sample reads only the site's own.
 #[derive(Default)]
-struct Census(HashMap<(i32, u64), Whose>);
+struct ProcessOwners(HashMap<(i32, u64), ProcessOwner>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Whose {
-    Ours,
+enum ProcessOwner {
+    Site,
     /// Looked at once. A keeper is not recognised until its `exec`.
-    Doubtful,
-    Others,
+    Undecided,
+    Other,
 }
 
-impl Census {
+impl ProcessOwners {
     /// The CPU time of the agent, the keeper and all jobs. One that ends passes its time to its parent.
     fn own_ticks(&mut self, dirs: &runner::KeeperDirs) -> u64 {
         let (known, mut total) = (std::mem::take(&mut self.0), 0);
@@ -99,17 +99,17 @@ impl Census {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {
                 continue;
             };
-            let whose = match known.get(&(pid, entry.ino())) {
-                Some(&sure @ (Whose::Ours | Whose::Others)) => sure,
-                _ if pid.cast_unsigned() == std::process::id() => Whose::Ours,
-                _ if runner::is_job(dirs, pid) == Some(true) => Whose::Ours,
-                Some(Whose::Doubtful) => Whose::Others,
-                None => Whose::Doubtful,
+            let owner = match known.get(&(pid, entry.ino())) {
+                Some(&sure @ (ProcessOwner::Site | ProcessOwner::Other)) => sure,
+                _ if pid.cast_unsigned() == std::process::id() => ProcessOwner::Site,
+                _ if runner::is_job(dirs, pid) == Some(true) => ProcessOwner::Site,
+                Some(ProcessOwner::Undecided) => ProcessOwner::Other,
+                None => ProcessOwner::Undecided,
             };
-            if whose == Whose::Ours {
+            if owner == ProcessOwner::Site {
                 total += ticks_of(pid).unwrap_or(0);
             }
-            self.0.insert((pid, entry.ino()), whose);
+            self.0.insert((pid, entry.ino()), owner);
         }
         total
     }
@@ -131,7 +131,7 @@ mod tests {
     fn others(is_allowed: fn(usize) -> bool, cores: u32) -> Option<u64> {
         let stat = "cpu  250 0 50 90 10 0 0 0 0 0\ncpu0 100 0 0 0 0 0 0 0 0 0\ncpu1 50 0 50 0 0 0 0 0 0 0\n\
                     cpu2 100 0 0 0 0 0 0 0 0 0\ncpu3 0 0 0 90 10 0 0 0 0 0\nintr 7 0\n";
-        Ticks { own: 100, ..Ticks::parse(stat, is_allowed)? }.others_since(Ticks::default(), cores)
+        CpuTicks { own: 100, ..CpuTicks::parse(stat, is_allowed)? }.others_since(CpuTicks::default(), cores)
     }
 
     #[test]

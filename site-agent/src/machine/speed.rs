@@ -7,11 +7,11 @@ use common::Speed;
 use rustix::time::{ClockId, clock_gettime};
 
 const BURSTS: usize = 24;
-const STEPS: u32 = 8_192;
+const STEPS_PER_BURST: u32 = 8_192;
 /// What one step takes at speed 1.
-const REFERENCE: Duration = Duration::from_nanos(20);
+const REFERENCE_STEP_TIME: Duration = Duration::from_nanos(20);
 /// 128 KiB: more than a core's first cache, and within its second.
-const ENTRIES: usize = 1 << 15;
+const TABLE_ENTRIES: usize = 1 << 15;
 /// The minimal standard generator of Park and Miller.
 const MULTIPLIER: u64 = 48_271;
 const MODULUS: u64 = 0x7fff_ffff;
@@ -19,7 +19,7 @@ const MODULUS: u64 = 0x7fff_ffff;
 /// Takes about 4 ms of this thread's CPU time, which other processes do not add to.
 pub fn speed() -> Speed {
     let numbers = std::iter::successors(Some(MULTIPLIER), |last| Some(last * MULTIPLIER % MODULUS));
-    let table: Vec<_> = numbers.take(ENTRIES).map(|number| number as u32).collect();
+    let table: Vec<_> = numbers.take(TABLE_ENTRIES).map(|number| number as u32).collect();
     let burst = |_| {
         let start = cpu_time()?;
         black_box(work(black_box(&table)));
@@ -27,16 +27,16 @@ pub fn speed() -> Speed {
     };
     // A clock that is too coarse to time a burst shows some as nothing.
     let best = (0..BURSTS).filter_map(burst).min().filter(|best| !best.is_zero());
-    best.map_or(Speed::ONE, |best| Speed::new((REFERENCE * STEPS).div_duration_f64(best)))
+    best.map_or(Speed::ONE, |best| Speed::new((REFERENCE_STEP_TIME * STEPS_PER_BURST).div_duration_f64(best)))
 }
 
 /// Integer, cache and float operations, each waiting for the last. Such a chain leaves most of the core
 /// unused, so a busy sibling thread hardly slows it. With no calls in it, nor does a debug build.
 fn work(table: &[u32]) -> u64 {
-    let (mut state, mut left) = (1, STEPS);
+    let (mut state, mut left) = (1, STEPS_PER_BURST);
     while left > 0 {
-        let first = table[(state * MULTIPLIER % MODULUS) as usize % ENTRIES];
-        let second = table[first as usize % ENTRIES];
+        let first = table[(state * MULTIPLIER % MODULUS) as usize % TABLE_ENTRIES];
+        let second = table[first as usize % TABLE_ENTRIES];
         state = ((second as f64 * 1.37 + 0.5) / (state as f64 * 1e-9 + 1.1)) as u32 as u64 ^ left as u64;
         left -= 1;
     }

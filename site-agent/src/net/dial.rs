@@ -13,20 +13,20 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Identity, lock, tls};
+use super::{SiteIdentity, lock, tls};
 
 /// QUIC waits twice as long after each loss. Fresh handshakes this often notice a healed path sooner.
-const ROUND: Duration = Duration::from_millis(1_500);
+const ROUND_DURATION: Duration = Duration::from_millis(1_500);
 const ROUNDS: usize = 3;
 /// Of those that one name stands for.
-const RESOLVED: usize = 4;
+const MAX_RESOLVED_PER_FAMILY: usize = 4;
 
 /// A lookup cannot be cancelled, so a dead name server must not get every blocking thread.
 static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
 /// Why an address did not lead to the site. Each says more than those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Miss {
+pub enum AddressFailure {
     Unresolved,
     Silent,
     /// As for an IPv6 address, from a site that listens on IPv4.
@@ -37,20 +37,20 @@ pub enum Miss {
 
 /// Each address that was tried, with what came of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub struct Unreached(pub Vec<(String, Miss)>);
+pub struct DialError(pub Vec<(String, AddressFailure)>);
 
 /// `addresses` is asked again in each round, as the site may have moved.
-pub async fn reach(
+pub async fn connect(
     endpoint: &Endpoint,
-    identity: &Identity,
+    identity: &SiteIdentity,
     peer: SiteId,
     addresses: impl Fn() -> Vec<String>,
-) -> Result<Connection, Unreached> {
-    let dial = Dial { endpoint, config: tls::client(identity, peer), misses: Mutex::default() };
+) -> Result<Connection, DialError> {
+    let dial = Dialer { endpoint, config: tls::client(identity, peer), failures: Mutex::default() };
     let mut attempts = FuturesUnordered::new();
     'rounds: for _ in 0..ROUNDS {
         attempts.extend(addresses().into_iter().take(limits::ADDRESSES).map(|address| dial.attempt(address)));
-        let end = Instant::now() + ROUND;
+        let end = Instant::now() + ROUND_DURATION;
         while let Ok(outcome) = timeout_at(end, attempts.next()).await {
             match outcome {
                 Some(Some(connection)) => return Ok(connection),
@@ -59,7 +59,7 @@ pub async fn reach(
             }
         }
     }
-    Err(lock(&dial.misses).clone())
+    Err(lock(&dial.failures).clone())
 }
 
 /// Gives at least one address.
@@ -73,77 +73,80 @@ pub async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
         runner::socket_addresses(&address)
     });
     let (v4, v6): (Vec<_>, Vec<_>) = lookup.await??.into_iter().partition(SocketAddr::is_ipv4);
-    let found: Vec<_> = [v4, v6].into_iter().flat_map(|family| family.into_iter().take(RESOLVED)).collect();
+    let found: Vec<_> =
+        [v4, v6].into_iter().flat_map(|family| family.into_iter().take(MAX_RESOLVED_PER_FAMILY)).collect();
     if found.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(found) }
 }
 
-struct Dial<'a> {
+struct Dialer<'a> {
     endpoint: &'a Endpoint,
     config: ClientConfig,
-    misses: Mutex<Unreached>,
+    failures: Mutex<DialError>,
 }
 
-impl Dial<'_> {
+impl Dialer<'_> {
     /// Notes beforehand what each step will have come to if it never ends.
     async fn attempt(&self, address: String) -> Option<Connection> {
-        self.note(&address, Miss::Unresolved);
+        self.record_failure(&address, AddressFailure::Unresolved);
         let resolved = resolve(address.clone()).await.ok()?;
-        self.note(&address, Miss::Silent);
+        self.record_failure(&address, AddressFailure::Silent);
         match select_ok(resolved.into_iter().map(|at| Box::pin(self.handshake(at)))).await {
             Ok((connection, _)) => Some(connection),
-            Err(miss) => {
-                self.note(&address, miss);
+            Err(failure) => {
+                self.record_failure(&address, failure);
                 None
             }
         }
     }
 
-    async fn handshake(&self, address: SocketAddr) -> Result<Connection, Miss> {
-        let connecting = self.endpoint.connect_with(self.config.clone(), address, tls::NAME);
-        let outcome = connecting.map_err(|_| Miss::Undialable)?.await;
-        outcome.map_err(|error| if tls::is_wrong_key(&error) { Miss::WrongKey } else { Miss::BrokenOff })
+    async fn handshake(&self, address: SocketAddr) -> Result<Connection, AddressFailure> {
+        let connecting = self.endpoint.connect_with(self.config.clone(), address, tls::PROTOCOL_NAME);
+        let outcome = connecting.map_err(|_| AddressFailure::Undialable)?.await;
+        outcome.map_err(|error| {
+            if tls::is_wrong_key(&error) { AddressFailure::WrongKey } else { AddressFailure::BrokenOff }
+        })
     }
 
-    fn note(&self, address: &str, miss: Miss) {
-        let Unreached(misses) = &mut *lock(&self.misses);
-        match misses.iter_mut().find(|(known, _)| known == address) {
-            Some((_, known)) => *known = miss.max(*known),
-            None => misses.push((address.into(), miss)),
+    fn record_failure(&self, address: &str, failure: AddressFailure) {
+        let DialError(failures) = &mut *lock(&self.failures);
+        match failures.iter_mut().find(|(known, _)| known == address) {
+            Some((_, known)) => *known = failure.max(*known),
+            None => failures.push((address.into(), failure)),
         }
     }
 }
 
-impl Unreached {
-    pub fn at(&self, address: &str) -> Option<Miss> {
-        self.0.iter().find(|(tried, _)| tried == address).map(|&(_, miss)| miss)
+impl DialError {
+    pub fn at(&self, address: &str) -> Option<AddressFailure> {
+        self.0.iter().find(|(tried, _)| tried == address).map(|&(_, failure)| failure)
     }
 
-    pub fn with(&self, wanted: Miss) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(_, miss)| *miss == wanted).map(|(address, _)| address.as_str())
+    pub fn with(&self, wanted: AddressFailure) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(_, failure)| *failure == wanted).map(|(address, _)| address.as_str())
     }
 
-    pub fn has(&self, miss: Miss) -> bool {
-        self.with(miss).next().is_some()
+    pub fn has(&self, failure: AddressFailure) -> bool {
+        self.with(failure).next().is_some()
     }
 }
 
-impl fmt::Display for Unreached {
+impl fmt::Display for DialError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kinds = [
-            (Miss::Silent, "no answer from"),
-            (Miss::WrongKey, "a different site answers at"),
-            (Miss::BrokenOff, "the handshake was broken off at"),
-            (Miss::Unresolved, "cannot look up"),
-            (Miss::Undialable, "the --listen address cannot send to"),
+            (AddressFailure::Silent, "no answer from"),
+            (AddressFailure::WrongKey, "a different site answers at"),
+            (AddressFailure::BrokenOff, "the handshake was broken off at"),
+            (AddressFailure::Unresolved, "cannot look up"),
+            (AddressFailure::Undialable, "the --listen address cannot send to"),
         ];
-        let told = kinds.into_iter().filter(|&(miss, _)| self.has(miss));
-        let told: Vec<_> = told
-            .map(|(miss, words)| format!("{words} {}", self.with(miss).collect::<Vec<_>>().join(", ")))
+        let parts = kinds.into_iter().filter(|&(failure, _)| self.has(failure));
+        let parts: Vec<_> = parts
+            .map(|(failure, words)| format!("{words} {}", self.with(failure).collect::<Vec<_>>().join(", ")))
             .collect();
-        if told.is_empty() {
+        if parts.is_empty() {
             f.write_str("there is no address to dial")
         } else {
-            f.write_str(&told.join("; "))
+            f.write_str(&parts.join("; "))
         }
     }
 }

@@ -8,47 +8,47 @@ use common::{SiteId, limits};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::link::{Link, Opening};
-use super::{Identity, Scout, Unreached, door, read_frame};
+use super::connection::{PeerConnection, StreamHeader};
+use super::{DialError, ProbeEndpoint, SiteIdentity, handshake, read_frame};
 
 /// A whole dial, and the way there and back.
-const PATIENCE: Duration = Duration::from_secs(8);
-const AT_ONCE: usize = 16;
+const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_PROBES: usize = 16;
 /// For one peer: room for its owner's checkup beside its own regular try, and the rest after that.
-pub const AT_ONCE_EACH: usize = 3;
+pub const MAX_PROBES_PER_PEER: usize = 3;
 /// A slot rests this long after use, which bounds how fast we can be made to send.
-const REST: Duration = Duration::from_secs(1);
-const ANSWER_BYTES: usize = 8 << 10;
+const PROBE_COOLDOWN: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 8 << 10;
 
 /// What a peer found when it tried.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DialBack {
+pub struct DialBackResult {
     /// Where our connection to it comes from, as it sees that.
     pub seen: IpAddr,
-    pub outcome: Result<(), Unreached>,
+    pub outcome: Result<(), DialError>,
 }
 
-pub async fn ask(link: &Link, addresses: Vec<String>) -> Option<DialBack> {
+pub async fn ask(connection: &PeerConnection, addresses: Vec<String>) -> Option<DialBackResult> {
     let exchange = async {
-        let (_send, mut recv) = link.open(&Opening::DialBack(addresses)).await?;
-        read_frame(&mut recv, ANSWER_BYTES).await
+        let (_send, mut recv) = connection.open(&StreamHeader::DialBack(addresses)).await?;
+        read_frame(&mut recv, MAX_ANSWER_BYTES).await
     };
-    door::patiently(PATIENCE, exchange).await.ok()?
+    handshake::with_timeout(DIAL_BACK_TIMEOUT, exchange).await.ok()?
 }
 
-pub struct Prober {
+pub struct DialBackProber {
     ip: IpAddr,
-    identity: Arc<Identity>,
-    slots: Arc<Semaphore>,
+    identity: Arc<SiteIdentity>,
+    permits: Arc<Semaphore>,
 }
 
-impl Prober {
-    pub fn new(ip: IpAddr, identity: Arc<Identity>) -> Self {
-        Self { ip, identity, slots: Semaphore::new(AT_ONCE).into() }
+impl DialBackProber {
+    pub fn new(ip: IpAddr, identity: Arc<SiteIdentity>) -> Self {
+        Self { ip, identity, permits: Semaphore::new(MAX_PROBES).into() }
     }
 
-    pub fn scout(&self) -> std::io::Result<Scout> {
-        Scout::new(self.ip, self.identity.clone())
+    pub fn scout(&self) -> std::io::Result<ProbeEndpoint> {
+        ProbeEndpoint::new(self.ip, self.identity.clone())
     }
 
     /// `None` if we cannot try now. `share` is the asker's own allowance.
@@ -56,16 +56,17 @@ impl Prober {
         &self,
         asker: SiteId,
         seen: IpAddr,
-        share: Arc<Semaphore>,
+        peer_permits: Arc<Semaphore>,
         mut addresses: Vec<String>,
-    ) -> Option<DialBack> {
-        let permits = (share.try_acquire_owned().ok()?, self.slots.clone().try_acquire_owned().ok()?);
+    ) -> Option<DialBackResult> {
+        let held_permits =
+            (peer_permits.try_acquire_owned().ok()?, self.permits.clone().try_acquire_owned().ok()?);
         addresses.retain(|address| address.len() <= limits::ADDRESS_BYTES);
-        let outcome = self.scout().ok()?.reach(asker, &addresses).await.map(drop);
+        let outcome = self.scout().ok()?.connect(asker, &addresses).await.map(drop);
         tokio::spawn(async move {
-            tokio::time::sleep(REST).await;
-            drop(permits);
+            tokio::time::sleep(PROBE_COOLDOWN).await;
+            drop(held_permits);
         });
-        Some(DialBack { seen, outcome })
+        Some(DialBackResult { seen, outcome })
     }
 }

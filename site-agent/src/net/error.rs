@@ -5,18 +5,18 @@ use std::net::SocketAddr;
 
 use common::wire::BadFrame;
 
-use super::{Rejection, Unreached};
+use super::{DialError, HandshakeRejection};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum NetworkError {
     #[error("UDP address {0} is taken: stop the agent or program that holds it, or choose another port")]
     PortTaken(SocketAddr),
     #[error("cannot listen on {address}: {cause}; give HOST:PORT with an address of this machine")]
     Listen { address: String, cause: io::Error },
     #[error(transparent)]
-    Unreached(#[from] Unreached),
+    Unreached(#[from] DialError),
     #[error(transparent)]
-    Rejected(#[from] Rejection),
+    Rejected(#[from] HandshakeRejection),
     #[error("the site is not connected")]
     NotConnected,
     #[error("the other site stopped answering")]

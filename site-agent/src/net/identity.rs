@@ -8,7 +8,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use ring::{hkdf, hmac};
 use rustls::sign::SigningKey;
 
-pub struct Identity {
+pub struct SiteIdentity {
     site: SiteId,
     pair: Ed25519KeyPair,
     tls: Arc<dyn SigningKey>,
@@ -17,18 +17,18 @@ pub struct Identity {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the site's key is damaged: it is not an Ed25519 key in PKCS #8 form")]
-pub struct BadKey;
+pub struct BadSiteKey;
 
-impl Identity {
+impl SiteIdentity {
     pub fn generate() -> Self {
         let pkcs8 = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()).expect("the system has randomness");
         Self::from_pkcs8(pkcs8.as_ref()).expect("a fresh key is well formed")
     }
 
-    pub fn from_pkcs8(pkcs8: &[u8]) -> Result<Self, BadKey> {
-        let pair = Ed25519KeyPair::from_pkcs8(pkcs8).map_err(|_| BadKey)?;
-        let site = SiteId(pair.public_key().as_ref().try_into().map_err(|_| BadKey)?);
-        let tls = rustls::crypto::ring::sign::any_eddsa_type(&pkcs8.into()).map_err(|_| BadKey)?;
+    pub fn from_pkcs8(pkcs8: &[u8]) -> Result<Self, BadSiteKey> {
+        let pair = Ed25519KeyPair::from_pkcs8(pkcs8).map_err(|_| BadSiteKey)?;
+        let site = SiteId(pair.public_key().as_ref().try_into().map_err(|_| BadSiteKey)?);
+        let tls = rustls::crypto::ring::sign::any_eddsa_type(&pkcs8.into()).map_err(|_| BadSiteKey)?;
         Ok(Self { site, pair, tls, pkcs8: pkcs8.to_vec() })
     }
 
@@ -47,7 +47,7 @@ impl Identity {
     }
 }
 
-impl Signer for Identity {
+impl Signer for SiteIdentity {
     fn site(&self) -> SiteId {
         self.site
     }

@@ -3,37 +3,46 @@
 //! A connection passes TLS (`tls`) and the door (`door`), and then becomes the one link (`link`) to its
 //! peer (`peers`). Nothing is kept alive or sent again here: sending dials, and silence idles out.
 
+mod connection;
 mod dial;
 mod dial_back;
-mod door;
 mod error;
-mod frame;
-mod handle;
-mod hello;
-mod host;
+mod framing;
+mod handler;
+mod handshake;
 mod identity;
-mod inquiry;
-mod link;
+mod invitation;
+mod network;
 mod peers;
+mod quic_config;
+mod remote_info;
 mod service;
 mod socket;
 #[cfg(test)]
 mod tests;
 pub mod tls;
-mod token;
-mod transport;
+mod version;
 
-pub use dial::{Miss, Unreached, resolve};
-pub use dial_back::DialBack;
-pub use error::Error;
-pub use frame::{read_frame, write_frame};
-pub use handle::Net;
-pub use hello::{RELEASE, Version};
-pub use host::{Application, Host, Refusal, Rejection};
-pub use identity::{BadKey, Identity};
-pub use inquiry::{Offset, Scout, Sighting};
+pub use dial::{AddressFailure, DialError, resolve};
+pub use dial_back::DialBackResult;
+pub use error::NetworkError;
+pub use framing::{read_frame, write_frame};
+pub use handler::{AdmissionRefusal, HandshakeRejection, JoinRequest, NetworkHandler};
+pub use identity::{BadSiteKey, SiteIdentity};
+pub use invitation::{BadInvitation, InvitationToken};
+pub use network::Network;
 pub use quinn::{RecvStream, SendStream};
-pub use socket::Socket;
-pub use token::{BadToken, Token};
+pub use remote_info::{ClockOffset, ProbeEndpoint, RemoteInfo};
+pub use socket::SiteSocket;
+pub use version::{AgentVersion, RELEASE};
+
+// The rest of the agent uses these shorter names.
+pub use self::{
+    AddressFailure as Miss, AdmissionRefusal as Refusal, AgentVersion as Version, BadInvitation as BadToken,
+    ClockOffset as Offset, DialBackResult as DialBack, DialError as Unreached,
+    HandshakeRejection as Rejection, InvitationToken as Token, JoinRequest as Application, Network as Net,
+    NetworkError as Error, NetworkHandler as Host, ProbeEndpoint as Scout, RemoteInfo as Sighting,
+    SiteIdentity as Identity, SiteSocket as Socket,
+};
 
 use crate::lock;

@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex};
 use common::SiteId;
 use tokio::sync::mpsc;
 
-use super::link::{Close, Link};
+use super::connection::{CloseCode, PeerConnection};
 use super::lock;
 
-pub struct Peers {
+pub struct PeerTable {
     all: Mutex<HashMap<SiteId, Arc<Peer>>>,
     /// Holds each peer at most once.
     dials: mpsc::UnboundedSender<Arc<Peer>>,
@@ -22,29 +22,29 @@ pub struct Peers {
 pub struct Peer {
     pub site: SiteId,
     /// Held while the host hears of this peer, and while the link changes. `Net` never takes it.
-    pub turn: Mutex<()>,
+    pub handler_lock: Mutex<()>,
     /// Never held while calling the host.
-    state: Mutex<State>,
+    state: Mutex<PeerState>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct ConnectionRank {
     /// The peer's.
-    pub process: u64,
+    pub process_id: u64,
     pub number: u64,
     pub dialer: SiteId,
 }
 
 #[derive(Default)]
-struct State {
-    current: Option<(Arc<Link>, Standing)>,
+struct PeerState {
+    current: Option<(Arc<PeerConnection>, ConnectionRank)>,
     highest: u64,
     dialling: bool,
     /// A connection was asked for since the last dial began.
     wanted: bool,
 }
 
-impl Peers {
+impl PeerTable {
     /// The receiver gets each peer that needs a dialling task.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Arc<Peer>>) {
         let (dials, requests) = mpsc::unbounded_channel();
@@ -53,7 +53,7 @@ impl Peers {
 
     /// Entries stay, so this is for members only.
     pub fn entry(&self, site: SiteId) -> Arc<Peer> {
-        let new = || Arc::new(Peer { site, turn: Mutex::default(), state: Mutex::default() });
+        let new = || Arc::new(Peer { site, handler_lock: Mutex::default(), state: Mutex::default() });
         lock(&self.all).entry(site).or_insert_with(new).clone()
     }
 
@@ -61,8 +61,8 @@ impl Peers {
         lock(&self.all).get(&site).cloned()
     }
 
-    pub fn links(&self) -> Vec<(SiteId, Arc<Link>)> {
-        lock(&self.all).values().filter_map(|peer| Some((peer.site, peer.link()?))).collect()
+    pub fn connections(&self) -> Vec<(SiteId, Arc<PeerConnection>)> {
+        lock(&self.all).values().filter_map(|peer| Some((peer.site, peer.connection()?))).collect()
     }
 
     pub fn dial(&self, peer: &Arc<Peer>) {
@@ -75,52 +75,52 @@ impl Peers {
 }
 
 impl Peer {
-    pub fn link(&self) -> Option<Arc<Link>> {
-        lock(&self.state).current.as_ref().map(|(link, _)| link.clone())
+    pub fn connection(&self) -> Option<Arc<PeerConnection>> {
+        lock(&self.state).current.as_ref().map(|(connection, _)| connection.clone())
     }
 
-    pub fn is_current(&self, link: &Arc<Link>) -> bool {
-        lock(&self.state).current.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, link))
+    pub fn is_current(&self, connection: &Arc<PeerConnection>) -> bool {
+        lock(&self.state).current.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, connection))
     }
 
     /// Makes this link the current one if it wins. The loser is closed.
-    pub fn offer(&self, link: &Arc<Link>, standing: Standing) -> bool {
+    pub fn offer(&self, connection: &Arc<PeerConnection>, rank: ConnectionRank) -> bool {
         let mut state = lock(&self.state);
-        state.highest = state.highest.max(standing.number);
-        if state.current.as_ref().is_some_and(|(old, held)| !old.is_closed() && !standing.beats(held)) {
-            link.cut(Close::Replaced);
+        state.highest = state.highest.max(rank.number);
+        if state.current.as_ref().is_some_and(|(old, held)| !old.is_closed() && !rank.beats(held)) {
+            connection.abort(CloseCode::Replaced);
             return false;
         }
-        if let Some((old, _)) = state.current.replace((link.clone(), standing)) {
-            old.cut(Close::Replaced);
+        if let Some((old, _)) = state.current.replace((connection.clone(), rank)) {
+            old.abort(CloseCode::Replaced);
         }
         true
     }
 
     /// Whether this link was still the current one.
-    pub fn retire(&self, link: &Arc<Link>) -> bool {
-        lock(&self.state).current.take_if(|(current, _)| Arc::ptr_eq(current, link)).is_some()
+    pub fn retire(&self, connection: &Arc<PeerConnection>) -> bool {
+        lock(&self.state).current.take_if(|(current, _)| Arc::ptr_eq(current, connection)).is_some()
     }
 
     pub fn disconnect(&self) {
         let mut state = lock(&self.state);
         state.wanted = false;
-        if let Some((link, _)) = &state.current {
-            link.cut(Close::Done);
+        if let Some((connection, _)) = &state.current {
+            connection.abort(CloseCode::Done);
         }
     }
 
     /// Whether the dialling task should go on. After `false` it must end.
     pub fn begin_dial(&self) -> bool {
         let mut state = lock(&self.state);
-        state.dialling = std::mem::take(&mut state.wanted) && !state.is_served();
+        state.dialling = std::mem::take(&mut state.wanted) && !state.has_healthy_connection();
         state.dialling
     }
 
     /// The number for a connection that we dialled, unless a sound one has appeared meanwhile.
     pub fn next_number(&self) -> Option<u64> {
         let mut state = lock(&self.state);
-        if state.is_served() {
+        if state.has_healthy_connection() {
             return None;
         }
         state.highest = state.highest.saturating_add(1);
@@ -128,14 +128,14 @@ impl Peer {
     }
 }
 
-impl State {
-    fn is_served(&self) -> bool {
-        self.current.as_ref().is_some_and(|(link, _)| link.is_sound())
+impl PeerState {
+    fn has_healthy_connection(&self) -> bool {
+        self.current.as_ref().is_some_and(|(connection, _)| connection.is_healthy())
     }
 }
 
-impl Standing {
+impl ConnectionRank {
     fn beats(&self, other: &Self) -> bool {
-        self.process != other.process || (self.number, self.dialer) >= (other.number, other.dialer)
+        self.process_id != other.process_id || (self.number, self.dialer) >= (other.number, other.dialer)
     }
 }

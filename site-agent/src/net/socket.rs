@@ -8,30 +8,33 @@ use common::{RosterRecord, SiteId, SiteName, limits};
 use quinn::{Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use socket2::{Domain, Type};
 
-use super::dial_back::Prober;
-use super::peers::Peers;
-use super::service::Service;
-use super::{Application, Error, Host, Identity, Net, Token, dial, door, tls, transport};
+use super::dial_back::DialBackProber;
+use super::peers::PeerTable;
+use super::service::NetworkService;
+use super::{
+    InvitationToken, JoinRequest, Network, NetworkError, NetworkHandler, SiteIdentity, dial, handshake,
+    quic_config, tls,
+};
 
 /// Asked of the kernel, which may give less. A full buffer drops heartbeats along with bulk data.
 const BUFFER_BYTES: usize = 4 << 20;
 
-pub struct Socket {
+pub struct SiteSocket {
     endpoint: Endpoint,
     address: SocketAddr,
-    identity: Arc<Identity>,
+    identity: Arc<SiteIdentity>,
 }
 
-impl Socket {
+impl SiteSocket {
     /// `[::]:PORT` takes IPv4 too, or alone where there is no IPv6. Call this within a tokio runtime.
-    pub fn bind(listen: &str, identity: Arc<Identity>) -> Result<Self, Error> {
-        let failed = |cause| Error::Listen { address: listen.to_owned(), cause };
+    pub fn bind(listen: &str, identity: Arc<SiteIdentity>) -> Result<Self, NetworkError> {
+        let failed = |cause| NetworkError::Listen { address: listen.to_owned(), cause };
         let wanted =
             runner::socket_addresses(listen).map_err(failed)?.into_iter().min_by_key(SocketAddr::is_ipv6);
         let wanted = wanted.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?;
-        let endpoint = endpoint(wanted, transport::endpoint(&identity), Some(tls::server(&identity)));
+        let endpoint = endpoint(wanted, quic_config::endpoint(&identity), Some(tls::server(&identity)));
         let endpoint = endpoint.map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => Error::PortTaken(wanted),
+            io::ErrorKind::AddrInUse => NetworkError::PortTaken(wanted),
             _ => failed(error),
         })?;
         Ok(Self { address: endpoint.local_addr().map_err(failed)?, endpoint, identity })
@@ -65,20 +68,33 @@ impl Socket {
     }
 
     /// Redeems an invitation. Its secret is sent only once the issuer has proved its key.
-    pub async fn join(&self, token: &Token, name: SiteName) -> Result<Vec<RosterRecord>, Error> {
+    pub async fn join(
+        &self,
+        token: &InvitationToken,
+        name: SiteName,
+    ) -> Result<Vec<RosterRecord>, NetworkError> {
         let connection =
-            dial::reach(&self.endpoint, &self.identity, token.issuer, || token.addresses.clone()).await?;
-        door::apply(&connection, token.grid, Application { secret: token.secret, name }).await
+            dial::connect(&self.endpoint, &self.identity, token.issuer, || token.addresses.clone()).await?;
+        handshake::request_join(&connection, token.grid, JoinRequest { secret: token.secret, name }).await
     }
 
-    /// Serves until [`Net::close`]. The host may be called before this returns.
-    pub fn serve<H: Host>(self, grid: SiteId, host: Arc<H>) -> Net {
+    /// Serves until [`Network::close`]. The host may be called before this returns.
+    pub fn serve<H: NetworkHandler>(self, grid: SiteId, handler: Arc<H>) -> Network {
         let Self { endpoint, address, identity } = self;
-        let (peers, dials) = Peers::new();
-        let prober = Arc::new(Prober::new(address.ip(), identity.clone()));
-        let net = Net { endpoint: endpoint.clone(), address, peers: Arc::new(peers), prober: prober.clone() };
-        let process = uuid::Uuid::new_v4().as_u64_pair().1;
-        let service = Service { host, grid, process, identity, endpoint, peers: net.peers.clone(), prober };
+        let (peers, dials) = PeerTable::new();
+        let prober = Arc::new(DialBackProber::new(address.ip(), identity.clone()));
+        let net =
+            Network { endpoint: endpoint.clone(), address, peers: Arc::new(peers), prober: prober.clone() };
+        let process_id = uuid::Uuid::new_v4().as_u64_pair().1;
+        let service = NetworkService {
+            handler,
+            grid,
+            process_id,
+            identity,
+            endpoint,
+            peers: net.peers.clone(),
+            prober,
+        };
         tokio::spawn(Arc::new(service).run(dials));
         net
     }

@@ -15,36 +15,36 @@ use rustls::sign::CertifiedKey;
 use rustls::{AlertDescription, CertificateError, DigitallySignedStruct, DistinguishedName};
 use rustls::{Error, PeerIncompatible, SignatureScheme};
 
-use super::{Identity, transport};
+use super::{SiteIdentity, quic_config};
 
 /// Serves as protocol name and server name. It has no version, so that the door can report a mismatch.
-pub const NAME: &str = "gridlb";
+pub const PROTOCOL_NAME: &str = "gridlb";
 /// What precedes an Ed25519 key in its SubjectPublicKeyInfo (RFC 8410).
 const KEY_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 const SUPPORTED: &str = "ring supports TLS 1.3 and the ciphers of QUIC";
 
-pub fn server(identity: &Identity) -> quinn::ServerConfig {
+pub fn server(identity: &SiteIdentity) -> quinn::ServerConfig {
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect(SUPPORTED)
-        .with_client_cert_verifier(Arc::new(AnyKey))
+        .with_client_cert_verifier(Arc::new(AnyKeyVerifier))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own_key(identity))));
-    tls.alpn_protocols = vec![NAME.into()];
+    tls.alpn_protocols = vec![PROTOCOL_NAME.into()];
     tls.send_tls13_tickets = 0;
-    transport::server(QuicServerConfig::try_from(tls).expect(SUPPORTED))
+    quic_config::server(QuicServerConfig::try_from(tls).expect(SUPPORTED))
 }
 
 /// Completes a handshake with `peer` and nobody else.
-pub fn client(identity: &Identity, peer: SiteId) -> quinn::ClientConfig {
+pub fn client(identity: &SiteIdentity, peer: SiteId) -> quinn::ClientConfig {
     let mut tls = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect(SUPPORTED)
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned(peer)))
+        .with_custom_certificate_verifier(Arc::new(PinnedKeyVerifier(peer)))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own_key(identity))));
-    tls.alpn_protocols = vec![NAME.into()];
+    tls.alpn_protocols = vec![PROTOCOL_NAME.into()];
     tls.resumption = Resumption::disabled();
-    transport::client(QuicClientConfig::try_from(tls).expect(SUPPORTED))
+    quic_config::client(QuicClientConfig::try_from(tls).expect(SUPPORTED))
 }
 
 pub fn peer(connection: &Connection) -> Option<SiteId> {
@@ -63,7 +63,7 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn own_key(identity: &Identity) -> Arc<CertifiedKey> {
+fn own_key(identity: &SiteIdentity) -> Arc<CertifiedKey> {
     let public = [&KEY_PREFIX[..], &identity.site().0].concat();
     Arc::new(CertifiedKey::new(vec![public.into()], identity.tls_key()))
 }
@@ -118,9 +118,9 @@ macro_rules! bare_ed25519_keys {
 }
 
 #[derive(Debug)]
-struct Pinned(SiteId);
+struct PinnedKeyVerifier(SiteId);
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedKeyVerifier {
     bare_ed25519_keys!();
 
     fn verify_server_cert(
@@ -140,9 +140,9 @@ impl ServerCertVerifier for Pinned {
 }
 
 #[derive(Debug)]
-struct AnyKey;
+struct AnyKeyVerifier;
 
-impl ClientCertVerifier for AnyKey {
+impl ClientCertVerifier for AnyKeyVerifier {
     bare_ed25519_keys!();
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {

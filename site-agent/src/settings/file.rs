@@ -10,7 +10,7 @@ use super::{BadSettings, Options, Settings};
 impl Options {
     /// The keys that a config file sets, such as `cores` or `labels.arch`. A bad file sets none.
     pub fn keys_in(path: &Path) -> Vec<String> {
-        let keys = Settings::read(path).map(|file| file.places).unwrap_or_default().into_keys();
+        let keys = Settings::read(path).map(|file| file.key_locations).unwrap_or_default().into_keys();
         keys.map(|key| if key == "neighbors" { "neighbours".into() } else { key }).collect()
     }
 }
@@ -24,7 +24,8 @@ impl Settings {
             None => BadSettings::Malformed(path.into(), error.into()),
         };
         let mut file: Self = toml::from_str(&text).map_err(malformed)?;
-        file.places = places(path, &text, DeTable::parse(&text).map_err(malformed)?.get_ref(), "");
+        file.key_locations =
+            key_locations(path, &text, DeTable::parse(&text).map_err(malformed)?.get_ref(), "");
         let tls = file.tls.iter_mut().flat_map(|files| [&mut files.certificate, &mut files.key]);
         for named in file.share.iter_mut().chain(tls) {
             *named = path.parent().unwrap_or(path).join(&*named);
@@ -44,13 +45,13 @@ fn is_top_level(key: &str) -> bool {
 }
 
 /// Where each key is, such as `cores` or `labels.arch`.
-fn places(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<String, String> {
+fn key_locations(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     for (key, value) in table {
         let line = 1 + text.bytes().take(key.span().start).filter(|&byte| byte == b'\n').count();
         let key = format!("{prefix}{}", key.get_ref());
         if let DeValue::Table(inner) = value.get_ref() {
-            found.extend(places(path, text, inner, &format!("{key}.")));
+            found.extend(key_locations(path, text, inner, &format!("{key}.")));
         }
         found.insert(key, format!("{}, line {line}", path.display()));
     }

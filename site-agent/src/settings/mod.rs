@@ -1,9 +1,9 @@
 //! The command line's options and the config file, checked and merged.
 
 mod file;
-mod flaws;
 mod queues;
 mod sharing;
+mod validation;
 mod values;
 
 use std::collections::BTreeMap;
@@ -68,14 +68,14 @@ pub struct Settings {
     pub http: Option<String>,
     pub tls: Option<TlsFiles>,
     pub slurm: Option<SlurmSettings>,
-    #[serde(deserialize_with = "values::span")]
+    #[serde(deserialize_with = "values::duration")]
     pub lost_after: Duration,
     #[serde(deserialize_with = "values::byte_size")]
     pub output_limit: ByteSize,
-    #[serde(deserialize_with = "values::span")]
+    #[serde(deserialize_with = "values::duration")]
     pub keep_for: Duration,
     pub keep_tasks: u64,
-    #[serde(deserialize_with = "values::span")]
+    #[serde(deserialize_with = "values::duration")]
     pub keep_at_least: Duration,
     pub load: Thresholds,
     #[serde(deserialize_with = "values::speed")]
@@ -91,7 +91,7 @@ pub struct Settings {
     #[serde(deserialize_with = "values::probe")]
     pub probe: Option<u64>,
     queues: BTreeMap<String, queues::QueueSettings>,
-    #[serde(deserialize_with = "values::span")]
+    #[serde(deserialize_with = "values::duration")]
     grace: Duration,
     /// Made of those two.
     #[serde(skip)]
@@ -100,7 +100,7 @@ pub struct Settings {
     pub reservations: sharing::ReservationSettings,
     /// The file and line of each key, unless an option has replaced it.
     #[serde(skip)]
-    places: BTreeMap<String, String>,
+    key_locations: BTreeMap<String, String>,
 }
 
 /// The `[slurm]` table, which makes the site a cluster.
@@ -178,13 +178,13 @@ impl Default for Settings {
             order,
             planner,
             sample_every: Duration::from_secs(1),
-            probe: Some(values::DEFAULT_PROBE),
+            probe: Some(values::DEFAULT_PROBE_BYTES),
             queues: BTreeMap::new(),
             grace: rules.grace,
             classes: None,
             reservations: Default::default(),
             rules,
-            places: BTreeMap::new(),
+            key_locations: BTreeMap::new(),
         }
     }
 }
@@ -205,8 +205,8 @@ impl Settings {
             ("slurm", options.slurm || options.partition.is_some() || options.account.is_some()),
             ("share", !options.share.is_empty()),
         ];
-        file.places.retain(|key, _| !given.contains(&(key, true)));
-        options.labels.iter().for_each(|(key, _)| drop(file.places.remove(&format!("labels.{key}"))));
+        file.key_locations.retain(|key, _| !given.contains(&(key, true)));
+        options.labels.iter().for_each(|(key, _)| drop(file.key_locations.remove(&format!("labels.{key}"))));
         let is_slurm = options.slurm || file.slurm.is_some();
         if !is_slurm && (options.partition.is_some() || options.account.is_some()) {
             return Err(BadSettings::Value(
@@ -250,7 +250,7 @@ impl Settings {
         settings.share = settings.share.iter().map(resolve).collect::<Result<_, _>>()?;
         let rules = queues::rules(&settings.queues, settings.grace);
         settings.rules = rules.map_err(|(key, problem)| settings.blame(&key, problem))?.into();
-        match settings.flaw() {
+        match settings.first_invalid_value() {
             Some((key, problem)) => Err(settings.blame(&key, problem)),
             None => Ok(settings),
         }
@@ -259,7 +259,9 @@ impl Settings {
     /// A problem with the value of `key`, led by its line if it came from the file.
     pub fn blame(&self, key: &str, problem: impl Display) -> BadSettings {
         BadSettings::Value(
-            self.places.get(key).map_or(problem.to_string(), |place| format!("{place}: {problem}")),
+            self.key_locations
+                .get(key)
+                .map_or(problem.to_string(), |location| format!("{location}: {problem}")),
         )
     }
 

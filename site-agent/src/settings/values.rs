@@ -12,9 +12,9 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::bandwidth::PROBE_BYTES;
 
-pub const DEFAULT_PROBE: u64 = 1 << 20;
+pub const DEFAULT_PROBE_BYTES: u64 = 1 << 20;
 /// The kernel counts CPU time in hundredths of a second, so a shorter sample would be mostly rounding.
-const SAMPLE_EVERY: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(600);
+const SAMPLE_PERIODS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(600);
 
 pub fn parse_speed(text: &str) -> Result<Speed, String> {
     let factor = text.trim().parse().ok().filter(|factor| Speed::RANGE.contains(factor));
@@ -30,9 +30,9 @@ pub fn parse_percentage(text: &str) -> Result<u32, String> {
 }
 
 /// A value that may have been typed without its quotes.
-struct Text(String);
+struct UnquotedText(String);
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for UnquotedText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => Ok(Self(text)),
@@ -45,12 +45,13 @@ impl<'de> Deserialize<'de> for Text {
 }
 
 pub fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
-    let number = Text::deserialize(deserializer).ok().and_then(|Text(text)| text.parse().ok());
+    let number =
+        UnquotedText::deserialize(deserializer).ok().and_then(|UnquotedText(text)| text.parse().ok());
     number.map(Some).ok_or_else(|| de::Error::custom("write a whole number, such as 0 or 8"))
 }
 
 pub fn size<'de, D: Deserializer<'de>, T: From<u64>>(deserializer: D) -> Result<T, D::Error> {
-    api::size::parse(&Text::deserialize(deserializer)?.0).map(T::from).map_err(de::Error::custom)
+    api::size::parse(&UnquotedText::deserialize(deserializer)?.0).map(T::from).map_err(de::Error::custom)
 }
 
 pub fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
@@ -58,31 +59,34 @@ pub fn byte_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize,
 }
 
 pub fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    Ok(BTreeMap::deserialize(deserializer)?.into_iter().map(|(key, Text(value))| (key, value)).collect())
+    Ok(BTreeMap::deserialize(deserializer)?
+        .into_iter()
+        .map(|(key, UnquotedText(value))| (key, value))
+        .collect())
 }
 
-pub fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    api::duration::parse(&Text::deserialize(deserializer)?.0).map_err(de::Error::custom)
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    api::duration::parse(&UnquotedText::deserialize(deserializer)?.0).map_err(de::Error::custom)
 }
 
 pub fn speed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Speed>, D::Error> {
-    parse_speed(&word(deserializer)?).map(Some).map_err(de::Error::custom)
+    parse_speed(&text_or_fraction(deserializer)?).map(Some).map_err(de::Error::custom)
 }
 
 pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    parse_percentage(&word(deserializer)?).map_err(de::Error::custom)
+    parse_percentage(&text_or_fraction(deserializer)?).map_err(de::Error::custom)
 }
 
 pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QueueOrder, D::Error> {
-    named(deserializer, "order", "shortest or arrival")
+    enum_variant(deserializer, "order", "shortest or arrival")
 }
 
 pub fn discipline<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QueueDiscipline, D::Error> {
-    named(deserializer, "policy", "fifo, capacity, fair or deadline")
+    enum_variant(deserializer, "policy", "fifo, capacity, fair or deadline")
 }
 
 pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FitRule, D::Error> {
-    let name = word(deserializer)?;
+    let name = text_or_fraction(deserializer)?;
     let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_', ' '], "");
     FitRule::ALL.into_iter().find(|fit| plain(&fit.to_string()) == plain(&name)).ok_or_else(|| {
         de::Error::custom(format!(
@@ -93,21 +97,21 @@ pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FitRule, D::Err
 }
 
 pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let period = Some(span(deserializer)?).filter(|period| SAMPLE_EVERY.contains(period));
+    let period = Some(duration(deserializer)?).filter(|period| SAMPLE_PERIODS.contains(period));
     period.ok_or_else(|| de::Error::custom("samples are from 100ms to 10m apart: write a time in that range"))
 }
 
 pub fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let limit = Some(span(deserializer)?).filter(|limit| limit.as_secs() >= 60);
+    let limit = Some(duration(deserializer)?).filter(|limit| limit.as_secs() >= 60);
     limit
         .map(Some)
         .ok_or_else(|| de::Error::custom("Slurm's shortest limit is a minute: write a time such as \"4h\""))
 }
 
 pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let bytes = match word(deserializer)?.to_ascii_lowercase().as_str() {
+    let bytes = match text_or_fraction(deserializer)?.to_ascii_lowercase().as_str() {
         "off" | "false" => Ok(0),
-        "on" | "true" => Ok(DEFAULT_PROBE),
+        "on" | "true" => Ok(DEFAULT_PROBE_BYTES),
         size => api::size::parse(size),
     };
     match bytes {
@@ -123,20 +127,22 @@ pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, 
 }
 
 /// One of an enum's variants, in any case.
-fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+fn enum_variant<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
     what: &str,
     choices: &str,
 ) -> Result<T, D::Error> {
-    let name = word(deserializer)?;
+    let name = text_or_fraction(deserializer)?;
     let chosen = toml::Value::String(name.to_ascii_lowercase()).try_into();
     chosen.map_err(|_| de::Error::custom(format!("there is no {what} named {name:?}: use {choices}")))
 }
 
-/// Like [`Text`], for a value that loses nothing by being read as a fraction.
-fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+/// Like [`UnquotedText`], for a value that loses nothing by being read as a fraction.
+fn text_or_fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::Float(number) => Ok(number.to_string()),
-        other => other.try_into().map(|Text(text)| text).map_err(|_| de::Error::custom("write one value")),
+        other => {
+            other.try_into().map(|UnquotedText(text)| text).map_err(|_| de::Error::custom("write one value"))
+        }
     }
 }

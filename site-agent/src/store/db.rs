@@ -14,21 +14,21 @@ use scheduler::{Row, RowKey, SiteRow, WriteBatch};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 
-use super::counter::Counter;
+use super::commit_counter::CommitCounter;
+use super::counter_mirror;
 use super::jobs::write_job;
-use super::migrate::{VERSION, migrate};
-use super::mirror;
+use super::migrate::{FORMAT, migrate};
 use crate::state_dir::{private_file, sync_parent};
 
-const FILE: &str = "store.db";
-const LOG: &str = "store.db-wal";
-const COUNTER: &str = "store.counter";
+const STORE_FILE: &str = "store.db";
+const LOG_FILE: &str = "store.db-wal";
+const COUNTER_FILE: &str = "store.counter";
 /// A larger store would take too long to check at each start. Its damage is found as it is read.
-const CHECKED_BYTES: u64 = 64 << 20;
+const MAX_CHECKED_BYTES: u64 = 64 << 20;
 
 /// How an SQLite file begins, and where in it `user_version` is.
 const MAGIC: &[u8] = b"SQLite format 3\0";
-const VERSION_AT: usize = 60;
+const FORMAT_OFFSET: usize = 60;
 pub(super) const SCHEMA: &str = "
     CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
     CREATE TABLE jobs (
@@ -78,13 +78,13 @@ pub(super) const SCHEMA: &str = "
 pub struct Db {
     pub(super) sql: Connection,
     pub(super) environments: RefCell<HashMap<i64, Environment>>,
-    counter: Counter,
+    counter: CommitCounter,
     /// The store was not closed, so its log may hold rows that have been deleted.
     pub(super) had_log: bool,
 }
 
 /// What a site starts from.
-pub struct Loaded {
+pub struct LoadedState {
     pub site: SiteRow,
     pub rows: Vec<Row>,
     /// From this number on, `rows` lack the plain jobs.
@@ -107,7 +107,7 @@ pub enum StoreError {
     Empty,
     #[error("it is damaged: {0}")]
     Damaged(String),
-    #[error("a newer gridlb wrote it (format {0}, where this one reads {VERSION})")]
+    #[error("a newer gridlb wrote it (format {0}, where this one reads {FORMAT})")]
     Newer(u32),
     #[error("the agent is stopping")]
     Closed,
@@ -123,21 +123,21 @@ impl StoreError {
 
 impl Db {
     pub fn path(dir: &Path) -> PathBuf {
-        dir.join(FILE)
+        dir.join(STORE_FILE)
     }
 
     pub fn is_absent(dir: &Path) -> bool {
-        !dir.join(FILE).exists() && !dir.join(COUNTER).exists()
+        !dir.join(STORE_FILE).exists() && !dir.join(COUNTER_FILE).exists()
     }
 
     /// Reads the header alone, since SQLite makes a log beside whatever it opens. Any other fault, and a
     /// version that is still only in the log, is left for [`Db::open`] to find.
     pub fn refuse_newer(dir: &Path) -> Result<(), StoreError> {
-        let mut header = [0; VERSION_AT + size_of::<u32>()];
+        let mut header = [0; FORMAT_OFFSET + size_of::<u32>()];
         let read = fs::File::open(Self::path(dir)).and_then(|file| file.read_exact_at(&mut header, 0));
         let [.., a, b, c, d] = header;
         match u32::from_be_bytes([a, b, c, d]) {
-            newer if newer > VERSION && read.is_ok() && header.starts_with(MAGIC) => {
+            newer if newer > FORMAT && read.is_ok() && header.starts_with(MAGIC) => {
                 Err(StoreError::Newer(newer))
             }
             _ => Ok(()),
@@ -148,16 +148,15 @@ impl Db {
     pub fn create(dir: &Path, site: SiteRow, rows: Vec<Row>) -> Result<(), StoreError> {
         let (draft, counter_draft) = (dir.join("store.new"), dir.join("counter.new"));
         private_file().truncate(true).open(&draft)?;
-        mirror::remove(dir);
+        counter_mirror::remove(dir);
         let mut db = Self {
             sql: Connection::open(&draft)?,
             environments: RefCell::default(),
-            counter: Counter::open(&counter_draft)?,
+            counter: CommitCounter::open(&counter_draft)?,
             had_log: false,
         };
-        db.sql.execute_batch(&format!(
-            "PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
-        ))?;
+        db.sql
+            .execute_batch(&format!("PRAGMA journal_mode = OFF; {SCHEMA} PRAGMA user_version = {FORMAT};"))?;
         db.commit(&WriteBatch {
             site,
             changes: rows.into_iter().map(|row| (row.key(), Some(row))).collect(),
@@ -165,44 +164,46 @@ impl Db {
         db.counter.sync()?;
         drop(db);
         fs::File::open(&draft)?.sync_all()?;
-        fs::rename(draft, dir.join(FILE))?;
-        fs::rename(counter_draft, dir.join(COUNTER))?;
-        Ok(sync_parent(&dir.join(FILE))?)
+        fs::rename(draft, dir.join(STORE_FILE))?;
+        fs::rename(counter_draft, dir.join(COUNTER_FILE))?;
+        Ok(sync_parent(&dir.join(STORE_FILE))?)
     }
 
     /// Writes nothing to a store that it refuses, and brings an older one up to date. Reads only the `first` few of the plain jobs.
-    pub fn open(dir: &Path, first: usize) -> Result<(Self, Loaded), StoreError> {
+    pub fn open(dir: &Path, first: usize) -> Result<(Self, LoadedState), StoreError> {
         // SQLite would take an empty file for a new database, and delete the log beside it.
-        let bytes = fs::metadata(dir.join(FILE)).map_or(0, |meta| meta.len());
+        let bytes = fs::metadata(dir.join(STORE_FILE)).map_or(0, |meta| meta.len());
         if bytes == 0 {
             return Err(StoreError::Empty);
         }
-        let had_log = fs::metadata(dir.join(LOG)).is_ok_and(|log| log.len() > 0);
+        let had_log = fs::metadata(dir.join(LOG_FILE)).is_ok_and(|log| log.len() > 0);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let sql = Connection::open_with_flags(dir.join(FILE), flags)?;
+        let sql = Connection::open_with_flags(dir.join(STORE_FILE), flags)?;
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // An exclusive lock needs no shared memory, which makes the log safe on NFS.
         sql.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;",
         )?;
         let format = match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            known @ 1..=VERSION => known,
+            known @ 1..=FORMAT => known,
             0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
             newer => return Err(StoreError::Newer(newer)),
         };
-        if bytes <= CHECKED_BYTES {
+        if bytes <= MAX_CHECKED_BYTES {
             let verdict: String = sql.query_one("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             if verdict != "ok" {
                 return Err(StoreError::Damaged(verdict.replace('\n', " ")));
             }
         }
-        let site: SiteRow =
-            value(sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?, 0)?;
+        let site: SiteRow = json_column(
+            sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?,
+            0,
+        )?;
         sql.set_prepared_statement_cache_capacity(64);
         let mut db = Self {
             sql,
             environments: RefCell::default(),
-            counter: Counter::open(&dir.join(COUNTER))?,
+            counter: CommitCounter::open(&dir.join(COUNTER_FILE))?,
             had_log,
         };
         // A store whose rows cannot be read stays in its old format.
@@ -210,15 +211,15 @@ impl Db {
         migrate(&transaction, format)?;
         let (rows, unread) = db.load(first)?;
         transaction.commit()?;
-        if format < VERSION {
+        if format < FORMAT {
             // An older release looks for the number in the main file, before it changes anything.
             db.checkpoint()?;
         }
         db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
         db.counter.open_mirror(dir);
         let (behind, has_rebooted) =
-            (db.counter.suspicion(site.position)?, db.counter.is_from_earlier_boot()?);
-        Ok((db, Loaded { site, rows, unread, behind, has_rebooted }))
+            (db.counter.detect_rollback(site.position)?, db.counter.is_from_earlier_boot()?);
+        Ok((db, LoadedState { site, rows, unread, behind, has_rebooted }))
     }
 
     pub fn commit(&mut self, batch: &WriteBatch) -> Result<(), StoreError> {
@@ -241,7 +242,10 @@ impl Db {
     }
 }
 
-pub(super) fn value<T: DeserializeOwned>(row: &rusqlite::Row<'_>, column: usize) -> Result<T, StoreError> {
+pub(super) fn json_column<T: DeserializeOwned>(
+    row: &rusqlite::Row<'_>,
+    column: usize,
+) -> Result<T, StoreError> {
     let bytes = row.get_ref(column)?.as_bytes().map_err(rusqlite::Error::from)?;
     Ok(serde_json::from_slice(bytes)?)
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::{Db, StoreError};
 
 /// A store with more than this in use is rebuilt through a temporary file.
-const REBUILT_IN_MEMORY: u64 = 64 << 20;
+const MAX_IN_MEMORY_VACUUM_BYTES: u64 = 64 << 20;
 
 impl Db {
     /// Erases the runs and specs that have been deleted. The cost depends only on the runs that are still here.
@@ -58,7 +58,7 @@ impl Db {
         {
             return Ok(true);
         }
-        let place = if used <= REBUILT_IN_MEMORY { "MEMORY" } else { "FILE" };
+        let place = if used <= MAX_IN_MEMORY_VACUUM_BYTES { "MEMORY" } else { "FILE" };
         self.sql
             .execute_batch(&format!("PRAGMA temp_store = {place}; VACUUM; PRAGMA temp_store = DEFAULT;"))?;
         self.checkpoint()?;

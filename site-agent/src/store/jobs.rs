@@ -8,16 +8,16 @@ use rusqlite::{Connection, OptionalExtension, params};
 use scheduler::{Job, JobProgress};
 use serde_json::to_string as json;
 
-use super::db::value;
+use super::db::json_column;
 use super::{Db, StoreError};
 
 /// Lines in one row.
-const BUNDLE: usize = 256;
+const LINES_PER_ROW: usize = 256;
 /// Environments that are kept parsed. Past this, all are forgotten.
-const CACHED: usize = 64;
+const MAX_CACHED_ENVIRONMENTS: usize = 64;
 
 /// What [`Db::stored_job`] reads.
-pub(super) const SELECT: &str =
+pub(super) const SELECT_JOBS: &str =
     "SELECT jobs.value, progress.value, env FROM progress CROSS JOIN jobs USING (number)";
 
 #[derive(Clone)]
@@ -34,13 +34,13 @@ impl Db {
     /// With a `uid`, another user's job is not even parsed.
     pub fn job_of(&self, uid: Option<u32>, number: JobNo) -> Result<Option<StoredJob>, StoreError> {
         let mut query =
-            self.sql.prepare_cached(&format!("{SELECT} WHERE number = ? AND uid = ifnull(?, uid)"))?;
+            self.sql.prepare_cached(&format!("{SELECT_JOBS} WHERE number = ? AND uid = ifnull(?, uid)"))?;
         query.query_and_then(params![number.0, uid], |row| self.stored_job(row))?.next().transpose()
     }
 
     /// The `--each-line` lines of up to `limit` tasks, from the index `from`.
     pub fn lines(&self, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
-        let skip = from.saturating_sub(1) as usize % BUNDLE;
+        let skip = from.saturating_sub(1) as usize % LINES_PER_ROW;
         let mut query =
             self.sql.prepare_cached("SELECT value FROM lines WHERE job = ? AND task >= ? ORDER BY task")?;
         let (mut rows, mut lines) =
@@ -48,7 +48,7 @@ impl Db {
         while lines.len().saturating_sub(skip) < limit
             && let Some(row) = rows.next()?
         {
-            lines.extend(value::<Vec<String>>(row, 0)?);
+            lines.extend(json_column::<Vec<String>>(row, 0)?);
         }
         Ok(lines.into_iter().skip(skip).take(limit).collect())
     }
@@ -61,9 +61,9 @@ impl Db {
     }
 
     pub(super) fn stored_job(&self, row: &rusqlite::Row<'_>) -> Result<StoredJob, StoreError> {
-        let mut job: Job = value(row, 0)?;
+        let mut job: Job = json_column(row, 0)?;
         Arc::make_mut(&mut job.spec).env = self.environment(row.get(2)?)?;
-        Ok(StoredJob { job: job.into(), progress: value(row, 1)? })
+        Ok(StoredJob { job: job.into(), progress: json_column(row, 1)? })
     }
 
     fn environment(&self, id: i64) -> Result<Environment, StoreError> {
@@ -72,9 +72,9 @@ impl Db {
             return Ok(env.clone());
         }
         let mut query = self.sql.prepare_cached("SELECT value FROM environments WHERE id = ?")?;
-        let env = query.query_and_then([id], |row| value::<Environment>(row, 0))?.next();
+        let env = query.query_and_then([id], |row| json_column::<Environment>(row, 0))?.next();
         let env = env.ok_or_else(|| StoreError::Damaged("a job's environment is missing".into()))??;
-        if cache.len() >= CACHED {
+        if cache.len() >= MAX_CACHED_ENVIRONMENTS {
             cache.clear();
         }
         Ok(cache.entry(id).or_insert(env).clone())
@@ -83,7 +83,7 @@ impl Db {
 
 pub(super) fn write_job(sql: &Connection, job: &Job) -> Result<usize, StoreError> {
     let spec = &job.spec;
-    for (first, bundle) in (1u32..).step_by(BUNDLE).zip(job.lines.chunks(BUNDLE)) {
+    for (first, bundle) in (1u32..).step_by(LINES_PER_ROW).zip(job.lines.chunks(LINES_PER_ROW)) {
         let mut add = sql.prepare_cached("REPLACE INTO lines VALUES (?, ?, ?)")?;
         add.execute(params![spec.number.0, first, json(bundle)?])?;
     }

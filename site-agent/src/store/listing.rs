@@ -8,10 +8,10 @@ use scheduler::{JobProgress, TaskStage};
 use super::{Db, StoreError, StoredJob};
 
 /// Jobs passed over in one step, since commits wait meanwhile.
-const WINDOW: usize = 10_000;
+const MAX_SCANNED_JOBS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Filter {
+pub struct JobFilter {
     pub uid: Option<u32>,
     pub active: bool,
     /// The store does not know what is out of reach, so it may find more than are in this state.
@@ -25,12 +25,12 @@ impl Db {
     /// Up to `limit` jobs, newest first, and the `before` to go on from if there may be more.
     pub fn jobs(
         &self,
-        filter: &Filter,
+        filter: &JobFilter,
         before: u64,
         limit: usize,
     ) -> Result<(Vec<StoredJob>, Option<u64>), StoreError> {
         let mut query = self.sql.prepare_cached(&filter.query())?;
-        let Filter { uid, state, name, user, .. } = filter;
+        let JobFilter { uid, state, name, user, .. } = filter;
         // To the store, a suspended task is running.
         let state =
             state.map(|state| if state == State::Suspended { State::Running } else { state }.to_string());
@@ -42,7 +42,7 @@ impl Db {
                 jobs.extend(self.job(JobNo(number))?);
             }
             seen += 1;
-            if jobs.len() == limit || seen == WINDOW {
+            if jobs.len() == limit || seen == MAX_SCANNED_JOBS {
                 return Ok((jobs, Some(number)));
             }
         }
@@ -50,7 +50,7 @@ impl Db {
     }
 }
 
-impl Filter {
+impl JobFilter {
     /// Walks one index, and gives each job's number and whether it passes the rest of the filter.
     fn query(&self) -> String {
         let by_progress = match self.state {
@@ -102,7 +102,7 @@ mod tests {
         for state in [None, Some(State::Failed), Some(State::Unreachable)] {
             for bits in 0..16 {
                 let text = |bit: u32| (bits & bit != 0).then(String::new);
-                let filter = Filter {
+                let filter = JobFilter {
                     state,
                     name: text(1),
                     user: text(2),

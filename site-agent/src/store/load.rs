@@ -7,11 +7,11 @@ use common::JobNo;
 use rusqlite::OptionalExtension;
 use scheduler::{Job, JobProgress, Row};
 
-use super::db::value;
-use super::jobs::SELECT;
+use super::db::json_column;
+use super::jobs::SELECT_JOBS;
 use super::{Db, StoreError, StoredJob};
 
-pub struct Page {
+pub struct JobPage {
     pub jobs: Vec<(Arc<Job>, JobProgress)>,
     /// Where the following page starts, if there is one.
     pub next: Option<JobNo>,
@@ -19,33 +19,34 @@ pub struct Page {
 
 impl Db {
     /// Up to `limit` unfinished jobs from the number `from`, with their lines.
-    pub fn page(&self, from: JobNo, limit: usize) -> Result<Page, StoreError> {
-        let query = format!("{SELECT} WHERE number >= ? AND NOT ended ORDER BY number");
+    pub fn page(&self, from: JobNo, limit: usize) -> Result<JobPage, StoreError> {
+        let query = format!("{SELECT_JOBS} WHERE number >= ? AND NOT ended ORDER BY number");
         let (mut query, mut jobs) = (self.sql.prepare_cached(&query)?, Vec::new());
         for stored in query.query_and_then([from.0], |row| self.stored_job(row))? {
             let StoredJob { job, progress } = stored?;
             if jobs.len() == limit {
-                return Ok(Page { jobs, next: Some(job.spec.number) });
+                return Ok(JobPage { jobs, next: Some(job.spec.number) });
             }
             jobs.push((self.with_lines(job)?, progress));
         }
-        Ok(Page { jobs, next: None })
+        Ok(JobPage { jobs, next: None })
     }
 
     /// All but ended jobs and tasks, and the plain jobs past the `first` few. Also returns where those begin.
     pub(super) fn load(&self, first: usize) -> Result<(Vec<Row>, Option<JobNo>), StoreError> {
         let mut state = self.sql.prepare("SELECT value FROM state UNION ALL SELECT value FROM runs")?;
-        let mut rows: Vec<Row> = state.query_and_then([], |row| value(row, 0))?.collect::<Result<_, _>>()?;
-        let Page { mut jobs, next } = self.page(JobNo(0), first)?;
+        let mut rows: Vec<Row> =
+            state.query_and_then([], |row| json_column(row, 0))?.collect::<Result<_, _>>()?;
+        let JobPage { mut jobs, next } = self.page(JobNo(0), first)?;
         if let Some(next) = next {
-            jobs.extend(self.entangled(next)?);
+            jobs.extend(self.needed_at_start(next)?);
         }
         let mut tasks = self.sql.prepare("SELECT task, value FROM tasks WHERE job = ? AND NOT ended")?;
         for (job, progress) in jobs {
             let number = job.spec.number;
             let mut found = tasks.query([number.0])?;
             while let Some(row) = found.next()? {
-                rows.push(Row::Task(number, row.get(0)?, value(row, 1)?));
+                rows.push(Row::Task(number, row.get(0)?, json_column(row, 1)?));
             }
             rows.extend([Row::Job(job), Row::Progress(number, progress)]);
         }
@@ -53,7 +54,7 @@ impl Db {
     }
 
     /// The jobs from the number `from` that are not plain, and the unfinished ones that they follow.
-    fn entangled(&self, from: JobNo) -> Result<Vec<(Arc<Job>, JobProgress)>, StoreError> {
+    fn needed_at_start(&self, from: JobNo) -> Result<Vec<(Arc<Job>, JobProgress)>, StoreError> {
         let mut query = self.sql.prepare("SELECT number FROM progress WHERE entangled AND number >= ?")?;
         let mut wanted: BTreeSet<_> =
             query.query_map([from.0], |row| row.get(0).map(JobNo))?.collect::<Result<_, _>>()?;

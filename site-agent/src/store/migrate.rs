@@ -8,12 +8,12 @@ use super::StoreError;
 /// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
 /// field that has a default, and that an older release may drop, can be added to any of them. Anything else, a new
 /// enum variant included, needs a new step, the same change in the schema, and a new fixture in `tests/fixtures`.
-pub(super) const VERSION: u32 = STEPS.len() as u32 + 1;
+pub(super) const FORMAT: u32 = MIGRATION_STEPS.len() as u32 + 1;
 
 /// The first step turns format 1 into format 2, and so on. A step that has been released never changes.
-const STEPS: [Step; 1] = [to_format_2];
+const MIGRATION_STEPS: [MigrationStep; 1] = [to_format_2];
 
-type Step = fn(&Connection) -> Result<(), StoreError>;
+type MigrationStep = fn(&Connection) -> Result<(), StoreError>;
 
 const FORMAT_2_TABLES: &str = r#"
     CREATE TABLE runs (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -24,10 +24,10 @@ const FORMAT_2_TABLES: &str = r#"
     INSERT INTO vacuum_due VALUES (1);
 "#;
 
-/// Brings a store of the format `from`, which is from 1 to [`VERSION`], up to date. The caller holds a transaction,
+/// Brings a store of the format `from`, which is from 1 to [`FORMAT`], up to date. The caller holds a transaction,
 /// so that a crash leaves the store in one format or the other.
 pub(super) fn migrate(sql: &Connection, from: u32) -> Result<(), StoreError> {
-    for (step, reached) in STEPS.iter().zip(2u32..) {
+    for (step, reached) in MIGRATION_STEPS.iter().zip(2u32..) {
         if reached > from {
             step(sql)?;
             sql.pragma_update(None, "user_version", reached)?;

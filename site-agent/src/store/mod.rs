@@ -1,13 +1,13 @@
 //! The durable store. One thread owns the database, so whatever gathers during a sync is the next commit.
 
-mod counter;
+mod commit_counter;
+mod counter_mirror;
 mod db;
 mod erase;
 mod jobs;
 mod listing;
 mod load;
 mod migrate;
-mod mirror;
 mod prune;
 mod queries;
 
@@ -17,42 +17,44 @@ use std::time::{Duration, Instant};
 use scheduler::{RowKey, WriteBatch};
 use tokio::sync::oneshot;
 
-pub use db::{Db, Loaded, StoreError};
+// The rest of the agent uses the shorter names.
+pub use self::StoreWriter as Writer;
+pub use db::{Db, LoadedState as Loaded, StoreError};
 pub use jobs::StoredJob;
-pub use listing::{Filter, counts};
-pub use prune::Retention;
-pub use queries::Printed;
+pub use listing::{JobFilter as Filter, counts};
+pub use prune::RetentionRule as Retention;
+pub use queries::StoredOutput as Printed;
 
 use crate::agent::Agent;
 
 /// Between tries to write to a full disk.
-const RETRY: Duration = Duration::from_millis(200);
+const DISK_FULL_RETRY_DELAY: Duration = Duration::from_millis(200);
 /// How long after a guest's job has left the store it is erased from the files. All that leave meanwhile share the cost.
-const ERASE_AFTER: Duration = Duration::from_secs(5);
+const ERASE_DELAY: Duration = Duration::from_secs(5);
 
-enum Request {
+enum StoreRequest {
     Flush,
     Read(Box<dyn FnOnce(&Db) + Send>),
 }
 
 /// Unbounded, but each caller waits for its answer and only one flush is ever queued.
-pub struct Store(mpsc::Sender<Request>);
+pub struct Store(mpsc::Sender<StoreRequest>);
 
-pub struct Writer {
+pub struct StoreWriter {
     db: Db,
-    requests: mpsc::Receiver<Request>,
+    requests: mpsc::Receiver<StoreRequest>,
     erase_at: Option<Instant>,
 }
 
-pub fn new(db: Db) -> (Store, Writer) {
+pub fn new(db: Db) -> (Store, StoreWriter) {
     let (sender, requests) = mpsc::channel();
-    let erase_at = db.had_log.then(|| Instant::now() + ERASE_AFTER);
-    (Store(sender), Writer { db, requests, erase_at })
+    let erase_at = db.had_log.then(|| Instant::now() + ERASE_DELAY);
+    (Store(sender), StoreWriter { db, requests, erase_at })
 }
 
 impl Store {
     pub fn flush(&self) {
-        let _ = self.0.send(Request::Flush);
+        let _ = self.0.send(StoreRequest::Flush);
     }
 
     /// Sees only what is durable.
@@ -61,12 +63,12 @@ impl Store {
         query: impl FnOnce(&Db) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Request::Read(Box::new(move |db| _ = reply.send(query(db)))));
+        let _ = self.0.send(StoreRequest::Read(Box::new(move |db| _ = reply.send(query(db)))));
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 }
 
-impl Writer {
+impl StoreWriter {
     /// Returns only on a fault after which nothing written could be trusted.
     pub fn run(mut self, agent: &Arc<Agent>) -> StoreError {
         loop {
@@ -75,8 +77,8 @@ impl Writer {
                 Err(error) => return error,
             };
             match request {
-                Request::Read(query) => query(&self.db),
-                Request::Flush => {
+                StoreRequest::Read(query) => query(&self.db),
+                StoreRequest::Flush => {
                     if let Some(Err(error)) = agent.take_batch().map(|batch| self.commit(agent, &batch)) {
                         return error;
                     }
@@ -86,7 +88,7 @@ impl Writer {
     }
 
     /// Waits for one, and meanwhile erases guests when that is due.
-    fn next_request(&mut self) -> Result<Request, StoreError> {
+    fn next_request(&mut self) -> Result<StoreRequest, StoreError> {
         while let Some(at) = self.erase_at {
             if let Some(wait) = at.checked_duration_since(Instant::now())
                 && let Ok(request) = self.requests.recv_timeout(wait)
@@ -95,7 +97,7 @@ impl Writer {
             }
             self.erase_at = match self.db.erase_old_runs() {
                 Ok(()) => None,
-                Err(error) if error.is_out_of_space() => Some(Instant::now() + ERASE_AFTER),
+                Err(error) if error.is_out_of_space() => Some(Instant::now() + ERASE_DELAY),
                 Err(error) => return Err(error),
             };
         }
@@ -118,9 +120,9 @@ impl Writer {
             }
             has_recycled = false;
             agent.disk_is_full();
-            std::thread::sleep(RETRY);
+            std::thread::sleep(DISK_FULL_RETRY_DELAY);
             for request in self.requests.try_iter().collect::<Vec<_>>() {
-                if let Request::Read(query) = request {
+                if let StoreRequest::Read(query) = request {
                     query(&self.db);
                 }
             }
@@ -128,7 +130,7 @@ impl Writer {
         agent.synced(batch);
         let is_guest = |key: &RowKey| matches!(key, RowKey::Spec(origin, _) if *origin != agent.id);
         if self.erase_at.is_none() && batch.changes.iter().any(|(key, row)| row.is_none() && is_guest(key)) {
-            self.erase_at = Some(Instant::now() + ERASE_AFTER);
+            self.erase_at = Some(Instant::now() + ERASE_DELAY);
         }
         Ok(())
     }

@@ -9,11 +9,11 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::{Db, StoreError};
 
 /// Jobs, or rows of one job, deleted in one step.
-const STEP: usize = 5_000;
+const ROWS_PER_STEP: usize = 5_000;
 
 /// An ended job goes if either rule says so. Jobs are counted back from the latest to end.
 #[derive(Clone, Copy, Debug)]
-pub struct Retention {
+pub struct RetentionRule {
     /// It goes if it ended `age` before `now`, and `age` before the `spared` latest did. So a wall clock that is
     /// ahead takes no job until that many have ended by it.
     pub now: WallTime,
@@ -26,8 +26,8 @@ pub struct Retention {
 
 impl Db {
     /// In steps for [`Db::prune`].
-    pub fn expired(&self, rule: Retention) -> Result<Vec<Vec<JobNo>>, StoreError> {
-        Ok(expired(&self.sql, rule)?.chunks(STEP).map(<[JobNo]>::to_vec).collect())
+    pub fn expired(&self, rule: RetentionRule) -> Result<Vec<Vec<JobNo>>, StoreError> {
+        Ok(expired(&self.sql, rule)?.chunks(ROWS_PER_STEP).map(<[JobNo]>::to_vec).collect())
     }
 
     /// The users whose jobs these are.
@@ -62,9 +62,10 @@ impl Db {
     pub fn clear_pruned(&self, unlink: impl Fn(JobNo, u32, u32)) -> Result<bool, StoreError> {
         let transaction = self.sql.unchecked_transaction()?;
         let mut pruned = transaction.prepare_cached("SELECT number FROM pruned LIMIT ?")?;
-        let jobs: Vec<u64> = pruned.query_map([STEP], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        let jobs: Vec<u64> =
+            pruned.query_map([ROWS_PER_STEP], |row| row.get(0))?.collect::<Result<_, _>>()?;
         drop(pruned);
-        let mut budget = STEP;
+        let mut budget = ROWS_PER_STEP;
         for &job in &jobs {
             let delete = |table| {
                 format!(
@@ -94,7 +95,7 @@ impl Db {
     }
 }
 
-fn expired(sql: &Connection, rule: Retention) -> Result<Vec<JobNo>, StoreError> {
+fn expired(sql: &Connection, rule: RetentionRule) -> Result<Vec<JobNo>, StoreError> {
     // The highest numbers are spared too, since a job that ended while the clock was behind looks old.
     let highest: Option<u64> = sql
         .prepare_cached("SELECT number FROM progress WHERE ended ORDER BY number DESC LIMIT 1 OFFSET ?")?
@@ -131,7 +132,8 @@ mod tests {
             sql.execute("INSERT INTO progress VALUES (?, ?, 1, 0, '', '')", params![number, ended]).unwrap();
         }
         let age = Duration::from_millis(30);
-        let rule = Retention { now: WallTime(now), age, spared: 2, tasks: u64::MAX, settled_by: WallTime(0) };
+        let rule =
+            RetentionRule { now: WallTime(now), age, spared: 2, tasks: u64::MAX, settled_by: WallTime(0) };
         expired(&sql, rule).unwrap().into_iter().map(|job| job.0).collect()
     }
 

@@ -5,16 +5,16 @@ use rusqlite::{OptionalExtension, params};
 use scheduler::Task;
 use uuid::Uuid;
 
-use super::db::value;
+use super::db::json_column;
 use super::{Db, StoreError, StoredJob};
 
-const TASKS: &str = "SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
+const SELECT_TASKS: &str = "SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
 
 /// Standard output and standard error.
-type Channels = (Vec<u8>, Vec<u8>);
+type StdoutAndStderr = (Vec<u8>, Vec<u8>);
 
 /// Where an ended attempt's output is.
-pub enum Printed {
+pub enum StoredOutput {
     Bytes(Vec<u8>),
     InFile,
 }
@@ -34,7 +34,7 @@ impl Db {
 
     /// Up to `limit` tasks from the index `from`, with or without a row of their own.
     pub fn tasks(&self, stored: &StoredJob, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
-        let mut query = self.sql.prepare_cached(TASKS)?;
+        let mut query = self.sql.prepare_cached(SELECT_TASKS)?;
         let mut rows = query.query_and_then(params![stored.job.spec.number.0, from], stored_task)?.peekable();
         let task = |index| {
             let row = rows.next_if(|row| !matches!(row, Ok((at, _)) if *at != index));
@@ -45,7 +45,7 @@ impl Db {
 
     /// Up to `limit` of the tasks that have a row, from the index `from`.
     pub fn touched(&self, job: JobNo, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
-        let mut query = self.sql.prepare_cached(TASKS)?;
+        let mut query = self.sql.prepare_cached(SELECT_TASKS)?;
         query.query_and_then(params![job.0, from], stored_task)?.take(limit).collect()
     }
 
@@ -66,12 +66,12 @@ impl Db {
         job: JobNo,
         index: u32,
         attempt: u32,
-    ) -> Result<Option<Channels>, StoreError> {
+    ) -> Result<Option<StdoutAndStderr>, StoreError> {
         let query = "SELECT stdout, stderr FROM outputs WHERE job = ? AND task = ? AND attempt = ?";
         let both = |row: &rusqlite::Row<'_>| Ok(Option::zip(row.get(0)?, row.get(1)?));
         let found =
             self.sql.prepare_cached(query)?.query_row(params![job.0, index, attempt], both).optional()?;
-        Ok(found.unwrap_or_else(|| Some(Channels::default())))
+        Ok(found.unwrap_or_else(|| Some(StdoutAndStderr::default())))
     }
 
     /// `None` if the attempt has not ended, or printed nothing.
@@ -81,14 +81,15 @@ impl Db {
         index: u32,
         attempt: u32,
         channel: Channel,
-    ) -> Result<Option<Printed>, StoreError> {
+    ) -> Result<Option<StoredOutput>, StoreError> {
         let query = format!("SELECT {channel} FROM outputs WHERE job = ? AND task = ? AND attempt = ?");
-        let printed =
-            |row: &rusqlite::Row<'_>| Ok(row.get::<_, Option<_>>(0)?.map_or(Printed::InFile, Printed::Bytes));
+        let printed = |row: &rusqlite::Row<'_>| {
+            Ok(row.get::<_, Option<_>>(0)?.map_or(StoredOutput::InFile, StoredOutput::Bytes))
+        };
         Ok(self.sql.prepare_cached(&query)?.query_row(params![job.0, index, attempt], printed).optional()?)
     }
 }
 
 fn stored_task(row: &rusqlite::Row<'_>) -> Result<(u32, Task), StoreError> {
-    Ok((row.get(0)?, value(row, 1)?))
+    Ok((row.get(0)?, json_column(row, 1)?))
 }

@@ -1,8 +1,8 @@
 //! Sites on loopback, each with a host that writes down what it hears.
 
 mod admission;
-mod links;
-mod relay;
+mod connections;
+mod faulty_path;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,32 +19,32 @@ const SECRET: [u8; 16] = [9; 16];
 const LOOPBACK: &str = "127.0.0.1:0";
 
 #[derive(Clone, Debug, PartialEq)]
-enum Event {
+enum HandlerCall {
     Connected,
     Disconnected,
-    Refused(Rejection),
+    Refused(HandshakeRejection),
     Message(Message),
     Applied,
 }
 
 #[derive(Default)]
-struct Mock {
+struct MockHandler {
     addresses: Mutex<HashMap<SiteId, Vec<String>>>,
-    refusal: Mutex<Option<Refusal>>,
-    events: Mutex<Vec<Event>>,
+    refusal: Mutex<Option<AdmissionRefusal>>,
+    events: Mutex<Vec<HandlerCall>>,
 }
 
-impl Mock {
-    fn note(&self, event: Event) {
+impl MockHandler {
+    fn note(&self, event: HandlerCall) {
         lock(&self.events).push(event);
     }
 
-    fn verdict(&self) -> Result<(), Refusal> {
+    fn verdict(&self) -> Result<(), AdmissionRefusal> {
         lock(&self.refusal).clone().map_or(Ok(()), Err)
     }
 }
 
-impl Host for Mock {
+impl NetworkHandler for MockHandler {
     fn addresses(&self, site: SiteId) -> Vec<String> {
         lock(&self.addresses).get(&site).cloned().unwrap_or_default()
     }
@@ -53,33 +53,37 @@ impl Host for Mock {
         vec![record()]
     }
 
-    fn admit(&self, _: SiteId, credentials: Vec<RosterRecord>) -> Result<(), Refusal> {
+    fn admit(&self, _: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal> {
         assert_eq!(credentials.len(), 1);
         self.verdict()
     }
 
-    async fn redeem(&self, peer: SiteId, application: Application) -> Result<Vec<RosterRecord>, Refusal> {
-        self.note(Event::Applied);
+    async fn redeem(
+        &self,
+        peer: SiteId,
+        request: JoinRequest,
+    ) -> Result<Vec<RosterRecord>, AdmissionRefusal> {
+        self.note(HandlerCall::Applied);
         self.verdict()?;
-        assert_eq!(application.secret, SECRET);
-        let fact = RosterChange::Join { site: peer, name: application.name, admin: false, at: WallTime(0) };
-        Ok(vec![RosterRecord::unverified(GRID, fact, record().signature); common::limits::SITES])
+        assert_eq!(request.secret, SECRET);
+        let change = RosterChange::Join { site: peer, name: request.name, admin: false, at: WallTime(0) };
+        Ok(vec![RosterRecord::unverified(GRID, change, record().signature); common::limits::SITES])
     }
 
     fn connected(&self, _: SiteId) {
-        self.note(Event::Connected);
+        self.note(HandlerCall::Connected);
     }
 
     fn disconnected(&self, _: SiteId) {
-        self.note(Event::Disconnected);
+        self.note(HandlerCall::Disconnected);
     }
 
-    fn refused(&self, _: SiteId, why: Rejection) {
-        self.note(Event::Refused(why));
+    fn refused(&self, _: SiteId, why: HandshakeRejection) {
+        self.note(HandlerCall::Refused(why));
     }
 
     fn messages(&self, _: SiteId, messages: Vec<Message>) {
-        messages.into_iter().for_each(|message| self.note(Event::Message(message)));
+        messages.into_iter().for_each(|message| self.note(HandlerCall::Message(message)));
     }
 
     /// Answers with the number of bytes that came.
@@ -93,32 +97,32 @@ impl Host for Mock {
 }
 
 /// It has a runtime of its own, so dropping it is as abrupt as `kill -9`.
-struct Site {
+struct TestSite {
     runtime: Runtime,
     id: SiteId,
-    identity: Arc<Identity>,
+    identity: Arc<SiteIdentity>,
     address: String,
-    host: Arc<Mock>,
-    net: Net,
+    handler: Arc<MockHandler>,
+    net: Network,
 }
 
-impl Site {
+impl TestSite {
     fn new() -> Self {
-        Self::start(LOOPBACK, Arc::new(Identity::generate()), GRID)
+        Self::start(LOOPBACK, Arc::new(SiteIdentity::generate()), GRID)
     }
 
-    fn start(listen: &str, identity: Arc<Identity>, grid: SiteId) -> Self {
+    fn start(listen: &str, identity: Arc<SiteIdentity>, grid: SiteId) -> Self {
         let runtime = runtime();
         let _inside = runtime.enter();
-        let socket = Socket::bind(listen, identity.clone()).unwrap();
+        let socket = SiteSocket::bind(listen, identity.clone()).unwrap();
         let address = socket.local_addr().to_string();
-        let host = Arc::new(Mock::default());
-        let net = socket.serve(grid, host.clone());
-        Self { runtime, id: identity.site(), identity, address, host, net }
+        let handler = Arc::new(MockHandler::default());
+        let net = socket.serve(grid, handler.clone());
+        Self { runtime, id: identity.site(), identity, address, handler, net }
     }
 
     fn learn(&self, site: SiteId, address: &str) {
-        lock(&self.host.addresses).insert(site, vec![address.to_owned()]);
+        lock(&self.handler.addresses).insert(site, vec![address.to_owned()]);
     }
 
     fn dial(&self, other: &Self) {
@@ -126,16 +130,16 @@ impl Site {
         self.net.send(other.id, datagram(0));
     }
 
-    fn events(&self) -> Vec<Event> {
-        lock(&self.host.events).clone()
+    fn events(&self) -> Vec<HandlerCall> {
+        lock(&self.handler.events).clone()
     }
 
-    fn count(&self, event: &Event) -> usize {
-        lock(&self.host.events).iter().filter(|heard| *heard == event).count()
+    fn count(&self, event: &HandlerCall) -> usize {
+        lock(&self.handler.events).iter().filter(|heard| *heard == event).count()
     }
 
     #[track_caller]
-    fn expect(&self, event: Event) {
+    fn expect(&self, event: HandlerCall) {
         until(|| self.count(&event) > 0);
     }
 
@@ -144,7 +148,7 @@ impl Site {
     fn get_through(&self, other: &Self, message: Message) {
         until(|| {
             self.net.send(other.id, message.clone());
-            other.count(&Event::Message(message.clone())) > 0
+            other.count(&HandlerCall::Message(message.clone())) > 0
         });
     }
 
@@ -160,11 +164,11 @@ impl Site {
 }
 
 /// The first has dialled the second.
-fn pair() -> (Site, Site) {
-    let (a, b) = (Site::new(), Site::new());
+fn pair() -> (TestSite, TestSite) {
+    let (a, b) = (TestSite::new(), TestSite::new());
     a.dial(&b);
-    a.expect(Event::Connected);
-    b.expect(Event::Connected);
+    a.expect(HandlerCall::Connected);
+    b.expect(HandlerCall::Connected);
     (a, b)
 }
 
@@ -182,8 +186,8 @@ fn until(mut condition: impl FnMut() -> bool) {
 }
 
 fn record() -> RosterRecord {
-    let fact = RosterChange::Drain { site: GRID, draining: false, version: 0 };
-    RosterRecord::unverified(GRID, fact, common::Signature(vec![0; 64]))
+    let change = RosterChange::Drain { site: GRID, draining: false, version: 0 };
+    RosterRecord::unverified(GRID, change, common::Signature(vec![0; 64]))
 }
 
 fn ordered(number: u64) -> Message {

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 /// The digit is the format's version.
 const PREFIX: &str = "gridlb1_";
 /// Room for the most and longest addresses that a site may have.
-const TEXT_BYTES: usize = 8 << 10;
+const MAX_TEXT_BYTES: usize = 8 << 10;
 const CHECKSUM_BYTES: usize = 4;
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Token {
+pub struct InvitationToken {
     pub grid: SiteId,
     pub issuer: SiteId,
     pub addresses: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Token {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadToken {
+pub enum BadInvitation {
     #[error("the token is not an invitation, which starts with {PREFIX}: get one with `gridlb invite`")]
     NotAToken,
     #[error("this is too long for an invitation: copy only the word that starts with {PREFIX}")]
@@ -37,68 +37,68 @@ pub enum BadToken {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Packed {
+struct EncodedToken {
     grid: SiteId,
     /// Left out when the founder invites.
     issuer: Option<SiteId>,
     secret: [u8; 16],
     expires: WallTime,
-    addresses: Vec<Address>,
+    addresses: Vec<EncodedAddress>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Address {
+enum EncodedAddress {
     Numeric(IpAddr, u16),
     Text(String),
 }
 
-impl fmt::Display for Token {
+impl fmt::Display for InvitationToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = wire::encode(&Packed {
+        let mut bytes = wire::encode(&EncodedToken {
             grid: self.grid,
             issuer: (self.issuer != self.grid).then_some(self.issuer),
             secret: self.secret,
             expires: self.expires,
-            addresses: self.addresses.iter().map(|address| Address::pack(address)).collect(),
+            addresses: self.addresses.iter().map(|address| EncodedAddress::pack(address)).collect(),
         });
         bytes.extend(checksum(&bytes));
         write!(f, "{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
     }
 }
 
-impl fmt::Debug for Token {
+impl fmt::Debug for InvitationToken {
     /// Keeps the secret out of logs.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Token from {} at {:?}", self.issuer, self.addresses)
     }
 }
 
-impl FromStr for Token {
-    type Err = BadToken;
+impl FromStr for InvitationToken {
+    type Err = BadInvitation;
 
-    fn from_str(text: &str) -> Result<Self, BadToken> {
-        let text = text.trim().strip_prefix(PREFIX).ok_or(BadToken::NotAToken)?;
-        if text.len() > TEXT_BYTES {
-            return Err(BadToken::TooLong);
+    fn from_str(text: &str) -> Result<Self, BadInvitation> {
+        let text = text.trim().strip_prefix(PREFIX).ok_or(BadInvitation::NotAToken)?;
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(BadInvitation::TooLong);
         }
-        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).map_err(|_| BadToken::Damaged)?;
-        let (body, sum) = bytes.split_last_chunk().ok_or(BadToken::Damaged)?;
+        let bytes = BASE64URL_NOPAD.decode(text.as_bytes()).map_err(|_| BadInvitation::Damaged)?;
+        let (body, sum) = bytes.split_last_chunk().ok_or(BadInvitation::Damaged)?;
         if *sum != checksum(body) {
-            return Err(BadToken::Damaged);
+            return Err(BadInvitation::Damaged);
         }
-        let Packed { grid, issuer, secret, expires, addresses } =
-            wire::decode(body).map_err(|_| BadToken::Unreadable)?;
-        let addresses: Vec<_> = addresses.into_iter().map(Address::unpack).collect();
+        let EncodedToken { grid, issuer, secret, expires, addresses } =
+            wire::decode(body).map_err(|_| BadInvitation::Unreadable)?;
+        let addresses: Vec<_> = addresses.into_iter().map(EncodedAddress::unpack).collect();
         // Addresses are shown in errors, so they must be safe in a terminal.
-        let sound = |text: &String| text.len() <= limits::ADDRESS_BYTES && !text.contains(char::is_control);
-        if addresses.len() > limits::ADDRESSES || !addresses.iter().all(sound) {
-            return Err(BadToken::Unreadable);
+        let is_safe = |text: &String| text.len() <= limits::ADDRESS_BYTES && !text.contains(char::is_control);
+        if addresses.len() > limits::ADDRESSES || !addresses.iter().all(is_safe) {
+            return Err(BadInvitation::Unreadable);
         }
         Ok(Self { grid, issuer: issuer.unwrap_or(grid), addresses, secret, expires })
     }
 }
 
-impl Address {
+impl EncodedAddress {
     fn pack(text: &str) -> Self {
         match text.parse::<SocketAddr>() {
             // Only where it reads back the same, which an IPv6 scope would not.

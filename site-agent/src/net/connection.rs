@@ -12,18 +12,18 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::{Error, frame, lock, write_frame};
+use super::{NetworkError, framing, lock, write_frame};
 
-const QUEUE_BYTES: usize = 64 << 20;
+const MAX_QUEUE_BYTES: usize = 64 << 20;
 /// With nothing acknowledged for this long, a fresh connection is a better bet than QUIC's back-off.
-const STALL: Duration = Duration::from_secs(2);
-const STALL_CHECK: Duration = Duration::from_millis(500);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Below the control stream. Datagrams go ahead of both.
 pub const BULK_PRIORITY: i32 = -1;
 
 /// Why a connection was closed, as QUIC tells the peer.
 #[derive(Clone, Copy)]
-pub enum Close {
+pub enum CloseCode {
     Done = 0,
     /// Another connection between the same sites won.
     Replaced = 1,
@@ -31,82 +31,82 @@ pub enum Close {
     Malformed = 3,
 }
 
-impl From<Close> for VarInt {
-    fn from(close: Close) -> Self {
+impl From<CloseCode> for VarInt {
+    fn from(close: CloseCode) -> Self {
         Self::from_u32(close as u32)
     }
 }
 
 /// Opens each stream after the control stream.
 #[derive(Serialize, Deserialize)]
-pub enum Opening {
+pub enum StreamHeader {
     Bulk,
     DialBack(Vec<String>),
     Inquire,
 }
 
-pub struct Link {
-    pub connection: Connection,
+pub struct PeerConnection {
+    pub quic: Connection,
     /// The peer's.
     pub release: String,
-    queue: Mutex<Queue>,
+    queue: Mutex<SendQueue>,
     queued: Notify,
     /// How many acknowledgements had come when we sent the first thing since the latest, and when that was.
-    waiting: Mutex<Option<(u64, Instant)>>,
-    began_waiting: Notify,
-    cut: AtomicBool,
+    unacknowledged: Mutex<Option<(u64, Instant)>>,
+    ack_expected: Notify,
+    aborted: AtomicBool,
 }
 
 #[derive(Default)]
-struct Queue {
+struct SendQueue {
     frames: Vec<u8>,
     /// Bytes in the batch that is being written.
     writing: usize,
     finishing: bool,
 }
 
-impl Link {
-    pub fn new(connection: Connection, release: String) -> Self {
+impl PeerConnection {
+    pub fn new(quic: Connection, release: String) -> Self {
         Self {
-            connection,
+            quic,
             release,
             queue: Mutex::default(),
             queued: Notify::new(),
-            waiting: Mutex::default(),
-            began_waiting: Notify::new(),
-            cut: AtomicBool::new(false),
+            unacknowledged: Mutex::default(),
+            ack_expected: Notify::new(),
+            aborted: AtomicBool::new(false),
         }
     }
 
     pub fn send(&self, message: &Message) {
         if message.is_datagram() {
             self.expect_ack();
-            let _ = self.connection.send_datagram(wire::encode(message).into());
-        } else if let Err(error) = frame::encode(message).and_then(|frame| self.enqueue(&frame)) {
+            let _ = self.quic.send_datagram(wire::encode(message).into());
+        } else if let Err(error) = framing::encode(message).and_then(|frame| self.enqueue(&frame)) {
             // A message may be lost only with its connection.
-            tracing::warn!(peer = %self.connection.remote_address(), %error, "cannot queue a message");
-            self.cut(Close::Overflow);
+            tracing::warn!(peer = %self.quic.remote_address(), %error, "cannot queue a message");
+            self.abort(CloseCode::Overflow);
         }
     }
 
-    pub async fn open(&self, opening: &Opening) -> Result<(SendStream, RecvStream), Error> {
-        let (mut send, recv) = self.connection.open_bi().await?;
+    pub async fn open(&self, header: &StreamHeader) -> Result<(SendStream, RecvStream), NetworkError> {
+        let (mut send, recv) = self.quic.open_bi().await?;
         let _ = send.set_priority(BULK_PRIORITY);
         self.expect_ack();
-        write_frame(&mut send, opening).await?;
+        write_frame(&mut send, header).await?;
         Ok((send, recv))
     }
 
     /// Closes at once. What has arrived and is still unread is dropped.
-    pub fn cut(&self, why: Close) {
-        self.cut.store(true, Ordering::Relaxed);
+    pub fn abort(&self, why: CloseCode) {
+        self.aborted.store(true, Ordering::Relaxed);
         self.close(why);
     }
 
-    pub fn close(&self, why: Close) {
+    pub fn close(&self, why: CloseCode) {
         // Closing again would overwrite the peer's reason.
-        if self.connection.close_reason().is_none() {
-            self.connection.close(why.into(), &[]);
+        if self.quic.close_reason().is_none() {
+            self.quic.close(why.into(), &[]);
         }
     }
 
@@ -116,28 +116,28 @@ impl Link {
         self.queued.notify_one();
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.cut.load(Ordering::Relaxed)
+    pub fn is_aborted(&self) -> bool {
+        self.aborted.load(Ordering::Relaxed)
     }
 
     /// Whether the peer closed this in favour of a connection that we are about to see.
-    pub fn awaits_successor(&self) -> bool {
+    pub fn awaits_replacement(&self) -> bool {
         matches!(
-            self.connection.close_reason(),
-            Some(ConnectionError::ApplicationClosed(close)) if close.error_code == Close::Replaced.into()
+            self.quic.close_reason(),
+            Some(ConnectionError::ApplicationClosed(close)) if close.error_code == CloseCode::Replaced.into()
         )
     }
 
     pub fn is_closed(&self) -> bool {
-        self.connection.close_reason().is_some()
+        self.quic.close_reason().is_some()
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         !self.is_closed() && !self.is_stalled()
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.waited().is_some_and(|span| span >= STALL)
+        self.unacknowledged_for().is_some_and(|span| span >= STALL_TIMEOUT)
     }
 
     /// Writes the queue to the control stream, in batches of whatever has gathered.
@@ -162,9 +162,9 @@ impl Link {
     /// Calls `redial` again and again during a stall. An unused link sets no timer.
     pub async fn watch(&self, redial: impl Fn()) {
         loop {
-            self.began_waiting.notified().await;
-            while self.waited().is_some() {
-                sleep(STALL_CHECK).await;
+            self.ack_expected.notified().await;
+            while self.unacknowledged_for().is_some() {
+                sleep(STALL_CHECK_INTERVAL).await;
                 if self.is_stalled() {
                     redial();
                 }
@@ -172,11 +172,11 @@ impl Link {
         }
     }
 
-    fn enqueue(&self, frame: &[u8]) -> Result<(), Error> {
+    fn enqueue(&self, frame: &[u8]) -> Result<(), NetworkError> {
         let mut queue = lock(&self.queue);
         let bytes = queue.writing + queue.frames.len() + frame.len();
-        if bytes > QUEUE_BYTES {
-            return Err(Error::TooLong { bytes, limit: QUEUE_BYTES });
+        if bytes > MAX_QUEUE_BYTES {
+            return Err(NetworkError::TooLong { bytes, limit: MAX_QUEUE_BYTES });
         }
         queue.frames.extend_from_slice(frame);
         self.queued.notify_one();
@@ -185,21 +185,21 @@ impl Link {
 
     /// Comes before the sending, or a quick acknowledgement would be missed.
     fn expect_ack(&self) {
-        let mut waiting = lock(&self.waiting);
+        let mut unacknowledged = lock(&self.unacknowledged);
         let acks = self.acks();
-        if waiting.is_none_or(|(before, _)| before != acks) {
-            *waiting = Some((acks, Instant::now()));
-            self.began_waiting.notify_one();
+        if unacknowledged.is_none_or(|(before, _)| before != acks) {
+            *unacknowledged = Some((acks, Instant::now()));
+            self.ack_expected.notify_one();
         }
     }
 
-    fn waited(&self) -> Option<Duration> {
-        let (before, since) = (*lock(&self.waiting))?;
+    fn unacknowledged_for(&self) -> Option<Duration> {
+        let (before, since) = (*lock(&self.unacknowledged))?;
         (before == self.acks()).then(|| since.elapsed())
     }
 
     /// Other packets prove nothing: the peer's may arrive while ours are lost or held back.
     fn acks(&self) -> u64 {
-        self.connection.stats().frame_rx.acks
+        self.quic.stats().frame_rx.acks
     }
 }

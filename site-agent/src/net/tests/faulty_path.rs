@@ -8,15 +8,15 @@ use tokio::sync::mpsc;
 
 use super::*;
 
-pub struct Relay {
+pub struct FaultyPath {
     _runtime: Runtime,
     pub address: String,
     cut: Arc<AtomicBool>,
 }
 
-impl Relay {
+impl FaultyPath {
     /// Passes packets between `site` and whoever else writes, each way after `delay`.
-    pub fn to(site: &Site, delay: Duration, percent_lost: u8) -> Self {
+    pub fn to(site: &TestSite, delay: Duration, percent_lost: u8) -> Self {
         let runtime = runtime();
         let target: SocketAddr = site.address.parse().unwrap();
         let socket = Arc::new(runtime.block_on(UdpSocket::bind(LOOPBACK)).unwrap());
@@ -25,13 +25,13 @@ impl Relay {
         let (line, mut arrivals) = mpsc::unbounded_channel();
         let (inlet, is_cut) = (socket.clone(), cut.clone());
         runtime.spawn(async move {
-            let (mut packet, mut dialer, mut dice) = ([0; 2048], target, fastrand::Rng::with_seed(1));
+            let (mut packet, mut dialer, mut random) = ([0; 2048], target, fastrand::Rng::with_seed(1));
             while let Ok((bytes, from)) = inlet.recv_from(&mut packet).await {
                 let to = if from == target { dialer } else { target };
                 if from != target {
                     dialer = from;
                 }
-                if !is_cut.load(Ordering::Relaxed) && dice.u8(..100) >= percent_lost {
+                if !is_cut.load(Ordering::Relaxed) && random.u8(..100) >= percent_lost {
                     let _ = line.send((Instant::now() + delay, packet[..bytes].to_vec(), to));
                 }
             }

@@ -11,22 +11,22 @@ use quinn::{
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 
-use super::Identity;
+use super::SiteIdentity;
 
-const IDLE_MILLIS: u32 = 10_000;
-const FIRST_RTT: Duration = Duration::from_millis(50);
-const STRANGER_WINDOW: u32 = 64 << 10;
+const IDLE_TIMEOUT_MILLIS: u32 = 10_000;
+const INITIAL_RTT: Duration = Duration::from_millis(50);
+const UNADMITTED_WINDOW: u32 = 64 << 10;
 /// 20 MB/s for each stream at a round trip of 100 ms.
 const STREAM_WINDOW: u32 = 2 << 20;
 /// That each end may have open.
-const BULK_STREAMS: u32 = 64;
+const MAX_BULK_STREAMS: u32 = 64;
 /// More than all streams can fill, so that stuck transfers never block the control stream.
-const MEMBER_WINDOW: u32 = (2 * BULK_STREAMS + 4) * STREAM_WINDOW;
+const MEMBER_WINDOW: u32 = (2 * MAX_BULK_STREAMS + 4) * STREAM_WINDOW;
 /// Old heartbeats are worthless, so few are kept.
 const DATAGRAM_BYTES: usize = 32 << 10;
 
 /// With the same keys as before a restart, the first packet of a dead connection is answered by a reset.
-pub fn endpoint(identity: &Identity) -> EndpointConfig {
+pub fn endpoint(identity: &SiteIdentity) -> EndpointConfig {
     let tag = hmac::sign(&identity.derive("connection ids"), &[]);
     let key = u64::from_le_bytes(std::array::from_fn(|at| tag.as_ref()[at]));
     let mut config = EndpointConfig::new(Arc::new(identity.derive("stateless resets")));
@@ -38,37 +38,37 @@ pub fn endpoint(identity: &Identity) -> EndpointConfig {
 
 pub fn server(tls: QuicServerConfig) -> ServerConfig {
     let mut config = ServerConfig::with_crypto(Arc::new(tls));
-    config.transport_config(for_strangers()).max_incoming(1024);
-    config.incoming_buffer_size(STRANGER_WINDOW.into()).incoming_buffer_size_total(4 << 20);
+    config.transport_config(before_admission()).max_incoming(1024);
+    config.incoming_buffer_size(UNADMITTED_WINDOW.into()).incoming_buffer_size_total(4 << 20);
     config
 }
 
 pub fn client(tls: QuicClientConfig) -> ClientConfig {
     let mut config = ClientConfig::new(Arc::new(tls));
-    config.transport_config(for_strangers());
+    config.transport_config(before_admission());
     config
 }
 
 /// For a peer that is admitted, or whose key we chose to dial.
-pub fn widen(connection: &Connection) {
+pub fn raise_limits(connection: &Connection) {
     connection.set_receive_window(MEMBER_WINDOW.into());
-    connection.set_max_concurrent_bi_streams((BULK_STREAMS + 1).into());
+    connection.set_max_concurrent_bi_streams((MAX_BULK_STREAMS + 1).into());
 }
 
-fn for_strangers() -> Arc<TransportConfig> {
+fn before_admission() -> Arc<TransportConfig> {
     // A heartbeat is then acknowledged while its receiver is awake anyway, and not by a timer of its own.
     let mut at_once = AckFrequencyConfig::default();
     at_once.ack_eliciting_threshold(0u32.into());
     let mut config = TransportConfig::default();
     config
-        .max_idle_timeout(Some(VarInt::from_u32(IDLE_MILLIS).into()))
-        .initial_rtt(FIRST_RTT)
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MILLIS).into()))
+        .initial_rtt(INITIAL_RTT)
         .ack_frequency_config(Some(at_once))
         // Cubic takes all loss for congestion: at 100 ms and 2% it moved 0.12 MB/s, and BBR 8 MB/s.
         .congestion_controller_factory(Arc::new(BbrConfig::default()))
         .max_concurrent_bidi_streams(1u32.into())
         .max_concurrent_uni_streams(0u32.into())
-        .receive_window(STRANGER_WINDOW.into())
+        .receive_window(UNADMITTED_WINDOW.into())
         .stream_receive_window(STREAM_WINDOW.into())
         .send_window(MEMBER_WINDOW.into())
         .datagram_receive_buffer_size(Some(DATAGRAM_BYTES))

@@ -5,31 +5,31 @@ use common::{RosterRecord, SiteId, SiteName};
 use quinn::{RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 
-use super::Version;
+use super::AgentVersion;
 
-/// The daemon, as the network sees it. The plain methods must be quick, and may call [`Net`](super::Net).
+/// The daemon, as the network sees it. The plain methods must be quick, and may call [`Network`](super::Net).
 ///
 /// For one peer, `connected`, `messages`, `stream` and `disconnected` never overlap, and all concern the
 /// connection that the latest `connected` announced.
-pub trait Host: Send + Sync + 'static {
+pub trait NetworkHandler: Send + Sync + 'static {
     /// Each as `HOST:PORT`. Empty for a site that cannot be dialled.
     fn addresses(&self, site: SiteId) -> Vec<String>;
     /// The records that prove this site's membership.
     fn credentials(&self) -> Vec<RosterRecord>;
     /// Asked at both ends of every connection. The credentials are unchecked.
-    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), Refusal>;
+    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal>;
     /// The answer can be lost, so the same peer may come again with the same secret.
     fn redeem(
         &self,
         peer: SiteId,
-        application: Application,
-    ) -> impl Future<Output = Result<Vec<RosterRecord>, Refusal>> + Send;
+        request: JoinRequest,
+    ) -> impl Future<Output = Result<Vec<RosterRecord>, AdmissionRefusal>> + Send;
     /// A new connection is now the connection to this peer. Messages on earlier ones may be lost.
     fn connected(&self, peer: SiteId);
     /// The connection ended, and none took its place.
     fn disconnected(&self, peer: SiteId);
-    /// Repeated at each dial. Any stranger can cause a [`Rejection::Version`].
-    fn refused(&self, peer: SiteId, why: Rejection);
+    /// Repeated at each dial. Any stranger can cause a [`HandshakeRejection::Version`].
+    fn refused(&self, peer: SiteId, why: HandshakeRejection);
     /// All that have come together, in order.
     fn messages(&self, peer: SiteId, messages: Vec<Message>);
     /// A bulk stream that the peer opened.
@@ -38,14 +38,14 @@ pub trait Host: Send + Sync + 'static {
 
 /// A request to join the grid.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Application {
+pub struct JoinRequest {
     pub secret: [u8; 16],
     pub name: SiteName,
 }
 
 /// Worded for the site that is refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
+pub enum AdmissionRefusal {
     #[error("the other site does not know this one as a member: ask an admin for an invitation")]
     NotInvited,
     /// With the records that prove it.
@@ -70,10 +70,10 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
+pub enum HandshakeRejection {
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] AdmissionRefusal),
     /// With the other site's.
-    #[error("this site runs {ours} and the other runs {0}: upgrade the older one", ours = Version::ours())]
-    Version(Version),
+    #[error("this site runs {ours} and the other runs {0}: upgrade the older one", ours = AgentVersion::ours())]
+    Version(AgentVersion),
 }

@@ -6,29 +6,29 @@ use std::fmt;
 use common::wire;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Error;
+use super::NetworkError;
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Version {
+pub struct AgentVersion {
     /// Sites talk only if theirs are the same.
     pub protocol: u32,
     pub release: String,
 }
 
-impl Version {
+impl AgentVersion {
     pub fn ours() -> Self {
         Self { protocol: wire::VERSION, release: RELEASE.into() }
     }
 
-    pub async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<(), Error> {
+    pub async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<(), NetworkError> {
         let length = u8::try_from(self.release.len()).unwrap_or(u8::MAX);
         let release = &self.release.as_bytes()[..length.into()];
         Ok(stream.write_all(&[&self.protocol.to_be_bytes()[..], &[length], release].concat()).await?)
     }
 
-    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self, Error> {
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self, NetworkError> {
         let protocol = stream.read_u32().await?;
         let mut text = vec![0; stream.read_u8().await?.into()];
         stream.read_exact(&mut text).await?;
@@ -38,7 +38,7 @@ impl Version {
     }
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for AgentVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "gridlb {} (protocol {})", self.release, self.protocol)
     }

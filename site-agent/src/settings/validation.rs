@@ -8,7 +8,7 @@ use super::Settings;
 
 impl Settings {
     /// The key of the first such value, and why.
-    pub(super) fn flaw(&self) -> Option<(String, String)> {
+    pub(super) fn first_invalid_value(&self) -> Option<(String, String)> {
         let at_most = |key: &str, limit: usize, what| {
             (key.into(), format!("a site has at most {limit} {what}: give fewer"))
         };

@@ -13,14 +13,14 @@ use std::path::{Path, PathBuf};
 use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
 
-use super::counter::BYTES;
+use super::commit_counter::COUNTER_BYTES;
 use crate::state_dir::private_file;
 
-/// Opens the copy for the state directory `dir`. The counter takes its first [`BYTES`], and the rest names `dir`.
+/// Opens the copy for the state directory `dir`. The counter takes its first [`COUNTER_BYTES`], and the rest names `dir`.
 pub fn open(dir: &Path) -> io::Result<File> {
     let folder = folder()?;
     let file = private_file().open(folder.join(name(dir)))?;
-    file.write_all_at(dir.as_os_str().as_bytes(), BYTES as u64)?;
+    file.write_all_at(dir.as_os_str().as_bytes(), COUNTER_BYTES as u64)?;
     // Another site's directory may be on a mount that hangs.
     let _ = std::thread::Builder::new().spawn(move || remove_orphans(&folder));
     Ok(file)
@@ -57,7 +57,7 @@ fn folder() -> io::Result<PathBuf> {
 fn remove_orphans(folder: &Path) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let bytes = fs::read(entry.path()).unwrap_or_default();
-        let dir = Path::new(OsStr::from_bytes(bytes.get(BYTES..).unwrap_or_default()));
+        let dir = Path::new(OsStr::from_bytes(bytes.get(COUNTER_BYTES..).unwrap_or_default()));
         if dir.is_absolute() && matches!(dir.try_exists(), Ok(false)) {
             let _ = fs::remove_file(entry.path());
         }
