@@ -1,4 +1,4 @@
-//! Tokens and messages come from outside, so no input may panic or take much memory.
+//! Tests that no invitation token or message, however malformed, causes a panic or takes much memory.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -18,6 +18,7 @@ thread_local! {
     static ALLOCATED: Cell<usize> = const { Cell::new(0) };
 }
 
+/// An allocator that counts the bytes that each thread asks for.
 struct Counting;
 
 #[global_allocator]

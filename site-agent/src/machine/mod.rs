@@ -1,4 +1,4 @@
-//! What the machine has and what else it is doing, for a site that was not told what to offer.
+//! Detects the machine's cores, memory, speed and other work, for a site that was not told what to offer.
 
 mod other_work;
 mod speed;
@@ -7,31 +7,41 @@ use std::path::Path;
 use std::{env, fs};
 
 use common::Labels;
+use procfs_core::{FromRead, ProcessCGroups};
 use rustix::fs::{Access, access};
 
 pub use speed::speed;
 
+/// Returns how many cores the agent may use.
 pub fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
-/// The machine's, or the lowest limit on the agent's cgroup and those above it.
+/// Returns the machine's memory in bytes, or the lowest limit on the agent's cgroup and those above it if that is
+/// less.
 pub fn memory() -> u64 {
     let machine = rustix::system::sysinfo();
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let files = groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-        ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
-        ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
-        _ => None,
-    });
-    let files = files.flat_map(|(mount, group, file)| {
-        Path::new(group).ancestors().map(move |group| format!("{mount}{}/{file}", group.display()))
-    });
-    let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
-    limits.fold(machine.totalram.saturating_mul(machine.mem_unit.into()), u64::min)
+    let mut lowest = machine.totalram.saturating_mul(machine.mem_unit.into());
+    let Ok(ProcessCGroups(groups)) = ProcessCGroups::from_file("/proc/self/cgroup") else { return lowest };
+    for group in groups {
+        // Version 2 of cgroups has one hierarchy, which names no controller.
+        let (mount, file) = match group.controllers.as_slice() {
+            [] => ("/sys/fs/cgroup", "memory.max"),
+            [controller] if controller == "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => continue,
+        };
+        for ancestor in Path::new(&group.pathname).ancestors() {
+            if let Ok(text) = fs::read_to_string(format!("{mount}{}/{file}", ancestor.display()))
+                && let Ok(limit) = text.trim().parse()
+            {
+                lowest = lowest.min(limit);
+            }
+        }
+    }
+    lowest
 }
 
-/// The tools of a cluster that scripts written for Slurm may call.
+/// Returns a label for each cluster tool that is installed here, since scripts written for Slurm may call them.
 pub fn labels() -> Labels {
     let runs = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let srun = env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| runs(&dir.join("srun")));
@@ -40,7 +50,7 @@ pub fn labels() -> Labels {
     found.map(|(tool, _)| (tool.into(), "yes".into())).collect()
 }
 
-/// Without its domain.
+/// Returns the machine's name, without its domain.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
 }

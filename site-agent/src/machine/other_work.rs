@@ -8,6 +8,8 @@ use std::time::Instant;
 
 use common::Load;
 use policy::BackgroundForecaster;
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use scheduler::Event;
 
@@ -15,9 +17,10 @@ use crate::agent::Agent;
 use crate::blocking;
 
 impl Agent {
-    /// For a site that offers the machine's `cores`.
+    /// Samples for ever, and gives the scheduler each new forecast. `cores` is the number that the machine has.
     pub async fn sample_other_work(self: Arc<Self>, cores: u32) {
-        let (mut owners, mut forecaster) = (ProcessOwners::default(), BackgroundForecaster::default());
+        let mut owners = ProcessOwners::default();
+        let mut forecaster = BackgroundForecaster::default();
         let mut last: Option<(Instant, CpuTicks)> = None;
         loop {
             let agent = self.clone();
@@ -40,12 +43,13 @@ impl Agent {
     }
 }
 
-/// Totals for the processors that the agent may use.
+/// CPU time in clock ticks, summed over the processors that the agent may use.
 #[derive(Clone, Copy, Default)]
 struct CpuTicks {
     processors: u64,
     all: u64,
     idle: u64,
+    /// The time used by the agent, the keeper and the site's jobs.
     own: u64,
 }
 
@@ -56,6 +60,8 @@ impl CpuTicks {
         Some(Self { own, ..Self::parse(&fs::read_to_string("/proc/stat").ok()?, is_allowed)? })
     }
 
+    /// Parses `/proc/stat`. This is done by hand because procfs-core drops each processor's number, which the
+    /// affinity mask refers to, and the numbers have gaps when a processor is offline.
     fn parse(stat: &str, is_allowed: impl Fn(usize) -> bool) -> Option<Self> {
         let mut ticks = Self::default();
         let lines = stat.lines().filter_map(|line| line.strip_prefix("cpu")?.split_once(' '));
@@ -69,9 +75,10 @@ impl CpuTicks {
         Some(ticks)
     }
 
-    /// What others took of `cores`, in thousandths of one. Under a quota they have the spare processors first.
+    /// Returns how much of `cores` other work took, in thousandths of a core. Under a CPU quota, other work is
+    /// counted against the spare processors first.
     ///
-    /// `None` if a total fell, as when a process ends while it is being counted.
+    /// Returns `None` if a total fell, as when a process ends while it is being counted.
     fn others_since(self, earlier: Self, cores: u32) -> Option<u64> {
         let ours = self.idle.saturating_sub(earlier.idle) + self.own.checked_sub(earlier.own)?;
         let ours = (ours * self.processors * Load::CORE).checked_div(self.all.checked_sub(earlier.all)?)?;
@@ -79,22 +86,26 @@ impl CpuTicks {
     }
 }
 
-/// Whose each process is, by its id and its inode in `/proc`, so that a sample reads only the site's own.
+/// Remembers whether each process belongs to the site, so that a sample reads only those that do. A process is
+/// known by its id and its inode in `/proc`.
 #[derive(Default)]
 struct ProcessOwners(HashMap<(i32, u64), ProcessOwner>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ProcessOwner {
     Site,
-    /// Looked at once. A keeper is not recognised until its `exec`.
+    /// The process has been looked at once. It gets a second look, since a keeper is not recognised until its
+    /// `exec`.
     Undecided,
     Other,
 }
 
 impl ProcessOwners {
-    /// The CPU time of the agent, the keeper and all jobs. One that ends passes its time to its parent.
+    /// Returns the CPU time of the agent, the keeper and all jobs. A process that ends passes its time to its
+    /// parent.
     fn own_ticks(&mut self, dirs: &runner::KeeperDirs) -> u64 {
-        let (known, mut total) = (std::mem::take(&mut self.0), 0);
+        let known = std::mem::take(&mut self.0);
+        let mut total = 0;
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {
                 continue;
@@ -115,12 +126,10 @@ impl ProcessOwners {
     }
 }
 
-/// User and system time, its own and that of the children that it has reaped.
+/// Returns the user and system time of a process, and of the children that it has reaped.
 fn ticks_of(pid: i32) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before it may hold anything.
-    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_ascii_whitespace();
-    fields.skip(11).take(4).map(|field| field.parse::<u64>().ok()).sum()
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    (stat.utime + stat.stime).checked_add_signed(stat.cutime + stat.cstime)
 }
 
 #[cfg(test)]

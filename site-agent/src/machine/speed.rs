@@ -8,15 +8,15 @@ use rustix::time::{ClockId, clock_gettime};
 
 const BURSTS: usize = 24;
 const STEPS_PER_BURST: u32 = 8_192;
-/// What one step takes at speed 1.
+/// How long one step takes on a core of speed 1.
 const REFERENCE_STEP_TIME: Duration = Duration::from_nanos(20);
-/// 128 KiB: more than a core's first cache, and within its second.
+/// The table takes 128 KiB, which is more than a core's L1 cache and fits in its L2.
 const TABLE_ENTRIES: usize = 1 << 15;
 /// The minimal standard generator of Park and Miller.
 const MULTIPLIER: u64 = 48_271;
 const MODULUS: u64 = 0x7fff_ffff;
 
-/// Takes about 4 ms of this thread's CPU time, which other processes do not add to.
+/// Runs the benchmark. It takes about 4 ms of this thread's CPU time, which other processes do not add to.
 pub fn speed() -> Speed {
     let numbers = std::iter::successors(Some(MULTIPLIER), |last| Some(last * MULTIPLIER % MODULUS));
     let table: Vec<_> = numbers.take(TABLE_ENTRIES).map(|number| number as u32).collect();
@@ -25,15 +25,16 @@ pub fn speed() -> Speed {
         black_box(work(black_box(&table)));
         cpu_time()?.checked_sub(start)
     };
-    // A clock that is too coarse to time a burst shows some as nothing.
+    // A clock that is too coarse measures some bursts as zero, and then the speed is unknown.
     let best = (0..BURSTS).filter_map(burst).min().filter(|best| !best.is_zero());
     best.map_or(Speed::ONE, |best| Speed::new((REFERENCE_STEP_TIME * STEPS_PER_BURST).div_duration_f64(best)))
 }
 
-/// Integer, cache and float operations, each waiting for the last. Such a chain leaves most of the core
-/// unused, so a busy sibling thread hardly slows it. With no calls in it, nor does a debug build.
+/// Runs integer, cache and float operations, each of which waits for the last. Such a chain leaves most of the core
+/// unused, so a busy sibling thread hardly slows it. It makes no calls, so a debug build is hardly slower either.
 fn work(table: &[u32]) -> u64 {
-    let (mut state, mut left) = (1, STEPS_PER_BURST);
+    let mut state = 1;
+    let mut left = STEPS_PER_BURST;
     while left > 0 {
         let first = table[(state * MULTIPLIER % MODULUS) as usize % TABLE_ENTRIES];
         let second = table[first as usize % TABLE_ENTRIES];

@@ -1,4 +1,4 @@
-//! The sending half of an admitted connection, and the signs that it has gone dead.
+//! An admitted connection to a peer: its queue of outgoing messages, and the detection of stalls.
 
 use std::io;
 use std::sync::Mutex;
@@ -15,19 +15,21 @@ use tokio::time::{Instant, sleep};
 use super::{NetworkError, framing, lock, write_frame};
 
 const MAX_QUEUE_BYTES: usize = 64 << 20;
-/// With nothing acknowledged for this long, a fresh connection is a better bet than QUIC's back-off.
+/// When nothing has been acknowledged for this long, a new connection is likely to work sooner than QUIC's retries.
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// Below the control stream. Datagrams go ahead of both.
+/// Bulk streams yield to the control stream, which carries messages. Datagrams go ahead of both.
 pub const BULK_PRIORITY: i32 = -1;
 
-/// Why a connection was closed, as QUIC tells the peer.
+/// The reason that QUIC gives the peer when a connection is closed.
 #[derive(Clone, Copy)]
 pub enum CloseCode {
     Done = 0,
     /// Another connection between the same sites won.
     Replaced = 1,
+    /// A message could not be queued.
     Overflow = 2,
+    /// The peer sent something that could not be decoded.
     Malformed = 3,
 }
 
@@ -37,7 +39,7 @@ impl From<CloseCode> for VarInt {
     }
 }
 
-/// Opens each stream after the control stream.
+/// The first frame of each stream other than the control stream, which says what the stream is for.
 #[derive(Serialize, Deserialize)]
 pub enum StreamHeader {
     Bulk,
@@ -45,13 +47,15 @@ pub enum StreamHeader {
     Inquire,
 }
 
+/// A QUIC connection to an admitted peer, with the messages that wait to be written to it.
 pub struct PeerConnection {
     pub quic: Connection,
-    /// The peer's.
+    /// The release of gridlb that the peer runs.
     pub release: String,
     queue: Mutex<SendQueue>,
     queued: Notify,
-    /// How many acknowledgements had come when we sent the first thing since the latest, and when that was.
+    /// The number of acknowledgements received, and the time, when the first data after the latest of them was
+    /// sent.
     unacknowledged: Mutex<Option<(u64, Instant)>>,
     ack_expected: Notify,
     aborted: AtomicBool,
@@ -60,7 +64,7 @@ pub struct PeerConnection {
 #[derive(Default)]
 struct SendQueue {
     frames: Vec<u8>,
-    /// Bytes in the batch that is being written.
+    /// The size in bytes of the batch that is being written.
     writing: usize,
     finishing: bool,
 }
@@ -97,7 +101,7 @@ impl PeerConnection {
         Ok((send, recv))
     }
 
-    /// Closes at once. What has arrived and is still unread is dropped.
+    /// Closes at once, and drops whatever has arrived but is still unread.
     pub fn abort(&self, why: CloseCode) {
         self.aborted.store(true, Ordering::Relaxed);
         self.close(why);
@@ -120,7 +124,7 @@ impl PeerConnection {
         self.aborted.load(Ordering::Relaxed)
     }
 
-    /// Whether the peer closed this in favour of a connection that we are about to see.
+    /// Whether the peer closed this connection in favour of another, which should arrive soon.
     pub fn awaits_replacement(&self) -> bool {
         matches!(
             self.quic.close_reason(),
@@ -159,7 +163,7 @@ impl PeerConnection {
         }
     }
 
-    /// Calls `redial` again and again during a stall. An unused link sets no timer.
+    /// Calls `redial` repeatedly during a stall. An unused connection sets no timer.
     pub async fn watch(&self, redial: impl Fn()) {
         loop {
             self.ack_expected.notified().await;
@@ -183,7 +187,7 @@ impl PeerConnection {
         Ok(())
     }
 
-    /// Comes before the sending, or a quick acknowledgement would be missed.
+    /// Starts the stall timer. Call this before sending, or a quick acknowledgement would be missed.
     fn expect_ack(&self) {
         let mut unacknowledged = lock(&self.unacknowledged);
         let acks = self.acks();
@@ -198,7 +202,8 @@ impl PeerConnection {
         (before == self.acks()).then(|| since.elapsed())
     }
 
-    /// Other packets prove nothing: the peer's may arrive while ours are lost or held back.
+    /// Counts the acknowledgements received. Other packets prove nothing, since the peer's may arrive while this
+    /// site's are lost.
     fn acks(&self) -> u64 {
         self.quic.stats().frame_rx.acks
     }

@@ -1,4 +1,4 @@
-//! Reaching a site: handshakes race to all its addresses, and the first with the right key wins.
+//! Connects to a site. All its addresses are tried at once, and the first that shows the right key wins.
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
@@ -15,31 +15,37 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{SiteIdentity, lock, tls};
 
-/// QUIC waits twice as long after each loss. Fresh handshakes this often notice a healed path sooner.
+/// How often a dial starts fresh attempts. QUIC waits twice as long after each loss, so a fresh attempt notices a
+/// repaired path sooner.
 const ROUND_DURATION: Duration = Duration::from_millis(1_500);
 const ROUNDS: usize = 3;
-/// Of those that one name stands for.
+/// How many of a host name's IPv4 addresses are tried, and how many of its IPv6 addresses.
 const MAX_RESOLVED_PER_FAMILY: usize = 4;
 
-/// A lookup cannot be cancelled, so a dead name server must not get every blocking thread.
+/// Limits concurrent DNS lookups. One cannot be cancelled, so a dead name server could otherwise occupy every
+/// blocking thread.
 static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
-/// Why an address did not lead to the site. Each says more than those before it.
+/// Why one address did not lead to the site. The variants are ordered from the least informative to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum AddressFailure {
+    /// The host name could not be looked up.
     Unresolved,
+    /// Nothing answered.
     Silent,
-    /// As for an IPv6 address, from a site that listens on IPv4.
+    /// This site's socket cannot send there, as when it listens on IPv4 and the address is IPv6.
     Undialable,
+    /// The TLS handshake began, but did not finish.
     BrokenOff,
+    /// A different site answered.
     WrongKey,
 }
 
-/// Each address that was tried, with what came of it.
+/// A site could not be reached. This lists each address that was tried, and how it failed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub struct DialError(pub Vec<(String, AddressFailure)>);
 
-/// `addresses` is asked again in each round, as the site may have moved.
+/// Opens a TLS connection to `peer`. `addresses` is called again in each round, since the site may have moved.
 pub async fn connect(
     endpoint: &Endpoint,
     identity: &SiteIdentity,
@@ -62,7 +68,7 @@ pub async fn connect(
     Err(lock(&dial.failures).clone())
 }
 
-/// Gives at least one address.
+/// Looks up `HOST:PORT`. On success there is at least one address.
 pub async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
     if let Ok(numeric) = address.parse() {
         return Ok(vec![numeric]);
@@ -78,6 +84,7 @@ pub async fn resolve(address: String) -> io::Result<Vec<SocketAddr>> {
     if found.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(found) }
 }
 
+/// What the concurrent attempts of one dial share.
 struct Dialer<'a> {
     endpoint: &'a Endpoint,
     config: ClientConfig,
@@ -85,7 +92,8 @@ struct Dialer<'a> {
 }
 
 impl Dialer<'_> {
-    /// Notes beforehand what each step will have come to if it never ends.
+    /// Tries one address. The failure of each step is recorded before the step, since the dial may time out during
+    /// it.
     async fn attempt(&self, address: String) -> Option<Connection> {
         self.record_failure(&address, AddressFailure::Unresolved);
         let resolved = resolve(address.clone()).await.ok()?;

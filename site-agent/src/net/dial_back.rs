@@ -1,4 +1,4 @@
-//! Finding out whether a site can be dialled, by asking a peer to try.
+//! Finds out whether this site can be dialled, by asking a peer to try.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,23 +11,24 @@ use tokio::sync::Semaphore;
 use super::connection::{PeerConnection, StreamHeader};
 use super::{DialError, ProbeEndpoint, SiteIdentity, handshake, read_frame};
 
-/// A whole dial, and the way there and back.
+/// Long enough for a whole dial and a round trip.
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_PROBES: usize = 16;
-/// For one peer: room for its owner's checkup beside its own regular try, and the rest after that.
+/// Enough for a peer's `gridlb doctor` and its regular check at once, while an earlier probe cools down.
 pub const MAX_PROBES_PER_PEER: usize = 3;
-/// A slot rests this long after use, which bounds how fast we can be made to send.
+/// How long a finished probe still counts against the limits. This bounds how fast peers can make this site send.
 const PROBE_COOLDOWN: Duration = Duration::from_secs(1);
 const MAX_ANSWER_BYTES: usize = 8 << 10;
 
-/// What a peer found when it tried.
+/// What a peer found when it tried to dial this site.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DialBackResult {
-    /// Where our connection to it comes from, as it sees that.
+    /// The address that the peer sees this site's connection come from.
     pub seen: IpAddr,
     pub outcome: Result<(), DialError>,
 }
 
+/// Asks the peer to dial this site at `addresses`. Returns `None` if it could not try, or did not answer.
 pub async fn ask(connection: &PeerConnection, addresses: Vec<String>) -> Option<DialBackResult> {
     let exchange = async {
         let (_send, mut recv) = connection.open(&StreamHeader::DialBack(addresses)).await?;
@@ -36,6 +37,7 @@ pub async fn ask(connection: &PeerConnection, addresses: Vec<String>) -> Option<
     handshake::with_timeout(DIAL_BACK_TIMEOUT, exchange).await.ok()?
 }
 
+/// Dials peers that ask to be dialled back, a limited number at a time.
 pub struct DialBackProber {
     ip: IpAddr,
     identity: Arc<SiteIdentity>,
@@ -47,11 +49,12 @@ impl DialBackProber {
         Self { ip, identity, permits: Semaphore::new(MAX_PROBES).into() }
     }
 
-    pub fn scout(&self) -> std::io::Result<ProbeEndpoint> {
+    pub fn new_endpoint(&self) -> std::io::Result<ProbeEndpoint> {
         ProbeEndpoint::new(self.ip, self.identity.clone())
     }
 
-    /// `None` if we cannot try now. `share` is the asker's own allowance.
+    /// Dials `asker` at `addresses`. Returns `None` if this site cannot try now. `peer_permits` is the asker's own
+    /// limit.
     pub async fn probe(
         &self,
         asker: SiteId,
@@ -62,7 +65,7 @@ impl DialBackProber {
         let held_permits =
             (peer_permits.try_acquire_owned().ok()?, self.permits.clone().try_acquire_owned().ok()?);
         addresses.retain(|address| address.len() <= limits::ADDRESS_BYTES);
-        let outcome = self.scout().ok()?.connect(asker, &addresses).await.map(drop);
+        let outcome = self.new_endpoint().ok()?.connect(asker, &addresses).await.map(drop);
         tokio::spawn(async move {
             tokio::time::sleep(PROBE_COOLDOWN).await;
             drop(held_permits);

@@ -1,4 +1,4 @@
-//! What can go wrong on the network, in words for the person who must put it right.
+//! The network's errors, worded for the person who must put them right.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,6 +7,7 @@ use common::wire::BadFrame;
 
 use super::{DialError, HandshakeRejection};
 
+/// A failure to listen, to connect, or to use a connection.
 #[derive(Debug, thiserror::Error)]
 pub enum NetworkError {
     #[error("UDP address {0} is taken: stop the agent or program that holds it, or choose another port")]

@@ -1,4 +1,8 @@
-//! Values on a stream: four bytes of length, high byte first, then the wire encoding.
+//! Frames values on a stream: four bytes of length, high byte first, and then the wire encoding.
+//!
+//! tokio-util's `LengthDelimitedCodec` has the same format, but does not fit. Its reader reads past the end of a
+//! frame, whereas a bulk stream's data follows its frame and must be left in the stream, uncopied. It also
+//! allocates the whole length that a sender announces, before any of it arrives.
 
 use common::{limits, wire};
 use serde::Serialize;
@@ -7,9 +11,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::NetworkError;
 
-/// Memory set aside on the sender's word alone. Beyond this it grows as the bytes arrive.
+/// The most memory that is allocated because of an announced length. Beyond this, the buffer grows as the bytes
+/// arrive.
 const MAX_PREALLOCATED_BYTES: usize = 64 << 10;
 
+/// Writes one value.
 pub async fn write_frame<T: Serialize>(
     stream: &mut (impl AsyncWrite + Unpin),
     value: &T,
@@ -17,7 +23,8 @@ pub async fn write_frame<T: Serialize>(
     Ok(stream.write_all(&encode(value)?).await?)
 }
 
-/// Refuses a value of more than `limit` bytes. If this is cancelled, the stream is of no further use.
+/// Reads one value of at most `limit` bytes, and nothing beyond it. If this is cancelled, the stream cannot be read
+/// further.
 pub async fn read_frame<T: DeserializeOwned>(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
@@ -31,7 +38,6 @@ pub async fn read_frame<T: DeserializeOwned>(
     Ok(wire::decode(&body)?)
 }
 
-/// Whether these bytes start with a whole frame.
 pub(super) fn starts_with_whole_frame(bytes: &[u8]) -> bool {
     bytes.split_first_chunk().is_some_and(|(length, rest)| u32::from_be_bytes(*length) as usize <= rest.len())
 }

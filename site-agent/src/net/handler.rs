@@ -1,4 +1,4 @@
-//! What the network asks of the daemon, and the reasons for which a site is turned away.
+//! The callbacks through which the network reaches the daemon, and the reasons for which a site is refused.
 
 use common::message::Message;
 use common::{RosterRecord, SiteId, SiteName};
@@ -7,32 +7,35 @@ use serde::{Deserialize, Serialize};
 
 use super::AgentVersion;
 
-/// The daemon, as the network sees it. The plain methods must be quick, and may call [`Network`](super::Net).
+/// The daemon's callbacks. The synchronous ones must be quick, and may call [`Network`](super::Network).
 ///
-/// For one peer, `connected`, `messages`, `stream` and `disconnected` never overlap, and all concern the
+/// For one peer, calls of `connected`, `messages`, `stream` and `disconnected` never overlap, and all concern the
 /// connection that the latest `connected` announced.
 pub trait NetworkHandler: Send + Sync + 'static {
-    /// Each as `HOST:PORT`. Empty for a site that cannot be dialled.
+    /// Returns the site's addresses as `HOST:PORT`, or none if it cannot be dialled.
     fn addresses(&self, site: SiteId) -> Vec<String>;
-    /// The records that prove this site's membership.
+    /// Returns the records that prove this site's membership.
     fn credentials(&self) -> Vec<RosterRecord>;
-    /// Asked at both ends of every connection. The credentials are unchecked.
+    /// Decides whether the peer may connect. Both ends of every connection call this. The credentials have not been
+    /// verified.
     fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal>;
-    /// The answer can be lost, so the same peer may come again with the same secret.
+    /// Redeems an invitation, and returns the roster. The reply can be lost, so the same peer may come again with
+    /// the same secret.
     fn redeem(
         &self,
         peer: SiteId,
         request: JoinRequest,
     ) -> impl Future<Output = Result<Vec<RosterRecord>, AdmissionRefusal>> + Send;
-    /// A new connection is now the connection to this peer. Messages on earlier ones may be lost.
+    /// A new connection is now the one to this peer. Messages on earlier ones may have been lost.
     fn connected(&self, peer: SiteId);
     /// The connection ended, and none took its place.
     fn disconnected(&self, peer: SiteId);
-    /// Repeated at each dial. Any stranger can cause a [`HandshakeRejection::Version`].
+    /// The peer refused this site, or speaks another protocol version. This repeats at each dial, and any stranger
+    /// can cause a [`HandshakeRejection::Version`].
     fn refused(&self, peer: SiteId, why: HandshakeRejection);
-    /// All that have come together, in order.
+    /// Delivers the messages that arrived together, in order.
     fn messages(&self, peer: SiteId, messages: Vec<Message>);
-    /// A bulk stream that the peer opened.
+    /// Delivers a bulk stream that the peer opened.
     fn stream(&self, peer: SiteId, send: SendStream, recv: RecvStream);
 }
 
@@ -43,12 +46,12 @@ pub struct JoinRequest {
     pub name: SiteName,
 }
 
-/// Worded for the site that is refused.
+/// Why a site will not admit another. The messages are worded for the site that is refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum AdmissionRefusal {
     #[error("the other site does not know this one as a member: ask an admin for an invitation")]
     NotInvited,
-    /// With the records that prove it.
+    /// This carries the records that prove the removal.
     #[error("this site was removed from the grid: to return, set it up afresh with a new invitation")]
     Removed(Vec<RosterRecord>),
     #[error("the other site belongs to a different grid: check its address, or ask for a new invitation")]
@@ -69,11 +72,12 @@ pub enum AdmissionRefusal {
     Busy,
 }
 
+/// Why a handshake ended without admitting this site.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HandshakeRejection {
     #[error(transparent)]
     Refused(#[from] AdmissionRefusal),
-    /// With the other site's.
+    /// The other site speaks a different protocol. This carries its version.
     #[error("this site runs {ours} and the other runs {0}: upgrade the older one", ours = AgentVersion::ours())]
     Version(AgentVersion),
 }

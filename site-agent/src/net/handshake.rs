@@ -1,8 +1,8 @@
-//! The exchange after TLS that decides whether a connection is used.
+//! The admission handshake, which follows TLS and decides whether a connection is used.
 //!
-//! Each end first writes its version (`hello`). Then the dialer knocks and the acceptor answers. Between
-//! members the dialer has the last word, so each end has admitted the other before either uses the
-//! connection. The stream then carries messages.
+//! Each end first writes its version (`version`). The dialer then sends a request, and the acceptor replies.
+//! Between members the dialer confirms last, so each end has admitted the other before either uses the connection.
+//! The same stream then carries the sites' messages.
 
 use std::time::Duration;
 
@@ -18,11 +18,11 @@ use super::{
     quic_config, read_frame, write_frame,
 };
 
-/// For each step that waits on the other end.
+/// The limit for each step that waits on the other end.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(5);
-/// An applicant waits for a write to disk and then for the whole roster.
+/// Joining takes longer: the new site waits for a write to disk, and then for the whole roster.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// All that is read from a stranger.
+/// The most that is read from a site before it is admitted.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 /// A connection on which each end has admitted the other.
@@ -30,14 +30,15 @@ pub struct AdmittedConnection {
     pub connection: Connection,
     pub send: SendStream,
     pub recv: RecvStream,
-    /// Differs each time that the peer's agent starts.
+    /// A random number that the peer's agent picks each time that it starts.
     pub process_id: u64,
-    /// Chosen by the dialer, above that of any connection to this peer that it has known.
+    /// The dialer chooses this to be higher than the number of any connection to this peer that it has known.
     pub number: u64,
-    /// The peer's.
+    /// The release of gridlb that the peer runs.
     pub release: String,
 }
 
+/// What the dialer sends after its version.
 #[derive(Serialize, Deserialize)]
 struct HandshakeRequest {
     grid: SiteId,
@@ -46,22 +47,23 @@ struct HandshakeRequest {
 
 #[derive(Serialize, Deserialize)]
 enum ConnectionPurpose {
-    Connect {
-        proof: MemberProof,
-        number: u64,
-    },
+    /// A member wants to exchange messages.
+    Connect { proof: MemberProof, number: u64 },
+    /// A new site redeems an invitation.
     Join(JoinRequest),
-    /// Open to anyone who knows the grid, so that a machine can test the way before it joins.
+    /// The dialer only asks for the release and the clock. Anyone who knows the grid's id may, so that a machine
+    /// can test the network path before it joins.
     Inquire,
 }
 
+/// What a member presents in order to be admitted.
 #[derive(Serialize, Deserialize)]
 struct MemberProof {
     process_id: u64,
     credentials: Vec<RosterRecord>,
 }
 
-/// This site's side of the door.
+/// This site's side of the handshake.
 pub struct Handshake<'a, H> {
     pub handler: &'a H,
     pub grid: SiteId,
@@ -69,7 +71,7 @@ pub struct Handshake<'a, H> {
 }
 
 impl<H: NetworkHandler> Handshake<'_, H> {
-    /// As the dialer. `None` if either end refused the other.
+    /// Runs the handshake as the dialer. Returns `None` if either end refused the other.
     pub async fn initiate(
         &self,
         connection: Connection,
@@ -94,13 +96,14 @@ impl<H: NetworkHandler> Handshake<'_, H> {
         Ok(Some(AdmittedConnection { connection, send, recv, process_id, number, release }))
     }
 
-    /// As the acceptor. `None` if either end refused the other, or the dialer came only to join or inquire.
+    /// Runs the handshake as the acceptor. Returns `None` if either end refused the other, or if the dialer came
+    /// only to join or to inquire.
     pub async fn accept(
         &self,
         connection: Connection,
         peer: SiteId,
     ) -> Result<Option<AdmittedConnection>, NetworkError> {
-        let FirstMessage { mut send, mut recv, release, content } =
+        let FirstMessage { send, recv, release, content } =
             with_timeout(STEP_TIMEOUT, receive_request(&connection)).await?;
         let refusal = match content {
             Err(mismatch) => {
@@ -120,22 +123,14 @@ impl<H: NetworkHandler> Handshake<'_, H> {
                 return Ok(None);
             }
             Ok(HandshakeRequest { purpose: ConnectionPurpose::Connect { proof, number }, .. }) => {
-                match self.handler.admit(peer, proof.credentials) {
-                    Err(refusal) => refusal,
+                let MemberProof { process_id, credentials } = proof;
+                match self.handler.admit(peer, credentials) {
                     Ok(()) => {
-                        quic_config::raise_limits(&connection);
-                        let agreed =
-                            with_timeout(STEP_TIMEOUT, self.await_confirmation(peer, &mut send, &mut recv))
-                                .await?;
-                        return Ok(agreed.then_some(AdmittedConnection {
-                            connection,
-                            send,
-                            recv,
-                            process_id: proof.process_id,
-                            number,
-                            release,
-                        }));
+                        let admitted =
+                            AdmittedConnection { connection, send, recv, process_id, number, release };
+                        return with_timeout(STEP_TIMEOUT, self.await_confirmation(peer, admitted)).await;
                     }
+                    Err(refusal) => refusal,
                 }
             }
         };
@@ -143,16 +138,21 @@ impl<H: NetworkHandler> Handshake<'_, H> {
         Ok(None)
     }
 
-    /// Whether the dialer admits us in turn.
+    /// Sends this site's proof to a dialer that it has admitted. Returns `None` if the dialer refuses it.
     async fn await_confirmation(
         &self,
         peer: SiteId,
-        send: &mut SendStream,
-        recv: &mut RecvStream,
-    ) -> Result<bool, NetworkError> {
-        write_frame(send, &Ok::<_, AdmissionRefusal>(self.proof())).await?;
-        let verdict: Result<(), AdmissionRefusal> = read_frame(recv, limits::FRAME_BYTES).await?;
-        Ok(verdict.map_err(|refusal| self.handler.refused(peer, refusal.into())).is_ok())
+        mut admitted: AdmittedConnection,
+    ) -> Result<Option<AdmittedConnection>, NetworkError> {
+        quic_config::raise_limits(&admitted.connection);
+        write_frame(&mut admitted.send, &Ok::<_, AdmissionRefusal>(self.proof())).await?;
+        let verdict: Result<(), AdmissionRefusal> =
+            read_frame(&mut admitted.recv, limits::FRAME_BYTES).await?;
+        if let Err(refusal) = verdict {
+            self.handler.refused(peer, refusal.into());
+            return Ok(None);
+        }
+        Ok(Some(admitted))
     }
 
     fn proof(&self) -> MemberProof {
@@ -160,6 +160,7 @@ impl<H: NetworkHandler> Handshake<'_, H> {
     }
 }
 
+/// Asks to join the grid, and returns its roster.
 pub async fn request_join(
     connection: &Connection,
     grid: SiteId,
@@ -170,7 +171,7 @@ pub async fn request_join(
         .content?)
 }
 
-/// Gives the other site's release with its answer.
+/// Returns the other site's release and the time on its clock.
 pub async fn inquire(connection: &Connection, grid: SiteId) -> Result<(String, ClockReading), NetworkError> {
     let FirstMessage { release, content, .. } =
         send_request(connection, grid, ConnectionPurpose::Inquire).await?;
@@ -184,7 +185,7 @@ pub async fn with_timeout<T>(
     timeout(time_limit, step).await.map_err(|_| NetworkError::TimedOut)?
 }
 
-/// The other end's first words.
+/// The first thing that the other end sent, with the stream that it came on.
 struct FirstMessage<T> {
     send: SendStream,
     recv: RecvStream,
@@ -236,7 +237,7 @@ async fn send_final_reply<T: Serialize>(
     Ok(())
 }
 
-/// Closing discards what is unsent, so the end that reads the last word is the one to close.
+/// Waits for the other end to close, after it has read the final reply. Closing here would discard what is unsent.
 async fn wait_for_close(connection: &Connection, time_limit: Duration) {
     let _ = timeout(time_limit, connection.closed()).await;
 }

@@ -8,6 +8,7 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use ring::{hkdf, hmac};
 use rustls::sign::SigningKey;
 
+/// A site's key pair. The public key is the site's id.
 pub struct SiteIdentity {
     site: SiteId,
     pair: Ed25519KeyPair,
@@ -15,6 +16,7 @@ pub struct SiteIdentity {
     pkcs8: Vec<u8>,
 }
 
+/// The stored key cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 #[error("the site's key is damaged: it is not an Ed25519 key in PKCS #8 form")]
 pub struct BadSiteKey;
@@ -40,7 +42,7 @@ impl SiteIdentity {
         self.tls.clone()
     }
 
-    /// A secret that is the same after a restart, and reveals nothing of the key.
+    /// Derives a secret that is the same after a restart, and reveals nothing about the key.
     pub(super) fn derive(&self, purpose: &str) -> hmac::Key {
         let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, b"gridlb").extract(&self.pkcs8);
         secret.expand(&[purpose.as_bytes()], hmac::HMAC_SHA256).expect("one block is never too long").into()

@@ -1,4 +1,4 @@
-//! An invitation, as one word that can be pasted into a shell.
+//! The invitation token, encoded as one word that can be pasted into a shell.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -15,6 +15,7 @@ const PREFIX: &str = "gridlb1_";
 const MAX_TEXT_BYTES: usize = 8 << 10;
 const CHECKSUM_BYTES: usize = 4;
 
+/// All that a new site needs in order to find the inviting site and join its grid.
 #[derive(Clone, PartialEq, Eq)]
 pub struct InvitationToken {
     pub grid: SiteId,
@@ -24,6 +25,7 @@ pub struct InvitationToken {
     pub expires: WallTime,
 }
 
+/// Why some text is not a usable invitation token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadInvitation {
     #[error("the token is not an invitation, which starts with {PREFIX}: get one with `gridlb invite`")]
@@ -36,10 +38,11 @@ pub enum BadInvitation {
     Unreadable,
 }
 
+/// The compact form that a token's text encodes.
 #[derive(Serialize, Deserialize)]
 struct EncodedToken {
     grid: SiteId,
-    /// Left out when the founder invites.
+    /// This is left out when the issuer is the grid's founder, whose id is the grid's.
     issuer: Option<SiteId>,
     secret: [u8; 16],
     expires: WallTime,
@@ -101,7 +104,8 @@ impl FromStr for InvitationToken {
 impl EncodedAddress {
     fn pack(text: &str) -> Self {
         match text.parse::<SocketAddr>() {
-            // Only where it reads back the same, which an IPv6 scope would not.
+            // The numeric form is used only if it reads back the same, which an address with an IPv6 scope would
+            // not.
             Ok(address) if SocketAddr::new(address.ip(), address.port()).to_string() == text => {
                 Self::Numeric(address.ip(), address.port())
             }

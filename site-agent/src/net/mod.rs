@@ -1,7 +1,9 @@
-//! The network between sites: QUIC on one UDP port, where a site is its key.
+//! The network between sites: QUIC on one UDP port, where a site is identified by its public key.
 //!
-//! A connection passes TLS (`tls`) and the door (`door`), and then becomes the one link (`link`) to its
-//! peer (`peers`). Nothing is kept alive or sent again here: sending dials, and silence idles out.
+//! A connection passes TLS (`tls`) and then the admission handshake (`handshake`). It then becomes the one
+//! connection to its peer (`peers`), and a session (`session`) passes what arrives to the daemon's
+//! [`NetworkHandler`]. This module sends no keep-alives and repeats no messages: sending to a site dials it, and an
+//! unused connection times out.
 
 mod connection;
 mod dial;
@@ -10,6 +12,7 @@ mod error;
 mod framing;
 mod handler;
 mod handshake;
+mod handshake_limit;
 mod identity;
 mod invitation;
 mod network;
@@ -17,6 +20,7 @@ mod peers;
 mod quic_config;
 mod remote_info;
 mod service;
+mod session;
 mod socket;
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,8 @@
-//! Which connection is the current one for each peer, and who is being dialled.
+//! Tracks the current connection to each peer, and which peers are being dialled.
 //!
-//! Both ends must choose the same connection, in whatever order they see them. So the dialer numbers
-//! each above all that it has known, and the highest number wins, then the higher dialer. Numbers start
-//! afresh with a peer's process, so a connection from a new process always wins.
+//! Both ends must choose the same connection, in whatever order they see them. So the dialer numbers each
+//! connection above all that it has known. The highest number wins, and the dialer with the higher id breaks a tie.
+//! Numbers start afresh when a peer's agent restarts, so a connection from a new process always wins.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,23 +13,27 @@ use tokio::sync::mpsc;
 use super::connection::{CloseCode, PeerConnection};
 use super::lock;
 
+/// Every site that this one has dialled or admitted.
 pub struct PeerTable {
     all: Mutex<HashMap<SiteId, Arc<Peer>>>,
-    /// Holds each peer at most once.
+    /// The peers that need a dialling task. Each is in the channel at most once.
     dials: mpsc::UnboundedSender<Arc<Peer>>,
 }
 
+/// Another site, with its current connection if it has one.
 pub struct Peer {
     pub site: SiteId,
-    /// Held while the host hears of this peer, and while the link changes. `Net` never takes it.
+    /// Held while the handler is called about this peer, and while the connection changes. `Network` never takes
+    /// it.
     pub handler_lock: Mutex<()>,
-    /// Never held while calling the host.
+    /// This lock is never held during a call to the handler.
     state: Mutex<PeerState>,
 }
 
+/// Decides which of two connections to the same peer is kept.
 #[derive(Clone, Copy)]
 pub struct ConnectionRank {
-    /// The peer's.
+    /// The random id of the peer's current process.
     pub process_id: u64,
     pub number: u64,
     pub dialer: SiteId,
@@ -38,6 +42,7 @@ pub struct ConnectionRank {
 #[derive(Default)]
 struct PeerState {
     current: Option<(Arc<PeerConnection>, ConnectionRank)>,
+    /// The highest connection number seen so far.
     highest: u64,
     dialling: bool,
     /// A connection was asked for since the last dial began.
@@ -51,7 +56,7 @@ impl PeerTable {
         (Self { all: Mutex::default(), dials }, requests)
     }
 
-    /// Entries stay, so this is for members only.
+    /// Finds or adds a peer. Entries are never removed, so call this only for members of the grid.
     pub fn entry(&self, site: SiteId) -> Arc<Peer> {
         let new = || Arc::new(Peer { site, handler_lock: Mutex::default(), state: Mutex::default() });
         lock(&self.all).entry(site).or_insert_with(new).clone()
@@ -83,7 +88,8 @@ impl Peer {
         lock(&self.state).current.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, connection))
     }
 
-    /// Makes this link the current one if it wins. The loser is closed.
+    /// Makes this connection the current one if it outranks the other, and returns whether it did. The loser is
+    /// closed.
     pub fn offer(&self, connection: &Arc<PeerConnection>, rank: ConnectionRank) -> bool {
         let mut state = lock(&self.state);
         state.highest = state.highest.max(rank.number);
@@ -97,7 +103,7 @@ impl Peer {
         true
     }
 
-    /// Whether this link was still the current one.
+    /// Forgets a connection that has ended. Returns whether it was still the current one.
     pub fn retire(&self, connection: &Arc<PeerConnection>) -> bool {
         lock(&self.state).current.take_if(|(current, _)| Arc::ptr_eq(current, connection)).is_some()
     }
@@ -110,14 +116,14 @@ impl Peer {
         }
     }
 
-    /// Whether the dialling task should go on. After `false` it must end.
+    /// Returns whether the dialling task should dial again. After `false`, the task must end.
     pub fn begin_dial(&self) -> bool {
         let mut state = lock(&self.state);
         state.dialling = std::mem::take(&mut state.wanted) && !state.has_healthy_connection();
         state.dialling
     }
 
-    /// The number for a connection that we dialled, unless a sound one has appeared meanwhile.
+    /// Numbers a connection that this site dialled. Returns `None` if a healthy one has appeared meanwhile.
     pub fn next_number(&self) -> Option<u64> {
         let mut state = lock(&self.state);
         if state.has_healthy_connection() {

@@ -1,4 +1,4 @@
-//! QUIC's settings: little room for a stranger, and plenty once it is admitted.
+//! QUIC's settings. A connection has small limits until its peer is admitted, and large ones afterwards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,16 +16,17 @@ use super::SiteIdentity;
 const IDLE_TIMEOUT_MILLIS: u32 = 10_000;
 const INITIAL_RTT: Duration = Duration::from_millis(50);
 const UNADMITTED_WINDOW: u32 = 64 << 10;
-/// 20 MB/s for each stream at a round trip of 100 ms.
+/// This allows 20 MB/s on each stream at a round trip of 100 ms.
 const STREAM_WINDOW: u32 = 2 << 20;
-/// That each end may have open.
+/// The most bulk streams that each end may have open.
 const MAX_BULK_STREAMS: u32 = 64;
-/// More than all streams can fill, so that stuck transfers never block the control stream.
+/// This is more than all streams together can fill, so that stuck transfers never block the control stream.
 const MEMBER_WINDOW: u32 = (2 * MAX_BULK_STREAMS + 4) * STREAM_WINDOW;
 /// Old heartbeats are worthless, so few are kept.
 const DATAGRAM_BYTES: usize = 32 << 10;
 
-/// With the same keys as before a restart, the first packet of a dead connection is answered by a reset.
+/// Derives the endpoint's keys from the site's. They are then the same after a restart, so the first packet of a
+/// dead connection is answered by a reset.
 pub fn endpoint(identity: &SiteIdentity) -> EndpointConfig {
     let tag = hmac::sign(&identity.derive("connection ids"), &[]);
     let key = u64::from_le_bytes(std::array::from_fn(|at| tag.as_ref()[at]));
@@ -49,7 +50,7 @@ pub fn client(tls: QuicClientConfig) -> ClientConfig {
     config
 }
 
-/// For a peer that is admitted, or whose key we chose to dial.
+/// Raises the limits for a peer that is admitted, or whose key this site chose to dial.
 pub fn raise_limits(connection: &Connection) {
     connection.set_receive_window(MEMBER_WINDOW.into());
     connection.set_max_concurrent_bi_streams((MAX_BULK_STREAMS + 1).into());

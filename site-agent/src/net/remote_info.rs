@@ -1,4 +1,4 @@
-//! Asking a site for its release and its clock, which changes nothing at either end.
+//! Asks another site for its release and its clock, which changes nothing at either end.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +16,7 @@ use super::{DialError, NetworkError, SiteIdentity, dial, handshake, read_frame, 
 const INQUIRY_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_ANSWER_BYTES: usize = 16;
 
-/// A site that has answered.
+/// What an inquiry found out about another site.
 #[derive(Clone, Debug)]
 pub struct RemoteInfo {
     pub release: String,
@@ -25,13 +25,14 @@ pub struct RemoteInfo {
     pub clock: ClockOffset,
 }
 
-/// The least by which another site's clock differs from ours, given how long its answer took.
+/// The least by which another site's clock differs from this site's, allowing for the time that its answer took.
 #[derive(Clone, Copy, Debug)]
 pub enum ClockOffset {
     Ahead(Duration),
     Behind(Duration),
 }
 
+/// The answer to an inquiry: the time on the answering site's clock.
 #[derive(Serialize, Deserialize)]
 pub struct ClockReading(WallTime);
 
@@ -41,7 +42,8 @@ impl ClockReading {
     }
 }
 
-/// Dials from a new port, because NAT and firewalls let in packets from one that the other site has dialled.
+/// A temporary endpoint for testing whether a site can be dialled. It uses a new port, because NAT and firewalls
+/// let in packets from a port that the other site has already dialled.
 pub struct ProbeEndpoint {
     endpoint: Endpoint,
     identity: Arc<SiteIdentity>,
@@ -68,6 +70,7 @@ impl ProbeEndpoint {
     }
 }
 
+/// Inquires over an existing connection.
 pub async fn ask(connection: &PeerConnection) -> Result<RemoteInfo, NetworkError> {
     let exchange = async {
         let (_send, mut recv) = connection.open(&StreamHeader::Inquire).await?;
@@ -80,7 +83,8 @@ async fn timed_inquiry(
     connection: &Connection,
     exchange: impl Future<Output = Result<(String, ClockReading), NetworkError>>,
 ) -> Result<RemoteInfo, NetworkError> {
-    let (asked, began) = (WallTime::from(SystemTime::now()), Instant::now());
+    let asked = WallTime::from(SystemTime::now());
+    let began = Instant::now();
     let (release, ClockReading(theirs)) = handshake::with_timeout(INQUIRY_TIMEOUT, exchange).await?;
     let clock = if theirs < asked {
         ClockOffset::Behind(asked - theirs)

@@ -1,44 +1,27 @@
-//! The tasks behind a [`Network`](super::Net): accepting, dialling, and telling the host what each link brings.
+//! Accepts and dials connections, and starts a session for each that is admitted.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Message;
-use common::{Signer, SiteId, limits, wire};
-use quinn::{ConnectionError, Endpoint, Incoming, RecvStream, SendStream};
-use tokio::io::BufReader;
-use tokio::sync::{Semaphore, mpsc};
+use common::{Signer, SiteId};
+use quinn::{Endpoint, Incoming};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::connection::{BULK_PRIORITY, CloseCode, PeerConnection, StreamHeader};
-use super::dial_back::{self, DialBackProber};
+use super::connection::PeerConnection;
+use super::dial_back::DialBackProber;
 use super::handshake::{self, AdmittedConnection, Handshake};
+use super::handshake_limit::{HandshakeLimiter, HandshakePermit};
 use super::peers::{ConnectionRank, Peer, PeerTable};
-use super::remote_info::ClockReading;
-use super::{
-    AddressFailure, NetworkError, NetworkHandler, SiteIdentity, dial, lock, read_frame, socket, tls,
-    write_frame,
-};
+use super::session::PeerSession;
+use super::{AddressFailure, NetworkError, NetworkHandler, SiteIdentity, dial, lock, tls};
 
-/// Connections that are not yet through the door.
-const MAX_HANDSHAKES: usize = 256;
-/// Past this many, a dialer must first show that its address is its own.
-const MAX_UNVALIDATED_HANDSHAKES: usize = 32;
-/// From one address, or one IPv6 network, so that a single host cannot hold the door shut.
-const MAX_HANDSHAKES_PER_HOST: usize = 64;
-const MAX_CONNECTIONS: usize = 2 * limits::SITES;
-const MAX_HEADER_BYTES: usize = 8 << 10;
-/// The least time between dials to one peer, and that after a refusal.
+/// The least time between two dials to one peer.
 const REDIAL_DELAY: Duration = Duration::from_millis(100);
+/// The longer delay that follows a refusal, or any failure but silence.
 const REFUSED_REDIAL_DELAY: Duration = Duration::from_secs(1);
-/// How long a replaced connection's successor may take to arrive.
-const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Each handshake under way holds a clone of its dialer's entry.
-type HandshakesByHost = HashMap<IpAddr, Arc<()>>;
-
+/// The state that the background tasks of a [`Network`](super::Network) share.
 pub struct NetworkService<H> {
     pub handler: Arc<H>,
     pub grid: SiteId,
@@ -50,48 +33,31 @@ pub struct NetworkService<H> {
 }
 
 impl<H: NetworkHandler> NetworkService<H> {
-    /// Ends when the endpoint is closed.
+    /// Accepts connections and starts dials, until the endpoint is closed.
     pub async fn run(self: Arc<Self>, mut dials: mpsc::UnboundedReceiver<Arc<Peer>>) {
-        let mut handshakes = HandshakesByHost::new();
+        let mut limiter = HandshakeLimiter::default();
         loop {
             tokio::select! {
-                Some(peer) = dials.recv() => drop(tokio::spawn(self.clone().keep_dialling(peer))),
-                incoming = self.endpoint.accept() => match incoming {
-                    Some(incoming) => self.accept_or_refuse(incoming, &mut handshakes),
-                    None => return,
-                },
+                Some(peer) = dials.recv() => {
+                    tokio::spawn(self.clone().keep_dialling(peer));
+                }
+                incoming = self.endpoint.accept() => {
+                    let Some(incoming) = incoming else { return };
+                    if let Some((incoming, permit)) = limiter.admit(incoming, &self.endpoint) {
+                        tokio::spawn(self.clone().accept(incoming, permit));
+                    }
+                }
             }
         }
     }
 
-    fn accept_or_refuse(self: &Arc<Self>, incoming: Incoming, handshakes: &mut HandshakesByHost) {
-        handshakes.retain(|_, counter| Arc::strong_count(counter) > 1);
-        let under_way = |counter: &Arc<()>| Arc::strong_count(counter) - 1;
-        let all: usize = handshakes.values().map(under_way).sum();
-        let counter = handshakes.entry(match incoming.remote_address().ip().to_canonical() {
-            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-            ip => ip,
-        });
-        let counter = counter.or_default();
-        if all >= MAX_UNVALIDATED_HANDSHAKES && !incoming.remote_address_validated() {
-            let _ = incoming.retry();
-        } else if self.endpoint.open_connections() < MAX_CONNECTIONS
-            && all < MAX_HANDSHAKES
-            && under_way(counter) < MAX_HANDSHAKES_PER_HOST
-        {
-            tokio::spawn(self.clone().accept(incoming, counter.clone()));
-        } else {
-            incoming.refuse();
-        }
-    }
-
-    async fn accept(self: Arc<Self>, incoming: Incoming, _counter: Arc<()>) {
+    async fn accept(self: Arc<Self>, incoming: Incoming, _permit: HandshakePermit) {
         let Ok(Ok(connection)) = timeout(handshake::STEP_TIMEOUT, incoming).await else { return };
         let Some(site) = tls::peer(&connection) else { return };
         match self.handshake().accept(connection, site).await {
             Ok(Some(admitted)) => self.install(self.peers.entry(site), admitted, site),
             Ok(None) => {}
-            Err(error) => tracing::debug!(peer = %site, %error, "a dialer did not get through the door"),
+            Err(error) => tracing::debug!(peer = %site, %error, "a dialer did not finish the handshake"),
         }
     }
 
@@ -112,7 +78,7 @@ impl<H: NetworkHandler> NetworkService<H> {
         }
     }
 
-    /// Gives the time to leave before another dial.
+    /// Dials once, and returns how long to wait before dialling again.
     async fn dial(self: &Arc<Self>, peer: &Arc<Peer>) -> Result<Duration, NetworkError> {
         let addresses = || self.handler.addresses(peer.site);
         let connection = dial::connect(&self.endpoint, &self.identity, peer.site, addresses).await?;
@@ -128,119 +94,14 @@ impl<H: NetworkHandler> NetworkService<H> {
         Handshake { handler: &self.handler, grid: self.grid, process_id: self.process_id }
     }
 
+    /// Makes the connection the peer's current one and starts its session, unless another outranks it.
     fn install(self: &Arc<Self>, peer: Arc<Peer>, admitted: AdmittedConnection, dialer: SiteId) {
         let AdmittedConnection { connection, send, recv, process_id, number, release } = admitted;
         let connection = Arc::new(PeerConnection::new(connection, release));
         let _guard = lock(&peer.handler_lock);
         if peer.offer(&connection, ConnectionRank { process_id, number, dialer }) {
             self.handler.connected(peer.site);
-            let probes = Arc::new(Semaphore::new(dial_back::MAX_PROBES_PER_PEER));
-            tokio::spawn(
-                Arc::new(PeerSession { service: self.clone(), peer: peer.clone(), connection, probes })
-                    .run(send, recv),
-            );
+            tokio::spawn(PeerSession::new(self.clone(), peer.clone(), connection).run(send, recv));
         }
-    }
-}
-
-/// One link, from `connected` to its end.
-struct PeerSession<H> {
-    service: Arc<NetworkService<H>>,
-    peer: Arc<Peer>,
-    connection: Arc<PeerConnection>,
-    probes: Arc<Semaphore>,
-}
-
-impl<H: NetworkHandler> PeerSession<H> {
-    async fn run(self: Arc<Self>, mut send: SendStream, recv: RecvStream) {
-        let Self { service, peer, connection, .. } = &*self;
-        let redial = || service.peers.dial(peer);
-        let writing = async {
-            if connection.write(&mut send).await.is_err() {
-                connection.close(CloseCode::Done);
-            }
-        };
-        // The readers end by themselves, once they have delivered all that arrived before the close.
-        tokio::select! {
-            _ = async { tokio::join!(self.read_control(recv), self.read_datagrams(), self.accept_streams()) } => {}
-            _ = async { tokio::join!(writing, connection.watch(redial)) } => {}
-        }
-        // After a reset we know that the peer is back, and that it missed what we sent.
-        let restarted = connection.quic.close_reason() == Some(ConnectionError::Reset);
-        let replaced = connection.awaits_replacement();
-        if replaced {
-            sleep(REPLACEMENT_TIMEOUT).await;
-        }
-        let _guard = lock(&peer.handler_lock);
-        if peer.retire(connection) {
-            service.handler.disconnected(peer.site);
-            if (restarted || replaced) && !connection.is_aborted() {
-                redial();
-            }
-        }
-    }
-
-    async fn read_control(&self, recv: RecvStream) {
-        let (mut recv, mut burst) = (BufReader::new(recv), Vec::new());
-        loop {
-            match read_frame(&mut recv, limits::FRAME_BYTES).await {
-                Ok(message) => {
-                    burst.push(message);
-                    if !super::framing::starts_with_whole_frame(recv.buffer()) {
-                        self.deliver(std::mem::take(&mut burst)).await;
-                    }
-                }
-                Err(NetworkError::Stream(_)) => return self.connection.close(CloseCode::Done),
-                Err(error) => return self.reject(&error),
-            }
-        }
-    }
-
-    async fn read_datagrams(&self) {
-        while let Ok(datagram) = self.connection.quic.read_datagram().await {
-            match wire::decode(&datagram) {
-                Ok(message) => self.deliver(vec![message]).await,
-                Err(error) => return self.reject(&error.into()),
-            }
-        }
-    }
-
-    async fn accept_streams(self: &Arc<Self>) {
-        while let Ok((send, recv)) = self.connection.quic.accept_bi().await {
-            tokio::spawn(self.clone().serve_stream(send, recv));
-        }
-    }
-
-    async fn serve_stream(self: Arc<Self>, mut send: SendStream, mut recv: RecvStream) {
-        let _ = send.set_priority(BULK_PRIORITY);
-        match read_frame(&mut recv, MAX_HEADER_BYTES).await {
-            Ok(StreamHeader::Bulk) => self.call_handler(|handler| handler.stream(self.peer.site, send, recv)),
-            Ok(StreamHeader::DialBack(addresses)) => {
-                let (asker, seen) = (self.peer.site, socket::remote(&self.connection.quic).ip());
-                let report = self.service.prober.probe(asker, seen, self.probes.clone(), addresses).await;
-                let _ = write_frame(&mut send, &report).await;
-            }
-            Ok(StreamHeader::Inquire) => _ = write_frame(&mut send, &ClockReading::now()).await,
-            Err(NetworkError::Stream(_)) => {}
-            Err(error) => self.reject(&error),
-        }
-    }
-
-    async fn deliver(&self, messages: Vec<Message>) {
-        self.call_handler(|handler| handler.messages(self.peer.site, messages));
-        // quinn's reads never yield while there is data, and a backlog must not starve heartbeats.
-        tokio::task::coop::consume_budget().await;
-    }
-
-    fn call_handler(&self, call: impl FnOnce(&H)) {
-        let _guard = lock(&self.peer.handler_lock);
-        if self.peer.is_current(&self.connection) && !self.connection.is_aborted() {
-            call(&self.service.handler);
-        }
-    }
-
-    fn reject(&self, error: &NetworkError) {
-        tracing::warn!(peer = %self.peer.site, %error, "closing the connection");
-        self.connection.abort(CloseCode::Malformed);
     }
 }

@@ -1,4 +1,4 @@
-//! The site's one UDP port, before it serves a grid.
+//! Binds the site's one UDP port, through which it first joins a grid and then serves it.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -16,9 +16,11 @@ use super::{
     quic_config, tls,
 };
 
-/// Asked of the kernel, which may give less. A full buffer drops heartbeats along with bulk data.
+/// The socket buffer size to ask for. The kernel may give less. A full buffer drops heartbeats along with bulk
+/// data.
 const BUFFER_BYTES: usize = 4 << 20;
 
+/// The site's UDP port, bound but not yet serving.
 pub struct SiteSocket {
     endpoint: Endpoint,
     address: SocketAddr,
@@ -26,7 +28,8 @@ pub struct SiteSocket {
 }
 
 impl SiteSocket {
-    /// `[::]:PORT` takes IPv4 too, or alone where there is no IPv6. Call this within a tokio runtime.
+    /// Binds `HOST:PORT`. `[::]:PORT` accepts IPv4 too, and only IPv4 on a machine without IPv6. Call this within a
+    /// tokio runtime.
     pub fn bind(listen: &str, identity: Arc<SiteIdentity>) -> Result<Self, NetworkError> {
         let failed = |cause| NetworkError::Listen { address: listen.to_owned(), cause };
         let wanted =
@@ -44,7 +47,7 @@ impl SiteSocket {
         self.address
     }
 
-    /// Where others might reach this site, likeliest first.
+    /// Guesses the addresses at which others can reach this site, the likeliest first.
     pub fn guess_addresses(&self) -> Vec<String> {
         if !self.address.ip().is_unspecified() {
             return vec![self.address.to_string()];
@@ -62,7 +65,9 @@ impl SiteSocket {
         ips.sort_by_key(IpAddr::is_ipv6);
         ips.truncate(limits::ADDRESSES - 2);
         let mut addresses: Vec<_> = ips.into_iter().map(|ip| SocketAddr::new(ip, port).to_string()).collect();
-        addresses.extend(host_name().map(|name| format!("{name}:{port}")));
+        if let Some(name) = host_name() {
+            addresses.push(format!("{name}:{port}"));
+        }
         addresses.push(format!("{}:{port}", Ipv4Addr::LOCALHOST));
         addresses
     }
@@ -78,7 +83,7 @@ impl SiteSocket {
         handshake::request_join(&connection, token.grid, JoinRequest { secret: token.secret, name }).await
     }
 
-    /// Serves until [`Network::close`]. The host may be called before this returns.
+    /// Serves until [`Network::close`]. The handler may be called before this returns.
     pub fn serve<H: NetworkHandler>(self, grid: SiteId, handler: Arc<H>) -> Network {
         let Self { endpoint, address, identity } = self;
         let (peers, dials) = PeerTable::new();
@@ -100,7 +105,7 @@ impl SiteSocket {
     }
 }
 
-/// Where a connection's other end is. A socket that takes both families shows an IPv4 address as IPv6.
+/// Returns the address of the other end. A dual-stack socket reports an IPv4 address as IPv6, which this undoes.
 pub(super) fn remote(connection: &Connection) -> SocketAddr {
     let address = connection.remote_address();
     SocketAddr::new(address.ip().to_canonical(), address.port())

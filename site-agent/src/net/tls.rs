@@ -1,4 +1,5 @@
-//! Mutual TLS with bare Ed25519 keys (RFC 7250). It proves who a peer is; the door decides if it may enter.
+//! Mutual TLS with raw Ed25519 keys (RFC 7250). TLS proves who a peer is, and `handshake` then decides whether to
+//! admit it.
 
 use std::sync::Arc;
 
@@ -17,12 +18,14 @@ use rustls::{Error, PeerIncompatible, SignatureScheme};
 
 use super::{SiteIdentity, quic_config};
 
-/// Serves as protocol name and server name. It has no version, so that the door can report a mismatch.
+/// The ALPN protocol name and the server name. It has no version, so that the admission handshake can report a
+/// mismatch.
 pub const PROTOCOL_NAME: &str = "gridlb";
 /// What precedes an Ed25519 key in its SubjectPublicKeyInfo (RFC 8410).
 const KEY_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 const SUPPORTED: &str = "ring supports TLS 1.3 and the ciphers of QUIC";
 
+/// Configures a server that accepts any Ed25519 key.
 pub fn server(identity: &SiteIdentity) -> quinn::ServerConfig {
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -34,7 +37,7 @@ pub fn server(identity: &SiteIdentity) -> quinn::ServerConfig {
     quic_config::server(QuicServerConfig::try_from(tls).expect(SUPPORTED))
 }
 
-/// Completes a handshake with `peer` and nobody else.
+/// Configures a client that completes a handshake with `peer` and nobody else.
 pub fn client(identity: &SiteIdentity, peer: SiteId) -> quinn::ClientConfig {
     let mut tls = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -47,6 +50,7 @@ pub fn client(identity: &SiteIdentity, peer: SiteId) -> quinn::ClientConfig {
     quic_config::client(QuicClientConfig::try_from(tls).expect(SUPPORTED))
 }
 
+/// Returns the site whose key the other end has proved.
 pub fn peer(connection: &Connection) -> Option<SiteId> {
     let keys = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
     site(keys.first()?).ok()
@@ -58,6 +62,7 @@ pub fn is_wrong_key(error: &ConnectionError) -> bool {
     matches!(error, ConnectionError::TransportError(error) if error.code == denied)
 }
 
+/// Returns the one crypto provider that all TLS in the agent uses.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the alternative is slow to build")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

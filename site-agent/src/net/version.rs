@@ -1,5 +1,7 @@
-//! What each end of a connection writes first. Every release must read it, so its form never changes:
-//! the protocol version as four bytes, high byte first, then one byte of length and the release as text.
+//! The version that each end of a connection writes first.
+//!
+//! Every release must be able to read it, so its form never changes: the protocol version as four bytes, high byte
+//! first, then one byte of length, and then the release as text.
 
 use std::fmt;
 
@@ -8,11 +10,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::NetworkError;
 
+/// This program's release, such as `0.2.0`.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
+/// The protocol version and the release of a site's agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AgentVersion {
-    /// Sites talk only if theirs are the same.
+    /// Two sites talk only if their protocol versions are equal.
     pub protocol: u32,
     pub release: String,
 }
@@ -32,7 +36,7 @@ impl AgentVersion {
         let protocol = stream.read_u32().await?;
         let mut text = vec![0; stream.read_u8().await?.into()];
         stream.read_exact(&mut text).await?;
-        // A stranger's word, which ends up in logs.
+        // Anyone can send this text and it ends up in logs, so control characters are dropped.
         let release = text.into_iter().filter(u8::is_ascii_graphic).map(char::from).collect();
         Ok(Self { protocol, release })
     }

@@ -1,4 +1,4 @@
-//! Reads the config file, and notes the line of each key.
+//! Reads the config file, and notes the line of each key for error messages.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -38,13 +38,14 @@ fn unknown_key(error: &toml::de::Error) -> Option<String> {
     Some(error.message().strip_prefix("unknown field `")?.split_once('`')?.0.into())
 }
 
-/// TOML puts a key in the table above it, however many blank lines lie between, so these often stray.
+/// Whether `key` belongs at the top of the file. Such keys are often misplaced, since TOML puts a key in the table
+/// above it, however many blank lines lie between.
 fn is_top_level(key: &str) -> bool {
     let alone = toml::Table::from_iter([(key.into(), 0.into())]);
     toml::Value::Table(alone).try_into::<Settings>().err().as_ref().and_then(unknown_key).is_none()
 }
 
-/// Where each key is, such as `cores` or `labels.arch`.
+/// Maps each key, such as `cores` or `labels.arch`, to its file and line.
 fn key_locations(path: &Path, text: &str, table: &DeTable, prefix: &str) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     for (key, value) in table {

@@ -1,6 +1,7 @@
-//! The command line's options and the config file, checked and merged.
+//! The agent's settings: the config file and the command line's options, merged and checked.
 
 mod file;
+mod options;
 mod queues;
 mod sharing;
 mod validation;
@@ -18,35 +19,11 @@ use scheduler::sharing::SharingRules;
 use scheduler::{Algorithm, QueueOrder};
 use serde::Deserialize;
 
+pub use options::Options;
 pub use values::{parse_percentage, parse_speed};
 
-use crate::machine;
-
-/// The options of `gridlb agent`.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub dir: PathBuf,
-    pub name: Option<SiteName>,
-    pub listen: Option<String>,
-    pub advertise: Vec<String>,
-    pub cores: Option<u32>,
-    pub memory: Option<u64>,
-    pub gpus: Option<u32>,
-    pub speed: Option<Speed>,
-    pub accept_up_to: Option<u32>,
-    pub labels: Vec<(String, String)>,
-    pub join: Option<String>,
-    pub neighbours: Vec<SiteName>,
-    pub share: Vec<PathBuf>,
-    pub trust: Vec<SiteName>,
-    pub http: Option<String>,
-    pub slurm: bool,
-    pub partition: Option<String>,
-    pub account: Option<String>,
-    pub config: Option<PathBuf>,
-}
-
-/// The config file. An option on the command line replaces the key of the same name.
+/// The agent's settings. Each field is a key of the config file, unless serde skips it. An option on the command
+/// line replaces the key of the same name.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -87,13 +64,13 @@ pub struct Settings {
     pub planner: Algorithm,
     #[serde(deserialize_with = "values::period")]
     pub sample_every: Duration,
-    /// The most bytes that a probe sends. `None` turns probes off.
+    /// The most bytes that a bandwidth probe sends. `None` turns probes off.
     #[serde(deserialize_with = "values::probe")]
     pub probe: Option<u64>,
     queues: BTreeMap<String, queues::QueueSettings>,
     #[serde(deserialize_with = "values::duration")]
     grace: Duration,
-    /// Made of those two.
+    /// The sharing rules, built from `queues` and `grace`.
     #[serde(skip)]
     pub rules: Arc<SharingRules>,
     pub classes: Option<sharing::ClassSettings>,
@@ -136,12 +113,14 @@ pub struct TlsFiles {
     pub key: PathBuf,
 }
 
+/// Why the agent cannot start with these settings.
 #[derive(Debug, thiserror::Error)]
 pub enum BadSettings {
     #[error("cannot read {0}: {1}: --config takes a TOML file in UTF-8")]
     Unreadable(PathBuf, std::io::Error),
     #[error("{0}: {1}")]
     Malformed(PathBuf, Box<toml::de::Error>),
+    /// A top-level key was written below a table's heading, which puts it in that table.
     #[error("{0}: {1}`{2}` is a key of the whole site: move it above the first [table]")]
     Misplaced(PathBuf, Box<toml::de::Error>, String),
     #[error("{0}")]
@@ -190,64 +169,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Reads the config file if there is one, applies the options over it, and checks the result.
     pub fn new(options: Options) -> Result<Self, BadSettings> {
-        fn either<T>(given: Vec<T>, file: Vec<T>) -> Vec<T> {
-            if given.is_empty() { file } else { given }
-        }
-        let mut file = options.config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
-        let given = [
-            ("name", options.name.is_some()),
-            ("listen", options.listen.is_some()),
-            ("http", options.http.is_some()),
-            ("advertise", !options.advertise.is_empty()),
-            ("cores", options.cores.is_some()),
-            ("gpus", options.gpus.is_some()),
-            ("slurm", options.slurm || options.partition.is_some() || options.account.is_some()),
-            ("share", !options.share.is_empty()),
-        ];
-        file.key_locations.retain(|key, _| !given.contains(&(key, true)));
-        options.labels.iter().for_each(|(key, _)| drop(file.key_locations.remove(&format!("labels.{key}"))));
-        let is_slurm = options.slurm || file.slurm.is_some();
-        if !is_slurm && (options.partition.is_some() || options.account.is_some()) {
-            return Err(BadSettings::Value(
-                "--partition and --account are for a Slurm site: add --slurm".into(),
-            ));
-        }
-        let slurm = is_slurm.then(|| file.slurm.unwrap_or_default()).map(|file| SlurmSettings {
-            partition: options.partition.or(file.partition),
-            account: options.account.or(file.account),
-            ..file
-        });
-        let mut settings = Self {
-            slurm,
-            name: options.name.or(file.name),
-            listen: options.listen.or(file.listen),
-            http: options.http.or(file.http),
-            advertise: either(options.advertise, file.advertise),
-            cores: options.cores.or(file.cores),
-            memory: options.memory.or(file.memory),
-            gpus: options.gpus.or(file.gpus),
-            speed: options.speed.or(file.speed),
-            accept_up_to: options.accept_up_to.unwrap_or(file.accept_up_to),
-            labels: machine::labels().into_iter().chain(file.labels).chain(options.labels).collect(),
-            neighbours: either(options.neighbours, file.neighbours),
-            share: either(options.share, file.share),
-            trust: either(options.trust, file.trust),
-            ..file
+        let file = match &options.config {
+            Some(path) => Self::read(path)?,
+            None => Self::default(),
         };
-        let resolve = |path: &PathBuf| {
-            if let Err(hung) = runner::check_mounts(path) {
-                let problem =
-                    format!("cannot share {}: {hung}: mend the mount, or leave it out", path.display());
-                return Err(settings.blame("share", problem));
-            }
-            path.join(".").canonicalize().map_err(|error| {
-                let problem =
-                    format!("cannot share {}: {error}: give a directory that exists", path.display());
-                settings.blame("share", problem)
-            })
-        };
-        settings.share = settings.share.iter().map(resolve).collect::<Result<_, _>>()?;
+        let mut settings = options.apply_to(file)?;
+        settings.share =
+            settings.share.iter().map(|path| settings.resolve_shared_dir(path)).collect::<Result<_, _>>()?;
         let rules = queues::rules(&settings.queues, settings.grace);
         settings.rules = rules.map_err(|(key, problem)| settings.blame(&key, problem))?.into();
         match settings.first_invalid_value() {
@@ -256,7 +186,19 @@ impl Settings {
         }
     }
 
-    /// A problem with the value of `key`, led by its line if it came from the file.
+    fn resolve_shared_dir(&self, path: &Path) -> Result<PathBuf, BadSettings> {
+        if let Err(hung) = runner::check_mounts(path) {
+            let problem = format!("cannot share {}: {hung}: mend the mount, or leave it out", path.display());
+            return Err(self.blame("share", problem));
+        }
+        path.join(".").canonicalize().map_err(|error| {
+            let problem = format!("cannot share {}: {error}: give a directory that exists", path.display());
+            self.blame("share", problem)
+        })
+    }
+
+    /// Makes an error about the value of `key`. It starts with the file and line if the value came from the config
+    /// file.
     pub fn blame(&self, key: &str, problem: impl Display) -> BadSettings {
         BadSettings::Value(
             self.key_locations
@@ -265,7 +207,7 @@ impl Settings {
         )
     }
 
-    /// Whether `dir`, a path without links, is the same file system at other sites.
+    /// Whether `dir`, a path without symbolic links, is on a file system that other sites share.
     pub fn shares(&self, dir: &Path) -> bool {
         self.share.iter().any(|shared| dir.starts_with(shared))
     }

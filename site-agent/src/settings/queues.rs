@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::values;
 
+/// One `[queues.NAME]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSettings {
@@ -28,7 +29,7 @@ impl Default for QueueSettings {
     }
 }
 
-/// An error comes with the key to blame.
+/// Builds the scheduler's sharing rules. An error comes with the config key that caused it.
 pub fn rules(
     queues: &BTreeMap<String, QueueSettings>,
     grace: Duration,

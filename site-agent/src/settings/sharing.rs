@@ -6,10 +6,11 @@ use serde::Deserialize;
 
 use super::values;
 
+/// The `[classes]` table.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClassSettings {
-    /// Bytes a second.
+    /// The disk's rate, in bytes a second.
     #[serde(deserialize_with = "values::size")]
     disk_rate: u64,
     #[serde(deserialize_with = "values::percentage")]
@@ -28,6 +29,7 @@ impl ClassSettings {
     }
 }
 
+/// The `[reservations]` table.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReservationSettings {

@@ -1,4 +1,4 @@
-//! Single values of the config file, as people type them.
+//! Parses single values of the config file, such as sizes and durations, in the forms that people type.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,17 +16,30 @@ pub const DEFAULT_PROBE_BYTES: u64 = 1 << 20;
 /// The kernel counts CPU time in hundredths of a second, so a shorter sample would be mostly rounding.
 const SAMPLE_PERIODS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(600);
 
-pub fn parse_speed(text: &str) -> Result<Speed, String> {
-    let factor = text.trim().parse().ok().filter(|factor| Speed::RANGE.contains(factor));
-    factor.map(Speed::new).ok_or_else(|| {
-        let (least, most) = Speed::RANGE.into_inner();
-        format!("not a speed: write a number from {least} to {most}, where 1 is a typical core")
-    })
+/// The text is not a speed in the allowed range.
+#[derive(Debug, thiserror::Error)]
+#[error("not a speed: write a number from {} to {}, where 1 is a typical core", Speed::RANGE.start(), Speed::RANGE.end())]
+pub struct BadSpeed;
+
+/// The text is not a whole percentage.
+#[derive(Debug, thiserror::Error)]
+#[error("not a percentage: write a whole number from 0 to 100, such as 80")]
+pub struct BadPercentage;
+
+/// Parses a core's speed, relative to a typical core.
+pub fn parse_speed(text: &str) -> Result<Speed, BadSpeed> {
+    match text.trim().parse() {
+        Ok(factor) if Speed::RANGE.contains(&factor) => Ok(Speed::new(factor)),
+        _ => Err(BadSpeed),
+    }
 }
 
-pub fn parse_percentage(text: &str) -> Result<u32, String> {
-    let percent = text.trim().trim_end_matches('%').parse().ok().filter(|&percent| percent <= 100);
-    percent.ok_or_else(|| "not a percentage: write a whole number from 0 to 100, such as 80".into())
+/// Parses a whole number from 0 to 100, with or without a `%`.
+pub fn parse_percentage(text: &str) -> Result<u32, BadPercentage> {
+    match text.trim().trim_end_matches('%').parse() {
+        Ok(percent @ 0..=100) => Ok(percent),
+        _ => Err(BadPercentage),
+    }
 }
 
 /// A value that may have been typed without its quotes.
@@ -97,15 +110,19 @@ pub fn fit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FitRule, D::Err
 }
 
 pub fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let period = Some(duration(deserializer)?).filter(|period| SAMPLE_PERIODS.contains(period));
-    period.ok_or_else(|| de::Error::custom("samples are from 100ms to 10m apart: write a time in that range"))
+    let period = duration(deserializer)?;
+    if !SAMPLE_PERIODS.contains(&period) {
+        return Err(de::Error::custom("samples are from 100ms to 10m apart: write a time in that range"));
+    }
+    Ok(period)
 }
 
 pub fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let limit = Some(duration(deserializer)?).filter(|limit| limit.as_secs() >= 60);
-    limit
-        .map(Some)
-        .ok_or_else(|| de::Error::custom("Slurm's shortest limit is a minute: write a time such as \"4h\""))
+    let limit = duration(deserializer)?;
+    if limit.as_secs() < 60 {
+        return Err(de::Error::custom("Slurm's shortest limit is a minute: write a time such as \"4h\""));
+    }
+    Ok(Some(limit))
 }
 
 pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
@@ -126,7 +143,7 @@ pub fn probe<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, 
     }
 }
 
-/// One of an enum's variants, in any case.
+/// Reads the name of one of an enum's variants, in upper or lower case.
 fn enum_variant<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
     what: &str,
@@ -137,7 +154,7 @@ fn enum_variant<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     chosen.map_err(|_| de::Error::custom(format!("there is no {what} named {name:?}: use {choices}")))
 }
 
-/// Like [`UnquotedText`], for a value that loses nothing by being read as a fraction.
+/// Like [`UnquotedText`], but also accepts an unquoted fraction. Use it only where trailing zeros do not matter.
 fn text_or_fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::Float(number) => Ok(number.to_string()),

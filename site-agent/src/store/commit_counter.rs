@@ -1,7 +1,8 @@
-//! The commit counter kept outside SQLite, which drops a damaged log without a word.
+//! Detects a store that has gone back in time, by counting commits in a file outside SQLite.
 //!
-//! It is written after each commit and never synced, so it can lag the store but not lead it. It also
-//! names the file that it is in, so that a copy of the whole directory is known for one.
+//! SQLite silently drops a damaged log, and with it the latest commits. The counter is written after each commit
+//! and never synced, so it can lag the store but never lead it. It also records which file it was written to, so
+//! that a copy of the whole state directory is recognised as a copy.
 
 use std::fs::File;
 use std::io;
@@ -16,12 +17,16 @@ use uuid::Uuid;
 use super::counter_mirror;
 use crate::state_dir::private_file;
 
-/// Every write is padded to this, so that one in place needs no room and leaves no tail.
+/// Every write is padded to this length, so that overwriting needs no new disk space and leaves no old bytes
+/// behind.
 pub(super) const COUNTER_BYTES: usize = 256;
 
+/// The open counter file, and its mirror if there is one.
 pub struct CommitCounter {
     file: File,
     mirror: Option<File>,
+    /// The file's creation time, or its inode number where that is not known. A copy of the file has a different
+    /// one.
     file_id: u64,
     boot: Option<Uuid>,
 }
@@ -45,7 +50,7 @@ impl CommitCounter {
         Ok(Self { file, mirror: None, file_id, boot: runner::boot_id() })
     }
 
-    /// From now on the counter has a copy outside the state directory `dir`.
+    /// Starts keeping a copy of the counter outside the state directory `dir`.
     pub fn open_mirror(&mut self, dir: &Path) {
         match counter_mirror::open(dir) {
             Ok(file) => self.mirror = Some(file),
@@ -53,12 +58,14 @@ impl CommitCounter {
         }
     }
 
-    /// If a store with this mark may have gone back in time, the furthest that it is known to have been.
+    /// If a store at this position may have gone back in time, returns the furthest position that it is known to
+    /// have reached.
     pub fn detect_rollback(&self, stored: StorePosition) -> io::Result<Option<StorePosition>> {
         let counted = read(&self.file)?;
         let is_original = counted.as_ref().is_some_and(|counted| counted.file_id == self.file_id);
         let mut furthest = counted.map_or(stored, |counted| counted.position.max(stored));
-        // A mirror of another file is of no use against the original: it is left from an earlier site in this place.
+        // If the counter is the original, a mirror of some other file is left from an earlier site in this
+        // directory, and is ignored.
         if let Some(Ok(Some(mirrored))) = self.mirror.as_ref().map(read)
             && (mirrored.file_id == self.file_id || !is_original)
         {
@@ -87,7 +94,7 @@ impl CommitCounter {
     }
 }
 
-/// `None` if the file is empty or damaged.
+/// Returns `None` if the file is empty or damaged.
 fn read(file: &File) -> io::Result<Option<CounterContents>> {
     let mut text = [0; COUNTER_BYTES];
     let length = file.read_at(&mut text, 0)?;

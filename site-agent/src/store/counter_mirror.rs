@@ -21,12 +21,12 @@ pub fn open(dir: &Path) -> io::Result<File> {
     let folder = folder()?;
     let file = private_file().open(folder.join(name(dir)))?;
     file.write_all_at(dir.as_os_str().as_bytes(), COUNTER_BYTES as u64)?;
-    // Another site's directory may be on a mount that hangs.
+    // This gets its own thread, since another site's directory may be on a mount that hangs.
     let _ = std::thread::Builder::new().spawn(move || remove_orphans(&folder));
     Ok(file)
 }
 
-/// For a new store, which must not be judged by one that was in `dir` before.
+/// Removes the copy for `dir`, so that a new store is not compared with one that was there before.
 pub fn remove(dir: &Path) {
     let _ = folder().and_then(|folder| fs::remove_file(folder.join(name(dir))));
 }

@@ -1,4 +1,4 @@
-//! The SQLite file: its schema, opening it safely, and writing batches.
+//! Creates and opens the SQLite file, and commits batches of rows to it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,6 +18,7 @@ use super::commit_counter::CommitCounter;
 use super::counter_mirror;
 use super::jobs::write_job;
 use super::migrate::{FORMAT, migrate};
+use super::schema::SCHEMA;
 use crate::state_dir::{private_file, sync_parent};
 
 const STORE_FILE: &str = "store.db";
@@ -26,75 +27,34 @@ const COUNTER_FILE: &str = "store.counter";
 /// A larger store would take too long to check at each start. Its damage is found as it is read.
 const MAX_CHECKED_BYTES: u64 = 64 << 20;
 
-/// How an SQLite file begins, and where in it `user_version` is.
+/// The first bytes of every SQLite file.
 const MAGIC: &[u8] = b"SQLite format 3\0";
+/// Where an SQLite file's header holds `user_version`.
 const FORMAT_OFFSET: usize = 60;
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE site (one INTEGER PRIMARY KEY CHECK (one = 1), value TEXT NOT NULL);
-    CREATE TABLE jobs (
-        number INTEGER PRIMARY KEY, uuid BLOB NOT NULL, uid INTEGER NOT NULL, inputs BLOB,
-        env INTEGER NOT NULL, name TEXT NOT NULL, user TEXT NOT NULL, value TEXT NOT NULL
-    );
-    -- All that a filter asks of a job, without the rest of its row.
-    CREATE INDEX listed ON jobs (number, uid, user, name);
-    CREATE INDEX jobs_by_uid ON jobs (uid, number);
-    CREATE INDEX jobs_by_inputs ON jobs (inputs) WHERE inputs NOT NULL;
-    CREATE INDEX jobs_by_uuid ON jobs (uuid);
-    CREATE INDEX jobs_by_env ON jobs (env);
-    -- An id is never used again, so what it names can be cached.
-    CREATE TABLE environments (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB NOT NULL UNIQUE, value TEXT NOT NULL
-    );
-    -- Each row is a list, from that task's line on.
-    CREATE TABLE lines (job INTEGER, task INTEGER, value TEXT NOT NULL, PRIMARY KEY (job, task));
-    -- `ended` is the time of the end, or 0. `size` counts the tasks that have a row, and is at least 1.
-    CREATE TABLE progress (
-        number INTEGER PRIMARY KEY, ended INTEGER NOT NULL, size INTEGER NOT NULL,
-        entangled INTEGER NOT NULL, state TEXT NOT NULL, value TEXT NOT NULL
-    );
-    CREATE INDEX by_state ON progress (state, number);
-    -- The unfinished jobs that are not plain, which a site cannot start without.
-    CREATE INDEX needed ON progress (number) WHERE entangled;
-    CREATE INDEX history ON progress (ended, number, size) WHERE ended;
-    -- Deleted jobs whose other rows have yet to go.
-    CREATE TABLE pruned (number INTEGER PRIMARY KEY);
-    CREATE INDEX unfinished ON progress (number) WHERE NOT ended;
-    CREATE TABLE tasks (
-        job INTEGER, task INTEGER, ended INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (job, task)
-    ) WITHOUT ROWID;
-    -- Both channels are null when they are in files.
-    CREATE TABLE outputs (
-        job INTEGER, task INTEGER, attempt INTEGER, stdout BLOB, stderr BLOB, PRIMARY KEY (job, task, attempt)
-    );
-    -- The runs at this site, and their jobs' specs. All of these are loaded at the start. They are apart from the
-    -- other rows so that the table is small enough to write afresh.
-    CREATE TABLE runs (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-    -- Has a row while the file may hold deleted rows that only a VACUUM will erase.
-    CREATE TABLE vacuum_due (one INTEGER PRIMARY KEY CHECK (one = 1));
-    -- Every other row. All of these are loaded at the start.
-    CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-";
 
+/// The open database.
 pub struct Db {
     pub(super) sql: Connection,
+    /// A cache of parsed job environments, by their row's id.
     pub(super) environments: RefCell<HashMap<i64, Environment>>,
     counter: CommitCounter,
-    /// The store was not closed, so its log may hold rows that have been deleted.
+    /// Whether the store was left without being closed, so that its log may hold rows that have been deleted.
     pub(super) had_log: bool,
 }
 
-/// What a site starts from.
+/// What is read from the store when a site starts.
 pub struct LoadedState {
     pub site: SiteRow,
     pub rows: Vec<Row>,
-    /// From this number on, `rows` lack the plain jobs.
+    /// From this job number on, `rows` has only the jobs that the site cannot start without.
     pub unread: Option<JobNo>,
-    /// Set if the store has, or may have, gone back in time.
+    /// If the store may have gone back in time, this is the furthest position that it is known to have reached.
     pub behind: Option<StorePosition>,
     /// The machine has booted since the last commit, as it has after a snapshot of all of it is restored.
     pub has_rebooted: bool,
 }
 
+/// A failure to open, read or write the store.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}")]
@@ -114,7 +74,8 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// A quota shows as a failed write. A failed sync is not among these: nobody knows what it left.
+    /// Whether a write failed for lack of disk space. An exceeded quota shows as a failed write. A failed sync does
+    /// not count, since nobody knows what it left on the disk.
     pub fn is_out_of_space(&self) -> bool {
         let Self::Sql(rusqlite::Error::SqliteFailure(error, _)) = self else { return false };
         error.code == ErrorCode::DiskFull || error.extended_code == ffi::SQLITE_IOERR_WRITE
@@ -130,8 +91,9 @@ impl Db {
         !dir.join(STORE_FILE).exists() && !dir.join(COUNTER_FILE).exists()
     }
 
-    /// Reads the header alone, since SQLite makes a log beside whatever it opens. Any other fault, and a
-    /// version that is still only in the log, is left for [`Db::open`] to find.
+    /// Fails if a newer release wrote the store. This reads only the header, since SQLite makes a log beside
+    /// whatever it opens. Any other fault, and a format number that is still only in the log, is left for
+    /// [`Db::open`] to find.
     pub fn refuse_newer(dir: &Path) -> Result<(), StoreError> {
         let mut header = [0; FORMAT_OFFSET + size_of::<u32>()];
         let read = fs::File::open(Self::path(dir)).and_then(|file| file.read_exact_at(&mut header, 0));
@@ -144,9 +106,10 @@ impl Db {
         }
     }
 
-    /// The store appears whole or not at all.
+    /// Creates a store, which appears whole or not at all.
     pub fn create(dir: &Path, site: SiteRow, rows: Vec<Row>) -> Result<(), StoreError> {
-        let (draft, counter_draft) = (dir.join("store.new"), dir.join("counter.new"));
+        let draft = dir.join("store.new");
+        let counter_draft = dir.join("counter.new");
         private_file().truncate(true).open(&draft)?;
         counter_mirror::remove(dir);
         let mut db = Self {
@@ -169,7 +132,8 @@ impl Db {
         Ok(sync_parent(&dir.join(STORE_FILE))?)
     }
 
-    /// Writes nothing to a store that it refuses, and brings an older one up to date. Reads only the `first` few of the plain jobs.
+    /// Opens the store, and migrates an older one. Nothing is written to a store that is refused. Of the jobs that
+    /// can be paged in later, only the `first` few are read.
     pub fn open(dir: &Path, first: usize) -> Result<(Self, LoadedState), StoreError> {
         // SQLite would take an empty file for a new database, and delete the log beside it.
         let bytes = fs::metadata(dir.join(STORE_FILE)).map_or(0, |meta| meta.len());
@@ -184,17 +148,7 @@ impl Db {
         sql.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;",
         )?;
-        let format = match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            known @ 1..=FORMAT => known,
-            0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
-            newer => return Err(StoreError::Newer(newer)),
-        };
-        if bytes <= MAX_CHECKED_BYTES {
-            let verdict: String = sql.query_one("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-            if verdict != "ok" {
-                return Err(StoreError::Damaged(verdict.replace('\n', " ")));
-            }
-        }
+        let format = check_store(&sql, bytes)?;
         let site: SiteRow = json_column(
             sql.prepare("SELECT value FROM site")?.query([])?.next()?.ok_or(StoreError::Empty)?,
             0,
@@ -217,11 +171,12 @@ impl Db {
         }
         db.sql.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8388608;")?;
         db.counter.open_mirror(dir);
-        let (behind, has_rebooted) =
-            (db.counter.detect_rollback(site.position)?, db.counter.is_from_earlier_boot()?);
+        let behind = db.counter.detect_rollback(site.position)?;
+        let has_rebooted = db.counter.is_from_earlier_boot()?;
         Ok((db, LoadedState { site, rows, unread, behind, has_rebooted }))
     }
 
+    /// Writes the batch in one durable transaction.
     pub fn commit(&mut self, batch: &WriteBatch) -> Result<(), StoreError> {
         let transaction = self.sql.transaction()?;
         transaction.prepare_cached("REPLACE INTO site VALUES (1, ?)")?.execute([json(&batch.site)?])?;
@@ -242,6 +197,23 @@ impl Db {
     }
 }
 
+/// Returns the format of a store whose file has this many bytes, unless it is too new or is found damaged.
+fn check_store(sql: &Connection, bytes: u64) -> Result<u32, StoreError> {
+    let format = match sql.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        known @ 1..=FORMAT => known,
+        0 => return Err(StoreError::Damaged("it is not a gridlb store".into())),
+        newer => return Err(StoreError::Newer(newer)),
+    };
+    if bytes <= MAX_CHECKED_BYTES {
+        let verdict: String = sql.query_one("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict != "ok" {
+            return Err(StoreError::Damaged(verdict.replace('\n', " ")));
+        }
+    }
+    Ok(format)
+}
+
+/// Parses a column that holds JSON.
 pub(super) fn json_column<T: DeserializeOwned>(
     row: &rusqlite::Row<'_>,
     column: usize,
@@ -250,6 +222,7 @@ pub(super) fn json_column<T: DeserializeOwned>(
     Ok(serde_json::from_slice(bytes)?)
 }
 
+/// Replaces one row, or deletes it if `row` is `None`.
 fn write(sql: &Connection, key: &RowKey, row: Option<&Row>) -> Result<usize, StoreError> {
     let run =
         |statement, values: &[&dyn rusqlite::ToSql]| Ok(sql.prepare_cached(statement)?.execute(values)?);

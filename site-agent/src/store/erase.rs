@@ -1,4 +1,4 @@
-//! Getting deleted rows out of the store's files.
+//! Erases deleted rows from the store's files.
 //!
 //! SQLite's `secure_delete` is not enough by itself. The log keeps old pages until it is truncated, and a row that
 //! moves when a tree is rebalanced leaves a copy in the unused part of its old page. So a table is free of deleted
@@ -44,8 +44,8 @@ impl Db {
         Ok(self.sql.execute_batch("REPLACE INTO vacuum_due VALUES (1)")?)
     }
 
-    /// If that has been requested, writes the whole store afresh, which erases every deleted row and shrinks the file.
-    /// Returns whether it must wait for room on the disk.
+    /// If a vacuum has been requested, writes the whole store afresh, which erases every deleted row and shrinks
+    /// the file. Returns whether the vacuum must wait for disk space.
     pub fn vacuum(&self, dir: &Path) -> Result<bool, StoreError> {
         if !self.sql.prepare_cached("SELECT 1 FROM vacuum_due")?.exists([])? {
             return Ok(false);

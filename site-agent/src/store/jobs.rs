@@ -1,4 +1,4 @@
-//! How a job is laid out: its own row, an environment that it shares, and its lines in bundles.
+//! Reads and writes a job: its own row, the environment that it shares with others, and its `--each-line` lines.
 
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use serde_json::to_string as json;
 use super::db::json_column;
 use super::{Db, StoreError};
 
-/// Lines in one row.
 const LINES_PER_ROW: usize = 256;
-/// Environments that are kept parsed. Past this, all are forgotten.
+/// When the cache holds this many environments, it is emptied.
 const MAX_CACHED_ENVIRONMENTS: usize = 64;
 
-/// What [`Db::stored_job`] reads.
+/// Selects the columns that [`Db::stored_job`] expects.
 pub(super) const SELECT_JOBS: &str =
     "SELECT jobs.value, progress.value, env FROM progress CROSS JOIN jobs USING (number)";
 
+/// A job and its progress, as last committed. Its lines are read separately.
 #[derive(Clone)]
 pub struct StoredJob {
     pub job: Arc<Job>,
@@ -31,20 +31,20 @@ impl Db {
         self.job_of(None, number)
     }
 
-    /// With a `uid`, another user's job is not even parsed.
+    /// Reads a job. If `uid` is given, another user's job is neither parsed nor returned.
     pub fn job_of(&self, uid: Option<u32>, number: JobNo) -> Result<Option<StoredJob>, StoreError> {
         let mut query =
             self.sql.prepare_cached(&format!("{SELECT_JOBS} WHERE number = ? AND uid = ifnull(?, uid)"))?;
         query.query_and_then(params![number.0, uid], |row| self.stored_job(row))?.next().transpose()
     }
 
-    /// The `--each-line` lines of up to `limit` tasks, from the index `from`.
+    /// Reads the `--each-line` lines of up to `limit` tasks, from the index `from`.
     pub fn lines(&self, job: &Job, from: u32, limit: usize) -> Result<Vec<String>, StoreError> {
         let skip = from.saturating_sub(1) as usize % LINES_PER_ROW;
         let mut query =
             self.sql.prepare_cached("SELECT value FROM lines WHERE job = ? AND task >= ? ORDER BY task")?;
-        let (mut rows, mut lines) =
-            (query.query(params![job.spec.number.0, from - skip as u32])?, Vec::new());
+        let mut rows = query.query(params![job.spec.number.0, from - skip as u32])?;
+        let mut lines = Vec::new();
         while lines.len().saturating_sub(skip) < limit
             && let Some(row) = rows.next()?
         {

@@ -1,4 +1,4 @@
-//! Finds the jobs that a filter picks, by an index wherever one can serve.
+//! Lists the jobs that match a filter, always by walking an index.
 
 use api::{Counts, State};
 use common::JobNo;
@@ -7,22 +7,25 @@ use scheduler::{JobProgress, TaskStage};
 
 use super::{Db, StoreError, StoredJob};
 
-/// Jobs passed over in one step, since commits wait meanwhile.
+/// The most jobs that one call looks at, since commits wait meanwhile.
 const MAX_SCANNED_JOBS: usize = 10_000;
 
+/// The conditions that a listed job must meet.
 #[derive(Clone, Debug, Default)]
 pub struct JobFilter {
     pub uid: Option<u32>,
+    /// Whether to list only unfinished jobs.
     pub active: bool,
-    /// The store does not know what is out of reach, so it may find more than are in this state.
+    /// The store does not know which sites are unreachable, so it may also find jobs that are not in this state.
     pub state: Option<State>,
-    /// Part of the name.
+    /// Text that the job's name must contain.
     pub name: Option<String>,
     pub user: Option<String>,
 }
 
 impl Db {
-    /// Up to `limit` jobs, newest first, and the `before` to go on from if there may be more.
+    /// Returns up to `limit` jobs, newest first. If there may be more, it also returns the `before` to continue
+    /// from.
     pub fn jobs(
         &self,
         filter: &JobFilter,
@@ -35,7 +38,8 @@ impl Db {
         let state =
             state.map(|state| if state == State::Suspended { State::Running } else { state }.to_string());
         let mut rows = query.query(params![uid, state, name, user, before.min(i64::MAX as u64)])?;
-        let (mut jobs, mut seen) = (Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut seen = 0;
         while let Some(row) = rows.next()? {
             let number = row.get(0)?;
             if row.get(1)? {
@@ -51,10 +55,10 @@ impl Db {
 }
 
 impl JobFilter {
-    /// Walks one index, and gives each job's number and whether it passes the rest of the filter.
+    /// Builds SQL that walks one index, and yields each job's number and whether it passes the rest of the filter.
     fn query(&self) -> String {
         let by_progress = match self.state {
-            // Each has had a task placed.
+            // A job can be unreachable only once a task has been placed, and every such job is in this index.
             Some(State::Unreachable) => Some(("needed", "entangled")),
             Some(_) => Some(("by_state", "state = ?2")),
             None => self.active.then_some(("unfinished", "NOT ended")),
@@ -64,7 +68,9 @@ impl JobFilter {
             by_text.iter().filter(|(given, _)| given.is_some()).map(|&(_, test)| test).collect();
         let (from, walked) = match by_progress {
             Some((index, test)) => {
-                rest.extend(self.uid.map(|_| "uid = ?1"));
+                if self.uid.is_some() {
+                    rest.push("uid = ?1");
+                }
                 let join =
                     if rest.is_empty() { "" } else { "CROSS JOIN jobs INDEXED BY listed USING (number)" };
                 (format!("progress INDEXED BY {index} {join}"), test)
@@ -78,7 +84,8 @@ impl JobFilter {
     }
 }
 
-/// As the store knows them, with none out of reach.
+/// Counts a job's tasks by state. The store does not know which sites are unreachable, so no task is counted as
+/// that.
 pub fn counts(progress: &JobProgress) -> Counts {
     Counts {
         pending: progress.count(TaskStage::Pending),
@@ -98,7 +105,7 @@ mod tests {
     #[test]
     fn every_filter_walks_an_index_and_none_sorts() {
         let sql = rusqlite::Connection::open_in_memory().unwrap();
-        sql.execute_batch(super::super::db::SCHEMA).unwrap();
+        sql.execute_batch(super::super::schema::SCHEMA).unwrap();
         for state in [None, Some(State::Failed), Some(State::Unreachable)] {
             for bits in 0..16 {
                 let text = |bit: u32| (bits & bit != 0).then(String::new);

@@ -1,4 +1,4 @@
-//! What a site starts from, and the pages of waiting jobs that follow.
+//! Reads the rows that a site starts from, and then the rest of its waiting jobs in pages.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use super::db::json_column;
 use super::jobs::SELECT_JOBS;
 use super::{Db, StoreError, StoredJob};
 
+/// Some unfinished jobs, in the order of their numbers.
 pub struct JobPage {
     pub jobs: Vec<(Arc<Job>, JobProgress)>,
     /// Where the following page starts, if there is one.
@@ -18,10 +19,11 @@ pub struct JobPage {
 }
 
 impl Db {
-    /// Up to `limit` unfinished jobs from the number `from`, with their lines.
+    /// Reads up to `limit` unfinished jobs from the number `from`, with their lines.
     pub fn page(&self, from: JobNo, limit: usize) -> Result<JobPage, StoreError> {
         let query = format!("{SELECT_JOBS} WHERE number >= ? AND NOT ended ORDER BY number");
-        let (mut query, mut jobs) = (self.sql.prepare_cached(&query)?, Vec::new());
+        let mut query = self.sql.prepare_cached(&query)?;
+        let mut jobs = Vec::new();
         for stored in query.query_and_then([from.0], |row| self.stored_job(row))? {
             let StoredJob { job, progress } = stored?;
             if jobs.len() == limit {
@@ -32,7 +34,8 @@ impl Db {
         Ok(JobPage { jobs, next: None })
     }
 
-    /// All but ended jobs and tasks, and the plain jobs past the `first` few. Also returns where those begin.
+    /// Reads the rows that a site starts from. This leaves out ended jobs and tasks, and all but the `first` few of
+    /// the jobs that can be paged in later. It also returns the number at which paging should start.
     pub(super) fn load(&self, first: usize) -> Result<(Vec<Row>, Option<JobNo>), StoreError> {
         let mut state = self.sql.prepare("SELECT value FROM state UNION ALL SELECT value FROM runs")?;
         let mut rows: Vec<Row> =
@@ -53,7 +56,8 @@ impl Db {
         Ok((rows, next))
     }
 
-    /// The jobs from the number `from` that are not plain, and the unfinished ones that they follow.
+    /// Reads the jobs from the number `from` that a site cannot start without, and the unfinished jobs that they
+    /// depend on.
     fn needed_at_start(&self, from: JobNo) -> Result<Vec<(Arc<Job>, JobProgress)>, StoreError> {
         let mut query = self.sql.prepare("SELECT number FROM progress WHERE entangled AND number >= ?")?;
         let mut wanted: BTreeSet<_> =

@@ -1,13 +1,15 @@
-//! The formats that a store has had, and the steps from each to the next.
+//! Migrates an older store to the current format, one format at a time.
 
 use common::{Format1Record, RosterRecord};
 use rusqlite::Connection;
 
 use super::StoreError;
 
-/// The format of the state directory, but for the runner's files. Rows, tokens and the counter are JSON, so a
-/// field that has a default, and that an older release may drop, can be added to any of them. Anything else, a new
-/// enum variant included, needs a new step, the same change in the schema, and a new fixture in `tests/fixtures`.
+/// The current format of the state directory, apart from the runner's files.
+///
+/// Rows, tokens and the counter are JSON. So a field can be added to any of them if it has a default, and an older
+/// release may drop it. Anything else, a new enum variant included, needs a new step, the same change in the
+/// schema, and a new fixture in `tests/fixtures`.
 pub(super) const FORMAT: u32 = MIGRATION_STEPS.len() as u32 + 1;
 
 /// The first step turns format 1 into format 2, and so on. A step that has been released never changes.
@@ -38,7 +40,7 @@ pub(super) fn migrate(sql: &Connection, from: u32) -> Result<(), StoreError> {
 
 fn to_format_2(sql: &Connection) -> Result<(), StoreError> {
     sql.execute_batch(FORMAT_2_TABLES)?;
-    // A record now keeps the bytes that were signed.
+    // In format 2, a roster record keeps the bytes that were signed.
     let mut select =
         sql.prepare(r#"SELECT key, value ->> 'Record' FROM state WHERE key GLOB '{"Record":*'"#)?;
     let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;

@@ -1,4 +1,5 @@
-//! The durable store. One thread owns the database, so whatever gathers during a sync is the next commit.
+//! The durable store. One thread owns the database, so the changes that gather during one sync form the next
+//! commit.
 
 mod commit_counter;
 mod counter_mirror;
@@ -10,6 +11,7 @@ mod load;
 mod migrate;
 mod prune;
 mod queries;
+mod schema;
 
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -27,9 +29,10 @@ pub use queries::StoredOutput as Printed;
 
 use crate::agent::Agent;
 
-/// Between tries to write to a full disk.
+/// The time between tries to write to a full disk.
 const DISK_FULL_RETRY_DELAY: Duration = Duration::from_millis(200);
-/// How long after a guest's job has left the store it is erased from the files. All that leave meanwhile share the cost.
+/// How long after another site's job is deleted its data is erased from the files. All the jobs that are deleted
+/// meanwhile share the cost of one erasure.
 const ERASE_DELAY: Duration = Duration::from_secs(5);
 
 enum StoreRequest {
@@ -37,15 +40,18 @@ enum StoreRequest {
     Read(Box<dyn FnOnce(&Db) + Send>),
 }
 
-/// Unbounded, but each caller waits for its answer and only one flush is ever queued.
+/// The handle through which the agent sends requests to the store's thread. The channel is unbounded, but each
+/// reader waits for its answer, and only one flush is ever queued.
 pub struct Store(mpsc::Sender<StoreRequest>);
 
+/// The store's thread, which owns the database and serves the requests of a [`Store`].
 pub struct StoreWriter {
     db: Db,
     requests: mpsc::Receiver<StoreRequest>,
     erase_at: Option<Instant>,
 }
 
+/// Returns the handle and the thread's half, which the caller must run.
 pub fn new(db: Db) -> (Store, StoreWriter) {
     let (sender, requests) = mpsc::channel();
     let erase_at = db.had_log.then(|| Instant::now() + ERASE_DELAY);
@@ -53,23 +59,26 @@ pub fn new(db: Db) -> (Store, StoreWriter) {
 }
 
 impl Store {
+    /// Asks the thread to commit the agent's pending changes.
     pub fn flush(&self) {
         let _ = self.0.send(StoreRequest::Flush);
     }
 
-    /// Sees only what is durable.
+    /// Runs `query` on the store's thread. It sees only what has been committed.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Db) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(StoreRequest::Read(Box::new(move |db| _ = reply.send(query(db)))));
+        let _ = self.0.send(StoreRequest::Read(Box::new(move |db| {
+            let _ = reply.send(query(db));
+        })));
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 }
 
 impl StoreWriter {
-    /// Returns only on a fault after which nothing written could be trusted.
+    /// Serves requests. This returns only on a fault after which no write could be trusted.
     pub fn run(mut self, agent: &Arc<Agent>) -> StoreError {
         loop {
             let request = match self.next_request() {
@@ -79,7 +88,9 @@ impl StoreWriter {
             match request {
                 StoreRequest::Read(query) => query(&self.db),
                 StoreRequest::Flush => {
-                    if let Some(Err(error)) = agent.take_batch().map(|batch| self.commit(agent, &batch)) {
+                    if let Some(batch) = agent.take_batch()
+                        && let Err(error) = self.commit(agent, &batch)
+                    {
                         return error;
                     }
                 }
@@ -87,7 +98,7 @@ impl StoreWriter {
         }
     }
 
-    /// Waits for one, and meanwhile erases guests when that is due.
+    /// Waits for a request, and meanwhile erases deleted runs when that is due.
     fn next_request(&mut self) -> Result<StoreRequest, StoreError> {
         while let Some(at) = self.erase_at {
             if let Some(wait) = at.checked_duration_since(Instant::now())
@@ -104,6 +115,7 @@ impl StoreWriter {
         self.requests.recv().map_err(|_| StoreError::Closed)
     }
 
+    /// Commits the batch. While the disk is full, this keeps trying and still serves reads.
     fn commit(&mut self, agent: &Arc<Agent>, batch: &WriteBatch) -> Result<(), StoreError> {
         let mut has_recycled = false;
         while let Err(error) = self.db.commit(batch) {
@@ -135,9 +147,10 @@ impl StoreWriter {
         Ok(())
     }
 
-    /// Lets the next commit overwrite the log from its start. That needs no new room, so it spares the reserve.
+    /// Lets the next commit overwrite the write-ahead log from its start. That needs no new disk space, so it
+    /// spares the reserve.
     fn recycle_log(&self, agent: &Agent) -> Result<(), StoreError> {
-        // Under a quota, only a reserve that has been drawn on shows that no job should start.
+        // Under a disk quota, the only sign that no job should start is that the reserve has been used.
         if !agent.runner.is_short_of_room() {
             agent.runner.draw_on_reserve();
         }

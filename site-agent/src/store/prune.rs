@@ -1,4 +1,4 @@
-//! Deleting ended jobs, in steps short enough not to hold up commits.
+//! Deletes ended jobs, in steps short enough not to hold up commits.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,29 +8,33 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Db, StoreError};
 
-/// Jobs, or rows of one job, deleted in one step.
+/// How many jobs, or rows of one job, are deleted in one step.
 const ROWS_PER_STEP: usize = 5_000;
 
-/// An ended job goes if either rule says so. Jobs are counted back from the latest to end.
+/// Says which ended jobs are deleted. A job is deleted if either the rule of age or the rule of task count says so.
 #[derive(Clone, Copy, Debug)]
 pub struct RetentionRule {
-    /// It goes if it ended `age` before `now`, and `age` before the `spared` latest did. So a wall clock that is
-    /// ahead takes no job until that many have ended by it.
+    /// The current time, for the rule of age.
     pub now: WallTime,
+    /// The rule of age: a job is deleted if it ended this long before `now`, and this long before the `spared`
+    /// latest jobs ended.
     pub age: Duration,
+    /// The rule of age never deletes this many of the latest jobs. So a wall clock that is ahead deletes nothing
+    /// until that many jobs have ended by it.
     pub spared: usize,
-    /// It goes if the jobs that ended after it have this many tasks, and it ended by `settled_by`.
+    /// The rule of task count: a job is deleted if the jobs that ended after it have this many tasks.
     pub tasks: u64,
+    /// The rule of task count deletes only jobs that ended by this time.
     pub settled_by: WallTime,
 }
 
 impl Db {
-    /// In steps for [`Db::prune`].
+    /// Returns the jobs that the rule deletes, in batches for [`Db::prune`].
     pub fn expired(&self, rule: RetentionRule) -> Result<Vec<Vec<JobNo>>, StoreError> {
         Ok(expired(&self.sql, rule)?.chunks(ROWS_PER_STEP).map(<[JobNo]>::to_vec).collect())
     }
 
-    /// The users whose jobs these are.
+    /// Returns the uids of the users who own these jobs.
     pub fn owners(&self, jobs: &[JobNo]) -> Result<BTreeSet<u32>, StoreError> {
         let mut query = self.sql.prepare_cached("SELECT uid FROM jobs WHERE number = ?")?;
         let owners =
@@ -38,7 +42,7 @@ impl Db {
         Ok(owners.collect::<Result<_, _>>()?)
     }
 
-    /// Makes the jobs vanish at once. [`Db::clear_pruned`] deletes the rest of them.
+    /// Removes the jobs from view at once. [`Db::clear_pruned`] deletes their tasks, lines and output later.
     pub fn prune(&self, jobs: &[JobNo]) -> Result<(), StoreError> {
         let transaction = self.sql.unchecked_transaction()?;
         let mut environments = BTreeSet::new();
@@ -53,12 +57,15 @@ impl Db {
         }
         for statement in ["DELETE FROM progress WHERE number = ?", "REPLACE INTO pruned VALUES (?)"] {
             let mut statement = transaction.prepare(statement)?;
-            jobs.iter().try_for_each(|job| statement.execute([job.0]).map(drop))?;
+            for job in jobs {
+                statement.execute([job.0])?;
+            }
         }
         Ok(transaction.commit()?)
     }
 
-    /// One step. `unlink` gets the job, task and attempt of each output that is in files. Returns whether more is left.
+    /// Deletes one step's worth of the rows of pruned jobs, and returns whether more may be left. `unlink` is
+    /// called with the job, task and attempt of each output that is kept in files.
     pub fn clear_pruned(&self, unlink: impl Fn(JobNo, u32, u32)) -> Result<bool, StoreError> {
         let transaction = self.sql.unchecked_transaction()?;
         let mut pruned = transaction.prepare_cached("SELECT number FROM pruned LIMIT ?")?;
@@ -105,7 +112,9 @@ fn expired(sql: &Connection, rule: RetentionRule) -> Result<Vec<JobNo>, StoreErr
         "SELECT number, ended, size FROM progress WHERE ended ORDER BY ended DESC, number DESC",
     )?;
     let rows = query.query_map([], |row| Ok((row.get(0)?, WallTime(row.get(1)?), row.get::<_, u64>(2)?)))?;
-    let (mut expired, mut later_tasks, mut since) = (Vec::new(), 0, rule.now);
+    let mut expired = Vec::new();
+    let mut later_tasks = 0;
+    let mut since = rule.now;
     for (later, row) in rows.enumerate() {
         let (number, ended, size) = row?;
         if later < rule.spared {
@@ -124,10 +133,10 @@ fn expired(sql: &Connection, rule: RetentionRule) -> Result<Vec<JobNo>, StoreErr
 mod tests {
     use super::*;
 
-    /// The jobs that go at `now`, of those numbered from 1 that ended at these times. Two are spared.
+    /// Returns which jobs are deleted at `now`, of those numbered from 1 that ended at these times. Two are spared.
     fn pruned(ends: &[u64], now: u64) -> Vec<u64> {
         let sql = Connection::open_in_memory().unwrap();
-        sql.execute_batch(super::super::db::SCHEMA).unwrap();
+        sql.execute_batch(super::super::schema::SCHEMA).unwrap();
         for (number, ended) in (1..).zip(ends) {
             sql.execute("INSERT INTO progress VALUES (?, ?, 1, 0, '', '')", params![number, ended]).unwrap();
         }

@@ -1,4 +1,4 @@
-//! What the API reads from the store.
+//! Reads tasks, their output, and other facts about jobs that the API asks for.
 
 use common::{Channel, JobNo};
 use rusqlite::{OptionalExtension, params};
@@ -10,29 +10,28 @@ use super::{Db, StoreError, StoredJob};
 
 const SELECT_TASKS: &str = "SELECT task, value FROM tasks WHERE job = ? AND task >= ? ORDER BY task";
 
-/// Standard output and standard error.
 type StdoutAndStderr = (Vec<u8>, Vec<u8>);
 
-/// Where an ended attempt's output is.
+/// One channel of an ended attempt's output, which is either in the store or in a file.
 pub enum StoredOutput {
     Bytes(Vec<u8>),
     InFile,
 }
 
 impl Db {
-    /// The manifests that jobs refer to.
+    /// Returns the digests of the input manifests that jobs refer to.
     pub fn inputs(&self) -> Result<Vec<common::Digest>, StoreError> {
         let mut query = self.sql.prepare_cached("SELECT DISTINCT inputs FROM jobs WHERE inputs NOT NULL")?;
         Ok(query.query_map([], |row| row.get(0).map(common::Digest))?.collect::<Result<_, _>>()?)
     }
 
-    /// The number and the owner of the job with this UUID.
+    /// Returns the number and the owner of the job with this UUID.
     pub fn submitted_as(&self, uuid: Uuid) -> Result<Option<(JobNo, u32)>, StoreError> {
         let mut query = self.sql.prepare_cached("SELECT number, uid FROM jobs WHERE uuid = ?")?;
         Ok(query.query_row([uuid.as_bytes()], |row| Ok((JobNo(row.get(0)?), row.get(1)?))).optional()?)
     }
 
-    /// Up to `limit` tasks from the index `from`, with or without a row of their own.
+    /// Reads up to `limit` tasks from the index `from`, including those that have no row of their own yet.
     pub fn tasks(&self, stored: &StoredJob, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
         let mut query = self.sql.prepare_cached(SELECT_TASKS)?;
         let mut rows = query.query_and_then(params![stored.job.spec.number.0, from], stored_task)?.peekable();
@@ -43,13 +42,13 @@ impl Db {
         stored.job.tasks.iter_from(from).take(limit).map(task).collect()
     }
 
-    /// Up to `limit` of the tasks that have a row, from the index `from`.
+    /// Reads up to `limit` of the tasks that have a row, from the index `from`.
     pub fn touched(&self, job: JobNo, from: u32, limit: usize) -> Result<Vec<(u32, Task)>, StoreError> {
         let mut query = self.sql.prepare_cached(SELECT_TASKS)?;
         query.query_and_then(params![job.0, from], stored_task)?.take(limit).collect()
     }
 
-    /// The rows of tasks that ended without success.
+    /// Reads the rows of the tasks that ended without success, or just that of the task `only`.
     pub fn unsuccessful(&self, number: JobNo, only: Option<u32>) -> Result<Vec<(u32, Task)>, StoreError> {
         let mut query = self.sql.prepare_cached(
             "SELECT task, value FROM tasks WHERE job = ? AND task BETWEEN ? AND ? AND ended",
@@ -60,7 +59,7 @@ impl Db {
             .collect()
     }
 
-    /// Both channels of an attempt that has ended, unless they are in files.
+    /// Reads both channels of an attempt that has ended. Returns `None` if they are in files.
     pub fn printed_inline(
         &self,
         job: JobNo,
@@ -74,7 +73,7 @@ impl Db {
         Ok(found.unwrap_or_else(|| Some(StdoutAndStderr::default())))
     }
 
-    /// `None` if the attempt has not ended, or printed nothing.
+    /// Reads one channel. Returns `None` if the attempt has not ended, or printed nothing.
     pub fn printed(
         &self,
         job: JobNo,

@@ -1,4 +1,4 @@
-//! Who gets in, and what the others are told.
+//! Tests which sites are admitted, and what the refused ones are told.
 
 use common::wire;
 
@@ -21,7 +21,7 @@ fn next_version() -> AgentVersion {
     AgentVersion { protocol: wire::VERSION + 1, release: "9.0.0".into() }
 }
 
-/// Past TLS, and before the door.
+/// Connects with TLS, and stops before the admission handshake.
 async fn tls_connection(from: &TestSite, to: &TestSite) -> quinn::Connection {
     dial::connect(&from.net.endpoint, &from.identity, to.id, || vec![to.address.clone()]).await.unwrap()
 }

@@ -1,4 +1,4 @@
-//! One connection for each pair, through races, restarts and bad paths.
+//! Tests that each pair of sites keeps one connection, through races, restarts and bad network paths.
 
 use super::faulty_path::FaultyPath;
 use super::*;
@@ -23,7 +23,9 @@ fn pair_on_faulty_path(delay: Duration, percent_lost: u8) -> (TestSite, TestSite
 fn messages_and_bulk_data_go_both_ways() {
     let (a, b) = pair();
     for (from, to) in [(&a, &b), (&b, &a)] {
-        (0..10_000).for_each(|number| from.net.send(to.id, ordered(number)));
+        for number in 0..10_000 {
+            from.net.send(to.id, ordered(number));
+        }
         from.get_through(to, datagram(1));
         assert_eq!(from.runtime.block_on(from.upload(to.id, 5 << 20)), 5 << 20);
         to.expect(HandlerCall::Message(ordered(9_999)));
@@ -101,7 +103,9 @@ fn after_a_partition_traffic_flows_before_the_old_connection_times_out() {
 fn a_slow_and_lossy_path_keeps_its_connection() {
     let (a, b, _path) = pair_on_faulty_path(Duration::from_millis(50), 2);
     let upload = a.runtime.spawn(a.upload(b.id, 2_000_000));
-    (0..1_000).for_each(|number| a.net.send(b.id, ordered(number)));
+    for number in 0..1_000 {
+        a.net.send(b.id, ordered(number));
+    }
     assert_eq!(a.runtime.block_on(upload).unwrap(), 2_000_000);
     b.expect(HandlerCall::Message(ordered(999)));
     assert!(numbers_heard(&b).into_iter().eq(0..1_000));
@@ -114,7 +118,9 @@ fn a_queue_that_overflows_ends_the_connection() {
     path.cut(true);
     let large =
         RosterRecord::unverified(record().by, record().change().clone(), common::Signature(vec![0; 7 << 20]));
-    (0..10).for_each(|_| a.net.send(b.id, Message::Greeting(Greeting::Records(vec![large.clone()]))));
+    for _ in 0..10 {
+        a.net.send(b.id, Message::Greeting(Greeting::Records(vec![large.clone()])));
+    }
     assert!(a.net.peers.entry(b.id).connection().is_none_or(|connection| connection.is_aborted()));
     a.expect(HandlerCall::Disconnected);
 }

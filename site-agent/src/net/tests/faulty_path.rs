@@ -1,4 +1,4 @@
-//! A path between two sites that can be slow, lossy or cut.
+//! A UDP proxy that makes the path between two sites slow, lossy or cut.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::*;
 
+/// The running proxy, which stops when it is dropped.
 pub struct FaultyPath {
     _runtime: Runtime,
     pub address: String,

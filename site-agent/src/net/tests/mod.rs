@@ -1,4 +1,4 @@
-//! Sites on loopback, each with a host that writes down what it hears.
+//! The harness for the network's tests: sites on loopback, each with a handler that records its calls.
 
 mod admission;
 mod connections;
@@ -83,7 +83,9 @@ impl NetworkHandler for MockHandler {
     }
 
     fn messages(&self, _: SiteId, messages: Vec<Message>) {
-        messages.into_iter().for_each(|message| self.note(HandlerCall::Message(message)));
+        for message in messages {
+            self.note(HandlerCall::Message(message));
+        }
     }
 
     /// Answers with the number of bytes that came.
@@ -96,7 +98,7 @@ impl NetworkHandler for MockHandler {
     }
 }
 
-/// It has a runtime of its own, so dropping it is as abrupt as `kill -9`.
+/// A site with a runtime of its own, so that dropping it is as abrupt as `kill -9`.
 struct TestSite {
     runtime: Runtime,
     id: SiteId,
@@ -163,7 +165,7 @@ impl TestSite {
     }
 }
 
-/// The first has dialled the second.
+/// Returns two connected sites, of which the first dialled the second.
 fn pair() -> (TestSite, TestSite) {
     let (a, b) = (TestSite::new(), TestSite::new());
     a.dial(&b);
