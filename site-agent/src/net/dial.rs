@@ -108,7 +108,7 @@ impl Dialer<'_> {
     }
 
     async fn handshake(&self, address: SocketAddr) -> Result<Connection, AddressFailure> {
-        let connecting = self.endpoint.connect_with(self.config.clone(), address, tls::PROTOCOL_NAME);
+        let connecting = self.endpoint.connect_with(self.config.clone(), address, tls::NAME);
         let outcome = connecting.map_err(|_| AddressFailure::Undialable)?.await;
         outcome.map_err(|error| {
             if tls::is_wrong_key(&error) { AddressFailure::WrongKey } else { AddressFailure::BrokenOff }

@@ -20,7 +20,7 @@ use super::{SiteIdentity, quic_config};
 
 /// The ALPN protocol name and the server name. It has no version, so that the admission handshake can report a
 /// mismatch.
-pub const PROTOCOL_NAME: &str = "gridlb";
+pub const NAME: &str = "gridlb";
 /// What precedes an Ed25519 key in its SubjectPublicKeyInfo (RFC 8410).
 const KEY_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 const SUPPORTED: &str = "ring supports TLS 1.3 and the ciphers of QUIC";
@@ -32,7 +32,7 @@ pub fn server(identity: &SiteIdentity) -> quinn::ServerConfig {
         .expect(SUPPORTED)
         .with_client_cert_verifier(Arc::new(AnyKeyVerifier))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(own_key(identity))));
-    tls.alpn_protocols = vec![PROTOCOL_NAME.into()];
+    tls.alpn_protocols = vec![NAME.into()];
     tls.send_tls13_tickets = 0;
     quic_config::server(QuicServerConfig::try_from(tls).expect(SUPPORTED))
 }
@@ -45,7 +45,7 @@ pub fn client(identity: &SiteIdentity, peer: SiteId) -> quinn::ClientConfig {
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(PinnedKeyVerifier(peer)))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(own_key(identity))));
-    tls.alpn_protocols = vec![PROTOCOL_NAME.into()];
+    tls.alpn_protocols = vec![NAME.into()];
     tls.resumption = Resumption::disabled();
     quic_config::client(QuicClientConfig::try_from(tls).expect(SUPPORTED))
 }
