@@ -1,0 +1,1 @@
+//! Slurm's notations, read and written without I/O.
