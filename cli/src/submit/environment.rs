@@ -11,18 +11,18 @@ use runner::EnclosingJob;
 
 use crate::output;
 
-const ALWAYS: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
+const ESSENTIAL_VARIABLES: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 /// These name an active Python environment, without which the job must not run.
-const PREFIXES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
+const PYTHON_ENV_VARIABLES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 
 /// One `--env`. Without a value it copies the submitter's.
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub struct EnvOption {
     pub name: String,
     pub value: Option<String>,
 }
 
-impl FromStr for Setting {
+impl FromStr for EnvOption {
     type Err = BadJob;
 
     fn from_str(text: &str) -> Result<Self, BadJob> {
@@ -35,7 +35,7 @@ impl FromStr for Setting {
 }
 
 pub fn is_essential(name: &str) -> bool {
-    ALWAYS.contains(&name) || PREFIXES.contains(&name) || name.starts_with("LC_")
+    ESSENTIAL_VARIABLES.contains(&name) || PYTHON_ENV_VARIABLES.contains(&name) || name.starts_with("LC_")
 }
 
 /// A job that runs in place gets all of `own`, but for what gridlb set for an enclosing job.
@@ -44,7 +44,7 @@ pub fn build(
     own: BTreeMap<OsString, OsString>,
     enclosing: &EnclosingJob,
     workdir: Option<&Path>,
-    settings: Vec<Setting>,
+    settings: Vec<EnvOption>,
 ) -> Result<BTreeMap<String, String>> {
     let wanted = |name: &str| match workdir {
         Some(_) => !runner::SECRET_VARIABLES.contains(&name) && !name.is_empty() && !name.contains('='),
@@ -64,7 +64,7 @@ pub fn build(
         }
     }
     env.extend(workdir.map(|dir| ("PWD".into(), dir.to_string_lossy().into())));
-    for Setting { name, value } in settings {
+    for EnvOption { name, value } in settings {
         let value = value
             .or_else(|| Some(own.get(OsStr::new(&name))?.to_str()?.to_owned()))
             .with_context(|| format!("{name} is not set here, or is not UTF-8: write --env {name}=VALUE"))?;
@@ -75,7 +75,7 @@ pub fn build(
 
 /// A prefix left over from an environment since deleted would keep the job from running anywhere.
 pub fn needs(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
-    let prefixes = PREFIXES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from);
+    let prefixes = PYTHON_ENV_VARIABLES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from);
     prefixes.filter(|path| path.is_absolute() && path.exists()).collect()
 }
 

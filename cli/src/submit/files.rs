@@ -10,23 +10,23 @@ use api::Input;
 use super::utf8;
 
 /// Every task gets every input, so past this many the user should choose what travels.
-const MOST_UNDECLARED: usize = 100;
+const MAX_UNDECLARED_INPUTS: usize = 100;
 /// Words that are looked up one by one. For more, it is quicker to list the directory.
-const SINGLY: usize = 2_000;
+const MAX_SINGLE_LOOKUPS: usize = 2_000;
 /// A directory with more entries is not listed.
-const LISTED: usize = 100_000;
+const MAX_LISTED_ENTRIES: usize = 100_000;
 
 /// What a job in a fresh directory starts with, and what it sends home.
 #[derive(Debug, Default)]
-pub struct Files {
+pub struct JobFiles {
     pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
 }
 
-impl Files {
+impl JobFiles {
     pub fn declared(here: &Path, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<Self> {
         let output = |given: &PathBuf| {
-            let name = within(here, given).with_context(|| {
+            let name = relative_to(here, given).with_context(|| {
                 format!(
                     "{given:?} is outside the job's directory: give --output a path that the job writes there"
                 )
@@ -42,8 +42,8 @@ impl Files {
     }
 
     /// Whether a path that is relative to `here` leads to the same file in the job's directory.
-    pub fn carries(&self, here: &Path, path: &str) -> bool {
-        staying(Path::new(path)).is_some_and(|name| {
+    pub fn has_input(&self, here: &Path, path: &str) -> bool {
+        normalize_inside(Path::new(path)).is_some_and(|name| {
             self.inputs
                 .iter()
                 .any(|input| name.starts_with(&input.name) && input.source == here.join(&input.name))
@@ -51,11 +51,15 @@ impl Files {
     }
 
     /// Sends along the files that `words` name and the user did not declare. Returns notices.
-    pub fn complete<'a>(&mut self, here: &Path, words: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+    pub fn add_named_inputs<'a>(
+        &mut self,
+        here: &Path,
+        words: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<String>> {
         let declared = self.names();
         let (mut added, mut hidden) = (BTreeSet::new(), None);
-        for word in local(here, words) {
-            let Some(name) = staying(Path::new(word)) else {
+        for word in existing_paths(here, words) {
+            let Some(name) = normalize_inside(Path::new(word)) else {
                 let Some(last) = Path::new(word).file_name() else { continue };
                 bail!(
                     "the job names {word:?}, which is outside the fresh directory that it runs in: \
@@ -73,8 +77,8 @@ impl Files {
                 hidden.get_or_insert(word);
             }
             ensure!(
-                added.len() <= MOST_UNDECLARED,
-                "the job names over {MOST_UNDECLARED} files here that are not among its inputs, such as {word:?}: \
+                added.len() <= MAX_UNDECLARED_INPUTS,
+                "the job names over {MAX_UNDECLARED_INPUTS} files here that are not among its inputs, such as {word:?}: \
                  give their folder as --input, or run in place with only `--workdir .`"
             );
         }
@@ -88,7 +92,11 @@ impl Files {
 
     /// Points out a file that a script or `sh -c` seems to want and will not find. It is a guess, since
     /// the job may as well write that file.
-    pub fn oversight<'a>(&self, here: &Path, texts: impl Iterator<Item = &'a str>) -> Option<String> {
+    pub fn missing_file_notice<'a>(
+        &self,
+        here: &Path,
+        texts: impl Iterator<Item = &'a str>,
+    ) -> Option<String> {
         let declared = self.names();
         let code = texts.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
         let words =
@@ -100,7 +108,7 @@ impl Files {
                 return None;
             }
             let is_declared = |name: &Path| name.ancestors().any(|path| declared.contains(path));
-            match staying(path) {
+            match normalize_inside(path) {
                 Some(name) => (!is_declared(&name)).then(|| not_found(word)),
                 None => self.inputs.iter().find_map(|input| {
                     let name: PathBuf =
@@ -120,8 +128,8 @@ impl Files {
 }
 
 /// The first word that leads from `here` to something that exists. A fresh directory would hide it.
-pub fn first_local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    local(here, words).next()
+pub fn first_existing_path<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    existing_paths(here, words).next()
 }
 
 fn not_found(word: &str) -> String {
@@ -131,15 +139,15 @@ fn not_found(word: &str) -> String {
 }
 
 /// A word may be a path, or end with one as in `--file=data.csv`.
-fn readings(word: &str) -> impl Iterator<Item = &str> {
+fn path_candidates(word: &str) -> impl Iterator<Item = &str> {
     [word].into_iter().chain(word.split_once('=').map(|(_, value)| value))
 }
 
 /// The readings that lead from `here` to something that exists.
-fn local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+fn existing_paths<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
     let mut listing = None;
-    words.flat_map(readings).enumerate().filter_map(move |(count, word)| {
-        if count == SINGLY {
+    words.flat_map(path_candidates).enumerate().filter_map(move |(count, word)| {
+        if count == MAX_SINGLE_LOOKUPS {
             listing = list(here);
         }
         let may_exist = match Path::new(word).components().find(|part| *part != Component::CurDir) {
@@ -152,8 +160,8 @@ fn local<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl Iterator
 }
 
 fn list(dir: &Path) -> Option<HashSet<OsString>> {
-    let names = dir.read_dir().ok()?.take(LISTED).map(|entry| Some(entry.ok()?.file_name()));
-    names.collect::<Option<HashSet<_>>>().filter(|names| names.len() < LISTED)
+    let names = dir.read_dir().ok()?.take(MAX_LISTED_ENTRIES).map(|entry| Some(entry.ok()?.file_name()));
+    names.collect::<Option<HashSet<_>>>().filter(|names| names.len() < MAX_LISTED_ENTRIES)
 }
 
 fn input(here: &Path, given: &Path) -> Result<Input> {
@@ -165,23 +173,23 @@ fn input(here: &Path, given: &Path) -> Result<Input> {
             .map(PathBuf::from)
             .or_else(|| Some(source.canonicalize().ok()?.file_name()?.into()))
     };
-    let name = within(here, given).or_else(last);
+    let name = relative_to(here, given).or_else(last);
     let name =
         name.with_context(|| format!("{given:?} has no name to go by: give --input a file or folder in it"))?;
     Ok(Input { source, name })
 }
 
 /// The way from `here` to a path under it, which need not exist. `$PWD` may spell `here` with links.
-fn within(here: &Path, given: &Path) -> Option<PathBuf> {
-    staying(given).or_else(|| {
+fn relative_to(here: &Path, given: &Path) -> Option<PathBuf> {
+    normalize_inside(given).or_else(|| {
         let path = here.join(given);
         let start = path.ancestors().find(|dir| dir.canonicalize().is_ok_and(|dir| dir == here))?;
-        staying(path.strip_prefix(start).ok()?)
+        normalize_inside(path.strip_prefix(start).ok()?)
     })
 }
 
 /// A relative path without its dots, unless it leaves the directory that it starts in.
-fn staying(path: &Path) -> Option<PathBuf> {
+fn normalize_inside(path: &Path) -> Option<PathBuf> {
     let mut name = PathBuf::new();
     for part in path.components() {
         match part {
@@ -227,7 +235,7 @@ mod tests {
     #[test]
     fn a_word_that_leads_to_a_file_here_is_found() {
         let (_root, here) = project();
-        let first = |line: &'static str| first_local(&here, line.split(' '));
+        let first = |line: &'static str| first_existing_path(&here, line.split(' '));
         assert_eq!(first("-u train.py"), Some("train.py"));
         assert_eq!(first("--file=train.py"), Some("train.py"));
         assert_eq!(first("/etc  --key= new.csv"), None);
@@ -236,26 +244,35 @@ mod tests {
     #[test]
     fn a_script_that_will_miss_a_file_is_pointed_out() {
         let (_root, here) = project();
-        let files = Files::declared(&here, &["data".into()], &[]).unwrap();
-        let oversight = |text: &str| files.oversight(&here, [text].into_iter());
-        assert!(oversight("x=$(python train.py)").unwrap().contains("--input"));
-        assert!(oversight(&format!("wc {}/data/a.csv", here.display())).unwrap().ends_with("\"data/a.csv\""));
-        assert_eq!(oversight("# train.py\n/bin/sh data/a.csv > train.py"), None);
+        let files = JobFiles::declared(&here, &["data".into()], &[]).unwrap();
+        let missing_file_notice = |text: &str| files.missing_file_notice(&here, [text].into_iter());
+        assert!(missing_file_notice("x=$(python train.py)").unwrap().contains("--input"));
+        assert!(
+            missing_file_notice(&format!("wc {}/data/a.csv", here.display()))
+                .unwrap()
+                .ends_with("\"data/a.csv\"")
+        );
+        assert_eq!(missing_file_notice("# train.py\n/bin/sh data/a.csv > train.py"), None);
     }
 
     #[test]
     fn an_undeclared_file_travels_and_an_undeclared_folder_is_pointed_out() {
         let (_root, here) = project();
-        let complete = |declared: &str, line: &str| {
-            let mut files = Files::declared(&here, &[declared.into()], &[])?;
-            files.complete(&here, line.split(' ')).map(|notices| (files.inputs.len(), notices.concat()))
+        let add_named_inputs = |declared: &str, line: &str| {
+            let mut files = JobFiles::declared(&here, &[declared.into()], &[])?;
+            files
+                .add_named_inputs(&here, line.split(' '))
+                .map(|notices| (files.inputs.len(), notices.concat()))
         };
-        assert_eq!(complete("data", "data/a.csv .").unwrap(), (1, String::new()));
-        assert_eq!(complete("data/a.csv", "data").unwrap(), (1, String::new()));
-        assert_eq!(complete("data", "train.py ./train.py").unwrap().0, 2);
-        assert!(complete("train.py", "data").unwrap().1.contains("will not find"));
+        assert_eq!(add_named_inputs("data", "data/a.csv .").unwrap(), (1, String::new()));
+        assert_eq!(add_named_inputs("data/a.csv", "data").unwrap(), (1, String::new()));
+        assert_eq!(add_named_inputs("data", "train.py ./train.py").unwrap().0, 2);
+        assert!(add_named_inputs("train.py", "data").unwrap().1.contains("will not find"));
         assert!(
-            complete("../far.csv", "../far.csv").unwrap_err().to_string().contains("call it \"far.csv\"")
+            add_named_inputs("../far.csv", "../far.csv")
+                .unwrap_err()
+                .to_string()
+                .contains("call it \"far.csv\"")
         );
     }
 }

@@ -1,8 +1,8 @@
 //! Turns a command line into a job, and delivers it exactly once.
 
+mod each_line;
 mod environment;
 mod files;
-mod lines;
 mod options;
 mod program;
 mod slurm;
@@ -15,13 +15,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use api::{Client, ClientError, NewJob, Submitted};
 use uuid::Uuid;
 
-use self::files::Files;
+use self::files::JobFiles;
 pub use self::options::{JobArgs, label};
 pub use self::program::read_script;
 use crate::output;
 
 /// How long a submit whose answer was lost waits for the agent to come back.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RESUBMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl JobArgs {
     pub async fn prepare(mut self, client: &Client) -> Result<NewJob> {
@@ -32,36 +32,47 @@ impl JobArgs {
         ensure!(!args.is_empty(), "nothing to run: name a script, or a command after `--`");
         let first = args.remove(0);
         let script = (!self.is_command).then(|| program::read_script(&first)).transpose()?;
-        let lines = self.each_line.as_deref().map(lines::read).transpose()?;
-        let script_source = script.as_ref().and_then(|_| lasting_file(&here, first.as_ref()));
-        let lines_source =
-            self.each_line.as_deref().filter(|&path| path != "-").and_then(|path| lasting_file(&here, path));
+        let lines = self.each_line.as_deref().map(each_line::read).transpose()?;
+        let script_source = script.as_ref().and_then(|_| rereadable_file(&here, first.as_ref()));
+        let lines_source = self
+            .each_line
+            .as_deref()
+            .filter(|&path| path != "-")
+            .and_then(|path| rereadable_file(&here, path));
         self.workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
 
         let (mut own, mut notices) = (std::env::vars_os().collect(), Vec::new());
         if let Some(text) = &script {
-            notices.extend(slips(&first, text, &args));
+            notices.extend(likely_mistakes(&first, text, &args));
         }
         let enclosing = runner::EnclosingJob::find();
         let mut process = runner::own_process_state(&enclosing);
         let mut slurm = None;
         if let Some(text) = &script {
             let (lines, own, notices) = (lines.as_ref().map(Vec::len), &mut own, &mut notices);
-            let script =
-                slurm::Script { path: &first, text, here: &here, lines, own, process: &mut process, notices };
-            slurm = slurm::adopt(client, script, &mut self).await?;
+            let script = slurm::SubmittedScript {
+                path: &first,
+                text,
+                here: &here,
+                lines,
+                own,
+                process: &mut process,
+                notices,
+            };
+            slurm = slurm::apply_directives(client, script, &mut self).await?;
         }
         ensure!(
             self.at_once.is_none() || self.array.is_some() || lines.is_some(),
             "--at-once caps the tasks of one job: add --array or --each-line"
         );
 
-        let mut files = Files::declared(&here, &self.input, &self.output)?;
+        let mut files = JobFiles::declared(&here, &self.input, &self.output)?;
         let words = args.iter().chain(lines.iter().flatten()).map(String::as_str);
         if self.workdir.is_none() && self.moves_files() {
-            notices.extend(files.complete(&here, words)?);
+            notices.extend(files.add_named_inputs(&here, words)?);
         } else if self.workdir.is_none()
-            && let Some(file) = files::first_local(&here, self.program_path(&first).into_iter().chain(words))
+            && let Some(file) =
+                files::first_existing_path(&here, self.program_path(&first).into_iter().chain(words))
         {
             notices.push(format!(
                 "the job names {file:?}, so it runs in this directory, and can move only between sites that \
@@ -70,10 +81,10 @@ impl JobArgs {
             self.workdir = Some(here.clone());
         }
         if self.workdir.is_none() {
-            notices.extend(files.oversight(&here, script.iter().chain(&args).map(String::as_str)));
+            notices.extend(files.missing_file_notice(&here, script.iter().chain(&args).map(String::as_str)));
         }
 
-        let command = [self.launcher(&first, &files, &here)?, args].concat();
+        let command = [self.launch_words(&first, &files, &here)?, args].concat();
         let workdir = self.workdir;
         let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
         for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
@@ -131,17 +142,17 @@ impl JobArgs {
     }
 
     /// A program that travels among the job's inputs.
-    fn carried<'a>(&self, first: &'a str, files: &Files, here: &Path) -> Option<&'a str> {
-        self.program_path(first).filter(|path| files.carries(here, path))
+    fn program_among_inputs<'a>(&self, first: &'a str, files: &JobFiles, here: &Path) -> Option<&'a str> {
+        self.program_path(first).filter(|path| files.has_input(here, path))
     }
 
     /// The words that start the script or program `first`.
-    fn launcher(&self, first: &str, files: &Files, here: &Path) -> Result<Vec<String>> {
+    fn launch_words(&self, first: &str, files: &JobFiles, here: &Path) -> Result<Vec<String>> {
         let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         let found = || program::find(first, &search, self.workdir.as_deref().unwrap_or(here));
         if !self.is_command {
             Ok(vec![file_name(first).into()])
-        } else if self.carried(first, files, here).is_some() {
+        } else if self.program_among_inputs(first, files, here).is_some() {
             // A parent may have yet to build it.
             if self.after.is_empty() {
                 found()?;
@@ -154,7 +165,7 @@ impl JobArgs {
 }
 
 /// What is probably not meant in the way that a script was given.
-fn slips(path: &str, text: &str, args: &[String]) -> impl Iterator<Item = String> {
+fn likely_mistakes(path: &str, text: &str, args: &[String]) -> impl Iterator<Item = String> {
     let ours = <JobArgs as clap::Args>::augment_args(clap::Command::new("submit"));
     let is_ours = |name: &str| ours.get_arguments().any(|option| option.get_long() == Some(name));
     let stray = args
@@ -179,7 +190,7 @@ pub async fn send(client: &Client, job: &NewJob) -> Result<Submitted> {
         answer => return Ok(answer?),
     }
     let since = Instant::now();
-    while since.elapsed() < PATIENCE {
+    while since.elapsed() < RESUBMIT_TIMEOUT {
         match client.submit(job).await {
             Err(ClientError::Lost | ClientError::NoAgent(_) | ClientError::Denied(_)) => {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -197,7 +208,7 @@ fn file_name(path: &str) -> &str {
 }
 
 /// The full path of a file that the agent could read again, unlike a pipe or one of this process's descriptors.
-fn lasting_file(here: &Path, given: &Path) -> Option<PathBuf> {
+fn rereadable_file(here: &Path, given: &Path) -> Option<PathBuf> {
     let path: PathBuf = here.join(given).components().collect();
     let is_descriptor = ["/dev/fd", "/dev/stdin", "/proc"].iter().any(|start| path.starts_with(start));
     (!is_descriptor && path.is_file() && path.to_str().is_some()).then_some(path)

@@ -11,7 +11,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use common::{Indices, JobClass, SiteName, limits};
 
-use super::environment::Setting;
+use super::environment::EnvOption;
 
 #[derive(Debug, clap::Args)]
 pub struct JobArgs {
@@ -55,7 +55,7 @@ pub struct JobArgs {
     /// Run one task for each index, such as 1-100, 1,2,5 or 1-9:2. Each sees GRIDLB_TASK_ID.
     /// 1-100%10 runs ten at once
     #[arg(long, value_name = "INDICES")]
-    pub(super) array: Option<Array>,
+    pub(super) array: Option<ArrayOption>,
     /// Run one task for each line of this file (- for stdin), with the line as its last argument
     #[arg(long, value_name = "FILE", conflicts_with = "array")]
     pub(super) each_line: Option<PathBuf>,
@@ -74,7 +74,7 @@ pub struct JobArgs {
     pub(super) retries: u32,
     /// Set a variable, or with K alone pass on yours (repeatable)
     #[arg(long, value_name = "K=V")]
-    pub(super) env: Vec<Setting>,
+    pub(super) env: Vec<EnvOption>,
     /// A file or folder that travels with the job (repeatable). One under the current directory keeps
     /// its path, and any other goes by its last name
     #[arg(long, value_name = "PATH", conflicts_with = "workdir")]
@@ -118,12 +118,12 @@ impl JobArgs {
 
 /// Indices, and perhaps a cap on how many run at once: `1-100%10`.
 #[derive(Clone, Debug)]
-pub struct Array {
+pub struct ArrayOption {
     pub indices: String,
     pub at_once: Option<u32>,
 }
 
-impl FromStr for Array {
+impl FromStr for ArrayOption {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

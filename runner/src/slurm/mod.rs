@@ -4,28 +4,29 @@
 //! and node share only files in the state directory (`papers`), and those alone decide whether a run starts. So no
 //! lost reply, requeue or outage can start one twice. The `shepherd` submits, and asks Slurm about all runs at once.
 
-mod ending;
-mod node;
-mod papers;
+mod cluster_load;
+mod commands;
+mod compute_node;
+mod exit_cause;
+mod job_request;
 mod partition;
-mod request;
-mod shepherd;
-mod survey;
+mod spool;
 mod time;
-mod tools;
+mod tracker;
 
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+pub use commands::SlurmError;
 use common::RunId;
-pub use node::NODE_NAMES;
-pub(crate) use node::node_main;
-use papers::Papers;
+pub use compute_node::NODE_NAMES;
+pub(crate) use compute_node::node_main;
 pub use partition::Partition;
-use shepherd::{Input, Shepherd};
+use spool::RunSpool;
 pub use time::parse_time;
-pub use tools::Trouble;
+use tracker::{BatchJobTracker, TrackerInput};
+pub use {SlurmCluster as Slurm, SlurmError as Trouble};
 
 use crate::{Backend, KeeperDirs, KeeperEvent, KeeperSnapshot, Launch};
 
@@ -45,15 +46,15 @@ pub struct SlurmOptions {
 
 /// One partition of a cluster, and how to submit to it.
 #[derive(Debug)]
-pub struct Slurm {
+pub struct SlurmCluster {
     pub terms: SlurmOptions,
     pub partition: Partition,
 }
 
 /// The [`Backend`] of a Slurm site. Jobs go on when it is dropped.
-pub struct Submitter {
+pub struct SlurmBackend {
     // Unbounded, but the scheduler sends a bounded number of orders for each run that it holds.
-    orders: mpsc::Sender<Input>,
+    orders: mpsc::Sender<TrackerInput>,
     events: tokio::sync::mpsc::UnboundedReceiver<Vec<KeeperEvent>>,
 }
 
@@ -62,59 +63,61 @@ pub fn is_used(dirs: &KeeperDirs) -> bool {
     dirs.slurm().exists()
 }
 
-impl Slurm {
+impl SlurmCluster {
     /// Asks the cluster what it has. In an outage, the answer from the last start serves.
-    pub async fn find(dirs: &KeeperDirs, terms: SlurmOptions) -> Result<Self, Trouble> {
+    pub async fn find(dirs: &KeeperDirs, terms: SlurmOptions) -> Result<Self, SlurmError> {
         let wanted = terms.partition.as_deref();
-        let known = Partition::recall(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
+        let known = Partition::load(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
         let (partition, has_run) = match (Partition::find(wanted).await, known) {
-            (Err(Trouble::Unreached(_) | Trouble::Unsure(_)), Some(partition)) => {
+            (Err(SlurmError::Unreachable(_) | SlurmError::OutcomeUnknown(_)), Some(partition)) => {
                 return Ok(Self { terms, partition });
             }
             (found, known) => (found?, known.is_some()),
         };
         let slurm = Self { terms, partition };
         // A wrong account or option is best heard of now. A site that has run before waits out all else.
-        match slurm.predict().await {
-            Err(trouble) if !has_run || matches!(trouble, Trouble::Refused(_)) && slurm.is_open().await => {
-                return Err(trouble);
+        match slurm.predict_wait().await {
+            Err(error)
+                if !has_run || matches!(error, SlurmError::Refused(_)) && slurm.has_idle_core().await =>
+            {
+                return Err(error);
             }
             _ => {}
         }
         slurm
             .partition
-            .remember(dirs)
-            .map_err(|error| Trouble::Refused(format!("cannot write to the state directory: {error}")))?;
+            .save(dirs)
+            .map_err(|error| SlurmError::Refused(format!("cannot write to the state directory: {error}")))?;
         Ok(slurm)
     }
 
     /// Adopts the runs of earlier agents. Blocks, and must be called within a runtime.
-    pub fn connect(self: Arc<Self>, dirs: KeeperDirs) -> io::Result<(Submitter, KeeperSnapshot)> {
+    pub fn connect(self: Arc<Self>, dirs: KeeperDirs) -> io::Result<(SlurmBackend, KeeperSnapshot)> {
         let ((orders, inbox), (news, events)) = (mpsc::channel(), tokio::sync::mpsc::unbounded_channel());
-        let (shepherd, snapshot) = Shepherd::recover(self, Papers::new(dirs), orders.clone())?;
-        std::thread::Builder::new().name("slurm".into()).spawn(move || shepherd.work(&inbox, &news))?;
-        Ok((Submitter { orders, events }, snapshot))
+        let (tracker, snapshot) = BatchJobTracker::recover(self, RunSpool::new(dirs), orders.clone())?;
+        std::thread::Builder::new().name("slurm".into()).spawn(move || tracker.run(&inbox, &news))?;
+        Ok((SlurmBackend { orders, events }, snapshot))
     }
 }
 
-impl Backend for Submitter {
+impl Backend for SlurmBackend {
     fn start(&mut self, launch: Launch) {
-        let _ = self.orders.send(Input::Start(launch.into()));
+        let _ = self.orders.send(TrackerInput::Start(launch.into()));
     }
 
     fn cancel(&mut self, run: RunId) {
-        let _ = self.orders.send(Input::Cancel(run));
+        let _ = self.orders.send(TrackerInput::Cancel(run));
     }
 
     fn withdraw(&mut self, run: RunId) {
-        let _ = self.orders.send(Input::Withdraw(run));
+        let _ = self.orders.send(TrackerInput::Withdraw(run));
     }
 
     /// Only Slurm's admins can, so the scheduler suspends nothing at a cluster.
     fn suspend(&mut self, _: RunId, _: bool) {}
 
     fn forget(&mut self, run: RunId) {
-        let _ = self.orders.send(Input::Forget(run));
+        let _ = self.orders.send(TrackerInput::Forget(run));
     }
 
     async fn news(&mut self) -> Option<Vec<KeeperEvent>> {

@@ -7,8 +7,8 @@ use std::{fs, io};
 use common::{Resources, limits};
 use serde::{Deserialize, Serialize};
 
+use super::commands::{SlurmError, call};
 use super::parse_time;
-use super::tools::{Trouble, call};
 use crate::KeeperDirs;
 use crate::disk::write_whole;
 
@@ -21,12 +21,12 @@ pub struct Partition {
     pub longest: Option<Duration>,
     /// Whether the cluster says what a job gets that asks for no memory. If not, it gets a whole node's.
     pub(super) has_default_memory: bool,
-    pub(super) nodes: Vec<Nodes>,
+    pub(super) nodes: Vec<NodeGroup>,
 }
 
 /// Nodes of one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Nodes {
+pub(super) struct NodeGroup {
     pub count: u32,
     /// Of each. The memory is zero if Slurm does not count it.
     pub size: Resources,
@@ -36,7 +36,7 @@ pub(super) struct Nodes {
 }
 
 impl Partition {
-    pub(super) async fn find(wanted: Option<&str>) -> Result<Self, Trouble> {
+    pub(super) async fn find(wanted: Option<&str>) -> Result<Self, SlurmError> {
         let listing = call("scontrol", ["--all", "--oneliner", "show", "partition"]).await?.stdout;
         let all: Vec<BTreeMap<_, _>> = listing
             .lines()
@@ -47,15 +47,15 @@ impl Partition {
             let names: Vec<_> =
                 all.iter().filter_map(|fields| fields.get("PartitionName").copied()).collect();
             let lack = wanted.map_or("default partition".into(), |name| format!("partition named {name:?}"));
-            return Err(Trouble::Refused(format!("the cluster has no {lack}, only {}", names.join(", "))));
+            return Err(SlurmError::Refused(format!("the cluster has no {lack}, only {}", names.join(", "))));
         };
         let config = call("scontrol", ["show", "config"]).await?.stdout;
         let general = config.lines().filter_map(|line| line.split_once('='));
         let mut settings = general.chain(fields.iter().map(|(&key, &value)| (key, value)));
         let name = fields.get("PartitionName").copied().unwrap_or_default().to_owned();
-        let nodes = Nodes::list(&name).await?;
+        let nodes = NodeGroup::list(&name).await?;
         if nodes.is_empty() {
-            return Err(Trouble::Refused(format!("the partition {name} has no nodes")));
+            return Err(SlurmError::Refused(format!("the partition {name} has no nodes")));
         }
         Ok(Self {
             longest: fields.get("MaxTime").and_then(|text| parse_time(text).ok().flatten()),
@@ -66,11 +66,11 @@ impl Partition {
         })
     }
 
-    pub(super) fn recall(dirs: &KeeperDirs) -> Option<Self> {
+    pub(super) fn load(dirs: &KeeperDirs) -> Option<Self> {
         serde_json::from_slice(&fs::read(dirs.slurm().join("partition")).ok()?).ok()
     }
 
-    pub(super) fn remember(&self, dirs: &KeeperDirs) -> io::Result<()> {
+    pub(super) fn save(&self, dirs: &KeeperDirs) -> io::Result<()> {
         fs::create_dir_all(dirs.slurm())?;
         write_whole(&dirs.slurm().join("partition"), &serde_json::to_vec(self)?)
     }
@@ -78,7 +78,7 @@ impl Partition {
     /// All that its nodes have, and the most of each thing on any one. Uncounted memory is taken to be `memory`.
     pub fn resources(&self, memory: u64) -> (Resources, Resources) {
         let (mut all, mut most) = (Resources::default(), Resources::default());
-        for &Nodes { count, mut size, .. } in &self.nodes {
+        for &NodeGroup { count, mut size, .. } in &self.nodes {
             size.memory = if size.memory == 0 { memory } else { size.memory };
             all = (0..count).fold(all, |all, _| all + size);
             most = most + (size - most);
@@ -87,8 +87,8 @@ impl Partition {
     }
 }
 
-impl Nodes {
-    pub async fn list(partition: &str) -> Result<Vec<Self>, Trouble> {
+impl NodeGroup {
+    pub async fn list(partition: &str) -> Result<Vec<Self>, SlurmError> {
         let args = ["--noheader", "--exact", "--format=%D|%c|%m|%C|%G", "--partition", partition];
         Ok(call("sinfo", args).await?.stdout.lines().filter_map(Self::parse).collect())
     }
@@ -122,10 +122,10 @@ mod tests {
 
     #[test]
     fn nodes_are_read_with_their_gpus_of_every_model() {
-        let nodes = Nodes::parse("3|64|512000|10/54/128/192|gpu:a100:4(S:0,1),gpu:t4:2,mps:200").unwrap();
+        let nodes = NodeGroup::parse("3|64|512000|10/54/128/192|gpu:a100:4(S:0,1),gpu:t4:2,mps:200").unwrap();
         let size = Resources { cores: 64, memory: 512_000 << 20, gpus: 6 };
-        assert_eq!(nodes, Nodes { count: 3, size, allocated: 10, idle: 54 });
-        assert_eq!(Nodes::parse("2|8|1|0/16/0/16|(null)").unwrap().size, Resources::cores(8));
-        assert_eq!(Nodes::parse("0|0|0|0/0/0/0|(null)"), None);
+        assert_eq!(nodes, NodeGroup { count: 3, size, allocated: 10, idle: 54 });
+        assert_eq!(NodeGroup::parse("2|8|1|0/16/0/16|(null)").unwrap().size, Resources::cores(8));
+        assert_eq!(NodeGroup::parse("0|0|0|0/0/0/0|(null)"), None);
     }
 }

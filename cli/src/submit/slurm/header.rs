@@ -2,40 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use super::catalogue::{self, Takes};
+use super::sbatch_options::{self, ValueRule};
 
 const MARK: &str = "#SBATCH";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Directive {
+pub struct SbatchDirective {
     pub line: usize,
     pub value: String,
 }
 
 #[derive(Debug, Default)]
-pub struct Header {
+pub struct SbatchHeader {
     /// Whether any `#SBATCH` line counts.
-    pub is_live: bool,
+    pub has_directives: bool,
     /// The last of each option.
-    pub directives: BTreeMap<&'static str, Directive>,
+    pub directives: BTreeMap<&'static str, SbatchDirective>,
     /// What is wrong, by line.
     pub faults: Vec<(usize, String)>,
     /// The first `#SBATCH` line that sbatch would take for a comment.
-    pub stray: Option<usize>,
+    pub first_ignored_line: Option<usize>,
 }
 
-impl Header {
+impl SbatchHeader {
     pub fn read(script: &str) -> Self {
         let (mut header, mut has_begun) = (Self::default(), false);
         for (line, text) in (1..).zip(script.lines()) {
             match text.strip_prefix(MARK).filter(|_| !has_begun) {
                 Some(options) => {
-                    header.is_live = true;
+                    header.has_directives = true;
                     if let Err(fault) = split(options).and_then(|words| header.add(line, words)) {
                         header.faults.push((line, fault));
                     }
                 }
-                None if text.trim_start().starts_with(MARK) => _ = header.stray.get_or_insert(line),
+                None if text.trim_start().starts_with(MARK) => {
+                    _ = header.first_ignored_line.get_or_insert(line)
+                }
                 None => has_begun |= text.trim_start().chars().next().is_some_and(|first| first != '#'),
             }
         }
@@ -49,13 +51,13 @@ impl Header {
             let mut letters = word.chars();
             let (option, attached) = match (word.strip_prefix("--"), letters.next(), letters.next()) {
                 (Some(long), ..) => match long.split_once('=') {
-                    Some((name, value)) => (catalogue::by_name(name)?, Some(value)),
-                    None => (catalogue::by_name(long)?, None),
+                    Some((name, value)) => (sbatch_options::by_name(name)?, Some(value)),
+                    None => (sbatch_options::by_name(long)?, None),
                 },
                 (None, Some('-'), Some(letter)) => {
-                    let option = catalogue::by_letter(letter)?;
+                    let option = sbatch_options::by_letter(letter)?;
                     let rest = Some(letters.as_str()).filter(|rest| !rest.is_empty());
-                    if option.takes == Takes::Nothing {
+                    if option.value_rule == ValueRule::Nothing {
                         cluster = rest.map(|rest| format!("-{rest}"));
                     }
                     (option, rest.filter(|_| cluster.is_none()))
@@ -67,14 +69,14 @@ impl Header {
                     return Err(format!("{word:?} is not an option: write --name=VALUE, with plain hyphens"));
                 }
             };
-            let value = match (attached, option.takes) {
+            let value = match (attached, option.value_rule) {
                 (Some(value), _) => value.into(),
-                (None, Takes::Value) => {
+                (None, ValueRule::Value) => {
                     words.next().ok_or_else(|| format!("{word} has no value: add one"))?
                 }
                 (None, _) => String::new(),
             };
-            self.directives.insert(option.name, Directive { line, value });
+            self.directives.insert(option.name, SbatchDirective { line, value });
         }
         Ok(())
     }
@@ -103,7 +105,7 @@ mod tests {
     use super::*;
 
     fn options(script: &str) -> String {
-        let header = Header::read(script);
+        let header = SbatchHeader::read(script);
         assert_eq!(header.faults, []);
         header.directives.iter().map(|(name, directive)| format!("{name}={};", directive.value)).collect()
     }
@@ -120,8 +122,11 @@ mod tests {
     #[test]
     fn directives_end_at_the_first_command() {
         let script = "#!/bin/sh\n\n  # note\n##SBATCH -c 1\n# SBATCH -c 2\n#SBATCH -t 5\ndate\n#SBATCH -c 3";
-        assert_eq!((options(script), Header::read(script).stray), ("time=5;".into(), Some(8)));
-        assert!(!Header::read("##SBATCH -c 1\n #SBATCH -c 1").is_live);
+        assert_eq!(
+            (options(script), SbatchHeader::read(script).first_ignored_line),
+            ("time=5;".into(), Some(8))
+        );
+        assert!(!SbatchHeader::read("##SBATCH -c 1\n #SBATCH -c 1").has_directives);
     }
 
     #[test]
@@ -129,7 +134,7 @@ mod tests {
         for line in
             ["--colour=red", "--m=1", "-Z", "-J", "-J 'a", "\u{2013}mem=1", "--mem = 1", "hetjob", "-", "--"]
         {
-            let faults = Header::read(&format!("#!/bin/sh\n#SBATCH {line}")).faults;
+            let faults = SbatchHeader::read(&format!("#!/bin/sh\n#SBATCH {line}")).faults;
             assert!(matches!(faults[..], [(2, _)]), "{line}");
         }
     }

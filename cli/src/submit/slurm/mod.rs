@@ -1,12 +1,12 @@
 //! Lets a script written for `sbatch` run unchanged: its directives fill in the options not given.
 
-mod catalogue;
-mod commands;
+mod directives;
 mod header;
 mod output;
-mod reading;
+mod placement;
 mod resources;
-mod sites;
+mod sbatch_options;
+mod shell_scan;
 mod values;
 
 use std::collections::BTreeMap;
@@ -17,14 +17,14 @@ use anyhow::Result;
 use api::{Client, SiteStatus};
 use common::{Indices, ProcessResource, ProcessState, SlurmStyle};
 
-use self::header::Header;
+use self::directives::PendingDirectives;
+use self::header::SbatchHeader;
 pub use self::output::make_folders;
-use self::reading::Reading;
 use super::JobArgs;
-use super::environment::{self, Setting};
+use super::environment::{self, EnvOption};
 
 /// A script as the user named it, and what it is submitted with.
-pub struct Script<'a> {
+pub struct SubmittedScript<'a> {
     pub path: &'a str,
     pub text: &'a str,
     pub here: &'a Path,
@@ -38,29 +38,38 @@ pub struct Script<'a> {
 }
 
 /// Gives nothing for a script without directives.
-pub async fn adopt(client: &Client, script: Script<'_>, args: &mut JobArgs) -> Result<Option<SlurmStyle>> {
-    let header = Header::read(script.text);
-    script.notices.extend(header.stray.map(|line| {
+pub async fn apply_directives(
+    client: &Client,
+    script: SubmittedScript<'_>,
+    args: &mut JobArgs,
+) -> Result<Option<SlurmStyle>> {
+    let header = SbatchHeader::read(script.text);
+    script.notices.extend(header.first_ignored_line.map(|line| {
         format!(
             "{}, line {line}: an #SBATCH that is indented or follows a command is only a comment, as in Slurm",
             script.path
         )
     }));
-    if !header.is_live {
+    if !header.has_directives {
         return Ok(None);
     }
     apply(header, script, args, &client.status().await?.sites).map(Some)
 }
 
-fn apply(header: Header, script: Script, args: &mut JobArgs, sites: &[SiteStatus]) -> Result<SlurmStyle> {
-    let (mut reading, mut env) = (Reading::new(script.path, header), Variables::default());
-    export(&mut reading, script.own, &mut env);
-    propagate(&mut reading, script.process);
-    schedule(&mut reading, args);
-    resources::apply(&mut reading, args, sites, &mut env);
-    sites::apply(&mut reading, args, sites, script.text, &mut env);
-    let style = output::apply(&mut reading, args, script.here);
-    script.notices.extend(reading.finish()?);
+fn apply(
+    header: SbatchHeader,
+    script: SubmittedScript,
+    args: &mut JobArgs,
+    sites: &[SiteStatus],
+) -> Result<SlurmStyle> {
+    let (mut directives, mut env) = (PendingDirectives::new(script.path, header), ScriptVariables::default());
+    export(&mut directives, script.own, &mut env);
+    propagate(&mut directives, script.process);
+    schedule(&mut directives, args);
+    resources::apply(&mut directives, args, sites, &mut env);
+    placement::apply(&mut directives, args, sites, script.text, &mut env);
+    let style = output::apply(&mut directives, args, script.here);
+    script.notices.extend(directives.finish()?);
     script.notices.push(output::notice(&style, args.workdir.as_deref(), script.here));
 
     env.set("SLURM_JOB_NAME", args.name.as_deref().unwrap_or(super::file_name(script.path)));
@@ -76,11 +85,11 @@ fn apply(header: Header, script: Script, args: &mut JobArgs, sites: &[SiteStatus
 }
 
 #[derive(Default)]
-struct Variables(Vec<Setting>);
+struct ScriptVariables(Vec<EnvOption>);
 
-impl Variables {
+impl ScriptVariables {
     fn set(&mut self, name: &str, value: impl ToString) {
-        self.0.push(Setting { name: name.into(), value: Some(value.to_string()) });
+        self.0.push(EnvOption { name: name.into(), value: Some(value.to_string()) });
     }
 
     fn set_some(&mut self, name: &str, value: Option<impl ToString>) {
@@ -89,29 +98,33 @@ impl Variables {
 }
 
 /// What the job is called, and when and how often it runs.
-fn schedule(reading: &mut Reading, args: &mut JobArgs) {
-    reading.drop_if(args.array.is_some() || args.each_line.is_some(), &["array"]);
-    reading.drop_if(args.time.is_some(), &["time"]);
-    reading.drop_if(args.priority.is_some(), &["nice", "priority"]);
-    reading.drop_if(!args.after.is_empty(), &["dependency"]);
+fn schedule(directives: &mut PendingDirectives, args: &mut JobArgs) {
+    directives.drop_if(args.array.is_some() || args.each_line.is_some(), &["array"]);
+    directives.drop_if(args.time.is_some(), &["time"]);
+    directives.drop_if(args.priority.is_some(), &["nice", "priority"]);
+    directives.drop_if(!args.after.is_empty(), &["dependency"]);
 
     let number =
         |text: &str| text.parse::<i32>().map_err(|_| "not a whole number: write it like 10".to_owned());
-    let nice = reading.take("nice", |text| if text.is_empty() { Ok(100) } else { number(text) });
-    args.priority = args.priority.or(reading.take("priority", number)).or(nice.map(i32::saturating_neg));
-    args.name = args.name.take().or(reading.take("job-name", |name| Ok(name.into())));
-    args.array = args.array.take().or(reading.take("array", |text| text.trim_matches(['[', ']']).parse()));
-    args.time = args.time.or(reading.take("time", values::time).flatten());
-    args.after.extend(reading.take("dependency", values::parents).unwrap_or_default());
-    args.hold |= reading.take("hold", |_| Ok(())).is_some();
-    reading.take("begin", |when| match when {
+    let nice = directives.take("nice", |text| if text.is_empty() { Ok(100) } else { number(text) });
+    args.priority = args.priority.or(directives.take("priority", number)).or(nice.map(i32::saturating_neg));
+    args.name = args.name.take().or(directives.take("job-name", |name| Ok(name.into())));
+    args.array = args.array.take().or(directives.take("array", |text| text.trim_matches(['[', ']']).parse()));
+    args.time = args.time.or(directives.take("time", values::time).flatten());
+    args.after.extend(directives.take("dependency", values::parents).unwrap_or_default());
+    args.hold |= directives.take("hold", |_| Ok(())).is_some();
+    directives.take("begin", |when| match when {
         "now" => Ok(()),
         _ => Err("a job cannot wait for a date: use --hold in its place, and `gridlb release` then".into()),
     });
 }
 
-fn export(reading: &mut Reading, own: &mut BTreeMap<OsString, OsString>, env: &mut Variables) {
-    let list = reading.take("export", |list| Ok(list.to_owned())).unwrap_or("ALL".into());
+fn export(
+    directives: &mut PendingDirectives,
+    own: &mut BTreeMap<OsString, OsString>,
+    env: &mut ScriptVariables,
+) {
+    let list = directives.take("export", |list| Ok(list.to_owned())).unwrap_or("ALL".into());
     let mut wants_all = false;
     for item in list.split(',') {
         match item.split_once('=') {
@@ -132,8 +145,8 @@ fn export(reading: &mut Reading, own: &mut BTreeMap<OsString, OsString>, env: &m
     });
 }
 
-fn propagate(reading: &mut Reading, process: &mut ProcessState) {
-    let Some(list) = reading.take("propagate", |list| Ok(list.to_ascii_lowercase())) else { return };
+fn propagate(directives: &mut PendingDirectives, process: &mut ProcessState) {
+    let Some(list) = directives.take("propagate", |list| Ok(list.to_ascii_lowercase())) else { return };
     let is_named = |resource: ProcessResource| list.split(',').any(|name| name == resource.name());
     match (list.as_str(), &mut process.limits) {
         ("" | "all", _) | (_, None) => {}
@@ -142,7 +155,7 @@ fn propagate(reading: &mut Reading, process: &mut ProcessState) {
     }
 }
 
-fn describe_array(text: &str, env: &mut Variables) {
+fn describe_array(text: &str, env: &mut ScriptVariables) {
     let Ok(indices) = text.parse::<Indices>() else { return };
     env.set("SLURM_ARRAY_TASK_COUNT", indices.len());
     let ranges = Vec::from(indices);

@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use common::SlurmStyle;
 
-use super::reading::Reading;
+use super::directives::PendingDirectives;
 use crate::submit::{JobArgs, existing_dir};
 
-const NOWHERE: &str = "/dev/null";
+const DEV_NULL: &str = "/dev/null";
 
-pub fn apply(reading: &mut Reading, args: &mut JobArgs, here: &Path) -> SlurmStyle {
+pub fn apply(directives: &mut PendingDirectives, args: &mut JobArgs, here: &Path) -> SlurmStyle {
     let is_fresh = args.workdir.is_none() && args.moves_files();
     if args.workdir.is_none() && !is_fresh {
-        let dir = reading.take("chdir", |dir| {
+        let dir = directives.take("chdir", |dir| {
             existing_dir(&here.join(dir)).map_err(|_| "no such directory: make it, or give --workdir".into())
         });
         args.workdir = Some(dir.unwrap_or_else(|| here.into()));
     }
-    reading.drop_if(true, &["chdir"]);
-    reading.take("input", |path| match path {
-        NOWHERE => Ok(()),
+    directives.drop_if(true, &["chdir"]);
+    directives.take("input", |path| match path {
+        DEV_NULL => Ok(()),
         _ => Err(
             "a batch job takes no file as its standard input: redirect it in the script, with `exec < FILE`"
                 .into(),
@@ -31,15 +31,15 @@ pub fn apply(reading: &mut Reading, args: &mut JobArgs, here: &Path) -> SlurmSty
     // A fresh directory has no folders, and only what is in it comes home.
     let pattern = |text: &str| match text.rsplit('/').next().unwrap_or_default() {
         "" => Err("not a file's name: write it like slurm-%j.out".into()),
-        _ if text.eq_ignore_ascii_case("none") => Ok(NOWHERE.into()),
-        name if is_fresh && text != NOWHERE => Ok(name.into()),
+        _ if text.eq_ignore_ascii_case("none") => Ok(DEV_NULL.into()),
+        name if is_fresh && text != DEV_NULL => Ok(name.into()),
         _ => Ok(text.to_owned()),
     };
     let is_array = args.array.is_some() || args.each_line.is_some();
     let usual = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
-    let output = reading.take("output", pattern).unwrap_or(usual.into());
-    let error = reading.take("error", pattern).filter(|error| *error != output);
-    let append = reading.take("open-mode", |mode| match mode {
+    let output = directives.take("output", pattern).unwrap_or(usual.into());
+    let error = directives.take("error", pattern).filter(|error| *error != output);
+    let append = directives.take("open-mode", |mode| match mode {
         "append" | "truncate" => Ok(mode == "append"),
         _ => Err("not a mode: write append or truncate".into()),
     });
@@ -52,7 +52,7 @@ pub fn apply(reading: &mut Reading, args: &mut JobArgs, here: &Path) -> SlurmSty
 
 pub fn notice(style: &SlurmStyle, workdir: Option<&Path>, here: &Path) -> String {
     let files = Some(files(style).collect::<Vec<_>>().join(" and ")).filter(|files| !files.is_empty());
-    let files = files.unwrap_or(NOWHERE.into());
+    let files = files.unwrap_or(DEV_NULL.into());
     let Some(dir) = workdir else {
         return format!(
             "this Slurm script runs in a fresh directory, and its output comes with its results, as {files}"
@@ -77,7 +77,7 @@ pub fn make_folders(style: &SlurmStyle, workdir: &Path) -> Result<()> {
 }
 
 fn files(style: &SlurmStyle) -> impl Iterator<Item = &str> {
-    [&style.output].into_iter().chain(&style.error).map(String::as_str).filter(|&file| file != NOWHERE)
+    [&style.output].into_iter().chain(&style.error).map(String::as_str).filter(|&file| file != DEV_NULL)
 }
 
 /// `out-%3a.txt` gives `out-*.txt`.

@@ -14,22 +14,22 @@ pub fn memory(text: &str) -> Result<u64, String> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Gpus {
+pub struct GpuRequest {
     pub count: u32,
     pub model: Option<String>,
 }
 
 /// `2` or `a100:2`.
-pub fn gpus(text: &str) -> Result<Gpus, String> {
+pub fn gpus(text: &str) -> Result<GpuRequest, String> {
     let (model, count) = text.split_once(':').map_or((None, text), |(model, count)| (Some(model), count));
     let count = count.parse().map_err(|_| "not a number of GPUs: write it like 2 or a100:2")?;
-    Ok(Gpus { count, model: model.map(Into::into) })
+    Ok(GpuRequest { count, model: model.map(Into::into) })
 }
 
 /// `gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`.
-pub fn gres(text: &str) -> Result<Gpus, String> {
+pub fn gres(text: &str) -> Result<GpuRequest, String> {
     match text.strip_prefix("gres/").unwrap_or(text).split(':').collect::<Vec<_>>()[..] {
-        _ if text.eq_ignore_ascii_case("none") => Ok(Gpus::default()),
+        _ if text.eq_ignore_ascii_case("none") => Ok(GpuRequest::default()),
         _ if text.contains(',') => {
             Err("gridlb schedules GPUs of one kind, and no other resource: keep one".into())
         }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use common::{JobSpec, Resources};
 
-use super::Slurm;
+use super::SlurmCluster;
 
 /// Beyond a job's own limits, which its node enforces: for the keeper, and for copying files in and out.
-const SPARE_TIME: Duration = Duration::from_secs(120);
-const SPARE_MEMORY: u64 = 32 << 20;
+const TIME_MARGIN: Duration = Duration::from_secs(120);
+const MEMORY_MARGIN: u64 = 32 << 20;
 
-impl Slurm {
+impl SlurmCluster {
     /// The time after which a job without a limit is ended.
     pub fn default_time(&self) -> Option<Duration> {
         self.terms.time.into_iter().chain(self.partition.longest).min()
@@ -24,7 +24,7 @@ impl Slurm {
                 "the partition {name} allows a --time of at most {} minutes",
                 longest.as_secs() / 60
             )),
-            _ if self.fitting(size).next().is_none() => {
+            _ if self.nodes_that_fit(size).next().is_none() => {
                 Err(format!("no one node of the partition {name} has {size}"))
             }
             _ if is_confined && spec.requirements.labels.contains_key("srun") => {
@@ -56,7 +56,7 @@ impl Slurm {
             self.terms.time.filter(|&time| limit <= time).into_iter().chain(self.partition.longest).min()
         };
         let own =
-            limit.map(|limit| limit.saturating_add(SPARE_TIME).min(ceiling(limit).unwrap_or(Duration::MAX)));
+            limit.map(|limit| limit.saturating_add(TIME_MARGIN).min(ceiling(limit).unwrap_or(Duration::MAX)));
         // Left out, it would be the partition's default, which is often minutes. Zero is no limit.
         options.push(format!(
             "--time={}",
@@ -66,7 +66,7 @@ impl Slurm {
     }
 
     fn memory_for(&self, size: Resources) -> Option<u64> {
-        let counted = self.fitting(size).filter(|node| node.memory > 0);
+        let counted = self.nodes_that_fit(size).filter(|node| node.memory > 0);
         match size.memory {
             0 if self.partition.has_default_memory => None,
             0 => counted
@@ -74,11 +74,11 @@ impl Slurm {
                     ((node.memory >> 20) * u64::from(size.cores) / u64::from(node.cores)).max(1) << 20
                 })
                 .min(),
-            asked => counted.map(|node| node.memory.min(asked.saturating_add(SPARE_MEMORY))).max(),
+            asked => counted.map(|node| node.memory.min(asked.saturating_add(MEMORY_MARGIN))).max(),
         }
     }
 
-    fn fitting(&self, size: Resources) -> impl Iterator<Item = Resources> {
+    fn nodes_that_fit(&self, size: Resources) -> impl Iterator<Item = Resources> {
         let fits = move |node: &Resources| {
             node.covers(Resources { memory: if node.memory == 0 { 0 } else { size.memory }, ..size })
         };
@@ -88,13 +88,13 @@ impl Slurm {
 
 #[cfg(test)]
 mod tests {
-    use super::super::partition::Nodes;
+    use super::super::partition::NodeGroup;
     use super::super::{Partition, SlurmOptions};
     use super::*;
 
     fn asked(size: Resources, minutes: Option<u64>) -> String {
         let node = Resources { cores: 8, memory: 8_000 << 20, gpus: 2 };
-        let nodes = vec![Nodes { count: 1, size: node, allocated: 0, idle: 8 }];
+        let nodes = vec![NodeGroup { count: 1, size: node, allocated: 0, idle: 8 }];
         let longest = Some(Duration::from_secs(3_600));
         let partition = Partition { name: "p".into(), longest, has_default_memory: false, nodes };
         let terms = SlurmOptions {
@@ -105,7 +105,7 @@ mod tests {
             poll: Duration::ZERO,
         };
         let limit = minutes.map(|minutes| Duration::from_secs(minutes * 60));
-        Slurm { terms, partition }.options(size, 1, limit)[5..].join(" ")
+        SlurmCluster { terms, partition }.options(size, 1, limit)[5..].join(" ")
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! sbatch's options, and what becomes of each here.
 
-use Fate::{Ignored, Mapped, Moot, Refused};
-use Takes::{Attached, Nothing, Value};
+use OptionSupport::{Ignored, Mapped, Redundant, Refused};
+use ValueRule::{Attached, Nothing, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Takes {
+pub enum ValueRule {
     Nothing,
     Value,
     /// A value may follow `=`.
@@ -12,10 +12,10 @@ pub enum Takes {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum OptionSupport {
     Mapped,
     /// It asks for what gridlb does anyway.
-    Moot,
+    Redundant,
     /// The job's results do not depend on it, so it gets a notice.
     Ignored,
     /// With the cause and the next step.
@@ -23,16 +23,16 @@ pub enum Fate {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Known {
+pub struct SbatchOption {
     pub name: &'static str,
-    pub takes: Takes,
-    pub fate: Fate,
+    pub value_rule: ValueRule,
+    pub support: OptionSupport,
 }
 
-const NO_EQUIVALENT: Fate = Refused("gridlb has nothing like it: remove the line");
+const NO_EQUIVALENT: OptionSupport = Refused("gridlb has nothing like it: remove the line");
 
 /// Options that are alike, each as `name` or `name/letter`.
-const GROUPS: &[(Fate, Takes, &str)] = &[
+const GROUPS: &[(OptionSupport, ValueRule, &str)] = &[
     (
         Mapped,
         Value,
@@ -43,7 +43,7 @@ const GROUPS: &[(Fate, Takes, &str)] = &[
     ),
     (Mapped, Attached, "exclusive nice propagate"),
     (Mapped, Nothing, "hold/H"),
-    (Moot, Nothing, "contiguous ignore-pbs no-requeue parsable quiet/Q use-min-nodes verbose/v"),
+    (Redundant, Nothing, "contiguous ignore-pbs no-requeue parsable quiet/Q use-min-nodes verbose/v"),
     (
         Ignored,
         Value,
@@ -70,22 +70,22 @@ const GROUPS: &[(Fate, Takes, &str)] = &[
 const ALIASES: [(&str, &str); 3] =
     [("workdir", "chdir"), ("tasks-per-node", "ntasks-per-node"), ("cluster", "clusters")];
 
-fn all() -> impl Iterator<Item = (Known, &'static str)> {
-    GROUPS.iter().flat_map(|&(fate, takes, names)| {
+fn all() -> impl Iterator<Item = (SbatchOption, &'static str)> {
+    GROUPS.iter().flat_map(|&(support, value_rule, names)| {
         names.split(' ').map(move |entry| {
             let (name, letter) = entry.split_once('/').unwrap_or((entry, ""));
-            (Known { name, takes, fate }, letter)
+            (SbatchOption { name, value_rule, support }, letter)
         })
     })
 }
 
 /// As with sbatch, any start of a name will do if no other shares it.
-pub fn by_name(given: &str) -> Result<Known, String> {
+pub fn by_name(given: &str) -> Result<SbatchOption, String> {
     let name = ALIASES.iter().find(|(alias, _)| *alias == given).map_or(given, |(_, name)| name);
-    let near: Vec<Known> =
-        all().map(|(known, _)| known).filter(|known| known.name.starts_with(name)).collect();
-    match (near.iter().find(|known| known.name == name), near.as_slice()) {
-        (Some(known), _) | (None, [known]) => Ok(*known),
+    let near: Vec<SbatchOption> =
+        all().map(|(option, _)| option).filter(|option| option.name.starts_with(name)).collect();
+    match (near.iter().find(|option| option.name == name), near.as_slice()) {
+        (Some(option), _) | (None, [option]) => Ok(*option),
         (None, []) => Err(format!("--{given} is not an option of sbatch: check its spelling, or remove it")),
         (None, [one, other, ..]) => {
             Err(format!("--{given} could be --{} or --{}: write it in full", one.name, other.name))
@@ -93,7 +93,7 @@ pub fn by_name(given: &str) -> Result<Known, String> {
     }
 }
 
-pub fn by_letter(given: char) -> Result<Known, String> {
-    let found = all().find(|(_, letter)| letter.starts_with(given)).map(|(known, _)| known);
+pub fn by_letter(given: char) -> Result<SbatchOption, String> {
+    let found = all().find(|(_, letter)| letter.starts_with(given)).map(|(option, _)| option);
     found.ok_or_else(|| format!("-{given} is not an option of sbatch: check it, or remove it"))
 }

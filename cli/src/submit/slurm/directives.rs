@@ -2,22 +2,22 @@
 
 use anyhow::{Result, bail};
 
-use super::catalogue::{self, Fate};
-use super::header::{Directive, Header};
+use super::header::{SbatchDirective, SbatchHeader};
+use super::sbatch_options::{self, OptionSupport};
 
-pub struct Reading<'a> {
+pub struct PendingDirectives<'a> {
     script: &'a str,
-    header: Header,
+    header: SbatchHeader,
 }
 
-impl<'a> Reading<'a> {
-    pub fn new(script: &'a str, header: Header) -> Self {
+impl<'a> PendingDirectives<'a> {
+    pub fn new(script: &'a str, header: SbatchHeader) -> Self {
         Self { script, header }
     }
 
     /// The directive's value, if the script has it and `parse` accepts it.
     pub fn take<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-        let Directive { line, value } = self.header.directives.remove(name)?;
+        let SbatchDirective { line, value } = self.header.directives.remove(name)?;
         let equals = if value.is_empty() { "" } else { "=" };
         parse(&value).map_err(|why| self.refuse(line, format!("--{name}{equals}{value}: {why}"))).ok()
     }
@@ -37,13 +37,13 @@ impl<'a> Reading<'a> {
         for (name, line) in
             self.header.directives.iter().map(|(name, at)| (*name, at.line)).collect::<Vec<_>>()
         {
-            match catalogue::by_name(name).map_or(Fate::Ignored, |known| known.fate) {
-                Fate::Moot => {}
-                Fate::Refused(why) => _ = self.take(name, |_| Err::<(), _>(why.into())),
-                Fate::Mapped | Fate::Ignored => ignored.push((line, name)),
+            match sbatch_options::by_name(name).map_or(OptionSupport::Ignored, |option| option.support) {
+                OptionSupport::Redundant => {}
+                OptionSupport::Refused(why) => _ = self.take(name, |_| Err::<(), _>(why.into())),
+                OptionSupport::Mapped | OptionSupport::Ignored => ignored.push((line, name)),
             }
         }
-        let Self { script, header: Header { mut faults, .. } } = self;
+        let Self { script, header: SbatchHeader { mut faults, .. } } = self;
         if !faults.is_empty() {
             faults.sort();
             let faults: Vec<_> =

@@ -4,7 +4,7 @@
 
 use common::Exit;
 
-use super::tools::gist;
+use super::commands::summarize;
 
 /// In these, a job has ended for good. A state of a later Slurm is waited out.
 const FINAL: [&str; 9] = [
@@ -34,7 +34,7 @@ pub(super) fn is_being_stopped(log: &str) -> bool {
 }
 
 /// Whether Slurm may have caused this exit. A shell reports a child's KILL or TERM as a code.
-pub(super) fn is_suspect(exit: &Exit) -> bool {
+pub(super) fn may_be_slurms_doing(exit: &Exit) -> bool {
     matches!(exit, Exit::Signal(libc::SIGKILL | libc::SIGTERM) | Exit::Code(137 | 143))
         || *exit == interrupted()
 }
@@ -55,7 +55,7 @@ pub(super) fn after_start(state: &str, log: &str, seen: Option<Exit>) -> Exit {
     } else if state == "CANCELLED" || is_being_stopped(log) {
         Exit::Cancelled
     } else {
-        let said = [state, &gist(log)]
+        let said = [state, &summarize(log)]
             .into_iter()
             .filter(|it| !it.is_empty())
             .map(|it| format!(": {it}"))
@@ -72,7 +72,7 @@ pub(super) fn before_start(state: &str, log: &str) -> Exit {
         "" if log.is_empty() => Exit::Returned,
         _ => Exit::NotStarted(format!(
             "its Slurm job ended first ({}): check that the nodes share the site's state directory, and can run programs there",
-            gist(&format!("{state}\n{log}"))
+            summarize(&format!("{state}\n{log}"))
         )),
     }
 }

@@ -3,21 +3,21 @@
 use api::SiteStatus;
 use common::SiteName;
 
-use super::reading::Reading;
-use super::{Variables, commands};
+use super::directives::PendingDirectives;
+use super::{ScriptVariables, shell_scan};
 use crate::submit::JobArgs;
 
 pub fn apply(
-    reading: &mut Reading,
+    directives: &mut PendingDirectives,
     args: &mut JobArgs,
     sites: &[SiteStatus],
     script: &str,
-    env: &mut Variables,
+    env: &mut ScriptVariables,
 ) {
     let is_placed = args.site.is_some() || args.require.iter().any(|(key, _)| key == "partition");
-    reading.drop_if(is_placed, &["partition", "nodelist", "clusters", "exclude", "constraint"]);
+    directives.drop_if(is_placed, &["partition", "nodelist", "clusters", "exclude", "constraint"]);
 
-    let partition = reading.take("partition", |list| {
+    let partition = directives.take("partition", |list| {
         let mut usable = list.split(',').filter(|name| {
             require(args, sites, "partition", name).is_ok()
                 || named(sites, name).map(|site| args.site = Some(site)).is_some()
@@ -29,16 +29,16 @@ pub fn apply(
     });
     env.set_some("SLURM_JOB_PARTITION", partition);
     for name in ["clusters", "nodelist"] {
-        let site = reading.take(name, |name| {
+        let site = directives.take(name, |name| {
             named(sites, name).ok_or("that is not the name of one site: choose one with --site".into())
         });
         args.site = site.or(args.site.take());
     }
-    reading.take("exclude", |list| match list.split(',').find_map(|name| named(sites, name)) {
+    directives.take("exclude", |list| match list.split(',').find_map(|name| named(sites, name)) {
         Some(site) => Err(format!("a job cannot be kept from {site} alone: choose another with --site")),
         None => Ok(()),
     });
-    reading.take("constraint", |text| {
+    directives.take("constraint", |text| {
         let features = |choice: &'_ str| {
             choice.split(['&', ',']).map(|name| (name.to_owned(), "yes".to_owned())).collect()
         };
@@ -55,10 +55,10 @@ pub fn apply(
     for (command, advice) in
         [("srun", "start the program directly"), ("module", "put the software on your PATH")]
     {
-        if let Some(line) = commands::first_use(script, command)
+        if let Some(line) = shell_scan::first_use(script, command)
             && let Err(why) = require(args, sites, command, "yes")
         {
-            reading.refuse(line, format!("the script uses {command}, but {why}, or {advice}"));
+            directives.refuse(line, format!("the script uses {command}, but {why}, or {advice}"));
         }
     }
 }

@@ -4,31 +4,36 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 /// Words after which a command may still come.
-const LEADERS: [&str; 16] = [
+const COMMAND_PREFIXES: [&str; 16] = [
     "!", "{", "command", "do", "elif", "else", "env", "eval", "exec", "if", "nice", "nohup", "then", "time",
     "until", "while",
 ];
 /// A script that asks whether it has a command, or defines it, can do without.
-const PROBES: [&str; 5] = ["command -v", "type", "hash", "which", "function"];
+const EXISTENCE_CHECKS: [&str; 5] = ["command -v", "type", "hash", "which", "function"];
 /// Bounds the recursion on a script that is all brackets.
-const DEEPEST: usize = 100;
+const MAX_NESTING: usize = 100;
 
 /// The line of the first use that the script cannot do without.
 pub fn first_use(script: &str, name: &str) -> Option<usize> {
     if !is_shell(script) {
         return None;
     }
-    let mut scanner =
-        Scanner { rest: script.chars().peekable(), line: 1, found: Vec::new(), documents: Vec::new() };
+    let mut scanner = ShellScanner {
+        rest: script.chars().peekable(),
+        line: 1,
+        found: Vec::new(),
+        here_document_ends: Vec::new(),
+    };
     scanner.commands(None, 0);
     let mut first = None;
-    for Command { line, words } in scanner.found {
+    for SimpleCommand { line, words } in scanner.found {
         let is_probe = |probe: &&str| words.join(" ").contains(&format!("{probe} {name}"));
-        if words == [name, "()"] || PROBES.iter().any(is_probe) && !words.contains(&"echo".into()) {
+        if words == [name, "()"] || EXISTENCE_CHECKS.iter().any(is_probe) && !words.contains(&"echo".into()) {
             return None;
         }
-        let is_lead =
-            |word: &&String| LEADERS.contains(&word.as_str()) || word.contains('=') || word.starts_with('-');
+        let is_lead = |word: &&String| {
+            COMMAND_PREFIXES.contains(&word.as_str()) || word.contains('=') || word.starts_with('-')
+        };
         let mut words = words.iter().skip_while(is_lead);
         // Alone, the word is more likely a pattern of `case`.
         if words.next().is_some_and(|word| word.rsplit('/').next() == Some(name)) && words.next().is_some() {
@@ -45,20 +50,20 @@ fn is_shell(script: &str) -> bool {
 
 /// A simple command. Quoted text in its words is reduced to one quote.
 #[derive(Default)]
-struct Command {
+struct SimpleCommand {
     line: usize,
     words: Vec<String>,
 }
 
-struct Scanner<'a> {
+struct ShellScanner<'a> {
     rest: Peekable<Chars<'a>>,
     line: usize,
-    found: Vec<Command>,
+    found: Vec<SimpleCommand>,
     /// The last lines of the here-documents that begin after this line.
-    documents: Vec<String>,
+    here_document_ends: Vec<String>,
 }
 
-impl Scanner<'_> {
+impl ShellScanner<'_> {
     fn next(&mut self) -> Option<char> {
         self.rest.next().inspect(|&letter| self.line += usize::from(letter == '\n'))
     }
@@ -82,8 +87,8 @@ impl Scanner<'_> {
     }
 
     fn commands(&mut self, end: Option<char>, depth: usize) {
-        let (mut command, mut word) = (Command::default(), String::new());
-        if depth > DEEPEST {
+        let (mut command, mut word) = (SimpleCommand::default(), String::new());
+        if depth > MAX_NESTING {
             return;
         }
         loop {
@@ -102,7 +107,7 @@ impl Scanner<'_> {
                     }
                     word.push('"');
                 }
-                Some('<') if self.eat('<') => self.document(),
+                Some('<') if self.eat('<') => self.here_document(),
                 Some('(') if self.eat(')') => {
                     command.words.extend(
                         [std::mem::take(&mut word), "()".into()].into_iter().filter(|word| !word.is_empty()),
@@ -119,7 +124,7 @@ impl Scanner<'_> {
                     }
                     match letter {
                         None => return,
-                        Some('\n') => self.skip_documents(),
+                        Some('\n') => self.skip_here_documents(),
                         _ => {}
                     }
                 }
@@ -151,16 +156,16 @@ impl Scanner<'_> {
     }
 
     /// After `<<`.
-    fn document(&mut self) {
+    fn here_document(&mut self) {
         if !self.eat('<') {
             self.until(|letter| !matches!(letter, '-' | ' ' | '\t'));
             let end = self.until(|letter| letter.is_whitespace() || ";&|<>)".contains(letter));
-            self.documents.push(end.replace(['\'', '"', '\\'], ""));
+            self.here_document_ends.push(end.replace(['\'', '"', '\\'], ""));
         }
     }
 
-    fn skip_documents(&mut self) {
-        for end in std::mem::take(&mut self.documents) {
+    fn skip_here_documents(&mut self) {
+        for end in std::mem::take(&mut self.here_document_ends) {
             while self.until(|letter| letter == '\n').trim() != end && self.next().is_some() {}
         }
     }

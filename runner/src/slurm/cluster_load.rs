@@ -4,34 +4,34 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use common::{ClusterLoad, Indices, Resources};
 
-use super::Slurm;
-use super::partition::{Nodes, number};
-use super::tools::{Trouble, call};
+use super::SlurmCluster;
+use super::commands::{SlurmError, call};
+use super::partition::{NodeGroup, number};
 
 /// From `sbatch` to a start on idle cores.
-const LAUNCH: Duration = Duration::from_secs(1);
+const LAUNCH_DELAY: Duration = Duration::from_secs(1);
 
-impl Slurm {
+impl SlurmCluster {
     /// A prediction uses up a job id, so one is asked for only if the partition is busy or `is_in_doubt`.
-    pub async fn survey(&self, is_in_doubt: bool) -> Result<ClusterLoad, Trouble> {
+    pub async fn survey(&self, is_in_doubt: bool) -> Result<ClusterLoad, SlurmError> {
         let name = &self.partition.name;
-        let nodes = Nodes::list(name).await?;
+        let nodes = NodeGroup::list(name).await?;
         let args = ["--noheader", "--states=PENDING", "--format=%C|%K|%r", "--partition", name];
         let queued =
             call("squeue", args).await?.stdout.lines().filter_map(queued_cores).fold(0, u64::saturating_add);
         let (allocated, idle) =
             nodes.iter().fold((0, 0), |(allocated, idle), it| (allocated + it.allocated, idle + it.idle));
         let wait =
-            if is_in_doubt || idle == 0 || queued > 0 { self.predict().await? } else { Duration::ZERO };
+            if is_in_doubt || idle == 0 || queued > 0 { self.predict_wait().await? } else { Duration::ZERO };
         Ok(ClusterLoad {
             cores: allocated + idle,
             demand: queued.saturating_add(allocated),
-            wait: Some(wait + LAUNCH),
+            wait: Some(wait + LAUNCH_DELAY),
         })
     }
 
     /// Whether any node has a core idle, so that a refusal cannot be put down to maintenance.
-    pub(super) async fn is_open(&self) -> bool {
+    pub(super) async fn has_idle_core(&self) -> bool {
         let args = ["--noheader", "--format=%a %C", "--partition", &self.partition.name];
         let has_idle = |line: &str| {
             line.starts_with("up ") && line.split('/').nth(1).is_some_and(|idle| number(idle) > 0)
@@ -40,15 +40,15 @@ impl Slurm {
     }
 
     /// Slurm's own forecast of the wait for one core.
-    pub(super) async fn predict(&self) -> Result<Duration, Trouble> {
+    pub(super) async fn predict_wait(&self) -> Result<Duration, SlurmError> {
         let mut args = self.options(Resources::cores(1), 1, None);
         args.extend(["--test-only", "--wrap=true"].map(String::from));
         let said = call("sbatch", args).await?.stderr;
         let start = said
             .split_once("to start at ")
             .and_then(|(_, rest)| rest.split([' ', '\n']).next()?.parse::<u32>().ok());
-        let start =
-            start.ok_or_else(|| Trouble::Refused(format!("sbatch --test-only names no start: {said:?}")))?;
+        let start = start
+            .ok_or_else(|| SlurmError::Refused(format!("sbatch --test-only names no start: {said:?}")))?;
         Ok((UNIX_EPOCH + Duration::from_secs(start.into()))
             .duration_since(SystemTime::now())
             .unwrap_or_default())

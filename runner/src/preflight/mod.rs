@@ -26,8 +26,8 @@ pub fn preflight(
     if confinement.is_some() {
         sandbox::check(account.is_some())?;
     }
-    let view = View(confinement.map(|confinement| Reach::new(dirs, confinement)));
-    Account::act(account.as_ref(), || view.job(spec))
+    let access = JobAccess(confinement.map(|confinement| Reach::new(dirs, confinement)));
+    Account::act(account.as_ref(), || access.job(spec))
         .map_err(|error| format!("cannot act as the job's account: {error}"))?
 }
 
@@ -38,7 +38,7 @@ pub fn env_interpreter(
     program: &Path,
     env: &BTreeMap<String, String>,
 ) -> Result<Option<PathBuf>, HungMount> {
-    let text = script.map(String::from).or_else(|| head(program).ok()).unwrap_or_default();
+    let text = script.map(String::from).or_else(|| read_start(program).ok()).unwrap_or_default();
     match shebang::parse(&text).and_then(shebang::env_name) {
         Some(name) => first_match(name.as_ref(), env),
         None => Ok(None),
@@ -63,7 +63,7 @@ pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Result<Option
 }
 
 /// A needed program on the job's `PATH` must be the one that its name leads to.
-fn comes_first(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
+fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
     let is_searched = path.is_file() && search_path(env).any(|dir| Some(dir) == path.parent());
     let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
     match first_match(name.as_ref(), env).map_err(|hung| hung.to_string())? {
@@ -103,11 +103,11 @@ fn proof_path(dir: &Path, proof: Uuid) -> PathBuf {
 }
 
 fn holds_proof(dir: &Path, proof: Uuid) -> bool {
-    head(&proof_path(dir, proof)).is_ok_and(|text| text == proof.to_string())
+    read_start(&proof_path(dir, proof)).is_ok_and(|text| text == proof.to_string())
 }
 
 /// The start of a file. Does not wait on a pipe.
-fn head(path: &Path) -> io::Result<String> {
+fn read_start(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(256);
     File::options()
         .read(true)
@@ -119,14 +119,14 @@ fn head(path: &Path) -> io::Result<String> {
 }
 
 /// The file system as the job would find it.
-struct View(Option<Reach>);
+struct JobAccess(Option<Reach>);
 
-impl View {
+impl JobAccess {
     fn job(&self, spec: &JobSpec) -> Result<(), String> {
         match &spec.program {
             Program::Path(path) => {
                 self.program(path)?;
-                if let Some(line) = shebang::parse(&head(path).unwrap_or_default()) {
+                if let Some(line) = shebang::parse(&read_start(path).unwrap_or_default()) {
                     self.interpreter(line, spec)?;
                 }
             }
@@ -136,7 +136,7 @@ impl View {
         }
         for path in &spec.needs {
             self.check(path, Access::READ_OK, "read")?;
-            comes_first(path, &spec.env)?;
+            check_first_on_path(path, &spec.env)?;
         }
         let Place::InPlace { dir, proof } = &spec.place else { return Ok(()) };
         self.check(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;

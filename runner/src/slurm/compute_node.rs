@@ -5,12 +5,12 @@ use std::{env, io};
 
 use common::{Exit, Outcome};
 
-use super::ending;
-use super::papers::Papers;
+use super::exit_cause;
+use super::spool::RunSpool;
 use crate::keeper::{is_shortage, run_alone};
 use crate::{KeeperDirs, Launch, gpu_devices, preflight, sys};
 
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// The variables that name a script's machine.
 pub const NODE_NAMES: [&str; 3] = ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"];
 /// A script sees these as it asked for them, and not as its batch job has them.
@@ -21,12 +21,12 @@ const SCRIPTS_OWN: [&str; 5] =
 pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     sys::close_inherited()?;
     let terminate = sys::take_over_signals()?;
-    let papers = Papers::new(KeeperDirs::of_any_version(state_dir)?);
-    let Some(mut launch) = papers.take(name)? else { return Ok(()) };
+    let spool = RunSpool::new(KeeperDirs::of_any_version(state_dir)?);
+    let Some(mut launch) = spool.take(name)? else { return Ok(()) };
     fit_to_allocation(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.
-    let outcome = match preflight(&papers.dirs, &launch.spec, None, launch.confinement.as_ref()) {
-        Ok(()) => match run_alone(papers.dirs.clone(), &launch, &terminate, ending::interrupted()) {
+    let outcome = match preflight(&spool.dirs, &launch.spec, None, launch.confinement.as_ref()) {
+        Ok(()) => match run_alone(spool.dirs.clone(), &launch, &terminate, exit_cause::interrupted()) {
             Err(error) if is_shortage(&error) => Ok(Outcome::bare(Exit::Returned)),
             other => other.map_err(|error| error.to_string()),
         },
@@ -35,11 +35,11 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     let mut outcome = outcome.unwrap_or_else(|cause| Outcome::bare(Exit::NotStarted(cause)));
     // Slurm may signal the job before us, and a script whose command is killed can go on to exit with 0.
     if matches!(outcome.exit, Exit::Code(_) | Exit::Signal(_))
-        && ending::is_being_stopped(&papers.log(launch.run))
+        && exit_cause::is_being_stopped(&spool.log(launch.run))
     {
-        outcome.exit = ending::interrupted();
+        outcome.exit = exit_cause::interrupted();
     }
-    papers.leave_outcome(launch.run, &outcome)?;
+    spool.write_outcome(launch.run, &outcome)?;
     if outcome.exit == Exit::Code(0) { Ok(()) } else { Err(io::Error::other("the job did not succeed")) }
 }
 
@@ -63,6 +63,6 @@ fn fit_to_allocation(launch: &mut Launch) {
     // CUDA numbers only the devices that it can open, and a sandbox opens no others.
     let own = (0..launch.gpus.len()).map(|number| number.to_string()).collect::<Vec<_>>().join(",");
     let slurms =
-        env::var(VISIBLE).ok().filter(|_| !is_confined && launch.spec.requirements.resources.gpus > 0);
-    launch.env.insert(VISIBLE.into(), slurms.unwrap_or(own));
+        env::var(CUDA_DEVICES).ok().filter(|_| !is_confined && launch.spec.requirements.resources.gpus > 0);
+    launch.env.insert(CUDA_DEVICES.into(), slurms.unwrap_or(own));
 }

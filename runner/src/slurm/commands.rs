@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::SECRET_VARIABLES;
 
 /// `sbatch` itself tries for two minutes while the controller's queue is full.
-const PATIENCE: Duration = Duration::from_secs(150);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(150);
 /// Defaults that a user has set for these commands would hide our jobs, or change them.
 const DEFAULTS: [&str; 5] = ["SBATCH_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
 /// From `slurm_errno.c`, in lower case: faults on the way, and refusals that pass and say nothing of the job.
@@ -36,20 +36,20 @@ const PASSING: [&str; 8] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Trouble {
+pub enum SlurmError {
     /// The request certainly never arrived.
     #[error("Slurm does not answer ({0})")]
-    Unreached(String),
+    Unreachable(String),
     /// It may have been carried out.
     #[error("Slurm does not answer ({0})")]
-    Unsure(String),
+    OutcomeUnknown(String),
     #[error("Slurm takes no jobs for now ({0})")]
-    Declined(String),
+    TemporarilyRefused(String),
     #[error("{0}")]
     Refused(String),
 }
 
-pub(super) struct Reply {
+pub(super) struct CommandOutput {
     pub stdout: String,
     pub stderr: String,
 }
@@ -57,7 +57,7 @@ pub(super) struct Reply {
 pub(super) async fn call(
     program: &str,
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
-) -> Result<Reply, Trouble> {
+) -> Result<CommandOutput, SlurmError> {
     let is_passed_on = |name: &str| {
         let is_default = DEFAULTS.iter().any(|prefix| name.starts_with(prefix));
         !SECRET_VARIABLES.contains(&name) && (!is_default || ["SBATCH_ACCOUNT", "SBATCH_QOS"].contains(&name))
@@ -68,27 +68,27 @@ pub(super) async fn call(
     // Times in seconds, and arrays' indices in full.
     command.env("SLURM_TIME_FORMAT", "%s").env("SLURM_BITSTR_LEN", "0");
     // Ctrl-C on the agent must not cut a submit short.
-    let output = match tokio::time::timeout(PATIENCE, command.process_group(0).output()).await {
+    let output = match tokio::time::timeout(COMMAND_TIMEOUT, command.process_group(0).output()).await {
         Ok(Ok(output)) => output,
         Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {
-            return Err(Trouble::Refused(format!("{program} is not on the agent's PATH")));
+            return Err(SlurmError::Refused(format!("{program} is not on the agent's PATH")));
         }
-        Ok(Err(error)) => return Err(Trouble::Unreached(format!("cannot run {program}: {error}"))),
-        Err(_) => return Err(Trouble::Unsure(format!("{program} hangs"))),
+        Ok(Err(error)) => return Err(SlurmError::Unreachable(format!("cannot run {program}: {error}"))),
+        Err(_) => return Err(SlurmError::OutcomeUnknown(format!("{program} hangs"))),
     };
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     match output.status.code() {
-        Some(0) => Ok(Reply { stdout, stderr }),
+        Some(0) => Ok(CommandOutput { stdout, stderr }),
         Some(_) if !(stderr.trim().is_empty() && stdout.trim().is_empty()) => {
             Err(classify(&format!("{stderr}\n{stdout}")))
         }
-        _ => Err(Trouble::Unsure(format!("{program} ended with {}", output.status))),
+        _ => Err(SlurmError::OutcomeUnknown(format!("{program} ended with {}", output.status))),
     }
 }
 
 /// The last lines of a complaint, as one.
-pub(super) fn gist(text: &str) -> String {
+pub(super) fn summarize(text: &str) -> String {
     let mut lines: Vec<_> =
         text.lines().map(str::trim).filter(|line| !line.is_empty()).rev().take(3).collect();
     lines.reverse();
@@ -96,16 +96,16 @@ pub(super) fn gist(text: &str) -> String {
     lines.join("; ").chars().take(400).collect()
 }
 
-fn classify(complaint: &str) -> Trouble {
+fn classify(complaint: &str) -> SlurmError {
     let lower = complaint.to_lowercase();
     if lower.contains("(connect failure)") {
-        Trouble::Unreached(gist(complaint))
+        SlurmError::Unreachable(summarize(complaint))
     } else if BROKEN.iter().any(|words| lower.contains(words)) {
-        Trouble::Unsure(gist(complaint))
+        SlurmError::OutcomeUnknown(summarize(complaint))
     } else if PASSING.iter().any(|words| lower.contains(words)) {
-        Trouble::Declined(gist(complaint))
+        SlurmError::TemporarilyRefused(summarize(complaint))
     } else {
-        Trouble::Refused(gist(complaint))
+        SlurmError::Refused(summarize(complaint))
     }
 }
 
@@ -118,13 +118,16 @@ mod tests {
         let kind = |cause| classify(&format!("sbatch: error: Batch job submission failed: {cause}"));
         assert!(matches!(
             kind("Unable to contact slurm controller (connect failure)"),
-            Trouble::Unreached(_)
+            SlurmError::Unreachable(_)
         ));
-        assert!(matches!(kind("Unable to contact slurm controller (receive failure)"), Trouble::Unsure(_)));
-        assert!(matches!(kind("Socket timed out on send/recv operation"), Trouble::Unsure(_)));
+        assert!(matches!(
+            kind("Unable to contact slurm controller (receive failure)"),
+            SlurmError::OutcomeUnknown(_)
+        ));
+        assert!(matches!(kind("Socket timed out on send/recv operation"), SlurmError::OutcomeUnknown(_)));
         assert!(matches!(
             kind("Invalid account or account/partition combination specified"),
-            Trouble::Refused(_)
+            SlurmError::Refused(_)
         ));
     }
 }

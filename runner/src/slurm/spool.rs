@@ -18,30 +18,30 @@ use crate::disk::write_whole;
 use crate::keeper::wall_now;
 use crate::{KeeperDirs, Launch};
 
-const PROGRAM: &str = "gridlb-";
-const LOG_BYTES: u64 = 64 << 10;
+const PROGRAM_PREFIX: &str = "gridlb-";
+const MAX_LOG_BYTES: u64 = 64 << 10;
 
-pub(super) struct Papers {
+pub(super) struct RunSpool {
     pub dirs: KeeperDirs,
     pub runs: PathBuf,
 }
 
 /// What a listing shows of one run.
 #[derive(Debug, Default)]
-pub(super) struct Found {
+pub(super) struct SpooledRun {
     /// The name of its launch, after the dot.
     pub launch: Option<String>,
     pub taken: Option<WallTime>,
     pub has_exit: bool,
 }
 
-impl Found {
+impl SpooledRun {
     pub fn is_withdrawn(&self) -> bool {
         self.launch.as_deref() == Some("withdrawn")
     }
 }
 
-impl Papers {
+impl RunSpool {
     pub fn new(dirs: KeeperDirs) -> Self {
         Self { runs: dirs.slurm().join("runs"), dirs }
     }
@@ -62,10 +62,12 @@ impl Papers {
     /// The script and its first arguments. Nodes run a copy of this program, which no upgrade replaces under a queued job.
     pub fn batch_command(&self, is_idle: bool) -> io::Result<Vec<PathBuf>> {
         let (root, image) = (self.dirs.slurm(), fs::read("/proc/self/exe")?);
-        let (script, program) =
-            (root.join("job.sh"), root.join(format!("{PROGRAM}{:.16}", blake3::hash(&image).to_hex())));
+        let (script, program) = (
+            root.join("job.sh"),
+            root.join(format!("{PROGRAM_PREFIX}{:.16}", blake3::hash(&image).to_hex())),
+        );
         for old in fs::read_dir(&root)?.flatten().filter(|old| is_idle && old.path() != program) {
-            if old.file_name().to_string_lossy().starts_with(PROGRAM) {
+            if old.file_name().to_string_lossy().starts_with(PROGRAM_PREFIX) {
                 let _ = fs::remove_file(old.path());
             }
         }
@@ -78,8 +80,8 @@ impl Papers {
     }
 
     /// By the run's name. One listing serves for all, which is what a shared file system likes.
-    pub fn list(&self) -> io::Result<BTreeMap<String, Found>> {
-        let mut all = BTreeMap::<_, Found>::new();
+    pub fn list(&self) -> io::Result<BTreeMap<String, SpooledRun>> {
+        let mut all = BTreeMap::<_, SpooledRun>::new();
         for entry in fs::read_dir(&self.runs)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             let Some((run, kind)) = name.split_once('.').filter(|(run, _)| !run.is_empty()) else { continue };
@@ -99,20 +101,20 @@ impl Papers {
 
     pub fn run_of(&self, name: &str, launch: &str) -> io::Result<RunId> {
         #[derive(Deserialize)]
-        struct Outline {
+        struct RunOnly {
             run: RunId,
         }
-        Ok(serde_json::from_slice::<Outline>(&fs::read(self.path(name, launch))?)?.run)
+        Ok(serde_json::from_slice::<RunOnly>(&fs::read(self.path(name, launch))?)?.run)
     }
 
-    pub fn issue(&self, launch: &Launch) -> io::Result<()> {
+    pub fn write_launch(&self, launch: &Launch) -> io::Result<()> {
         write_whole(&self.path(launch.run, "ready"), &serde_json::to_vec(launch)?)
     }
 
     /// On the node. `None` if the run has been withdrawn, or another batch job has had it.
     pub fn take(&self, name: &str) -> io::Result<Option<Launch>> {
         let taken = self.path(name, &format!("taken-{}-{}", wall_now().0, Uuid::new_v4().simple()));
-        if !self.claim(name, &taken)? {
+        if !self.rename_ready(name, &taken)? {
             return Ok(None);
         }
         Ok(Some(serde_json::from_slice(&fs::read(taken)?)?))
@@ -120,10 +122,10 @@ impl Papers {
 
     /// Returns whether the run will now never start.
     pub fn withdraw(&self, run: RunId) -> io::Result<bool> {
-        self.claim(&run.to_string(), &self.path(run, "withdrawn"))
+        self.rename_ready(&run.to_string(), &self.path(run, "withdrawn"))
     }
 
-    pub fn leave_outcome(&self, run: RunId, outcome: &Outcome) -> io::Result<()> {
+    pub fn write_outcome(&self, run: RunId, outcome: &Outcome) -> io::Result<()> {
         write_whole(&self.path(run, "exit"), &serde_json::to_vec(outcome)?)
     }
 
@@ -135,13 +137,14 @@ impl Papers {
     }
 
     /// An NFS client remembers that a log was absent until its directory is opened again.
-    pub fn refresh_spool(&self) {
+    pub fn refresh_output_dir(&self) {
         let _ = File::open(self.dirs.spool());
     }
 
     pub fn log(&self, run: RunId) -> String {
         let mut bytes = Vec::new();
-        let _ = File::open(self.path(run, "log")).and_then(|log| log.take(LOG_BYTES).read_to_end(&mut bytes));
+        let _ =
+            File::open(self.path(run, "log")).and_then(|log| log.take(MAX_LOG_BYTES).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -152,7 +155,7 @@ impl Papers {
         }
     }
 
-    fn claim(&self, name: &str, to: &Path) -> io::Result<bool> {
+    fn rename_ready(&self, name: &str, to: &Path) -> io::Result<bool> {
         match fs::rename(self.path(name, "ready"), to) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             // NFS repeats a request whose reply was lost, and then reports the second's failure.
