@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use common::limits;
 
+/// Returns one line for each task. The path `-` is the standard input.
 pub fn read(path: &Path) -> Result<Vec<String>> {
     let source: io::Result<Box<dyn Read>> = if path == "-" {
         Ok(Box::new(io::stdin()))

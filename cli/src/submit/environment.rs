@@ -11,6 +11,7 @@ use runner::EnclosingJob;
 
 use crate::output;
 
+/// A job gets these wherever it runs.
 const ESSENTIAL_VARIABLES: [&str; 4] = ["PATH", "LANG", "LANGUAGE", "TZ"];
 /// These name an active Python environment, without which the job must not run.
 const PYTHON_ENV_VARIABLES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
@@ -20,6 +21,12 @@ const PYTHON_ENV_VARIABLES: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 pub struct EnvOption {
     pub name: String,
     pub value: Option<String>,
+}
+
+impl EnvOption {
+    pub fn set(name: &str, value: impl Into<String>) -> Self {
+        Self { name: name.into(), value: Some(value.into()) }
+    }
 }
 
 impl FromStr for EnvOption {
@@ -34,46 +41,54 @@ impl FromStr for EnvOption {
     }
 }
 
+/// Whether a job in a fresh directory gets the variable without asking for it.
 pub fn is_essential(name: &str) -> bool {
     ESSENTIAL_VARIABLES.contains(&name) || PYTHON_ENV_VARIABLES.contains(&name) || name.starts_with("LC_")
 }
 
-/// A job that runs in place gets all of `own`, but for what gridlb set for an enclosing job.
-/// Any other gets only what keeps its behaviour the same.
+/// Returns the job's environment. A job that runs in place gets all of the submitter's, but for what gridlb set
+/// for an enclosing job. Any other job gets only the essential variables. Then `options` are applied.
 pub fn build(
-    own: BTreeMap<OsString, OsString>,
+    submitter_env: BTreeMap<OsString, OsString>,
     enclosing: &EnclosingJob,
     workdir: Option<&Path>,
-    settings: Vec<EnvOption>,
+    options: Vec<EnvOption>,
 ) -> Result<BTreeMap<String, String>> {
     let wanted = |name: &str| match workdir {
         Some(_) => !runner::SECRET_VARIABLES.contains(&name) && !name.is_empty() && !name.contains('='),
         None => is_essential(name),
     };
     let mut env = BTreeMap::new();
-    for (name, value) in own.iter().filter(|(name, _)| wanted(&name.to_string_lossy())) {
+    for (name, value) in submitter_env.iter().filter(|(name, _)| wanted(&name.to_string_lossy())) {
         match name.to_str().zip(value.to_str()) {
             Some((name, _)) if enclosing.was_given(name, value) => {
-                // That job's own home goes with it, and programs expect to have one.
-                if name == "HOME" {
-                    env.extend(runner::own_home().map(|home| (name.into(), home)));
+                // The enclosing job's home is deleted when that job ends, and programs expect to have one.
+                if name == "HOME"
+                    && let Some(home) = runner::own_home()
+                {
+                    env.insert(name.into(), home);
                 }
             }
-            Some((name, value)) => drop(env.insert(name.into(), value.into())),
+            Some((name, value)) => {
+                env.insert(name.into(), value.into());
+            }
             None => output::notice(format!("the variable {name:?} is not UTF-8, so the job does not get it")),
         }
     }
-    env.extend(workdir.map(|dir| ("PWD".into(), dir.to_string_lossy().into())));
-    for EnvOption { name, value } in settings {
+    if let Some(dir) = workdir {
+        env.insert("PWD".into(), dir.to_string_lossy().into());
+    }
+    for EnvOption { name, value } in options {
         let value = value
-            .or_else(|| Some(own.get(OsStr::new(&name))?.to_str()?.to_owned()))
+            .or_else(|| Some(submitter_env.get(OsStr::new(&name))?.to_str()?.to_owned()))
             .with_context(|| format!("{name} is not set here, or is not UTF-8: write --env {name}=VALUE"))?;
         env.insert(name, value);
     }
     Ok(env)
 }
 
-/// A prefix left over from an environment since deleted would keep the job from running anywhere.
+/// Returns the Python environments that a site must have. One that has been deleted is left out, since it would
+/// keep the job from running anywhere.
 pub fn needs(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
     let prefixes = PYTHON_ENV_VARIABLES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from);
     prefixes.filter(|path| path.is_absolute() && path.exists()).collect()
@@ -83,14 +98,15 @@ pub fn needs(env: &BTreeMap<String, String>) -> Vec<PathBuf> {
 mod tests {
     use super::*;
 
-    fn env(workdir: Option<&str>, settings: &[&str]) -> Result<String> {
-        let own = [("PATH", "/bin"), ("LC_ALL", "C"), ("PWD", "/old"), ("SECRET", "s"), ("GRIDLB_JOIN", "t")];
-        let own = own.map(|(name, value)| (name.into(), value.into())).into();
+    fn env(workdir: Option<&str>, options: &[&str]) -> Result<String> {
+        let submitter_env =
+            [("PATH", "/bin"), ("LC_ALL", "C"), ("PWD", "/old"), ("SECRET", "s"), ("GRIDLB_JOIN", "t")];
+        let submitter_env = submitter_env.map(|(name, value)| (name.into(), value.into())).into();
         let env = build(
-            own,
+            submitter_env,
             &EnclosingJob::default(),
             workdir.map(Path::new),
-            settings.iter().map(|text| text.parse().unwrap()).collect(),
+            options.iter().map(|text| text.parse().unwrap()).collect(),
         )?;
         Ok(env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "))
     }

@@ -11,7 +11,7 @@ use super::utf8;
 
 /// Every task gets every input, so past this many the user should choose what travels.
 const MAX_UNDECLARED_INPUTS: usize = 100;
-/// Words that are looked up one by one. For more, it is quicker to list the directory.
+/// This many words are looked up one by one. For more, it is quicker to list the directory.
 const MAX_SINGLE_LOOKUPS: usize = 2_000;
 /// A directory with more entries is not listed.
 const MAX_LISTED_ENTRIES: usize = 100_000;
@@ -24,6 +24,7 @@ pub struct JobFiles {
 }
 
 impl JobFiles {
+    /// Reads the values of `--input` and `--output`.
     pub fn declared(here: &Path, inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<Self> {
         let output = |given: &PathBuf| {
             let name = relative_to(here, given).with_context(|| {
@@ -50,14 +51,15 @@ impl JobFiles {
         })
     }
 
-    /// Sends along the files that `words` name and the user did not declare. Returns notices.
+    /// Adds to the inputs the files that `words` name and the user did not declare. Returns notices for the user.
     pub fn add_named_inputs<'a>(
         &mut self,
         here: &Path,
         words: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<String>> {
         let declared = self.names();
-        let (mut added, mut hidden) = (BTreeSet::new(), None);
+        let mut added = BTreeSet::new();
+        let mut first_folder = None;
         for word in existing_paths(here, words) {
             let Some(name) = normalize_inside(Path::new(word)) else {
                 let Some(last) = Path::new(word).file_name() else { continue };
@@ -66,15 +68,17 @@ impl JobFiles {
                      give it as --input, and call it {last:?} in the command"
                 );
             };
-            let holds_one = declared.range(name.clone()..).next().is_some_and(|path| path.starts_with(&name));
-            if name == Path::new("") || holds_one || name.ancestors().any(|path| declared.contains(path)) {
+            let holds_declared =
+                declared.range(name.clone()..).next().is_some_and(|path| path.starts_with(&name));
+            if name == Path::new("") || holds_declared || name.ancestors().any(|path| declared.contains(path))
+            {
                 continue;
             }
-            // A folder may be huge, or just where the job writes.
+            // A folder is not added, since it may be huge, or may only be where the job writes.
             if here.join(&name).is_file() {
                 added.insert(name);
             } else {
-                hidden.get_or_insert(word);
+                first_folder.get_or_insert(word);
             }
             ensure!(
                 added.len() <= MAX_UNDECLARED_INPUTS,
@@ -87,7 +91,7 @@ impl JobFiles {
             more => format!("the job names {first:?} and {more} more, so those travel with it as --input"),
         });
         self.inputs.extend(added.into_iter().map(|name| Input { source: here.join(&name), name }));
-        Ok(sent.into_iter().chain(hidden.map(not_found)).collect())
+        Ok(sent.into_iter().chain(first_folder.map(not_found)).collect())
     }
 
     /// Points out a file that a script or `sh -c` seems to want and will not find. It is a guess, since
@@ -101,9 +105,11 @@ impl JobFiles {
         let code = texts.flat_map(str::lines).filter(|line| !line.trim_start().starts_with('#'));
         let words =
             code.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&<()=".contains(c)));
-        let mut last = "";
+        let mut previous_word = "";
         words.filter(|word| !word.is_empty()).find_map(|word| {
-            let (path, is_written) = (Path::new(word), std::mem::replace(&mut last, word).ends_with('>'));
+            let path = Path::new(word);
+            let is_written = previous_word.ends_with('>');
+            previous_word = word;
             if is_written || !here.join(path).is_file() {
                 return None;
             }
@@ -127,7 +133,7 @@ impl JobFiles {
     }
 }
 
-/// The first word that leads from `here` to something that exists. A fresh directory would hide it.
+/// Returns the first word that is a relative path to something that exists. A fresh directory would not have it.
 pub fn first_existing_path<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     existing_paths(here, words).next()
 }
@@ -143,12 +149,12 @@ fn path_candidates(word: &str) -> impl Iterator<Item = &str> {
     [word].into_iter().chain(word.split_once('=').map(|(_, value)| value))
 }
 
-/// The readings that lead from `here` to something that exists.
+/// Returns the relative paths among the words that lead from `here` to something that exists.
 fn existing_paths<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
     let mut listing = None;
     words.flat_map(path_candidates).enumerate().filter_map(move |(count, word)| {
         if count == MAX_SINGLE_LOOKUPS {
-            listing = list(here);
+            listing = list_names(here);
         }
         let may_exist = match Path::new(word).components().find(|part| *part != Component::CurDir) {
             Some(Component::Normal(first)) => listing.as_ref().is_none_or(|names| names.contains(first)),
@@ -159,11 +165,12 @@ fn existing_paths<'a>(here: &Path, words: impl Iterator<Item = &'a str>) -> impl
     })
 }
 
-fn list(dir: &Path) -> Option<HashSet<OsString>> {
+fn list_names(dir: &Path) -> Option<HashSet<OsString>> {
     let names = dir.read_dir().ok()?.take(MAX_LISTED_ENTRIES).map(|entry| Some(entry.ok()?.file_name()));
     names.collect::<Option<HashSet<_>>>().filter(|names| names.len() < MAX_LISTED_ENTRIES)
 }
 
+/// An input under `here` keeps its path in the job's directory, and any other goes by its last name.
 fn input(here: &Path, given: &Path) -> Result<Input> {
     let source: PathBuf = here.join(given).components().collect();
     utf8(source.as_os_str())?;
@@ -179,7 +186,8 @@ fn input(here: &Path, given: &Path) -> Result<Input> {
     Ok(Input { source, name })
 }
 
-/// The way from `here` to a path under it, which need not exist. `$PWD` may spell `here` with links.
+/// Returns a path under `here` as a relative one. It need not exist, and may reach `here` through links, as
+/// `$PWD` does.
 fn relative_to(here: &Path, given: &Path) -> Option<PathBuf> {
     normalize_inside(given).or_else(|| {
         let path = here.join(given);
@@ -188,7 +196,7 @@ fn relative_to(here: &Path, given: &Path) -> Option<PathBuf> {
     })
 }
 
-/// A relative path without its dots, unless it leaves the directory that it starts in.
+/// Removes `.` and `..` from a relative path. Returns `None` if it leaves the directory that it starts in.
 fn normalize_inside(path: &Path) -> Option<PathBuf> {
     let mut name = PathBuf::new();
     for part in path.components() {

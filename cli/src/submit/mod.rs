@@ -1,112 +1,144 @@
-//! Turns a command line into a job, and delivers it exactly once.
+//! Turns the command line of `submit` or `run` into a job.
 
+mod delivery;
 mod each_line;
 mod environment;
 mod files;
+mod mistakes;
 mod options;
 mod program;
 mod slurm;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use api::{Client, ClientError, NewJob, Submitted};
+use anyhow::{Context, Result, anyhow, ensure};
+use api::{Client, NewJob};
 use uuid::Uuid;
 
+pub use self::delivery::send;
 use self::files::JobFiles;
 pub use self::options::{JobArgs, label};
 pub use self::program::read_script;
 use crate::output;
 
-/// How long a submit whose answer was lost waits for the agent to come back.
-const RESUBMIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a job runs: the command line's last words, and the files that they and `--each-line` name.
+struct JobCommand {
+    /// The script or the program, as the user wrote it.
+    first: String,
+    args: Vec<String>,
+    /// The text of the script, unless `first` is a program.
+    script: Option<String>,
+    /// The lines of `--each-line`.
+    lines: Option<Vec<String>>,
+}
 
 impl JobArgs {
+    /// Builds the job from the options and from the user's directory, environment and limits. Prints any notices.
     pub async fn prepare(mut self, client: &Client) -> Result<NewJob> {
         let here = std::env::current_dir().map_err(|error| {
             anyhow!("cannot find the current directory: {error}: change to one that exists")
         })?;
-        let mut args = self.words.iter().map(|word| utf8(word)).collect::<Result<Vec<_>>>()?;
-        ensure!(!args.is_empty(), "nothing to run: name a script, or a command after `--`");
-        let first = args.remove(0);
-        let script = (!self.is_command).then(|| program::read_script(&first)).transpose()?;
-        let lines = self.each_line.as_deref().map(each_line::read).transpose()?;
-        let script_source = script.as_ref().and_then(|_| rereadable_file(&here, first.as_ref()));
-        let lines_source = self
-            .each_line
-            .as_deref()
-            .filter(|&path| path != "-")
-            .and_then(|path| rereadable_file(&here, path));
+        let given = self.read_command()?;
         self.workdir = self.workdir.as_deref().map(existing_dir).transpose()?;
 
-        let (mut own, mut notices) = (std::env::vars_os().collect(), Vec::new());
-        if let Some(text) = &script {
-            notices.extend(likely_mistakes(&first, text, &args));
-        }
+        let mut submitter_env = std::env::vars_os().collect();
         let enclosing = runner::EnclosingJob::find();
         let mut process = runner::own_process_state(&enclosing);
+        let mut notices = Vec::new();
         let mut slurm = None;
-        if let Some(text) = &script {
-            let (lines, own, notices) = (lines.as_ref().map(Vec::len), &mut own, &mut notices);
+        if let Some(text) = &given.script {
+            notices.extend(mistakes::likely_mistakes(&given.first, text, &given.args));
             let script = slurm::SubmittedScript {
-                path: &first,
+                path: &given.first,
                 text,
                 here: &here,
-                lines,
-                own,
+                line_count: given.lines.as_ref().map(Vec::len),
+                submitter_env: &mut submitter_env,
                 process: &mut process,
-                notices,
+                notices: &mut notices,
             };
             slurm = slurm::apply_directives(client, script, &mut self).await?;
         }
         ensure!(
-            self.at_once.is_none() || self.array.is_some() || lines.is_some(),
+            self.at_once.is_none() || self.array.is_some() || given.lines.is_some(),
             "--at-once caps the tasks of one job: add --array or --each-line"
         );
 
-        let mut files = JobFiles::declared(&here, &self.input, &self.output)?;
-        let words = args.iter().chain(lines.iter().flatten()).map(String::as_str);
-        if self.workdir.is_none() && self.moves_files() {
-            notices.extend(files.add_named_inputs(&here, words)?);
-        } else if self.workdir.is_none()
-            && let Some(file) =
-                files::first_existing_path(&here, self.program_path(&first).into_iter().chain(words))
+        let files = self.choose_files_and_workdir(&given, &here, &mut notices)?;
+        let launcher = self.launch_words(&given.first, &files, &here)?;
+        self.results = self.results.map(|dir| here.join(dir).components().collect());
+        for path in [Some(&here), self.workdir.as_ref(), self.results.as_ref()].into_iter().flatten() {
+            utf8(path.as_os_str())?;
+        }
+        let env_options = std::mem::take(&mut self.env);
+        let env = environment::build(submitter_env, &enclosing, self.workdir.as_deref(), env_options)?;
+        if let (Some(style), Some(dir)) = (&slurm, &self.workdir) {
+            slurm::make_folders(style, dir)?;
+        }
+        for notice in &notices {
+            output::notice(notice);
+        }
+        let job = self.into_job(given, launcher, files, here);
+        Ok(NewJob { needs: environment::needs(&env), env, slurm, process: Some(process), ..job })
+    }
+
+    fn read_command(&self) -> Result<JobCommand> {
+        let mut args = self.words.iter().map(|word| utf8(word)).collect::<Result<Vec<_>>>()?;
+        ensure!(!args.is_empty(), "nothing to run: name a script, or a command after `--`");
+        let first = args.remove(0);
+        let script = if self.is_command { None } else { Some(read_script(&first)?) };
+        let lines = self.each_line.as_deref().map(each_line::read).transpose()?;
+        Ok(JobCommand { first, args, script, lines })
+    }
+
+    /// Returns the files that travel with the job. A job that names a local file, and asks for none to travel,
+    /// is made to run in place.
+    fn choose_files_and_workdir(
+        &mut self,
+        given: &JobCommand,
+        here: &Path,
+        notices: &mut Vec<String>,
+    ) -> Result<JobFiles> {
+        let mut files = JobFiles::declared(here, &self.input, &self.output)?;
+        if self.workdir.is_some() {
+            return Ok(files);
+        }
+        let words = given.args.iter().chain(given.lines.iter().flatten()).map(String::as_str);
+        if self.moves_files() {
+            notices.extend(files.add_named_inputs(here, words)?);
+        } else if let Some(file) =
+            files::first_existing_path(here, self.program_path(&given.first).into_iter().chain(words))
         {
             notices.push(format!(
                 "the job names {file:?}, so it runs in this directory, and can move only between sites that \
                  both --share it. To let it move anywhere, name what it reads with --input"
             ));
-            self.workdir = Some(here.clone());
+            self.workdir = Some(here.into());
+            return Ok(files);
         }
-        if self.workdir.is_none() {
-            notices.extend(files.missing_file_notice(&here, script.iter().chain(&args).map(String::as_str)));
-        }
+        notices.extend(
+            files.missing_file_notice(here, given.script.iter().chain(&given.args).map(String::as_str)),
+        );
+        Ok(files)
+    }
 
-        let command = [self.launch_words(&first, &files, &here)?, args].concat();
-        let workdir = self.workdir;
-        let results = self.results.map(|dir| here.join(dir).components().collect::<PathBuf>());
-        for path in [Some(&here), workdir.as_ref(), results.as_ref()].into_iter().flatten() {
-            utf8(path.as_os_str())?;
-        }
-        let env = environment::build(own, &enclosing, workdir.as_deref(), self.env)?;
-        if let Some((style, dir)) = slurm.as_ref().zip(workdir.as_ref()) {
-            slurm::make_folders(style, dir)?;
-        }
-
-        notices.iter().for_each(output::notice);
-        Ok(NewJob {
+    /// Builds the job, but for what it takes from the submitter's environment and process.
+    fn into_job(self, given: JobCommand, launcher: Vec<String>, files: JobFiles, here: PathBuf) -> NewJob {
+        let JobCommand { first, args, script, lines } = given;
+        let script_source = if script.is_some() { rereadable_file(&here, first.as_ref()) } else { None };
+        let lines_file = self.each_line.as_deref().filter(|&path| path != "-");
+        NewJob {
             uuid: Some(Uuid::new_v4()),
             name: self.name.or_else(|| Some(file_name(&first).into())),
-            command,
+            command: [launcher, args].concat(),
             script,
             script_source,
-            needs: environment::needs(&env),
-            env,
-            workdir,
+            lines,
+            lines_source: lines_file.and_then(|path| rereadable_file(&here, path)),
+            workdir: self.workdir,
             submit_dir: Some(here),
-            results,
+            results: self.results,
             cores: self.cores,
             at_once: self.at_once.or(self.array.as_ref().and_then(|array| array.at_once)),
             array: self.array.map(|array| array.indices),
@@ -118,32 +150,22 @@ impl JobArgs {
             require: self.require.into_iter().collect(),
             time_limit_seconds: self.time.map(|limit| limit.as_secs_f64()),
             priority: self.priority.unwrap_or(0),
-            lines,
-            lines_source,
             after: self.after,
             inputs: files.inputs,
-            files: Vec::new(),
             outputs: files.outputs,
-            slurm,
-            process: Some(process),
-            stdin: false,
             queue: self.queue,
             deadline: self.deadline,
             budget: self.budget,
             class: self.class,
             reservation: self.reservation,
             held: self.hold,
-        })
+            ..NewJob::default()
+        }
     }
 
-    /// A program named by its path, and not to be looked for on `PATH`.
+    /// Returns `first` if it is a program's path, and not a name to look for on `PATH`.
     fn program_path<'a>(&self, first: &'a str) -> Option<&'a str> {
         (self.is_command && first.contains('/')).then_some(first)
-    }
-
-    /// A program that travels among the job's inputs.
-    fn program_among_inputs<'a>(&self, first: &'a str, files: &JobFiles, here: &Path) -> Option<&'a str> {
-        self.program_path(first).filter(|path| files.has_input(here, path))
     }
 
     /// The words that start the script or program `first`.
@@ -152,8 +174,8 @@ impl JobArgs {
         let found = || program::find(first, &search, self.workdir.as_deref().unwrap_or(here));
         if !self.is_command {
             Ok(vec![file_name(first).into()])
-        } else if self.program_among_inputs(first, files, here).is_some() {
-            // A parent may have yet to build it.
+        } else if self.program_path(first).is_some_and(|path| files.has_input(here, path)) {
+            // The program travels with the job. If the job follows another, that one may have yet to build it.
             if self.after.is_empty() {
                 found()?;
             }
@@ -162,45 +184,6 @@ impl JobArgs {
             Ok(vec![utf8(found()?.as_os_str())?])
         }
     }
-}
-
-/// What is probably not meant in the way that a script was given.
-fn likely_mistakes(path: &str, text: &str, args: &[String]) -> impl Iterator<Item = String> {
-    let ours = <JobArgs as clap::Args>::augment_args(clap::Command::new("submit"));
-    let is_ours = |name: &str| ours.get_arguments().any(|option| option.get_long() == Some(name));
-    let stray = args
-        .iter()
-        .find(|arg| arg.strip_prefix("--").and_then(|rest| rest.split('=').next()).is_some_and(is_ours));
-    let stray = stray.map(|arg| {
-        format!("{arg} comes after {path}, so it goes to the script: put it first if it is for gridlb")
-    });
-    let foreign = Path::new(path).extension().is_some_and(|kind| {
-        ["py", "r", "jl", "pl", "rb", "js"].iter().any(|other| kind.eq_ignore_ascii_case(other))
-    });
-    let headless = (foreign && !text.starts_with("#!")).then(|| {
-        format!("{path} has no #! line, so /bin/sh runs it: add one, such as #!/usr/bin/env python3")
-    });
-    stray.into_iter().chain(headless)
-}
-
-/// Repeats the call if its answer is lost. The job's UUID makes that safe.
-pub async fn send(client: &Client, job: &NewJob) -> Result<Submitted> {
-    match client.submit(job).await {
-        Err(ClientError::Lost) => output::notice("lost the agent before its answer: asking again"),
-        answer => return Ok(answer?),
-    }
-    let since = Instant::now();
-    while since.elapsed() < RESUBMIT_TIMEOUT {
-        match client.submit(job).await {
-            Err(ClientError::Lost | ClientError::NoAgent(_) | ClientError::Denied(_)) => {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-            answer => return Ok(answer?),
-        }
-    }
-    bail!(
-        "the agent went away and may have queued the job: start it, and check `gridlb jobs` before you submit again"
-    )
 }
 
 fn file_name(path: &str) -> &str {

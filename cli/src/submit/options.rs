@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use api::{JobRef, duration, size};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
@@ -13,6 +14,7 @@ use common::{Indices, JobClass, SiteName, limits};
 
 use super::environment::EnvOption;
 
+/// The job that the command line of `submit` or `run` describes.
 #[derive(Debug, clap::Args)]
 pub struct JobArgs {
     /// A name for lists [default: the program's]
@@ -116,7 +118,7 @@ impl JobArgs {
     }
 }
 
-/// Indices, and perhaps a cap on how many run at once: `1-100%10`.
+/// The value of `--array`: indices, and perhaps a cap on how many run at once: `1-100%10`.
 #[derive(Clone, Debug)]
 pub struct ArrayOption {
     pub indices: String,
@@ -124,14 +126,14 @@ pub struct ArrayOption {
 }
 
 impl FromStr for ArrayOption {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         let (indices, cap) = text.split_once('%').map_or((text, None), |(indices, cap)| (indices, Some(cap)));
-        indices.parse::<Indices>().map_err(|error| error.to_string())?;
+        indices.parse::<Indices>()?;
         let at_once = cap.map(|cap| {
             let count = cap.trim().parse().ok().filter(|&count| count > 0);
-            count.ok_or("after % comes how many tasks run at once, from 1: write it like 1-100%10")
+            count.context("after % comes how many tasks run at once, from 1: write it like 1-100%10")
         });
         Ok(Self { indices: indices.into(), at_once: at_once.transpose()? })
     }
@@ -142,7 +144,8 @@ fn class() -> impl TypedValueParser<Value = JobClass> {
         .map(|word| if word == "disk" { JobClass::Disk } else { JobClass::Cpu })
 }
 
-pub fn label(text: &str) -> Result<(String, String), String> {
+/// Reads `KEY=VALUE`.
+pub fn label(text: &str) -> Result<(String, String)> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write a label as KEY=VALUE".into())
+    pair.map(|(key, value)| (key.into(), value.into())).context("write a label as KEY=VALUE")
 }

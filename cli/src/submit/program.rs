@@ -42,6 +42,7 @@ pub fn find(name: &str, search: &OsStr, dir: &Path) -> Result<PathBuf> {
     }
 }
 
+/// Reads a script as text, without the marks that an editor on Windows leaves.
 pub fn read_script(path: &str) -> Result<String> {
     let mut bytes = Vec::new();
     let read =

@@ -1,20 +1,23 @@
-//! Whether a job could run here, asked before a site takes it.
+//! Checks that a job could run here, before a site takes it.
+
+mod shared_dir_proof;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use common::{JobSpec, Place, Program};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
-use uuid::Uuid;
 
+use self::shared_dir_proof::holds_proof;
+pub use self::shared_dir_proof::{remove_proof, write_proof};
 use crate::sandbox::{self, Reach};
 use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, shebang};
 
-/// Could this job start here, as that account and under that confinement? The error is a short cause.
+/// Checks that the job could start here, as that account and under that confinement. The error is a short cause.
 pub fn preflight(
     dirs: &KeeperDirs,
     spec: &JobSpec,
@@ -26,8 +29,8 @@ pub fn preflight(
     if confinement.is_some() {
         sandbox::check(account.is_some())?;
     }
-    let access = JobAccess(confinement.map(|confinement| Reach::new(dirs, confinement)));
-    Account::act(account.as_ref(), || access.job(spec))
+    let access = JobAccess { sandbox: confinement.map(|confinement| Reach::new(dirs, confinement)) };
+    Account::act(account.as_ref(), || access.check_job(spec))
         .map_err(|error| format!("cannot act as the job's account: {error}"))?
 }
 
@@ -73,40 +76,7 @@ fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<()
     }
 }
 
-/// Leaves a token in `dir`. A site that can read it there shares the directory with this one.
-pub fn write_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::Result<()> {
-    check_mounts(dir)?;
-    Account::act(account, || {
-        let mut file = match File::create_new(proof_path(dir, proof)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && holds_proof(dir, proof) => {
-                return Ok(());
-            }
-            other => other?,
-        };
-        // Guests run as another account, whatever the umask. Some file systems have no modes.
-        let _ = file.set_permissions(Permissions::from_mode(0o644));
-        file.write_all(proof.to_string().as_bytes())
-    })?
-}
-
-/// Succeeds if the token is already gone.
-pub fn remove_proof(dir: &Path, proof: Uuid, account: Option<&Account>) -> io::Result<()> {
-    check_mounts(dir)?;
-    match Account::act(account, || fs::remove_file(proof_path(dir, proof)))? {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
-}
-
-fn proof_path(dir: &Path, proof: Uuid) -> PathBuf {
-    dir.join(format!(".gridlb-{proof}"))
-}
-
-fn holds_proof(dir: &Path, proof: Uuid) -> bool {
-    read_start(&proof_path(dir, proof)).is_ok_and(|text| text == proof.to_string())
-}
-
-/// The start of a file. Does not wait on a pipe.
+/// Reads as much of a file as a `#!` line can take. It does not wait on a pipe.
 fn read_start(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(256);
     File::options()
@@ -118,58 +88,66 @@ fn read_start(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The file system as the job would find it.
-struct JobAccess(Option<Reach>);
+/// Checks paths as the job would find them. The calling thread must be acting as the job's account.
+struct JobAccess {
+    /// The paths that a confined job may use.
+    sandbox: Option<Reach>,
+}
 
 impl JobAccess {
-    fn job(&self, spec: &JobSpec) -> Result<(), String> {
+    fn check_job(&self, spec: &JobSpec) -> Result<(), String> {
         match &spec.program {
             Program::Path(path) => {
-                self.program(path)?;
+                self.check_program(path)?;
                 if let Some(line) = shebang::parse(&read_start(path).unwrap_or_default()) {
-                    self.interpreter(line, spec)?;
+                    self.check_interpreter(line, spec)?;
                 }
             }
             Program::Script { text, .. } => {
-                self.interpreter(shebang::parse(text).unwrap_or((shebang::SHELL, None)), spec)?;
+                self.check_interpreter(shebang::parse(text).unwrap_or((shebang::SHELL, None)), spec)?;
             }
         }
         for path in &spec.needs {
-            self.check(path, Access::READ_OK, "read")?;
+            self.check_path(path, Access::READ_OK, "read")?;
             check_first_on_path(path, &spec.env)?;
         }
         let Place::InPlace { dir, proof } = &spec.place else { return Ok(()) };
-        self.check(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;
+        self.check_path(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;
         if !dir.is_dir() {
             return Err(format!("{} is not a directory", dir.display()));
         }
         if proof.is_some_and(|proof| !holds_proof(dir, proof)) {
             return Err(format!("{} is not the same directory as at the job's origin", dir.display()));
         }
-        // A guest's account is not the submitter's, who most likely writes there.
-        if self.0.is_some() { self.check(dir, Access::WRITE_OK, "written") } else { Ok(()) }
+        // The job most likely writes there, and a guest does not run under the submitter's account.
+        if self.sandbox.is_some() { self.check_path(dir, Access::WRITE_OK, "written") } else { Ok(()) }
     }
 
-    fn interpreter(&self, line @ (path, _): (&str, Option<&str>), spec: &JobSpec) -> Result<(), String> {
+    fn check_interpreter(
+        &self,
+        line @ (path, _): (&str, Option<&str>),
+        spec: &JobSpec,
+    ) -> Result<(), String> {
         let path = match &spec.place {
             Place::InPlace { dir, .. } => dir.join(path),
             Place::Fresh if path.starts_with('/') => path.into(),
             Place::Fresh => return Err(format!("the interpreter {path} is not an absolute path")),
         };
-        self.program(&path)?;
+        self.check_program(&path)?;
         let Some(name) = shebang::env_name(line) else { return Ok(()) };
         match first_match(name.as_ref(), &spec.env).map_err(|hung| hung.to_string())? {
-            Some(path) => self.program(&path),
+            Some(path) => self.check_program(&path),
             None => Err(format!("{name} is not on the job's PATH")),
         }
     }
 
-    fn program(&self, path: &Path) -> Result<(), String> {
-        self.check(path, Access::EXEC_OK, "run")?;
+    fn check_program(&self, path: &Path) -> Result<(), String> {
+        self.check_path(path, Access::EXEC_OK, "run")?;
         if path.is_file() { Ok(()) } else { Err(format!("{} is not a program", path.display())) }
     }
 
-    fn check(&self, path: &Path, access: Access, verb: &str) -> Result<(), String> {
+    /// `verb` names the kind of access in the error.
+    fn check_path(&self, path: &Path, access: Access, verb: &str) -> Result<(), String> {
         let shown = path.display();
         check_mounts(path).map_err(|hung| format!("{shown} cannot be {verb}: {hung}"))?;
         match accessat(CWD, path, access, AtFlags::EACCESS) {
@@ -182,9 +160,9 @@ impl JobAccess {
             Err(Errno::ACCESS) => return Err(format!("{shown} cannot be {verb} by the job's account")),
             Err(error) => return Err(format!("{shown} cannot be {verb}: {error}")),
         }
-        let Some(reach) = &self.0 else { return Ok(()) };
+        let Some(sandbox) = &self.sandbox else { return Ok(()) };
         let write = access.contains(Access::WRITE_OK);
-        if path.canonicalize().is_ok_and(|real| reach.allows(&real, write)) {
+        if path.canonicalize().is_ok_and(|real| sandbox.allows(&real, write)) {
             Ok(())
         } else {
             Err(format!("{shown} is not shared with guests"))

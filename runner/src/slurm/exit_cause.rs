@@ -1,36 +1,14 @@
 //! What the end of a batch job means for its run.
 //!
-//! Slurm forgets a job within minutes, and the accounting database may not exist, so its messages in the log count too.
+//! Each `state` here is the one that `squeue` shows, and is empty for a job that Slurm has forgotten.
 
 use common::Exit;
-
-use super::commands::summarize;
-
-/// In these, a job has ended for good. A state of a later Slurm is waited out.
-const FINAL: [&str; 9] = [
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-];
-
-pub(super) fn is_final(state: &str) -> bool {
-    FINAL.contains(&state)
-}
+use slurm_dialect::replies::errors::summarize;
+use slurm_dialect::replies::job_end::{self, SlurmStopCause};
 
 /// What a node records when it is told to stop. It is not told why.
 pub(super) fn interrupted() -> Exit {
     Exit::Lost("Slurm stopped it".into())
-}
-
-/// Slurm says so in the batch job's log before it sends any signal.
-pub(super) fn is_being_stopped(log: &str) -> bool {
-    log.contains("CANCELLED AT")
 }
 
 /// Whether Slurm may have caused this exit. A shell reports a child's KILL or TERM as a code.
@@ -39,42 +17,35 @@ pub(super) fn may_be_slurms_doing(exit: &Exit) -> bool {
         || *exit == interrupted()
 }
 
-/// `state` is empty for a job that Slurm has forgotten. `seen` is what the node recorded, if it lived to.
-pub(super) fn after_start(state: &str, log: &str, seen: Option<Exit>) -> Exit {
-    let says = |states: &[&str], words: &[&str]| {
-        states.contains(&state) || words.iter().any(|words| log.contains(words))
-    };
-    if says(&["OUT_OF_MEMORY"], &["oom-kill", "oom_kill", "memory limit"]) {
-        Exit::OutOfMemory
-    } else if says(&["TIMEOUT", "DEADLINE"], &["DUE TO TIME LIMIT"]) {
-        Exit::OutOfTime
-    } else if says(&["NODE_FAIL"], &["DUE TO NODE FAILURE"]) {
-        Exit::Lost("its node of the cluster failed while it ran".into())
-    } else if says(&["PREEMPTED", "PENDING"], &["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"]) {
-        Exit::Lost("Slurm took its node back while it ran".into())
-    } else if state == "CANCELLED" || is_being_stopped(log) {
-        Exit::Cancelled
-    } else {
-        let said = [state, &summarize(log)]
-            .into_iter()
-            .filter(|it| !it.is_empty())
-            .map(|it| format!(": {it}"))
-            .collect::<String>();
-        seen.unwrap_or(Exit::Lost(format!("its Slurm job ended without a result{said}")))
+/// The exit of a run that had started. `recorded` is what the node wrote down, if it lived long enough.
+pub(super) fn after_start(state: &str, log: &str, recorded: Option<Exit>) -> Exit {
+    match job_end::stop_cause(state, log) {
+        Some(SlurmStopCause::OutOfMemory) => Exit::OutOfMemory,
+        Some(SlurmStopCause::TimeLimit) => Exit::OutOfTime,
+        Some(SlurmStopCause::NodeFailure) => Exit::Lost("its node of the cluster failed while it ran".into()),
+        Some(SlurmStopCause::Preempted) => Exit::Lost("Slurm took its node back while it ran".into()),
+        Some(SlurmStopCause::Cancelled) => Exit::Cancelled,
+        None => recorded.unwrap_or_else(|| {
+            let summary = summarize(log);
+            let mut parts = vec!["its Slurm job ended without a result", state, &summary];
+            parts.retain(|part| !part.is_empty());
+            Exit::Lost(parts.join(": "))
+        }),
     }
 }
 
-/// For a run that no node has taken, and now none can.
+/// The exit of a run whose batch job ended before any node took the run.
 pub(super) fn before_start(state: &str, log: &str) -> Exit {
-    match state {
-        "CANCELLED" => Exit::Cancelled,
-        "BOOT_FAIL" | "NODE_FAIL" | "PREEMPTED" => Exit::Returned,
-        "" if log.is_empty() => Exit::Returned,
-        _ => Exit::NotStarted(format!(
-            "its Slurm job ended first ({}): check that the nodes share the site's state directory, and can run programs there",
-            summarize(&format!("{state}\n{log}"))
-        )),
+    if job_end::is_cancelled(state) {
+        return Exit::Cancelled;
     }
+    if job_end::lost_its_node(state) || state.is_empty() && log.is_empty() {
+        return Exit::Returned;
+    }
+    Exit::NotStarted(format!(
+        "its Slurm job ended first ({}): check that the nodes share the site's state directory, and can run programs there",
+        summarize(&format!("{state}\n{log}"))
+    ))
 }
 
 #[cfg(test)]

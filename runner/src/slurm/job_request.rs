@@ -1,14 +1,17 @@
-//! What to ask of Slurm for a job.
+//! Turns what a job needs into options for `sbatch`.
 
 use std::time::Duration;
 
 use common::{JobSpec, Resources};
+use slurm_dialect::size::{MEBIBYTE, to_mebibytes};
+use slurm_dialect::{time, variables};
 
 use super::SlurmCluster;
 
-/// Beyond a job's own limits, which its node enforces: for the keeper, and for copying files in and out.
+/// Slurm is asked for this much more time than the job's own limit, for copying files in and out.
 const TIME_MARGIN: Duration = Duration::from_secs(120);
-const MEMORY_MARGIN: u64 = 32 << 20;
+/// Slurm is asked for this much more memory than the job's own limit, for the process that supervises it.
+const MEMORY_MARGIN: u64 = 32 * MEBIBYTE;
 
 impl SlurmCluster {
     /// The time after which a job without a limit is ended.
@@ -16,68 +19,77 @@ impl SlurmCluster {
         self.terms.time.into_iter().chain(self.partition.longest).min()
     }
 
-    /// Whether the partition could ever run the job.
+    /// Checks that the partition could ever run the job. The error is the cause that the job's owner is shown.
     pub fn vet(&self, spec: &JobSpec, is_confined: bool) -> Result<(), String> {
-        let (name, size) = (&self.partition.name, spec.requirements.resources);
-        match self.partition.longest {
-            Some(longest) if spec.time_limit > Some(longest) => Err(format!(
-                "the partition {name} allows a --time of at most {} minutes",
-                longest.as_secs() / 60
-            )),
-            _ if self.nodes_that_fit(size).next().is_none() => {
-                Err(format!("no one node of the partition {name} has {size}"))
-            }
-            _ if is_confined && spec.requirements.labels.contains_key("srun") => {
-                Err("a guest cannot call srun from its sandbox".into())
-            }
-            _ => Ok(()),
+        let name = &self.partition.name;
+        let size = spec.requirements.resources;
+        if let Some(longest) = self.partition.longest
+            && spec.time_limit > Some(longest)
+        {
+            let minutes = longest.as_secs() / 60;
+            return Err(format!("the partition {name} allows a --time of at most {minutes} minutes"));
         }
+        if self.nodes_that_fit(size).next().is_none() {
+            return Err(format!("no one node of the partition {name} has {size}"));
+        }
+        if is_confined && spec.requirements.labels.contains_key("srun") {
+            return Err("a guest cannot call srun from its sandbox".into());
+        }
+        Ok(())
     }
 
-    pub(super) fn options_for(&self, spec: &JobSpec) -> Vec<String> {
+    pub(super) fn sbatch_options_for(&self, spec: &JobSpec) -> Vec<String> {
         let size = spec.requirements.resources;
         // A script's `srun` counts on the tasks that it asked for.
-        let tasks = spec.slurm.as_ref().and_then(|_| spec.env.get("SLURM_NTASKS")?.parse().ok());
+        let tasks = spec.slurm.as_ref().and_then(|_| spec.env.get(variables::TASK_COUNT)?.parse().ok());
         let tasks = tasks.filter(|&tasks| size.cores.is_multiple_of(tasks)).unwrap_or(1);
-        self.options(size, tasks, spec.time_limit)
+        self.sbatch_options(size, tasks, spec.time_limit)
     }
 
     /// The owner's options come first, so that they cannot undo the others.
-    pub(super) fn options(&self, size: Resources, tasks: u32, limit: Option<Duration>) -> Vec<String> {
+    pub(super) fn sbatch_options(&self, size: Resources, tasks: u32, limit: Option<Duration>) -> Vec<String> {
         let mut options = self.terms.options.clone();
         options.extend(["--no-requeue", "--nodes=1", "--export=ALL"].map(String::from));
         options.push(format!("--partition={}", self.partition.name));
-        options.extend(self.terms.account.iter().map(|account| format!("--account={account}")));
+        if let Some(account) = &self.terms.account {
+            options.push(format!("--account={account}"));
+        }
         options.extend([format!("--ntasks={tasks}"), format!("--cpus-per-task={}", size.cores / tasks)]);
-        options.extend((size.gpus > 0).then(|| format!("--gres=gpu:{}", size.gpus)));
-        options.extend(self.memory_for(size).map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
-        // The owner's default may be the most that a QOS allows.
-        let ceiling = |limit| {
-            self.terms.time.filter(|&time| limit <= time).into_iter().chain(self.partition.longest).min()
-        };
-        let own =
-            limit.map(|limit| limit.saturating_add(TIME_MARGIN).min(ceiling(limit).unwrap_or(Duration::MAX)));
-        // Left out, it would be the partition's default, which is often minutes. Zero is no limit.
-        options.push(format!(
-            "--time={}",
-            own.or(self.default_time()).map_or(0, |time| time.as_secs().div_ceil(60))
-        ));
+        if size.gpus > 0 {
+            options.push(format!("--gres=gpu:{}", size.gpus));
+        }
+        if let Some(bytes) = self.memory_to_request(size) {
+            options.push(format!("--mem={}M", to_mebibytes(bytes)));
+        }
+        // Without `--time` the job would get the partition's default, which is often only minutes.
+        options.push(format!("--time={}", time::to_minutes(self.time_to_request(limit))));
         options
     }
 
-    fn memory_for(&self, size: Resources) -> Option<u64> {
+    fn time_to_request(&self, limit: Option<Duration>) -> Option<Duration> {
+        let Some(limit) = limit else { return self.default_time() };
+        // The owner's default may be the most that a QOS allows, so the margin alone must not pass it.
+        let owners_default = self.terms.time.filter(|&time| limit <= time);
+        [Some(limit.saturating_add(TIME_MARGIN)), owners_default, self.partition.longest]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// A job without a limit gets the cluster's default, or else the share of a node that its cores are.
+    fn memory_to_request(&self, size: Resources) -> Option<u64> {
         let counted = self.nodes_that_fit(size).filter(|node| node.memory > 0);
+        let share_of = |node: Resources| {
+            (node.memory / MEBIBYTE * u64::from(size.cores) / u64::from(node.cores)).max(1) * MEBIBYTE
+        };
         match size.memory {
             0 if self.partition.has_default_memory => None,
-            0 => counted
-                .map(|node| {
-                    ((node.memory >> 20) * u64::from(size.cores) / u64::from(node.cores)).max(1) << 20
-                })
-                .min(),
+            0 => counted.map(share_of).min(),
             asked => counted.map(|node| node.memory.min(asked.saturating_add(MEMORY_MARGIN))).max(),
         }
     }
 
+    /// The sizes of the nodes that could hold the job. Memory that Slurm does not count is taken to be enough.
     fn nodes_that_fit(&self, size: Resources) -> impl Iterator<Item = Resources> {
         let fits = move |node: &Resources| {
             node.covers(Resources { memory: if node.memory == 0 { 0 } else { size.memory }, ..size })
@@ -88,7 +100,8 @@ impl SlurmCluster {
 
 #[cfg(test)]
 mod tests {
-    use super::super::partition::NodeGroup;
+    use slurm_dialect::replies::sinfo::NodeGroup;
+
     use super::super::{Partition, SlurmOptions};
     use super::*;
 
@@ -105,7 +118,7 @@ mod tests {
             poll: Duration::ZERO,
         };
         let limit = minutes.map(|minutes| Duration::from_secs(minutes * 60));
-        SlurmCluster { terms, partition }.options(size, 1, limit)[5..].join(" ")
+        SlurmCluster { terms, partition }.sbatch_options(size, 1, limit)[5..].join(" ")
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Runs as Slurm's batch jobs.
+//! Starts runs as Slurm's batch jobs.
 //!
-//! Each job is this program again, on the compute node (`node`), which keeps the one run as a keeper would. Agent
-//! and node share only files in the state directory (`papers`), and those alone decide whether a run starts. So no
-//! lost reply, requeue or outage can start one twice. The `shepherd` submits, and asks Slurm about all runs at once.
+//! Each batch job is this program again, which supervises its one run as a keeper would (`compute_node`). The agent
+//! and the nodes share only files in the state directory (`spool`), and those alone decide whether a run starts. So no
+//! lost reply, requeue or outage can start one twice. The `tracker` submits, and asks Slurm about all runs at once.
 
 mod cluster_load;
 mod commands;
@@ -10,37 +10,36 @@ mod compute_node;
 mod exit_cause;
 mod job_request;
 mod partition;
+mod script_task;
 mod spool;
-mod time;
 mod tracker;
 
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-pub use commands::SlurmError;
 use common::RunId;
-pub use compute_node::NODE_NAMES;
 pub(crate) use compute_node::node_main;
 pub use partition::Partition;
+pub use script_task::SlurmScriptTask;
+pub use slurm_dialect::replies::errors::SlurmError;
 use spool::RunSpool;
-pub use time::parse_time;
 use tracker::{BatchJobTracker, TrackerInput};
 pub use {SlurmCluster as Slurm, SlurmError as Trouble};
 
 use crate::{Backend, KeeperDirs, KeeperEvent, KeeperSnapshot, Launch};
 
-/// What the site's owner chooses.
+/// How the site's owner wants jobs to be submitted.
 #[derive(Clone, Debug)]
 pub struct SlurmOptions {
-    /// Without one, the cluster's default.
+    /// The partition to submit to. `None` means the cluster's default.
     pub partition: Option<String>,
     pub account: Option<String>,
-    /// The limit for a job that has none. Without one, the partition's longest.
+    /// The time limit for a job that has none. `None` means the longest that the partition allows.
     pub time: Option<Duration>,
     /// Further options for every `sbatch`.
     pub options: Vec<String>,
-    /// The least time between two looks at the queue.
+    /// The least time between two calls to `squeue`.
     pub poll: Duration,
 }
 
@@ -53,7 +52,7 @@ pub struct SlurmCluster {
 
 /// The [`Backend`] of a Slurm site. Jobs go on when it is dropped.
 pub struct SlurmBackend {
-    // Unbounded, but the scheduler sends a bounded number of orders for each run that it holds.
+    // The channel is unbounded, but the scheduler sends a bounded number of orders for each run that it holds.
     orders: mpsc::Sender<TrackerInput>,
     events: tokio::sync::mpsc::UnboundedReceiver<Vec<KeeperEvent>>,
 }
@@ -64,38 +63,38 @@ pub fn is_used(dirs: &KeeperDirs) -> bool {
 }
 
 impl SlurmCluster {
-    /// Asks the cluster what it has. In an outage, the answer from the last start serves.
+    /// Asks the cluster what it has. In an outage, the answer that was saved at the last start is used.
     pub async fn find(dirs: &KeeperDirs, terms: SlurmOptions) -> Result<Self, SlurmError> {
         let wanted = terms.partition.as_deref();
-        let known = Partition::load(dirs).filter(|known| wanted.is_none_or(|name| name == known.name));
-        let (partition, has_run) = match (Partition::find(wanted).await, known) {
+        let saved = Partition::load(dirs).filter(|saved| wanted.is_none_or(|name| name == saved.name));
+        let has_run_before = saved.is_some();
+        let partition = match (Partition::find(wanted).await, saved) {
             (Err(SlurmError::Unreachable(_) | SlurmError::OutcomeUnknown(_)), Some(partition)) => {
                 return Ok(Self { terms, partition });
             }
-            (found, known) => (found?, known.is_some()),
+            (found, _) => found?,
         };
-        let slurm = Self { terms, partition };
-        // A wrong account or option is best heard of now. A site that has run before waits out all else.
-        match slurm.predict_wait().await {
-            Err(error)
-                if !has_run || matches!(error, SlurmError::Refused(_)) && slurm.has_idle_core().await =>
-            {
-                return Err(error);
-            }
-            _ => {}
+        let cluster = Self { terms, partition };
+        // A trial submit shows a wrong account or option at once. A site that has run before waits out any
+        // failure that an outage or maintenance could explain.
+        if let Err(error) = cluster.predict_wait().await
+            && (!has_run_before || matches!(error, SlurmError::Refused(_)) && cluster.has_idle_core().await)
+        {
+            return Err(error);
         }
-        slurm
+        cluster
             .partition
             .save(dirs)
             .map_err(|error| SlurmError::Refused(format!("cannot write to the state directory: {error}")))?;
-        Ok(slurm)
+        Ok(cluster)
     }
 
-    /// Adopts the runs of earlier agents. Blocks, and must be called within a runtime.
+    /// Adopts the runs of earlier agents, and starts the tracker. It blocks, and must be called within a runtime.
     pub fn connect(self: Arc<Self>, dirs: KeeperDirs) -> io::Result<(SlurmBackend, KeeperSnapshot)> {
-        let ((orders, inbox), (news, events)) = (mpsc::channel(), tokio::sync::mpsc::unbounded_channel());
+        let (orders, inbox) = mpsc::channel();
+        let (outbox, events) = tokio::sync::mpsc::unbounded_channel();
         let (tracker, snapshot) = BatchJobTracker::recover(self, RunSpool::new(dirs), orders.clone())?;
-        std::thread::Builder::new().name("slurm".into()).spawn(move || tracker.run(&inbox, &news))?;
+        std::thread::Builder::new().name("slurm".into()).spawn(move || tracker.run(&inbox, &outbox))?;
         Ok((SlurmBackend { orders, events }, snapshot))
     }
 }
@@ -113,7 +112,7 @@ impl Backend for SlurmBackend {
         let _ = self.orders.send(TrackerInput::Withdraw(run));
     }
 
-    /// Only Slurm's admins can, so the scheduler suspends nothing at a cluster.
+    /// Only Slurm's admins can suspend a job, so the scheduler suspends nothing at a cluster.
     fn suspend(&mut self, _: RunId, _: bool) {}
 
     fn forget(&mut self, run: RunId) {

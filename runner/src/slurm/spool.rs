@@ -1,4 +1,4 @@
-//! The files through which the agent and its batch jobs deal.
+//! The files through which the agent and its batch jobs talk to each other.
 //!
 //! `RUN.ready` holds the launch, and is on disk before `sbatch` is called. The node renames it to `RUN.taken-TIME-ID`
 //! before it starts anything, and the agent to `RUN.withdrawn` before it gives the run up. Only one rename can succeed,
@@ -18,9 +18,11 @@ use crate::disk::write_whole;
 use crate::keeper::wall_now;
 use crate::{KeeperDirs, Launch};
 
+/// How the names of the copies of this program begin.
 const PROGRAM_PREFIX: &str = "gridlb-";
 const MAX_LOG_BYTES: u64 = 64 << 10;
 
+/// The directory that holds the launch, the outcome and the log of each run.
 pub(super) struct RunSpool {
     pub dirs: KeeperDirs,
     pub runs: PathBuf,
@@ -29,15 +31,16 @@ pub(super) struct RunSpool {
 /// What a listing shows of one run.
 #[derive(Debug, Default)]
 pub(super) struct SpooledRun {
-    /// The name of its launch, after the dot.
-    pub launch: Option<String>,
+    /// The name of its launch file, after the dot.
+    pub launch_suffix: Option<String>,
+    /// When a node took it.
     pub taken: Option<WallTime>,
     pub has_exit: bool,
 }
 
 impl SpooledRun {
     pub fn is_withdrawn(&self) -> bool {
-        self.launch.as_deref() == Some("withdrawn")
+        self.launch_suffix.as_deref() == Some("withdrawn")
     }
 }
 
@@ -46,7 +49,8 @@ impl RunSpool {
         Self { runs: dirs.slurm().join("runs"), dirs }
     }
 
-    /// Since a launch is on disk before Slurm hears of it, only the loss of the directory ends a lineage.
+    /// A launch is on disk before Slurm hears of it, so the spool serves as a keeper's journal does. Its id
+    /// changes only if the directory is lost.
     pub fn journal_id(&self) -> io::Result<Uuid> {
         fs::create_dir_all(&self.runs)?;
         let path = self.runs.join(".lineage");
@@ -56,18 +60,23 @@ impl RunSpool {
             _ => {}
         }
         let journal_id = Uuid::new_v4();
-        write_whole(&path, journal_id.to_string().as_bytes()).map(|()| journal_id)
+        write_whole(&path, journal_id.to_string().as_bytes())?;
+        Ok(journal_id)
     }
 
-    /// The script and its first arguments. Nodes run a copy of this program, which no upgrade replaces under a queued job.
-    pub fn batch_command(&self, is_idle: bool) -> io::Result<Vec<PathBuf>> {
-        let (root, image) = (self.dirs.slurm(), fs::read("/proc/self/exe")?);
-        let (script, program) = (
-            root.join("job.sh"),
-            root.join(format!("{PROGRAM_PREFIX}{:.16}", blake3::hash(&image).to_hex())),
-        );
-        for old in fs::read_dir(&root)?.flatten().filter(|old| is_idle && old.path() != program) {
-            if old.file_name().to_string_lossy().starts_with(PROGRAM_PREFIX) {
+    /// Installs the batch script and a copy of this program, and returns the script with its first arguments.
+    ///
+    /// No upgrade replaces the copy under a queued job. Older copies are deleted once the spool `is_idle`.
+    pub fn install_batch_command(&self, is_idle: bool) -> io::Result<Vec<PathBuf>> {
+        let root = self.dirs.slurm();
+        let image = fs::read("/proc/self/exe")?;
+        let script = root.join("job.sh");
+        let program = root.join(format!("{PROGRAM_PREFIX}{:.16}", blake3::hash(&image).to_hex()));
+        for old in fs::read_dir(&root)?.flatten() {
+            if is_idle
+                && old.path() != program
+                && old.file_name().to_string_lossy().starts_with(PROGRAM_PREFIX)
+            {
                 let _ = fs::remove_file(old.path());
             }
         }
@@ -79,7 +88,7 @@ impl RunSpool {
         Ok(vec![script, program, "internal".into(), "node".into(), self.dirs.state().into()])
     }
 
-    /// By the run's name. One listing serves for all, which is what a shared file system likes.
+    /// Lists all runs by their names. It reads the directory once and opens no file, to spare a shared file system.
     pub fn list(&self) -> io::Result<BTreeMap<String, SpooledRun>> {
         let mut all = BTreeMap::<_, SpooledRun>::new();
         for entry in fs::read_dir(&self.runs)? {
@@ -91,27 +100,29 @@ impl RunSpool {
                 .and_then(|rest| rest.split('-').next()?.parse().ok())
                 .map(WallTime);
             // A listing that a rename crosses can show both names.
-            if taken.is_some() || kind == "withdrawn" || kind == "ready" && found.launch.is_none() {
-                (found.launch, found.taken) = (Some(kind.into()), taken);
+            if taken.is_some() || kind == "withdrawn" || kind == "ready" && found.launch_suffix.is_none() {
+                found.launch_suffix = Some(kind.into());
+                found.taken = taken;
             }
             found.has_exit |= kind == "exit";
         }
         Ok(all)
     }
 
-    pub fn run_of(&self, name: &str, launch: &str) -> io::Result<RunId> {
+    /// Reads only the id from a launch file, which another release may have written.
+    pub fn read_run_id(&self, name: &str, launch_suffix: &str) -> io::Result<RunId> {
         #[derive(Deserialize)]
         struct RunOnly {
             run: RunId,
         }
-        Ok(serde_json::from_slice::<RunOnly>(&fs::read(self.path(name, launch))?)?.run)
+        Ok(serde_json::from_slice::<RunOnly>(&fs::read(self.path(name, launch_suffix))?)?.run)
     }
 
     pub fn write_launch(&self, launch: &Launch) -> io::Result<()> {
         write_whole(&self.path(launch.run, "ready"), &serde_json::to_vec(launch)?)
     }
 
-    /// On the node. `None` if the run has been withdrawn, or another batch job has had it.
+    /// Takes a run for this node. Returns `None` if it has been withdrawn, or another batch job has taken it.
     pub fn take(&self, name: &str) -> io::Result<Option<Launch>> {
         let taken = self.path(name, &format!("taken-{}-{}", wall_now().0, Uuid::new_v4().simple()));
         if !self.rename_ready(name, &taken)? {
@@ -141,6 +152,7 @@ impl RunSpool {
         let _ = File::open(self.dirs.spool());
     }
 
+    /// Reads the start of what Slurm and the batch job have printed.
     pub fn log(&self, run: RunId) -> String {
         let mut bytes = Vec::new();
         let _ =
@@ -148,13 +160,14 @@ impl RunSpool {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// The launch goes first, so that a late batch job finds nothing to take.
-    pub fn remove(&self, name: &str, launch: Option<&str>) {
-        for kind in launch.into_iter().chain(["ready", "withdrawn", "exit", "log", "new"]) {
+    /// Deletes a run's files. The launch goes first, so that a late batch job finds nothing to take.
+    pub fn remove(&self, name: &str, launch_suffix: Option<&str>) {
+        for kind in launch_suffix.into_iter().chain(["ready", "withdrawn", "exit", "log", "new"]) {
             let _ = fs::remove_file(self.path(name, kind));
         }
     }
 
+    /// Returns whether the launch now has the name `to`, and has it on disk.
     fn rename_ready(&self, name: &str, to: &Path) -> io::Result<bool> {
         match fs::rename(self.path(name, "ready"), to) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -162,7 +175,8 @@ impl RunSpool {
             Err(_) if !to.try_exists()? => return Ok(false),
             _ => {}
         }
-        File::open(&self.runs)?.sync_all().map(|()| true)
+        File::open(&self.runs)?.sync_all()?;
+        Ok(true)
     }
 
     fn path(&self, name: impl std::fmt::Display, kind: &str) -> PathBuf {

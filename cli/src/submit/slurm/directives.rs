@@ -1,57 +1,84 @@
-//! Hands out a header's directives, and gathers every fault so that the user sees them all at once.
+//! Hands out a script's directives one by one, and gathers every fault so that the user sees them all at once.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use slurm_dialect::header::{SbatchDirective, SbatchHeader};
+use slurm_dialect::sbatch_options::{self, OptionSupport};
 
-use super::header::{SbatchDirective, SbatchHeader};
-use super::sbatch_options::{self, OptionSupport};
-
+/// The directives of a script that have not yet been applied to the job.
 pub struct PendingDirectives<'a> {
-    script: &'a str,
-    header: SbatchHeader,
+    script_path: &'a str,
+    directives: BTreeMap<&'static str, SbatchDirective>,
+    /// The messages for the user so far, each with its line.
+    faults: Vec<(usize, String)>,
 }
 
 impl<'a> PendingDirectives<'a> {
-    pub fn new(script: &'a str, header: SbatchHeader) -> Self {
-        Self { script, header }
+    pub fn new(script_path: &'a str, header: SbatchHeader) -> Self {
+        let faults = header.faults.iter().map(|(line, fault)| (*line, fault.to_string())).collect();
+        Self { script_path, directives: header.directives, faults }
     }
 
-    /// The directive's value, if the script has it and `parse` accepts it.
-    pub fn take<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-        let SbatchDirective { line, value } = self.header.directives.remove(name)?;
-        let equals = if value.is_empty() { "" } else { "=" };
-        parse(&value).map_err(|why| self.refuse(line, format!("--{name}{equals}{value}: {why}"))).ok()
+    /// Returns the directive's value, if the script has it and `parse` accepts it. An error becomes a fault.
+    pub fn take<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Option<T> {
+        let directive = self.directives.remove(name)?;
+        match parse(&directive.value) {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.refuse_directive(name, &directive, &error.to_string());
+                None
+            }
+        }
     }
 
-    /// Forgets directives that the command line overrides, even those that could not be honoured.
-    pub fn drop_if(&mut self, overridden: bool, names: &[&str]) {
-        self.header.directives.retain(|name, _| !(overridden && names.contains(name)));
+    /// Like [`Self::take`], for a parser with an error type of its own.
+    pub fn parse<T, E>(&mut self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T>
+    where
+        anyhow::Error: From<E>,
+    {
+        self.take(name, |text| Ok(parse(text)?))
+    }
+
+    /// Forgets these directives, even those that could not be honoured, if the command line overrides them.
+    pub fn drop_if(&mut self, is_overridden: bool, names: &[&str]) {
+        if is_overridden {
+            self.directives.retain(|name, _| !names.contains(name));
+        }
     }
 
     pub fn refuse(&mut self, line: usize, fault: String) {
-        self.header.faults.push((line, fault));
+        self.faults.push((line, fault));
     }
 
-    /// Judges the directives that nothing took. Returns a notice of those that make no difference.
+    /// Fails with every fault, including the unsupported directives that are left. Otherwise it returns a notice
+    /// of the directives that gridlb ignores.
     pub fn finish(mut self) -> Result<Option<String>> {
         let mut ignored = Vec::new();
-        for (name, line) in
-            self.header.directives.iter().map(|(name, at)| (*name, at.line)).collect::<Vec<_>>()
-        {
+        for (name, directive) in std::mem::take(&mut self.directives) {
             match sbatch_options::by_name(name).map_or(OptionSupport::Ignored, |option| option.support) {
                 OptionSupport::Redundant => {}
-                OptionSupport::Refused(why) => _ = self.take(name, |_| Err::<(), _>(why.into())),
-                OptionSupport::Mapped | OptionSupport::Ignored => ignored.push((line, name)),
+                OptionSupport::Refused(why) => self.refuse_directive(name, &directive, why),
+                OptionSupport::Mapped | OptionSupport::Ignored => ignored.push((directive.line, name)),
             }
         }
-        let Self { script, header: SbatchHeader { mut faults, .. } } = self;
+        let Self { script_path, mut faults, .. } = self;
         if !faults.is_empty() {
             faults.sort();
             let faults: Vec<_> =
-                faults.iter().map(|(line, fault)| format!("{script}, line {line}: {fault}")).collect();
+                faults.iter().map(|(line, fault)| format!("{script_path}, line {line}: {fault}")).collect();
             bail!(faults.join("\n"));
+        }
+        if ignored.is_empty() {
+            return Ok(None);
         }
         ignored.sort();
         let ignored: Vec<_> = ignored.iter().map(|(line, name)| format!("--{name} (line {line})")).collect();
-        Ok((!ignored.is_empty()).then(|| format!("{script}: gridlb ignores {}", ignored.join(", "))))
+        Ok(Some(format!("{script_path}: gridlb ignores {}", ignored.join(", "))))
+    }
+
+    fn refuse_directive(&mut self, name: &str, SbatchDirective { line, value }: &SbatchDirective, why: &str) {
+        let equals = if value.is_empty() { "" } else { "=" };
+        self.refuse(*line, format!("--{name}{equals}{value}: {why}"));
     }
 }

@@ -3,17 +3,17 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// Words after which a command may still come.
+/// After one of these words, the next may still be the name of a command.
 const COMMAND_PREFIXES: [&str; 16] = [
     "!", "{", "command", "do", "elif", "else", "env", "eval", "exec", "if", "nice", "nohup", "then", "time",
     "until", "while",
 ];
-/// A script that asks whether it has a command, or defines it, can do without.
+/// A script that asks whether it has a command, or defines it, can do without it.
 const EXISTENCE_CHECKS: [&str; 5] = ["command -v", "type", "hash", "which", "function"];
-/// Bounds the recursion on a script that is all brackets.
+/// This bounds the recursion on a script that is all brackets.
 const MAX_NESTING: usize = 100;
 
-/// The line of the first use that the script cannot do without.
+/// Returns the line on which the script first runs the command, unless it could do without that command.
 pub fn first_use(script: &str, name: &str) -> Option<usize> {
     if !is_shell(script) {
         return None;
@@ -27,14 +27,14 @@ pub fn first_use(script: &str, name: &str) -> Option<usize> {
     scanner.commands(None, 0);
     let mut first = None;
     for SimpleCommand { line, words } in scanner.found {
-        let is_probe = |probe: &&str| words.join(" ").contains(&format!("{probe} {name}"));
-        if words == [name, "()"] || EXISTENCE_CHECKS.iter().any(is_probe) && !words.contains(&"echo".into()) {
+        let is_check = |check: &&str| words.join(" ").contains(&format!("{check} {name}"));
+        if words == [name, "()"] || EXISTENCE_CHECKS.iter().any(is_check) && !words.contains(&"echo".into()) {
             return None;
         }
-        let is_lead = |word: &&String| {
+        let is_prefix = |word: &&String| {
             COMMAND_PREFIXES.contains(&word.as_str()) || word.contains('=') || word.starts_with('-')
         };
-        let mut words = words.iter().skip_while(is_lead);
+        let mut words = words.iter().skip_while(is_prefix);
         // Alone, the word is more likely a pattern of `case`.
         if words.next().is_some_and(|word| word.rsplit('/').next() == Some(name)) && words.next().is_some() {
             first = first.or(Some(line));
@@ -48,13 +48,22 @@ fn is_shell(script: &str) -> bool {
     line.is_none_or(|line| line.split_whitespace().any(|word| word.ends_with("sh")))
 }
 
-/// A simple command. Quoted text in its words is reduced to one quote.
+/// A command without pipes or lists, as the shell's grammar has it. Quoted text in its words is reduced to one quote.
 #[derive(Default)]
 struct SimpleCommand {
     line: usize,
     words: Vec<String>,
 }
 
+impl SimpleCommand {
+    fn end_word(&mut self, word: &mut String) {
+        if !word.is_empty() {
+            self.words.push(std::mem::take(word));
+        }
+    }
+}
+
+/// Splits a script into its simple commands.
 struct ShellScanner<'a> {
     rest: Peekable<Chars<'a>>,
     line: usize,
@@ -72,7 +81,7 @@ impl ShellScanner<'_> {
         self.rest.next_if_eq(&letter).is_some()
     }
 
-    /// Leaves the letter that ends the text unread.
+    /// Reads up to the first letter for which `ends` holds, and leaves that letter unread.
     fn until(&mut self, ends: impl Fn(char) -> bool) -> String {
         let mut text = String::new();
         while self.rest.peek().is_some_and(|&letter| !ends(letter)) {
@@ -86,8 +95,10 @@ impl ShellScanner<'_> {
         self.next();
     }
 
+    /// Reads commands up to and including the letter `end`, or else to the end of the script.
     fn commands(&mut self, end: Option<char>, depth: usize) {
-        let (mut command, mut word) = (SimpleCommand::default(), String::new());
+        let mut command = SimpleCommand::default();
+        let mut word = String::new();
         if depth > MAX_NESTING {
             return;
         }
@@ -98,7 +109,9 @@ impl ShellScanner<'_> {
             let letter = self.next().filter(|&letter| Some(letter) != end);
             match letter {
                 Some('\\') => word.extend(self.next().filter(|&letter| letter != '\n')),
-                Some('#') if word.is_empty() => _ = self.until(|letter| letter == '\n'),
+                Some('#') if word.is_empty() => {
+                    self.until(|letter| letter == '\n');
+                }
                 Some(quote @ ('\'' | '"' | '`')) => {
                     match quote {
                         '"' => self.quoted(depth),
@@ -109,16 +122,15 @@ impl ShellScanner<'_> {
                 }
                 Some('<') if self.eat('<') => self.here_document(),
                 Some('(') if self.eat(')') => {
-                    command.words.extend(
-                        [std::mem::take(&mut word), "()".into()].into_iter().filter(|word| !word.is_empty()),
-                    );
+                    command.end_word(&mut word);
+                    command.words.push("()".into());
                     self.found.push(std::mem::take(&mut command));
                 }
                 Some('(') if word.ends_with('=') => self.skip_past(')'),
                 Some('(') => self.bracket(depth),
                 Some('&') if word.ends_with(['<', '>']) => word.push('&'),
                 None | Some(' ' | '\t' | '\n' | ';' | '&' | '|' | ')') => {
-                    command.words.extend(Some(std::mem::take(&mut word)).filter(|word| !word.is_empty()));
+                    command.end_word(&mut word);
                     if !matches!(letter, Some(' ' | '\t')) {
                         self.found.push(std::mem::take(&mut command));
                     }
@@ -133,7 +145,7 @@ impl ShellScanner<'_> {
         }
     }
 
-    /// After `(`: arithmetic, or more commands.
+    /// Reads what follows `(`, which is arithmetic or more commands.
     fn bracket(&mut self, depth: usize) {
         if self.eat('(') {
             self.skip_past(')');
@@ -143,11 +155,13 @@ impl ShellScanner<'_> {
         }
     }
 
-    /// After `"`, where only substitutions run.
+    /// Reads what follows `"`, where only substitutions run commands.
     fn quoted(&mut self, depth: usize) {
         while let Some(letter) = self.next().filter(|&letter| letter != '"') {
             match letter {
-                '\\' => _ = self.next(),
+                '\\' => {
+                    self.next();
+                }
                 '`' => self.commands(Some('`'), depth + 1),
                 '$' if self.eat('(') => self.bracket(depth),
                 _ => {}
@@ -155,7 +169,7 @@ impl ShellScanner<'_> {
         }
     }
 
-    /// After `<<`.
+    /// Reads what follows `<<`, and notes the line that will end the here-document.
     fn here_document(&mut self) {
         if !self.eat('<') {
             self.until(|letter| !matches!(letter, '-' | ' ' | '\t'));

@@ -1,67 +1,64 @@
-//! The shepherd's calls to Slurm, and when each is due.
+//! The tracker's calls to `sbatch`, `squeue` and `scancel`, and when each is due.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use common::Exit;
+use slurm_dialect::replies::squeue::{self, SqueueJob};
+use slurm_dialect::replies::{job_end, sbatch};
 
 use super::{BatchJobTracker, RunStage, TrackerInput};
-use crate::slurm::commands::{SlurmError, call};
-use crate::slurm::exit_cause;
+use crate::slurm::SlurmError;
+use crate::slurm::commands::call;
 use crate::{Launch, keeper};
 
+/// The least time between two submits.
 const SUBMIT_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a submit waits after the spool could not be written for lack of space or of descriptors.
 const SHORTAGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Slurm gets this long to look at a new job before it is asked about it.
 const FIRST_POLL_DELAY: Duration = Duration::from_secs(1);
-/// Jobs in one `scancel`.
 const MAX_JOBS_PER_CANCEL: usize = 1_000;
 
-/// One of this site's batch jobs.
-#[derive(Default)]
-pub(in crate::slurm) struct ListedJob {
-    pub job: u64,
-    pub state: String,
-    pub reason: String,
-}
-
 impl BatchJobTracker {
-    /// Returns when the next call is due, unless one is under way or none is needed.
+    /// Starts the most urgent call that is due. Returns when the next is due, unless one is under way or none is
+    /// needed. `is_watching` says whether any run is with Slurm.
     pub(super) fn call_if_due(&mut self, is_watching: bool) -> Option<Instant> {
+        if self.is_calling {
+            return None;
+        }
         let now = Instant::now();
         let poll = (is_watching || self.may_have_strays || self.is_submit_paused).then_some(self.next_poll);
         let submit = (!self.is_submit_paused && !self.unsent.is_empty()).then_some(self.next_submit);
-        if self.is_calling {
-            return None;
-        } else if !self.to_cancel.is_empty() {
-            let jobs: Vec<_> = std::iter::from_fn(|| self.to_cancel.pop_first())
-                .take(MAX_JOBS_PER_CANCEL)
-                .map(|job| job.to_string())
-                .collect();
-            self.may_have_strays = true;
-            self.call(async move {
-                let _ = call("scancel", jobs).await;
-                TrackerInput::Cancelled
-            });
+        if !self.to_cancel.is_empty() {
+            self.cancel_jobs();
         } else if poll.is_some_and(|due| due <= now) {
             self.may_have_strays = false;
             let name_tag = self.name_tag();
-            self.call(async move { TrackerInput::Listed(now, list(&name_tag).await) });
+            self.spawn_call(async move { TrackerInput::Listed(now, list_jobs(&name_tag).await) });
         } else if submit.is_some_and(|due| due <= now) {
             if !is_watching {
                 self.next_poll = self.next_poll.max(now + FIRST_POLL_DELAY.min(self.slurm.terms.poll));
             }
             self.submit_next();
         }
-        poll.into_iter().chain(submit).min().filter(|_| !self.is_calling)
+        if self.is_calling { None } else { poll.into_iter().chain(submit).min() }
+    }
+
+    fn cancel_jobs(&mut self) {
+        let jobs = std::iter::from_fn(|| self.to_cancel.pop_first()).take(MAX_JOBS_PER_CANCEL);
+        let jobs: Vec<_> = jobs.map(|job| job.to_string()).collect();
+        self.may_have_strays = true;
+        self.spawn_call(async move {
+            let _ = call("scancel", jobs).await;
+            TrackerInput::Cancelled
+        });
     }
 
     fn submit_next(&mut self) {
-        let Some((id, run)) = self.unsent.pop_front().and_then(|id| Some((id, self.runs.get_mut(&id)?)))
-        else {
-            return;
-        };
+        let Some(id) = self.unsent.pop_front() else { return };
+        let Some(run) = self.runs.get_mut(&id) else { return };
         let RunStage::Unsent(launch) = &run.stage else { return };
         let launch = launch.clone();
         if let Err(error) = self.spool.write_launch(&launch) {
@@ -76,53 +73,54 @@ impl BatchJobTracker {
         }
         run.enter(RunStage::Sending(launch.clone()));
         self.next_submit = Instant::now() + SUBMIT_INTERVAL;
-        let args = self.arguments(&launch);
-        self.call(async move {
-            let job = call("sbatch", args).await.and_then(|reply| {
-                // A cluster's name may follow, and a wrapper's greeting may come first.
-                let job =
-                    reply.stdout.lines().rev().find_map(|line| line.trim().split(';').next()?.parse().ok());
-                job.ok_or_else(|| SlurmError::OutcomeUnknown("sbatch printed no job id".into()))
-            });
-            TrackerInput::Submitted(id, job)
-        });
+        let args = self.sbatch_arguments(&launch);
+        self.spawn_call(async move { TrackerInput::Submitted(id, submit(args).await) });
     }
 
-    fn arguments(&self, Launch { run, spec, env, .. }: &Launch) -> Vec<OsString> {
+    fn sbatch_arguments(&self, Launch { run, spec, env, .. }: &Launch) -> Vec<OsString> {
         let [job, task] =
             ["GRIDLB_JOB_ID", "GRIDLB_TASK_ID"].map(|name| env.get(name).map_or("", String::as_str));
-        let mut args: Vec<OsString> = self.slurm.options_for(spec).into_iter().map(Into::into).collect();
-        let own = [format!("--job-name={job}.{task}{}{run}", self.name_tag()), format!("--output={run}.log")];
-        args.extend(own.map(Into::into));
+        let mut args: Vec<OsString> =
+            self.slurm.sbatch_options_for(spec).into_iter().map(Into::into).collect();
+        args.push(format!("--job-name={job}.{task}{}{run}", self.name_tag()).into());
+        args.push(format!("--output={run}.log").into());
         args.extend(["--open-mode=append", "--parsable", "--chdir"].map(Into::into));
-        args.extend([&self.spool.runs].into_iter().chain(&self.command).map(Into::into));
+        args.push(self.spool.runs.clone().into());
+        args.extend(self.batch_command.iter().map(Into::into));
         args.push(run.to_string().into());
         args
     }
 
-    /// In a batch job's name, it comes before the run's, and tells this site's jobs from the user's others.
+    /// The part of a batch job's name that tells this site's jobs from the user's others. The run's name follows it.
     fn name_tag(&self) -> String {
         format!("@gridlb-{}-", self.spool.dirs.fingerprint())
     }
 
-    fn call(&mut self, call: impl Future<Output = TrackerInput> + Send + 'static) {
+    fn spawn_call(&mut self, call: impl Future<Output = TrackerInput> + Send + 'static) {
         self.is_calling = true;
         let replies = self.replies.clone();
-        self.runtime.spawn(async move { _ = replies.send(call.await) });
+        self.runtime.spawn(async move {
+            let _ = replies.send(call.await);
+        });
     }
 }
 
-/// By the run's name. Of two jobs with one name, one that may still run counts.
-async fn list(name_tag: &str) -> Result<BTreeMap<String, ListedJob>, SlurmError> {
+async fn submit(args: Vec<OsString>) -> Result<u64, SlurmError> {
+    sbatch::job_id(&call("sbatch", args).await?.stdout)
+        .ok_or_else(|| SlurmError::OutcomeUnknown("sbatch printed no job id".into()))
+}
+
+/// Lists this site's batch jobs by their runs' names. If a run has two, one that may still run is listed.
+async fn list_jobs(name_tag: &str) -> Result<BTreeMap<String, SqueueJob>, SlurmError> {
     let user = format!("--user={}", rustix::process::geteuid().as_raw());
-    let reply =
-        call("squeue", ["--noheader", "--all", "--states=all", "--format=%A|%T|%j|%r", &user]).await?;
-    let parse = |line: &str| {
-        let [job, state, name, reason] = *line.splitn(4, '|').collect::<Vec<_>>() else { return None };
-        let listed = ListedJob { job: job.parse().ok()?, state: state.into(), reason: reason.into() };
-        Some((name.split_once(name_tag)?.1.to_owned(), listed))
-    };
-    let mut jobs: Vec<_> = reply.stdout.lines().filter_map(parse).collect();
-    jobs.sort_by_key(|(_, listed)| !exit_cause::is_final(&listed.state));
-    Ok(jobs.into_iter().collect())
+    let reply = call("squeue", squeue::JOBS_ARGS.into_iter().chain([user.as_str()])).await?;
+    let mut jobs = squeue::jobs(&reply.stdout);
+    jobs.sort_by_key(|job| !job_end::is_final(&job.state));
+    let mut by_run = BTreeMap::new();
+    for job in jobs {
+        if let Some((_, run)) = job.name.split_once(name_tag) {
+            by_run.insert(run.to_owned(), job);
+        }
+    }
+    Ok(by_run)
 }

@@ -1,53 +1,61 @@
-//! Takes each run from `sbatch` to its outcome, on a thread of its own, with one call to Slurm at a time.
+//! Follows each run from `sbatch` to its outcome, on a thread of its own, with one call to Slurm at a time.
 
 mod calls;
 mod progress;
+mod recovery;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use common::{Exit, Outcome, RunId, WallTime};
+use slurm_dialect::replies::squeue::SqueueJob;
 use tokio::runtime::Handle;
 
-use self::calls::ListedJob;
 use super::spool::RunSpool;
 use super::{SlurmCluster, SlurmError};
-use crate::{KeeperEvent, KeeperSnapshot, Launch, keeper};
+use crate::{KeeperEvent, Launch, keeper};
 
+/// An order from the agent, or the reply to the tracker's own call to Slurm.
 pub(super) enum TrackerInput {
     Start(Box<Launch>),
     Cancel(RunId),
     Withdraw(RunId),
     Forget(RunId),
+    /// `sbatch` has returned, with the batch job's id.
     Submitted(RunId, Result<u64, SlurmError>),
-    /// With the time at which the question was put.
-    Listed(Instant, Result<BTreeMap<String, ListedJob>, SlurmError>),
+    /// `squeue`, which was called at that time, has returned this site's batch jobs by their runs' names.
+    Listed(Instant, Result<BTreeMap<String, SqueueJob>, SlurmError>),
+    /// `scancel` has returned.
     Cancelled,
 }
 
+/// How far a run has come.
 enum RunStage {
-    /// Only in memory: the next agent's snapshot lacks it, and so promises that it will not start.
+    /// It is only in memory. The next agent's snapshot would lack it, which promises that it will not start.
     Unsent(Box<Launch>),
+    /// Its launch is in the spool, and `sbatch` has not yet returned.
     Sending(Box<Launch>),
     /// Slurm has it, or may have.
     Sent,
+    /// A node took it at that time.
     Taken(WallTime),
     Ended,
 }
 
+/// What the tracker knows about one run.
 struct TrackedRun {
     stage: RunStage,
     /// When it came to that stage.
     since: Instant,
+    /// Slurm's id for its batch job.
     job: Option<u64>,
     is_cancelled: bool,
     /// The last reason for which it was reported as parked.
     parked_reason: String,
-    /// The name that its launch has now.
-    launch: Option<String>,
+    /// The name of its launch file, after the dot, as last seen.
+    launch_suffix: Option<String>,
     /// When its batch job was first seen to have ended.
     job_ended_at: Option<Instant>,
 }
@@ -60,181 +68,151 @@ impl TrackedRun {
             job: None,
             is_cancelled: false,
             parked_reason: String::new(),
-            launch: None,
+            launch_suffix: None,
             job_ended_at: None,
         }
     }
 
+    /// Returns the stage that the run leaves.
     fn enter(&mut self, stage: RunStage) -> RunStage {
         self.since = Instant::now();
         std::mem::replace(&mut self.stage, stage)
     }
+
+    /// Whether Slurm has, or may have, a batch job for it.
+    fn is_with_slurm(&self) -> bool {
+        matches!(self.stage, RunStage::Sent | RunStage::Taken(_))
+    }
 }
 
+/// Submits and cancels batch jobs, and reports their runs' starts and ends as a keeper would.
 pub(super) struct BatchJobTracker {
     slurm: Arc<SlurmCluster>,
     spool: RunSpool,
-    command: Vec<PathBuf>,
+    /// The batch script and its arguments, but for the run's name.
+    batch_command: Vec<PathBuf>,
     runs: BTreeMap<RunId, TrackedRun>,
+    /// The runs to submit, in order.
     unsent: VecDeque<RunId>,
-    /// Batch jobs to cancel. The next listing makes up for a call that fails.
+    /// Batch jobs to cancel. If `scancel` fails, the next listing finds them again.
     to_cancel: BTreeSet<u64>,
-    /// Until a listing works again, nothing is submitted.
+    /// Set when a call fails. Nothing is then submitted until a listing works again.
     is_submit_paused: bool,
-    /// How many more batch jobs may fail at launch before their runs do. One sick node must not fail them.
+    /// How many more batch jobs may fail at launch before their runs do. One broken node must not fail them.
     launch_failures_left: u32,
-    /// A batch job that is no run's may be in the queue.
+    /// Whether Slurm's queue may hold a batch job of this site's whose run has ended or is unknown.
     may_have_strays: bool,
+    /// Whether a call to Slurm is under way.
     is_calling: bool,
     next_poll: Instant,
     next_submit: Instant,
     next_spool_scan: Instant,
-    /// When something last happened.
+    /// When a submit last returned or an event was last reported.
     last_activity: Instant,
+    /// Events that are yet to be sent to the agent.
     events: Vec<KeeperEvent>,
+    /// Leads to the tracker's own inbox, for the replies to its calls.
     replies: mpsc::Sender<TrackerInput>,
     runtime: Handle,
 }
 
 impl BatchJobTracker {
-    pub fn recover(
-        slurm: Arc<SlurmCluster>,
-        spool: RunSpool,
-        replies: mpsc::Sender<TrackerInput>,
-    ) -> io::Result<(Self, KeeperSnapshot)> {
-        let (mut snapshot, mut runs) = (
-            KeeperSnapshot { journal_id: spool.journal_id()?, ..KeeperSnapshot::default() },
-            BTreeMap::new(),
-        );
-        // A listing can miss a file that is renamed meanwhile. That happens once to each, so the second has it.
-        let mut all = spool.list()?;
-        all.extend(spool.list()?.into_iter().filter(|(_, found)| found.launch.is_some()));
-        for (name, found) in all {
-            let Some(launch) = &found.launch else {
-                spool.remove(&name, None);
-                continue;
-            };
-            let id = spool.run_of(&name, launch)?;
-            let stage = if let Some(at) = found.taken {
-                snapshot.running.push((id, at));
-                RunStage::Taken(at)
-            } else if found.is_withdrawn() {
-                snapshot.ended.push((id, Outcome::bare(Exit::Returned)));
-                RunStage::Ended
-            } else {
-                snapshot.waiting.push(id);
-                RunStage::Sent
-            };
-            runs.insert(id, TrackedRun { launch: found.launch, ..TrackedRun::new(stage) });
-        }
-        if runs.is_empty() {
-            keeper::tidy(&spool.dirs, [].iter());
-        }
-        let now = Instant::now();
-        let tracker = Self {
-            command: spool.batch_command(runs.is_empty())?,
-            slurm,
-            spool,
-            runs,
-            unsent: VecDeque::new(),
-            to_cancel: BTreeSet::new(),
-            is_submit_paused: false,
-            launch_failures_left: 0,
-            may_have_strays: true,
-            is_calling: false,
-            next_poll: now,
-            next_submit: now,
-            next_spool_scan: now,
-            last_activity: now,
-            events: Vec::new(),
-            replies,
-            runtime: Handle::current(),
-        };
-        Ok((tracker, snapshot))
-    }
-
+    /// The loop of the tracker's thread. It ends once the agent no longer listens.
     pub fn run(
         mut self,
         inbox: &mpsc::Receiver<TrackerInput>,
-        news: &tokio::sync::mpsc::UnboundedSender<Vec<KeeperEvent>>,
+        outbox: &tokio::sync::mpsc::UnboundedSender<Vec<KeeperEvent>>,
     ) {
-        while !news.is_closed() {
-            let is_watching =
-                self.runs.values().any(|run| matches!(run.stage, RunStage::Sent | RunStage::Taken(_)));
+        while !outbox.is_closed() {
+            let is_watching = self.runs.values().any(TrackedRun::is_with_slurm);
             if is_watching && Instant::now() >= self.next_spool_scan {
                 self.scan_spool();
             }
-            let due = self
-                .call_if_due(is_watching)
-                .into_iter()
-                .chain(is_watching.then_some(self.next_spool_scan))
-                .min();
+            let next_call = self.call_if_due(is_watching);
+            let next_scan = is_watching.then_some(self.next_spool_scan);
             if !self.events.is_empty() {
                 self.last_activity = Instant::now();
-                let _ = news.send(std::mem::take(&mut self.events));
+                let _ = outbox.send(std::mem::take(&mut self.events));
             }
-            let first = match due {
+            let first = match next_call.into_iter().chain(next_scan).min() {
                 Some(due) => inbox.recv_timeout(due.saturating_duration_since(Instant::now())).ok(),
                 None => inbox.recv().ok(),
             };
-            first.into_iter().chain(inbox.try_iter()).for_each(|input| self.take(input));
+            for input in first.into_iter().chain(inbox.try_iter()) {
+                self.handle(input);
+            }
         }
     }
 
-    fn take(&mut self, input: TrackerInput) {
-        self.is_calling &= !matches!(
-            input,
-            TrackerInput::Submitted(..) | TrackerInput::Listed(..) | TrackerInput::Cancelled
-        );
-        if let TrackerInput::Listed(..) = input {
-            // From the answer on, so that a slow controller is asked less often.
-            self.next_poll = Instant::now() + self.slurm.terms.poll;
-        }
+    fn handle(&mut self, input: TrackerInput) {
         match input {
-            TrackerInput::Start(launch) if self.runs.contains_key(&launch.run) => {}
-            TrackerInput::Start(launch) => {
-                let (id, verdict) = (launch.run, self.slurm.vet(&launch.spec, launch.confinement.is_some()));
-                self.runs.insert(id, TrackedRun::new(RunStage::Unsent(launch)));
-                match verdict {
-                    Ok(()) => self.unsent.push_back(id),
-                    Err(cause) => self.end_unstarted_run(id, Exit::NotStarted(cause)),
-                }
-            }
-            TrackerInput::Cancel(id) => {
-                self.end_unstarted_run(id, Exit::Cancelled);
-                if let Some(run) = self.runs.get_mut(&id).filter(|run| !matches!(run.stage, RunStage::Ended))
-                {
-                    run.is_cancelled = true;
-                    self.to_cancel.extend(run.job);
-                }
-            }
+            TrackerInput::Start(launch) => self.enqueue(launch),
+            TrackerInput::Cancel(id) => self.cancel(id),
             TrackerInput::Withdraw(id) => self.end_unstarted_run(id, Exit::Returned),
             TrackerInput::Forget(id) => {
                 if let Some(run) = self.runs.remove(&id) {
-                    self.spool.remove(&id.to_string(), run.launch.as_deref());
+                    self.spool.remove(&id.to_string(), run.launch_suffix.as_deref());
                     keeper::discard(&self.spool.dirs, id);
                 }
             }
-            TrackerInput::Submitted(id, reply) => self.submitted(id, reply),
-            TrackerInput::Listed(asked, Ok(jobs)) => self.reconcile(asked, jobs),
-            TrackerInput::Listed(_, Err(error)) => self.pause_submits(error),
-            TrackerInput::Cancelled => {}
+            TrackerInput::Submitted(id, reply) => {
+                self.is_calling = false;
+                self.handle_submit_reply(id, reply);
+            }
+            TrackerInput::Listed(asked, reply) => {
+                self.is_calling = false;
+                // The interval starts at the reply, so that a slow controller is asked less often.
+                self.next_poll = Instant::now() + self.slurm.terms.poll;
+                match reply {
+                    Ok(jobs) => self.reconcile(asked, jobs),
+                    Err(error) => self.pause_submits(error),
+                }
+            }
+            TrackerInput::Cancelled => self.is_calling = false,
         }
     }
 
-    fn submitted(&mut self, id: RunId, reply: Result<u64, SlurmError>) {
+    fn enqueue(&mut self, launch: Box<Launch>) {
+        let id = launch.run;
+        if self.runs.contains_key(&id) {
+            return;
+        }
+        let verdict = self.slurm.vet(&launch.spec, launch.confinement.is_some());
+        self.runs.insert(id, TrackedRun::new(RunStage::Unsent(launch)));
+        match verdict {
+            Ok(()) => self.unsent.push_back(id),
+            Err(cause) => self.end_unstarted_run(id, Exit::NotStarted(cause)),
+        }
+    }
+
+    fn cancel(&mut self, id: RunId) {
+        self.end_unstarted_run(id, Exit::Cancelled);
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| !matches!(run.stage, RunStage::Ended)) {
+            run.is_cancelled = true;
+            self.to_cancel.extend(run.job);
+        }
+    }
+
+    fn handle_submit_reply(&mut self, id: RunId, reply: Result<u64, SlurmError>) {
         let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.stage, RunStage::Sending(_))) else {
-            return self.to_cancel.extend(reply.ok());
+            // The run ended while `sbatch` ran.
+            if let Ok(job) = reply {
+                self.to_cancel.insert(job);
+            }
+            return;
         };
         self.last_activity = Instant::now();
         match (run.enter(RunStage::Sent), reply) {
             (_, Ok(job)) => {
                 run.job = Some(job);
-                self.to_cancel.extend(run.is_cancelled.then_some(job));
+                if run.is_cancelled {
+                    self.to_cancel.insert(job);
+                }
             }
             (_, Err(SlurmError::Refused(cause))) => {
                 self.end_unstarted_run(id, Exit::NotStarted(format!("Slurm refused it ({cause})")))
             }
+            // Slurm does not have the job, so the run goes back to the front of the queue.
             (
                 RunStage::Sending(launch),
                 Err(error @ (SlurmError::Unreachable(_) | SlurmError::TemporarilyRefused(_))),
@@ -244,44 +222,49 @@ impl BatchJobTracker {
                 self.unsent.push_front(id);
                 self.pause_submits(error);
             }
-            // It is never sent again. The queue will show whether Slurm has it.
+            // Slurm may have the job, so the run is never sent again. A listing will show whether it has.
             (_, Err(error)) => self.pause_submits(error),
         }
     }
 
-    /// Parks the runs that Slurm is not known to have.
+    /// Stops submitting until a listing works, and parks the runs that Slurm is not known to have.
     fn pause_submits(&mut self, error: SlurmError) {
         let is_stuck =
             |run: &TrackedRun| matches!(run.stage, RunStage::Unsent(_) | RunStage::Sent) && run.job.is_none();
         let stuck: Vec<_> = self.runs.iter().filter(|(_, run)| is_stuck(run)).map(|(&id, _)| id).collect();
-        stuck.into_iter().for_each(|id| self.park(id, error.to_string()));
+        for id in stuck {
+            self.park(id, error.to_string());
+        }
         self.is_submit_paused = true;
     }
 
     /// Ends a run, provided that it has not started and now never can.
     fn end_unstarted_run(&mut self, id: RunId, exit: Exit) {
         let Some(run) = self.runs.get(&id) else { return };
-        let is_ours = match run.stage {
+        let will_never_start = match run.stage {
             RunStage::Unsent(_) => true,
             RunStage::Sending(_) | RunStage::Sent => self.spool.withdraw(id).unwrap_or(false),
             RunStage::Taken(_) | RunStage::Ended => false,
         };
-        if is_ours {
+        if will_never_start {
             self.may_have_strays = true;
             self.to_cancel.extend(run.job);
             self.end(id, Outcome::bare(exit));
         }
     }
 
-    fn park(&mut self, id: RunId, parked_reason: String) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.parked_reason != parked_reason) {
-            run.parked_reason.clone_from(&parked_reason);
-            self.events.push(KeeperEvent::Parked(id, parked_reason));
+    /// Tells the agent why a run has not started, unless the reason is the same as last time.
+    fn park(&mut self, id: RunId, reason: String) {
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.parked_reason != reason) {
+            run.parked_reason.clone_from(&reason);
+            self.events.push(KeeperEvent::Parked(id, reason));
         }
     }
 
     fn end(&mut self, id: RunId, outcome: Outcome) {
-        self.runs.entry(id).and_modify(|run| _ = run.enter(RunStage::Ended));
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.enter(RunStage::Ended);
+        }
         self.events.push(KeeperEvent::Ended(id, outcome));
     }
 }

@@ -2,52 +2,75 @@
 
 use std::collections::BTreeMap;
 
-use super::sbatch_options::{self, ValueRule};
+use crate::sbatch_options::{self, ValueRule};
 
-const MARK: &str = "#SBATCH";
+/// What a line of directives begins with.
+pub const DIRECTIVE_PREFIX: &str = "#SBATCH";
 
+/// The value that a script gives one option, and the line on which it does.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SbatchDirective {
     pub line: usize,
     pub value: String,
 }
 
+/// The `#SBATCH` lines at the top of a script. Lines are numbered from 1.
 #[derive(Debug, Default)]
 pub struct SbatchHeader {
-    /// Whether any `#SBATCH` line counts.
+    /// Whether the script has an `#SBATCH` line that sbatch would obey, even an empty or a faulty one.
     pub has_directives: bool,
-    /// The last of each option.
+    /// The directives by their options' names. If an option is repeated, the last one counts.
     pub directives: BTreeMap<&'static str, SbatchDirective>,
-    /// What is wrong, by line.
-    pub faults: Vec<(usize, String)>,
+    /// The lines that could not be read, each with the cause.
+    pub faults: Vec<(usize, HeaderError)>,
     /// The first `#SBATCH` line that sbatch would take for a comment.
     pub first_ignored_line: Option<usize>,
 }
 
+/// Why an `#SBATCH` line cannot be read. Each message names the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HeaderError {
+    #[error("--{0} is not an option of sbatch: check its spelling, or remove it")]
+    UnknownName(String),
+    #[error("--{given} could be --{one} or --{other}: write it in full")]
+    AmbiguousName { given: String, one: &'static str, other: &'static str },
+    #[error("-{0} is not an option of sbatch: check it, or remove it")]
+    UnknownLetter(char),
+    #[error("{0} joins several allocations: submit each part as its own job")]
+    HeterogeneousJob(String),
+    #[error("{0:?} is not an option: write --name=VALUE, with plain hyphens")]
+    NotAnOption(String),
+    #[error("{0} has no value: add one")]
+    MissingValue(String),
+    #[error("a {0} is left open: close it")]
+    OpenQuote(char),
+}
+
 impl SbatchHeader {
     pub fn read(script: &str) -> Self {
-        let (mut header, mut has_begun) = (Self::default(), false);
+        let mut header = Self::default();
+        let mut has_seen_command = false;
         for (line, text) in (1..).zip(script.lines()) {
-            match text.strip_prefix(MARK).filter(|_| !has_begun) {
-                Some(options) => {
-                    header.has_directives = true;
-                    if let Err(fault) = split(options).and_then(|words| header.add(line, words)) {
-                        header.faults.push((line, fault));
-                    }
+            let trimmed = text.trim_start();
+            if !has_seen_command && let Some(options) = text.strip_prefix(DIRECTIVE_PREFIX) {
+                header.has_directives = true;
+                if let Err(fault) = split_words(options).and_then(|words| header.add_line(line, words)) {
+                    header.faults.push((line, fault));
                 }
-                None if text.trim_start().starts_with(MARK) => {
-                    _ = header.first_ignored_line.get_or_insert(line)
-                }
-                None => has_begun |= text.trim_start().chars().next().is_some_and(|first| first != '#'),
+            } else if trimmed.starts_with(DIRECTIVE_PREFIX) {
+                header.first_ignored_line.get_or_insert(line);
+            } else if !trimmed.is_empty() && !trimmed.starts_with('#') {
+                has_seen_command = true;
             }
         }
         header
     }
 
-    fn add(&mut self, line: usize, words: Vec<String>) -> Result<(), String> {
+    fn add_line(&mut self, line: usize, words: Vec<String>) -> Result<(), HeaderError> {
         let mut words = words.into_iter();
-        let mut cluster = None;
-        while let Some(word) = cluster.take().or_else(|| words.next()) {
+        // Short options can share a word. After the `H` of `-HJ`, this holds `-J`.
+        let mut further_letters = None;
+        while let Some(word) = further_letters.take().or_else(|| words.next()) {
             let mut letters = word.chars();
             let (option, attached) = match (word.strip_prefix("--"), letters.next(), letters.next()) {
                 (Some(long), ..) => match long.split_once('=') {
@@ -58,22 +81,20 @@ impl SbatchHeader {
                     let option = sbatch_options::by_letter(letter)?;
                     let rest = Some(letters.as_str()).filter(|rest| !rest.is_empty());
                     if option.value_rule == ValueRule::Nothing {
-                        cluster = rest.map(|rest| format!("-{rest}"));
+                        further_letters = rest.map(|rest| format!("-{rest}"));
+                        (option, None)
+                    } else {
+                        (option, rest)
                     }
-                    (option, rest.filter(|_| cluster.is_none()))
                 }
                 _ if matches!(word.as_str(), "hetjob" | "packjob" | ":") => {
-                    return Err(format!("{word} joins several allocations: submit each part as its own job"));
+                    return Err(HeaderError::HeterogeneousJob(word));
                 }
-                _ => {
-                    return Err(format!("{word:?} is not an option: write --name=VALUE, with plain hyphens"));
-                }
+                _ => return Err(HeaderError::NotAnOption(word)),
             };
             let value = match (attached, option.value_rule) {
                 (Some(value), _) => value.into(),
-                (None, ValueRule::Value) => {
-                    words.next().ok_or_else(|| format!("{word} has no value: add one"))?
-                }
+                (None, ValueRule::Value) => words.next().ok_or(HeaderError::MissingValue(word))?,
                 (None, _) => String::new(),
             };
             self.directives.insert(option.name, SbatchDirective { line, value });
@@ -83,21 +104,30 @@ impl SbatchHeader {
 }
 
 /// Unlike a shell, sbatch starts a comment at a `#` within a word, and heeds a backslash in any quotes.
-fn split(text: &str) -> Result<Vec<String>, String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+fn split_words(text: &str) -> Result<Vec<String>, HeaderError> {
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut letters = text.chars();
     while let Some(letter) = letters.next() {
         match (letter, quote) {
             ('\\', _) => word.get_or_insert_default().extend(letters.next()),
             ('#', None) => break,
-            ('"' | '\'', None) => (quote, _) = (Some(letter), word.get_or_insert_default()),
+            ('"' | '\'', None) => {
+                quote = Some(letter);
+                // Quotes with nothing between them still make a word.
+                word.get_or_insert_default();
+            }
             _ if quote == Some(letter) => quote = None,
             (_, None) if letter.is_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(letter),
         }
     }
+    if let Some(quote) = quote {
+        return Err(HeaderError::OpenQuote(quote));
+    }
     words.extend(word);
-    quote.map_or(Ok(words), |quote| Err(format!("a {quote} is left open: close it")))
+    Ok(words)
 }
 
 #[cfg(test)]

@@ -1,31 +1,40 @@
-//! sbatch's options, and what becomes of each here.
+//! Every option of `sbatch`, and whether gridlb supports it.
 
 use OptionSupport::{Ignored, Mapped, Redundant, Refused};
 use ValueRule::{Attached, Nothing, Value};
 
+use crate::header::HeaderError;
+
+/// Whether an option takes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ValueRule {
+pub(crate) enum ValueRule {
+    /// It takes none.
     Nothing,
+    /// It needs one, after `=` or as the next word.
     Value,
-    /// A value may follow `=`.
+    /// It may have one, but only after `=`.
     Attached,
 }
 
+/// What gridlb does with an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptionSupport {
+    /// It becomes one of gridlb's own options.
     Mapped,
     /// It asks for what gridlb does anyway.
     Redundant,
-    /// The job's results do not depend on it, so it gets a notice.
+    /// The job's results do not depend on it, so the user only gets a notice.
     Ignored,
-    /// With the cause and the next step.
+    /// The submit fails with this text, which gives the cause and the next step.
     Refused(&'static str),
 }
 
+/// One option of `sbatch`.
 #[derive(Clone, Copy, Debug)]
 pub struct SbatchOption {
+    /// The full long name, without its hyphens.
     pub name: &'static str,
-    pub value_rule: ValueRule,
+    pub(crate) value_rule: ValueRule,
     pub support: OptionSupport,
 }
 
@@ -70,6 +79,7 @@ const GROUPS: &[(OptionSupport, ValueRule, &str)] = &[
 const ALIASES: [(&str, &str); 3] =
     [("workdir", "chdir"), ("tasks-per-node", "ntasks-per-node"), ("cluster", "clusters")];
 
+/// Each option, with its letter or else an empty string.
 fn all() -> impl Iterator<Item = (SbatchOption, &'static str)> {
     GROUPS.iter().flat_map(|&(support, value_rule, names)| {
         names.split(' ').map(move |entry| {
@@ -79,21 +89,21 @@ fn all() -> impl Iterator<Item = (SbatchOption, &'static str)> {
     })
 }
 
-/// As with sbatch, any start of a name will do if no other shares it.
-pub fn by_name(given: &str) -> Result<SbatchOption, String> {
+/// Finds an option by its long name. As with `sbatch`, any start of a name will do if no other shares it.
+pub fn by_name(given: &str) -> Result<SbatchOption, HeaderError> {
     let name = ALIASES.iter().find(|(alias, _)| *alias == given).map_or(given, |(_, name)| name);
-    let near: Vec<SbatchOption> =
+    let matches: Vec<SbatchOption> =
         all().map(|(option, _)| option).filter(|option| option.name.starts_with(name)).collect();
-    match (near.iter().find(|option| option.name == name), near.as_slice()) {
+    match (matches.iter().find(|option| option.name == name), matches.as_slice()) {
         (Some(option), _) | (None, [option]) => Ok(*option),
-        (None, []) => Err(format!("--{given} is not an option of sbatch: check its spelling, or remove it")),
+        (None, []) => Err(HeaderError::UnknownName(given.into())),
         (None, [one, other, ..]) => {
-            Err(format!("--{given} could be --{} or --{}: write it in full", one.name, other.name))
+            Err(HeaderError::AmbiguousName { given: given.into(), one: one.name, other: other.name })
         }
     }
 }
 
-pub fn by_letter(given: char) -> Result<SbatchOption, String> {
+pub(crate) fn by_letter(given: char) -> Result<SbatchOption, HeaderError> {
     let found = all().find(|(_, letter)| letter.starts_with(given)).map(|(option, _)| option);
-    found.ok_or_else(|| format!("-{given} is not an option of sbatch: check it, or remove it"))
+    found.ok_or(HeaderError::UnknownLetter(given))
 }
