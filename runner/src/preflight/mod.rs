@@ -1,17 +1,20 @@
 //! Checks that a job could run here, before a site takes it.
 
+mod program_search;
 mod shared_dir_proof;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use common::{JobSpec, Place, Program};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
 
+use self::program_search::search_path;
+pub use self::program_search::{ProgramSearch, find_program, first_match};
 use self::shared_dir_proof::holds_proof;
 pub use self::shared_dir_proof::{remove_proof, write_proof};
 use crate::sandbox::{self, Reach};
@@ -48,26 +51,10 @@ pub fn env_interpreter(
     }
 }
 
-fn search_path(env: &BTreeMap<String, String>) -> impl Iterator<Item = &Path> {
-    let search = env.get("PATH").map_or("/bin:/usr/bin", String::as_str);
-    search.split(':').map(Path::new).filter(|dir| dir.is_absolute())
-}
-
-/// Counts a program that only others may run: `env` would pass over it, and run another.
-pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Result<Option<PathBuf>, HungMount> {
-    let is_program = |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
-    for path in search_path(env).map(|dir| dir.join(name)) {
-        check_mounts(&path)?;
-        if path.metadata().is_ok_and(is_program) {
-            return Ok(Some(path));
-        }
-    }
-    Ok(None)
-}
-
 /// A needed program on the job's `PATH` must be the one that its name leads to.
 fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
-    let is_searched = path.is_file() && search_path(env).any(|dir| Some(dir) == path.parent());
+    let is_searched =
+        path.is_file() && std::env::split_paths(search_path(env)).any(|dir| Some(&*dir) == path.parent());
     let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
     match first_match(name.as_ref(), env).map_err(|hung| hung.to_string())? {
         Some(first) if first == path => Ok(()),
@@ -135,9 +122,13 @@ impl JobAccess {
         };
         self.check_program(&path)?;
         let Some(name) = shebang::env_name(line) else { return Ok(()) };
-        match first_match(name.as_ref(), &spec.env).map_err(|hung| hung.to_string())? {
-            Some(path) => self.check_program(&path),
-            None => Err(format!("{name} is not on the job's PATH")),
+        let dir = match &spec.place {
+            Place::InPlace { dir, .. } => Some(dir.as_path()),
+            Place::Fresh => None,
+        };
+        match find_program(name.as_ref(), search_path(&spec.env), dir).map_err(|hung| hung.to_string())? {
+            ProgramSearch::Found(path) | ProgramSearch::NotExecutable(path) => self.check_program(&path),
+            ProgramSearch::NotFound => Err(format!("{name} is not on the job's PATH")),
         }
     }
 
