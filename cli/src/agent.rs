@@ -9,9 +9,9 @@ use common::{SiteName, Speed, limits};
 use site_agent::StateDir;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::args::{Cli, Command};
-use crate::kept_options::{KeptOptions, Unset};
-use crate::state_dir::{self, Machine};
+use crate::args::{Cli, CliCommand};
+use crate::saved_options::{SavedOptions, UnsetOption};
+use crate::state_dir::{self, MachineIdentity};
 
 #[derive(Debug, clap::Args)]
 pub struct AgentArgs {
@@ -75,7 +75,7 @@ pub struct AgentArgs {
     config: Option<PathBuf>,
     /// Drop an option that earlier starts gave, such as `share`, or one value of it, such as `trust=lab` (repeatable)
     #[arg(long, value_name = "OPTION[=VALUE]")]
-    unset: Vec<Unset>,
+    unset: Vec<UnsetOption>,
     /// Drop all the options that earlier starts gave
     #[arg(long, conflicts_with = "unset")]
     reset: bool,
@@ -84,7 +84,7 @@ pub struct AgentArgs {
     detach: bool,
     /// All of the above, as it was typed.
     #[arg(skip)]
-    pub typed: KeptOptions,
+    pub typed: SavedOptions,
 }
 
 impl AgentArgs {
@@ -106,13 +106,13 @@ impl AgentArgs {
     }
 
     /// The options that are kept in `dir`, with the changes that this command line makes.
-    pub fn options_in_force(&self, dir: &Path) -> Result<KeptOptions> {
-        let kept = if self.reset { KeptOptions::default() } else { KeptOptions::load(dir)? };
-        kept.changed(&self.typed, &self.unset)
+    pub fn options_in_force(&self, dir: &Path) -> Result<SavedOptions> {
+        let saved = if self.reset { SavedOptions::default() } else { SavedOptions::load(dir)? };
+        saved.with_changes(&self.typed, &self.unset)
     }
 
     /// As if the options in force had all been typed.
-    fn with_kept_options(&self, dir: &Path) -> Result<Self> {
+    fn with_saved_options(&self, dir: &Path) -> Result<Self> {
         if StateDir::has_site(dir) {
             // The options in another user's directory, or in a newer release's, must not be read.
             StateDir::prepare(dir)?;
@@ -120,7 +120,7 @@ impl AgentArgs {
         let mut words: Vec<OsString> = vec!["gridlb".into(), "agent".into()];
         words.extend(self.options_in_force(dir)?.words());
         let line = Cli::read(&words).context("cannot use the kept options: give them again, with --reset")?;
-        let Command::Agent(args) = line.command else { unreachable!("the second word is `agent`") };
+        let CliCommand::Agent(args) = line.command else { unreachable!("the second word is `agent`") };
         Ok(Self { join: self.join.clone(), detach: self.detach, ..args })
     }
 }
@@ -133,7 +133,7 @@ pub enum LogFormat {
 }
 
 pub fn agent(dir: Option<PathBuf>, typed: AgentArgs) -> Result<ExitCode> {
-    let prepared = typed.dir(dir).and_then(|dir| Ok((typed.with_kept_options(&dir)?, dir)));
+    let prepared = typed.dir(dir).and_then(|dir| Ok((typed.with_saved_options(&dir)?, dir)));
     let format = prepared.as_ref().map_or(typed.log_format, |(args, _)| args.log_format);
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -184,7 +184,7 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
     };
     site_agent::run(options, |dir| {
         args.typed.save(dir);
-        Machine::this().record(dir);
+        MachineIdentity::this().record(dir);
     })?;
     Ok(ExitCode::SUCCESS)
 }

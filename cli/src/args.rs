@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::kept_options::KeptOptions;
-use crate::output::Format;
+use crate::output::OutputFormat;
+use crate::saved_options::SavedOptions;
 use crate::submit::JobArgs;
 use crate::{
-    access, agent, background, dashboard, demo, follow, generate, jobs, plan, sim, sites, snakemake,
+    agent, api_access, dashboard, demo, follow, generate, jobs, plan, sim, sites, snakemake, start_stop,
 };
 
 /// A batch grid for a lab's machines, with no controller to keep alive
@@ -28,11 +28,11 @@ pub struct Cli {
     #[arg(long, global = true, display_order = 100)]
     pub dir: Option<PathBuf>,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Start a grid on this machine, flood one site, and kill the master midway
     #[command(after_help = "Examples:
   gridlb demo
@@ -46,7 +46,7 @@ pub enum Command {
   gridlb start
   gridlb start --cores 8 --join TOKEN
   gridlb start --unset trust")]
-    Start(background::StartArgs),
+    Start(start_stop::StartArgs),
     /// Stop this site's agent; running jobs go on
     #[command(after_help = "Example:\n  gridlb stop && gridlb start")]
     Stop,
@@ -95,7 +95,7 @@ pub enum Command {
     )]
     Snakemake(snakemake::SnakemakeCommand),
     #[command(flatten)]
-    Call(Call),
+    Client(ClientCommand),
     /// Make shell completions, man pages or a systemd unit
     #[command(subcommand, after_help = "Example:\n  source <(gridlb generate completions bash)")]
     Generate(generate::GenerateCommand),
@@ -103,16 +103,16 @@ pub enum Command {
 
 /// The commands that talk to a running agent.
 #[derive(Debug, Subcommand)]
-pub enum Call {
+pub enum ClientCommand {
     /// Print a token that lets another machine join this grid
     #[command(after_help = "Example:\n  gridlb invite --uses 5 --expires 2d")]
     Invite(sites::InviteArgs),
     /// Show the grid's sites, with their roles and load
     #[command(after_help = "Example:\n  gridlb status --json")]
-    Status(Format),
+    Status(OutputFormat),
     /// Show this site's queues, with their quotas and the cores that they hold and wait for
     #[command(after_help = "Example:\n  gridlb queues --json")]
-    Queues(Format),
+    Queues(OutputFormat),
     /// Keep cores for a period, at one site or several, and print the reservation's id
     #[command(after_help = "Examples:
   gridlb reserve --cores 16 --for 2h --from \"2027-05-01 09:00\" --by \"2027-05-01 18:00\"
@@ -134,12 +134,12 @@ pub enum Call {
     Site(sites::SiteCommand),
     /// Create, list or revoke tokens for the HTTP API
     #[command(subcommand, after_help = "Example:\n  gridlb token create laptop --scope full")]
-    Token(access::TokenCommand),
+    Token(api_access::TokenCommand),
     /// Print the HTTP API's URL, opening a port on loopback if the agent has none
     #[command(after_help = "Examples:
   curl -H \"Authorization: Bearer $TOKEN\" $(gridlb api)/api/v1/jobs
   gridlb api --certificate > lab.pem")]
-    Api(access::ApiArgs),
+    Api(api_access::ApiArgs),
     /// Queue a job and print its id
     #[command(
         override_usage = "gridlb submit [OPTIONS] -- COMMAND [ARG]...\n       gridlb submit [OPTIONS] SCRIPT [ARG]...",
@@ -154,7 +154,7 @@ pub enum Call {
         #[command(flatten)]
         job: JobArgs,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
     /// Run a job, stream its output, and exit with its code
     ///
@@ -185,7 +185,7 @@ pub enum Call {
     #[command(after_help = "Examples:
   gridlb show lab-42
   gridlb show 42.7 --json")]
-    Show(jobs::OneJob),
+    Show(jobs::OneJobArgs),
     /// Print a job's output; for an array, each task's in index order
     #[command(after_help = "Examples:
   gridlb logs -f lab-42
@@ -193,7 +193,7 @@ pub enum Call {
     Logs(follow::LogsArgs),
     /// Stop jobs or tasks, whether they wait or run
     #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]
-    Cancel(jobs::ManyJobs),
+    Cancel(jobs::ManyJobsArgs),
     /// Give a new attempt to the tasks of a job that did not succeed
     ///
     /// If its script, inputs or lines have changed since, say which to run with: --as-submitted or --as-now.
@@ -201,13 +201,13 @@ pub enum Call {
     Retry(jobs::RetryArgs),
     /// Say why a job waits and when it should start, or why it moved or failed
     #[command(after_help = "Example:\n  gridlb explain lab-42")]
-    Explain(jobs::OneJob),
+    Explain(jobs::OneJobArgs),
     /// Keep jobs' waiting tasks from starting
     #[command(after_help = "Example:\n  gridlb hold lab-42")]
-    Hold(jobs::ManyJobs),
+    Hold(jobs::ManyJobsArgs),
     /// Let held jobs start again
     #[command(after_help = "Example:\n  gridlb release lab-42")]
-    Release(jobs::ManyJobs),
+    Release(jobs::ManyJobsArgs),
     /// Change the priority of a job that waits
     #[command(after_help = "Example:\n  gridlb priority lab-42 10")]
     Priority(jobs::PriorityArgs),
@@ -220,12 +220,15 @@ impl Cli {
     pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
         let matches = Self::command().try_get_matches_from(words)?;
         let mut cli = Self::from_arg_matches(&matches)?;
-        if let Command::Agent(agent) | Command::Start(background::StartArgs { agent, .. }) = &mut cli.command
+        if let CliCommand::Agent(agent) | CliCommand::Start(start_stop::StartArgs { agent, .. }) =
+            &mut cli.command
             && let Some((_, typed)) = matches.subcommand()
         {
-            agent.typed = KeptOptions::typed(typed);
+            agent.typed = SavedOptions::typed(typed);
         }
-        if let Command::Call(Call::Submit { job, .. } | Call::Run { job, .. }) = &mut cli.command {
+        if let CliCommand::Client(ClientCommand::Submit { job, .. } | ClientCommand::Run { job, .. }) =
+            &mut cli.command
+        {
             // Only `--` tells a command from a script, and clap does not say whether it saw one.
             job.is_command = words.iter().rev().nth(job.words.len()).is_some_and(|word| word == "--");
         }
@@ -240,7 +243,7 @@ mod tests {
     fn job(line: &str) -> (bool, String) {
         let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
         match Cli::read(&words).unwrap().command {
-            Command::Call(Call::Submit { job, .. } | Call::Run { job, .. }) => {
+            CliCommand::Client(ClientCommand::Submit { job, .. } | ClientCommand::Run { job, .. }) => {
                 (job.is_command, job.words.join(" ".as_ref()).into_string().unwrap())
             }
             other => panic!("{other:?}"),

@@ -7,10 +7,10 @@ use api::{Client, NewToken, Scope, Token, duration};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::output::{Format, Report, text};
+use crate::output::{CommandOutput, OutputFormat, text};
 
 /// A working day, and the night that a long job may run into.
-pub const LIFE: Duration = Duration::from_secs(24 * 3600);
+pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, clap::Args)]
 pub struct DashboardArgs {
@@ -21,14 +21,14 @@ pub struct DashboardArgs {
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     expires: Option<Duration>,
     /// Where your browser reaches the agent, if that is through a tunnel, a proxy or a container's port
-    #[arg(long, env = "GRIDLB_DASHBOARD_URL", value_parser = base)]
+    #[arg(long, env = "GRIDLB_DASHBOARD_URL", value_parser = parse_base_url)]
     url: Option<String>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Link {
+pub struct SignInLink {
     /// The token is in its fragment, which a browser sends to no server.
     pub url: String,
     token: Token,
@@ -41,14 +41,20 @@ pub struct Link {
 
 pub async fn dashboard(client: &Client, args: DashboardArgs) -> Result<()> {
     let scope = if args.read_only { Scope::Read } else { Scope::Full };
-    args.format.print(&Link::new(client, scope, args.expires.unwrap_or(LIFE), args.url).await?)
+    args.format
+        .print(&SignInLink::new(client, scope, args.expires.unwrap_or(DEFAULT_LIFETIME), args.url).await?)
 }
 
-impl Link {
-    pub async fn new(client: &Client, scope: Scope, life: Duration, base: Option<String>) -> Result<Self> {
+impl SignInLink {
+    pub async fn new(
+        client: &Client,
+        scope: Scope,
+        lifetime: Duration,
+        base: Option<String>,
+    ) -> Result<Self> {
         let listener = client.listener().await?;
         let name = format!("dashboard-{:08x}", Uuid::new_v4().as_fields().0);
-        let expires_seconds = Some(duration::whole_seconds(life));
+        let expires_seconds = Some(duration::whole_seconds(lifetime));
         let issued = client.create_token(&NewToken { name, scope, expires_seconds }).await?;
         let local = listener.url.strip_prefix("http://").filter(|_| base.is_none());
         let tunnel = local.and_then(|at| Some(format!("{}:{at}", at.rsplit_once(':')?.1)));
@@ -57,7 +63,7 @@ impl Link {
     }
 }
 
-impl Report for Link {
+impl CommandOutput for SignInLink {
     fn lines(&self) -> Vec<String> {
         vec![self.url.clone()]
     }
@@ -68,8 +74,9 @@ impl Report for Link {
             Scope::Read => "see your jobs and their output",
             Scope::Full => "run commands as you",
         };
-        let end = text::or_dash(expires.map(text::moment));
-        let life = format!("whoever has this link can {power} until {end}, or `gridlb token revoke {name}`");
+        let end = text::or_dash(expires.map(text::local_time));
+        let lifetime =
+            format!("whoever has this link can {power} until {end}, or `gridlb token revoke {name}`");
         let tunnel = self.tunnel.iter().map(|tunnel| {
             let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
             format!(
@@ -80,12 +87,12 @@ impl Report for Link {
         let proof = self.fingerprint.iter().map(|hash| {
             format!("if your browser does not know the certificate, check that its SHA-256 is {hash}")
         });
-        [life].into_iter().chain(tunnel).chain(proof).collect()
+        [lifetime].into_iter().chain(tunnel).chain(proof).collect()
     }
 }
 
 /// Refuses an address to which a browser would send the token in clear.
-fn base(url: &str) -> Result<String, &'static str> {
+fn parse_base_url(url: &str) -> Result<String, &'static str> {
     let malformed = "write it like https://grid.example.org or http://localhost:8080";
     let (scheme, rest) = url.split_once("://").ok_or(malformed)?;
     let authority = rest.split('/').next().unwrap_or_default();
@@ -113,15 +120,15 @@ mod tests {
         for url in
             ["https://grid.example.org/lab", "http://localhost:8080", "http://127.0.0.1", "http://[::1]:80"]
         {
-            assert_eq!(base(&format!("{url}/")).as_deref(), Ok(url));
+            assert_eq!(parse_base_url(&format!("{url}/")).as_deref(), Ok(url));
         }
         for url in ["http://grid.example.org", "http://localhost.example.org:80", "http://192.0.2.1:7412"] {
-            assert!(base(url).unwrap_err().contains("in clear"), "{url}");
+            assert!(parse_base_url(url).unwrap_err().contains("in clear"), "{url}");
         }
         for url in
             ["", "localhost:8080", "ftp://localhost", "https://", "https://a/#b", "http://localhost:1@a"]
         {
-            assert!(base(url).unwrap_err().contains("write it like"), "{url}");
+            assert!(parse_base_url(url).unwrap_err().contains("write it like"), "{url}");
         }
     }
 }

@@ -10,12 +10,12 @@ use site_agent::net::RELEASE;
 use site_agent::{StateDir, doctor};
 use tokio::time::timeout;
 
-use crate::output::Format;
+use crate::output::OutputFormat;
 use crate::state_dir;
 
 /// For an answer that needs no other site, and for the checkup, whose every step the agent bounds.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(20);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+const CHECKUP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
 pub struct DoctorArgs {
@@ -24,7 +24,7 @@ pub struct DoctorArgs {
     #[arg(long, value_name = "TOKEN")]
     join: Option<Option<String>>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 pub async fn doctor(given: Option<PathBuf>, DoctorArgs { join, format }: DoctorArgs) -> Result<ExitCode> {
@@ -50,8 +50,8 @@ pub async fn doctor(given: Option<PathBuf>, DoctorArgs { join, format }: DoctorA
 
 async fn ask_agent(dir: &Path) -> Result<Checkup, Finding> {
     let client = Client::new(dir);
-    let status = within(SIGN_OF_LIFE, dir, client.status()).await?;
-    let Checkup { release, mut findings, .. } = within(PATIENCE, dir, client.checkup()).await?;
+    let status = call_agent(STATUS_TIMEOUT, dir, client.status()).await?;
+    let Checkup { release, mut findings, .. } = call_agent(CHECKUP_TIMEOUT, dir, client.checkup()).await?;
     findings.push(Check::Agent.finds(Severity::Ok, format!("the agent of {} is running", status.site)));
     if let Some(theirs) = release.as_ref().filter(|theirs| *theirs != RELEASE) {
         let summary = format!("the agent runs gridlb {theirs}, but this command is gridlb {RELEASE}");
@@ -61,13 +61,13 @@ async fn ask_agent(dir: &Path) -> Result<Checkup, Finding> {
     Ok(Checkup::new(release, findings))
 }
 
-async fn within<T>(
-    patience: Duration,
+async fn call_agent<T>(
+    limit: Duration,
     dir: &Path,
     call: impl Future<Output = Result<T, ClientError>>,
 ) -> Result<T, Finding> {
     let problem = |what| Check::Agent.finds(Severity::Problem, format!("{what} in {}", dir.display()));
-    match timeout(patience, call).await {
+    match timeout(limit, call).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(ClientError::NoAgent(_))) if !StateDir::has_site(dir) => Err(problem(
             "no agent is running, and there is no site,",

@@ -13,7 +13,7 @@ use crate::output::{self, text};
 
 const USER_UNIT: &str = include_str!("../../packaging/user.service");
 /// Where the unit says that the program is.
-const PACKAGED: &str = "/usr/bin/gridlb";
+const PACKAGED_PROGRAM: &str = "/usr/bin/gridlb";
 
 #[derive(Debug, clap::Subcommand)]
 pub enum GenerateCommand {
@@ -55,7 +55,9 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
             let path = program.to_str().filter(|path| !path.contains(unfit)).with_context(|| {
                 format!("systemd cannot run {}: move it to a plainer path", text::path(&program))
             })?;
-            output::raw(USER_UNIT.replace(PACKAGED, &format!("\"{}\"", path.replace('%', "%%"))).as_bytes())
+            output::raw(
+                USER_UNIT.replace(PACKAGED_PROGRAM, &format!("\"{}\"", path.replace('%', "%%"))).as_bytes(),
+            )
         }
     }
 }

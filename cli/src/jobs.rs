@@ -11,7 +11,7 @@ use api::{
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use crate::output::{self, Array, Format, Report, text};
+use crate::output::{self, ArrayDetails, CommandOutput, OutputFormat, text};
 
 #[derive(Debug, clap::Args)]
 pub struct ListArgs {
@@ -37,21 +37,21 @@ pub struct ListArgs {
     #[arg(long, value_name = "ID")]
     before: Option<JobRef>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct OneJob {
+pub struct OneJobArgs {
     /// A job such as lab-42 or 42, or a task such as lab-42.7
     id: JobRef,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct RetryArgs {
     #[command(flatten)]
-    job: OneJob,
+    job: OneJobArgs,
     /// Run with the script, inputs and lines that the job has stored, although they have changed since
     #[arg(long, conflicts_with = "as_now")]
     as_submitted: bool,
@@ -61,12 +61,12 @@ pub struct RetryArgs {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct ManyJobs {
+pub struct ManyJobsArgs {
     /// Jobs such as lab-42 or 42, or tasks such as lab-42.7
     #[arg(value_name = "ID", required = true)]
     ids: Vec<JobRef>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Args)]
@@ -77,7 +77,7 @@ pub struct PriorityArgs {
     #[arg(allow_negative_numbers = true)]
     priority: i32,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Args)]
@@ -89,7 +89,7 @@ pub struct PruneArgs {
     #[arg(long, conflicts_with = "older_than")]
     all: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 fn state(text: &str) -> Result<State, serde::de::value::Error> {
@@ -119,13 +119,13 @@ pub async fn list(client: &Client, args: ListArgs) -> Result<()> {
     }
 }
 
-pub async fn show(client: &Client, args: OneJob) -> Result<()> {
+pub async fn show(client: &Client, args: OneJobArgs) -> Result<()> {
     if args.format.json {
         return args.format.print(&with_all_tasks(client, &args.id).await?);
     }
     let job = client.job(&args.id, &JobQuery { from: 0, limit: Some(1) }).await?;
     match job.next {
-        Some(_) => args.format.print(&Array { overview: client.overview(&args.id).await?, job }),
+        Some(_) => args.format.print(&ArrayDetails { overview: client.overview(&args.id).await?, job }),
         None => args.format.print(&job),
     }
 }
@@ -140,15 +140,15 @@ pub async fn with_all_tasks(client: &Client, id: &JobRef) -> Result<Job, ClientE
     Ok(job)
 }
 
-pub async fn explain(client: &Client, args: OneJob) -> Result<()> {
+pub async fn explain(client: &Client, args: OneJobArgs) -> Result<()> {
     args.format.print(&client.explain(&args.id).await?)
 }
 
-pub async fn cancel(client: &Client, args: ManyJobs) -> Result<ExitCode> {
+pub async fn cancel(client: &Client, args: ManyJobsArgs) -> Result<ExitCode> {
     change_each(client, args, ["cancelled", "had already ended"], Change::Cancel).await
 }
 
-pub async fn hold(client: &Client, args: ManyJobs, held: bool) -> Result<ExitCode> {
+pub async fn hold(client: &Client, args: ManyJobsArgs, held: bool) -> Result<ExitCode> {
     let adjustment = Adjustment { held: Some(held), priority: None };
     let words = [if held { "held" } else { "released" }, "has no task waiting"];
     change_each(client, args, words, Change::Adjust(adjustment)).await
@@ -156,7 +156,7 @@ pub async fn hold(client: &Client, args: ManyJobs, held: bool) -> Result<ExitCod
 
 pub async fn priority(client: &Client, args: PriorityArgs) -> Result<()> {
     let changed = client.adjust(&args.id, Adjustment { held: None, priority: Some(args.priority) }).await?;
-    args.format.print(&Done { changed, words: ["changed the priority of", "has no task waiting"] })
+    args.format.print(&ChangedJob { changed, words: ["changed the priority of", "has no task waiting"] })
 }
 
 pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
@@ -169,7 +169,7 @@ pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
     notices.iter().for_each(output::notice);
     args.job
         .format
-        .print(&Done { changed: Changed { id, tasks }, words: ["requeued", "has no task to retry"] })
+        .print(&ChangedJob { changed: Changed { id, tasks }, words: ["requeued", "has no task to retry"] })
 }
 
 pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
@@ -180,7 +180,7 @@ pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
 /// One bad id does not spare the jobs after it.
 async fn change_each(
     client: &Client,
-    args: ManyJobs,
+    args: ManyJobsArgs,
     words: [&'static str; 2],
     change: Change,
 ) -> Result<ExitCode> {
@@ -188,7 +188,7 @@ async fn change_each(
     for ids in args.ids.chunks(CHANGES_LIMIT) {
         for result in client.change(&Changes { ids: ids.into(), change }).await? {
             match result {
-                ChangeResult::Changed(changed) => done.push(Done { changed, words }),
+                ChangeResult::Changed(changed) => done.push(ChangedJob { changed, words }),
                 ChangeResult::Refused(problem) => output::notice(problem),
             }
         }
@@ -198,7 +198,7 @@ async fn change_each(
 }
 
 #[derive(Serialize)]
-struct Done {
+struct ChangedJob {
     #[serde(flatten)]
     changed: Changed,
     /// What was done to its tasks, and what to say if there were none.
@@ -206,7 +206,7 @@ struct Done {
     words: [&'static str; 2],
 }
 
-impl Report for Done {
+impl CommandOutput for ChangedJob {
     fn lines(&self) -> Vec<String> {
         let Self { changed: Changed { id, tasks }, words: [verb, none] } = self;
         vec![if *tasks == 0 {
@@ -217,8 +217,8 @@ impl Report for Done {
     }
 }
 
-impl Report for Vec<Done> {
+impl CommandOutput for Vec<ChangedJob> {
     fn lines(&self) -> Vec<String> {
-        self.iter().flat_map(Done::lines).collect()
+        self.iter().flat_map(ChangedJob::lines).collect()
     }
 }

@@ -1,28 +1,27 @@
 //! The one binary: reads the command line, runs the command, and turns its end into an exit code.
 
-mod access;
 mod agent;
+mod api_access;
 mod args;
-mod background;
 mod dashboard;
 mod demo;
 mod doctor;
 mod follow;
 mod generate;
 mod jobs;
-mod kept_options;
 mod output;
 mod plan;
 #[cfg(test)]
 mod reference;
+mod saved_options;
 mod sharing;
 mod sim;
 mod sites;
 mod snakemake;
+mod start_stop;
 mod state_dir;
-mod stdin;
 mod submit;
-mod when;
+mod time_parser;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -31,7 +30,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use api::Client;
 
-use crate::args::{Call, Cli, Command};
+use crate::args::{Cli, CliCommand, ClientCommand};
+// `submit` knows this module by its shorter name.
+use crate::time_parser as when;
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
@@ -54,46 +55,48 @@ fn main() -> ExitCode {
 fn run(Cli { dir, command }: Cli) -> Result<ExitCode> {
     let succeed = |()| ExitCode::SUCCESS;
     match command {
-        Command::Demo(args) => block_on(demo::demo(args)),
-        Command::Agent(args) => agent::agent(dir, args),
-        Command::Start(args) => block_on(background::start(dir, args)).map(succeed),
-        Command::Stop => block_on(background::stop(dir)).map(succeed),
-        Command::Generate(command) => generate::generate(command).map(succeed),
-        Command::Doctor(args) => block_on(doctor::doctor(dir, args)),
-        Command::Plan(args) => plan::plan(args),
-        Command::Sim(args) => sim::sim(args),
-        Command::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),
-        Command::Call(command) => block_on(call(state_dir::choose(dir)?, command)),
+        CliCommand::Demo(args) => block_on(demo::demo(args)),
+        CliCommand::Agent(args) => agent::agent(dir, args),
+        CliCommand::Start(args) => block_on(start_stop::start(dir, args)).map(succeed),
+        CliCommand::Stop => block_on(start_stop::stop(dir)).map(succeed),
+        CliCommand::Generate(command) => generate::generate(command).map(succeed),
+        CliCommand::Doctor(args) => block_on(doctor::doctor(dir, args)),
+        CliCommand::Plan(args) => plan::plan(args),
+        CliCommand::Sim(args) => sim::sim(args),
+        CliCommand::Snakemake(command) => block_on(snakemake::snakemake(dir, command)),
+        CliCommand::Client(command) => block_on(run_client_command(state_dir::choose(dir)?, command)),
     }
 }
 
-async fn call(dir: PathBuf, command: Call) -> Result<ExitCode> {
+async fn run_client_command(dir: PathBuf, command: ClientCommand) -> Result<ExitCode> {
     let client = &Client::new(dir);
     match command {
-        Call::Run { no_stdin, job } => return follow::run(client, job, no_stdin).await,
-        Call::Wait(args) => return follow::wait(client, args).await,
-        Call::Cancel(args) => return jobs::cancel(client, args).await,
-        Call::Hold(args) => return jobs::hold(client, args, true).await,
-        Call::Release(args) => return jobs::hold(client, args, false).await,
-        Call::Explain(args) => jobs::explain(client, args).await?,
-        Call::Priority(args) => jobs::priority(client, args).await?,
-        Call::Prune(args) => jobs::prune(client, args).await?,
-        Call::Invite(args) => sites::invite(client, args).await?,
-        Call::Dashboard(args) => dashboard::dashboard(client, args).await?,
-        Call::Status(format) => format.print(&client.status().await?)?,
-        Call::Queues(format) => format.print(&api::Queues { queues: client.status().await?.queues })?,
-        Call::Reserve(args) => sharing::reserve(client, args).await?,
-        Call::Credits(args) => sharing::credits(client, args).await?,
-        Call::Site(command) => sites::change(client, command).await?,
-        Call::Token(command) => access::token(client, command).await?,
-        Call::Api(args) => access::api(client, args).await?,
-        Call::Submit { format, job } => {
+        ClientCommand::Run { no_stdin, job } => return follow::run(client, job, no_stdin).await,
+        ClientCommand::Wait(args) => return follow::wait(client, args).await,
+        ClientCommand::Cancel(args) => return jobs::cancel(client, args).await,
+        ClientCommand::Hold(args) => return jobs::hold(client, args, true).await,
+        ClientCommand::Release(args) => return jobs::hold(client, args, false).await,
+        ClientCommand::Explain(args) => jobs::explain(client, args).await?,
+        ClientCommand::Priority(args) => jobs::priority(client, args).await?,
+        ClientCommand::Prune(args) => jobs::prune(client, args).await?,
+        ClientCommand::Invite(args) => sites::invite(client, args).await?,
+        ClientCommand::Dashboard(args) => dashboard::dashboard(client, args).await?,
+        ClientCommand::Status(format) => format.print(&client.status().await?)?,
+        ClientCommand::Queues(format) => {
+            format.print(&api::Queues { queues: client.status().await?.queues })?
+        }
+        ClientCommand::Reserve(args) => sharing::reserve(client, args).await?,
+        ClientCommand::Credits(args) => sharing::credits(client, args).await?,
+        ClientCommand::Site(command) => sites::change(client, command).await?,
+        ClientCommand::Token(command) => api_access::token(client, command).await?,
+        ClientCommand::Api(args) => api_access::api(client, args).await?,
+        ClientCommand::Submit { format, job } => {
             format.print(&submit::send(client, &job.prepare(client).await?).await?)?
         }
-        Call::Jobs(args) => jobs::list(client, args).await?,
-        Call::Show(args) => jobs::show(client, args).await?,
-        Call::Logs(args) => follow::logs(client, args).await?,
-        Call::Retry(args) => jobs::retry(client, args).await?,
+        ClientCommand::Jobs(args) => jobs::list(client, args).await?,
+        ClientCommand::Show(args) => jobs::show(client, args).await?,
+        ClientCommand::Logs(args) => follow::logs(client, args).await?,
+        ClientCommand::Retry(args) => jobs::retry(client, args).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

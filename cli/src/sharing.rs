@@ -7,8 +7,8 @@ use api::{Client, Grant, JobRef, NewReservation, duration};
 use common::{SiteName, limits};
 use jiff::Timestamp;
 
-use crate::output::{self, Format};
-use crate::when;
+use crate::output::{self, OutputFormat};
+use crate::time_parser;
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -22,30 +22,30 @@ pub struct ReserveArgs {
     #[arg(long = "for", required = true, value_name = "TIME", value_parser = duration::parse)]
     length: Option<Duration>,
     /// The earliest start: a span from now such as 2h, or a date and time such as "2027-05-01 09:00" [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = when::parse)]
+    #[arg(long, value_name = "WHEN", value_parser = time_parser::parse)]
     from: Option<Timestamp>,
     /// The latest end [default: none, and it starts as early as it can]
-    #[arg(long, value_name = "WHEN", value_parser = when::parse)]
+    #[arg(long, value_name = "WHEN", value_parser = time_parser::parse)]
     by: Option<Timestamp>,
     /// Hold them there (repeatable: at all, or at none) [default: here]
     #[arg(long = "site", value_name = "NAME")]
     sites: Vec<SiteName>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum ReserveCommand {
     /// List the reservations that were made here, or hold cores here
     #[command(after_help = "Example:\n  gridlb reserve list --json")]
-    List(Format),
+    List(OutputFormat),
     /// Give up a reservation at all of its sites. Its jobs carry on as ordinary ones
     #[command(after_help = "Example:\n  gridlb reserve cancel lab-7")]
     Cancel {
         /// The reservation, as `gridlb reserve list` names it
         id: JobRef,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
 }
 
@@ -55,7 +55,7 @@ pub struct CreditsArgs {
     #[command(subcommand)]
     command: Option<CreditsCommand>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -69,7 +69,7 @@ enum CreditsCommand {
         #[arg(allow_negative_numbers = true, value_parser = amount)]
         credits: f64,
         #[command(flatten)]
-        format: Format,
+        format: OutputFormat,
     },
 }
 
@@ -77,12 +77,12 @@ pub async fn reserve(client: &Client, args: ReserveArgs) -> Result<()> {
     match args.command {
         Some(ReserveCommand::List(format)) => format.print(&client.reservations().await?),
         Some(ReserveCommand::Cancel { id, format }) => {
-            format.print(&output::Cancelled(client.cancel_reservation(&id).await?))
+            format.print(&output::CancelledReservation(client.cancel_reservation(&id).await?))
         }
         None => {
             let (cores, length) = args.cores.zip(args.length).context("give --cores and --for")?;
             let (seconds, from) =
-                (duration::whole_seconds(length), Some(args.from.unwrap_or_else(when::now)));
+                (duration::whole_seconds(length), Some(args.from.unwrap_or_else(time_parser::now)));
             let made = client
                 .reserve(&NewReservation { cores, seconds, from, by: args.by, sites: args.sites })
                 .await?;

@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::{Context, Result, bail};
-use sim::experiment::{Budgets, Progress, Reservations};
-use sim::replay::{self, Policy, Schedule};
-use sim::study::{self, Figures, Study};
+use sim::experiment::{BudgetResults, ProgressCallback, ReservationResults};
+use sim::replay::{self, ReplayPolicy, ReplaySchedule};
+use sim::replay_input::{self, ReplayInput};
+use sim::replay_report::{self, PolicyStats};
 
-use crate::output::sim::{Comparison, caveats};
-use crate::output::{self, Format, Report, text};
+use crate::output::sim::{PolicyComparison, input_warnings};
+use crate::output::{self, CommandOutput, OutputFormat, text};
 
 #[derive(Debug, clap::Args)]
 pub struct SimArgs {
@@ -22,14 +23,14 @@ pub struct SimArgs {
     grid: Option<PathBuf>,
     /// Run a built-in experiment, instead of a grid
     #[arg(long, conflicts_with_all = ["grid", "policy", "schedule"])]
-    experiment: Option<Experiment>,
+    experiment: Option<ExperimentArg>,
     /// How many random workloads the experiment averages over
     #[arg(long, value_name = "N", default_value_t = 30, requires = "experiment", conflicts_with = "grid")]
-    #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(study::limits::SEEDS)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(replay_input::limits::SEEDS)))]
     seeds: u32,
     /// Replay under one policy [default: compare all three]
     #[arg(long)]
-    policy: Option<Choice>,
+    policy: Option<PolicyArg>,
     /// Write where and when each job ran, under --policy or else the default policy
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
@@ -37,11 +38,11 @@ pub struct SimArgs {
     #[arg(long, value_name = "FILE.svg")]
     svg: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Choice {
+enum PolicyArg {
     /// What the agents do
     Default,
     /// A site over 80% load hands jobs to one that stays at or under 80%
@@ -51,7 +52,7 @@ enum Choice {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Experiment {
+enum ExperimentArg {
     /// Compare the six rules that place a reservation
     Reservations,
     /// See how a budget, and the number of bidders, change a job's run time
@@ -60,65 +61,67 @@ enum Experiment {
 
 pub fn sim(args: SimArgs) -> Result<ExitCode> {
     match (args.experiment, args.grid.clone()) {
-        (Some(Experiment::Reservations), _) => {
-            run_experiment(args, Reservations::measure, Reservations::draw)
+        (Some(ExperimentArg::Reservations), _) => {
+            run_experiment(args, ReservationResults::measure, ReservationResults::draw)
         }
-        (Some(Experiment::Budgets), _) => run_experiment(args, Budgets::measure, Budgets::draw),
-        (None, Some(grid)) => replay_grid(args, Study::read(&grid)?),
+        (Some(ExperimentArg::Budgets), _) => {
+            run_experiment(args, BudgetResults::measure, BudgetResults::draw)
+        }
+        (None, Some(grid)) => replay_grid(args, ReplayInput::read(&grid)?),
         (None, None) => bail!("there is nothing to simulate: give a GRID.toml, or --experiment"),
     }
 }
 
-fn run_experiment<R: Report>(
+fn run_experiment<R: CommandOutput>(
     args: SimArgs,
-    measure: fn(u32, Progress) -> R,
+    measure: fn(u32, ProgressCallback) -> R,
     draw: fn(&R) -> io::Result<String>,
 ) -> Result<ExitCode> {
-    let svg = args.svg.map(|path| Destination::claim(path, &mut Vec::new())).transpose()?;
+    let svg = args.svg.map(|path| OutputFile::open(path, &mut Vec::new())).transpose()?;
     let bar = output::progress_bar(args.seeds.into(), "{percent}%")?;
     bar.set_message(format!("running {}", text::count(args.seeds.into(), "seed")));
     let results = measure(args.seeds, &|| bar.inc(1));
     drop(bar);
     if let Some(svg) = svg {
-        svg.fill(|out| out.write_all(draw(&results)?.as_bytes()))?;
+        svg.write_with(|out| out.write_all(draw(&results)?.as_bytes()))?;
     }
     args.format.print(&results)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn replay_grid(args: SimArgs, study: Study) -> Result<ExitCode> {
-    let mut taken = study.files.clone();
-    let csv = args.schedule.map(|path| Destination::claim(path, &mut taken)).transpose()?;
-    let svg = args.svg.map(|path| Destination::claim(path, &mut taken)).transpose()?;
-    caveats(&study).iter().for_each(output::notice);
+fn replay_grid(args: SimArgs, input: ReplayInput) -> Result<ExitCode> {
+    let mut taken = input.files.clone();
+    let csv = args.schedule.map(|path| OutputFile::open(path, &mut taken)).transpose()?;
+    let svg = args.svg.map(|path| OutputFile::open(path, &mut taken)).transpose()?;
+    input_warnings(&input).iter().for_each(output::notice);
 
-    let (policies, chosen): (&[Policy], _) = match args.policy {
-        None => (&study::POLICIES, Policy::Default),
-        Some(Choice::Default) => (&[Policy::Default], Policy::Default),
-        Some(Choice::Published) => (&[Policy::Published], Policy::Published),
-        Some(Choice::Isolated) => (&[Policy::Isolated], Policy::Isolated),
+    let (policies, chosen): (&[ReplayPolicy], _) = match args.policy {
+        None => (&replay_report::POLICIES, ReplayPolicy::Default),
+        Some(PolicyArg::Default) => (&[ReplayPolicy::Default], ReplayPolicy::Default),
+        Some(PolicyArg::Published) => (&[ReplayPolicy::Published], ReplayPolicy::Published),
+        Some(PolicyArg::Isolated) => (&[ReplayPolicy::Isolated], ReplayPolicy::Isolated),
     };
-    let schedules = replay_all(&study, policies)?;
-    let figures = schedules.iter().map(|(policy, schedule)| Figures::new(&study.grid, *policy, schedule));
-    let comparison = Comparison::new(&study, figures.collect());
+    let schedules = replay_all(&input, policies)?;
+    let stats = schedules.iter().map(|(policy, schedule)| PolicyStats::new(&input.grid, *policy, schedule));
+    let comparison = PolicyComparison::new(&input, stats.collect());
     if let Some((csv, (_, schedule))) = csv.zip(schedules.iter().find(|(policy, _)| *policy == chosen)) {
-        csv.fill(|out| study::write_schedule(&study.grid, schedule, out))?;
+        csv.write_with(|out| replay_report::write_schedule(&input.grid, schedule, out))?;
     }
     if let Some(svg) = svg {
-        svg.fill(|out| out.write_all(study::draw(&study.grid, &schedules)?.as_bytes()))?;
+        svg.write_with(|out| out.write_all(replay_report::draw(&input.grid, &schedules)?.as_bytes()))?;
     }
     args.format.print(&comparison)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A thread for each policy.
-fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedule)>> {
-    let bar = &output::progress_bar(study.jobs() * policies.len() as u64, "{percent}%")?;
-    bar.set_message(format!("replaying {}", text::count(study.jobs(), "job")));
+fn replay_all(input: &ReplayInput, policies: &[ReplayPolicy]) -> Result<Vec<(ReplayPolicy, ReplaySchedule)>> {
+    let bar = &output::progress_bar(input.jobs() * policies.len() as u64, "{percent}%")?;
+    bar.set_message(format!("replaying {}", text::count(input.jobs(), "job")));
     let one = |policy| {
         let mut shown = 0;
         let mut progress = |ended: u64| bar.inc(ended.saturating_sub(std::mem::replace(&mut shown, ended)));
-        (policy, replay::replay(&study.grid, policy, &mut progress))
+        (policy, replay::replay(&input.grid, policy, &mut progress))
     };
     thread::scope(|scope| {
         let start = |&policy| thread::Builder::new().spawn_scoped(scope, move || one(policy));
@@ -131,13 +134,13 @@ fn replay_all(study: &Study, policies: &[Policy]) -> Result<Vec<(Policy, Schedul
 }
 
 /// An output file. It is opened before the replay, so that a wrong path fails at once, and emptied only after.
-struct Destination {
+struct OutputFile {
     path: PathBuf,
     file: File,
 }
 
-impl Destination {
-    fn claim(path: PathBuf, taken: &mut Vec<PathBuf>) -> Result<Self> {
+impl OutputFile {
+    fn open(path: PathBuf, taken: &mut Vec<PathBuf>) -> Result<Self> {
         let identity =
             |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
         if identity(&path).is_some_and(|this| taken.iter().any(|other| identity(other) == Some(this))) {
@@ -155,7 +158,7 @@ impl Destination {
         }
     }
 
-    fn fill(self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    fn write_with(self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
         let replace = || {
             // A pipe or a terminal has no length.
             if self.file.metadata()?.is_file() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use api::{Client, NewInvitation, SiteAction, duration};
 use common::SiteName;
 
-use crate::output::{self, Format, text};
+use crate::output::{self, OutputFormat, text};
 
 #[derive(Debug, clap::Args)]
 pub struct InviteArgs {
@@ -20,32 +20,32 @@ pub struct InviteArgs {
     #[arg(long)]
     admin: bool,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 #[derive(Debug, clap::Subcommand)]
 pub enum SiteCommand {
     /// Start nothing more at a site; what runs there finishes
     #[command(after_help = "Example:\n  gridlb site drain hpc")]
-    Drain(OneSite),
+    Drain(OneSiteArgs),
     /// Let a drained site start jobs again
     #[command(after_help = "Example:\n  gridlb site resume hpc")]
-    Resume(OneSite),
+    Resume(OneSiteArgs),
     /// Shut a site out of the grid for good; unfinished jobs sent there become lost
     #[command(after_help = "Example:\n  gridlb site remove old-laptop")]
-    Remove(OneSite),
+    Remove(OneSiteArgs),
 }
 
 #[derive(Debug, clap::Args)]
-pub struct OneSite {
+pub struct OneSiteArgs {
     /// The site, as `gridlb status` names it
     name: SiteName,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 /// What `invite` asks for with no options.
-pub fn usual_invitation() -> NewInvitation {
+pub fn default_invitation() -> NewInvitation {
     NewInvitation { uses: 1, expires_seconds: 24 * 3600, admin: false }
 }
 
@@ -56,7 +56,7 @@ pub async fn invite(client: &Client, InviteArgs { uses, expires, admin, format }
     output::notice(format!(
         "this token admits {} until {}: on the new machine, run `gridlb start --join TOKEN`",
         text::count(uses.into(), "site"),
-        text::moment(invitation.expires)
+        text::local_time(invitation.expires)
     ));
     Ok(())
 }

@@ -10,9 +10,10 @@
 
 pub mod checks;
 pub mod experiment;
+pub mod random_faults;
 pub mod replay;
-pub mod study;
-pub mod swarm;
+pub mod replay_input;
+pub mod replay_report;
 pub mod world;
 
 use std::time::Duration;

@@ -12,27 +12,27 @@ use anyhow::{Context, Result, anyhow, bail};
 use api::{Client, NewInvitation, Role, SiteState, Status};
 use common::SiteName;
 
-use super::{teardown, until};
+use super::{poll_until, teardown};
 
 pub const CORES: u32 = 4;
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Grid {
+pub struct DemoGrid {
     pub root: PathBuf,
     /// At least two. The first founds the grid, and the last is flooded.
-    pub sites: Vec<Site>,
+    pub sites: Vec<DemoSite>,
     /// Whether the agents must trust the flooded site, because this machine cannot confine guests.
     trusting: Cell<bool>,
 }
 
-pub struct Site {
+pub struct DemoSite {
     pub name: SiteName,
     pub client: Client,
     dir: PathBuf,
     agent: RefCell<Option<Child>>,
 }
 
-impl Grid {
+impl DemoGrid {
     pub fn new(count: u32) -> Result<Self> {
         let width = count.to_string().len();
         let names: Vec<SiteName> =
@@ -42,12 +42,12 @@ impl Grid {
         })?;
         let site = |name: SiteName| {
             let dir = root.join(name.as_str());
-            Site { name, client: Client::new(&dir), dir, agent: RefCell::new(None) }
+            DemoSite { name, client: Client::new(&dir), dir, agent: RefCell::new(None) }
         };
         Ok(Self { sites: names.into_iter().map(site).collect(), root, trusting: Cell::new(false) })
     }
 
-    pub fn flooded(&self) -> &Site {
+    pub fn submit_site(&self) -> &DemoSite {
         &self.sites[self.sites.len() - 1]
     }
 
@@ -62,7 +62,7 @@ impl Grid {
         let found = async || {
             self.start(founder, None)?;
             let ask = async || Ok(founder.status().await?.filter(|status| status.role == Role::Master));
-            until("the first agent", POLL, ask).await
+            poll_until("the first agent", POLL_INTERVAL, ask).await
         };
         if found().await?.notices.iter().any(|notice| notice.contains("--trust")) {
             self.trusting.set(true);
@@ -80,7 +80,7 @@ impl Grid {
             let up = status.sites.iter().filter(|site| site.state == SiteState::Up).count();
             up == self.sites.len() && status.master.is_some() && status.backup.is_some()
         };
-        until("the sites to join", POLL, async || {
+        poll_until("the sites to join", POLL_INTERVAL, async || {
             let mut all = true;
             for site in &self.sites {
                 all &= site.status().await?.is_some_and(|status| settled(&status));
@@ -90,13 +90,13 @@ impl Grid {
         .await
     }
 
-    pub fn start(&self, site: &Site, token: Option<&str>) -> Result<()> {
+    pub fn start(&self, site: &DemoSite, token: Option<&str>) -> Result<()> {
         let mut command = Command::new(std::env::current_exe().context("cannot find gridlb's own file")?);
         command.args(["agent", "--name", site.name.as_str(), "--listen", "127.0.0.1:0"]);
         command.args(["--cores", &CORES.to_string(), "--speed", "1"]).arg("--dir").arg(&site.dir);
         command.arg("--share").arg(self.root.join("shared"));
-        if self.trusting.get() && site.name != self.flooded().name {
-            command.args(["--trust", self.flooded().name.as_str()]);
+        if self.trusting.get() && site.name != self.submit_site().name {
+            command.args(["--trust", self.submit_site().name.as_str()]);
         }
         // Other users can read arguments, but not the environment.
         command.env_remove("GRIDLB_JOIN").envs(token.map(|token| ("GRIDLB_JOIN", token)));
@@ -113,13 +113,13 @@ impl Grid {
 
     pub async fn take_down(&self) -> Result<()> {
         // The state is about to be deleted, so there is nothing to gain from handing roles over.
-        let killed: Vec<Result<()>> = self.sites.iter().map(Site::kill).collect();
+        let killed: Vec<Result<()>> = self.sites.iter().map(DemoSite::kill).collect();
         teardown::take_down(&self.root).await?;
         killed.into_iter().collect()
     }
 }
 
-impl Site {
+impl DemoSite {
     /// `None` while the agent is starting or has been killed. One that stopped by itself is an error.
     pub async fn status(&self) -> Result<Option<Status>> {
         if let Ok(status) = self.client.status().await {

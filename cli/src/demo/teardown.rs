@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// The file that tells a demo's directory from one that must not be deleted.
 pub const MARKER: &str = "gridlb-demo";
 /// How long keepers get to stop their jobs.
-const GRACE: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn take_down(root: &Path) -> Result<()> {
     let marked = |root: &Path| {
@@ -39,7 +39,7 @@ async fn stop_all(command: &str, signal: Signal, root: &Path) -> Result<()> {
         let left = processes(command, root)?;
         let Some(first) = left.first() else { return Ok(()) };
         ensure!(
-            since.elapsed() < GRACE,
+            since.elapsed() < STOP_TIMEOUT,
             "process {} will not stop: kill it, and run `gridlb demo --stop {}`",
             first.as_raw_nonzero(),
             root.display()

@@ -4,9 +4,9 @@ use anyhow::Result;
 use api::{Client, Job, JobRef, Note, Task};
 use common::Channel;
 
-use super::link::Link;
-use super::pipe::{Mode, Pipe};
-use super::stream::{Printer, is_closed_pipe};
+use super::channel_writer::{ChannelWriter, StreamingMode};
+use super::output_printer::{OutputPrinter, is_closed_pipe};
+use super::reconnecting_client::ReconnectingClient;
 use crate::output::{self, text};
 
 #[derive(Debug, clap::Args)]
@@ -25,17 +25,19 @@ pub struct LogsArgs {
 }
 
 pub async fn logs(client: &Client, LogsArgs { id, follow, stderr, every_attempt }: LogsArgs) -> Result<()> {
-    let link = if follow { Link::new(client) } else { Link::impatient(client) };
+    let agent =
+        if follow { ReconnectingClient::new(client) } else { ReconnectingClient::without_retries(client) };
     let channel = if stderr { Channel::Stderr } else { Channel::Stdout };
-    let job = link.job(&id, 0, 1).await?;
-    let mode = if every_attempt { Mode::EveryAttempt } else { Mode::of_stdout(job.retries) };
-    if follow && mode == Mode::AtTheEnd && !job.summary.state.has_ended() {
+    let job = agent.job(&id, 0, 1).await?;
+    let mode =
+        if every_attempt { StreamingMode::EveryAttempt } else { StreamingMode::of_stdout(job.retries) };
+    if follow && mode == StreamingMode::AfterTaskEnds && !job.summary.state.has_ended() {
         output::notice(format!(
             "{id} has retries, so output comes as each task ends: add --every-attempt to see it now"
         ));
     }
-    let first = Pipe::new(channel, tokio::io::stdout(), mode);
-    let mut printer = Printer { link: &link, first, second: None, follow };
+    let first = ChannelWriter::new(channel, tokio::io::stdout(), mode);
+    let mut printer = OutputPrinter { agent: &agent, first, second: None, follow };
     let pending = if follow { 0 } else { job.summary.counts.pending };
     if let Job { slurm: Some(style), workdir, results, .. } = job {
         let file = style.error.filter(|_| stderr).unwrap_or(style.output);

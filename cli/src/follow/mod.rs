@@ -1,14 +1,15 @@
 //! The commands that stay with a job: `run`, `wait` and `logs`.
 
-mod link;
+mod channel_writer;
 mod logs;
-mod pipe;
+mod output_printer;
+mod reconnecting_client;
 mod run;
-mod stream;
+mod stdin;
 mod wait;
 
-pub use link::Link;
 pub use logs::{LogsArgs, logs};
+pub use reconnecting_client::ReconnectingClient;
 pub use run::run;
 pub use wait::{WaitArgs, wait};
 
@@ -20,24 +21,24 @@ use api::{Job, JobRef, JobSummary, Task};
 use crate::output::{self, describe_counts, describe_end, describe_note};
 
 /// `dir` is where one of its tasks' files are.
-fn point_to_files(job: &Job, dir: PathBuf) {
+fn print_results_path(job: &Job, dir: PathBuf) {
     let whole = job.summary.array.is_some() && job.summary.counts.total() > 1;
     let dir = job.results.clone().filter(|_| whole).unwrap_or(dir);
     output::notice(format!("the files that {} created are in {}", job.summary.id, dir.display()));
 }
 
 /// Tells the notes of an ended job, or of the task that `id` names.
-async fn tell_notes(link: &Link<'_>, id: &JobRef, job: &JobSummary) -> Result<()> {
+async fn print_notes(agent: &ReconnectingClient<'_>, id: &JobRef, job: &JobSummary) -> Result<()> {
     if !job.has_notes {
         return Ok(());
     }
     if job.array.is_some() && id.task.is_none() {
-        for count in link.call(async || link.client.overview(id).await).await?.notes {
+        for count in agent.call(async || agent.client.overview(id).await).await?.notes {
             output::notice(describe_note(&job.id, &count));
         }
     } else {
         let name = JobRef { task: id.task, ..job.id.clone() };
-        for note in link.job(id, 0, 1).await?.tasks.iter().flat_map(|task| &task.notes) {
+        for note in agent.job(id, 0, 1).await?.tasks.iter().flat_map(|task| &task.notes) {
             output::notice(format!("{name}: {}", note.message));
         }
     }

@@ -8,24 +8,24 @@ use api::{Client, JobRef, State, Submitted, Task};
 use common::Channel;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::link::Link;
-use super::pipe::{Mode, Pipe};
-use super::stream::{Printer, is_closed_pipe};
+use super::channel_writer::{ChannelWriter, StreamingMode};
+use super::output_printer::{OutputPrinter, is_closed_pipe};
+use super::reconnecting_client::ReconnectingClient;
+use super::stdin::StdinMode;
 use crate::output::{self, describe_end};
-use crate::stdin::Stdin;
 use crate::submit::{self, JobArgs};
 
 /// What a shell reports for a command that SIGINT or SIGPIPE ended.
 const INTERRUPTED: u8 = 130;
 const PIPE_CLOSED: u8 = 141;
 /// How long a job may wait before the user is told why.
-const QUIET_WAIT: Duration = Duration::from_millis(1500);
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_millis(1500);
 
 pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitCode> {
     let no_stdin = no_stdin || args.has_lines_on_stdin();
     let mut job = args.prepare(client).await?;
-    let stdin = if no_stdin { Stdin::Unused } else { Stdin::choose(&mut job)? };
-    let link = Link::reached(client);
+    let stdin = if no_stdin { StdinMode::Unused } else { StdinMode::choose(&mut job)? };
+    let agent = ReconnectingClient::already_connected(client);
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for Ctrl-C")?;
 
     let mut sending = std::pin::pin!(submit::send(client, &job));
@@ -35,25 +35,25 @@ pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitC
             // The job may exist already, and only the answer says what to cancel.
             let submitted = tokio::time::timeout(Duration::from_secs(3), sending).await;
             let submitted = submitted.ok().context("the agent has not answered: check `gridlb jobs` for the job")?;
-            return cancel(&link, &submitted?.id, &mut interrupt).await;
+            return cancel(&agent, &submitted?.id, &mut interrupt).await;
         }
     };
     notices.iter().for_each(output::notice);
     let follow = async {
-        let mut attend = std::pin::pin!(attend(&link, &id, job.retries));
+        let mut print_until_end = std::pin::pin!(print_until_end(&agent, &id, job.retries));
         tokio::select! {
-            result = &mut attend => result,
-            () = explain_wait(client, &id) => attend.await,
+            result = &mut print_until_end => result,
+            () = explain_wait(client, &id) => print_until_end.await,
         }
     };
     tokio::select! {
         // Ctrl-C also ends the command that feeds us, which must not pass for the end of the input.
         biased;
-        _ = interrupt.recv() => cancel(&link, &id, &mut interrupt).await,
-        result = stdin.during(&link, &id, follow) => match result {
+        _ = interrupt.recv() => cancel(&agent, &id, &mut interrupt).await,
+        result = stdin.run_alongside(&agent, &id, follow) => match result {
             Err(error) if is_closed_pipe(&error) => {
                 // A dropped ssh session looks the same, and must not cost the job.
-                if console::user_attended_stderr() && !link.wait(&id, 0).await?.state.has_ended() {
+                if console::user_attended_stderr() && !agent.wait(&id, 0).await?.state.has_ended() {
                     output::notice(format!("{id} goes on: stop it with `gridlb cancel {id}`"));
                 }
                 Ok(PIPE_CLOSED.into())
@@ -63,11 +63,11 @@ pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitC
     }
 }
 
-async fn attend(link: &Link<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> {
-    let mut printer = Printer {
-        link,
-        first: Pipe::new(Channel::Stdout, tokio::io::stdout(), Mode::of_stdout(retries)),
-        second: Some(Pipe::new(Channel::Stderr, tokio::io::stderr(), Mode::EveryAttempt)),
+async fn print_until_end(agent: &ReconnectingClient<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> {
+    let mut printer = OutputPrinter {
+        agent,
+        first: ChannelWriter::new(Channel::Stdout, tokio::io::stdout(), StreamingMode::of_stdout(retries)),
+        second: Some(ChannelWriter::new(Channel::Stderr, tokio::io::stderr(), StreamingMode::EveryAttempt)),
         follow: true,
     };
     let (mut first_failure, mut files, mut has_notes) = (None::<Task>, None, false);
@@ -81,13 +81,13 @@ async fn attend(link: &Link<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> 
     printer.print(id, seen).await?;
 
     if let Some(dir) = files {
-        super::point_to_files(&link.job(id, 0, 1).await?, dir);
+        super::print_results_path(&agent.job(id, 0, 1).await?, dir);
     }
     if first_failure.is_none() && !has_notes {
         return Ok(ExitCode::SUCCESS);
     }
-    let job = link.wait(id, 0).await?;
-    super::tell_notes(link, id, &job).await?;
+    let job = agent.wait(id, 0).await?;
+    super::print_notes(agent, id, &job).await?;
     let Some(task) = first_failure else { return Ok(u8::from(job.displaced > 0).into()) };
     let code = task.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|&code| code != 0);
     if job.array.is_some() {
@@ -101,8 +101,8 @@ async fn attend(link: &Link<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> 
 /// Says once why the job has not started. Errors are left for the output streams to report.
 async fn explain_wait(client: &Client, id: &JobRef) {
     loop {
-        tokio::time::sleep(QUIET_WAIT).await;
-        let Ok(job) = Link::impatient(client).wait(id, 0).await else { continue };
+        tokio::time::sleep(EXPLAIN_WAIT_AFTER).await;
+        let Ok(job) = ReconnectingClient::without_retries(client).wait(id, 0).await else { continue };
         if job.counts.pending == job.counts.total() {
             let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
             output::notice(format!("{id} is waiting to start{reason}; `gridlb explain {id}` says more"));
@@ -111,9 +111,9 @@ async fn explain_wait(client: &Client, id: &JobRef) {
     }
 }
 
-async fn cancel(link: &Link<'_>, id: &JobRef, interrupt: &mut Signal) -> Result<ExitCode> {
+async fn cancel(agent: &ReconnectingClient<'_>, id: &JobRef, interrupt: &mut Signal) -> Result<ExitCode> {
     tokio::select! {
-        changed = link.call(async || link.client.cancel(id).await) => match changed?.tasks {
+        changed = agent.call(async || agent.client.cancel(id).await) => match changed?.tasks {
             0 => output::notice(format!("{id} had already ended")),
             _ => output::notice(format!("cancelled {id}")),
         },

@@ -7,14 +7,14 @@ use anyhow::Result;
 use api::{Client, JobRef, JobSummary, State, duration};
 use serde::Serialize;
 
-use super::link::Link;
-use crate::output::{self, Format, Report, describe_counts, text};
+use super::reconnecting_client::ReconnectingClient;
+use crate::output::{self, CommandOutput, OutputFormat, describe_counts, text};
 
 const REDRAW_MS: u64 = 300;
 /// Unfinished jobs asked about for one redraw. The first are the likeliest to have moved on.
-const POLLED: usize = 200;
+const JOBS_PER_REDRAW: usize = 200;
 /// Tasks looked at to see whether a job made files.
-const SAMPLE: usize = 100;
+const TASKS_CHECKED_FOR_FILES: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct WaitArgs {
@@ -22,49 +22,53 @@ pub struct WaitArgs {
     #[arg(value_name = "ID", required = true)]
     ids: Vec<JobRef>,
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
-    let link = Link::new(client);
+    let agent = ReconnectingClient::new(client);
     // A mistyped id should fail now, and not after the jobs before it have ended.
     let mut jobs = Vec::new();
     for id in &args.ids {
-        jobs.push(link.wait(id, 0).await?);
+        jobs.push(agent.wait(id, 0).await?);
     }
     if console::user_attended_stderr() {
-        show_progress(&link, &args.ids, &mut jobs).await?;
+        show_progress(&agent, &args.ids, &mut jobs).await?;
     }
     let mut code = ExitCode::SUCCESS;
     for (id, job) in args.ids.iter().zip(&mut jobs) {
         if !job.state.has_ended() {
-            *job = link.end_of(id).await?;
+            *job = agent.end_of(id).await?;
         }
         job.id.task = id.task;
         if console::user_attended_stderr() {
-            let detail = link.job(id, 0, SAMPLE).await?;
+            let detail = agent.job(id, 0, TASKS_CHECKED_FOR_FILES).await?;
             if job.state == State::Succeeded {
                 output::notice(format!("{}: {}", job.id, describe_counts(&job.counts)));
             }
             let dir = detail.tasks.iter().find_map(|task| task.results.clone());
-            dir.into_iter().for_each(|dir| super::point_to_files(&detail, dir));
+            dir.into_iter().for_each(|dir| super::print_results_path(&detail, dir));
         }
-        super::tell_notes(&link, id, job).await?;
+        super::print_notes(&agent, id, job).await?;
         if job.displaced > 0 {
             code = ExitCode::FAILURE;
         }
         if job.state != State::Succeeded {
-            let task = if job.counts.total() == 1 { link.job(id, 0, 1).await?.tasks.pop() } else { None };
+            let task = if job.counts.total() == 1 { agent.job(id, 0, 1).await?.tasks.pop() } else { None };
             output::notice(super::failure(job, task.as_ref()));
             code = ExitCode::FAILURE;
         }
     }
-    args.format.print(&Ended(jobs))?;
+    args.format.print(&EndedJobs(jobs))?;
     Ok(code)
 }
 
 /// Returns when every job has ended.
-async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary]) -> Result<()> {
+async fn show_progress(
+    agent: &ReconnectingClient<'_>,
+    ids: &[JobRef],
+    jobs: &mut [JobSummary],
+) -> Result<()> {
     let ended = |jobs: &[JobSummary]| jobs.iter().map(|job| job.counts.ended()).sum::<u64>();
     let total = jobs.iter().map(|job| job.counts.total()).sum();
     let bar = output::progress_bar(total, "{pos}/{len}")?;
@@ -76,23 +80,23 @@ async fn show_progress(link: &Link<'_>, ids: &[JobRef], jobs: &mut [JobSummary])
         let left =
             left.map(|seconds| format!("about {} left; ", duration::show(seconds))).unwrap_or_default();
         let why = job.reason.as_ref().filter(|_| job.state == State::Pending);
-        let why = why.map(|reason| format!(" ({})", text::clean(reason))).unwrap_or_default();
+        let why = why.map(|reason| format!(" ({})", text::escape_controls(reason))).unwrap_or_default();
         bar.set_position(done);
         bar.set_message(format!("{left}{}: {}{why}", job.id, describe_counts(&job.counts)));
 
         let (mut timeout_ms, mut unfinished) = (REDRAW_MS, 0);
         for (id, job) in ids.iter().zip(&mut *jobs).filter(|(_, job)| !job.state.has_ended()) {
             let timeout_ms = std::mem::take(&mut timeout_ms);
-            *job = match Link::impatient(link.client).wait(id, timeout_ms).await {
+            *job = match ReconnectingClient::without_retries(agent.client).wait(id, timeout_ms).await {
                 Ok(job) => job,
                 Err(_) => {
                     // The patient call may print a notice, which needs the bar's line.
                     let _ = console::Term::stderr().clear_line();
-                    link.wait(id, 0).await?
+                    agent.wait(id, 0).await?
                 }
             };
             unfinished += usize::from(!job.state.has_ended());
-            if unfinished == POLLED {
+            if unfinished == JOBS_PER_REDRAW {
                 break;
             }
         }
@@ -106,9 +110,9 @@ fn time_left(watched: Duration, done: u64, remaining: u64) -> Option<f64> {
 }
 
 #[derive(Serialize)]
-struct Ended(Vec<JobSummary>);
+struct EndedJobs(Vec<JobSummary>);
 
-impl Report for Ended {
+impl CommandOutput for EndedJobs {
     /// The exit code and the notices say it all.
     fn lines(&self) -> Vec<String> {
         Vec::new()

@@ -3,9 +3,9 @@
 use api::{Checkup, Severity};
 use console::style;
 
-use super::{Report, text};
+use super::{CommandOutput, text};
 
-impl Report for Checkup {
+impl CommandOutput for Checkup {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for finding in &self.findings {
@@ -14,8 +14,10 @@ impl Report for Checkup {
                 Severity::Warning => style("warning").yellow(),
                 Severity::Ok => style("ok").green(),
             };
-            lines.push(format!("{label:<7}  {}", text::clean(&finding.summary)));
-            lines.extend(finding.fix.iter().map(|fix| format!("{:<7}  fix: {}", "", text::clean(fix))));
+            lines.push(format!("{label:<7}  {}", text::escape_controls(&finding.summary)));
+            lines.extend(
+                finding.fix.iter().map(|fix| format!("{:<7}  fix: {}", "", text::escape_controls(fix))),
+            );
         }
         lines
     }

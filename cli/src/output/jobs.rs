@@ -7,7 +7,7 @@ use api::{
 use bytesize::ByteSize;
 use console::style;
 
-use super::{Report, table, text};
+use super::{CommandOutput, table, text};
 
 /// How many of an array's tasks `show` lists.
 const TASK_ROWS: usize = api::SAMPLE_LIMIT;
@@ -50,7 +50,7 @@ pub fn describe_note(job: &JobRef, NoteCount { note, first, tasks }: &NoteCount)
     format!("{}{more}: {}", JobRef { task: Some(*first), ..job.clone() }, note.message)
 }
 
-impl Report for Submitted {
+impl CommandOutput for Submitted {
     fn lines(&self) -> Vec<String> {
         vec![self.id.to_string()]
     }
@@ -60,22 +60,24 @@ impl Report for Submitted {
     }
 }
 
-impl Report for Pruned {
+impl CommandOutput for Pruned {
     fn lines(&self) -> Vec<String> {
         vec![format!("deleted {}", text::count(self.jobs, "ended job"))]
     }
 }
 
-impl Report for Explanation {
+impl CommandOutput for Explanation {
     fn lines(&self) -> Vec<String> {
-        let findings = self.findings.iter().map(|finding| text::clean(finding));
-        let sites =
-            self.sites.iter().map(|at| format!("  {} {}", style(&at.site).bold(), text::clean(&at.finding)));
+        let findings = self.findings.iter().map(|finding| text::escape_controls(finding));
+        let sites = self
+            .sites
+            .iter()
+            .map(|at| format!("  {} {}", style(&at.site).bold(), text::escape_controls(&at.finding)));
         [format!("{}: {}", self.id, styled(self.state))].into_iter().chain(findings).chain(sites).collect()
     }
 }
 
-impl Report for JobPage {
+impl CommandOutput for JobPage {
     fn lines(&self) -> Vec<String> {
         let header = ["ID", "NAME", "USER", "STATE", "DONE", "CORES", "SUBMITTED", "NOTE"];
         table::render(header, self.jobs.iter().map(job_row))
@@ -91,7 +93,7 @@ impl Report for JobPage {
 }
 
 /// For a job with one task.
-impl Report for Job {
+impl CommandOutput for Job {
     fn lines(&self) -> Vec<String> {
         let task = self.tasks.iter().flat_map(|task| task_fields(task, self));
         job_fields(self).into_iter().chain(task).filter_map(field_line).collect()
@@ -100,12 +102,12 @@ impl Report for Job {
 
 /// A job with several tasks.
 #[derive(serde::Serialize)]
-pub struct Array {
+pub struct ArrayDetails {
     pub job: Job,
     pub overview: Overview,
 }
 
-impl Report for Array {
+impl CommandOutput for ArrayDetails {
     fn lines(&self) -> Vec<String> {
         let fields = job_fields(&self.job).into_iter().chain(array_fields(self));
         fields.filter_map(field_line).chain(task_table(self)).collect()
@@ -113,21 +115,25 @@ impl Report for Array {
 }
 
 /// A label, and its value if there is one to show.
-type Field = (&'static str, Option<String>);
+type LabelledValue = (&'static str, Option<String>);
 
-fn field_line((label, value): Field) -> Option<String> {
+fn field_line((label, value): LabelledValue) -> Option<String> {
     Some(format!("{} {}", style(format!("{label:10}")).bold(), value?))
 }
 
 fn job_row(job: &JobSummary) -> [String; 8] {
     let mixed = job.array.is_some() && job.counts.ended() > job.counts.succeeded;
-    let note = job.reason.as_deref().map(text::clean).or_else(|| mixed.then(|| describe_counts(&job.counts)));
+    let note = job
+        .reason
+        .as_deref()
+        .map(text::escape_controls)
+        .or_else(|| mixed.then(|| describe_counts(&job.counts)));
     let note = note.or_else(|| job.has_notes.then(|| format!("see `gridlb show {}`", job.id)));
     let age = jiff::Timestamp::now().duration_since(job.submitted).as_secs_f64();
     [
         job.id.to_string(),
-        text::clean(&job.name),
-        text::clean(&job.user),
+        text::escape_controls(&job.name),
+        text::escape_controls(&job.user),
         styled(job.state),
         format!("{}/{}", job.counts.ended(), job.counts.total()),
         job.cores.to_string(),
@@ -136,23 +142,23 @@ fn job_row(job: &JobSummary) -> [String; 8] {
     ]
 }
 
-fn job_fields(job: &Job) -> Vec<Field> {
+fn job_fields(job: &Job) -> Vec<LabelledValue> {
     let summary = &job.summary;
     let command: Vec<String> = job.command.iter().map(|word| text::quote(word)).collect();
     let size =
         common::Resources { cores: summary.cores, memory: job.memory_bytes.unwrap_or(0), gpus: job.gpus };
-    let labels = job.require.iter().map(|(key, value)| text::clean(&format!("{key}={value}")));
+    let labels = job.require.iter().map(|(key, value)| text::escape_controls(&format!("{key}={value}")));
     let needs: Vec<String> = [size.to_string()].into_iter().chain(labels).collect();
     vec![
         ("Job", Some(summary.id.to_string())),
-        ("Name", Some(text::clean(&summary.name))),
+        ("Name", Some(text::escape_controls(&summary.name))),
         ("State", Some(styled(summary.state))),
-        ("Waiting", summary.reason.as_deref().map(text::clean)),
+        ("Waiting", summary.reason.as_deref().map(text::escape_controls)),
         ("Command", Some(command.join(" "))),
         ("Directory", job.workdir.as_deref().map(text::path)),
-        ("User", Some(text::clean(&summary.user))),
-        ("Queue", summary.queue.as_deref().map(text::clean)),
-        ("Deadline", job.deadline.map(text::moment)),
+        ("User", Some(text::escape_controls(&summary.user))),
+        ("Queue", summary.queue.as_deref().map(text::escape_controls)),
+        ("Deadline", job.deadline.map(text::local_time)),
         ("Budget", job.budget.map(|budget| format!("{budget} credits"))),
         ("Class", job.class.map(|class| if class == common::JobClass::Disk { "disk" } else { "cpu" }.into())),
         ("Reserved", job.reservation.as_ref().map(ToString::to_string)),
@@ -167,47 +173,50 @@ fn job_fields(job: &Job) -> Vec<Field> {
         ),
         ("Estimate", job.estimate_seconds.map(duration::show)),
         ("Retries", (job.retries > 0).then(|| job.retries.to_string())),
-        ("Submitted", Some(text::moment(summary.submitted))),
-        ("Ended", summary.ended.map(text::moment)),
+        ("Submitted", Some(text::local_time(summary.submitted))),
+        ("Ended", summary.ended.map(text::local_time)),
     ]
 }
 
-fn task_fields(task: &Task, job: &Job) -> Vec<Field> {
+fn task_fields(task: &Task, job: &Job) -> Vec<LabelledValue> {
     let moved = if task.forwarded { " (moved there)" } else { "" };
     let mut fields = vec![
-        ("Line", task.line.as_deref().map(text::clean)),
+        ("Line", task.line.as_deref().map(text::escape_controls)),
         ("Site", task.site.as_ref().map(|site| format!("{site}{moved}"))),
         ("Attempts", (task.attempts > 1).then(|| task.attempts.to_string())),
-        ("Started", task.started.map(text::moment)),
+        ("Started", task.started.map(text::local_time)),
         ("Run time", task.elapsed_seconds.map(duration::show)),
         ("CPU time", task.cpu_seconds.map(duration::show)),
         ("Memory", task.peak_memory_bytes.map(|bytes| format!("{} at its peak", ByteSize(bytes)))),
         ("Exit code", task.exit_code.map(|code| code.to_string())),
-        ("Reason", task.reason.as_deref().filter(|_| task.reason != job.summary.reason).map(text::clean)),
+        (
+            "Reason",
+            task.reason.as_deref().filter(|_| task.reason != job.summary.reason).map(text::escape_controls),
+        ),
         ("Results", task.results.as_deref().map(text::path)),
     ];
-    fields.extend(task.notes.iter().map(|note| ("Note", Some(text::clean(&note.message)))));
+    fields.extend(task.notes.iter().map(|note| ("Note", Some(text::escape_controls(&note.message)))));
     fields
 }
 
-fn array_fields(Array { job, overview }: &Array) -> Vec<Field> {
+fn array_fields(ArrayDetails { job, overview }: &ArrayDetails) -> Vec<LabelledValue> {
     let sites: Vec<String> =
         overview.sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
     let (has_files, cpu, peak) = (overview.has_results, overview.cpu_seconds, overview.peak_memory_bytes);
     let mut fields = vec![
         ("CPU time", peak.map(|_| format!("{} in all", duration::show(cpu)))),
         ("Memory", peak.map(|bytes| format!("{} at the peak of the largest task", ByteSize(bytes)))),
-        ("Array", job.summary.array.as_deref().map(text::clean)),
+        ("Array", job.summary.array.as_deref().map(text::escape_controls)),
         ("Tasks", Some(describe_counts(&job.summary.counts))),
         ("Sites", (!sites.is_empty()).then(|| sites.join(", "))),
         ("Results", job.results.as_deref().filter(|_| has_files).map(text::path)),
     ];
     let notes = overview.notes.iter().map(|count| describe_note(&job.summary.id, count));
-    fields.extend(notes.map(|note| ("Note", Some(text::clean(&note)))));
+    fields.extend(notes.map(|note| ("Note", Some(text::escape_controls(&note)))));
     fields
 }
 
-fn task_table(Array { job, overview }: &Array) -> Vec<String> {
+fn task_table(ArrayDetails { job, overview }: &ArrayDetails) -> Vec<String> {
     let row = |task: &Task| {
         [
             JobRef { task: Some(task.index), ..job.summary.id.clone() }.to_string(),
@@ -216,7 +225,7 @@ fn task_table(Array { job, overview }: &Array) -> Vec<String> {
             text::or_dash(task.exit_code),
             task.attempts.to_string(),
             text::or_dash(task.elapsed_seconds.map(duration::show)),
-            task.reason.as_deref().map(text::clean).unwrap_or_default(),
+            task.reason.as_deref().map(text::escape_controls).unwrap_or_default(),
         ]
     };
     let header = ["TASK", "STATE", "SITE", "EXIT", "ATTEMPTS", "TIME", "REASON"];

@@ -1,6 +1,6 @@
 //! The seam between commands and what they print: results on stdout, all else on stderr.
 
-mod access;
+mod api_access;
 mod doctor;
 mod jobs;
 mod sharing;
@@ -18,13 +18,13 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-pub use self::sharing::Cancelled;
-pub use access::Revoked;
-pub use jobs::{Array, describe_counts, describe_end, describe_note};
-pub use sites::Started;
+pub use self::sharing::CancelledReservation;
+pub use api_access::RevokedToken;
+pub use jobs::{ArrayDetails, describe_counts, describe_end, describe_note};
+pub use sites::StartedSite;
 
 /// A command's result. Its JSON form is its serialisation.
-pub trait Report: Serialize {
+pub trait CommandOutput: Serialize {
     /// The form for people. Text that users chose goes through [`text::clean`].
     fn lines(&self) -> Vec<String>;
 
@@ -35,22 +35,22 @@ pub trait Report: Serialize {
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Format {
+pub struct OutputFormat {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
 
-impl Format {
-    pub fn print(self, report: &impl Report) -> Result<()> {
+impl OutputFormat {
+    pub fn print(self, report: &impl CommandOutput) -> Result<()> {
         let written = self.write(report, BufWriter::new(io::stdout().lock()));
         if written.is_ok() && !self.json {
             report.hints().iter().for_each(notice);
         }
-        unless_unread(written)
+        ignore_closed_pipe(written)
     }
 
-    fn write(self, report: &impl Report, mut out: impl Write) -> io::Result<()> {
+    fn write(self, report: &impl CommandOutput, mut out: impl Write) -> io::Result<()> {
         if self.json {
             serde_json::to_writer_pretty(&mut out, report)?;
             writeln!(out)?;
@@ -63,11 +63,11 @@ impl Format {
 
 /// Prints a file's contents.
 pub fn raw(bytes: &[u8]) -> Result<()> {
-    unless_unread(io::stdout().write_all(bytes))
+    ignore_closed_pipe(io::stdout().write_all(bytes))
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-fn unless_unread(written: io::Result<()>) -> Result<()> {
+fn ignore_closed_pipe(written: io::Result<()>) -> Result<()> {
     match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to stdout"),
@@ -82,7 +82,7 @@ pub fn progress_bar(steps: u64, figure: &str) -> Result<ProgressBar> {
 }
 
 pub fn notice(message: impl Display) {
-    to_stderr(&format!("gridlb: {}", text::clean(&message.to_string())));
+    to_stderr(&format!("gridlb: {}", text::escape_controls(&message.to_string())));
 }
 
 pub fn error(error: &anyhow::Error) {
@@ -93,7 +93,10 @@ pub fn error(error: &anyhow::Error) {
             message = format!("{message}: {cause}");
         }
     }
-    to_stderr(&format!("gridlb: {}", message.lines().map(text::clean).collect::<Vec<_>>().join("\n  ")));
+    to_stderr(&format!(
+        "gridlb: {}",
+        message.lines().map(text::escape_controls).collect::<Vec<_>>().join("\n  ")
+    ));
 }
 
 /// Prints what clap has to say, which may be help, in the voice of gridlb's other errors.

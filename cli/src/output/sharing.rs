@@ -2,12 +2,12 @@
 
 use api::{Account, Ledger, LedgerEntry, Reservation, Reservations};
 
-use super::{Report, table, text};
+use super::{CommandOutput, table, text};
 
 /// The ledger's latest entries that are listed.
-const ENTRIES: usize = 20;
+const ENTRIES_SHOWN: usize = 20;
 
-impl Report for Reservation {
+impl CommandOutput for Reservation {
     fn lines(&self) -> Vec<String> {
         vec![self.id.to_string()]
     }
@@ -15,8 +15,8 @@ impl Report for Reservation {
     fn hints(&self) -> Vec<String> {
         let (cores, start, end) = (
             text::count(self.cores.into(), "core"),
-            text::zoned_moment(self.start),
-            text::zoned_moment(self.end),
+            text::time_with_offset(self.start),
+            text::time_with_offset(self.end),
         );
         vec![format!(
             "{cores} at {} from {start} to {end}: submit with --reservation {}",
@@ -27,31 +27,31 @@ impl Report for Reservation {
 }
 
 #[derive(serde::Serialize)]
-pub struct Cancelled(pub Reservation);
+pub struct CancelledReservation(pub Reservation);
 
-impl Report for Cancelled {
+impl CommandOutput for CancelledReservation {
     fn lines(&self) -> Vec<String> {
         vec![format!("{}: cancelled", self.0.id)]
     }
 }
 
-impl Report for Reservations {
+impl CommandOutput for Reservations {
     fn lines(&self) -> Vec<String> {
         let row = |it: &Reservation| {
             let (start, end, note) = (
-                text::zoned_moment(it.start),
-                text::zoned_moment(it.end),
+                text::time_with_offset(it.start),
+                text::time_with_offset(it.end),
                 it.reason.as_deref().unwrap_or_default(),
             );
             [
                 it.id.to_string(),
-                text::clean(&it.user),
+                text::escape_controls(&it.user),
                 it.state.to_string(),
                 it.cores.to_string(),
                 sites(it),
                 start,
                 end,
-                text::clean(note),
+                text::escape_controls(note),
             ]
         };
         let header = ["ID", "USER", "STATE", "CORES", "SITES", "START", "END", "NOTE"];
@@ -65,20 +65,20 @@ impl Report for Reservations {
     }
 }
 
-impl Report for Account {
+impl CommandOutput for Account {
     fn lines(&self) -> Vec<String> {
-        vec![format!("{} has {:.2} credits here", text::clean(&self.name), self.balance)]
+        vec![format!("{} has {:.2} credits here", text::escape_controls(&self.name), self.balance)]
     }
 }
 
-impl Report for Ledger {
+impl CommandOutput for Ledger {
     fn lines(&self) -> Vec<String> {
         if self.accounts.is_empty() {
             return Vec::new();
         }
         let account = |it: &Account| {
             [
-                text::clean(&it.name),
+                text::escape_controls(&it.name),
                 format!("{:.2}", it.granted),
                 format!("{:.2}", it.spent),
                 format!("{:.2}", it.balance),
@@ -86,13 +86,13 @@ impl Report for Ledger {
         };
         let entry = |it: &LedgerEntry| {
             let what = it.job.as_ref().map_or("grant".into(), ToString::to_string);
-            [text::moment(it.at), text::clean(&it.account), what, format!("{:+.2}", it.credits)]
+            [text::local_time(it.at), text::escape_controls(&it.account), what, format!("{:+.2}", it.credits)]
         };
         let accounts =
             table::render(["ACCOUNT", "GRANTED", "SPENT", "BALANCE"], self.accounts.iter().map(account));
         let entries = table::render(
             ["TIME", "ACCOUNT", "FOR", "CREDITS"],
-            self.entries.iter().take(ENTRIES).map(entry),
+            self.entries.iter().take(ENTRIES_SHOWN).map(entry),
         );
         [accounts, vec![String::new()], entries].concat()
     }
@@ -102,7 +102,7 @@ impl Report for Ledger {
             _ if self.accounts.is_empty() => {
                 vec!["no credits here: the site's owner gives some with `gridlb credits grant`".into()]
             }
-            all if all > ENTRIES => vec![format!("--json lists all {all} entries")],
+            all if all > ENTRIES_SHOWN => vec![format!("--json lists all {all} entries")],
             _ => Vec::new(),
         }
     }

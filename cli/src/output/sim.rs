@@ -5,56 +5,57 @@ use std::time::Duration;
 use api::duration;
 use common::SiteName;
 use serde::Serialize;
-use sim::study::{Figures, Gaps, SiteFigures, Study, Waits};
+use sim::replay_input::{MissingTraceFields, ReplayInput};
+use sim::replay_report::{PolicyStats, SiteStats, WaitStats};
 
-use super::{Report, table, text};
+use super::{CommandOutput, table, text};
 
 /// Sites in the table for people.
 const SITES_SHOWN: usize = 12;
 
 #[derive(Serialize)]
-pub struct Comparison {
+pub struct PolicyComparison {
     jobs: u64,
     skipped: u64,
     #[serde(flatten)]
-    gaps: Gaps,
-    policies: Vec<Figures>,
-    sites: Vec<Site>,
+    missing: MissingTraceFields,
+    policies: Vec<PolicyStats>,
+    sites: Vec<SiteInputs>,
 }
 
 #[derive(Serialize)]
-struct Site {
+struct SiteInputs {
     name: SiteName,
     cores: u32,
     jobs: u64,
     #[serde(flatten)]
-    gaps: Gaps,
+    missing: MissingTraceFields,
 }
 
-impl Comparison {
-    pub fn new(study: &Study, policies: Vec<Figures>) -> Self {
-        let sites = study.grid.sites.iter().zip(&study.gaps).map(|(site, &gaps)| Site {
+impl PolicyComparison {
+    pub fn new(input: &ReplayInput, policies: Vec<PolicyStats>) -> Self {
+        let sites = input.grid.sites.iter().zip(&input.missing).map(|(site, &missing)| SiteInputs {
             name: site.name.clone(),
             cores: site.cores,
             jobs: site.jobs.len() as u64,
-            gaps,
+            missing,
         });
-        let gaps: Gaps = study.gaps.iter().sum();
-        Self { jobs: study.jobs(), skipped: gaps.skipped(), gaps, policies, sites: sites.collect() }
+        let missing: MissingTraceFields = input.missing.iter().sum();
+        Self { jobs: input.jobs(), skipped: missing.skipped(), missing, policies, sites: sites.collect() }
     }
 
     /// A cell for each policy. The table leaves out the columns that stay empty.
-    fn cells(&self, cell: impl Fn(&Figures) -> String) -> [String; 3] {
+    fn cells(&self, cell: impl Fn(&PolicyStats) -> String) -> [String; 3] {
         std::array::from_fn(|column| self.policies.get(column).map(&cell).unwrap_or_default())
     }
 
-    fn row(&self, title: &str, cell: impl Fn(&Figures) -> String) -> [String; 4] {
+    fn row(&self, title: &str, cell: impl Fn(&PolicyStats) -> String) -> [String; 4] {
         let [a, b, c] = self.cells(cell);
         [title.into(), a, b, c]
     }
 
-    fn wait_rows(&self, indent: &str, of: fn(&Figures) -> Option<Waits>) -> [[String; 4]; 4] {
-        let row = |title, cell: fn(Waits) -> String| {
+    fn wait_rows(&self, indent: &str, of: fn(&PolicyStats) -> Option<WaitStats>) -> [[String; 4]; 4] {
+        let row = |title, cell: fn(WaitStats) -> String| {
             self.row(&format!("{indent}{title}"), |policy| text::or_dash(of(policy).map(cell)))
         };
         [
@@ -66,7 +67,7 @@ impl Comparison {
     }
 
     fn policy_table(&self) -> Vec<String> {
-        let any = |has: fn(&Figures) -> bool| self.policies.iter().any(has);
+        let any = |has: fn(&PolicyStats) -> bool| self.policies.iter().any(has);
         let mut rows = Vec::from(self.wait_rows("", |policy| policy.all));
         rows.extend([
             self.row("all done after", |policy| time(policy.makespan_s)),
@@ -99,10 +100,10 @@ impl Comparison {
         }
         let rows = shown.into_iter().map(|index| {
             let [a, b, c] = self.cells(|policy| {
-                let SiteFigures { use_pct, mean_wait_s, .. } = policy.sites[index];
+                let SiteStats { use_pct, mean_wait_s, .. } = policy.sites[index];
                 format!("{use_pct:3.0}% {}", text::or_dash(mean_wait_s.map(time)))
             });
-            let Site { name, cores, jobs, .. } = &self.sites[index];
+            let SiteInputs { name, cores, jobs, .. } = &self.sites[index];
             [name.to_string(), cores.to_string(), jobs.to_string(), a, b, c]
         });
         let [a, b, c] = self.cells(|policy| policy.policy.to_uppercase());
@@ -133,7 +134,7 @@ impl Comparison {
     }
 }
 
-impl Report for Comparison {
+impl CommandOutput for PolicyComparison {
     fn lines(&self) -> Vec<String> {
         let cores = self.sites.iter().map(|site| u64::from(site.cores)).sum();
         let counts = [(self.jobs, "job"), (self.sites.len() as u64, "site"), (cores, "core")];
@@ -151,34 +152,38 @@ impl Report for Comparison {
 }
 
 /// What the reader of the figures should know about the input.
-pub fn caveats(study: &Study) -> Vec<String> {
-    let mut caveats = Vec::new();
-    let gaps: Gaps = study.gaps.iter().sum();
-    if gaps.skipped() > 0 {
+pub fn input_warnings(input: &ReplayInput) -> Vec<String> {
+    let mut input_warnings = Vec::new();
+    let missing: MissingTraceFields = input.missing.iter().sum();
+    if missing.skipped() > 0 {
         let reasons = [
-            (gaps.skipped_no_run_time, "run time"),
-            (gaps.skipped_no_width, "width"),
-            (gaps.skipped_no_submit_time, "submit time"),
+            (missing.skipped_no_run_time, "run time"),
+            (missing.skipped_no_width, "width"),
+            (missing.skipped_no_submit_time, "submit time"),
         ];
         let reasons = reasons.iter().filter(|(count, _)| *count > 0);
         let reasons: Vec<_> = reasons.map(|(count, lack)| format!("{count} with no {lack}")).collect();
-        caveats.push(format!("skipped {}: {}", text::count(gaps.skipped(), "record"), reasons.join(", ")));
-    }
-    if gaps.no_estimate > 0 {
-        caveats.push(format!(
-            "no estimate for {}: `default` has to learn their length, and the other policies are given it",
-            text::count(gaps.no_estimate, "job")
+        input_warnings.push(format!(
+            "skipped {}: {}",
+            text::count(missing.skipped(), "record"),
+            reasons.join(", ")
         ));
     }
-    let submits = study.grid.sites.iter().flat_map(|site| &site.jobs).map(|job| job.submit);
+    if missing.no_estimate > 0 {
+        input_warnings.push(format!(
+            "no estimate for {}: `default` has to learn their length, and the other policies are given it",
+            text::count(missing.no_estimate, "job")
+        ));
+    }
+    let submits = input.grid.sites.iter().flat_map(|site| &site.jobs).map(|job| job.submit);
     let first = submits.min().unwrap_or(Duration::ZERO);
-    if let Some(failure) = study.grid.failures.iter().find(|failure| failure.at + failure.lasts < first) {
-        let (name, first) = (&study.grid.sites[failure.site].name, first.as_secs());
-        caveats.push(format!(
+    if let Some(failure) = input.grid.failures.iter().find(|failure| failure.at + failure.lasts < first) {
+        let (name, first) = (&input.grid.sites[failure.site].name, first.as_secs());
+        input_warnings.push(format!(
             "a failure of {name} is over before the first job, at {first}s on the traces' clock"
         ));
     }
-    caveats
+    input_warnings
 }
 
 fn time(seconds: f64) -> String {

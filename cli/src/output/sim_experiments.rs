@@ -2,11 +2,11 @@
 
 use std::array;
 
-use sim::experiment::{BudgetPoint, Budgets, FitFigures, Interval, Reservations};
+use sim::experiment::{BudgetPoint, BudgetResults, ConfidenceInterval, FitRuleStats, ReservationResults};
 
-use super::{Report, table};
+use super::{CommandOutput, table};
 
-impl Report for Reservations {
+impl CommandOutput for ReservationResults {
     fn lines(&self) -> Vec<String> {
         let title = format!(
             "Means of {} seeds, with 95% intervals. Each rule gets the same {} requests at each point.",
@@ -14,7 +14,7 @@ impl Report for Reservations {
         );
         let overall = self.overall.iter().map(|it| {
             let mark = if it.fit == self.default { " (default)" } else { "" };
-            let Interval { mean, ci95 } = it.over_first_fit;
+            let ConfidenceInterval { mean, ci95 } = it.over_first_fit;
             let gain = format!("{mean:+.2}±{ci95:.2}");
             [
                 format!("{}{mark}", it.fit),
@@ -28,7 +28,7 @@ impl Report for Reservations {
             ["ALL POINTS", "ACCEPTED %", "OVER FIRST-FIT", "UTILISATION %", "SLOWDOWN"],
             overall,
         );
-        let by_point = |title, decimals, of: fn(&FitFigures) -> Interval| {
+        let by_point = |title, decimals, of: fn(&FitRuleStats) -> ConfidenceInterval| {
             let rows = self.points.iter().map(|point| {
                 (
                     format!("{} {}", point.axis.name(), point.value),
@@ -48,19 +48,19 @@ impl Report for Reservations {
     }
 }
 
-impl Report for Budgets {
+impl CommandOutput for BudgetResults {
     fn lines(&self) -> Vec<String> {
         let title = format!(
             "One job among bidders, by its budget. Means of {} seeds, with 95% intervals.",
             self.seeds
         );
-        let by_point = |title, of: fn(&BudgetPoint) -> Interval| {
+        let by_point = |title, of: fn(&BudgetPoint) -> ConfidenceInterval| {
             let rows = self.rows().iter();
             let rows =
                 rows.map(|row| (format!("{} users", row[0].users), row.each_ref().map(|it| show(of(it), 1))));
             cross_table::<5, 6>(title, self.rows()[0].each_ref().map(|it| it.budget.to_string()), rows)
         };
-        let steps = |of: fn(&BudgetPoint) -> Option<Interval>, sign: f64| {
+        let steps = |of: fn(&BudgetPoint) -> Option<ConfidenceInterval>, sign: f64| {
             let steps = || self.points.iter().filter_map(of);
             format!(
                 "{} of {} steps",
@@ -88,7 +88,7 @@ impl Report for Budgets {
     }
 }
 
-fn show(Interval { mean, ci95 }: Interval, decimals: usize) -> String {
+fn show(ConfidenceInterval { mean, ci95 }: ConfidenceInterval, decimals: usize) -> String {
     format!("{mean:.decimals$}±{ci95:.decimals$}")
 }
 

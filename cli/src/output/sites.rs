@@ -6,9 +6,9 @@ use api::{Invitation, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
 use common::Level;
 use console::style;
 
-use super::{Report, table, text};
+use super::{CommandOutput, table, text};
 
-impl Report for Invitation {
+impl CommandOutput for Invitation {
     fn lines(&self) -> Vec<String> {
         vec![self.token.clone()]
     }
@@ -16,7 +16,7 @@ impl Report for Invitation {
 
 /// What `start` brought about.
 #[derive(serde::Serialize)]
-pub struct Started {
+pub struct StartedSite {
     pub status: Status,
     /// Unknown if the agent was running already.
     #[serde(skip)]
@@ -25,7 +25,7 @@ pub struct Started {
     pub invitation: Option<Invitation>,
 }
 
-impl Report for Started {
+impl CommandOutput for StartedSite {
     fn lines(&self) -> Vec<String> {
         let Status { site, sites, .. } = &self.status;
         let mut lines = vec![format!(
@@ -34,7 +34,7 @@ impl Report for Started {
         )];
         lines.extend(self.log.iter().map(|log| format!("Its log is {}", text::path(log))));
         if let Some(Invitation { token, expires }) = &self.invitation {
-            let until = text::moment(*expires);
+            let until = text::local_time(*expires);
             lines.push(format!(
                 "To add a machine, run the line below on it by {until}; `gridlb invite` admits more."
             ));
@@ -49,7 +49,7 @@ impl Report for Started {
     }
 }
 
-impl Report for Status {
+impl CommandOutput for Status {
     fn lines(&self) -> Vec<String> {
         let (master, backup) = (text::or_dash(self.master.as_ref()), text::or_dash(self.backup.as_ref()));
         let mut lines = vec![
@@ -72,7 +72,7 @@ impl Report for Status {
     }
 }
 
-impl Report for Queues {
+impl CommandOutput for Queues {
     fn lines(&self) -> Vec<String> {
         let row = |queue: &QueueStatus| {
             let is_guests = queue.name == policy::sharing::GUESTS;
@@ -86,7 +86,11 @@ impl Report for Queues {
                 queue.running_cores.to_string(),
                 queue.suspended_cores.to_string(),
                 queue.waiting_cores.to_string(),
-                if queue.members.is_empty() { anyone.into() } else { text::clean(&queue.members.join(" ")) },
+                if queue.members.is_empty() {
+                    anyone.into()
+                } else {
+                    text::escape_controls(&queue.members.join(" "))
+                },
             ]
         };
         let header =
@@ -128,10 +132,12 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
         bytesize::ByteSize(site.memory_bytes).to_string(),
         site.gpus.to_string(),
         link(site),
-        site.addresses.first().map_or_else(|| "dials out only".into(), |address| text::clean(address)),
+        site.addresses
+            .first()
+            .map_or_else(|| "dials out only".into(), |address| text::escape_controls(address)),
         site.labels
             .iter()
-            .map(|(key, value)| text::clean(&format!("{key}={value}")))
+            .map(|(key, value)| text::escape_controls(&format!("{key}={value}")))
             .collect::<Vec<_>>()
             .join(" "),
     ]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 /// Spells out the characters that could drive a terminal, break a line or reorder it.
-pub fn clean(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let mut cleaned = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
@@ -20,7 +20,7 @@ pub fn clean(text: &str) -> String {
 }
 
 pub fn path(path: &Path) -> String {
-    clean(&path.to_string_lossy())
+    escape_controls(&path.to_string_lossy())
 }
 
 /// A word as it would be typed in a shell.
@@ -28,7 +28,7 @@ pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@_".contains(c)) {
         word.to_owned()
     } else {
-        format!("'{}'", clean(word).replace('\'', r"'\''"))
+        format!("'{}'", escape_controls(word).replace('\'', r"'\''"))
     }
 }
 
@@ -36,12 +36,12 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn moment(time: Timestamp) -> String {
+pub fn local_time(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// For a time that people at several sites must agree on. It can be typed back in as it stands.
-pub fn zoned_moment(time: Timestamp) -> String {
+pub fn time_with_offset(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %:z").to_string()
 }
 
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_drive_the_terminal() {
-        assert_eq!(clean("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(escape_controls("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ::sim::study::limits as sim;
+use ::sim::replay_input::limits as sim;
 use common::limits::*;
 use indicatif::HumanCount;
 
@@ -60,7 +60,7 @@ fn the_limits_are_those_of_the_constants() {
 
 #[test]
 fn no_limit_is_left_out() {
-    for (file, prefix) in [("common/src/limits.rs", ""), ("sim/src/study/limits.rs", "sim::")] {
+    for (file, prefix) in [("common/src/limits.rs", ""), ("sim/src/replay_input/limits.rs", "sim::")] {
         let source = std::fs::read_to_string(repository().join(file)).unwrap();
         for name in source.lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next()) {
             let is_listed = include_str!("limits.md").contains(&format!("{{{prefix}{name}}}"));

@@ -5,4 +5,4 @@ mod commands;
 mod limits;
 #[path = "../../../tests/e2e/manual/page.rs"]
 mod page;
-mod quoted;
+mod quoted_commands;

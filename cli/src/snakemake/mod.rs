@@ -1,8 +1,8 @@
 //! `gridlb snakemake`: a profile for Snakemake's cluster-generic executor, and the commands that it calls.
 
-mod job;
+mod interrupt_watcher;
+mod job_script;
 mod profile;
-mod run;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,11 +11,11 @@ use anyhow::Result;
 use api::{Client, ClientError, JobRef, ProblemKind, State};
 use serde::Serialize;
 
-use crate::follow::{self, Link};
-use crate::output::{self, Format, Report};
+use crate::follow::{self, ReconnectingClient};
+use crate::output::{self, CommandOutput, OutputFormat};
 use crate::state_dir;
 
-const PLAIN: Format = Format { json: false };
+const PLAIN: OutputFormat = OutputFormat { json: false };
 
 #[derive(Debug, clap::Subcommand)]
 pub enum SnakemakeCommand {
@@ -41,56 +41,56 @@ pub enum SnakemakeCommand {
         id: JobRef,
     },
     #[command(hide = true, after_help = "Example: none, since `submit` starts it")]
-    Watch(run::WatchArgs),
+    Watch(interrupt_watcher::WatchArgs),
 }
 
 pub async fn snakemake(given: Option<PathBuf>, command: SnakemakeCommand) -> Result<ExitCode> {
     let dir = state_dir::choose(given.clone())?;
     let client = Client::new(&dir);
     // Any error ends the workflow, so a missing agent is waited for even before its first answer.
-    let link = Link::reached(&client);
+    let agent = ReconnectingClient::already_connected(&client);
     match command {
         SnakemakeCommand::Profile { folder } => profile::write(&folder, given.and(Some(&dir)))?,
-        SnakemakeCommand::Submit { script } => submit(&link, &dir, &script).await?,
-        SnakemakeCommand::Status { id } => PLAIN.print(&status(&link, &id).await?)?,
-        SnakemakeCommand::Watch(args) => run::watch(&link, args).await?,
+        SnakemakeCommand::Submit { script } => submit(&agent, &dir, &script).await?,
+        SnakemakeCommand::Status { id } => PLAIN.print(&status(&agent, &id).await?)?,
+        SnakemakeCommand::Watch(args) => interrupt_watcher::watch(&agent, args).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn submit(link: &Link<'_>, dir: &Path, script: &str) -> Result<()> {
-    let run = run::Run::of(script.as_ref());
-    let job = job::prepare(link.client, script, run.as_ref()).await?;
-    run.iter().try_for_each(|run| run.have_watched(dir))?;
+async fn submit(agent: &ReconnectingClient<'_>, dir: &Path, script: &str) -> Result<()> {
+    let run = interrupt_watcher::SnakemakeRun::of(script.as_ref());
+    let job = job_script::prepare(agent.client, script, run.as_ref()).await?;
+    run.iter().try_for_each(|run| run.start_watcher(dir))?;
     // The job's UUID makes the call safe to repeat. The agent's notices would be the same for every job.
-    let submitted = link.call(async || link.client.submit(&job).await).await?;
+    let submitted = agent.call(async || agent.client.submit(&job).await).await?;
     PLAIN.print(&api::Submitted { notices: Vec::new(), ..submitted })
 }
 
 /// All that Snakemake understands.
 #[derive(Serialize)]
-struct Verdict(&'static str);
+struct SnakemakeStatus(&'static str);
 
-impl Report for Verdict {
+impl CommandOutput for SnakemakeStatus {
     fn lines(&self) -> Vec<String> {
         vec![self.0.into()]
     }
 }
 
-async fn status(link: &Link<'_>, id: &JobRef) -> Result<Verdict> {
-    let job = match link.job(id, 0, 1).await {
+async fn status(agent: &ReconnectingClient<'_>, id: &JobRef) -> Result<SnakemakeStatus> {
+    let job = match agent.job(id, 0, 1).await {
         Err(ClientError::Problem(problem)) if problem.kind == ProblemKind::NotFound => {
             // Another site's job may be running, and Snakemake deletes the outputs of one that has failed.
-            let here = link.call(async || link.client.status().await).await?.site;
+            let here = agent.call(async || agent.client.status().await).await?.site;
             if id.site.as_ref().is_some_and(|site| *site != here) {
                 return Err(problem.into());
             }
             output::notice(format!("{id} has been pruned, or never existed, so it counts as failed"));
-            return Ok(Verdict("failed"));
+            return Ok(SnakemakeStatus("failed"));
         }
         job => job?,
     };
-    Ok(Verdict(match job.summary.state {
+    Ok(SnakemakeStatus(match job.summary.state {
         // A task that is out of reach may still be writing its outputs.
         State::Pending | State::Running | State::Suspended | State::Unreachable => "running",
         State::Succeeded => "success",

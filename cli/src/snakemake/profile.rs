@@ -71,7 +71,7 @@ latency-wait: 30
 
 /// Snakemake expands variables and braces in a profile's values, and not all of that can be escaped.
 fn literal(path: &Path) -> Result<&str> {
-    let is_literal = |path: &&str| !path.contains(['$', '{', '}']) && text::clean(path) == *path;
+    let is_literal = |path: &&str| !path.contains(['$', '{', '}']) && text::escape_controls(path) == *path;
     path.to_str().filter(is_literal).with_context(|| {
         format!("Snakemake would misread {path:?}: use a UTF-8 path without $, braces or control characters")
     })

@@ -1,6 +1,6 @@
 //! Which site a command means.
 
-mod machine;
+mod machine_identity;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,37 +8,37 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use site_agent::StateDir;
 
-pub use self::machine::Machine;
-use self::machine::Ownership;
+pub use self::machine_identity::MachineIdentity;
+use self::machine_identity::SiteOwnership;
 use crate::output::{self, text};
 
 /// Where the system service keeps its site.
-const SYSTEM: &str = "/var/lib/gridlb";
+const SYSTEM_DIR: &str = "/var/lib/gridlb";
 
 /// What a user's home holds for this machine. Homes are often shared, so each machine has its own directory there.
-struct Search {
+struct SiteSearch {
     /// The sites that have the best claim to be this machine's, unless all are known to be other machines'.
     sites: Vec<PathBuf>,
-    ownership: Ownership,
+    ownership: SiteOwnership,
     /// Where a new site would go.
-    vacant: PathBuf,
+    new_site_dir: PathBuf,
 }
 
 /// The site to call.
 pub fn choose(given: Option<PathBuf>) -> Result<PathBuf> {
-    if means_system(&given) { Ok(SYSTEM.into()) } else { own(given) }
+    if uses_system_site(&given) { Ok(SYSTEM_DIR.into()) } else { own(given) }
 }
 
 /// Whether the user names no site and has none, on a machine whose system service has one.
-pub fn means_system(given: &Option<PathBuf>) -> bool {
+pub fn uses_system_site(given: &Option<PathBuf>) -> bool {
     named(given.clone()).is_none()
-        && StateDir::has_site(Path::new(SYSTEM))
-        && !Search::run().is_ok_and(|search| search.ownership >= Ownership::Likely)
+        && StateDir::has_site(Path::new(SYSTEM_DIR))
+        && !SiteSearch::run().is_ok_and(|search| search.ownership >= SiteOwnership::Likely)
 }
 
 /// The site to run: `--dir`, else `GRIDLB_DIR`, else this machine's directory in the user's home.
 pub fn own(given: Option<PathBuf>) -> Result<PathBuf> {
-    named(given).map_or_else(|| Search::run()?.settle(), Ok)
+    named(given).map_or_else(|| SiteSearch::run()?.into_dir(), Ok)
 }
 
 /// The same, if there is a site there.
@@ -55,9 +55,9 @@ pub fn own_or_new(given: Option<PathBuf>) -> Result<PathBuf> {
     if let Some(dir) = named(given) {
         return Ok(dir);
     }
-    let search = Search::run()?;
-    if search.ownership >= Ownership::Renamed {
-        return search.settle();
+    let search = SiteSearch::run()?;
+    if search.ownership >= SiteOwnership::Renamed {
+        return search.into_dir();
     }
     if !search.sites.is_empty() {
         output::notice(format!(
@@ -65,20 +65,21 @@ pub fn own_or_new(given: Option<PathBuf>) -> Result<PathBuf> {
             search.list()
         ));
     }
-    Ok(search.vacant)
+    Ok(search.new_site_dir)
 }
 
 fn named(given: Option<PathBuf>) -> Option<PathBuf> {
     given.or_else(|| variable("GRIDLB_DIR")).map(|dir| std::path::absolute(&dir).unwrap_or(dir))
 }
 
-impl Search {
+impl SiteSearch {
     fn run() -> Result<Self> {
-        let (parent, machine) = (parent()?, Machine::this());
+        let (parent, machine) = (parent()?, MachineIdentity::this());
         let usual = parent.join(&machine.host);
-        let mut search = Self { sites: Vec::new(), ownership: Ownership::Foreign, vacant: usual.clone() };
-        if StateDir::has_site(&usual) && machine.ownership_of(&usual) == Ownership::Named {
-            return Ok(Self { sites: vec![usual], ownership: Ownership::Named, ..search });
+        let mut search =
+            Self { sites: Vec::new(), ownership: SiteOwnership::Foreign, new_site_dir: usual.clone() };
+        if StateDir::has_site(&usual) && machine.ownership_of(&usual) == SiteOwnership::SameName {
+            return Ok(Self { sites: vec![usual], ownership: SiteOwnership::SameName, ..search });
         }
         for entry in parent.read_dir().into_iter().flatten().flatten() {
             let dir = entry.path();
@@ -88,24 +89,24 @@ impl Search {
             let ownership = machine.ownership_of(&dir);
             if ownership > search.ownership {
                 (search.sites, search.ownership) = (vec![dir], ownership);
-            } else if ownership == search.ownership && ownership != Ownership::Foreign {
+            } else if ownership == search.ownership && ownership != SiteOwnership::Foreign {
                 search.sites.push(dir);
             }
         }
         search.sites.sort();
         // A directory never moves, so the usual one may belong to a machine that once had this name.
         let mut number = 1;
-        while StateDir::has_site(&search.vacant) {
+        while StateDir::has_site(&search.new_site_dir) {
             number += 1;
-            search.vacant = parent.join(format!("{}+{number}", machine.host));
+            search.new_site_dir = parent.join(format!("{}+{number}", machine.host));
         }
         Ok(search)
     }
 
-    fn settle(self) -> Result<PathBuf> {
+    fn into_dir(self) -> Result<PathBuf> {
         match (self.sites.as_slice(), self.ownership) {
-            ([], _) => Ok(self.vacant),
-            (_, Ownership::Unknown) => bail!(
+            ([], _) => Ok(self.new_site_dir),
+            (_, SiteOwnership::Unknown) => bail!(
                 "cannot tell whether this machine, perhaps under another name, ran the site in {}. If it did, run \
                  `gridlb start --dir` with that directory once, and later commands will find it. If this machine is \
                  new, run `gridlb start --join TOKEN`, with a token from `gridlb invite` at a site of the grid",

@@ -10,12 +10,12 @@ use uuid::Uuid;
 use crate::world::{Machine, printed_by};
 
 #[derive(Default)]
-pub struct Results {
-    tasks: BTreeMap<(Uuid, u32), TaskHistory>,
+pub struct ResultChecker {
+    tasks: BTreeMap<(Uuid, u32), TaskOutcomes>,
     /// The task of each attempt that has ended, by its origin's ticket and the site that ran it.
     tickets: BTreeMap<(Ticket, SiteId), (Uuid, u32)>,
     /// Attempts of which their site has said that it knows nothing. A late offer may yet start one.
-    disowned: BTreeSet<(Ticket, SiteId)>,
+    reported_lost: BTreeSet<(Ticket, SiteId)>,
     /// Jobs of which their owners have cancelled something, and so may have spurned a success.
     cancelled: BTreeSet<(SiteId, JobNo)>,
     /// The files of a site whose store has gone back in time are ahead of it.
@@ -23,7 +23,7 @@ pub struct Results {
 }
 
 #[derive(Default)]
-struct TaskHistory {
+struct TaskOutcomes {
     /// The attempts whose commands have ended, each with its site.
     ends: Vec<(Attempt, SiteId, Outcome)>,
     /// The first success that its origin heard of. It is `Some(None)` if another may rightly stand.
@@ -31,10 +31,10 @@ struct TaskHistory {
     /// It has ended without success, and has not been retried.
     has_failed: bool,
     /// One of its successes came too late for its origin to wait for it.
-    may_spurn: bool,
+    may_ignore_success: bool,
 }
 
-impl Results {
+impl ResultChecker {
     pub fn cancelled(&mut self, origin: SiteId, job: JobNo) {
         self.cancelled.insert((origin, job));
     }
@@ -56,13 +56,13 @@ impl Results {
         }
     }
 
-    pub fn disowned(&mut self, site: SiteId, ticket: Ticket) {
-        self.disowned.insert((ticket, site));
+    pub fn reported_lost(&mut self, site: SiteId, ticket: Ticket) {
+        self.reported_lost.insert((ticket, site));
     }
 
     pub fn ended(&mut self, site: SiteId, job: Uuid, attempt: Attempt, outcome: &Outcome) {
-        if self.disowned.contains(&(attempt.ticket, site)) && outcome.exit == Exit::Code(0) {
-            self.tasks.entry((job, attempt.index)).or_default().may_spurn = true;
+        if self.reported_lost.contains(&(attempt.ticket, site)) && outcome.exit == Exit::Code(0) {
+            self.tasks.entry((job, attempt.index)).or_default().may_ignore_success = true;
         }
         self.tickets.insert((attempt.ticket, site), (job, attempt.index));
         let task = self.tasks.entry((job, attempt.index)).or_default();
@@ -94,11 +94,11 @@ impl Results {
             let key = (job.spec.uuid, *index);
             let history = self.tasks.entry(key).or_default();
             let name = format!("{:?} {number:?} task {index}", machine.id);
-            history.may_spurn |= may_lose || self.cancelled.contains(&(machine.id, *number));
+            history.may_ignore_success |= may_lose || self.cancelled.contains(&(machine.id, *number));
             history.has_failed = end.ending != EndState::Succeeded;
             history.check_files(machine, (*number, key), end, &name);
             history.check_failure(&name);
-            if let Some(Some(first)) = history.first_success.filter(|_| !history.may_spurn) {
+            if let Some(Some(first)) = history.first_success.filter(|_| !history.may_ignore_success) {
                 let standing = history.standing(end).map(|(attempt, ..)| attempt.ticket);
                 assert_eq!(standing, Some(first), "{name} has not kept its first success");
             }
@@ -106,9 +106,9 @@ impl Results {
     }
 }
 
-impl TaskHistory {
+impl TaskOutcomes {
     fn check_failure(&self, name: &str) {
-        if self.has_failed && !self.may_spurn {
+        if self.has_failed && !self.may_ignore_success {
             let success = self.ends.iter().find(|(.., outcome)| outcome.exit == Exit::Code(0));
             assert!(success.is_none(), "{name} did not succeed, although an attempt did: {success:?}");
         }

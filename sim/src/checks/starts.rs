@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::world::Machine;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Start {
+pub struct RecordedStart {
     pub site: SiteId,
     pub origin: SiteId,
     pub job: JobNo,
@@ -18,31 +18,31 @@ pub struct Start {
 }
 
 #[derive(Default)]
-pub struct Starts {
-    pub log: Vec<Start>,
-    jobs: BTreeMap<Uuid, JobHistory>,
-    tasks: BTreeMap<(Uuid, u32), TaskHistory>,
+pub struct StartChecker {
+    pub log: Vec<RecordedStart>,
+    jobs: BTreeMap<Uuid, SubmittedJob>,
+    tasks: BTreeMap<(Uuid, u32), TaskStarts>,
     /// The tasks of each offer, by its origin and number.
     offers: BTreeMap<(SiteId, Ticket), (Uuid, Vec<Attempt>)>,
 }
 
-struct JobHistory {
+struct SubmittedJob {
     origin: SiteId,
     tasks: u32,
     retries: u32,
     pin: Option<SiteId>,
-    submitted_blind: bool,
+    submitted_after_rollback: bool,
     /// Its origin's store has gone back in time since the submit.
     restored: bool,
 }
 
 #[derive(Default)]
-struct TaskHistory {
+struct TaskStarts {
     /// Each with its attempt's number.
     starts: Vec<(RunId, u32)>,
     moves: BTreeSet<(u32, SiteId, Ticket)>,
     /// Attempts whose start failed. One that its owner then cancels and retries keeps its number.
-    botched: BTreeSet<u32>,
+    failed_starts: BTreeSet<u32>,
     /// Such an attempt, once for each retry since.
     fresh_moves: Vec<u32>,
     succeeded: bool,
@@ -53,18 +53,18 @@ struct TaskHistory {
     forgiven: BTreeSet<(Ticket, SiteId, u64)>,
 }
 
-impl Starts {
-    pub fn submitted(&mut self, origin: SiteId, job: &Job, submitted_blind: bool) {
+impl StartChecker {
+    pub fn submitted(&mut self, origin: SiteId, job: &Job, submitted_after_rollback: bool) {
         let (tasks, retries) = (job.tasks.len() as u32, job.retries);
         let pin = job.site.or((!job.spec.can_move()).then_some(origin));
         self.jobs.insert(
             job.spec.uuid,
-            JobHistory { origin, tasks, retries, pin, submitted_blind, restored: false },
+            SubmittedJob { origin, tasks, retries, pin, submitted_after_rollback, restored: false },
         );
     }
 
-    pub fn was_submitted_blind(&self, job: Uuid) -> bool {
-        self.jobs[&job].submitted_blind
+    pub fn was_submitted_after_rollback(&self, job: Uuid) -> bool {
+        self.jobs[&job].submitted_after_rollback
     }
 
     pub fn restored(&mut self, site: SiteId) {
@@ -72,12 +72,12 @@ impl Starts {
     }
 
     pub fn retried(&mut self, job: Uuid, only: Option<u32>) {
-        let JobHistory { tasks, restored, .. } = self.jobs[&job];
+        let SubmittedJob { tasks, restored, .. } = self.jobs[&job];
         for index in only.unwrap_or(1)..=only.unwrap_or(tasks) {
             let task = self.task(job, index);
             task.owner_retries += 1;
             task.reissues += usize::from(restored);
-            task.fresh_moves.extend(task.botched.iter().copied());
+            task.fresh_moves.extend(task.failed_starts.iter().copied());
         }
     }
 
@@ -88,10 +88,10 @@ impl Starts {
     }
 
     pub fn started(&mut self, site: SiteId, run: RunId, spec: &JobSpec, attempt: Attempt) {
-        let JobHistory { retries, pin, .. } = self.jobs[&spec.uuid];
+        let SubmittedJob { retries, pin, .. } = self.jobs[&spec.uuid];
         let name = (run.origin, spec.number, attempt);
         assert!(pin.is_none_or(|pin| pin == site), "{name:?} started at {site:?}, and is bound to {pin:?}");
-        self.log.push(Start { site, origin: run.origin, job: spec.number, attempt });
+        self.log.push(RecordedStart { site, origin: run.origin, job: spec.number, attempt });
 
         let task = self.task(spec.uuid, attempt.index);
         task.starts.push((run, attempt.number));
@@ -109,7 +109,7 @@ impl Starts {
     pub fn ended(&mut self, job: Uuid, attempt: Attempt, exit: &Exit) {
         let task = self.task(job, attempt.index);
         task.succeeded |= *exit == Exit::Code(0);
-        task.botched.extend(matches!(exit, Exit::NotStarted(_)).then_some(attempt.number));
+        task.failed_starts.extend(matches!(exit, Exit::NotStarted(_)).then_some(attempt.number));
     }
 
     pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
@@ -162,7 +162,7 @@ impl Starts {
         }
     }
 
-    fn task(&mut self, job: Uuid, index: u32) -> &mut TaskHistory {
+    fn task(&mut self, job: Uuid, index: u32) -> &mut TaskStarts {
         self.tasks.entry((job, index)).or_default()
     }
 }

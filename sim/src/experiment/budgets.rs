@@ -5,9 +5,9 @@ use std::io;
 use fastrand::Rng;
 use serde::Serialize;
 
-use super::game::{Bidder, settle};
-use super::plot::{self, Panel};
-use super::{Interval, Progress, for_each_seed};
+use super::bidding_game::{Bidder, play_to_equilibrium};
+use super::plot::{self, IntervalPanel};
+use super::{ConfidenceInterval, ProgressCallback, for_each_seed};
 
 const SERVERS: usize = 48;
 const CORES: f64 = 8.0;
@@ -16,14 +16,14 @@ const MIPS: (f64, f64) = (96.0, 384.0);
 const BUDGETS: [u32; 5] = [50, 75, 100, 125, 150];
 const USERS: [u32; 5] = [2, 3, 4, 5, 6];
 /// The part of a server's speed that a job gets from it. If this did not vary, all would bid alike.
-const SUITS: (f64, f64) = (0.5, 1.0);
+const SPEED_FRACTION: (f64, f64) = (0.5, 1.0);
 /// Of each job, in millions of instructions.
 const WORK: f64 = 2e6;
 /// In seconds. No job comes near it.
 const DEADLINE: f64 = 600.0;
 
 #[derive(Debug, Serialize)]
-pub struct Budgets {
+pub struct BudgetResults {
     pub seeds: u32,
     /// By users, and then by budget.
     pub points: Vec<BudgetPoint>,
@@ -33,44 +33,44 @@ pub struct Budgets {
 pub struct BudgetPoint {
     pub users: u32,
     pub budget: u32,
-    pub run_s: Interval,
+    pub run_s: ConfidenceInterval,
     /// The change in `run_s` from the next smaller budget, on the same seeds.
-    pub from_less_budget_s: Option<Interval>,
+    pub from_less_budget_s: Option<ConfidenceInterval>,
     /// And from one user fewer.
-    pub from_fewer_users_s: Option<Interval>,
-    pub spent: Interval,
+    pub from_fewer_users_s: Option<ConfidenceInterval>,
+    pub spent: ConfidenceInterval,
     /// From no bids at all, until no bidder could gain 0.1%.
-    pub rounds: Interval,
+    pub rounds: ConfidenceInterval,
     pub most_rounds: u32,
 }
 
 #[derive(Clone, Copy)]
-struct Trial {
+struct BudgetTrial {
     run_s: f64,
     spent: f64,
     rounds: u32,
 }
 
-impl Budgets {
-    pub fn measure(seeds: u32, progress: Progress) -> Self {
+impl BudgetResults {
+    pub fn measure(seeds: u32, progress: ProgressCallback) -> Self {
         let trials = for_each_seed(seeds, progress, |seed| {
             USERS.map(|users| BUDGETS.map(|budget| run(seed, users, budget)))
         });
         let point = |row: usize, column: usize| {
             let here = || trials.iter().map(move |all| all[row][column]);
             let from = |other_row: usize, other_column: usize| {
-                Interval::of(
+                ConfidenceInterval::of(
                     trials.iter().map(|all| all[row][column].run_s - all[other_row][other_column].run_s),
                 )
             };
             BudgetPoint {
                 users: USERS[row],
                 budget: BUDGETS[column],
-                run_s: Interval::of(here().map(|trial| trial.run_s)),
+                run_s: ConfidenceInterval::of(here().map(|trial| trial.run_s)),
                 from_less_budget_s: column.checked_sub(1).map(|less| from(row, less)),
                 from_fewer_users_s: row.checked_sub(1).map(|fewer| from(fewer, column)),
-                spent: Interval::of(here().map(|trial| trial.spent)),
-                rounds: Interval::of(here().map(|trial| trial.rounds.into())),
+                spent: ConfidenceInterval::of(here().map(|trial| trial.spent)),
+                rounds: ConfidenceInterval::of(here().map(|trial| trial.rounds.into())),
                 most_rounds: here().map(|trial| trial.rounds).max().unwrap_or(0),
             }
         };
@@ -85,8 +85,8 @@ impl Budgets {
 
     /// An SVG document.
     pub fn draw(&self) -> io::Result<String> {
-        let panel = |measure, of: fn(&BudgetPoint) -> Interval| Panel {
-            across: "budget",
+        let panel = |measure, of: fn(&BudgetPoint) -> ConfidenceInterval| IntervalPanel {
+            x_label: "budget",
             measure,
             ticks: BUDGETS.map(|budget| budget.to_string()).into(),
             lines: self.rows().iter().map(|row| row.iter().map(of).collect()).collect(),
@@ -102,7 +102,7 @@ impl Budgets {
 }
 
 /// All jobs start together, and those that are left bid again whenever one ends. The first is the one that is followed.
-fn run(seed: u64, users: u32, budget: u32) -> Trial {
+fn run(seed: u64, users: u32, budget: u32) -> BudgetTrial {
     let mut rng = Rng::with_seed(seed);
     let mut draw = |(least, most): (f64, f64)| least + (most - least) * rng.f64();
     let speeds = [(); SERVERS].map(|()| CORES * draw(MIPS));
@@ -110,14 +110,14 @@ fn run(seed: u64, users: u32, budget: u32) -> Trial {
     let bidder = |user| {
         let drawn = draw((BUDGETS[0].into(), BUDGETS[BUDGETS.len() - 1].into()));
         let budget = if user == 0 { budget.into() } else { drawn };
-        Bidder::new(budget / DEADLINE, speeds.map(|speed| speed * draw(SUITS)).into())
+        Bidder::new(budget / DEADLINE, speeds.map(|speed| speed * draw(SPEED_FRACTION)).into())
     };
     let mut bidders: Vec<_> = (0..users).map(bidder).collect();
     let mut left = vec![WORK; bidders.len()];
-    let mut trial = Trial { run_s: 0.0, spent: 0.0, rounds: settle(&mut bidders) };
+    let mut trial = BudgetTrial { run_s: 0.0, spent: 0.0, rounds: play_to_equilibrium(&mut bidders) };
     loop {
-        let paces: Vec<f64> = bidders.iter().map(|bidder| pace(bidder, &bidders)).collect();
-        let ends = left.iter().zip(&paces).map(|(left, pace)| left / pace).enumerate();
+        let job_speeds: Vec<f64> = bidders.iter().map(|bidder| speed_of(bidder, &bidders)).collect();
+        let ends = left.iter().zip(&job_speeds).map(|(left, speed_of)| left / speed_of).enumerate();
         let Some((first, after)) = ends.min_by(|(_, a), (_, b)| a.total_cmp(b)) else { return trial };
         trial.run_s += after;
         // Time that nobody else wants is free.
@@ -125,15 +125,15 @@ fn run(seed: u64, users: u32, budget: u32) -> Trial {
         if first == 0 {
             return trial;
         }
-        left.iter_mut().zip(paces).for_each(|(left, pace)| *left -= pace * after);
+        left.iter_mut().zip(job_speeds).for_each(|(left, speed_of)| *left -= speed_of * after);
         left.remove(first);
         bidders.remove(first);
-        settle(&mut bidders);
+        play_to_equilibrium(&mut bidders);
     }
 }
 
 /// In MIPS. A server is shared in proportion to the bids for it, or equally if there are none.
-fn pace(bidder: &Bidder, all: &[Bidder]) -> f64 {
+fn speed_of(bidder: &Bidder, all: &[Bidder]) -> f64 {
     let from = |server: usize| {
         let bids: f64 = all.iter().map(|other| other.bids[server]).sum();
         bidder.worths[server] * if bids > 0.0 { bidder.bids[server] / bids } else { 1.0 / all.len() as f64 }

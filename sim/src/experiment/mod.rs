@@ -1,23 +1,23 @@
 //! Experiments on the rules that the agents use, over random workloads. Every setting and rule meets the same seeds.
 
+mod bidding_game;
 mod budgets;
-mod game;
-mod interval;
+mod confidence_interval;
 mod plot;
 mod reservations;
 
 use std::num::NonZero;
 use std::{panic, thread};
 
-pub use budgets::{BudgetPoint, Budgets};
-pub use interval::Interval;
-pub use reservations::{Axis, FitFigures, ReservationPoint, Reservations};
+pub use budgets::{BudgetPoint, BudgetResults};
+pub use confidence_interval::ConfidenceInterval;
+pub use reservations::{FitRuleStats, ReservationPoint, ReservationResults, VariedParameter};
 
 /// Called as each seed is done.
-pub type Progress<'a> = &'a (dyn Fn() + Sync);
+pub type ProgressCallback<'a> = &'a (dyn Fn() + Sync);
 
 /// In the order of the seeds, however many cores there are.
-fn for_each_seed<T: Send>(seeds: u32, progress: Progress, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
+fn for_each_seed<T: Send>(seeds: u32, progress: ProgressCallback, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let seeds: Vec<u64> = (0..seeds.into()).collect();
     let each = seeds.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get)).max(1);
     let work =

@@ -8,48 +8,48 @@ use fastrand::Rng;
 use policy::reserving::{FitRule, RecentLengths, openings, place};
 use serde::Serialize;
 
-use super::plot::{self, Panel};
-use super::{Interval, Progress, for_each_seed};
+use super::plot::{self, IntervalPanel};
+use super::{ConfidenceInterval, ProgressCallback, for_each_seed};
 
 /// Those that count, in each trial. Others fill the calendar first.
 const REQUESTS: u32 = 1_000;
-const WIDEST: u32 = 8;
+const MAX_REQUEST_CORES: u32 = 8;
 /// A window opens up to this many minutes after its request.
-const NOTICE: f64 = 360.0;
-const USUAL: Setting = Setting { flexibility: 2.0, minutes: 60.0, load: 1.2, cores: 32 };
+const MAX_NOTICE_MINUTES: f64 = 360.0;
+const BASELINE: TrialParameters = TrialParameters { flexibility: 2.0, minutes: 60.0, load: 1.2, cores: 32 };
 
 #[derive(Debug, Serialize)]
-pub struct Reservations {
+pub struct ReservationResults {
     pub seeds: u32,
     pub requests: u32,
     pub default: FitRule,
     /// Over all points.
-    pub overall: [FitFigures; 6],
+    pub overall: [FitRuleStats; 6],
     pub points: Vec<ReservationPoint>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ReservationPoint {
-    pub axis: Axis,
+    pub axis: VariedParameter,
     pub value: f64,
-    pub fits: [FitFigures; 6],
+    pub fits: [FitRuleStats; 6],
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct FitFigures {
+pub struct FitRuleStats {
     pub fit: FitRule,
-    pub accepted_pct: Interval,
+    pub accepted_pct: ConfidenceInterval,
     /// The points of acceptance by which it beats First Fit on the same requests.
-    pub over_first_fit: Interval,
+    pub over_first_fit: ConfidenceInterval,
     /// The same against the default, which tells whether that is really the best.
-    pub over_default: Interval,
-    pub utilisation_pct: Interval,
-    pub slowdown: Interval,
+    pub over_default: ConfidenceInterval,
+    pub utilisation_pct: ConfidenceInterval,
+    pub slowdown: ConfidenceInterval,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Axis {
+pub enum VariedParameter {
     /// The mean slack of a window, in lengths of its request.
     Flexibility,
     /// The mean length of a request.
@@ -60,14 +60,14 @@ pub enum Axis {
 }
 
 #[derive(Clone, Copy)]
-struct Setting {
+struct TrialParameters {
     flexibility: f64,
     minutes: f64,
     load: f64,
     cores: u32,
 }
 
-struct Request {
+struct RandomRequest {
     made: WallTime,
     window: Period,
     length: Duration,
@@ -75,13 +75,13 @@ struct Request {
 }
 
 #[derive(Clone, Copy)]
-struct Trial {
+struct ReservationTrial {
     accepted_pct: f64,
     utilisation_pct: f64,
     slowdown: f64,
 }
 
-impl Axis {
+impl VariedParameter {
     const ALL: [Self; 4] = [Self::Flexibility, Self::Minutes, Self::Load, Self::Cores];
 
     fn values(self) -> [f64; 5] {
@@ -93,12 +93,12 @@ impl Axis {
         }
     }
 
-    fn at(self, value: f64) -> Setting {
+    fn at(self, value: f64) -> TrialParameters {
         match self {
-            Self::Flexibility => Setting { flexibility: value, ..USUAL },
-            Self::Minutes => Setting { minutes: value, ..USUAL },
-            Self::Load => Setting { load: value, ..USUAL },
-            Self::Cores => Setting { cores: value as u32, ..USUAL },
+            Self::Flexibility => TrialParameters { flexibility: value, ..BASELINE },
+            Self::Minutes => TrialParameters { minutes: value, ..BASELINE },
+            Self::Load => TrialParameters { load: value, ..BASELINE },
+            Self::Cores => TrialParameters { cores: value as u32, ..BASELINE },
         }
     }
 
@@ -112,24 +112,24 @@ impl Axis {
     }
 }
 
-impl Reservations {
-    pub fn measure(seeds: u32, progress: Progress) -> Self {
+impl ReservationResults {
+    pub fn measure(seeds: u32, progress: ProgressCallback) -> Self {
         let points: Vec<_> =
-            Axis::ALL.iter().flat_map(|&axis| axis.values().map(|value| (axis, value))).collect();
-        let trials: Vec<Vec<[Trial; 6]>> = for_each_seed(seeds, progress, |seed| {
+            VariedParameter::ALL.iter().flat_map(|&axis| axis.values().map(|value| (axis, value))).collect();
+        let trials: Vec<Vec<[ReservationTrial; 6]>> = for_each_seed(seeds, progress, |seed| {
             points.iter().map(|&(axis, value)| axis.at(value).try_all(seed)).collect()
         });
         // One seed's points share their draws, so together they make one sample.
-        let figures = |among: std::ops::Range<usize>| {
-            let interval = |of: &dyn Fn(&[Trial; 6]) -> f64| {
+        let stats = |among: std::ops::Range<usize>| {
+            let interval = |of: &dyn Fn(&[ReservationTrial; 6]) -> f64| {
                 let mean = |all: &Vec<_>| all[among.clone()].iter().map(of).sum::<f64>() / among.len() as f64;
-                Interval::of(trials.iter().map(mean))
+                ConfidenceInterval::of(trials.iter().map(mean))
             };
             FitRule::ALL.map(|fit| {
                 let at = fit as usize;
                 let over =
                     |other: FitRule| interval(&|all| all[at].accepted_pct - all[other as usize].accepted_pct);
-                FitFigures {
+                FitRuleStats {
                     fit,
                     accepted_pct: interval(&|all| all[at].accepted_pct),
                     over_first_fit: over(FitRule::FirstFit),
@@ -139,25 +139,25 @@ impl Reservations {
                 }
             })
         };
-        let point = |(at, &(axis, value))| ReservationPoint { axis, value, fits: figures(at..at + 1) };
+        let point = |(at, &(axis, value))| ReservationPoint { axis, value, fits: stats(at..at + 1) };
         Self {
             seeds,
             requests: REQUESTS,
             default: FitRule::default(),
-            overall: figures(0..points.len()),
+            overall: stats(0..points.len()),
             points: points.iter().enumerate().map(point).collect(),
         }
     }
 
     /// An SVG document.
     pub fn draw(&self) -> io::Result<String> {
-        let row = |measure, of: fn(&FitFigures) -> Interval| {
-            Axis::ALL.map(|axis| {
+        let row = |measure, of: fn(&FitRuleStats) -> ConfidenceInterval| {
+            VariedParameter::ALL.map(|axis| {
                 let points = || self.points.iter().filter(move |point| point.axis == axis);
                 let lines =
                     FitRule::ALL.map(|fit| points().map(|point| of(&point.fits[fit as usize])).collect());
                 let ticks = points().map(|point| point.value.to_string()).collect();
-                Panel { across: axis.name(), measure, ticks, lines: lines.into() }
+                IntervalPanel { x_label: axis.name(), measure, ticks, lines: lines.into() }
             })
         };
         let rows = [
@@ -167,42 +167,47 @@ impl Reservations {
             row("slowdown", |it| it.slowdown),
         ];
         let title = format!("Placing reservations: means of {} seeds, with 95% intervals", self.seeds);
-        plot::draw(&title, &FitRule::ALL.map(|fit| fit.to_string()), Axis::ALL.len(), rows.as_flattened())
+        plot::draw(
+            &title,
+            &FitRule::ALL.map(|fit| fit.to_string()),
+            VariedParameter::ALL.len(),
+            rows.as_flattened(),
+        )
     }
 }
 
-impl Setting {
-    fn try_all(self, seed: u64) -> [Trial; 6] {
+impl TrialParameters {
+    fn try_all(self, seed: u64) -> [ReservationTrial; 6] {
         let (requests, measured) = self.requests(seed);
         FitRule::ALL.map(|fit| self.book(fit, &requests, measured))
     }
 
     /// With the period in which they count. It begins once the calendar is as full as it gets.
-    fn requests(self, seed: u64) -> (Vec<Request>, Period) {
+    fn requests(self, seed: u64) -> (Vec<RandomRequest>, Period) {
         let mut rng = Rng::with_seed(seed);
         let span = |minutes: f64| Duration::from_secs_f64(minutes * 60.0);
         let exponential = |rng: &mut Rng, mean: f64| -mean * (1.0 - rng.f64()).ln();
-        let gap = self.minutes * f64::from(1 + WIDEST) / 2.0 / (self.load * f64::from(self.cores));
-        let start = WallTime(0) + span(NOTICE + 3.0 * self.minutes * (1.0 + self.flexibility));
+        let gap = self.minutes * f64::from(1 + MAX_REQUEST_CORES) / 2.0 / (self.load * f64::from(self.cores));
+        let start = WallTime(0) + span(MAX_NOTICE_MINUTES + 3.0 * self.minutes * (1.0 + self.flexibility));
         let (mut requests, mut made, mut counted) = (Vec::new(), WallTime(0), 0);
         while counted < REQUESTS {
             made = made + span(exponential(&mut rng, gap));
             counted += u32::from(made >= start);
             let minutes = exponential(&mut rng, self.minutes).round().max(1.0);
-            let (opens, length) = (made + span(NOTICE * rng.f64()), span(minutes));
+            let (opens, length) = (made + span(MAX_NOTICE_MINUTES * rng.f64()), span(minutes));
             let window = Period {
                 start: opens,
                 end: opens + length + span(minutes * 2.0 * self.flexibility * rng.f64()),
             };
-            requests.push(Request { made, window, length, cores: rng.u32(1..=WIDEST) });
+            requests.push(RandomRequest { made, window, length, cores: rng.u32(1..=MAX_REQUEST_CORES) });
         }
         (requests, Period { start, end: made })
     }
 
-    fn book(self, fit: FitRule, requests: &[Request], measured: Period) -> Trial {
+    fn book(self, fit: FitRule, requests: &[RandomRequest], measured: Period) -> ReservationTrial {
         let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), RecentLengths::default());
         let (mut accepted, mut used, mut slowdown) = (0.0, 0.0, 0.0);
-        for &Request { made, window, length, cores } in requests {
+        for &RandomRequest { made, window, length, cores } in requests {
             holds.retain(|(period, _)| period.end > made);
             let free = openings(self.cores, holds.iter().copied(), cores, made);
             let placed = place(fit, &free, window, length, &recent);
@@ -215,7 +220,7 @@ impl Setting {
                 slowdown += (placed.end - window.start).div_duration_f64(length);
             }
         }
-        Trial {
+        ReservationTrial {
             accepted_pct: 100.0 * accepted / f64::from(REQUESTS),
             utilisation_pct: 100.0 * used / (measured.length().as_secs_f64() * f64::from(self.cores)),
             slowdown: slowdown / accepted,
@@ -229,14 +234,14 @@ mod tests {
 
     #[test]
     fn a_roomy_site_accepts_all_at_once_and_is_used_as_much_as_it_is_asked() {
-        let [first_fit, ..] = Setting { load: 0.2, cores: 256, ..USUAL }.try_all(1);
+        let [first_fit, ..] = TrialParameters { load: 0.2, cores: 256, ..BASELINE }.try_all(1);
         assert_eq!((first_fit.accepted_pct, first_fit.slowdown), (100.0, 1.0));
         assert!((first_fit.utilisation_pct - 20.0).abs() < 2.5, "{}", first_fit.utilisation_pct);
     }
 
     #[test]
     fn without_flexibility_the_rules_are_all_the_same() {
-        let accepted = Axis::Flexibility.at(0.0).try_all(1).map(|trial| trial.accepted_pct);
+        let accepted = VariedParameter::Flexibility.at(0.0).try_all(1).map(|trial| trial.accepted_pct);
         assert!(accepted == [accepted[0]; 6] && accepted[0] < 90.0, "{accepted:?}");
     }
 }

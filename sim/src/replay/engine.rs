@@ -9,32 +9,35 @@ use common::{Exit, Now, RunId, Time, WallTime};
 use scheduler::{Effect, Event, KeeperState, OmittedRows, Site};
 use uuid::Uuid;
 
-use super::node::{self, Node, id, index};
-use super::outages::SETTLING;
-use super::{Grid, Policy, Schedule};
+use super::node::{self, ReplayNode, id, index};
+use super::outages::HEARTBEAT_TAIL;
+use super::{GridModel, ReplayPolicy, ReplaySchedule};
 use crate::secs;
-use crate::world::{Agenda, Seal};
+use crate::world::{EventQueue, FakeSigner};
+
+// `keeper.rs` knows these by their shorter names.
+pub(super) use self::{FORMATION_TIME as FORMING, ReplayEngine as Engine, SiteEvent as Local};
 
 /// The grid gets this long to form before the traces' time zero.
-pub(super) const FORMING: Duration = secs(600);
+pub(super) const FORMATION_TIME: Duration = secs(600);
 const PROGRESS_EVERY: u64 = 1_024;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every step is the large one")]
-pub(super) enum Step {
+pub(super) enum ReplayEvent {
     /// Void unless the site is still in this life.
     At {
         site: usize,
-        life: u32,
-        what: Local,
+        boot_count: u32,
+        what: SiteEvent,
     },
     Down(usize),
     Up(usize),
     /// Heartbeats are needed until then.
-    Wake(Time),
-    Doze,
+    ResumeHeartbeats(Time),
+    PauseHeartbeats,
 }
 
-pub(super) enum Local {
+pub(super) enum SiteEvent {
     Tell(Event),
     Alarm,
     Begin(RunId),
@@ -43,34 +46,34 @@ pub(super) enum Local {
     Stop(RunId),
 }
 
-pub(super) struct Engine<'a> {
-    pub grid: &'a Grid,
-    policy: Policy,
-    pub nodes: Vec<Node>,
+pub(super) struct ReplayEngine<'a> {
+    pub grid: &'a GridModel,
+    policy: ReplayPolicy,
+    pub nodes: Vec<ReplayNode>,
     pub now: Time,
-    pub agenda: Agenda<Step>,
+    pub events: EventQueue<ReplayEvent>,
     /// What takes no time, which is most things.
-    instant: VecDeque<Step>,
+    instant: VecDeque<ReplayEvent>,
     /// `None` while the sites doze.
-    pub awake_until: Option<Time>,
-    pub give_up: Time,
-    pub schedule: Schedule,
+    pub heartbeats_until: Option<Time>,
+    pub agreement_deadline: Time,
+    pub schedule: ReplaySchedule,
     pub ended: u64,
 }
 
 /// `progress` is called now and then with the number of jobs that have ended.
-pub fn replay(grid: &Grid, policy: Policy, progress: &mut dyn FnMut(u64)) -> Schedule {
+pub fn replay(grid: &GridModel, policy: ReplayPolicy, progress: &mut dyn FnMut(u64)) -> ReplaySchedule {
     let runs = grid.sites.iter().map(|site| vec![None; site.jobs.len()]).collect();
-    let mut engine = Engine {
+    let mut engine = ReplayEngine {
         grid,
         policy,
         nodes: Vec::new(),
         now: Time(0),
-        agenda: Agenda::default(),
+        events: EventQueue::default(),
         instant: VecDeque::new(),
-        awake_until: None,
-        give_up: Time(0),
-        schedule: Schedule { runs, ..Schedule::default() },
+        heartbeats_until: None,
+        agreement_deadline: Time(0),
+        schedule: ReplaySchedule { runs, ..ReplaySchedule::default() },
         ended: 0,
     };
     engine.form();
@@ -78,7 +81,7 @@ pub fn replay(grid: &Grid, policy: Policy, progress: &mut dyn FnMut(u64)) -> Sch
         site.jobs
             .iter()
             .enumerate()
-            .map(move |(position, job)| (Time(0) + FORMING + job.submit, at, position))
+            .map(move |(position, job)| (Time(0) + FORMATION_TIME + job.submit, at, position))
     });
     let mut jobs: Vec<_> = jobs.collect();
     jobs.sort_unstable();
@@ -104,10 +107,10 @@ pub fn replay(grid: &Grid, policy: Policy, progress: &mut dyn FnMut(u64)) -> Sch
     engine.schedule
 }
 
-impl Engine<'_> {
+impl ReplayEngine<'_> {
     fn form(&mut self) {
         let grid = self.grid;
-        self.wake(Time(0) + SETTLING);
+        self.resume_heartbeats(Time(0) + HEARTBEAT_TAIL);
         for (at, node) in node::nodes(grid, self.policy).enumerate() {
             self.nodes.push(node);
             self.boot(at);
@@ -117,10 +120,10 @@ impl Engine<'_> {
         self.plan_failures();
     }
 
-    fn next(&mut self, end: Time) -> Option<Step> {
+    fn next(&mut self, end: Time) -> Option<ReplayEvent> {
         self.instant.pop_front().or_else(|| {
             let step;
-            (self.now, step) = self.agenda.pop(end)?;
+            (self.now, step) = self.events.pop(end)?;
             Some(step)
         })
     }
@@ -129,17 +132,17 @@ impl Engine<'_> {
         Now { time: self.now, wall: WallTime(self.now.0 / 1_000) }
     }
 
-    pub(super) fn later(&mut self, delay: Duration, site: usize, what: Local) {
-        let step = Step::At { site, life: self.nodes[site].life, what };
-        if delay.is_zero() { self.instant.push_back(step) } else { self.agenda.push(self.now + delay, step) }
+    pub(super) fn later(&mut self, delay: Duration, site: usize, what: SiteEvent) {
+        let step = ReplayEvent::At { site, boot_count: self.nodes[site].boot_count, what };
+        if delay.is_zero() { self.instant.push_back(step) } else { self.events.push(self.now + delay, step) }
     }
 
-    fn take(&mut self, step: Step) {
+    fn take(&mut self, step: ReplayEvent) {
         match step {
-            Step::At { site, life, .. }
-                if self.nodes[site].life != life || self.nodes[site].site.is_none() => {}
-            Step::At { site, what: Local::Tell(event), .. } => self.tell(site, event),
-            Step::At { site, what: Local::Alarm, .. } => {
+            ReplayEvent::At { site, boot_count, .. }
+                if self.nodes[site].boot_count != boot_count || self.nodes[site].site.is_none() => {}
+            ReplayEvent::At { site, what: SiteEvent::Tell(event), .. } => self.tell(site, event),
+            ReplayEvent::At { site, what: SiteEvent::Alarm, .. } => {
                 if self.nodes[site].alarm.take_if(|alarm| *alarm <= self.now).is_some() {
                     self.call(site, |site, now| {
                         if site.deadline() <= now.time {
@@ -148,13 +151,13 @@ impl Engine<'_> {
                     });
                 }
             }
-            Step::At { site, what: Local::Begin(run), .. } => self.begin(site, run),
-            Step::At { site, what: Local::Finish(run), .. } => self.finish(site, run),
-            Step::At { site, what: Local::Stop(run), .. } => self.end(site, run, Exit::Cancelled),
-            Step::Down(site) => self.fail(site),
-            Step::Up(site) => self.recover(site),
-            Step::Wake(until) => self.wake(until),
-            Step::Doze => self.doze_if_settled(),
+            ReplayEvent::At { site, what: SiteEvent::Begin(run), .. } => self.begin(site, run),
+            ReplayEvent::At { site, what: SiteEvent::Finish(run), .. } => self.finish(site, run),
+            ReplayEvent::At { site, what: SiteEvent::Stop(run), .. } => self.end(site, run, Exit::Cancelled),
+            ReplayEvent::Down(site) => self.fail(site),
+            ReplayEvent::Up(site) => self.recover(site),
+            ReplayEvent::ResumeHeartbeats(until) => self.resume_heartbeats(until),
+            ReplayEvent::PauseHeartbeats => self.pause_heartbeats_if_agreed(),
         }
     }
 
@@ -164,10 +167,16 @@ impl Engine<'_> {
         let Some(disk) = &node.disk else { return };
         let rows = disk.rows.values().cloned().collect();
         let omitted = OmittedRows { roster: Some(node.roster.clone()), unread: None };
-        let mut site =
-            Site::restore_part(now, node.config.clone(), Arc::new(Seal(id(at))), disk.site, rows, omitted);
-        node.life += 1;
-        let journal_id = Uuid::from_u128(node.life.into());
+        let mut site = Site::restore_part(
+            now,
+            node.config.clone(),
+            Arc::new(FakeSigner(id(at))),
+            disk.site,
+            rows,
+            omitted,
+        );
+        node.boot_count += 1;
+        let journal_id = Uuid::from_u128(node.boot_count.into());
         site.handle(now, Event::KeeperUp(KeeperState { journal_id, ..KeeperState::default() }));
         node.site = Some(Box::new(site));
     }
@@ -207,7 +216,7 @@ impl Engine<'_> {
         let deadline = site.deadline().max(now.time);
         if deadline < node.alarm.unwrap_or(Time(u64::MAX)) {
             node.alarm = Some(deadline);
-            self.later(deadline - now.time, at, Local::Alarm);
+            self.later(deadline - now.time, at, SiteEvent::Alarm);
         }
         while let Some(effect) = self.nodes[at].site.as_mut().and_then(|site| site.poll_effect()) {
             self.perform(at, effect);
@@ -221,13 +230,13 @@ impl Engine<'_> {
                 self.nodes[at].queue.push_back(start);
                 self.start_queued(at);
             }
-            Effect::Stop(run) => self.later(Duration::ZERO, at, Local::Stop(run)),
+            Effect::Stop(run) => self.later(Duration::ZERO, at, SiteEvent::Stop(run)),
             Effect::Suspend(run, is_suspended) => self.suspend(at, run, is_suspended),
             Effect::Preflight { origin, spec } => {
                 self.later(
                     Duration::ZERO,
                     at,
-                    Local::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict: Ok(()) }),
+                    SiteEvent::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict: Ok(()) }),
                 );
             }
             Effect::Probe(peer) => {
@@ -235,7 +244,7 @@ impl Engine<'_> {
                 self.later(
                     link.delay * 4,
                     at,
-                    Local::Tell(Event::Bandwidth(peer, link.bandwidth.unwrap_or(u64::MAX))),
+                    SiteEvent::Tell(Event::Bandwidth(peer, link.bandwidth.unwrap_or(u64::MAX))),
                 );
             }
             Effect::Disconnect(_)
@@ -253,18 +262,20 @@ impl Engine<'_> {
         let delay = self.grid.link(from, to).delay;
         if self.nodes[to].site.is_none() {
             return;
-        } else if self.nodes[from].met[to] != self.nodes[to].life {
+        } else if self.nodes[from].peer_boot_counts[to] != self.nodes[to].boot_count {
             for (near, far) in [(from, to), (to, from)] {
-                self.nodes[near].met[far] = self.nodes[far].life;
-                self.later(delay, near, Local::Tell(Event::Connected(id(far))));
+                self.nodes[near].peer_boot_counts[far] = self.nodes[far].boot_count;
+                self.later(delay, near, SiteEvent::Tell(Event::Connected(id(far))));
             }
             return;
         }
-        if matches!(message, Message::Balance(_) | Message::Handoff(_)) && self.now >= Time(0) + FORMING {
+        if matches!(message, Message::Balance(_) | Message::Handoff(_))
+            && self.now >= Time(0) + FORMATION_TIME
+        {
             self.schedule.messages += 1;
             self.schedule.reports +=
                 u64::from(matches!(message, Message::Balance(BalanceMessage::Report { .. })));
         }
-        self.later(delay, to, Local::Tell(Event::Message(id(from), message)));
+        self.later(delay, to, SiteEvent::Tell(Event::Message(id(from), message)));
     }
 }

@@ -11,4 +11,9 @@ mod outages;
 mod process;
 
 pub use engine::replay;
-pub use model::{Failure, Grid, Link, Policy, Run, Schedule, SiteModel, TraceJob};
+pub use model::{
+    FinishedRun, GridModel, LinkModel, ReplayPolicy, ReplaySchedule, SiteModel, SiteOutage, TraceJob,
+};
+
+// `keeper.rs` knows these by their shorter names.
+use self::FinishedRun as Run;

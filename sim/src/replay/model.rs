@@ -9,11 +9,11 @@ use common::SiteName;
 use policy::sharing::SharingRules;
 
 #[derive(Clone, Debug, Default)]
-pub struct Grid {
+pub struct GridModel {
     pub sites: Vec<SiteModel>,
     /// Pairs whose link is not what their two sites' own add up to. The lower number comes first.
-    pub links: BTreeMap<(usize, usize), Link>,
-    pub failures: Vec<Failure>,
+    pub links: BTreeMap<(usize, usize), LinkModel>,
+    pub failures: Vec<SiteOutage>,
 }
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct SiteModel {
     /// If empty, the sites with the shortest round trip.
     pub neighbours: Vec<usize>,
     /// Its way to the rest. Between two sites, delays add and the lower bandwidth holds.
-    pub link: Link,
+    pub link: LinkModel,
     /// Their members are users' numbers.
     pub queues: Arc<SharingRules>,
     /// In any order.
@@ -33,7 +33,7 @@ pub struct SiteModel {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Link {
+pub struct LinkModel {
     /// One way.
     pub delay: Duration,
     /// Bytes a second. `None` takes no time.
@@ -42,7 +42,7 @@ pub struct Link {
 
 /// The site's machine goes down with all that runs on it, and comes back with its store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct SiteOutage {
     pub site: usize,
     pub at: Duration,
     pub lasts: Duration,
@@ -63,16 +63,16 @@ pub struct TraceJob {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
+pub enum ReplayPolicy {
     Isolated,
     Published,
     Default,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Schedule {
+pub struct ReplaySchedule {
     /// For each site, and each of its `jobs`: the run that finished. `None` if no site open to it is large enough.
-    pub runs: Vec<Vec<Option<Run>>>,
+    pub runs: Vec<Vec<Option<FinishedRun>>>,
     /// Runs that a failure cut short, and that were made again.
     pub reruns: u64,
     pub reports: u64,
@@ -81,7 +81,7 @@ pub struct Schedule {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Run {
+pub struct FinishedRun {
     pub site: usize,
     pub start: Duration,
     pub end: Duration,
@@ -89,7 +89,7 @@ pub struct Run {
     pub pauses: Box<[Range<Duration>]>,
 }
 
-impl Run {
+impl FinishedRun {
     /// When it held its cores.
     pub fn stretches(&self) -> impl Iterator<Item = Range<Duration>> {
         let starts = [self.start].into_iter().chain(self.pauses.iter().map(|pause| pause.end));
@@ -114,11 +114,14 @@ impl SiteModel {
     }
 }
 
-impl Grid {
-    pub fn link(&self, a: usize, b: usize) -> Link {
+impl GridModel {
+    pub fn link(&self, a: usize, b: usize) -> LinkModel {
         self.links.get(&(a.min(b), a.max(b))).copied().unwrap_or_else(|| {
             let (a, b) = (self.sites[a].link, self.sites[b].link);
-            Link { delay: a.delay + b.delay, bandwidth: a.bandwidth.into_iter().chain(b.bandwidth).min() }
+            LinkModel {
+                delay: a.delay + b.delay,
+                bandwidth: a.bandwidth.into_iter().chain(b.bandwidth).min(),
+            }
         })
     }
 }

@@ -10,27 +10,27 @@ use common::{
 use scheduler::{BalanceRule, Job, QueueOrder, Roster, Site, SiteConfig, founding_rows};
 use uuid::Uuid;
 
-use super::process::Process;
-use super::{Grid, Policy, TraceJob};
-use crate::world::{Disk, Seal};
+use super::process::ReplayProcess;
+use super::{GridModel, ReplayPolicy, TraceJob};
+use crate::world::{FakeSigner, SimulatedStore};
 
 /// The published rule's acceptance ceiling.
-const CEILING: u32 = 80;
+const PUBLISHED_ACCEPT_UP_TO: u32 = 80;
 
-pub(super) struct Node {
+pub(super) struct ReplayNode {
     pub config: SiteConfig,
     /// The same at every site, and so kept out of its store.
     pub roster: Arc<Roster>,
     /// `None` while its machine is down.
     pub site: Option<Box<Site>>,
     /// Kept only if the site will have to start from it.
-    pub disk: Option<Disk>,
+    pub disk: Option<SimulatedStore>,
     /// Counts the machine's starts.
-    pub life: u32,
+    pub boot_count: u32,
     /// The life of each peer with which there is a connection, or one is being opened. Zero for none.
-    pub met: Vec<u32>,
+    pub peer_boot_counts: Vec<u32>,
     pub alarm: Option<common::Time>,
-    pub runs: BTreeMap<RunId, Process>,
+    pub runs: BTreeMap<RunId, ReplayProcess>,
     pub used: common::Resources,
     pub queue: VecDeque<scheduler::StartRun>,
     /// Jobs whose owners found the site down, and will submit them when it is back.
@@ -53,7 +53,7 @@ pub(super) fn position(spec: &JobSpec) -> (usize, usize) {
     (origin as usize, job as usize)
 }
 
-fn config(grid: &Grid, at: usize, policy: Policy) -> SiteConfig {
+fn config(grid: &GridModel, at: usize, policy: ReplayPolicy) -> SiteConfig {
     let model = &grid.sites[at];
     let usual = SiteConfig {
         capacity: Capacity::cores(model.cores),
@@ -64,18 +64,18 @@ fn config(grid: &Grid, at: usize, policy: Policy) -> SiteConfig {
         ..SiteConfig::default()
     };
     match policy {
-        Policy::Default => usual,
-        Policy::Published | Policy::Isolated => SiteConfig {
+        ReplayPolicy::Default => usual,
+        ReplayPolicy::Published | ReplayPolicy::Isolated => SiteConfig {
             order: QueueOrder::Arrival,
             rule: BalanceRule::Published,
-            accept_up_to: CEILING,
+            accept_up_to: PUBLISHED_ACCEPT_UP_TO,
             ..usual
         },
     }
 }
 
 /// Members of one grid, which have not started yet.
-pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
+pub(super) fn nodes(grid: &GridModel, policy: ReplayPolicy) -> impl Iterator<Item = ReplayNode> {
     let configs: Vec<_> = (0..grid.sites.len()).map(|at| config(grid, at, policy)).collect();
     let mut records = Vec::new();
     for (at, SiteConfig { capacity, addresses, .. }) in configs.iter().enumerate() {
@@ -90,18 +90,22 @@ pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
             addresses: addresses.clone(),
             reachability: common::Reachability::Dialable,
         };
-        records.push(RosterRecord::sign(&Seal(id(0)), id(0), join));
-        records.push(RosterRecord::sign(&Seal(id(at)), id(0), RosterChange::Profile { profile, version: 1 }));
+        records.push(RosterRecord::sign(&FakeSigner(id(0)), id(0), join));
+        records.push(RosterRecord::sign(
+            &FakeSigner(id(at)),
+            id(0),
+            RosterChange::Profile { profile, version: 1 },
+        ));
     }
-    let (first, _) = founding_rows(&Seal(id(0)), grid.sites[0].name.clone(), WallTime(0));
+    let (first, _) = founding_rows(&FakeSigner(id(0)), grid.sites[0].name.clone(), WallTime(0));
     let roster = Arc::new(Roster::of(id(0), records));
-    configs.into_iter().map(move |config| Node {
+    configs.into_iter().map(move |config| ReplayNode {
         config,
         site: None,
         roster: roster.clone(),
-        disk: Some(Disk::new((first, Vec::new()))),
-        life: 0,
-        met: vec![0; grid.sites.len()],
+        disk: Some(SimulatedStore::new((first, Vec::new()))),
+        boot_count: 0,
+        peer_boot_counts: vec![0; grid.sites.len()],
         alarm: None,
         runs: BTreeMap::new(),
         used: Default::default(),
@@ -113,15 +117,15 @@ pub(super) fn nodes(grid: &Grid, policy: Policy) -> impl Iterator<Item = Node> {
 /// Under the default policy, the scheduler is never told a job's run time. The others cannot learn,
 /// so they get it in place of an estimate that is missing or too low.
 pub(super) fn job(
-    grid: &Grid,
+    grid: &GridModel,
     (at, position): (usize, usize),
-    policy: Policy,
+    policy: ReplayPolicy,
     number: JobNo,
     now: Now,
 ) -> Job {
     let home = &grid.sites[at];
     let TraceJob { run, estimate, cores, user, input, .. } = home.jobs[position];
-    let estimate = if policy == Policy::Default { estimate } else { estimate.max(Some(run)) };
+    let estimate = if policy == ReplayPolicy::Default { estimate } else { estimate.max(Some(run)) };
     let uuid = Uuid::from_u64_pair(at as u64, position as u64);
     let mut inputs = Digest([0; 32]);
     inputs.0[..16].copy_from_slice(uuid.as_bytes());
@@ -150,7 +154,7 @@ pub(super) fn job(
         is_array: false,
         // Owners estimate for the machine that they know.
         estimate: estimate.map(|estimate| common::scale(estimate, 1.0 / home.speed)),
-        site: (policy == Policy::Isolated).then_some(id(at)),
+        site: (policy == ReplayPolicy::Isolated).then_some(id(at)),
         retries: limits::RETRIES,
         submitted: now.wall,
         results: None,

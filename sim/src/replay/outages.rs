@@ -5,27 +5,30 @@ use std::time::Duration;
 use common::Time;
 use scheduler::{Event, Site};
 
-use super::engine::{Engine, FORMING, Local, Step};
+use super::engine::{FORMATION_TIME, ReplayEngine, ReplayEvent, SiteEvent};
 use super::node::{id, index};
 use crate::secs;
 
 /// Heartbeats start this long before a failure, and run for at least this long after a change.
-const LEAD: Duration = secs(3);
-pub(super) const SETTLING: Duration = secs(12);
+const HEARTBEAT_LEAD: Duration = secs(3);
+pub(super) const HEARTBEAT_TAIL: Duration = secs(12);
 /// A grid that has not agreed on its roles after this much more goes on as it is.
-const UNSETTLED: Duration = secs(300);
+const AGREEMENT_TIMEOUT: Duration = secs(300);
 
-impl Engine<'_> {
+impl ReplayEngine<'_> {
     pub(super) fn plan_failures(&mut self) {
         for failure in &self.grid.failures {
-            let down = Time(0) + FORMING + failure.at;
+            let down = Time(0) + FORMATION_TIME + failure.at;
             let (up, lost_after) = (down + failure.lasts, self.nodes[failure.site].config.lost_after);
             // Others give up on its guests some time after it fails, and it gives up on theirs as long after its return.
             for change in [down, down + lost_after, up, up + lost_after] {
-                self.agenda.push(Time(0) + (change - (Time(0) + LEAD)), Step::Wake(change + SETTLING));
+                self.events.push(
+                    Time(0) + (change - (Time(0) + HEARTBEAT_LEAD)),
+                    ReplayEvent::ResumeHeartbeats(change + HEARTBEAT_TAIL),
+                );
             }
-            self.agenda.push(down, Step::Down(failure.site));
-            self.agenda.push(up, Step::Up(failure.site));
+            self.events.push(down, ReplayEvent::Down(failure.site));
+            self.events.push(up, ReplayEvent::Up(failure.site));
         }
     }
 
@@ -35,9 +38,9 @@ impl Engine<'_> {
         let started = std::mem::take(&mut node.runs).into_values().filter(|run| run.start.is_some());
         self.schedule.reruns += started.count() as u64;
         for peer in 0..self.nodes.len() {
-            self.nodes[at].met[peer] = 0;
-            if self.nodes[peer].met[at] > 0 {
-                self.later(Duration::ZERO, peer, Local::Tell(Event::Disconnected(id(at))));
+            self.nodes[at].peer_boot_counts[peer] = 0;
+            if self.nodes[peer].peer_boot_counts[at] > 0 {
+                self.later(Duration::ZERO, peer, SiteEvent::Tell(Event::Disconnected(id(at))));
             }
         }
     }
@@ -50,23 +53,23 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn wake(&mut self, until: Time) {
-        self.agenda.push(until, Step::Doze);
-        self.give_up = self.give_up.max(until + UNSETTLED);
-        if self.awake_until.replace(until.max(self.awake_until.unwrap_or(until))).is_none() {
+    pub(super) fn resume_heartbeats(&mut self, until: Time) {
+        self.events.push(until, ReplayEvent::PauseHeartbeats);
+        self.agreement_deadline = self.agreement_deadline.max(until + AGREEMENT_TIMEOUT);
+        if self.heartbeats_until.replace(until.max(self.heartbeats_until.unwrap_or(until))).is_none() {
             self.set_dozing(false);
         }
     }
 
-    pub(super) fn doze_if_settled(&mut self) {
-        if self.awake_until.is_none_or(|until| self.now < until) {
+    pub(super) fn pause_heartbeats_if_agreed(&mut self) {
+        if self.heartbeats_until.is_none_or(|until| self.now < until) {
             return;
         }
-        if self.now >= self.give_up || self.is_settled() {
-            self.awake_until = None;
+        if self.now >= self.agreement_deadline || self.roles_are_agreed() {
+            self.heartbeats_until = None;
             self.set_dozing(true);
         } else {
-            self.agenda.push(self.now + LEAD, Step::Doze);
+            self.events.push(self.now + HEARTBEAT_LEAD, ReplayEvent::PauseHeartbeats);
         }
     }
 
@@ -75,7 +78,7 @@ impl Engine<'_> {
     }
 
     /// Whether all that are up follow one master, which knows just who they are.
-    fn is_settled(&self) -> bool {
+    fn roles_are_agreed(&self) -> bool {
         let mut sites = self.nodes.iter().filter_map(|node| node.site.as_deref());
         let Some(roles) = sites.clone().next().map(Site::roles) else { return true };
         let master = roles.master.and_then(|master| self.nodes[index(master)].site.as_deref());

@@ -5,51 +5,58 @@ use std::time::Duration;
 
 use common::{Resources, Time};
 
-pub(super) struct Process {
+// `keeper.rs` knows these by their shorter names.
+pub(super) use self::ReplayProcess as Process;
+
+pub(super) struct ReplayProcess {
     /// Its origin, and its position there.
     pub job: (usize, usize),
     size: Resources,
     /// `None` until its inputs are here.
     pub start: Option<Time>,
     pub pauses: Vec<Range<Time>>,
-    state: State,
+    state: ProcessState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum ProcessState {
     Fetching,
     Running { until: Time },
     Suspended { since: Time, left: Duration },
 }
 
-impl Process {
+impl ReplayProcess {
     pub fn new(job: (usize, usize), size: Resources) -> Self {
-        Self { job, size, start: None, pauses: Vec::new(), state: State::Fetching }
+        Self { job, size, start: None, pauses: Vec::new(), state: ProcessState::Fetching }
     }
 
     pub fn begin(&mut self, now: Time, length: Duration) {
-        (self.start, self.state) = (Some(now), State::Running { until: now + length });
+        (self.start, self.state) = (Some(now), ProcessState::Running { until: now + length });
     }
 
     pub fn suspend(&mut self, now: Time) {
-        if let State::Running { until } = self.state {
-            self.state = State::Suspended { since: now, left: until - now };
+        if let ProcessState::Running { until } = self.state {
+            self.state = ProcessState::Suspended { since: now, left: until - now };
         }
     }
 
     /// Returns the time that it still needs, if it was suspended.
     pub fn resume(&mut self, now: Time) -> Option<Duration> {
-        let State::Suspended { since, left } = self.state else { return None };
+        let ProcessState::Suspended { since, left } = self.state else { return None };
         self.pauses.push(since..now);
-        self.state = State::Running { until: now + left };
+        self.state = ProcessState::Running { until: now + left };
         Some(left)
     }
 
     pub fn is_done(&self, now: Time) -> bool {
-        matches!(self.state, State::Running { until } if until <= now)
+        matches!(self.state, ProcessState::Running { until } if until <= now)
     }
 
     pub fn holds(&self) -> Resources {
-        if matches!(self.state, State::Suspended { .. }) { self.size.without_cores() } else { self.size }
+        if matches!(self.state, ProcessState::Suspended { .. }) {
+            self.size.without_cores()
+        } else {
+            self.size
+        }
     }
 }

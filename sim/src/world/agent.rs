@@ -8,39 +8,42 @@ use common::{JobNo, Now, RosterRecord, Time};
 use scheduler::{CollectResults, Effect, Event, LandResults, Site, WriteBatch};
 use uuid::Uuid;
 
-use super::net::Route;
-use super::{Happening, Sighting, Watcher, World};
+use super::network::PeerState;
+use super::{Observation, Observer, World, WorldEvent};
 use crate::ms;
 
-/// Ticks in a row at one instant that count as a busy loop.
-const SPIN: u32 = 8;
+// `keeper.rs` knows these by their shorter names.
+pub(super) use self::AgentEvent as Step;
 
-pub(super) struct Agent {
+/// Ticks in a row at one instant that count as a busy loop.
+const MAX_IDLE_TICKS: u32 = 8;
+
+pub(super) struct SimulatedAgent {
     pub site: Site,
     pub writing: Option<WriteBatch>,
     /// What has come up during a pause, while it lasts.
-    pub backlog: Option<Vec<Happening>>,
+    pub backlog: Option<Vec<WorldEvent>>,
     /// How many more effects it lives for, and how long it then stays down.
-    pub fuse: Option<(u32, Duration)>,
-    pub routes: BTreeMap<usize, Route>,
+    pub kill_countdown: Option<(u32, Duration)>,
+    pub peers: BTreeMap<usize, PeerState>,
     /// Whether a peer has been asked to dial it back.
     pub probed: bool,
     pub attached: bool,
     pub from_keeper: VecDeque<Event>,
     /// Each with the commit that releases it.
-    pub replies: Vec<(u64, Reply)>,
+    pub replies: Vec<(u64, PendingReply)>,
     /// These read the store, so they wait until it has caught up.
     pub retries: Vec<(JobNo, Option<u32>)>,
     alarm: Option<Time>,
     spins: u32,
 }
 
-pub(super) enum Reply {
+pub(super) enum PendingReply {
     Submitted(JobNo, Uuid),
     Enrolled(usize, Vec<RosterRecord>),
 }
 
-pub(super) enum Step {
+pub(super) enum AgentEvent {
     Alarm,
     Synced,
     Tell(Event),
@@ -53,14 +56,14 @@ pub(super) enum Step {
     Exit,
 }
 
-impl Agent {
+impl SimulatedAgent {
     pub fn new(site: Site) -> Self {
         Self {
             site,
             writing: None,
             backlog: None,
-            fuse: None,
-            routes: BTreeMap::new(),
+            kill_countdown: None,
+            peers: BTreeMap::new(),
             probed: false,
             attached: false,
             from_keeper: VecDeque::new(),
@@ -72,7 +75,7 @@ impl Agent {
     }
 }
 
-impl<W: Watcher> World<W> {
+impl<W: Observer> World<W> {
     /// Calls into a site, unless it is down or paused, and carries out what comes of it.
     pub fn call<T>(&mut self, at: usize, call: impl FnOnce(&mut Site, Now) -> T) -> Option<T> {
         let result = self.enter(at, call)?;
@@ -87,7 +90,7 @@ impl<W: Watcher> World<W> {
 
     /// Tells the agent that is up now, if it still is then.
     pub fn tell_after(&mut self, at: usize, delay: Duration, event: Event) {
-        self.later(at, delay, Step::Tell(event));
+        self.later(at, delay, AgentEvent::Tell(event));
     }
 
     /// Hands a site a message, whatever the state of the network.
@@ -95,7 +98,7 @@ impl<W: Watcher> World<W> {
         let from = self.id(from);
         self.note(to, format_args!("<- {from:?} {message:?}"));
         if self.enter(to, |site, now| site.handle(now, Event::Message(from, message.clone()))).is_some() {
-            self.show(to, Sighting::Received(from, &message));
+            self.show(to, Observation::Received(from, &message));
             self.flush(to);
         }
     }
@@ -107,26 +110,26 @@ impl<W: Watcher> World<W> {
         Some(call(&mut agent.site, now))
     }
 
-    pub(super) fn agent(&mut self, at: usize) -> Option<&mut Agent> {
+    pub(super) fn agent(&mut self, at: usize) -> Option<&mut SimulatedAgent> {
         self.machines[at].agent.as_mut()
     }
 
-    pub(super) fn take_step(&mut self, at: usize, step: Step) {
+    pub(super) fn take_step(&mut self, at: usize, step: AgentEvent) {
         match step {
-            Step::Alarm => self.ring(at),
-            Step::Synced => self.synced(at),
-            Step::Tell(event) => self.tell(at, event),
-            Step::Attach => self.attach(at),
-            Step::HearKeeper => {
+            AgentEvent::Alarm => self.on_alarm(at),
+            AgentEvent::Synced => self.synced(at),
+            AgentEvent::Tell(event) => self.tell(at, event),
+            AgentEvent::Attach => self.attach(at),
+            AgentEvent::HearKeeper => {
                 if let Some(event) = self.agent(at).and_then(|agent| agent.from_keeper.pop_front()) {
                     self.tell(at, event);
                 }
             }
-            Step::Collect(collect) => self.collect(at, collect),
-            Step::Land(land) => self.land(at, land),
-            Step::Dial { peer, since } => self.knock(at, peer, since),
-            Step::Idle { peer, connection } => self.idle(at, peer, connection),
-            Step::Exit => {
+            AgentEvent::Collect(collect) => self.collect(at, collect),
+            AgentEvent::Land(land) => self.land(at, land),
+            AgentEvent::Dial { peer, since } => self.send_handshake(at, peer, since),
+            AgentEvent::Idle { peer, connection } => self.idle(at, peer, connection),
+            AgentEvent::Exit => {
                 (0..self.machines.len()).for_each(|peer| _ = self.hang_up(at, peer));
                 self.kill(at);
             }
@@ -136,7 +139,7 @@ impl<W: Watcher> World<W> {
     pub(super) fn flush(&mut self, at: usize) {
         while let Some(effect) = self.agent(at).and_then(|agent| agent.site.poll_effect()) {
             // Heartbeats are most effects, and a death between two of them shows little.
-            if !matches!(effect, Effect::Send(_, Message::Beat(_))) && self.burn_fuse(at) {
+            if !matches!(effect, Effect::Send(_, Message::Beat(_))) && self.count_down_to_kill(at) {
                 return;
             }
             self.perform(at, effect);
@@ -147,7 +150,7 @@ impl<W: Watcher> World<W> {
         {
             agent.writing = Some(batch);
             let delay = self.dice.span(self.machines[at].setup.sync);
-            self.later(at, delay, Step::Synced);
+            self.later(at, delay, AgentEvent::Synced);
         }
         self.set_alarm(at);
     }
@@ -157,11 +160,11 @@ impl<W: Watcher> World<W> {
         let machine = &mut self.machines[at];
         machine.disk.iter_mut().for_each(|disk| disk.apply(batch));
         machine.behind = None;
-        self.show(at, Sighting::Wrote(batch));
+        self.show(at, Observation::Wrote(batch));
     }
 
     /// Answers a user or a joining site once all that has been decided is durable.
-    pub(super) fn reply(&mut self, at: usize, reply: Reply) {
+    pub(super) fn reply(&mut self, at: usize, reply: PendingReply) {
         let Some(agent) = self.agent(at) else { return };
         agent.replies.push((agent.site.barrier(), reply));
         self.release_replies(at);
@@ -173,12 +176,12 @@ impl<W: Watcher> World<W> {
         }
         match effect {
             Effect::Send(to, message) => {
-                self.show(at, Sighting::Sent(to, &message));
+                self.show(at, Observation::Sent(to, &message));
                 self.index_of(to).into_iter().for_each(|to| self.send(at, to, message.clone()));
             }
             Effect::Disconnect(site) => {
                 if self.index_of(site).is_some_and(|peer| self.hang_up(at, peer)) {
-                    self.later(at, Duration::ZERO, Step::Tell(Event::Disconnected(site)));
+                    self.later(at, Duration::ZERO, AgentEvent::Tell(Event::Disconnected(site)));
                 }
             }
             Effect::Start(start) => self.start_run(at, start),
@@ -189,36 +192,40 @@ impl<W: Watcher> World<W> {
                     Err("it is missing".into())
                 };
                 let delay = self.dice.span(ms(500));
-                self.later(at, delay, Step::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
+                self.later(at, delay, AgentEvent::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
             }
             Effect::Stop(run) => self.stop_run(at, run),
             Effect::Suspend(run, is_suspended) => self.suspend_run(at, run, is_suspended),
             Effect::Withdraw(run) => self.withdraw_run(at, run),
             Effect::Forget(run) => self.forget_run(at, run),
             Effect::Preflight { origin, spec } => {
-                let unfit = self.dice.chance(self.machines[at].setup.refuses);
+                let unfit = self.dice.chance(self.machines[at].setup.preflight_failures);
                 let verdict = if unfit { Err("its program is missing".into()) } else { Ok(()) };
                 let delay = self.dice.span(self.machines[at].setup.sync);
-                self.later(at, delay, Step::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict }));
+                self.later(
+                    at,
+                    delay,
+                    AgentEvent::Tell(Event::PreflightDone { origin, job: spec.uuid, verdict }),
+                );
             }
             Effect::Collect(collect) => {
                 let delay = self.dice.span(ms(500));
-                self.later(at, delay, Step::Collect(collect));
+                self.later(at, delay, AgentEvent::Collect(collect));
             }
             Effect::Land(land) => {
                 let delay = self.dice.span(ms(50));
-                self.later(at, delay, Step::Land(land));
+                self.later(at, delay, AgentEvent::Land(land));
             }
             Effect::Probe(peer) if self.dice.chance(0.9) => {
                 let (delay, rate) = (self.dice.span(ms(500)), self.dice.pick(&[1 << 20, 1 << 30]));
-                self.later(at, delay, Step::Tell(Event::Bandwidth(peer, rate)));
+                self.later(at, delay, AgentEvent::Tell(Event::Bandwidth(peer, rate)));
             }
             Effect::Probe(_) | Effect::JobEnded(_) => {}
         }
     }
 
     fn synced(&mut self, at: usize) {
-        if self.burn_fuse(at) {
+        if self.count_down_to_kill(at) {
             return;
         }
         let Some(batch) = self.agent(at).and_then(|agent| agent.writing.take()) else { return };
@@ -235,15 +242,15 @@ impl<W: Watcher> World<W> {
         let grid = disk.site.grid;
         for (_, reply) in due.collect::<Vec<_>>() {
             match reply {
-                Reply::Submitted(number, job) => self.show(at, Sighting::Acknowledged(number, job)),
-                Reply::Enrolled(joiner, records) => self.move_in(joiner, grid, records),
+                PendingReply::Submitted(number, job) => self.show(at, Observation::Acknowledged(number, job)),
+                PendingReply::Enrolled(joiner, records) => self.finish_joining(joiner, grid, records),
             }
         }
     }
 
     /// Returns whether the agent has died of it.
-    fn burn_fuse(&mut self, at: usize) -> bool {
-        let Some((left, downtime)) = self.agent(at).and_then(|agent| agent.fuse.as_mut()) else {
+    fn count_down_to_kill(&mut self, at: usize) -> bool {
+        let Some((left, downtime)) = self.agent(at).and_then(|agent| agent.kill_countdown.as_mut()) else {
             return false;
         };
         if *left > 0 {
@@ -262,11 +269,11 @@ impl<W: Watcher> World<W> {
         let due = machine.clock.when(agent.site.deadline()).max(self.now);
         if agent.alarm.is_none_or(|alarm| due < alarm) {
             agent.alarm = Some(due);
-            self.later(at, due - self.now, Step::Alarm);
+            self.later(at, due - self.now, AgentEvent::Alarm);
         }
     }
 
-    fn ring(&mut self, at: usize) {
+    fn on_alarm(&mut self, at: usize) {
         let (now, reading) = (self.now, self.clocks(at));
         let Some(agent) = self.agent(at) else { return };
         if agent.alarm.take_if(|alarm| *alarm <= now).is_none() {
@@ -275,7 +282,7 @@ impl<W: Watcher> World<W> {
         if agent.site.deadline() <= reading.time {
             agent.site.handle(reading, Event::Tick);
             agent.spins = if agent.site.deadline() <= reading.time { agent.spins + 1 } else { 0 };
-            assert!(agent.spins < SPIN, "the deadline of site {at} stays in the past");
+            assert!(agent.spins < MAX_IDLE_TICKS, "the deadline of site {at} stays in the past");
         }
         self.flush(at);
     }

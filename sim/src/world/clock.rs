@@ -8,7 +8,7 @@ const MILLION: u64 = 1_000_000;
 /// The start of every run, by a wall clock that is right.
 const EPOCH_MS: u64 = 1_800_000_000_000;
 
-pub struct Clock {
+pub struct SkewedClock {
     /// Its microseconds in a true second.
     rate: u64,
     /// The true time at which the monotonic clock read `origin`.
@@ -17,7 +17,7 @@ pub struct Clock {
     wall_error_ms: i64,
 }
 
-impl Clock {
+impl SkewedClock {
     pub fn new(skew_ppm: i64) -> Self {
         Self {
             rate: MILLION.saturating_add_signed(skew_ppm),

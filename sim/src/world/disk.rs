@@ -7,12 +7,12 @@ use common::JobNo;
 use scheduler::{Job, JobProgress, Row, RowKey, SiteRow, Task, WriteBatch};
 
 #[derive(Clone)]
-pub struct Disk {
+pub struct SimulatedStore {
     pub site: SiteRow,
     pub rows: BTreeMap<RowKey, Row>,
 }
 
-impl Disk {
+impl SimulatedStore {
     pub(crate) fn new((site, rows): (SiteRow, Vec<Row>)) -> Self {
         Self { site, rows: rows.into_iter().map(|row| (row.key(), row)).collect() }
     }

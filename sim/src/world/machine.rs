@@ -9,16 +9,19 @@ use common::{Now, RunId, SiteId, SiteName, Time};
 use scheduler::{Event, JoinDenial, Site, SiteConfig};
 use uuid::Uuid;
 
-use super::agent::{Agent, Step};
-use super::clock::Clock;
-use super::{Disk, Folders, Keeper, Seal, Sighting, Watcher, World};
+use super::agent::{AgentEvent, SimulatedAgent};
+use super::clock::SkewedClock;
+use super::{FakeSigner, Keeper, Observation, Observer, SimulatedStore, TaskFolders, World};
 use crate::ms;
 
+// `keeper.rs` knows these by their shorter names.
+pub(super) use self::MachineEvent as Chore;
+
 /// From an agent's being told to stop to its exit.
-const FAREWELL: Duration = ms(50);
+const SHUTDOWN_TIME: Duration = ms(50);
 
 #[derive(Clone, Debug)]
-pub struct Setup {
+pub struct MachineSetup {
     pub config: SiteConfig,
     /// Nobody can dial it, whatever addresses it gives.
     pub nat: bool,
@@ -27,7 +30,7 @@ pub struct Setup {
     pub sync: Duration,
     /// The chances that a start fails, that a guest is found unfit, and that a guest's command fails.
     pub botches: f64,
-    pub refuses: f64,
+    pub preflight_failures: f64,
     pub fails_guests: f64,
     /// For a cluster: the longest that other users' jobs hold a run up.
     pub crowding: Duration,
@@ -36,16 +39,16 @@ pub struct Setup {
 pub struct Machine {
     pub id: SiteId,
     pub name: SiteName,
-    pub setup: Setup,
+    pub setup: MachineSetup,
     /// `None` until it has joined.
-    pub disk: Option<Disk>,
+    pub disk: Option<SimulatedStore>,
     pub keeper: Keeper,
     /// By job and task.
-    pub folders: BTreeMap<(Uuid, u32), Folders>,
+    pub folders: BTreeMap<(Uuid, u32), TaskFolders>,
     /// Why it could not join.
     pub denial: Option<JoinDenial>,
-    pub(super) clock: Clock,
-    pub(super) agent: Option<Agent>,
+    pub(super) clock: SkewedClock,
+    pub(super) agent: Option<SimulatedAgent>,
     /// Counts the agent's starts.
     pub(super) process: u64,
     /// What the counter beside the store will say at the next boot.
@@ -54,7 +57,7 @@ pub struct Machine {
 
 /// How a site finds out that its store is an old copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum RollbackEvidence {
     /// The counter beside the store holds the last mark.
     Counter,
     /// The counter shows only that the store is a copy.
@@ -62,7 +65,7 @@ pub enum Notice {
     Peers,
 }
 
-pub(super) enum Chore {
+pub(super) enum MachineEvent {
     Boot,
     Resume,
     Enrol { admin: usize, secret: [u8; 32] },
@@ -72,7 +75,7 @@ pub(super) enum Chore {
     ReviveKeeper,
 }
 
-impl Setup {
+impl MachineSetup {
     pub fn cores(cores: u32) -> Self {
         let config = SiteConfig {
             capacity: common::Capacity::cores(cores),
@@ -85,7 +88,7 @@ impl Setup {
             skew_ppm: 0,
             sync: ms(2),
             botches: 0.0,
-            refuses: 0.0,
+            preflight_failures: 0.0,
             fails_guests: 0.0,
             crowding: Duration::ZERO,
         }
@@ -114,7 +117,7 @@ impl Machine {
     }
 }
 
-impl<W: Watcher> World<W> {
+impl<W: Observer> World<W> {
     /// Starts the agent, unless it is up.
     pub fn boot(&mut self, at: usize) {
         let machine = &mut self.machines[at];
@@ -123,20 +126,20 @@ impl<W: Watcher> World<W> {
         machine.process += 1;
         let (now, config) = (machine.clock.read(self.now), machine.setup.config.clone());
         let rows = disk.rows.values().cloned().collect();
-        let mut site = Site::restore(now, config, Arc::new(Seal(machine.id)), disk.site, rows);
+        let mut site = Site::restore(now, config, Arc::new(FakeSigner(machine.id)), disk.site, rows);
         if let Some(position) = machine.behind {
             site.handle(now, Event::Behind(position));
         }
-        machine.agent = Some(Agent::new(site));
+        machine.agent = Some(SimulatedAgent::new(site));
         self.note(at, format_args!("boots"));
-        self.show(at, Sighting::Booted);
+        self.show(at, Observation::Booted);
         let delay = self.dice.span(ms(50));
-        self.later(at, delay, Step::Attach);
+        self.later(at, delay, AgentEvent::Attach);
         self.flush(at);
     }
 
     pub fn boot_after(&mut self, at: usize, delay: Duration) {
-        self.plan(at, delay, Chore::Boot);
+        self.plan(at, delay, MachineEvent::Boot);
     }
 
     /// SIGKILL. A write in flight is lost or kept, whole.
@@ -151,16 +154,16 @@ impl<W: Watcher> World<W> {
     }
 
     /// Kills the agent between two of its coming effects, and boots it again after `downtime`.
-    pub fn kill_in_stride(&mut self, at: usize, effects: u32, downtime: Duration) {
+    pub fn kill_after_effects(&mut self, at: usize, effects: u32, downtime: Duration) {
         if let Some(agent) = &mut self.machines[at].agent {
-            agent.fuse = Some((effects, downtime));
+            agent.kill_countdown = Some((effects, downtime));
         }
     }
 
     /// SIGTERM.
     pub fn stop(&mut self, at: usize) {
-        self.later(at, Duration::ZERO, Step::Tell(Event::Leave));
-        self.later(at, FAREWELL, Step::Exit);
+        self.later(at, Duration::ZERO, AgentEvent::Tell(Event::Leave));
+        self.later(at, SHUTDOWN_TIME, AgentEvent::Exit);
     }
 
     /// SIGSTOP, and SIGCONT after `span`. The keeper runs on.
@@ -168,7 +171,7 @@ impl<W: Watcher> World<W> {
         if let Some(agent) = &mut self.machines[at].agent {
             agent.backlog.get_or_insert_default();
             self.note(at, format_args!("pauses"));
-            self.plan(at, span, Chore::Resume);
+            self.plan(at, span, MachineEvent::Resume);
         }
     }
 
@@ -177,21 +180,21 @@ impl<W: Watcher> World<W> {
         self.kill(at);
         self.note(at, format_args!("loses power"));
         self.machines[at].keeper = Keeper::new(self.dice.uuid());
-        self.show(at, Sighting::KeeperDied);
+        self.show(at, Observation::KeeperDied);
     }
 
     /// Kills the agent and puts an old copy in place of its store. The agent stays down.
-    pub fn restore(&mut self, at: usize, copy: Disk, notice: Notice) {
+    pub fn restore(&mut self, at: usize, copy: SimulatedStore, evidence: RollbackEvidence) {
         self.kill(at);
-        self.note(at, format_args!("is restored to {:?}, noticed by {notice:?}", copy.site.position));
+        self.note(at, format_args!("is restored to {:?}, noticed by {evidence:?}", copy.site.position));
         let machine = &mut self.machines[at];
-        machine.behind = match notice {
-            Notice::Counter => machine.disk.as_ref().map(|disk| disk.site.position),
-            Notice::Copied => Some(copy.site.position),
-            Notice::Peers => None,
+        machine.behind = match evidence {
+            RollbackEvidence::Counter => machine.disk.as_ref().map(|disk| disk.site.position),
+            RollbackEvidence::Copied => Some(copy.site.position),
+            RollbackEvidence::Peers => None,
         };
         machine.disk = Some(copy);
-        self.show(at, Sighting::Restored(notice));
+        self.show(at, Observation::Restored(evidence));
     }
 
     pub fn set_wall_error(&mut self, at: usize, ms: i64) {
@@ -201,10 +204,10 @@ impl<W: Watcher> World<W> {
 
     /// Ends every partition and pause, and brings every agent up.
     pub fn heal(&mut self) {
-        self.mend();
+        self.restore_network();
         for at in 0..self.machines.len() {
-            self.do_chore(at, Chore::Resume);
-            self.machines[at].agent.iter_mut().for_each(|agent| agent.fuse = None);
+            self.handle_machine_event(at, MachineEvent::Resume);
+            self.machines[at].agent.iter_mut().for_each(|agent| agent.kill_countdown = None);
             self.boot(at);
         }
     }
@@ -214,7 +217,7 @@ impl<W: Watcher> World<W> {
     }
 
     /// A machine that belongs to no grid yet.
-    pub fn add_machine(&mut self, name: &str, setup: Setup) -> usize {
+    pub fn add_machine(&mut self, name: &str, setup: MachineSetup) -> usize {
         let at = self.machines.len();
         // The first byte shuffles the ranks, and the next two give the number back.
         let mut id = SiteId([self.dice.below(256) as u8; 32]);
@@ -222,7 +225,7 @@ impl<W: Watcher> World<W> {
         self.machines.push(Machine {
             id,
             name: name.parse().expect("a valid name"),
-            clock: Clock::new(setup.skew_ppm),
+            clock: SkewedClock::new(setup.skew_ppm),
             setup,
             disk: None,
             keeper: Keeper::new(self.dice.uuid()),
@@ -237,22 +240,22 @@ impl<W: Watcher> World<W> {
         at
     }
 
-    pub(super) fn do_chore(&mut self, at: usize, chore: Chore) {
-        match chore {
-            Chore::Boot => self.boot(at),
-            Chore::Resume => {
+    pub(super) fn handle_machine_event(&mut self, at: usize, machine_event: MachineEvent) {
+        match machine_event {
+            MachineEvent::Boot => self.boot(at),
+            MachineEvent::Resume => {
                 let backlog = self.machines[at].agent.as_mut().and_then(|agent| agent.backlog.take());
                 self.requeue(at, backlog);
             }
-            Chore::Enrol { admin, secret } => self.enrol(at, admin, secret),
-            Chore::Reap(run) => self.reap(at, run),
-            Chore::Unpark(run) => self.unpark(at, run, None),
-            Chore::GiveBack => self.give_back(at),
-            Chore::ReviveKeeper => self.revive_keeper(at),
+            MachineEvent::Enrol { admin, secret } => self.enrol(at, admin, secret),
+            MachineEvent::Reap(run) => self.reap(at, run),
+            MachineEvent::Unpark(run) => self.unpark(at, run, None),
+            MachineEvent::GiveBack => self.give_back(at),
+            MachineEvent::ReviveKeeper => self.revive_keeper(at),
         }
     }
 
-    fn requeue(&mut self, at: usize, backlog: Option<Vec<super::Happening>>) {
-        backlog.into_iter().flatten().for_each(|happening| self.agenda.push(self.now, (at, happening)));
+    fn requeue(&mut self, at: usize, backlog: Option<Vec<super::WorldEvent>>) {
+        backlog.into_iter().flatten().for_each(|event| self.events.push(self.now, (at, event)));
     }
 }

@@ -1,16 +1,16 @@
 //! Machines and the network between them, moved by one agenda of events. Sites are numbered from 0.
 
-mod agenda;
 mod agent;
 mod clock;
-mod dice;
 mod disk;
+mod event_queue;
+mod fake_signer;
 mod keeper;
 mod machine;
-mod net;
+mod network;
 mod results;
-mod seal;
-mod users;
+mod rng;
+mod user_actions;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,39 +21,42 @@ use common::{JobNo, JobSpec, Outcome, RunId, SiteId, Time};
 use scheduler::{Job, Site, WriteBatch};
 use uuid::Uuid;
 
-pub use dice::Dice;
-pub use disk::Disk;
+pub use disk::SimulatedStore;
+pub use fake_signer::FakeSigner;
 pub use keeper::Keeper;
-pub use machine::{Machine, Notice, Setup};
-pub use net::Weather;
-pub use results::{Folders, printed_by};
-pub use seal::Seal;
-pub use users::Work;
+pub use machine::{Machine, MachineSetup, RollbackEvidence};
+pub use network::NetworkConditions;
+pub use results::{TaskFolders, printed_by};
+pub use rng::SeededRng;
+pub use user_actions::SimulatedJob;
 
-pub(crate) use agenda::Agenda;
+pub(crate) use event_queue::EventQueue;
+
+// `keeper.rs` and the benchmarks know these by their shorter names.
+pub use self::{MachineSetup as Setup, Observation as Sighting, Observer as Watcher, SimulatedJob as Work};
 
 /// More events than this pending for each machine means that messages are breeding.
-const FLOOD: usize = 10_000;
+const MAX_EVENTS_PER_MACHINE: usize = 10_000;
 
 pub struct World<W> {
     pub watcher: W,
-    pub dice: Dice,
-    pub weather: Weather,
-    pub trace: Trace,
+    pub dice: SeededRng,
+    pub conditions: NetworkConditions,
+    pub trace: EventTrace,
     now: Time,
-    agenda: Agenda<(usize, Happening)>,
+    events: EventQueue<(usize, WorldEvent)>,
     machines: Vec<Machine>,
-    net: net::Net,
+    network: network::Network,
     /// What each job's command does when it runs.
-    work: BTreeMap<Uuid, Work>,
+    work: BTreeMap<Uuid, SimulatedJob>,
 }
 
 /// Sees what an observer outside the agents could, at the moment when it happens.
-pub trait Watcher {
-    fn see(&mut self, machine: &Machine, sighting: Sighting<'_>);
+pub trait Observer {
+    fn see(&mut self, machine: &Machine, observation: Observation<'_>);
 }
 
-pub enum Sighting<'a> {
+pub enum Observation<'a> {
     Booted,
     Wrote(&'a WriteBatch),
     Sent(SiteId, &'a Message),
@@ -67,33 +70,33 @@ pub enum Sighting<'a> {
     Ended(Uuid, Attempt, &'a Outcome),
     Suspended,
     KeeperDied,
-    Restored(Notice),
+    Restored(RollbackEvidence),
 }
 
-pub enum Trace {
+pub enum EventTrace {
     Off,
     Print,
     Keep(Vec<String>),
 }
 
-enum Happening {
-    Machine(machine::Chore),
+enum WorldEvent {
+    Machine(machine::MachineEvent),
     /// Void unless the agent is still this process.
-    Agent(u64, agent::Step),
-    Packet(net::Packet),
+    Agent(u64, agent::AgentEvent),
+    Packet(network::Packet),
 }
 
-impl<W: Watcher> World<W> {
+impl<W: Observer> World<W> {
     pub fn new(seed: u64, watcher: W) -> Self {
         Self {
             watcher,
-            dice: Dice::new(seed),
-            weather: Weather::default(),
-            trace: Trace::Off,
+            dice: SeededRng::new(seed),
+            conditions: NetworkConditions::default(),
+            trace: EventTrace::Off,
             now: Time(0),
-            agenda: Agenda::default(),
+            events: EventQueue::default(),
             machines: Vec::new(),
-            net: net::Net::default(),
+            network: network::Network::default(),
             work: BTreeMap::new(),
         }
     }
@@ -139,26 +142,26 @@ impl<W: Watcher> World<W> {
     pub fn note(&mut self, at: usize, what: fmt::Arguments<'_>) {
         let line = || format!("{:10.6} {:?} {what}", self.now.0 as f64 / 1e6, self.machines[at].id);
         match &mut self.trace {
-            Trace::Off => {}
-            Trace::Print => eprintln!("{}", line()),
-            Trace::Keep(lines) => lines.push(line()),
+            EventTrace::Off => {}
+            EventTrace::Print => eprintln!("{}", line()),
+            EventTrace::Keep(lines) => lines.push(line()),
         }
     }
 
     fn step(&mut self, end: Time) -> bool {
-        let Some((time, (at, happening))) = self.agenda.pop(end) else {
+        let Some((time, (at, event))) = self.events.pop(end) else {
             self.now = end;
             return false;
         };
         self.now = time;
-        assert!(self.agenda.len() < FLOOD * self.machines.len(), "a storm of messages");
+        assert!(self.events.len() < MAX_EVENTS_PER_MACHINE * self.machines.len(), "a storm of messages");
         let machine = &mut self.machines[at];
         let backlog = machine.agent.as_mut().and_then(|agent| agent.backlog.as_mut());
-        match (happening, backlog) {
-            (Happening::Machine(chore), _) => self.do_chore(at, chore),
-            (happening, Some(backlog)) => backlog.push(happening),
-            (Happening::Packet(packet), None) => self.arrive(at, packet),
-            (Happening::Agent(process, step), None) => {
+        match (event, backlog) {
+            (WorldEvent::Machine(machine_event), _) => self.handle_machine_event(at, machine_event),
+            (event, Some(backlog)) => backlog.push(event),
+            (WorldEvent::Packet(packet), None) => self.arrive(at, packet),
+            (WorldEvent::Agent(process, step), None) => {
                 if machine.agent.is_some() && machine.process == process {
                     self.take_step(at, step);
                 }
@@ -167,15 +170,15 @@ impl<W: Watcher> World<W> {
         true
     }
 
-    fn later(&mut self, at: usize, delay: Duration, step: agent::Step) {
-        self.agenda.push(self.now + delay, (at, Happening::Agent(self.machines[at].process, step)));
+    fn later(&mut self, at: usize, delay: Duration, step: agent::AgentEvent) {
+        self.events.push(self.now + delay, (at, WorldEvent::Agent(self.machines[at].process, step)));
     }
 
-    fn plan(&mut self, at: usize, delay: Duration, chore: machine::Chore) {
-        self.agenda.push(self.now + delay, (at, Happening::Machine(chore)));
+    fn plan(&mut self, at: usize, delay: Duration, machine_event: machine::MachineEvent) {
+        self.events.push(self.now + delay, (at, WorldEvent::Machine(machine_event)));
     }
 
-    fn show(&mut self, at: usize, sighting: Sighting<'_>) {
-        self.watcher.see(&self.machines[at], sighting);
+    fn show(&mut self, at: usize, observation: Observation<'_>) {
+        self.watcher.see(&self.machines[at], observation);
     }
 }

@@ -9,14 +9,14 @@ use scheduler::{
 };
 use uuid::Uuid;
 
-use super::agent::Step;
-use super::{Watcher, World};
+use super::agent::AgentEvent;
+use super::{Observer, World};
 use crate::ms;
 
 /// What a machine's disk holds for one task, beside the store. A ticket stands for all that its attempt made.
 /// It outlives the agent, and no restore takes it back.
 #[derive(Clone, Debug, Default)]
-pub struct Folders {
+pub struct TaskFolders {
     /// The results folder, and then those that took files because it was taken.
     pub results: Vec<Ticket>,
     /// By the attempt's number, as the logs are.
@@ -30,19 +30,19 @@ pub fn printed_by(ticket: Ticket) -> Output {
     Output::Inline { stdout: ticket.0.to_le_bytes().into(), stderr: Vec::new() }
 }
 
-impl<W: Watcher> World<W> {
+impl<W: Observer> World<W> {
     /// The files are on disk some time before the scheduler hears of it, and the agent may die in between.
     pub(super) fn collect(&mut self, at: usize, collect: CollectResults) {
         let (site, attempt) = (collect.site, collect.attempt);
         let ticket = attempt.ticket;
         let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, ticket)) else { return };
         if host != at && !self.can_talk(at, host) {
-            return self.later(at, ms(500), Step::Collect(collect));
+            return self.later(at, ms(500), AgentEvent::Collect(collect));
         }
         if !self.site(host).hosts(RunId { origin: self.id(at), ticket }) {
             let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.position.commits);
             if host != at && written < self.site(host).barrier() {
-                return self.later(at, ms(10), Step::Collect(collect));
+                return self.later(at, ms(10), AgentEvent::Collect(collect));
             }
             return self.tell(
                 at,
@@ -96,7 +96,7 @@ impl<W: Watcher> World<W> {
         folders.set_aside.extend(std::mem::take(&mut folders.results));
     }
 
-    fn folders(&mut self, at: usize, job: Uuid, index: u32) -> &mut Folders {
+    fn folders(&mut self, at: usize, job: Uuid, index: u32) -> &mut TaskFolders {
         self.machines[at].folders.entry((job, index)).or_default()
     }
 }

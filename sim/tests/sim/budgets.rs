@@ -2,17 +2,17 @@
 
 use common::{JobClass, JobNo};
 use gridlb_sim::secs;
-use gridlb_sim::world::{Setup, Weather, Work};
+use gridlb_sim::world::{MachineSetup, NetworkConditions, SimulatedJob};
 use scheduler::sharing::DiskClassRules;
 use scheduler::{CreditEntryId, TaskStage};
 
-use crate::grid::{Grid, Story, tasks, with_cores, with_sites};
+use crate::scenario::{CheckedWorld, ScenarioSteps, tasks, with_cores, with_sites};
 
-fn bidding(budget: f64) -> Work {
-    Work { budget: Some(budget), deadline: Some(secs(1_000)), ..tasks(100_000, secs(1)) }
+fn bidding(budget: f64) -> SimulatedJob {
+    SimulatedJob { budget: Some(budget), deadline: Some(secs(1_000)), ..tasks(100_000, secs(1)) }
 }
 
-fn spent(grid: &Grid, at: usize, origin: usize, job: JobNo) -> f64 {
+fn spent(grid: &CheckedWorld, at: usize, origin: usize, job: JobNo) -> f64 {
     grid.site(at)
         .entries()
         .get(&CreditEntryId::Charge(grid.id(origin), job))
@@ -20,7 +20,7 @@ fn spent(grid: &Grid, at: usize, origin: usize, job: JobNo) -> f64 {
 }
 
 #[track_caller]
-fn assert_shares<const N: usize>(grid: &Grid, jobs: [(usize, JobNo); N], wanted: [f64; N]) {
+fn assert_shares<const N: usize>(grid: &CheckedWorld, jobs: [(usize, JobNo); N], wanted: [f64; N]) {
     let done = jobs.map(|(at, job)| grid.count(at, job, TaskStage::Succeeded) as f64);
     let (all, whole) = (done.iter().sum::<f64>(), wanted.iter().sum::<f64>());
     assert!(done.iter().zip(wanted).all(|(done, part)| (done / all - part / whole).abs() < 0.04), "{done:?}");
@@ -56,7 +56,7 @@ fn a_job_splits_its_budget_between_the_sites_that_it_can_use() {
         for at in [1, 2] {
             grid.grant(at, 0, 1_000.0);
             grid.grant(at, at, 1_000.0);
-            grid.give(at, Work { pin: Some(at), ..bidding(50.0) });
+            grid.give(at, SimulatedJob { pin: Some(at), ..bidding(50.0) });
         }
         let job = grid.give(0, bidding(100.0));
         grid.run(secs(100));
@@ -84,10 +84,10 @@ fn spending_stops_at_the_budget_or_the_balance_through_any_crash_and_the_job_goe
         with_cores(&[2], |grid| {
             grid.grant(0, 0, balance);
             let rival = grid.give(0, tasks(100, secs(1)));
-            let job = grid.give(0, Work { tasks: 400, deadline: Some(secs(10)), ..bidding(budget) });
+            let job = grid.give(0, SimulatedJob { tasks: 400, deadline: Some(secs(10)), ..bidding(budget) });
             for step in 0..10 {
                 grid.run(secs(3));
-                grid.kill_in_stride(0, step, secs(1));
+                grid.kill_after_effects(0, step, secs(1));
             }
             grid.heal();
             grid.finish(0, rival);
@@ -100,11 +100,11 @@ fn spending_stops_at_the_budget_or_the_balance_through_any_crash_and_the_job_goe
 #[test]
 fn classes_are_mixed_once_they_are_given_or_learned() {
     for (class, disk) in [(Some(JobClass::Disk), true), (None, true), (Some(JobClass::Disk), false)] {
-        let mut setup = Setup::cores(4);
+        let mut setup = MachineSetup::cores(4);
         setup.config.disk = disk.then_some(DiskClassRules { rate: 1_000, share: 10 });
-        with_sites(vec![setup], Weather::default(), |grid| {
-            let heavy = grid.give(0, Work { class, disk_rate: 500, ..tasks(1_000, secs(1)) });
-            let light = grid.give(0, Work { disk_rate: 50, ..tasks(1_000, secs(1)) });
+        with_sites(vec![setup], NetworkConditions::default(), |grid| {
+            let heavy = grid.give(0, SimulatedJob { class, disk_rate: 500, ..tasks(1_000, secs(1)) });
+            let light = grid.give(0, SimulatedJob { disk_rate: 50, ..tasks(1_000, secs(1)) });
             grid.run(secs(50));
             assert_shares(grid, [(0, heavy), (0, light)], [1.0, if disk { 1.0 } else { 0.0 }]);
         });

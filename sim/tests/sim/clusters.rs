@@ -1,25 +1,31 @@
 //! A site that is a cluster, with a queue of its own.
 
-use gridlb_sim::checks::come_to_rest;
+use gridlb_sim::checks::run_until_converged;
 use gridlb_sim::secs;
-use gridlb_sim::world::{Setup, Weather, Work};
+use gridlb_sim::world::{MachineSetup, NetworkConditions, SimulatedJob};
 use scheduler::TaskStage;
 
-use crate::grid::{Grid, Story, pinned, tasks, with_sites};
+use crate::scenario::{CheckedWorld, ScenarioSteps, pinned, tasks, with_sites};
 
 const WORKSTATION: usize = 0;
 const CLUSTER: usize = 1;
 
 /// A one-core workstation, and a share of two cores where a run waits at least half of `crowding` seconds.
 /// The cluster predicts a quarter of that.
-fn with_cluster(crowding: u64, refuses: f64, story: impl Fn(&mut Grid)) {
-    let sites = vec![Setup { refuses, ..Setup::cores(1) }, Setup::cores(2).into_cluster(secs(crowding))];
-    with_sites(sites, Weather::default(), story);
+fn with_cluster(crowding: u64, preflight_failures: f64, scenario: impl Fn(&mut CheckedWorld)) {
+    let sites = vec![
+        MachineSetup { preflight_failures, ..MachineSetup::cores(1) },
+        MachineSetup::cores(2).into_cluster(secs(crowding)),
+    ];
+    with_sites(sites, NetworkConditions::default(), scenario);
 }
 
 /// Holds the workstation's core for a time that it knows.
-fn occupy(grid: &mut Grid, seconds: u64) {
-    grid.give(WORKSTATION, Work { estimate: Some(secs(seconds)), ..pinned(WORKSTATION, secs(seconds)) });
+fn occupy(grid: &mut CheckedWorld, seconds: u64) {
+    grid.give(
+        WORKSTATION,
+        SimulatedJob { estimate: Some(secs(seconds)), ..pinned(WORKSTATION, secs(seconds)) },
+    );
 }
 
 #[test]
@@ -47,7 +53,7 @@ fn a_task_stays_if_the_wait_at_home_is_the_shorter() {
 #[test]
 fn a_guest_that_the_cluster_holds_up_comes_back_to_an_idle_home() {
     with_cluster(200, 0.0, |grid| {
-        grid.give(WORKSTATION, Work { estimate: Some(secs(600)), ..pinned(WORKSTATION, secs(10)) });
+        grid.give(WORKSTATION, SimulatedJob { estimate: Some(secs(600)), ..pinned(WORKSTATION, secs(10)) });
         let job = grid.give(WORKSTATION, tasks(1, secs(1)));
         assert!(grid.finish(WORKSTATION, job) < secs(12));
         assert_eq!(grid.site(CLUSTER).counters().jobs_received, 1);
@@ -63,7 +69,7 @@ fn the_clusters_own_tasks_leave_one_by_one_and_those_without_a_place_first() {
         assert_eq!(grid.ran_at(CLUSTER, job), [WORKSTATION; 4]);
         let order: Vec<_> = grid.watcher.starts().iter().map(|start| start.attempt.index).collect();
         assert_eq!(order, [3, 4, 1, 2]);
-        come_to_rest(grid);
+        run_until_converged(grid);
     });
 }
 

@@ -3,11 +3,11 @@
 mod budgets;
 mod clusters;
 mod election;
-mod extremes;
-mod grid;
-mod moving;
-mod placing;
+mod handoff;
+mod message_fuzzing;
 mod queues;
 mod reservations;
+mod scenario;
+mod site_choice;
 mod swarm;
 mod trust;

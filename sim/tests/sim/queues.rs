@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use common::JobNo;
-use gridlb_sim::world::{Setup, Weather, Work};
+use gridlb_sim::world::{MachineSetup, NetworkConditions, SimulatedJob};
 use gridlb_sim::{ms, secs};
 use scheduler::TaskStage;
 use scheduler::sharing::{GUESTS, QueueDiscipline, QueueRules, SharingRules};
 
-use crate::grid::{Grid, Story, pinned, tasks, with_sites};
+use crate::scenario::{CheckedWorld, ScenarioSteps, pinned, tasks, with_sites};
 
 const GRACE: Duration = secs(10);
 
@@ -17,35 +17,40 @@ fn quota(quota: u32) -> QueueRules {
 }
 
 /// Site 0 has these queues and 4 units of memory. Site 1 has no cores.
-fn with_queues(cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
-    with_grace(GRACE, cores, queues, story);
+fn with_queues(cores: u32, queues: &[(&str, QueueRules)], scenario: impl Fn(&mut CheckedWorld)) {
+    with_grace(GRACE, cores, queues, scenario);
 }
 
-fn with_grace(grace: Duration, cores: u32, queues: &[(&str, QueueRules)], story: impl Fn(&mut Grid)) {
-    let mut setup = Setup::cores(cores);
+fn with_grace(
+    grace: Duration,
+    cores: u32,
+    queues: &[(&str, QueueRules)],
+    scenario: impl Fn(&mut CheckedWorld),
+) {
+    let mut setup = MachineSetup::cores(cores);
     let queues = queues.iter().map(|(name, rules)| (name.to_string(), rules.clone())).collect();
     (setup.config.queues, setup.config.capacity.resources.memory) =
         (SharingRules::new(queues, grace).unwrap().into(), 4);
-    with_sites(vec![setup, Setup::cores(0)], Weather::default(), story);
+    with_sites(vec![setup, MachineSetup::cores(0)], NetworkConditions::default(), scenario);
 }
 
-fn give(grid: &mut Grid, queue: &'static str, work: Work) -> JobNo {
-    grid.give(0, Work { queue: Some(queue), ..work })
+fn give(grid: &mut CheckedWorld, queue: &'static str, work: SimulatedJob) -> JobNo {
+    grid.give(0, SimulatedJob { queue: Some(queue), ..work })
 }
 
 /// The cores that the queue's tasks are running on, and those of its suspended ones.
-fn cores_of(grid: &Grid, queue: &str) -> (u64, u64) {
+fn cores_of(grid: &CheckedWorld, queue: &str) -> (u64, u64) {
     let view = grid.site(0).queues().into_iter().find(|view| view.name == queue).unwrap();
     let running = grid.machines()[0].keeper.at_work().filter(|&(name, _)| name == Some(queue));
     (running.map(|(_, cores)| u64::from(cores)).sum(), view.suspended)
 }
 
 /// More than the site has, while it takes tasks ahead.
-fn claimed_cores(grid: &Grid) -> u64 {
+fn claimed_cores(grid: &CheckedWorld) -> u64 {
     grid.site(0).workload().committed_cores
 }
 
-fn order(grid: &Grid) -> Vec<JobNo> {
+fn order(grid: &CheckedWorld) -> Vec<JobNo> {
     grid.watcher.starts().iter().map(|start| start.job).collect()
 }
 
@@ -107,7 +112,7 @@ fn a_queue_that_is_not_shareable_never_lends_and_never_waits() {
         assert_eq!([cores_of(grid, "default"), cores_of(grid, GUESTS)], [(2, 0), (0, 0)]);
         let job = give(grid, "a", tasks(2, secs(1)));
         assert!(grid.finish(0, job) < ms(1_100));
-        assert_eq!(grid.submit(0, Work { cores: 3, ..Work::default() }), None);
+        assert_eq!(grid.submit(0, SimulatedJob { cores: 3, ..SimulatedJob::default() }), None);
     });
 }
 
@@ -117,13 +122,13 @@ fn guests_are_capped_and_make_way_for_the_owner() {
         let guest = grid.give(1, tasks(4, secs(60)));
         grid.run(secs(1));
         assert_eq!(cores_of(grid, GUESTS), (2, 0));
-        let own = grid.give(0, Work { cores: 4, ..pinned(0, secs(5)) });
+        let own = grid.give(0, SimulatedJob { cores: 4, ..pinned(0, secs(5)) });
         grid.run(GRACE + secs(1));
         assert_eq!((cores_of(grid, GUESTS), grid.site(1).suspended(guest, None)), ((0, 2), 2));
         grid.finish(0, own);
         grid.run(secs(1));
         assert_eq!((cores_of(grid, GUESTS), grid.site(1).suspended(guest, None)), ((2, 0), 0));
-        assert_eq!(grid.submit(1, Work { cores: 3, ..Work::default() }), None);
+        assert_eq!(grid.submit(1, SimulatedJob { cores: 3, ..SimulatedJob::default() }), None);
     });
 }
 
@@ -131,9 +136,9 @@ fn guests_are_capped_and_make_way_for_the_owner() {
 fn memory_comes_back_only_from_a_task_that_may_be_retried() {
     for retries in [0, 1] {
         with_queues(1, &[("a", quota(100))], |grid| {
-            let borrower = give(grid, "default", Work { memory: 3, retries, ..tasks(1, secs(100)) });
+            let borrower = give(grid, "default", SimulatedJob { memory: 3, retries, ..tasks(1, secs(100)) });
             grid.run(secs(1));
-            let owner = give(grid, "a", Work { memory: 3, ..Work::default() });
+            let owner = give(grid, "a", SimulatedJob { memory: 3, ..SimulatedJob::default() });
             assert_eq!(grid.finish(0, owner) < GRACE + secs(2), retries == 1);
             grid.finish(0, borrower);
             assert_eq!((grid.ran_at(0, borrower).len() as u32, grid.watcher.suspensions), (1 + retries, 0));
@@ -146,9 +151,9 @@ fn memory_comes_back_only_from_a_task_that_may_be_retried() {
 fn one_users_million_tasks_do_not_starve_anothers_job() {
     for cores in [1, 4] {
         with_queues(cores, &[("a", quota(100))], |grid| {
-            give(grid, "a", Work { priority: 5, ..tasks(1_000_000, secs(2)) });
+            give(grid, "a", SimulatedJob { priority: 5, ..tasks(1_000_000, secs(2)) });
             grid.run(secs(5));
-            let single = give(grid, "a", Work { user: 2, ..Work::default() });
+            let single = give(grid, "a", SimulatedJob { user: 2, ..SimulatedJob::default() });
             assert!(grid.finish(0, single) < ms(3_100));
         });
     }
@@ -168,7 +173,7 @@ fn each_policy_has_its_order() {
                 give(
                     grid,
                     "a",
-                    Work {
+                    SimulatedJob {
                         estimate: Some(secs(estimate)),
                         deadline: deadline.map(secs),
                         ..tasks(1, secs(estimate))
@@ -186,8 +191,11 @@ fn lent_cores_come_back_before_the_grace_time_is_up_if_a_deadline_needs_them() {
     with_queues(1, &[("a", QueueRules { policy: QueueDiscipline::Deadline, ..quota(100) })], |grid| {
         give(grid, "default", tasks(1, secs(100)));
         grid.run(secs(1));
-        let job =
-            give(grid, "a", Work { estimate: Some(secs(3)), deadline: Some(secs(5)), ..tasks(1, secs(2)) });
+        let job = give(
+            grid,
+            "a",
+            SimulatedJob { estimate: Some(secs(3)), deadline: Some(secs(5)), ..tasks(1, secs(2)) },
+        );
         assert!((ms(3_900)..secs(5)).contains(&grid.finish(0, job)));
     });
 }
@@ -198,10 +206,10 @@ fn cores_that_are_taken_back_go_to_the_task_that_they_were_taken_for() {
         give(grid, "c", tasks(6, secs(500)));
         for cores in [3, 1] {
             grid.run(secs(1));
-            give(grid, "a", Work { cores, ..tasks(1, secs(500)) });
+            give(grid, "a", SimulatedJob { cores, ..tasks(1, secs(500)) });
         }
         grid.run(secs(1));
-        let job = give(grid, "b", Work { cores: 4, ..tasks(1, secs(1)) });
+        let job = give(grid, "b", SimulatedJob { cores: 4, ..tasks(1, secs(1)) });
         assert!(grid.finish(0, job) < GRACE + secs(2));
     });
 }
@@ -210,10 +218,10 @@ fn cores_that_are_taken_back_go_to_the_task_that_they_were_taken_for() {
 fn a_job_that_cannot_fit_beside_the_others_quotas_keeps_no_cores_idle() {
     with_queues(4, &[("a", quota(50)), ("b", quota(50))], |grid| {
         give(grid, "b", tasks(100, secs(7)));
-        let wide = give(grid, "a", Work { cores: 4, ..Work::default() });
+        let wide = give(grid, "a", SimulatedJob { cores: 4, ..SimulatedJob::default() });
         grid.run(secs(30));
         assert_eq!(cores_of(grid, "b"), (4, 0));
-        let narrow = give(grid, "a", Work { cores: 2, ..Work::default() });
+        let narrow = give(grid, "a", SimulatedJob { cores: 2, ..SimulatedJob::default() });
         assert!(grid.finish(0, narrow) < GRACE + secs(2));
         grid.finish(0, wide);
     });
@@ -222,10 +230,10 @@ fn a_job_that_cannot_fit_beside_the_others_quotas_keeps_no_cores_idle() {
 #[test]
 fn a_job_that_waits_for_memory_does_not_stop_its_queue_from_taking_cores_back() {
     with_queues(2, &[("a", quota(100))], |grid| {
-        give(grid, "default", Work { memory: 2, ..tasks(2, secs(500)) });
+        give(grid, "default", SimulatedJob { memory: 2, ..tasks(2, secs(500)) });
         grid.run(secs(1));
-        give(grid, "a", Work { memory: 1, ..Work::default() });
-        let job = give(grid, "a", Work::default());
+        give(grid, "a", SimulatedJob { memory: 1, ..SimulatedJob::default() });
+        let job = give(grid, "a", SimulatedJob::default());
         assert!(grid.finish(0, job) < GRACE + secs(2));
     });
 }
@@ -243,7 +251,7 @@ fn short_tasks_are_taken_ahead_only_while_nobody_else_wants_cores() {
                 claimed_cores(grid) + grid.site(0).workload().waiting_cores
             );
 
-            let rival = give(grid, queue, Work { user, ..tasks(100_000, ms(5)) });
+            let rival = give(grid, queue, SimulatedJob { user, ..tasks(100_000, ms(5)) });
             grid.run_until(ms(300), |grid| !grid.ran_at(0, rival).is_empty())
                 .expect("the rival has its turn");
             assert_eq!(grid.run_until(ms(500), |grid| claimed_cores(grid) > 2), None);
@@ -264,10 +272,10 @@ fn a_queue_that_may_not_have_every_core_takes_nothing_ahead() {
 #[test]
 fn cores_that_are_taken_back_do_not_go_to_the_borrowers_tasks_that_were_taken_ahead() {
     with_grace(Duration::ZERO, 2, &[("a", quota(100))], |grid| {
-        let borrower = give(grid, "default", Work { stalls_after: 100, ..tasks(1_000, ms(5)) });
+        let borrower = give(grid, "default", SimulatedJob { stalls_after: 100, ..tasks(1_000, ms(5)) });
         grid.run(secs(1));
         assert!(grid.ran_at(0, borrower).len() == 102 && claimed_cores(grid) > 2);
-        let owner = give(grid, "a", Work { cores: 2, ..tasks(1, ms(100)) });
+        let owner = give(grid, "a", SimulatedJob { cores: 2, ..tasks(1, ms(100)) });
         assert!(grid.finish(0, owner) < secs(2));
         assert_eq!((grid.ran_at(0, borrower).len(), grid.watcher.suspensions), (102, 2));
     });
@@ -291,7 +299,7 @@ fn a_queue_of_short_tasks_gets_its_quota_back_from_long_ones() {
             give(grid, "a", tasks(borrowed, secs(86_400)));
             grid.run(secs(1));
             give(grid, "b", tasks(1_000_000, ms(5)));
-            let is_even = |grid: &Grid| cores_of(grid, "a").0 == 4;
+            let is_even = |grid: &CheckedWorld| cores_of(grid, "a").0 == 4;
             grid.run_until(GRACE + secs(2), is_even).expect("the borrower gives way");
         });
     }

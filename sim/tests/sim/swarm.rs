@@ -3,15 +3,15 @@
 use std::env;
 use std::ops::Range;
 
-use gridlb_sim::swarm::run;
-use gridlb_sim::world::Trace;
+use gridlb_sim::random_faults::run;
+use gridlb_sim::world::EventTrace;
 
 /// Enough to tell one bug from several.
 const FAILURES_SHOWN: usize = 10;
 
 #[test]
 fn seeds() {
-    let trace = || if env::var_os("GRIDLB_TRACE").is_some() { Trace::Print } else { Trace::Off };
+    let trace = || if env::var_os("GRIDLB_TRACE").is_some() { EventTrace::Print } else { EventTrace::Off };
     let failures = chosen().filter_map(|seed| run(seed, trace()).err()).take(FAILURES_SHOWN);
     let failures: Vec<_> = failures.map(|failure| failure.to_string()).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
@@ -19,8 +19,8 @@ fn seeds() {
 
 #[test]
 fn a_seed_replays_step_for_step() {
-    let trace = |seed| match run(seed, Trace::Keep(Vec::new())) {
-        Ok(Trace::Keep(lines)) => lines,
+    let trace = |seed| match run(seed, EventTrace::Keep(Vec::new())) {
+        Ok(EventTrace::Keep(lines)) => lines,
         _ => panic!("seed {seed} left no trace"),
     };
     for seed in 0..5 {

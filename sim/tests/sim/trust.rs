@@ -5,24 +5,24 @@ use common::message::{
     RunUpdate, StorePosition,
 };
 use common::{Exit, MasterClaim, Outcome, RosterChange, RosterRecord, Term, Time, WallTime};
-use gridlb_sim::checks::come_to_rest;
-use gridlb_sim::world::{Seal, Setup};
+use gridlb_sim::checks::run_until_converged;
+use gridlb_sim::world::{FakeSigner, MachineSetup};
 use gridlb_sim::{ms, secs};
 use scheduler::{Invitation, JoinDenial, MembershipError, TaskPhase, TaskStage};
 
-use crate::grid::{Grid, Story, pinned, with_cores};
+use crate::scenario::{CheckedWorld, ScenarioSteps, pinned, with_cores};
 
 const SECRET: [u8; 32] = [7; 32];
 
-fn newcomer(grid: &mut Grid, name: &str) -> usize {
-    grid.add_machine(name, Setup::cores(1))
+fn newcomer(grid: &mut CheckedWorld, name: &str) -> usize {
+    grid.add_machine(name, MachineSetup::cores(1))
 }
 
-fn signed(grid: &Grid, by: usize, fact: RosterChange) -> RosterRecord {
-    RosterRecord::sign(&Seal(grid.id(by)), grid.id(0), fact)
+fn signed(grid: &CheckedWorld, by: usize, fact: RosterChange) -> RosterRecord {
+    RosterRecord::sign(&FakeSigner(grid.id(by)), grid.id(0), fact)
 }
 
-fn joining(grid: &Grid, at: usize) -> RosterChange {
+fn joining(grid: &CheckedWorld, at: usize) -> RosterChange {
     RosterChange::Join {
         site: grid.id(at),
         name: grid.machines()[at].name.clone(),
@@ -31,30 +31,35 @@ fn joining(grid: &Grid, at: usize) -> RosterChange {
     }
 }
 
-fn admit(grid: &mut Grid, at: usize, peer: usize, credentials: Vec<RosterRecord>) -> Result<(), JoinDenial> {
+fn admit(
+    grid: &mut CheckedWorld,
+    at: usize,
+    peer: usize,
+    credentials: Vec<RosterRecord>,
+) -> Result<(), JoinDenial> {
     let peer = grid.id(peer);
     grid.call(at, |site, now| site.admit(now, peer, credentials)).unwrap()
 }
 
-fn remove(grid: &mut Grid, admin: usize, target: usize) -> Result<(), MembershipError> {
+fn remove(grid: &mut CheckedWorld, admin: usize, target: usize) -> Result<(), MembershipError> {
     let target = grid.id(target);
     grid.call(admin, |site, now| site.remove(now, target)).unwrap()
 }
 
-fn invite(grid: &mut Grid, admin: usize, life_ms: u64) -> Result<(), MembershipError> {
+fn invite(grid: &mut CheckedWorld, admin: usize, life_ms: u64) -> Result<(), MembershipError> {
     let invitation =
         |wall: WallTime| Invitation { uses: 1, expires: WallTime(wall.0 + life_ms), admin: false };
     grid.call(admin, |site, now| site.invite(now, SECRET, invitation(now.wall))).unwrap()
 }
 
-fn redeem(grid: &mut Grid, name: &str, admin: usize) -> Option<JoinDenial> {
+fn redeem(grid: &mut CheckedWorld, name: &str, admin: usize) -> Option<JoinDenial> {
     let at = newcomer(grid, name);
     grid.enrol(at, admin, SECRET);
     grid.run(secs(1));
     grid.machines()[at].denial.clone()
 }
 
-fn lists(grid: &Grid, at: usize, member: usize) -> bool {
+fn lists(grid: &CheckedWorld, at: usize, member: usize) -> bool {
     grid.site(at).roster().get(grid.id(member)).is_some()
 }
 
@@ -76,7 +81,7 @@ fn a_forged_record_and_one_from_another_grid_count_for_nothing() {
         let stranger = newcomer(grid, "stranger");
         let mut forged = signed(grid, stranger, joining(grid, stranger));
         forged.by = grid.id(0);
-        let foreign = RosterRecord::sign(&Seal(grid.id(0)), grid.id(stranger), joining(grid, stranger));
+        let foreign = RosterRecord::sign(&FakeSigner(grid.id(0)), grid.id(stranger), joining(grid, stranger));
         let altered = RosterRecord::unverified(
             grid.id(0),
             joining(grid, stranger),
@@ -125,7 +130,7 @@ fn what_a_removed_admin_signed_unseen_is_void_and_the_rest_stands() {
     with_cores(&[1, 1, 1], |grid| {
         let (seen, unseen) = (newcomer(grid, "seen"), newcomer(grid, "unseen"));
         grid.join(seen, 2, false);
-        come_to_rest(grid);
+        run_until_converged(grid);
         grid.partition(&[2, unseen]);
         remove(grid, 0, 2).unwrap();
         grid.join(unseen, 2, true);
@@ -134,8 +139,8 @@ fn what_a_removed_admin_signed_unseen_is_void_and_the_rest_stands() {
         let unseen_records = grid.site(2).roster().records().cloned().collect();
         grid.deliver(seen, 0, Message::Greeting(Greeting::Records(unseen_records)));
 
-        grid.mend();
-        come_to_rest(grid);
+        grid.restore_network();
+        run_until_converged(grid);
         assert_eq!([0, 1, 2, seen, unseen].map(|at| lists(grid, 0, at)), [true, true, false, true, false]);
         assert!(!lists(grid, unseen, unseen));
     });
@@ -152,7 +157,7 @@ fn a_site_that_knows_its_removal_to_be_void_is_let_back_in() {
         assert!(!lists(grid, 3, 1));
         // Only site 1 is left to say that site 2 had lost its authority.
         grid.kill(0);
-        grid.mend();
+        grid.restore_network();
         grid.elect(&[1, 3], secs(20));
         assert_eq!([0, 1, 2, 3].map(|at| lists(grid, 3, at)), [false, true, false, true]);
     });
@@ -174,12 +179,12 @@ fn a_removed_admin_cannot_sign_its_way_back_in() {
         for (inviter, name) in [(1, "a"), (2, "b")] {
             let at = newcomer(grid, name);
             grid.join(at, inviter, true);
-            come_to_rest(grid);
+            run_until_converged(grid);
         }
         // Both ways round, as the order in which joins are counted must not matter.
         for (remover, removed) in [(3, 2), (4, 1)] {
             remove(grid, remover, removed).unwrap();
-            come_to_rest(grid);
+            run_until_converged(grid);
             let (site, digest) = (grid.id(remover), grid.site(0).roster().digest());
             let demotion =
                 RosterChange::Join { site, name: "x".parse().unwrap(), admin: false, at: WallTime(0) };
@@ -197,7 +202,7 @@ fn only_an_admin_invites_removes_or_drains_another() {
     with_cores(&[1, 1], |grid| {
         let (plain, friend) = (newcomer(grid, "plain"), newcomer(grid, "friend"));
         grid.join(plain, 0, false);
-        come_to_rest(grid);
+        run_until_converged(grid);
         let (target, refused) = (grid.id(1), Err(MembershipError::NotAdmin));
         assert_eq!(invite(grid, plain, 1_000), refused);
         assert_eq!(remove(grid, plain, 1), refused);
@@ -248,7 +253,7 @@ fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
 #[test]
 fn a_site_cannot_touch_tickets_that_are_not_its_own() {
     with_cores(&[1, 1, 1], |grid| {
-        grid.detain(|message| {
+        grid.intercept(|message| {
             matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
         });
         let job = grid.give(0, pinned(1, secs(1)));
@@ -270,8 +275,8 @@ fn a_site_cannot_touch_tickets_that_are_not_its_own() {
             }
             grid.run(secs(2));
         }
-        grid.take_detained();
-        grid.sever(0, 1);
+        grid.take_intercepted();
+        grid.close_connection(0, 1);
         grid.finish(0, job);
         assert_eq!((grid.count(0, job, TaskStage::Succeeded), grid.ran_at(0, job)), (1, vec![1]));
     });

@@ -1,0 +1,90 @@
+//! `token` and `api`: the way in to a site's API over TCP.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use api::{Client, NewToken, RevokeQuery, Scope, duration};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
+
+use crate::output::{self, CommandOutput, OutputFormat};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum TokenCommand {
+    /// Print a new token, which acts as you
+    #[command(after_help = "Examples:
+  gridlb token create prometheus
+  gridlb token create laptop --scope full --expires 30d")]
+    Create {
+        /// What it is for
+        name: String,
+        /// A read token changes nothing; a full one can run any command as you
+        #[arg(long, default_value = "read", value_parser = scope())]
+        scope: Scope,
+        /// How long it lasts, such as 8h or 30d [default: until it is revoked]
+        #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+        expires: Option<Duration>,
+        #[command(flatten)]
+        format: OutputFormat,
+    },
+    /// List your tokens; the site's owner sees everyone's
+    #[command(after_help = "Example:\n  gridlb token list")]
+    List(OutputFormat),
+    /// End a token, and the streams that it has open
+    #[command(after_help = "Example:\n  gridlb token revoke laptop")]
+    Revoke {
+        /// The token, as `gridlb token list` names it
+        name: String,
+        /// Whose it is, if you own the site and it is not yours
+        #[arg(long)]
+        user: Option<String>,
+        #[command(flatten)]
+        format: OutputFormat,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ApiArgs {
+    /// Print the TLS certificate instead, for clients to trust
+    #[arg(long, conflicts_with = "json")]
+    certificate: bool,
+    #[command(flatten)]
+    format: OutputFormat,
+}
+
+pub async fn token(client: &Client, command: TokenCommand) -> Result<()> {
+    match command {
+        TokenCommand::Create { name, scope, expires, format } => {
+            let expires_seconds = expires.map(duration::whole_seconds);
+            format.print(&client.create_token(&NewToken { name, scope, expires_seconds }).await?)
+        }
+        TokenCommand::List(format) => format.print(&client.tokens().await?),
+        TokenCommand::Revoke { name, user, format } => {
+            format.print(&output::RevokedToken(client.revoke_token(&name, &RevokeQuery { user }).await?))
+        }
+    }
+}
+
+pub async fn api(client: &Client, ApiArgs { certificate, format }: ApiArgs) -> Result<()> {
+    let listener = client.listener().await?;
+    if !certificate {
+        return format.print(&listener);
+    }
+    let missing =
+        || format!("{} is on loopback, and has no certificate: leave out --certificate", listener.url);
+    format.print(&PemCertificate(listener.certificate.as_deref().with_context(missing)?))
+}
+
+fn scope() -> impl TypedValueParser<Value = Scope> {
+    PossibleValuesParser::new(["read", "full"])
+        .map(|word| if word == "full" { Scope::Full } else { Scope::Read })
+}
+
+#[derive(Serialize)]
+struct PemCertificate<'a>(&'a str);
+
+impl CommandOutput for PemCertificate<'_> {
+    fn lines(&self) -> Vec<String> {
+        self.0.lines().map(Into::into).collect()
+    }
+}

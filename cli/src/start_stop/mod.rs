@@ -1,0 +1,176 @@
+//! `start` and `stop`: an agent that runs on with no terminal.
+
+mod agent_log;
+mod systemd_scope;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use api::{Client, ClientError, Status};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
+use site_agent::StateDir;
+use site_agent::net::Token;
+use tokio::time::sleep;
+
+use self::agent_log::AgentLog;
+use crate::agent::AgentArgs;
+use crate::output::{self, OutputFormat, StartedSite, text};
+use crate::saved_options::SavedOptions;
+use crate::{sites, state_dir};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// An agent bounds each step of its start, and needs seconds to stop. Only a hung one takes this long.
+const START_STOP_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long `start` waits for the site to hear of a master. It can take jobs without one.
+const MASTER_TIMEOUT: Duration = Duration::from_secs(3);
+const AGENT_UNREACHABLE: &str = "the agent is still starting, or runs on another machine or in a container";
+
+#[derive(Debug, clap::Args)]
+pub struct StartArgs {
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    /// Become the agent, as a service manager needs
+    #[arg(long, conflicts_with = "json")]
+    foreground: bool,
+    /// Start nothing on a machine that has no site yet, as a service in a shared home needs
+    #[arg(long)]
+    if_site: bool,
+    #[command(flatten)]
+    format: OutputFormat,
+}
+
+pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
+    let StartArgs { agent, foreground, if_site, format } = args;
+    if if_site && let Err(why) = state_dir::existing(dir.clone()) {
+        output::notice(format!("nothing is started: {why}"));
+        return Ok(());
+    }
+    let token = agent.token()?;
+    if token.is_none() && state_dir::uses_system_site(&dir) {
+        bail!(
+            "this machine has a site for all its users, which `sudo systemctl start gridlb` starts: \
+             for one of your own, give --join or --dir"
+        );
+    }
+    let dir = StateDir::prepare(&agent.dir(dir)?)?;
+    let client = Client::new(&dir);
+    let (options, last) = (agent.options_in_force(&dir)?, SavedOptions::load(&dir).unwrap_or_default());
+    if StateDir::is_in_use(&dir) {
+        if foreground {
+            bail!("an agent is running in {} already: `gridlb stop` it first", text::path(&dir));
+        }
+        let status = match client.status().await {
+            Err(ClientError::NoAgent(_)) => bail!("{AGENT_UNREACHABLE}: try again, or use it there"),
+            status => status?,
+        };
+        if let Some(token) = token {
+            check_grid(&token.parse()?, &status, &dir)?;
+        }
+        if !options.without(&last).is_empty() || !last.without(&options).is_empty() {
+            bail!("the agent is running already, with other options ({last}): `gridlb stop` it first");
+        }
+        output::notice("the agent is running already");
+        show_options(&options, &last);
+        return format.print(&StartedSite { status, log: None, invitation: None });
+    }
+    if !foreground {
+        show_options(&options, &last);
+    }
+    let founds = token.is_none() && !StateDir::has_site(&dir);
+    let program = std::env::current_exe().context("cannot find gridlb's own file")?;
+    let mut command =
+        if foreground { Command::new(program) } else { systemd_scope::command_outliving_logout(&program) };
+    command.args(["agent", "--reset", "--dir"]).arg(&dir).args(options.words()).current_dir("/");
+    // Other users can read arguments, but not the environment.
+    command.env_remove("GRIDLB_JOIN").envs(token.map(|token| ("GRIDLB_JOIN", token)));
+    if foreground {
+        return Err(command.exec()).context("cannot start the agent");
+    }
+
+    let (log, file) = AgentLog::open(&dir)?;
+    command.arg("--detach").stdin(Stdio::null()).stdout(Stdio::null()).stderr(file);
+    let mut child = command.spawn().context("cannot start the agent")?;
+    let status = wait_until_ready(&client, &mut child, &log).await?;
+    let invitation = if founds { Some(client.invite(&sites::default_invitation()).await?) } else { None };
+    format.print(&StartedSite { status, log: Some(log.path), invitation })
+}
+
+/// Refuses a token that is not of the running site's own grid.
+fn check_grid(token: &Token, status: &Status, dir: &Path) -> Result<()> {
+    match &status.grid {
+        Some(grid) if *grid == token.grid.to_string() => Ok(()),
+        Some(_) => bail!(
+            "this machine's site is running already, in another grid than the token's: to join that one instead, \
+             `gridlb stop` it, move {} away, and run this again",
+            text::path(dir)
+        ),
+        None => bail!("an older gridlb is running already: `gridlb stop` it, and run this again"),
+    }
+}
+
+/// An option from long ago may let other sites in, so each start shows them all.
+fn show_options(options: &SavedOptions, last: &SavedOptions) {
+    let dropped = last.without(options);
+    if !dropped.is_empty() {
+        output::notice(format!("no longer in force: {dropped}"));
+    }
+    if !options.is_empty() {
+        output::notice(format!("options in force: {options}"));
+        output::notice("later starts keep these: `--unset OPTION` drops one, and `--reset` all");
+    }
+}
+
+async fn wait_until_ready(client: &Client, agent: &mut Child, log: &AgentLog) -> Result<Status> {
+    let began = Instant::now();
+    let mut answered = None;
+    while began.elapsed() < START_STOP_TIMEOUT {
+        if let Some(exit) = agent.try_wait()? {
+            bail!(log.failure_message().unwrap_or_else(|| format!("the agent stopped ({exit}): see {log}")));
+        }
+        if let Ok(status) = client.status().await
+            && (status.master.is_some()
+                || answered.get_or_insert_with(Instant::now).elapsed() > MASTER_TIMEOUT)
+        {
+            return Ok(status);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    bail!("the agent (process {}) has not answered in {START_STOP_TIMEOUT:?}: see {log}", agent.id())
+}
+
+pub async fn stop(dir: Option<PathBuf>) -> Result<()> {
+    if state_dir::uses_system_site(&dir) {
+        bail!("this machine's site is a system service: use `sudo systemctl stop gridlb`, or `restart`");
+    }
+    let dir = &state_dir::own(dir)?;
+    let process = match Client::new(dir).process().await {
+        Err(ClientError::NoAgent(_)) if !StateDir::is_in_use(dir) => {
+            output::notice(format!("no agent is running in {}", text::path(dir)));
+            return Ok(());
+        }
+        Err(ClientError::NoAgent(_)) => None,
+        process => process?,
+    };
+    let pid = process
+        .and_then(Pid::from_raw)
+        .with_context(|| format!("{AGENT_UNREACHABLE}: try again, or stop it there"))?;
+    match kill_process(pid, Signal::TERM) {
+        Ok(()) | Err(Errno::SRCH) => {}
+        Err(cause) => bail!("cannot stop the agent in {}: {cause}: use its owner's account", text::path(dir)),
+    }
+    let began = Instant::now();
+    while StateDir::is_in_use(dir) {
+        if began.elapsed() > START_STOP_TIMEOUT {
+            bail!(
+                "the agent has not stopped in {START_STOP_TIMEOUT:?}: `kill -9 {pid}` ends it, and loses nothing"
+            );
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    output::notice("stopped; running jobs go on, and `gridlb start` adopts them");
+    Ok(())
+}

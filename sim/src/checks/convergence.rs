@@ -1,0 +1,200 @@
+//! Once nothing fails any more, the grid must agree on its roles, finish its jobs and fall quiet.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use common::JobNo;
+use scheduler::{RowKey, SiteObstacle, WaitReason};
+
+use super::{InvariantChecker, are_peers};
+use crate::world::{Observer, World};
+use crate::{ms, secs};
+
+const CHECK_INTERVAL: Duration = ms(500);
+/// Enough for a dead connection to idle out, and for an election after that.
+const AGREEMENT_TIMEOUT: Duration = secs(20);
+const CONVERGENCE_TIMEOUT: Duration = secs(240);
+const QUIET_PERIOD: Duration = secs(3);
+
+/// Runs a healed world until it has been at rest for a while. Panics if that takes too long.
+pub fn run_until_converged(world: &mut World<InvariantChecker>) {
+    let start = world.now();
+    let (mut quiet_since, mut activity) = (start, (0, 0));
+    while world.now() - quiet_since < QUIET_PERIOD {
+        world.run(CHECK_INTERVAL);
+        let (grids, waited) = (grids(world), world.now() - start);
+        grids.iter().for_each(|grid| act_as_owners(world, grid));
+        let agreement = grids.iter().try_for_each(|grid| agreement(world, grid));
+        if let Err(fault) = &agreement {
+            assert!(waited < AGREEMENT_TIMEOUT, "no agreement {waited:?} after healing: {fault}");
+        }
+        let latest = (world.watcher.writes, world.watcher.messages);
+        let quiet = std::mem::replace(&mut activity, latest) == latest;
+        let rest = agreement
+            .and_then(|()| grids.iter().try_for_each(|grid| work_done(world, grid)))
+            .and_then(|()| require(quiet, || "sites still write or talk".into()));
+        if let Err(fault) = rest {
+            assert!(waited < CONVERGENCE_TIMEOUT, "no rest {waited:?} after healing: {fault}");
+            quiet_since = world.now();
+        }
+    }
+}
+
+/// The master and the backup, if these sites all name the same ones, from among themselves.
+pub fn agreed_roles<W: Observer>(world: &World<W>, sites: &[usize]) -> Option<(usize, Option<usize>)> {
+    let view = |&at: &usize| world.machines()[at].site().map(|site| site.roles());
+    let roles = view(sites.first()?).filter(|first| sites.iter().all(|at| view(at) == Some(*first)))?;
+    let among = |site| world.index_of(site).filter(|at| sites.contains(at));
+    let backup = match roles.backup {
+        Some(backup) => Some(among(backup)?),
+        None => None,
+    };
+    Some((among(roles.master?)?, backup))
+}
+
+/// The groups of sites that can deal with each other. Only removals make more than one.
+fn grids(world: &World<InvariantChecker>) -> Vec<Vec<usize>> {
+    let machines = world.machines();
+    let mut left: Vec<_> = (0..machines.len()).filter(|&at| machines[at].site().is_some()).collect();
+    if !world.watcher.removals {
+        return vec![left];
+    }
+    let linked = |a: usize, b: usize| {
+        are_peers(&machines[a], machines[b].id)
+            && are_peers(&machines[b], machines[a].id)
+            && can_meet(world, a, b)
+    };
+    let mut grids = Vec::new();
+    while let Some(first) = left.pop() {
+        let mut grid = vec![first];
+        while let Some(next) = left.iter().position(|&b| grid.iter().any(|&a| linked(a, b))) {
+            grid.push(left.remove(next));
+        }
+        grids.push(grid);
+    }
+    grids
+}
+
+fn can_meet(world: &World<InvariantChecker>, a: usize, b: usize) -> bool {
+    let dials = |from, to: usize| {
+        let listed = world
+            .site(from)
+            .roster()
+            .get(world.id(to))
+            .is_some_and(|member| member.profile.reachability.is_dialable());
+        !world.machines()[to].setup.nat && (listed || !world.watcher.removals)
+    };
+    a == b || dials(a, b) || dials(b, a)
+}
+
+/// Members that this grid lists and will never hear from: they have left without its knowing.
+fn absent_members(world: &World<InvariantChecker>, grid: &[usize]) -> Vec<usize> {
+    let listed = |at: usize| grid.iter().any(|&site| are_peers(&world.machines()[site], world.id(at)));
+    (0..world.machines().len())
+        .filter(|&at| !grid.contains(&at) && world.machines()[at].site().is_some() && listed(at))
+        .collect()
+}
+
+fn agreement(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), String> {
+    let machines = world.machines();
+    let roster = world.site(grid[0]).roster();
+    let same = grid.iter().all(|&at| world.site(at).roster().records().eq(roster.records()));
+    require(same, || format!("the rosters of {grid:?} differ"))?;
+    let names: BTreeSet<_> = roster.iter().map(|(_, member)| &member.name).collect();
+    require(names.len() == roster.iter().count(), || format!("two members share a name: {names:?}"))?;
+    for other in absent_members(world, grid) {
+        let dialable = !machines[other].setup.nat
+            && roster.get(world.id(other)).is_some_and(|m| m.profile.reachability.is_dialable());
+        let could_tell = dialable && are_peers(&machines[other], world.id(other));
+        require(!could_tell, || format!("site {other} shuts out {grid:?}, and they do not know"))?;
+    }
+    let eligible = grid.iter().filter(|&&at| !machines[at].setup.nat).count();
+    let sound = match agreed_roles(world, grid) {
+        _ if eligible == 0 => true,
+        Some((master, None)) => eligible == 1 && !machines[master].setup.nat,
+        Some((master, Some(backup))) => {
+            master != backup && !machines[master].setup.nat && !machines[backup].setup.nat
+        }
+        None => false,
+    };
+    require(sound, || {
+        format!("{:?}", grid.iter().map(|&at| (world.id(at), world.site(at).roles())).collect::<Vec<_>>())
+    })
+}
+
+fn work_done(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), String> {
+    let absent: Vec<_> = absent_members(world, grid).into_iter().map(|at| world.id(at)).collect();
+    for machine in grid.iter().map(|&at| &world.machines()[at]) {
+        let (id, Some(disk)) = (machine.id, &machine.disk) else { continue };
+        for (job, _) in disk.jobs().filter(|(_, progress)| progress.ended.is_none()) {
+            let number = job.spec.number;
+            let open: Vec<_> = disk.tasks(number).flat_map(|(_, task)| task.awaited_sites()).collect();
+            let wait = machine.site().and_then(|site| site.why_waiting(number));
+            let unreachable = !open.is_empty() && open.iter().all(|site| absent.contains(site));
+            require(unreachable && wait.is_none(), || {
+                format!("{id:?} {number:?} is at {open:?}, or waits: {wait:?}")
+            })?;
+        }
+        for &at in grid {
+            let asker = &world.machines()[at];
+            let is_settled = super::sharing::are_holds_settled(asker, machine, world.clocks(at).wall);
+            require(is_settled, || format!("{id:?} and {:?} differ on a reservation", asker.id))?;
+        }
+        let stored = disk.rows.keys().filter_map(|key| match key {
+            RowKey::Run(run) => Some(run.origin),
+            RowKey::Spec(origin, _) => Some(*origin),
+            _ => None,
+        });
+        let kept = stored
+            .chain(machine.keeper.remembered().map(|run| run.origin))
+            .find(|origin| !absent.contains(origin));
+        require(kept.is_none(), || format!("{id:?} still keeps a run from {kept:?}"))?;
+    }
+    Ok(())
+}
+
+/// Does what only people can: resumes sites, releases held jobs, and cancels what has nowhere to run.
+fn act_as_owners(world: &mut World<InvariantChecker>, grid: &[usize]) {
+    let deserted = !absent_members(world, grid).is_empty();
+    for &at in grid {
+        let id = world.id(at);
+        if world.site(at).roster().get(id).is_some_and(|member| member.draining) {
+            world.call(at, |site, now| site.set_draining(now, id, false));
+        }
+        let stored = world.machines()[at].disk.iter().flat_map(|disk| disk.jobs());
+        let open = stored.filter(|(_, progress)| progress.ended.is_none());
+        for job in open.map(|(job, _)| job.spec.number).collect::<Vec<JobNo>>() {
+            let lasting = |(site, obstacle): &(_, SiteObstacle)| match obstacle {
+                SiteObstacle::Lacks(_) | SiteObstacle::Unfit(_) => true,
+                SiteObstacle::Short(_) => false,
+                SiteObstacle::NoSooner(_)
+                | SiteObstacle::TooSlow(_)
+                | SiteObstacle::TooBrief
+                | SiteObstacle::Unmeasured => false,
+                SiteObstacle::Busy | SiteObstacle::Draining | SiteObstacle::Unreachable => world
+                    .index_of(*site)
+                    .is_none_or(|other| !grid.contains(&other) || !can_meet(world, at, other)),
+            };
+            match world.site(at).why_waiting(job) {
+                Some(WaitReason::Quarantined) => world.retry(at, job, None),
+                // A clock that has jumped can put its start hours away.
+                Some(WaitReason::Reserved(number, period))
+                    if period.end - world.clocks(at).wall > CONVERGENCE_TIMEOUT / 4 =>
+                {
+                    world.call(at, |site, now| site.cancel_reservation(now, id, number));
+                }
+                Some(WaitReason::Held) => _ = world.call(at, |site, now| site.set_held(now, job, false)),
+                // It may wait for a task at a site that will never answer.
+                Some(WaitReason::Parents(..) | WaitReason::Capped(_)) if deserted => {
+                    world.cancel(at, job, None)
+                }
+                Some(WaitReason::Sites(sites)) if sites.iter().all(lasting) => world.cancel(at, job, None),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(fault()) }
+}

@@ -1,0 +1,148 @@
+//! No site is overbooked, a reservation is held everywhere or nowhere, nobody overspends, and quotas hold.
+
+use std::collections::BTreeMap;
+
+use common::{Credits, JobNo, SiteId, WallTime};
+use scheduler::{CoreHold, CreditEntryId, ReservationPhase, Row, RowKey, WriteBatch};
+
+use crate::world::Machine;
+
+/// What sites have had on disk.
+#[derive(Default)]
+pub struct SharingChecker {
+    /// By the site that holds or charges, and then the asker and its number.
+    holds: BTreeMap<(SiteId, SiteId, JobNo), CoreHold>,
+    charges: BTreeMap<(SiteId, JobNo), BTreeMap<SiteId, Credits>>,
+    budgets: BTreeMap<(SiteId, JobNo), Credits>,
+    /// An old store has forgotten what it promised.
+    pub any_store_rolled_back: bool,
+}
+
+impl SharingChecker {
+    pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {
+        for row in batch.changes.values().flatten() {
+            match row {
+                Row::Hold(asker, number, hold) => {
+                    let old = self.holds.insert((machine.id, *asker, *number), hold.clone());
+                    let is_revived = old.is_some_and(|old| old.void.is_some()) && hold.void.is_none();
+                    assert!(
+                        !is_revived || self.any_store_rolled_back,
+                        "{:?} holds {number:?} again",
+                        machine.id
+                    );
+                    check_calendar(machine);
+                }
+                Row::Run(run, row) if run.origin == machine.id && row.suspension.is_some() => {
+                    let config = &machine.setup.config;
+                    let own = (machine.id, machine.id, JobNo(0))..=(machine.id, machine.id, JobNo(u64::MAX));
+                    let has_own_cause = config.queues.is_configured || self.holds.range(own).next().is_some();
+                    assert!(
+                        has_own_cause || config.others_may_suspend,
+                        "{run:?} is suspended for another site"
+                    );
+                }
+                Row::Job(job) => {
+                    self.budgets.extend(job.budget.map(|budget| ((machine.id, job.spec.number), budget)))
+                }
+                Row::Entry(CreditEntryId::Charge(origin, job), entry) => {
+                    let charges = self.charges.entry((*origin, *job)).or_default();
+                    let before = charges.insert(machine.id, entry.amount).unwrap_or_default();
+                    let is_sound = before <= entry.amount
+                        && Some(&charges.values().copied().sum()) <= self.budgets.get(&(*origin, *job));
+                    assert!(
+                        is_sound || self.any_store_rolled_back,
+                        "{origin:?} {job:?} has been charged {charges:?}"
+                    );
+                }
+                Row::Account(name, account) => {
+                    let entries = rows(machine).filter_map(|row| {
+                        if let Row::Entry(id, entry) = row { Some((id, entry)) } else { None }
+                    });
+                    let charged = entries.filter(|(id, entry)| {
+                        matches!(id, CreditEntryId::Charge(..)) && entry.account == *name
+                    });
+                    let adds_up = self.any_store_rolled_back
+                        || charged.map(|(_, entry)| entry.amount).sum::<Credits>() == account.spent;
+                    assert!(
+                        adds_up && account.spent <= account.granted,
+                        "{:?} has {account:?} for {name}",
+                        machine.id
+                    );
+                }
+                _ => {}
+            }
+        }
+        for row in batch.changes.values().flatten() {
+            if let Row::Reservation(number, row) = row
+                && row.state == ReservationPhase::Confirmed
+            {
+                let is_held = |&site: &SiteId| {
+                    self.holds.get(&(site, machine.id, *number)).is_some_and(|hold| hold.period == row.period)
+                };
+                assert!(
+                    row.sites.iter().all(is_held) || self.any_store_rolled_back,
+                    "{:?} confirms {number:?} too soon",
+                    machine.id
+                );
+            }
+        }
+    }
+}
+
+/// Once all is at rest, a site holds cores for a reservation just as long as that stands.
+pub fn are_holds_settled(asker: &Machine, host: &Machine, now: WallTime) -> bool {
+    let (Some(site), Some(disk)) = (asker.site(), &host.disk) else { return true };
+    let mut open =
+        site.reservations().filter(|(_, row)| row.sites.contains(&host.id) && now < row.period.end);
+    open.all(|(number, row)| {
+        let stored = disk.rows.get(&RowKey::Hold(asker.id, number));
+        let is_held = matches!(stored, Some(Row::Hold(.., hold)) if hold.void.is_none());
+        is_held == (row.state == ReservationPhase::Confirmed)
+    })
+}
+
+/// No queue passes its limit, or holds cores that another does not lend. Reservations and bids stand apart from that.
+pub fn check(machine: &Machine) {
+    if rows(machine).any(|row| matches!(row, Row::Hold(..) | Row::Account(..))) {
+        return;
+    }
+    let (rules, cores) = (&machine.setup.config.queues, machine.setup.config.capacity.resources.cores);
+    let mut claimed = 0;
+    for (id, name, queue) in rules.iter() {
+        let own = machine.keeper.at_work().filter(|&(asked, _)| rules.group(asked, 0).queue == id);
+        let held: u32 = own.map(|(_, cores)| cores).sum();
+        assert!(
+            held * 100 <= cores * queue.limit,
+            "{:?} gives {name} {held} cores, past its limit",
+            machine.id
+        );
+        claimed += if queue.shareable { held } else { held.max(cores * queue.quota / 100) };
+    }
+    assert!(claimed <= cores, "{:?} has lent cores of a queue that is not shareable", machine.id);
+}
+
+/// The last hold to begin finds the most held.
+fn check_calendar(machine: &Machine) {
+    let holds: Vec<_> = rows(machine)
+        .filter_map(
+            |row| if let Row::Hold(.., hold) = row { hold.void.is_none().then_some(hold) } else { None },
+        )
+        .collect();
+    for last in &holds {
+        let held: u32 =
+            holds.iter().filter(|hold| hold.period.contains(last.period.start)).map(|hold| hold.cores).sum();
+        assert!(
+            held <= machine.setup.config.capacity.resources.cores,
+            "{:?} is overbooked: {holds:?}",
+            machine.id
+        );
+    }
+}
+
+fn rows(machine: &Machine) -> impl Iterator<Item = &Row> {
+    machine
+        .disk
+        .iter()
+        .flat_map(|disk| disk.rows.range(RowKey::Reservation(JobNo(0))..RowKey::Job(JobNo(0))))
+        .map(|(_, row)| row)
+}

@@ -1,0 +1,155 @@
+//! What goes wrong, and what admins do meanwhile.
+
+use std::collections::BTreeMap;
+
+use common::Time;
+use scheduler::Event;
+
+use super::MachineMix;
+use crate::checks::InvariantChecker;
+use crate::world::{RollbackEvidence, SeededRng, SimulatedStore, World};
+use crate::{ms, secs};
+
+const MAX_SITES: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Kill,
+    KillAfterEffects,
+    Stop,
+    Pause,
+    Partition,
+    OneWay,
+    BreakConnection,
+    WallJump,
+    Background,
+    Join,
+    Drain,
+    KillKeeper,
+    Reboot,
+    Restore,
+    Remove,
+}
+
+/// After any of the rare ones a task may end lost, which weakens the checks.
+const COMMON_FAULTS: [Fault; 11] = {
+    use Fault::*;
+    [
+        Kill,
+        KillAfterEffects,
+        Stop,
+        Pause,
+        Partition,
+        OneWay,
+        BreakConnection,
+        WallJump,
+        Background,
+        Join,
+        Drain,
+    ]
+};
+const RARE_FAULTS: [Fault; 4] = [Fault::KillKeeper, Fault::Reboot, Fault::Restore, Fault::Remove];
+
+pub struct FaultInjector {
+    enabled: Vec<Fault>,
+    machine_mix: MachineMix,
+    copies: BTreeMap<usize, SimulatedStore>,
+    restore_network_at: Option<Time>,
+}
+
+impl FaultInjector {
+    pub fn draw(dice: &mut SeededRng, machine_mix: MachineMix) -> Self {
+        let mut enabled: Vec<_> = COMMON_FAULTS.into_iter().filter(|_| dice.chance(0.4)).collect();
+        enabled.extend(RARE_FAULTS.into_iter().filter(|_| dice.chance(0.18)));
+        Self { enabled, machine_mix, copies: BTreeMap::new(), restore_network_at: None }
+    }
+
+    pub fn inject(&mut self, world: &mut World<InvariantChecker>) {
+        if self.restore_network_at.take_if(|at| *at <= world.now()).is_some() {
+            world.restore_network();
+        }
+        if self.enabled.is_empty() {
+            return;
+        }
+        let sites = world.machines().len();
+        let (at, other, span) = (world.dice.below(sites), world.dice.below(sites), world.dice.span(secs(15)));
+        match world.dice.pick(&self.enabled) {
+            Fault::Kill => world.kill(at),
+            Fault::KillAfterEffects => {
+                let effects = world.dice.below(12) as u32;
+                world.kill_after_effects(at, effects, span);
+            }
+            Fault::Stop => world.stop(at),
+            Fault::Pause => world.pause(at, span),
+            Fault::Partition => {
+                world.partition(&[at, other]);
+                self.restore_network_at.get_or_insert(world.now() + span);
+            }
+            Fault::OneWay => {
+                world.cut(at, other);
+                self.restore_network_at.get_or_insert(world.now() + span);
+            }
+            Fault::BreakConnection if world.dice.chance(0.5) => world.close_connection(at, other),
+            Fault::BreakConnection => world.swap_connection(at, other),
+            Fault::WallJump => {
+                let error = world.dice.span(secs(7_200)).as_millis() as i64 * world.dice.pick(&[-1, 1]);
+                world.set_wall_error(at, error);
+            }
+            Fault::Background => {
+                let load = world.dice.number(0..3_000);
+                world.tell(at, Event::Background(common::BackgroundLoad::steady(load)));
+                world.tell_after(at, span, Event::Background(Default::default()));
+            }
+            Fault::Join => self.join(world, at),
+            Fault::Drain => {
+                let (target, draining) = (world.id(other), world.dice.chance(0.6));
+                world.note(at, format_args!("sets draining of {target:?} to {draining}"));
+                world.call(at, |site, now| site.set_draining(now, target, draining));
+            }
+            Fault::KillKeeper => world.kill_keeper(at, span / 4),
+            Fault::Reboot => world.reboot(at),
+            Fault::Restore => self.copy_or_restore(world, at),
+            Fault::Remove => {
+                remove(world, at, other);
+                if world.dice.chance(0.3) {
+                    remove(world, other, at);
+                }
+            }
+        }
+        // Late enough for a stop to have run its course.
+        world.boot_after(at, span + ms(60));
+    }
+
+    fn join(&self, world: &mut World<InvariantChecker>, admin: usize) {
+        if world.machines().len() < MAX_SITES && !world.machines()[admin].setup.nat {
+            // Few names, so that two admins give out the same one.
+            let (name, setup) = (world.dice.pick(&["s6", "s7"]), self.machine_mix.setup(&mut world.dice));
+            let (at, as_admin) = (world.add_machine(name, setup), world.dice.chance(0.5));
+            world.join(at, admin, as_admin);
+        }
+    }
+
+    /// Each copy is used once, and is taken while the site knows where it stands.
+    fn copy_or_restore(&mut self, world: &mut World<InvariantChecker>, at: usize) {
+        let machine = &world.machines()[at];
+        if let Some(copy) = self.copies.remove(&at) {
+            let evidence = world.dice.pick(&[
+                RollbackEvidence::Counter,
+                RollbackEvidence::Copied,
+                RollbackEvidence::Peers,
+            ]);
+            world.restore(at, copy, evidence);
+        } else if !machine.is_behind() && !world.watcher.has_undetected_rollback(machine.id) {
+            self.copies.extend(machine.disk.clone().map(|disk| (at, disk)));
+        }
+    }
+}
+
+fn remove(world: &mut World<InvariantChecker>, admin: usize, target: usize) {
+    // The daemon lets no site remove itself.
+    let (other, target) = (admin != target, world.id(target));
+    if other && world.machines()[admin].site().is_some_and(|site| site.roster().get(target).is_some()) {
+        world.note(admin, format_args!("is told to remove {target:?}"));
+        world.call(admin, |site, now| site.remove(now, target));
+    }
+}

@@ -1,0 +1,147 @@
+//! Users, who submit, cancel, retry, hold and reorder at random.
+
+use common::{JobClass, JobNo};
+
+use crate::checks::InvariantChecker;
+use crate::world::{SeededRng, SimulatedJob, World};
+use crate::{ms, secs};
+
+/// Each field is a chance.
+pub struct RandomWorkload {
+    cancels: f64,
+    retries: f64,
+    pins: f64,
+    wide: f64,
+    /// That a job needs more than cores.
+    extra_needs: f64,
+    /// That a job has parents, a cap or a priority, or that its owner holds or reorders one.
+    ordered: f64,
+    /// That a job goes to the founder, which then has more than its share.
+    to_founder: f64,
+    /// That a user reserves cores or gives some up, and that a job has a reservation.
+    reserves: f64,
+    /// That an owner grants credits, and that a job has a budget.
+    bids: f64,
+    /// That a user retries a job as soon as its site is out of reach, and that its tasks often fail.
+    early_retries: f64,
+}
+
+impl RandomWorkload {
+    pub fn draw(dice: &mut SeededRng) -> Self {
+        let mut rate = |rate| dice.pick(&[0.0, rate]);
+        Self {
+            cancels: rate(0.25),
+            retries: rate(0.25),
+            pins: rate(0.3),
+            wide: rate(0.5),
+            extra_needs: rate(0.3),
+            ordered: rate(0.3),
+            to_founder: rate(0.7),
+            reserves: rate(0.25) * rate(1.0),
+            bids: rate(0.25) * rate(1.0),
+            early_retries: rate(0.9) * rate(1.0),
+        }
+    }
+
+    pub fn act(&self, world: &mut World<InvariantChecker>) {
+        let sites = world.machines().len();
+        let at = if world.dice.chance(self.to_founder) { 0 } else { world.dice.below(sites) };
+        if world.dice.chance(self.early_retries)
+            && let Some(job) = job_out_of_reach(world, at)
+        {
+            world.retry(at, job, None);
+        } else if world.dice.chance(self.cancels) {
+            pick_job(world, at).into_iter().for_each(|(job, only)| world.cancel(at, job, only));
+        } else if world.dice.chance(self.reserves) {
+            reserve_or_cancel(world, at);
+        } else if world.dice.chance(self.bids) {
+            let (host, credits) = (world.dice.below(sites), world.dice.pick(&[0.01, 1.0, 100.0]));
+            world.grant(host, at, credits);
+        } else if world.dice.chance(self.retries) {
+            pick_job(world, at).into_iter().for_each(|(job, only)| world.retry(at, job, only));
+        } else if world.dice.chance(self.ordered) {
+            let Some((job, _)) = pick_job(world, at) else { return };
+            let (held, priority) = (world.dice.chance(0.5), world.dice.pick(&[-1, 0, 1]));
+            world.call(at, |site, now| site.set_held(now, job, held) + site.set_priority(now, job, priority));
+        } else {
+            let mut work = self.work(&mut world.dice, sites);
+            while world.dice.chance(self.ordered) {
+                let picked = pick_job(world, at).map(|(job, _)| job);
+                let unfinished =
+                    |&job: &JobNo| world.machines()[at].site().is_some_and(|site| site.is_unfinished(job));
+                work.after.extend(picked.filter(unfinished));
+                work.late_input = world.dice.chance(0.5);
+            }
+            work.reservation = latest_reservation(world, at).filter(|_| world.dice.chance(0.5));
+            work.budget = world.dice.chance(self.bids * 3.0).then(|| world.dice.pick(&[0.05, 1.0, 20.0]));
+            world.submit(at, work);
+        }
+    }
+
+    fn work(&self, dice: &mut SeededRng, sites: usize) -> SimulatedJob {
+        let length = dice.span(secs(2));
+        // Short tasks come in numbers, so that they move in batches.
+        let most = if length < ms(50) { 30 } else { 6 };
+        SimulatedJob {
+            tasks: if dice.chance(0.4) { 1 } else { dice.number(2..=most) as u32 },
+            cores: if dice.chance(self.wide) { dice.pick(&[2, 2, 3, 4, 8]) } else { 1 },
+            memory: if dice.chance(self.extra_needs) { dice.pick(&[1, 3]) } else { 0 },
+            gpus: if dice.chance(self.extra_needs) { dice.pick(&[1, 1, 2]) } else { 0 },
+            needs_label: dice.chance(self.extra_needs),
+            priority: if dice.chance(self.ordered) { dice.pick(&[-1, 1]) } else { 0 },
+            queue: dice.pick(&[None, Some("a"), Some("b")]),
+            user: dice.pick(&[1, 2]),
+            budget: None,
+            class: dice.pick(&[None, None, Some(JobClass::Disk)]),
+            disk_rate: dice.pick(&[0, 1_000]),
+            reservation: None,
+            deadline: dice.pick(&[None, None, Some(secs(3))]),
+            at_once: dice.chance(self.ordered).then(|| dice.pick(&[1, 3])),
+            after: Vec::new(),
+            late_input: false,
+            input: dice.pick(&[0, 0, 0, 1 << 20, 1 << 26]),
+            estimate: dice.pick(&[None, None, Some(length / 2), Some(length * 2)]),
+            pin: dice.chance(self.pins).then(|| dice.below(sites)),
+            retries: dice.pick(&[0, 0, 0, 1, 2]),
+            movable: dice.chance(0.9),
+            length,
+            spread: length / 2,
+            stalls_after: if dice.chance(0.05) { most as u32 - 3 } else { u32::MAX },
+            fails: if dice.chance(self.early_retries) { 0.5 } else { dice.pick(&[0.0, 0.0, 0.3]) },
+            spooled: dice.chance(0.25),
+        }
+    }
+}
+
+fn job_out_of_reach(world: &World<InvariantChecker>, at: usize) -> Option<JobNo> {
+    let machine = &world.machines()[at];
+    let (site, disk) = (machine.site()?, machine.disk.as_ref()?);
+    disk.jobs().map(|(job, _)| job.spec.number).find(|&job| site.out_of_reach(job).next().is_some())
+}
+
+fn reserve_or_cancel(world: &mut World<InvariantChecker>, at: usize) {
+    if world.dice.chance(0.2) {
+        let held = world.machines()[at].site().and_then(|site| site.holds().last().map(|(id, _)| id));
+        return held.into_iter().for_each(|(asker, number)| {
+            _ = world.call(at, |site, now| site.cancel_reservation(now, asker, number))
+        });
+    }
+    let sites: Vec<_> =
+        (0..world.dice.number(1..=3)).map(|_| world.dice.below(world.machines().len())).collect();
+    let (cores, length, from) =
+        (world.dice.pick(&[1, 1, 2, 4]), secs(world.dice.number(1..=5)), world.dice.span(secs(3)));
+    let by = world.dice.pick(&[None, Some(from + length), Some(from + length * 4)]);
+    world.reserve(at, (cores, &sites), length, (from, by));
+}
+
+fn latest_reservation(world: &World<InvariantChecker>, at: usize) -> Option<JobNo> {
+    world.machines()[at].site()?.reservations().last().map(|(number, _)| number)
+}
+
+/// One of the site's latest jobs, or one task of it, which may not exist.
+fn pick_job(world: &mut World<InvariantChecker>, at: usize) -> Option<(JobNo, Option<u32>)> {
+    let disk = world.machines()[at].disk.as_ref()?;
+    let jobs: Vec<_> = disk.jobs().map(|(job, _)| (job.spec.number, job.tasks.len())).collect();
+    let &(job, tasks) = jobs.iter().rev().cycle().nth(world.dice.below(4))?;
+    Some((job, world.dice.chance(0.5).then(|| world.dice.number(1..=tasks + 1) as u32)))
+}
