@@ -10,8 +10,8 @@ mod harness;
 mod http;
 mod measure;
 mod peers;
-mod reality;
 mod sharing;
+mod sim_accuracy;
 mod transfer;
 
 /// The name, whether it runs when none is given, and the case.
@@ -44,7 +44,7 @@ fn main() {
     }
     peers::run(&names);
     if names.iter().any(|name| name == "reality") {
-        reality::compare();
+        sim_accuracy::compare();
     }
 }
 

@@ -5,8 +5,8 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
-mod access;
 mod driver;
 mod grid;
+mod injection;
 mod jobs;
-mod safety;
+mod sign_in;

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::disk::Disk;
+use crate::fillable_disk::Disk;
 use crate::harness::signal;
-use crate::lab::{LOST_AFTER, Lab, SITES};
-use crate::{Scope, ledger};
+use crate::isolated_sites::{LOST_AFTER, Lab, SITES};
+use crate::{Scope, attempt_log};
 
 /// The last site's keeper never dies, so nothing may be lost there.
 const MORTAL_KEEPERS: usize = SITES.len() - 1;
@@ -158,7 +158,7 @@ impl<'a> Faults<'a> {
         };
         if kind == Kind::LongFreeze || kind == Kind::FullStateDisk && dice.bool() {
             // These do the most harm while a task of another site is under way.
-            ledger::await_a_guest(&self.lab.ledger, SITES[any], Duration::from_millis(700));
+            attempt_log::await_a_guest(&self.lab.ledger, SITES[any], Duration::from_millis(700));
         }
         for site in sites {
             self.strike(kind, site, &mut dice);

@@ -3,24 +3,24 @@
 //! `GRIDLB_FAULTS=500 cargo test --release --test chaos -- --nocapture` is the long run. `GRIDLB_SEED` chooses
 //! other faults and other sweeps.
 
-mod disk;
+mod attempt_log;
 mod faults;
+mod fillable_disk;
+mod folder_contents;
 #[path = "../harness/mod.rs"]
 mod harness;
-mod judge;
-mod lab;
-mod ledger;
-mod load;
-mod sweep;
-mod tree;
+mod isolated_sites;
+mod sweep_job;
+mod users;
+mod verify;
 
 use std::time::Instant;
 
 use faults::Faults;
 use harness::setting;
-use judge::Verdict;
-use lab::Lab;
-use load::Load;
+use isolated_sites::Lab;
+use users::Load;
+use verify::Verdict;
 
 /// The fewer the kinds of fault, the fewer the excuses for an attempt that does not stand.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,7 @@ fn storm(scope: Scope, usual_faults: u64, has_disks: bool) {
     lab.grid.settle();
 
     let Verdict { sweeps, followed, tasks, moved, attempts, overtaken, retries, bytes, wrongs, .. } =
-        judge::judge(&lab, scope, &diaries, &harm);
+        verify::judge(&lab, scope, &diaries, &harm);
     let faults = harm.by_kind();
     println!(
         "{scope:?}, in {} s\n  {} faults: {faults:?}\n  {sweeps} sweeps, {followed} of them under `run`\n  \
@@ -58,7 +58,7 @@ fn storm(scope: Scope, usual_faults: u64, has_disks: bool) {
 
 #[test]
 fn through_every_kind_of_fault_each_result_is_whole_and_of_one_attempt() {
-    disk::in_a_mount_namespace(|has_disks| storm(Scope::Everything, 60, has_disks));
+    fillable_disk::in_a_mount_namespace(|has_disks| storm(Scope::Everything, 60, has_disks));
 }
 
 #[test]

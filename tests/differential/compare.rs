@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use crate::listing::{Entry, Kind, Listing};
+use crate::folder_contents::{Entry, Kind, Listing};
 
 /// The start of 2024. An earlier time was set or copied, and must be exact. A later one is the time of the run.
 const RECENT: i64 = 1_704_067_200;
@@ -118,7 +118,7 @@ fn each_kind_of_difference_between_two_folders_is_seen() {
                 .unwrap()
                 .success()
         );
-        crate::listing::read(dir.path())
+        crate::folder_contents::read(dir.path())
     };
     for (change, words) in changes {
         let mut differences = Differences::default();

@@ -5,22 +5,22 @@
 
 mod case;
 mod compare;
-mod expected;
+mod expected_results;
+mod folder_contents;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod inputs;
-mod lab;
-mod listing;
-mod outputs;
+mod output_patterns;
 mod recipes;
+mod run_case;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use case::Case;
 use harness::setting;
-use lab::Lab;
 use recipes::Recipe;
+use run_case::Lab;
 
 /// How many cases run at once. Each site has a core for each.
 const WORKERS: usize = 4;

@@ -3,11 +3,11 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
-mod checkup;
+mod doctor;
+mod http_client;
 mod relay;
 mod site;
-mod stage;
-mod web;
+mod site_setup;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use api::{Role, SiteState, SiteStatus, Status};
+pub use http_client::{Answer, Web};
 pub use relay::{Relay, Wire};
 pub use site::{Ran, Site, signal};
-pub use stage::{UNPRIVILEGED, install, install_binary, owners, request};
-pub use web::{Answer, Web};
+pub use site_setup::{UNPRIVILEGED, install, install_binary, owners, request};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gridlb");
 /// Long enough that only a real fault runs into it, however busy the machine is.

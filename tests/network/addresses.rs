@@ -2,9 +2,9 @@
 
 use api::Role;
 
+use crate::array_job::Flood;
+use crate::bridged_grid::{Link, Network, PORT, ipv4, ipv6};
 use crate::harness::{Grid, until};
-use crate::network::{Link, Network, PORT, ipv4, ipv6};
-use crate::work::Flood;
 
 #[track_caller]
 fn assert_runs_at(grid: &Grid, origin: usize, receiver: usize) {

@@ -3,8 +3,8 @@
 use api::Check::{Address, Invitation, Port, Sites};
 use api::Severity::{Ok, Problem, Warning};
 
+use crate::bridged_grid::{Link, Network, PORT, ipv4};
 use crate::harness::{Site, until};
-use crate::network::{Link, Network, PORT, ipv4};
 
 /// As most firewalls do: answers come in, and nothing else does.
 const FIREWALL: &str = "table inet wall { chain in { type filter hook input priority 0; \

@@ -10,15 +10,15 @@
 //! Failover and healing times are printed, never asserted. `GRIDLB_ROUNDS` sets how many are taken.
 
 mod addresses;
+mod array_job;
+mod bridged_grid;
 mod doctor;
 #[path = "../harness/mod.rs"]
 mod harness;
-mod hung;
+mod hung_mounts;
 mod namespace;
-mod network;
 mod partition;
 mod wide_area;
-mod work;
 
 use std::time::Duration;
 

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use api::Role;
 
+use crate::array_job::Flood;
+use crate::bridged_grid::{Link, Network};
 use crate::harness::{Grid, until};
-use crate::network::{Link, Network};
-use crate::work::Flood;
 
 /// Longer than a silent connection lives, so the sites must dial each other again.
 const LONG: Duration = Duration::from_secs(12);

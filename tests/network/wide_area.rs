@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use api::{Role, State};
 
+use crate::array_job::Flood;
+use crate::bridged_grid::{Link, Network, ipv4};
 use crate::harness::{Grid, until};
-use crate::network::{Link, Network, ipv4};
-use crate::work::Flood;
 
 const OUTPUT_LINES: usize = 2_000_000;
 

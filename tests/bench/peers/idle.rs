@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::table::{Target, state};
-use super::usage::{agent_and_keeper, fine_cpu, memory, rates_over};
+use super::resource_usage::{agent_and_keeper, fine_cpu, memory, rates_over};
+use super::results_table::{Target, state};
 use crate::harness::{BINARY, Grid};
 use crate::measure::{Samples, scaled};
 

@@ -1,8 +1,8 @@
 //! How long one short command takes on an idle grid.
 
 use super::hyperqueue::HyperQueue;
-use super::rates::{distant, round_trips};
-use super::table::{Target, compare, state};
+use super::results_table::{Target, compare, state};
+use super::throughput::{distant, round_trips};
 use crate::harness::{Grid, Site};
 use crate::measure::{Samples, milliseconds, scaled};
 

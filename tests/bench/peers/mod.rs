@@ -3,34 +3,34 @@
 mod hyperqueue;
 mod idle;
 mod latency;
-mod million;
-mod rates;
-mod rivals;
-mod simulated;
+mod million_tasks;
+mod no_scheduler;
+mod resource_usage;
+mod results_table;
+mod simulated_traffic;
 mod slow_disk;
-mod table;
 mod takeover;
-mod usage;
+mod throughput;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use self::million::{busy_site, fill};
+pub use self::million_tasks::{busy_site, fill};
 use crate::harness::Site;
 
 const ROWS: &[(&str, fn())] = &[
-    ("peers:home", rates::home),
-    ("peers:guests", rates::guests),
-    ("peers:far", rates::far),
-    ("peers:disk", rates::disk),
+    ("peers:home", throughput::home),
+    ("peers:guests", throughput::guests),
+    ("peers:far", throughput::far),
+    ("peers:disk", throughput::disk),
     ("peers:run", latency::run),
-    ("peers:array", million::array),
-    ("peers:backlog", million::backlog),
+    ("peers:array", million_tasks::array),
+    ("peers:backlog", million_tasks::backlog),
     ("peers:idle", idle::roles),
     ("peers:kill", takeover::under_load),
     ("peers:agents", takeover::among_many),
-    ("peers:sites", simulated::sites),
+    ("peers:sites", simulated_traffic::sites),
 ];
 
 pub fn names() -> impl Iterator<Item = String> {
@@ -41,7 +41,7 @@ pub fn run(names: &[String]) {
     let is_named = |row| names.iter().any(|name| name == "peers" || name == row);
     let rows: Vec<_> = ROWS.iter().filter(|row| is_named(row.0)).collect();
     if !rows.is_empty() {
-        table::head();
+        results_table::head();
         rows.iter().for_each(|row| row.1());
         println!();
     }

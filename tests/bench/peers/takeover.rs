@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 
 use super::idle::{QUIET, WINDOW};
-use super::rates::TASKS;
-use super::table::{Target, growth, state};
-use super::usage::{datagrams, fine_cpu, rates_over};
+use super::resource_usage::{datagrams, fine_cpu, rates_over};
+use super::results_table::{Target, growth, state};
+use super::throughput::TASKS;
 use super::{flush_disk, submit_array, succeeded};
 use crate::failover::time_to_recover;
 use crate::harness::{Grid, Site};

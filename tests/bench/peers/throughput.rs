@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::hyperqueue::HyperQueue;
+use super::results_table::{Target, compare, state};
 use super::slow_disk::SlowDisk;
-use super::table::{Target, compare, state};
-use super::{flush_disk, rivals, submit_array, succeeded, usage};
+use super::{flush_disk, no_scheduler, resource_usage, submit_array, succeeded};
 use crate::harness::{Grid, Site, Wire};
 use crate::measure::{Samples, scaled, seconds};
 
@@ -29,17 +29,21 @@ fn race(place: &str, cores: &[u32], rounds: usize, [of_hq, of_floor]: [f64; 2]) 
     let [mut ours, mut theirs, mut floor, mut xargs] = <[Samples; 4]>::default();
     let mut costs = <[Samples; 3]>::default();
     for _ in 0..rounds {
-        floor.push(rivals::floor(tasks));
+        floor.push(no_scheduler::floor(tasks));
         let (id, elapsed, used) = {
-            let before = usage::cpu_by_part(&grid);
+            let before = resource_usage::cpu_by_part(&grid);
             let (id, elapsed) = time_array(&grid[0], tasks, &["/bin/true"]);
-            (id, elapsed, usage::cpu_by_part(&grid).into_iter().zip(before).map(|(now, then)| now - then))
+            (
+                id,
+                elapsed,
+                resource_usage::cpu_by_part(&grid).into_iter().zip(before).map(|(now, then)| now - then),
+            )
         };
         succeeded(&grid[0], &id, tasks);
         ours.push(tasks as f64 / elapsed);
         costs.iter_mut().zip(used).for_each(|(cost, used)| cost.push(1e6 * used / tasks as f64));
         theirs.extend(hq.as_ref().map(|hq| hq.rate(tasks)));
-        xargs.push(rivals::xargs(tasks));
+        xargs.push(no_scheduler::xargs(tasks));
     }
     let work = format!("{tasks} of `/bin/true` {place}");
     compare(&work, RATE, &ours, ("HyperQueue", &theirs), Target::AtLeast(of_hq));

@@ -6,8 +6,8 @@ use api::{Client, NewJob, State};
 use tokio::task::JoinSet;
 
 use super::hyperqueue::HyperQueue;
-use super::table::{Target, compare, state};
-use super::usage::{agent_and_keeper, memory};
+use super::resource_usage::{agent_and_keeper, memory};
+use super::results_table::{Target, compare, state};
 use super::{flush_disk, submit_array};
 use crate::harness::{Grid, Site};
 use crate::measure::{Samples, milliseconds, scaled, seconds};

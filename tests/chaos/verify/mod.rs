@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use api::{Job, State, Task};
 
+use crate::attempt_log::{self, Start};
 use crate::faults::{Harm, Kind};
 use crate::harness::Site;
-use crate::lab::{CORES, Lab, Login, SITES};
-use crate::ledger::{self, Start};
-use crate::load::Diary;
-use crate::{Scope, tree};
+use crate::isolated_sites::{CORES, Lab, Login, SITES};
+use crate::users::Diary;
+use crate::{Scope, folder_contents};
 
 /// A keeper holds on to a job's inputs for some seconds, in case another of its tasks comes.
 const TIME_TO_TIDY: Duration = Duration::from_secs(60);
@@ -74,11 +74,11 @@ pub fn judge(lab: &Lab, scope: Scope, diaries: &[Diary], harm: &Harm) -> Verdict
         }
     }
 
-    let mut ledger = ledger::read(&lab.ledger);
+    let mut ledger = attempt_log::read(&lab.ledger);
     for origin in 0..SITES.len() {
         let login = lab.login(origin);
         let mut listed = login.jobs("sweep").unwrap();
-        let mut folders = tree::names(&login.results);
+        let mut folders = folder_contents::names(&login.results);
         for diary in diaries.iter().filter(|diary| diary.origin == origin) {
             verdict.wrongs.extend(&diary.wrongs);
             folders.retain(|name| *name != diary.sweep.name);
@@ -129,8 +129,8 @@ pub fn possible_attempts(task: &Task) -> RangeInclusive<u32> {
 
 /// All in the keeper's spool, and all files in its scratch directory, where empty folders wait for the next job.
 fn leftovers(site: &Site) -> Vec<String> {
-    let mut found = tree::names(&site.dir.join("keeper/spool"));
-    let scratch = tree::read(&site.dir.join("keeper/scratch"));
+    let mut found = folder_contents::names(&site.dir.join("keeper/spool"));
+    let scratch = folder_contents::read(&site.dir.join("keeper/scratch"));
     found.extend(scratch.into_iter().filter(|(_, entry)| entry.bytes.is_some()).map(|(path, _)| path));
     found
 }

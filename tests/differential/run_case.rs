@@ -10,10 +10,10 @@ use api::{JobPage, State};
 
 use crate::case::{Case, Launch, Stdin};
 use crate::compare::Differences;
-use crate::expected::{ByHand, HOME, WORK};
+use crate::expected_results::{ByHand, HOME, WORK};
 use crate::harness::{Grid, Site, UNPRIVILEGED, install, is_root, until};
-use crate::outputs::{self, Output};
-use crate::{WORKERS, inputs, listing};
+use crate::output_patterns::{self, Output};
+use crate::{WORKERS, folder_contents, inputs};
 
 /// The most differences that are shown for one run.
 const SHOWN: usize = 8;
@@ -65,17 +65,17 @@ impl Lab {
             Trial { case, origin, dir: origin.cwd.canonicalize().unwrap().join(case.number.to_string()) };
         trial.prepare();
         let (by_hand, files) = trial.run_by_hand()?;
-        let outputs = outputs::choose(case.outputs_seed, &files.written());
+        let outputs = output_patterns::choose(case.outputs_seed, &files.written());
         let results = files.results(&outputs, case.exit_code != 0, case.umask);
-        let project = listing::read(&trial.project());
+        let project = folder_contents::read(&trial.project());
 
         // Sites that differ in the same way are reported together.
         let mut failures: Vec<(String, Vec<String>)> = Vec::new();
         let sites = if case.home_only.is_some() { &self.grid.sites[..1] } else { &self.grid.sites };
         for (site, way) in sites.iter().zip(&self.ways) {
             let mut differences = trial.run_at(site, &outputs, &by_hand);
-            differences.folders("results", &results, &listing::read(&trial.results(site)));
-            differences.folders("project", &project, &listing::read(&trial.project()));
+            differences.folders("results", &results, &folder_contents::read(&trial.results(site)));
+            differences.folders("project", &project, &folder_contents::read(&trial.project()));
             match failures.last_mut() {
                 _ if differences.0.is_empty() => {}
                 Some((ways, last)) if *last == differences.0 => *ways += &format!(", and {way}"),
@@ -130,7 +130,7 @@ impl Trial<'_> {
 
     fn run_by_hand(&self) -> Result<(Outcome, ByHand), String> {
         let root = self.dir.join("hand");
-        let before = listing::read(&root);
+        let before = folder_contents::read(&root);
         let (latest, clock) = (before.values().map(|entry| entry.changed).max(), self.dir.join("clock"));
         until("a write would show in an input's time of change", || {
             fs::write(&clock, "tick").unwrap();
@@ -148,7 +148,7 @@ impl Trial<'_> {
                 String::from_utf8_lossy(&outcome.stderr)
             ));
         }
-        Ok((outcome, ByHand { after: listing::read(&root), before, root }))
+        Ok((outcome, ByHand { after: folder_contents::read(&root), before, root }))
     }
 
     /// Compares what `run` passes on, and what the task's record holds.

@@ -11,7 +11,7 @@ use api::{Client, ClientError, Job, JobQuery, JobRef, JobSummary, JobsQuery, Log
 use tokio::runtime::{Builder, Runtime};
 
 use crate::Scope;
-use crate::disk::Disk;
+use crate::fillable_disk::Disk;
 use crate::harness::{Grid, UNPRIVILEGED, is_root};
 
 pub const SITES: [&str; 3] = ["a", "b", "c"];

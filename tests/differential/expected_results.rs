@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use crate::listing::{Entry, Kind, Listing};
-use crate::outputs::Output;
+use crate::folder_contents::{Entry, Kind, Listing};
+use crate::output_patterns::Output;
 
 /// The places of a run by hand, from its root.
 pub const WORK: &str = "parent/work";

@@ -12,11 +12,11 @@ use api::{Job, JobRef, State, Task};
 use fastrand::Rng;
 
 use crate::Scope;
+use crate::folder_contents;
 use crate::harness::Ran;
-use crate::judge::{Wrongs, possible_attempts};
-use crate::lab::{Lab, Login, SITES};
-use crate::sweep::Sweep;
-use crate::tree;
+use crate::isolated_sites::{Lab, Login, SITES};
+use crate::sweep_job::Sweep;
+use crate::verify::{Wrongs, possible_attempts};
 
 const USERS_PER_SITE: usize = 3;
 const GLANCE: Duration = Duration::from_millis(100);
@@ -259,8 +259,10 @@ impl User {
 /// A user may read a task's files as soon as it shows as succeeded, so they must be whole by then.
 fn inspect(diary: &mut Diary, id: &JobRef, task: &Task) {
     let sweep = &diary.sweep;
-    let found = tree::read(&sweep.place(sweep.out(), task.index));
-    let compare = |number| tree::compare(&found, &sweep.attempt(&id.to_string(), task.index, number).files());
+    let found = folder_contents::read(&sweep.place(sweep.out(), task.index));
+    let compare = |number| {
+        folder_contents::compare(&found, &sweep.attempt(&id.to_string(), task.index, number).files())
+    };
     if let Some(Err(difference)) = possible_attempts(task).map(compare).min() {
         let detail = format!("{id}.{}: {difference}", task.index);
         diary.wrongs.add("a task shows as succeeded while its files are not whole", detail);

@@ -8,7 +8,7 @@ use api::{State, Task};
 use super::{Case, Verdict};
 use crate::Scope;
 use crate::faults::{Harm, Kind};
-use crate::sweep::PLANNED_FAILURE;
+use crate::sweep_job::PLANNED_FAILURE;
 
 pub(super) fn judge(case: &Case, scope: Scope, harm: &Harm, verdict: &mut Verdict) {
     let sweep = &case.diary.sweep;

@@ -7,7 +7,7 @@ use sim::checks::agreed_roles;
 use sim::world::{Machine, Setup, Sighting, Watcher, Work, World};
 use sim::{ms, secs};
 
-use super::table::{Target, growth, state};
+use super::results_table::{Target, growth, state};
 use crate::measure::{Samples, scaled, seconds};
 
 const WINDOW_SECONDS: u64 = 5;

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use common::Channel;
 use fastrand::Rng;
 
-use crate::lab::{Login, SITES};
-use crate::tree::{Entry, Tree};
+use crate::folder_contents::{Entry, Tree};
+use crate::isolated_sites::{Login, SITES};
 
 /// How `work.sh` exits on an attempt that is meant to fail.
 pub const PLANNED_FAILURE: i32 = 3;

@@ -6,29 +6,29 @@ use std::path::Path;
 use api::Task;
 
 use super::{Case, Verdict};
-use crate::sweep::PLANNED_FAILURE;
-use crate::tree;
+use crate::folder_contents;
+use crate::sweep_job::PLANNED_FAILURE;
 
 const WRONG_MODE: &str = "a file has the wrong mode";
 const STRAY: &str = "a results folder holds something that does not belong";
 
 pub(super) fn judge(case: &Case, verdict: &mut Verdict) {
     let sweep = &case.diary.sweep;
-    for name in tree::names(&sweep.results) {
+    for name in folder_contents::names(&sweep.results) {
         let folder = sweep.results.join(&name);
         let attempt = name.strip_prefix("out.attempt-").and_then(|number| number.parse::<u32>().ok());
         if name != "out" && attempt.is_none() {
             verdict.wrongs.add(STRAY, format!("{}: {name}", case.id));
             continue;
         }
-        if attempt.is_some() && tree::names(&folder).is_empty() {
+        if attempt.is_some() && folder_contents::names(&folder).is_empty() {
             verdict.wrongs.add("an empty folder is left beside the results", format!("{}: {name}", case.id));
         }
         let mut tasks = vec![&case.job.tasks[0]];
         if sweep.is_array {
             judge_folder_itself(case, &folder, verdict);
             tasks.clear();
-            for inner in tree::names(&folder) {
+            for inner in folder_contents::names(&folder) {
                 let is_it = |task: &&Task| task.index.to_string() == inner && sweep.makes_files(task.index);
                 match case.job.tasks.iter().find(is_it) {
                     Some(task) => tasks.push(task),
@@ -54,13 +54,14 @@ pub(super) fn judge(case: &Case, verdict: &mut Verdict) {
 fn judge_standing(case: &Case, task: &Task, standing: u32, verdict: &mut Verdict) {
     let sweep = &case.diary.sweep;
     let place = sweep.place(sweep.out(), task.index);
-    let (found, expected) = (tree::read(&place), sweep.attempt(&case.id, task.index, standing).files());
-    verdict.bytes += tree::size(&expected);
+    let (found, expected) =
+        (folder_contents::read(&place), sweep.attempt(&case.id, task.index, standing).files());
+    verdict.bytes += folder_contents::size(&expected);
     let mut wrong = |kind, fault| verdict.wrongs.add(kind, format!("{}: {fault}", case.describe(task)));
-    if let Err(fault) = tree::compare(&found, &expected) {
+    if let Err(fault) = folder_contents::compare(&found, &expected) {
         wrong("a task succeeds with the wrong files", fault);
     }
-    if let Err(fault) = tree::compare_modes(&found, &expected) {
+    if let Err(fault) = folder_contents::compare_modes(&found, &expected) {
         wrong(WRONG_MODE, fault);
     }
     if task.results.as_ref() != sweep.makes_files(task.index).then_some(&place) {
@@ -81,20 +82,20 @@ fn judge_standing(case: &Case, task: &Task, standing: u32, verdict: &mut Verdict
 
 fn judge_set_aside(case: &Case, task: &Task, attempt: u32, place: &Path, verdict: &mut Verdict) {
     let (found, expected) =
-        (tree::read(place), case.diary.sweep.attempt(&case.id, task.index, attempt).files());
-    verdict.bytes += tree::size(&found);
+        (folder_contents::read(place), case.diary.sweep.attempt(&case.id, task.index, attempt).files());
+    verdict.bytes += folder_contents::size(&found);
     let compared = match case.start(task.index, attempt) {
         _ if found.is_empty() => Ok(()),
         _ if case.standing.get(&task.index) == Some(&attempt) => Err("that attempt stands".into()),
         None => Err(format!("that attempt never started, and it holds {:?}", found.keys())),
-        Some(start) if start.exit_code.is_none() => tree::compare_unfinished(&found, &expected),
+        Some(start) if start.exit_code.is_none() => folder_contents::compare_unfinished(&found, &expected),
         Some(_) => {
-            if let Err(fault) = tree::compare_modes(&found, &expected) {
+            if let Err(fault) = folder_contents::compare_modes(&found, &expected) {
                 verdict
                     .wrongs
                     .add(WRONG_MODE, format!("{}: out.attempt-{attempt}: {fault}", case.describe(task)));
             }
-            tree::compare(&found, &expected)
+            folder_contents::compare(&found, &expected)
         }
     };
     if let Err(fault) = compared {

@@ -7,7 +7,7 @@ use api::{JobRef, LogQuery, State, Task};
 use common::Channel;
 
 use super::{Case, Verdict, possible_attempts};
-use crate::tree::compare_bytes;
+use crate::folder_contents::compare_bytes;
 
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
 
