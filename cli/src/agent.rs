@@ -13,6 +13,7 @@ use crate::args::{Cli, CliCommand};
 use crate::saved_options::{SavedOptions, UnsetOption};
 use crate::state_dir::{self, MachineIdentity};
 
+/// The options of `gridlb agent`, which `gridlb start` takes too.
 #[derive(Debug, clap::Args)]
 pub struct AgentArgs {
     /// The site's name [default: the host's name]
@@ -82,17 +83,18 @@ pub struct AgentArgs {
     /// Leave the terminal's session, so that its hang-up and Ctrl-C do not reach the agent
     #[arg(long, hide = true)]
     detach: bool,
-    /// All of the above, as it was typed.
+    /// The options above that were given on this command line, in the form in which they are saved.
     #[arg(skip)]
     pub typed: SavedOptions,
 }
 
 impl AgentArgs {
+    /// Returns the invitation from `--join` or `GRIDLB_JOIN`, if there is one.
     pub fn token(&self) -> Result<Option<String>> {
         match self.join.as_deref().map(str::trim) {
             // Compose files and units set a variable to nothing where they mean to leave it out.
             Some("") if std::env::var_os("GRIDLB_JOIN").is_some() => Ok(None),
-            // Most likely a `$(gridlb invite)` that failed. Going on would found a second grid.
+            // This is most likely a `$(gridlb invite)` that failed. Going on would found a second grid.
             Some("") => {
                 bail!("the token for --join is empty: get one with `gridlb invite` at a site of the grid")
             }
@@ -100,18 +102,18 @@ impl AgentArgs {
         }
     }
 
-    /// The state directory, if `given` is that of `--dir`.
+    /// Chooses the state directory. `given` is the value of `--dir`.
     pub fn dir(&self, given: Option<PathBuf>) -> Result<PathBuf> {
         if self.token()?.is_some() { state_dir::own_or_new(given) } else { state_dir::own(given) }
     }
 
-    /// The options that are kept in `dir`, with the changes that this command line makes.
+    /// Returns the options that are saved in `dir`, with the changes that this command line makes.
     pub fn options_in_force(&self, dir: &Path) -> Result<SavedOptions> {
         let saved = if self.reset { SavedOptions::default() } else { SavedOptions::load(dir)? };
         saved.with_changes(&self.typed, &self.unset)
     }
 
-    /// As if the options in force had all been typed.
+    /// Parses the options in force, as if they had all been typed.
     fn with_saved_options(&self, dir: &Path) -> Result<Self> {
         if StateDir::has_site(dir) {
             // The options in another user's directory, or in a newer release's, must not be read.
@@ -125,6 +127,7 @@ impl AgentArgs {
     }
 }
 
+/// How the agent writes its log.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
@@ -139,7 +142,7 @@ pub fn agent(dir: Option<PathBuf>, typed: AgentArgs) -> Result<ExitCode> {
         .with_writer(std::io::stderr)
         .with_max_level(log_level()?)
         .with_target(false)
-        // It would report a closed stderr on stderr, and panic.
+        // Otherwise the library would report a closed stderr on stderr, and panic.
         .log_internal_errors(false);
     match format {
         LogFormat::Text => log.with_ansi(console::colors_enabled_stderr()).init(),
@@ -157,7 +160,7 @@ pub fn agent(dir: Option<PathBuf>, typed: AgentArgs) -> Result<ExitCode> {
 
 fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
     if args.detach {
-        // It fails only for the leader of a process group, which `start` never makes.
+        // This fails only for the leader of a process group, and `start` never makes the agent one.
         let _ = rustix::process::setsid();
     }
     tracing::info!("options in force: {}", args.typed);

@@ -1,4 +1,4 @@
-//! `token` and `api`: the way in to a site's API over TCP.
+//! `gridlb token` and `gridlb api`: give a program access to a site's HTTP API.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::output::{self, CommandOutput, OutputFormat};
 
+/// The subcommands of `gridlb token`.
 #[derive(Debug, clap::Subcommand)]
 pub enum TokenCommand {
     /// Print a new token, which acts as you
@@ -43,6 +44,7 @@ pub enum TokenCommand {
     },
 }
 
+/// The options of `gridlb api`.
 #[derive(Debug, clap::Args)]
 pub struct ApiArgs {
     /// Print the TLS certificate instead, for clients to trust
@@ -80,6 +82,7 @@ fn scope() -> impl TypedValueParser<Value = Scope> {
         .map(|word| if word == "full" { Scope::Full } else { Scope::Read })
 }
 
+/// The agent's TLS certificate, printed as it is.
 #[derive(Serialize)]
 struct PemCertificate<'a>(&'a str);
 

@@ -31,6 +31,7 @@ pub struct Cli {
     pub command: CliCommand,
 }
 
+/// Every command of `gridlb`.
 #[derive(Debug, Subcommand)]
 pub enum CliCommand {
     /// Start a grid on this machine, flood one site, and kill the master midway
@@ -217,6 +218,7 @@ pub enum ClientCommand {
 }
 
 impl Cli {
+    /// Parses a command line, and fills in the fields that clap cannot.
     pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
         let matches = Self::command().try_get_matches_from(words)?;
         let mut cli = Self::from_arg_matches(&matches)?;

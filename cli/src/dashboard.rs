@@ -1,4 +1,4 @@
-//! `dashboard`: a link that signs the user in to the site's web page.
+//! `gridlb dashboard`: prints a link that signs the user in to the site's web page.
 
 use std::time::Duration;
 
@@ -9,9 +9,10 @@ use uuid::Uuid;
 
 use crate::output::{CommandOutput, OutputFormat, text};
 
-/// A working day, and the night that a long job may run into.
+/// A link lasts for a working day, and for the night that a long job may run into.
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
+/// The options of `gridlb dashboard`.
 #[derive(Debug, clap::Args)]
 pub struct DashboardArgs {
     /// Make a link that shows everything and changes nothing
@@ -27,14 +28,15 @@ pub struct DashboardArgs {
     format: OutputFormat,
 }
 
+/// A link to the dashboard that carries a new API token.
 #[derive(Debug, Serialize)]
 pub struct SignInLink {
-    /// The token is in its fragment, which a browser sends to no server.
+    /// The token is in the URL's fragment, which a browser sends to no server.
     pub url: String,
     token: Token,
     /// The SHA-256 of the agent's certificate, if it serves TLS.
     fingerprint: Option<String>,
-    /// What `ssh -L` needs, if the link works only on this machine.
+    /// The argument for `ssh -L`, if the link works only on this machine.
     #[serde(skip)]
     tunnel: Option<String>,
 }
@@ -91,7 +93,7 @@ impl CommandOutput for SignInLink {
     }
 }
 
-/// Refuses an address to which a browser would send the token in clear.
+/// Parses `--url`, and refuses an address to which a browser would send the token unencrypted.
 fn parse_base_url(url: &str) -> Result<String, &'static str> {
     let malformed = "write it like https://grid.example.org or http://localhost:8080";
     let (scheme, rest) = url.split_once("://").ok_or(malformed)?;

@@ -13,10 +13,12 @@ use tokio::time::timeout;
 use crate::output::OutputFormat;
 use crate::state_dir;
 
-/// For an answer that needs no other site, and for the checkup, whose every step the agent bounds.
+/// A healthy agent gives its status at once, since that needs no other site.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+/// The agent limits each step of a checkup, so only a hung one takes this long.
 const CHECKUP_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The options of `gridlb doctor`.
 #[derive(Debug, clap::Args)]
 pub struct DoctorArgs {
     /// Check instead that this machine could join with a token from `gridlb invite`, without spending it
@@ -61,6 +63,7 @@ async fn ask_agent(dir: &Path) -> Result<Checkup, Finding> {
     Ok(Checkup::new(release, findings))
 }
 
+/// Makes a call to the agent, and turns an error or a timeout into a finding.
 async fn call_agent<T>(
     limit: Duration,
     dir: &Path,

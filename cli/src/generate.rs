@@ -1,4 +1,4 @@
-//! `generate`: the files that go with the binary, for packages and for those who install it alone.
+//! `gridlb generate`: makes shell completions, man pages and a systemd unit.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,10 @@ use crate::args::Cli;
 use crate::output::{self, text};
 
 const USER_UNIT: &str = include_str!("../../packaging/user.service");
-/// Where the unit says that the program is.
+/// The path of the program in the packaged unit, which is replaced by this binary's path.
 const PACKAGED_PROGRAM: &str = "/usr/bin/gridlb";
 
+/// The subcommands of `gridlb generate`.
 #[derive(Debug, clap::Subcommand)]
 pub enum GenerateCommand {
     /// Print a shell's completions
@@ -64,7 +65,7 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
 
 fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     let source = format!("gridlb {}", env!("CARGO_PKG_VERSION"));
-    // As one paragraph, which is how the library sets them, the examples would run together.
+    // The library would set the examples as one paragraph, in which they run together.
     let man = Man::new(command.clone().after_help(None)).source(source);
     let mut page = Vec::new();
     man.render(&mut page)?;

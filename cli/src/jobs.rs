@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::output::{self, ArrayDetails, CommandOutput, OutputFormat, text};
 
+/// The options of `gridlb jobs`.
 #[derive(Debug, clap::Args)]
 pub struct ListArgs {
     /// Only jobs that have not ended
@@ -40,6 +41,7 @@ pub struct ListArgs {
     format: OutputFormat,
 }
 
+/// The options of a command that takes one job or task.
 #[derive(Debug, clap::Args)]
 pub struct OneJobArgs {
     /// A job such as lab-42 or 42, or a task such as lab-42.7
@@ -48,6 +50,7 @@ pub struct OneJobArgs {
     format: OutputFormat,
 }
 
+/// The options of `gridlb retry`.
 #[derive(Debug, clap::Args)]
 pub struct RetryArgs {
     #[command(flatten)]
@@ -60,6 +63,7 @@ pub struct RetryArgs {
     as_now: bool,
 }
 
+/// The options of a command that takes several jobs or tasks.
 #[derive(Debug, clap::Args)]
 pub struct ManyJobsArgs {
     /// Jobs such as lab-42 or 42, or tasks such as lab-42.7
@@ -69,6 +73,7 @@ pub struct ManyJobsArgs {
     format: OutputFormat,
 }
 
+/// The options of `gridlb priority`.
 #[derive(Debug, clap::Args)]
 pub struct PriorityArgs {
     /// A job such as lab-42 or 42
@@ -80,6 +85,7 @@ pub struct PriorityArgs {
     format: OutputFormat,
 }
 
+/// The options of `gridlb prune`.
 #[derive(Debug, clap::Args)]
 pub struct PruneArgs {
     /// Delete the jobs that ended at least this long ago
@@ -177,7 +183,7 @@ pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
     args.format.print(&client.prune(Prune { older_than_seconds }).await?)
 }
 
-/// One bad id does not spare the jobs after it.
+/// Applies one change to each job. A bad id is reported, and the jobs after it are still changed.
 async fn change_each(
     client: &Client,
     args: ManyJobsArgs,
@@ -197,11 +203,12 @@ async fn change_each(
     Ok(if done.len() == args.ids.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// The result of a change to one job.
 #[derive(Serialize)]
 struct ChangedJob {
     #[serde(flatten)]
     changed: Changed,
-    /// What was done to its tasks, and what to say if there were none.
+    /// The verb for what was done to the job's tasks, and the words to use if no task was affected.
     #[serde(skip)]
     words: [&'static str; 2],
 }

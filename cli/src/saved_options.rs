@@ -1,4 +1,4 @@
-//! The agent's options, which stay in force from one start to the next until they are changed or dropped.
+//! Saves the agent's options, which stay in force from one start to the next until they are changed or dropped.
 //!
 //! A restart that forgot `--slurm` or `--cores` would run jobs where their owner did not mean them to.
 
@@ -16,12 +16,12 @@ use clap::{Arg, ArgMatches, Args, ValueHint};
 use crate::agent::AgentArgs;
 use crate::output::text;
 
-/// Each word ends with a NUL, as in a command line.
+/// The file in the state directory that holds the options. Each word in it ends with a NUL.
 const OPTIONS_FILE: &str = "options";
-/// These apply to one start only. The token is also a secret.
+/// These options apply to one start only. The token of `--join` is also a secret.
 const NOT_SAVED: [&str; 4] = ["join", "detach", "unset", "reset"];
 
-/// In the order of the help, so that two lists of the same options are equal.
+/// A list of the agent's options. It is in the order of the help, so that two lists of the same options are equal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SavedOptions(Vec<SavedOption>);
 
@@ -37,6 +37,7 @@ struct SavedOption {
 pub struct UnsetOption(SavedOption);
 
 impl SavedOptions {
+    /// Returns the options that were given on this command line.
     pub fn typed(matches: &ArgMatches) -> Self {
         let mut typed = Vec::new();
         for option in saveable_options() {
@@ -70,7 +71,7 @@ impl SavedOptions {
         ))
     }
 
-    /// These, less what is `unset`, with each `typed` option in place of its earlier values.
+    /// Drops the options that `unset` names, and puts each `typed` option in place of its earlier values.
     pub fn with_changes(mut self, typed: &Self, unset: &[UnsetOption]) -> Result<Self> {
         for UnsetOption(unwanted) in unset {
             // A mistyped `--unset trust=lab` must not leave the site trusted without a word.
@@ -93,12 +94,12 @@ impl SavedOptions {
         Ok(self)
     }
 
-    /// Those of these that `other` lacks.
+    /// Returns the options that are in this list and not in `other`.
     pub fn without(&self, other: &Self) -> Self {
         Self(self.0.iter().filter(|saved| !other.0.contains(saved)).cloned().collect())
     }
 
-    /// A failure must not stop the site, which may be starting on a full disk.
+    /// Writes the options to `dir`. A failure is only logged, since the site must start even on a full disk.
     pub fn save(&self, dir: &Path) {
         let bytes: Vec<u8> = self.words().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
         let path = dir.join(OPTIONS_FILE);
@@ -150,7 +151,8 @@ impl SavedOption {
         word
     }
 
-    /// The key of the config file that it stands for. Each label has its own, so one label does not replace another.
+    /// Returns the key of the config file that this option sets. Each label has its own, so one label does not
+    /// replace another.
     fn key(&self) -> String {
         match self.name.as_str() {
             "label" => {
@@ -168,7 +170,7 @@ impl SavedOption {
             _ if self.name != unwanted.name => false,
             (_, None) => true,
             _ if self.name == "label" => self.key() == unwanted.key(),
-            // As paths, so that a slash at the end makes no difference.
+            // They are compared as paths, so that a slash at the end makes no difference.
             (value, Some(unwanted)) => value.as_deref().map(Path::new) == Some(Path::new(unwanted)),
         }
     }

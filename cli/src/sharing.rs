@@ -1,4 +1,5 @@
-//! `reserve` and `credits`.
+//! `gridlb reserve` and `gridlb credits`: reserve cores ahead of time, and show or grant the credits that jobs bid
+//! with.
 
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use crate::output::{self, OutputFormat};
 use crate::time_parser;
 
+/// The options of `gridlb reserve`.
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct ReserveArgs {
@@ -49,6 +51,7 @@ enum ReserveCommand {
     },
 }
 
+/// The options of `gridlb credits`.
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct CreditsArgs {
@@ -106,6 +109,7 @@ pub async fn credits(client: &Client, args: CreditsArgs) -> Result<()> {
     }
 }
 
+/// Parses a number of credits, which must be above zero.
 pub fn amount(text: &str) -> Result<f64, String> {
     match text.trim().parse::<f64>() {
         Ok(amount) if amount.is_finite() && amount > 0.0 => Ok(amount),

@@ -1,4 +1,4 @@
-//! `gridlb sim`.
+//! `gridlb sim`: runs a replay or an experiment, and writes its results.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
@@ -16,6 +16,7 @@ use sim::replay_report::{self, PolicyStats};
 use crate::output::sim::{PolicyComparison, input_warnings};
 use crate::output::{self, CommandOutput, OutputFormat, text};
 
+/// The options of `gridlb sim`.
 #[derive(Debug, clap::Args)]
 pub struct SimArgs {
     /// The sites, each with an SWF trace or a workload to generate
@@ -114,7 +115,7 @@ fn replay_grid(args: SimArgs, input: ReplayInput) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A thread for each policy.
+/// Replays the input under each policy, with a thread for each.
 fn replay_all(input: &ReplayInput, policies: &[ReplayPolicy]) -> Result<Vec<(ReplayPolicy, ReplaySchedule)>> {
     let bar = &output::progress_bar(input.jobs() * policies.len() as u64, "{percent}%")?;
     bar.set_message(format!("replaying {}", text::count(input.jobs(), "job")));
@@ -140,6 +141,7 @@ struct OutputFile {
 }
 
 impl OutputFile {
+    /// Opens the file, unless it is one of the files in `taken`, and adds it to those.
     fn open(path: PathBuf, taken: &mut Vec<PathBuf>) -> Result<Self> {
         let identity =
             |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));

@@ -1,4 +1,4 @@
-//! `invite` and `site`: changes to the grid's membership.
+//! `gridlb invite` and `gridlb site`: add, drain, resume and remove the grid's sites.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use common::SiteName;
 
 use crate::output::{self, OutputFormat, text};
 
+/// The options of `gridlb invite`.
 #[derive(Debug, clap::Args)]
 pub struct InviteArgs {
     /// How many sites may join with it
@@ -23,6 +24,7 @@ pub struct InviteArgs {
     format: OutputFormat,
 }
 
+/// The subcommands of `gridlb site`.
 #[derive(Debug, clap::Subcommand)]
 pub enum SiteCommand {
     /// Start nothing more at a site; what runs there finishes
@@ -36,6 +38,7 @@ pub enum SiteCommand {
     Remove(OneSiteArgs),
 }
 
+/// The options of a command that takes one site.
 #[derive(Debug, clap::Args)]
 pub struct OneSiteArgs {
     /// The site, as `gridlb status` names it
@@ -44,7 +47,7 @@ pub struct OneSiteArgs {
     format: OutputFormat,
 }
 
-/// What `invite` asks for with no options.
+/// Returns the invitation that `gridlb invite` asks for when it is given no options.
 pub fn default_invitation() -> NewInvitation {
     NewInvitation { uses: 1, expires_seconds: 24 * 3600, admin: false }
 }

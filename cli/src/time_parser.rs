@@ -1,4 +1,4 @@
-//! A moment, as people type it.
+//! Parses a point in time as people type it, such as `2h` or `2027-05-01 09:00`.
 
 use std::sync::LazyLock;
 
@@ -6,10 +6,10 @@ use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{Timestamp, Zoned};
 
-/// One for all of a command's spans, so that `--from 10s --by 20s` is ten seconds exactly.
+/// All of a command's spans count from this one reading, so that `--from 10s --by 20s` is ten seconds exactly.
 static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
 
-/// A date and time, or a span from now.
+/// Parses a date and time, or a span from now.
 pub fn parse(text: &str) -> Result<Timestamp, String> {
     parse_in(text.trim(), &NOW)
 }

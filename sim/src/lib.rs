@@ -1,9 +1,9 @@
-//! The daemon's own scheduler in virtual time. One seed decides everything, so any run can be replayed.
+//! Runs the daemon's own scheduler in virtual time. One seed decides everything, so any run can be replayed.
 //!
-//! - [`world`] is the machines and the network. It drives each site as the daemon does, and judges nothing.
+//! - [`world`] simulates the machines and the network. It drives each site as the daemon does, and checks nothing.
 //! - [`checks`] watches a world from the outside, and panics when a promise is broken.
-//! - [`swarm`] draws users and faults from a seed, heals the world, and demands that it comes to rest.
-//! - [`study`] reads what a [`replay`] is given, and sums up what it gives back.
+//! - [`random_faults`] draws users and faults from a seed, heals the world, and demands that it settles.
+//! - [`replay`] runs traces of jobs for `gridlb sim`. [`replay_input`] reads them, and [`replay_report`] sums them up.
 //! - [`experiment`] measures the rules for reservations and for bids, each on its own.
 //!
 //! `GRIDLB_SEEDS=0..100000 cargo test --release -p gridlb-sim seeds` runs more than the usual thousand.

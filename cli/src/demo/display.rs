@@ -13,14 +13,15 @@ use crate::output::{OutputFormat, describe_counts, table};
 
 const BAR_CELLS: usize = 16;
 
+/// Prints the demo's progress.
 pub struct DemoDisplay {
     term: Term,
-    /// Hidden unless `term` is a terminal.
+    /// The live table, which is hidden unless `term` is a terminal.
     live: ProgressBar,
     began: Instant,
 }
 
-/// A site in its own words, or `None` if its agent is down.
+/// A site's role and load as it reports them, or `None` if its agent is down.
 type RoleAndLoad = Option<(Role, f64)>;
 
 impl DemoDisplay {

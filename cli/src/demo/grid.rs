@@ -17,14 +17,16 @@ use super::{poll_until, teardown};
 pub const CORES: u32 = 4;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// The demo's sites, and the temporary directory that holds them.
 pub struct DemoGrid {
     pub root: PathBuf,
-    /// At least two. The first founds the grid, and the last is flooded.
+    /// There are at least two. The first founds the grid, and the job is submitted to the last.
     pub sites: Vec<DemoSite>,
-    /// Whether the agents must trust the flooded site, because this machine cannot confine guests.
+    /// Whether the agents must trust the last site, because this machine cannot put its jobs in a sandbox.
     trusting: Cell<bool>,
 }
 
+/// One of the demo's sites, and its agent's process.
 pub struct DemoSite {
     pub name: SiteName,
     pub client: Client,
@@ -120,7 +122,7 @@ impl DemoGrid {
 }
 
 impl DemoSite {
-    /// `None` while the agent is starting or has been killed. One that stopped by itself is an error.
+    /// Returns `None` while the agent is starting or has been killed. An agent that stopped by itself is an error.
     pub async fn status(&self) -> Result<Option<Status>> {
         if let Ok(status) = self.client.status().await {
             return Ok(Some(status));

@@ -1,4 +1,4 @@
-//! The demo's job, and the proof that each of its tasks ran exactly once.
+//! The demo's job, and the check that each of its tasks ran exactly once.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,16 @@ use super::grid::{CORES, DemoGrid};
 use crate::jobs;
 use crate::output::{CommandOutput, describe_end, table, text};
 
-/// Tasks for each of the grid's cores, and so about the seconds that the job takes.
+/// Each task takes a second, so this is also about the number of seconds that the job takes.
 const TASKS_PER_CORE: u32 = 9;
 const FAULTS_SHOWN: usize = 10;
 
-/// A second run could replace the first one's captured output, but not its line in the ledger.
+/// Each task also appends its line to a shared file, the ledger. A second run could replace the first one's
+/// captured output, but not its line there.
 const SCRIPT: &str = r#"line="$GRIDLB_TASK_ID $GRIDLB_SITE $$-$(date +%s%N)"
 echo "$line" >> "$1" && sleep 1 && echo "$line""#;
 
+/// Which site took over from the killed master, and how soon.
 #[derive(Serialize)]
 pub struct TakeoverTiming {
     pub from: SiteName,
@@ -29,16 +31,17 @@ pub struct TakeoverTiming {
     pub seconds: f64,
 }
 
+/// What the demo prints at its end.
 #[derive(Serialize)]
 pub struct DemoReport {
     job: JobRef,
     tasks: u32,
     tasks_by_site: BTreeMap<SiteName, usize>,
     seconds: f64,
-    /// Computed from the tasks' measured run times.
+    /// How long one site alone would have taken, computed from the tasks' measured run times.
     one_site_seconds: f64,
     takeover: TakeoverTiming,
-    /// Empty if each task ran exactly once.
+    /// What the check found wrong. It is empty if each task ran exactly once.
     pub faults: Vec<String>,
     /// The directory of the grid, if it is still up.
     pub kept: Option<PathBuf>,
@@ -66,6 +69,7 @@ pub fn job(grid: &DemoGrid) -> Result<NewJob> {
     })
 }
 
+/// Checks every task of the ended job, and sums up the demo.
 pub async fn verify(
     grid: &DemoGrid,
     id: JobRef,
@@ -105,7 +109,7 @@ pub async fn verify(
     })
 }
 
-/// The ledger, the task's output and the agent's record must tell of the same single run.
+/// Says what is wrong, unless the ledger, the task's output and the agent's record all show the same single run.
 fn check_task(task: &Task, output: &str, ledger: &str) -> Option<String> {
     if task.state != State::Succeeded {
         return Some(describe_end(task));

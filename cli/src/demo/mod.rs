@@ -20,11 +20,12 @@ use self::job::{DemoReport, TakeoverTiming};
 use crate::dashboard::{self, SignInLink};
 use crate::output::{self, OutputFormat, text};
 
-/// Long enough to see the grid at work without its old master.
+/// The old master stays down for long enough to show the grid at work without it.
 const DOWN_TIME: Duration = Duration::from_secs(2);
 /// The most that any one step may take, on however slow a machine.
 const STEP_TIMEOUT: Duration = Duration::from_secs(45);
 
+/// The options of `gridlb demo`.
 #[derive(Debug, clap::Args)]
 pub struct DemoArgs {
     /// How many sites to start, from 2 to 32
@@ -141,7 +142,7 @@ async fn progress(grid: &DemoGrid, id: &JobRef, timeout_ms: u64) -> Option<JobSu
     grid.submit_site().client.wait(id, &WaitQuery { timeout_ms: Some(timeout_ms) }).await.ok()
 }
 
-/// Asks again after each `pause`, until there is an answer.
+/// Calls `ask` again after each `pause`, until it has an answer. `what` names the wait in the error.
 async fn poll_until<T>(what: &str, pause: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
     let asking = async {
         loop {

@@ -55,8 +55,8 @@ async fn stop_all(command: &str, signal: Signal, root: &Path) -> Result<()> {
     }
 }
 
-/// The processes that run `gridlb COMMAND` and hold a file under `root` open, as each agent does
-/// its store and each keeper its lock, or that name a path there.
+/// Finds the processes that run `gridlb COMMAND` and belong to `root`. Such a process names a path there, or holds
+/// a file there open, as each agent does its store and each keeper its lock.
 fn processes(command: &str, root: &Path) -> Result<Vec<Pid>> {
     let own_name = std::env::current_exe().ok().and_then(|exe| Some(exe.file_name()?.to_owned()));
     let belongs = |process: &Path| {

@@ -1,4 +1,4 @@
-//! Writes one channel of a job's output, so that a file or a program gets only the attempt that stands.
+//! Writes a job's stdout or stderr, so that a file or a program gets the output of only the attempt that counts.
 
 use std::io::IsTerminal;
 
@@ -9,27 +9,30 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::reconnecting_client::ReconnectingClient;
 
-/// One of a job's channels, and where it goes.
+/// Copies one of a job's two output channels to a sink.
 pub struct ChannelWriter {
     channel: Channel,
     sink: Box<dyn AsyncWrite + Unpin>,
     mode: StreamingMode,
-    /// Yet to be written.
+    /// The output of ended tasks that has not been written yet.
     buffered: String,
     /// What has been written of the task that is being followed.
     written: WrittenOutput,
 }
 
+/// How much of a task's output is written before the task has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StreamingMode {
-    /// For a person, who wants to see each attempt as it runs.
+    /// Each attempt is written as it runs, which suits a person at a terminal.
     EveryAttempt,
-    /// No second attempt is planned, so the first is streamed. If another stands after all, it must begin alike.
+    /// The job has no retries, so its first attempt is written as it runs. If another attempt counts after all, its
+    /// output must begin with the same bytes.
     FirstAttempt,
     /// Nothing is written until the task has ended.
     AfterTaskEnds,
 }
 
+/// How much of one attempt's output has been written, and the hash of those bytes.
 #[derive(Default)]
 struct WrittenOutput {
     attempt: u32,
@@ -38,7 +41,7 @@ struct WrittenOutput {
 }
 
 impl StreamingMode {
-    /// For this process's standard output.
+    /// Chooses the mode for this process's standard output.
     pub fn of_stdout(retries: u32) -> Self {
         match retries {
             _ if std::io::stdout().is_terminal() => Self::EveryAttempt,
@@ -59,7 +62,7 @@ impl ChannelWriter {
         }
     }
 
-    /// Returns whether it has anything to write.
+    /// Adds an ended task's output to the buffer, and returns whether there is anything to write.
     pub fn buffer(&mut self, printed: &Printed) -> bool {
         self.buffered += self.channel_of(printed);
         !self.buffered.is_empty()
@@ -77,7 +80,7 @@ impl ChannelWriter {
         let is_another = self.written.attempt != attempt && self.written.bytes > 0;
         if self.mode == StreamingMode::AfterTaskEnds || self.mode == StreamingMode::FirstAttempt && is_another
         {
-            // Past the end of any log, so that the answer is empty and only its end matters.
+            // This is past the end of any log, so the answer is empty, and only shows when the attempt ends.
             query.offset = u64::MAX;
             return read(agent, id, query, async |_| Ok(())).await;
         }
@@ -99,7 +102,7 @@ impl ChannelWriter {
         .await
     }
 
-    /// Writes what is still missing of the attempt that stands. `printed` is all of that, if it is known.
+    /// Writes what is still missing of the attempt that counts. `printed` is all of its output, if that is at hand.
     pub async fn finish(
         &mut self,
         agent: &ReconnectingClient<'_>,
@@ -109,7 +112,7 @@ impl ChannelWriter {
     ) -> Result<()> {
         self.flush().await?;
         let (written, mut query) = (std::mem::take(&mut self.written), self.query(attempt, false));
-        // So many bytes of the log must be the same as those that another attempt has had written.
+        // This many bytes of another attempt have been written, and the log must begin with the same ones.
         let mut unchecked = 0;
         if written.attempt == attempt {
             query.offset = written.bytes;

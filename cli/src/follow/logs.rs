@@ -1,4 +1,4 @@
-//! `gridlb logs`.
+//! `gridlb logs`: prints what a job has written to its standard output or error.
 
 use anyhow::Result;
 use api::{Client, Job, JobRef, Note, Task};
@@ -9,6 +9,7 @@ use super::output_printer::{OutputPrinter, is_closed_pipe};
 use super::reconnecting_client::ReconnectingClient;
 use crate::output::{self, text};
 
+/// The options of `gridlb logs`.
 #[derive(Debug, clap::Args)]
 pub struct LogsArgs {
     /// A job such as lab-42 or 42, or a task such as lab-42.7

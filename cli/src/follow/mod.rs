@@ -1,4 +1,4 @@
-//! The commands that stay with a job: `run`, `wait` and `logs`.
+//! The commands that follow a job as it runs: `run`, `wait` and `logs`.
 
 mod channel_writer;
 mod logs;
@@ -20,14 +20,14 @@ use api::{Job, JobRef, JobSummary, Task};
 
 use crate::output::{self, describe_counts, describe_end, describe_note};
 
-/// `dir` is where one of its tasks' files are.
+/// Says where a job's files are. `dir` holds those of one task, and an array's whole folder is named instead.
 fn print_results_path(job: &Job, dir: PathBuf) {
     let whole = job.summary.array.is_some() && job.summary.counts.total() > 1;
     let dir = job.results.clone().filter(|_| whole).unwrap_or(dir);
     output::notice(format!("the files that {} created are in {}", job.summary.id, dir.display()));
 }
 
-/// Tells the notes of an ended job, or of the task that `id` names.
+/// Prints the notes of an ended job, or of the task that `id` names.
 async fn print_notes(agent: &ReconnectingClient<'_>, id: &JobRef, job: &JobSummary) -> Result<()> {
     if !job.has_notes {
         return Ok(());
@@ -45,7 +45,7 @@ async fn print_notes(agent: &ReconnectingClient<'_>, id: &JobRef, job: &JobSumma
     Ok(())
 }
 
-/// What went wrong with a job that did not succeed, and how to look. `task` is its only one, if so.
+/// Says what went wrong with a job, and which command shows more. `task` is given if the job has only one.
 pub fn failure(job: &JobSummary, task: Option<&Task>) -> String {
     let id = &job.id;
     match task {

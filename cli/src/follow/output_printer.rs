@@ -10,13 +10,14 @@ use super::channel_writer::ChannelWriter;
 use super::reconnecting_client::ReconnectingClient;
 use crate::output;
 
-/// Tasks fetched at a time while they end no faster than they are printed.
+/// How many tasks are fetched at a time while they end no faster than they are printed.
 const SMALLEST_PAGE: usize = 16;
 
-/// Prints a job's tasks in index order.
+/// Prints the output of a job's tasks, in index order.
 pub struct OutputPrinter<'a> {
     pub agent: &'a ReconnectingClient<'a>,
     pub first: ChannelWriter,
+    /// The other channel, if both are printed.
     pub second: Option<ChannelWriter>,
     /// Whether to wait for each task to end.
     pub follow: bool,
@@ -27,7 +28,7 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 impl OutputPrinter<'_> {
-    /// Shows `seen` each task that it has dealt with.
+    /// Prints the job or task `id`, and calls `seen` with each task that it has finished with.
     pub async fn print(&mut self, id: &JobRef, mut seen: impl FnMut(Task)) -> Result<()> {
         let (mut next, mut limit) = (Some(0), if self.follow { SMALLEST_PAGE } else { OUTPUTS_LIMIT });
         while let Some(from) = next {
@@ -55,7 +56,7 @@ impl OutputPrinter<'_> {
         Ok(())
     }
 
-    /// Many short outputs make one write, unless the other channel comes between them.
+    /// Joins many short outputs into one write, unless the other channel comes between them.
     async fn buffer(&mut self, printed: &Printed) -> Result<()> {
         self.first.buffer(printed);
         if let Some(second) = &mut self.second
@@ -88,7 +89,7 @@ impl OutputPrinter<'_> {
                 return Ok(task);
             }
             if task.latest_attempt() < attempt {
-                // It was given back before its start, so its number will be used again.
+                // The attempt was given back before it started, so its number will be used again.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }

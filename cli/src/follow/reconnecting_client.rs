@@ -1,4 +1,4 @@
-//! Calls that ride out an agent's restart.
+//! Repeats calls to the agent while it is restarting.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -11,12 +11,14 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Errors closer together than this are one outage, and get one notice.
 const OUTAGE_GAP: Duration = Duration::from_secs(2);
 
+/// An API client that waits for a lost agent to come back, and tells the user that it is waiting.
 pub struct ReconnectingClient<'a> {
     pub client: &'a Client,
     retry_policy: Cell<RetryPolicy>,
     last_error: Cell<Option<Instant>>,
 }
 
+/// Whether to wait for an agent that is missing.
 #[derive(Clone, Copy, PartialEq)]
 enum RetryPolicy {
     /// Every error is final.
@@ -31,7 +33,7 @@ impl<'a> ReconnectingClient<'a> {
         Self::with(client, RetryPolicy::AfterFirstAnswer)
     }
 
-    /// For a client that has had an answer already.
+    /// Wraps a client whose agent has answered already, so that a missing agent is always waited for.
     pub fn already_connected(client: &'a Client) -> Self {
         Self::with(client, RetryPolicy::Always)
     }
@@ -59,7 +61,7 @@ impl<'a> ReconnectingClient<'a> {
         }
     }
 
-    /// Pauses if the error may pass, and otherwise returns it.
+    /// Pauses if the error may be temporary, and otherwise returns it.
     pub async fn recover(&self, error: ClientError) -> Result<(), ClientError> {
         let message = match (&error, self.retry_policy.get()) {
             (_, RetryPolicy::Never) => return Err(error),
@@ -81,12 +83,12 @@ impl<'a> ReconnectingClient<'a> {
         Ok(())
     }
 
-    /// The job, with up to `limit` of its tasks from index `from`.
+    /// Returns the job, with up to `limit` of its tasks from index `from`.
     pub async fn job(&self, id: &JobRef, from: u32, limit: usize) -> Result<Job, ClientError> {
         self.call(async || self.client.job(id, &JobQuery { from, limit: Some(limit) }).await).await
     }
 
-    /// The job once it has ended, or as it is after `timeout_ms`.
+    /// Returns the job once it has ended, or as it is after `timeout_ms`.
     pub async fn wait(&self, id: &JobRef, timeout_ms: u64) -> Result<JobSummary, ClientError> {
         self.call(async || self.client.wait(id, &WaitQuery { timeout_ms: Some(timeout_ms) }).await).await
     }

@@ -15,8 +15,9 @@ use super::stdin::StdinMode;
 use crate::output::{self, describe_end};
 use crate::submit::{self, JobArgs};
 
-/// What a shell reports for a command that SIGINT or SIGPIPE ended.
+/// The exit code that a shell reports for a command that SIGINT ended.
 const INTERRUPTED: u8 = 130;
+/// The exit code that a shell reports for a command that SIGPIPE ended.
 const PIPE_CLOSED: u8 = 141;
 /// How long a job may wait before the user is told why.
 const EXPLAIN_WAIT_AFTER: Duration = Duration::from_millis(1500);
@@ -63,6 +64,7 @@ pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitC
     }
 }
 
+/// Prints the job's output until it ends, and returns the exit code for `run`.
 async fn print_until_end(agent: &ReconnectingClient<'_>, id: &JobRef, retries: u32) -> Result<ExitCode> {
     let mut printer = OutputPrinter {
         agent,

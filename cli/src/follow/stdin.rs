@@ -1,4 +1,4 @@
-//! What `gridlb run` does with its standard input: it streams it to a single task, and keeps it from an array.
+//! Handles the standard input of `gridlb run`: streams it to a single task, and refuses it for an array.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -17,23 +17,24 @@ use super::ReconnectingClient;
 use crate::output;
 
 const READ_BYTES: usize = 256 << 10;
-/// Reads that wait to be sent.
+/// How many reads may wait to be sent.
 const READS_AHEAD: usize = 32;
 /// How long the command before ours in a pipeline gets to print, so that an array is refused before it is queued.
 const FIRST_DATA_TIMEOUT: Duration = Duration::from_millis(200);
-/// How often a command in the background looks whether it has the terminal again.
+/// How often a command in the background checks whether it has the terminal again.
 const BACKGROUND_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const ARRAY_ADVICE: &str = "put the data in a file for --input, make a task of each line with `--each-line -`, or add -n to leave it unread";
 
+/// What `gridlb run` does with its standard input.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StdinMode {
     Unused,
     Streamed,
-    /// An array's, which is open and has had no data so far.
+    /// The job is an array, and the input is open but has had no data so far. Any that comes is an error.
     Watched,
 }
 
-/// What a look at the standard input shows. It takes nothing out of it.
+/// What [`peek`] finds on the standard input.
 #[derive(PartialEq)]
 enum StdinContent {
     Nothing,
@@ -42,7 +43,7 @@ enum StdinContent {
 }
 
 impl StdinMode {
-    /// Decides, and marks the job accordingly.
+    /// Chooses the mode, and marks the job if it is to get the input.
     pub fn choose(job: &mut NewJob) -> Result<Self> {
         if job.array.is_none() && job.lines.is_none() {
             job.stdin = io::stdin().is_terminal() || peek(Some(Duration::ZERO)) != StdinContent::Nothing;
@@ -59,7 +60,7 @@ impl StdinMode {
         Ok(if content == StdinContent::NothingYet { Self::Watched } else { Self::Unused })
     }
 
-    /// Does its part for as long as `follow` stays with the job.
+    /// Streams or watches the input until `follow` ends, and returns the result of `follow`.
     pub async fn run_alongside(
         self,
         agent: &ReconnectingClient<'_>,
@@ -84,7 +85,8 @@ impl StdinMode {
     }
 }
 
-/// Data that comes once an array is queued is no reason to cancel it, but the command then fails.
+/// Watches an array's input. Data that comes once the array is queued does not cancel it, but makes the command
+/// fail.
 async fn watch(id: &JobRef, follow: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let (sender, seen) = oneshot::channel();
     let _ = std::thread::Builder::new().spawn(move || sender.send(peek(None)));
@@ -107,6 +109,7 @@ async fn watch(id: &JobRef, follow: impl Future<Output = Result<ExitCode>>) -> R
     Ok(code)
 }
 
+/// Waits up to `timeout` for data on the standard input, without consuming any.
 fn peek(timeout: Option<Duration>) -> StdinContent {
     let Ok(found) = fstat(stdin()) else { return StdinContent::Nothing };
     let kind = FileType::from_raw_mode(found.st_mode);
@@ -136,7 +139,7 @@ async fn stream(agent: &ReconnectingClient<'_>, id: &JobRef) -> Result<()> {
     let (sender, reads) = mpsc::channel(READS_AHEAD);
     let reader = std::thread::Builder::new().spawn(move || read_all(&sender));
     reader.context("cannot read standard input")?;
-    // This stays open while we are stopped, as by Ctrl-Z, and closes if we are killed.
+    // This request stays open while we are stopped, as by Ctrl-Z, and closes if we are killed.
     let hold = agent.call(async || agent.client.hold_stdin(id).await);
     tokio::select! {
         sent = send(agent, id, reads) => sent,
@@ -144,7 +147,7 @@ async fn stream(agent: &ReconnectingClient<'_>, id: &JobRef) -> Result<()> {
     }
 }
 
-/// An empty read is the end.
+/// One read of the standard input. An empty one means that the input has ended.
 type ReadResult = io::Result<Vec<u8>>;
 
 async fn send(
@@ -154,7 +157,7 @@ async fn send(
 ) -> Result<()> {
     let (mut query, mut unsent) = (StdinQuery::default(), Vec::new());
     loop {
-        // What has gathered meanwhile goes in one request.
+        // All the reads that have come in meanwhile go in one request.
         while !query.end
             && (unsent.is_empty() || !reads.is_empty() && unsent.len() + READ_BYTES <= STDIN_REQUEST_BYTES)
         {

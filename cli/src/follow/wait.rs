@@ -1,4 +1,4 @@
-//! `gridlb wait`.
+//! `gridlb wait`: waits for jobs to end, with a progress bar in a terminal.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -11,11 +11,12 @@ use super::reconnecting_client::ReconnectingClient;
 use crate::output::{self, CommandOutput, OutputFormat, describe_counts, text};
 
 const REDRAW_MS: u64 = 300;
-/// Unfinished jobs asked about for one redraw. The first are the likeliest to have moved on.
+/// How many unfinished jobs are asked about for one redraw. The first ones are the likeliest to have changed.
 const JOBS_PER_REDRAW: usize = 200;
-/// Tasks looked at to see whether a job made files.
+/// How many tasks are looked at to see whether a job made files.
 const TASKS_CHECKED_FOR_FILES: usize = 100;
 
+/// The options of `gridlb wait`.
 #[derive(Debug, clap::Args)]
 pub struct WaitArgs {
     /// Jobs such as lab-42 or 42, or tasks such as lab-42.7
@@ -63,7 +64,7 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
     Ok(code)
 }
 
-/// Returns when every job has ended.
+/// Draws a progress bar until every job has ended.
 async fn show_progress(
     agent: &ReconnectingClient<'_>,
     ids: &[JobRef],
@@ -90,7 +91,7 @@ async fn show_progress(
             *job = match ReconnectingClient::without_retries(agent.client).wait(id, timeout_ms).await {
                 Ok(job) => job,
                 Err(_) => {
-                    // The patient call may print a notice, which needs the bar's line.
+                    // The call that retries may print a notice, which needs the bar's line.
                     let _ = console::Term::stderr().clear_line();
                     agent.wait(id, 0).await?
                 }
@@ -104,11 +105,12 @@ async fn show_progress(
     Ok(())
 }
 
-/// Seconds to go, at the pace seen so far.
+/// Estimates the seconds that remain, at the pace seen so far.
 fn time_left(watched: Duration, done: u64, remaining: u64) -> Option<f64> {
     (done > 0).then(|| watched.as_secs_f64() * remaining as f64 / done as f64)
 }
 
+/// The jobs that were waited for, which only `--json` prints.
 #[derive(Serialize)]
 struct EndedJobs(Vec<JobSummary>);
 

@@ -1,10 +1,11 @@
-//! API tokens and the API's address, for people.
+//! Formats API tokens and the API's address as text.
 
 use api::{IssuedToken, Listener, Token, Tokens};
 use serde::Serialize;
 
 use super::{CommandOutput, table, text};
 
+/// The result of `gridlb token revoke`.
 #[derive(Serialize)]
 pub struct RevokedToken(pub Token);
 

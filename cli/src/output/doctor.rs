@@ -1,4 +1,4 @@
-//! A checkup, for people.
+//! Formats the findings of `gridlb doctor` as text.
 
 use api::{Checkup, Severity};
 use console::style;

@@ -1,4 +1,4 @@
-//! Jobs and their tasks, for people.
+//! Formats jobs and their tasks as text.
 
 use api::{
     Counts, Explanation, Job, JobPage, JobRef, JobSummary, NoteCount, Overview, Pruned, State, Submitted,
@@ -12,7 +12,7 @@ use super::{CommandOutput, table, text};
 /// How many of an array's tasks `show` lists.
 const TASK_ROWS: usize = api::SAMPLE_LIMIT;
 
-/// Such as `97 succeeded, 3 failed`.
+/// Counts tasks by state, as in `97 succeeded, 3 failed`.
 pub fn describe_counts(counts: &Counts) -> String {
     let all = [
         (counts.succeeded, State::Succeeded),
@@ -28,7 +28,7 @@ pub fn describe_counts(counts: &Counts) -> String {
     parts.collect::<Vec<_>>().join(", ")
 }
 
-/// What follows a task's id in a sentence, such as `failed at hpc with exit code 3`.
+/// Returns the words that follow a task's id in a sentence, such as `failed at hpc with exit code 3`.
 pub fn describe_end(task: &Task) -> String {
     let verb = match task.state {
         State::Cancelled | State::Lost => "was ",
@@ -92,7 +92,7 @@ impl CommandOutput for JobPage {
     }
 }
 
-/// For a job with one task.
+/// This form is used for a job with one task.
 impl CommandOutput for Job {
     fn lines(&self) -> Vec<String> {
         let task = self.tasks.iter().flat_map(|task| task_fields(task, self));
@@ -100,7 +100,7 @@ impl CommandOutput for Job {
     }
 }
 
-/// A job with several tasks.
+/// What `gridlb show` prints for a job with several tasks.
 #[derive(serde::Serialize)]
 pub struct ArrayDetails {
     pub job: Job,
@@ -237,7 +237,7 @@ fn task_table(ArrayDetails { job, overview }: &ArrayDetails) -> Vec<String> {
     lines
 }
 
-/// All of a small array in index order, or those of a big one that most need attention.
+/// Picks all the tasks of a small array in index order, or those of a big one that most need attention.
 fn worth_listing(tasks: &[Task]) -> Vec<&Task> {
     let mut tasks: Vec<&Task> = tasks.iter().collect();
     if tasks.len() > TASK_ROWS {

@@ -1,4 +1,4 @@
-//! The seam between commands and what they print: results on stdout, all else on stderr.
+//! Prints what commands have to say: results on stdout, as text or JSON, and all else on stderr.
 
 mod api_access;
 mod doctor;
@@ -23,17 +23,18 @@ pub use api_access::RevokedToken;
 pub use jobs::{ArrayDetails, describe_counts, describe_end, describe_note};
 pub use sites::StartedSite;
 
-/// A command's result. Its JSON form is its serialisation.
+/// A command's result, which can be printed as text. With `--json` it is serialised instead.
 pub trait CommandOutput: Serialize {
-    /// The form for people. Text that users chose goes through [`text::clean`].
+    /// Returns the result as text. Anything that a user chose must go through [`text::escape_controls`].
     fn lines(&self) -> Vec<String>;
 
-    /// What to add on stderr, after the form for people.
+    /// Returns the remarks to print on stderr after the text.
     fn hints(&self) -> Vec<String> {
         Vec::new()
     }
 }
 
+/// The `--json` option, which chooses how a result is printed.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct OutputFormat {
     /// Print JSON
@@ -61,12 +62,12 @@ impl OutputFormat {
     }
 }
 
-/// Prints a file's contents.
+/// Writes bytes to stdout as they are.
 pub fn raw(bytes: &[u8]) -> Result<()> {
     ignore_closed_pipe(io::stdout().write_all(bytes))
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// A reader that stops early, such as `head`, does not make the command fail.
 fn ignore_closed_pipe(written: io::Result<()>) -> Result<()> {
     match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -74,17 +75,20 @@ fn ignore_closed_pipe(written: io::Result<()>) -> Result<()> {
     }
 }
 
-/// It draws only in a terminal. `figure` is indicatif's template for what stands between the bar and its message.
+/// Makes a bar that is drawn only in a terminal. `figure` is indicatif's template for the text between the bar and
+/// its message.
 pub fn progress_bar(steps: u64, figure: &str) -> Result<ProgressBar> {
     let cells = (console::Term::stderr().size().1 / 4).min(24);
     let style = ProgressStyle::with_template(&format!("{{bar:{cells}}} {figure} {{wide_msg}}"))?;
     Ok(ProgressBar::new(steps).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
+/// Prints one line on stderr.
 pub fn notice(message: impl Display) {
     to_stderr(&format!("gridlb: {}", text::escape_controls(&message.to_string())));
 }
 
+/// Prints an error and its causes on stderr.
 pub fn error(error: &anyhow::Error) {
     let mut message = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {
@@ -99,7 +103,7 @@ pub fn error(error: &anyhow::Error) {
     ));
 }
 
-/// Prints what clap has to say, which may be help, in the voice of gridlb's other errors.
+/// Prints clap's help or error, worded like gridlb's other errors, and returns the exit code.
 pub fn usage(error: &clap::Error) -> ExitCode {
     match error.to_string().strip_prefix("error: ") {
         Some(message) => to_stderr(&format!("gridlb: {}", message.trim_end())),
@@ -108,7 +112,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(if error.use_stderr() { 2 } else { 0 })
 }
 
-/// Unlike `eprintln!`, makes one write, and survives a closed stderr.
+/// Unlike `eprintln!`, this makes one write, and survives a closed stderr.
 fn to_stderr(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

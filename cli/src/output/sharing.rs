@@ -1,10 +1,10 @@
-//! Reservations and credits, for people.
+//! Formats reservations and credits as text.
 
 use api::{Account, Ledger, LedgerEntry, Reservation, Reservations};
 
 use super::{CommandOutput, table, text};
 
-/// The ledger's latest entries that are listed.
+/// How many of the latest grants and charges are listed.
 const ENTRIES_SHOWN: usize = 20;
 
 impl CommandOutput for Reservation {
@@ -26,6 +26,7 @@ impl CommandOutput for Reservation {
     }
 }
 
+/// The result of `gridlb reserve cancel`.
 #[derive(serde::Serialize)]
 pub struct CancelledReservation(pub Reservation);
 

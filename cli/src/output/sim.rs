@@ -1,4 +1,4 @@
-//! The policies of a replay, side by side.
+//! Formats the results of `gridlb sim` as text, with the policies side by side.
 
 use std::time::Duration;
 
@@ -10,9 +10,10 @@ use sim::replay_report::{PolicyStats, SiteStats, WaitStats};
 
 use super::{CommandOutput, table, text};
 
-/// Sites in the table for people.
+/// The most sites that the text lists.
 const SITES_SHOWN: usize = 12;
 
+/// The result of replaying one grid under each policy.
 #[derive(Serialize)]
 pub struct PolicyComparison {
     jobs: u64,
@@ -23,6 +24,7 @@ pub struct PolicyComparison {
     sites: Vec<SiteInputs>,
 }
 
+/// What one site brought to the replay.
 #[derive(Serialize)]
 struct SiteInputs {
     name: SiteName,
@@ -110,7 +112,7 @@ impl PolicyComparison {
         [vec![title], table::render(["SITE", "CORES", "JOBS", &a, &b, &c], rows)].concat()
     }
 
-    /// Under the last policy: the one that was asked for, or the default one.
+    /// Lists the queues under the last policy, which is the one that was asked for, or else the default one.
     fn queue_table(&self) -> Option<Vec<String>> {
         let policy = self.policies.last()?;
         let queues = policy.sites.iter().flat_map(|site| site.queues.iter().map(move |queue| (site, queue)));
@@ -151,7 +153,7 @@ impl CommandOutput for PolicyComparison {
     }
 }
 
-/// What the reader of the figures should know about the input.
+/// Returns the flaws in the input that a reader of the results should know about.
 pub fn input_warnings(input: &ReplayInput) -> Vec<String> {
     let mut input_warnings = Vec::new();
     let missing: MissingTraceFields = input.missing.iter().sum();

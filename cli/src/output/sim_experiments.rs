@@ -1,4 +1,4 @@
-//! The tables of `gridlb sim --experiment`.
+//! Formats the results of `gridlb sim --experiment` as tables.
 
 use std::array;
 

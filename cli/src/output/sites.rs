@@ -1,4 +1,4 @@
-//! The grid and its invitations, for people.
+//! Formats sites, queues and invitations as text.
 
 use std::path::PathBuf;
 
@@ -14,14 +14,14 @@ impl CommandOutput for Invitation {
     }
 }
 
-/// What `start` brought about.
+/// The result of `gridlb start`.
 #[derive(serde::Serialize)]
 pub struct StartedSite {
     pub status: Status,
-    /// Unknown if the agent was running already.
+    /// The agent's log, which is unknown if the agent was running already.
     #[serde(skip)]
     pub log: Option<PathBuf>,
-    /// If it has founded a grid.
+    /// An invitation for a second site, if this start founded a grid.
     pub invitation: Option<Invitation>,
 }
 
@@ -143,7 +143,7 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
     ]
 }
 
-/// The round trip and the bandwidth, as far as they are known.
+/// Describes the round trip and the bandwidth to a site, as far as they are known.
 fn link(site: &SiteStatus) -> String {
     let trip = site.round_trip_seconds.map(|trip| match trip {
         ..0.01 => format!("{:.1}ms", trip * 1_000.0),

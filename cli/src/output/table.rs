@@ -1,4 +1,4 @@
-//! Aligned columns, one line to a row, that fit the terminal.
+//! Lays out tables in aligned columns that fit the terminal.
 
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 

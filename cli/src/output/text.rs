@@ -1,4 +1,4 @@
-//! Small pieces of text for people.
+//! Formats single values as text: names, paths, counts and times.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -23,7 +23,7 @@ pub fn path(path: &Path) -> String {
     escape_controls(&path.to_string_lossy())
 }
 
-/// A word as it would be typed in a shell.
+/// Quotes a word as it would have to be typed in a shell.
 pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@_".contains(c)) {
         word.to_owned()
@@ -40,7 +40,7 @@ pub fn local_time(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// For a time that people at several sites must agree on. It can be typed back in as it stands.
+/// Shows a time with its UTC offset, for people at several sites to agree on. It can be typed back in as it is.
 pub fn time_with_offset(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %:z").to_string()
 }

@@ -51,12 +51,12 @@ pub fn read(path: &Path) -> Result<Matrix> {
     })
 }
 
-/// The times so far. They grow with the file, since a header may promise anything.
+/// Collects the times as they are read. Nothing is allocated ahead, since a header may claim any size.
 struct MatrixBuilder {
     tasks: usize,
     machines: usize,
     times: Vec<f64>,
-    /// The times on each line, as the first one set it.
+    /// How many times each line holds, which the first line decides.
     width: Option<usize>,
 }
 

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::output::{self, CommandOutput, OutputFormat, table, text};
 
+/// The options of `gridlb plan`.
 #[derive(Debug, clap::Args)]
 pub struct PlanArgs {
     /// A text file: the line `TASKS MACHINES`, then each task's time on each machine (inf: cannot run there)
@@ -40,6 +41,7 @@ pub fn plan(PlanArgs { matrix: path, algorithm, format }: PlanArgs) -> Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
+/// The machine that each task is assigned to, and when each machine finishes.
 #[derive(Serialize)]
 struct PlanOutput {
     makespan: f64,
@@ -65,7 +67,7 @@ impl CommandOutput for PlanOutput {
     }
 }
 
-/// To ten digits, since times come in any unit, and sums end in noise.
+/// Rounds to ten significant digits, since times come in any unit, and sums end in rounding noise.
 fn rounded(time: f64) -> String {
     format!("{time:.9e}").parse().unwrap_or(time).to_string()
 }

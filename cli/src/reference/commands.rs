@@ -1,4 +1,4 @@
-//! `docs/reference/commands.md`, from clap's description of the command line.
+//! Generates `docs/reference/commands.md` from clap's description of the command line.
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -49,7 +49,7 @@ fn table(rows: &[String]) -> String {
     format!("{head}{}", rows.concat())
 }
 
-/// A command's options. One that has all of another's long list refers to that.
+/// Lists a command's options. A command that has all of another's long list refers to that list.
 fn options(cli: &Command, command: &Command) -> String {
     let mut own = rows(command, false);
     let is_within = |rows: &[String]| {

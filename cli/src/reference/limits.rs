@@ -1,4 +1,4 @@
-//! `docs/reference/limits.md`: the template `limits.md`, filled in from the constants that it names.
+//! Generates `docs/reference/limits.md`, by filling in the template `limits.md` with the constants that it names.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! The command line accepts each `gridlb` command that the manual or the help quotes, whether a test runs it or not.
+//! Checks that every `gridlb` command that the manual or the help quotes can be parsed, whether a test runs it or
+//! not.
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -22,7 +23,8 @@ fn commands(line: &str) -> Vec<Vec<String>> {
     words.split(is_break).filter_map(program).collect()
 }
 
-/// Why a command in `line` would be refused. One within a sentence may be incomplete, and have placeholders.
+/// Says why a command in `line` would be refused. A command within a sentence may be incomplete, and have
+/// placeholders.
 fn fault(line: &str, is_whole: bool) -> Option<String> {
     let error = |words: Vec<String>| {
         let error = Cli::try_parse_from(&words).err()?;

@@ -19,12 +19,13 @@ use crate::follow::ReconnectingClient;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Its folder is `.snakemake/tmp.ID`.
+/// One invocation of Snakemake, whose job scripts are in the folder `.snakemake/tmp.ID`.
 pub struct SnakemakeRun {
     folder: PathBuf,
     id: String,
 }
 
+/// The arguments of the hidden command that watches a run: a file in the run's folder, and Snakemake's process id.
 #[derive(Debug, clap::Args)]
 pub struct WatchArgs {
     marker: PathBuf,
@@ -33,14 +34,14 @@ pub struct WatchArgs {
 }
 
 impl SnakemakeRun {
-    /// The run in whose folder this file is.
+    /// Returns the run whose folder holds this file.
     pub fn of(file: &Path) -> Option<Self> {
         let folder = file.parent()?;
         let id = folder.file_name()?.to_str()?.strip_prefix("tmp.")?;
         folder.parent()?.ends_with(".snakemake").then(|| Self { folder: folder.into(), id: id.into() })
     }
 
-    /// The names of its jobs end with this.
+    /// Returns the text that ends the name of each of the run's jobs.
     pub fn tag(&self) -> String {
         format!("(run {})", self.id)
     }
@@ -61,7 +62,8 @@ impl SnakemakeRun {
     }
 }
 
-/// A Snakemake that is killed leaves its folder, and its jobs go on, as they do after any hang-up.
+/// Cancels the run's jobs once its folder is deleted. A Snakemake that is killed leaves its folder, so its jobs go
+/// on, as they do after any hang-up.
 pub async fn watch(agent: &ReconnectingClient<'_>, WatchArgs { marker, snakemake }: WatchArgs) -> Result<()> {
     let run = SnakemakeRun::of(&marker).context("that file is not in the folder of a run of Snakemake")?;
     loop {

@@ -13,14 +13,15 @@ use serde_json::Value;
 use super::interrupt_watcher::SnakemakeRun;
 use crate::submit::{JobArgs, read_script};
 
-/// Added to a rule's memory, for the Snakemake that runs it.
+/// This much is added to a rule's memory, for the Snakemake process that runs the rule.
 const OVERHEAD_MB: u64 = 200;
-/// The resource that holds further options.
+/// The resource in which a rule can give further options for `gridlb submit`.
 const OPTIONS_RESOURCE: &str = "gridlb_options";
 
+/// What Snakemake says of a job in its script's `# properties` line.
 #[derive(Deserialize)]
 struct JobProperties {
-    /// A group of jobs has its id instead.
+    /// The rule's name, or the group's id if the script runs a group of jobs.
     #[serde(alias = "groupid")]
     rule: Value,
     #[serde(default)]
@@ -49,7 +50,8 @@ pub async fn prepare(client: &Client, path: &str, run: Option<&SnakemakeRun>) ->
     Ok(job)
 }
 
-/// The script names it by its path, so a site without it must refuse the job even if no environment is active.
+/// Finds the Python that the script runs. The script names it by its path, so a site without it must refuse the job
+/// even if no environment is active.
 fn python(script: &str) -> Option<PathBuf> {
     let commands = script.lines().filter(|line| !line.starts_with('#'));
     let (before, _) = commands.filter_map(|line| line.split_once(" -m snakemake ")).next()?;
@@ -96,7 +98,7 @@ impl JobProperties {
         Ok(line.job)
     }
 
-    /// Zero asks for nothing.
+    /// Reads a numeric resource. Zero counts as not asking for it.
     fn amount(&self, resource: &str) -> Result<Option<u64>> {
         let Some(value) = self.resources.get(resource).filter(|value| !value.is_null()) else {
             return Ok(None);

@@ -17,6 +17,7 @@ use crate::state_dir;
 
 const PLAIN: OutputFormat = OutputFormat { json: false };
 
+/// The subcommands of `gridlb snakemake`.
 #[derive(Debug, clap::Subcommand)]
 pub enum SnakemakeCommand {
     /// Write a profile that runs a workflow's jobs on the grid
@@ -67,7 +68,7 @@ async fn submit(agent: &ReconnectingClient<'_>, dir: &Path, script: &str) -> Res
     PLAIN.print(&api::Submitted { notices: Vec::new(), ..submitted })
 }
 
-/// All that Snakemake understands.
+/// One of the three words that Snakemake understands: `running`, `success` or `failed`.
 #[derive(Serialize)]
 struct SnakemakeStatus(&'static str);
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::output::{self, text};
 
-/// `site` is the state directory to use, if it is not to be chosen at each call.
+/// Writes the profile in `folder`. `site` is the state directory to use, or `None` to choose it at each call.
 pub fn write(folder: &Path, site: Option<&Path>) -> Result<()> {
     let folder = std::path::absolute(folder).context("name a folder for the profile")?;
     let program = std::env::current_exe().context("cannot find gridlb's own file")?;

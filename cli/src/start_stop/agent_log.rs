@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 
 use crate::output::text;
 
-/// A log that has passed this is set aside at the next start.
+/// A log that is larger than this is renamed at the next start, and a new one is begun.
 const ROTATE_AT_BYTES: u64 = 8 << 20;
 
+/// The log of the agent that is being started.
 pub struct AgentLog {
     pub path: PathBuf,
-    /// Where this start's lines begin.
+    /// The offset at which this agent's lines begin.
     start: usize,
 }
 
@@ -29,7 +30,7 @@ impl AgentLog {
         Ok((Self { path, start }, file))
     }
 
-    /// Why the agent gave up, if it has said.
+    /// Returns the error with which the agent exited, if it logged one.
     pub fn failure_message(&self) -> Option<String> {
         let all = fs::read(&self.path).ok()?;
         let said = format!("\n{}", String::from_utf8_lossy(all.get(self.start..)?).trim_end());

@@ -1,4 +1,4 @@
-//! `start` and `stop`: an agent that runs on with no terminal.
+//! `gridlb start` and `gridlb stop`: run an agent in the background, with no terminal.
 
 mod agent_log;
 mod systemd_scope;
@@ -23,12 +23,13 @@ use crate::saved_options::SavedOptions;
 use crate::{sites, state_dir};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// An agent bounds each step of its start, and needs seconds to stop. Only a hung one takes this long.
+/// An agent limits each step of its start, and stops within seconds, so only a hung one takes this long.
 const START_STOP_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long `start` waits for the site to hear of a master. It can take jobs without one.
+/// How long `start` waits for the site to hear of a master. The site can take jobs without one.
 const MASTER_TIMEOUT: Duration = Duration::from_secs(3);
 const AGENT_UNREACHABLE: &str = "the agent is still starting, or runs on another machine or in a container";
 
+/// The options of `gridlb start`.
 #[derive(Debug, clap::Args)]
 pub struct StartArgs {
     #[command(flatten)]
@@ -99,7 +100,7 @@ pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
     format.print(&StartedSite { status, log: Some(log.path), invitation })
 }
 
-/// Refuses a token that is not of the running site's own grid.
+/// Refuses an invitation to any grid other than the running site's own.
 fn check_grid(token: &Token, status: &Status, dir: &Path) -> Result<()> {
     match &status.grid {
         Some(grid) if *grid == token.grid.to_string() => Ok(()),
@@ -112,7 +113,7 @@ fn check_grid(token: &Token, status: &Status, dir: &Path) -> Result<()> {
     }
 }
 
-/// An option from long ago may let other sites in, so each start shows them all.
+/// Prints all the options in force, since a forgotten one may be letting other sites in.
 fn show_options(options: &SavedOptions, last: &SavedOptions) {
     let dropped = last.without(options);
     if !dropped.is_empty() {
@@ -124,6 +125,7 @@ fn show_options(options: &SavedOptions, last: &SavedOptions) {
     }
 }
 
+/// Waits for the new agent to answer, and briefly for it to find a master.
 async fn wait_until_ready(client: &Client, agent: &mut Child, log: &AgentLog) -> Result<Status> {
     let began = Instant::now();
     let mut answered = None;

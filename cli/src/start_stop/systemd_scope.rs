@@ -1,4 +1,4 @@
-//! Getting a process out of the login session, which systemd may kill whole at logout.
+//! Starts the agent outside the login session, since systemd may kill all of a session's processes at logout.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -9,7 +9,8 @@ use crate::output;
 const SCOPE_ARGS: [&str; 5] =
     ["--scope", "--quiet", "--collect", "--description=gridlb", "--property=Delegate=yes"];
 
-/// A command that runs `program` in the process that it spawns, and where a logout leaves it alone.
+/// Returns a command that runs `program` where a logout leaves it alone. The spawned process becomes `program`
+/// itself.
 pub fn command_outliving_logout(program: &Path) -> Command {
     // Only logind gives a session this variable.
     if std::env::var_os("XDG_RUNTIME_DIR").is_none() || !Path::new("/run/systemd/system").is_dir() {
@@ -33,7 +34,7 @@ pub fn command_outliving_logout(program: &Path) -> Command {
     Command::new(program)
 }
 
-/// Has systemd keep this user's own units running after their last logout.
+/// Asks systemd to keep this user's units running after their last logout, and returns whether it will.
 fn enable_linger() -> bool {
     let user = rustix::process::geteuid().as_raw().to_string();
     let shown = Command::new("loginctl").args(["show-user", "--property=Linger", &user]).output();

@@ -1,4 +1,4 @@
-//! What tells this machine from others that share its home, whatever it is called.
+//! Tells this machine from others that share its home directory, even if its host name changes.
 //!
 //! No one fact is enough. Clones have the same machine id, containers have the same boot, and a host's name can change.
 
@@ -11,20 +11,20 @@ use serde::{Deserialize, Serialize};
 use site_agent::StateDir;
 use uuid::Uuid;
 
-/// In a state directory: the [`Machine`] on which its agent last started.
+/// The file in a state directory that holds the [`MachineIdentity`] of where its agent last started.
 const IDENTITY_FILE: &str = "machine";
 
-/// A text is empty where the system does not give it.
+/// The facts that identify a machine. A field is empty where the system does not give it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MachineIdentity {
     pub host: String,
-    /// From `/etc/machine-id`.
+    /// The contents of `/etc/machine-id`.
     id: String,
     /// The permanent addresses of the network cards.
     cards: BTreeSet<String>,
     boot: Option<Uuid>,
-    /// Tells the containers of one boot apart.
+    /// The PID namespace and the start of its first process, which tell the containers of one boot apart.
     container: String,
     uts_namespace: String,
 }
@@ -57,7 +57,7 @@ impl MachineIdentity {
         }
     }
 
-    /// A failure must not stop the site, which may be starting on a full disk.
+    /// Writes this identity to `dir`. A failure is only logged, since the site must start even on a full disk.
     pub fn record(&self, dir: &Path) {
         if Self::recorded(dir).as_ref() == Some(self) {
             return;
@@ -68,7 +68,8 @@ impl MachineIdentity {
         }
     }
 
-    /// `dir` must hold a site. An agent must not ask about a directory that it has locked.
+    /// Judges whether the site in `dir` is this machine's. An agent must not ask about a directory that it has
+    /// locked.
     pub fn ownership_of(&self, dir: &Path) -> SiteOwnership {
         match Self::recorded(dir) {
             Some(last) => self.compare(&last, || StateDir::is_in_use(dir)),
@@ -101,7 +102,7 @@ impl MachineIdentity {
                 SiteOwnership::Likely
             };
         }
-        // An agent that still runs is of the boot and the container that it recorded, which are not these.
+        // An agent that still runs is in the boot and the container that it recorded, and those are not ours.
         if is_running() {
             return SiteOwnership::Foreign;
         }
@@ -169,7 +170,7 @@ mod tests {
         }
     }
 
-    /// Of a site that last ran on `lab`: while its agent is stopped, and while it runs.
+    /// Judges a site that last ran on `lab`, first while its agent is stopped and then while it runs.
     fn ownership(this: MachineIdentity) -> [SiteOwnership; 2] {
         [false, true].map(|is_running| this.compare(&machine("lab", "id", "card", 1), || is_running))
     }

@@ -1,4 +1,4 @@
-//! Which site a command means.
+//! Chooses the state directory, and so the site, that a command uses.
 
 mod machine_identity;
 
@@ -15,16 +15,18 @@ use crate::output::{self, text};
 /// Where the system service keeps its site.
 const SYSTEM_DIR: &str = "/var/lib/gridlb";
 
-/// What a user's home holds for this machine. Homes are often shared, so each machine has its own directory there.
+/// The result of looking for this machine's site in the user's home. Homes are often shared, so each machine has
+/// its own directory there.
 struct SiteSearch {
-    /// The sites that have the best claim to be this machine's, unless all are known to be other machines'.
+    /// The sites that are likeliest to be this machine's. It is empty if all are known to be other machines'.
     sites: Vec<PathBuf>,
     ownership: SiteOwnership,
     /// Where a new site would go.
     new_site_dir: PathBuf,
 }
 
-/// The site to call.
+/// Chooses the site that a client command talks to, which may be the system service's. `given` is the value of
+/// `--dir`.
 pub fn choose(given: Option<PathBuf>) -> Result<PathBuf> {
     if uses_system_site(&given) { Ok(SYSTEM_DIR.into()) } else { own(given) }
 }
@@ -36,12 +38,13 @@ pub fn uses_system_site(given: &Option<PathBuf>) -> bool {
         && !SiteSearch::run().is_ok_and(|search| search.ownership >= SiteOwnership::Likely)
 }
 
-/// The site to run: `--dir`, else `GRIDLB_DIR`, else this machine's directory in the user's home.
+/// Chooses the site that this user runs: `--dir`, else `GRIDLB_DIR`, else this machine's directory in the user's
+/// home.
 pub fn own(given: Option<PathBuf>) -> Result<PathBuf> {
     named(given).map_or_else(|| SiteSearch::run()?.into_dir(), Ok)
 }
 
-/// The same, if there is a site there.
+/// Chooses as [`own`] does, and fails if there is no site there.
 pub fn existing(given: Option<PathBuf>) -> Result<PathBuf> {
     let dir = own(given)?;
     if !StateDir::has_site(&dir) {
@@ -50,7 +53,8 @@ pub fn existing(given: Option<PathBuf>) -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// As [`own`], for a start with a token. That founds no grid, so a site that may be another machine's is passed over.
+/// Chooses as [`own`] does, for a start with an invitation. That founds no grid, so it is safe to pass over a site
+/// that may be another machine's and make a new one.
 pub fn own_or_new(given: Option<PathBuf>) -> Result<PathBuf> {
     if let Some(dir) = named(given) {
         return Ok(dir);

@@ -1,4 +1,4 @@
-//! Once nothing fails any more, the grid must agree on its roles, finish its jobs and fall quiet.
+//! Checks that once the faults stop, the grid agrees on its roles, finishes its jobs and falls quiet.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,12 +11,12 @@ use crate::world::{Observer, World};
 use crate::{ms, secs};
 
 const CHECK_INTERVAL: Duration = ms(500);
-/// Enough for a dead connection to idle out, and for an election after that.
+/// This is long enough for a dead connection to time out, and for an election after that.
 const AGREEMENT_TIMEOUT: Duration = secs(20);
 const CONVERGENCE_TIMEOUT: Duration = secs(240);
 const QUIET_PERIOD: Duration = secs(3);
 
-/// Runs a healed world until it has been at rest for a while. Panics if that takes too long.
+/// Runs a healed world until it has been settled and quiet for a while. Panics if that takes too long.
 pub fn run_until_converged(world: &mut World<InvariantChecker>) {
     let start = world.now();
     let (mut quiet_since, mut activity) = (start, (0, 0));
@@ -40,7 +40,7 @@ pub fn run_until_converged(world: &mut World<InvariantChecker>) {
     }
 }
 
-/// The master and the backup, if these sites all name the same ones, from among themselves.
+/// Returns the master and the backup, if these sites all name the same ones from among themselves.
 pub fn agreed_roles<W: Observer>(world: &World<W>, sites: &[usize]) -> Option<(usize, Option<usize>)> {
     let view = |&at: &usize| world.machines()[at].site().map(|site| site.roles());
     let roles = view(sites.first()?).filter(|first| sites.iter().all(|at| view(at) == Some(*first)))?;
@@ -52,7 +52,7 @@ pub fn agreed_roles<W: Observer>(world: &World<W>, sites: &[usize]) -> Option<(u
     Some((among(roles.master?)?, backup))
 }
 
-/// The groups of sites that can deal with each other. Only removals make more than one.
+/// Splits the sites into groups that can work together. There is more than one only after a removal.
 fn grids(world: &World<InvariantChecker>) -> Vec<Vec<usize>> {
     let machines = world.machines();
     let mut left: Vec<_> = (0..machines.len()).filter(|&at| machines[at].site().is_some()).collect();
@@ -87,7 +87,7 @@ fn can_meet(world: &World<InvariantChecker>, a: usize, b: usize) -> bool {
     a == b || dials(a, b) || dials(b, a)
 }
 
-/// Members that this grid lists and will never hear from: they have left without its knowing.
+/// The sites that this group still lists as members, but that have left it and will never answer.
 fn absent_members(world: &World<InvariantChecker>, grid: &[usize]) -> Vec<usize> {
     let listed = |at: usize| grid.iter().any(|&site| are_peers(&world.machines()[site], world.id(at)));
     (0..world.machines().len())
@@ -177,14 +177,14 @@ fn act_as_owners(world: &mut World<InvariantChecker>, grid: &[usize]) {
             };
             match world.site(at).why_waiting(job) {
                 Some(WaitReason::Quarantined) => world.retry(at, job, None),
-                // A clock that has jumped can put its start hours away.
+                // A clock that has jumped can put the reservation's start hours away.
                 Some(WaitReason::Reserved(number, period))
                     if period.end - world.clocks(at).wall > CONVERGENCE_TIMEOUT / 4 =>
                 {
                     world.call(at, |site, now| site.cancel_reservation(now, id, number));
                 }
                 Some(WaitReason::Held) => _ = world.call(at, |site, now| site.set_held(now, job, false)),
-                // It may wait for a task at a site that will never answer.
+                // The job may be waiting for a task at a site that will never answer.
                 Some(WaitReason::Parents(..) | WaitReason::Capped(_)) if deserted => {
                     world.cancel(at, job, None)
                 }

@@ -1,4 +1,5 @@
-//! After each write, the jobs that it touched must add up.
+//! Checks after each write that a job's stored counts match its tasks' rows, and that it obeys its cap and its
+//! parents.
 
 use std::collections::BTreeSet;
 

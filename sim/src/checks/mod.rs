@@ -1,4 +1,4 @@
-//! The promises, checked from outside the agents: on disks, in keepers and on the wire.
+//! Checks gridlb's promises from outside the agents, by watching their disks, their keepers and their messages.
 
 mod convergence;
 mod job_counts;
@@ -18,32 +18,33 @@ pub use starts::RecordedStart;
 
 use crate::world::{Machine, Observation, Observer, RollbackEvidence};
 
-/// Panics as soon as a promise is broken.
+/// Observes a world, and panics as soon as a promise is broken.
 #[derive(Default)]
 pub struct InvariantChecker {
     starts: starts::StartChecker,
     results: results::ResultChecker,
     sharing: sharing::SharingChecker,
-    /// Every number that a user has been given.
+    /// Every job number that a user has been given, with the job that it was given to.
     numbers: BTreeMap<(SiteId, JobNo), Uuid>,
-    /// The acknowledged jobs, but for those that a restore took away.
+    /// The jobs that must be on disk: all that were acknowledged, except those that a restore took away.
     acknowledged_jobs: BTreeMap<(SiteId, JobNo), Uuid>,
     undetected_rollbacks: BTreeMap<SiteId, UndetectedRollback>,
-    /// Something other than an agent or a link has failed, so a task's fate may be unknown.
+    /// A keeper, a machine or a store has failed, so a task may rightly end as lost.
     may_lose: bool,
+    /// Some site has been removed from the grid.
     removals: bool,
     pub suspensions: u64,
     writes: u64,
-    /// Messages other than heartbeats.
+    /// How many messages have been sent, not counting heartbeats.
     messages: u64,
 }
 
-/// A site runs on an old copy of its store, and cannot know.
+/// A site runs on an old copy of its store, and has had no way to find that out.
 #[derive(Default)]
 struct UndetectedRollback {
-    /// The mark with which its agent started.
+    /// The position of the store when the agent started.
     booted: StorePosition,
-    /// Once a peer has shown it a later mark, the commit by which it must have acted.
+    /// Once a peer has shown the site a later position, this is the commit by which it must have reacted.
     told: Option<u64>,
 }
 
@@ -197,11 +198,12 @@ impl Observer for InvariantChecker {
     }
 }
 
-/// Whether the site's own roster has both it and `other`.
+/// Whether the machine's own roster lists both the machine and `other`.
 fn are_peers(machine: &Machine, other: SiteId) -> bool {
     machine.site().is_some_and(|site| [machine.id, other].iter().all(|&id| site.roster().get(id).is_some()))
 }
 
+/// Whether the machine's store has this job under this number.
 fn holds(machine: &Machine, number: JobNo, job: Uuid) -> bool {
     machine.disk.as_ref().and_then(|disk| disk.job(number)).is_some_and(|(stored, _)| stored.spec.uuid == job)
 }

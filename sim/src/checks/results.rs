@@ -1,4 +1,5 @@
-//! What stands for a task is whole, is all of one attempt, and is a success if the origin could have had one.
+//! Checks that a task's recorded result is whole, comes from one attempt, and is a success if the origin could have
+//! had one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,28 +10,30 @@ use uuid::Uuid;
 
 use crate::world::{Machine, printed_by};
 
+/// Remembers how each attempt really ended, to compare that with what its origin records.
 #[derive(Default)]
 pub struct ResultChecker {
     tasks: BTreeMap<(Uuid, u32), TaskOutcomes>,
     /// The task of each attempt that has ended, by its origin's ticket and the site that ran it.
     tickets: BTreeMap<(Ticket, SiteId), (Uuid, u32)>,
-    /// Attempts of which their site has said that it knows nothing. A late offer may yet start one.
+    /// The attempts that their site has reported as lost. A late offer may still start one.
     reported_lost: BTreeSet<(Ticket, SiteId)>,
-    /// Jobs of which their owners have cancelled something, and so may have spurned a success.
+    /// The jobs that were cancelled in whole or in part, and so may rightly ignore a success.
     cancelled: BTreeSet<(SiteId, JobNo)>,
-    /// The files of a site whose store has gone back in time are ahead of it.
+    /// The sites whose store was restored. Their files are newer than the store, and are not checked.
     restored: BTreeSet<SiteId>,
 }
 
+/// What has really happened to the attempts of one task.
 #[derive(Default)]
 struct TaskOutcomes {
     /// The attempts whose commands have ended, each with its site.
     ends: Vec<(Attempt, SiteId, Outcome)>,
-    /// The first success that its origin heard of. It is `Some(None)` if another may rightly stand.
+    /// The first success that the origin heard of. It is `Some(None)` if a different success may rightly be kept.
     first_success: Option<Option<Ticket>>,
-    /// It has ended without success, and has not been retried.
+    /// The task has ended without success, and has not been retried.
     has_failed: bool,
-    /// One of its successes came too late for its origin to wait for it.
+    /// The task may end as failed although an attempt succeeded, as when that success came too late.
     may_ignore_success: bool,
 }
 
@@ -49,7 +52,7 @@ impl ResultChecker {
         }
     }
 
-    /// The order in which successes were heard of dies with the agent.
+    /// An agent that restarts forgets the order in which it heard of successes, so it may keep any of them.
     pub fn booted(&mut self) {
         for task in self.tasks.values_mut().filter(|task| task.first_success.is_some()) {
             task.first_success = Some(None);
@@ -70,12 +73,13 @@ impl ResultChecker {
         task.check_failure(&format!("{job} task {}", attempt.index));
     }
 
-    /// The origin has dealt with word that this attempt succeeded.
+    /// Notes that the origin has handled the message that this attempt succeeded.
     pub fn heard_of_success(&mut self, origin: &Machine, from: SiteId, ticket: Ticket, output: &Output) {
         let Some(task) = self.tickets.get(&(ticket, from)).and_then(|key| self.tasks.get_mut(key)) else {
             return;
         };
-        // A success that must still be fetched can be overtaken, and word of one at home is never seen on the wire.
+        // A success whose output must still be fetched can be overtaken by another. So can any success if an
+        // attempt also succeeded at the origin, since no message shows when that was.
         let is_home =
             origin.site().is_some_and(|site| !site.awaits(from, ticket)) && *output == printed_by(ticket);
         let has_rival =
@@ -83,7 +87,7 @@ impl ResultChecker {
         task.first_success.get_or_insert((is_home && !has_rival).then_some(ticket));
     }
 
-    /// `may_lose` if something other than an agent or a link has failed.
+    /// Checks each task that the batch ends. `may_lose` is set once a keeper, a machine or a store has failed.
     pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch, may_lose: bool) {
         let Some(disk) = machine.disk.as_ref().filter(|_| !self.restored.contains(&machine.id)) else {
             return;
@@ -145,7 +149,7 @@ impl TaskOutcomes {
         }
     }
 
-    /// The attempt that ended as the task's record says.
+    /// Finds the attempt whose outcome the task's record holds.
     fn standing(&self, end: &TaskEnd) -> Option<&(Attempt, SiteId, Outcome)> {
         self.ends.iter().rfind(|(attempt, site, outcome)| {
             end.attempt == Some((attempt.number, *site))

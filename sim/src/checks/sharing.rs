@@ -1,4 +1,5 @@
-//! No site is overbooked, a reservation is held everywhere or nowhere, nobody overspends, and quotas hold.
+//! Checks that no site is overbooked, a reservation is held at all of its sites or none, nobody overspends, and
+//! quotas hold.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +8,15 @@ use scheduler::{CoreHold, CreditEntryId, ReservationPhase, Row, RowKey, WriteBat
 
 use crate::world::Machine;
 
-/// What sites have had on disk.
+/// Remembers the reservations, budgets and charges that sites have written to disk.
 #[derive(Default)]
 pub struct SharingChecker {
-    /// By the site that holds or charges, and then the asker and its number.
+    /// The key is the site that holds the cores, the site that asked for them, and the reservation's number.
     holds: BTreeMap<(SiteId, SiteId, JobNo), CoreHold>,
+    /// What each site has charged a job. The key is the job's origin and number.
     charges: BTreeMap<(SiteId, JobNo), BTreeMap<SiteId, Credits>>,
     budgets: BTreeMap<(SiteId, JobNo), Credits>,
-    /// An old store has forgotten what it promised.
+    /// A restored store has forgotten what it promised, so most of these checks no longer apply.
     pub any_store_rolled_back: bool,
 }
 
@@ -89,7 +91,7 @@ impl SharingChecker {
     }
 }
 
-/// Once all is at rest, a site holds cores for a reservation just as long as that stands.
+/// Whether `host` holds cores for exactly those of `asker`'s reservations that are confirmed.
 pub fn are_holds_settled(asker: &Machine, host: &Machine, now: WallTime) -> bool {
     let (Some(site), Some(disk)) = (asker.site(), &host.disk) else { return true };
     let mut open =
@@ -101,7 +103,8 @@ pub fn are_holds_settled(asker: &Machine, host: &Machine, now: WallTime) -> bool
     })
 }
 
-/// No queue passes its limit, or holds cores that another does not lend. Reservations and bids stand apart from that.
+/// Checks that no queue passes its limit, or holds cores that another queue does not lend. A site with reservations
+/// or credits is skipped, since those override quotas.
 pub fn check(machine: &Machine) {
     if rows(machine).any(|row| matches!(row, Row::Hold(..) | Row::Account(..))) {
         return;
@@ -121,7 +124,7 @@ pub fn check(machine: &Machine) {
     assert!(claimed <= cores, "{:?} has lent cores of a queue that is not shareable", machine.id);
 }
 
-/// The last hold to begin finds the most held.
+/// Checks that reservations never hold more cores than the site has. The peak is always at the start of one.
 fn check_calendar(machine: &Machine) {
     let holds: Vec<_> = rows(machine)
         .filter_map(
@@ -139,6 +142,7 @@ fn check_calendar(machine: &Machine) {
     }
 }
 
+/// The machine's stored rows for reservations and credits.
 fn rows(machine: &Machine) -> impl Iterator<Item = &Row> {
     machine
         .disk

@@ -1,4 +1,4 @@
-//! An attempt starts at most once, and moves at most once and before its start.
+//! Checks that an attempt starts at most once, and that it moves at most once and only before it starts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::world::Machine;
 
+/// One start of a task's command, and the site where it happened.
 #[derive(Clone, Copy, Debug)]
 pub struct RecordedStart {
     pub site: SiteId,
@@ -17,6 +18,7 @@ pub struct RecordedStart {
     pub attempt: Attempt,
 }
 
+/// Remembers every submit, offer, move and start.
 #[derive(Default)]
 pub struct StartChecker {
     pub log: Vec<RecordedStart>,
@@ -26,30 +28,34 @@ pub struct StartChecker {
     offers: BTreeMap<(SiteId, Ticket), (Uuid, Vec<Attempt>)>,
 }
 
+/// What the checks need to know of a job.
 struct SubmittedJob {
     origin: SiteId,
     tasks: u32,
     retries: u32,
     pin: Option<SiteId>,
+    /// The job was submitted to a site that did not yet know that its store was an old copy.
     submitted_after_rollback: bool,
-    /// Its origin's store has gone back in time since the submit.
+    /// The origin's store has been restored from an old copy since the submit.
     restored: bool,
 }
 
+/// The starts and moves of one task, and whatever excuses an extra one.
 #[derive(Default)]
 struct TaskStarts {
-    /// Each with its attempt's number.
+    /// Each run that started, with its attempt's number.
     starts: Vec<(RunId, u32)>,
     moves: BTreeSet<(u32, SiteId, Ticket)>,
-    /// Attempts whose start failed. One that its owner then cancels and retries keeps its number.
+    /// The attempts whose start failed. One that the owner then cancels and retries keeps its number.
     failed_starts: BTreeSet<u32>,
-    /// Such an attempt, once for each retry since.
+    /// Each of `failed_starts`, once for every retry since. Each entry allows that attempt one more move.
     fresh_moves: Vec<u32>,
     succeeded: bool,
     owner_retries: usize,
-    /// Those of them after a restore, which has made the origin forget the numbers that it used.
+    /// How many of the owner's retries came after a restore, which made the origin forget its attempt numbers.
     reissues: usize,
-    /// Placings that a blind site had a hand in, with its session. Each may cost one more start.
+    /// The placements that a site decided while it ran unknowingly on an old store, each with that site's session.
+    /// Each one excuses one more start.
     forgiven: BTreeSet<(Ticket, SiteId, u64)>,
 }
 
@@ -136,7 +142,7 @@ impl StartChecker {
                     uuid_of(machine, *number),
                     task.placing().iter().map(|placing| (*index, placing.1)).collect(),
                 ),
-                // It may refuse now what it took in the time that it has lost.
+                // The site may now refuse an offer that it accepted in the time that its store has lost.
                 Row::Answer(origin, offer, _) => {
                     let Some((job, tasks)) = self.offers.get(&(*origin, *offer)) else { continue };
                     (*job, tasks.iter().map(|attempt| (attempt.index, attempt.ticket)).collect())

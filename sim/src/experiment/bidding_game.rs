@@ -1,18 +1,20 @@
-//! Bidders who take turns at [`policy::bidding::respond`].
+//! Finds the equilibrium of bidders who take turns to call [`policy::bidding::respond`].
 
 use policy::bidding::{SiteMarket, approach, respond};
 
-/// A bidder that could gain less than this part of its yield is as good as content.
+/// A bidder counts as near the equilibrium once other bids would raise its yield by less than this fraction.
 const NEGLIGIBLE_GAIN: f64 = 1e-3;
-/// The game is over once each bidder has less than this part of its rate in the wrong place.
+/// The game is over once each bidder wants to move less than this fraction of its spending.
 const NEGLIGIBLE_CHANGE: f64 = 1e-5;
 const MAX_ROUNDS: u32 = 2_000;
 
+/// One user, who spreads a fixed rate of spending over the servers.
 pub struct Bidder {
-    /// Credits a second.
+    /// The credits that it spends in a second.
     pub rate: f64,
-    /// Both are by server.
+    /// What each server is worth to it.
     pub worths: Vec<f64>,
+    /// What it bids for each server.
     pub bids: Vec<f64>,
 }
 
@@ -22,7 +24,7 @@ impl Bidder {
     }
 }
 
-/// Plays to the equilibrium. Returns the rounds that it took to come near it, which is `ROUNDS` if it never did.
+/// Returns how many rounds it took to come near the equilibrium, or `MAX_ROUNDS` if that never happened.
 pub fn play_to_equilibrium(bidders: &mut [Bidder]) -> u32 {
     let mut near = None;
     for round in 1..=MAX_ROUNDS {

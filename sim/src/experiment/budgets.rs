@@ -11,24 +11,26 @@ use super::{ConfidenceInterval, ProgressCallback, for_each_seed};
 
 const SERVERS: usize = 48;
 const CORES: f64 = 8.0;
-/// Of one core.
+/// The lowest and highest speed of one core, in millions of instructions a second.
 const MIPS: (f64, f64) = (96.0, 384.0);
 const BUDGETS: [u32; 5] = [50, 75, 100, 125, 150];
 const USERS: [u32; 5] = [2, 3, 4, 5, 6];
-/// The part of a server's speed that a job gets from it. If this did not vary, all would bid alike.
+/// The range for the part of a server's speed that a job gets. If this did not vary, all would bid alike.
 const SPEED_FRACTION: (f64, f64) = (0.5, 1.0);
-/// Of each job, in millions of instructions.
+/// The size of each job, in millions of instructions.
 const WORK: f64 = 2e6;
-/// In seconds. No job comes near it.
+/// Each job spreads its budget over this many seconds. No job runs for nearly as long.
 const DEADLINE: f64 = 600.0;
 
+/// The results of the experiment on budgets.
 #[derive(Debug, Serialize)]
 pub struct BudgetResults {
     pub seeds: u32,
-    /// By users, and then by budget.
+    /// The points are ordered by number of users, and then by budget.
     pub points: Vec<BudgetPoint>,
 }
 
+/// How the followed job fared with one budget, among one number of users.
 #[derive(Debug, Serialize)]
 pub struct BudgetPoint {
     pub users: u32,
@@ -36,14 +38,15 @@ pub struct BudgetPoint {
     pub run_s: ConfidenceInterval,
     /// The change in `run_s` from the next smaller budget, on the same seeds.
     pub from_less_budget_s: Option<ConfidenceInterval>,
-    /// And from one user fewer.
+    /// The change in `run_s` from one user fewer, on the same seeds.
     pub from_fewer_users_s: Option<ConfidenceInterval>,
     pub spent: ConfidenceInterval,
-    /// From no bids at all, until no bidder could gain 0.1%.
+    /// The rounds of bidding that it took, starting from no bids, until no bidder could gain 0.1%.
     pub rounds: ConfidenceInterval,
     pub most_rounds: u32,
 }
 
+/// How the followed job fared under one seed.
 #[derive(Clone, Copy)]
 struct BudgetTrial {
     run_s: f64,
@@ -78,12 +81,12 @@ impl BudgetResults {
         Self { seeds, points: cells.map(|(row, column)| point(row, column)).collect() }
     }
 
-    /// The points of each number of users.
+    /// Groups the points into one row for each number of users.
     pub fn rows(&self) -> &[[BudgetPoint; BUDGETS.len()]] {
         self.points.as_chunks().0
     }
 
-    /// An SVG document.
+    /// Returns the results as an SVG chart.
     pub fn draw(&self) -> io::Result<String> {
         let panel = |measure, of: fn(&BudgetPoint) -> ConfidenceInterval| IntervalPanel {
             x_label: "budget",
@@ -101,7 +104,8 @@ impl BudgetResults {
     }
 }
 
-/// All jobs start together, and those that are left bid again whenever one ends. The first is the one that is followed.
+/// Runs one trial, and follows the first user's job. All jobs start together, and whenever one ends the rest bid
+/// again.
 fn run(seed: u64, users: u32, budget: u32) -> BudgetTrial {
     let mut rng = Rng::with_seed(seed);
     let mut draw = |(least, most): (f64, f64)| least + (most - least) * rng.f64();
@@ -132,7 +136,7 @@ fn run(seed: u64, users: u32, budget: u32) -> BudgetTrial {
     }
 }
 
-/// In MIPS. A server is shared in proportion to the bids for it, or equally if there are none.
+/// A job's speed in MIPS. A server is shared in proportion to the bids for it, or equally if there are none.
 fn speed_of(bidder: &Bidder, all: &[Bidder]) -> f64 {
     let from = |server: usize| {
         let bids: f64 = all.iter().map(|other| other.bids[server]).sum();

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+/// A mean, and the half-width of its 95% confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct ConfidenceInterval {
     pub mean: f64,
@@ -10,7 +11,7 @@ pub struct ConfidenceInterval {
 }
 
 impl ConfidenceInterval {
-    /// Of at least two independent samples.
+    /// There must be at least two samples, and they must be independent.
     pub(super) fn of(samples: impl Iterator<Item = f64>) -> Self {
         let samples: Vec<f64> = samples.collect();
         let count = samples.len() as f64;

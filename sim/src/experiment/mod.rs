@@ -1,4 +1,5 @@
-//! Experiments on the rules that the agents use, over random workloads. Every setting and rule meets the same seeds.
+//! Experiments on the rules for reservations and bids, over random workloads. Every setting and rule gets the same
+//! seeds.
 
 mod bidding_game;
 mod budgets;
@@ -13,10 +14,10 @@ pub use budgets::{BudgetPoint, BudgetResults};
 pub use confidence_interval::ConfidenceInterval;
 pub use reservations::{FitRuleStats, ReservationPoint, ReservationResults, VariedParameter};
 
-/// Called as each seed is done.
+/// A function that is called each time that a seed is done.
 pub type ProgressCallback<'a> = &'a (dyn Fn() + Sync);
 
-/// In the order of the seeds, however many cores there are.
+/// Runs `trial` for each seed on all cores, and returns the results in the order of the seeds.
 fn for_each_seed<T: Send>(seeds: u32, progress: ProgressCallback, trial: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let seeds: Vec<u64> = (0..seeds.into()).collect();
     let each = seeds.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get)).max(1);

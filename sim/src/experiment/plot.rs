@@ -14,16 +14,17 @@ const TITLE_HEIGHT: u32 = 40;
 /// Lines are this many ticks apart sideways, so that their intervals do not hide each other.
 const LINE_OFFSET: f64 = 0.03;
 
+/// One plot of means, each with a bar for its confidence interval.
 pub struct IntervalPanel {
     pub x_label: &'static str,
     pub measure: &'static str,
-    /// Evenly spaced.
+    /// The labels on the x axis, which are evenly spaced.
     pub ticks: Vec<String>,
-    /// In the legend's order, each with a value for every tick.
+    /// The lines are in the legend's order, and each has a value for every tick.
     pub lines: Vec<Vec<ConfidenceInterval>>,
 }
 
-/// An SVG document.
+/// Returns an SVG document with the panels in rows of `columns`.
 pub fn draw(title: &str, legend: &[String], columns: usize, panels: &[IntervalPanel]) -> io::Result<String> {
     let mut svg = String::new();
     let (width, rows) = (PANEL_WIDTH * columns as u32, panels.len().div_ceil(columns));

@@ -11,23 +11,25 @@ use serde::Serialize;
 use super::plot::{self, IntervalPanel};
 use super::{ConfidenceInterval, ProgressCallback, for_each_seed};
 
-/// Those that count, in each trial. Others fill the calendar first.
+/// How many requests are measured in each trial. Others fill the calendar first.
 const REQUESTS: u32 = 1_000;
 const MAX_REQUEST_CORES: u32 = 8;
-/// A window opens up to this many minutes after its request.
+/// A request's window opens up to this many minutes after the request is made.
 const MAX_NOTICE_MINUTES: f64 = 360.0;
 const BASELINE: TrialParameters = TrialParameters { flexibility: 2.0, minutes: 60.0, load: 1.2, cores: 32 };
 
+/// The results of the experiment on the rules that place a reservation.
 #[derive(Debug, Serialize)]
 pub struct ReservationResults {
     pub seeds: u32,
     pub requests: u32,
     pub default: FitRule,
-    /// Over all points.
+    /// Each rule's results, averaged over all points.
     pub overall: [FitRuleStats; 6],
     pub points: Vec<ReservationPoint>,
 }
 
+/// Each rule's results when one parameter has one value, and the others are at the baseline.
 #[derive(Debug, Serialize)]
 pub struct ReservationPoint {
     pub axis: VariedParameter,
@@ -35,30 +37,33 @@ pub struct ReservationPoint {
     pub fits: [FitRuleStats; 6],
 }
 
+/// How well one rule placed the requests.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct FitRuleStats {
     pub fit: FitRule,
     pub accepted_pct: ConfidenceInterval,
-    /// The points of acceptance by which it beats First Fit on the same requests.
+    /// How many percentage points more of the same requests it accepted than First Fit.
     pub over_first_fit: ConfidenceInterval,
-    /// The same against the default, which tells whether that is really the best.
+    /// How many points more it accepted than the default rule, which shows whether that is really the best.
     pub over_default: ConfidenceInterval,
     pub utilisation_pct: ConfidenceInterval,
     pub slowdown: ConfidenceInterval,
 }
 
+/// The parameter that a series of trials varies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VariedParameter {
-    /// The mean slack of a window, in lengths of its request.
+    /// How much longer a window is than its request, on average, in lengths of that request.
     Flexibility,
     /// The mean length of a request.
     Minutes,
-    /// Core time asked for, over what there is.
+    /// The core time that is asked for, divided by the core time that the site has.
     Load,
     Cores,
 }
 
+/// A value for each [`VariedParameter`].
 #[derive(Clone, Copy)]
 struct TrialParameters {
     flexibility: f64,
@@ -67,6 +72,7 @@ struct TrialParameters {
     cores: u32,
 }
 
+/// A request for `cores` over `length`, anywhere within `window`.
 struct RandomRequest {
     made: WallTime,
     window: Period,
@@ -74,6 +80,7 @@ struct RandomRequest {
     cores: u32,
 }
 
+/// How one rule fared under one seed.
 #[derive(Clone, Copy)]
 struct ReservationTrial {
     accepted_pct: f64,
@@ -149,7 +156,7 @@ impl ReservationResults {
         }
     }
 
-    /// An SVG document.
+    /// Returns the results as an SVG chart.
     pub fn draw(&self) -> io::Result<String> {
         let row = |measure, of: fn(&FitRuleStats) -> ConfidenceInterval| {
             VariedParameter::ALL.map(|axis| {
@@ -182,7 +189,8 @@ impl TrialParameters {
         FitRule::ALL.map(|fit| self.book(fit, &requests, measured))
     }
 
-    /// With the period in which they count. It begins once the calendar is as full as it gets.
+    /// Returns random requests, and the period in which they are measured. That begins once the calendar has
+    /// filled.
     fn requests(self, seed: u64) -> (Vec<RandomRequest>, Period) {
         let mut rng = Rng::with_seed(seed);
         let span = |minutes: f64| Duration::from_secs_f64(minutes * 60.0);

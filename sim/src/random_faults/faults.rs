@@ -1,4 +1,4 @@
-//! What goes wrong, and what admins do meanwhile.
+//! Injects random faults, and random actions by admins.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use crate::{ms, secs};
 
 const MAX_SITES: usize = 8;
 
+/// A kind of fault or admin's action.
 #[derive(Clone, Copy)]
 enum Fault {
     Kill,
@@ -31,7 +32,7 @@ enum Fault {
     Remove,
 }
 
-/// After any of the rare ones a task may end lost, which weakens the checks.
+/// No task may be lost to any of these.
 const COMMON_FAULTS: [Fault; 11] = {
     use Fault::*;
     [
@@ -48,11 +49,14 @@ const COMMON_FAULTS: [Fault; 11] = {
         Drain,
     ]
 };
+/// After any of these a task may end as lost, which weakens the checks, so few seeds enable them.
 const RARE_FAULTS: [Fault; 4] = [Fault::KillKeeper, Fault::Reboot, Fault::Restore, Fault::Remove];
 
+/// Injects the kinds of fault that one seed has enabled.
 pub struct FaultInjector {
     enabled: Vec<Fault>,
     machine_mix: MachineMix,
+    /// The copies of machines' stores that a later restore will put back.
     copies: BTreeMap<usize, SimulatedStore>,
     restore_network_at: Option<Time>,
 }
@@ -64,6 +68,7 @@ impl FaultInjector {
         Self { enabled, machine_mix, copies: BTreeMap::new(), restore_network_at: None }
     }
 
+    /// Injects one random fault.
     pub fn inject(&mut self, world: &mut World<InvariantChecker>) {
         if self.restore_network_at.take_if(|at| *at <= world.now()).is_some() {
             world.restore_network();
@@ -116,20 +121,21 @@ impl FaultInjector {
                 }
             }
         }
-        // Late enough for a stop to have run its course.
+        // The boot comes late enough for a graceful stop to have finished.
         world.boot_after(at, span + ms(60));
     }
 
     fn join(&self, world: &mut World<InvariantChecker>, admin: usize) {
         if world.machines().len() < MAX_SITES && !world.machines()[admin].setup.nat {
-            // Few names, so that two admins give out the same one.
+            // There are only two names to choose from, so that two admins sometimes give out the same one.
             let (name, setup) = (world.dice.pick(&["s6", "s7"]), self.machine_mix.setup(&mut world.dice));
             let (at, as_admin) = (world.add_machine(name, setup), world.dice.chance(0.5));
             world.join(at, admin, as_admin);
         }
     }
 
-    /// Each copy is used once, and is taken while the site knows where it stands.
+    /// Restores the machine's store if there is a copy, and otherwise takes one. Each copy is used once, and none
+    /// is taken of a store that is itself an undetected old copy.
     fn copy_or_restore(&mut self, world: &mut World<InvariantChecker>, at: usize) {
         let machine = &world.machines()[at];
         if let Some(copy) = self.copies.remove(&at) {

@@ -1,4 +1,7 @@
-//! One run from one seed. Each seed enables its own few faults, so that none always hides another.
+//! Runs a random grid under random users and faults, all drawn from one seed.
+//!
+//! Each seed enables only a few kinds of fault, so that no kind always hides another. This is known as swarm
+//! testing.
 
 mod faults;
 mod workload;
@@ -15,7 +18,7 @@ use crate::{ms, secs};
 use faults::FaultInjector;
 use workload::RandomWorkload;
 
-/// A broken promise, or any other panic.
+/// A seed whose run broke a promise, or panicked for any other reason.
 #[derive(Debug)]
 pub struct SeedFailure {
     pub seed: u64,
@@ -32,7 +35,7 @@ impl std::fmt::Display for SeedFailure {
     }
 }
 
-/// Returns the trace.
+/// Runs one seed to its end, and returns its trace.
 pub fn run(seed: u64, trace: EventTrace) -> Result<EventTrace, SeedFailure> {
     catch_unwind(|| run_seed(seed, trace)).map_err(|panic| {
         let text =
@@ -68,7 +71,7 @@ fn run_seed(seed: u64, trace: EventTrace) -> EventTrace {
     }
 
     world.conditions = healthy;
-    // A stop that has been asked for takes a moment.
+    // An agent that was told to stop takes a moment to exit, and must then be booted again.
     world.heal();
     world.run(ms(100));
     world.heal();
@@ -104,7 +107,7 @@ fn queues(dice: &mut SeededRng) -> SharingRules {
     SharingRules::new(queues, dice.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
 }
 
-/// The kinds of machine in one run.
+/// The kinds of machine in one run. Most fields are the chance that a machine has that trait.
 #[derive(Clone, Copy)]
 struct MachineMix {
     nat: f64,
@@ -135,7 +138,7 @@ impl MachineMix {
 
     fn setup(self, dice: &mut SeededRng) -> MachineSetup {
         let mut setup = MachineSetup { nat: dice.chance(self.nat), ..self.setup_with_address(dice) };
-        // The others behind NAT give addresses, and find out later that nobody can dial them.
+        // The other sites behind NAT advertise addresses, and find out later that nobody can dial them.
         if setup.nat && dice.chance(0.5) {
             setup.config.addresses.clear();
         }

@@ -1,4 +1,4 @@
-//! Users, who submit, cancel, retry, hold and reorder at random.
+//! Plays users who submit, cancel, retry, hold and reorder jobs at random.
 
 use common::{JobClass, JobNo};
 
@@ -6,23 +6,23 @@ use crate::checks::InvariantChecker;
 use crate::world::{SeededRng, SimulatedJob, World};
 use crate::{ms, secs};
 
-/// Each field is a chance.
+/// How the users of one run behave. Each field is a probability.
 pub struct RandomWorkload {
     cancels: f64,
     retries: f64,
     pins: f64,
     wide: f64,
-    /// That a job needs more than cores.
+    /// The chance that a job needs memory, GPUs or a label.
     extra_needs: f64,
-    /// That a job has parents, a cap or a priority, or that its owner holds or reorders one.
+    /// The chance that a job has parents, a cap or a priority, or that its owner holds or reorders one.
     ordered: f64,
-    /// That a job goes to the founder, which then has more than its share.
+    /// The chance that a job goes to the founder, which then has more than its share.
     to_founder: f64,
-    /// That a user reserves cores or gives some up, and that a job has a reservation.
+    /// The chance that a user makes or cancels a reservation.
     reserves: f64,
-    /// That an owner grants credits, and that a job has a budget.
+    /// The chance that an owner grants credits. It also decides how many jobs have a budget.
     bids: f64,
-    /// That a user retries a job as soon as its site is out of reach, and that its tasks often fail.
+    /// The chance that a user retries a job as soon as its site is unreachable, and that its tasks often fail.
     early_retries: f64,
 }
 
@@ -43,6 +43,7 @@ impl RandomWorkload {
         }
     }
 
+    /// Makes one user do one random thing.
     pub fn act(&self, world: &mut World<InvariantChecker>) {
         let sites = world.machines().len();
         let at = if world.dice.chance(self.to_founder) { 0 } else { world.dice.below(sites) };
@@ -138,7 +139,7 @@ fn latest_reservation(world: &World<InvariantChecker>, at: usize) -> Option<JobN
     world.machines()[at].site()?.reservations().last().map(|(number, _)| number)
 }
 
-/// One of the site's latest jobs, or one task of it, which may not exist.
+/// Picks one of the site's latest jobs, and perhaps one task of it. That task may not exist.
 fn pick_job(world: &mut World<InvariantChecker>, at: usize) -> Option<(JobNo, Option<u32>)> {
     let disk = world.machines()[at].disk.as_ref()?;
     let jobs: Vec<_> = disk.jobs().map(|(job, _)| (job.spec.number, job.tasks.len())).collect();

@@ -1,4 +1,4 @@
-//! Drives every site through one agenda, and carries their messages.
+//! The event loop of a replay: it drives every site's scheduler, and carries their messages.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,9 +22,10 @@ pub(super) use self::{FORMATION_TIME as FORMING, ReplayEngine as Engine, SiteEve
 pub(super) const FORMATION_TIME: Duration = secs(600);
 const PROGRESS_EVERY: u64 = 1_024;
 
+/// Something that is due to happen in a replay.
 #[expect(clippy::large_enum_variant, reason = "nearly every step is the large one")]
 pub(super) enum ReplayEvent {
-    /// Void unless the site is still in this life.
+    /// An event for one site. It is dropped if the site has gone down or restarted since.
     At {
         site: usize,
         boot_count: u32,
@@ -32,36 +33,40 @@ pub(super) enum ReplayEvent {
     },
     Down(usize),
     Up(usize),
-    /// Heartbeats are needed until then.
+    /// Turns heartbeats on, until at least this time.
     ResumeHeartbeats(Time),
     PauseHeartbeats,
 }
 
+/// Something that is due to happen at one site.
 pub(super) enum SiteEvent {
     Tell(Event),
     Alarm,
     Begin(RunId),
-    /// Void if the run has been suspended since.
+    /// The run has done its work. This is ignored if the run has been suspended since.
     Finish(RunId),
     Stop(RunId),
 }
 
+/// The state of a replay in progress.
 pub(super) struct ReplayEngine<'a> {
     pub grid: &'a GridModel,
     policy: ReplayPolicy,
     pub nodes: Vec<ReplayNode>,
     pub now: Time,
     pub events: EventQueue<ReplayEvent>,
-    /// What takes no time, which is most things.
+    /// The events that are due at once. Most are, so they bypass the ordered queue.
     instant: VecDeque<ReplayEvent>,
-    /// `None` while the sites doze.
+    /// This is `None` while heartbeats are paused.
     pub heartbeats_until: Option<Time>,
+    /// When heartbeats are paused even if the sites still disagree on their roles.
     pub agreement_deadline: Time,
     pub schedule: ReplaySchedule,
     pub ended: u64,
 }
 
-/// `progress` is called now and then with the number of jobs that have ended.
+/// Replays the grid's jobs under one policy. `progress` is called now and then with the number of jobs that have
+/// ended.
 pub fn replay(grid: &GridModel, policy: ReplayPolicy, progress: &mut dyn FnMut(u64)) -> ReplaySchedule {
     let runs = grid.sites.iter().map(|site| vec![None; site.jobs.len()]).collect();
     let mut engine = ReplayEngine {
@@ -89,7 +94,7 @@ pub fn replay(grid: &GridModel, policy: ReplayPolicy, progress: &mut dyn FnMut(u
     let (mut shown, total) = (0, jobs.len() as u64);
     let mut jobs = jobs.into_iter().peekable();
     while engine.ended < total {
-        // What ends at the moment of a submit ends first.
+        // A job that ends at the same moment as a submit is handled first.
         if let Some(step) = engine.next(jobs.peek().map_or(Time(u64::MAX), |job| job.0)) {
             engine.take(step);
         } else if let Some((time, at, position)) = jobs.next() {
@@ -161,7 +166,7 @@ impl ReplayEngine<'_> {
         }
     }
 
-    /// The caller must [`flush`](Self::flush).
+    /// Starts a site from its store. The caller must then call [`flush`](Self::flush).
     pub(super) fn boot(&mut self, at: usize) {
         let (now, node) = (self.clocks(), &mut self.nodes[at]);
         let Some(disk) = &node.disk else { return };
@@ -206,6 +211,7 @@ impl ReplayEngine<'_> {
         }
     }
 
+    /// Commits a site's writes, sets its timer and carries out its effects.
     pub(super) fn flush(&mut self, at: usize) {
         let (now, node) = (self.clocks(), &mut self.nodes[at]);
         let Some(site) = &mut node.site else { return };
@@ -257,7 +263,7 @@ impl ReplayEngine<'_> {
         }
     }
 
-    /// With no connection, the message is dropped and one is opened.
+    /// Sends a message. If there is no connection, the message is dropped and a connection is opened.
     fn send(&mut self, from: usize, to: usize, message: Message) {
         let delay = self.grid.link(from, to).delay;
         if self.nodes[to].site.is_none() {

@@ -1,4 +1,4 @@
-//! What a replay is given, and what it gives back. Sites are numbered from 0.
+//! The input and the result of a replay. Sites are numbered from 0.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,35 +8,38 @@ use std::time::Duration;
 use common::SiteName;
 use policy::sharing::SharingRules;
 
+/// The sites to simulate, with their jobs, their links and their outages.
 #[derive(Clone, Debug, Default)]
 pub struct GridModel {
     pub sites: Vec<SiteModel>,
-    /// Pairs whose link is not what their two sites' own add up to. The lower number comes first.
+    /// The links that are set for a pair of sites, in place of the sum of their own. The lower number comes first.
     pub links: BTreeMap<(usize, usize), LinkModel>,
     pub failures: Vec<SiteOutage>,
 }
 
+/// One simulated site, and the jobs that are submitted to it.
 #[derive(Clone, Debug)]
 pub struct SiteModel {
     pub name: SiteName,
     pub cores: u32,
     /// A job runs for its `run` divided by this, wherever it was submitted.
     pub speed: f64,
-    /// If empty, the sites with the shortest round trip.
+    /// The sites that it asks directly for room. If this is empty, it asks those with the shortest round trip.
     pub neighbours: Vec<usize>,
-    /// Its way to the rest. Between two sites, delays add and the lower bandwidth holds.
+    /// The site's link to the network. Between two sites, the delays add and the lower bandwidth applies.
     pub link: LinkModel,
-    /// Their members are users' numbers.
+    /// The site's queues, whose members are given as users' numbers.
     pub queues: Arc<SharingRules>,
-    /// In any order.
+    /// The jobs may be in any order.
     pub jobs: Vec<TraceJob>,
 }
 
+/// The delay and bandwidth of a network link.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LinkModel {
-    /// One way.
+    /// The delay in one direction.
     pub delay: Duration,
-    /// Bytes a second. `None` takes no time.
+    /// The rate in bytes a second. With `None`, a transfer takes no time.
     pub bandwidth: Option<u64>,
 }
 
@@ -48,12 +51,12 @@ pub struct SiteOutage {
     pub lasts: Duration,
 }
 
-/// Times are on the traces' own clock, which all sites share.
+/// One job of a trace or a generated workload. Its times are on the traces' clock, which all sites share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TraceJob {
     pub number: u64,
     pub submit: Duration,
-    /// Only the simulated machine sees this, never the scheduler.
+    /// The true run time, which only the simulated machine sees, and never the scheduler.
     pub run: Duration,
     pub estimate: Option<Duration>,
     pub cores: u32,
@@ -62,42 +65,48 @@ pub struct TraceJob {
     pub input: u64,
 }
 
+/// The rule by which jobs move between sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplayPolicy {
+    /// No job moves.
     Isolated,
+    /// A site over 80% load hands jobs to one that stays at or under 80%.
     Published,
+    /// Jobs move as they do between real agents.
     Default,
 }
 
+/// The result of a replay: where and when each job ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReplaySchedule {
-    /// For each site, and each of its `jobs`: the run that finished. `None` if no site open to it is large enough.
+    /// The run that finished, for each of each site's `jobs`. It is `None` if no site could run the job.
     pub runs: Vec<Vec<Option<FinishedRun>>>,
-    /// Runs that a failure cut short, and that were made again.
+    /// How many runs an outage cut short, so that they were run again.
     pub reruns: u64,
     pub reports: u64,
-    /// Reports, requests and handoffs between sites. Heartbeats and greetings are not counted.
+    /// How many reports, requests and handoff messages were sent. Heartbeats and greetings are not counted.
     pub messages: u64,
 }
 
+/// Where and when a job ran to its end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FinishedRun {
     pub site: usize,
     pub start: Duration,
     pub end: Duration,
-    /// When it was suspended, in order.
+    /// The periods in which it was suspended, in order.
     pub pauses: Box<[Range<Duration>]>,
 }
 
 impl FinishedRun {
-    /// When it held its cores.
+    /// The periods in which the job held its cores.
     pub fn stretches(&self) -> impl Iterator<Item = Range<Duration>> {
         let starts = [self.start].into_iter().chain(self.pauses.iter().map(|pause| pause.end));
         let ends = self.pauses.iter().map(|pause| pause.start).chain([self.end]);
         starts.zip(ends).map(|(start, end)| start..end)
     }
 
-    /// For how long it held them.
+    /// How long the job held its cores in all.
     pub fn length(&self) -> Duration {
         self.end.saturating_sub(self.start + self.paused())
     }
@@ -108,7 +117,7 @@ impl FinishedRun {
 }
 
 impl SiteModel {
-    /// `None` if no queue will have this user.
+    /// The queue for this user's jobs, or `None` if no queue accepts them.
     pub fn queue_of(&self, user: u32) -> Option<&str> {
         self.queues.choose(None, &user.to_string(), false).ok()
     }

@@ -14,20 +14,21 @@ use super::process::ReplayProcess;
 use super::{GridModel, ReplayPolicy, TraceJob};
 use crate::world::{FakeSigner, SimulatedStore};
 
-/// The published rule's acceptance ceiling.
+/// Under the published rule, a site takes other sites' jobs only up to this load, in percent.
 const PUBLISHED_ACCEPT_UP_TO: u32 = 80;
 
+/// The scheduler and the machine of one site in a replay.
 pub(super) struct ReplayNode {
     pub config: SiteConfig,
-    /// The same at every site, and so kept out of its store.
+    /// All sites share one roster, which is left out of their stores to save memory.
     pub roster: Arc<Roster>,
-    /// `None` while its machine is down.
+    /// This is `None` while the machine is down.
     pub site: Option<Box<Site>>,
-    /// Kept only if the site will have to start from it.
+    /// The store is kept only if the site has an outage, and so must restart from it.
     pub disk: Option<SimulatedStore>,
-    /// Counts the machine's starts.
+    /// How many times the machine has started.
     pub boot_count: u32,
-    /// The life of each peer with which there is a connection, or one is being opened. Zero for none.
+    /// Each peer's `boot_count` when the connection to it was opened, or zero if there is no connection.
     pub peer_boot_counts: Vec<u32>,
     pub alarm: Option<common::Time>,
     pub runs: BTreeMap<RunId, ReplayProcess>,
@@ -74,7 +75,7 @@ fn config(grid: &GridModel, at: usize, policy: ReplayPolicy) -> SiteConfig {
     }
 }
 
-/// Members of one grid, which have not started yet.
+/// Makes a node for each site. All are members of one grid, and none has started yet.
 pub(super) fn nodes(grid: &GridModel, policy: ReplayPolicy) -> impl Iterator<Item = ReplayNode> {
     let configs: Vec<_> = (0..grid.sites.len()).map(|at| config(grid, at, policy)).collect();
     let mut records = Vec::new();
@@ -114,8 +115,8 @@ pub(super) fn nodes(grid: &GridModel, policy: ReplayPolicy) -> impl Iterator<Ite
     })
 }
 
-/// Under the default policy, the scheduler is never told a job's run time. The others cannot learn,
-/// so they get it in place of an estimate that is missing or too low.
+/// Builds the scheduler's job for an entry of a trace. The default policy is never told the run time. The others
+/// cannot learn, so they get it in place of an estimate that is missing or too low.
 pub(super) fn job(
     grid: &GridModel,
     (at, position): (usize, usize),

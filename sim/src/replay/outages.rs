@@ -9,10 +9,11 @@ use super::engine::{FORMATION_TIME, ReplayEngine, ReplayEvent, SiteEvent};
 use super::node::{id, index};
 use crate::secs;
 
-/// Heartbeats start this long before a failure, and run for at least this long after a change.
+/// Heartbeats resume this long before a site goes down or comes back.
 const HEARTBEAT_LEAD: Duration = secs(3);
+/// Heartbeats go on for at least this long afterwards.
 pub(super) const HEARTBEAT_TAIL: Duration = secs(12);
-/// A grid that has not agreed on its roles after this much more goes on as it is.
+/// If the grid has not agreed on its roles after this much longer, heartbeats are paused anyway.
 const AGREEMENT_TIMEOUT: Duration = secs(300);
 
 impl ReplayEngine<'_> {
@@ -20,7 +21,8 @@ impl ReplayEngine<'_> {
         for failure in &self.grid.failures {
             let down = Time(0) + FORMATION_TIME + failure.at;
             let (up, lost_after) = (down + failure.lasts, self.nodes[failure.site].config.lost_after);
-            // Others give up on its guests some time after it fails, and it gives up on theirs as long after its return.
+            // The other sites give up on the tasks that they sent there `lost_after` after it fails. It gives up on
+            // the tasks that it sent out as long after its return.
             for change in [down, down + lost_after, up, up + lost_after] {
                 self.events.push(
                     Time(0) + (change - (Time(0) + HEARTBEAT_LEAD)),
@@ -77,7 +79,7 @@ impl ReplayEngine<'_> {
         (0..self.nodes.len()).for_each(|at| self.call(at, |site, now| site.set_dozing(now, dozing)));
     }
 
-    /// Whether all that are up follow one master, which knows just who they are.
+    /// Whether all sites that are up follow one master, and that master knows exactly which are up.
     fn roles_are_agreed(&self) -> bool {
         let mut sites = self.nodes.iter().filter_map(|node| node.site.as_deref());
         let Some(roles) = sites.clone().next().map(Site::roles) else { return true };

@@ -8,11 +8,12 @@ use common::{Resources, Time};
 // `keeper.rs` knows these by their shorter names.
 pub(super) use self::ReplayProcess as Process;
 
+/// The progress of one run.
 pub(super) struct ReplayProcess {
-    /// Its origin, and its position there.
+    /// The job's origin, and its position in that site's trace.
     pub job: (usize, usize),
     size: Resources,
-    /// `None` until its inputs are here.
+    /// This is `None` until the job's inputs have arrived.
     pub start: Option<Time>,
     pub pauses: Vec<Range<Time>>,
     state: ProcessState,
@@ -40,7 +41,7 @@ impl ReplayProcess {
         }
     }
 
-    /// Returns the time that it still needs, if it was suspended.
+    /// Returns the time that the run still needs, if it was suspended.
     pub fn resume(&mut self, now: Time) -> Option<Duration> {
         let ProcessState::Suspended { since, left } = self.state else { return None };
         self.pauses.push(since..now);

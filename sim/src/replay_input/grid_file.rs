@@ -1,4 +1,4 @@
-//! The tables and keys of a grid's file, and where each is in it.
+//! Parses a grid's TOML file into its tables, and points errors at the line that caused them.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -17,6 +17,7 @@ use super::values::{
 };
 use super::{ReplayInputError, limits};
 
+/// The whole file, as it was written.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GridFile {
@@ -26,6 +27,7 @@ pub struct GridFile {
     pub failure: Vec<FailureTable>,
 }
 
+/// One `[[site]]` table.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[site]] table")]
 pub struct SiteTable {
@@ -44,6 +46,7 @@ pub struct SiteTable {
     pub grace: Option<TimeSpan>,
 }
 
+/// One entry of a site's `queues`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { members = [1, 2], quota = 70 }")]
 pub struct QueueTable {
@@ -55,6 +58,7 @@ pub struct QueueTable {
     pub policy: Option<QueuePolicy>,
 }
 
+/// A site's `workload`, from which its jobs are generated.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { jobs = 1000, load = 0.8 }")]
 pub struct WorkloadTable {
@@ -70,6 +74,7 @@ pub struct WorkloadTable {
     pub seed: Option<Seed>,
 }
 
+/// One `[[link]]` table, which sets the link between two sites.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[link]] table")]
 pub struct LinkTable {
@@ -78,6 +83,7 @@ pub struct LinkTable {
     pub bandwidth: Option<LinkBandwidth>,
 }
 
+/// One `[[failure]]` table, which takes a site down for a while.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[failure]] table")]
 pub struct FailureTable {
@@ -86,6 +92,7 @@ pub struct FailureTable {
     pub lasts: TimeSpan,
 }
 
+/// The file's path and text, kept so that an error can name its line.
 pub struct GridFileText<'a> {
     pub path: &'a Path,
     pub text: String,

@@ -5,25 +5,25 @@ use std::time::Duration;
 const YEAR: u64 = 365 * 86_400;
 
 pub const GRID_BYTES: u64 = 16 << 20;
-/// Of all sites together, whether read or generated.
+/// The most jobs of all sites together, whether read or generated.
 pub const JOBS: u64 = 10_000_000;
-/// Of all traces together, once decompressed.
+/// The most bytes of all traces together, once decompressed.
 pub const TRACE_BYTES: u64 = 4 << 30;
-/// Of all traces together, with comments, blank lines and skipped records.
+/// The most lines of all traces together, including comments, blank lines and skipped records.
 pub const TRACE_LINES: u64 = 50_000_000;
 pub const LINE_BYTES: u64 = 64 << 10;
 /// The latest submit time or failure. It leaves room for a clock that counts from 1970.
 pub const CLOCK: Duration = Duration::from_secs(100 * YEAR);
-/// A run, an estimate, a failure or a generated workload.
+/// The longest run, estimate, failure or generated workload.
 pub const SPAN: Duration = Duration::from_secs(10 * YEAR);
-/// Agents give up on answers that take seconds.
+/// The longest delay of a link. Agents give up on answers that take seconds.
 pub const DELAY: Duration = Duration::from_millis(500);
 pub const INPUT_BYTES: u64 = 1 << 40;
 pub const USERS: u32 = 100_000;
-/// Of an experiment.
+/// The most seeds in one experiment.
 pub const SEEDS: u32 = 1_000;
 
-/// How much of the limits on all sites together has been used.
+/// Counts the jobs, bytes and lines of all sites together, to hold them to their limits.
 #[derive(Debug, Default)]
 pub(super) struct InputTotals {
     jobs: u64,

@@ -14,16 +14,17 @@ pub use swf::MissingTraceFields;
 
 use crate::replay::GridModel;
 
-/// A grid that is fit to replay, and what was learned in reading it.
+/// A grid that has been read and checked, and is ready to replay.
 #[derive(Debug)]
 pub struct ReplayInput {
     pub grid: GridModel,
-    /// For each site.
+    /// What each site's trace lacked.
     pub missing: Vec<MissingTraceFields>,
     /// Every file that was read.
     pub files: Vec<PathBuf>,
 }
 
+/// Why a grid's file or a trace cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayInputError {
     #[error("cannot read {0}: {1}: give a grid's TOML file, in UTF-8")]

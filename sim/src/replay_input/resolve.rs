@@ -1,4 +1,4 @@
-//! Turns a grid's file into a [`Study`]: names become numbers, and traces and workloads become jobs.
+//! Turns a grid's file into a [`ReplayInput`]: names become numbers, and traces and workloads become jobs.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -96,6 +96,7 @@ fn queues(site: &SiteTable) -> Result<SharingRules, BadRules> {
     SharingRules::new(queues, site.grace.map_or(SharingRules::default().grace, |grace| grace.0))
 }
 
+/// Looks up the number of each site that the file names.
 struct SiteNames<'a> {
     source: &'a GridFileText<'a>,
     numbers: BTreeMap<&'a SiteName, usize>,

@@ -31,13 +31,13 @@ const FIELD_NAMES: [&str; 12] = [
 const UNKNOWN_USER: u32 = u32::MAX;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// What a trace's records lacked.
+/// Counts the records of a trace that lacked a field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct MissingTraceFields {
     pub skipped_no_run_time: u64,
     pub skipped_no_width: u64,
     pub skipped_no_submit_time: u64,
-    /// These are kept, and their run time stands in.
+    /// Records with no estimate are not skipped.
     pub no_estimate: u64,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Sum<&'a Self> for MissingTraceFields {
     }
 }
 
-/// `path` only names the trace in errors.
+/// Reads a whole trace. `path` is used only in errors.
 pub(super) fn read(
     path: &Path,
     source: impl Read,
@@ -103,7 +103,7 @@ fn read_lines(
     Ok((jobs, missing))
 }
 
-/// `None` for a comment, a blank line or a record that is skipped.
+/// Parses one line. Returns `None` for a comment, a blank line or a record that is skipped.
 fn record(line: &str, missing: &mut MissingTraceFields) -> Result<Option<TraceJob>, String> {
     let line = line.trim_start_matches('\u{feff}').trim();
     if line.contains('\0') {
@@ -194,7 +194,7 @@ mod tests {
         read("t.swf".as_ref(), bytes.as_ref(), &mut InputTotals::default()).map_err(|error| error.to_string())
     }
 
-    /// [`PLAIN`] with some fields changed. They count from 1.
+    /// Returns [`PLAIN`] with some fields changed. Fields count from 1.
     fn with(changes: &[(usize, &str)]) -> String {
         let mut fields: Vec<&str> = PLAIN.split_whitespace().collect();
         changes.iter().for_each(|&(field, value)| fields[field - 1] = value);

@@ -10,7 +10,7 @@ use super::limits;
 use super::values::Seed;
 use crate::replay::{SiteModel, TraceJob};
 
-/// Times are in seconds.
+/// The parameters from which a site's jobs are generated. Times are in seconds.
 pub struct SyntheticWorkload {
     pub jobs: u64,
     duration: f64,
@@ -22,10 +22,11 @@ pub struct SyntheticWorkload {
     seed: u64,
 }
 
+/// How one generated user's jobs differ from those of others.
 struct UserProfile {
-    /// Relative to other users'.
+    /// The user's usual run time, relative to other users'.
     usual_run: f64,
-    /// The estimate over the run time.
+    /// The user's estimate divided by the true run time, or `None` if the user gives no estimates.
     overestimate: Option<f64>,
 }
 
@@ -103,7 +104,7 @@ impl SyntheticWorkload {
             })
             .collect();
         drawn.sort_by(|a, b| a.0.total_cmp(&b.0));
-        // A few users' habits would otherwise move the mean, and the load with it.
+        // Without this scaling, a few users with long jobs would move the mean, and the load with it.
         let scale = self.mean_run * self.jobs as f64 / drawn.iter().map(|&(.., run)| run).sum::<f64>();
         let job = |((submit, user, run), number): ((f64, u32, f64), u64)| {
             let run = (run * scale).max(0.001);
@@ -124,7 +125,7 @@ impl SyntheticWorkload {
     }
 }
 
-/// By the Box-Muller transform.
+/// Draws from a log-normal distribution, by the Box-Muller transform.
 fn log_normal(rng: &mut Rng, sigma: f64) -> f64 {
     (sigma * (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos()).exp()
 }

@@ -1,4 +1,4 @@
-//! The values of a grid's file, as people type them. Each is within its range once it is read.
+//! Parses the values of a grid's file, such as `100Mbit/s` or `80%`, and checks that each is within its range.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -55,12 +55,12 @@ value!(QueuePolicy(QueueDiscipline), |text: &str| {
     Value::String(text.to_ascii_lowercase()).try_into().map_err(|_| "write fifo, capacity, fair or deadline")
 });
 value!(
-    /// Bytes a second.
+    /// A bandwidth, in bytes a second.
     LinkBandwidth(u64),
     bandwidth
 );
 value!(
-    /// Jobs a second.
+    /// A rate of arrival, in jobs a second.
     ArrivalRate(f64),
     rate
 );

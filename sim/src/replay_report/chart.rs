@@ -13,7 +13,8 @@ const WIDTH: u32 = 1000;
 pub const LEGEND_WIDTH: u32 = 190;
 pub const PANEL_HEIGHT: u32 = 250;
 pub const FONT: &str = "sans-serif";
-/// Okabe and Ito's, which colour-blind readers can tell apart, without the yellow that white swallows.
+/// Okabe and Ito's palette, which colour-blind readers can tell apart. Its yellow is left out, as too faint on
+/// white.
 pub const COLOURS: [RGBColor; 6] = [
     RGBColor(213, 94, 0),
     RGBColor(0, 114, 178),
@@ -23,9 +24,12 @@ pub const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
 ];
 
+/// A part of an SVG page to draw in.
 pub type SvgArea<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+/// The result of a call to the plotting library.
 pub type DrawResult = Result<(), DrawingAreaErrorKind<io::Error>>;
 
+/// One plot of values over time.
 struct TimePanel {
     title: String,
     measure: &'static str,
@@ -36,7 +40,7 @@ struct TimePanel {
 #[derive(Clone, Copy)]
 enum VerticalScale {
     Percent,
-    /// Powers of ten. Lower values lie on the axis.
+    /// A logarithmic scale between two powers of ten. Lower values are drawn on the axis.
     Decades {
         lowest: i32,
         highest: i32,
@@ -49,7 +53,7 @@ struct ChartLine {
     values: [Option<f64>; STEPS],
 }
 
-/// An SVG document.
+/// Returns the chart as an SVG document.
 pub fn draw(grid: &GridModel, schedules: &[(ReplayPolicy, ReplaySchedule)]) -> io::Result<String> {
     let time_axis = TimeAxis::covering(grid, schedules.iter().map(|(_, schedule)| schedule));
     let timelines: Vec<_> = schedules

@@ -1,4 +1,4 @@
-//! A schedule as CSV. Sites' names never need quotes.
+//! Writes a schedule as CSV. Sites' names never need quotes.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::finished;
 use crate::replay::{GridModel, ReplaySchedule};
 
-/// One row for each job that ran, in the order of the sites and their traces.
+/// Writes one row for each job that ran, in the order of the sites and their traces.
 pub fn write_schedule(grid: &GridModel, schedule: &ReplaySchedule, mut out: impl Write) -> io::Result<()> {
     let has_queues = grid.sites.iter().any(|site| site.queues.is_configured);
     writeln!(out, "origin,job,site,submit,start,end,cores{}", if has_queues { ",suspended" } else { "" })?;
@@ -23,7 +23,7 @@ pub fn write_schedule(grid: &GridModel, schedule: &ReplaySchedule, mut out: impl
     Ok(())
 }
 
-/// Exact, with no more decimals than it needs.
+/// Shows a time exactly, with no more decimals than it needs.
 struct CsvSeconds(Duration);
 
 impl Display for CsvSeconds {

@@ -25,7 +25,7 @@ pub fn policy_name(policy: ReplayPolicy) -> &'static str {
     }
 }
 
-/// Each job that ran, with the site where it was submitted.
+/// Lists each job that ran, with the site where it was submitted and its run.
 fn finished<'a>(
     grid: &'a GridModel,
     schedule: &'a ReplaySchedule,

@@ -1,4 +1,4 @@
-//! What one policy's schedule comes to.
+//! Sums up one policy's schedule: waits, moves, messages and the use of each site.
 
 use common::SiteName;
 use serde::Serialize;
@@ -9,26 +9,28 @@ use crate::replay::{FinishedRun, GridModel, ReplayPolicy, ReplaySchedule, TraceJ
 /// Shorter runs count as this many seconds, so that they do not swamp the mean slowdown.
 const SLOWDOWN_BOUND: f64 = 10.0;
 
+/// The statistics of a replay under one policy.
 #[derive(Debug, Serialize)]
 pub struct PolicyStats {
     pub policy: &'static str,
-    /// `None` if no job ran.
+    /// The waits of all jobs, or `None` if no job ran.
     #[serde(flatten)]
     pub all: Option<WaitStats>,
-    /// Jobs of several cores that need at least a quarter of their home site.
+    /// The waits of the jobs that need several cores, and at least a quarter of their home site.
     pub wide: Option<WaitStats>,
     pub moved: u64,
     pub moved_pct: f64,
-    /// Jobs for which no site open to them is large enough. They count in nothing else.
+    /// How many jobs were too large for every site open to them. They count in no other statistic.
     pub could_not_run: u64,
     pub reruns: u64,
     pub reports: u64,
     pub messages: u64,
-    /// From the first submit to the last end.
+    /// The time from the first submit to the last end.
     pub makespan_s: f64,
     pub sites: Vec<SiteStats>,
 }
 
+/// How long a set of jobs waited.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct WaitStats {
     pub jobs: u64,
@@ -38,12 +40,13 @@ pub struct WaitStats {
     pub bounded_slowdown: f64,
 }
 
+/// The statistics of one site in a replay.
 #[derive(Debug, Serialize)]
 pub struct SiteStats {
     pub name: SiteName,
-    /// Of its cores over the makespan, by runs that finished.
+    /// The share of its core time over the makespan that went to runs that finished.
     pub use_pct: f64,
-    /// Of the jobs submitted here, wherever they ran.
+    /// The mean wait of the jobs that were submitted here, wherever they ran.
     pub mean_wait_s: Option<f64>,
     pub ran_here: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -117,7 +120,7 @@ impl WaitStats {
     }
 }
 
-/// Time spent suspended counts too.
+/// How many seconds a job waited, including the time that it spent suspended.
 pub(super) fn wait(job: &TraceJob, run: &FinishedRun) -> f64 {
     (run.start.saturating_sub(job.submit) + run.paused()).as_secs_f64()
 }

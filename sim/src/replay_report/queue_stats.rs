@@ -1,4 +1,4 @@
-//! What each queue of a site got in a replay.
+//! Sums up what each queue of a site got in a replay.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,24 +10,25 @@ use super::policy_stats::percent;
 use super::{WaitStats, finished};
 use crate::replay::{FinishedRun, GridModel, ReplaySchedule, SiteModel, TraceJob};
 
+/// The statistics of one queue at one site.
 #[derive(Debug, Serialize)]
 pub struct QueueStats {
     pub name: String,
     pub quota_pct: u32,
-    /// Of its jobs, wherever they ran. For guests, of those that ran here.
+    /// The waits of the queue's jobs, wherever they ran. For the guests' queue, only jobs that ran here count.
     #[serde(flatten)]
     pub waits: WaitStats,
-    /// Of the core time that was used here.
+    /// The queue's share of the core time that was used at this site.
     pub share_pct: f64,
-    /// The same while several of the site's own queues had jobs waiting, which is when quotas count.
+    /// Its share while several of the site's own queues had jobs waiting, which is when quotas apply.
     pub contended_share_pct: Option<f64>,
     pub suspensions: u64,
 }
 
-/// A job's home, the job, and its run.
+/// The site where a job was submitted, the job, and its run.
 type FinishedJob<'a> = (usize, &'a TraceJob, &'a FinishedRun);
 
-/// A change to one queue.
+/// A change in the number of one queue's waiting jobs, or of its cores in use.
 struct QueueChange {
     at: Duration,
     queue: usize,
@@ -35,6 +36,7 @@ struct QueueChange {
     cores: i64,
 }
 
+/// What one queue has at the moment, and the core time that it has had so far.
 #[derive(Clone, Copy, Default)]
 struct QueueUsage {
     waiting: i64,
@@ -44,7 +46,7 @@ struct QueueUsage {
 }
 
 impl QueueStats {
-    /// For each site, those of its queues that had jobs, by name.
+    /// Returns, for each site, the queues that had jobs, in order of name.
     pub(super) fn by_site(grid: &GridModel, schedule: &ReplaySchedule) -> Vec<Vec<Self>> {
         let mut jobs = vec![BTreeMap::<&str, Vec<FinishedJob>>::new(); grid.sites.len()];
         let has_queues = |site: usize| grid.sites[site].queues.is_configured;

@@ -8,18 +8,19 @@ use crate::replay::{GridModel, ReplaySchedule};
 
 pub const STEPS: usize = 120;
 
-/// From the first submit to the last end under any policy, so that policies share an axis.
+/// The time from the first submit to the last end under any policy, so that all policies share one axis.
 #[derive(Clone, Copy)]
 pub struct TimeAxis {
     start: Duration,
     pub seconds: f64,
 }
 
+/// The load and the waits under one policy, in each step of a [`TimeAxis`].
 pub struct LoadTimeline {
     /// Percent of cores in use, for each site and step.
     pub sites: Vec<[f64; STEPS]>,
     pub grid: [f64; STEPS],
-    /// The mean, in seconds, for the jobs submitted in each step.
+    /// The mean wait in seconds of the jobs that were submitted in each step.
     pub waits: [Option<f64>; STEPS],
 }
 
@@ -31,7 +32,7 @@ impl TimeAxis {
         Self { start, seconds: ends.max().unwrap_or_default().saturating_sub(start).as_secs_f64().max(1.0) }
     }
 
-    /// In steps, with their fraction.
+    /// Converts a time to a number of steps, which may be fractional.
     fn place(self, time: Duration) -> f64 {
         time.saturating_sub(self.start).as_secs_f64() / self.seconds * STEPS as f64
     }

@@ -1,4 +1,4 @@
-//! The daemon's part: it keeps the driver's contract with one [`Site`].
+//! Stands in for the daemon: it feeds events to one [`Site`], commits its writes and carries out its effects.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -15,34 +15,39 @@ use crate::ms;
 // `keeper.rs` knows these by their shorter names.
 pub(super) use self::AgentEvent as Step;
 
-/// Ticks in a row at one instant that count as a busy loop.
+/// This many ticks in a row that leave the deadline in the past count as a busy loop.
 const MAX_IDLE_TICKS: u32 = 8;
 
+/// One agent process. All of this is lost when the agent dies.
 pub(super) struct SimulatedAgent {
     pub site: Site,
+    /// The batch that is being synced.
     pub writing: Option<WriteBatch>,
-    /// What has come up during a pause, while it lasts.
+    /// The events that have come while the agent is paused. It is `None` if the agent is not paused.
     pub backlog: Option<Vec<WorldEvent>>,
-    /// How many more effects it lives for, and how long it then stays down.
+    /// How many more effects the agent carries out before it is killed, and how long it then stays down.
     pub kill_countdown: Option<(u32, Duration)>,
     pub peers: BTreeMap<usize, PeerState>,
-    /// Whether a peer has been asked to dial it back.
+    /// Whether the agent has asked a peer to dial it back.
     pub probed: bool,
+    /// Whether the agent is connected to its keeper.
     pub attached: bool,
     pub from_keeper: VecDeque<Event>,
-    /// Each with the commit that releases it.
+    /// The replies that are held back, each with the commit that releases it.
     pub replies: Vec<(u64, PendingReply)>,
-    /// These read the store, so they wait until it has caught up.
+    /// The retries that users have asked for. A retry reads the store, so it waits until no write is in flight.
     pub retries: Vec<(JobNo, Option<u32>)>,
     alarm: Option<Time>,
     spins: u32,
 }
 
+/// An answer to a user or to a joining site, which may be given only once its rows are durable.
 pub(super) enum PendingReply {
     Submitted(JobNo, Uuid),
     Enrolled(usize, Vec<RosterRecord>),
 }
 
+/// Something that is due to happen within one agent process.
 pub(super) enum AgentEvent {
     Alarm,
     Synced,
@@ -76,7 +81,7 @@ impl SimulatedAgent {
 }
 
 impl<W: Observer> World<W> {
-    /// Calls into a site, unless it is down or paused, and carries out what comes of it.
+    /// Calls into a site, unless it is down or paused, and carries out the effects.
     pub fn call<T>(&mut self, at: usize, call: impl FnOnce(&mut Site, Now) -> T) -> Option<T> {
         let result = self.enter(at, call)?;
         self.flush(at);
@@ -88,7 +93,7 @@ impl<W: Observer> World<W> {
         self.call(at, |site, now| site.handle(now, event));
     }
 
-    /// Tells the agent that is up now, if it still is then.
+    /// Gives an event to the current agent process after `delay`, unless that process has died by then.
     pub fn tell_after(&mut self, at: usize, delay: Duration, event: Event) {
         self.later(at, delay, AgentEvent::Tell(event));
     }
@@ -103,7 +108,7 @@ impl<W: Observer> World<W> {
         }
     }
 
-    /// The caller must [`flush`](Self::flush).
+    /// Calls into a site, unless it is down or paused. The caller must then call [`flush`](Self::flush).
     pub(super) fn enter<T>(&mut self, at: usize, call: impl FnOnce(&mut Site, Now) -> T) -> Option<T> {
         let now = self.clocks(at);
         let agent = self.agent(at).filter(|agent| agent.backlog.is_none())?;
@@ -136,6 +141,7 @@ impl<W: Observer> World<W> {
         }
     }
 
+    /// Carries out a site's effects, starts its next write and sets its timer.
     pub(super) fn flush(&mut self, at: usize) {
         while let Some(effect) = self.agent(at).and_then(|agent| agent.site.poll_effect()) {
             // Heartbeats are most effects, and a death between two of them shows little.
@@ -248,7 +254,7 @@ impl<W: Observer> World<W> {
         }
     }
 
-    /// Returns whether the agent has died of it.
+    /// Counts one effect towards a planned kill, and returns whether the agent has now been killed.
     fn count_down_to_kill(&mut self, at: usize) -> bool {
         let Some((left, downtime)) = self.agent(at).and_then(|agent| agent.kill_countdown.as_mut()) else {
             return false;

@@ -5,11 +5,12 @@ use std::time::Duration;
 use common::{Now, Time, WallTime};
 
 const MILLION: u64 = 1_000_000;
-/// The start of every run, by a wall clock that is right.
+/// The time at which every run starts, by a correct wall clock.
 const EPOCH_MS: u64 = 1_800_000_000_000;
 
+/// A monotonic clock that runs fast or slow, and a wall clock that may be set wrong.
 pub struct SkewedClock {
-    /// Its microseconds in a true second.
+    /// How many microseconds the monotonic clock advances in a true second.
     rate: u64,
     /// The true time at which the monotonic clock read `origin`.
     since: Time,
@@ -27,7 +28,7 @@ impl SkewedClock {
         }
     }
 
-    /// Each process counts from a point of its own.
+    /// Makes the monotonic clock read `origin` now, since each process counts from a point of its own.
     pub fn restart(&mut self, now: Time, origin: Time) {
         (self.since, self.origin) = (now, origin);
     }

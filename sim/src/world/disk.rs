@@ -1,4 +1,4 @@
-//! A site's store: what has been synced, and nothing else.
+//! Stands in for a site's SQLite store.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use common::JobNo;
 use scheduler::{Job, JobProgress, Row, RowKey, SiteRow, Task, WriteBatch};
 
+/// The rows that a site has synced, and nothing that is still in flight.
 #[derive(Clone)]
 pub struct SimulatedStore {
     pub site: SiteRow,
@@ -42,7 +43,7 @@ impl SimulatedStore {
         })
     }
 
-    /// The job's tasks that have a row.
+    /// Lists those of the job's tasks that have a row.
     pub fn tasks(&self, number: JobNo) -> impl Iterator<Item = (u32, &Task)> {
         self.rows.range(RowKey::Task(number, 0)..=RowKey::Task(number, u32::MAX)).filter_map(|(_, row)| {
             match row {

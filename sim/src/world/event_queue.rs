@@ -1,4 +1,4 @@
-//! What will happen, in order of time and then of entry.
+//! The queue of future events that drives virtual time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -6,8 +6,11 @@ use std::collections::BinaryHeap;
 use common::Time;
 use slab::Slab;
 
+/// Gives out events in order of time. Those that are due at the same time come in the order in which they were
+/// pushed.
 pub struct EventQueue<T> {
-    /// Time, serial number and slot. The items lie apart, which keeps the heap small.
+    /// Each entry is a time, a serial number and a key into `slots`. The events are stored apart, to keep the heap
+    /// small.
     heap: BinaryHeap<Reverse<(Time, u64, usize)>>,
     slots: Slab<T>,
     serial: u64,
@@ -29,7 +32,7 @@ impl<T> EventQueue<T> {
         self.heap.push(Reverse((time, self.serial, self.slots.insert(item))));
     }
 
-    /// The next item, if it is due by `end`.
+    /// Removes the next event, if it is due by `end`.
     pub fn pop(&mut self, end: Time) -> Option<(Time, T)> {
         let &Reverse((time, _, slot)) = self.heap.peek().filter(|next| next.0.0 <= end)?;
         self.heap.pop();

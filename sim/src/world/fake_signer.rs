@@ -1,9 +1,10 @@
-//! Signatures that cost next to nothing. They hold as long as a test signs only with its own site's seal.
+//! Stands in for real signatures, which would dominate the time that a run takes.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use common::{Signature, Signer, SiteId};
 
+/// Signs with a plain hash. Anyone could forge that, so a test must sign only as the site that it plays.
 pub struct FakeSigner(pub SiteId);
 
 impl Signer for FakeSigner {

@@ -17,54 +17,60 @@ use crate::ms;
 // `keeper.rs` knows these by their shorter names.
 pub(super) use self::MachineEvent as Chore;
 
-/// From an agent's being told to stop to its exit.
+/// How long an agent takes to exit once it is told to stop.
 const SHUTDOWN_TIME: Duration = ms(50);
 
+/// A machine's settings, and the ways in which it misbehaves.
 #[derive(Clone, Debug)]
 pub struct MachineSetup {
     pub config: SiteConfig,
-    /// Nobody can dial it, whatever addresses it gives.
+    /// The machine is behind NAT, so nobody can dial it, whatever addresses it advertises.
     pub nat: bool,
     pub skew_ppm: i64,
     /// The longest that a write takes.
     pub sync: Duration,
-    /// The chances that a start fails, that a guest is found unfit, and that a guest's command fails.
+    /// The chance that a command cannot be started.
     pub botches: f64,
+    /// The chance that the site finds that it cannot run another site's job.
     pub preflight_failures: f64,
+    /// The chance that the command of another site's job fails here.
     pub fails_guests: f64,
-    /// For a cluster: the longest that other users' jobs hold a run up.
+    /// The longest that other users' jobs hold up a run, if the site is a cluster.
     pub crowding: Duration,
 }
 
+/// One simulated machine, with all that outlives its agent.
 pub struct Machine {
     pub id: SiteId,
     pub name: SiteName,
     pub setup: MachineSetup,
-    /// `None` until it has joined.
+    /// The site's store, which is `None` until the machine has joined a grid.
     pub disk: Option<SimulatedStore>,
     pub keeper: Keeper,
-    /// By job and task.
+    /// The files of each task, by job and task index.
     pub folders: BTreeMap<(Uuid, u32), TaskFolders>,
-    /// Why it could not join.
+    /// Why the machine was not allowed to join.
     pub denial: Option<JoinDenial>,
     pub(super) clock: SkewedClock,
     pub(super) agent: Option<SimulatedAgent>,
-    /// Counts the agent's starts.
+    /// How many times the agent has started, which identifies the current process.
     pub(super) process: u64,
-    /// What the counter beside the store will say at the next boot.
+    /// The position that the commit counter will show at the next boot, if the store is an old copy.
     pub(super) behind: Option<StorePosition>,
 }
 
 /// How a site finds out that its store is an old copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RollbackEvidence {
-    /// The counter beside the store holds the last mark.
+    /// The commit counter beside the store still holds the latest position.
     Counter,
-    /// The counter shows only that the store is a copy.
+    /// The commit counter shows only that the store is a copy.
     Copied,
+    /// Nothing on the machine shows it, so only a peer can tell the site.
     Peers,
 }
 
+/// Something that is due to happen on a machine, whether or not its agent is running.
 pub(super) enum MachineEvent {
     Boot,
     Resume,
@@ -94,7 +100,7 @@ impl MachineSetup {
         }
     }
 
-    /// Makes it a cluster, whose queue outlives the agent.
+    /// Makes the site a cluster, whose queue outlives the agent.
     pub fn into_cluster(mut self, crowding: Duration) -> Self {
         self.config.capacity.backend = common::BackendCapabilities::SLURM;
         Self { crowding, ..self }
@@ -106,12 +112,12 @@ impl Machine {
         self.agent.as_ref().map(|agent| &agent.site)
     }
 
-    /// Its store is an old copy, and the counter beside it still says so.
+    /// Whether the store is an old copy, and the commit counter still says so.
     pub fn is_behind(&self) -> bool {
         self.behind.is_some()
     }
 
-    /// Its agent is up, and not paused.
+    /// Whether the agent is up, and not paused.
     pub fn is_awake(&self) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.backlog.is_none())
     }
@@ -142,7 +148,7 @@ impl<W: Observer> World<W> {
         self.plan(at, delay, MachineEvent::Boot);
     }
 
-    /// SIGKILL. A write in flight is lost or kept, whole.
+    /// Kills the agent, as SIGKILL does. A write in flight is either lost or kept whole.
     pub fn kill(&mut self, at: usize) {
         let Some(agent) = self.machines[at].agent.take() else { return };
         self.note(at, format_args!("dies"));
@@ -153,20 +159,20 @@ impl<W: Observer> World<W> {
         self.requeue(at, agent.backlog);
     }
 
-    /// Kills the agent between two of its coming effects, and boots it again after `downtime`.
+    /// Kills the agent once it has carried out this many more effects, and boots it again after `downtime`.
     pub fn kill_after_effects(&mut self, at: usize, effects: u32, downtime: Duration) {
         if let Some(agent) = &mut self.machines[at].agent {
             agent.kill_countdown = Some((effects, downtime));
         }
     }
 
-    /// SIGTERM.
+    /// Stops the agent gracefully, as SIGTERM does.
     pub fn stop(&mut self, at: usize) {
         self.later(at, Duration::ZERO, AgentEvent::Tell(Event::Leave));
         self.later(at, SHUTDOWN_TIME, AgentEvent::Exit);
     }
 
-    /// SIGSTOP, and SIGCONT after `span`. The keeper runs on.
+    /// Freezes the agent for `span`, as SIGSTOP and SIGCONT do. The keeper runs on.
     pub fn pause(&mut self, at: usize, span: Duration) {
         if let Some(agent) = &mut self.machines[at].agent {
             agent.backlog.get_or_insert_default();
@@ -216,10 +222,10 @@ impl<W: Observer> World<W> {
         self.machines[at].clock.read(self.now)
     }
 
-    /// A machine that belongs to no grid yet.
+    /// Adds a machine that belongs to no grid yet, and returns its number.
     pub fn add_machine(&mut self, name: &str, setup: MachineSetup) -> usize {
         let at = self.machines.len();
-        // The first byte shuffles the ranks, and the next two give the number back.
+        // The first byte of the id is random, to shuffle the sites' ranks. The next two hold the machine's number.
         let mut id = SiteId([self.dice.below(256) as u8; 32]);
         id.0[1..3].copy_from_slice(&(at as u16).to_le_bytes());
         self.machines.push(Machine {

@@ -1,4 +1,4 @@
-//! Machines and the network between them, moved by one agenda of events. Sites are numbered from 0.
+//! Simulated machines and the network between them, driven by one queue of events. Sites are numbered from 0.
 
 mod agent;
 mod clock;
@@ -35,9 +35,10 @@ pub(crate) use event_queue::EventQueue;
 // `keeper.rs` and the benchmarks know these by their shorter names.
 pub use self::{MachineSetup as Setup, Observation as Sighting, Observer as Watcher, SimulatedJob as Work};
 
-/// More events than this pending for each machine means that messages are breeding.
+/// More pending events than this for each machine means that messages are multiplying without end.
 const MAX_EVENTS_PER_MACHINE: usize = 10_000;
 
+/// A whole simulated grid, and the [`Observer`] that watches it.
 pub struct World<W> {
     pub watcher: W,
     pub dice: SeededRng,
@@ -51,16 +52,17 @@ pub struct World<W> {
     work: BTreeMap<Uuid, SimulatedJob>,
 }
 
-/// Sees what an observer outside the agents could, at the moment when it happens.
+/// Is told of all that could be seen from outside the agents, at the moment when it happens.
 pub trait Observer {
     fn see(&mut self, machine: &Machine, observation: Observation<'_>);
 }
 
+/// Something that happened at one machine.
 pub enum Observation<'a> {
     Booted,
     Wrote(&'a WriteBatch),
     Sent(SiteId, &'a Message),
-    /// The site has just handled this.
+    /// The site has just handled this message.
     Received(SiteId, &'a Message),
     Submitted(&'a Job),
     Acknowledged(JobNo, Uuid),
@@ -73,15 +75,17 @@ pub enum Observation<'a> {
     Restored(RollbackEvidence),
 }
 
+/// What becomes of the lines that describe each step of a run.
 pub enum EventTrace {
     Off,
     Print,
     Keep(Vec<String>),
 }
 
+/// Anything that is due to happen at one machine.
 enum WorldEvent {
     Machine(machine::MachineEvent),
-    /// Void unless the agent is still this process.
+    /// An event for the agent process with this number. It is dropped if that process has died.
     Agent(u64, agent::AgentEvent),
     Packet(network::Packet),
 }
@@ -118,7 +122,7 @@ impl<W: Observer> World<W> {
         self.machines.get(at).filter(|machine| machine.id == site).map(|_| at)
     }
 
-    /// Panics if its agent is down.
+    /// Returns a machine's scheduler. Panics if its agent is down.
     pub fn site(&self, at: usize) -> &Site {
         self.machines[at].site().expect("the agent is up")
     }
@@ -139,6 +143,7 @@ impl<W: Observer> World<W> {
         Some(self.now - start)
     }
 
+    /// Adds a line to the trace.
     pub fn note(&mut self, at: usize, what: fmt::Arguments<'_>) {
         let line = || format!("{:10.6} {:?} {what}", self.now.0 as f64 / 1e6, self.machines[at].id);
         match &mut self.trace {
@@ -170,14 +175,17 @@ impl<W: Observer> World<W> {
         true
     }
 
+    /// Schedules an event for the machine's current agent process.
     fn later(&mut self, at: usize, delay: Duration, step: agent::AgentEvent) {
         self.events.push(self.now + delay, (at, WorldEvent::Agent(self.machines[at].process, step)));
     }
 
+    /// Schedules an event for the machine itself.
     fn plan(&mut self, at: usize, delay: Duration, machine_event: machine::MachineEvent) {
         self.events.push(self.now + delay, (at, WorldEvent::Machine(machine_event)));
     }
 
+    /// Tells the observer what has happened.
     fn show(&mut self, at: usize, observation: Observation<'_>) {
         self.watcher.see(&self.machines[at], observation);
     }

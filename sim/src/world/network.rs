@@ -1,4 +1,5 @@
-//! The network as the daemon's QUIC layer shows it, and somewhat worse: streams may reorder and repeat.
+//! Simulates the network as the daemon's QUIC layer shows it, and somewhat worse: messages may be reordered and
+//! repeated.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,20 +13,25 @@ use super::{Observer, World, WorldEvent};
 use crate::{ms, secs};
 
 const IDLE_TIMEOUT: Duration = secs(10);
-/// With nothing acknowledged for this long, a sender dials afresh.
+/// A sender dials afresh if nothing has been acknowledged for this long.
 const STALL_TIMEOUT: Duration = secs(2);
-/// A dial makes a handshake this often, for this long after it was last asked for.
+/// A dial tries a handshake this often.
 const HANDSHAKE_INTERVAL: Duration = ms(750);
+/// A dial gives up this long after a message last needed it.
 const DIAL_TIMEOUT: Duration = ms(4_500);
 
+/// How slow and unreliable the network is, between every pair of machines.
 #[derive(Clone, Copy, Debug)]
 pub struct NetworkConditions {
-    /// One way, and the most that is added to it.
+    /// The delay in one direction.
     pub latency: Duration,
+    /// The most that is added to the latency at random.
     pub jitter: Duration,
-    /// The chances that a packet is lost, comes twice, and is held up for as long as seconds.
+    /// The chance that a packet is lost.
     pub loss: f64,
+    /// The chance that a message arrives twice.
     pub duplicates: f64,
+    /// The chance that a message is held up for as long as three seconds.
     pub long_delays: f64,
     /// The chance that a handoff message comes again much later, whatever became of its connection.
     pub late_duplicates: f64,
@@ -38,24 +44,27 @@ impl Default for NetworkConditions {
     }
 }
 
+/// The state of the network that belongs to no one agent.
 #[derive(Default)]
 pub(super) struct Network {
+    /// The pairs of sender and receiver between which every packet is dropped.
     cuts: BTreeSet<(usize, usize)>,
     connections: u64,
     intercept: Option<fn(&Message) -> bool>,
     intercepted: Vec<(usize, usize, Message)>,
 }
 
-/// One agent's state towards one peer.
+/// One agent's connection to one peer, and its attempt to dial that peer.
 #[derive(Default)]
 pub(super) struct PeerState {
     link: Option<OpenConnection>,
-    /// The latest connection that it has seen, which wins over any earlier one.
+    /// The number of the latest connection that the agent has seen, which wins over any earlier one.
     highest: u64,
-    /// When the dial began, and when it was last asked for.
+    /// When the dial began, and when a message last needed it.
     dial: Option<(Time, Time)>,
 }
 
+/// One end of a connection.
 #[derive(Clone, Copy)]
 struct OpenConnection {
     connection_id: ConnectionId,
@@ -64,13 +73,14 @@ struct OpenConnection {
     waiting: Option<Time>,
 }
 
-/// A connection, and the process at its far end.
+/// A connection's number, and the agent process at its far end.
 #[derive(Clone, Copy)]
 struct ConnectionId {
     connection: u64,
     process: u64,
 }
 
+/// Something that is on its way to a machine.
 pub(super) struct Packet {
     from: usize,
     connection_id: ConnectionId,
@@ -78,7 +88,7 @@ pub(super) struct Packet {
 }
 
 enum PacketBody {
-    /// Each with its sender's process and credentials.
+    /// Opens a connection. It carries the sender's process and credentials, as the answer `Admitted` does.
     Handshake(u64, Vec<RosterRecord>),
     Admitted(u64, Vec<RosterRecord>),
     Refused(JoinDenial),
@@ -134,7 +144,7 @@ impl<W: Observer> World<W> {
         self.tell(at, Event::Connected(self.id(peer)));
     }
 
-    /// Keeps back the messages that `which` picks, for a test to deliver when it chooses.
+    /// Holds back the messages that `which` picks, for a test to deliver when it chooses.
     pub fn intercept(&mut self, which: fn(&Message) -> bool) {
         self.network.intercept = Some(which);
     }
@@ -143,7 +153,7 @@ impl<W: Observer> World<W> {
         &self.network.intercepted
     }
 
-    /// Stops detaining, and returns what was kept back with its sender and addressee.
+    /// Stops intercepting, and returns each message that was held back, with its sender and receiver.
     pub fn take_intercepted(&mut self) -> Vec<(usize, usize, Message)> {
         self.network.intercept = None;
         std::mem::take(&mut self.network.intercepted)
@@ -186,7 +196,7 @@ impl<W: Observer> World<W> {
         self.post(to, delay, Packet { from, connection_id, body: PacketBody::Message(message) });
     }
 
-    /// Returns whether there was a connection.
+    /// Closes the connection to `peer`, and returns whether there was one.
     pub(super) fn hang_up(&mut self, at: usize, peer: usize) -> bool {
         let Some(link) = self.peer_state(at, peer).and_then(|peer_state| peer_state.link.take()) else {
             return false;
@@ -199,7 +209,7 @@ impl<W: Observer> World<W> {
         true
     }
 
-    /// One handshake of the dial that began at `since`.
+    /// Tries one handshake for the dial that began at `since`.
     pub(super) fn send_handshake(&mut self, at: usize, peer: usize, since: Time) {
         let now = self.now;
         let listed = self
@@ -338,7 +348,7 @@ impl<W: Observer> World<W> {
         }
     }
 
-    /// All but datagrams are sent again for as long as their sender has the connection.
+    /// Sends a lost packet again, unless it is a datagram or its sender no longer has the connection.
     fn resend(&mut self, to: usize, packet: Packet) {
         let reliable = match &packet.body {
             PacketBody::Message(message) => !message.is_datagram(),

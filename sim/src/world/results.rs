@@ -1,4 +1,4 @@
-//! The output and files that attempts leave, and the folders at home that they come to.
+//! Simulates how the output and files of an attempt are fetched to its origin, and moved into the results folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,25 +13,28 @@ use super::agent::AgentEvent;
 use super::{Observer, World};
 use crate::ms;
 
-/// What a machine's disk holds for one task, beside the store. A ticket stands for all that its attempt made.
-/// It outlives the agent, and no restore takes it back.
+/// The files that a machine holds for one task, outside the store. A ticket stands for all that its attempt made.
+/// They outlive the agent, and a restore of the store leaves them as they are.
 #[derive(Clone, Debug, Default)]
 pub struct TaskFolders {
-    /// The results folder, and then those that took files because it was taken.
+    /// The attempts whose files were moved into place. More than one means that the results folder was already
+    /// taken.
     pub results: Vec<Ticket>,
-    /// By the attempt's number, as the logs are.
+    /// The files that wait in a hidden folder, by the attempt's number.
     pub staged: BTreeMap<u32, Ticket>,
+    /// The output that has been fetched, by the attempt's number.
     pub logs: BTreeMap<u32, Ticket>,
     pub set_aside: BTreeSet<Ticket>,
 }
 
-/// Output that names the attempt that printed it.
+/// Returns output that identifies the attempt that printed it.
 pub fn printed_by(ticket: Ticket) -> Output {
     Output::Inline { stdout: ticket.0.to_le_bytes().into(), stderr: Vec::new() }
 }
 
 impl<W: Observer> World<W> {
-    /// The files are on disk some time before the scheduler hears of it, and the agent may die in between.
+    /// Fetches an attempt's results. They are on disk some time before the scheduler hears of it, and the agent may
+    /// die in between.
     pub(super) fn collect(&mut self, at: usize, collect: CollectResults) {
         let (site, attempt) = (collect.site, collect.attempt);
         let ticket = attempt.ticket;
@@ -90,7 +93,7 @@ impl<W: Observer> World<W> {
         self.tell_after(at, delay, Event::Landed { job: job.spec.number, index, landed });
     }
 
-    /// What a retry does with the files of the attempt that stood.
+    /// Moves a task's results out of the way, as a retry does.
     pub(super) fn set_results_aside(&mut self, at: usize, job: Uuid, index: u32) {
         let folders = self.folders(at, job, index);
         folders.set_aside.extend(std::mem::take(&mut folders.results));

@@ -1,10 +1,11 @@
-//! The one source of chance.
+//! The world's only source of randomness.
 
 use std::ops::RangeBounds;
 use std::time::Duration;
 
 use uuid::Uuid;
 
+/// A random number generator. A seed replays a run only if the draws are made in the same order.
 pub struct SeededRng(fastrand::Rng);
 
 impl SeededRng {
@@ -32,7 +33,7 @@ impl SeededRng {
         Duration::from_micros(self.number(0..=longest.as_micros() as u64))
     }
 
-    /// Spread over three orders of magnitude, so that both near misses and long waits are common.
+    /// Draws a time that is spread over orders of magnitude, so that both near misses and long waits are common.
     pub fn span(&mut self, longest: Duration) -> Duration {
         let scale = 1 << self.number(0..8);
         self.up_to(longest / scale)

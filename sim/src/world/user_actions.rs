@@ -1,4 +1,4 @@
-//! What people do: found and join a grid, and submit, cancel and retry jobs.
+//! Simulates what people do: found and join a grid, and submit, cancel and retry jobs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,23 +22,23 @@ pub struct SimulatedJob {
     pub cores: u32,
     pub memory: u64,
     pub gpus: u32,
-    /// Whether it requires [`Work::label`].
+    /// Whether the job requires [`SimulatedJob::label`].
     pub needs_label: bool,
     pub priority: i32,
     pub queue: Option<&'static str>,
     pub user: u32,
     pub budget: Option<f64>,
     pub class: Option<JobClass>,
-    /// What each task reads and writes, in a second.
+    /// How many bytes each task reads and writes in a second.
     pub disk_rate: u64,
     pub reservation: Option<JobNo>,
-    /// From its submit.
+    /// The deadline, counted from the submit.
     pub deadline: Option<Duration>,
     pub at_once: Option<u32>,
     pub after: Vec<JobNo>,
-    /// Whether its parents make an input of it.
+    /// Whether one of the job's inputs is made by its parents.
     pub late_input: bool,
-    /// The bytes of its other inputs.
+    /// The size of its other inputs, in bytes.
     pub input: u64,
     pub estimate: Option<Duration>,
     pub pin: Option<usize>,
@@ -51,6 +51,7 @@ pub struct SimulatedJob {
     pub stalls_after: u32,
     /// The chance that a task fails.
     pub fails: f64,
+    /// Whether its output must be fetched, and does not come with the message that a task has ended.
     pub spooled: bool,
 }
 
@@ -124,7 +125,7 @@ impl SimulatedJob {
 }
 
 impl<W: Observer> World<W> {
-    /// A founder, and members that it invites as admins. They have yet to meet.
+    /// Adds a founder, and members that it invites as admins. The world must then run for them to meet.
     pub fn found_grid(&mut self, setups: impl IntoIterator<Item = MachineSetup>) {
         for setup in setups {
             match self.add_machine(&format!("s{}", self.machines.len()), setup) {
@@ -166,7 +167,7 @@ impl<W: Observer> World<W> {
         self.plan(at, ms(500), MachineEvent::Enrol { admin, secret });
     }
 
-    /// `None` if the agent is not there, or refuses the job. Its parents must not have ended.
+    /// Returns `None` if the agent is down or refuses the job. The job's parents must not have ended.
     pub fn submit(&mut self, at: usize, work: SimulatedJob) -> Option<JobNo> {
         let (uuid, site) = (self.dice.uuid(), work.pin.map(|pin| self.id(pin)));
         let make = |number, submitted: WallTime| Job {
@@ -206,7 +207,7 @@ impl<W: Observer> World<W> {
         Some(number)
     }
 
-    /// For `length`, within the window that lies `from` and `by` from now. The outcome comes later.
+    /// Asks for cores for `length`, between `from` and `by` from now. The sites decide later.
     pub fn reserve(
         &mut self,
         at: usize,
@@ -227,7 +228,7 @@ impl<W: Observer> World<W> {
         self.call(at, |site, now| site.reserve(now, user, (cores, sites), (window(now.wall), length)))?.ok()
     }
 
-    /// To the user of all work that comes from `origin`.
+    /// Grants credits at site `at` to the user who submits the jobs of `origin`.
     pub fn grant(&mut self, at: usize, origin: usize, credits: f64) {
         let account = format!("ada@{}", self.machines[origin].name);
         self.call(at, |site, now| site.grant(now, account, Credits::new(credits)));

@@ -10,8 +10,8 @@ use crate::scenario::{CheckedWorld, ScenarioSteps, pinned, tasks, with_sites};
 const WORKSTATION: usize = 0;
 const CLUSTER: usize = 1;
 
-/// A one-core workstation, and a share of two cores where a run waits at least half of `crowding` seconds.
-/// The cluster predicts a quarter of that.
+/// Runs a scenario with a one-core workstation, and a cluster's share of two cores. A run there waits for at least
+/// half of `crowding` seconds, and the cluster predicts a quarter of `crowding`.
 fn with_cluster(crowding: u64, preflight_failures: f64, scenario: impl Fn(&mut CheckedWorld)) {
     let sites = vec![
         MachineSetup { preflight_failures, ..MachineSetup::cores(1) },

@@ -1,4 +1,4 @@
-//! Who leads, and how soon.
+//! Which site becomes master, and how soon.
 
 use gridlb_sim::checks::{agreed_roles, run_until_converged};
 use gridlb_sim::world::{MachineSetup, NetworkConditions};

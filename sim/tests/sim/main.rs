@@ -1,4 +1,5 @@
-//! Seeded storms, and named scenarios in the same world. The promises are checked throughout both.
+//! Runs with random faults, and named scenarios, in the same simulated world. The promises are checked throughout
+//! both.
 
 mod budgets;
 mod clusters;

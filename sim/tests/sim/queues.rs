@@ -45,7 +45,7 @@ fn cores_of(grid: &CheckedWorld, queue: &str) -> (u64, u64) {
     (running.map(|(_, cores)| u64::from(cores)).sum(), view.suspended)
 }
 
-/// More than the site has, while it takes tasks ahead.
+/// The cores that site 0 has claimed. That is more than it has while it takes tasks ahead.
 fn claimed_cores(grid: &CheckedWorld) -> u64 {
     grid.site(0).workload().committed_cores
 }

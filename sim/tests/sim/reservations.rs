@@ -12,7 +12,7 @@ fn state(grid: &CheckedWorld, at: usize, number: JobNo) -> Option<ReservationPha
     grid.site(at).reservation(number).map(|row| row.state.clone())
 }
 
-/// At site 0, for a minute.
+/// Asks site 0 for a reservation that lasts a minute.
 fn reserve(
     grid: &mut CheckedWorld,
     seats: (u32, &[usize]),

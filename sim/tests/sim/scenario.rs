@@ -1,4 +1,4 @@
-//! What the scenarios are told in.
+//! Helpers for writing scenarios: a grid that has formed, and short steps to take in it.
 
 use std::time::Duration;
 
@@ -8,12 +8,13 @@ use gridlb_sim::secs;
 use gridlb_sim::world::{EventTrace, MachineSetup, NetworkConditions, SimulatedJob, World};
 use scheduler::{Task, TaskStage};
 
+/// A world in which every promise is checked.
 pub type CheckedWorld = World<InvariantChecker>;
 
-/// Each scenario is told with this many seeds, so that none passes by a lucky order of events.
+/// Each scenario runs with this many seeds, so that none passes by a lucky order of events.
 const SEEDS_PER_SCENARIO: u64 = 10;
 
-/// Tells a story of a grid at rest, whose sites have these many cores.
+/// Runs a scenario on a settled grid, whose sites have these numbers of cores.
 pub fn with_cores(cores: &[u32], scenario: impl Fn(&mut CheckedWorld)) {
     with_sites(
         cores.iter().copied().map(MachineSetup::cores).collect(),
@@ -48,9 +49,10 @@ pub fn pinned(site: usize, length: Duration) -> SimulatedJob {
     SimulatedJob { pin: Some(site), length, ..SimulatedJob::default() }
 }
 
+/// The steps and questions that scenarios have in common.
 pub trait ScenarioSteps {
     fn all_but(&self, absent: &[usize]) -> Vec<usize>;
-    /// The master and the backup, on whom all agree.
+    /// Returns the master and the backup, on whom all sites must agree.
     fn pair(&self) -> (usize, usize);
     /// Waits for these sites to agree on a master and a backup from among themselves.
     fn elect(&mut self, sites: &[usize], limit: Duration) -> (usize, usize);
