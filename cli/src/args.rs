@@ -119,12 +119,12 @@ pub enum ClientCommand {
   gridlb reserve --cores 16 --for 2h --from \"2027-05-01 09:00\" --by \"2027-05-01 18:00\"
   gridlb reserve --cores 8 --for 30m --site lab --site server
   gridlb submit --reservation lab-7 --cores 8 -- ./demo")]
-    Reserve(crate::sharing::ReserveArgs),
+    Reserve(crate::reservations::ReserveArgs),
     /// Show your credits at this site and what jobs have spent of them, or grant some
     #[command(after_help = "Examples:
   gridlb credits
   gridlb credits grant ada@lab 500")]
-    Credits(crate::sharing::CreditsArgs),
+    Credits(crate::credits::CreditsArgs),
     /// Print a link that signs you in to this site's web page
     #[command(after_help = "Examples:
   gridlb dashboard
@@ -257,7 +257,9 @@ mod tests {
         fn check(command: &clap::Command) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.starts_with("Example"), "{}", command.get_name());
-            command.get_subcommands().for_each(check);
+            for subcommand in command.get_subcommands() {
+                check(subcommand);
+            }
         }
         check(&Cli::command());
         Cli::command().debug_assert();

@@ -58,7 +58,7 @@ impl SignInLink {
         let name = format!("dashboard-{:08x}", Uuid::new_v4().as_fields().0);
         let expires_seconds = Some(duration::whole_seconds(lifetime));
         let issued = client.create_token(&NewToken { name, scope, expires_seconds }).await?;
-        let local = listener.url.strip_prefix("http://").filter(|_| base.is_none());
+        let local = if base.is_none() { listener.url.strip_prefix("http://") } else { None };
         let tunnel = local.and_then(|at| Some(format!("{}:{at}", at.rsplit_once(':')?.1)));
         let url = format!("{}/#token={}", base.unwrap_or(listener.url), issued.secret);
         Ok(Self { url, token: issued.token, fingerprint: listener.fingerprint, tunnel })
@@ -77,19 +77,18 @@ impl CommandOutput for SignInLink {
             Scope::Full => "run commands as you",
         };
         let end = text::or_dash(expires.map(text::local_time));
-        let lifetime =
-            format!("whoever has this link can {power} until {end}, or `gridlb token revoke {name}`");
-        let tunnel = self.tunnel.iter().map(|tunnel| {
-            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            format!(
-                "to open it on another machine, first run there: ssh -N -L {tunnel} {}",
-                text::quote(&host)
-            )
-        });
-        let proof = self.fingerprint.iter().map(|hash| {
-            format!("if your browser does not know the certificate, check that its SHA-256 is {hash}")
-        });
-        [lifetime].into_iter().chain(tunnel).chain(proof).collect()
+        let mut hints =
+            vec![format!("whoever has this link can {power} until {end}, or `gridlb token revoke {name}`")];
+        if let Some(tunnel) = &self.tunnel {
+            let host = text::quote(&rustix::system::uname().nodename().to_string_lossy());
+            hints.push(format!("to open it on another machine, first run there: ssh -N -L {tunnel} {host}"));
+        }
+        if let Some(hash) = &self.fingerprint {
+            hints.push(format!(
+                "if your browser does not know the certificate, check that its SHA-256 is {hash}"
+            ));
+        }
+        hints
     }
 }
 

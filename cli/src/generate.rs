@@ -76,8 +76,8 @@ fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     }
     examples.control("fi", []).to_writer(&mut page)?;
     fs::write(folder.join(man.get_filename()), page)?;
-    command
-        .get_subcommands()
-        .filter(|inner| !inner.is_hide_set())
-        .try_for_each(|inner| write_pages(inner, folder))
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        write_pages(subcommand, folder)?;
+    }
+    Ok(())
 }

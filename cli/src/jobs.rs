@@ -172,7 +172,9 @@ pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
         _ => None,
     };
     let Retried { id, tasks, notices } = client.retry(&args.job.id, RetryQuery { files }).await?;
-    notices.iter().for_each(output::notice);
+    for notice in &notices {
+        output::notice(notice);
+    }
     args.job
         .format
         .print(&ChangedJob { changed: Changed { id, tasks }, words: ["requeued", "has no task to retry"] })

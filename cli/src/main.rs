@@ -3,6 +3,7 @@
 mod agent;
 mod api_access;
 mod args;
+mod credits;
 mod dashboard;
 mod demo;
 mod doctor;
@@ -13,8 +14,8 @@ mod output;
 mod plan;
 #[cfg(test)]
 mod reference;
+mod reservations;
 mod saved_options;
-mod sharing;
 mod sim;
 mod sites;
 mod snakemake;
@@ -31,8 +32,8 @@ use anyhow::{Context, Result};
 use api::Client;
 
 use crate::args::{Cli, CliCommand, ClientCommand};
-// `submit` knows this module by its shorter name.
-use crate::time_parser as when;
+// `submit` knows these modules by other names.
+use crate::{credits as sharing, time_parser as when};
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
@@ -85,8 +86,8 @@ async fn run_client_command(dir: PathBuf, command: ClientCommand) -> Result<Exit
         ClientCommand::Queues(format) => {
             format.print(&api::Queues { queues: client.status().await?.queues })?
         }
-        ClientCommand::Reserve(args) => sharing::reserve(client, args).await?,
-        ClientCommand::Credits(args) => sharing::credits(client, args).await?,
+        ClientCommand::Reserve(args) => reservations::reserve(client, args).await?,
+        ClientCommand::Credits(args) => credits::credits(client, args).await?,
         ClientCommand::Site(command) => sites::change(client, command).await?,
         ClientCommand::Token(command) => api_access::token(client, command).await?,
         ClientCommand::Api(args) => api_access::api(client, args).await?,

@@ -183,9 +183,9 @@ impl fmt::Display for SavedOption {
 }
 
 impl FromStr for UnsetOption {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         let SavedOption { name, value } = SavedOption::from_word(text.as_bytes());
         let options = saveable_options();
         let is_named = |option: &&Arg| {
@@ -193,7 +193,7 @@ impl FromStr for UnsetOption {
         };
         let Some(option) = options.iter().find(is_named) else {
             let names: Vec<_> = options.iter().filter_map(Arg::get_long).collect();
-            return Err(format!("give one of {}", names.join(", ")));
+            bail!("give one of {}", names.join(", "));
         };
         Ok(Self(SavedOption::new(option, value.as_deref())))
     }

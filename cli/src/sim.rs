@@ -94,7 +94,9 @@ fn replay_grid(args: SimArgs, input: ReplayInput) -> Result<ExitCode> {
     let mut taken = input.files.clone();
     let csv = args.schedule.map(|path| OutputFile::open(path, &mut taken)).transpose()?;
     let svg = args.svg.map(|path| OutputFile::open(path, &mut taken)).transpose()?;
-    input_warnings(&input).iter().for_each(output::notice);
+    for notice in input_warnings(&input) {
+        output::notice(notice);
+    }
 
     let (policies, chosen): (&[ReplayPolicy], _) = match args.policy {
         None => (&replay_report::POLICIES, ReplayPolicy::Default),

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use anyhow::{Result, anyhow, bail};
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{Timestamp, Zoned};
@@ -10,7 +11,7 @@ use jiff::{Timestamp, Zoned};
 static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
 
 /// Parses a date and time, or a span from now.
-pub fn parse(text: &str) -> Result<Timestamp, String> {
+pub fn parse(text: &str) -> Result<Timestamp> {
     parse_in(text.trim(), &NOW)
 }
 
@@ -18,35 +19,36 @@ pub fn now() -> Timestamp {
     NOW.timestamp()
 }
 
-fn parse_in(text: &str, now: &Zoned) -> Result<Timestamp, String> {
+fn parse_in(text: &str, now: &Zoned) -> Result<Timestamp> {
     if ["now", "0s"].contains(&text) {
         return Ok(now.timestamp());
-    } else if let Ok(parsed) = text.replace(" +", "+").replace(" -", "-").parse::<Timestamp>() {
-        return Ok(parsed);
-    } else if let Ok(local) = text.parse::<DateTime>() {
-        return from_local_time(local, now.time_zone());
-    } else if text.contains(':') && !text.contains([' ', '-']) {
-        return Err(format!(
-            "{text} could be a time of day or a span: write it like \"{} 17:30\", or 17h30m",
-            now.date()
-        ));
     }
-    let span = api::duration::parse(text).map_err(|_| {
-        format!("write a span such as 2h, or a date and time such as \"{} 17:30\"", now.date())
-    })?;
-    now.timestamp().checked_add(span).map_err(|_| "that is too far away: give a nearer time".into())
+    if let Ok(time) = text.replace(" +", "+").replace(" -", "-").parse::<Timestamp>() {
+        return Ok(time);
+    }
+    if let Ok(local) = text.parse::<DateTime>() {
+        return from_local_time(local, now.time_zone());
+    }
+    let today = now.date();
+    if text.contains(':') && !text.contains([' ', '-']) {
+        bail!("{text} could be a time of day or a span: write it like \"{today} 17:30\", or 17h30m");
+    }
+    let Ok(span) = api::duration::parse(text) else {
+        bail!("write a span such as 2h, or a date and time such as \"{today} 17:30\"");
+    };
+    now.timestamp().checked_add(span).map_err(|_| anyhow!("that is too far away: give a nearer time"))
 }
 
-fn from_local_time(local: DateTime, zone: &TimeZone) -> Result<Timestamp, String> {
-    let parsed = zone.to_ambiguous_timestamp(local);
-    match parsed.offset() {
-        AmbiguousOffset::Unambiguous { .. } => parsed.unambiguous().map_err(|error| error.to_string()),
+fn from_local_time(local: DateTime, zone: &TimeZone) -> Result<Timestamp> {
+    let time = zone.to_ambiguous_timestamp(local);
+    match time.offset() {
+        AmbiguousOffset::Unambiguous { .. } => Ok(time.unambiguous()?),
         AmbiguousOffset::Gap { .. } => {
-            Err(format!("{local} does not exist here, as the clocks go forward then: give another time"))
+            bail!("{local} does not exist here, as the clocks go forward then: give another time")
         }
-        AmbiguousOffset::Fold { before, after } => Err(format!(
+        AmbiguousOffset::Fold { before, after } => bail!(
             "{local} comes twice here, as the clocks go back then: add {before} or {after} to say which"
-        )),
+        ),
     }
 }
 
@@ -57,7 +59,7 @@ mod tests {
     fn read(text: &str) -> Result<String, String> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now = "2027-01-02T11:00Z".parse::<Timestamp>().unwrap().to_zoned(zone);
-        parse_in(text, &now).map(|parsed| parsed.to_string())
+        parse_in(text, &now).map(|time| time.to_string()).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -85,9 +85,9 @@ pub async fn verify(
     for task in &job.tasks {
         let id = JobRef { task: Some(task.index), ..id.clone() };
         let output = client.logs(&id, &LogQuery::default()).await?.collect().await?;
-        faults.extend(
-            check_task(task, &String::from_utf8_lossy(&output), &ledger).map(|fault| format!("{id} {fault}")),
-        );
+        if let Some(fault) = check_task(task, &String::from_utf8_lossy(&output), &ledger) {
+            faults.push(format!("{id} {fault}"));
+        }
     }
     let (tasks, listed, noted) = (tasks(grid), job.tasks.len(), ledger.lines().count());
     if listed != tasks as usize || noted != listed {

@@ -105,7 +105,10 @@ async fn kill_and_restart_master(
 ) -> Result<TakeoverTiming> {
     let victim = poll_until("the work to spread", Duration::from_millis(50), async || {
         let due = progress(grid, id, 0).await.is_some_and(|job| job.counts.ended() * 3 >= job.counts.total());
-        let master = grid.submit_site().status().await?.and_then(|status| status.master).filter(|_| due);
+        let master = grid.submit_site().status().await?.and_then(|status| status.master);
+        if !due {
+            return Ok(None);
+        }
         Ok(grid.sites.iter().find(|site| Some(&site.name) == master.as_ref()))
     })
     .await?;

@@ -111,7 +111,8 @@ impl ChannelWriter {
         printed: Option<&Printed>,
     ) -> Result<()> {
         self.flush().await?;
-        let (written, mut query) = (std::mem::take(&mut self.written), self.query(attempt, false));
+        let written = std::mem::take(&mut self.written);
+        let mut query = self.query(attempt, false);
         // This many bytes of another attempt have been written, and the log must begin with the same ones.
         let mut unchecked = 0;
         if written.attempt == attempt {
@@ -124,13 +125,14 @@ impl ChannelWriter {
                 "stdout has part of an attempt that does not stand: discard it, and use `gridlb logs {id}`"
             )
         };
-        let (mut hash, known) =
-            (blake3::Hasher::new(), printed.map(|printed| self.channel_of(printed).as_bytes()));
+        let mut hash = blake3::Hasher::new();
+        let known = printed.map(|printed| self.channel_of(printed).as_bytes());
         let mut take = async |mut bytes: &[u8]| {
             if unchecked > 0 {
                 let (head, rest) = bytes.split_at(unchecked.min(bytes.len() as u64) as usize);
                 hash.update(head);
-                (unchecked, bytes) = (unchecked - head.len() as u64, rest);
+                unchecked -= head.len() as u64;
+                bytes = rest;
                 ensure!(unchecked > 0 || hash.finalize() == written.hash.finalize(), mixed());
             }
             write(&mut self.sink, bytes).await

@@ -41,14 +41,21 @@ pub async fn logs(client: &Client, LogsArgs { id, follow, stderr, every_attempt 
     let mut printer = OutputPrinter { agent: &agent, first, second: None, follow };
     let pending = if follow { 0 } else { job.summary.counts.pending };
     if let Job { slurm: Some(style), workdir, results, .. } = job {
-        let file = style.error.filter(|_| stderr).unwrap_or(style.output);
+        let file = match style.error {
+            Some(error) if stderr => error,
+            _ => style.output,
+        };
         let path = workdir.or(results).unwrap_or_default().join(file);
         output::notice(format!("{id} is a Slurm script, so its {channel} goes to {}", path.display()));
     }
     let mut cut = None;
     let seen = |task: Task| {
         let is_cut = |note: &Note| note.loss && note.code.starts_with("output-");
-        cut = cut.take().or(task.notes.into_iter().find(is_cut).map(|note| (task.index, note)));
+        if cut.is_none()
+            && let Some(note) = task.notes.into_iter().find(is_cut)
+        {
+            cut = Some((task.index, note));
+        }
     };
     match printer.print(&id, seen).await {
         Err(error) if is_closed_pipe(&error) => return Ok(()),

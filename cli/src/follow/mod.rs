@@ -23,7 +23,10 @@ use crate::output::{self, describe_counts, describe_end, describe_note};
 /// Says where a job's files are. `dir` holds those of one task, and an array's whole folder is named instead.
 fn print_results_path(job: &Job, dir: PathBuf) {
     let whole = job.summary.array.is_some() && job.summary.counts.total() > 1;
-    let dir = job.results.clone().filter(|_| whole).unwrap_or(dir);
+    let dir = match &job.results {
+        Some(results) if whole => results,
+        _ => &dir,
+    };
     output::notice(format!("the files that {} created are in {}", job.summary.id, dir.display()));
 }
 

@@ -30,11 +30,13 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 impl OutputPrinter<'_> {
     /// Prints the job or task `id`, and calls `seen` with each task that it has finished with.
     pub async fn print(&mut self, id: &JobRef, mut seen: impl FnMut(Task)) -> Result<()> {
-        let (mut next, mut limit) = (Some(0), if self.follow { SMALLEST_PAGE } else { OUTPUTS_LIMIT });
+        let mut next = Some(0);
+        let mut limit = if self.follow { SMALLEST_PAGE } else { OUTPUTS_LIMIT };
         while let Some(from) = next {
             let query = OutputsQuery { from, limit: Some(limit), touched: !self.follow };
             let page = self.agent.call(async || self.agent.client.outputs(id, &query).await).await?;
-            let (mut tasks, mut taken) = (page.tasks.into_iter(), 0);
+            let mut tasks = page.tasks.into_iter();
+            let mut taken = 0;
             for TaskOutput { task, printed } in tasks.by_ref() {
                 let id = JobRef { task: id.task.or(page.is_array.then_some(task.index)), ..page.id.clone() };
                 taken += 1;

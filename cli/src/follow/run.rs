@@ -39,12 +39,14 @@ pub async fn run(client: &Client, args: JobArgs, no_stdin: bool) -> Result<ExitC
             return cancel(&agent, &submitted?.id, &mut interrupt).await;
         }
     };
-    notices.iter().for_each(output::notice);
+    for notice in &notices {
+        output::notice(notice);
+    }
     let follow = async {
-        let mut print_until_end = std::pin::pin!(print_until_end(&agent, &id, job.retries));
+        let mut printing = std::pin::pin!(print_until_end(&agent, &id, job.retries));
         tokio::select! {
-            result = &mut print_until_end => result,
-            () = explain_wait(client, &id) => print_until_end.await,
+            result = &mut printing => result,
+            () = explain_wait(client, &id) => printing.await,
         }
     };
     tokio::select! {
@@ -72,9 +74,13 @@ async fn print_until_end(agent: &ReconnectingClient<'_>, id: &JobRef, retries: u
         second: Some(ChannelWriter::new(Channel::Stderr, tokio::io::stderr(), StreamingMode::EveryAttempt)),
         follow: true,
     };
-    let (mut first_failure, mut files, mut has_notes) = (None::<Task>, None, false);
+    let mut first_failure = None::<Task>;
+    let mut files = None;
+    let mut has_notes = false;
     let seen = |task: Task| {
-        files = files.take().or_else(|| task.results.clone());
+        if files.is_none() {
+            files.clone_from(&task.results);
+        }
         has_notes |= !task.notes.is_empty();
         if task.state != State::Succeeded {
             first_failure.get_or_insert(task);

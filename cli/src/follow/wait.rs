@@ -47,8 +47,9 @@ pub async fn wait(client: &Client, args: WaitArgs) -> Result<ExitCode> {
             if job.state == State::Succeeded {
                 output::notice(format!("{}: {}", job.id, describe_counts(&job.counts)));
             }
-            let dir = detail.tasks.iter().find_map(|task| task.results.clone());
-            dir.into_iter().for_each(|dir| super::print_results_path(&detail, dir));
+            if let Some(dir) = detail.tasks.iter().find_map(|task| task.results.clone()) {
+                super::print_results_path(&detail, dir);
+            }
         }
         super::print_notes(&agent, id, job).await?;
         if job.displaced > 0 {
@@ -73,19 +74,23 @@ async fn show_progress(
     let ended = |jobs: &[JobSummary]| jobs.iter().map(|job| job.counts.ended()).sum::<u64>();
     let total = jobs.iter().map(|job| job.counts.total()).sum();
     let bar = output::progress_bar(total, "{pos}/{len}")?;
-    let (since, at_first) = (Instant::now(), ended(jobs));
+    let since = Instant::now();
+    let at_first = ended(jobs);
 
     while let Some(job) = jobs.iter().find(|job| !job.state.has_ended()) {
         let done = ended(jobs);
         let left = time_left(since.elapsed(), done.saturating_sub(at_first), total.saturating_sub(done));
         let left =
             left.map(|seconds| format!("about {} left; ", duration::show(seconds))).unwrap_or_default();
-        let why = job.reason.as_ref().filter(|_| job.state == State::Pending);
-        let why = why.map(|reason| format!(" ({})", text::escape_controls(reason))).unwrap_or_default();
+        let why = match &job.reason {
+            Some(reason) if job.state == State::Pending => format!(" ({})", text::escape_controls(reason)),
+            _ => String::new(),
+        };
         bar.set_position(done);
         bar.set_message(format!("{left}{}: {}{why}", job.id, describe_counts(&job.counts)));
 
-        let (mut timeout_ms, mut unfinished) = (REDRAW_MS, 0);
+        let mut timeout_ms = REDRAW_MS;
+        let mut unfinished = 0;
         for (id, job) in ids.iter().zip(&mut *jobs).filter(|(_, job)| !job.state.has_ended()) {
             let timeout_ms = std::mem::take(&mut timeout_ms);
             *job = match ReconnectingClient::without_retries(agent.client).wait(id, timeout_ms).await {

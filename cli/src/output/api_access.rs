@@ -39,9 +39,11 @@ impl CommandOutput for Tokens {
     }
 
     fn hints(&self) -> Vec<String> {
-        Vec::from_iter(
-            self.tokens.is_empty().then(|| "no tokens: make one with `gridlb token create NAME`".into()),
-        )
+        if self.tokens.is_empty() {
+            vec!["no tokens: make one with `gridlb token create NAME`".into()]
+        } else {
+            Vec::new()
+        }
     }
 }
 

@@ -15,9 +15,9 @@ impl CommandOutput for Checkup {
                 Severity::Ok => style("ok").green(),
             };
             lines.push(format!("{label:<7}  {}", text::escape_controls(&finding.summary)));
-            lines.extend(
-                finding.fix.iter().map(|fix| format!("{:<7}  fix: {}", "", text::escape_controls(fix))),
-            );
+            if let Some(fix) = &finding.fix {
+                lines.push(format!("{:<7}  fix: {}", "", text::escape_controls(fix)));
+            }
         }
         lines
     }

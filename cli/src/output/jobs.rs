@@ -179,6 +179,7 @@ fn job_fields(job: &Job) -> Vec<LabelledValue> {
 }
 
 fn task_fields(task: &Task, job: &Job) -> Vec<LabelledValue> {
+    let own_reason = if task.reason == job.summary.reason { None } else { task.reason.as_deref() };
     let moved = if task.forwarded { " (moved there)" } else { "" };
     let mut fields = vec![
         ("Line", task.line.as_deref().map(text::escape_controls)),
@@ -189,10 +190,7 @@ fn task_fields(task: &Task, job: &Job) -> Vec<LabelledValue> {
         ("CPU time", task.cpu_seconds.map(duration::show)),
         ("Memory", task.peak_memory_bytes.map(|bytes| format!("{} at its peak", ByteSize(bytes)))),
         ("Exit code", task.exit_code.map(|code| code.to_string())),
-        (
-            "Reason",
-            task.reason.as_deref().filter(|_| task.reason != job.summary.reason).map(text::escape_controls),
-        ),
+        ("Reason", own_reason.map(text::escape_controls)),
         ("Results", task.results.as_deref().map(text::path)),
     ];
     fields.extend(task.notes.iter().map(|note| ("Note", Some(text::escape_controls(&note.message)))));
@@ -202,14 +200,15 @@ fn task_fields(task: &Task, job: &Job) -> Vec<LabelledValue> {
 fn array_fields(ArrayDetails { job, overview }: &ArrayDetails) -> Vec<LabelledValue> {
     let sites: Vec<String> =
         overview.sites.iter().map(|(site, tasks)| format!("{tasks} at {site}")).collect();
-    let (has_files, cpu, peak) = (overview.has_results, overview.cpu_seconds, overview.peak_memory_bytes);
+    let results = if overview.has_results { job.results.as_deref() } else { None };
+    let peak = overview.peak_memory_bytes;
     let mut fields = vec![
-        ("CPU time", peak.map(|_| format!("{} in all", duration::show(cpu)))),
+        ("CPU time", peak.map(|_| format!("{} in all", duration::show(overview.cpu_seconds)))),
         ("Memory", peak.map(|bytes| format!("{} at the peak of the largest task", ByteSize(bytes)))),
         ("Array", job.summary.array.as_deref().map(text::escape_controls)),
         ("Tasks", Some(describe_counts(&job.summary.counts))),
         ("Sites", (!sites.is_empty()).then(|| sites.join(", "))),
-        ("Results", job.results.as_deref().filter(|_| has_files).map(text::path)),
+        ("Results", results.map(text::path)),
     ];
     let notes = overview.notes.iter().map(|count| describe_note(&job.summary.id, count));
     fields.extend(notes.map(|note| ("Note", Some(text::escape_controls(&note)))));

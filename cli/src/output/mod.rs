@@ -46,7 +46,9 @@ impl OutputFormat {
     pub fn print(self, report: &impl CommandOutput) -> Result<()> {
         let written = self.write(report, BufWriter::new(io::stdout().lock()));
         if written.is_ok() && !self.json {
-            report.hints().iter().for_each(notice);
+            for hint in report.hints() {
+                notice(hint);
+            }
         }
         ignore_closed_pipe(written)
     }
@@ -56,7 +58,9 @@ impl OutputFormat {
             serde_json::to_writer_pretty(&mut out, report)?;
             writeln!(out)?;
         } else {
-            report.lines().iter().try_for_each(|line| writeln!(out, "{line}"))?;
+            for line in report.lines() {
+                writeln!(out, "{line}")?;
+            }
         }
         out.flush()
     }

@@ -60,9 +60,11 @@ impl CommandOutput for Reservations {
     }
 
     fn hints(&self) -> Vec<String> {
-        Vec::from_iter(
-            self.reservations.is_empty().then(|| "no reservations: make one with `gridlb reserve`".into()),
-        )
+        if self.reservations.is_empty() {
+            vec!["no reservations: make one with `gridlb reserve`".into()]
+        } else {
+            Vec::new()
+        }
     }
 }
 

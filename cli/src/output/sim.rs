@@ -149,7 +149,7 @@ impl CommandOutput for PolicyComparison {
     fn hints(&self) -> Vec<String> {
         let stranded = self.policies.iter().any(|policy| policy.could_not_run > 0);
         let hint = "jobs that could not run are too wide for every site open to them, or were refused whenever they asked; they count in no figure";
-        stranded.then(|| hint.into()).into_iter().collect()
+        if stranded { vec![hint.into()] } else { Vec::new() }
     }
 }
 

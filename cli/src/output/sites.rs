@@ -32,7 +32,9 @@ impl CommandOutput for StartedSite {
             "Site {site} is running, in a grid of {}.",
             text::count(sites.len() as u64, "site")
         )];
-        lines.extend(self.log.iter().map(|log| format!("Its log is {}", text::path(log))));
+        if let Some(log) = &self.log {
+            lines.push(format!("Its log is {}", text::path(log)));
+        }
         if let Some(Invitation { token, expires }) = &self.invitation {
             let until = text::local_time(*expires);
             lines.push(format!(

@@ -53,7 +53,9 @@ struct PlanOutput {
 impl CommandOutput for PlanOutput {
     fn lines(&self) -> Vec<String> {
         let mut tasks = vec![0_u64; self.ends.len()];
-        self.assignment.iter().for_each(|&machine| tasks[machine] += 1);
+        for &machine in &self.assignment {
+            tasks[machine] += 1;
+        }
         let rows = self.ends.iter().zip(tasks).enumerate().map(|(machine, (&end, tasks))| {
             let busy = if end > 0.0 { 100.0 * end / self.makespan } else { 0.0 };
             [machine.to_string(), tasks.to_string(), rounded(end), format!("{busy:.1}%")]

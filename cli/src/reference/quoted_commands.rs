@@ -78,7 +78,9 @@ fn the_helps_examples_are_real_commands() {
         for example in help.lines().filter_map(|line| line.strip_prefix("  ")?.split("  ").next()) {
             assert_eq!(fault(example, true), None);
         }
-        command.get_subcommands().for_each(check);
+        for subcommand in command.get_subcommands() {
+            check(subcommand);
+        }
     }
     check(&Cli::command());
 }

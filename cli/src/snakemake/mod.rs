@@ -62,7 +62,9 @@ pub async fn snakemake(given: Option<PathBuf>, command: SnakemakeCommand) -> Res
 async fn submit(agent: &ReconnectingClient<'_>, dir: &Path, script: &str) -> Result<()> {
     let run = interrupt_watcher::SnakemakeRun::of(script.as_ref());
     let job = job_script::prepare(agent.client, script, run.as_ref()).await?;
-    run.iter().try_for_each(|run| run.start_watcher(dir))?;
+    if let Some(run) = &run {
+        run.start_watcher(dir)?;
+    }
     // The job's UUID makes the call safe to repeat. The agent's notices would be the same for every job.
     let submitted = agent.call(async || agent.client.submit(&job).await).await?;
     PLAIN.print(&api::Submitted { notices: Vec::new(), ..submitted })

@@ -59,21 +59,13 @@ pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
     }
     let dir = StateDir::prepare(&agent.dir(dir)?)?;
     let client = Client::new(&dir);
-    let (options, last) = (agent.options_in_force(&dir)?, SavedOptions::load(&dir).unwrap_or_default());
+    let options = agent.options_in_force(&dir)?;
+    let last = SavedOptions::load(&dir).unwrap_or_default();
     if StateDir::is_in_use(&dir) {
         if foreground {
             bail!("an agent is running in {} already: `gridlb stop` it first", text::path(&dir));
         }
-        let status = match client.status().await {
-            Err(ClientError::NoAgent(_)) => bail!("{AGENT_UNREACHABLE}: try again, or use it there"),
-            status => status?,
-        };
-        if let Some(token) = token {
-            check_grid(&token.parse()?, &status, &dir)?;
-        }
-        if !options.without(&last).is_empty() || !last.without(&options).is_empty() {
-            bail!("the agent is running already, with other options ({last}): `gridlb stop` it first");
-        }
+        let status = check_running_agent(&client, &dir, token.as_deref(), &options, &last).await?;
         output::notice("the agent is running already");
         show_options(&options, &last);
         return format.print(&StartedSite { status, log: None, invitation: None });
@@ -98,6 +90,27 @@ pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
     let status = wait_until_ready(&client, &mut child, &log).await?;
     let invitation = if founds { Some(client.invite(&sites::default_invitation()).await?) } else { None };
     format.print(&StartedSite { status, log: Some(log.path), invitation })
+}
+
+/// Returns the status of the agent that is running already, unless it is not what this start asks for.
+async fn check_running_agent(
+    client: &Client,
+    dir: &Path,
+    token: Option<&str>,
+    options: &SavedOptions,
+    last: &SavedOptions,
+) -> Result<Status> {
+    let status = match client.status().await {
+        Err(ClientError::NoAgent(_)) => bail!("{AGENT_UNREACHABLE}: try again, or use it there"),
+        status => status?,
+    };
+    if let Some(token) = token {
+        check_grid(&token.parse()?, &status, dir)?;
+    }
+    if !options.without(last).is_empty() || !last.without(options).is_empty() {
+        bail!("the agent is running already, with other options ({last}): `gridlb stop` it first");
+    }
+    Ok(status)
 }
 
 /// Refuses an invitation to any grid other than the running site's own.

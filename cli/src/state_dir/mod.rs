@@ -92,7 +92,8 @@ impl SiteSearch {
             }
             let ownership = machine.ownership_of(&dir);
             if ownership > search.ownership {
-                (search.sites, search.ownership) = (vec![dir], ownership);
+                search.sites = vec![dir];
+                search.ownership = ownership;
             } else if ownership == search.ownership && ownership != SiteOwnership::Foreign {
                 search.sites.push(dir);
             }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::JobNo;
-use scheduler::{RowKey, SiteObstacle, WaitReason};
+use common::{JobNo, SiteId, SiteName};
+use scheduler::{RoleView, RowKey, SiteObstacle, WaitReason};
 
 use super::{InvariantChecker, are_peers};
 use crate::world::{Observer, World};
@@ -16,14 +16,39 @@ const AGREEMENT_TIMEOUT: Duration = secs(20);
 const CONVERGENCE_TIMEOUT: Duration = secs(240);
 const QUIET_PERIOD: Duration = secs(3);
 
+/// Why a healed grid has not settled yet.
+#[derive(Debug, thiserror::Error)]
+enum NotConverged {
+    #[error("the rosters of {0:?} differ")]
+    RostersDiffer(Vec<usize>),
+    #[error("two members share a name: {0:?}")]
+    DuplicateName(BTreeSet<SiteName>),
+    #[error("site {site} shuts out {grid:?}, and they do not know")]
+    RemovalUnknown { site: usize, grid: Vec<usize> },
+    #[error("the roles are not agreed: {0:?}")]
+    RolesDiffer(Vec<(SiteId, RoleView)>),
+    #[error("{origin:?} {job:?} is at {sites:?}, or waits: {wait:?}")]
+    JobUnfinished { origin: SiteId, job: JobNo, sites: Vec<SiteId>, wait: Option<Box<WaitReason>> },
+    #[error("{0:?} and {1:?} differ on a reservation")]
+    ReservationDiffers(SiteId, SiteId),
+    #[error("{site:?} still keeps a run from {origin:?}")]
+    RunLeftOver { site: SiteId, origin: SiteId },
+    #[error("sites still write or talk")]
+    StillActive,
+}
+
 /// Runs a healed world until it has been settled and quiet for a while. Panics if that takes too long.
 pub fn run_until_converged(world: &mut World<InvariantChecker>) {
     let start = world.now();
-    let (mut quiet_since, mut activity) = (start, (0, 0));
+    let mut quiet_since = start;
+    let mut activity = (0, 0);
     while world.now() - quiet_since < QUIET_PERIOD {
         world.run(CHECK_INTERVAL);
-        let (grids, waited) = (grids(world), world.now() - start);
-        grids.iter().for_each(|grid| act_as_owners(world, grid));
+        let grids = grids(world);
+        let waited = world.now() - start;
+        for grid in &grids {
+            act_as_owners(world, grid);
+        }
         let agreement = grids.iter().try_for_each(|grid| agreement(world, grid));
         if let Err(fault) = &agreement {
             assert!(waited < AGREEMENT_TIMEOUT, "no agreement {waited:?} after healing: {fault}");
@@ -32,7 +57,7 @@ pub fn run_until_converged(world: &mut World<InvariantChecker>) {
         let quiet = std::mem::replace(&mut activity, latest) == latest;
         let rest = agreement
             .and_then(|()| grids.iter().try_for_each(|grid| work_done(world, grid)))
-            .and_then(|()| require(quiet, || "sites still write or talk".into()));
+            .and(if quiet { Ok(()) } else { Err(NotConverged::StillActive) });
         if let Err(fault) = rest {
             assert!(waited < CONVERGENCE_TIMEOUT, "no rest {waited:?} after healing: {fault}");
             quiet_since = world.now();
@@ -95,18 +120,24 @@ fn absent_members(world: &World<InvariantChecker>, grid: &[usize]) -> Vec<usize>
         .collect()
 }
 
-fn agreement(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), String> {
+fn agreement(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), NotConverged> {
     let machines = world.machines();
     let roster = world.site(grid[0]).roster();
     let same = grid.iter().all(|&at| world.site(at).roster().records().eq(roster.records()));
-    require(same, || format!("the rosters of {grid:?} differ"))?;
-    let names: BTreeSet<_> = roster.iter().map(|(_, member)| &member.name).collect();
-    require(names.len() == roster.iter().count(), || format!("two members share a name: {names:?}"))?;
+    if !same {
+        return Err(NotConverged::RostersDiffer(grid.into()));
+    }
+    let names: BTreeSet<_> = roster.iter().map(|(_, member)| member.name.clone()).collect();
+    if names.len() != roster.iter().count() {
+        return Err(NotConverged::DuplicateName(names));
+    }
     for other in absent_members(world, grid) {
         let dialable = !machines[other].setup.nat
             && roster.get(world.id(other)).is_some_and(|m| m.profile.reachability.is_dialable());
         let could_tell = dialable && are_peers(&machines[other], world.id(other));
-        require(!could_tell, || format!("site {other} shuts out {grid:?}, and they do not know"))?;
+        if could_tell {
+            return Err(NotConverged::RemovalUnknown { site: other, grid: grid.into() });
+        }
     }
     let eligible = grid.iter().filter(|&&at| !machines[at].setup.nat).count();
     let sound = match agreed_roles(world, grid) {
@@ -117,12 +148,15 @@ fn agreement(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), Stri
         }
         None => false,
     };
-    require(sound, || {
-        format!("{:?}", grid.iter().map(|&at| (world.id(at), world.site(at).roles())).collect::<Vec<_>>())
-    })
+    if !sound {
+        return Err(NotConverged::RolesDiffer(
+            grid.iter().map(|&at| (world.id(at), world.site(at).roles())).collect(),
+        ));
+    }
+    Ok(())
 }
 
-fn work_done(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), String> {
+fn work_done(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), NotConverged> {
     let absent: Vec<_> = absent_members(world, grid).into_iter().map(|at| world.id(at)).collect();
     for machine in grid.iter().map(|&at| &world.machines()[at]) {
         let (id, Some(disk)) = (machine.id, &machine.disk) else { continue };
@@ -131,14 +165,21 @@ fn work_done(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), Stri
             let open: Vec<_> = disk.tasks(number).flat_map(|(_, task)| task.awaited_sites()).collect();
             let wait = machine.site().and_then(|site| site.why_waiting(number));
             let unreachable = !open.is_empty() && open.iter().all(|site| absent.contains(site));
-            require(unreachable && wait.is_none(), || {
-                format!("{id:?} {number:?} is at {open:?}, or waits: {wait:?}")
-            })?;
+            if !unreachable || wait.is_some() {
+                return Err(NotConverged::JobUnfinished {
+                    origin: id,
+                    job: number,
+                    sites: open,
+                    wait: wait.map(Box::new),
+                });
+            }
         }
         for &at in grid {
             let asker = &world.machines()[at];
             let is_settled = super::sharing::are_holds_settled(asker, machine, world.clocks(at).wall);
-            require(is_settled, || format!("{id:?} and {:?} differ on a reservation", asker.id))?;
+            if !is_settled {
+                return Err(NotConverged::ReservationDiffers(id, asker.id));
+            }
         }
         let stored = disk.rows.keys().filter_map(|key| match key {
             RowKey::Run(run) => Some(run.origin),
@@ -148,7 +189,9 @@ fn work_done(world: &World<InvariantChecker>, grid: &[usize]) -> Result<(), Stri
         let kept = stored
             .chain(machine.keeper.remembered().map(|run| run.origin))
             .find(|origin| !absent.contains(origin));
-        require(kept.is_none(), || format!("{id:?} still keeps a run from {kept:?}"))?;
+        if let Some(origin) = kept {
+            return Err(NotConverged::RunLeftOver { site: id, origin });
+        }
     }
     Ok(())
 }
@@ -183,7 +226,9 @@ fn act_as_owners(world: &mut World<InvariantChecker>, grid: &[usize]) {
                 {
                     world.call(at, |site, now| site.cancel_reservation(now, id, number));
                 }
-                Some(WaitReason::Held) => _ = world.call(at, |site, now| site.set_held(now, job, false)),
+                Some(WaitReason::Held) => {
+                    world.call(at, |site, now| site.set_held(now, job, false));
+                }
                 // The job may be waiting for a task at a site that will never answer.
                 Some(WaitReason::Parents(..) | WaitReason::Capped(_)) if deserted => {
                     world.cancel(at, job, None)
@@ -193,8 +238,4 @@ fn act_as_owners(world: &mut World<InvariantChecker>, grid: &[usize]) {
             }
         }
     }
-}
-
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(fault()) }
 }

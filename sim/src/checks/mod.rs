@@ -9,7 +9,7 @@ mod starts;
 use std::collections::BTreeMap;
 
 use common::message::{Greeting, HandoffMessage, Message, RunUpdate, StorePosition};
-use common::{Exit, JobNo, RosterChange, SiteId};
+use common::{Exit, JobNo, JobSpec, RosterChange, RunId, SiteId};
 use scheduler::{Row, WriteBatch};
 use uuid::Uuid;
 
@@ -127,6 +127,19 @@ impl InvariantChecker {
         }
     }
 
+    /// Checks that the machine has what a run needs, and has not given out anything twice.
+    fn check_capacity(&self, machine: &Machine, run: RunId, spec: &JobSpec) {
+        let (held, gpus) = machine.keeper.held();
+        let capacity = &machine.setup.config.capacity;
+        assert!(capacity.resources.covers(held), "{:?} runs {held} on {}", machine.id, capacity.resources);
+        assert!(capacity.covers(&spec.requirements), "{:?} lacks what {run:?} needs", machine.id);
+        let distinct = gpus.iter().collect::<std::collections::BTreeSet<_>>().len();
+        assert_eq!(distinct, held.gpus as usize, "{:?} gave out the GPUs {gpus:?}", machine.id);
+        if !self.sharing.any_store_rolled_back {
+            sharing::check(machine);
+        }
+    }
+
     fn restored(&mut self, machine: &Machine, evidence: RollbackEvidence) {
         self.may_lose = true;
         self.acknowledged_jobs
@@ -172,19 +185,7 @@ impl Observer for InvariantChecker {
                 self.results.retried(job, only);
             }
             Observation::Started(run, spec, attempt) => {
-                let ((held, gpus), capacity) = (machine.keeper.held(), &machine.setup.config.capacity);
-                assert!(
-                    capacity.resources.covers(held),
-                    "{:?} runs {held} on {}",
-                    machine.id,
-                    capacity.resources
-                );
-                assert!(capacity.covers(&spec.requirements), "{:?} lacks what {run:?} needs", machine.id);
-                let distinct = gpus.iter().collect::<std::collections::BTreeSet<_>>().len();
-                assert_eq!(distinct, held.gpus as usize, "{:?} gave out the GPUs {gpus:?}", machine.id);
-                if !self.sharing.any_store_rolled_back {
-                    sharing::check(machine);
-                }
+                self.check_capacity(machine, run, spec);
                 self.starts.started(machine.id, run, spec, attempt);
             }
             Observation::Ended(job, attempt, outcome) => {

@@ -89,9 +89,10 @@ impl ResultChecker {
 
     /// Checks each task that the batch ends. `may_lose` is set once a keeper, a machine or a store has failed.
     pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch, may_lose: bool) {
-        let Some(disk) = machine.disk.as_ref().filter(|_| !self.restored.contains(&machine.id)) else {
+        let Some(disk) = &machine.disk else { return };
+        if self.restored.contains(&machine.id) {
             return;
-        };
+        }
         for row in batch.changes.values().flatten() {
             let Row::Task(number, index, task) = row else { continue };
             let (TaskPhase::Ended(end), Some((job, _))) = (task.phase(), disk.job(*number)) else { continue };
@@ -102,7 +103,9 @@ impl ResultChecker {
             history.has_failed = end.ending != EndState::Succeeded;
             history.check_files(machine, (*number, key), end, &name);
             history.check_failure(&name);
-            if let Some(Some(first)) = history.first_success.filter(|_| !history.may_ignore_success) {
+            if let Some(Some(first)) = history.first_success
+                && !history.may_ignore_success
+            {
                 let standing = history.standing(end).map(|(attempt, ..)| attempt.ticket);
                 assert_eq!(standing, Some(first), "{name} has not kept its first success");
             }

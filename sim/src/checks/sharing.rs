@@ -44,7 +44,9 @@ impl SharingChecker {
                     );
                 }
                 Row::Job(job) => {
-                    self.budgets.extend(job.budget.map(|budget| ((machine.id, job.spec.number), budget)))
+                    if let Some(budget) = job.budget {
+                        self.budgets.insert((machine.id, job.spec.number), budget);
+                    }
                 }
                 Row::Entry(CreditEntryId::Charge(origin, job), entry) => {
                     let charges = self.charges.entry((*origin, *job)).or_default();
@@ -57,23 +59,30 @@ impl SharingChecker {
                     );
                 }
                 Row::Account(name, account) => {
-                    let entries = rows(machine).filter_map(|row| {
-                        if let Row::Entry(id, entry) = row { Some((id, entry)) } else { None }
-                    });
-                    let charged = entries.filter(|(id, entry)| {
-                        matches!(id, CreditEntryId::Charge(..)) && entry.account == *name
-                    });
-                    let adds_up = self.any_store_rolled_back
-                        || charged.map(|(_, entry)| entry.amount).sum::<Credits>() == account.spent;
-                    assert!(
-                        adds_up && account.spent <= account.granted,
-                        "{:?} has {account:?} for {name}",
-                        machine.id
-                    );
+                    self.check_account(machine, name, account.spent, account.granted)
                 }
                 _ => {}
             }
         }
+        self.check_confirmations(machine, batch);
+    }
+
+    /// Checks that an account has spent just what it was charged, and no more than it was granted.
+    fn check_account(&self, machine: &Machine, name: &str, spent: Credits, granted: Credits) {
+        let charges = rows(machine).filter_map(|row| match row {
+            Row::Entry(CreditEntryId::Charge(..), entry) if entry.account == name => Some(entry.amount),
+            _ => None,
+        });
+        let adds_up = self.any_store_rolled_back || charges.sum::<Credits>() == spent;
+        assert!(
+            adds_up && spent <= granted,
+            "{:?} says that {name} spent {spent:?} of {granted:?}",
+            machine.id
+        );
+    }
+
+    /// Checks that a reservation is confirmed only once all of its sites have its cores on disk.
+    fn check_confirmations(&self, machine: &Machine, batch: &WriteBatch) {
         for row in batch.changes.values().flatten() {
             if let Row::Reservation(number, row) = row
                 && row.state == ReservationPhase::Confirmed
@@ -127,9 +136,10 @@ pub fn check(machine: &Machine) {
 /// Checks that reservations never hold more cores than the site has. The peak is always at the start of one.
 fn check_calendar(machine: &Machine) {
     let holds: Vec<_> = rows(machine)
-        .filter_map(
-            |row| if let Row::Hold(.., hold) = row { hold.void.is_none().then_some(hold) } else { None },
-        )
+        .filter_map(|row| match row {
+            Row::Hold(.., hold) if hold.void.is_none() => Some(hold),
+            _ => None,
+        })
         .collect();
     for last in &holds {
         let held: u32 =

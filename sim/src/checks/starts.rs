@@ -74,7 +74,9 @@ impl StartChecker {
     }
 
     pub fn restored(&mut self, site: SiteId) {
-        self.jobs.values_mut().for_each(|job| job.restored |= job.origin == site);
+        for job in self.jobs.values_mut() {
+            job.restored |= job.origin == site;
+        }
     }
 
     pub fn retried(&mut self, job: Uuid, only: Option<u32>) {
@@ -115,7 +117,9 @@ impl StartChecker {
     pub fn ended(&mut self, job: Uuid, attempt: Attempt, exit: &Exit) {
         let task = self.task(job, attempt.index);
         task.succeeded |= *exit == Exit::Code(0);
-        task.failed_starts.extend(matches!(exit, Exit::NotStarted(_)).then_some(attempt.number));
+        if matches!(exit, Exit::NotStarted(_)) {
+            task.failed_starts.insert(attempt.number);
+        }
     }
 
     pub fn wrote(&mut self, machine: &Machine, batch: &WriteBatch) {

@@ -39,7 +39,9 @@ pub fn play_to_equilibrium(bidders: &mut [Bidder]) -> u32 {
             let (Bidder { rate, bids, .. }, markets) = (&bidders[at], markets(bidders, at));
             yields(&markets, &respond(*rate, &markets)) <= yields(&markets, bids) * (1.0 + NEGLIGIBLE_GAIN)
         };
-        near = near.or_else(|| (0..bidders.len()).all(is_content).then_some(round));
+        if near.is_none() && (0..bidders.len()).all(is_content) {
+            near = Some(round);
+        }
         if is_still {
             break;
         }

@@ -121,7 +121,7 @@ fn run(seed: u64, users: u32, budget: u32) -> BudgetTrial {
     let mut trial = BudgetTrial { run_s: 0.0, spent: 0.0, rounds: play_to_equilibrium(&mut bidders) };
     loop {
         let job_speeds: Vec<f64> = bidders.iter().map(|bidder| speed_of(bidder, &bidders)).collect();
-        let ends = left.iter().zip(&job_speeds).map(|(left, speed_of)| left / speed_of).enumerate();
+        let ends = left.iter().zip(&job_speeds).map(|(left, speed)| left / speed).enumerate();
         let Some((first, after)) = ends.min_by(|(_, a), (_, b)| a.total_cmp(b)) else { return trial };
         trial.run_s += after;
         // Time that nobody else wants is free.
@@ -129,7 +129,9 @@ fn run(seed: u64, users: u32, budget: u32) -> BudgetTrial {
         if first == 0 {
             return trial;
         }
-        left.iter_mut().zip(job_speeds).for_each(|(left, speed_of)| *left -= speed_of * after);
+        for (left, speed) in left.iter_mut().zip(job_speeds) {
+            *left -= speed * after;
+        }
         left.remove(first);
         bidders.remove(first);
         play_to_equilibrium(&mut bidders);

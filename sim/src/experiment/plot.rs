@@ -36,7 +36,9 @@ pub fn draw(title: &str, legend: &[String], columns: usize, panels: &[IntervalPa
         let (plots, side) = page.split_horizontally(width);
         draw_legend(&side, legend.iter().map(String::as_str).zip(COLOURS.map(ShapeStyle::from)))?;
         let areas = plots.margin(TITLE_HEIGHT, 0, 0, 0).split_evenly((rows, columns));
-        areas.iter().zip(panels).try_for_each(|(area, panel)| draw_panel(area, panel))?;
+        for (area, panel) in areas.iter().zip(panels) {
+            draw_panel(area, panel)?;
+        }
         page.present()
     };
     draw_page().map_err(io::Error::other)?;

@@ -77,7 +77,9 @@ impl FaultInjector {
             return;
         }
         let sites = world.machines().len();
-        let (at, other, span) = (world.dice.below(sites), world.dice.below(sites), world.dice.span(secs(15)));
+        let at = world.dice.below(sites);
+        let other = world.dice.below(sites);
+        let span = world.dice.span(secs(15));
         match world.dice.pick(&self.enabled) {
             Fault::Kill => world.kill(at),
             Fault::KillAfterEffects => {
@@ -107,7 +109,8 @@ impl FaultInjector {
             }
             Fault::Join => self.join(world, at),
             Fault::Drain => {
-                let (target, draining) = (world.id(other), world.dice.chance(0.6));
+                let target = world.id(other);
+                let draining = world.dice.chance(0.6);
                 world.note(at, format_args!("sets draining of {target:?} to {draining}"));
                 world.call(at, |site, now| site.set_draining(now, target, draining));
             }
@@ -128,8 +131,10 @@ impl FaultInjector {
     fn join(&self, world: &mut World<InvariantChecker>, admin: usize) {
         if world.machines().len() < MAX_SITES && !world.machines()[admin].setup.nat {
             // There are only two names to choose from, so that two admins sometimes give out the same one.
-            let (name, setup) = (world.dice.pick(&["s6", "s7"]), self.machine_mix.setup(&mut world.dice));
-            let (at, as_admin) = (world.add_machine(name, setup), world.dice.chance(0.5));
+            let name = world.dice.pick(&["s6", "s7"]);
+            let setup = self.machine_mix.setup(&mut world.dice);
+            let at = world.add_machine(name, setup);
+            let as_admin = world.dice.chance(0.5);
             world.join(at, admin, as_admin);
         }
     }
@@ -145,16 +150,22 @@ impl FaultInjector {
                 RollbackEvidence::Peers,
             ]);
             world.restore(at, copy, evidence);
-        } else if !machine.is_behind() && !world.watcher.has_undetected_rollback(machine.id) {
-            self.copies.extend(machine.disk.clone().map(|disk| (at, disk)));
+        } else if !machine.is_behind()
+            && !world.watcher.has_undetected_rollback(machine.id)
+            && let Some(disk) = &machine.disk
+        {
+            self.copies.insert(at, disk.clone());
         }
     }
 }
 
 fn remove(world: &mut World<InvariantChecker>, admin: usize, target: usize) {
     // The daemon lets no site remove itself.
-    let (other, target) = (admin != target, world.id(target));
-    if other && world.machines()[admin].site().is_some_and(|site| site.roster().get(target).is_some()) {
+    if admin == target {
+        return;
+    }
+    let target = world.id(target);
+    if world.machines()[admin].site().is_some_and(|site| site.roster().get(target).is_some()) {
         world.note(admin, format_args!("is told to remove {target:?}"));
         world.call(admin, |site, now| site.remove(now, target));
     }

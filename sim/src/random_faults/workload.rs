@@ -52,17 +52,23 @@ impl RandomWorkload {
         {
             world.retry(at, job, None);
         } else if world.dice.chance(self.cancels) {
-            pick_job(world, at).into_iter().for_each(|(job, only)| world.cancel(at, job, only));
+            if let Some((job, only)) = pick_job(world, at) {
+                world.cancel(at, job, only);
+            }
         } else if world.dice.chance(self.reserves) {
             reserve_or_cancel(world, at);
         } else if world.dice.chance(self.bids) {
-            let (host, credits) = (world.dice.below(sites), world.dice.pick(&[0.01, 1.0, 100.0]));
+            let host = world.dice.below(sites);
+            let credits = world.dice.pick(&[0.01, 1.0, 100.0]);
             world.grant(host, at, credits);
         } else if world.dice.chance(self.retries) {
-            pick_job(world, at).into_iter().for_each(|(job, only)| world.retry(at, job, only));
+            if let Some((job, only)) = pick_job(world, at) {
+                world.retry(at, job, only);
+            }
         } else if world.dice.chance(self.ordered) {
             let Some((job, _)) = pick_job(world, at) else { return };
-            let (held, priority) = (world.dice.chance(0.5), world.dice.pick(&[-1, 0, 1]));
+            let held = world.dice.chance(0.5);
+            let priority = world.dice.pick(&[-1, 0, 1]);
             world.call(at, |site, now| site.set_held(now, job, held) + site.set_priority(now, job, priority));
         } else {
             let mut work = self.work(&mut world.dice, sites);
@@ -73,7 +79,11 @@ impl RandomWorkload {
                 work.after.extend(picked.filter(unfinished));
                 work.late_input = world.dice.chance(0.5);
             }
-            work.reservation = latest_reservation(world, at).filter(|_| world.dice.chance(0.5));
+            if let Some(reservation) = latest_reservation(world, at)
+                && world.dice.chance(0.5)
+            {
+                work.reservation = Some(reservation);
+            }
             work.budget = world.dice.chance(self.bids * 3.0).then(|| world.dice.pick(&[0.05, 1.0, 20.0]));
             world.submit(at, work);
         }
@@ -123,14 +133,16 @@ fn job_out_of_reach(world: &World<InvariantChecker>, at: usize) -> Option<JobNo>
 fn reserve_or_cancel(world: &mut World<InvariantChecker>, at: usize) {
     if world.dice.chance(0.2) {
         let held = world.machines()[at].site().and_then(|site| site.holds().last().map(|(id, _)| id));
-        return held.into_iter().for_each(|(asker, number)| {
-            _ = world.call(at, |site, now| site.cancel_reservation(now, asker, number))
-        });
+        if let Some((asker, number)) = held {
+            world.call(at, |site, now| site.cancel_reservation(now, asker, number));
+        }
+        return;
     }
     let sites: Vec<_> =
         (0..world.dice.number(1..=3)).map(|_| world.dice.below(world.machines().len())).collect();
-    let (cores, length, from) =
-        (world.dice.pick(&[1, 1, 2, 4]), secs(world.dice.number(1..=5)), world.dice.span(secs(3)));
+    let cores = world.dice.pick(&[1, 1, 2, 4]);
+    let length = secs(world.dice.number(1..=5));
+    let from = world.dice.span(secs(3));
     let by = world.dice.pick(&[None, Some(from + length), Some(from + length * 4)]);
     world.reserve(at, (cores, &sites), length, (from, by));
 }

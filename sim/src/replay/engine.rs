@@ -91,7 +91,8 @@ pub fn replay(grid: &GridModel, policy: ReplayPolicy, progress: &mut dyn FnMut(u
     let mut jobs: Vec<_> = jobs.collect();
     jobs.sort_unstable();
 
-    let (mut shown, total) = (0, jobs.len() as u64);
+    let total = jobs.len() as u64;
+    let mut shown = 0;
     let mut jobs = jobs.into_iter().peekable();
     while engine.ended < total {
         // A job that ends at the same moment as a submit is handled first.
@@ -119,18 +120,23 @@ impl ReplayEngine<'_> {
         for (at, node) in node::nodes(grid, self.policy).enumerate() {
             self.nodes.push(node);
             self.boot(at);
-            self.nodes[at].disk.take_if(|_| grid.failures.iter().all(|failure| failure.site != at));
+            if grid.failures.iter().all(|failure| failure.site != at) {
+                self.nodes[at].disk = None;
+            }
         }
-        (0..self.nodes.len()).for_each(|at| self.flush(at));
+        for at in 0..self.nodes.len() {
+            self.flush(at);
+        }
         self.plan_failures();
     }
 
     fn next(&mut self, end: Time) -> Option<ReplayEvent> {
-        self.instant.pop_front().or_else(|| {
-            let step;
-            (self.now, step) = self.events.pop(end)?;
-            Some(step)
-        })
+        if let Some(step) = self.instant.pop_front() {
+            return Some(step);
+        }
+        let (time, step) = self.events.pop(end)?;
+        self.now = time;
+        Some(step)
     }
 
     pub(super) fn clocks(&self) -> Now {
@@ -168,7 +174,8 @@ impl ReplayEngine<'_> {
 
     /// Starts a site from its store. The caller must then call [`flush`](Self::flush).
     pub(super) fn boot(&mut self, at: usize) {
-        let (now, node) = (self.clocks(), &mut self.nodes[at]);
+        let now = self.clocks();
+        let node = &mut self.nodes[at];
         let Some(disk) = &node.disk else { return };
         let rows = disk.rows.values().cloned().collect();
         let omitted = OmittedRows { roster: Some(node.roster.clone()), unread: None };
@@ -213,10 +220,13 @@ impl ReplayEngine<'_> {
 
     /// Commits a site's writes, sets its timer and carries out its effects.
     pub(super) fn flush(&mut self, at: usize) {
-        let (now, node) = (self.clocks(), &mut self.nodes[at]);
+        let now = self.clocks();
+        let node = &mut self.nodes[at];
         let Some(site) = &mut node.site else { return };
         while let Some(batch) = site.take_batch() {
-            node.disk.iter_mut().for_each(|disk| disk.apply(&batch));
+            if let Some(disk) = &mut node.disk {
+                disk.apply(&batch);
+            }
             site.handle(now, Event::Synced(batch.site.position));
         }
         let deadline = site.deadline().max(now.time);

@@ -162,7 +162,7 @@ pub(super) fn job(
         at_once: None,
         priority: 0,
         held: false,
-        queue: home.queues.is_configured.then(|| home.queue_of(user)).flatten().map(Into::into),
+        queue: if home.queues.is_configured { home.queue_of(user).map(Into::into) } else { None },
         deadline: None,
         budget: None,
         class: None,

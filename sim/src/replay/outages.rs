@@ -36,7 +36,10 @@ impl ReplayEngine<'_> {
 
     pub(super) fn fail(&mut self, at: usize) {
         let node = &mut self.nodes[at];
-        (node.site, node.alarm, node.queue, node.used) = Default::default();
+        node.site = None;
+        node.alarm = None;
+        node.queue.clear();
+        node.used = Default::default();
         let started = std::mem::take(&mut node.runs).into_values().filter(|run| run.start.is_some());
         self.schedule.reruns += started.count() as u64;
         for peer in 0..self.nodes.len() {
@@ -76,7 +79,9 @@ impl ReplayEngine<'_> {
     }
 
     fn set_dozing(&mut self, dozing: bool) {
-        (0..self.nodes.len()).for_each(|at| self.call(at, |site, now| site.set_dozing(now, dozing)));
+        for at in 0..self.nodes.len() {
+            self.call(at, |site, now| site.set_dozing(now, dozing));
+        }
     }
 
     /// Whether all sites that are up follow one master, and that master knows exactly which are up.

@@ -32,7 +32,8 @@ impl ReplayProcess {
     }
 
     pub fn begin(&mut self, now: Time, length: Duration) {
-        (self.start, self.state) = (Some(now), ProcessState::Running { until: now + length });
+        self.start = Some(now);
+        self.state = ProcessState::Running { until: now + length };
     }
 
     pub fn suspend(&mut self, now: Time) {

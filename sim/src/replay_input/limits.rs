@@ -23,6 +23,15 @@ pub const USERS: u32 = 100_000;
 /// The most seeds in one experiment.
 pub const SEEDS: u32 = 1_000;
 
+/// The limit on all sites together that the input has passed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TotalExceeded {
+    #[error("a replay has at most {JOBS} jobs in all: cover a shorter time")]
+    Jobs,
+    #[error("traces hold at most {TRACE_LINES} lines and {} GiB in all: use an excerpt", TRACE_BYTES >> 30)]
+    TraceSize,
+}
+
 /// Counts the jobs, bytes and lines of all sites together, to hold them to their limits.
 #[derive(Debug, Default)]
 pub(super) struct InputTotals {
@@ -32,22 +41,19 @@ pub(super) struct InputTotals {
 }
 
 impl InputTotals {
-    pub fn add_jobs(&mut self, count: u64) -> Result<(), String> {
+    pub fn add_jobs(&mut self, count: u64) -> Result<(), TotalExceeded> {
         self.jobs = self.jobs.saturating_add(count);
         if self.jobs > JOBS {
-            return Err(format!("a replay has at most {JOBS} jobs in all: cover a shorter time"));
+            return Err(TotalExceeded::Jobs);
         }
         Ok(())
     }
 
-    pub fn add_line(&mut self, bytes: u64) -> Result<(), String> {
+    pub fn add_line(&mut self, bytes: u64) -> Result<(), TotalExceeded> {
         self.lines += 1;
         self.bytes += bytes;
         if self.lines > TRACE_LINES || self.bytes > TRACE_BYTES {
-            let gib = TRACE_BYTES >> 30;
-            return Err(format!(
-                "traces hold at most {TRACE_LINES} lines and {gib} GiB in all: use an excerpt"
-            ));
+            return Err(TotalExceeded::TraceSize);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use toml::Spanned;
 
 use super::grid_file::{FailureTable, GridFile, GridFileText, LinkTable, QueueTable, SiteTable};
 use super::limits::InputTotals;
-use super::synthetic_workload::SyntheticWorkload;
+use super::synthetic_workload::{SyntheticWorkload, WorkloadError};
 use super::{MissingTraceFields, ReplayInput, ReplayInputError, swf};
 use crate::replay::{GridModel, LinkModel, SiteModel, SiteOutage};
 
@@ -25,7 +25,9 @@ impl ReplayInput {
         let names = SiteNames::new(source, &file.site)?;
         let sites = file.site.iter().map(|site| names.site(site)).collect::<Result<_, _>>()?;
         let mut grid = GridModel { sites, links: BTreeMap::new(), failures: names.failures(&file.failure)? };
-        file.link.iter().try_for_each(|link| names.add_link(&mut grid, link))?;
+        for link in &file.link {
+            names.add_link(&mut grid, link)?;
+        }
         let missing = vec![MissingTraceFields::default(); grid.sites.len()];
         let mut input = Self { grid, missing, files: vec![source.path.into()] };
         input.add_jobs(source, &file)?;
@@ -43,12 +45,13 @@ impl ReplayInput {
         for (table, site) in file.site.iter().zip(&self.grid.sites) {
             let size = |workload| {
                 if table.trace.is_some() {
-                    return Err("the site also has a trace: keep one of them".into());
+                    return Err(WorkloadError::AlsoHasTrace);
                 }
                 let workload = SyntheticWorkload::new(workload, site, file.seed)?;
-                totals.add_jobs(workload.jobs).map(|()| workload)
+                totals.add_jobs(workload.jobs)?;
+                Ok(workload)
             };
-            let error_at = |problem: String| {
+            let error_at = |problem: WorkloadError| {
                 source.error_at(&table.name, format!("the workload of {}: {problem}", site.name))
             };
             workloads.push(table.workload.as_ref().map(size).transpose().map_err(error_at)?);
@@ -66,7 +69,9 @@ impl ReplayInput {
                 (*jobs, self.missing[index]) = swf::read(&path, opened, &mut totals)?;
                 self.files.push(path);
             }
-            jobs.iter_mut().for_each(|job| job.input = table.input.map_or(0, |input| input.0));
+            for job in jobs {
+                job.input = table.input.map_or(0, |input| input.0);
+            }
         }
         match (self.jobs(), self.missing.iter().sum::<MissingTraceFields>().skipped()) {
             (0, 0) => Err(source.file_error("there are no jobs: give a site a trace with records, or a workload")),

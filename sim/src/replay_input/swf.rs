@@ -31,6 +31,32 @@ const FIELD_NAMES: [&str; 12] = [
 const UNKNOWN_USER: u32 = u32::MAX;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// What is wrong with one line of a trace.
+#[derive(Debug, thiserror::Error)]
+enum TraceLineError {
+    #[error("cannot read on: {0}: check that the file is whole")]
+    Unreadable(std::io::Error),
+    #[error("the line is over {} KiB: give an SWF trace, with one job a line", limits::LINE_BYTES >> 10)]
+    TooLong,
+    #[error("this is not plain text: give an SWF trace in ASCII or UTF-8, gzipped or not")]
+    NotText,
+    #[error("a line ends in a carriage return alone: save the file with LF or CRLF line ends")]
+    BareCarriageReturn,
+    #[error(
+        "field {field} ({name}) is \"{word:.40}\", which is not a number: write numbers with spaces between them, \
+         or start a comment with ';'"
+    )]
+    NotANumber { field: usize, name: &'static str, word: String },
+    #[error("the record has {0} of SWF's {FIELDS} fields: write -1 for each that is unknown")]
+    TooFewFields(usize),
+    #[error("the {name} is over {most_seconds} s: check that it is in seconds")]
+    TimeTooLarge { name: &'static str, most_seconds: u64 },
+    #[error("the {name} is {number:?}: write a whole number from 0 to {most}")]
+    NotWhole { name: &'static str, number: f64, most: u64 },
+    #[error(transparent)]
+    TotalExceeded(#[from] limits::TotalExceeded),
+}
+
 /// Counts the records of a trace that lacked a field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct MissingTraceFields {
@@ -77,26 +103,27 @@ fn read_lines(
     mut source: impl BufRead,
     totals: &mut InputTotals,
 ) -> Result<(Vec<TraceJob>, MissingTraceFields), ReplayInputError> {
-    let (mut jobs, mut missing, mut bytes) = (Vec::new(), MissingTraceFields::default(), Vec::new());
+    let mut jobs = Vec::new();
+    let mut missing = MissingTraceFields::default();
+    let mut bytes = Vec::new();
     for line in 1.. {
-        let error_at = |problem| ReplayInputError::Line { path: path.into(), line, problem };
+        let error_at = |problem: TraceLineError| ReplayInputError::Line {
+            path: path.into(),
+            line,
+            problem: problem.to_string(),
+        };
         bytes.clear();
         let length = match source.by_ref().take(limits::LINE_BYTES + 1).read_until(b'\n', &mut bytes) {
             Ok(0) => break,
             Ok(length) => length as u64,
-            Err(error) => {
-                return Err(error_at(format!("cannot read on: {error}: check that the file is whole")));
-            }
+            Err(error) => return Err(error_at(TraceLineError::Unreadable(error))),
         };
         if length > limits::LINE_BYTES {
-            let kib = limits::LINE_BYTES >> 10;
-            return Err(error_at(format!(
-                "the line is over {kib} KiB: give an SWF trace, with one job a line"
-            )));
+            return Err(error_at(TraceLineError::TooLong));
         }
-        totals.add_line(length).map_err(error_at)?;
+        totals.add_line(length).map_err(|error| error_at(error.into()))?;
         if let Some(job) = record(&String::from_utf8_lossy(&bytes), &mut missing).map_err(error_at)? {
-            totals.add_jobs(1).map_err(error_at)?;
+            totals.add_jobs(1).map_err(|error| error_at(error.into()))?;
             jobs.push(job);
         }
     }
@@ -104,14 +131,14 @@ fn read_lines(
 }
 
 /// Parses one line. Returns `None` for a comment, a blank line or a record that is skipped.
-fn record(line: &str, missing: &mut MissingTraceFields) -> Result<Option<TraceJob>, String> {
+fn record(line: &str, missing: &mut MissingTraceFields) -> Result<Option<TraceJob>, TraceLineError> {
     let line = line.trim_start_matches('\u{feff}').trim();
     if line.contains('\0') {
-        return Err("this is not plain text: give an SWF trace in ASCII or UTF-8, gzipped or not".into());
+        return Err(TraceLineError::NotText);
     }
     // Otherwise a whole file would pass for one comment, or for one job with extra columns.
     if line.contains('\r') {
-        return Err("a line ends in a carriage return alone: save the file with LF or CRLF line ends".into());
+        return Err(TraceLineError::BareCarriageReturn);
     }
     if line.is_empty() || line.starts_with([';', '#']) {
         return Ok(None);
@@ -143,37 +170,34 @@ fn record(line: &str, missing: &mut MissingTraceFields) -> Result<Option<TraceJo
     Ok(None)
 }
 
-fn numbers(line: &str) -> Result<[f64; FIELD_NAMES.len()], String> {
+fn numbers(line: &str) -> Result<[f64; FIELD_NAMES.len()], TraceLineError> {
     let mut numbers = [0.0; FIELD_NAMES.len()];
     let mut count = 0;
     for word in line.split_whitespace().take(FIELDS) {
-        if let Some(name) = FIELD_NAMES.get(count) {
-            numbers[count] =
-                word.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| {
-                    let advice = "write numbers with spaces between them, or start a comment with ';'";
-                    format!("field {} ({name}) is \"{word:.40}\", which is not a number: {advice}", count + 1)
-                })?;
+        if let Some(&name) = FIELD_NAMES.get(count) {
+            numbers[count] = match word.parse::<f64>() {
+                Ok(number) if number.is_finite() => number,
+                _ => return Err(TraceLineError::NotANumber { field: count + 1, name, word: word.into() }),
+            };
         }
         count += 1;
     }
     if count < FIELDS {
-        return Err(format!(
-            "the record has {count} of SWF's {FIELDS} fields: write -1 for each that is unknown"
-        ));
+        return Err(TraceLineError::TooFewFields(count));
     }
     Ok(numbers)
 }
 
-fn time(name: &str, seconds: f64, most: Duration) -> Result<Duration, String> {
+fn time(name: &'static str, seconds: f64, most: Duration) -> Result<Duration, TraceLineError> {
     if seconds > most.as_secs_f64() {
-        return Err(format!("the {name} is over {} s: check that it is in seconds", most.as_secs()));
+        return Err(TraceLineError::TimeTooLarge { name, most_seconds: most.as_secs() });
     }
     Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
 }
 
-fn whole(name: &str, number: f64, most: u64) -> Result<u64, String> {
+fn whole(name: &'static str, number: f64, most: u64) -> Result<u64, TraceLineError> {
     if number.fract() != 0.0 || !(0.0..=most as f64).contains(&number) {
-        return Err(format!("the {name} is {number:?}: write a whole number from 0 to {most}"));
+        return Err(TraceLineError::NotWhole { name, number, most });
     }
     Ok(number as u64)
 }
@@ -197,7 +221,9 @@ mod tests {
     /// Returns [`PLAIN`] with some fields changed. Fields count from 1.
     fn with(changes: &[(usize, &str)]) -> String {
         let mut fields: Vec<&str> = PLAIN.split_whitespace().collect();
-        changes.iter().for_each(|&(field, value)| fields[field - 1] = value);
+        for &(field, value) in changes {
+            fields[field - 1] = value;
+        }
         fields.join(" ") + "\n"
     }
 

@@ -22,6 +22,25 @@ pub struct SyntheticWorkload {
     seed: u64,
 }
 
+/// Why a site's `workload` cannot be generated.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WorkloadError {
+    #[error("widths is empty: write it like [1, 1, 4]")]
+    NoWidths,
+    #[error("load and rate say the same: keep one of them")]
+    LoadAndRate,
+    #[error("a site with no cores has no load: give a rate")]
+    LoadWithoutCores,
+    #[error("give two of jobs, duration, and load or rate, as in {{ jobs = 1000, load = 0.8 }}")]
+    WrongKeys,
+    #[error("its jobs would take over 10 years to arrive: give fewer, or a higher load or rate")]
+    TooLong,
+    #[error("the site also has a trace: keep one of them")]
+    AlsoHasTrace,
+    #[error(transparent)]
+    TooManyJobs(#[from] limits::TotalExceeded),
+}
+
 /// How one generated user's jobs differ from those of others.
 struct UserProfile {
     /// The user's usual run time, relative to other users'.
@@ -31,18 +50,22 @@ struct UserProfile {
 }
 
 impl SyntheticWorkload {
-    pub fn new(table: &WorkloadTable, site: &SiteModel, grid_seed: Option<Seed>) -> Result<Self, String> {
+    pub fn new(
+        table: &WorkloadTable,
+        site: &SiteModel,
+        grid_seed: Option<Seed>,
+    ) -> Result<Self, WorkloadError> {
         let widths =
             table.widths.as_ref().map_or(vec![1], |widths| widths.iter().map(|width| width.0).collect());
         if widths.is_empty() {
-            return Err("widths is empty: write it like [1, 1, 4]".into());
+            return Err(WorkloadError::NoWidths);
         }
         let mean_width = widths.iter().copied().map(f64::from).sum::<f64>() / widths.len() as f64;
         let mean_run = table.mean_run.map_or(600.0, |run| run.0.as_secs_f64());
         let rate = match (table.load, table.rate) {
-            (Some(_), Some(_)) => return Err("load and rate say the same: keep one of them".into()),
+            (Some(_), Some(_)) => return Err(WorkloadError::LoadAndRate),
             (Some(_), None) if site.cores == 0 => {
-                return Err("a site with no cores has no load: give a rate".into());
+                return Err(WorkloadError::LoadWithoutCores);
             }
             (Some(load), None) => Some(load.0 * f64::from(site.cores) * site.speed / (mean_run * mean_width)),
             (None, rate) => rate.map(|rate| rate.0),
@@ -52,15 +75,11 @@ impl SyntheticWorkload {
             (Some(jobs), None, Some(rate)) => (jobs.0, jobs.0 as f64 / rate),
             (None, Some(duration), Some(rate)) => ((duration * rate).round() as u64, duration),
             _ => {
-                return Err(
-                    "give two of jobs, duration, and load or rate, as in { jobs = 1000, load = 0.8 }".into(),
-                );
+                return Err(WorkloadError::WrongKeys);
             }
         };
         if duration > limits::SPAN.as_secs_f64() {
-            return Err(
-                "its jobs would take over 10 years to arrive: give fewer, or a higher load or rate".into()
-            );
+            return Err(WorkloadError::TooLong);
         }
         // The name is mixed in, so that sites differ, and adding one leaves the others' jobs as they were.
         let seed = table.seed.or(grid_seed).map_or(0, |seed| seed.0);

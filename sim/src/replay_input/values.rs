@@ -9,6 +9,30 @@ use toml::Value;
 
 use super::limits;
 
+/// Why a value is refused. The message says what to write instead.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum ValueError {
+    #[error("write a whole number from {0} to {1}")]
+    NotWholeInRange(u64, u64),
+    #[error("write a number from {0} to {1}")]
+    NotInRange(f64, f64),
+    #[error("{0}, or \"unknown\" for no estimates")]
+    EstimateError(Box<Self>),
+    /// The parser of times or sizes has refused the text, with this message.
+    #[error("{0}")]
+    BadTimeOrSize(String),
+    #[error("the most is {}: check the unit", api::duration::show(.0.as_secs_f64()))]
+    TooLong(Duration),
+    #[error("the most is {}T: check the unit", limits::INPUT_BYTES >> 40)]
+    InputTooLarge,
+    #[error("'b' may be bits or bytes: write it like 100Mbit/s or 12MB/s")]
+    BitsOrBytes,
+    #[error("write a rate above zero, like 100Mbit/s or 12MB/s")]
+    BadBandwidth,
+    #[error("write jobs for each length of time, like 30/h or 1/90s")]
+    BadRate,
+}
+
 /// Declares a value that is read from its text, whether or not it was typed in quotes.
 macro_rules! value {
     ($(#[$doc:meta])* $name:ident($inner:ty), $parse:expr) => {
@@ -65,58 +89,54 @@ value!(
     rate
 );
 
-fn whole<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
+fn whole<T>(text: &str, range: RangeInclusive<T>) -> Result<T, ValueError>
 where
-    T: std::str::FromStr + std::fmt::Display + PartialOrd,
+    T: std::str::FromStr + Copy + Into<u64> + PartialOrd,
 {
     let number = text.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+    number.ok_or_else(|| ValueError::NotWholeInRange((*range.start()).into(), (*range.end()).into()))
 }
 
-fn number(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
+fn number(text: &str, range: RangeInclusive<f64>) -> Result<f64, ValueError> {
     let number = text.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("write a number from {} to {}", range.start(), range.end()))
+    number.ok_or(ValueError::NotInRange(*range.start(), *range.end()))
 }
 
-fn load(text: &str) -> Result<f64, String> {
+fn load(text: &str) -> Result<f64, ValueError> {
     match text.strip_suffix('%') {
         Some(percent) => number(percent.trim(), 0.01..=10_000.0).map(|percent| percent / 100.0),
         None => number(text, 0.0001..=100.0),
     }
 }
 
-fn estimate_error(text: &str) -> Result<Option<f64>, String> {
+fn estimate_error(text: &str) -> Result<Option<f64>, ValueError> {
     if text == "unknown" {
         return Ok(None);
     }
-    number(text, 0.0..=1000.0)
-        .map(Some)
-        .map_err(|advice| format!("{advice}, or \"unknown\" for no estimates"))
+    number(text, 0.0..=1000.0).map(Some).map_err(|error| ValueError::EstimateError(error.into()))
 }
 
-fn time(text: &str, most: Duration) -> Result<Duration, String> {
-    let time = api::duration::parse(text)?;
+fn time(text: &str, most: Duration) -> Result<Duration, ValueError> {
+    let time = api::duration::parse(text).map_err(|error| ValueError::BadTimeOrSize(error.to_string()))?;
     if time > most {
-        return Err(format!("the most is {}: check the unit", api::duration::show(most.as_secs_f64())));
+        return Err(ValueError::TooLong(most));
     }
     Ok(time)
 }
 
-fn time_or_zero(text: &str, most: Duration) -> Result<Duration, String> {
+fn time_or_zero(text: &str, most: Duration) -> Result<Duration, ValueError> {
     let is_zero = text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0);
     if is_zero { Ok(Duration::ZERO) } else { time(text, most) }
 }
 
-fn input(text: &str) -> Result<u64, String> {
-    match api::size::parse(text)? {
-        bytes if bytes > limits::INPUT_BYTES => {
-            Err(format!("the most is {}T: check the unit", limits::INPUT_BYTES >> 40))
-        }
+fn input(text: &str) -> Result<u64, ValueError> {
+    match api::size::parse(text).map_err(|error| ValueError::BadTimeOrSize(error.to_string()))? {
+        bytes if bytes > limits::INPUT_BYTES => Err(ValueError::InputTooLarge),
         bytes => Ok(bytes),
     }
 }
 
-fn bandwidth(text: &str) -> Result<u64, String> {
+fn bandwidth(text: &str) -> Result<u64, ValueError> {
     let amount = text.strip_suffix("/s").unwrap_or(text);
     let bytes = if let Some(bits) = amount.strip_suffix("bit").or(amount.strip_suffix("bps")) {
         // Networks count in powers of 1000.
@@ -126,21 +146,21 @@ fn bandwidth(text: &str) -> Result<u64, String> {
         let bits = number(digits.trim(), 0.0..=1e15).ok().zip(power);
         bits.map(|(bits, power)| (bits * 1000f64.powi(power as i32) / 8.0) as u64)
     } else if amount.ends_with('b') {
-        return Err("'b' may be bits or bytes: write it like 100Mbit/s or 12MB/s".into());
+        return Err(ValueError::BitsOrBytes);
     } else {
         api::size::parse(amount).ok()
     };
-    bytes.filter(|&bytes| bytes > 0).ok_or_else(|| "write a rate above zero, like 100Mbit/s or 12MB/s".into())
+    bytes.filter(|&bytes| bytes > 0).ok_or(ValueError::BadBandwidth)
 }
 
-fn rate(text: &str) -> Result<f64, String> {
+fn rate(text: &str) -> Result<f64, ValueError> {
     let parse = || {
         let (jobs, per) = text.split_once('/')?;
         let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
         let per = api::duration::parse(&format!("{one}{}", per.trim()));
         Some(number(jobs.trim(), 1e-6..=1e9).ok()? / per.ok()?.as_secs_f64())
     };
-    parse().ok_or_else(|| "write jobs for each length of time, like 30/h or 1/90s".into())
+    parse().ok_or(ValueError::BadRate)
 }
 
 #[cfg(test)]

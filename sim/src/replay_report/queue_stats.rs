@@ -96,10 +96,14 @@ fn usage_by_queue(site: usize, queues: &BTreeMap<&str, Vec<FinishedJob>>) -> Vec
                 span(job.submit, run.start, 1, 0);
             }
             if home == site && run.site == site {
-                run.pauses.iter().for_each(|pause| span(pause.start, pause.end, 1, 0));
+                for pause in &run.pauses {
+                    span(pause.start, pause.end, 1, 0);
+                }
             }
             if run.site == site {
-                run.stretches().for_each(|stretch| span(stretch.start, stretch.end, 0, job.cores.into()));
+                for stretch in run.stretches() {
+                    span(stretch.start, stretch.end, 0, job.cores.into());
+                }
             }
         }
     }

@@ -135,7 +135,9 @@ impl<W: Observer> World<W> {
             AgentEvent::Dial { peer, since } => self.send_handshake(at, peer, since),
             AgentEvent::Idle { peer, connection } => self.idle(at, peer, connection),
             AgentEvent::Exit => {
-                (0..self.machines.len()).for_each(|peer| _ = self.hang_up(at, peer));
+                for peer in 0..self.machines.len() {
+                    self.hang_up(at, peer);
+                }
                 self.kill(at);
             }
         }
@@ -164,7 +166,9 @@ impl<W: Observer> World<W> {
     pub(super) fn commit(&mut self, at: usize, batch: &WriteBatch) {
         self.note(at, format_args!("wrote {:?} {:?}", batch.site.position, batch.changes));
         let machine = &mut self.machines[at];
-        machine.disk.iter_mut().for_each(|disk| disk.apply(batch));
+        if let Some(disk) = &mut machine.disk {
+            disk.apply(batch);
+        }
         machine.behind = None;
         self.show(at, Observation::Wrote(batch));
     }
@@ -183,7 +187,9 @@ impl<W: Observer> World<W> {
         match effect {
             Effect::Send(to, message) => {
                 self.show(at, Observation::Sent(to, &message));
-                self.index_of(to).into_iter().for_each(|to| self.send(at, to, message.clone()));
+                if let Some(to) = self.index_of(to) {
+                    self.send(at, to, message);
+                }
             }
             Effect::Disconnect(site) => {
                 if self.index_of(site).is_some_and(|peer| self.hang_up(at, peer)) {

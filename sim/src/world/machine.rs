@@ -153,7 +153,9 @@ impl<W: Observer> World<W> {
         let Some(agent) = self.machines[at].agent.take() else { return };
         self.note(at, format_args!("dies"));
         self.machines[at].keeper.queue.clear();
-        if let Some(batch) = agent.writing.filter(|_| self.dice.chance(0.5)) {
+        if let Some(batch) = agent.writing
+            && self.dice.chance(0.5)
+        {
             self.commit(at, &batch);
         }
         self.requeue(at, agent.backlog);
@@ -213,7 +215,9 @@ impl<W: Observer> World<W> {
         self.restore_network();
         for at in 0..self.machines.len() {
             self.handle_machine_event(at, MachineEvent::Resume);
-            self.machines[at].agent.iter_mut().for_each(|agent| agent.kill_countdown = None);
+            if let Some(agent) = self.agent(at) {
+                agent.kill_countdown = None;
+            }
             self.boot(at);
         }
     }
@@ -262,6 +266,8 @@ impl<W: Observer> World<W> {
     }
 
     fn requeue(&mut self, at: usize, backlog: Option<Vec<super::WorldEvent>>) {
-        backlog.into_iter().flatten().for_each(|event| self.events.push(self.now, (at, event)));
+        for event in backlog.unwrap_or_default() {
+            self.events.push(self.now, (at, event));
+        }
     }
 }

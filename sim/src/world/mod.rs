@@ -10,6 +10,7 @@ mod machine;
 mod network;
 mod results;
 mod rng;
+mod simulated_job;
 mod user_actions;
 
 use std::collections::BTreeMap;
@@ -28,7 +29,7 @@ pub use machine::{Machine, MachineSetup, RollbackEvidence};
 pub use network::NetworkConditions;
 pub use results::{TaskFolders, printed_by};
 pub use rng::SeededRng;
-pub use user_actions::SimulatedJob;
+pub use simulated_job::SimulatedJob;
 
 pub(crate) use event_queue::EventQueue;
 

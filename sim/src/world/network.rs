@@ -169,7 +169,8 @@ impl<W: Observer> World<W> {
         let now = self.now;
         let Some(link) = self.link(from, to) else { return self.dial(from, to) };
         if link.waiting.is_none() {
-            (link.waiting, link.active) = (Some(now), now);
+            link.waiting = Some(now);
+            link.active = now;
         }
         let connection_id = link.connection_id;
         self.redial_if_stalled(from, to);
@@ -250,8 +251,9 @@ impl<W: Observer> World<W> {
         let Packet { from, connection_id, .. } = packet;
         let lost = self.network.cuts.contains(&(from, at)) || self.dice.chance(self.conditions.loss);
         let same_process = connection_id.process == self.machines[at].process;
-        let Some(peer_state) = self.peer_state(at, from).filter(|_| !lost) else {
-            return self.resend(at, packet);
+        let peer_state = match self.peer_state(at, from) {
+            Some(peer_state) if !lost => peer_state,
+            _ => return self.resend(at, packet),
         };
         let current =
             peer_state.link.is_some_and(|link| link.connection_id.connection == connection_id.connection);
@@ -323,8 +325,9 @@ impl<W: Observer> World<W> {
     fn open(&mut self, at: usize, peer: usize, connection_id: ConnectionId) {
         self.install(at, peer, connection_id);
         if self.agent(at).is_some_and(|agent| !std::mem::replace(&mut agent.probed, true)) {
-            let (delay, reached) = (self.dice.span(secs(3)), !self.machines[at].setup.nat);
-            let found = if reached { Reachability::Dialable } else { Reachability::OutboundOnly };
+            let delay = self.dice.span(secs(3));
+            let found =
+                if self.machines[at].setup.nat { Reachability::OutboundOnly } else { Reachability::Dialable };
             self.later(at, delay, AgentEvent::Tell(Event::Reachability(found)));
         }
         self.tell(at, Event::Connected(self.id(peer)));
@@ -339,12 +342,16 @@ impl<W: Observer> World<W> {
     }
 
     fn acknowledge(&mut self, at: usize, sender: usize, connection: u64) {
-        let (now, way_back) = (self.now, !self.network.cuts.contains(&(at, sender)));
-        self.link(at, sender).into_iter().for_each(|link| link.active = now);
+        let now = self.now;
+        let way_back = !self.network.cuts.contains(&(at, sender));
+        if let Some(link) = self.link(at, sender) {
+            link.active = now;
+        }
         if let Some(link) =
             self.link(sender, at).filter(|link| way_back && link.connection_id.connection == connection)
         {
-            (link.active, link.waiting) = (now, None);
+            link.active = now;
+            link.waiting = None;
         }
     }
 

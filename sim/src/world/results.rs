@@ -38,7 +38,10 @@ impl<W: Observer> World<W> {
     pub(super) fn collect(&mut self, at: usize, collect: CollectResults) {
         let (site, attempt) = (collect.site, collect.attempt);
         let ticket = attempt.ticket;
-        let Some(host) = self.index_of(site).filter(|_| self.site(at).awaits(site, ticket)) else { return };
+        let Some(host) = self.index_of(site) else { return };
+        if !self.site(at).awaits(site, ticket) {
+            return;
+        }
         if host != at && !self.can_talk(at, host) {
             return self.later(at, ms(500), AgentEvent::Collect(collect));
         }

@@ -3,126 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{
-    Credits, JobClass, JobNo, JobSpec, Period, Place, Program, Requirements, Resources, RosterRecord, SiteId,
-    User, WallTime,
-};
+use common::{Credits, JobNo, Period, RosterRecord, SiteId, WallTime};
 use scheduler::{InputPath, Invitation, Job, TaskStage, founding_rows, joining_rows};
 use uuid::Uuid;
 
 use super::agent::PendingReply;
 use super::machine::MachineEvent;
-use super::{FakeSigner, MachineSetup, Observation, Observer, SimulatedStore, World};
-use crate::{ms, secs};
-
-/// A job as its owner asks for it, and what its command will do.
-#[derive(Clone, Debug)]
-pub struct SimulatedJob {
-    pub tasks: u32,
-    pub cores: u32,
-    pub memory: u64,
-    pub gpus: u32,
-    /// Whether the job requires [`SimulatedJob::label`].
-    pub needs_label: bool,
-    pub priority: i32,
-    pub queue: Option<&'static str>,
-    pub user: u32,
-    pub budget: Option<f64>,
-    pub class: Option<JobClass>,
-    /// How many bytes each task reads and writes in a second.
-    pub disk_rate: u64,
-    pub reservation: Option<JobNo>,
-    /// The deadline, counted from the submit.
-    pub deadline: Option<Duration>,
-    pub at_once: Option<u32>,
-    pub after: Vec<JobNo>,
-    /// Whether one of the job's inputs is made by its parents.
-    pub late_input: bool,
-    /// The size of its other inputs, in bytes.
-    pub input: u64,
-    pub estimate: Option<Duration>,
-    pub pin: Option<usize>,
-    pub retries: u32,
-    pub movable: bool,
-    /// Each task runs for `length`, and up to `spread` more.
-    pub length: Duration,
-    pub spread: Duration,
-    /// Tasks with a higher index run for ten seconds instead.
-    pub stalls_after: u32,
-    /// The chance that a task fails.
-    pub fails: f64,
-    /// Whether its output must be fetched, and does not come with the message that a task has ended.
-    pub spooled: bool,
-}
-
-impl Default for SimulatedJob {
-    fn default() -> Self {
-        Self {
-            tasks: 1,
-            cores: 1,
-            memory: 0,
-            gpus: 0,
-            needs_label: false,
-            priority: 0,
-            queue: None,
-            user: 1_000,
-            budget: None,
-            class: None,
-            disk_rate: 0,
-            reservation: None,
-            deadline: None,
-            at_once: None,
-            after: Vec::new(),
-            late_input: false,
-            input: 0,
-            estimate: None,
-            pin: None,
-            retries: 0,
-            movable: true,
-            length: secs(1),
-            spread: Duration::ZERO,
-            stalls_after: u32::MAX,
-            fails: 0.0,
-            spooled: false,
-        }
-    }
-}
-
-impl SimulatedJob {
-    pub fn label() -> (String, String) {
-        ("disk".into(), "fast".into())
-    }
-
-    pub fn spec(&self, uuid: Uuid, number: JobNo) -> JobSpec {
-        let resources = Resources { cores: self.cores, memory: self.memory, gpus: self.gpus };
-        JobSpec {
-            uuid,
-            number,
-            user: User { uid: self.user, name: "ada".into() },
-            program: Program::Path("/bin/work".into()),
-            args: Vec::new(),
-            env: Default::default(),
-            needs: Vec::new(),
-            place: if self.movable {
-                Place::Fresh
-            } else {
-                Place::InPlace { dir: "/home".into(), proof: None }
-            },
-            requirements: Requirements::new(
-                resources,
-                self.needs_label.then(Self::label).into_iter().collect(),
-            )
-            .into(),
-            time_limit: None,
-            inputs: (self.input > 0).then(|| common::Digest([uuid.as_bytes()[0]; 32])),
-            outputs: Vec::new(),
-            slurm: None,
-            process: Default::default(),
-            stdin: false,
-            reservation: self.reservation,
-        }
-    }
-}
+use super::{FakeSigner, MachineSetup, Observation, Observer, SimulatedJob, SimulatedStore, World};
+use crate::ms;
 
 impl<W: Observer> World<W> {
     /// Adds a founder, and members that it invites as admins. The world must then run for them to meet.
@@ -160,7 +48,10 @@ impl<W: Observer> World<W> {
         }
         let (id, name) = (machine.id, machine.name.clone());
         match self.call(admin, |site, now| site.enrol(now, id, name, secret)) {
-            Some(Err(denial)) => return self.machines[at].denial = Some(denial),
+            Some(Err(denial)) => {
+                self.machines[at].denial = Some(denial);
+                return;
+            }
             Some(Ok(records)) => self.reply(admin, PendingReply::Enrolled(at, records)),
             None => {}
         }
@@ -169,7 +60,8 @@ impl<W: Observer> World<W> {
 
     /// Returns `None` if the agent is down or refuses the job. The job's parents must not have ended.
     pub fn submit(&mut self, at: usize, work: SimulatedJob) -> Option<JobNo> {
-        let (uuid, site) = (self.dice.uuid(), work.pin.map(|pin| self.id(pin)));
+        let uuid = self.dice.uuid();
+        let site = work.pin.map(|pin| self.id(pin));
         let make = |number, submitted: WallTime| Job {
             spec: Arc::new(work.spec(uuid, number)),
             name: "work".into(),
@@ -187,9 +79,11 @@ impl<W: Observer> World<W> {
             class: work.class,
             deadline: work.deadline.map(|span| submitted + span),
             after: work.after.clone(),
-            late_inputs: Vec::from_iter(
-                work.late_input.then(|| InputPath { source: "/made".into(), name: "made".into() }),
-            ),
+            late_inputs: if work.late_input {
+                vec![InputPath { source: "/made".into(), name: "made".into() }]
+            } else {
+                Vec::new()
+            },
             lines: [].into(),
             has_lines: false,
             sources: None,
@@ -215,10 +109,8 @@ impl<W: Observer> World<W> {
         length: Duration,
         (from, by): (Duration, Option<Duration>),
     ) -> Option<JobNo> {
-        let (user, sites) = (
-            SimulatedJob::default().spec(Uuid::nil(), JobNo(0)).user,
-            sites.iter().map(|&site| self.id(site)).collect(),
-        );
+        let user = SimulatedJob::default().spec(Uuid::nil(), JobNo(0)).user;
+        let sites = sites.iter().map(|&site| self.id(site)).collect();
         self.note(
             at,
             format_args!("is asked to reserve {cores} at {sites:?} for {length:?} from {from:?} by {by:?}"),
@@ -242,7 +134,9 @@ impl<W: Observer> World<W> {
 
     pub fn retry(&mut self, at: usize, job: JobNo, only: Option<u32>) {
         if self.machines[at].is_awake() {
-            self.agent(at).into_iter().for_each(|agent| agent.retries.push((job, only)));
+            if let Some(agent) = self.agent(at) {
+                agent.retries.push((job, only));
+            }
             self.run_retries(at);
         }
     }

@@ -1,10 +1,9 @@
-//! `gridlb reserve` and `gridlb credits`: reserve cores ahead of time, and show or grant the credits that jobs bid
-//! with.
+//! `gridlb reserve`: makes, lists and cancels reservations of cores.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{Client, Grant, JobRef, NewReservation, duration};
+use api::{Client, JobRef, NewReservation, duration};
 use common::{SiteName, limits};
 use jiff::Timestamp;
 
@@ -51,31 +50,6 @@ enum ReserveCommand {
     },
 }
 
-/// The options of `gridlb credits`.
-#[derive(Debug, clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
-pub struct CreditsArgs {
-    #[command(subcommand)]
-    command: Option<CreditsCommand>,
-    #[command(flatten)]
-    format: OutputFormat,
-}
-
-#[derive(Debug, clap::Subcommand)]
-enum CreditsCommand {
-    /// Add credits to an account at this site
-    #[command(after_help = "Example:\n  gridlb credits grant ada@lab 500")]
-    Grant {
-        /// A user of this site, or USER@SITE
-        account: String,
-        /// How many to add
-        #[arg(allow_negative_numbers = true, value_parser = amount)]
-        credits: f64,
-        #[command(flatten)]
-        format: OutputFormat,
-    },
-}
-
 pub async fn reserve(client: &Client, args: ReserveArgs) -> Result<()> {
     match args.command {
         Some(ReserveCommand::List(format)) => format.print(&client.reservations().await?),
@@ -97,25 +71,5 @@ pub async fn reserve(client: &Client, args: ReserveArgs) -> Result<()> {
             }
             args.format.print(&made)
         }
-    }
-}
-
-pub async fn credits(client: &Client, args: CreditsArgs) -> Result<()> {
-    match args.command {
-        Some(CreditsCommand::Grant { account, credits, format }) => {
-            format.print(&client.grant(&Grant { account, credits }).await?)
-        }
-        None => args.format.print(&client.ledger().await?),
-    }
-}
-
-/// Parses a number of credits, which must be above zero.
-pub fn amount(text: &str) -> Result<f64, String> {
-    match text.trim().parse::<f64>() {
-        Ok(amount) if amount.is_finite() && amount > 0.0 => Ok(amount),
-        Ok(amount) if amount <= 0.0 => {
-            Err("credits cannot be negative or zero: give a number such as 100".into())
-        }
-        _ => Err("not a number of credits: write it like 100 or 2.5".into()),
     }
 }
