@@ -19,26 +19,27 @@ pub struct AgentArgs {
     /// The site's name [default: the host's name]
     #[arg(long)]
     name: Option<SiteName>,
-    /// Where to listen for other sites, over UDP. Port 0 picks one, which later starts reuse
+    /// The UDP address on which to listen for other sites. Port 0 picks a free port, and later starts reuse it
     /// [default: port 7411 on all addresses]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// An address at which other sites reach this one (repeatable)
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Vec<String>,
-    /// Offer exactly this many cores; 0 runs no jobs [default: measure the machine and its other work]
+    /// Give jobs exactly this many cores; with 0, no job runs here [default: the machine's cores, less what its
+    /// other work uses]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::CORES)))]
     cores: Option<u32>,
-    /// Offer this much memory, such as 64G [default: the machine's, or its cgroup's limit]
+    /// Give jobs this much memory, such as 64G [default: the machine's, or its cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = api::size::parse)]
     memory: Option<u64>,
-    /// Offer this many GPUs [default: those that nvidia-smi finds, within CUDA_VISIBLE_DEVICES]
+    /// Give jobs this many GPUs [default: those that nvidia-smi finds, within CUDA_VISIBLE_DEVICES]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(limits::GPUS)))]
     gpus: Option<u32>,
     /// How fast one core is, where 1 is a typical one [default: measure it]
     #[arg(long, value_name = "X", value_parser = site_agent::parse_speed)]
     speed: Option<Speed>,
-    /// Take other sites' jobs only while the load, with them, stays at or under this [default: 100]
+    /// Accept a job from another site only if the load here would stay at or under this percentage [default: 100]
     #[arg(long, value_name = "PERCENT", value_parser = site_agent::parse_percentage)]
     accept_up_to: Option<u32>,
     /// A property of this site, which jobs can ask for with --require (repeatable)
@@ -47,37 +48,39 @@ pub struct AgentArgs {
     /// Join a grid, with a token from `gridlb invite`
     #[arg(long, value_name = "TOKEN", env = "GRIDLB_JOIN", hide_env_values = true)]
     join: Option<String>,
-    /// A site to ask directly for room (repeatable) [default: the nearest few]
+    /// A site to ask directly for free cores when this one is full (repeatable) [default: the nearest few]
     #[arg(long = "neighbour", alias = "neighbor", value_name = "NAME")]
     neighbours: Vec<SiteName>,
-    /// A path that is the same file system at other sites; guests may read and write there (repeatable)
+    /// A folder that other sites mount too, such as an NFS share. Their jobs may read and write there (repeatable)
     #[arg(long, value_name = "PATH")]
     share: Vec<PathBuf>,
-    /// Run this site's jobs as local ones, without a sandbox (repeatable)
+    /// Run the jobs that come from that site as if they were local, without a sandbox (repeatable)
     #[arg(long, value_name = "SITE")]
     trust: Vec<SiteName>,
-    /// Serve the API over TCP too, to clients with a token: in clear on loopback, and with TLS anywhere else
+    /// Serve the HTTP API at this address, to clients with a token. It uses TLS unless the address is loopback
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// How to write the log on stderr
     #[arg(long, value_name = "FORMAT", env = "GRIDLB_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
-    /// Submit the site's jobs to the Slurm cluster of this login node. --cores caps its share [default: 64]
+    /// Run this site's jobs through Slurm; this machine must be a login node. --cores then limits how many of the
+    /// cluster's cores they use [default: 64]
     #[arg(long)]
     slurm: bool,
-    /// Slurm's partition [default: the cluster's]
+    /// The Slurm partition to submit to [default: the cluster's]
     #[arg(long, value_name = "NAME")]
     partition: Option<String>,
-    /// Slurm's account to charge [default: yours]
+    /// The Slurm account to charge [default: yours]
     #[arg(long, value_name = "NAME")]
     account: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Drop an option that earlier starts gave, such as `share`, or one value of it, such as `trust=lab` (repeatable)
+    /// Forget an option that an earlier start gave, such as `share`, or one of its values, such as `trust=lab`
+    /// (repeatable)
     #[arg(long, value_name = "OPTION[=VALUE]")]
     unset: Vec<UnsetOption>,
-    /// Drop all the options that earlier starts gave
+    /// Forget all the options that earlier starts gave
     #[arg(long, conflicts_with = "unset")]
     reset: bool,
     /// Leave the terminal's session, so that its hang-up and Ctrl-C do not reach the agent
@@ -131,7 +134,7 @@ impl AgentArgs {
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
-    /// One object a line
+    /// One JSON object on each line
     Json,
 }
 

@@ -16,10 +16,11 @@ pub enum TokenCommand {
     #[command(after_help = "Examples:
   gridlb token create prometheus
   gridlb token create laptop --scope full --expires 30d")]
+    /// Print a new token, with which a program can use the API as you
     Create {
-        /// What it is for
+        /// A name for the token, such as the program that will use it
         name: String,
-        /// A read token changes nothing; a full one can run any command as you
+        /// A read token can only look; a full token can run any command as you
         #[arg(long, default_value = "read", value_parser = scope())]
         scope: Scope,
         /// How long it lasts, such as 8h or 30d [default: until it is revoked]
@@ -31,12 +32,12 @@ pub enum TokenCommand {
     /// List your tokens; the site's owner sees everyone's
     #[command(after_help = "Example:\n  gridlb token list")]
     List(OutputFormat),
-    /// End a token, and the streams that it has open
+    /// Make a token stop working, and close its open streams
     #[command(after_help = "Example:\n  gridlb token revoke laptop")]
     Revoke {
-        /// The token, as `gridlb token list` names it
+        /// The token's name, as `gridlb token list` shows it
         name: String,
-        /// Whose it is, if you own the site and it is not yours
+        /// Revoke this user's token instead of your own; only the site's owner may
         #[arg(long)]
         user: Option<String>,
         #[command(flatten)]

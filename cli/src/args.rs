@@ -1,9 +1,9 @@
-//! The list of commands, with their help. Each command's options live beside its code.
+//! The commands, with their help. Each command's options live beside its code, and `help.rs` puts it in a group.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use crate::output::OutputFormat;
 use crate::saved_options::SavedOptions;
@@ -19,12 +19,14 @@ use crate::{
     version,
     max_term_width = 110,
     after_help = "Examples:
-  gridlb demo                  watch a grid balance its load and survive a crash
-  gridlb start                 make this machine a site
-  gridlb run -- hostname       run a command on the grid"
+  gridlb start                 make this machine a site, which runs jobs
+  gridlb run -- hostname       run a command on the grid
+  gridlb help submit           show a command's options and examples
+  gridlb demo                  watch a grid share its load and survive a crash"
 )]
 pub struct Cli {
-    /// The site's state directory [env: GRIDLB_DIR] [default: ~/.local/state/gridlb/HOSTNAME]
+    /// The folder where the site keeps its jobs and settings [env: GRIDLB_DIR] [default:
+    /// ~/.local/state/gridlb/HOSTNAME]
     #[arg(long, global = true, display_order = 100)]
     pub dir: Option<PathBuf>,
     #[command(subcommand)]
@@ -38,6 +40,10 @@ pub enum CliCommand {
     #[command(after_help = "Examples:
   gridlb demo
   gridlb demo --sites 8 --keep")]
+    /// Watch a trial grid on this machine share work and survive a crash
+    ///
+    /// It starts several sites in a temporary folder, gives one of them too much work, and kills the site that
+    /// coordinates them midway. Then it checks that every task ran exactly once.
     Demo(demo::DemoArgs),
     /// Make this machine a site, with an agent in the background that outlives your logout
     ///
@@ -47,8 +53,14 @@ pub enum CliCommand {
   gridlb start
   gridlb start --cores 8 --join TOKEN
   gridlb start --unset trust")]
+    /// Make this machine a site: one that accepts and runs jobs
+    ///
+    /// It starts the site's agent, a background process that outlives your logout. The first start creates a new
+    /// grid, or joins one with --join.
+    ///
+    /// Options are kept for later starts. Give an option again to change it, or drop it with --unset or --reset.
     Start(start_stop::StartArgs),
-    /// Stop this site's agent; running jobs go on
+    /// Stop this site's background process; running jobs go on
     #[command(after_help = "Example:\n  gridlb stop && gridlb start")]
     Stop,
     /// Run this site's agent in the foreground
@@ -58,6 +70,10 @@ pub enum CliCommand {
     #[command(after_help = "Examples:
   gridlb agent --name lab
   gridlb agent --name hpc --cores 32 --join TOKEN")]
+    /// Run this site in the foreground, as a service or container needs
+    ///
+    /// The agent is the process that `gridlb start` runs in the background. Its first start creates a new grid, or
+    /// joins one with --join. Later starts need no token. Options are kept, as for `gridlb start`.
     Agent(agent::AgentArgs),
     /// Find what is wrong with this site, its network or its disks, and say the fix
     ///
@@ -65,13 +81,17 @@ pub enum CliCommand {
     #[command(after_help = "Examples:
   gridlb doctor
   gridlb doctor --join TOKEN")]
+    /// Check this site, its network and its disks, and suggest fixes
+    ///
+    /// It exits 1 if it finds a problem, and 0 if it has only warnings.
     Doctor(crate::doctor::DoctorArgs),
     /// Map a batch of tasks to machines, given each task's time on each; needs no agent
     #[command(after_help = "Examples:
   gridlb plan times.txt
   gridlb plan times.txt --algorithm bnpp --json")]
+    /// Assign tasks to machines, given each task's time on each
     Plan(plan::PlanArgs),
-    /// Replay workloads on a model of a grid, to see what joining its sites would gain
+    /// Simulate a grid, to see what joining its sites would gain
     ///
     /// It needs no agent. GRID.toml has a table like this for each site:
     ///
@@ -108,10 +128,10 @@ pub enum ClientCommand {
     /// Print a token that lets another machine join this grid
     #[command(after_help = "Example:\n  gridlb invite --uses 5 --expires 2d")]
     Invite(sites::InviteArgs),
-    /// Show the grid's sites, with their roles and load
+    /// List the grid's sites (its machines and clusters) and their load
     #[command(after_help = "Example:\n  gridlb status --json")]
     Status(OutputFormat),
-    /// Show this site's queues, with their quotas and the cores that they hold and wait for
+    /// Show this site's queues, their quotas and the cores that they use
     #[command(after_help = "Example:\n  gridlb queues --json")]
     Queues(OutputFormat),
     /// Keep cores for a period, at one site or several, and print the reservation's id
@@ -119,18 +139,22 @@ pub enum ClientCommand {
   gridlb reserve --cores 16 --for 2h --from \"2027-05-01 09:00\" --by \"2027-05-01 18:00\"
   gridlb reserve --cores 8 --for 30m --site lab --site server
   gridlb submit --reservation lab-7 --cores 8 -- ./demo")]
+    /// Book cores ahead of time, at one site or several
+    ///
+    /// It prints the reservation's id. Give that to `gridlb submit --reservation` to run a job on those cores.
     Reserve(crate::reservations::ReserveArgs),
     /// Show your credits at this site and what jobs have spent of them, or grant some
     #[command(after_help = "Examples:
   gridlb credits
   gridlb credits grant ada@lab 500")]
+    /// Show or grant the credits that jobs spend to bid for busy cores
     Credits(crate::credits::CreditsArgs),
     /// Print a link that signs you in to this site's web page
     #[command(after_help = "Examples:
   gridlb dashboard
   gridlb dashboard --read-only --expires 30d")]
     Dashboard(dashboard::DashboardArgs),
-    /// Drain, resume or remove a site
+    /// Stop a site from starting jobs, let it resume, or remove it
     #[command(subcommand, after_help = "Example:\n  gridlb site drain hpc")]
     Site(sites::SiteCommand),
     /// Create, list or revoke tokens for the HTTP API
@@ -140,6 +164,9 @@ pub enum ClientCommand {
     #[command(after_help = "Examples:
   curl -H \"Authorization: Bearer $TOKEN\" $(gridlb api)/api/v1/jobs
   gridlb api --certificate > lab.pem")]
+    /// Print the URL of this site's HTTP API
+    ///
+    /// If the site was started without --http, this opens a port that only this machine can reach.
     Api(api_access::ApiArgs),
     /// Queue a job and print its id
     #[command(
@@ -151,6 +178,7 @@ pub enum ClientCommand {
   gridlb submit --after lab-42 --input fits --results report summarise.sh
   gridlb submit job.sbatch"
     )]
+    /// Queue a job, print its id, and return at once
     Submit {
         #[command(flatten)]
         job: JobArgs,
@@ -167,6 +195,9 @@ pub enum ClientCommand {
   seq 100 | gridlb run -- wc -l
   gridlb run --array 1-3 -- sh -c 'echo $GRIDLB_TASK_ID at $GRIDLB_SITE'"
     )]
+    /// Run a job, show its output as it comes, and exit with its code
+    ///
+    /// The job reads your standard input. Ctrl-C cancels the job. If your terminal closes, the job runs on.
     Run {
         /// Give the job no standard input, and leave yours unread
         #[arg(short = 'n', long)]
@@ -186,33 +217,42 @@ pub enum ClientCommand {
     #[command(after_help = "Examples:
   gridlb show lab-42
   gridlb show 42.7 --json")]
+    /// Show a job's details, and the state of each of its tasks
     Show(jobs::OneJobArgs),
     /// Print a job's output; for an array, each task's in index order
     #[command(after_help = "Examples:
   gridlb logs -f lab-42
   gridlb logs --stderr lab-42.7")]
+    /// Print a job's output
+    ///
+    /// For an array, it prints each task's output in turn, in order of index.
     Logs(follow::LogsArgs),
-    /// Stop jobs or tasks, whether they wait or run
+    /// Cancel jobs or tasks, whether they are waiting or running
     #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]
     Cancel(jobs::ManyJobsArgs),
-    /// Give a new attempt to the tasks of a job that did not succeed
+    /// Run again the tasks of a job that did not succeed
     ///
-    /// If its script, inputs or lines have changed since, say which to run with: --as-submitted or --as-now.
+    /// If the job's script, inputs or --each-line file have changed since you submitted it, choose which version to
+    /// use with --as-submitted or --as-now.
     #[command(after_help = "Examples:\n  gridlb retry lab-42\n  gridlb retry lab-42 --as-now")]
     Retry(jobs::RetryArgs),
-    /// Say why a job waits and when it should start, or why it moved or failed
+    /// Say why a job is waiting, or why it moved or failed
+    ///
+    /// For a waiting job, it also says when the job should start.
     #[command(after_help = "Example:\n  gridlb explain lab-42")]
     Explain(jobs::OneJobArgs),
-    /// Keep jobs' waiting tasks from starting
+    /// Keep jobs from starting until you release them
+    ///
+    /// Tasks that are running already go on.
     #[command(after_help = "Example:\n  gridlb hold lab-42")]
     Hold(jobs::ManyJobsArgs),
-    /// Let held jobs start again
+    /// Let held jobs start
     #[command(after_help = "Example:\n  gridlb release lab-42")]
     Release(jobs::ManyJobsArgs),
-    /// Change the priority of a job that waits
+    /// Change the priority of a waiting job
     #[command(after_help = "Example:\n  gridlb priority lab-42 10")]
     Priority(jobs::PriorityArgs),
-    /// Delete ended jobs and their output from this site's history; their results stay
+    /// Delete old jobs and their logs; the files that they made stay
     #[command(after_help = "Example:\n  gridlb prune --older-than 7d")]
     Prune(jobs::PruneArgs),
 }
@@ -220,7 +260,7 @@ pub enum ClientCommand {
 impl Cli {
     /// Parses a command line, and fills in the fields that clap cannot.
     pub fn read(words: &[OsString]) -> Result<Self, clap::Error> {
-        let matches = Self::command().try_get_matches_from(words)?;
+        let matches = crate::help::command_line().try_get_matches_from(words)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         if let CliCommand::Agent(agent) | CliCommand::Start(start_stop::StartArgs { agent, .. }) =
             &mut cli.command
@@ -240,6 +280,8 @@ impl Cli {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     fn job(line: &str) -> (bool, String) {

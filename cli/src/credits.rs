@@ -20,9 +20,9 @@ enum CreditsCommand {
     /// Add credits to an account at this site
     #[command(after_help = "Example:\n  gridlb credits grant ada@lab 500")]
     Grant {
-        /// A user of this site, or USER@SITE
+        /// Who gets them: a user of this site, or USER@SITE for a user of another
         account: String,
-        /// How many to add
+        /// How many credits to add
         #[arg(allow_negative_numbers = true, value_parser = amount)]
         credits: f64,
         #[command(flatten)]

@@ -18,10 +18,10 @@ pub struct DashboardArgs {
     /// Make a link that shows everything and changes nothing
     #[arg(long)]
     read_only: bool,
-    /// How long it lasts, such as 30m or 7d [default: 24h]
+    /// How long the link works, such as 30m or 7d [default: 24h]
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     expires: Option<Duration>,
-    /// Where your browser reaches the agent, if that is through a tunnel, a proxy or a container's port
+    /// The address that your browser uses for this site, if you go through a tunnel, a proxy or a container's port
     #[arg(long, env = "GRIDLB_DASHBOARD_URL", value_parser = parse_base_url)]
     url: Option<String>,
     #[command(flatten)]

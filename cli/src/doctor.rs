@@ -21,8 +21,8 @@ const CHECKUP_TIMEOUT: Duration = Duration::from_secs(20);
 /// The options of `gridlb doctor`.
 #[derive(Debug, clap::Args)]
 pub struct DoctorArgs {
-    /// Check instead that this machine could join with a token from `gridlb invite`, without spending it
-    /// [default: $GRIDLB_JOIN, which other users cannot see]
+    /// Check instead whether this machine could join a grid with this token from `gridlb invite`. The token is not
+    /// used up [default: $GRIDLB_JOIN, which other users cannot see]
     #[arg(long, value_name = "TOKEN")]
     join: Option<Option<String>>,
     #[command(flatten)]

@@ -4,11 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::args::Cli;
+use crate::help;
 use crate::output::{self, text};
 
 const USER_UNIT: &str = include_str!("../../packaging/user.service");
@@ -22,15 +21,16 @@ pub enum GenerateCommand {
     #[command(
         after_help = "Example:\n  gridlb generate completions fish > ~/.config/fish/completions/gridlb.fish"
     )]
+    /// Print the script that lets a shell complete gridlb's commands
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command
     #[command(after_help = "Example:\n  gridlb generate man ~/.local/share/man/man1")]
     Man {
-        /// Where to put them; it is made if need be
+        /// The folder to write them in, which is created if it is missing
         #[arg(value_name = "FOLDER")]
         folder: PathBuf,
     },
-    /// Print a systemd user service that starts this binary at boot
+    /// Print a systemd user service that starts this site at boot
     #[command(after_help = "Example:\n  gridlb generate unit > ~/.config/systemd/user/gridlb.service")]
     Unit,
 }
@@ -40,11 +40,11 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
         GenerateCommand::Completions { shell } => {
             // The generator panics if a write fails.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "gridlb", &mut script);
+            clap_complete::generate(shell, &mut help::command_line(), "gridlb", &mut script);
             output::raw(&script)
         }
         GenerateCommand::Man { folder } => {
-            let mut root = Cli::command().disable_help_subcommand(true);
+            let mut root = help::command_line().disable_help_subcommand(true);
             root.build();
             fs::create_dir_all(&folder).and_then(|()| write_pages(&root, &folder)).with_context(|| {
                 format!("cannot write to {}: name a folder of your own", text::path(&folder))

@@ -31,7 +31,7 @@ pub struct ListArgs {
     /// List at most this many
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
-    /// List them all
+    /// List every job that matches, however many there are
     #[arg(long, conflicts_with = "limit")]
     all: bool,
     /// Only jobs older than this one
@@ -55,10 +55,10 @@ pub struct OneJobArgs {
 pub struct RetryArgs {
     #[command(flatten)]
     job: OneJobArgs,
-    /// Run with the script, inputs and lines that the job has stored, although they have changed since
+    /// Use the script, inputs and --each-line file as they were when you submitted the job
     #[arg(long, conflicts_with = "as_now")]
     as_submitted: bool,
-    /// Run with them as they are now, and store those in place of the old ones
+    /// Use those files as they are now. They replace the job's stored copies
     #[arg(long)]
     as_now: bool,
 }
@@ -78,7 +78,7 @@ pub struct ManyJobsArgs {
 pub struct PriorityArgs {
     /// A job such as lab-42 or 42
     id: JobRef,
-    /// Higher goes first; jobs start with 0
+    /// The new priority. Jobs with a higher one start first, and the default is 0
     #[arg(allow_negative_numbers = true)]
     priority: i32,
     #[command(flatten)]

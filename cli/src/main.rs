@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod generate;
+mod help;
 mod jobs;
 mod output;
 mod plan;

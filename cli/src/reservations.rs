@@ -16,19 +16,21 @@ use crate::time_parser;
 pub struct ReserveArgs {
     #[command(subcommand)]
     command: Option<ReserveCommand>,
-    /// Cores to hold, at each site
+    /// How many cores to reserve at each site
     #[arg(long, required = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::CORES)))]
     cores: Option<u32>,
-    /// How long to hold them, such as 90m
+    /// How long to reserve them for, such as 90m
     #[arg(long = "for", required = true, value_name = "TIME", value_parser = duration::parse)]
     length: Option<Duration>,
-    /// The earliest start: a span from now such as 2h, or a date and time such as "2027-05-01 09:00" [default: now]
+    /// Start no earlier than this: a time from now such as 2h, or a date and time such as "2027-05-01 09:00"
+    /// [default: now]
     #[arg(long, value_name = "WHEN", value_parser = time_parser::parse)]
     from: Option<Timestamp>,
-    /// The latest end [default: none, and it starts as early as it can]
+    /// End no later than this [default: no limit, and it starts as early as it can]
     #[arg(long, value_name = "WHEN", value_parser = time_parser::parse)]
     by: Option<Timestamp>,
-    /// Hold them there (repeatable: at all, or at none) [default: here]
+    /// Reserve at this site (repeatable). With several, you get the cores at all of them or at none [default: this
+    /// site]
     #[arg(long = "site", value_name = "NAME")]
     sites: Vec<SiteName>,
     #[command(flatten)]
@@ -37,13 +39,13 @@ pub struct ReserveArgs {
 
 #[derive(Debug, clap::Subcommand)]
 enum ReserveCommand {
-    /// List the reservations that were made here, or hold cores here
+    /// List the reservations that were made at this site, or that use its cores
     #[command(after_help = "Example:\n  gridlb reserve list --json")]
     List(OutputFormat),
-    /// Give up a reservation at all of its sites. Its jobs carry on as ordinary ones
+    /// Cancel a reservation at all of its sites. Its jobs go on as ordinary jobs
     #[command(after_help = "Example:\n  gridlb reserve cancel lab-7")]
     Cancel {
-        /// The reservation, as `gridlb reserve list` names it
+        /// The reservation's id, as `gridlb reserve list` shows it
         id: JobRef,
         #[command(flatten)]
         format: OutputFormat,

@@ -19,7 +19,7 @@ use crate::output::{self, CommandOutput, OutputFormat, text};
 /// The options of `gridlb sim`.
 #[derive(Debug, clap::Args)]
 pub struct SimArgs {
-    /// The sites, each with an SWF trace or a workload to generate
+    /// A file that lists the sites, each with a job log in Standard Workload Format (SWF) or a workload to generate
     #[arg(value_name = "GRID.toml", required_unless_present_any = ["experiment", "seeds"])]
     grid: Option<PathBuf>,
     /// Run a built-in experiment, instead of a grid
@@ -29,13 +29,13 @@ pub struct SimArgs {
     #[arg(long, value_name = "N", default_value_t = 30, requires = "experiment", conflicts_with = "grid")]
     #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(replay_input::limits::SEEDS)))]
     seeds: u32,
-    /// Replay under one policy [default: compare all three]
+    /// Simulate only this rule for moving jobs between sites [default: compare all three]
     #[arg(long)]
     policy: Option<PolicyArg>,
     /// Write where and when each job ran, under --policy or else the default policy
     #[arg(long, value_name = "FILE.csv")]
     schedule: Option<PathBuf>,
-    /// Draw load and wait over time, or the experiment's results
+    /// Write a chart of load and wait over time, or of the experiment's results
     #[arg(long, value_name = "FILE.svg")]
     svg: Option<PathBuf>,
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub struct SimArgs {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum PolicyArg {
-    /// What the agents do
+    /// What real gridlb sites do
     Default,
     /// A site over 80% load hands jobs to one that stays at or under 80%
     Published,

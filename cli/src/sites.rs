@@ -11,13 +11,13 @@ use crate::output::{self, OutputFormat, text};
 /// The options of `gridlb invite`.
 #[derive(Debug, clap::Args)]
 pub struct InviteArgs {
-    /// How many sites may join with it
+    /// How many machines may join with the token
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     uses: u32,
-    /// How long it lasts, such as 10m or 2d
+    /// How long the token works, such as 10m or 2d
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration::parse)]
     expires: Duration,
-    /// Let those sites invite and remove others
+    /// Let the new sites invite and remove other sites
     #[arg(long)]
     admin: bool,
     #[command(flatten)]
@@ -27,13 +27,13 @@ pub struct InviteArgs {
 /// The subcommands of `gridlb site`.
 #[derive(Debug, clap::Subcommand)]
 pub enum SiteCommand {
-    /// Start nothing more at a site; what runs there finishes
+    /// Stop a site from starting jobs; those that are running there finish
     #[command(after_help = "Example:\n  gridlb site drain hpc")]
     Drain(OneSiteArgs),
     /// Let a drained site start jobs again
     #[command(after_help = "Example:\n  gridlb site resume hpc")]
     Resume(OneSiteArgs),
-    /// Shut a site out of the grid for good; unfinished jobs sent there become lost
+    /// Remove a site from the grid for good; its unfinished jobs from other sites end as lost
     #[command(after_help = "Example:\n  gridlb site remove old-laptop")]
     Remove(OneSiteArgs),
 }
@@ -41,7 +41,7 @@ pub enum SiteCommand {
 /// The options of a command that takes one site.
 #[derive(Debug, clap::Args)]
 pub struct OneSiteArgs {
-    /// The site, as `gridlb status` names it
+    /// The site's name, as `gridlb status` shows it
     name: SiteName,
     #[command(flatten)]
     format: OutputFormat,

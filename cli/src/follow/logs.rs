@@ -17,10 +17,10 @@ pub struct LogsArgs {
     /// Keep printing until the job ends
     #[arg(short, long)]
     follow: bool,
-    /// Print the job's standard error, and not its standard output
+    /// Print the job's standard error instead of its standard output
     #[arg(long)]
     stderr: bool,
-    /// With -f, print each attempt as it runs, even if stdout is no terminal
+    /// With -f, print failed attempts too, as they run. A terminal always gets them
     #[arg(long, requires = "follow")]
     every_attempt: bool,
 }

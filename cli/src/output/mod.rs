@@ -37,7 +37,7 @@ pub trait CommandOutput: Serialize {
 /// The `--json` option, which chooses how a result is printed.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct OutputFormat {
-    /// Print JSON
+    /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
 }

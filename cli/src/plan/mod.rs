@@ -14,9 +14,11 @@ use crate::output::{self, CommandOutput, OutputFormat, table, text};
 /// The options of `gridlb plan`.
 #[derive(Debug, clap::Args)]
 pub struct PlanArgs {
-    /// A text file: the line `TASKS MACHINES`, then each task's time on each machine (inf: cannot run there)
+    /// A text file. Its first line is `TASKS MACHINES`, and then come each task's times on each machine, with inf
+    /// where it cannot run
     matrix: PathBuf,
-    /// One of default, bnpp, min-min, max-min and sufferage. The default improves on the best of the others
+    /// One of default, bnpp, min-min, max-min and sufferage. The default starts from the best of the others, and
+    /// improves on it
     #[arg(long, default_value_t, hide_default_value = true, value_name = "NAME")]
     algorithm: Algorithm,
     #[command(flatten)]

@@ -1,9 +1,9 @@
 //! Generates `docs/reference/commands.md` from clap's description of the command line.
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 
 use super::page::{cell, expect_generated};
-use crate::args::Cli;
+use crate::help::{self, GROUPS};
 
 const HEAD: &str = "# Commands
 
@@ -67,7 +67,7 @@ fn options(cli: &Command, command: &Command) -> String {
 fn describe(cli: &Command, command: &Command, text: &mut String) {
     let name = command.get_bin_name().unwrap();
     let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
-    *text += &format!("\n{} {name}\n", "#".repeat(name.split(' ').count()));
+    *text += &format!("\n{} {name}\n", "#".repeat(name.split(' ').count() + 1));
     for paragraph in about.split("\n\n") {
         *text += &match paragraph.starts_with(' ') {
             true => format!("\n```text\n{paragraph}\n```\n"),
@@ -77,7 +77,9 @@ fn describe(cli: &Command, command: &Command, text: &mut String) {
     let usage = command.clone().render_usage().to_string();
     *text += &format!("\n```text\n{usage}\n\n{}\n```\n", command.get_after_help().unwrap());
     *text += &options(cli, command);
-    subcommands(command).for_each(|command| describe(cli, command, text));
+    for subcommand in subcommands(command) {
+        describe(cli, subcommand, text);
+    }
 }
 
 fn link(command: &Command) -> String {
@@ -87,13 +89,21 @@ fn link(command: &Command) -> String {
 
 #[test]
 fn the_commands_are_those_of_the_command_line() {
-    let mut cli = Cli::command();
+    let mut cli = help::command_line();
     cli.build();
-    let mut text = format!("{HEAD}{}\n| Command | Does |\n| --- | --- |\n", table(&rows(&cli, true)));
-    for command in subcommands(&cli) {
-        let about = cell(&command.get_about().unwrap().to_string());
-        text += &format!("| {} | {about} |\n", link(command));
+    let mut text = format!("{HEAD}{}", table(&rows(&cli, true)));
+    for group in &GROUPS {
+        text += &format!("\n| {} | What it does |\n| --- | --- |\n", group.heading);
+        for command in group.commands(&cli) {
+            let about = cell(&command.get_about().unwrap().to_string());
+            text += &format!("| {} | {about} |\n", link(command));
+        }
     }
-    subcommands(&cli).for_each(|command| describe(&cli, command, &mut text));
+    for group in &GROUPS {
+        text += &format!("\n## {}\n", group.heading);
+        for command in group.commands(&cli) {
+            describe(&cli, command, &mut text);
+        }
+    }
     expect_generated("docs/reference/commands.md", "the help in cli/src", &text);
 }

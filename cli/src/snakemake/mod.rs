@@ -20,9 +20,9 @@ const PLAIN: OutputFormat = OutputFormat { json: false };
 /// The subcommands of `gridlb snakemake`.
 #[derive(Debug, clap::Subcommand)]
 pub enum SnakemakeCommand {
-    /// Write a profile that runs a workflow's jobs on the grid
+    /// Write a Snakemake profile that runs a workflow's jobs on the grid
     ///
-    /// With --dir, the profile always uses that site. Without, it uses the one that `gridlb` would.
+    /// With --dir, the profile always uses that site. Otherwise it uses this machine's site, as other commands do.
     #[command(after_help = "Example:\n  gridlb snakemake profile ~/.config/snakemake/gridlb")]
     Profile {
         /// The folder to write it in

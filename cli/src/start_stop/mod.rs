@@ -34,10 +34,11 @@ const AGENT_UNREACHABLE: &str = "the agent is still starting, or runs on another
 pub struct StartArgs {
     #[command(flatten)]
     pub agent: AgentArgs,
-    /// Become the agent, as a service manager needs
+    /// Stay in the foreground, as a service manager such as systemd needs
     #[arg(long, conflicts_with = "json")]
     foreground: bool,
-    /// Start nothing on a machine that has no site yet, as a service in a shared home needs
+    /// Do nothing unless this machine is a site already. Use it in a service that several machines read from one
+    /// home
     #[arg(long)]
     if_site: bool,
     #[command(flatten)]
