@@ -2,31 +2,31 @@
 
 use api::State;
 
-use crate::Lab;
+use crate::ClusterGrid;
 use crate::harness::{lines, until};
 
-/// A script for [`crate::cluster::Cluster::wrap`] that lets predictions through.
+/// A script for [`crate::cluster::TestCluster::wrap`] that lets predictions through.
 fn on_submit(script: &str) -> String {
     format!("case \"$*\" in *--test-only*) exec $real \"$@\";; esac\n{script}")
 }
 
 #[test]
 fn a_submit_whose_reply_is_lost_is_not_repeated() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     let (site, ledger) = (&grid[0], grid.ledger("ran"));
-    cluster.crowd(60);
+    cluster.fill_with_other_jobs(60);
     let timeout = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation";
     cluster.wrap("sbatch", &on_submit(&format!("$real \"$@\" > /dev/null; echo '{timeout}' >&2; exit 1")));
     let id = site.submit(&[], &format!("echo ran >> {}", ledger.display()));
     until("the job is found in the queue", || site.ok(&["explain", &id]).contains("Slurm has it as job"));
-    cluster.vacate();
+    cluster.cancel_other_jobs();
     site.until_state(&id, State::Succeeded);
     assert_eq!((cluster.calls("--parsable").len(), lines(&ledger).len()), (1, 1));
 }
 
 #[test]
 fn a_run_that_slurm_has_twice_starts_once() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     let (site, ledger, gate) = (&grid[0], grid.ledger("ran"), grid.gate("go"));
     cluster.wrap("sbatch", &on_submit("$real \"$@\" > /dev/null; exec $real \"$@\""));
     let id = site.submit(&[], &format!("echo ran >> {}; {}", ledger.display(), gate.script()));
@@ -38,7 +38,7 @@ fn a_run_that_slurm_has_twice_starts_once() {
 
 #[test]
 fn a_restarted_agent_adopts_jobs_that_run_wait_or_were_being_submitted() {
-    let Lab { cluster, grid } = &mut Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &mut ClusterGrid::new(&[], &[]);
     let (ledger, gate) = (grid.ledger("ran"), grid.gate("go"));
     let script = format!("echo $GRIDLB_JOB_ID >> {}; {}; echo done", ledger.display(), gate.script());
     let mut ids = vec![grid[0].submit(&["--cores", "2", "--gpus", "2"], &script)];
@@ -70,7 +70,7 @@ fn a_restarted_agent_adopts_jobs_that_run_wait_or_were_being_submitted() {
 
 #[test]
 fn an_outage_of_the_controller_is_ridden_out_even_by_a_new_agent() {
-    let Lab { cluster, grid } = &mut Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &mut ClusterGrid::new(&[], &[]);
     let (ledger, gate) = (grid.ledger("ran"), grid.gate("go"));
     let script = format!("echo $GRIDLB_JOB_ID >> {}; {}", ledger.display(), gate.script());
     let before = grid[0].submit(&[], &script);
@@ -94,7 +94,7 @@ fn an_outage_of_the_controller_is_ridden_out_even_by_a_new_agent() {
 
 #[test]
 fn a_task_whose_node_fails_is_lost_and_runs_again_only_with_retries() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     let site = &grid[0];
     let script = "echo attempt $GRIDLB_ATTEMPT; [ $GRIDLB_ATTEMPT = 2 ] || sleep 600";
     let ids = [site.submit(&[], script), site.submit(&["--retries", "1"], script)];
@@ -113,7 +113,7 @@ fn a_task_whose_node_fails_is_lost_and_runs_again_only_with_retries() {
 
 #[test]
 fn a_task_whose_batch_job_is_killed_outright_is_lost_with_its_output_kept() {
-    let Lab { grid, .. } = &Lab::new(&[], &[]);
+    let ClusterGrid { grid, .. } = &ClusterGrid::new(&[], &[]);
     let site = &grid[0];
     let (gate, script) = (grid.gate("go"), "echo partial > file; echo said");
     let id = site.submit(&["--results", "out"], &format!("{script}; {}; kill -9 $PPID", gate.script()));
@@ -128,7 +128,7 @@ fn a_task_whose_batch_job_is_killed_outright_is_lost_with_its_output_kept() {
 
 #[test]
 fn a_drained_partition_is_waited_out() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     cluster.ok("scontrol update PartitionName=main State=DRAIN");
     let id = grid[0].submit(&[], "true");
     until("it says why it waits", || grid[0].ok(&["explain", &id]).contains("takes no jobs for now"));

@@ -4,20 +4,22 @@ mod cluster;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod pipeline;
 mod running;
-mod spilling;
-mod together;
+mod spillover;
 
-use cluster::Cluster;
+use cluster::TestCluster;
 use harness::Grid;
 
-/// The cluster comes first, so that its jobs are gone before the grid's directory is.
-struct Lab {
-    cluster: Cluster,
+/// A grid whose first site submits to a Slurm cluster.
+///
+/// The cluster is dropped first, so that its jobs are gone before the grid's directory is.
+struct ClusterGrid {
+    cluster: TestCluster,
     grid: Grid,
 }
 
-impl Lab {
+impl ClusterGrid {
     /// Site `a` is the cluster, and the others are workstations with these many cores.
     fn new(options: &[&str], workstations: &[u32]) -> Self {
         Self::with(&[], options, workstations)
@@ -25,7 +27,7 @@ impl Lab {
 
     fn with(settings: &[&str], options: &[&str], workstations: &[u32]) -> Self {
         let mut grid = Grid::empty();
-        let cluster = Cluster::start(&grid, settings);
+        let cluster = TestCluster::start(&grid, settings);
         grid.enter(cluster.prepare(&grid, options));
         let shared = grid.shared();
         for cores in workstations {

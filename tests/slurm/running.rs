@@ -6,8 +6,8 @@ use std::process::Stdio;
 
 use api::State;
 
-use crate::Lab;
-use crate::cluster::Cluster;
+use crate::ClusterGrid;
+use crate::cluster::TestCluster;
 use crate::harness::{Grid, Site, until};
 
 #[track_caller]
@@ -17,7 +17,7 @@ fn reason(site: &Site, id: &str, state: State) -> String {
 
 #[test]
 fn resources_go_to_slurm_and_logs_files_and_exit_codes_come_back() {
-    let Lab { cluster, grid } = &Lab::new(&["--account", "physics"], &[0]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&["--account", "physics"], &[0]);
     let (home, gate) = (&grid[1], grid.gate("go"));
     fs::write(home.cwd.join("data"), "payload").unwrap();
     let options = [
@@ -57,7 +57,7 @@ fn resources_go_to_slurm_and_logs_files_and_exit_codes_come_back() {
 
 #[test]
 fn a_script_for_slurm_can_call_srun_within_its_job() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     let site = &grid[0];
     let script = "#!/bin/sh\n#SBATCH -p main -n 2 -o steps\nsrun sh -c 'echo $SLURM_JOB_ID'\n";
     fs::write(site.cwd.join("job.sbatch"), script).unwrap();
@@ -68,7 +68,7 @@ fn a_script_for_slurm_can_call_srun_within_its_job() {
 
 #[test]
 fn a_guest_is_confined_on_the_node_and_cannot_submit_as_the_owner() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[0]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[0]);
     let (state, conf) = (grid[0].dir.display(), grid.shared().join("slurm.conf"));
     // All that sbatch needs but the way to munge.
     cluster.ok(&format!("cp slurm.conf {}", conf.display()));
@@ -95,18 +95,22 @@ fn a_guest_is_confined_on_the_node_and_cannot_submit_as_the_owner() {
 
 #[test]
 fn a_cancel_ends_the_batch_job_and_so_does_scancel_the_task() {
-    let Lab { cluster, grid } = &Lab::new(&[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::new(&[], &[]);
     let (site, script) = (&grid[0], "echo began; setsid sleep 600 & sleep 600");
     for by_gridlb in [true, false] {
         let id = site.submit(&[], script);
         until("it has begun", || site.run(&["logs", &id]).stdout == "began\n");
-        let _ = if by_gridlb { site.ok(&["cancel", &id]) } else { cluster.ok("scancel -u slurm") };
+        if by_gridlb {
+            site.ok(&["cancel", &id]);
+        } else {
+            cluster.ok("scancel -u slurm");
+        }
         site.until_state(&id, State::Cancelled);
         assert_eq!(site.ok(&["logs", &id]), "began\n");
         until("its cores are free", || cluster.jobs("pending,running,completing", "%i").is_empty());
     }
 
-    cluster.crowd(60);
+    cluster.fill_with_other_jobs(60);
     let id = site.submit(&[], script);
     until("it says why it waits", || site.ok(&["explain", &id]).contains("Slurm has it as job"));
     site.ok(&["cancel", &id]);
@@ -122,13 +126,13 @@ fn time_and_memory_limits_are_named_whether_the_job_or_slurm_set_them() {
         "JobAcctGatherFrequency=task=1",
         "DefMemPerCPU=100",
     ];
-    let Lab { cluster, grid } = &Lab::with(&settings, &[], &[]);
+    let ClusterGrid { cluster, grid } = &ClusterGrid::with(&settings, &[], &[]);
     let site = &grid[0];
     let slurms = site.submit(&[], "sleep 600");
     site.until_state(&slurms, State::Running);
     // Slurm looks for overruns twice a minute.
-    let hasten = format!("scontrol update job {} EndTime=now+2", cluster.jobs("running", "%i")[0]);
-    until("its end is set before that has passed", || cluster.run(&hasten).code == Some(0));
+    let shorten_limit = format!("scontrol update job {} EndTime=now+2", cluster.jobs("running", "%i")[0]);
+    until("its end is set before that has passed", || cluster.run(&shorten_limit).code == Some(0));
 
     let hog = "dd if=/dev/zero bs=300M count=1 iflag=fullblock | sleep 600";
     let (own, default) = (site.submit(&["--time", "1s"], "sleep 600"), site.submit(&[], hog));
@@ -143,7 +147,7 @@ fn time_and_memory_limits_are_named_whether_the_job_or_slurm_set_them() {
 #[test]
 fn an_agent_that_could_not_submit_says_why_and_does_not_start() {
     let grid = Grid::empty();
-    let cluster = Cluster::start(&grid, &[]);
+    let cluster = TestCluster::start(&grid, &[]);
     let mut site = cluster.prepare(&grid, &["--partition", "gpu"]);
     site.start_in_vain().failed_with(r#"no partition named "gpu", only main, short"#);
 
@@ -158,7 +162,7 @@ fn an_agent_that_could_not_submit_says_why_and_does_not_start() {
 
 #[test]
 fn a_batch_job_reads_what_is_piped_to_run_as_it_comes() {
-    let Lab { cluster: _cluster, grid } = &Lab::new(&[], &[0]);
+    let ClusterGrid { cluster: _cluster, grid } = &ClusterGrid::new(&[], &[0]);
     let mut run = grid[1].command(&["run", "--", "sh", "-c", "read first; echo $first; wc -c"]);
     let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut answer) = (run.stdin.take().unwrap(), [0; 4]);
