@@ -5,6 +5,7 @@ mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod pipeline;
+mod releases;
 mod running;
 mod spillover;
 
