@@ -1,37 +1,58 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
 
+#[path = "users/account_cache.rs"]
 mod accounts;
 mod activity;
+#[path = "core/mod.rs"]
 mod agent;
+#[path = "core/backlog.rs"]
 mod backlog;
 mod bandwidth;
+#[path = "resources/cluster.rs"]
 mod cluster;
+#[path = "results/mod.rs"]
 mod collect;
 pub mod doctor;
+#[path = "transfer/download.rs"]
 mod download;
+#[path = "startup/error.rs"]
 mod error;
+#[path = "core/job_changes.rs"]
 mod feed;
+#[path = "resources/gpus.rs"]
 mod gpus;
+#[path = "pruning/mod.rs"]
 mod history;
 mod http;
 mod inputs;
+#[path = "execution/backend.rs"]
 mod keeper;
+#[path = "execution/launch.rs"]
 mod launch;
+#[path = "peers/host.rs"]
 mod links;
 mod machine;
 pub mod net;
+#[path = "resources/mod.rs"]
 mod offer;
 mod ops;
+#[path = "files/chunks.rs"]
 mod pieces;
 mod settings;
 mod slurm;
+#[path = "startup/mod.rs"]
 mod start;
+#[path = "files/state_dir.rs"]
 mod state_dir;
 mod stdin;
 mod store;
+#[path = "logging/suspension.rs"]
 mod suspension;
+#[path = "files/fs_timeout.rs"]
 mod timed;
+#[path = "transfer/mod.rs"]
 mod transfer;
+#[path = "users/trust.rs"]
 mod trust;
 
 pub use error::Error;
