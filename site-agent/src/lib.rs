@@ -1,64 +1,55 @@
 //! The daemon: it joins the scheduler's decisions to QUIC, the store, the keeper and the HTTP API.
+//!
+//! `core` holds the scheduler. Around it are parts, each a type that holds the core and the parts that it uses.
+//! `agent` builds the parts and hands them the scheduler's effects, and no part knows it. From the top down:
+//!
+//! | Folder | Its job |
+//! | --- | --- |
+//! | `startup` | turns options into a running site, and a signal into a clean stop |
+//! | `http`, `ops` | serve the API, and carry out users' commands |
+//! | `agent` | owns the parts, and says which of them carries out each effect |
+//! | `doctor` | makes the checks of `gridlb doctor` |
+//! | `peers` | answers other sites' connections, messages and streams |
+//! | `execution` | checks other sites' jobs, and has the keeper or Slurm run tasks |
+//! | `pruning` | deletes old jobs |
+//! | `inputs`, `results` | store and fetch jobs' inputs, and bring their results home |
+//! | `bandwidth`, `transfer` | measure the links to other sites, and move bytes over them |
+//! | `stdin` | keeps jobs' standard input at their origin |
+//! | `users` | looks up accounts, and decides as whom a job runs |
+//! | `resources`, `machine` | find what the site has to offer, and what else is using it |
+//! | `core` | locks the scheduler, passes on its effects, and says when its decisions are on disk |
+//! | `logging`, `activity` | record what the scheduler does, for the log and for the dashboard |
+//! | `net`, `store`, `disk`, `settings` | QUIC, SQLite, the state directory and the config file |
 
-#[path = "users/account_cache.rs"]
-mod accounts;
 mod activity;
-#[path = "core/mod.rs"]
 mod agent;
-#[path = "core/backlog.rs"]
-mod backlog;
 mod bandwidth;
-#[path = "resources/cluster.rs"]
-mod cluster;
-#[path = "results/mod.rs"]
-mod collect;
+mod core;
+mod disk;
 pub mod doctor;
-#[path = "transfer/download.rs"]
-mod download;
-#[path = "startup/error.rs"]
-mod error;
-#[path = "core/job_changes.rs"]
-mod feed;
-#[path = "resources/gpus.rs"]
-mod gpus;
-#[path = "pruning/mod.rs"]
-mod history;
+mod execution;
 mod http;
 mod inputs;
-#[path = "execution/backend.rs"]
-mod keeper;
-#[path = "execution/launch.rs"]
-mod launch;
-#[path = "peers/host.rs"]
-mod links;
+mod logging;
 mod machine;
 pub mod net;
-#[path = "resources/mod.rs"]
-mod offer;
 mod ops;
-#[path = "files/chunks.rs"]
-mod pieces;
+mod peers;
+mod pruning;
+mod resources;
+mod results;
 mod settings;
 mod slurm;
-#[path = "startup/mod.rs"]
-mod start;
-#[path = "files/state_dir.rs"]
-mod state_dir;
+mod startup;
 mod stdin;
 mod store;
-#[path = "logging/suspension.rs"]
-mod suspension;
-#[path = "files/fs_timeout.rs"]
-mod timed;
-#[path = "transfer/mod.rs"]
 mod transfer;
-#[path = "users/trust.rs"]
-mod trust;
+mod users;
 
-pub use error::Error;
+pub use disk::{StateDir, private_file};
+pub use files::write_atomically as replace;
 pub use settings::{Options, parse_percentage, parse_speed};
-pub use start::run;
-pub use state_dir::{StateDir, private_file, replace};
+pub use startup::{Error, run};
 
 /// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,7 +1,6 @@
-//! The agent's memory of the grid's recent past. It has no timer: it looks when the agent is awake anyway.
+//! Remembers the grid's recent past, for the dashboard. It has no timer, and records when the agent is awake anyway.
 
-mod flows;
-mod series;
+mod time_series;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,25 +9,26 @@ use api::{HappeningKind as Kind, SLOTS, Span, TIMELINE_LIMIT};
 use common::{Now, SiteId, SiteMap, Time, WallTime};
 use scheduler::{GridRevision, MemberView, RoleView, Site, TaskTraffic};
 
-pub use flows::{Census, Question};
-use series::Series;
-pub use series::reach;
+use time_series::TimeSeries;
+pub use time_series::covered_time;
 
-/// The least time between two looks, unless roles change. Heartbeats wake the agent about twice as often.
-const PAUSE: Duration = Duration::from_millis(250);
+/// The least time between two records, unless roles change. Heartbeats wake the agent about twice as often.
+const RECORD_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Each site's load and traffic over time, and a timeline of the changes to the grid.
 #[derive(Default)]
-pub struct Recorder {
-    next_look: Time,
+pub struct ActivityRecorder {
+    next_record: Time,
     seen: Option<GridRevision>,
     roles: Option<RoleView>,
-    sites: SiteMap<Track>,
-    /// Oldest first.
-    timeline: VecDeque<Entry>,
+    sites: SiteMap<SiteHistory>,
+    /// The changes to the grid, oldest first.
+    timeline: VecDeque<TimelineEntry>,
 }
 
+/// One change to the grid, such as a site that joined or a new master.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct TimelineEntry {
     pub at: WallTime,
     pub kind: Kind,
     pub site: SiteId,
@@ -37,80 +37,90 @@ pub struct Entry {
 
 /// What is known of one site.
 #[derive(Default)]
-struct Track {
-    /// `None` until it is first seen up, since a site that has only just started knows of nobody.
+struct SiteHistory {
+    /// This is `None` until the site is first seen up, since an agent that has only just started knows of
+    /// nobody.
     up: Option<bool>,
     draining: bool,
-    /// Its load and since when, while it is up. The series lacks this last stretch.
+    /// The site's load and the time since which it has had it, while it is up. The series lacks this last
+    /// stretch.
     current: Option<(f64, Time)>,
-    load: Series,
+    load: TimeSeries,
     counted: TaskTraffic,
-    sent: Series,
-    received: Series,
+    sent: TimeSeries,
+    received: TimeSeries,
 }
 
-impl Recorder {
-    /// Called after every step of the agent, so it nearly always returns at once.
-    pub fn observe(&mut self, site: &Site, now: Now) {
-        if now.time >= self.next_look || self.roles != Some(site.roles()) {
-            self.look(site, now);
+impl ActivityRecorder {
+    /// This is called after every step of the scheduler, so it nearly always returns at once.
+    pub fn record_if_due(&mut self, site: &Site, now: Now) {
+        if now.time >= self.next_record || self.roles != Some(site.roles()) {
+            self.record(site, now);
         }
     }
 
-    /// Records whatever has changed since the last look.
-    pub fn look(&mut self, site: &Site, now: Now) {
-        self.next_look = now.time + PAUSE;
+    /// Records whatever has changed since the last call.
+    pub fn record(&mut self, site: &Site, now: Now) {
+        self.next_record = now.time + RECORD_INTERVAL;
         let revision = Some(site.revision());
         if std::mem::replace(&mut self.seen, revision) == revision {
             return;
         }
-        let (roles, is_first) = (site.roles(), self.roles.is_none());
-        let mut news = Vec::from_iter(is_first.then_some((Kind::Started, site.id())));
+        let roles = site.roles();
+        let is_first = self.roles.is_none();
+        let mut news = Vec::new();
+        if is_first {
+            news.push((Kind::Started, site.id()));
+        }
         self.sites.retain(|&id, _| {
-            let stays = site.roster().get(id).is_some();
-            news.extend((!stays).then_some((Kind::Removed, id)));
-            stays
+            let is_member = site.roster().get(id).is_some();
+            if !is_member {
+                news.push((Kind::Removed, id));
+            }
+            is_member
         });
         for view in site.members() {
-            let track = self.sites.entry(view.site).or_insert_with(|| {
-                news.extend((!is_first).then_some((Kind::Joined, view.site)));
-                Track { draining: view.member.draining, ..Track::default() }
+            let history = self.sites.entry(view.site).or_insert_with(|| {
+                if !is_first {
+                    news.push((Kind::Joined, view.site));
+                }
+                SiteHistory { draining: view.member.draining, ..SiteHistory::default() }
             });
             // With no master, a site knows only of those that it happens to have a link with.
             let is_known = roles.master.is_some() || view.site == site.id();
-            news.extend(track.update(view, is_known, now.time).map(|kind| (kind, view.site)));
+            news.extend(history.update(view, is_known, now.time).map(|kind| (kind, view.site)));
         }
         news.extend(role_changes(self.roles.replace(roles), roles));
         for (kind, site) in news {
             if self.timeline.len() == TIMELINE_LIMIT {
                 self.timeline.pop_front();
             }
-            self.timeline.push_back(Entry { at: now.wall, kind, site, epoch: roles.epoch });
+            self.timeline.push_back(TimelineEntry { at: now.wall, kind, site, epoch: roles.epoch });
         }
     }
 
-    /// Newest first.
-    pub fn timeline(&self) -> impl Iterator<Item = Entry> {
+    /// Returns the changes to the grid, newest first.
+    pub fn timeline(&self) -> impl Iterator<Item = TimelineEntry> {
         self.timeline.iter().rev().copied()
     }
 
     /// A site's mean load in each slot, oldest first.
     pub fn load(&mut self, site: SiteId, span: Span, now: Time) -> [Option<f64>; SLOTS] {
-        self.sites.get_mut(&site).map_or([None; SLOTS], |track| {
-            track.set_load(track.current.map(|(load, _)| load), now);
-            track.load.means(span, now)
+        self.sites.get_mut(&site).map_or([None; SLOTS], |history| {
+            history.set_load(history.current.map(|(load, _)| load), now);
+            history.load.means(span, now)
         })
     }
 
-    /// With each other site, within the span.
-    fn traffic(&self, span: Span, now: Time) -> impl Iterator<Item = (SiteId, TaskTraffic)> {
-        self.sites.iter().map(move |(&site, Track { sent, received, .. })| {
+    /// Returns the tasks that were sent to each site, and received from it, within the span.
+    pub fn traffic(&self, span: Span, now: Time) -> impl Iterator<Item = (SiteId, TaskTraffic)> {
+        self.sites.iter().map(move |(&site, SiteHistory { sent, received, .. })| {
             (site, TaskTraffic { sent: sent.total(span, now), received: received.total(span, now) })
         })
     }
 }
 
-impl Track {
+impl SiteHistory {
     fn update(&mut self, view: MemberView<'_>, is_known: bool, now: Time) -> impl Iterator<Item = Kind> {
         let load = (is_known && view.up).then(|| view.load.utilisation());
         if load != self.current.map(|(load, _)| load) {
@@ -125,17 +135,16 @@ impl Track {
                 series.add(now, more);
             }
         }
-        let mut reach = None;
+        let mut up_change = None;
         if is_known && (view.up || self.up.is_some()) && self.up.replace(view.up) == Some(!view.up) {
-            reach = Some(if view.up { Kind::Returned } else { Kind::Unreachable });
+            up_change = Some(if view.up { Kind::Returned } else { Kind::Unreachable });
         }
-        let draining = view.member.draining;
-        let drain = (std::mem::replace(&mut self.draining, draining) != draining).then_some(if draining {
-            Kind::Draining
-        } else {
-            Kind::Resumed
-        });
-        reach.into_iter().chain(drain)
+        let mut drain_change = None;
+        if self.draining != view.member.draining {
+            self.draining = view.member.draining;
+            drain_change = Some(if self.draining { Kind::Draining } else { Kind::Resumed });
+        }
+        up_change.into_iter().chain(drain_change)
     }
 
     fn set_load(&mut self, load: Option<f64>, now: Time) {
@@ -153,6 +162,9 @@ fn role_changes(old: Option<RoleView>, new: RoleView) -> impl Iterator<Item = (K
         }
         None => old.master.map(|master| (Kind::MasterLost, master)),
     };
-    let backup = new.backup.filter(|_| new.backup != old.backup).map(|backup| (Kind::Backup, backup));
+    let backup = match new.backup {
+        Some(backup) if old.backup != new.backup => Some((Kind::Backup, backup)),
+        _ => None,
+    };
     master.into_iter().chain(backup)
 }

@@ -9,40 +9,44 @@ use common::SiteId;
 use super::rate;
 use crate::lock;
 
-/// With fewer bytes, round trips and slow start set the time, unless the link is slow enough to take `LONG`.
-const LARGE: u64 = 8 << 20;
-const LEAST: u64 = 256 << 10;
-const LONG: Duration = Duration::from_secs(2);
+/// A transfer of this size always counts. With fewer bytes, round trips and slow start may set the time.
+const FAST_SAMPLE_BYTES: u64 = 8 << 20;
+/// A transfer of this size counts if the link is so slow that it takes `SLOW_SAMPLE_TIME`.
+const SLOW_SAMPLE_BYTES: u64 = 256 << 10;
+const SLOW_SAMPLE_TIME: Duration = Duration::from_secs(2);
 
+/// Times the transfers of inputs to each site.
 #[derive(Default)]
-pub struct Meters(Mutex<HashMap<SiteId, Spell>>);
+pub struct TransferMeter(Mutex<HashMap<SiteId, BusyPeriod>>);
 
 /// A time in which some transfer to one site was always under way.
-struct Spell {
+struct BusyPeriod {
     began: Instant,
     open: usize,
-    /// `None` once one has broken off, as nobody knows how much of that arrived.
+    /// The bytes so far. This is `None` once a transfer has broken off, as nobody knows how much of that
+    /// arrived.
     delivered: Option<u64>,
 }
 
-impl Meters {
-    /// Each call needs one of [`Self::end`].
+impl TransferMeter {
+    /// Notes the start of a transfer. Each call needs one of [`Self::end`].
     pub fn begin(&self, peer: SiteId, now: Instant) {
-        lock(&self.0).entry(peer).or_insert(Spell { began: now, open: 0, delivered: Some(0) }).open += 1;
+        lock(&self.0).entry(peer).or_insert(BusyPeriod { began: now, open: 0, delivered: Some(0) }).open += 1;
     }
 
     /// Returns the rate, if this was the last transfer and they were large enough to mean something.
     pub fn end(&self, peer: SiteId, now: Instant, delivered: Option<u64>) -> Option<u64> {
-        let mut spells = lock(&self.0);
-        let spell = spells.get_mut(&peer)?;
-        spell.delivered = spell.delivered.zip(delivered).map(|(earlier, bytes)| earlier + bytes);
-        spell.open -= 1;
-        if spell.open > 0 {
+        let mut periods = lock(&self.0);
+        let period = periods.get_mut(&peer)?;
+        period.delivered = period.delivered.zip(delivered).map(|(earlier, bytes)| earlier + bytes);
+        period.open -= 1;
+        if period.open > 0 {
             return None;
         }
-        let Spell { began, delivered, .. } = spells.remove(&peer)?;
+        let BusyPeriod { began, delivered, .. } = periods.remove(&peer)?;
         let (bytes, took) = (delivered?, now - began);
-        (bytes >= LARGE || bytes >= LEAST && took >= LONG).then(|| rate(bytes, took))
+        (bytes >= FAST_SAMPLE_BYTES || bytes >= SLOW_SAMPLE_BYTES && took >= SLOW_SAMPLE_TIME)
+            .then(|| rate(bytes, took))
     }
 }
 
@@ -52,10 +56,12 @@ mod tests {
 
     /// What is reported of transfers that begin together, and end after `seconds`.
     fn reported(transfers: &[Option<u64>], seconds: u64) -> Vec<u64> {
-        let (meters, peer, now) = (Meters::default(), SiteId([1; 32]), Instant::now());
-        transfers.iter().for_each(|_| meters.begin(peer, now));
+        let (meter, peer, now) = (TransferMeter::default(), SiteId([1; 32]), Instant::now());
+        for _ in transfers {
+            meter.begin(peer, now);
+        }
         let end = now + Duration::from_secs(seconds);
-        transfers.iter().filter_map(|&delivered| meters.end(peer, end, delivered)).collect()
+        transfers.iter().filter_map(|&delivered| meter.end(peer, end, delivered)).collect()
     }
 
     #[test]
@@ -67,6 +73,6 @@ mod tests {
     fn a_small_transfer_counts_only_if_it_is_slow_and_a_broken_one_never() {
         assert_eq!(reported(&[Some(1_000_000)], 10), [100_000]);
         assert!(reported(&[Some(1_000_000)], 1).is_empty());
-        assert!(reported(&[None, Some(LARGE)], 10).is_empty());
+        assert!(reported(&[None, Some(FAST_SAMPLE_BYTES)], 10).is_empty());
     }
 }

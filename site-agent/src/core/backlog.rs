@@ -5,32 +5,34 @@ use std::time::Duration;
 
 use scheduler::Site;
 
-use crate::agent::Agent;
+use super::AgentCore;
 use crate::store::{StoreError, StoredJob};
 
-/// For tests: the site starts with this many plain jobs, and reads as many more each second.
-const SLOW: &str = "GRIDLB_SLOW_START";
-const POLL: Duration = Duration::from_millis(20);
+/// Tests set this, to have the site start with this many plain jobs and read as many more each second.
+const SLOW_START_VARIABLE: &str = "GRIDLB_SLOW_START";
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// How fast the waiting jobs are read from the store at a start.
 #[derive(Clone, Copy)]
-pub struct Pace {
-    /// Jobs read before the site serves.
+pub struct BacklogPace {
+    /// How many jobs are read before the site serves.
     pub first: usize,
     page: usize,
     pause: Option<Duration>,
 }
 
-impl Pace {
-    pub fn new() -> Self {
-        match std::env::var(SLOW).ok().and_then(|jobs| jobs.parse().ok()) {
+impl BacklogPace {
+    pub fn from_env() -> Self {
+        match std::env::var(SLOW_START_VARIABLE).ok().and_then(|jobs| jobs.parse().ok()) {
             Some(jobs @ 1..) => Self { first: jobs, page: jobs, pause: Some(Duration::from_secs(1)) },
             _ => Self { first: 4_096, page: 128, pause: None },
         }
     }
 }
 
-impl Agent {
-    pub async fn read_backlog(self: Arc<Self>, pace: Pace) -> Result<(), StoreError> {
+impl AgentCore {
+    /// Gives the scheduler each stored job that it has yet to see.
+    pub async fn read_backlog(self: Arc<Self>, pace: BacklogPace) -> Result<(), StoreError> {
         while let Some(from) = self.view(Site::next_unread) {
             if let Some(pause) = pace.pause {
                 tokio::time::sleep(pause).await;
@@ -42,7 +44,7 @@ impl Agent {
     }
 
     /// Makes sure that the scheduler has a job that was just read from the store, unless it has ended.
-    pub async fn bring_in(self: &Arc<Self>, stored: &StoredJob) -> Result<(), StoreError> {
+    pub async fn load_job(&self, stored: &StoredJob) -> Result<(), StoreError> {
         if stored.progress.ended.is_none() && self.view(|site| site.is_unread(stored.job.spec.number)) {
             let StoredJob { job, progress } = stored.clone();
             let job = self.store.read(move |db| db.with_lines(job)).await?;
@@ -51,9 +53,9 @@ impl Agent {
         Ok(())
     }
 
-    pub async fn until_all_read(&self) {
+    pub async fn until_backlog_read(&self) {
         while self.view(Site::next_unread).is_some() {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

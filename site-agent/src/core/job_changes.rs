@@ -1,55 +1,79 @@
-//! Tells whoever listens which jobs the commits have changed. With no listener it costs one look at an empty list.
+//! Tells listeners which jobs each commit has changed. With no listener, that costs next to nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 
 use common::JobNo;
+use tokio::sync::watch;
 
 use crate::lock;
 
-/// Jobs that one listener may have waiting.
-const BEHIND: usize = 1_000;
+/// The most changed jobs that are remembered for one subscriber.
+const MAX_PENDING_JOBS: usize = 1_000;
 
+/// All who listen for changes, to one job or to any.
 #[derive(Default)]
-pub struct Feed(Mutex<Vec<Weak<Subscription>>>);
+pub struct JobChanges {
+    subscribers: Mutex<Vec<Weak<JobSubscription>>>,
+    watchers: Mutex<HashMap<JobNo, watch::Sender<()>>>,
+}
 
-/// Listens for as long as it lives.
-pub struct Subscription(Mutex<News>);
+/// Gathers the numbers of the jobs that change, for as long as it lives.
+pub struct JobSubscription(Mutex<ChangedJobs>);
 
+/// The jobs that have changed since a subscriber last asked.
 #[derive(Debug, PartialEq, Eq)]
-pub enum News {
-    Changed(BTreeSet<JobNo>),
+pub enum ChangedJobs {
+    Listed(BTreeSet<JobNo>),
     /// Too many have changed to list.
     Overflow,
 }
 
-impl Feed {
-    pub fn subscribe(&self) -> Arc<Subscription> {
-        let mut all = lock(&self.0);
-        all.retain(|listener| listener.strong_count() > 0);
-        let new = Arc::new(Subscription(News::Changed(BTreeSet::new()).into()));
-        all.push(Arc::downgrade(&new));
+impl JobChanges {
+    /// Listens for changes to any job.
+    pub fn subscribe(&self) -> Arc<JobSubscription> {
+        let mut subscribers = lock(&self.subscribers);
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        let new = Arc::new(JobSubscription(ChangedJobs::Listed(BTreeSet::new()).into()));
+        subscribers.push(Arc::downgrade(&new));
         new
     }
 
-    pub fn publish(&self, jobs: impl Iterator<Item = JobNo> + Clone) {
-        lock(&self.0)
-            .retain(|listener| listener.upgrade().map(|listener| listener.add(jobs.clone())).is_some());
+    /// Returns a receiver that is woken after each commit that changes this job.
+    pub fn watch(&self, job: JobNo) -> watch::Receiver<()> {
+        let mut watchers = lock(&self.watchers);
+        // Sweeping only when the map is about to grow keeps the cost constant for each call.
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|_, watcher| !watcher.is_closed());
+        }
+        watchers.entry(job).or_default().subscribe()
+    }
+
+    pub(super) fn publish(&self, jobs: impl Iterator<Item = JobNo> + Clone) {
+        lock(&self.subscribers).retain(|subscriber| {
+            let Some(subscriber) = subscriber.upgrade() else { return false };
+            subscriber.add(jobs.clone());
+            true
+        });
+        let watchers = lock(&self.watchers);
+        for watcher in jobs.filter_map(|job| watchers.get(&job)) {
+            watcher.send_replace(());
+        }
     }
 }
 
-impl Subscription {
-    /// What has changed since the last call.
-    pub fn take(&self) -> News {
-        std::mem::replace(&mut lock(&self.0), News::Changed(BTreeSet::new()))
+impl JobSubscription {
+    /// Returns what has changed since the last call.
+    pub fn take(&self) -> ChangedJobs {
+        std::mem::replace(&mut lock(&self.0), ChangedJobs::Listed(BTreeSet::new()))
     }
 
     fn add(&self, jobs: impl Iterator<Item = JobNo>) {
-        let news = &mut *lock(&self.0);
-        if let News::Changed(changed) = news {
-            changed.extend(jobs.take(BEHIND + 1));
-            if changed.len() > BEHIND {
-                *news = News::Overflow;
+        let pending = &mut *lock(&self.0);
+        if let ChangedJobs::Listed(listed) = pending {
+            listed.extend(jobs.take(MAX_PENDING_JOBS + 1));
+            if listed.len() > MAX_PENDING_JOBS {
+                *pending = ChangedJobs::Overflow;
             }
         }
     }
@@ -61,12 +85,14 @@ mod tests {
 
     #[test]
     fn repeats_merge_and_a_listener_that_falls_behind_starts_afresh() {
-        let feed = Feed::default();
-        let listener = feed.subscribe();
-        (0..5_000).for_each(|_| feed.publish([JobNo(7)].into_iter()));
-        assert_eq!(listener.take(), News::Changed([JobNo(7)].into()));
-        feed.publish((0..5_000).map(JobNo));
-        assert_eq!(listener.take(), News::Overflow);
-        assert_eq!(listener.take(), News::Changed([].into()));
+        let changes = JobChanges::default();
+        let listener = changes.subscribe();
+        for _ in 0..5_000 {
+            changes.publish([JobNo(7)].into_iter());
+        }
+        assert_eq!(listener.take(), ChangedJobs::Listed([JobNo(7)].into()));
+        changes.publish((0..5_000).map(JobNo));
+        assert_eq!(listener.take(), ChangedJobs::Overflow);
+        assert_eq!(listener.take(), ChangedJobs::Listed([].into()));
     }
 }

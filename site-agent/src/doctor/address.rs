@@ -7,49 +7,55 @@ use std::time::Duration;
 use crate::net;
 
 /// A dead name server must not hold up the rest.
-const LOOKUP: Duration = Duration::from_secs(3);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Advertised {
+/// An address at which this site tells the others to dial it.
+pub struct AdvertisedAddress {
     pub text: String,
-    /// What it stands for here, with each one's flaw. Empty if it cannot be looked up.
-    pub targets: Vec<(IpAddr, Option<Flaw>)>,
+    /// The IP addresses that it resolves to here, each with its problem. This is empty if it cannot be looked
+    /// up.
+    pub targets: Vec<(IpAddr, Option<AddressProblem>)>,
 }
 
+/// Why an advertised address may not lead to this agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum AddressProblem {
     Unresolved,
     Loopback,
     OtherSite,
-    /// With the one on which the agent listens.
+    /// The agent listens on this port instead.
     WrongPort(u16),
+    /// The agent listens only on this other address.
     NotListening(IpAddr),
-    /// Right only if a router forwards it here.
+    /// The address is not this machine's, so it is right only if a router forwards it here.
     Foreign,
 }
 
-impl Advertised {
+impl AdvertisedAddress {
     pub async fn new(text: String, listen: SocketAddr) -> Self {
         let found = look_up(&text).await;
-        Self { text, targets: found.into_iter().map(|at| (at.ip(), flaw(at, listen))).collect() }
+        Self { text, targets: found.into_iter().map(|at| (at.ip(), problem(at, listen))).collect() }
     }
 
     pub fn leads_to(&self, ip: IpAddr) -> bool {
         self.targets.iter().any(|&(target, _)| target == ip)
     }
 
-    /// For a dialer on this machine, or else on another. `None` if the address leads to the agent.
-    pub fn flaw(&self, is_from_here: bool) -> Option<Flaw> {
-        let mut flaws = self.targets.iter().filter(|(ip, _)| is_from_here || !ip.is_loopback());
-        match flaws.next() {
-            None if self.targets.is_empty() => Some(Flaw::Unresolved),
-            None => Some(Flaw::Loopback),
-            Some(&(_, first)) => first.filter(|_| flaws.all(|(_, flaw)| flaw.is_some())),
+    /// Returns the problem for a dialer on this machine, or else on another. It is `None` if the address
+    /// leads to the agent.
+    pub fn problem(&self, is_from_here: bool) -> Option<AddressProblem> {
+        let mut problems = self.targets.iter().filter(|(ip, _)| is_from_here || !ip.is_loopback());
+        match problems.next() {
+            None if self.targets.is_empty() => Some(AddressProblem::Unresolved),
+            None => Some(AddressProblem::Loopback),
+            Some(&(_, first)) if problems.all(|(_, problem)| problem.is_some()) => first,
+            Some(_) => None,
         }
     }
 }
 
 pub async fn look_up(address: &str) -> Vec<SocketAddr> {
-    let found = tokio::time::timeout(LOOKUP, net::resolve(address.into())).await;
+    let found = tokio::time::timeout(LOOKUP_TIMEOUT, net::resolve(address.into())).await;
     found.ok().and_then(Result::ok).unwrap_or_default()
 }
 
@@ -57,21 +63,21 @@ pub fn is_this_machine(ip: IpAddr) -> bool {
     UdpSocket::bind((ip, 0)).is_ok()
 }
 
-fn flaw(target: SocketAddr, listen: SocketAddr) -> Option<Flaw> {
+fn problem(target: SocketAddr, listen: SocketAddr) -> Option<AddressProblem> {
     let is_heard = match listen.ip() {
         ip if ip.is_unspecified() => ip.is_ipv6() || target.is_ipv4(),
         ip => ip == target.ip(),
     };
     if !is_this_machine(target.ip()) {
-        Some(Flaw::Foreign)
+        Some(AddressProblem::Foreign)
     } else if target.port() != listen.port() {
-        Some(Flaw::WrongPort(listen.port()))
+        Some(AddressProblem::WrongPort(listen.port()))
     } else {
-        (!is_heard).then_some(Flaw::NotListening(listen.ip()))
+        (!is_heard).then_some(AddressProblem::NotListening(listen.ip()))
     }
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for AddressProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unresolved => write!(f, "cannot be looked up"),

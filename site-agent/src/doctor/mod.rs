@@ -2,64 +2,87 @@
 
 mod address;
 mod disk;
+mod inbound;
 mod invitation;
-mod others;
-mod own;
+mod outbound;
 mod sandbox;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use api::{Check, Finding, Severity};
-use common::SiteName;
+use common::{SiteId, SiteName};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::agent::Agent;
+use crate::core::AgentCore;
+use crate::disk::StateDir;
+use crate::net::SharedNet;
+use crate::settings::Settings;
 pub use invitation::invitation;
 
 /// The most sites that one finding's text names.
-const NAMED: usize = 8;
+const MAX_NAMED_SITES: usize = 8;
 
-/// What can be checked with no agent.
+/// Makes the checks that need no running agent.
 pub async fn machine(state_dir: &Path) -> Vec<Finding> {
     let mut findings = disk::check(state_dir, false).await;
     findings.push(sandbox::check(&runner::can_confine(), &[]));
     findings
 }
 
-/// The checks of a running site.
-#[derive(Default)]
+/// Makes the checks of a running site.
 pub(crate) struct Doctor {
+    core: Arc<AgentCore>,
+    grid: SiteId,
+    net: SharedNet,
+    settings: Arc<Settings>,
+    dir: Arc<StateDir>,
+    /// Why this machine cannot confine guests, if it cannot.
+    sandbox: Result<(), String>,
     /// The latest check of the network, and when it ended. Callers that come during one share it.
     network: Mutex<Option<(Instant, Vec<Finding>)>>,
 }
 
 impl Doctor {
-    /// `notices` are by subject. Nothing is sent to other sites unless `may_dial`.
-    pub async fn examine(
-        &self,
-        agent: &Arc<Agent>,
-        notices: Vec<(String, String)>,
-        may_dial: bool,
-    ) -> Vec<Finding> {
+    pub fn new(
+        core: &Arc<AgentCore>,
+        grid: SiteId,
+        net: &SharedNet,
+        settings: &Arc<Settings>,
+        dir: &Arc<StateDir>,
+        sandbox: Result<(), String>,
+    ) -> Self {
+        Self {
+            core: core.clone(),
+            grid,
+            net: net.clone(),
+            settings: settings.clone(),
+            dir: dir.clone(),
+            sandbox,
+            network: Mutex::default(),
+        }
+    }
+
+    /// Makes every check. `notices` are pairs of a subject and a text. Nothing is sent to other sites unless `may_dial`.
+    pub async fn examine(&self, notices: Vec<(String, String)>, may_dial: bool) -> Vec<Finding> {
         let network = async {
             if may_dial {
-                return self.network(agent).await;
+                return self.network().await;
             }
             let summary =
                 "the network was not checked: only the account that runs the agent may have it dial";
             vec![Check::Sites.finds(Severity::Warning, summary).fix("run this with sudo")]
         };
         let (mut findings, disks) =
-            tokio::join!(network, disk::check(agent.dir.root(), agent.is_disk_full()));
+            tokio::join!(network, disk::check(self.dir.root(), self.core.is_disk_full()));
         findings.extend(disks);
-        findings.extend(sandbox::check_site(agent));
+        findings.extend(sandbox::check_site(self));
         findings.extend(replaced_program());
-        findings.extend(crowded_out(agent));
+        findings.extend(crowded_out(&self.core));
         // A site that speaks another protocol has a notice as well as a finding.
         let mismatched = findings.iter().filter(|finding| finding.check == Check::Version);
-        let told: Vec<_> = agent.view(|site| {
+        let told: Vec<_> = self.core.view(|site| {
             let ids =
                 mismatched.flat_map(|finding| &finding.sites).filter_map(|name| site.roster().find(name));
             ids.map(|id| id.to_string()).collect()
@@ -77,18 +100,19 @@ impl Doctor {
         findings
     }
 
-    async fn network(&self, agent: &Arc<Agent>) -> Vec<Finding> {
+    async fn network(&self) -> Vec<Finding> {
         let asked = Instant::now();
         let mut latest = self.network.lock().await;
         if let Some((_, findings)) = latest.as_ref().filter(|(ended, _)| *ended > asked) {
             return findings.clone();
         }
-        let (own, others) = tokio::join!(own::check(agent), others::check(agent));
-        latest.insert((Instant::now(), [own, others].concat())).1.clone()
+        let (inbound, outbound) = tokio::join!(inbound::check(self), outbound::check(self));
+        latest.insert((Instant::now(), [inbound, outbound].concat())).1.clone()
     }
 }
 
-/// A new build may have the same release number, and shows only in this way.
+/// Warns if the agent's program file has been replaced. A new build may have the same release number, and
+/// shows only in this way.
 fn replaced_program() -> Option<Finding> {
     let path = std::fs::read_link("/proc/self/exe").ok()?;
     let path = path.to_str()?.strip_suffix(" (deleted)")?;
@@ -96,10 +120,10 @@ fn replaced_program() -> Option<Finding> {
     Some(Check::Version.finds(Severity::Warning, summary).fix(RESTART))
 }
 
-fn crowded_out(agent: &Agent) -> Option<Finding> {
+fn crowded_out(core: &AgentCore) -> Option<Finding> {
     let summary = "other programs keep all of this machine's cores busy, so other sites' jobs wait";
     let fix = format!("to offer cores whatever else runs, {}", restart_with(format_args!("--cores N")));
-    agent.view(|site| site.is_crowded_out()).then(|| Check::Agent.finds(Severity::Warning, summary).fix(fix))
+    core.view(|site| site.is_crowded_out()).then(|| Check::Agent.finds(Severity::Warning, summary).fix(fix))
 }
 
 /// How to have an agent take up a new program.
@@ -111,7 +135,7 @@ fn restart_with(options: std::fmt::Arguments<'_>) -> String {
 }
 
 fn list(names: &[SiteName]) -> String {
-    let named: Vec<_> = names.iter().take(NAMED).map(ToString::to_string).collect();
+    let named: Vec<_> = names.iter().take(MAX_NAMED_SITES).map(ToString::to_string).collect();
     match names.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),

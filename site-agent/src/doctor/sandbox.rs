@@ -3,21 +3,21 @@
 use api::{Check, Finding, Severity};
 use common::SiteName;
 
+use super::Doctor;
 use super::{list, restart_with};
-use crate::agent::Agent;
-use crate::trust::is_root;
+use crate::users::is_root;
 
-/// `None` for a site that runs no jobs.
-pub fn check_site(agent: &Agent) -> Option<Finding> {
-    let (cores, mut others) = agent.view(|site| {
-        let others = site.members().filter(|view| view.site != agent.id);
+/// Returns `None` for a site that runs no jobs.
+pub fn check_site(doctor: &Doctor) -> Option<Finding> {
+    let (cores, mut others) = doctor.core.view(|site| {
+        let others = site.members().filter(|view| view.site != doctor.core.id);
         let others: Vec<_> = others.map(|view| view.member.name.clone()).collect();
-        Some((site.roster().get(agent.id)?.profile.capacity.resources.cores, others))
+        Some((site.roster().get(doctor.core.id)?.profile.capacity.resources.cores, others))
     })?;
     let is_alone = others.is_empty();
-    others.retain(|name| !agent.settings.trust.contains(name));
+    others.retain(|name| !doctor.settings.trust.contains(name));
     others.sort();
-    (cores > 0).then(|| match &agent.trust.sandbox {
+    (cores > 0).then(|| match &doctor.sandbox {
         Err(_) if others.is_empty() && !is_alone => {
             Check::Sandbox.finds(Severity::Ok, "there is no sandbox, and --trust names every other site")
         }

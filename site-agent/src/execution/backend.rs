@@ -1,4 +1,4 @@
-//! Stays connected to what runs the site's jobs: its keeper, started anew if it dies, or Slurm.
+//! Stays connected to what runs the site's tasks: its keeper, which is started anew if it dies, or Slurm.
 
 use std::collections::{HashMap, HashSet};
 use std::error::Error;
@@ -7,171 +7,186 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId};
-use runner::{Backend, KeeperClient, KeeperSnapshot, LocalBackend};
+use runner::slurm::Slurm;
+use runner::{Backend, KeeperClient, KeeperDirs, KeeperEvent, KeeperSnapshot, LocalBackend};
 use scheduler::{Event, KeeperState, StartRun};
-use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::agent::Agent;
+use super::launch::{Launcher, PrepareError};
+use crate::blocking;
+use crate::core::{AgentCore, BackendCommand, BackendQueue};
+use crate::resources::{GpuMonitor, monitor_cluster};
 
-const RETRY: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
-pub enum Order {
-    Start(StartRun),
-    Stop(RunId),
-    Withdraw(RunId),
-    Suspend(RunId, bool),
-    Forget(RunId),
+/// Connects to the backend, and again whenever that fails, and passes commands and events between it and the core.
+pub struct BackendSupervisor {
+    core: Arc<AgentCore>,
+    keeper_dirs: KeeperDirs,
+    /// The cluster to which tasks go, if they do not run on this machine.
+    slurm: Option<Arc<Slurm>>,
+    launcher: Arc<Launcher>,
+    gpu_monitor: Arc<GpuMonitor>,
 }
 
-impl Agent {
-    pub async fn attend_keeper(self: Arc<Self>) {
+impl BackendSupervisor {
+    pub fn new(
+        core: &Arc<AgentCore>,
+        keeper_dirs: &KeeperDirs,
+        slurm: Option<Arc<Slurm>>,
+        launcher: Arc<Launcher>,
+        gpu_monitor: Arc<GpuMonitor>,
+    ) -> Arc<Self> {
+        Arc::new(Self { core: core.clone(), keeper_dirs: keeper_dirs.clone(), slurm, launcher, gpu_monitor })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        self.launcher.resume().await;
+        // Nothing starts without a backend, so no job can take a GPU that the owner is using.
+        self.gpu_monitor.clone().start().await;
         loop {
-            match self.work_a_shift().await {
+            match self.connect_and_serve().await {
                 Ok(()) => tracing::warn!("the job keeper has died: starting another"),
                 Err(error) => {
-                    self.notice("keeper", Some(format!("no job can start here: {error}")));
-                    tokio::time::sleep(RETRY).await;
+                    self.core.notices.set("keeper", format!("no job can start here: {error}"));
+                    tokio::time::sleep(RECONNECT_DELAY).await;
                 }
             }
         }
     }
 
-    async fn work_a_shift(self: &Arc<Self>) -> Result<(), Box<dyn Error + Send + Sync>> {
-        if let Some(slurm) = self.slurm.clone() {
-            let (dirs, connecting) = (self.runner.clone(), slurm.clone());
-            let (submitter, snapshot) = crate::blocking(move || connecting.connect(dirs)).await?;
-            // Only now: a command started while the nodes' program was being written could keep that from running.
+    /// Returns `Ok` when a backend that was connected has gone.
+    async fn connect_and_serve(&self) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if let Some(slurm) = &self.slurm {
+            let (dirs, connecting) = (self.keeper_dirs.clone(), slurm.clone());
+            let (submitter, snapshot) = blocking(move || connecting.connect(dirs)).await?;
+            // The monitor starts only now, because a command that was started while the nodes' program was being
+            // written could keep that program from running.
             tokio::select! {
-                () = self.work_with(submitter, snapshot) => {}
-                () = self.survey_cluster(&slurm) => {}
+                () = self.serve(submitter, snapshot) => {}
+                () = monitor_cluster(&self.core, slurm) => {}
             }
         } else {
             // This still names the running program after an upgrade has replaced its file.
             let (keeper, snapshot, events) =
-                KeeperClient::connect(&self.runner, Path::new("/proc/self/exe")).await?;
-            self.work_with(LocalBackend(keeper, events), snapshot).await;
+                KeeperClient::connect(&self.keeper_dirs, Path::new("/proc/self/exe")).await?;
+            self.serve(LocalBackend(keeper, events), snapshot).await;
         }
         Ok(())
     }
 
-    async fn work_with(self: &Arc<Self>, keeper: impl Backend, snapshot: KeeperSnapshot) {
-        self.notice("keeper", None);
-        // Unbounded, but the scheduler gives only a few orders for each run that it holds.
-        let (sender, mut orders) = mpsc::unbounded_channel();
-        let taken = snapshot.runs().collect();
+    async fn serve(&self, backend: impl Backend, snapshot: KeeperSnapshot) {
+        self.core.notices.clear("keeper");
+        let mut session = BackendSession {
+            core: &self.core,
+            launcher: &self.launcher,
+            backend,
+            known_runs: snapshot.runs().collect(),
+            preparing: HashMap::new(),
+            preparations: JoinSet::new(),
+        };
+        let (queue, mut commands) = BackendQueue::open();
         let KeeperSnapshot { journal_id, older, waiting, running, ended } = snapshot;
-        let mut shift =
-            Shift { agent: self, keeper, taken, fetching: HashMap::new(), fetches: JoinSet::new() };
-        self.set_keeper(
-            Some(sender),
+        self.core.switch_backend(
+            queue,
             Event::KeeperUp(KeeperState { journal_id, older, waiting, running, ended }),
         );
         loop {
             tokio::select! {
-                Some(order) = orders.recv() => shift.obey(order).await,
-                Some(Ok((start, fetched))) = shift.fetches.join_next() => shift.fetched(start, fetched).await,
-                news = shift.keeper.news() => match news {
-                    Some(burst) => self.hear(burst),
-                    None => return self.set_keeper(None, Event::KeeperDown),
+                Some(command) = commands.recv() => session.carry_out(command).await,
+                Some(Ok((start, result))) = session.preparations.join_next() => {
+                    session.on_prepared(start, result).await;
+                }
+                events = session.backend.news() => match events {
+                    Some(events) => self.core.handle_all(events.into_iter().map(scheduler_event)),
+                    None => return self.core.switch_backend(BackendQueue::default(), Event::KeeperDown),
                 },
             }
         }
     }
+}
 
-    /// Events come in bursts, and the scheduler decides once for each.
-    fn hear(self: &Arc<Self>, burst: Vec<runner::KeeperEvent>) {
-        self.handle_all(burst.into_iter().map(|event| match event {
-            runner::KeeperEvent::Parked(run, why) => Event::Parked(run, why),
-            runner::KeeperEvent::Short(run, cause) => Event::Short(run, cause),
-            runner::KeeperEvent::Started(run, at) => Event::Started(run, at),
-            runner::KeeperEvent::Ended(run, outcome) => Event::Ended(run, outcome),
-        }));
+fn scheduler_event(event: KeeperEvent) -> Event {
+    match event {
+        KeeperEvent::Parked(run, why) => Event::Parked(run, why),
+        KeeperEvent::Short(run, cause) => Event::Short(run, cause),
+        KeeperEvent::Started(run, at) => Event::Started(run, at),
+        KeeperEvent::Ended(run, outcome) => Event::Ended(run, outcome),
     }
 }
 
-/// The agent's dealings with one keeper. Fetches end with it, and the scheduler starts their runs again.
-struct Shift<'a, B> {
-    agent: &'a Arc<Agent>,
-    keeper: B,
-    /// Only a run's first start counts, so none is both given back and started.
-    taken: HashSet<RunId>,
-    /// Runs whose inputs, or whose accounts, are on their way. The keeper has not heard of them.
-    fetching: HashMap<RunId, AbortHandle>,
-    fetches: JoinSet<(StartRun, Result<(), Unready>)>,
+/// One connection to a backend. Preparations end with it, and the scheduler then starts their runs again.
+struct BackendSession<'a, B> {
+    core: &'a AgentCore,
+    launcher: &'a Arc<Launcher>,
+    backend: B,
+    /// Only a run's first start counts, so that none is both given back and started.
+    known_runs: HashSet<RunId>,
+    /// The runs whose inputs, or whose accounts, are on their way. The backend has not heard of them.
+    preparing: HashMap<RunId, AbortHandle>,
+    preparations: JoinSet<(StartRun, Result<(), PrepareError>)>,
 }
 
-/// Why a run cannot be given to the keeper.
-enum Unready {
-    Failed(String),
-    /// This site is short of something that a guest's inputs need.
-    Short(String),
-}
-
-impl<B: Backend> Shift<'_, B> {
-    async fn obey(&mut self, order: Order) {
-        match order {
-            Order::Start(start) if !self.taken.insert(start.run) => {}
-            Order::Start(start) => self.prepare(start).await,
-            Order::Stop(run) if self.abandon(run) => self.end(run, Exit::Cancelled),
-            Order::Stop(run) => self.keeper.cancel(run),
-            Order::Suspend(run, is_suspended) => self.keeper.suspend(run, is_suspended),
-            Order::Withdraw(run) if self.abandon(run) => self.end(run, Exit::Returned),
-            Order::Withdraw(run) => self.keeper.withdraw(run),
-            Order::Forget(run) => {
-                self.abandon(run);
-                self.taken.remove(&run);
-                self.keeper.forget(run);
+impl<B: Backend> BackendSession<'_, B> {
+    async fn carry_out(&mut self, command: BackendCommand) {
+        match command {
+            BackendCommand::Start(start) if !self.known_runs.insert(start.run) => {}
+            BackendCommand::Start(start) if self.launcher.is_ready(&start) => self.start(start).await,
+            BackendCommand::Start(start) => self.spawn_preparation(start),
+            BackendCommand::Stop(run) if self.abort_preparation(run) => self.end(run, Exit::Cancelled),
+            BackendCommand::Stop(run) => self.backend.cancel(run),
+            BackendCommand::Suspend(run, is_suspended) => self.backend.suspend(run, is_suspended),
+            BackendCommand::Withdraw(run) if self.abort_preparation(run) => self.end(run, Exit::Returned),
+            BackendCommand::Withdraw(run) => self.backend.withdraw(run),
+            BackendCommand::Forget(run) => {
+                self.abort_preparation(run);
+                self.known_runs.remove(&run);
+                self.backend.forget(run);
             }
         }
     }
 
-    /// Starts a run, unless it has something to wait for, which must not hold up other orders.
-    async fn prepare(&mut self, start: StartRun) {
-        let (agent, run) = (self.agent.clone(), start.run);
-        let inputs = start.spec.inputs.filter(|_| run.origin != agent.id);
-        if inputs.is_none() && agent.knows_rights(run.origin, &start.spec.user) {
-            return self.start(start).await;
-        }
-        let fetch = async move {
-            let mut ready = agent.await_rights(run.origin, &start.spec.user).await.map_err(Unready::Failed);
-            if let (Ok(()), Some(manifest)) = (&ready, inputs) {
-                ready = agent.fetch_inputs(run, manifest).await.map_err(|error| {
-                    let cause = format!("its inputs could not be fetched: {error}");
-                    if runner::is_shortage(&error) { Unready::Short(cause) } else { Unready::Failed(cause) }
-                });
-            }
-            (start, ready)
-        };
-        self.fetching.insert(run, self.fetches.spawn(fetch));
+    /// Prepares the run in a task of its own, so that it holds up no other command.
+    fn spawn_preparation(&mut self, start: StartRun) {
+        let run = start.run;
+        let launcher = self.launcher.clone();
+        let preparation = self.preparations.spawn(async move {
+            let result = launcher.prepare(&start).await;
+            (start, result)
+        });
+        self.preparing.insert(run, preparation);
     }
 
-    async fn fetched(&mut self, start: StartRun, fetched: Result<(), Unready>) {
-        match (self.fetching.remove(&start.run), fetched) {
-            (None, _) => {}
-            (Some(_), Ok(())) => self.start(start).await,
-            (Some(_), Err(Unready::Failed(cause))) => self.end(start.run, Exit::NotStarted(cause)),
-            (Some(_), Err(Unready::Short(cause))) => {
-                self.agent.handle(Event::Short(start.run, cause));
+    async fn on_prepared(&mut self, start: StartRun, result: Result<(), PrepareError>) {
+        if self.preparing.remove(&start.run).is_none() {
+            return;
+        }
+        match result {
+            Ok(()) => self.start(start).await,
+            Err(PrepareError::Failed(cause)) => self.end(start.run, Exit::NotStarted(cause)),
+            Err(PrepareError::Shortage(cause)) => {
+                self.core.handle(Event::Short(start.run, cause));
                 self.end(start.run, Exit::Returned);
             }
         }
     }
 
+    /// Returns whether the run was still being prepared.
+    fn abort_preparation(&mut self, run: RunId) -> bool {
+        let Some(preparation) = self.preparing.remove(&run) else { return false };
+        preparation.abort();
+        true
+    }
+
     async fn start(&mut self, start: StartRun) {
         let run = start.run;
-        match self.agent.launch(start).await {
-            Ok(launch) => self.keeper.start(launch),
+        match self.launcher.launch(start).await {
+            Ok(launch) => self.backend.start(launch),
             Err(cause) => self.end(run, Exit::NotStarted(cause)),
         }
     }
 
-    /// Returns whether the run's inputs were still being fetched.
-    fn abandon(&mut self, run: RunId) -> bool {
-        self.fetching.remove(&run).map(|fetch| fetch.abort()).is_some()
-    }
-
     fn end(&self, run: RunId, exit: Exit) {
-        self.agent.handle(Event::Ended(run, Outcome::bare(exit)));
+        self.core.handle(Event::Ended(run, Outcome::bare(exit)));
     }
 }

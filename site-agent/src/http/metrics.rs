@@ -11,7 +11,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use scheduler::{Site, TaskStage, WorkloadTotals};
 
-use crate::agent::DiskFull;
+use crate::core::DiskFull;
 use crate::http::ServerState;
 use crate::http::reply::JsonReply;
 use crate::ops::{self, Caller, RequestError, describe};
@@ -49,7 +49,7 @@ const QUEUE_METRICS: [(&str, &str, QueueMetric); 4] = [
 #[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Health)))]
 pub async fn health(State(server): ServerState) -> JsonReply<Health> {
     // A scheduler that is stuck must not pass.
-    server.agent.view(|_| ());
+    server.agent.core.view(|_| ());
     if server.agent.lacks_room() { Err(DiskFull.into()) } else { Ok(Json(Health { ok: true })) }
 }
 
@@ -58,9 +58,13 @@ pub async fn health(State(server): ServerState) -> JsonReply<Health> {
 pub async fn metrics(State(server): ServerState, _: Caller) -> Result<impl IntoResponse, RequestError> {
     let (agent, mut page) = (&server.agent, MetricsPage::default());
     page.grid(&ops::status::report(agent));
-    page.work(agent.view(Site::workload));
+    page.work(agent.core.view(Site::workload));
     page.single("disk_full", "Whether the state directory lacks room.", f64::from(agent.lacks_room()));
-    page.single("store_commits_total", "Durable writes in the life of the store.", agent.commits() as f64);
+    page.single(
+        "store_commits_total",
+        "Durable writes in the life of the store.",
+        agent.core.commits() as f64,
+    );
     page.single(
         "start_time_seconds",
         "When the agent started, since 1970.",

@@ -25,7 +25,6 @@ use crate::http::auth::token_store::TokenStore;
 use crate::http::server::connection_limit::ConnectionPermit;
 use crate::http::server::control_socket::ControlSocket;
 use crate::http::server::stream_limit::StreamLimit;
-pub use crate::ops::describe::{job_ref, site_name};
 use crate::ops::logs::RemoteLogLimits;
 use crate::ops::submit::Submissions;
 use crate::ops::{self, RequestError};
@@ -37,7 +36,6 @@ const LARGE_BODIES_AT_ONCE: usize = 2;
 struct ApiServer {
     agent: Arc<Agent>,
     tokens: Arc<TokenStore>,
-    doctor: crate::doctor::Doctor,
     /// Where the API is served over TCP, once it is.
     listener: Mutex<Option<api::Listener>>,
     submissions: Arc<Submissions>,
@@ -59,7 +57,6 @@ pub fn start(agent: &Arc<Agent>) -> Result<(), Error> {
     let server = Arc::new(ApiServer {
         agent: agent.clone(),
         tokens: TokenStore::load(agent.dir.root())?.into(),
-        doctor: Default::default(),
         listener: Mutex::default(),
         submissions: Arc::default(),
         downloads: StreamLimit::new("downloads", limits::DOWNLOADS),

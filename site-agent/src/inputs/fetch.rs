@@ -9,113 +9,128 @@ use common::{Digest, RunId};
 use runner::{BlobStore, MissingFile};
 use tokio::sync::{OwnedRwLockReadGuard, watch};
 
-use super::Shelf;
-use crate::agent::Agent;
-use crate::download::{Download, Incoming};
-use crate::transfer::{Part, WANTS};
+use super::{InputStore, OriginInputs};
+use crate::transfer::{DownloadReader, MAX_FILES_PER_REQUEST, ResumableDownload, RunData};
 use crate::{blocking, lock};
 
 /// Files share a request, and a sync, up to this size. So a small one never waits for a large one.
 const BATCH_BYTES: u64 = 256 << 20;
 
+/// What is being fetched from one origin, so that no two runs fetch the same file.
 #[derive(Default)]
-pub struct Fetches {
-    claimed: Mutex<HashSet<Item>>,
+pub struct ActiveFetches {
+    claimed: Mutex<HashSet<BlobKey>>,
     released: watch::Sender<()>,
     /// When a fetch last gave up on the origin. Those that were waiting for it do not wait as long again.
-    silent: Mutex<Option<Instant>>,
+    last_timeout: Mutex<Option<Instant>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Item {
+enum BlobKey {
     Manifest(Digest),
     File(Digest),
 }
 
-/// The sole right to write these. File work holds it, since that outlives a fetch that is stopped.
-struct Claim {
-    shelf: Arc<Shelf>,
-    items: Vec<Item>,
+/// The sole right to write some manifests or files. File work holds it, since that outlives a fetch that is
+/// stopped.
+struct FetchClaim {
+    origin_inputs: Arc<OriginInputs>,
+    items: Vec<BlobKey>,
     _access: Arc<OwnedRwLockReadGuard<()>>,
 }
 
-struct Fetch {
-    agent: Arc<Agent>,
+/// The fetching of one run's inputs.
+struct InputFetch {
+    store: Arc<InputStore>,
     run: RunId,
     manifest: Digest,
     blobs: BlobStore,
-    shelf: Arc<Shelf>,
+    origin_inputs: Arc<OriginInputs>,
     access: Arc<OwnedRwLockReadGuard<()>>,
     began: Instant,
 }
 
-impl Agent {
+impl InputStore {
     /// Returns once all of a guest's inputs are on disk here. What has come is kept if this fails or is dropped.
-    pub async fn fetch_inputs(self: &Arc<Self>, run: RunId, manifest: Digest) -> io::Result<()> {
-        let (shelf, blobs) = (self.inputs.shelf(run.origin), BlobStore::new(&self.runner, run.origin));
-        let access = Arc::new(shelf.access.clone().read_owned().await);
-        let fetch = Fetch { agent: self.clone(), run, manifest, blobs, shelf, access, began: Instant::now() };
+    pub async fn fetch(self: &Arc<Self>, run: RunId, manifest: Digest) -> io::Result<()> {
+        let origin_inputs = self.origin_inputs(run.origin);
+        let blobs = BlobStore::new(&self.keeper_dirs, run.origin);
+        let access = Arc::new(origin_inputs.access.clone().read_owned().await);
+        let fetch = InputFetch {
+            store: self.clone(),
+            run,
+            manifest,
+            blobs,
+            origin_inputs,
+            access,
+            began: Instant::now(),
+        };
         let fetched = fetch.all().await;
-        if fetched
-            .as_ref()
-            .is_err_and(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+        if let Err(error) = &fetched
+            && matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
         {
-            tokio::spawn(self.clone().evict_inputs());
+            tokio::spawn(self.clone().evict_unused());
         }
         fetched
     }
 }
 
-impl Fetch {
+impl InputFetch {
     async fn all(&self) -> io::Result<()> {
         let manifest = self.manifest;
-        let (claim, _) = self.claim(&mut vec![manifest], Item::Manifest, |_| 0).await;
+        let (claim, _) = self.claim(&mut vec![manifest], BlobKey::Manifest, |_| 0).await;
         let claim = Arc::new(claim);
-        if self.disk(&claim, move |blobs| blobs.has_all(manifest)).await {
+        if self.on_disk(&claim, move |blobs| blobs.has_all(manifest)).await {
             return Ok(());
         }
         let mut missing = loop {
-            let offset = self.disk(&claim, move |blobs| blobs.begin(manifest)).await?;
+            let offset = self.on_disk(&claim, move |blobs| blobs.begin(manifest)).await?;
             let receive = move |blobs: &BlobStore, input| blobs.receive_manifest(manifest, input);
-            if let Some(missing) = self.download(&claim, Part::Manifest(offset), receive).await? {
+            if let Some(missing) = self.download(&claim, RunData::Manifest(offset), receive).await? {
                 break missing;
             }
         };
         while !missing.is_empty() {
             let (claim, files) =
-                self.claim(&mut missing, |file| Item::File(file.digest), |file| file.size).await;
-            missing.extend(self.files(&Arc::new(claim), files).await?);
+                self.claim(&mut missing, |file| BlobKey::File(file.digest), |file| file.size).await;
+            missing.extend(self.fetch_files(&Arc::new(claim), files).await?);
         }
-        self.disk(&claim, move |blobs| blobs.finish(manifest)).await
+        self.on_disk(&claim, move |blobs| blobs.finish(manifest)).await
     }
 
-    /// Returns those that must be fetched again.
-    async fn files(&self, claim: &Arc<Claim>, mut files: Vec<MissingFile>) -> io::Result<Vec<MissingFile>> {
-        let survey = self.disk(claim, move |blobs| {
+    /// Returns the files that must be fetched again.
+    async fn fetch_files(
+        &self,
+        claim: &Arc<FetchClaim>,
+        mut files: Vec<MissingFile>,
+    ) -> io::Result<Vec<MissingFile>> {
+        let survey = self.on_disk(claim, move |blobs| {
             files.retain(|file| !blobs.has(file.digest));
             (files.iter().map(|file| blobs.want(file)).collect(), files)
         });
-        let (wants, files) = survey.await;
+        let (requests, files) = survey.await;
         if files.is_empty() {
             return Ok(files);
         }
-        self.download(claim, Part::Inputs(wants), move |blobs, input| blobs.receive(&files, input)).await
+        self.download(claim, RunData::Inputs(requests), move |blobs, input| blobs.receive(&files, input))
+            .await
     }
 
     /// Takes a batch off the end of `wanted`, as soon as there is any that nobody else is fetching.
     async fn claim<T: Copy>(
         &self,
         wanted: &mut Vec<T>,
-        item: fn(T) -> Item,
+        item: fn(T) -> BlobKey,
         size: fn(T) -> u64,
-    ) -> (Claim, Vec<T>) {
-        let mut released = self.shelf.fetches.released.subscribe();
+    ) -> (FetchClaim, Vec<T>) {
+        let mut released = self.origin_inputs.fetches.released.subscribe();
         let (mut batch, mut busy, mut bytes) = (Vec::new(), Vec::new(), 0u64);
         loop {
             while let Some(next) = wanted.pop_if(|&mut next| {
-                batch.is_empty() || batch.len() < WANTS && bytes.saturating_add(size(next)) <= BATCH_BYTES
+                batch.is_empty()
+                    || batch.len() < MAX_FILES_PER_REQUEST && bytes.saturating_add(size(next)) <= BATCH_BYTES
             }) {
-                if lock(&self.shelf.fetches.claimed).insert(item(next)) {
+                if lock(&self.origin_inputs.fetches.claimed).insert(item(next)) {
                     bytes += size(next);
                     batch.push(next);
                 } else {
@@ -125,7 +140,14 @@ impl Fetch {
             wanted.extend(busy.drain(..).rev());
             if !batch.is_empty() {
                 let items = batch.iter().copied().map(item).collect();
-                return (Claim { shelf: self.shelf.clone(), items, _access: self.access.clone() }, batch);
+                return (
+                    FetchClaim {
+                        origin_inputs: self.origin_inputs.clone(),
+                        items,
+                        _access: self.access.clone(),
+                    },
+                    batch,
+                );
             }
             let _ = released.changed().await;
         }
@@ -133,31 +155,32 @@ impl Fetch {
 
     async fn download<T: Send + 'static>(
         &self,
-        claim: &Arc<Claim>,
-        part: Part,
-        receive: impl FnOnce(&BlobStore, Incoming) -> io::Result<T> + Send + 'static,
+        claim: &Arc<FetchClaim>,
+        data: RunData,
+        receive: impl FnOnce(&BlobStore, DownloadReader) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let silent = &self.shelf.fetches.silent;
-        if *lock(silent) > Some(self.began) {
+        let last_timeout = &self.origin_inputs.fetches.last_timeout;
+        if *lock(last_timeout) > Some(self.began) {
             return Err(io::Error::new(ErrorKind::TimedOut, "its origin has stopped sending"));
         }
-        let (RunId { origin, ticket }, patience) = (self.run, self.agent.settings.lost_after);
-        let download = Download { site: origin, ticket, part, patience, resume: &|_, _| true };
+        let RunId { origin, ticket } = self.run;
+        let idle_timeout = self.store.settings.lost_after;
+        let download = ResumableDownload { site: origin, ticket, data, idle_timeout, resume: &|_, _| true };
         let (blobs, claim) = (self.blobs.clone(), claim.clone());
-        let received = download.run(&self.agent, move |input| {
+        let received = download.run(&self.store.transfers, move |input| {
             let _claim = claim;
             receive(&blobs, input)
         });
         received.await.inspect_err(|error| {
             if error.kind() == ErrorKind::TimedOut {
-                *lock(silent) = Some(Instant::now());
+                *lock(last_timeout) = Some(Instant::now());
             }
         })
     }
 
-    async fn disk<T: Send + 'static>(
+    async fn on_disk<T: Send + 'static>(
         &self,
-        claim: &Arc<Claim>,
+        claim: &Arc<FetchClaim>,
         work: impl FnOnce(&BlobStore) -> T + Send + 'static,
     ) -> T {
         let (blobs, claim) = (self.blobs.clone(), claim.clone());
@@ -169,10 +192,12 @@ impl Fetch {
     }
 }
 
-impl Drop for Claim {
+impl Drop for FetchClaim {
     fn drop(&mut self) {
-        let mut claimed = lock(&self.shelf.fetches.claimed);
-        self.items.iter().for_each(|item| _ = claimed.remove(item));
-        self.shelf.fetches.released.send_replace(());
+        let mut claimed = lock(&self.origin_inputs.fetches.claimed);
+        for item in &self.items {
+            claimed.remove(item);
+        }
+        self.origin_inputs.fetches.released.send_replace(());
     }
 }

@@ -1,10 +1,10 @@
-//! Jobs' inputs: fixed at their origin, fetched once by each site that runs them, and swept when unused.
+//! Stores jobs' inputs at their origin, fetches them once to each site that runs them, and deletes them when unused.
 
 mod fetch;
-mod makers;
-mod parents;
+mod parent_results;
+mod producers;
 mod sweep;
-mod unfinished;
+mod unfinished_results;
 
 use std::collections::HashMap;
 use std::io;
@@ -13,61 +13,96 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Digest, JobNo, SiteId};
-use runner::{InputBaseline, InputSelection, InputSource, StoredInputs};
+use runner::{InputBaseline, InputSelection, InputSource, KeeperDirs, StoredInputs};
 use scheduler::{Event, InputPath, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-pub use makers::Made;
-pub use parents::tidy;
-pub use unfinished::{Reader, has_default_results};
+pub use parent_results::resolve_path;
+pub use producers::{ProducedInput, ProducerFinder};
+pub use unfinished_results::{PlannedReads, has_default_results};
 
-use crate::agent::Agent;
-use crate::{lock, timed};
+use crate::core::AgentCore;
+use crate::disk::{StateDir, fs_timeout};
+use crate::lock;
+use crate::settings::Settings;
+use crate::transfer::TransferClient;
+use crate::users::AccountCache;
 
-/// Between tries to store what a job's parents made. The pause doubles.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause after the first failure to store what a job's parents made. Each later pause is twice as long.
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-pub struct Inputs {
-    pub stdin: crate::stdin::Stdin,
-    shelves: Mutex<HashMap<SiteId, Arc<Shelf>>>,
-    ancestors: Mutex<makers::Ancestors>,
+/// The stored inputs of this site's own jobs and of its guests.
+pub struct InputStore {
+    core: Arc<AgentCore>,
+    settings: Arc<Settings>,
+    dir: Arc<StateDir>,
+    keeper_dirs: KeeperDirs,
+    accounts: Arc<AccountCache>,
+    transfers: Arc<TransferClient>,
+    origins: Mutex<HashMap<SiteId, Arc<OriginInputs>>>,
 }
 
-/// Who is working on one origin's stored inputs.
+/// A job's inputs could not be read, or could not be written to the state directory.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreInputsError {
+    #[error("cannot store the inputs in {0}: {1}")]
+    StateDir(PathBuf, io::Error),
+    /// The error's own text names the input and says what is wrong.
+    #[error(transparent)]
+    Input(io::Error),
+}
+
+/// Coordinates all who are working on one origin's stored inputs.
 #[derive(Default)]
-struct Shelf {
-    /// Shared by all who add to them, and held alone by a sweep.
+struct OriginInputs {
+    /// All who add inputs share this lock, and a sweep holds it alone.
     access: Arc<RwLock<()>>,
-    fetches: fetch::Fetches,
+    fetches: fetch::ActiveFetches,
 }
 
-/// Inputs that no sweep touches while this lives. Keep it until the scheduler has their job.
-pub struct Stored {
+/// Stored inputs that no sweep touches while this lives. Keep it until the scheduler has their job.
+pub struct PinnedInputs {
     pub manifest: Digest,
     pub bytes: u64,
     _access: OwnedRwLockReadGuard<()>,
 }
 
-impl Inputs {
-    fn shelf(&self, origin: SiteId) -> Arc<Shelf> {
-        lock(&self.shelves).entry(origin).or_default().clone()
+impl InputStore {
+    pub fn new(
+        core: &Arc<AgentCore>,
+        settings: &Arc<Settings>,
+        dir: &Arc<StateDir>,
+        keeper_dirs: &KeeperDirs,
+        accounts: &Arc<AccountCache>,
+        transfers: &Arc<TransferClient>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            core: core.clone(),
+            settings: settings.clone(),
+            dir: dir.clone(),
+            keeper_dirs: keeper_dirs.clone(),
+            accounts: accounts.clone(),
+            transfers: transfers.clone(),
+            origins: Mutex::default(),
+        })
     }
-}
 
-impl Agent {
+    fn origin_inputs(&self, origin: SiteId) -> Arc<OriginInputs> {
+        lock(&self.origins).entry(origin).or_default().clone()
+    }
+
     /// Stores files and folders, read as this user, beside those in `base`. Some may be results of `parents`.
     /// A folder goes without the job's own `results`, and without those of any unfinished job.
-    pub async fn store_inputs(
+    pub async fn store(
         self: &Arc<Self>,
         uid: u32,
         base: Option<StoredInputs>,
         inputs: Vec<InputPath>,
         parents: &[JobNo],
         results: Option<PathBuf>,
-    ) -> Result<Stored, String> {
-        self.snapshot(uid, base, inputs, parents, results).await.map_err(|error| self.why_not_stored(&error))
+    ) -> Result<PinnedInputs, StoreInputsError> {
+        self.snapshot(uid, base, inputs, parents, results).await.map_err(|error| self.explain(error))
     }
 
     async fn snapshot(
@@ -77,54 +112,55 @@ impl Agent {
         inputs: Vec<InputPath>,
         parents: &[JobNo],
         results: Option<PathBuf>,
-    ) -> io::Result<Stored> {
+    ) -> io::Result<PinnedInputs> {
         let sources = self.sources(inputs, parents).await.map_err(io::Error::other)?;
-        let (agent, account) = (self.clone(), self.trust.exact_account(uid).await?);
-        let access = self.inputs.shelf(self.id).access.clone().read_owned().await;
+        let account = self.accounts.exact_account(uid).await?;
+        let this = self.clone();
+        let access = self.origin_inputs(self.core.id).access.clone().read_owned().await;
         let paths = sources.iter().map(|source| source.path.clone()).collect();
-        let stored = timed::long(paths, move || {
-            let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
+        let stored = fs_timeout::long(paths, move || {
+            let leaves_out = |dir: &Path| this.leaves_out(dir, uid, results.as_deref());
             let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
             let (manifest, bytes) =
-                runner::snapshot(&agent.runner, agent.id, account.as_ref(), base, selection)?;
-            Ok(Stored { manifest, bytes, _access: access })
+                runner::snapshot(&this.keeper_dirs, this.core.id, account.as_ref(), base, selection)?;
+            Ok(PinnedInputs { manifest, bytes, _access: access })
         });
         stored.await.flatten()
     }
 
-    fn why_not_stored(&self, error: &io::Error) -> String {
+    fn explain(&self, error: io::Error) -> StoreInputsError {
         match error.raw_os_error() {
-            Some(_) => format!("cannot store the inputs in {}: {error}", self.dir.root().display()),
-            None => error.to_string(),
+            Some(_) => StoreInputsError::StateDir(self.dir.root().into(), error),
+            None => StoreInputsError::Input(error),
         }
     }
 
     /// Stores the inputs that a job's parents have now made, and waits out any shortage here to do so.
-    pub async fn fix_inputs(self: Arc<Self>, job: Arc<Job>) {
+    pub async fn store_late_inputs(self: Arc<Self>, job: Arc<Job>) {
         let spec = &job.spec;
-        let (subject, mut pause) = (format!("inputs of {}", spec.number.0), FIRST_PAUSE);
+        let subject = format!("inputs of {}", spec.number.0);
+        let mut pause = FIRST_RETRY_DELAY;
         let stored = loop {
             let base = spec.inputs.map(|manifest| StoredInputs { manifest, only: None });
             let (inputs, results) = (job.late_inputs.clone(), job.claimed_dir().map(PathBuf::from));
             match self.snapshot(spec.user.uid, base, inputs, &job.after, results).await {
                 Err(error)
-                    if timed::is_passing(&error)
-                        && self.view(|site| site.is_current(spec.number, spec.uuid)) =>
+                    if fs_timeout::is_transient(&error)
+                        && self.core.view(|site| site.is_current(spec.number, spec.uuid)) =>
                 {
-                    let cause = self.why_not_stored(&error);
-                    self.notice(
-                        &subject,
-                        Some(format!("job {} waits to store its inputs: {cause}", spec.number.0)),
-                    );
+                    let cause = self.explain(error);
+                    self.core
+                        .notices
+                        .set(&subject, format!("job {} waits to store its inputs: {cause}", spec.number.0));
                     tokio::time::sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    pause = MAX_RETRY_DELAY.min(pause * 2);
                 }
-                other => break other.map_err(|error| self.why_not_stored(&error)),
+                other => break other.map_err(|error| self.explain(error).to_string()),
             }
         };
-        self.notice(&subject, None);
+        self.core.notices.clear(&subject);
         let inputs = stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(String::clone);
-        self.change(|site, now| {
+        self.core.change(|site, now| {
             // A retry that has replaced the job's other files has asked for these again.
             if site.is_current(spec.number, spec.uuid) {
                 site.handle(now, Event::InputsFixed { job: spec.number, inputs });
@@ -139,19 +175,23 @@ impl Agent {
         inputs: Vec<InputPath>,
         inline: Vec<PathBuf>,
     ) -> Vec<String> {
-        let Some(manifest) = job.spec.inputs.filter(|_| !inputs.is_empty()) else { return Vec::new() };
+        let Some(manifest) = job.spec.inputs else { return Vec::new() };
+        if inputs.is_empty() {
+            return Vec::new();
+        }
         let sources = match self.sources(inputs, &job.after).await {
             Ok(sources) => sources,
             Err(cause) => return vec![cause],
         };
         let (uid, results) = (job.spec.user.uid, job.claimed_dir().map(PathBuf::from));
-        let (agent, account) = (self.clone(), self.trust.account(uid).await);
+        let account = self.accounts.account(uid).await;
+        let this = self.clone();
         let baseline = InputBaseline { manifest, since: job.submitted, inline };
         let paths = sources.iter().map(|source| source.path.clone()).collect();
-        let compared = timed::long(paths, move || {
-            let leaves_out = |dir: &Path| agent.leaves_out(dir, uid, results.as_deref());
+        let compared = fs_timeout::long(paths, move || {
+            let leaves_out = |dir: &Path| this.leaves_out(dir, uid, results.as_deref());
             let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
-            runner::changed_inputs(&agent.runner, agent.id, account.as_ref(), &baseline, selection)
+            runner::changed_inputs(&this.keeper_dirs, this.core.id, account.as_ref(), &baseline, selection)
         });
         compared.await.flatten().unwrap_or_else(|error| vec![format!("cannot compare the inputs: {error}")])
     }

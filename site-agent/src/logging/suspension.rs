@@ -5,10 +5,10 @@ use common::RunId;
 use common::message::SuspensionCause;
 use scheduler::Site;
 
-use crate::http::site_name;
+use super::site_name;
 
-/// Follows "its cores have gone".
-pub fn beneficiary(site: &Site, cause: Option<&SuspensionCause>) -> String {
+/// Returns the words that complete the sentence "its cores have gone".
+pub fn describe_suspension_cause(site: &Site, cause: Option<&SuspensionCause>) -> String {
     match cause {
         Some(SuspensionCause::Reservation { asker, number, user }) => {
             let id = JobRef { site: Some(site_name(site, *asker)), number: *number, task: None };
@@ -20,10 +20,13 @@ pub fn beneficiary(site: &Site, cause: Option<&SuspensionCause>) -> String {
     }
 }
 
-/// What to log, if the run is suspended at this site.
+/// Returns the line to log, if the run is suspended at this site.
 pub fn log_line(site: &Site, run: RunId) -> Option<String> {
     let (number, index, cause) = site.suspension_of(run)?;
     let id = JobRef { site: Some(site_name(site, run.origin)), number, task: Some(index) };
     // The user's name comes from another site, and must not start a line of its own.
-    Some(format!("suspended {id}: its cores have gone {}", beneficiary(site, Some(cause)).escape_debug()))
+    Some(format!(
+        "suspended {id}: its cores have gone {}",
+        describe_suspension_cause(site, Some(cause)).escape_debug()
+    ))
 }

@@ -10,6 +10,7 @@ use common::Labels;
 use procfs_core::{FromRead, ProcessCGroups};
 use rustix::fs::{Access, access};
 
+pub use other_work::sample_other_work;
 pub use speed::speed;
 
 /// Returns how many cores the agent may use.

@@ -4,42 +4,41 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use common::Load;
 use policy::BackgroundForecaster;
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
+use runner::KeeperDirs;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use scheduler::Event;
 
-use crate::agent::Agent;
 use crate::blocking;
+use crate::core::AgentCore;
 
-impl Agent {
-    /// Samples for ever, and gives the scheduler each new forecast. `cores` is the number that the machine has.
-    pub async fn sample_other_work(self: Arc<Self>, cores: u32) {
-        let mut owners = ProcessOwners::default();
-        let mut forecaster = BackgroundForecaster::default();
-        let mut last: Option<(Instant, CpuTicks)> = None;
-        loop {
-            let agent = self.clone();
-            let ticks;
-            (owners, ticks) = blocking(move || {
-                let ticks = CpuTicks::read(owners.own_ticks(&agent.runner));
-                (owners, ticks)
-            })
-            .await;
-            if let Some(((then, earlier), ticks)) = last.zip(ticks)
-                && let Some(load) = ticks.others_since(earlier, cores)
-                && let Some(forecast) = forecaster.sample(then.elapsed(), load)
-            {
-                tracing::debug!(forecast.next, forecast.usual, "other work, in thousandths of a core");
-                self.handle(Event::Background(forecast));
-            }
-            last = ticks.map(|ticks| (Instant::now(), ticks));
-            tokio::time::sleep(self.settings.sample_every).await;
+/// Samples for ever, and gives the scheduler each new forecast. `cores` is the number that the machine has.
+pub async fn sample_other_work(core: Arc<AgentCore>, dirs: KeeperDirs, cores: u32, interval: Duration) {
+    let mut owners = ProcessOwners::default();
+    let mut forecaster = BackgroundForecaster::default();
+    let mut last: Option<(Instant, CpuTicks)> = None;
+    loop {
+        let dirs = dirs.clone();
+        let ticks;
+        (owners, ticks) = blocking(move || {
+            let ticks = CpuTicks::read(owners.own_ticks(&dirs));
+            (owners, ticks)
+        })
+        .await;
+        if let Some(((then, earlier), ticks)) = last.zip(ticks)
+            && let Some(load) = ticks.others_since(earlier, cores)
+            && let Some(forecast) = forecaster.sample(then.elapsed(), load)
+        {
+            tracing::debug!(forecast.next, forecast.usual, "other work, in thousandths of a core");
+            core.handle(Event::Background(forecast));
         }
+        last = ticks.map(|ticks| (Instant::now(), ticks));
+        tokio::time::sleep(interval).await;
     }
 }
 

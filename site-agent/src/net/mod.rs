@@ -21,6 +21,7 @@ mod quic_config;
 mod remote_info;
 mod service;
 mod session;
+mod shared;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -37,16 +38,11 @@ pub use invitation::{BadInvitation, InvitationToken};
 pub use network::Network;
 pub use quinn::{RecvStream, SendStream};
 pub use remote_info::{ClockOffset, ProbeEndpoint, RemoteInfo};
+pub use shared::SharedNet;
 pub use socket::SiteSocket;
 pub use version::{AgentVersion, RELEASE};
 
-// The rest of the agent uses these shorter names.
-pub use self::{
-    AddressFailure as Miss, AdmissionRefusal as Refusal, AgentVersion as Version, BadInvitation as BadToken,
-    ClockOffset as Offset, DialBackResult as DialBack, DialError as Unreached,
-    HandshakeRejection as Rejection, InvitationToken as Token, JoinRequest as Application, Network as Net,
-    NetworkError as Error, NetworkHandler as Host, ProbeEndpoint as Scout, RemoteInfo as Sighting,
-    SiteIdentity as Identity, SiteSocket as Socket,
-};
+// The CLI and the end-to-end tests use these shorter names.
+pub use self::{AgentVersion as Version, InvitationToken as Token, SiteIdentity as Identity};
 
 use crate::lock;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use api::{Activity, ActivityQuery, Flow, Flows, FlowsQuery, Happening, TRACES_LIMIT, Trace};
 use common::WallTime;
 
-use crate::activity::{Entry, reach};
+use crate::activity::{TimelineEntry, covered_time};
 use crate::agent::Agent;
 use crate::ops::describe::{site_name, timestamp};
 
 /// The load over time of the sites whose names match, and the elections and failures that this site has seen.
 pub fn activity(agent: &Arc<Agent>, ActivityQuery { span, site: wanted }: ActivityQuery) -> Activity {
-    agent.recall(|recorder, site, now| {
+    agent.core.view_activity(|recorder, site, now| {
         let named = site.roster().iter().map(|(id, member)| (&member.name, id));
         let mut sites: Vec<_> = named.filter(|(name, _)| name.as_str().contains(&wanted)).collect();
         sites.sort_unstable();
@@ -22,7 +22,7 @@ pub fn activity(agent: &Arc<Agent>, ActivityQuery { span, site: wanted }: Activi
             site: name.clone(),
             load: recorder.load(id, span, now.time).map(|mean| mean.map(rounded)).into(),
         });
-        let happening = |Entry { at, kind, site: id, epoch }| Happening {
+        let happening = |TimelineEntry { at, kind, site: id, epoch }| Happening {
             at: timestamp(at),
             kind,
             site: site_name(site, id),
@@ -30,7 +30,9 @@ pub fn activity(agent: &Arc<Agent>, ActivityQuery { span, site: wanted }: Activi
         };
         Activity {
             thresholds: agent.settings.load,
-            start: timestamp(WallTime(now.wall.0.saturating_sub(reach(span, now.time).as_millis() as u64))),
+            start: timestamp(WallTime(
+                now.wall.0.saturating_sub(covered_time(span, now.time).as_millis() as u64),
+            )),
             slot_seconds: span.slot().as_secs_f64(),
             load: load.collect(),
             timeline: recorder.timeline().map(happening).collect(),
@@ -40,9 +42,9 @@ pub fn activity(agent: &Arc<Agent>, ActivityQuery { span, site: wanted }: Activi
 
 /// Counts the tasks that moved between any two sites, and names the sites that did not answer.
 pub async fn flows(agent: &Arc<Agent>, FlowsQuery { span }: FlowsQuery) -> Flows {
-    let tally = agent.flows(span).await;
+    let tally = agent.flows.count(span).await;
     let (largest, heard) = (tally.largest_first(), BTreeSet::from_iter(tally.heard));
-    agent.view(|site| {
+    agent.core.view(|site| {
         let flows = largest.into_iter().map(|((from, to), count)| Flow {
             from: site_name(site, from),
             to: site_name(site, to),

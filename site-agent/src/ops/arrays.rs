@@ -53,7 +53,7 @@ pub async fn overview(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<
         }
     })
     .await?;
-    Ok(agent.view(|site| {
+    Ok(agent.core.view(|site| {
         let shown = |(index, task)| describe::task(site, &agent.collector, &stored.job, index, &task);
         let sites = sites.into_iter().map(|(at, tasks)| (describe::site_name(site, at), tasks)).collect();
         Overview { sample: sample.into_iter().map(shown).collect(), sites, ..overview }
@@ -70,7 +70,7 @@ pub async fn outputs(
     let limit = limit.unwrap_or(OUTPUTS_LIMIT).clamp(1, OUTPUTS_LIMIT);
     let known = caller.find(agent, &id).await?;
     let (job, number, only) = (known.job.clone(), id.number, id.task);
-    let read = agent.store.read(move |db| {
+    let read = agent.core.store.read(move |db| {
         let stored = db.job(number)?.unwrap_or(known);
         let mut tasks = match only {
             Some(index) => db.tasks(&stored, index, 1)?,
@@ -91,7 +91,7 @@ pub async fn outputs(
         Ok((all, tasks, next))
     });
     let (printed, tasks, next) = read.await?;
-    Ok(agent.view(|site| {
+    Ok(agent.core.view(|site| {
         let shown =
             tasks.iter().map(|(index, task)| describe::task(site, &agent.collector, &job, *index, task));
         let tasks = shown.zip(printed).map(|(task, printed)| TaskOutput { task, printed }).collect();
@@ -107,9 +107,9 @@ pub async fn for_each_touched_task(
 ) -> Result<(), RequestError> {
     let mut next = Some(0);
     while let Some(from) = next {
-        let tasks = agent.store.read(move |db| db.touched(job, from, ROWS_PER_READ)).await?;
+        let tasks = agent.core.store.read(move |db| db.touched(job, from, ROWS_PER_READ)).await?;
         next = tasks.get(ROWS_PER_READ - 1).and_then(|(last, _)| last.checked_add(1));
-        agent.view(|site| {
+        agent.core.view(|site| {
             for (index, task) in &tasks {
                 visit(site, *index, task);
             }

@@ -71,8 +71,10 @@ impl Caller {
     /// The job that `id` names, if this caller may see it. The scheduler then has it, unless it has ended.
     pub async fn find(self, agent: &Arc<Agent>, id: &JobRef) -> Result<StoredJob, RequestError> {
         let missing = |message| RequestError(ProblemKind::NotFound.because(message));
-        if let Some(site) = id.site.as_ref().filter(|&site| Some(site) != agent.name_of(agent.id).as_ref()) {
-            return Err(missing(match agent.view(|view| view.roster().find(site)) {
+        if let Some(site) =
+            id.site.as_ref().filter(|&site| Some(site) != agent.core.name_of(agent.core.id).as_ref())
+        {
+            return Err(missing(match agent.core.view(|view| view.roster().find(site)) {
                 Some(_) => format!("{id} was submitted at {site}: ask that site's agent"),
                 None => {
                     format!("there is no job {id}, as the grid has no site named {site}: see `gridlb jobs`")
@@ -80,8 +82,8 @@ impl Caller {
             }));
         }
         let number = id.number;
-        let stored = agent.store.read(move |db| db.job(number)).await?;
-        let stored = stored.ok_or_else(|| match agent.view(|site| site.reservation(number).is_some()) {
+        let stored = agent.core.store.read(move |db| db.job(number)).await?;
+        let stored = stored.ok_or_else(|| match agent.core.view(|site| site.reservation(number).is_some()) {
             true => missing(format!(
                 "{id} is a reservation, not a job: see `gridlb reserve list`, or give it up with `gridlb reserve cancel {id}`"
             )),
@@ -92,7 +94,7 @@ impl Caller {
                 .because(format!("{id} is another user's job: see `gridlb jobs` for yours"))
                 .into());
         }
-        agent.bring_in(&stored).await?;
+        agent.core.load_job(&stored).await?;
         match id.task.filter(|&index| !stored.job.tasks.contains(index)) {
             Some(index) => {
                 let job = JobRef { task: None, ..id.clone() };

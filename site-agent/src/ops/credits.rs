@@ -16,8 +16,8 @@ const USER_BYTES: usize = 256;
 
 /// The accounts and entries that the caller may see, newest first.
 pub async fn ledger(agent: &Arc<Agent>, caller: Caller) -> Result<Ledger, RequestError> {
-    let user = agent.trust.user(caller.uid).await;
-    let mut ledger = agent.view(|site| {
+    let user = agent.accounts.user(caller.uid).await;
+    let mut ledger = agent.core.view(|site| {
         let own = site.account_of(site.id(), &user.name);
         let is_shown = |account: &String| caller.is_owner || *account == own;
         let entry = |(id, CreditEntry { account, amount, at }): (&CreditEntryId, &CreditEntry)| {
@@ -41,7 +41,7 @@ pub async fn ledger(agent: &Arc<Agent>, caller: Caller) -> Result<Ledger, Reques
         }
     });
     // No charge is shown that a crash could still undo.
-    agent.durable().await?;
+    agent.core.durable().await?;
     ledger.entries.sort_by_key(|entry| Reverse(entry.at));
     Ok(ledger)
 }
@@ -60,13 +60,13 @@ pub async fn grant(agent: &Arc<Agent>, caller: Caller, grant: Grant) -> Result<A
     {
         return Err(malformed());
     }
-    let granted = agent.change(|site, now| {
+    let granted = agent.core.change(|site, now| {
         let name =
             site.account_of(origin.as_ref().map_or(Ok(site.id()), |name| find_site(site, name))?, user);
         let after = site.grant(now, name.clone(), amount).map_err(invalid)?;
         Ok::<_, RequestError>(account(&name, after))
     })?;
-    agent.durable().await?;
+    agent.core.durable().await?;
     Ok(granted)
 }
 

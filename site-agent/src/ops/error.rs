@@ -3,7 +3,7 @@
 use api::{Problem, ProblemKind};
 use scheduler::{MembershipError, SubmitError};
 
-use crate::agent::DiskFull;
+use crate::core::DiskFull;
 use crate::store::StoreError;
 
 /// Why a request was refused or failed, in the form in which the user gets it.

@@ -49,18 +49,18 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
         (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
         only = tasks.pop();
         if let Some((_, task)) = &only {
-            agent.view(|site| note(site, index, task, 1));
+            agent.core.view(|site| note(site, index, task, 1));
         }
     } else {
         for_each_touched_task(agent, id.number, |site, index, task| note(site, index, task, 1)).await?;
         // The tasks that nothing has happened to may be millions, and are all alike.
         let progress = &stored.progress;
         if let Some(first) = progress.untouched_indices(&job).next() {
-            agent.view(|site| note(site, first, &progress.untouched_task(), progress.untouched));
+            agent.core.view(|site| note(site, first, &progress.untouched_task(), progress.untouched));
         }
     }
 
-    Ok(agent.view(|site| {
+    Ok(agent.core.view(|site| {
         let summary = describe::summary(site, &stored, only.as_ref());
         let job = &stored.job;
         let mut explanation = Explanation {

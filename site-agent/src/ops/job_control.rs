@@ -25,7 +25,7 @@ pub async fn change_many(
         Err(RequestError(problem)) => ChangeResult::Refused(problem),
     };
     let results = checked.into_iter().map(result).collect();
-    agent.durable().await?;
+    agent.core.durable().await?;
     Ok(results)
 }
 
@@ -36,7 +36,7 @@ pub async fn prune(
     older_than_seconds: u64,
 ) -> Result<Pruned, RequestError> {
     caller.require_owner()?;
-    Ok(Pruned { jobs: agent.prune(Duration::from_secs(older_than_seconds)).await? })
+    Ok(Pruned { jobs: agent.pruner.prune(Duration::from_secs(older_than_seconds)).await? })
 }
 
 /// Cancels or adjusts one job or task, and returns once that is on disk.
@@ -48,7 +48,7 @@ pub async fn change_one(
 ) -> Result<Changed, RequestError> {
     check(agent, caller, &id, change).await?;
     let changed = apply(agent, id, change);
-    agent.durable().await?;
+    agent.core.durable().await?;
     Ok(changed)
 }
 
@@ -65,7 +65,7 @@ async fn check(agent: &Arc<Agent>, caller: Caller, id: &JobRef, change: Change) 
 }
 
 fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> Changed {
-    agent.change(|site, now| {
+    agent.core.change(|site, now| {
         let tasks = match change {
             Change::Cancel => site.cancel(now, id.number, id.task),
             Change::Adjust(Adjustment { held, priority }) => {

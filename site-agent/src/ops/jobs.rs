@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::agent::Agent;
 use crate::ops::{Caller, RequestError, describe, invalid};
-use crate::store::{Filter, StoreError, StoredJob};
+use crate::store::{JobFilter, StoreError, StoredJob};
 
 const DEFAULT_PAGE: usize = 50;
 const ROWS_PER_READ: usize = 1_000;
@@ -21,18 +21,19 @@ const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub async fn list(agent: &Arc<Agent>, caller: Caller, query: JobsQuery) -> Result<JobPage, RequestError> {
     let JobsQuery { before, limit, active, state, name, user } = query;
     let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, PAGE_LIMIT);
-    if state == Some(api::State::Unreachable) && agent.view(|site| site.silent_hosts().next().is_none()) {
+    if state == Some(api::State::Unreachable) && agent.core.view(|site| site.silent_hosts().next().is_none())
+    {
         return Ok(JobPage { jobs: Vec::new(), next: None });
     }
-    let filter = Filter { uid: caller.sees_only(), active, state, name, user };
+    let filter = JobFilter { uid: caller.sees_only(), active, state, name, user };
     let (mut jobs, mut rest) = (Vec::new(), Some(before.unwrap_or(u64::MAX)));
     while jobs.len() <= limit
         && let Some(before) = rest
     {
         let (filter, step) = (filter.clone(), (limit + 1).min(ROWS_PER_READ));
         let found;
-        (found, rest) = agent.store.read(move |db| db.jobs(&filter, before, step)).await?;
-        let found = found.iter().map(|job| agent.view(|site| describe::summary(site, job, None)));
+        (found, rest) = agent.core.store.read(move |db| db.jobs(&filter, before, step)).await?;
+        let found = found.iter().map(|job| agent.core.view(|site| describe::summary(site, job, None)));
         jobs.extend(found.filter(|job| state.is_none_or(|state| job.state == state)));
     }
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].id.number.0);
@@ -60,18 +61,18 @@ pub async fn show(
     };
     let job = stored.job.clone();
     let lines = if job.has_lines {
-        agent.store.read(move |db| db.lines(&job, from, wanted)).await?
+        agent.core.store.read(move |db| db.lines(&job, from, wanted)).await?
     } else {
         Vec::new()
     };
     let mut lines = lines.into_iter();
     let describe = |(index, task): &(u32, Task)| api::Task {
         line: lines.next(),
-        ..agent.view(|site| describe::task(site, &agent.collector, &stored.job, *index, task))
+        ..agent.core.view(|site| describe::task(site, &agent.collector, &stored.job, *index, task))
     };
     let size = spec.requirements.resources;
     Ok(api::Job {
-        summary: agent.view(|site| describe::summary(site, &stored, only)),
+        summary: agent.core.view(|site| describe::summary(site, &stored, only)),
         command: [program].into_iter().chain(spec.args.iter().cloned()).collect(),
         workdir: if let Place::InPlace { dir, .. } = &spec.place { Some(dir.clone()) } else { None },
         results: stored.job.results.clone(),
@@ -85,10 +86,11 @@ pub async fn show(
         deadline: stored.job.deadline.map(describe::timestamp),
         budget: stored.job.budget.map(common::Credits::amount),
         class: stored.progress.class,
-        reservation: spec.reservation.map(|number| agent.view(|site| describe::job_ref(site, number))),
+        reservation: spec.reservation.map(|number| agent.core.view(|site| describe::job_ref(site, number))),
         at_once: stored.job.at_once,
         slurm: stored.job.spec.slurm.clone(),
         after: agent
+            .core
             .view(|site| stored.job.after.iter().map(|&parent| describe::job_ref(site, parent)).collect()),
         tasks: tasks.iter().map(describe).collect(),
         next,
@@ -103,7 +105,7 @@ pub async fn wait(
     timeout_ms: Option<u64>,
 ) -> Result<JobSummary, RequestError> {
     let deadline = Instant::now() + timeout_ms.map_or(LONGEST_WAIT, Duration::from_millis).min(LONGEST_WAIT);
-    let mut changes = agent.watch(id.number);
+    let mut changes = agent.core.job_changes.watch(id.number);
     loop {
         let summary = summary(agent, caller, &id).await?;
         if summary.state.has_ended() || Instant::now() >= deadline {
@@ -112,7 +114,7 @@ pub async fn wait(
         // A busy array changes at every commit, and memory can say more cheaply that it has not ended.
         while timeout_at(deadline, changes.changed()).await.is_ok()
             && id.task.is_none()
-            && agent.view(|site| site.is_unfinished(id.number))
+            && agent.core.view(|site| site.is_unfinished(id.number))
         {}
     }
 }
@@ -140,7 +142,7 @@ async fn summary(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<JobS
     if let Some(index) = id.task {
         (stored, tasks) = read_tasks(agent, stored, index, 1).await?;
     }
-    Ok(agent.view(|site| describe::summary(site, &stored, tasks.first())))
+    Ok(agent.core.view(|site| describe::summary(site, &stored, tasks.first())))
 }
 
 /// Reads up to `limit` tasks from the index `from`, and the job as of the same commit.
@@ -150,7 +152,7 @@ pub async fn read_tasks(
     from: u32,
     limit: usize,
 ) -> Result<(StoredJob, Vec<(u32, Task)>), RequestError> {
-    let read = agent.store.read(move |db| {
+    let read = agent.core.store.read(move |db| {
         let stored = db.job(known.job.spec.number)?.unwrap_or(known);
         db.tasks(&stored, from, limit).map(|tasks| (stored, tasks))
     });
@@ -164,11 +166,11 @@ pub async fn visible_summaries(
     jobs: BTreeSet<JobNo>,
 ) -> Result<Vec<JobSummary>, StoreError> {
     let uid = caller.sees_only();
-    let read = agent.store.read(move |db| jobs.into_iter().map(|job| db.job_of(uid, job)).collect());
+    let read = agent.core.store.read(move |db| jobs.into_iter().map(|job| db.job_of(uid, job)).collect());
     let stored: Vec<_> = read.await?;
     Ok(stored
         .iter()
         .flatten()
-        .map(|stored| agent.view(|site| describe::summary(site, stored, None)))
+        .map(|stored| agent.core.view(|site| describe::summary(site, stored, None)))
         .collect())
 }

@@ -13,10 +13,10 @@ use scheduler::{Task, TaskPhase};
 use tokio::sync::{Semaphore, watch};
 
 use crate::agent::Agent;
+use crate::disk::chunks::{ChunkStream, file_length, read_file};
 use crate::ops::{Caller, RequestError, describe, invalid};
-use crate::pieces::{Pieces, file_length, read_file};
-use crate::store::Printed;
-use crate::transfer::Part;
+use crate::store::StoredOutput;
+use crate::transfer::RunData;
 
 /// The pause between tries to reach the site of a run that is being followed.
 const RECONNECT_DELAY: Duration = Duration::from_millis(200);
@@ -45,14 +45,15 @@ pub async fn open(
     query: LogQuery,
 ) -> Result<LogReader, RequestError> {
     let LogQuery { channel, offset, tail, follow, attempt } = query;
-    let changes = agent.watch(id.number);
+    let changes = agent.core.job_changes.watch(id.number);
     let stored = caller.find(&agent, &id).await?;
     let index = id.task.or((!stored.job.is_array).then_some(1));
     let index = index.ok_or_else(|| invalid(format!("{id} is an array: name one task, as in {id}.1")))?;
-    let task = agent.store.read(move |db| db.tasks(&stored, index, 1)).await?.pop().map(|(_, task)| task);
-    let silent = task.as_ref().filter(|task| !follow && agent.view(|site| site.is_out_of_reach(task)));
+    let task =
+        agent.core.store.read(move |db| db.tasks(&stored, index, 1)).await?.pop().map(|(_, task)| task);
+    let silent = task.as_ref().filter(|task| !follow && agent.core.view(|site| site.is_out_of_reach(task)));
     if let Some((at, _)) = silent.and_then(Task::placing) {
-        let at = agent.view(|site| describe::site_name(site, at));
+        let at = agent.core.view(|site| describe::site_name(site, at));
         return Err(ProblemKind::Unavailable
             .because(format!("{id} is at {at}, which is out of reach: add -f to wait"))
             .into());
@@ -102,18 +103,18 @@ pub struct LogReader {
 enum LogSource {
     Unknown,
     /// The attempt is running under this ticket.
-    Live(Ticket, Pieces),
+    Live(Ticket, ChunkStream),
     /// Its site has sent all that there was, or could not be asked.
     Exhausted(io::Result<()>),
     /// The attempt has ended, and this is all of the rest.
-    Final(Pieces),
+    Final(ChunkStream),
 }
 
 /// Where the store says that an attempt is.
 enum AttemptLocation {
     NotStarted,
     At(SiteId, Ticket),
-    Ended(Option<Printed>),
+    Ended(Option<StoredOutput>),
     /// An earlier attempt, with this number, has succeeded first.
     Superseded(u32),
 }
@@ -157,19 +158,19 @@ impl LogReader {
         if let AttemptLocation::At(site, ticket) = at {
             let asked = async {
                 let _permit = self.limits.one_off_reads.acquire().await;
-                self.agent.log_length(site, ticket, self.channel).await
+                self.agent.transfers.log_length(site, ticket, self.channel).await
             };
             match tokio::time::timeout(LENGTH_TIMEOUT, asked).await? {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 length => return length,
             }
             // It has just ended, and that is about to be written.
-            let _ = self.agent.durable().await;
+            let _ = self.agent.core.durable().await;
             at = self.locate().await?;
         }
         match at {
-            AttemptLocation::Ended(Some(Printed::Bytes(bytes))) => Ok(bytes.len() as u64),
-            AttemptLocation::Ended(Some(Printed::InFile)) => {
+            AttemptLocation::Ended(Some(StoredOutput::Bytes(bytes))) => Ok(bytes.len() as u64),
+            AttemptLocation::Ended(Some(StoredOutput::InFile)) => {
                 file_length(self.agent.dir.log(self.job, self.index, self.attempt, self.channel)).await
             }
             _ => Ok(0),
@@ -187,11 +188,11 @@ impl LogReader {
             }
             // An answer that ended well would pass for the task's whole output.
             (AttemptLocation::Superseded(_), _) => return Err(io::Error::other("an earlier attempt stands")),
-            (AttemptLocation::Ended(Some(Printed::Bytes(bytes))), _) => {
+            (AttemptLocation::Ended(Some(StoredOutput::Bytes(bytes))), _) => {
                 let rest = Bytes::copy_from_slice(bytes.get(self.offset as usize..).unwrap_or_default());
                 LogSource::Final(stream::iter([Ok(rest)]).boxed())
             }
-            (AttemptLocation::Ended(Some(Printed::InFile)), _) => LogSource::Final(read_file(
+            (AttemptLocation::Ended(Some(StoredOutput::InFile)), _) => LogSource::Final(read_file(
                 self.agent.dir.log(self.job, self.index, self.attempt, self.channel),
                 self.offset,
                 || false,
@@ -216,10 +217,10 @@ impl LogReader {
     }
 
     /// With no permit free to follow a remote log, this takes what is there, and is called again later.
-    fn open(&self, site: SiteId, ticket: Ticket) -> Pieces {
+    fn open(&self, site: SiteId, ticket: Ticket) -> ChunkStream {
         let (agent, limits, channel, offset) =
             (self.agent.clone(), self.limits.clone(), self.channel, self.offset);
-        let is_remote = site != agent.id;
+        let is_remote = site != agent.core.id;
         let watch =
             if self.follow && is_remote { limits.follows.clone().try_acquire_owned().ok() } else { None };
         let follow = self.follow && (watch.is_some() || !is_remote);
@@ -229,7 +230,8 @@ impl LogReader {
             } else {
                 watch
             };
-            let pieces = agent.fetch(site, ticket, Part::Log { channel, offset, follow }).await?;
+            let pieces =
+                agent.transfers.fetch(site, ticket, RunData::Log { channel, offset, follow }).await?;
             // The closure owns the permit, so that it lasts as long as the stream.
             io::Result::Ok(pieces.inspect(move |_| {
                 let _held = &permit;
@@ -242,9 +244,9 @@ impl LogReader {
         let (job, index, attempt, channel) = (self.job, self.index, self.attempt, self.channel);
         // A run that is no longer where the store says has ended, and that is about to be written.
         if matches!(self.source, LogSource::Exhausted(_)) {
-            let _ = self.agent.durable().await;
+            let _ = self.agent.core.durable().await;
         }
-        let found = self.agent.store.read(move |db| {
+        let found = self.agent.core.store.read(move |db| {
             let task = db
                 .job(job)?
                 .map(|stored| db.tasks(&stored, index, 1))

@@ -30,16 +30,17 @@ impl ParentOutcomes {
         pruned: bool,
     ) -> Result<(), RequestError> {
         for parent in agent
+            .core
             .view(|site| self.unknown(site, after).filter(|&job| site.is_unread(job)).collect::<Vec<_>>())
         {
-            if let Some(stored) = agent.store.read(move |db| db.job(parent)).await? {
-                agent.bring_in(&stored).await?;
+            if let Some(stored) = agent.core.store.read(move |db| db.job(parent)).await? {
+                agent.core.load_job(&stored).await?;
             }
         }
-        let unknown: Vec<_> = agent.view(|site| self.unknown(site, after).collect());
+        let unknown: Vec<_> = agent.core.view(|site| self.unknown(site, after).collect());
         if !unknown.is_empty() {
-            agent.durable().await?;
-            let read = agent.store.read(move |db| {
+            agent.core.durable().await?;
+            let read = agent.core.store.read(move |db| {
                 let end = |parent| {
                     let end = match db.job(parent)?.map(|stored| stored.progress) {
                         Some(progress) if !progress.has_succeeded() => ParentOutcome::Failed,

@@ -11,9 +11,9 @@ use scheduler::Task;
 use tokio::runtime::Handle;
 
 use crate::agent::Agent;
+use crate::disk::fs_timeout;
 use crate::ops::jobs::read_tasks;
 use crate::ops::{Caller, RequestError, invalid};
-use crate::timed;
 
 /// How many tasks are read from the store at a time.
 const ROWS_PER_READ: usize = 1_000;
@@ -50,7 +50,7 @@ pub async fn find_archive(
     if let ResultFolders::One(Some(dir)) = &folders {
         let (path, account, agent) = (dir.clone(), account.clone(), agent.clone());
         let open = move || open_results(&agent, &path);
-        let opened = timed::brief(move || Account::act(account.as_ref(), open).flatten());
+        let opened = fs_timeout::brief(move || Account::act(account.as_ref(), open).flatten());
         opened.await.flatten().map_err(|error| unreadable(dir, &error))?;
     }
     Ok(ResultsArchive { agent: agent.clone(), runtime: Handle::current(), folders, account })
@@ -87,7 +87,7 @@ impl TaskFolder {
             let within = || runner::open_result(open_results(&self.agent, &self.dir)?, &path);
             Account::act(self.account.as_ref(), within).flatten()
         };
-        timed::brief(open).await.flatten().map_err(|error| unreadable(&wanted, &error))
+        fs_timeout::brief(open).await.flatten().map_err(|error| unreadable(&wanted, &error))
     }
 }
 
@@ -98,7 +98,7 @@ async fn locate(
 ) -> Result<(ResultFolders, Option<Account>), RequestError> {
     let stored = caller.find(agent, id).await?;
     let spec = stored.job.spec.clone();
-    let account = agent.trust.account(stored.job.spec.user.uid).await;
+    let account = agent.accounts.account(stored.job.spec.user.uid).await;
     let folders = match id.task.or((!stored.job.is_array).then_some(1)) {
         None => stored.progress.ended.map(|_| ResultFolders::Each(id.number)),
         Some(index) => {
@@ -138,7 +138,7 @@ fn archive(agent: &Agent, runtime: &Handle, folders: ResultFolders, out: impl Wr
                 None => {
                     let from = next.take()?;
                     let tasks = match runtime
-                        .block_on(agent.store.read(move |db| db.touched(job, from, ROWS_PER_READ)))
+                        .block_on(agent.core.store.read(move |db| db.touched(job, from, ROWS_PER_READ)))
                     {
                         Ok(tasks) => tasks,
                         Err(error) => return Some(Err(io::Error::other(error))),

@@ -9,10 +9,10 @@ use scheduler::Site;
 
 use super::status;
 use crate::agent::Agent;
-use crate::links::secret_hash;
-use crate::net::Token;
+use crate::net::InvitationToken;
 use crate::ops::describe::timestamp;
 use crate::ops::{Caller, RequestError, invalid, random};
+use crate::peers::secret_hash;
 
 const LONGEST_INVITATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -31,14 +31,20 @@ pub async fn invite(
         return Err(invalid("an invitation lasts from a second to a year: change --expires"));
     }
     let secret = random()?;
-    let token = agent.change(|site, now| {
+    let token = agent.core.change(|site, now| {
         let expires = WallTime(now.wall.0 + expires_seconds * 1000);
         site.invite(now, secret_hash(&secret), scheduler::Invitation { uses, expires, admin })?;
         let addresses =
-            site.roster().get(agent.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();
-        Ok::<_, RequestError>(Token { grid: agent.grid, issuer: agent.id, addresses, secret, expires })
+            site.roster().get(agent.core.id).map(|own| own.profile.addresses.clone()).unwrap_or_default();
+        Ok::<_, RequestError>(InvitationToken {
+            grid: agent.grid,
+            issuer: agent.core.id,
+            addresses,
+            secret,
+            expires,
+        })
     })?;
-    agent.durable().await?;
+    agent.core.durable().await?;
     Ok(Invitation { token: token.to_string(), expires: timestamp(token.expires) })
 }
 
@@ -50,15 +56,15 @@ pub async fn change(
     action: SiteAction,
 ) -> Result<Status, RequestError> {
     caller.require_owner()?;
-    let held = agent.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
-    agent.change(|site, now| match (action, find_site(site, &name)?) {
-        (SiteAction::Remove, target) if target == agent.id => {
+    let held = agent.core.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
+    agent.core.change(|site, now| match (action, find_site(site, &name)?) {
+        (SiteAction::Remove, target) if target == agent.core.id => {
             Err(invalid("a site cannot remove itself: run this at another admin's site"))
         }
         (SiteAction::Remove, target) => Ok(site.remove(now, target)?),
         (action, target) => Ok(site.set_draining(now, target, action == SiteAction::Drain)?),
     })?;
-    agent.durable().await?;
+    agent.core.durable().await?;
     let mut status = status::report(agent);
     if action == SiteAction::Remove && held > 0 {
         status.notices.push(format!(

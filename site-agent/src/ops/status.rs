@@ -4,7 +4,8 @@ use api::{Counters, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
 use common::SiteName;
 use scheduler::{MemberView, QueueView};
 
-use crate::agent::{Agent, DiskFull};
+use crate::agent::Agent;
+use crate::core::DiskFull;
 use crate::ops::RequestError;
 use crate::ops::describe::site_name;
 use crate::ops::sites::no_site;
@@ -12,9 +13,9 @@ use crate::ops::sites::no_site;
 /// The grid as this site sees it.
 pub fn report(agent: &Agent) -> Status {
     let notices = notices(agent).into_iter().map(|(_, text)| text).collect();
-    agent.view(|site| {
+    agent.core.view(|site| {
         let (roles, counters) = (site.roles(), site.counters());
-        let role = match Some(agent.id) {
+        let role = match Some(agent.core.id) {
             me if me == roles.master => Role::Master,
             me if me == roles.backup => Role::Backup,
             _ => Role::Member,
@@ -22,7 +23,7 @@ pub fn report(agent: &Agent) -> Status {
         let mut sites: Vec<_> = site.members().map(site_status).collect();
         sites.sort_by(|a, b| a.name.cmp(&b.name));
         Status {
-            site: site_name(site, agent.id),
+            site: site_name(site, agent.core.id),
             grid: Some(agent.grid.to_string()),
             role,
             epoch: roles.epoch,
@@ -42,24 +43,24 @@ pub fn report(agent: &Agent) -> Status {
 
 /// The status of the site with this name.
 pub fn one_site(agent: &Agent, name: SiteName) -> Result<SiteStatus, RequestError> {
-    let found = agent.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
+    let found = agent.core.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
     found.ok_or_else(|| no_site(&name))
 }
 
 /// This site's queues, if it has any.
 pub fn queues(agent: &Agent) -> Queues {
-    Queues { queues: agent.view(|site| site.queues().into_iter().map(queue_status).collect()) }
+    Queues { queues: agent.core.view(|site| site.queues().into_iter().map(queue_status).collect()) }
 }
 
 /// What the site's owner should know, as pairs of a subject and a message.
 pub fn notices(agent: &Agent) -> Vec<(String, String)> {
-    let mut notices = agent.notices();
+    let mut notices = agent.core.notices.list();
     let mut add = |subject: &str, text: &str| notices.push((subject.into(), text.into()));
-    if !agent.is_disk_full() && agent.runner.is_short_of_room() {
+    if !agent.core.is_disk_full() && agent.keeper_dirs.is_short_of_room() {
         add("disk", &DiskFull.to_string());
     }
-    agent.view(|site| {
-        if site.roster().get(agent.id).is_none() {
+    agent.core.view(|site| {
+        if site.roster().get(agent.core.id).is_none() {
             add(
                 "removed",
                 "this site was removed from the grid, and works alone: to return, join from a new --dir",

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use api::{JobRef, ProblemKind, StdinQuery, StdinReceipt};
 
-use crate::agent::{Agent, DiskFull};
+use crate::agent::Agent;
+use crate::core::DiskFull;
 use crate::ops::{Caller, RequestError, invalid};
-use crate::stdin::{Refusal, Spool};
+use crate::stdin::{AppendError, StdinSpool};
 
 /// Adds to a job's standard input. `bytes` is awaited only if the caller may send it, and the input stays open
 /// meanwhile.
@@ -20,18 +21,18 @@ pub async fn append(
     let Some(spool) = spool(agent, caller, &id).await? else {
         return Ok(StdinReceipt { received: 0, open: false });
     };
-    let _sender = spool.hold();
+    let _sender = spool.attach_sender();
     let bytes = bytes.await?;
     if agent.lacks_room() {
         return Err(DiskFull.into());
     }
     spool.append(offset, bytes, end).await.map_err(|refusal| match refusal {
-        Refusal::Gap(length) => {
+        AppendError::Gap(length) => {
             let message =
                 format!("the site has only {length} bytes of the input of {id}: send it from there");
             ProblemKind::Conflict.because(message).into()
         }
-        Refusal::Unwritten(error) => unstored(&error),
+        AppendError::Io(error) => unstored(&error),
     })
 }
 
@@ -43,15 +44,19 @@ pub async fn hold_open(
     id: &JobRef,
 ) -> Result<Option<impl Future<Output = ()> + use<>>, RequestError> {
     let Some(spool) = spool(agent, caller, id).await? else { return Ok(None) };
-    let sender = spool.hold();
+    let sender = spool.attach_sender();
     Ok(Some(async move {
         let _sender = sender;
-        spool.until_shut().await;
+        spool.until_input_ends().await;
     }))
 }
 
 /// The spool of the job's standard input, or `None` if the job has ended.
-async fn spool(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Option<Arc<Spool>>, RequestError> {
+async fn spool(
+    agent: &Arc<Agent>,
+    caller: Caller,
+    id: &JobRef,
+) -> Result<Option<Arc<StdinSpool>>, RequestError> {
     let spec = caller.find(agent, id).await?.job.spec.clone();
     if spec.user.uid != caller.uid {
         let message = format!("{id} is another user's job: only they may send its standard input");
@@ -60,7 +65,7 @@ async fn spool(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Option
     if !spec.stdin {
         return Err(invalid(format!("{id} has no standard input: submit it again, with `stdin` set")));
     }
-    agent.spool(&spec).await.map_err(|error| unstored(&error))
+    agent.stdin.spool(&spec).await.map_err(|error| unstored(&error))
 }
 
 fn unstored(error: &std::io::Error) -> RequestError {

@@ -1,4 +1,4 @@
-//! A site that is a Slurm cluster: what it offers, and keeping the scheduler told of the cluster's load.
+//! For a site that is a Slurm cluster: finds its share of the cluster, and follows the cluster's load.
 
 use std::sync::Arc;
 
@@ -6,40 +6,43 @@ use common::{BackendCapabilities, Capacity, ClusterLoad, Resources};
 use runner::slurm::{Slurm, SlurmOptions, Trouble};
 use scheduler::Event;
 
-use crate::agent::Agent;
+use crate::core::AgentCore;
 use crate::settings::{BadSettings, Settings};
-use crate::{machine, trust};
+use crate::{machine, users};
 
-/// The share where the owner names none, unless one node has more.
+/// The site's share of the cores if the owner names none, unless one node has more.
 const DEFAULT_CORES: u32 = 64;
-/// The whole partition costs more to look at than our own jobs do.
+/// The whole partition is looked at less often than this site's own jobs, since that costs more.
 const POLLS_PER_SURVEY: u32 = 3;
 
-/// `None` for a site that runs its jobs itself.
-pub async fn find(settings: &Settings, dirs: &runner::KeeperDirs) -> Result<Option<Arc<Slurm>>, BadSettings> {
+/// Checks that the site can submit to Slurm. Returns `None` for a site that runs its jobs itself.
+pub async fn find_cluster(
+    settings: &Settings,
+    dirs: &runner::KeeperDirs,
+) -> Result<Option<Arc<Slurm>>, BadSettings> {
     let refuse = |problem: String| Err(settings.blame("slurm", problem));
     let Some(given) = settings.slurm.clone() else {
         // A forgotten option must not put a cluster's jobs on its login node.
-        return match runner::slurm::is_used(dirs) {
-            true => {
-                refuse("the site in this directory submits to Slurm: add --slurm, or use a new --dir".into())
-            }
-            false => Ok(None),
-        };
+        if runner::slurm::is_used(dirs) {
+            return refuse(
+                "the site in this directory submits to Slurm: add --slurm, or use a new --dir".into(),
+            );
+        }
+        return Ok(None);
     };
-    if trust::is_root() {
+    if users::is_root() {
         return refuse(
             "every job would run as root on the cluster: start this agent as an ordinary user".into(),
         );
     }
-    let terms = SlurmOptions {
+    let options = SlurmOptions {
         partition: given.partition,
         account: given.account,
         time: given.time,
         options: given.options,
         poll: given.poll,
     };
-    match Slurm::find(dirs, terms).await {
+    match Slurm::find(dirs, options).await {
         Ok(slurm) => Ok(Some(slurm.into())),
         Err(Trouble::Refused(cause)) => refuse(format!(
             "cannot submit to Slurm: {cause}: run the agent on a login node, with a --partition, --account and slurm.time that sbatch accepts"
@@ -48,6 +51,7 @@ pub async fn find(settings: &Settings, dirs: &runner::KeeperDirs) -> Result<Opti
     }
 }
 
+/// Returns the site's share of the cluster.
 pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
     let (all, node) = slurm.partition.resources(machine::memory());
     let share = Resources {
@@ -62,23 +66,29 @@ pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
         backend: BackendCapabilities::SLURM,
         longest: slurm.partition.longest,
     };
-    // So that a script's `#SBATCH --partition` leads here.
+    // With this label, a script's `#SBATCH --partition` leads here.
     if capacity.labels.len() < common::limits::LABELS {
         capacity.labels.entry("partition".into()).or_insert(slurm.partition.name.clone());
     }
     capacity
 }
 
-impl Agent {
-    pub async fn survey_cluster(self: &Arc<Self>, slurm: &Slurm) {
-        let mut cluster = ClusterLoad::default();
-        loop {
-            let survey = slurm.survey(cluster.wait.is_none()).await;
-            let trouble = |trouble| format!("this site takes no guests until it can submit again: {trouble}");
-            self.notice("slurm", survey.as_ref().err().map(trouble));
-            cluster = survey.unwrap_or(ClusterLoad { wait: None, ..cluster });
-            self.handle(Event::Cluster(cluster));
-            tokio::time::sleep(slurm.terms.poll * POLLS_PER_SURVEY).await;
+/// Keeps the scheduler told of the cluster's load, for as long as it is polled.
+pub async fn monitor_cluster(core: &AgentCore, slurm: &Slurm) {
+    let mut load = ClusterLoad::default();
+    loop {
+        match slurm.survey(load.wait.is_none()).await {
+            Ok(surveyed) => {
+                core.notices.clear("slurm");
+                load = surveyed;
+            }
+            Err(error) => {
+                core.notices
+                    .set("slurm", format!("this site takes no guests until it can submit again: {error}"));
+                load.wait = None;
+            }
         }
+        core.handle(Event::Cluster(load));
+        tokio::time::sleep(slurm.terms.poll * POLLS_PER_SURVEY).await;
     }
 }

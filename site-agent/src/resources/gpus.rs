@@ -7,40 +7,44 @@ use std::time::Duration;
 use std::{env, io};
 
 use common::limits;
+use runner::KeeperDirs;
 use scheduler::{Event, Site};
 
-use crate::agent::Agent;
+use crate::core::AgentCore;
 
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// `nvidia-smi` takes seconds to wake idle GPUs, and hangs on a broken one.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PERIOD: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-/// In the order of the scheduler's positions.
-#[derive(Debug, Default)]
+/// The GPUs that the site offers. The scheduler knows each by its position in this list.
+#[derive(Clone, Debug, Default)]
 pub struct Gpus(Vec<Gpu>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct Gpu {
     /// Its number in `nvidia-smi`, or else what the agent's own `CUDA_VISIBLE_DEVICES` calls it.
     name: String,
-    /// Unknown for one that was declared and not detected.
+    /// This is unknown for a GPU that was declared and not detected.
     uuid: Option<String>,
     /// The N of its `/dev/nvidiaN`.
     device: Option<u32>,
 }
 
+/// The settings declare more GPUs than the agent may use.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot offer {0} GPUs, as {VISIBLE} leaves the agent {1}: lower `gpus`, or unset the variable")]
-pub struct TooFew(u32, usize);
+#[error(
+    "cannot offer {0} GPUs, as {VISIBLE_DEVICES} leaves the agent {1}: lower `gpus`, or unset the variable"
+)]
+pub struct TooFewGpus(u32, usize);
 
 impl Gpus {
-    pub async fn find(declared: Option<u32>) -> Result<Self, TooFew> {
+    pub async fn find(declared: Option<u32>) -> Result<Self, TooFewGpus> {
         if declared == Some(0) {
             return Ok(Self::default());
         }
         let detected = detect().await;
-        let mut gpus = match env::var(VISIBLE) {
+        let mut gpus = match env::var(VISIBLE_DEVICES) {
             Ok(list) => visible(&list, &detected),
             Err(_) => {
                 let unseen = (0..declared.unwrap_or(0)).map(|number| Gpu::undetected(&number.to_string()));
@@ -49,7 +53,7 @@ impl Gpus {
             }
         };
         if let Some(count) = declared.filter(|&count| count as usize > gpus.len()) {
-            return Err(TooFew(count, gpus.len()));
+            return Err(TooFewGpus(count, gpus.len()));
         }
         gpus.truncate(declared.unwrap_or(limits::GPUS) as usize);
         Ok(Self(gpus))
@@ -59,17 +63,22 @@ impl Gpus {
         self.0.len() as u32
     }
 
+    /// Returns the environment variables that give a run the GPUs at these positions.
     pub fn variables(&self, positions: &[u32], confined: bool) -> Vec<(&'static str, String)> {
         // CUDA numbers only the devices that it can open, so in a sandbox the machine's numbers are wrong.
-        let name = |gpu: &Gpu| gpu.uuid.as_ref().filter(|_| confined).unwrap_or(&gpu.name).clone();
-        let mut all = vec![(VISIBLE, self.at(positions).map(name).collect::<Vec<_>>().join(","))];
+        let name = |gpu: &Gpu| match &gpu.uuid {
+            Some(uuid) if confined => uuid.clone(),
+            _ => gpu.name.clone(),
+        };
+        let mut all = vec![(VISIBLE_DEVICES, self.at(positions).map(name).collect::<Vec<_>>().join(","))];
         if !positions.is_empty() {
-            // The order of `nvidia-smi`. CUDA's own is fastest first.
+            // This is the order of `nvidia-smi`. CUDA's own order puts the fastest first.
             all.push(("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()));
         }
         all
     }
 
+    /// Returns the N of `/dev/nvidiaN` for the GPUs at these positions.
     pub fn devices(&self, positions: &[u32]) -> Vec<u32> {
         self.at(positions).filter_map(|gpu| gpu.device).collect()
     }
@@ -89,40 +98,60 @@ impl Gpu {
     }
 }
 
-impl Agent {
+/// Tells the scheduler which GPUs are in use by programs that are not the site's jobs.
+pub struct GpuMonitor {
+    core: Arc<AgentCore>,
+    keeper_dirs: KeeperDirs,
+    gpus: Gpus,
+}
+
+impl GpuMonitor {
+    pub fn new(core: &Arc<AgentCore>, keeper_dirs: &KeeperDirs, gpus: Gpus) -> Arc<Self> {
+        Arc::new(Self { core: core.clone(), keeper_dirs: keeper_dirs.clone(), gpus })
+    }
+
     /// Returns once the scheduler knows which GPUs are in use, and keeps it informed from then on.
-    pub async fn watch_gpus(self: Arc<Self>) {
+    pub async fn start(self: Arc<Self>) {
         if self.gpus.0.iter().all(|gpu| gpu.uuid.is_none()) {
             return;
         }
-        self.report_gpus().await;
+        self.report().await;
         tokio::spawn(async move {
             loop {
-                tokio::time::sleep(PERIOD).await;
-                self.report_gpus().await;
+                tokio::time::sleep(POLL_INTERVAL).await;
+                self.report().await;
             }
         });
     }
 
-    async fn report_gpus(self: &Arc<Self>) {
-        let in_use = self.owners_gpus().await;
-        let trouble = |error| format!("no GPU counts as free until nvidia-smi works again: {error}");
-        self.notice("gpus", in_use.as_ref().err().map(trouble));
-        self.handle(Event::GpusInUse(in_use.unwrap_or_else(|_| (0..self.gpus.count()).collect())));
+    async fn report(self: &Arc<Self>) {
+        let in_use = match self.used_by_others().await {
+            Ok(in_use) => {
+                self.core.notices.clear("gpus");
+                in_use
+            }
+            Err(error) => {
+                self.core
+                    .notices
+                    .set("gpus", format!("no GPU counts as free until nvidia-smi works again: {error}"));
+                (0..self.gpus.count()).collect()
+            }
+        };
+        self.core.handle(Event::GpusInUse(in_use));
     }
 
-    async fn owners_gpus(self: &Arc<Self>) -> io::Result<BTreeSet<u32>> {
-        let mut held = self.view(Site::held_gpus);
+    async fn used_by_others(self: &Arc<Self>) -> io::Result<BTreeSet<u32>> {
+        let mut held = self.core.view(Site::held_gpus);
         let processes = query("--query-compute-apps=gpu_uuid,pid").await?;
-        held.extend(self.view(Site::held_gpus));
-        let agent = self.clone();
-        let owners = move |(uuid, pid): (String, String)| {
-            let position = agent.gpus.position(&uuid)?;
-            let ours = pid.parse().ok().and_then(|pid| runner::is_job(&agent.runner, pid));
+        held.extend(self.core.view(Site::held_gpus));
+        let this = self.clone();
+        let foreign_use = move |(uuid, pid): (String, String)| {
+            let position = this.gpus.position(&uuid)?;
+            let is_job = pid.parse().ok().and_then(|pid| runner::is_job(&this.keeper_dirs, pid));
             // A process that has ended, or is seen from a container, is most likely the GPU's holder.
-            (!ours.unwrap_or(held.contains(&position))).then_some(position)
+            if is_job.unwrap_or(held.contains(&position)) { None } else { Some(position) }
         };
-        Ok(crate::blocking(move || processes.into_iter().filter_map(owners).collect()).await)
+        Ok(crate::blocking(move || processes.into_iter().filter_map(foreign_use).collect()).await)
     }
 }
 
@@ -159,13 +188,13 @@ fn visible(list: &str, detected: &[Gpu]) -> Vec<Gpu> {
     list.split(',').map(str::trim).map_while(named).filter(|gpu| seen.insert(gpu.name.clone())).collect()
 }
 
-/// The rows of a query for two fields.
+/// Asks `nvidia-smi` for two fields, and returns its rows.
 async fn query(fields: &str) -> io::Result<Vec<(String, String)>> {
     let mut command = tokio::process::Command::new("nvidia-smi");
     command.args([fields, "--format=csv,noheader"]).stdin(Stdio::null()).kill_on_drop(true);
-    let output = tokio::time::timeout(PATIENCE, command.output()).await;
+    let output = tokio::time::timeout(QUERY_TIMEOUT, command.output()).await;
     let output = output.map_err(|_| io::Error::other("it does not answer"))??;
-    // Its complaints go to stdout too.
+    // `nvidia-smi` writes its errors to stdout too.
     let text = String::from_utf8_lossy(&output.stdout);
     if !output.status.success() {
         return Err(io::Error::other(text.lines().next().map_or(output.status.to_string(), Into::into)));

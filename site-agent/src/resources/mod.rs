@@ -1,4 +1,7 @@
-//! What a site offers: this machine's resources or a share of a cluster, and on what terms.
+//! Finds what a site has to offer: this machine's resources, or a share of a Slurm cluster.
+
+mod cluster;
+mod gpus;
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,19 +10,23 @@ use common::{Capacity, Resources, Speed};
 use runner::slurm::Slurm;
 use scheduler::SiteConfig;
 
-use crate::gpus::Gpus;
+pub use self::cluster::{find_cluster, monitor_cluster};
+pub use self::gpus::{GpuMonitor, Gpus};
+use crate::machine;
 use crate::settings::{BadSettings, Settings};
-use crate::{cluster, machine};
 
-/// What the settings say of this machine, and else what it is found to have.
+/// What this machine has, according to the settings or else to measurement.
 pub struct Hardware {
     cores: u32,
-    pub gpus: Gpus,
+    gpus: Gpus,
     speed: Speed,
 }
 
-pub struct Offer {
-    pub hardware: Hardware,
+/// The resources on which the site runs jobs.
+pub struct SiteResources {
+    pub gpus: Gpus,
+    speed: Speed,
+    /// The cluster to which tasks go, if they do not run on this machine.
     pub slurm: Option<Arc<Slurm>>,
     capacity: Capacity,
 }
@@ -28,7 +35,7 @@ impl Hardware {
     pub async fn find(settings: &Settings) -> Result<Self, BadSettings> {
         let cores = settings.cores.unwrap_or_else(machine::cores);
         let speed = settings.speed.unwrap_or_else(machine::speed);
-        // A site that runs nothing on this machine has no use for them.
+        // A site that runs nothing on this machine has no use for its GPUs.
         let gpus =
             if settings.slurm.is_some() { Some(0) } else { settings.gpus.or((cores == 0).then_some(0)) };
         let gpus = Gpus::find(gpus).await.map_err(|error| settings.blame("gpus", error))?;
@@ -36,18 +43,18 @@ impl Hardware {
     }
 }
 
-impl Offer {
+impl SiteResources {
     pub fn new(settings: &Settings, hardware: Hardware, slurm: Option<Arc<Slurm>>) -> Self {
         let capacity = slurm.as_ref().map(|slurm| cluster::capacity(slurm, settings)).unwrap_or_else(|| {
             let memory = settings.memory.unwrap_or_else(machine::memory);
             let resources = Resources { cores: hardware.cores, memory, gpus: hardware.gpus.count() };
             Capacity::new(resources, settings.labels.clone())
         });
-        Self { hardware, slurm, capacity }
+        Self { gpus: hardware.gpus, speed: hardware.speed, slurm, capacity }
     }
 
-    /// For the scheduler of a site that is dialled at `addresses`.
-    pub fn config(&self, settings: &Settings, addresses: Vec<String>) -> SiteConfig {
+    /// Returns the scheduler's configuration, for a site that is dialled at `addresses`.
+    pub fn site_config(&self, settings: &Settings, addresses: Vec<String>) -> SiteConfig {
         SiteConfig {
             capacity: self.capacity.clone(),
             longest: self.slurm.as_ref().and_then(|slurm| slurm.default_time()),
@@ -55,7 +62,7 @@ impl Offer {
             neighbours: settings.neighbours.clone(),
             thresholds: settings.load,
             lost_after: settings.lost_after,
-            speed: self.hardware.speed,
+            speed: self.speed,
             accept_up_to: settings.accept_up_to,
             order: settings.order,
             queues: settings.rules.clone(),
@@ -69,7 +76,7 @@ impl Offer {
     }
 }
 
-impl fmt::Display for Offer {
+impl fmt::Display for SiteResources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let resources = self.capacity.resources;
         match &self.slurm {

@@ -9,32 +9,36 @@ use common::Note;
 use runner::Account;
 use scheduler::{Event, Job, LandResults, LandedResults, StagedFiles};
 
-use super::{attempt_dir, place_in, results_dir, staging_key};
-use crate::agent::Agent;
-use crate::{blocking, timed};
+use super::ResultsCollector;
+use super::paths::{attempt_dir, place_in, results_dir, staging_key};
+use crate::blocking;
+use crate::disk::fs_timeout;
 
-impl Agent {
+impl ResultsCollector {
+    /// Moves a task's staged files into place, and tells the scheduler where they are.
     pub async fn land(self: Arc<Self>, LandResults { job, index, attempts, landing }: LandResults) {
         for loser in &landing.losers {
-            self.collector.stop(loser.ticket).await;
+            self.stop(loser.ticket).await;
             self.remove_logs(job.spec.number, index, loser.number).await;
         }
-        let standing = landing.staged.as_ref().and(landing.end.attempt).map(|(attempt, _)| attempt);
-        let others: Vec<_> = (1..=attempts).filter(|&attempt| Some(attempt) != standing).collect();
+        let winner = landing.staged.as_ref().and(landing.end.attempt).map(|(attempt, _)| attempt);
+        let others: Vec<_> = (1..=attempts).filter(|&attempt| Some(attempt) != winner).collect();
         let began = Instant::now();
         let moved = loop {
             match self.try_to_land(job.clone(), index, others.clone(), landing.staged.clone()).await {
-                Err(error) if timed::is_passing(&error) && began.elapsed() < self.settings.lost_after => {
+                Err(error)
+                    if fs_timeout::is_transient(&error) && began.elapsed() < self.settings.lost_after =>
+                {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
                 moved => break moved.transpose(),
             }
         };
         let landed = match (landing.staged, moved) {
-            (Some(staged), Some(moved)) => blocking(move || judge(staged, moved)).await,
+            (Some(staged), Some(moved)) => blocking(move || describe_move(staged, moved)).await,
             _ => LandedResults::default(),
         };
-        self.handle(Event::Landed { job: job.spec.number, index, landed });
+        self.core.handle(Event::Landed { job: job.spec.number, index, landed });
     }
 
     /// Returns where the staged files now are, if there are any.
@@ -45,7 +49,7 @@ impl Agent {
         others: Vec<u32>,
         staged: Option<StagedFiles>,
     ) -> io::Result<Option<PathBuf>> {
-        let account = self.trust.exact_account(job.spec.user.uid).await?;
+        let account = self.accounts.exact_account(job.spec.user.uid).await?;
         let work = move || {
             discard_staged(&job, index, &others);
             staged.map(|StagedFiles { path, inode, dest }| runner::land(&path, inode, &dest)).transpose()
@@ -54,7 +58,7 @@ impl Agent {
     }
 }
 
-/// Deletes what these attempts of a task had sent and was never given its name. Blocks.
+/// Deletes what these attempts of a task had sent and was never given its name. This blocks.
 pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
     let (Some(results), Some(&last)) = (results_dir(job), attempts.iter().max()) else { return };
     let unstage = |dir: &Path| {
@@ -66,7 +70,7 @@ pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
         }
     };
     unstage(&results);
-    // One that failed was bound for a folder beside the results, whose number is at most its own.
+    // An attempt that failed was bound for a folder beside the results, whose number is at most its own.
     for dir in (1..=last).map(|ordinal| attempt_dir(&results, ordinal)).filter(|dir| dir.is_dir()) {
         unstage(&dir);
         // This removes it only if nothing has arrived there.
@@ -74,8 +78,8 @@ pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
     }
 }
 
-/// Says what the task's owner must know about how the move went. Blocks.
-fn judge(StagedFiles { path, dest, .. }: StagedFiles, moved: io::Result<PathBuf>) -> LandedResults {
+/// Says what the task's owner must know about how the move went. This blocks.
+fn describe_move(StagedFiles { path, dest, .. }: StagedFiles, moved: io::Result<PathBuf>) -> LandedResults {
     let wanted = dest.display().to_string();
     match moved {
         Ok(place) => {
@@ -97,6 +101,7 @@ fn judge(StagedFiles { path, dest, .. }: StagedFiles, moved: io::Result<PathBuf>
     }
 }
 
+/// Returns the note that tells a user that results are not where they were wanted.
 pub fn displaced(wanted: &Path, actual: &Path, cause: impl ToString) -> Note {
     let [wanted, actual] = [wanted, actual].map(|path| path.display().to_string());
     Note::ResultsDisplaced { wanted, actual, cause: cause.to_string() }

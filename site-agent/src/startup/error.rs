@@ -1,4 +1,4 @@
-//! Why an agent does not start, or gives up.
+//! The errors with which an agent exits.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,10 +7,11 @@ use common::SiteName;
 use runner::LayoutError;
 
 use crate::http;
-use crate::net::{self, BadToken};
+use crate::net::{self, BadInvitation};
 use crate::settings::BadSettings;
 use crate::store::{Db, StoreError};
 
+/// Why an agent does not start, or gives up. Each message names the next step.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -43,23 +44,23 @@ pub enum Error {
     #[error("the host's name does not make a site name: give one with --name")]
     Nameless,
     #[error(transparent)]
-    Token(#[from] BadToken),
+    Token(#[from] BadInvitation),
     #[error(transparent)]
     Tokens(#[from] http::TokenError),
     #[error("cannot join: {0}{next}", next = after_failed_join(.0))]
-    Join(net::Error),
+    Join(net::NetworkError),
     #[error(
         "cannot join: the inviting site's answer does not make this site a member: ask for a new invitation"
     )]
     BadWelcome,
     #[error(transparent)]
-    Network(#[from] net::Error),
+    Network(#[from] net::NetworkError),
     #[error("cannot start: {0}: check this account's limits on threads and open files")]
     System(io::Error),
 }
 
 impl Error {
-    /// About the runner's files in the state directory `root`.
+    /// Wraps an error about the runner's files in the state directory `root`.
     pub(crate) fn layout(root: &Path, error: LayoutError) -> Self {
         match error {
             LayoutError::Io(cause) => Self::Directory(root.into(), cause),
@@ -67,15 +68,15 @@ impl Error {
         }
     }
 
-    /// About the store in the state directory `root`.
+    /// Wraps an error about the store in the state directory `root`.
     pub(crate) fn store(root: &Path, error: StoreError) -> Self {
         Self::Store(Db::path(root), error)
     }
 }
 
-fn after_failed_join(error: &net::Error) -> &'static str {
+fn after_failed_join(error: &net::NetworkError) -> &'static str {
     match error {
-        net::Error::Rejected(_) => "",
+        net::NetworkError::Rejected(_) => "",
         _ => {
             ": check that the inviting site runs and that UDP gets through; `gridlb doctor --join TOKEN` says how"
         }

@@ -1,4 +1,6 @@
-//! From options to a running site, and from a signal to a clean stop.
+//! Turns options into a running site, and a signal into a clean stop.
+
+mod error;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,25 +10,26 @@ use common::SiteName;
 use scheduler::{Event, OmittedRows, Site, SiteConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::agent::{Agent, Clock, Parts};
-use crate::backlog::Pace;
-use crate::links::Links;
-use crate::net::{Identity, Socket, Token};
-use crate::offer::{Hardware, Offer};
+pub use self::error::Error;
+use crate::agent::{Agent, AgentSetup};
+use crate::core::{AgentClock, AgentCore, BacklogPace};
+use crate::disk::StateDir;
+use crate::logging::LogQueue;
+use crate::net::{InvitationToken, SharedNet, SiteIdentity, SiteSocket};
+use crate::resources::{self, Hardware, SiteResources};
 use crate::settings::{Options, Settings};
-use crate::state_dir::StateDir;
-use crate::store::{self, Db, Loaded, Writer};
-use crate::{Error, blocking, cluster, http, machine};
+use crate::store::{self, Db, LoadedState, StoreWriter};
+use crate::{blocking, http, machine};
 
 const DEFAULT_LISTEN: &str = "[::]:7411";
 /// How long a stopping agent waits for its last write.
-const LAST_WRITE: Duration = Duration::from_secs(2);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs a site until SIGTERM or SIGINT. Its jobs go on after that.
 ///
 /// `accepted` is given the state directory once the options have proved good, and before anyone is answered.
 pub fn run(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> {
-    // Two threads, so that one large answer cannot hold up heartbeats.
+    // There are two threads, so that one large answer cannot hold up heartbeats.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(Error::System)?;
     let result = runtime.block_on(serve(options, accepted));
@@ -35,50 +38,53 @@ pub fn run(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> 
 }
 
 async fn serve(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> {
-    let pace = Pace::new();
-    let Prepared { agent, writer, socket, addresses } = prepare(options, pace).await?;
-    accepted(agent.dir.root());
+    let pace = BacklogPace::from_env();
+    let PreparedSite { setup, writer, socket, addresses } = prepare(options, pace).await?;
+    accepted(setup.dir.root());
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::System)?;
-    let links = Links::new(agent.clone());
-    let _ = agent.net.set(socket.serve(agent.grid, links.clone()));
-    agent.warn_without_sandbox();
+    let net = setup.net.clone();
+    let agent = Agent::new(setup);
+    net.set(socket.serve(agent.grid, agent.peers.clone()));
     http::start(&agent)?;
-    tokio::spawn(links.prove_dialable(addresses));
-    spawn_duties(&agent);
-    let (writing, reading) = (agent.clone(), tokio::spawn(agent.clone().read_backlog(pace)));
+    tokio::spawn(agent.peers.clone().check_reachability(addresses));
+    agent.spawn_background_tasks();
+    let reading = tokio::spawn(agent.core.clone().read_backlog(pace));
+    let (core, keeper_dirs) = (agent.core.clone(), agent.keeper_dirs.clone());
+    let writing = blocking(move || writer.run(&*core, &keeper_dirs));
     tokio::select! {
-        error = blocking(move || writer.run(&writing)) => return Err(Error::store(agent.dir.root(), error)),
+        error = writing => return Err(Error::store(agent.dir.root(), error)),
         Ok(Err(error)) = reading => return Err(Error::store(agent.dir.root(), error)),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    leave(&agent).await;
+    shut_down(&agent, &net).await;
     Ok(())
 }
 
 /// A site that is in its grid, and has yet to answer anyone.
-struct Prepared {
-    agent: Arc<Agent>,
-    writer: Writer,
-    socket: Socket,
-    /// Where others should dial it.
+struct PreparedSite {
+    setup: AgentSetup,
+    writer: StoreWriter,
+    socket: SiteSocket,
+    /// The addresses at which other sites should dial this one.
     addresses: Vec<String>,
 }
 
-async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
-    let token: Option<Token> = options.join.as_deref().map(str::parse).transpose()?;
-    let (path, settings) = (options.dir.clone(), Settings::new(options)?);
+async fn prepare(options: Options, pace: BacklogPace) -> Result<PreparedSite, Error> {
+    let token: Option<InvitationToken> = options.join.as_deref().map(str::parse).transpose()?;
+    let path = options.dir.clone();
+    let settings = Settings::new(options)?;
     let hardware = Hardware::find(&settings).await?;
     let dir = StateDir::open(&path)?;
     let root = dir.root().to_owned();
     runner::KeeperDirs::make_room(&root);
     let open_store = || Db::open(&root, pace.first).map_err(|error| Error::store(&root, error));
-    // Before all that writes, so that a directory whose store is refused stays as it is.
+    // This comes before anything is written, so that a directory whose store is refused stays as it is.
     let store = (!Db::is_absent(&root)).then(open_store).transpose()?;
     let is_new = store.is_none();
 
-    let runner = dir.furnish()?;
+    let keeper_dirs = dir.create_folders()?;
     let identity = Arc::new(dir.identity(is_new)?);
     let socket = listen(&dir, settings.listen.as_deref(), &identity).map_err(|error| match error {
         Error::Network(error) => settings.blame("listen", error).into(),
@@ -86,7 +92,8 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
     })?;
     let addresses =
         if settings.advertise.is_empty() { socket.guess_addresses() } else { settings.advertise.clone() };
-    let offer = Offer::new(&settings, hardware, cluster::find(&settings, &runner).await?);
+    let slurm = resources::find_cluster(&settings, &keeper_dirs).await?;
+    let resources = SiteResources::new(&settings, hardware, slurm);
     if is_new {
         enter_grid(&dir, &socket, &identity, settings.name.clone(), token.as_ref()).await?;
     }
@@ -96,21 +103,23 @@ async fn prepare(options: Options, pace: Pace) -> Result<Prepared, Error> {
         return Err(Error::OtherGrid(root));
     }
 
-    let clock = Clock::start();
-    let mut site = restore(clock, offer.config(&settings, addresses.clone()), identity, loaded);
+    let clock = AgentClock::start();
+    let mut site = restore(clock, resources.site_config(&settings, addresses.clone()), identity, loaded);
     let name = own_name(&site, &settings, &root)?;
     if is_new && grid != site.id() {
         // It must not be given a role before anyone has managed to dial it.
         site.handle(clock.now(), Event::Reachability(common::Reachability::OutboundOnly));
     }
     let (port, place) = (socket.local_addr(), root.display());
-    tracing::info!("site {name} has {offer}, listens on UDP {port}, and keeps its state in {place}");
+    tracing::info!("site {name} has {resources}, listens on UDP {port}, and keeps its state in {place}");
     let (store, writer) = store::new(db);
-    let agent = Agent::new(Parts { site, grid, clock, settings, offer, dir, runner, store });
-    Ok(Prepared { agent, writer, socket, addresses })
+    let core = AgentCore::new(site, clock, store, LogQueue::start().map_err(Error::System)?);
+    let (settings, dir) = (Arc::new(settings), Arc::new(dir));
+    let setup = AgentSetup { core, grid, settings, resources, dir, keeper_dirs, net: SharedNet::default() };
+    Ok(PreparedSite { setup, writer, socket, addresses })
 }
 
-fn restore(clock: Clock, config: SiteConfig, identity: Arc<Identity>, loaded: Loaded) -> Site {
+fn restore(clock: AgentClock, config: SiteConfig, identity: Arc<SiteIdentity>, loaded: LoadedState) -> Site {
     let omitted = OmittedRows { unread: loaded.unread, roster: None };
     let mut site = Site::restore_part(clock.now(), config, identity, loaded.site, loaded.rows, omitted);
     if let Some(position) = loaded.behind {
@@ -124,7 +133,7 @@ fn restore(clock: Clock, config: SiteConfig, identity: Arc<Identity>, loaded: Lo
     site
 }
 
-/// What the roster calls this site, which the settings must not contradict.
+/// Returns what the roster calls this site, which the settings must not contradict.
 fn own_name(site: &Site, settings: &Settings, root: &Path) -> Result<SiteName, Error> {
     let name = site.roster().name(site.id()).cloned();
     let name = name.ok_or_else(|| Error::Key(root.join("key"), "it is not the key of this store".into()))?;
@@ -134,37 +143,21 @@ fn own_name(site: &Site, settings: &Settings, root: &Path) -> Result<SiteName, E
     Ok(name)
 }
 
-/// Starts the work that goes on for as long as the agent does.
-fn spawn_duties(agent: &Arc<Agent>) {
-    tokio::spawn(agent.clone().run_timers());
-    let running = agent.clone();
-    tokio::spawn(async move {
-        running.resume_stdin().await;
-        // Nothing starts without the keeper, so no job can take a GPU that the owner is using.
-        running.clone().watch_gpus().await;
-        running.attend_keeper().await;
-    });
-    tokio::spawn(agent.clone().keep_history_bounded());
-    if agent.settings.cores.is_none() && agent.slurm.is_none() {
-        tokio::spawn(agent.clone().sample_other_work(machine::cores()));
-    }
-}
-
-async fn leave(agent: &Arc<Agent>) {
-    agent.handle(Event::Leave);
+async fn shut_down(agent: &Agent, net: &SharedNet) {
+    agent.core.handle(Event::Leave);
     let _ = std::fs::remove_file(agent.dir.socket());
-    let _ = tokio::time::timeout(LAST_WRITE, agent.durable()).await;
-    agent.net().close().await;
-    let _ = tokio::time::timeout(LAST_WRITE, agent.store.read(Db::erase_old_runs)).await;
+    let _ = tokio::time::timeout(LAST_WRITE_TIMEOUT, agent.core.durable()).await;
+    net.close().await;
+    let _ = tokio::time::timeout(LAST_WRITE_TIMEOUT, agent.core.store.read(Db::erase_old_runs)).await;
     tracing::info!("stopped; running jobs go on, and the next agent here adopts them");
 }
 
 /// Keeps the port of the last start where the choice is free, so that peers still find the site.
-fn listen(dir: &StateDir, given: Option<&str>, identity: &Arc<Identity>) -> Result<Socket, Error> {
+fn listen(dir: &StateDir, given: Option<&str>, identity: &Arc<SiteIdentity>) -> Result<SiteSocket, Error> {
     let last = dir.last_listen();
     let wanted = given.or(last.as_deref()).unwrap_or(DEFAULT_LISTEN);
     let (host, port) = wanted.rsplit_once(':').unwrap_or((wanted, ""));
-    let bind = |address: &str| Socket::bind(address, identity.clone());
+    let bind = |address: &str| SiteSocket::bind(address, identity.clone());
     let socket = match last.as_deref().and_then(|last| last.rsplit_once(':')) {
         Some((_, last_port)) if port == "0" => {
             bind(&format!("{host}:{last_port}")).or_else(|_| bind(wanted))?
@@ -180,10 +173,10 @@ fn listen(dir: &StateDir, given: Option<&str>, identity: &Arc<Identity>) -> Resu
 /// Founds a grid or joins one, and makes the store.
 async fn enter_grid(
     dir: &StateDir,
-    socket: &Socket,
-    identity: &Identity,
+    socket: &SiteSocket,
+    identity: &SiteIdentity,
     name: Option<SiteName>,
-    token: Option<&Token>,
+    token: Option<&InvitationToken>,
 ) -> Result<(), Error> {
     let name = name.or_else(|| machine::host_name().parse().ok()).ok_or(Error::Nameless)?;
     let (site, rows) = match token {

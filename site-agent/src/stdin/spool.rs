@@ -17,27 +17,29 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::blocking;
-use crate::state_dir::{private_file, replace, sync_parent};
+use crate::disk::{private_file, sync_parent};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
+/// The most bytes that one read returns.
 pub const PORTION_BYTES: u64 = 2 << 20;
 /// The longest that a sender waits for room, or a reader for data, in one call.
-const WAIT: Duration = Duration::from_secs(3);
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(3);
 /// An input without a sender for this long is cut off. That leaves `run` the time to find an agent that has restarted.
-const ABANDONED: Duration = Duration::from_secs(10);
+const SENDER_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Spool {
+/// One job's standard input on disk. Its submitter appends to it, and the task's site reads from it.
+pub struct StdinSpool {
     dir: PathBuf,
-    state: watch::Sender<State>,
-    /// Held while files are written or deleted.
+    state: watch::Sender<SpoolState>,
+    /// This is held while files are written or deleted.
     writing: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Copy)]
-struct State {
+struct SpoolState {
     length: u64,
     is_whole: bool,
-    /// Its job has ended.
+    /// The spool's job has ended.
     is_closed: bool,
     /// The first segment that has not been deleted.
     first_segment: u64,
@@ -45,20 +47,21 @@ struct State {
     taken: u64,
     senders: usize,
     /// When the last sender left.
-    heard: Instant,
+    last_sender_left: Instant,
 }
 
-pub enum Refusal {
+/// Why a spool has not taken some bytes.
+pub enum AppendError {
     /// The bytes would not join on to the input, which has this length.
     Gap(u64),
-    Unwritten(io::Error),
+    Io(io::Error),
 }
 
-/// While one lives, more input may come.
-pub struct Sender(Arc<Spool>);
+/// Stands for a connected sender. While one lives, more input may come.
+pub struct SenderGuard(Arc<StdinSpool>);
 
-impl Spool {
-    /// Blocks. It makes no file before there is something to keep.
+impl StdinSpool {
+    /// This blocks. No file is made before there is something to keep.
     pub fn open(dir: PathBuf) -> io::Result<Self> {
         let mut segments: Vec<u64> = Vec::new();
         if dir.try_exists()? {
@@ -70,36 +73,37 @@ impl Spool {
             Some(last) => last * SEGMENT_BYTES + dir.join(last.to_string()).metadata()?.len(),
             None => 0,
         };
-        let state = State {
+        let state = SpoolState {
             length,
             is_whole: fs::read_to_string(dir.join("end")).is_ok_and(|end| end == length.to_string()),
             is_closed: false,
             first_segment: segments.into_iter().min().unwrap_or(0),
             taken: 0,
             senders: 0,
-            heard: Instant::now(),
+            last_sender_left: Instant::now(),
         };
         Ok(Self { dir, state: watch::Sender::new(state), writing: Arc::default() })
     }
 
-    pub fn hold(self: &Arc<Self>) -> Sender {
+    pub fn attach_sender(self: &Arc<Self>) -> SenderGuard {
         self.change_quietly(|state| state.senders += 1);
-        Sender(self.clone())
+        SenderGuard(self.clone())
     }
 
-    /// Bytes that it has already are passed over. If the task is far behind, it waits a little and takes none.
+    /// Adds bytes at `offset`, passing over those that the spool has already. If the task is far behind, this
+    /// waits a little and takes none.
     pub async fn append(
         self: &Arc<Self>,
         offset: u64,
         bytes: Vec<u8>,
         end: bool,
-    ) -> Result<StdinReceipt, Refusal> {
-        let has_room = |state: &State| {
+    ) -> Result<StdinReceipt, AppendError> {
+        let has_room = |state: &SpoolState| {
             bytes.is_empty()
                 || state.is_closed
                 || state.length < state.taken.saturating_add(STDIN_AHEAD_BYTES)
         };
-        if timeout(WAIT, self.state.subscribe().wait_for(has_room)).await.is_ok() {
+        if timeout(LONG_POLL_TIMEOUT, self.state.subscribe().wait_for(has_room)).await.is_ok() {
             let (spool, writing) = (self.clone(), self.writing.clone().lock_owned().await);
             let write = move || {
                 let _writing = writing;
@@ -111,7 +115,8 @@ impl Spool {
         Ok(StdinReceipt { received: state.length, open: state.is_open() })
     }
 
-    /// To ask for an offset says that all before it has arrived. With nothing new, the portion is empty.
+    /// Returns the portion at `offset`, which is empty if there is nothing new. To ask for an offset says
+    /// that all before it has arrived.
     pub async fn read(self: &Arc<Self>, offset: u64, wait: bool) -> StdinChunk {
         self.state.send_if_modified(|state| {
             let is_further = state.taken < offset && offset <= state.length;
@@ -122,7 +127,7 @@ impl Spool {
         });
         let mut changes = self.state.subscribe();
         if wait && self.state().awaits(offset) {
-            let _ = timeout(WAIT, changes.changed()).await;
+            let _ = timeout(LONG_POLL_TIMEOUT, changes.changed()).await;
         }
         let state = self.state();
         if state.awaits(offset) {
@@ -147,12 +152,12 @@ impl Spool {
         }
     }
 
-    /// Returns once it takes no more input.
-    pub async fn until_shut(&self) {
+    /// Returns once the spool takes no more input.
+    pub async fn until_input_ends(&self) {
         let _ = self.state.subscribe().wait_for(|state| !state.is_open()).await;
     }
 
-    /// Whether it has had neither bytes nor their end.
+    /// Whether the spool has had neither bytes nor their end.
     pub fn is_empty(&self) -> bool {
         let state = self.state();
         state.length == 0 && !state.is_whole
@@ -164,30 +169,31 @@ impl Spool {
         self.state.send_modify(|state| state.is_closed = true);
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> SpoolState {
         *self.state.borrow()
     }
 
-    fn change_quietly(&self, change: impl FnOnce(&mut State)) {
+    /// Changes the state without waking those who wait on it.
+    fn change_quietly(&self, change: impl FnOnce(&mut SpoolState)) {
         self.state.send_if_modified(|state| {
             change(state);
             false
         });
     }
 
-    fn write(&self, offset: u64, bytes: &[u8], end: bool) -> Result<(), Refusal> {
+    fn write(&self, offset: u64, bytes: &[u8], end: bool) -> Result<(), AppendError> {
         let state = self.state();
         if !state.is_open() {
             return Ok(());
         }
-        let known = state.length.checked_sub(offset).ok_or(Refusal::Gap(state.length))?;
+        let known = state.length.checked_sub(offset).ok_or(AppendError::Gap(state.length))?;
         // A late repeat of an earlier request has nothing to add, and cannot end the input.
         let Some(new) = usize::try_from(known).ok().and_then(|known| bytes.get(known..)) else {
             return Ok(());
         };
-        self.write_data(new).map_err(Refusal::Unwritten)?;
+        self.write_data(new).map_err(AppendError::Io)?;
         self.drop_taken_segments();
-        if end { self.seal().map_err(Refusal::Unwritten) } else { Ok(()) }
+        if end { self.seal().map_err(AppendError::Io) } else { Ok(()) }
     }
 
     fn write_data(&self, mut bytes: &[u8]) -> io::Result<()> {
@@ -205,7 +211,7 @@ impl Spool {
 
     /// The last segment always stays, since it shows the length.
     fn drop_taken_segments(&self) {
-        let State { first_segment, taken, .. } = self.state();
+        let SpoolState { first_segment, taken, .. } = self.state();
         if taken > STDIN_KEPT_BYTES {
             let needed = (taken - 1) / SEGMENT_BYTES;
             self.change_quietly(|state| state.first_segment = first_segment.max(needed));
@@ -218,15 +224,15 @@ impl Spool {
     /// The task need not wait for the disk. But the file `end` must never vouch for data that a power cut can take.
     fn seal(&self) -> io::Result<()> {
         self.state.send_modify(|state| state.is_whole = true);
-        let State { first_segment, length, .. } = self.state();
+        let SpoolState { first_segment, length, .. } = self.state();
         let record = || {
             for segment in first_segment..length.div_ceil(SEGMENT_BYTES) {
                 File::open(self.segment(segment))?.sync_data()?;
             }
-            replace(&self.dir.join("end"), length.to_string().as_bytes())?;
+            files::write_atomically(&self.dir.join("end"), length.to_string().as_bytes())?;
             sync_parent(&self.dir)
         };
-        // The sender then tries again.
+        // After a failure the input is open again, so that the sender can repeat its end.
         record().inspect_err(|_| self.change_quietly(|state| state.is_whole = false))
     }
 
@@ -245,19 +251,24 @@ impl Spool {
     }
 }
 
-impl State {
+impl SpoolState {
     fn is_open(&self) -> bool {
         !self.is_whole && !self.is_closed
     }
 
     /// Whether the byte at `offset` has not come, and still may.
     fn awaits(&self, offset: u64) -> bool {
-        offset >= self.length && !self.is_whole && (self.senders > 0 || self.heard.elapsed() < ABANDONED)
+        offset >= self.length
+            && !self.is_whole
+            && (self.senders > 0 || self.last_sender_left.elapsed() < SENDER_TIMEOUT)
     }
 }
 
-impl Drop for Sender {
+impl Drop for SenderGuard {
     fn drop(&mut self) {
-        self.0.change_quietly(|state| (state.senders, state.heard) = (state.senders - 1, Instant::now()));
+        self.0.change_quietly(|state| {
+            state.senders -= 1;
+            state.last_sender_left = Instant::now();
+        });
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::counter_mirror;
-use crate::state_dir::private_file;
+use crate::disk::private_file;
 
 /// Every write is padded to this length, so that overwriting needs no new disk space and leaves no old bytes
 /// behind.

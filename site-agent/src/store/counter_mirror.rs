@@ -14,7 +14,7 @@ use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
 
 use super::commit_counter::COUNTER_BYTES;
-use crate::state_dir::private_file;
+use crate::disk::private_file;
 
 /// Opens the copy for the state directory `dir`. The counter takes its first [`COUNTER_BYTES`], and the rest names `dir`.
 pub fn open(dir: &Path) -> io::Result<File> {

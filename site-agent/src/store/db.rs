@@ -19,7 +19,7 @@ use super::counter_mirror;
 use super::jobs::write_job;
 use super::migrate::{FORMAT, migrate};
 use super::schema::SCHEMA;
-use crate::state_dir::{private_file, sync_parent};
+use crate::disk::{private_file, sync_parent};
 
 const STORE_FILE: &str = "store.db";
 const LOG_FILE: &str = "store.db-wal";

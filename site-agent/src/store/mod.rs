@@ -13,27 +13,37 @@ mod prune;
 mod queries;
 mod schema;
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use common::SiteId;
+use runner::KeeperDirs;
 use scheduler::{RowKey, WriteBatch};
 use tokio::sync::oneshot;
 
-// The rest of the agent uses the shorter names.
-pub use self::StoreWriter as Writer;
-pub use db::{Db, LoadedState as Loaded, StoreError};
+pub use db::{Db, LoadedState, StoreError};
 pub use jobs::StoredJob;
-pub use listing::{JobFilter as Filter, counts};
-pub use prune::RetentionRule as Retention;
-pub use queries::StoredOutput as Printed;
-
-use crate::agent::Agent;
+pub use listing::{JobFilter, counts};
+pub use prune::RetentionRule;
+pub use queries::StoredOutput;
 
 /// The time between tries to write to a full disk.
 const DISK_FULL_RETRY_DELAY: Duration = Duration::from_millis(200);
 /// How long after another site's job is deleted its data is erased from the files. All the jobs that are deleted
 /// meanwhile share the cost of one erasure.
 const ERASE_DELAY: Duration = Duration::from_secs(5);
+
+/// Gives the store's thread what it is to write, and hears how that went.
+pub trait BatchSource {
+    /// The site whose store this is.
+    fn site_id(&self) -> SiteId;
+    /// Returns all the changes that have gathered since the last call, if there are any.
+    fn take_batch(&self) -> Option<WriteBatch>;
+    /// The batch is durable.
+    fn on_committed(&self, batch: &WriteBatch);
+    /// The batch that was taken last cannot be written until there is room. The store keeps trying.
+    fn on_disk_full(&self);
+}
 
 enum StoreRequest {
     Flush,
@@ -79,7 +89,7 @@ impl Store {
 
 impl StoreWriter {
     /// Serves requests. This returns only on a fault after which no write could be trusted.
-    pub fn run(mut self, agent: &Arc<Agent>) -> StoreError {
+    pub fn run(mut self, source: &impl BatchSource, dirs: &KeeperDirs) -> StoreError {
         loop {
             let request = match self.next_request() {
                 Ok(request) => request,
@@ -88,8 +98,8 @@ impl StoreWriter {
             match request {
                 StoreRequest::Read(query) => query(&self.db),
                 StoreRequest::Flush => {
-                    if let Some(batch) = agent.take_batch()
-                        && let Err(error) = self.commit(agent, &batch)
+                    if let Some(batch) = source.take_batch()
+                        && let Err(error) = self.commit(source, dirs, &batch)
                     {
                         return error;
                     }
@@ -116,7 +126,12 @@ impl StoreWriter {
     }
 
     /// Commits the batch. While the disk is full, this keeps trying and still serves reads.
-    fn commit(&mut self, agent: &Arc<Agent>, batch: &WriteBatch) -> Result<(), StoreError> {
+    fn commit(
+        &mut self,
+        source: &impl BatchSource,
+        dirs: &KeeperDirs,
+        batch: &WriteBatch,
+    ) -> Result<(), StoreError> {
         let mut has_recycled = false;
         while let Err(error) = self.db.commit(batch) {
             if !error.is_out_of_space() {
@@ -124,14 +139,14 @@ impl StoreWriter {
             }
             if !has_recycled {
                 has_recycled = true;
-                self.recycle_log(agent)?;
+                self.recycle_log(dirs)?;
                 continue;
             }
-            if agent.runner.draw_on_reserve() {
+            if dirs.draw_on_reserve() {
                 continue;
             }
             has_recycled = false;
-            agent.disk_is_full();
+            source.on_disk_full();
             std::thread::sleep(DISK_FULL_RETRY_DELAY);
             for request in self.requests.try_iter().collect::<Vec<_>>() {
                 if let StoreRequest::Read(query) = request {
@@ -139,8 +154,8 @@ impl StoreWriter {
                 }
             }
         }
-        agent.synced(batch);
-        let is_guest = |key: &RowKey| matches!(key, RowKey::Spec(origin, _) if *origin != agent.id);
+        source.on_committed(batch);
+        let is_guest = |key: &RowKey| matches!(key, RowKey::Spec(origin, _) if *origin != source.site_id());
         if self.erase_at.is_none() && batch.changes.iter().any(|(key, row)| row.is_none() && is_guest(key)) {
             self.erase_at = Some(Instant::now() + ERASE_DELAY);
         }
@@ -149,10 +164,10 @@ impl StoreWriter {
 
     /// Lets the next commit overwrite the write-ahead log from its start. That needs no new disk space, so it
     /// spares the reserve.
-    fn recycle_log(&self, agent: &Agent) -> Result<(), StoreError> {
+    fn recycle_log(&self, dirs: &KeeperDirs) -> Result<(), StoreError> {
         // Under a disk quota, the only sign that no job should start is that the reserve has been used.
-        if !agent.runner.is_short_of_room() {
-            agent.runner.draw_on_reserve();
+        if !dirs.is_short_of_room() {
+            dirs.draw_on_reserve();
         }
         match self.db.sql.execute_batch("PRAGMA wal_checkpoint(RESTART)").map_err(StoreError::from) {
             Err(error) if !error.is_out_of_space() => Err(error),

@@ -1,7 +1,6 @@
-//! Feeds a part of a run to file work that blocks, and carries on after a broken link from where it was.
+//! Passes a run's data to file work that blocks, and carries on from where it was after a broken link.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,69 +10,74 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::agent::Agent;
+use super::{RunData, TransferClient};
 use crate::blocking;
-use crate::pieces::Pieces;
-use crate::transfer::Part;
+use crate::disk::chunks::ChunkStream;
 
-pub const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LAST_RETRY: Duration = Duration::from_secs(1);
-/// Pieces that have come, and wait for the disk.
-const AHEAD: usize = 16;
+/// The pause before the first retry of a transfer. Each later pause is twice as long.
+pub const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The most chunks that have come and wait for the disk.
+const MAX_BUFFERED_CHUNKS: usize = 16;
 
-pub struct Download<'a> {
+/// A download that its reader sees as one stream, however often the link breaks.
+pub struct ResumableDownload<'a> {
     pub site: SiteId,
     pub ticket: Ticket,
-    pub part: Part,
-    /// It fails as `TimedOut` once nothing has come for this long.
-    pub patience: Duration,
+    pub data: RunData,
+    /// The download fails as `TimedOut` once nothing has come for this long.
+    pub idle_timeout: Duration,
     /// Whether to try again, given how the link broke and how many bytes have come.
     pub resume: &'a (dyn Fn(&io::Error, u64) -> bool + Sync),
 }
 
 /// `None` is the end. A channel that closes without it has been abandoned.
-type Delivery = io::Result<Option<Bytes>>;
+type ChunkOrEnd = io::Result<Option<Bytes>>;
 
-/// A reader that blocks.
-pub type Incoming = SyncIoBridge<StreamReader<Pieces, Bytes>>;
+/// The bytes of a download, as a reader that blocks.
+pub type DownloadReader = SyncIoBridge<StreamReader<ChunkStream, Bytes>>;
 
-impl Download<'_> {
+impl ResumableDownload<'_> {
     /// If this is dropped, `consume` runs on until its next read, which fails.
     pub async fn run<T: Send + 'static>(
         self,
-        agent: &Arc<Agent>,
-        consume: impl FnOnce(Incoming) -> T + Send + 'static,
+        client: &TransferClient,
+        consume: impl FnOnce(DownloadReader) -> T + Send + 'static,
     ) -> T {
-        let (sender, receiver) = mpsc::channel::<Delivery>(AHEAD);
-        let pieces = stream::try_unfold(receiver, async |mut receiver| {
-            let piece = receiver.recv().await.ok_or(ErrorKind::ConnectionAborted)??;
-            Ok(piece.map(|piece| (piece, receiver)))
+        let (sender, receiver) = mpsc::channel::<ChunkOrEnd>(MAX_BUFFERED_CHUNKS);
+        let chunks = stream::try_unfold(receiver, async |mut receiver| {
+            let chunk = receiver.recv().await.ok_or(ErrorKind::ConnectionAborted)??;
+            Ok(chunk.map(|chunk| (chunk, receiver)))
         });
-        let input = SyncIoBridge::new(StreamReader::new(pieces.fuse().boxed()));
-        let feed = async {
-            let _ = sender.send(self.feed(agent, &sender).await.map(|()| None)).await;
+        let input = SyncIoBridge::new(StreamReader::new(chunks.fuse().boxed()));
+        let receive = async {
+            let _ = sender.send(self.receive(client, &sender).await.map(|()| None)).await;
             std::future::pending().await
         };
         tokio::select! {
             result = blocking(move || consume(input)) => result,
-            never = feed => never,
+            never = receive => never,
         }
     }
 
-    async fn feed(&self, agent: &Arc<Agent>, sender: &mpsc::Sender<Delivery>) -> io::Result<()> {
-        let (mut received, mut heard, mut pause) = (0, Instant::now(), FIRST_RETRY);
-        let left = |heard: Instant| self.patience.saturating_sub(heard.elapsed());
-        let silent = || io::Error::new(ErrorKind::TimedOut, format!("nothing came for {:?}", self.patience));
+    async fn receive(&self, client: &TransferClient, sender: &mpsc::Sender<ChunkOrEnd>) -> io::Result<()> {
+        let mut received = 0;
+        let mut last_data = Instant::now();
+        let mut pause = FIRST_RETRY_DELAY;
+        let left = |last_data: Instant| self.idle_timeout.saturating_sub(last_data.elapsed());
+        let silent =
+            || io::Error::new(ErrorKind::TimedOut, format!("nothing came for {:?}", self.idle_timeout));
         loop {
             let attempt = async {
-                let opening = agent.fetch_after(self.site, self.ticket, self.part.clone(), received);
-                let mut pieces = timeout(left(heard), opening).await.map_err(|_| silent())??;
-                while let Some(piece) =
-                    timeout(left(heard), pieces.try_next()).await.map_err(|_| silent())??
+                let opening = client.fetch_after(self.site, self.ticket, self.data.clone(), received);
+                let mut chunks = timeout(left(last_data), opening).await.map_err(|_| silent())??;
+                while let Some(chunk) =
+                    timeout(left(last_data), chunks.try_next()).await.map_err(|_| silent())??
                 {
-                    received += piece.len() as u64;
-                    sender.send(Ok(Some(piece))).await.map_err(|_| ErrorKind::BrokenPipe)?;
-                    (heard, pause) = (Instant::now(), FIRST_RETRY);
+                    received += chunk.len() as u64;
+                    sender.send(Ok(Some(chunk))).await.map_err(|_| ErrorKind::BrokenPipe)?;
+                    last_data = Instant::now();
+                    pause = FIRST_RETRY_DELAY;
                 }
                 io::Result::Ok(())
             };
@@ -82,11 +86,11 @@ impl Download<'_> {
                     if error.kind() == ErrorKind::ConnectionAborted && (self.resume)(&error, received) => {}
                 ended => return ended,
             }
-            if left(heard) <= pause {
+            if left(last_data) <= pause {
                 return Err(silent());
             }
             sleep(pause).await;
-            pause = LAST_RETRY.min(pause * 2);
+            pause = MAX_RETRY_DELAY.min(pause * 2);
         }
     }
 }

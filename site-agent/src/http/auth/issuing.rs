@@ -37,7 +37,7 @@ pub async fn issue(
     let created = Timestamp::now();
     let asked = expires_seconds.map(|seconds| created + SignedDuration::from_secs(seconds as i64));
     let expires = asked.into_iter().chain(maker.as_ref().and_then(|maker| maker.token.expires)).min();
-    let token = Token { name, user: agent.trust.user(caller.uid).await.name, scope, created, expires };
+    let token = Token { name, user: agent.accounts.user(caller.uid).await.name, scope, created, expires };
     // The prefix lets a scanner for leaked secrets know it.
     let secret = format!("glb_{}", HEXLOWER.encode(&random::<24>()?));
     blocking(move || {

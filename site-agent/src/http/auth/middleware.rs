@@ -31,7 +31,7 @@ pub async fn authenticate(
     }
     let grant = server.tokens.find(secret(&request)?).ok_or(TokenError::NotValid)?;
     // An account can be deleted, and its uid given to someone else.
-    if crate::trust::is_root() && server.agent.trust.user(grant.uid).await.name != grant.token.user {
+    if crate::users::is_root() && server.agent.accounts.user(grant.uid).await.name != grant.token.user {
         let message = "the account that made this token is gone or renamed: make a new one with `gridlb token create NAME`";
         return Err(ProblemKind::Unauthorized.because(message).into());
     }

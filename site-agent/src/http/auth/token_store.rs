@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::lock;
 use crate::ops::RequestError;
-use crate::state_dir::replace;
 
 /// What one token allows.
 #[derive(Serialize, Deserialize)]
@@ -146,8 +145,9 @@ impl TokenStore {
         let mut grants = lock(&self.grants).clone();
         drop_ended(&mut grants);
         change(&mut grants)?;
-        let saved =
-            serde_json::to_vec(&grants).map_err(Into::into).and_then(|json| replace(&self.path, &json));
+        let saved = serde_json::to_vec(&grants)
+            .map_err(Into::into)
+            .and_then(|json| files::write_atomically(&self.path, &json));
         saved.map_err(TokenError::Unsaved)?;
         *lock(&self.grants) = grants;
         Ok(())

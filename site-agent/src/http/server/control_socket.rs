@@ -10,8 +10,8 @@ use axum::serve::{IncomingStream, Listener};
 use common::limits;
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::disk::StateDir;
 use crate::http::server::connection_limit::{ConnectionLimit, ConnectionPermit};
-use crate::state_dir::StateDir;
 
 /// The listener on the Unix socket in the state directory.
 pub struct ControlSocket {
@@ -26,7 +26,7 @@ impl ControlSocket {
         // A socket's address holds only 108 bytes, and a descriptor's path is always short.
         let handle = File::open(dir.root())?;
         let listener = UnixListener::bind(format!("/proc/self/fd/{}/{}", handle.as_raw_fd(), api::SOCKET))?;
-        let mode = if crate::trust::is_root() { 0o666 } else { 0o600 };
+        let mode = if crate::users::is_root() { 0o666 } else { 0o600 };
         fs::set_permissions(dir.socket(), Permissions::from_mode(mode))?;
         // A connection that reads a log takes two descriptors, so this leaves half of them to the rest.
         let share = (runner::raise_open_files() / 4).min(limits::CONNECTIONS as u64) as usize;

@@ -24,7 +24,7 @@ pub struct StreamPermit {
 impl StreamLimit {
     pub fn new(what: &'static str, most: usize) -> Self {
         // Only a root agent has several users.
-        let share = if crate::trust::is_root() { most / 4 } else { most };
+        let share = if crate::users::is_root() { most / 4 } else { most };
         Self { what, most, limit: ConnectionLimit::new(share).into() }
     }
 

@@ -15,7 +15,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use crate::agent::Agent;
-use crate::state_dir::replace;
 
 type Cause = Box<dyn Error + Send + Sync>;
 
@@ -86,8 +85,8 @@ fn make(agent: &Agent, host: &str, path: &Path) -> Result<(), Cause> {
     names.retain(|name| !name.is_empty() && name.is_ascii());
 
     let mut params = CertificateParams::new(Vec::from_iter(names))?;
-    params.distinguished_name.push(DnType::CommonName, format!("gridlb {}", agent.id));
+    params.distinguished_name.push(DnType::CommonName, format!("gridlb {}", agent.core.id));
     params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
     let key = KeyPair::generate()?;
-    Ok(replace(path, (params.self_signed(&key)?.pem() + &key.serialize_pem()).as_bytes())?)
+    Ok(files::write_atomically(path, (params.self_signed(&key)?.pem() + &key.serialize_pem()).as_bytes())?)
 }

@@ -19,7 +19,7 @@ pub async fn me(State(server): ServerState, caller: Caller, presented: Presented
     let token = presented.map(|grant| grant.token.clone());
     let scope = token.as_ref().map_or(Scope::Full, |token| token.scope);
     Ok(Json(Me {
-        user: server.agent.trust.user(caller.uid).await.name,
+        user: server.agent.accounts.user(caller.uid).await.name,
         owner: caller.is_owner,
         scope,
         token,

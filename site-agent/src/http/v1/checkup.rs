@@ -14,7 +14,6 @@ use crate::ops::{self, Caller};
 /// For the site's owner it also dials the other sites and has a few dial back, which can take some seconds.
 #[utoipa::path(post, path = "/checkup", responses((status = OK, body = Checkup)))]
 pub async fn checkup(State(server): ServerState, caller: Caller) -> JsonReply<Checkup> {
-    let findings =
-        server.doctor.examine(&server.agent, ops::status::notices(&server.agent), caller.is_owner).await;
+    let findings = server.agent.doctor.examine(ops::status::notices(&server.agent), caller.is_owner).await;
     Ok(Json(Checkup::new(Some(RELEASE.into()), findings)))
 }

@@ -11,7 +11,7 @@ use futures_util::stream::{self, TryStreamExt};
 use tokio::time::{Instant, sleep_until};
 
 use crate::agent::Agent;
-use crate::feed::{News, Subscription};
+use crate::core::{ChangedJobs, JobSubscription};
 use crate::http::server::stream_limit::StreamPermit;
 use crate::http::{ApiServer, ServerState};
 use crate::lock;
@@ -27,7 +27,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// changed since that first event. `resync` means that too many have changed to list: fetch again those of interest.
 #[utoipa::path(get, path = "/events", responses((status = OK, body = String, content_type = "text/event-stream")))]
 pub async fn events(State(server): ServerState, caller: Caller) -> Result<impl IntoResponse, RequestError> {
-    let (_permit, changes) = (server.streams.take(caller)?, server.agent.feed.subscribe());
+    let (_permit, changes) = (server.streams.take(caller)?, server.agent.core.job_changes.subscribe());
     let source = EventStream { server, caller, changes, sent: None, due: Instant::now(), _permit };
     let batches = stream::try_unfold(source, async |mut source| {
         let events = source.next_events().await?;
@@ -67,7 +67,7 @@ impl StatusCache {
 struct EventStream {
     server: Arc<ApiServer>,
     caller: Caller,
-    changes: Arc<Subscription>,
+    changes: Arc<JobSubscription>,
     sent: Option<Arc<StatusSnapshot>>,
     due: Instant,
     _permit: StreamPermit,
@@ -79,9 +79,9 @@ impl EventStream {
         let event = |name| Event::default().event(name);
         let mut events = Vec::from_iter(self.new_status()?.map(Ok));
         match self.changes.take() {
-            News::Overflow => events.push(Ok(event("resync").data("{}"))),
-            News::Changed(jobs) if jobs.is_empty() => {}
-            News::Changed(jobs) => {
+            ChangedJobs::Overflow => events.push(Ok(event("resync").data("{}"))),
+            ChangedJobs::Listed(jobs) if jobs.is_empty() => {}
+            ChangedJobs::Listed(jobs) => {
                 let jobs = ops::jobs::visible_summaries(&self.server.agent, self.caller, jobs)
                     .await
                     .map_err(axum::Error::new)?;

@@ -7,12 +7,12 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
 
+use crate::disk::chunks::from_writer;
 use crate::http::ServerState;
 use crate::http::params::{JobIdParam, QueryParams};
 use crate::http::reply::octet_stream;
 use crate::http::server::stream_limit::StreamPermit;
 use crate::ops::{self, Caller, RequestError};
-use crate::pieces::written;
 
 /// The files that an ended job or task made, as a tar archive
 ///
@@ -58,7 +58,7 @@ fn download(
     permit: StreamPermit,
     write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()> + Send + 'static,
 ) -> Response {
-    octet_stream(Body::from_stream(written(move |out| {
+    octet_stream(Body::from_stream(from_writer(move |out| {
         let _permit = permit;
         write(out)
     })))

@@ -3,12 +3,13 @@
 pub mod predictions;
 pub mod reasons;
 
-use api::{Counts, JobRef, JobSummary, State};
-use common::{Exit, JobNo, SiteId, SiteName, WallTime};
+use api::{Counts, JobSummary, State};
+use common::{Exit, JobNo, SiteId, WallTime};
 use scheduler::{Job, Site, Task, TaskPhase, TaskStage};
 
 use self::reasons::{delay_at_site, reason_for_end, reason_parked, reason_to_wait, suspension};
-use crate::collect::Collector;
+pub use crate::logging::{job_ref, site_name};
+use crate::results::ResultsCollector;
 use crate::store::{self, StoredJob};
 
 /// A wall-clock time as the API shows it.
@@ -17,17 +18,6 @@ pub fn timestamp(wall: WallTime) -> jiff::Timestamp {
         .ok()
         .and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
         .unwrap_or(jiff::Timestamp::MAX)
-}
-
-/// A site's name, or else its id. The roster remembers every site that a job has been to, unless the store has gone
-/// back in time.
-pub fn site_name(site: &Site, id: SiteId) -> SiteName {
-    site.roster().name(id).cloned().unwrap_or_else(|| id.to_string().parse().expect("hex digits make a name"))
-}
-
-/// The full id of one of this site's jobs.
-pub fn job_ref(site: &Site, number: JobNo) -> JobRef {
-    JobRef { site: Some(site_name(site, site.id())), number, task: None }
 }
 
 /// Sums a job up. With `only`, it is as if the job had that task alone.
@@ -91,7 +81,7 @@ fn reason_for_job(site: &Site, job: &Job, counts: &Counts) -> Option<String> {
 }
 
 /// Describes the task with this index.
-pub fn task(site: &Site, collector: &Collector, job: &Job, index: u32, task: &Task) -> api::Task {
+pub fn task(site: &Site, collector: &ResultsCollector, job: &Job, index: u32, task: &Task) -> api::Task {
     let end = if let TaskPhase::Ended(end) = task.phase() { Some(end) } else { None };
     let at = site_of(task);
     let ran = end.filter(|end| end.started.is_some());

@@ -6,10 +6,10 @@ use common::message::Attempt;
 use common::{Exit, JobNo, Ticket, WallTime};
 use scheduler::{Job, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
 
-use crate::collect::Collector;
+use crate::logging::describe_suspension_cause;
 use crate::ops::describe::{job_ref, site_name};
+use crate::results::ResultsCollector;
 use crate::slurm;
-use crate::suspension::beneficiary;
 
 /// The most sites that one reason names.
 const MAX_SITES_NAMED: usize = 6;
@@ -65,7 +65,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
 }
 
 /// What holds up a task that has been given a site.
-pub fn delay_at_site(site: &Site, collector: &Collector, task: &Task) -> Option<String> {
+pub fn delay_at_site(site: &Site, collector: &ResultsCollector, task: &Task) -> Option<String> {
     if let TaskPhase::Undecided(_) = *task.phase() {
         let at = site_name(site, task.awaited_sites().next()?);
         return Some(format!(
@@ -79,7 +79,7 @@ pub fn delay_at_site(site: &Site, collector: &Collector, task: &Task) -> Option<
         Some(format!(
             "{at} is out of reach; the task {then} if it returns, and `gridlb retry` starts another attempt"
         ))
-    } else if let Some(cause) = collector.trouble(ticket) {
+    } else if let Some(cause) = collector.last_error(ticket) {
         Some(format!("it has ended, and bringing its files home has failed so far: {cause}"))
     } else {
         task.is_cancelling().then(|| "it is being cancelled".into())
@@ -97,7 +97,10 @@ pub fn reason_parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<Strin
 /// Why a job, or its task `only`, is suspended.
 pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
     let cause = site.suspensions(job, only).next()?;
-    Some(format!("its cores have gone {}; it goes on when some are free", beneficiary(site, cause)))
+    Some(format!(
+        "its cores have gone {}; it goes on when some are free",
+        describe_suspension_cause(site, cause)
+    ))
 }
 
 /// Why a job has tasks that no site has taken.

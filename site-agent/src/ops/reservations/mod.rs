@@ -29,22 +29,25 @@ pub async fn reserve(
     caller: Caller,
     request: NewReservation,
 ) -> Result<Reservation, RequestError> {
-    let user = agent.trust.user(caller.uid).await;
+    let user = agent.accounts.user(caller.uid).await;
     if !caller.is_owner && !agent.settings.reservations.users.contains(&user.name) {
         let message = "a reservation suspends others' jobs: ask the site's owner to add you to `users` under [reservations]";
         return Err(ProblemKind::Forbidden.because(message).into());
     }
-    let sites = agent.view(|site| choose_sites(site, &request.sites))?;
+    let sites = agent.core.view(|site| choose_sites(site, &request.sites))?;
     negotiate(agent, &user, &request, sites).await?.map_err(|refusal| {
         ProblemKind::Conflict
-            .because(format!("nothing is reserved: {}", agent.view(|site| describe_refusal(site, &refusal))))
+            .because(format!(
+                "nothing is reserved: {}",
+                agent.core.view(|site| describe_refusal(site, &refusal))
+            ))
             .into()
     })
 }
 
 /// The reservations that were made here or that hold cores here, earliest first.
 pub fn list(agent: &Agent) -> Reservations {
-    let mut reservations: Vec<_> = agent.view(|site| {
+    let mut reservations: Vec<_> = agent.core.view(|site| {
         let local = site.reservations().filter_map(|(number, _)| describe_local(site, number));
         local
             .chain(
@@ -60,7 +63,7 @@ pub fn list(agent: &Agent) -> Reservations {
 
 /// Cancels a reservation at all of its sites.
 pub async fn cancel(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<Reservation, RequestError> {
-    let cancelled = agent.change(|site, now| {
+    let cancelled = agent.core.change(|site, now| {
         let asker = id.site.as_ref().map_or(Some(site.id()), |name| site.roster().find(name));
         let hold = site
             .holds()
@@ -75,7 +78,7 @@ pub async fn cancel(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<Re
         site.cancel_reservation(now, asker, id.number);
         Ok::<_, RequestError>(Reservation { state: ReservationState::Cancelled, ..shown })
     })?;
-    agent.durable().await?;
+    agent.core.durable().await?;
     Ok(cancelled)
 }
 
@@ -109,7 +112,7 @@ async fn negotiate(
     let wall = |moment: jiff::Timestamp| WallTime(moment.as_millisecond().max(0) as u64);
     let mut tries = 0;
     loop {
-        let number = agent.change(|site, now| {
+        let number = agent.core.change(|site, now| {
             let period = Period {
                 start: request.from.map_or(now.wall, wall),
                 end: request.by.map_or(WallTime::END, wall),
@@ -123,7 +126,7 @@ async fn negotiate(
         });
         let number = number.map_err(invalid)?;
         let outcome = loop {
-            match agent.view(|site| {
+            match agent.core.view(|site| {
                 (site.reservation(number).map(|row| row.state.clone()), describe_local(site, number))
             }) {
                 (Some(ReservationPhase::Confirmed), Some(made)) => break Ok(made),
@@ -132,11 +135,11 @@ async fn negotiate(
                 _ => tokio::time::sleep(POLL_INTERVAL).await,
             }
         };
-        if let Err(full) = agent.durable().await {
-            agent.change(|site, now| site.cancel_reservation(now, agent.id, number));
+        if let Err(full) = agent.core.durable().await {
+            agent.core.change(|site, now| site.cancel_reservation(now, agent.core.id, number));
             return Err(full.into());
         }
-        agent.change(|site, _| site.forget_refusal(number));
+        agent.core.change(|site, _| site.forget_refusal(number));
         tries += 1;
         if tries == MAX_TRIES || !matches!(outcome, Err(ReservationRefusal::Unheld(..))) {
             return Ok(outcome);

@@ -10,14 +10,15 @@ use uuid::Uuid;
 
 use super::RetrySelection;
 use crate::agent::Agent;
-use crate::inputs::{Reader, Stored};
+use crate::blocking;
+use crate::disk::fs_timeout;
+use crate::inputs::{PinnedInputs, PlannedReads};
 use crate::ops::{RequestError, invalid};
-use crate::{blocking, timed};
 
 /// A job with the files that are on the disk now.
 pub struct RevisedJob {
     pub job: Arc<Job>,
-    _stored: Option<Stored>,
+    _stored: Option<PinnedInputs>,
 }
 
 /// Why a job cannot run with its files as they are now.
@@ -113,7 +114,8 @@ async fn changes(agent: &Arc<Agent>, job: &Job, sources: &JobSources) -> Vec<Str
             Err(cause) => changes.push(cause.to_string()),
         }
     }
-    changes.extend(agent.changed_inputs(job, fixed_inputs(job, sources), sources.inline.clone()).await);
+    changes
+        .extend(agent.inputs.changed_inputs(job, fixed_inputs(job, sources), sources.inline.clone()).await);
     changes
 }
 
@@ -138,7 +140,7 @@ async fn revise(
     }
     let (inputs, mut stored) = (fixed_inputs(old, sources), None);
     if !inputs.is_empty() {
-        let reader = Reader {
+        let reader = PlannedReads {
             uid: spec.user.uid,
             place: spec.place.clone(),
             here: None,
@@ -149,6 +151,7 @@ async fn revise(
         };
         notices.extend(
             agent
+                .inputs
                 .check_unfinished_results(reader)
                 .await
                 .map_err(|error| RevisionError::Inputs(error.into()))?,
@@ -157,7 +160,8 @@ async fn revise(
             spec.inputs.map(|manifest| runner::StoredInputs { manifest, only: Some(sources.inline.clone()) });
         let new = stored.insert(
             agent
-                .store_inputs(spec.user.uid, base, inputs, &job.after, job.claimed_dir().map(Into::into))
+                .inputs
+                .store(spec.user.uid, base, inputs, &job.after, job.claimed_dir().map(Into::into))
                 .await
                 .map_err(|error| RevisionError::Inputs(error.into()))?,
         );
@@ -179,12 +183,13 @@ async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Resul
     }
     // The interpreter that `#!/usr/bin/env` finds is among what a site must have.
     let scripts = [std::mem::replace(text, new.clone()), new];
-    let (env, account) = (spec.env.clone(), agent.trust.account(spec.user.uid).await);
+    let (env, account) = (spec.env.clone(), agent.accounts.account(spec.user.uid).await);
     let find = move || {
         let of = |script: &str| runner::env_interpreter(Some(script), Path::new(""), &env);
         Ok([of(&scripts[0])?, of(&scripts[1])?])
     };
-    let found = timed::brief(move || runner::Account::act(account.as_ref(), find).flatten()).await.flatten();
+    let found =
+        fs_timeout::brief(move || runner::Account::act(account.as_ref(), find).flatten()).await.flatten();
     let [before, now] = found.map_err(RevisionError::Interpreter)?;
     if before != now {
         spec.needs.retain(|path| Some(path) != before.as_ref());
@@ -227,10 +232,10 @@ async fn read_text(
     path: &Path,
     limit: usize,
 ) -> Result<String, RevisionError> {
-    let (agent, account) = (agent.clone(), agent.trust.account(job.spec.user.uid).await);
+    let (agent, account) = (agent.clone(), agent.accounts.account(job.spec.user.uid).await);
     let source = path.to_owned();
-    let read = move || runner::read_source(&agent.runner, account.as_ref(), &source, limit);
-    let bytes = timed::long(vec![path.into()], read).await.flatten();
+    let read = move || runner::read_source(&agent.keeper_dirs, account.as_ref(), &source, limit);
+    let bytes = fs_timeout::long(vec![path.into()], read).await.flatten();
     let bytes = bytes.map_err(|error| RevisionError::Unreadable(path.into(), error))?;
     if bytes.contains(&0) {
         return Err(RevisionError::NotText(path.into()));

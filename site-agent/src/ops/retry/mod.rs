@@ -41,9 +41,9 @@ pub async fn retry(
         let job = caller.find(&agent, &id).await?.job;
         if job.results.is_some() && !has_default_results(&job) {
             // Any job may have claimed that folder.
-            agent.until_all_read().await;
+            agent.core.until_backlog_read().await;
         }
-        let _turn = agent.history.lock().await;
+        let _turn = agent.pruner.lock_ended_jobs().await;
         loop {
             if let Some(retried) = try_once(&agent, caller, &id, files).await? {
                 return Ok(retried);
@@ -64,20 +64,20 @@ async fn try_once(
     let selection = Arc::new(RetrySelection::read(agent, caller, id).await?);
     let mut parents = ParentOutcomes::default();
     parents.catch_up(agent, &selection.job.after, !selection.has_orphan()).await?;
-    if let Some(cause) = agent.view(|site| obstacle(site, &selection, &parents)) {
+    if let Some(cause) = agent.core.view(|site| obstacle(site, &selection, &parents)) {
         return Err(invalid(format!("{id} cannot run: {cause}")));
     }
     let mut notices = Vec::new();
     let mut revision = None;
-    if agent.view(|site| selection.starts_anything(site)) {
+    if agent.core.view(|site| selection.starts_anything(site)) {
         revision = changed_files::choose(agent, id, &selection, files, &mut notices).await?;
     }
     let moved = set_aside::set_aside(agent, &selection).await?;
     // The proof of a shared directory was removed when the job ended. Without it the job can still run at home.
-    let _ = agent.write_proof(&selection.job.spec).await;
+    let _ = agent.proofs.write(&selection.job.spec).await;
 
     let (progress, ended) = (selection.progress.clone(), selection.ended.clone());
-    let retried = agent.change(|site, now| {
+    let retried = agent.core.change(|site, now| {
         let is_current = site.is_unfinished(id.number) == selection.is_unfinished
             && parents.first_failed(site, &selection.job.after) == Some(None)
             && obstacle(site, &selection, &parents).is_none();
@@ -93,14 +93,14 @@ async fn try_once(
         Some(changed(site, id.clone(), tasks))
     });
     let Some(api::Changed { id, tasks }) = retried else {
-        if !agent.view(|site| site.is_unfinished(id.number)) {
-            agent.clone().remove_proof(selection.job.spec.clone()).await;
+        if !agent.core.view(|site| site.is_unfinished(id.number)) {
+            agent.proofs.clone().remove(selection.job.spec.clone()).await;
         }
         moved.put_back(agent).await?;
         return Ok(None);
     };
     let late = |full| format!("{full}. The retry will then take effect, unless the agent stops first");
-    agent.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
+    agent.core.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
     moved.forget(agent).await;
     Ok(Some(Retried { id, tasks, notices }))
 }
@@ -108,11 +108,11 @@ async fn try_once(
 impl RetrySelection {
     async fn read(agent: &Arc<Agent>, caller: Caller, id: &JobRef) -> Result<Self, RequestError> {
         let (number, only) = (id.number, id.task);
-        let is_unfinished = agent.view(|site| site.is_unfinished(number));
-        agent.durable().await?;
+        let is_unfinished = agent.core.view(|site| site.is_unfinished(number));
+        agent.core.durable().await?;
         set_aside::settle(agent, number).await?;
         let StoredJob { job, progress } = caller.find(agent, id).await?;
-        let read = agent.store.read(move |db| Ok((db.with_lines(job)?, db.unsuccessful(number, only)?)));
+        let read = agent.core.store.read(move |db| Ok((db.with_lines(job)?, db.unsuccessful(number, only)?)));
         let (job, mut ended) = read.await?;
         ended.sort_by_key(|&(index, _)| index);
         Ok(Self { job, progress, ended, only, is_unfinished })

@@ -17,10 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use super::RetrySelection;
 use crate::agent::Agent;
-use crate::collect::{make_dir, results_place, superseded_place};
+use crate::blocking;
+use crate::disk::fs_timeout;
+use crate::disk::sync_parent;
 use crate::ops::{RequestError, invalid};
-use crate::state_dir::{replace, sync_parent};
-use crate::{blocking, timed};
+use crate::results::{make_dir, results_place, superseded_place};
 
 /// The folder of the plans, in the state directory. Each is named by its job's number.
 const PLANS_DIR: &str = "retries";
@@ -63,7 +64,7 @@ pub async fn set_aside(agent: &Agent, selection: &Arc<RetrySelection>) -> Result
         ))
     };
     // Moves that were given up on could still happen, so they get no time limit once they have begun.
-    timed::check(results_root(&selection.job).into_iter().collect()).await.map_err(failed)?;
+    fs_timeout::check_mounts(results_root(&selection.job).into_iter().collect()).await.map_err(failed)?;
     let moves = as_user(agent, spec.user.uid, move || Ok(choose_moves(&looked_at))).await.map_err(failed)?;
     let plan = SetAsidePlan { job: spec.number, uid: spec.user.uid, moves: moves.map_err(invalid)? };
     if plan.moves.is_empty() {
@@ -82,7 +83,7 @@ pub async fn set_aside(agent: &Agent, selection: &Arc<RetrySelection>) -> Result
 
 /// Deals with the plans that an earlier agent left.
 pub async fn settle_interrupted_retries(agent: Arc<Agent>) {
-    let _turn = agent.history.lock().await;
+    let _turn = agent.pruner.lock_ended_jobs().await;
     let dir = agent.dir.root().join(PLANS_DIR);
     for entry in blocking(move || entries(&dir)).await.unwrap_or_default() {
         if let Some(job) = entry.file_name().to_str().and_then(|name| name.parse().ok())
@@ -100,7 +101,8 @@ pub async fn settle(agent: &Agent, job: JobNo) -> Result<(), RequestError> {
     let Some(plan) = found else { return Ok(()) };
     // A retry is one write, so any of its tasks shows whether it happened.
     if let Some(&FolderMove { index, attempt, .. }) = plan.moves.first()
-        && let Some((_, task)) = agent.store.read(move |db| db.unsuccessful(job, Some(index))).await?.pop()
+        && let Some((_, task)) =
+            agent.core.store.read(move |db| db.unsuccessful(job, Some(index))).await?.pop()
         && matches!(*task.phase(), TaskPhase::Ended(TaskEnd { attempt: Some((last, _)), .. }) if last == attempt)
     {
         return plan.put_back(agent).await;
@@ -113,7 +115,8 @@ impl SetAsidePlan {
     /// Undoes the moves, and deletes the plan.
     pub async fn put_back(self, agent: &Agent) -> Result<(), RequestError> {
         let moves = self.moves.clone();
-        let mut undone = timed::check(moves.iter().take(1).map(|first| first.from.clone()).collect()).await;
+        let mut undone =
+            fs_timeout::check_mounts(moves.iter().take(1).map(|first| first.from.clone()).collect()).await;
         if undone.is_ok() {
             let undo = move || {
                 // One that fails must not keep the rest from going back.
@@ -140,7 +143,7 @@ impl SetAsidePlan {
         let dir = path.parent().unwrap_or(path);
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         sync_parent(dir)?;
-        replace(path, &serde_json::to_vec(self)?)
+        files::write_atomically(path, &serde_json::to_vec(self)?)
     }
 }
 
@@ -296,6 +299,6 @@ async fn as_user<T: Send + 'static>(
     uid: u32,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let account = agent.trust.account(uid).await;
+    let account = agent.accounts.account(uid).await;
     blocking(move || Account::act(account.as_ref(), work)).await.flatten()
 }

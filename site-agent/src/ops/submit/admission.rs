@@ -15,17 +15,17 @@ use super::scheduling::{self, SchedulingOptions};
 use super::uploads::UploadDir;
 use super::validation::{check_limits, checked_duration, task_indices};
 use crate::agent::Agent;
-use crate::inputs::{Reader, Stored, tidy};
+use crate::disk::fs_timeout;
+use crate::inputs::{PinnedInputs, PlannedReads, resolve_path};
 use crate::ops::sites::find_site;
 use crate::ops::{Caller, RequestError, invalid};
-use crate::timed;
 
 /// A job that has been admitted, and that the scheduler has yet to give a number. It keeps its stored inputs alive.
 pub struct UnnumberedJob {
     pub job: Job,
     /// Where its results folder is made, unless the job names one.
     pub results_in: Option<PathBuf>,
-    _stored: Option<Stored>,
+    _stored: Option<PinnedInputs>,
 }
 
 /// Checks a request, stores its inputs and builds its job. Warnings for the user are added to `notices`.
@@ -39,11 +39,11 @@ pub async fn admit(
     check_limits(&request)?;
     caller.check_priority(request.priority)?;
     let tasks = task_indices(&request)?;
-    let site = request.site.as_ref().map(|name| agent.view(|site| find_site(site, name))).transpose()?;
+    let site = request.site.as_ref().map(|name| agent.core.view(|site| find_site(site, name))).transpose()?;
     let resources =
         Resources { cores: request.cores.unwrap_or(1), memory: request.memory_bytes, gpus: request.gpus };
     let requirements = Requirements::new(resources, request.require.clone());
-    let user = agent.trust.user(caller.uid).await;
+    let user = agent.accounts.user(caller.uid).await;
     let estimate = checked_duration(request.estimate_seconds, "--estimate")?;
     let (place, real_results) = place(agent, caller, &request).await?;
     let SchedulingOptions { queue, deadline, budget, reservation } =
@@ -54,7 +54,7 @@ pub async fn admit(
         dependencies::resolve(agent, caller, &request.after, declared.clone(), notices).await?;
     let has_lines = request.lines.is_some();
     let lines = Arc::<[String]>::from(request.lines.unwrap_or_default());
-    let reader = Reader {
+    let reader = PlannedReads {
         uid: caller.uid,
         place: place.clone(),
         here: request.submit_dir.clone(),
@@ -63,7 +63,7 @@ pub async fn admit(
         lines: lines.clone(),
         after: after.iter().copied().collect(),
     };
-    notices.extend(agent.check_unfinished_results(reader).await.map_err(invalid)?);
+    notices.extend(agent.inputs.check_unfinished_results(reader).await.map_err(invalid)?);
 
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
@@ -95,7 +95,7 @@ pub async fn admit(
     let stored = store_inputs(agent, caller, inputs, request.files, &after).await?;
     spec.inputs = stored.as_ref().map(|stored| stored.manifest);
     // In a directory that its owner cannot write to, the job runs at home.
-    if agent.write_proof(&spec).await.is_err()
+    if agent.proofs.write(&spec).await.is_err()
         && let Place::InPlace { proof, .. } = &mut spec.place
     {
         *proof = None;
@@ -136,7 +136,7 @@ async fn store_inputs(
     mut inputs: Vec<InputPath>,
     files: Vec<api::InlineFile>,
     after: &[JobNo],
-) -> Result<Option<Stored>, RequestError> {
+) -> Result<Option<PinnedInputs>, RequestError> {
     let mut _upload_dir = None;
     if !files.is_empty() {
         let (dir, written) = UploadDir::write(agent, caller, files).await?;
@@ -146,7 +146,7 @@ async fn store_inputs(
     if inputs.is_empty() {
         return Ok(None);
     }
-    agent.store_inputs(caller.uid, None, inputs, after, None).await.map(Some).map_err(invalid)
+    agent.inputs.store(caller.uid, None, inputs, after, None).await.map(Some).map_err(invalid)
 }
 
 fn declared_inputs(request: &NewJob) -> Vec<InputPath> {
@@ -173,7 +173,7 @@ async fn place(
     caller: Caller,
     request: &NewJob,
 ) -> Result<(Place, Option<Box<Path>>), RequestError> {
-    let account = agent.trust.account(caller.uid).await;
+    let account = agent.accounts.account(caller.uid).await;
     let travels = request.results.is_some()
         || !request.inputs.is_empty()
         || !request.files.is_empty()
@@ -192,7 +192,7 @@ async fn place(
             Ok((Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir }, None))
         }
         (None, Some(dir)) => {
-            let resolved = inspect(account, dir.clone(), |dir| is_vacant(dir).map(|()| tidy(dir)));
+            let resolved = inspect(account, dir.clone(), |dir| is_vacant(dir).map(|()| resolve_path(dir)));
             let resolved = resolved.await.map_err(|(dir, error)| {
                 invalid(format!(
                     "cannot put results in {}: {error}: give --results a new or empty directory",
@@ -214,7 +214,7 @@ async fn inspect<T: Send + 'static>(
     look: fn(&Path) -> io::Result<T>,
 ) -> Result<T, (PathBuf, io::Error)> {
     let target = path.clone();
-    let seen = timed::brief(move || Account::act(account.as_ref(), || look(&target)).flatten());
+    let seen = fs_timeout::brief(move || Account::act(account.as_ref(), || look(&target)).flatten());
     seen.await.flatten().map_err(|error| (path, error))
 }
 

@@ -8,8 +8,8 @@ use runner::{Account, HungMount};
 
 use super::uploads::content;
 use crate::agent::Agent;
+use crate::disk::fs_timeout;
 use crate::ops::{Caller, RequestError, invalid};
-use crate::timed;
 
 /// The default `PATH` of a job. The agent's own would differ with how it was started, and under root is not the
 /// user's to have.
@@ -22,14 +22,16 @@ pub async fn fill_in(agent: &Arc<Agent>, caller: Caller, mut job: NewJob) -> Res
         job.command.push("script".into());
     }
     let lacks_results_dir = job.workdir.is_none() && job.results.is_none() && job.submit_dir.is_none();
-    let account = agent.trust.exact_account(caller.uid).await;
+    let account = agent.accounts.exact_account(caller.uid).await;
     let (agent, account) = (agent.clone(), account.map_err(|error| ProblemKind::Unavailable.because(error))?);
-    timed::check(job.inputs.iter().map(|input| input.source.clone()).collect()).await.map_err(hung_mount)?;
+    fs_timeout::check_mounts(job.inputs.iter().map(|input| input.source.clone()).collect())
+        .await
+        .map_err(hung_mount)?;
     let unavailable = |error| {
         ProblemKind::Unavailable
             .because(format!("cannot prepare for the job: {error}: see the site's free space"))
     };
-    timed::brief(move || {
+    fs_timeout::brief(move || {
         if lacks_results_dir {
             job.submit_dir = Some(agent.dir.spare_results(caller.uid).map_err(unavailable)?);
         }

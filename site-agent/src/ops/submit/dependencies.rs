@@ -8,7 +8,7 @@ use common::{JobNo, Place};
 use scheduler::InputPath;
 
 use crate::agent::Agent;
-use crate::inputs::Made;
+use crate::inputs::ProducedInput;
 use crate::ops::describe::job_ref;
 use crate::ops::{Caller, RequestError, invalid};
 
@@ -46,9 +46,9 @@ pub async fn resolve(
     }
     let mut resolved = Dependencies { after: Vec::new(), inputs, late_inputs: Vec::new() };
     if !resolved.inputs.is_empty() && !producers.is_empty() {
-        let found = agent.find_makers(std::mem::take(&mut resolved.inputs), producers).await;
+        let found = agent.producers.find(std::mem::take(&mut resolved.inputs), producers).await;
         let mut in_place = None;
-        for Made { input, makers: producers } in found {
+        for ProducedInput { input, producers } in found {
             // These come before it anyway. They are named so that their results can be traced.
             after.extend(
                 producers
@@ -65,7 +65,7 @@ pub async fn resolve(
             }
         }
         if let Some((source, producer)) = in_place {
-            let (source, producer) = (source.display(), agent.view(|site| job_ref(site, producer)));
+            let (source, producer) = (source.display(), agent.core.view(|site| job_ref(site, producer)));
             notices.push(format!("{producer} runs in place and may write {source}, so inputs there are checked and fixed when it succeeds, not now"));
         }
     }

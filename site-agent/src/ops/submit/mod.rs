@@ -17,7 +17,8 @@ use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
 use self::admission::{UnnumberedJob, admit};
-use crate::agent::{Agent, DiskFull};
+use crate::agent::Agent;
+use crate::core::DiskFull;
 use crate::lock;
 use crate::ops::describe::job_ref;
 use crate::ops::parent_outcomes::ParentOutcomes;
@@ -61,7 +62,7 @@ pub async fn submit(
     submission: Submission,
 ) -> Result<Submitted, RequestError> {
     let Submission { request, uuid, submissions } = submission;
-    let has_gpus = agent.view(|site| {
+    let has_gpus = agent.core.view(|site| {
         site.roster().get(site.id()).is_some_and(|own| {
             own.profile.capacity.resources.gpus > 0 && !own.profile.capacity.backend.is_share
         })
@@ -75,7 +76,7 @@ pub async fn submit(
     let submitting = tokio::spawn(async move {
         let number = accept(&agent, &submissions, caller, uuid, request, &mut notices).await;
         lock(&submissions.under_way).remove(&uuid);
-        number.map(|number| Submitted { id: agent.view(|site| job_ref(site, number)), notices })
+        number.map(|number| Submitted { id: agent.core.view(|site| job_ref(site, number)), notices })
     });
     submitting.await.map_err(|error| ProblemKind::Unavailable.because(error))?
 }
@@ -89,9 +90,11 @@ async fn accept(
     notices: &mut Vec<String>,
 ) -> Result<JobNo, RequestError> {
     // If the disk was full before the look or during it, the job may be queued and not yet stored.
-    let (was_full, looker) = (agent.is_disk_full(), agent.clone());
+    let (was_full, looker) = (agent.core.is_disk_full(), agent.core.clone());
     let (known, is_full) = match request.uuid {
-        Some(uuid) => agent.store.read(move |db| Ok((db.submitted_as(uuid)?, looker.is_disk_full()))).await?,
+        Some(uuid) => {
+            agent.core.store.read(move |db| Ok((db.submitted_as(uuid)?, looker.is_disk_full()))).await?
+        }
         // A read would wait for the commit that is under way.
         None => (None, false),
     };
@@ -100,12 +103,12 @@ async fn accept(
         Some(_) => return Err(invalid("another user's job has that UUID: choose a new one")),
         None => {}
     }
-    if was_full || is_full || agent.runner.is_short_of_room() {
+    if was_full || is_full || agent.keeper_dirs.is_short_of_room() {
         return Err(DiskFull.into());
     }
     if request.results.is_some() {
         // Any job may have claimed that folder.
-        agent.until_all_read().await;
+        agent.core.until_backlog_read().await;
     }
     let request = defaults::fill_in(agent, caller, request).await?;
     let mut admitted = admit(agent, caller, uuid, request, notices).await?;
@@ -115,7 +118,7 @@ async fn accept(
     let late = |full| {
         format!("{full}. This job will then be queued as number {}, unless the agent stops first", number.0)
     };
-    agent.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
+    agent.core.durable().await.map_err(|full| ProblemKind::Unavailable.because(late(full)))?;
     Ok(number)
 }
 
@@ -129,18 +132,22 @@ async fn queue_when_ready(agent: &Arc<Agent>, admitted: &UnnumberedJob) -> Resul
         if let Some(parent) = parents.first_displaced()
             && !admitted.job.spec.is_fresh()
         {
-            agent.clone().remove_proof(admitted.job.spec.clone()).await;
+            agent.proofs.clone().remove(admitted.job.spec.clone()).await;
             return Err(invalid(format!(
                 "job {} had to put its results elsewhere, so this one would read other files: move them into \
                  place, and submit without --after",
                 parent.0
             )));
         }
-        let tried = agent.change(|site, now| {
+        let try_to_queue = |site: &mut Site, now| {
             let submitted = queue(site, now, parents.first_failed(site, &admitted.job.after)?, admitted);
             let is_new = |view: MemberView| view.member.profile == SiteProfile::default();
             let unfit = matches!(submitted, Err(SubmitError::Impossible { .. } | SubmitError::NoRoute));
             Some((submitted, unfit && site.members().any(is_new)))
+        };
+        let tried = agent.core.submit(try_to_queue, |tried| match tried {
+            Some((Ok(number), _)) => Some(*number),
+            _ => None,
         });
         let Some((submitted, has_newcomer)) = tried else { continue };
         if !has_newcomer || Instant::now() >= deadline {
@@ -149,7 +156,7 @@ async fn queue_when_ready(agent: &Arc<Agent>, admitted: &UnnumberedJob) -> Resul
         tokio::time::sleep(Duration::from_millis(20)).await;
     };
     if submitted.is_err() {
-        agent.clone().remove_proof(admitted.job.spec.clone()).await;
+        agent.proofs.clone().remove(admitted.job.spec.clone()).await;
     }
     Ok(submitted?)
 }

@@ -33,7 +33,7 @@ pub fn resolve(
     let reservation = request
         .reservation
         .as_ref()
-        .map(|id| agent.view(|site| reservations::find(site, caller, id)))
+        .map(|id| agent.core.view(|site| reservations::find(site, caller, id)))
         .transpose()?;
     let mut deadline = None;
     if let Some(moment) = request.deadline {
@@ -43,7 +43,7 @@ pub fn resolve(
         let start = reservation
             .as_ref()
             .map_or(0.0, |it| it.start.duration_since(jiff::Timestamp::now()).as_secs_f64().max(0.0));
-        let least = start + agent.view(|site| least_seconds(site, request, work));
+        let least = start + agent.core.view(|site| least_seconds(site, request, work));
         if left > LONGEST_SPAN {
             return Err(invalid("a deadline is at most ten years away: give an earlier --deadline"));
         } else if least > left.as_secs_f64() {
@@ -65,7 +65,7 @@ pub fn resolve(
     let has_credits = |site: &Site| {
         site.accounts().get(&site.account_of(site.id(), &user.name)).is_some_and(|it| !it.balance().is_zero())
     };
-    if budget.is_some() && !agent.view(has_credits) {
+    if budget.is_some() && !agent.core.view(has_credits) {
         notices.push("you have no credits at this site, so the budget counts only at others that have granted you some".into());
     }
     if request.class.is_some() && agent.settings.classes.is_none() {

@@ -25,7 +25,7 @@ impl UploadDir {
         caller: Caller,
         files: Vec<InlineFile>,
     ) -> Result<(Self, Vec<InputPath>), RequestError> {
-        let (agent, account) = (agent.clone(), agent.trust.account(caller.uid).await);
+        let (agent, account) = (agent.clone(), agent.accounts.account(caller.uid).await);
         blocking(move || {
             let uploads = Self(agent.dir.new_upload(caller.uid).map_err(unwritten)?);
             // The files are named by number, so that no name that a client chose is ever opened.

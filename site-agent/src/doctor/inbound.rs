@@ -1,7 +1,6 @@
 //! Whether other sites can dial this one now and, if not, whether its address or a firewall is to blame.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use api::{Check, Finding, Severity};
@@ -9,61 +8,64 @@ use common::{SiteId, SiteName};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::address::{Advertised, Flaw, is_this_machine};
+use super::Doctor;
+use super::address::{AddressProblem, AdvertisedAddress, is_this_machine};
 use super::{firewall_command, list, restart_with};
-use crate::agent::Agent;
-use crate::net::{DialBack, Miss, Unreached};
+use crate::net::{AddressFailure, DialBackResult, DialError};
+use crate::peers::set_dialable;
 
-const WITNESSES: usize = 3;
+/// The most peers that are asked to dial this site.
+const MAX_DIALERS: usize = 3;
 /// A peer that cannot try at once is asked again for this long.
-const INSIST: Duration = Duration::from_millis(1_500);
-const PAUSE: Duration = Duration::from_millis(100);
-/// That, and a whole dial.
-const PATIENCE: Duration = Duration::from_millis(6_500);
+const RETRY_PERIOD: Duration = Duration::from_millis(1_500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// This leaves time for the retries, and then for a whole dial.
+const DIAL_BACK_TIMEOUT: Duration = Duration::from_millis(6_500);
 
-struct Own {
+/// Where this site listens, and where it tells the others to dial it.
+struct OwnAddresses {
     listen: SocketAddr,
-    advertised: Vec<Advertised>,
-    /// Its owner gave no --advertise.
+    advertised: Vec<AdvertisedAddress>,
+    /// The site's owner gave no `--advertise`.
     is_guessed: bool,
 }
 
-pub async fn check(agent: &Arc<Agent>) -> Vec<Finding> {
-    let own = agent.view(|site| {
-        Some((site.roster().get(agent.id)?.profile.addresses.clone(), site.members().nth(1).is_none()))
+pub async fn check(doctor: &Doctor) -> Vec<Finding> {
+    let own = doctor.core.view(|site| {
+        Some((site.roster().get(doctor.core.id)?.profile.addresses.clone(), site.members().nth(1).is_none()))
     });
     // A site that was removed has a notice that says so.
     let Some((addresses, is_alone)) = own else { return Vec::new() };
-    let listen = agent.net().local_addr();
+    let listen = doctor.net.local_addr();
     // A link that has just stalled, or a site that has just started, is connected in a moment.
     let began = Instant::now();
-    while !is_alone && witnesses(agent).is_empty() && began.elapsed() < INSIST {
-        sleep(PAUSE).await;
+    while !is_alone && dialers(doctor).is_empty() && began.elapsed() < RETRY_PERIOD {
+        sleep(RETRY_INTERVAL).await;
     }
     let (advertised, reports) = tokio::join!(
-        join_all(addresses.iter().map(|text| Advertised::new(text.clone(), listen))),
-        join_all(witnesses(agent).into_iter().map(|peer| testify(agent, peer, &addresses))),
+        join_all(addresses.iter().map(|text| AdvertisedAddress::new(text.clone(), listen))),
+        join_all(dialers(doctor).into_iter().map(|peer| ask_to_dial(doctor, peer, &addresses))),
     );
-    let own = Own { listen, advertised, is_guessed: agent.settings.advertise.is_empty() };
+    let own = OwnAddresses { listen, advertised, is_guessed: doctor.settings.advertise.is_empty() };
     let mut reports: Vec<_> = reports.into_iter().flatten().collect();
     reports.sort_by(|a, b| a.0.cmp(&b.0));
     let (reached, failed): (Vec<_>, Vec<_>) = reports.iter().partition(|(_, report)| report.outcome.is_ok());
-    let names = |reports: &[&(SiteName, DialBack)]| -> Vec<_> {
+    let names = |reports: &[&(SiteName, DialBackResult)]| -> Vec<_> {
         reports.iter().map(|(name, _)| name.clone()).collect()
     };
     vec![match failed.first() {
-        Some((_, DialBack { seen, outcome: Err(misses) })) => {
+        Some((_, DialBackResult { seen, outcome: Err(failures) })) => {
             let mut finding =
-                own.explain(&list(&names(&failed)), SocketAddr::new(*seen, listen.port()), misses);
+                own.explain(&list(&names(&failed)), SocketAddr::new(*seen, listen.port()), failures);
             if !reached.is_empty() {
                 finding.severity = Severity::Warning;
                 finding.summary += &format!(" (but {} can dial it)", list(&names(&reached)));
             }
             finding
         }
-        _ if reached.is_empty() => own.without_witness(is_alone),
+        _ if reached.is_empty() => own.without_dialer(is_alone),
         _ => {
-            agent.set_dialable();
+            set_dialable(&doctor.core);
             let summary =
                 format!("{} dialled this site on UDP port {}", list(&names(&reached)), listen.port());
             Check::Port.finds(Severity::Ok, summary)
@@ -71,49 +73,55 @@ pub async fn check(agent: &Arc<Agent>) -> Vec<Finding> {
     }]
 }
 
-/// A few connected sites. One on this machine passes no firewall, so it is asked only if there is no other.
-fn witnesses(agent: &Agent) -> Vec<SiteId> {
-    let mut peers = agent.net().connected();
+/// Chooses a few connected sites to dial this one. One on this machine passes no firewall, so it is chosen
+/// only if there is no other.
+fn dialers(doctor: &Doctor) -> Vec<SiteId> {
+    let mut peers = doctor.net.connected();
     peers.sort();
     let elsewhere = peers.iter().filter(|(_, address)| !is_this_machine(address.ip()));
-    let mut chosen: Vec<_> = elsewhere.take(WITNESSES).collect();
+    let mut chosen: Vec<_> = elsewhere.take(MAX_DIALERS).collect();
     if chosen.is_empty() {
-        chosen.extend(peers.iter().take(WITNESSES));
+        chosen.extend(peers.iter().take(MAX_DIALERS));
     }
     chosen.into_iter().map(|&(peer, _)| peer).collect()
 }
 
-async fn testify(agent: &Agent, peer: SiteId, addresses: &[String]) -> Option<(SiteName, DialBack)> {
+async fn ask_to_dial(
+    doctor: &Doctor,
+    peer: SiteId,
+    addresses: &[String],
+) -> Option<(SiteName, DialBackResult)> {
     let began = Instant::now();
-    let insist = async {
+    let retry = async {
         loop {
-            match agent.net().dial_back(peer, addresses.to_vec()).await {
-                None if began.elapsed() < INSIST => sleep(PAUSE).await,
+            match doctor.net.dial_back(peer, addresses.to_vec()).await {
+                None if began.elapsed() < RETRY_PERIOD => sleep(RETRY_INTERVAL).await,
                 report => return report,
             }
         }
     };
-    let report = timeout(PATIENCE, insist).await.ok()??;
-    Some((agent.name_of(peer)?, report))
+    let report = timeout(DIAL_BACK_TIMEOUT, retry).await.ok()??;
+    Some((doctor.core.name_of(peer)?, report))
 }
 
-impl Own {
+impl OwnAddresses {
     /// `seen` is where `who` sees this site's packets come from, with the port that it listens on.
-    fn explain(&self, who: &str, seen: SocketAddr, misses: &Unreached) -> Finding {
+    fn explain(&self, who: &str, seen: SocketAddr, failures: &DialError) -> Finding {
         let port = self.listen.port();
-        let flaws =
-            self.flaws(|address| match (address.flaw(seen.ip().is_loopback()), misses.at(&address.text)) {
-                (Some(Flaw::Loopback), _) => Some(Flaw::Loopback),
-                (_, Some(Miss::Unresolved)) => Some(Flaw::Unresolved),
-                (_, Some(Miss::WrongKey)) => Some(Flaw::OtherSite),
-                (flaw, _) => flaw,
-            });
+        let problems = self.problems(|address| {
+            match (address.problem(seen.ip().is_loopback()), failures.at(&address.text)) {
+                (Some(AddressProblem::Loopback), _) => Some(AddressProblem::Loopback),
+                (_, Some(AddressFailure::Unresolved)) => Some(AddressProblem::Unresolved),
+                (_, Some(AddressFailure::WrongKey)) => Some(AddressProblem::OtherSite),
+                (problem, _) => problem,
+            }
+        });
         let open = format!("let UDP port {port} in, as with {}", firewall_command(port));
         if !is_this_machine(seen.ip()) {
-            return self.behind_nat(who, seen, &flaws);
+            return self.behind_nat(who, seen, &problems);
         }
         let sound: Vec<_> =
-            flaws.iter().filter(|(_, flaw)| flaw.is_none()).map(|&(address, _)| address).collect();
+            problems.iter().filter(|(_, problem)| problem.is_none()).map(|&(address, _)| address).collect();
         if let Some(right) = sound.iter().find(|address| address.leads_to(seen.ip())) {
             let summary = format!(
                 "UDP port {port} is blocked: {who} cannot dial this site at {}, though that address is right",
@@ -129,7 +137,7 @@ impl Own {
         );
         if sound.is_empty() {
             let summary =
-                format!("the advertised address is wrong, and {who} cannot dial it: {}", describe(&flaws));
+                format!("the advertised address is wrong, and {who} cannot dial it: {}", describe(&problems));
             return Check::Address.finds(Severity::Problem, summary).fix(advertise);
         }
         let summary = format!(
@@ -142,7 +150,12 @@ impl Own {
     }
 
     /// From here, a port that is not forwarded looks the same as one that a firewall blocks.
-    fn behind_nat(&self, who: &str, seen: SocketAddr, flaws: &[(&Advertised, Option<Flaw>)]) -> Finding {
+    fn behind_nat(
+        &self,
+        who: &str,
+        seen: SocketAddr,
+        problems: &[(&AdvertisedAddress, Option<AddressProblem>)],
+    ) -> Finding {
         let (port, router) = (self.listen.port(), seen.ip());
         let forward = format!("have the router forward UDP to port {port} of this machine");
         let advertise = restart_with(format_args!("--advertise {seen}"));
@@ -155,9 +168,10 @@ impl Own {
                 .finds(Severity::Warning, summary)
                 .fix(format!("if that matters, {forward}, and {advertise}"));
         }
-        let is_router =
-            |&&(address, flaw): &&(&Advertised, _)| flaw == Some(Flaw::Foreign) && address.leads_to(router);
-        if let Some((address, _)) = flaws.iter().find(is_router) {
+        let is_router = |&&(address, problem): &&(&AdvertisedAddress, _)| {
+            problem == Some(AddressProblem::Foreign) && address.leads_to(router)
+        };
+        if let Some((address, _)) = problems.iter().find(is_router) {
             let summary = format!(
                 "{who} cannot dial this site at {}, its NAT router: \
                  either the port is not forwarded or a firewall blocks it, which look the same from here",
@@ -174,18 +188,19 @@ impl Own {
         Check::Address.finds(Severity::Problem, summary).fix(format!("{forward}, and {advertise}"))
     }
 
-    fn without_witness(&self, is_alone: bool) -> Finding {
+    fn without_dialer(&self, is_alone: bool) -> Finding {
         let port = self.listen.port();
         // A grid that has grown on loopback is meant to be on one machine.
-        let flaws = self.flaws(|address| address.flaw(!is_alone && self.listen.ip().is_loopback()));
-        if flaws.iter().all(|(_, flaw)| flaw.is_some()) {
+        let problems = self.problems(|address| address.problem(!is_alone && self.listen.ip().is_loopback()));
+        if problems.iter().all(|(_, problem)| problem.is_some()) {
             // Loopback and a forwarded address may both be meant.
-            let may_be_meant =
-                flaws.iter().any(|(_, flaw)| matches!(flaw, Some(Flaw::Loopback | Flaw::Foreign)));
+            let may_be_meant = problems.iter().any(|(_, problem)| {
+                matches!(problem, Some(AddressProblem::Loopback | AddressProblem::Foreign))
+            });
             let severity = if may_be_meant { Severity::Warning } else { Severity::Problem };
             let listen =
                 if self.listen.ip().is_loopback() { format!("--listen [::]:{port} ") } else { String::new() };
-            let summary = format!("other machines may be unable to dial this site: {}", describe(&flaws));
+            let summary = format!("other machines may be unable to dial this site: {}", describe(&problems));
             return Check::Address.finds(severity, summary).fix(format!(
                 "unless that is meant, {}; HOST is this machine as the others know it",
                 restart_with(format_args!("{listen}--advertise HOST:{port}"))
@@ -206,16 +221,20 @@ impl Own {
             ))
     }
 
-    fn flaws(&self, judge: impl Fn(&Advertised) -> Option<Flaw>) -> Vec<(&Advertised, Option<Flaw>)> {
+    fn problems(
+        &self,
+        judge: impl Fn(&AdvertisedAddress) -> Option<AddressProblem>,
+    ) -> Vec<(&AdvertisedAddress, Option<AddressProblem>)> {
         self.advertised.iter().map(|address| (address, judge(address))).collect()
     }
 }
 
-fn describe(flaws: &[(&Advertised, Option<Flaw>)]) -> String {
-    let told = flaws.iter().filter_map(|(address, flaw)| Some(format!("{} {}", address.text, (*flaw)?)));
+fn describe(problems: &[(&AdvertisedAddress, Option<AddressProblem>)]) -> String {
+    let told =
+        problems.iter().filter_map(|(address, problem)| Some(format!("{} {}", address.text, (*problem)?)));
     told.collect::<Vec<_>>().join("; ")
 }
 
-fn texts<'a>(addresses: impl IntoIterator<Item = &'a Advertised>) -> String {
+fn texts<'a>(addresses: impl IntoIterator<Item = &'a AdvertisedAddress>) -> String {
     addresses.into_iter().map(|address| address.text.as_str()).collect::<Vec<_>>().join(", ")
 }

@@ -5,21 +5,22 @@ use std::collections::VecDeque;
 use api::{SLOTS, Span};
 use common::Time;
 
+/// A count or a level over time, kept at one resolution for each span.
 #[derive(Clone, Debug, Default)]
-pub struct Series {
+pub struct TimeSeries {
     /// For each span, the slots that hold something, oldest first.
-    tiers: [VecDeque<Slot>; Span::ALL.len()],
+    tiers: [VecDeque<TimeBucket>; Span::ALL.len()],
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Slot {
+struct TimeBucket {
     number: u64,
     sum: f64,
     /// Microseconds for which a value was held.
     held: u64,
 }
 
-impl Series {
+impl TimeSeries {
     /// Counts something that happened at one moment.
     pub fn add(&mut self, at: Time, amount: u64) {
         for span in Span::ALL {
@@ -40,12 +41,13 @@ impl Series {
         }
     }
 
-    /// All that was added within the span.
+    /// Returns the sum of all that was added within the span.
     pub fn total(&self, span: Span, now: Time) -> u64 {
         self.within(span, now).map(|slot| slot.sum as u64).sum()
     }
 
-    /// Of the values held in each slot, oldest first. The last is the one that `now` falls in.
+    /// Returns the mean of the values held in each slot, oldest first. The last slot is the one that `now`
+    /// falls in.
     pub fn means(&self, span: Span, now: Time) -> [Option<f64>; SLOTS] {
         let mut means = [None; SLOTS];
         for slot in self.within(span, now).filter(|slot| slot.held > 0) {
@@ -55,17 +57,17 @@ impl Series {
         means
     }
 
-    fn within(&self, span: Span, now: Time) -> impl Iterator<Item = &Slot> {
+    fn within(&self, span: Span, now: Time) -> impl Iterator<Item = &TimeBucket> {
         self.tiers[span as usize].iter().filter(move |slot| slot.number >= oldest(span, now))
     }
 
-    fn slot(&mut self, span: Span, number: u64) -> &mut Slot {
+    fn slot(&mut self, span: Span, number: u64) -> &mut TimeBucket {
         let tier = &mut self.tiers[span as usize];
         if tier.back().is_none_or(|last| last.number < number) {
             if tier.len() == SLOTS {
                 tier.pop_front();
             }
-            tier.push_back(Slot { number, sum: 0.0, held: 0 });
+            tier.push_back(TimeBucket { number, sum: 0.0, held: 0 });
         }
         let last = tier.len() - 1;
         &mut tier[last]
@@ -73,7 +75,7 @@ impl Series {
 }
 
 /// How long before `now` the first of a span's slots began.
-pub fn reach(span: Span, now: Time) -> std::time::Duration {
+pub fn covered_time(span: Span, now: Time) -> std::time::Duration {
     span.slot() * (SLOTS as u32 - 1) + (now - Time(now.0 - now.0 % width(span)))
 }
 
@@ -95,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_slot_holds_the_mean_of_what_was_known_in_it() {
-        let mut series = Series::default();
+        let mut series = TimeSeries::default();
         series.hold(second(0), second(3), 1.0);
         series.hold(second(3), second(4), 0.0);
         series.hold(second(7), second(9), 4.0);
@@ -106,7 +108,7 @@ mod tests {
 
     #[test]
     fn counts_leave_each_span_in_turn() {
-        let mut series = Series::default();
+        let mut series = TimeSeries::default();
         series.add(second(1), 5);
         series.add(second(200), 2);
         let totals = |at| Span::ALL.map(|span| series.total(span, second(at)));
@@ -115,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_year_takes_no_more_room_than_a_day() {
-        let mut series = Series::default();
+        let mut series = TimeSeries::default();
         let year = second(365 * 86_400);
         series.hold(second(0), second(86_400), 0.25);
         series.hold(second(86_400), year, 0.5);

@@ -1,4 +1,4 @@
-//! File work on users' paths, any of which may be on a mount that hangs.
+//! Puts time limits on file work on users' paths, any of which may be on a mount that hangs.
 //!
 //! No thread can be called back from the kernel, so work that is given up on runs on, and may still take effect.
 //! Such threads are counted, and can take only a part of the runtime's pool of 512.
@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::blocking;
 
-/// For work that takes a few calls.
-const BRIEF: Duration = Duration::from_secs(20);
+/// The time limit of work that takes only a few system calls.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(20);
 /// How often the mounts of longer work are checked.
-const PERIOD: Duration = Duration::from_secs(5);
+const MOUNT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 static BRIEF_THREADS: Semaphore = Semaphore::const_new(96);
 static LONG_THREADS: Semaphore = Semaphore::const_new(96);
@@ -27,8 +27,8 @@ static CHECK_THREADS: Semaphore = Semaphore::const_new(32);
 /// The work should call [`runner::check_mounts`] on its paths. It then fails sooner, names the mount, and
 /// leaves no thread behind.
 pub async fn brief<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
-    timeout(BRIEF, counted(&BRIEF_THREADS, work)).await.map_err(|_| {
-        let cause = format!("a file system has not answered in {} seconds", BRIEF.as_secs());
+    timeout(BRIEF_TIMEOUT, with_thread_permit(&BRIEF_THREADS, work)).await.map_err(|_| {
+        let cause = format!("a file system has not answered in {} seconds", BRIEF_TIMEOUT.as_secs());
         io::Error::new(ErrorKind::ResourceBusy, cause)
     })
 }
@@ -39,12 +39,12 @@ pub async fn long<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let paths = Arc::from(paths);
-    check(Arc::clone(&paths)).await?;
-    let mut work = std::pin::pin!(counted(&LONG_THREADS, work));
+    check_mounts(Arc::clone(&paths)).await?;
+    let mut work = std::pin::pin!(with_thread_permit(&LONG_THREADS, work));
     loop {
         let next_check = async {
-            sleep(PERIOD).await;
-            check(Arc::clone(&paths)).await
+            sleep(MOUNT_CHECK_INTERVAL).await;
+            check_mounts(Arc::clone(&paths)).await
         };
         tokio::select! {
             result = &mut work => return Ok(result),
@@ -54,19 +54,22 @@ pub async fn long<T: Send + 'static>(
 }
 
 /// Fails as `ResourceBusy`, and names the mount, if a call on one of the paths would hang.
-pub async fn check(paths: Arc<[PathBuf]>) -> io::Result<()> {
+pub async fn check_mounts(paths: Arc<[PathBuf]>) -> io::Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
-    Ok(counted(&CHECK_THREADS, move || paths.iter().try_for_each(|path| runner::check_mounts(path))).await?)
+    Ok(with_thread_permit(&CHECK_THREADS, move || {
+        paths.iter().try_for_each(|path| runner::check_mounts(path))
+    })
+    .await?)
 }
 
 /// Whether the work may succeed later by itself: the site was short of something, or a server did not answer.
-pub fn is_passing(error: &io::Error) -> bool {
+pub fn is_transient(error: &io::Error) -> bool {
     error.kind() == ErrorKind::ResourceBusy || runner::is_shortage(error)
 }
 
-async fn counted<T: Send + 'static>(
+async fn with_thread_permit<T: Send + 'static>(
     threads: &'static Semaphore,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {

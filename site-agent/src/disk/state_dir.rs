@@ -1,8 +1,8 @@
-//! The files of a site's state directory, but for the store and the keeper's.
+//! The files of a site's state directory, apart from those of the store and the keeper.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use common::{Channel, JobNo};
@@ -10,13 +10,14 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
 
+use super::private_file;
 use crate::Error;
-use crate::net::Identity;
+use crate::net::SiteIdentity;
 use crate::store::Db;
 
-const LOCK: &str = "agent.lock";
-/// Beside users' results, since nothing else in the state directory may be an input.
-const UPLOADS: &str = "results/uploads";
+const LOCK_FILE: &str = "agent.lock";
+/// Uploads lie beside users' results, since nothing else in the state directory may be an input.
+const UPLOADS_DIR: &str = "results/uploads";
 
 /// A state directory that this process has locked.
 pub struct StateDir {
@@ -28,7 +29,7 @@ impl StateDir {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let failed = |cause| Error::Directory(path.into(), cause);
         let root = Self::prepare(path)?;
-        let lock = private_file().open(root.join(LOCK)).map_err(failed)?;
+        let lock = private_file().open(root.join(LOCK_FILE)).map_err(failed)?;
         // Unlike an `flock`, this ends with the agent even if that is killed between a fork and its child's exec.
         match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => {}
@@ -43,7 +44,7 @@ impl StateDir {
     pub fn prepare(path: &Path) -> Result<PathBuf, Error> {
         let failed = |cause| Error::Directory(path.into(), cause);
         // Other users must be able to reach a root agent's socket, and nothing else.
-        let mode = if crate::trust::is_root() { 0o711 } else { 0o700 };
+        let mode = if crate::users::is_root() { 0o711 } else { 0o700 };
         DirBuilder::new().recursive(true).mode(mode).create(path).map_err(failed)?;
         let root = path.canonicalize().map_err(failed)?;
         // Whoever can rename files there could swap the site's key or its socket.
@@ -68,16 +69,16 @@ impl StateDir {
 
     /// If an agent runs there, its process id, unless it is on another machine or in another container.
     pub fn lock_holder(path: &Path) -> Option<Option<i32>> {
-        let lock = File::open(path.join(LOCK)).ok()?;
+        let lock = File::open(path.join(LOCK_FILE)).ok()?;
         let holder = fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).ok()??;
         Some(holder.pid.map(Pid::as_raw_pid))
     }
 
     /// Makes the folders that a site works in, and drops the uploads of requests that an earlier agent left.
-    pub fn furnish(&self) -> Result<runner::KeeperDirs, Error> {
+    pub fn create_folders(&self) -> Result<runner::KeeperDirs, Error> {
         let logs = DirBuilder::new().recursive(true).mode(0o700).create(self.root.join("logs"));
         logs.map_err(|cause| Error::Directory(self.root.clone(), cause))?;
-        let _ = fs::remove_dir_all(self.root.join(UPLOADS));
+        let _ = fs::remove_dir_all(self.root.join(UPLOADS_DIR));
         runner::KeeperDirs::new(&self.root).map_err(|error| Error::layout(&self.root, error))
     }
 
@@ -89,34 +90,36 @@ impl StateDir {
         self.root.join(api::SOCKET)
     }
 
-    /// Output too long for the store.
+    /// The file for an attempt's output, if that is too long for the store.
     pub fn log(&self, job: JobNo, index: u32, attempt: u32, channel: Channel) -> PathBuf {
         self.root.join(format!("logs/{}.{index}.{attempt}.{channel}", job.0))
     }
 
-    /// For a user's results that have no other place, or cannot be written there. No other user can enter it.
+    /// Makes the folder for a user's results that have no other place, or cannot be written there. No other
+    /// user can enter it.
     pub fn spare_results(&self, uid: u32) -> io::Result<PathBuf> {
-        self.users_own(self.results_of(uid), uid)
+        self.create_user_dir(self.results_of(uid), uid)
     }
 
+    /// The path of [`Self::spare_results`], which may not exist.
     pub fn results_of(&self, uid: u32) -> PathBuf {
         self.root.join("results").join(uid.to_string())
     }
 
     /// A new folder for the files that come within one of a user's requests.
     pub fn new_upload(&self, uid: u32) -> io::Result<PathBuf> {
-        self.users_own(self.root.join(UPLOADS).join(uuid::Uuid::new_v4().to_string()), uid)
+        self.create_user_dir(self.root.join(UPLOADS_DIR).join(uuid::Uuid::new_v4().to_string()), uid)
     }
 
-    fn users_own(&self, dir: PathBuf, uid: u32) -> io::Result<PathBuf> {
+    fn create_user_dir(&self, dir: PathBuf, uid: u32) -> io::Result<PathBuf> {
         // Each submit may ask, and to set a mode again would be a write to the disk.
         if dir.symlink_metadata().is_ok_and(|found| found.uid() == uid) {
             return Ok(dir);
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        if crate::trust::is_root() {
-            for way in dir.ancestors().skip(1).take_while(|&way| way != self.root) {
-                fs::set_permissions(way, Permissions::from_mode(0o711))?;
+        if crate::users::is_root() {
+            for parent in dir.ancestors().skip(1).take_while(|&parent| parent != self.root) {
+                fs::set_permissions(parent, Permissions::from_mode(0o711))?;
             }
             lchown(&dir, Some(uid), None)?;
         }
@@ -124,13 +127,16 @@ impl StateDir {
     }
 
     /// The site's key. One is made only for a site that has no store yet.
-    pub(crate) fn identity(&self, is_new: bool) -> Result<Identity, Error> {
+    pub(crate) fn identity(&self, is_new: bool) -> Result<SiteIdentity, Error> {
         let path = self.root.join("key");
         match fs::read(&path) {
-            Ok(bytes) => Identity::from_pkcs8(&bytes).map_err(|error| Error::Key(path, error.to_string())),
+            Ok(bytes) => {
+                SiteIdentity::from_pkcs8(&bytes).map_err(|error| Error::Key(path, error.to_string()))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound && is_new => {
-                let identity = Identity::generate();
-                replace(&path, identity.pkcs8()).map_err(|cause| Error::Directory(path, cause))?;
+                let identity = SiteIdentity::generate();
+                files::write_atomically(&path, identity.pkcs8())
+                    .map_err(|cause| Error::Directory(path, cause))?;
                 Ok(identity)
             }
             Err(error) => Err(Error::Key(path, error.to_string())),
@@ -146,7 +152,7 @@ impl StateDir {
         if self.last_listen().as_deref() == Some(listen) {
             return Ok(());
         }
-        replace(&self.root.join("listen"), listen.as_bytes())
+        files::write_atomically(&self.root.join("listen"), listen.as_bytes())
     }
 
     /// The TCP port that the API had last, if it has ever had one.
@@ -158,28 +164,6 @@ impl StateDir {
         if self.last_http_port() == Some(port) {
             return Ok(());
         }
-        replace(&self.root.join("http-port"), port.to_string().as_bytes())
+        files::write_atomically(&self.root.join("http-port"), port.to_string().as_bytes())
     }
-}
-
-/// Opens for writing, creating a file that only its owner can read.
-pub fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600);
-    options
-}
-
-/// Makes a new or renamed entry durable.
-pub fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
-/// Writes a private file durably, whole or not at all.
-pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = private_file().truncate(true).open(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    sync_parent(path)
 }
