@@ -22,6 +22,7 @@ mod http_guards;
 mod http_jobs;
 mod jobs;
 mod limits;
+mod logging;
 mod manual;
 mod plan;
 mod prediction;
