@@ -23,7 +23,7 @@ enum CreditsCommand {
         /// Who gets them: a user of this site, or USER@SITE for a user of another
         account: String,
         /// How many credits to add
-        #[arg(allow_negative_numbers = true, value_parser = amount)]
+        #[arg(allow_negative_numbers = true, value_parser = parse_amount)]
         credits: f64,
         #[command(flatten)]
         format: OutputFormat,
@@ -40,7 +40,7 @@ pub async fn credits(client: &Client, args: CreditsArgs) -> Result<()> {
 }
 
 /// Parses a number of credits, which must be above zero.
-pub fn amount(text: &str) -> Result<f64> {
+pub fn parse_amount(text: &str) -> Result<f64> {
     match text.trim().parse::<f64>() {
         Ok(amount) if amount.is_finite() && amount > 0.0 => Ok(amount),
         Ok(amount) if amount <= 0.0 => bail!("credits cannot be negative or zero: give a number such as 100"),

@@ -33,8 +33,6 @@ use anyhow::{Context, Result};
 use api::Client;
 
 use crate::args::{Cli, CliCommand, ClientCommand};
-// `submit` knows these modules by other names.
-use crate::{credits as sharing, time_parser as when};
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();

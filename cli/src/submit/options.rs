@@ -43,10 +43,10 @@ pub struct JobArgs {
     pub(super) queue: Option<String>,
     /// When it should have ended: a span such as 2h, or "2027-05-01 17:00". It paces a --budget, and orders a
     /// queue that goes by deadlines
-    #[arg(long, value_name = "WHEN", value_parser = crate::when::parse)]
+    #[arg(long, value_name = "WHEN", value_parser = crate::time_parser::parse)]
     pub(super) deadline: Option<jiff::Timestamp>,
     /// The most credits that it may bid for cores that others want too
-    #[arg(long, value_name = "CREDITS", allow_negative_numbers = true, value_parser = crate::sharing::amount)]
+    #[arg(long, value_name = "CREDITS", allow_negative_numbers = true, value_parser = crate::credits::parse_amount)]
     pub(super) budget: Option<f64>,
     /// What it mostly waits for, at a site that mixes the two [default: learned from its first task]
     #[arg(long, value_parser = class())]
