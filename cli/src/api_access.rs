@@ -12,11 +12,10 @@ use crate::output::{self, CommandOutput, OutputFormat};
 /// The subcommands of `gridlb token`.
 #[derive(Debug, clap::Subcommand)]
 pub enum TokenCommand {
-    /// Print a new token, which acts as you
+    /// Print a new token, with which a program can use the API as you
     #[command(after_help = "Examples:
   gridlb token create prometheus
   gridlb token create laptop --scope full --expires 30d")]
-    /// Print a new token, with which a program can use the API as you
     Create {
         /// A name for the token, such as the program that will use it
         name: String,

@@ -36,60 +36,47 @@ pub struct Cli {
 /// Every command of `gridlb`.
 #[derive(Debug, Subcommand)]
 pub enum CliCommand {
-    /// Start a grid on this machine, flood one site, and kill the master midway
-    #[command(after_help = "Examples:
-  gridlb demo
-  gridlb demo --sites 8 --keep")]
     /// Watch a trial grid on this machine share work and survive a crash
     ///
     /// It starts several sites in a temporary folder, gives one of them too much work, and kills the site that
     /// coordinates them midway. Then it checks that every task ran exactly once.
-    Demo(demo::DemoArgs),
-    /// Make this machine a site, with an agent in the background that outlives your logout
-    ///
-    /// The first start founds a grid, or joins one with --join. Options are kept for later starts. One
-    /// that is given again replaces its earlier values, and --unset or --reset drops it.
     #[command(after_help = "Examples:
-  gridlb start
-  gridlb start --cores 8 --join TOKEN
-  gridlb start --unset trust")]
+  gridlb demo
+  gridlb demo --sites 8 --keep")]
+    Demo(demo::DemoArgs),
     /// Make this machine a site: one that accepts and runs jobs
     ///
     /// It starts the site's agent, a background process that outlives your logout. The first start creates a new
     /// grid, or joins one with --join.
     ///
     /// Options are kept for later starts. Give an option again to change it, or drop it with --unset or --reset.
+    #[command(after_help = "Examples:
+  gridlb start
+  gridlb start --cores 8 --join TOKEN
+  gridlb start --unset trust")]
     Start(start_stop::StartArgs),
     /// Stop this site's background process; running jobs go on
     #[command(after_help = "Example:\n  gridlb stop && gridlb start")]
     Stop,
-    /// Run this site's agent in the foreground
-    ///
-    /// On an empty directory it founds a grid, or joins one with --join. Later starts need no token.
-    /// Options are kept, as for `gridlb start`.
-    #[command(after_help = "Examples:
-  gridlb agent --name lab
-  gridlb agent --name hpc --cores 32 --join TOKEN")]
     /// Run this site in the foreground, as a service or container needs
     ///
     /// The agent is the process that `gridlb start` runs in the background. Its first start creates a new grid, or
     /// joins one with --join. Later starts need no token. Options are kept, as for `gridlb start`.
-    Agent(agent::AgentArgs),
-    /// Find what is wrong with this site, its network or its disks, and say the fix
-    ///
-    /// It exits 1 if it finds a problem. Warnings alone do not fail.
     #[command(after_help = "Examples:
-  gridlb doctor
-  gridlb doctor --join TOKEN")]
+  gridlb agent --name lab
+  gridlb agent --name hpc --cores 32 --join TOKEN")]
+    Agent(agent::AgentArgs),
     /// Check this site, its network and its disks, and suggest fixes
     ///
     /// It exits 1 if it finds a problem, and 0 if it has only warnings.
+    #[command(after_help = "Examples:
+  gridlb doctor
+  gridlb doctor --join TOKEN")]
     Doctor(crate::doctor::DoctorArgs),
-    /// Map a batch of tasks to machines, given each task's time on each; needs no agent
+    /// Assign tasks to machines, given each task's time on each
     #[command(after_help = "Examples:
   gridlb plan times.txt
   gridlb plan times.txt --algorithm bnpp --json")]
-    /// Assign tasks to machines, given each task's time on each
     Plan(plan::PlanArgs),
     /// Simulate a grid, to see what joining its sites would gain
     ///
@@ -134,20 +121,18 @@ pub enum ClientCommand {
     /// Show this site's queues, their quotas and the cores that they use
     #[command(after_help = "Example:\n  gridlb queues --json")]
     Queues(OutputFormat),
-    /// Keep cores for a period, at one site or several, and print the reservation's id
+    /// Book cores ahead of time, at one site or several
+    ///
+    /// It prints the reservation's id. Give that to `gridlb submit --reservation` to run a job on those cores.
     #[command(after_help = "Examples:
   gridlb reserve --cores 16 --for 2h --from \"2027-05-01 09:00\" --by \"2027-05-01 18:00\"
   gridlb reserve --cores 8 --for 30m --site lab --site server
   gridlb submit --reservation lab-7 --cores 8 -- ./demo")]
-    /// Book cores ahead of time, at one site or several
-    ///
-    /// It prints the reservation's id. Give that to `gridlb submit --reservation` to run a job on those cores.
     Reserve(crate::reservations::ReserveArgs),
-    /// Show your credits at this site and what jobs have spent of them, or grant some
+    /// Show or grant the credits that jobs spend to bid for busy cores
     #[command(after_help = "Examples:
   gridlb credits
   gridlb credits grant ada@lab 500")]
-    /// Show or grant the credits that jobs spend to bid for busy cores
     Credits(crate::credits::CreditsArgs),
     /// Print a link that signs you in to this site's web page
     #[command(after_help = "Examples:
@@ -160,15 +145,14 @@ pub enum ClientCommand {
     /// Create, list or revoke tokens for the HTTP API
     #[command(subcommand, after_help = "Example:\n  gridlb token create laptop --scope full")]
     Token(api_access::TokenCommand),
-    /// Print the HTTP API's URL, opening a port on loopback if the agent has none
-    #[command(after_help = "Examples:
-  curl -H \"Authorization: Bearer $TOKEN\" $(gridlb api)/api/v1/jobs
-  gridlb api --certificate > lab.pem")]
     /// Print the URL of this site's HTTP API
     ///
     /// If the site was started without --http, this opens a port that only this machine can reach.
+    #[command(after_help = "Examples:
+  curl -H \"Authorization: Bearer $TOKEN\" $(gridlb api)/api/v1/jobs
+  gridlb api --certificate > lab.pem")]
     Api(api_access::ApiArgs),
-    /// Queue a job and print its id
+    /// Queue a job, print its id, and return at once
     #[command(
         override_usage = "gridlb submit [OPTIONS] -- COMMAND [ARG]...\n       gridlb submit [OPTIONS] SCRIPT [ARG]...",
         after_help = "Examples:
@@ -178,16 +162,15 @@ pub enum ClientCommand {
   gridlb submit --after lab-42 --input fits --results report summarise.sh
   gridlb submit job.sbatch"
     )]
-    /// Queue a job, print its id, and return at once
     Submit {
         #[command(flatten)]
         job: JobArgs,
         #[command(flatten)]
         format: OutputFormat,
     },
-    /// Run a job, stream its output, and exit with its code
+    /// Run a job, show its output as it comes, and exit with its code
     ///
-    /// The job reads your standard input. Ctrl-C cancels the job. A hang-up leaves it running.
+    /// The job reads your standard input. Ctrl-C cancels the job. If your terminal closes, the job runs on.
     #[command(
         override_usage = "gridlb run [OPTIONS] -- COMMAND [ARG]...\n       gridlb run [OPTIONS] SCRIPT [ARG]...",
         after_help = "Examples:
@@ -195,9 +178,6 @@ pub enum ClientCommand {
   seq 100 | gridlb run -- wc -l
   gridlb run --array 1-3 -- sh -c 'echo $GRIDLB_TASK_ID at $GRIDLB_SITE'"
     )]
-    /// Run a job, show its output as it comes, and exit with its code
-    ///
-    /// The job reads your standard input. Ctrl-C cancels the job. If your terminal closes, the job runs on.
     Run {
         /// Give the job no standard input, and leave yours unread
         #[arg(short = 'n', long)]
@@ -213,19 +193,17 @@ pub enum ClientCommand {
   gridlb jobs --active
   gridlb jobs --state failed --name sweep")]
     Jobs(jobs::ListArgs),
-    /// Show a job and its tasks
+    /// Show a job's details, and the state of each of its tasks
     #[command(after_help = "Examples:
   gridlb show lab-42
   gridlb show 42.7 --json")]
-    /// Show a job's details, and the state of each of its tasks
     Show(jobs::OneJobArgs),
-    /// Print a job's output; for an array, each task's in index order
-    #[command(after_help = "Examples:
-  gridlb logs -f lab-42
-  gridlb logs --stderr lab-42.7")]
     /// Print a job's output
     ///
     /// For an array, it prints each task's output in turn, in order of index.
+    #[command(after_help = "Examples:
+  gridlb logs -f lab-42
+  gridlb logs --stderr lab-42.7")]
     Logs(follow::LogsArgs),
     /// Cancel jobs or tasks, whether they are waiting or running
     #[command(after_help = "Example:\n  gridlb cancel lab-42 lab-43.7")]

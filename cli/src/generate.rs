@@ -17,11 +17,10 @@ const PACKAGED_PROGRAM: &str = "/usr/bin/gridlb";
 /// The subcommands of `gridlb generate`.
 #[derive(Debug, clap::Subcommand)]
 pub enum GenerateCommand {
-    /// Print a shell's completions
+    /// Print the script that lets a shell complete gridlb's commands
     #[command(
         after_help = "Example:\n  gridlb generate completions fish > ~/.config/fish/completions/gridlb.fish"
     )]
-    /// Print the script that lets a shell complete gridlb's commands
     Completions { shell: clap_complete::Shell },
     /// Write a man page for each command
     #[command(after_help = "Example:\n  gridlb generate man ~/.local/share/man/man1")]

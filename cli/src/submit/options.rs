@@ -17,7 +17,7 @@ use super::environment::EnvOption;
 /// The job that the command line of `submit` or `run` describes.
 #[derive(Debug, clap::Args)]
 pub struct JobArgs {
-    /// A name for lists [default: the program's]
+    /// A name for the job, which `gridlb jobs` shows [default: the program's name]
     #[arg(long)]
     pub(super) name: Option<String>,
     /// Cores for each task [default: 1]
@@ -26,7 +26,7 @@ pub struct JobArgs {
     /// Memory for each task, such as 512M or 4G. A task that uses more is stopped
     #[arg(long, alias = "mem", value_name = "SIZE", value_parser = size::parse)]
     pub(super) memory: Option<u64>,
-    /// GPUs for each task. Without this it sees none
+    /// GPUs for each task. Without this, a task sees no GPU
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(limits::GPUS)))]
     pub(super) gpus: Option<u32>,
     /// Stop a task that runs for longer than this, such as 90m or 1:30:00
@@ -35,20 +35,21 @@ pub struct JobArgs {
     /// How long a task should take. It guides scheduling, and is not a limit
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     pub(super) estimate: Option<Duration>,
-    /// Higher goes first [default: 0]
+    /// Jobs with a higher priority start first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub(super) priority: Option<i32>,
-    /// One of this site's queues [default: the first that names you]
+    /// Put the job in this queue, from those that `gridlb queues` lists [default: the first that names you]
     #[arg(long, value_name = "NAME")]
     pub(super) queue: Option<String>,
-    /// When it should have ended: a span such as 2h, or "2027-05-01 17:00". It paces a --budget, and orders a
-    /// queue that goes by deadlines
+    /// When the job should be finished: a time from now such as 2h, or "2027-05-01 17:00". A --budget is spread
+    /// over that time, and a queue that goes by deadlines starts the earliest first
     #[arg(long, value_name = "WHEN", value_parser = crate::time_parser::parse)]
     pub(super) deadline: Option<jiff::Timestamp>,
-    /// The most credits that it may bid for cores that others want too
+    /// The most credits that the job may spend, in bidding for cores that others want too
     #[arg(long, value_name = "CREDITS", allow_negative_numbers = true, value_parser = crate::credits::parse_amount)]
     pub(super) budget: Option<f64>,
-    /// What it mostly waits for, at a site that mixes the two [default: learned from its first task]
+    /// Whether the job mostly uses the CPU or the disk, for a site that runs the two kinds side by side [default:
+    /// learned from its first task]
     #[arg(long, value_parser = class())]
     pub(super) class: Option<JobClass>,
     /// Run on the cores of this reservation, once it begins
@@ -70,18 +71,18 @@ pub struct JobArgs {
     /// Start only after `gridlb release`
     #[arg(long)]
     pub(super) hold: bool,
-    /// Further attempts for a task that fails or is lost
+    /// How many more times to try a task that fails or is lost
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = value_parser!(u32).range(..=i64::from(limits::RETRIES)))]
     pub(super) retries: u32,
-    /// Set a variable, or with K alone pass on yours (repeatable)
+    /// Set an environment variable, or with K alone pass on your own value (repeatable)
     #[arg(long, value_name = "K=V")]
     pub(super) env: Vec<EnvOption>,
-    /// A file or folder that travels with the job (repeatable). One under the current directory keeps
-    /// its path, and any other goes by its last name
+    /// A file or folder to copy to wherever the job runs (repeatable). One under the current directory keeps its
+    /// relative path, and any other keeps only its name
     #[arg(long, value_name = "PATH", conflicts_with = "workdir")]
     pub(super) input: Vec<PathBuf>,
-    /// Bring home only this file, folder or pattern (repeatable) [default: all that the job creates]
+    /// Copy back only this file, folder or pattern (repeatable) [default: all that the job creates]
     #[arg(long, value_name = "PATH", conflicts_with = "workdir")]
     pub(super) output: Vec<PathBuf>,
     /// Where the files that the job creates go [default: ./gridlb-ID]
@@ -96,7 +97,7 @@ pub struct JobArgs {
     /// Run only at a site with this label (repeatable)
     #[arg(long, value_name = "K=V", value_parser = label)]
     pub(super) require: Vec<(String, String)>,
-    /// A script, which travels with the job, or a command after `--`. Then its arguments
+    /// A script, which is copied to wherever the job runs, or a command after `--`. Its arguments follow
     #[arg(value_name = "SCRIPT|COMMAND", required = true, trailing_var_arg = true)]
     pub words: Vec<OsString>,
     /// Whether `--` came before `words`.
