@@ -115,3 +115,12 @@ impl Row {
         }
     }
 }
+
+impl SiteRow {
+    /// Gives out a ticket that this site has never used.
+    pub(crate) fn take_ticket(&mut self) -> Ticket {
+        let ticket = self.next_ticket;
+        self.next_ticket.0 += 1;
+        ticket
+    }
+}

@@ -12,17 +12,20 @@
 mod balance;
 mod booking;
 mod config;
-mod drive;
+mod driver;
 mod durable;
+mod election;
 mod event;
 mod grid;
 mod handoff;
 mod jobs;
 mod market;
 mod outbox;
+mod prediction;
 mod restore;
 mod rollback;
 mod runs;
+mod text;
 mod view;
 mod waiting;
 
@@ -30,7 +33,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use common::message::StorePosition;
-use common::{BackgroundLoad, ClusterLoad, Now, Signer, SiteId, Time};
+use common::{BackgroundLoad, ClusterLoad, Now, Signer, SiteId, Ticket, Time};
+
+use crate::balance::{Asking, Lending, Reporter};
+use crate::booking::{Bookings, Calendar};
+use crate::election::Role;
+use crate::grid::Peers;
+use crate::handoff::{Arrival, Inbox, Preflights};
+use crate::jobs::Ledger;
+use crate::market::{Bidder, Teller};
+use crate::outbox::Outbox;
+use crate::prediction::Shortages;
+use crate::rollback::Probation;
+use crate::runs::Runs;
 
 pub use balance::BalanceRule;
 pub use booking::{BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal};
@@ -38,9 +53,10 @@ pub use config::SiteConfig;
 pub use durable::{Row, RowKey, SiteRow, WriteBatch};
 pub use event::{CollectResults, Effect, Event, KeeperState, LandResults, StartRun};
 pub use grid::{Invitation, JoinDenial, Member, MembershipError, Roster, founding_rows, joining_rows};
+pub use handoff::{AttemptFiles, FetchedResults, LandedResults};
 pub use jobs::{
-    AttemptFiles, EndState, FetchedResults, InputPath, Job, JobProgress, JobSources, LandedResults, Landing,
-    MoveReason, QueueUsage, StagedFiles, SubmitError, Task, TaskEnd, TaskPhase, TaskStage,
+    EndState, InputPath, Job, JobProgress, JobSources, Landing, MoveReason, QueueUsage, StagedFiles,
+    SubmitError, Task, TaskEnd, TaskPhase, TaskStage,
 };
 pub use market::{BudgetShare, CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
 pub use policy::{MoveEstimate, QueueOrder, StartForecast, planner::Algorithm, reserving::FitRule, sharing};
@@ -48,16 +64,6 @@ pub use restore::OmittedRows;
 pub use runs::{QueueView, QuotaWait};
 pub use view::{GridRevision, LinkQuality, MemberView, RoleView, SiteCounters, TaskTraffic, WorkloadTotals};
 pub use waiting::{SiteObstacle, WaitReason};
-
-use balance::{Asking, Lending, Reporter};
-use booking::{Bookings, Calendar};
-use grid::{Peers, Role};
-use handoff::Inbox;
-use jobs::Ledger;
-use market::{Bidder, Teller};
-use outbox::Outbox;
-use rollback::Probation;
-use runs::Runs;
 
 pub struct Site {
     me: SiteId,
@@ -84,6 +90,10 @@ pub struct Site {
     ledger: Ledger,
     /// Offers that other sites made to this one.
     inbox: Inbox,
+    /// The ended attempts of this site's tasks whose outcomes have yet to be recorded.
+    arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
+    shortages: Shortages,
+    preflights: Preflights,
     /// Tasks that run here, wherever they were submitted.
     runs: Runs,
     /// Reservations that were asked for here, and those that hold cores here.

@@ -11,17 +11,31 @@ use crate::{Effect, Row, RowKey, SiteRow, WriteBatch};
 /// A write that takes longer has met a stall or a full disk, and says nothing of the next.
 const SLOWEST: Duration = Duration::from_millis(200);
 
+/// When an effect may be carried out.
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    /// At once. This is for effects that promise nothing, and must not wait for a slow disk.
+    Now,
+    /// Once everything that has been decided so far is durable. The write becomes urgent.
+    Durable,
+    /// Like `Durable`, but nobody is waiting, so the write may be put off and shared with a later one.
+    DurableUnhurried,
+    /// The effect needs no write of its own, but must not overtake the `Durable` effects before it.
+    AfterHeld,
+}
+
+/// The rows that wait to be written, and the effects that wait for them.
 pub(crate) struct Outbox {
     me: SiteId,
     changes: BTreeMap<RowKey, Option<Row>>,
     dirty: bool,
     /// Whether anything but the clock waits for those changes.
-    pub urgent: bool,
+    urgent: bool,
     /// The commits counted in the last batch taken.
     taken: u64,
     taken_at: Time,
-    /// What a write usually takes.
-    pub sync: Duration,
+    /// A moving average of how long a write takes.
+    sync_time: Duration,
     /// The mark of the last batch synced. Peers are only ever told this one.
     durable: StorePosition,
     ready: VecDeque<Effect>,
@@ -42,7 +56,7 @@ impl Outbox {
             urgent: false,
             taken: position.commits,
             taken_at: Time(0),
-            sync: Duration::ZERO,
+            sync_time: Duration::ZERO,
             durable: position,
             ready: VecDeque::new(),
             held: VecDeque::new(),
@@ -66,54 +80,48 @@ impl Outbox {
         self.dirty = true;
     }
 
-    /// For what promises nothing, and must not wait on a slow disk.
-    pub fn at_once(&mut self, effect: Effect) {
-        self.ready.push_back(effect);
-    }
-
-    /// Holds `effect` until all that has been decided so far is durable.
-    pub fn once_durable(&mut self, effect: Effect) {
-        self.urgent |= self.dirty;
-        self.in_time(effect);
-    }
-
-    /// The same, for what can wait for a write that something else asks for.
-    pub fn in_time(&mut self, effect: Effect) {
-        match self.barrier() {
-            commit if commit > self.durable.commits => self.held.push_back((commit, effect)),
-            _ => self.ready.push_back(effect),
-        }
-    }
-
-    /// For what needs no write of its own, but must not overtake what does.
-    pub fn behind_held(&mut self, effect: Effect) {
-        match if self.urgent { self.barrier() } else { self.taken } {
-            commit if commit > self.durable.commits => {
-                let at = self.held.partition_point(|&(other, _)| other <= commit);
-                self.held.insert(at, (commit, effect));
+    /// Queues `effect` for the driver. A handoff message to this site itself never reaches the driver: it shares a
+    /// write with its answer, so it need not wait for one.
+    #[inline]
+    pub fn emit(&mut self, effect: Effect, when: When) {
+        let effect = match effect {
+            Effect::Send(to, Message::Handoff(message)) if to == self.me => {
+                return self.loopback.push_back(message);
             }
-            _ => self.ready.push_back(effect),
-        }
-    }
-
-    pub fn send(&mut self, to: SiteId, message: Message) {
-        self.at_once(Effect::Send(to, message));
-    }
-
-    /// Every step of a handoff is a promise. One to this site itself shares its batch, and need not wait.
-    pub fn promise(&mut self, to: SiteId, handoff: HandoffMessage) {
-        if to == self.me {
-            self.loopback.push_back(handoff);
+            effect => effect,
+        };
+        let commit = match when {
+            When::Now => 0,
+            When::Durable => {
+                self.urgent |= self.dirty;
+                self.barrier()
+            }
+            When::DurableUnhurried => self.barrier(),
+            When::AfterHeld if self.urgent => self.barrier(),
+            When::AfterHeld => self.taken,
+        };
+        if commit <= self.durable.commits {
+            self.ready.push_back(effect);
+        } else if self.held.back().is_none_or(|&(last, _)| last <= commit) {
+            self.held.push_back((commit, effect));
         } else {
-            self.once_durable(Effect::Send(to, Message::Handoff(handoff)));
+            let at = self.held.partition_point(|&(other, _)| other <= commit);
+            self.held.insert(at, (commit, effect));
         }
     }
 
-    /// A promise that nobody is waiting for.
-    pub fn promise_in_time(&mut self, to: SiteId, handoff: HandoffMessage) {
-        let urgent = self.urgent;
-        self.promise(to, handoff);
-        self.urgent = urgent;
+    /// Asks for the next batch to be written without delay.
+    pub fn mark_urgent(&mut self) {
+        self.urgent = true;
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.urgent
+    }
+
+    /// How long a write usually takes.
+    pub fn sync_time(&self) -> Duration {
+        self.sync_time
     }
 
     pub fn set_greeted(&mut self, peer: SiteId, greeted: bool) {
@@ -157,13 +165,15 @@ impl Outbox {
         if !std::mem::take(&mut self.dirty) {
             return None;
         }
-        (self.taken, self.taken_at, self.urgent) = (self.taken + 1, now, false);
+        self.taken += 1;
+        self.taken_at = now;
+        self.urgent = false;
         site.position.commits = self.taken;
         Some(WriteBatch { site: *site, changes: std::mem::take(&mut self.changes) })
     }
 
     pub fn synced(&mut self, now: Time, position: StorePosition) {
-        self.sync = (self.sync * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
+        self.sync_time = (self.sync_time * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
         self.durable = position;
         let due = self.held.iter().take_while(|(commit, _)| *commit <= self.durable.commits).count();
         self.ready.extend(self.held.drain(..due).map(|(_, effect)| effect));

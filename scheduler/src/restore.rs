@@ -8,11 +8,13 @@ use common::{BackgroundLoad, ClusterLoad, JobNo, Now, Signer};
 
 use crate::balance::{Asking, Lending, Reporter};
 use crate::booking::{Bookings, Calendar};
-use crate::grid::{Peers, Role};
-use crate::handoff::Inbox;
+use crate::election::Role;
+use crate::grid::Peers;
+use crate::handoff::{Inbox, Preflights};
 use crate::jobs::{Backlog, Ledger};
 use crate::market::{Bidder, Teller};
 use crate::outbox::Outbox;
+use crate::prediction::Shortages;
 use crate::rollback::Probation;
 use crate::runs::Runs;
 use crate::{Roster, Row, Site, SiteConfig, SiteCounters, SiteRow};
@@ -72,6 +74,9 @@ impl Site {
             lending: Lending::default(),
             ledger: Ledger::new(me, config.clone()),
             inbox: Inbox::default(),
+            arrivals: BTreeMap::new(),
+            preflights: Preflights::default(),
+            shortages: Shortages::default(),
             runs: Runs::default(),
             bookings: Bookings::default(),
             calendar: Calendar::default(),
@@ -111,8 +116,8 @@ impl Site {
                 Row::Lesson(similarity, lesson) => self.ledger.history.load(similarity, lesson),
                 Row::Reservation(number, reservation) => self.load_reservation(number, reservation),
                 Row::Hold(asker, number, hold) => self.calendar.load(asker, number, hold),
-                Row::Account(name, account) => drop(self.teller.accounts.insert(name, account)),
-                Row::Entry(id, entry) => drop(self.teller.entries.insert(id, entry)),
+                Row::Account(name, account) => self.teller.load_account(name, account),
+                Row::Entry(id, entry) => self.teller.load_entry(id, entry),
                 Row::Job(job) => self.ledger.load_job(self.now, job),
                 Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
                 Row::Task(number, index, task) => self.ledger.load_task(number, index, task),

@@ -30,6 +30,10 @@ pub(crate) enum Probation {
 }
 
 impl Probation {
+    pub fn is_over(&self) -> bool {
+        matches!(self, Self::Over)
+    }
+
     pub fn deadline(&self) -> Option<Time> {
         match self {
             Self::Until(end, _) => Some(*end),
@@ -114,6 +118,5 @@ impl Site {
         }
         self.hold_jobs_before(self.own.position.next_job);
         self.distrust_runs();
-        self.asking.stir();
     }
 }

@@ -230,7 +230,7 @@ impl Site {
 
     /// Of this site's cores, now.
     pub fn reserved_cores(&self) -> u32 {
-        self.calendar.in_force.values().fold(0, |sum, &cores| sum.saturating_add(cores))
+        self.calendar.in_force().values().fold(0, |sum, &cores| sum.saturating_add(cores))
     }
 
     pub(crate) fn is_silent(&self, site: SiteId) -> bool {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use common::{JobNo, Period, SiteId};
 use policy::{AllowedSites, MoveEstimate, StartForecast};
 
-use crate::balance::{Scales, Verdict};
 use crate::jobs::Repute;
+use crate::prediction::{Scales, Verdict};
 use crate::{Member, Site};
 
 /// Why a job's waiting tasks have not been given a site.
@@ -96,7 +96,7 @@ impl Site {
 
     fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&str> {
         if site != self.me {
-            self.asking.shortages.cause(self.now.time, site, job)
+            self.shortages.cause(self.now.time, site, job)
         } else if self.config.capacity.backend.has_own_queue {
             None
         } else {

@@ -10,8 +10,8 @@ use common::message::{BalanceMessage, Message, RoomRequest};
 use common::{FreeCapacity, Load, Resources, RoomReport, SequenceNumber, SiteId, TaskSize, Time, limits};
 use policy::{AllowedSites, PlacementClass, QueueEntry, QueueIter, QueueVersions};
 
-use super::Scales;
-use super::shortages::Shortages;
+use crate::outbox::When;
+use crate::prediction::Scales;
 use crate::{Effect, Site};
 
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
@@ -45,9 +45,36 @@ pub(crate) struct Asking {
     episode: Option<(SequenceNumber, Time)>,
     renewals: u32,
     master_is_owed: bool,
-    /// The queue's versions, and whether the site was heavy, when the requests were last worked out.
-    basis: Option<(QueueVersions, bool)>,
-    pub shortages: Shortages,
+    /// What the requests were last worked out from.
+    basis: Option<(QueueVersions, RequestConditions)>,
+}
+
+/// Everything besides the queue that decides which tasks could go where. The requests are worked out afresh when any
+/// of it differs, so the code that changes it need not say so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct RequestConditions {
+    is_heavy: bool,
+    roster_digest: u64,
+    neighbours_version: u64,
+    site_records_version: u64,
+    store_generation: u64,
+}
+
+/// How the waiting work has changed since the requests were last worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueChange {
+    /// The kinds of task that wait have changed, so every lender may need telling.
+    pub classes: bool,
+    /// Jobs have joined the queue.
+    pub arrivals: bool,
+    /// Anything at all has changed.
+    pub any: bool,
+}
+
+/// Who must hear of a change to the waiting work.
+pub(crate) struct RequestAudience {
+    pub all_lenders: bool,
+    pub master: bool,
 }
 
 impl Asking {
@@ -59,9 +86,26 @@ impl Asking {
         self.gathering.into_iter().chain(self.reconsider).min()
     }
 
-    /// Something besides the queue has changed which tasks could go where.
-    pub fn stir(&mut self) {
+    /// Has the requests worked out afresh at the next chance.
+    pub(super) fn invalidate(&mut self) {
         self.basis = None;
+    }
+
+    /// Forgets every request, but not the lenders that are owed an answer. Returns whether there are any of those.
+    pub(super) fn forget_requests(&mut self) -> bool {
+        self.partners.retain(|site, _| self.owed.contains_key(site));
+        self.need = None;
+        self.master_is_owed = false;
+        !self.owed.is_empty()
+    }
+
+    /// No task wants to move any more.
+    fn close(&mut self) {
+        self.partners.clear();
+        self.picky.clear();
+        self.episode = None;
+        self.renewals = 0;
+        self.reconsider = None;
     }
 
     pub fn reconsider_at(&mut self, time: Time) {
@@ -109,43 +153,69 @@ impl Asking {
 }
 
 impl Site {
+    /// Tells lenders and the master what this site's waiting tasks need, if that may have changed.
     pub(crate) fn ask_for_room(&mut self, load: Load) {
-        let (versions, heavy) = (self.ledger.queue().versions(), self.is_heavy(load));
         let is_time = self.asking.reconsider.take_if(|time| *time <= self.now.time).is_some();
-        let is_owing = self.asking.master_is_owed || !self.asking.owed.is_empty();
         if !self.may_place() {
-            return self.asking.stir();
-        } else if !is_time && !is_owing && self.asking.basis == Some((versions, heavy)) {
+            return self.asking.invalidate();
+        }
+        let versions = self.ledger.queue().versions();
+        let conditions = RequestConditions {
+            is_heavy: self.is_heavy(load),
+            roster_digest: self.roster.digest(),
+            neighbours_version: self.peers.neighbours_version(),
+            site_records_version: self.ledger.site_records_version(),
+            store_generation: self.own.position.generation,
+        };
+        let is_owing = self.asking.master_is_owed || !self.asking.owed.is_empty();
+        if !is_time && !is_owing && self.asking.basis == Some((versions, conditions)) {
             return;
         }
-        let old = self.asking.basis.replace((versions, heavy)).filter(|&(_, was_heavy)| was_heavy == heavy);
-        let mut new_classes = old.is_none_or(|(old, _)| old.classes != versions.classes);
-        let new_entries = old.is_none_or(|(old, _)| old.arrivals != versions.arrivals);
-
-        if !self.config.rule.remembers_requests() {
-            let is_new = old.is_none_or(|(old, _)| old != versions) && self.asking.owed.is_empty();
-            self.asking.partners.retain(|site, _| self.asking.owed.contains_key(site));
-            (self.asking.need, self.asking.master_is_owed, new_classes) = (None, false, is_new);
-        }
+        let change = match self.asking.basis.replace((versions, conditions)) {
+            Some((old, old_conditions)) if old_conditions == conditions => QueueChange {
+                classes: old.classes != versions.classes,
+                arrivals: old.arrivals != versions.arrivals,
+                any: old != versions,
+            },
+            _ => QueueChange { classes: true, arrivals: true, any: true },
+        };
+        let audience = self.config.rule.strategy().before_asking(&mut self.asking, change);
         let need = self.need();
-        // A site keeps its room until it is answered, and a task that is being withdrawn from a cluster needs that.
-        let is_free = |site: &SiteId| !self.ledger.parking.is_bound_for(*site);
-        let owed: BTreeMap<_, _> = self.asking.owed.extract_if(.., |site, _| is_free(site)).collect();
-        let mut due: Vec<_> = owed.keys().copied().collect();
-        if new_classes || need.is_none() {
+        let mut due = Vec::new();
+        if audience.all_lenders || need.is_none() {
             if let Some(need) = &need {
-                let neighbours = self.peers.neighbours().iter().filter(|_| !need.kinds.is_empty());
-                neighbours
-                    .chain(&need.pinned)
-                    .for_each(|&site| _ = self.asking.partners.entry(site).or_default());
+                self.add_lenders_for(need);
             }
             due.extend(self.asking.partners.keys());
-        } else if new_entries || is_time {
+        } else if change.arrivals || is_time {
             due.extend(&self.asking.picky);
         }
+        self.tell_lenders(due);
+        if need.is_none() {
+            self.asking.close();
+        }
+        if audience.master {
+            self.tell_master(need);
+        }
+    }
+
+    /// Adds the sites that are asked without an introduction: the neighbours, and those that tasks are pinned to.
+    fn add_lenders_for(&mut self, need: &RoomRequest) {
+        let neighbours = if need.kinds.is_empty() { &[] } else { self.peers.neighbours() };
+        for &site in neighbours.iter().chain(&need.pinned) {
+            self.asking.partners.entry(site).or_default();
+        }
+    }
+
+    /// Brings these lenders up to date, and those that are owed an answer.
+    fn tell_lenders(&mut self, mut due: Vec<SiteId>) {
+        // A site keeps its room until it is answered, and a task that is being recalled from a cluster needs that room.
+        let is_free = |site: &SiteId| !self.ledger.parking.is_bound_for(*site);
+        let owed: BTreeMap<_, _> = self.asking.owed.extract_if(.., |site, _| is_free(site)).collect();
+        due.extend(owed.keys());
         due.sort();
         due.dedup();
-        // A site whose room is being held is told when that is answered.
+        // A site whose room report has yet to be used is told when that is answered.
         due.retain(|site| !self.asking.rooms.contains_key(site) && is_free(site));
         let mut scales = Scales::new(self);
         let describe = |&site| (site, self.describe(&mut scales, site, owed.get(&site).copied().flatten()));
@@ -153,13 +223,6 @@ impl Site {
         self.act_on(scales.notes());
         for (site, task_sizes) in wants {
             self.tell_partner(site, task_sizes, owed.contains_key(&site));
-        }
-        if need.is_none() {
-            (self.asking.partners, self.asking.picky) = Default::default();
-            (self.asking.episode, self.asking.renewals, self.asking.reconsider) = (None, 0, None);
-        }
-        if new_classes || self.config.rule.remembers_requests() {
-            self.tell_master(need);
         }
     }
 
@@ -286,7 +349,7 @@ impl Site {
         let want = BalanceMessage::Want { stamp: self.stamp(), task_sizes };
         if self.out.is_greeted(site) {
             // Behind any offer just made, or the partner would announce the same cores again.
-            self.out.behind_held(Effect::Send(site, Message::Balance(want)));
+            self.out.emit(Effect::Send(site, Message::Balance(want)), When::AfterHeld);
         } else {
             self.nudge(site);
         }

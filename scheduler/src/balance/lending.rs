@@ -57,6 +57,13 @@ impl Lending {
         is_free
     }
 
+    /// Forgets the `chosen` askers, unless room is being kept for someone.
+    pub(super) fn forget_when_idle(&mut self, chosen: impl Fn(SiteId) -> bool) {
+        if self.promised.is_none() {
+            self.askers.retain(|&(site, _)| !chosen(site));
+        }
+    }
+
     pub fn reconnected(&mut self, site: SiteId) {
         self.stamps.swap_remove(&site);
     }
@@ -114,9 +121,7 @@ impl Site {
 
     pub(crate) fn lend_room(&mut self) {
         self.announce_room();
-        if !self.config.rule.remembers_requests() && self.lending.promised.is_none() {
-            self.lending.askers.retain(|&(site, _)| !self.out.is_greeted(site));
-        }
+        self.config.rule.strategy().after_lending(&mut self.lending, &self.out);
     }
 
     fn announce_room(&mut self) {
@@ -135,7 +140,9 @@ impl Site {
         while let Some((site, interest)) = self.lending.askers.get(at) {
             let site = *site;
             let open = || {
-                self.lending.promised.is_none() && self.out.is_greeted(site) && !self.inbox.is_vetting(site)
+                self.lending.promised.is_none()
+                    && self.out.is_greeted(site)
+                    && !self.preflights.is_vetting(site)
             };
             let free_capacity = || if open() { self.room_for(room, site) } else { FreeCapacity::default() };
             let free_capacity = match interest {

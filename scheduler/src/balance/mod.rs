@@ -4,23 +4,23 @@
 
 mod asking;
 mod lending;
+mod load;
 mod placing;
 mod report;
 mod rule;
-mod shortages;
-mod weighing;
 
 use common::message::{BalanceMessage, Message};
 use common::{Requirements, SequenceNumber, SiteId};
+use master::Introduction;
 
-pub(crate) use asking::Asking;
-pub(crate) use lending::Lending;
-pub(crate) use report::Reporter;
-pub use rule::BalanceRule;
-pub(crate) use weighing::{Route, Scales, Verdict};
+use crate::election::Role;
+use crate::outbox::When;
+use crate::{Effect, Site};
 
-use crate::Site;
-use crate::grid::Role;
+pub(crate) use self::asking::Asking;
+pub(crate) use self::lending::Lending;
+pub(crate) use self::report::Reporter;
+pub use self::rule::BalanceRule;
 
 impl Site {
     pub(crate) fn on_balance(&mut self, from: SiteId, message: BalanceMessage) {
@@ -71,20 +71,9 @@ impl Site {
             })
         };
         let mut introductions = master.introductions(self.now.time, suits);
-        introductions.truncate(self.config.rule.most_answers());
-        if !self.config.rule.remembers_requests() {
-            master.forget_requests();
-        }
-        for master::Introduction { site, asker } in introductions {
+        self.config.rule.strategy().before_introducing(master, &mut introductions);
+        for Introduction { site, asker } in introductions {
             self.advise(site, BalanceMessage::Introduce { asker });
-        }
-    }
-
-    /// A site that can only dial out has to be told that this one wants it, and the master can tell it.
-    pub(crate) fn summon(&mut self, site: SiteId) {
-        let stuck = !self.reachability(site).is_dialable() && self.can_connect(site) && self.is_up(site);
-        if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
-            self.out.send(master, Message::Balance(BalanceMessage::DialBack { site }));
         }
     }
 
@@ -93,7 +82,7 @@ impl Site {
         if to == self.me {
             self.on_balance(to, message);
         } else if self.out.is_greeted(to) {
-            self.out.send(to, Message::Balance(message));
+            self.out.emit(Effect::Send(to, Message::Balance(message)), When::Now);
         } else {
             self.nudge(to);
         }

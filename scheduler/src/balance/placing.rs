@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{LoadEntry, RoomReport, SiteId};
-use policy::planner::{self, Matrix};
-use policy::{AllowedSites, MoveEstimate, QueueEntry};
+use policy::planner::Matrix;
+use policy::{AllowedSites, MoveEstimate, QueueEntry, planner};
 
-use super::Scales;
 use crate::Site;
+use crate::handoff::OfferGrounds;
+use crate::prediction::Scales;
 
 /// The most tasks, and places for them, that the planner is given at once, and the steps that it may take.
 const PLANNED: usize = 64;
@@ -37,7 +38,7 @@ impl Site {
         if self.asking.rooms.is_empty() {
             return;
         }
-        let until = self.asking.asked + self.patience();
+        let until = self.asking.asked + self.config.rule.strategy().wait_for_better_lender(self);
         self.asking.gathering = (self.now.time < until).then_some(until);
         if self.asking.gathering.is_some() {
             return;
@@ -68,7 +69,7 @@ impl Site {
             let figures = weighed[&(entry.job, entry.allowed_sites)];
             match entry.allowed_sites {
                 AllowedSites::Away => self.recall_for(site, room.generation, entry, figures),
-                _ => self.offer(site, room.generation, entry, Some(figures)),
+                _ => self.offer(site, room.generation, entry, OfferGrounds::Estimate(figures)),
             }
         }
         !chosen.is_empty()
@@ -124,17 +125,17 @@ impl Site {
             }
         }
         for ((at, _), (entry, figures)) in offers {
-            self.offer(rooms[at].0, rooms[at].1.generation, entry, Some(figures));
+            self.offer(rooms[at].0, rooms[at].1.generation, entry, OfferGrounds::Estimate(figures));
         }
     }
 
     /// How long after asking it is worth waiting for a site that would suit the first task better: it
     /// would end it sooner, or it would leave the best site free for a longer task that comes next.
-    fn patience(&self) -> Duration {
+    pub(super) fn wait_for_better_lender(&self) -> Duration {
         let open = || self.asking.rooms.iter().filter(|(_, room)| !room.free_capacity.is_shut());
         let waited = self.now.time - self.asking.asked;
         let fastest = open().map(|(_, room)| room.site_forecast.speed).max();
-        let Some(fastest) = fastest.filter(|_| self.config.rule.weighs_moves()) else {
+        let Some(fastest) = fastest else {
             return Duration::ZERO;
         };
         let trips = open().map(|(&site, _)| site).chain(self.role.leader());

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use common::message::BalanceMessage;
-use common::{ClusterLoad, Level, Load, Time};
+use common::{Load, Time};
 
 use crate::Site;
 
+/// A change of load is reported once it is more than this percentage of the capacity, or of a demand beyond that.
+const REPORT_THRESHOLD_PERCENT: u128 = 5;
 /// A change within this time of a report waits for the end of it, so a burst makes two reports.
 const COALESCE: Duration = Duration::from_millis(100);
 
@@ -29,70 +31,39 @@ impl Reporter {
 
     /// Whether to report `load` now. A cluster's load does not show what is left of its `share`, so that counts too.
     fn is_due(&mut self, now: Time, load: Load, share: Option<u32>) -> bool {
-        let gaps_differ = |last: Load, share| {
-            (last.gaps == 0) != (load.gaps == 0) || last.gaps.abs_diff(load.gaps).saturating_mul(20) > share
-        };
-        let changed = self
-            .last
-            .is_none_or(|last| differs(last, load) || share.is_some_and(|share| gaps_differ(last, share)));
-        self.deferred = changed && now < self.quiet_until;
-        if changed && !self.deferred {
-            (self.last, self.quiet_until) = (Some(load), now + COALESCE);
+        let has_changed = self.last.is_none_or(|last| {
+            load_differs(last, load) || share.is_some_and(|share| gaps_differ(last, load, share))
+        });
+        self.deferred = has_changed && now < self.quiet_until;
+        if !has_changed || self.deferred {
+            return false;
         }
-        changed && !self.deferred
+        self.last = Some(load);
+        self.quiet_until = now + COALESCE;
+        true
     }
 }
 
-/// More than 5 points, or past 100% more than 5% of the last report.
-fn differs(last: Load, load: Load) -> bool {
-    let scale = last.capacity.max(last.demand);
+fn load_differs(last: Load, load: Load) -> bool {
     (last.capacity, last.speed) != (load.capacity, load.speed)
-        || u128::from(last.demand.abs_diff(load.demand)) * 20 > u128::from(scale)
+        || exceeds_threshold(last.demand.abs_diff(load.demand), last.capacity.max(last.demand))
+}
+
+/// Whether the free part of a `share` of a cluster has run out, come back, or changed by enough.
+fn gaps_differ(last: Load, load: Load, share: u32) -> bool {
+    (last.gaps == 0) != (load.gaps == 0)
+        || exceeds_threshold(last.gaps.abs_diff(load.gaps).into(), share.into())
+}
+
+fn exceeds_threshold(change: u64, whole: u64) -> bool {
+    u128::from(change) * 100 > u128::from(whole) * REPORT_THRESHOLD_PERCENT
 }
 
 impl Site {
-    pub(crate) fn load_now(&self) -> Load {
-        let own = self.own_load();
-        if !self.config.capacity.backend.is_share {
-            return own;
-        }
-        let (ClusterLoad { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
-        let waiting = own.demand.saturating_sub(used * Load::CORE);
-        Load {
-            capacity: cores.max(1).saturating_mul(Load::CORE),
-            demand: demand.max(used).saturating_mul(Load::CORE).saturating_add(waiting),
-            gaps: wait
-                .map_or(0, |_| u64::from(self.config.capacity.resources.cores).saturating_sub(used) as u32),
-            ..own
-        }
-    }
-
-    /// Whether waiting tasks should look elsewhere. A share or a quota can hold them back at any load.
-    pub(crate) fn is_heavy(&self, load: Load) -> bool {
-        self.config.thresholds.level(load) == Level::Heavy
-            || self.config.capacity.backend.is_share
-            || self.is_shared()
-    }
-
-    /// Of what the site offers.
-    pub(crate) fn own_load(&self) -> Load {
-        let capacity = &self.config.capacity;
-        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));
-        let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
-        let (cores, idle) =
-            (used.saturating_add(waiting), u64::from(capacity.resources.cores).saturating_sub(used));
-        Load {
-            capacity: u64::from(capacity.resources.cores) * Load::CORE,
-            demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
-            speed: self.config.speed,
-            gaps: if waiting > 0 { idle as u32 } else { 0 },
-        }
-    }
-
     pub(crate) fn report_load(&mut self, load: Load) {
-        let is_mute = !self.config.rule.reports(self.config.thresholds.level(load));
+        let reports = self.config.rule.strategy().reports_at(self.config.thresholds.level(load));
         let Some(master) =
-            self.role.leader().filter(|&site| !is_mute && (site == self.me || self.out.is_greeted(site)))
+            self.role.leader().filter(|&site| reports && (site == self.me || self.out.is_greeted(site)))
         else {
             self.reporter.deferred = false;
             return;

@@ -1,32 +1,116 @@
-//! Every way in which the published rule, which the simulator compares with, differs from the daemon's.
+//! The one seam between the daemon's rule for balancing load and the published rule that the simulator compares it with.
+//!
+//! The rest of the crate calls a [`BalanceStrategy`], and never asks which one it has.
+
+use std::time::Duration;
 
 use common::Level;
+use master::{Introduction, Master};
+use policy::{AllowedSites, QueueEntry};
 
+use super::asking::{Asking, QueueChange, RequestAudience};
+use super::lending::Lending;
+use crate::outbox::Outbox;
+use crate::{Job, Site};
+
+/// Which rule a site balances load by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BalanceRule {
+    /// Requests for room stay open, and a task moves only if it should end sooner.
     Predictive,
-    /// Only the simulator offers it.
+    /// Each request is answered once, and a task takes the first room that fits. Only the simulator offers this.
     Published,
 }
 
 impl BalanceRule {
-    /// Whether a site at this level tells the master its load.
-    pub(crate) fn reports(self, level: Level) -> bool {
-        self == Self::Predictive || matches!(level, Level::Light | Level::Medium)
+    pub(crate) fn strategy(self) -> &'static dyn BalanceStrategy {
+        match self {
+            Self::Predictive => &PredictiveStrategy,
+            Self::Published => &PublishedStrategy,
+        }
+    }
+}
+
+/// The steps at which the two rules differ.
+pub(crate) trait BalanceStrategy {
+    /// Whether a site at this level of load reports it to the master.
+    fn reports_at(&self, level: Level) -> bool;
+
+    /// Whether the entry's tasks should be kept at home unless a move would end them sooner.
+    fn must_gain_by_moving(&self, site: &Site, entry: &QueueEntry, job: &Job) -> bool;
+
+    /// How long after asking for room a site waits for a better lender than those that have answered.
+    fn wait_for_better_lender(&self, site: &Site) -> Duration;
+
+    /// A busy site is about to work out its requests. Returns who must hear of `change`.
+    fn before_asking(&self, requests: &mut Asking, change: QueueChange) -> RequestAudience;
+
+    /// The master is about to send these introductions.
+    fn before_introducing(&self, _master: &mut Master, _introductions: &mut Vec<Introduction>) {}
+
+    /// A lender has told askers of its room.
+    fn after_lending(&self, _lender: &mut Lending, _out: &Outbox) {}
+
+    /// An attempt of one of the site's own tasks has ended.
+    fn after_attempt(&self, _requests: &mut Asking) {}
+}
+
+struct PredictiveStrategy;
+
+impl BalanceStrategy for PredictiveStrategy {
+    fn reports_at(&self, _: Level) -> bool {
+        true
     }
 
-    /// If not, master and neighbours answer once, and each change at the asker makes its request afresh.
-    pub(crate) fn remembers_requests(self) -> bool {
-        self == Self::Predictive
+    fn must_gain_by_moving(&self, site: &Site, entry: &QueueEntry, job: &Job) -> bool {
+        entry.allowed_sites == AllowedSites::Anywhere && site.open_capacity().covers(&job.spec.requirements)
     }
 
-    /// How many of the lightest sites the master names at once.
-    pub(crate) fn most_answers(self) -> usize {
-        if self == Self::Predictive { usize::MAX } else { 3 }
+    fn wait_for_better_lender(&self, site: &Site) -> Duration {
+        site.wait_for_better_lender()
     }
 
-    /// Whether a task moves only if it should end sooner. If not, it takes the first answer that fits.
-    pub(crate) fn weighs_moves(self) -> bool {
-        self == Self::Predictive
+    fn before_asking(&self, _: &mut Asking, change: QueueChange) -> RequestAudience {
+        RequestAudience { all_lenders: change.classes, master: true }
+    }
+}
+
+/// How many of the lightest sites the master names at once, under the published rule.
+const PUBLISHED_INTRODUCTIONS: usize = 3;
+
+struct PublishedStrategy;
+
+impl BalanceStrategy for PublishedStrategy {
+    fn reports_at(&self, level: Level) -> bool {
+        matches!(level, Level::Light | Level::Medium)
+    }
+
+    fn must_gain_by_moving(&self, _: &Site, _: &QueueEntry, _: &Job) -> bool {
+        false
+    }
+
+    fn wait_for_better_lender(&self, _: &Site) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Nobody keeps a request, so each change to the queue makes it afresh.
+    fn before_asking(&self, requests: &mut Asking, change: QueueChange) -> RequestAudience {
+        let owes_answers = requests.forget_requests();
+        let is_new = change.any && !owes_answers;
+        RequestAudience { all_lenders: is_new, master: is_new }
+    }
+
+    fn before_introducing(&self, master: &mut Master, introductions: &mut Vec<Introduction>) {
+        introductions.truncate(PUBLISHED_INTRODUCTIONS);
+        master.forget_requests();
+    }
+
+    fn after_lending(&self, lender: &mut Lending, out: &Outbox) {
+        lender.forget_when_idle(|asker| out.is_greeted(asker));
+    }
+
+    /// Nobody will say that there is room again, so the site must ask.
+    fn after_attempt(&self, requests: &mut Asking) {
+        requests.invalidate();
     }
 }

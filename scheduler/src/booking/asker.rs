@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, User, WallTime, limits};
-use policy::reserving::{self, FitRule, RecentLengths};
+use policy::reserving;
+use policy::reserving::{FitRule, RecentLengths};
 use serde::{Deserialize, Serialize};
 
 use super::{HORIZON, KEPT, LONGEST, SKEW};
-use crate::handoff::shorten;
+use crate::text::shorten;
 use crate::{Row, RowKey, Site};
 
 /// How long all sites together have to agree.
@@ -322,7 +323,7 @@ impl Site {
         }
         (talks.row.state, talks.openings) = (state, Vec::new());
         self.out.put(Row::Reservation(number, talks.row.clone()));
-        self.out.urgent = true;
+        self.out.mark_urgent();
     }
 
     fn ask_all(&mut self, number: JobNo) {

@@ -9,7 +9,7 @@ use policy::reserving;
 use serde::{Deserialize, Serialize};
 
 use super::{HORIZON, KEPT, LONGEST, SKEW};
-use crate::handoff::shorten;
+use crate::text::shorten;
 use crate::{Row, RowKey, Site};
 
 /// Other tasks are suspended this long before a hold begins, so that its cores are free on time.
@@ -30,14 +30,33 @@ pub struct CoreHold {
 pub(crate) struct Calendar {
     /// Each with when it was first seen to be over.
     holds: BTreeMap<(SiteId, JobNo), (CoreHold, Option<Time>)>,
-    /// The cores of those whose time it is.
-    pub in_force: BTreeMap<(SiteId, JobNo), u32>,
-    pub is_near: bool,
-    /// When either of those next changes, or one of this site's own reservations begins.
-    pub next_change: Option<Time>,
+    in_force: BTreeMap<(SiteId, JobNo), u32>,
+    is_near: bool,
+    next_change: Option<Time>,
+    version: u64,
 }
 
 impl Calendar {
+    /// The cores of each hold whose period has come.
+    pub fn in_force(&self) -> &BTreeMap<(SiteId, JobNo), u32> {
+        &self.in_force
+    }
+
+    /// Whether a hold is in force, or about to be.
+    pub fn is_near(&self) -> bool {
+        self.is_near
+    }
+
+    /// When either of those next changes, or one of this site's own reservations begins.
+    pub fn next_change(&self) -> Option<Time> {
+        self.next_change
+    }
+
+    /// Rises whenever the holds that are in force or near change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     pub fn load(&mut self, asker: SiteId, number: JobNo, hold: CoreHold) {
         self.holds.insert((asker, number), (hold, None));
     }
@@ -73,7 +92,7 @@ impl Site {
         let starts = self.reservations().map(|(_, row)| row.period.start - wall);
         let next = changes.chain(starts).filter(|span| !span.is_zero()).min();
         if (&in_force, is_near) != (&self.calendar.in_force, self.calendar.is_near) {
-            self.runs.replan();
+            self.calendar.version += 1;
         }
         (self.calendar.in_force, self.calendar.is_near, self.calendar.next_change) =
             (in_force, is_near, next.map(|span| time + span));

@@ -12,14 +12,16 @@ mod using;
 
 use std::time::Duration;
 
-pub(crate) use asker::Bookings;
-pub use asker::{BadReservation, Reservation, ReservationPhase, ReservationRefusal};
 use common::message::{Message, ReservationMessage};
 use common::{JobNo, SiteId, limits};
-pub(crate) use host::Calendar;
-pub use host::CoreHold;
 
+use crate::outbox::When;
 use crate::{Effect, Site};
+
+pub(crate) use self::asker::Bookings;
+pub use self::asker::{BadReservation, Reservation, ReservationPhase, ReservationRefusal};
+pub(crate) use self::host::Calendar;
+pub use self::host::CoreHold;
 
 const SKEW: Duration = Duration::from_secs(limits::CLOCK_SKEW_SECONDS);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
@@ -46,7 +48,7 @@ impl Site {
         if to == self.me {
             self.on_booking(to, number, message);
         } else if self.out.is_greeted(to) {
-            self.out.once_durable(Effect::Send(to, Message::Booking(number, message)));
+            self.out.emit(Effect::Send(to, Message::Booking(number, message)), When::Durable);
         } else if self.is_peer(to) {
             self.nudge(to);
         }

@@ -7,6 +7,7 @@ use policy::{DEPTH, QueueEntry};
 
 use super::ReservationPhase;
 use crate::Site;
+use crate::handoff::{OfferGrounds, SettledOffer};
 
 /// A site may refuse a task because its clock is a little behind, or its memory is in use.
 const REST: Duration = Duration::from_millis(250);
@@ -29,12 +30,19 @@ impl Site {
         seats.into_iter().for_each(|(_, site, number, cores)| self.fill_seat(site, number, cores));
     }
 
-    /// Each refusal in a row doubles the rest.
-    pub(crate) fn note_seating(&mut self, job: JobNo, site: SiteId, is_refused: bool) {
+    /// Backs off from a site that has refused a reservation's task, for twice as long after each refusal in a row.
+    pub(crate) fn on_offer_settled(
+        &mut self,
+        SettledOffer { site, job, refused_reserved_task, was_forgotten }: SettledOffer,
+    ) {
         let last = self.bookings.resting.remove(&(job, site));
-        if is_refused {
-            let rest = last.map_or(REST, |(_, rest)| (rest * 2).min(LONGEST_REST));
-            self.bookings.resting.insert((job, site), (self.now.time + rest, rest));
+        if refused_reserved_task {
+            let pause = last.map_or(REST, |(_, pause)| (pause * 2).min(LONGEST_REST));
+            self.bookings.resting.insert((job, site), (self.now.time + pause, pause));
+        }
+        if was_forgotten {
+            self.bookings.doubt(site);
+            self.repeat_bookings(site);
         }
     }
 
@@ -73,7 +81,7 @@ impl Site {
                 entry.tasks.min((free / entry.task_size.size.cores).into()).min(common::limits::BATCH as u64);
             let is_resting =
                 self.bookings.resting.get(&(job, site)).is_some_and(|&(until, _)| self.now.time < until)
-                    || self.asking.shortages.pause_left(self.now.time, site, job).is_some();
+                    || self.shortages.pause_left(self.now.time, site, job).is_some();
             let tasks = if wanted == 0 || is_resting {
                 0
             } else if site == self.me {
@@ -94,7 +102,7 @@ impl Site {
                 self.place_here(QueueEntry { tasks, ..entry });
                 self.start_queued();
             } else {
-                self.offer(site, generation, QueueEntry { tasks, ..entry }, None);
+                self.offer(site, generation, QueueEntry { tasks, ..entry }, OfferGrounds::Reservation);
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use common::{BackendCapabilities, Capacity, Labels, Reachability, Resources, SiteId};
 
-use crate::{Member, Site};
+use super::Member;
+use crate::Site;
 
 pub(super) static NOTHING: Capacity =
     Capacity::new(Resources { cores: 0, memory: 0, gpus: 0 }, Labels::new());

@@ -9,8 +9,10 @@ use common::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::Roster;
 use super::roster::CREDENTIALS;
-use crate::{Effect, Roster, Row, RowKey, Site, SiteRow};
+use crate::outbox::When;
+use crate::{Effect, Row, RowKey, Site, SiteRow};
 
 const OPEN_INVITATIONS: usize = 10_000;
 /// How long an expired invitation is remembered, so that its holder is told why it failed.
@@ -218,7 +220,7 @@ impl Site {
         former.dedup();
         for site in former {
             if self.peers.get(site).connected {
-                self.out.once_durable(Effect::Disconnect(site));
+                self.out.emit(Effect::Disconnect(site), When::Durable);
             }
             self.disconnected(site);
             self.role.exclude(self.now.time, site);
@@ -261,12 +263,11 @@ impl Site {
             self.peers.connected().filter(|&site| hears(site) && self.is_peer(site)).collect::<Vec<_>>()
         {
             let news = Message::Greeting(Greeting::Records(merged.added.clone()));
-            self.out.once_durable(Effect::Send(site, news));
+            self.out.emit(Effect::Send(site, news), When::Durable);
         }
         if merged.added.iter().any(|record| matches!(*record.change(), RosterChange::Remove { .. })) {
             self.drop_former_members();
         }
-        self.asking.stir();
         if let Some(master) = self.role.master_mut() {
             master.roster_changed();
         }

@@ -1,15 +1,14 @@
 //! Links to other sites: the greeting that opens one, and the slow pings that keep those in use alive.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use common::message::{Greeting, Heartbeat, HeartbeatKind, Message, StorePosition};
+use common::message::{BalanceMessage, Greeting, Heartbeat, HeartbeatKind, Message, StorePosition};
 use common::{Rtt, SiteId, SiteMap, Ticket, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::balance::Route;
-use crate::drive::ROUND;
-use crate::{Row, Site, TaskTraffic};
+use crate::outbox::When;
+use crate::prediction::Route;
+use crate::{Effect, Row, Site, TaskTraffic};
 
 /// Silence after which a peer counts as out of reach.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -19,10 +18,6 @@ const NUDGE: Duration = Duration::from_millis(20);
 const DISAGREEMENT: Duration = Duration::from_secs(1);
 /// No real link is longer. A round trip that was measured during a stall must not hold up an election.
 const FARTHEST: Duration = Duration::from_millis(800);
-/// The silence after which an idle link is pinged. The round trip of a busy one is measured half as often.
-const REMEASURE: Duration = Duration::from_secs(2);
-/// Round trips measured in search of neighbours, and how many of those sites become one.
-const SURVEYED: usize = 16;
 const NEIGHBOURS: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,13 +46,14 @@ pub(crate) struct Peers {
     all: SiteMap<Peer>,
     started: Time,
     neighbours: Vec<SiteId>,
+    neighbours_version: u64,
     /// Rotates through the roster, for the survey and the search for a master.
     turn: usize,
 }
 
 impl Peers {
     pub fn new(started: Time) -> Self {
-        Self { all: SiteMap::default(), started, neighbours: Vec::new(), turn: 0 }
+        Self { all: SiteMap::default(), started, neighbours: Vec::new(), neighbours_version: 0, turn: 0 }
     }
 
     pub fn get(&mut self, site: SiteId) -> &mut Peer {
@@ -78,6 +74,23 @@ impl Peers {
 
     pub fn neighbours(&self) -> &[SiteId] {
         &self.neighbours
+    }
+
+    /// Rises whenever the neighbours change.
+    pub fn neighbours_version(&self) -> u64 {
+        self.neighbours_version
+    }
+
+    fn set_neighbours(&mut self, neighbours: Vec<SiteId>) {
+        if neighbours != self.neighbours {
+            self.neighbours = neighbours;
+            self.neighbours_version += 1;
+        }
+    }
+
+    /// How many peers have a measured round trip, counted up to `most`.
+    pub fn count_measured(&self, most: usize) -> usize {
+        self.all.values().filter(|peer| !peer.rtt.mean().is_zero()).take(most).count()
     }
 
     pub fn rtt(&self, site: SiteId) -> Rtt {
@@ -111,22 +124,6 @@ impl Peers {
 }
 
 impl Site {
-    pub(crate) fn connected(&mut self, site: SiteId) {
-        if !self.is_peer(site) {
-            return;
-        }
-        self.out.set_greeted(site, false);
-        self.bookings.doubt(site);
-        let peer = self.peers.get(site);
-        (peer.connected, peer.heard) = (true, Some(self.now.time));
-        self.say_hello(site);
-        self.ping(site);
-    }
-
-    fn say_hello(&mut self, site: SiteId) {
-        self.out.send(site, Message::Greeting(Greeting::Hello { roster: self.roster.digest() }));
-    }
-
     pub(crate) fn disconnected(&mut self, site: SiteId) {
         self.out.set_greeted(site, false);
         if std::mem::take(&mut self.peers.get(site).connected) {
@@ -136,39 +133,6 @@ impl Site {
 
     pub(crate) fn save_peer(&mut self, site: SiteId) {
         self.out.put(Row::Peer(site, self.peers.get(site).row));
-    }
-
-    pub(crate) fn on_greeting(&mut self, from: SiteId, greeting: Greeting) {
-        match greeting {
-            Greeting::Hello { roster } => {
-                let differs = roster != self.roster.digest();
-                let records = if differs { self.roster.records().cloned().collect() } else { Vec::new() };
-                let (mine, yours) = (self.mark_for_peers(), self.peers.get(from).row.seen);
-                self.out.send(from, Message::Greeting(Greeting::Welcome { records, mine, yours }));
-                // Only the other end saw the connection change, but either may have lost messages.
-                if self.out.is_greeted(from) {
-                    self.out.send(from, Message::Greeting(Greeting::Ready));
-                }
-                if let Some(master) = self.role.master_mut() {
-                    master.reconnected(from);
-                }
-                self.lending.reconnected(from);
-            }
-            Greeting::Welcome { records, mine, yours } => {
-                self.learn(Some(from), records);
-                if !self.is_peer(from) {
-                    return;
-                }
-                self.check_mark(from, yours);
-                self.note_mark(from, mine);
-                self.out.set_greeted(from, true);
-                self.out.send(from, Message::Greeting(Greeting::Ready));
-            }
-            Greeting::Ready if self.out.is_greeted(from) => self.repeat_to(from),
-            // Its half of the greeting is over and ours is not, so our hello may have been lost.
-            Greeting::Ready => self.say_hello(from),
-            Greeting::Records(records) => self.learn(Some(from), records),
-        }
     }
 
     /// The part of a heartbeat that concerns the link, and not the election.
@@ -186,8 +150,34 @@ impl Site {
             *since = None;
         } else if now - *since.get_or_insert(now) >= DISAGREEMENT {
             *since = None;
+            self.out.emit(
+                Effect::Send(
+                    from,
+                    Message::Greeting(Greeting::Records(self.roster.records().cloned().collect())),
+                ),
+                When::Now,
+            );
+        }
+    }
+
+    pub(crate) fn beat(&mut self, to: SiteId, kind: HeartbeatKind) {
+        let beat = Heartbeat {
+            kind,
+            stance: self.role.stance(to),
+            leaving: self.leaving,
+            position: self.mark_for_peers(),
+            roster: self.roster.digest(),
+            table: self.role.table().version(),
+        };
+        self.out.emit(Effect::Send(to, Message::Beat(beat)), When::Now);
+    }
+
+    /// A site that can only dial out has to be told that this one wants it, and the master can tell it.
+    fn summon(&mut self, site: SiteId) {
+        let stuck = !self.reachability(site).is_dialable() && self.can_connect(site) && self.is_up(site);
+        if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
             self.out
-                .send(from, Message::Greeting(Greeting::Records(self.roster.records().cloned().collect())));
+                .emit(Effect::Send(master, Message::Balance(BalanceMessage::DialBack { site })), When::Now);
         }
     }
 
@@ -212,35 +202,7 @@ impl Site {
         (start..start + count.min(all.len())).map(|at| all[at % all.len()]).collect()
     }
 
-    /// Pings each site that this one depends on. Links to the rest are left to time out.
-    pub(crate) fn keep_in_touch(&mut self) {
-        self.choose_neighbours();
-        let mut watched: BTreeSet<_> = self
-            .ledger
-            .tickets
-            .sites()
-            .chain(self.runs.origins())
-            .chain(self.bookings.partners(self.me, self.now.wall))
-            .collect();
-        let surveyed =
-            self.peers.all.values().filter(|peer| !peer.rtt.mean().is_zero()).take(SURVEYED).count();
-        if self.config.neighbours.is_empty() && surveyed < SURVEYED.min(self.roster.len().saturating_sub(1)) {
-            watched.extend(self.next_in_turn(1));
-        }
-        // No task depends on these, so their links need only stay open.
-        let others = self.peers.neighbours.iter().copied().chain(self.role.backup());
-        let others: BTreeSet<_> = others.chain(self.asking.partners()).chain(self.lending.askers()).collect();
-        for &site in watched.union(&others) {
-            // Between sites that watch each other, one's pings serve both.
-            let quiet = if watched.contains(&site) { ROUND } else { REMEASURE };
-            let needed =
-                self.peers.silence(self.now.time, site) >= quiet || self.peers.rtt(site).mean().is_zero();
-            self.ping_unless_within(site, if needed { ROUND / 2 } else { REMEASURE * 2 });
-        }
-        self.forget_departed_askers();
-    }
-
-    fn ping_unless_within(&mut self, site: SiteId, gap: Duration) {
+    pub(crate) fn ping_unless_within(&mut self, site: SiteId, gap: Duration) {
         let pinged = self.peers.all.get(&site).and_then(|peer| peer.pinged);
         if pinged.is_none_or(|pinged| self.now.time - pinged >= gap) {
             self.ping(site);
@@ -250,7 +212,7 @@ impl Site {
         }
     }
 
-    fn choose_neighbours(&mut self) {
+    pub(crate) fn choose_neighbours(&mut self) {
         let mut chosen: Vec<_> = if self.config.neighbours.is_empty() {
             let useful =
                 |site| self.roster.get(site).is_some_and(|member| member.open_capacity().resources.cores > 0);
@@ -266,9 +228,7 @@ impl Site {
         };
         chosen.retain(|&site| self.is_peer(site));
         chosen.sort();
-        if std::mem::replace(&mut self.peers.neighbours, chosen) != self.peers.neighbours {
-            self.asking.stir();
-        }
+        self.peers.set_neighbours(chosen);
     }
 
     pub(crate) fn note_mark(&mut self, from: SiteId, position: StorePosition) {
@@ -279,23 +239,7 @@ impl Site {
                 self.save_peer(from);
                 // Its owner may have mended whatever made it refuse jobs.
                 self.ledger.forgive(from);
-                self.asking.stir();
             }
-        }
-    }
-
-    /// Says again whatever is still open with a peer, as the last connection may have lost it.
-    fn repeat_to(&mut self, site: SiteId) {
-        self.repeat_to_receiver(site);
-        self.repeat_to_origin(site);
-        self.repeat_bookings(site);
-        self.asking.repeat_to(site);
-        self.lending.repeat_to(site);
-        if let Some(master) = self.role.master_mut() {
-            master.greeted(site);
-        }
-        if self.role.leader() == Some(site) {
-            self.address_new_master();
         }
     }
 }

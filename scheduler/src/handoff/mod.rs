@@ -1,27 +1,68 @@
-//! The handoff: how a task moves between two sites, once, without the master.
+//! The handoff: how a task moves from its origin to a receiver, once, without the master.
 //!
-//! 1. The origin records the offer, and from then on will not start the attempt.
-//! 2. The receiver records its answer, and only then sends it. A repeated offer gets the same one.
-//! 3. The origin records the answer. Until it has one it asks again, and never guesses.
-//! 4. The receiver reports the start and the result, and keeps them until the origin confirms.
+//! ```text
+//! origin                              receiver
+//!   | -- Offer ------------------------> |  1. The origin has recorded it, and will not start the attempt.
+//!   | <------------------------ Answer - |  2. The receiver has checked the job, and recorded its answer.
+//!   | <-------------- News (Started) --- |  3. A refusal has put the task back in the origin's queue instead.
+//!   | <---------------- News (Ended) --- |  4. The origin fetches the output and files, and records the outcome.
+//!   | -- Confirm ----------------------> |  5. Only now does the receiver forget the run.
+//! ```
 //!
-//! A task that runs at home skips the offer and takes the rest of the same path.
+//! A message that promises something leaves only when the state behind it is on disk. Any message may be lost with
+//! its connection, so on each new one both ends repeat all that is open. A repeated offer gets the same answer,
+//! and the origin never guesses an answer that it has not had.
+//!
+//! | Message | Meaning | Sent in | Handled in |
+//! | --- | --- | --- | --- |
+//! | `Offer` | Take these tasks. | `origin_offers` | `receiver_answers`, `receiver_preflight` |
+//! | `Withdraw` | Refuse this offer, unless you have answered it. | `origin_offers` | `receiver_answers` |
+//! | `Answer` | I took these, or none. | `receiver_answers` | `origin_offers` |
+//! | `News` | The run is parked, started, suspended or over. | `receiver_reports` | `origin_updates` |
+//! | `Short` | I lack something for now, so pause your offers. | `receiver_reports`, `receiver_preflight` | `origin_updates` |
+//! | `Inquire` | Report this run as lost if you do not know it. | the `origin_` files | `receiver_reports` |
+//! | `Confirm` | The result is safe at home. | `origin_outcomes`, `origin_updates` | `receiver_reports` |
+//! | `Cancel` | Stop this run. | `cancel`, and the `origin_` files | `cancel` |
+//! | `Recall` | Give this back, unless it has started. | `recall` | `recall` |
+//!
+//! A task that runs at home skips the offer, and takes the rest of the same path. Every move begins with
+//! [`Site::offer`], and [`SettledOffer`] tells the rest of the site how that went.
 
+mod cancel;
 mod origin;
+mod origin_lost_sites;
+mod origin_outcomes;
+mod origin_results;
+mod origin_updates;
 mod recall;
 mod receiver;
+mod receiver_preflight;
+mod receiver_reports;
 
-use common::message::HandoffMessage;
+use common::message::{HandoffMessage, Message};
 use common::{RunId, SiteId};
 
-pub(crate) use recall::PROMPT;
-pub(crate) use receiver::{Inbox, shorten};
+use crate::outbox::{Outbox, When};
+use crate::{Effect, Site};
 
-use crate::Site;
+pub(crate) use self::origin::{OfferGrounds, SettledOffer};
+pub(crate) use self::origin_results::Arrival;
+pub use self::origin_results::{AttemptFiles, FetchedResults, LandedResults};
+pub(crate) use self::receiver::Inbox;
+pub(crate) use self::receiver_preflight::Preflights;
+
+/// Sends a message once everything that has been decided so far is durable.
+fn send_handoff(out: &mut Outbox, to: SiteId, message: HandoffMessage) {
+    send_handoff_when(out, to, message, When::Durable);
+}
+
+fn send_handoff_when(out: &mut Outbox, to: SiteId, message: HandoffMessage, when: When) {
+    out.emit(Effect::Send(to, Message::Handoff(message)), when);
+}
 
 impl Site {
     /// Each message is about the sender's own tickets, or those that it was given, and can touch no others.
-    pub(crate) fn on_handoff(&mut self, from: SiteId, message: HandoffMessage) {
+    pub(crate) fn on_handoff(&mut self, from: SiteId, message: HandoffMessage) -> Option<SettledOffer> {
         let run = |ticket| RunId { origin: from, ticket };
         match message {
             HandoffMessage::Offer(offer) => {
@@ -29,17 +70,14 @@ impl Site {
                 self.on_offer(from, offer);
             }
             HandoffMessage::Withdraw(offer) => self.on_withdrawal(from, offer),
-            HandoffMessage::Answer { offer, answer } => self.on_answer(from, offer, answer),
+            HandoffMessage::Answer { offer, answer } => return self.on_answer(from, offer, answer),
+            HandoffMessage::News(ticket, update) => self.on_news(from, ticket, update),
+            HandoffMessage::Short(ticket, cause) => self.on_shortage(from, ticket, cause),
+            HandoffMessage::Inquire(ticket) => self.account_for(run(ticket)),
+            HandoffMessage::Confirm(ticket) => self.forget_run(run(ticket)),
             HandoffMessage::Cancel(ticket) => self.cancel_run(run(ticket)),
             HandoffMessage::Recall(ticket) => self.withdraw_run(run(ticket)),
-            HandoffMessage::Inquire(ticket) => self.account_for(run(ticket)),
-            HandoffMessage::News(ticket, news) => self.on_news(from, ticket, news),
-            HandoffMessage::Short(ticket, cause) => {
-                if let Some((job, ..)) = self.ledger.holder(from, ticket) {
-                    self.asking.shortages.record(self.now.time, from, job, shorten(cause));
-                }
-            }
-            HandoffMessage::Confirm(ticket) => self.forget_run(run(ticket)),
         }
+        None
     }
 }

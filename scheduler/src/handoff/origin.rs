@@ -2,76 +2,69 @@
 
 use std::sync::Arc;
 
-use common::message::{Attempt, HandoffMessage, Offer, OfferAnswer, OfferId};
-use common::{Exit, Outcome, SiteId, Ticket};
+use common::message::{HandoffMessage, Offer, OfferAnswer, OfferId};
+use common::{Exit, JobNo, Outcome, SiteId, Ticket};
 use policy::{AllowedSites, MoveEstimate, QueueEntry};
 
-use crate::jobs::LiveJob;
-use crate::{AttemptFiles, MoveReason, Site, Task, TaskPhase};
+use super::{AttemptFiles, send_handoff};
+use crate::jobs::{LiveJob, OfferTerms};
+use crate::{MoveReason, Site, TaskPhase};
+
+/// Why an offer is made.
+#[derive(Clone, Copy)]
+pub(crate) enum OfferGrounds {
+    /// The other site holds cores for the job's reservation.
+    Reservation,
+    /// The move was weighed, with this result.
+    Estimate(MoveEstimate),
+}
+
+/// What an answer to an offer showed, for the parts of the site that make offers.
+pub(crate) struct SettledOffer {
+    pub site: SiteId,
+    pub job: JobNo,
+    /// The site refused a task that was offered for a reservation.
+    pub refused_reserved_task: bool,
+    /// One of the two stores went back in time, so the site may have forgotten other promises too.
+    pub was_forgotten: bool,
+}
 
 impl Site {
-    /// Offers the next tasks of a queue entry to a site that has just said that it has room.
-    /// Without figures, it is because the site has reserved it.
-    pub(crate) fn offer(
-        &mut self,
-        site: SiteId,
-        generation: u64,
-        entry: QueueEntry,
-        figures: Option<MoveEstimate>,
-    ) {
-        let weighed = figures.map(|figures| Arc::new((site, figures)));
-        let offer = self.own.next_ticket;
-        let why = match self.ledger.get(entry.job).map(LiveJob::class) {
-            _ if figures.is_none() => MoveReason::Reserved,
-            _ if matches!(entry.allowed_sites, AllowedSites::Only(_)) => MoveReason::Pinned,
+    /// Offers the next tasks of a queue entry to a site that has room for them, and whose store is of `generation`.
+    /// This is the one way to begin a handoff, for load balancing, reservations and bids alike.
+    pub(crate) fn offer(&mut self, site: SiteId, generation: u64, entry: QueueEntry, grounds: OfferGrounds) {
+        let (reason, estimate) = match grounds {
+            OfferGrounds::Reservation => (MoveReason::Reserved, None),
+            OfferGrounds::Estimate(estimate) => (self.move_reason(entry), Some(Arc::new((site, estimate)))),
+        };
+        let terms = OfferTerms { site, number: self.own.next_ticket, generation, reason, estimate };
+        for _ in 0..entry.tasks {
+            let ticket = self.own.take_ticket();
+            self.ledger.begin_attempt(&mut self.out, entry, ticket, |task| task.offer(ticket, &terms));
+        }
+        self.repeat_offer(site, terms.number);
+    }
+
+    fn move_reason(&self, entry: QueueEntry) -> MoveReason {
+        if matches!(entry.allowed_sites, AllowedSites::Only(_)) {
+            return MoveReason::Pinned;
+        }
+        match self.ledger.get(entry.job).map(LiveJob::class) {
             Some(class) if class.suits_home(self.open_capacity()) => MoveReason::HomeBusy,
             Some(class) if class.suits_home(&self.config.capacity) => MoveReason::HomeDraining,
             _ => MoveReason::HomeUnfit,
-        };
-        for _ in 0..entry.tasks {
-            self.place(entry, Some(why), weighed.clone(), |ticket| TaskPhase::Offered {
-                site,
-                ticket,
-                offer,
-                generation,
-                cancelling: false,
-            });
         }
-        self.repeat_offer(site, offer);
-    }
-
-    /// Takes the next task of a queue entry out of the queue, under a new ticket.
-    pub(crate) fn place(
-        &mut self,
-        entry: QueueEntry,
-        moved: Option<MoveReason>,
-        weighed: Option<Arc<(SiteId, MoveEstimate)>>,
-        phase: impl FnOnce(Ticket) -> TaskPhase,
-    ) -> Attempt {
-        let ticket = self.own.next_ticket;
-        self.own.next_ticket.0 += 1;
-        let (index, task) = self.ledger.next_waiting(entry);
-        let (number, unstarted) = (task.attempts + 1, task.unstarted);
-        let moved =
-            moved.or((task.phase == TaskPhase::Waiting { homebound: true }).then_some(MoveReason::Spent));
-        self.ledger.set(
-            &mut self.out,
-            entry.job,
-            index,
-            Task { phase: phase(ticket), attempts: number, moved, weighed, ..task },
-        );
-        Attempt { ticket, index, number, unstarted }
     }
 
     /// Sends an open offer, built from what is on record. One that is no longer wanted is withdrawn.
-    pub(crate) fn repeat_offer(&mut self, site: SiteId, number: Ticket) {
+    pub(super) fn repeat_offer(&mut self, site: SiteId, number: Ticket) {
         let floor = self.ledger.tickets.offered(site, Ticket(0)).next().map_or(number, |(offer, _)| offer);
         let mut open: Option<Offer> = None;
         let mut wanted = true;
         for ticket in self.tickets_of(site, number) {
             let Some((job, index, task)) = self.ledger.holder(site, ticket) else { continue };
             let (Some(live), &TaskPhase::Offered { generation, cancelling, .. }) =
-                (self.ledger.get(job), &task.phase)
+                (self.ledger.get(job), task.phase())
             else {
                 continue;
             };
@@ -92,23 +85,32 @@ impl Site {
             offer.lines.extend(live.job.line(index).cloned());
         }
         if let Some(offer) = open {
-            self.out.promise(
+            send_handoff(
+                &mut self.out,
                 site,
                 if wanted { HandoffMessage::Offer(offer) } else { HandoffMessage::Withdraw(offer.id) },
             );
         }
     }
 
-    pub(super) fn on_answer(&mut self, from: SiteId, offer: Ticket, answer: OfferAnswer) {
-        let (mut job, mut is_seat_refused) = (None, false);
+    /// Records the answer. Returns `None` if the offer was settled already.
+    pub(super) fn on_answer(
+        &mut self,
+        from: SiteId,
+        offer: Ticket,
+        answer: OfferAnswer,
+    ) -> Option<SettledOffer> {
+        let mut job = None;
+        let mut refused_reserved_task = false;
         for ticket in self.tickets_of(from, offer) {
-            let Some((number, index, task)) = self.ledger.holder(from, ticket) else { continue };
+            let Some((number, index, mut task)) = self.ledger.holder(from, ticket) else { continue };
             job = Some(number);
             match answer {
                 OfferAnswer::Took { below } if ticket < below => self.mark_placed(number, index, task, None),
                 OfferAnswer::Took { .. } | OfferAnswer::Unfit(_) => {
-                    is_seat_refused |= task.moved == Some(MoveReason::Reserved);
-                    self.take_back(number, index, task, false)
+                    refused_reserved_task |= task.moved == Some(MoveReason::Reserved);
+                    task.take_back(false);
+                    self.ledger.set(&mut self.out, number, index, task);
                 }
                 OfferAnswer::Forgotten => {
                     let exit = Exit::Lost("a store went back in time while the task was on offer".into());
@@ -116,16 +118,12 @@ impl Site {
                 }
             }
         }
-        let Some(number) = job else { return };
-        self.note_seating(number, from, is_seat_refused);
-        match answer {
-            OfferAnswer::Took { .. } => {}
-            OfferAnswer::Unfit(cause) => self.bar(number, from, cause),
-            OfferAnswer::Forgotten => {
-                self.bookings.doubt(from);
-                self.repeat_bookings(from);
-            }
+        let job = job?;
+        let was_forgotten = answer == OfferAnswer::Forgotten;
+        if let OfferAnswer::Unfit(cause) = answer {
+            self.bar(job, from, cause);
         }
+        Some(SettledOffer { site: from, job, refused_reserved_task, was_forgotten })
     }
 
     /// Asks again about everything that `site` has or may have. It may be this site itself.
@@ -136,9 +134,11 @@ impl Site {
         let mut offers: Vec<_> =
             self.ledger.tickets.offered(site, Ticket(0)).map(|(offer, _)| offer).collect();
         offers.dedup();
-        offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));
+        for offer in offers {
+            self.repeat_offer(site, offer);
+        }
         for ticket in self.ledger.tickets.at(site) {
-            let question = match self.ledger.holder(site, ticket).map(|(.., task)| task.phase) {
+            let question = match self.ledger.holder(site, ticket).map(|(.., task)| task.phase().clone()) {
                 Some(TaskPhase::Placed { ticket: current, cancelling, .. }) if current == ticket => {
                     if cancelling {
                         HandoffMessage::Cancel(ticket)
@@ -149,7 +149,7 @@ impl Site {
                 Some(TaskPhase::Undecided(_)) => HandoffMessage::Inquire(ticket),
                 _ => continue,
             };
-            self.out.promise(site, question);
+            send_handoff(&mut self.out, site, question);
         }
     }
 

@@ -6,23 +6,24 @@
 use std::time::Duration;
 
 use common::message::{BalanceMessage, HandoffMessage, Message};
-use common::{FreeCapacity, JobNo, SiteId, limits};
+use common::{Exit, FreeCapacity, JobNo, Outcome, RunId, SiteId};
 use policy::{AllowedSites, MoveEstimate, QueueEntry};
 use uuid::Uuid;
 
-use super::receiver::shorten;
-use crate::balance::Scales;
+use super::origin::OfferGrounds;
+use super::send_handoff;
 use crate::jobs::{Departure, Parked};
+use crate::outbox::When;
+use crate::prediction::Scales;
+use crate::runs::RunPhase;
+use crate::text::shorten;
 use crate::{Effect, MoveReason, Site, Task, TaskPhase};
 
 /// A departure that has come to nothing by then is forgotten.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A cluster that starts a job within this time has idle cores.
-pub(crate) const PROMPT: Duration = Duration::from_secs(10);
-
 impl Site {
-    pub(crate) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
+    pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
         let (Some((site, _)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
         let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
 
@@ -33,19 +34,6 @@ impl Site {
             index,
             Parked { site, since, why: shorten(why), may_move, was_returned: task.unstarted > 0 },
         );
-    }
-
-    /// The job's parked tasks that could be had back now for `to`.
-    pub(crate) fn recallable(&self, job: JobNo, to: SiteId) -> impl Iterator<Item = (u32, &Parked)> {
-        let is_queue = self.backend_at(to).has_own_queue;
-        // From one cluster to another only once, or a task could go from the back of one queue to the next for ever.
-        let may_go = move |&Parked { site, since, was_returned, .. }: &Parked| {
-            site != to
-                && (site == self.me || self.out.is_greeted(site))
-                && (!is_queue
-                    || !was_returned && self.now.time - since > PROMPT && self.outlook_at(to).wait <= PROMPT)
-        };
-        self.ledger.parking.staying(job).filter(move |(_, parked)| may_go(parked)).take(limits::BATCH)
     }
 
     /// Fills idle cores here, which no waiting task wants.
@@ -87,7 +75,7 @@ impl Site {
         if to == self.me {
             self.on_checked(to, spec.uuid, Ok(self.room()));
         } else {
-            self.out.behind_held(Effect::Send(to, Message::Balance(BalanceMessage::Check(spec))));
+            self.out.emit(Effect::Send(to, Message::Balance(BalanceMessage::Check(spec))), When::AfterHeld);
         }
     }
 
@@ -112,17 +100,30 @@ impl Site {
             .into_iter()
             .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
         for (&index, task) in tasks {
-            if let TaskPhase::Placed { site, ticket, started: None, .. } = task.phase
+            if let TaskPhase::Placed { site, ticket, started: None, .. } = *task.phase()
                 && (self.backend_at(site).has_own_queue
                     || self.ledger.parking.of(job, Some(index)).next().is_some())
             {
-                self.out.promise(site, HandoffMessage::Recall(ticket));
+                send_handoff(&mut self.out, site, HandoffMessage::Recall(ticket));
             }
         }
     }
 
+    /// At the receiver: gives a run back, unless it has started.
+    pub(super) fn withdraw_run(&mut self, id: RunId) {
+        if self.runs.has_started(id) {
+            return;
+        }
+        match self.runs.phase(id) {
+            Some(RunPhase::Queued) => self.end_run(id, Outcome::bare(Exit::Returned)),
+            // This must follow the run's start, which may still be waiting for its write.
+            Some(RunPhase::Claimed { .. }) => self.out.emit(Effect::Withdraw(id), When::Durable),
+            Some(RunPhase::Ended(_)) | None => {}
+        }
+    }
+
     /// The task is back in the queue. It must be offered before a cluster here takes it again.
-    pub(crate) fn complete_departure(
+    pub(super) fn complete_departure(
         &mut self,
         job: JobNo,
         Departure { to, generation, figures, .. }: Departure,
@@ -131,7 +132,7 @@ impl Site {
         if let Some(entry) =
             self.ledger.movable_entry(job).filter(|entry| can_go && self.is_welcome(entry, to))
         {
-            self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, Some(figures));
+            self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, OfferGrounds::Estimate(figures));
         }
     }
 }

@@ -34,7 +34,7 @@ pub enum SubmitError {
 }
 
 impl Site {
-    pub(super) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
+    pub(crate) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
         if self.ledger.is_full() {
             return Err(SubmitError::QueueFull);
         } else if let Some(other) = job.claimed_dir().and_then(|dir| self.claimant(dir)) {
@@ -54,8 +54,10 @@ impl Site {
     /// Here and below, `only` is the one site where the job may run, if it is bound to one.
     fn check_reservation(&self, job: &Job, only: Option<SiteId>) -> Result<(), SubmitError> {
         if let Some(number) = job.spec.reservation {
-            let is_open = |_: &_| self.ledger.reservations.contains(&number);
-            let row = self.reservation(number).filter(is_open).ok_or(SubmitError::ReservationOver)?;
+            if !self.ledger.is_reservation_open(number) {
+                return Err(SubmitError::ReservationOver);
+            }
+            let row = self.reservation(number).ok_or(SubmitError::ReservationOver)?;
             let suits = |&site: &SiteId| {
                 only.is_none_or(|only| only == site) && self.capacity_at(site).covers(&job.spec.requirements)
             };

@@ -10,8 +10,8 @@ use common::{JobNo, Now, Time};
 use policy::RunTimeHistory;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::arrival;
-use super::{Job, JobProgress, Ledger};
+use super::ledger::{Ledger, arrival};
+use super::{Job, JobProgress};
 use crate::Site;
 
 /// What the limits on a queue count.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use common::message::HandoffMessage;
 use common::{Exit, JobNo, Now};
 
-use super::{EndState, Job, JobProgress, Ledger, SubmitError, Task, TaskEnd, TaskPhase, TaskStage};
+use super::ledger::Ledger;
+use super::{Job, JobProgress, SubmitError, Task, TaskEnd, TaskStage};
 use crate::outbox::Outbox;
 use crate::{Row, Site};
 
@@ -45,30 +45,10 @@ impl Site {
         if only.is_none() && self.ledger.get(number).is_some() {
             count += self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::Cancelled));
         }
-        for (index, mut task) in self.unfinished(number, only) {
-            match &mut task.phase {
-                TaskPhase::Offered { cancelling, .. } | TaskPhase::Placed { cancelling, .. } => {
-                    *cancelling = true
-                }
-                TaskPhase::Landing(_) => continue,
-                // Its owner will wait no longer for a better end.
-                TaskPhase::Undecided(failure) => {
-                    let failure = TaskEnd::clone(failure);
-                    self.finish(number, index, task, failure, None);
-                    count += 1;
-                    continue;
-                }
-                phase => *phase = TaskPhase::Ended(TaskEnd::new(Exit::Cancelled)),
+        for (index, task) in self.unfinished(number, only) {
+            if self.cancel_task(number, index, task) {
+                count += 1;
             }
-            self.ledger.set(&mut self.out, number, index, task.clone());
-            match task.phase {
-                TaskPhase::Offered { site, offer, .. } => self.repeat_offer(site, offer),
-                TaskPhase::Placed { site, ticket, .. } => {
-                    self.out.promise(site, HandoffMessage::Cancel(ticket))
-                }
-                _ => {}
-            }
-            count += 1;
         }
         self.settle();
         count
@@ -95,10 +75,9 @@ impl Site {
             self.ledger.load_progress(number, JobProgress { ended: None, ..progress });
         }
         let mut count = self.revive_untouched(number, only);
-        for (index, task) in ended {
-            if matches!(&task.phase, TaskPhase::Ended(end) if end.ending != EndState::Succeeded) {
-                let from = task.stage();
-                let task = Task { phase: TaskPhase::Waiting { homebound: false }, retries_used: 0, ..task };
+        for (index, mut task) in ended {
+            let from = task.stage();
+            if task.reopen() {
                 self.ledger.put(&mut self.out, number, index, from, task);
                 count += 1;
             }
@@ -109,8 +88,8 @@ impl Site {
                 count += 1;
             }
         }
+        self.ledger.clear_site_records(number);
         let released = self.ledger.edit(&mut self.out, number, |live| {
-            live.repute.clear();
             let was_quarantined = only.is_none() && std::mem::take(&mut live.progress.quarantined);
             if was_quarantined { live.progress.count(TaskStage::Pending) } else { 0 }
         });
@@ -119,7 +98,6 @@ impl Site {
         // With nothing to retry, an ended job keeps the time of its end.
         self.ledger.retire_ended(ended_at.unwrap_or(now.wall), &mut self.out);
         self.fail_stranded_jobs(number..=number);
-        self.asking.stir();
         self.settle();
         count.max(released)
     }
@@ -155,9 +133,7 @@ impl Site {
         };
         match only {
             Some(index) if live.is_untouched(index) => {
-                let task =
-                    Task { phase: TaskPhase::Waiting { homebound: false }, ..live.progress.untouched_task() };
-                self.ledger.set(&mut self.out, number, index, task);
+                self.ledger.set(&mut self.out, number, index, Task::untouched(None));
                 1
             }
             Some(_) => 0,

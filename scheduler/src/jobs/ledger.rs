@@ -5,16 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::SuspensionCause;
+use common::message::{Attempt, SuspensionCause};
 use common::{JobClass, JobNo, Now, SiteId, TaskSize, Ticket, Time, WallTime, limits};
 use policy::sharing::QueueDiscipline;
 use policy::{AllowedSites, MoveEstimate, Queue, QueueEntry, RunTimeHistory, SimilarityKeys};
 
-use super::{
-    Arrival, Backlog, Claims, Job, JobProgress, LiveJob, Parked, Parking, Task, TaskEnd, TaskPhase,
-    TaskStage, Tickets,
-};
-use crate::outbox::Outbox;
+use super::backlog::Backlog;
+use super::claims::Claims;
+use super::live::LiveJob;
+use super::parking::{Parked, Parking};
+use super::task::WaitingTask;
+use super::tickets::Tickets;
+use super::{Job, JobProgress, Task, TaskEnd, TaskPhase, TaskStage};
+use crate::outbox::{Outbox, When};
+use crate::text::shorten;
 use crate::{Effect, LandResults, Row, RowKey, SiteConfig};
 
 /// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
@@ -38,7 +42,6 @@ pub(crate) struct Ledger {
     /// The latest arrival. None comes before it, whatever the wall clock has done.
     pub(super) arrived: Time,
     pub tickets: Tickets,
-    pub(super) arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
     /// The landings that the agent has yet to be asked for.
     landings: Vec<LandResults>,
     pub parking: Parking,
@@ -46,6 +49,7 @@ pub(crate) struct Ledger {
     pub suspended: BTreeMap<(JobNo, u32), Option<SuspensionCause>>,
     /// Jobs that some site refuses or fails.
     pub(super) barred: BTreeSet<(SiteId, JobNo)>,
+    pub(super) site_records_version: u64,
     /// Each unfinished parent with each job that follows it.
     pub(super) children: BTreeSet<(JobNo, JobNo)>,
     /// Jobs that follow no unfinished one any more.
@@ -72,11 +76,11 @@ impl Ledger {
             history: RunTimeHistory::default(),
             arrived: Time(0),
             tickets: Tickets::default(),
-            arrivals: BTreeMap::new(),
             landings: Vec::new(),
             parking: Parking::default(),
             suspended: BTreeMap::new(),
             barred: BTreeSet::new(),
+            site_records_version: 0,
             children: BTreeSet::new(),
             freed: BTreeSet::new(),
             unsaved: BTreeSet::new(),
@@ -227,7 +231,7 @@ impl Ledger {
         if let Some(SuspensionCause::Reservation { user: name, .. } | SuspensionCause::Queue(name)) =
             &mut cause
         {
-            *name = crate::handoff::shorten(std::mem::take(name));
+            *name = shorten(std::mem::take(name));
         }
         if self.suspended.insert((number, index), cause).is_none() {
             // For those who watch the job.
@@ -262,7 +266,9 @@ impl Ledger {
         }
         (0..after.len()).for_each(|stage| self.entered[stage] += after[stage].saturating_sub(before[stage]));
         // Its owner may be watching. While more of its tasks wait, another write will soon come.
-        out.urgent |= !self.jobs[&number].has_waiting();
+        if !self.jobs[&number].has_waiting() {
+            out.mark_urgent();
+        }
         self.unsaved.insert(number);
         out.touch();
         self.requeue(number);
@@ -284,7 +290,7 @@ impl Ledger {
 
     /// Replaces a task that was in the stage `from`, and is not in memory.
     pub fn put(&mut self, out: &mut Outbox, number: JobNo, index: u32, from: TaskStage, mut task: Task) {
-        if let TaskPhase::Ended(end) = &task.phase {
+        if let TaskPhase::Ended(end) = task.phase() {
             let progress = &mut self.live(number).progress;
             progress.has_notes |= !end.notes.is_empty();
             progress.displaced += u32::from(end.is_displaced());
@@ -296,8 +302,23 @@ impl Ledger {
         self.edit(out, number, |live| live.progress.shift(from, to, 1));
     }
 
+    /// Takes the next task of a queue entry out of the queue, and has `begin` give it a site under `ticket`.
+    pub fn begin_attempt(
+        &mut self,
+        out: &mut Outbox,
+        entry: QueueEntry,
+        ticket: Ticket,
+        begin: impl FnOnce(WaitingTask) -> Task,
+    ) -> Attempt {
+        let (index, task) = self.next_waiting(entry);
+        let task = begin(task.into_waiting().expect("the queue holds only waiting tasks"));
+        let attempt = task.attempt(index, ticket);
+        self.set(out, entry.job, index, task);
+        attempt
+    }
+
     /// The next task of a queue entry. The caller must [`set`](Self::set) it.
-    pub fn next_waiting(&mut self, entry: QueueEntry) -> (u32, Task) {
+    fn next_waiting(&mut self, entry: QueueEntry) -> (u32, Task) {
         let live = self.live(entry.job);
         if let Some(&index) = live.waiting.get(&entry.allowed_sites).and_then(BTreeSet::first) {
             return (index, live.tasks[&index].clone());
@@ -312,8 +333,8 @@ impl Ledger {
         let waiting = self.live(number).waiting();
         for &index in &waiting {
             let task =
-                Task { phase: TaskPhase::Ended(end.clone()), ..self.jobs[&number].tasks[&index].clone() };
-            self.set(out, number, index, task);
+                self.jobs[&number].tasks[&index].clone().into_waiting().expect("it is listed as waiting");
+            self.set(out, number, index, task.end(end.clone()));
         }
         let untouched = self.edit(out, number, |LiveJob { progress, .. }| {
             let untouched = if progress.rest.is_none() { progress.untouched } else { 0 };
@@ -334,11 +355,11 @@ impl Ledger {
                 number,
                 JobProgress { ended: Some(now), quarantined: false, held: false, ..live.progress },
             ));
-            out.once_durable(Effect::JobEnded(live.job));
+            out.emit(Effect::JobEnded(live.job), When::Durable);
         }
         self.ask_for_late_inputs(out);
         for land in self.landings.drain(..) {
-            out.once_durable(Effect::Land(land));
+            out.emit(Effect::Land(land), When::Durable);
         }
     }
 
@@ -363,15 +384,15 @@ impl Ledger {
         }
     }
 
-    pub(super) fn live(&mut self, number: JobNo) -> &mut LiveJob {
+    pub fn live(&mut self, number: JobNo) -> &mut LiveJob {
         self.jobs.get_mut(&number).expect("a job stays until the step in which it ended is over")
     }
 
     fn index(&mut self, number: JobNo, index: u32, task: Task) {
-        if let TaskPhase::Ended(_) = task.phase {
+        if let TaskPhase::Ended(_) = task.phase() {
             return;
         }
-        if let TaskPhase::Landing(landing) = &task.phase {
+        if let TaskPhase::Landing(landing) = task.phase() {
             let job = self.jobs[&number].job.clone();
             self.landings.push(LandResults { job, index, attempts: task.attempts, landing: landing.clone() });
         }
@@ -380,14 +401,14 @@ impl Ledger {
         if let Some(allowed_sites) = live.reach_of(&task) {
             live.waiting.entry(allowed_sites).or_default().insert(index);
         }
-        live.undecided += usize::from(matches!(task.phase, TaskPhase::Undecided { .. }));
+        live.undecided += usize::from(matches!(task.phase(), TaskPhase::Undecided { .. }));
         live.tasks.insert(index, task);
     }
 
     fn unindex(&mut self, number: JobNo, index: u32) -> Option<Task> {
         let live = self.live(number);
         let task = live.tasks.remove(&index)?;
-        live.undecided -= usize::from(matches!(task.phase, TaskPhase::Undecided { .. }));
+        live.undecided -= usize::from(matches!(task.phase(), TaskPhase::Undecided { .. }));
         if let Some(allowed_sites) = live.reach_of(&task) {
             live.waiting.entry(allowed_sites).or_default().remove(&index);
         }

@@ -10,7 +10,8 @@ use policy::{
     TypicalRunTime,
 };
 
-use super::{Job, JobProgress, Repute, Task, TaskPhase};
+use super::repute::Repute;
+use super::{Job, JobProgress, Task, TaskPhase};
 
 pub(crate) struct LiveJob {
     pub job: Arc<Job>,
@@ -33,7 +34,7 @@ pub(crate) struct LiveJob {
     pub(super) similarity_keys: SimilarityKeys,
     /// The one of them that its length is predicted by, until a task of its own has ended.
     pub(super) like: SimilarityKey,
-    pub(super) typical: TypicalRunTime,
+    pub typical: TypicalRunTime,
     /// The last site with room that it was not worth moving to.
     pub declined: Option<Arc<(SiteId, MoveEstimate)>>,
     pub repute: BTreeMap<SiteId, Repute>,
@@ -147,7 +148,7 @@ impl LiveJob {
     }
 
     pub(super) fn reach_of(&self, task: &Task) -> Option<AllowedSites> {
-        match task.phase {
+        match *task.phase() {
             TaskPhase::Waiting { homebound } => {
                 Some(if homebound { AllowedSites::Home } else { self.allowed_sites })
             }

@@ -4,32 +4,30 @@ mod admission;
 mod backlog;
 mod claims;
 mod commands;
-mod fate;
 mod ledger;
 mod live;
 mod model;
 mod parents;
 mod parking;
+mod progress;
 mod repute;
-mod results;
 mod sources;
 mod standing;
 mod stranded;
+mod task;
+mod task_end;
 mod tickets;
 
-pub use admission::SubmitError;
-pub(crate) use backlog::Backlog;
-pub use backlog::QueueUsage;
-use claims::Claims;
-pub(crate) use ledger::Ledger;
-pub(crate) use live::LiveJob;
-pub use model::{
-    EndState, InputPath, Job, JobProgress, Landing, MoveReason, StagedFiles, Task, TaskEnd, TaskPhase,
-    TaskStage,
-};
-pub(crate) use parking::{Departure, Parked, Parking};
-pub(crate) use repute::Repute;
-use results::Arrival;
-pub use results::{AttemptFiles, FetchedResults, LandedResults};
-pub use sources::JobSources;
-use tickets::Tickets;
+pub use self::admission::SubmitError;
+pub(crate) use self::backlog::Backlog;
+pub use self::backlog::QueueUsage;
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::live::LiveJob;
+pub use self::model::{InputPath, Job};
+pub(crate) use self::parking::{Departure, Parked};
+pub use self::progress::JobProgress;
+pub(crate) use self::repute::Repute;
+pub use self::sources::JobSources;
+pub(crate) use self::task::OfferTerms;
+pub use self::task::{MoveReason, Task, TaskPhase, TaskStage};
+pub use self::task_end::{EndState, Landing, StagedFiles, TaskEnd};

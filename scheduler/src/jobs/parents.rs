@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use common::{Digest, Exit, JobNo, JobSpec};
 
-use super::{Job, JobProgress, Ledger, TaskEnd};
-use crate::outbox::Outbox;
+use super::ledger::Ledger;
+use super::{Job, JobProgress, TaskEnd};
+use crate::outbox::{Outbox, When};
 use crate::{Effect, Row, Site};
 
 impl Ledger {
@@ -46,7 +47,7 @@ impl Ledger {
     pub(super) fn ask_for_late_inputs(&mut self, out: &mut Outbox) {
         for live in std::mem::take(&mut self.freed).iter().filter_map(|number| self.jobs.get(number)) {
             if !live.job.late_inputs.is_empty() {
-                out.once_durable(Effect::FixInputs(live.job.clone()));
+                out.emit(Effect::FixInputs(live.job.clone()), When::Durable);
             }
         }
     }

@@ -3,7 +3,8 @@
 use common::{Exit, JobNo, SiteId};
 use policy::{AllowedSites, QueueEntry};
 
-use super::{EndState, Ledger, TaskEnd, TaskStage};
+use super::ledger::Ledger;
+use super::{EndState, TaskEnd, TaskStage};
 use crate::Site;
 
 /// Failures of one job's tasks at one site, with no success there, after which it is shunned.
@@ -19,16 +20,31 @@ pub(crate) enum Repute {
 }
 
 impl Ledger {
+    /// Rises whenever the sites that are barred from some job may have changed.
+    pub fn site_records_version(&self) -> u64 {
+        self.site_records_version
+    }
+
     /// Gives `site` another chance with every job.
     pub fn forgive(&mut self, site: SiteId) {
+        self.site_records_version += 1;
         for (_, number) in self.barred.extract_if((site, JobNo(0))..=(site, JobNo(u64::MAX)), |_| true) {
-            self.jobs.entry(number).and_modify(|live| drop(live.repute.remove(&site)));
+            if let Some(live) = self.jobs.get_mut(&number) {
+                live.repute.remove(&site);
+            }
         }
+    }
+
+    /// Gives every site another chance with this job.
+    pub fn clear_site_records(&mut self, number: JobNo) {
+        self.site_records_version += 1;
+        self.live(number).repute.clear();
     }
 
     fn set_repute(&mut self, number: JobNo, site: SiteId, repute: Repute) {
         if let Repute::Barred(_) = repute {
             self.barred.insert((site, number));
+            self.site_records_version += 1;
         }
         self.live(number).repute.insert(site, repute);
     }
@@ -36,7 +52,7 @@ impl Ledger {
 
 impl Site {
     /// A site that fails each task at once would otherwise swallow a whole array.
-    pub(super) fn judge(&mut self, number: JobNo, site: SiteId, ending: EndState) {
+    pub(crate) fn judge(&mut self, number: JobNo, site: SiteId, ending: EndState) {
         let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
         let has_choice = live.progress.count(TaskStage::Succeeded) > 0 || self.could_run_at_home(number);
         let repute = match (ending, live.repute.get(&site)) {
@@ -63,7 +79,6 @@ impl Site {
     pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
         let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
         self.ledger.set_repute(number, site, Repute::Barred(cause));
-        self.asking.stir();
         let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
         let mut able =
             self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.capacity));
@@ -81,7 +96,7 @@ impl Site {
         !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
     }
 
-    pub(super) fn could_run_at_home(&self, number: JobNo) -> bool {
+    pub(crate) fn could_run_at_home(&self, number: JobNo) -> bool {
         self.ledger.get(number).is_some_and(|live| live.class().suits_home(&self.config.capacity))
     }
 }

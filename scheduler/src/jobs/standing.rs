@@ -2,7 +2,7 @@
 
 use common::JobNo;
 
-use super::Ledger;
+use super::ledger::Ledger;
 
 impl Ledger {
     pub fn open_reservation(&mut self, number: JobNo) {
@@ -21,6 +21,10 @@ impl Ledger {
         self.reserved.remove(&(number, job));
         self.live(job).is_reserved = false;
         self.requeue(job);
+    }
+
+    pub fn is_reservation_open(&self, number: JobNo) -> bool {
+        self.reservations.contains(&number)
     }
 
     pub fn has_reserved_jobs(&self) -> bool {

@@ -46,14 +46,14 @@ impl Tickets {
     }
 
     pub(super) fn insert(&mut self, job: JobNo, index: u32, task: &Task) {
-        if let TaskPhase::Offered { site, ticket, offer, .. } = task.phase {
+        if let TaskPhase::Offered { site, ticket, offer, .. } = *task.phase() {
             self.offered.insert((site, offer, ticket));
         }
         self.holders.extend(task.tickets().map(|ticket| (ticket, (job, index))));
     }
 
     pub(super) fn remove(&mut self, task: &Task) {
-        if let TaskPhase::Offered { site, ticket, offer, .. } = task.phase {
+        if let TaskPhase::Offered { site, ticket, offer, .. } = *task.phase() {
             self.offered.remove(&(site, offer, ticket));
         }
         task.tickets().for_each(|ticket| _ = self.holders.remove(&ticket));

@@ -9,8 +9,9 @@ use policy::{MoveEstimate, QueueEntry, bidding};
 use serde::{Deserialize, Serialize};
 
 use crate::Site;
-use crate::balance::Scales;
+use crate::handoff::OfferGrounds;
 use crate::jobs::LiveJob;
+use crate::prediction::Scales;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A job without a deadline spends as if it had this long, and one near or past its deadline as if it had that.
@@ -126,7 +127,7 @@ impl Site {
                     from,
                     generation,
                     QueueEntry { tasks: entry.tasks.min(won.into()), ..entry },
-                    Some(figures),
+                    OfferGrounds::Estimate(figures),
                 );
             }
             // A bid for no tasks frees the cores.

@@ -7,14 +7,16 @@
 mod bidder;
 mod teller;
 
-pub(crate) use bidder::Bidder;
-pub use bidder::BudgetShare;
 use common::message::{BidMessage, Message};
 use common::{JobNo, SiteId};
-pub(crate) use teller::Teller;
-pub use teller::{CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
 
+use crate::outbox::When;
 use crate::{Effect, Site};
+
+pub(crate) use self::bidder::Bidder;
+pub use self::bidder::BudgetShare;
+pub(crate) use self::teller::Teller;
+pub use self::teller::{CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
 
 impl Site {
     pub(crate) fn on_market(&mut self, from: SiteId, job: JobNo, message: BidMessage) {
@@ -29,7 +31,7 @@ impl Site {
         if to == self.me {
             self.on_market(to, job, message);
         } else {
-            self.out.once_durable(Effect::Send(to, Message::Market(job, message)));
+            self.out.emit(Effect::Send(to, Message::Market(job, message)), When::Durable);
         }
     }
 }

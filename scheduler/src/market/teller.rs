@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use common::message::{Bid, BidMessage, Quote};
 use common::{Credits, JobNo, Now, SiteId, TaskSize, Time, WallTime, limits};
-use policy::sharing::{self, TaskGroup};
-use policy::{AllowedSites, QueueEntry, SimilarityKey};
+use policy::sharing::TaskGroup;
+use policy::{AllowedSites, QueueEntry, SimilarityKey, sharing};
 use serde::{Deserialize, Serialize};
 
 use crate::{Row, RowKey, Site};
@@ -51,13 +51,14 @@ pub struct LedgerFull;
 
 #[derive(Default)]
 pub(crate) struct Teller {
-    pub accounts: BTreeMap<String, CreditAccount>,
-    pub entries: BTreeMap<CreditEntryId, CreditEntry>,
+    accounts: BTreeMap<String, CreditAccount>,
+    entries: BTreeMap<CreditEntryId, CreditEntry>,
     /// Only those that can pay.
     bids: BTreeMap<(SiteId, JobNo), Standing>,
     bidders: u64,
     paying: Vec<u64>,
     charged: Time,
+    version: u64,
 }
 
 struct Standing {
@@ -71,6 +72,19 @@ struct Standing {
 }
 
 impl Teller {
+    /// Rises whenever the bids, or the cores that they have won, change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn load_account(&mut self, name: String, account: CreditAccount) {
+        self.accounts.insert(name, account);
+    }
+
+    pub fn load_entry(&mut self, id: CreditEntryId, entry: CreditEntry) {
+        self.entries.insert(id, entry);
+    }
+
     pub fn has_bids(&self) -> bool {
         !self.bids.is_empty()
     }
@@ -136,8 +150,7 @@ impl Site {
             return Err(LedgerFull);
         }
         self.advance(now);
-        let id = CreditEntryId::Grant(self.own.next_ticket.0);
-        self.own.next_ticket.0 += 1;
+        let id = CreditEntryId::Grant(self.own.take_ticket().0);
         let after = self.post(id, CreditEntry { account, amount, at: now.wall }, |account| {
             account.granted = account.granted + amount
         });
@@ -169,7 +182,7 @@ impl Site {
             self.teller.bids.values_mut().filter(|standing| standing.won.0 > 0 && now >= standing.won.1)
         {
             (standing.won.0, standing.bid.tasks) = (0, 0);
-            self.runs.replan();
+            self.teller.version += 1;
         }
     }
 
@@ -212,7 +225,7 @@ impl Site {
             return false;
         };
         standing.won = (standing.won.0 + 1, until);
-        self.runs.replan();
+        self.teller.version += 1;
         self.trade(origin, job, BidMessage::Won { tasks: 1, generation: self.own.position.generation });
         true
     }
@@ -251,7 +264,7 @@ impl Site {
                 .map(|old| old.won)
                 .unwrap_or_default();
             self.teller.bids.insert(id, Standing { bid, account, bidder, until: self.now.time + LIFE, won });
-            self.runs.replan();
+            self.teller.version += 1;
             if origin == self.me {
                 self.ledger.set_bidder(job, bidder);
             }
@@ -263,7 +276,7 @@ impl Site {
 
     fn drop_bid(&mut self, (origin, job): (SiteId, JobNo)) {
         if self.teller.bids.remove(&(origin, job)).is_some() {
-            self.runs.replan();
+            self.teller.version += 1;
         }
         if origin == self.me {
             self.ledger.set_bidder(job, 0);

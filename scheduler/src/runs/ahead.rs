@@ -12,7 +12,7 @@ use crate::Site;
 /// What refilling a core takes, beyond the writes and any round trip.
 const REFILL: Duration = Duration::from_millis(3);
 /// How long a task stays claimed ahead before it is given back, free to run elsewhere.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const CLAIM_AHEAD_TIMEOUT: Duration = Duration::from_secs(2);
 /// No link is so long that a longer task would be queued ahead.
 pub(super) const SHORT: Duration = Duration::from_secs(30);
 
@@ -62,19 +62,22 @@ impl Site {
 
     /// Longer than any task that others are queued behind.
     pub(super) fn patience_for(&self, origin: SiteId) -> Duration {
-        PATIENCE.max(self.refill(origin) * 30)
+        CLAIM_AHEAD_TIMEOUT.max(self.refill(origin) * 30)
     }
 
     /// From a core's falling idle to the start of a task that is only then asked for. An origin's disk is taken to be like this one.
     fn refill(&self, origin: SiteId) -> Duration {
-        let way =
-            if origin == self.me { Duration::ZERO } else { self.peers.rtt(origin).mean() + self.out.sync };
-        way + self.out.sync * 2 + REFILL
+        let way = if origin == self.me {
+            Duration::ZERO
+        } else {
+            self.peers.rtt(origin).mean() + self.out.sync_time()
+        };
+        way + self.out.sync_time() * 2 + REFILL
     }
 
     fn look_ahead(&self, free_capacity: FreeCapacity, refill: Duration) -> FreeCapacity {
         // Tasks that should have ended by now are not as short as they seemed.
-        let is_flowing = self.now.time - self.runs.flowed < PATIENCE / 4 + refill * 10;
+        let is_flowing = self.now.time - self.runs.flowed < CLAIM_AHEAD_TIMEOUT / 4 + refill * 10;
         if !self.may_place()
             || !is_flowing
             || self.open_capacity().resources.cores == 0
@@ -91,7 +94,7 @@ impl Site {
     fn is_uncontested(&self) -> bool {
         if !self.is_shared() {
             return true;
-        } else if self.calendar.is_near || self.teller.has_bids() || !self.runs.suspended.is_empty() {
+        } else if self.calendar.is_near() || self.teller.has_bids() || !self.runs.suspended.is_empty() {
             return false;
         }
         let (capacity, cores) = (self.open_capacity(), self.config.capacity.resources.cores);

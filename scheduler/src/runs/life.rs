@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use common::message::{HandoffMessage, Message, RunUpdate};
-use common::{Exit, Outcome, RunId, SiteId, WallTime};
+use common::{Exit, Outcome, RunId, WallTime};
 use uuid::Uuid;
 
 use super::{Preemption, Run, RunPhase};
+use crate::outbox::When;
 use crate::{Effect, KeeperState, Site};
 
 const WENT_BACK: &str = "its site's store went back in time, so it may have run";
@@ -53,7 +53,7 @@ impl Site {
         // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
         let run = self.runs.all.get_mut(&id);
         if run.as_ref().is_none_or(|run| run.cancelling || matches!(run.row.phase, RunPhase::Ended(_))) {
-            self.out.once_durable(Effect::Stop(id));
+            self.out.emit(Effect::Stop(id), When::Durable);
         }
         run
     }
@@ -64,25 +64,6 @@ impl Site {
         {
             run.parked = Some(why);
             self.report_run(id);
-        }
-    }
-
-    /// A task of this site's waits for the shortage to end. A guest goes back, since it may do better elsewhere.
-    pub(crate) fn run_short(&mut self, id: RunId, cause: String) {
-        if id.origin == self.me {
-            self.run_parked(id, cause);
-        } else if self.runs.is_claimed(id) {
-            self.out.promise(id.origin, HandoffMessage::Short(id.ticket, cause));
-            self.withdraw_run(id);
-        }
-    }
-
-    pub(crate) fn withdraw_run(&mut self, id: RunId) {
-        match self.runs.all.get(&id).filter(|run| run.started.is_none()).map(|run| &run.row.phase) {
-            Some(RunPhase::Queued) => self.end_run(id, Outcome::bare(Exit::Returned)),
-            // Behind its start, which may still be on its way out.
-            Some(RunPhase::Claimed { .. }) => self.out.once_durable(Effect::Withdraw(id)),
-            Some(RunPhase::Ended(_)) | None => {}
         }
     }
 
@@ -106,48 +87,9 @@ impl Site {
             self.runs.flowed = self.now.time;
         }
         match self.runs.all.get(&id).map(|run| &run.row.phase) {
-            None => self.out.once_durable(Effect::Forget(id)),
+            None => self.out.emit(Effect::Forget(id), When::Durable),
             Some(RunPhase::Ended(_)) => {}
             Some(_) => self.end_run(id, outcome),
-        }
-    }
-
-    pub(crate) fn cancel_run(&mut self, id: RunId) {
-        let Some(run) = self.runs.all.get_mut(&id) else { return self.account_for(id) };
-        match run.row.phase {
-            RunPhase::Queued => self.end_run(id, Outcome::bare(Exit::Cancelled)),
-            RunPhase::Claimed { .. } if !std::mem::replace(&mut run.cancelling, true) => match run.started {
-                // It may be what is filling the disk, so this waits for no write.
-                Some(_) => self.out.at_once(Effect::Stop(id)),
-                None => self.out.once_durable(Effect::Stop(id)),
-            },
-            RunPhase::Claimed { .. } | RunPhase::Ended(_) => {}
-        }
-    }
-
-    /// The origin believes that this site has the run.
-    pub(crate) fn account_for(&mut self, id: RunId) {
-        if !self.runs.has(id) {
-            let outcome =
-                Outcome::bare(Exit::Lost("its site has no record of it: a store went back in time".into()));
-            self.out.promise(id.origin, HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome)));
-        }
-    }
-
-    pub(crate) fn forget_run(&mut self, id: RunId) {
-        if self.runs.remove_ended(&mut self.out, id) {
-            self.out.in_time(Effect::Forget(id));
-        }
-    }
-
-    pub(crate) fn repeat_to_origin(&mut self, origin: SiteId) {
-        self.runs.of(origin).into_iter().for_each(|id| self.report_run(id));
-    }
-
-    pub(crate) fn evict_guests_of(&mut self, origin: SiteId) {
-        for id in self.runs.of(origin) {
-            self.cancel_run(id);
-            self.forget_run(id);
         }
     }
 
@@ -170,49 +112,12 @@ impl Site {
         }
     }
 
-    pub(super) fn end_run(&mut self, id: RunId, outcome: Outcome) {
+    pub(crate) fn end_run(&mut self, id: RunId, outcome: Outcome) {
         self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Ended(outcome));
         if id.origin == self.me || self.is_peer(id.origin) {
             self.report_run(id)
         } else {
             self.forget_run(id)
-        }
-    }
-
-    pub(super) fn report_run(&mut self, id: RunId) {
-        let run = &self.runs.all[&id];
-        match (&run.row.phase, run.started) {
-            (RunPhase::Ended(outcome), _) => {
-                let news = HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome.clone()));
-                // With tasks queued, the next batch of them is about to be written.
-                if self.runs.held.cores > self.config.capacity.resources.cores {
-                    self.out.promise_in_time(id.origin, news);
-                } else {
-                    self.out.promise(id.origin, news);
-                }
-            }
-            (_, Some(at)) => {
-                let is_suspended = run.row.preemption == Some(Preemption::Suspended);
-                let news = HandoffMessage::News(
-                    id.ticket,
-                    if is_suspended {
-                        RunUpdate::Suspended(at, run.row.suspension.clone())
-                    } else {
-                        RunUpdate::Started(at)
-                    },
-                );
-                // Its claim was durable before it started, so this news waits for nothing.
-                if id.origin == self.me {
-                    self.out.promise(self.me, news)
-                } else {
-                    self.out.send(id.origin, Message::Handoff(news))
-                }
-            }
-            (_, None) => {
-                if let Some(why) = run.parked.clone() {
-                    self.out.promise(id.origin, HandoffMessage::News(id.ticket, RunUpdate::Parked(why)));
-                }
-            }
         }
     }
 }

@@ -11,16 +11,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::{Attempt, SuspensionCause};
+use common::message::{Attempt, RunUpdate, SuspensionCause};
 use common::{JobSpec, Outcome, Resources, RunId, SiteId, TaskSize, Ticket, Time, WallTime};
 use policy::sharing::SharingPolicy;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub(crate) use self::ahead::PATIENCE;
-pub use self::sharing::{QueueView, QuotaWait};
 use crate::outbox::Outbox;
 use crate::{Row, RowKey, StartRun};
+
+pub(crate) use self::ahead::CLAIM_AHEAD_TIMEOUT;
+pub use self::sharing::{QueueView, QuotaWait};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRow {
@@ -180,11 +181,6 @@ impl Runs {
         self.queued_cores + u64::from(self.held.cores)
     }
 
-    /// Something besides the queue and the runs has changed what may start.
-    pub fn replan(&mut self) {
-        self.version += 1;
-    }
-
     pub fn set_foreign_gpus(&mut self, gpus: BTreeSet<u32>) {
         (self.foreign_gpus, self.version) = (gpus, self.version + 1);
     }
@@ -205,7 +201,37 @@ impl Runs {
         &self.specs[&(id.origin, self.all[&id].row.job)].0
     }
 
-    fn of(&self, origin: SiteId) -> Vec<RunId> {
+    pub fn held_cores(&self) -> u32 {
+        self.held.cores
+    }
+
+    pub fn phase(&self, id: RunId) -> Option<&RunPhase> {
+        self.all.get(&id).map(|run| &run.row.phase)
+    }
+
+    pub fn has_started(&self, id: RunId) -> bool {
+        self.all.get(&id).is_some_and(|run| run.started.is_some())
+    }
+
+    /// Notes that a run is to be stopped. Returns whether that is news.
+    pub fn mark_cancelling(&mut self, id: RunId) -> bool {
+        self.all.get_mut(&id).is_some_and(|run| !std::mem::replace(&mut run.cancelling, true))
+    }
+
+    /// What the origin should know of a run. There is nothing to say of one that only waits for its turn.
+    pub fn update_on(&self, id: RunId) -> Option<RunUpdate> {
+        let run = &self.all[&id];
+        match (&run.row.phase, run.started) {
+            (RunPhase::Ended(outcome), _) => Some(RunUpdate::Ended(outcome.clone())),
+            (_, Some(at)) if run.row.preemption == Some(Preemption::Suspended) => {
+                Some(RunUpdate::Suspended(at, run.row.suspension.clone()))
+            }
+            (_, Some(at)) => Some(RunUpdate::Started(at)),
+            (_, None) => run.parked.clone().map(RunUpdate::Parked),
+        }
+    }
+
+    pub fn of(&self, origin: SiteId) -> Vec<RunId> {
         let id = |ticket| RunId { origin, ticket: Ticket(ticket) };
         self.all.range(id(0)..=id(u64::MAX)).map(|(&id, _)| id).collect()
     }
@@ -281,7 +307,7 @@ impl Runs {
     }
 
     /// Drops a run if it has ended. Returns whether it had.
-    fn remove_ended(&mut self, out: &mut Outbox, id: RunId) -> bool {
+    pub fn remove_ended(&mut self, out: &mut Outbox, id: RunId) -> bool {
         let mut ended = self.all.extract_if(id..=id, |_, run| matches!(run.row.phase, RunPhase::Ended(_)));
         let Some((_, run)) = ended.next() else { return false };
         out.delete(RowKey::Run(id));

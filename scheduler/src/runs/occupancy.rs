@@ -47,7 +47,7 @@ impl Site {
         let hold = spec
             .reservation
             .map(|number| (origin, number))
-            .filter(|id| self.calendar.in_force.contains_key(id));
+            .filter(|id| self.calendar.in_force().contains_key(id));
         let won = || self.teller.wins().find(|&(id, ..)| id == (origin, spec.number));
         let cores = match hold {
             Some(hold @ (asker, _)) => {
@@ -72,7 +72,7 @@ impl Site {
     }
 
     pub(super) fn occupancy(&self) -> Occupancy {
-        let (mut unused, mut runs, mut holders) = (self.calendar.in_force.clone(), Vec::new(), Vec::new());
+        let (mut unused, mut runs, mut holders) = (self.calendar.in_force().clone(), Vec::new(), Vec::new());
         let excess = self.claims_in_excess();
         for (&id, claim) in self.runs.claimed.iter().filter(|(id, _)| !excess.contains(id)) {
             let hold = self.runs.spec(id).reservation.and_then(|number| unused.get_mut(&(id.origin, number)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::message::Attempt;
+use common::message::{Attempt, Offer};
 use common::{
     Exit, FreeCapacity, JobSpec, Load, Outcome, Resources, RunId, SiteForecast, SiteId, TaskSize, Time,
 };
@@ -11,8 +11,8 @@ use policy::{BusyTask, QueueEntry, QueueProjection, RunningTask};
 
 use super::ahead::SHORT;
 use super::{RunPhase, RunRow};
-use crate::rollback::Probation;
-use crate::{Effect, Row, Site, StartRun, Task, TaskPhase};
+use crate::outbox::When;
+use crate::{Effect, Row, Site, StartRun, Task};
 
 const REPLAN: Duration = Duration::from_secs(10);
 
@@ -24,13 +24,22 @@ pub(super) struct Planned {
     at: Time,
 }
 
-/// The versions of the queue and the runs, whether tasks may be placed, and the cores open to them.
-type Basis = (u64, u64, bool, u32);
+/// Everything that a plan is worked out from. The plan is redone when any of it differs, so the code that changes it
+/// need not say so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Basis {
+    queue_version: u64,
+    runs_version: u64,
+    calendar_version: u64,
+    bids_version: u64,
+    may_place: bool,
+    open_cores: u32,
+}
 
 impl Site {
     /// Whether tasks may be started here, or offered from here.
     pub(crate) fn may_place(&self) -> bool {
-        self.runs.keeper.is_some() && matches!(self.probation, Probation::Over) && !self.leaving
+        self.runs.keeper.is_some() && self.probation.is_over() && !self.leaving
     }
 
     pub(crate) fn start_what_fits(&mut self) {
@@ -56,11 +65,9 @@ impl Site {
         let Some(live) = self.ledger.get(entry.job) else { return };
         let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
         for _ in 0..entry.tasks {
-            let attempt = self.place(entry, None, declined.clone(), |ticket| TaskPhase::Placed {
-                site: me,
-                ticket,
-                started: None,
-                cancelling: false,
+            let ticket = self.own.take_ticket();
+            let attempt = self.ledger.begin_attempt(&mut self.out, entry, ticket, |task| {
+                task.place_at_home(me, ticket, declined.clone())
             });
             let has_retry = |(.., task): (_, _, Task)| task.retries_used < job.retries;
             let may_restart =
@@ -101,7 +108,20 @@ impl Site {
         SiteForecast { wait, ..SiteForecast::new(self.config.speed, cores, used, self.background) }
     }
 
-    pub(crate) fn add_run(
+    /// Queues the task at position `at` of an offer, and counts it against any cores that its job has won.
+    pub(crate) fn add_guest(&mut self, origin: SiteId, offer: &Offer, at: usize) {
+        self.add_run(
+            origin,
+            &offer.spec,
+            offer.tasks[at],
+            offer.task_size,
+            offer.lines.get(at),
+            offer.may_restart,
+        );
+        self.teller.use_win(origin, offer.spec.number);
+    }
+
+    fn add_run(
         &mut self,
         origin: SiteId,
         spec: &Arc<JobSpec>,
@@ -170,15 +190,10 @@ impl Site {
             self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { journal_id });
             let room = self.config.capacity.resources - self.runs.held_by_older_keepers();
             let patience = is_ahead.then(|| self.patience_for(id.origin));
-            self.out.once_durable(Effect::Start(StartRun {
-                run: id,
-                spec,
-                attempt,
-                line,
-                gpus,
-                room,
-                patience,
-            }));
+            self.out.emit(
+                Effect::Start(StartRun { run: id, spec, attempt, line, gpus, room, patience }),
+                When::Durable,
+            );
         }
     }
 
@@ -194,12 +209,14 @@ impl Site {
     }
 
     fn basis(&self) -> Basis {
-        (
-            self.ledger.queue().versions().any,
-            self.runs.version,
-            self.may_place(),
-            self.open_capacity().resources.cores,
-        )
+        Basis {
+            queue_version: self.ledger.queue().versions().any,
+            runs_version: self.runs.version,
+            calendar_version: self.calendar.version(),
+            bids_version: self.teller.version(),
+            may_place: self.may_place(),
+            open_cores: self.open_capacity().resources.cores,
+        }
     }
 
     fn planned(&self) -> Option<FreeCapacity> {

@@ -10,6 +10,7 @@ use policy::sharing::{CoreHolder, HolderState, Holdings, QueueRules, SharingDeci
 
 use super::Preemption;
 use super::occupancy::Occupancy;
+use crate::outbox::When;
 use crate::{Effect, Site};
 
 /// One queue now. All counts are of cores.
@@ -40,7 +41,7 @@ impl Site {
     pub(crate) fn is_shared(&self) -> bool {
         self.config.queues.is_configured
             || self.config.disk.is_some()
-            || self.calendar.is_near
+            || self.calendar.is_near()
             || self.teller.has_bids()
             || !self.runs.suspended.is_empty()
     }
@@ -133,7 +134,7 @@ impl Site {
 
     /// Suspends tasks that hold reserved cores. Returns whether it found any that it may suspend.
     fn clear_reserved_cores(&mut self, occupancy: &Occupancy) -> bool {
-        if self.calendar.in_force.is_empty() {
+        if self.calendar.in_force().is_empty() {
             return false;
         }
         let (floor, idle) = (self.floor(occupancy), self.idle().cores);
@@ -208,10 +209,13 @@ impl Site {
     /// A keeper may have missed the last word on a run, which then died with its agent.
     pub(super) fn repeat_preemption(&mut self, id: RunId) {
         let Some(run) = self.runs.all.get(&id) else { return };
-        self.out.once_durable(match run.row.preemption {
-            Some(Preemption::Evicted) => Effect::Stop(id),
-            preemption => Effect::Suspend(id, preemption.is_some()),
-        });
+        self.out.emit(
+            match run.row.preemption {
+                Some(Preemption::Evicted) => Effect::Stop(id),
+                preemption => Effect::Suspend(id, preemption.is_some()),
+            },
+            When::Durable,
+        );
     }
 
     fn preempt(&mut self, id: RunId, preemption: Option<Preemption>, suspension: Option<SuspensionCause>) {

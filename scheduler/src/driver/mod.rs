@@ -1,5 +1,9 @@
 //! The site's side of the driver's contract: events and time go in, and effects and batches come out.
 
+mod greeting;
+mod keepalive;
+mod settle;
+
 use std::time::Duration;
 
 use common::message::{HandoffMessage, Message};
@@ -42,7 +46,7 @@ impl Site {
             self.lending.deadline(),
             self.probation.deadline(),
             self.runs.grace_ends,
-            self.calendar.next_change,
+            self.calendar.next_change(),
         ];
         timers.into_iter().flatten().fold(watch, Time::min)
     }
@@ -85,7 +89,7 @@ impl Site {
 
     /// If not, the batch may be left for a moment, to share a write with the next.
     pub fn is_batch_urgent(&self) -> bool {
-        self.out.urgent
+        self.out.is_urgent()
     }
 
     /// Everything decided so far is durable once the batch with this many commits is.
@@ -128,15 +132,24 @@ impl Site {
         }
         self.peers.get(from).heard = Some(self.now.time);
         match message {
-            Message::Beat(beat) => self.on_beat(from, beat),
+            Message::Beat(beat) => {
+                self.note_beat(from, beat);
+                self.on_beat(from, beat);
+            }
             Message::Election(election) => self.on_election(from, election),
             Message::Greeting(greeting) => self.on_greeting(from, greeting),
             // The sender repeats these once the greeting is over.
             _ if !self.out.is_greeted(from) => {}
             Message::Balance(balance) => self.on_balance(from, balance),
-            Message::Handoff(handoff) => self.on_handoff(from, handoff),
+            Message::Handoff(handoff) => self.receive_handoff(from, handoff),
             Message::Booking(number, booking) => self.on_booking(from, number, booking),
             Message::Market(job, market) => self.on_market(from, job, market),
+        }
+    }
+
+    fn receive_handoff(&mut self, from: SiteId, message: HandoffMessage) {
+        if let Some(settled) = self.on_handoff(from, message) {
+            self.on_offer_settled(settled);
         }
     }
 
@@ -161,35 +174,10 @@ impl Site {
             self.tend_bookings();
             self.tend_bids();
         }
-        if is_round || self.calendar.next_change.is_some_and(|at| now.time >= at) {
+        if is_round || self.calendar.next_change().is_some_and(|at| now.time >= at) {
             self.read_calendar();
         }
-        self.inbox.expire_verdicts(now.time);
+        self.preflights.expire_verdicts(now.time);
         is_round || now.time >= deadline
-    }
-
-    /// Draws every conclusion from the present state. Each entry point ends here.
-    pub(crate) fn settle(&mut self) {
-        loop {
-            while let Some(handoff) = self.out.poll_loopback() {
-                self.on_handoff(self.me, handoff);
-            }
-            self.ledger.retire_ended(self.now.wall, &mut self.out);
-            self.bid_if_due();
-            self.start_what_fits();
-            self.use_reservations();
-            self.recall_to_home();
-            if !self.out.has_loopback() {
-                break;
-            }
-        }
-        self.drive_standby();
-        self.use_rooms();
-        let load = self.load_now();
-        self.report_load(load);
-        self.ask_for_room(load);
-        self.introduce();
-        self.lend_room();
-        self.drive_master();
     }
 }

@@ -1,51 +1,22 @@
 //! Predicts what a waiting task would take at another site, and whether that beats waiting here.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use common::{Digest, JobNo, SiteForecast, SiteId, TaskSize, Time, limits};
+use common::{JobNo, SiteForecast, SiteId, TaskSize, limits};
 use policy::{AllowedSites, MoveEstimate, QueueEntry, QueueProjection, StartForecast};
 
-use crate::handoff::PROMPT;
-use crate::jobs::{LiveJob, Repute};
+use super::transfer::{PROBING, RETRY, WORTH_A_PROBE};
+use crate::jobs::{LiveJob, Parked, Repute};
+use crate::outbox::When;
 use crate::{Effect, Job, Site};
 
-/// Bytes a second, for a link that has not been measured: 100 Mbit/s.
-const ASSUMED: u64 = 12_500_000;
-/// Smaller inputs cost less to send than a probe does.
-const WORTH_A_PROBE: u64 = 128 << 10;
-/// How long a task waits for a probe's result, and how long that then counts as fresh.
-const PROBING: Duration = Duration::from_secs(10);
-const FRESH: Duration = Duration::from_secs(3_600);
-/// After a probe that came to nothing.
-const RETRY: Duration = Duration::from_secs(90);
-/// How many sets of inputs a site is taken to keep, and for how long after a task has started on one.
-const STOCKED: usize = 8;
-const KEPT: Duration = Duration::from_secs(600);
 /// Bounds on the time after which a move that did not pay is weighed again.
 const AGAIN: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(3_600));
 
+/// A cluster that starts a job within this time has idle cores.
+const PROMPT: Duration = Duration::from_secs(10);
 /// A shorter task is not worth a job of a cluster's scheduler.
 const BRIEF: Duration = Duration::from_millis(250);
-
-/// What is known of the way to another site, and of how a task would fare there.
-#[derive(Debug, Default)]
-pub(crate) struct Route {
-    /// From its last word of room.
-    pub site_forecast: Option<SiteForecast>,
-    /// Bytes a second, and when that was measured.
-    pub bandwidth: Option<(u64, Time)>,
-    probed: Option<Time>,
-    stocked: VecDeque<(Digest, Time)>,
-}
-
-impl Route {
-    pub fn stock(&mut self, now: Time, inputs: Digest) {
-        self.stocked.retain(|&(held, _)| held != inputs);
-        self.stocked.truncate(STOCKED - 1);
-        self.stocked.push_front((inputs, now));
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
@@ -83,7 +54,7 @@ impl<'a> Scales<'a> {
     /// The entry as it would be offered to `at`, unless it should not be.
     pub(crate) fn terms(&mut self, entry: QueueEntry, at: SiteId) -> Option<(QueueEntry, MoveEstimate)> {
         let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
-        if let Some(pause) = self.site.asking.shortages.pause_left(self.site.now.time, at, entry.job) {
+        if let Some(pause) = self.site.shortages.pause_left(self.site.now.time, at, entry.job) {
             self.look_again(pause);
             return None;
         }
@@ -114,9 +85,7 @@ impl<'a> Scales<'a> {
         let site = self.site;
         let live = site.ledger.get(entry.job)?;
         let mut figures = site.figures(at, &live.job, entry.task_size.expected);
-        let has_choice = entry.allowed_sites == AllowedSites::Anywhere
-            && site.open_capacity().covers(&live.job.spec.requirements);
-        if !site.config.rule.weighs_moves() || !has_choice {
+        if !site.config.rule.strategy().must_gain_by_moving(site, &entry, &live.job) {
             return Some(Verdict::Go(entry.tasks, figures));
         }
         if self.awaits_probe(at, &live.job) {
@@ -153,7 +122,7 @@ impl<'a> Scales<'a> {
         Some(site.judge_move(entry, at, job, tasks, figures))
     }
 
-    pub(super) fn look_again(&mut self, after: Duration) {
+    pub(crate) fn look_again(&mut self, after: Duration) {
         let after = after.clamp(AGAIN.0, AGAIN.1);
         self.notes.again = Some(self.notes.again.map_or(after, |sooner| sooner.min(after)));
     }
@@ -169,23 +138,33 @@ impl<'a> Scales<'a> {
             return false;
         }
         let (now, route) = (site.now.time, site.peers.peek(at).map(|peer| &peer.route));
-        let (measured, probed) =
-            route.map_or((None, None), |route| (route.bandwidth.map(|it| it.1), route.probed));
-        let is_due =
-            measured.is_none_or(|last| now - last > FRESH) && probed.is_none_or(|last| now - last > RETRY);
+        let is_due = route.is_none_or(|route| route.is_probe_due(now));
         if is_due && !self.notes.probes.contains(&at) {
             self.notes.probes.push(at);
         }
-        measured.is_none() && (is_due || probed.is_some_and(|probed| now - probed < PROBING))
+        route.is_none_or(|route| route.bandwidth.is_none() && (is_due || route.is_probing(now)))
     }
 }
 
 impl Site {
+    /// The job's parked tasks that could be had back now for `to`.
+    pub(crate) fn recallable(&self, job: JobNo, to: SiteId) -> impl Iterator<Item = (u32, &Parked)> {
+        let is_queue = self.backend_at(to).has_own_queue;
+        // From one cluster to another only once, or a task could go from the back of one queue to the next for ever.
+        let may_go = move |&Parked { site, since, was_returned, .. }: &Parked| {
+            site != to
+                && (site == self.me || self.out.is_greeted(site))
+                && (!is_queue
+                    || !was_returned && self.now.time - since > PROMPT && self.outlook_at(to).wait <= PROMPT)
+        };
+        self.ledger.parking.staying(job).filter(move |(_, parked)| may_go(parked)).take(limits::BATCH)
+    }
+
     pub(crate) fn act_on(&mut self, notes: Notes) {
         let now = self.now.time;
         for site in notes.probes {
-            self.peers.get(site).route.probed = Some(now);
-            self.out.at_once(Effect::Probe(site));
+            self.peers.get(site).route.note_probe(now);
+            self.out.emit(Effect::Probe(site), When::Now);
         }
         notes
             .declined
@@ -217,15 +196,6 @@ impl Site {
         }
     }
 
-    pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {
-        if self.is_peer(site) {
-            let (now, known) = (self.now.time, &mut self.peers.get(site).route.bandwidth);
-            let recent = known.filter(|&(_, measured)| now - measured < FRESH).map_or(rate, |(old, _)| old);
-            *known = Some((recent.midpoint(rate).max(1), now));
-            self.asking.reconsider_at(now);
-        }
-    }
-
     pub(crate) fn outlook_at(&self, site: SiteId) -> SiteForecast {
         if site == self.me {
             return self.site_forecast(u32::MAX);
@@ -237,7 +207,7 @@ impl Site {
     }
 
     /// All but the wait at home, for a task that takes `length` here.
-    pub(super) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> MoveEstimate {
+    pub(crate) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> MoveEstimate {
         let run = |site, length| self.outlook_at(site).run_time(length, self.config.speed);
         // Less than a millisecond is within what starting a task here takes.
         let trip = Duration::from_millis(self.peers.rtt(at).mean().as_millis() as u64);
@@ -263,22 +233,5 @@ impl Site {
             expected: task_size.expected.map(|length| there(length).saturating_add(fetching)),
             ..task_size
         }
-    }
-
-    fn fetching(&self, at: SiteId, job: &Job) -> Duration {
-        let rate =
-            || self.peers.peek(at).and_then(|peer| peer.route.bandwidth).map_or(ASSUMED, |(rate, _)| rate);
-        match self.bytes_for(at, job) {
-            0 => Duration::ZERO,
-            bytes => common::scale(Duration::from_secs(1), bytes as f64 / rate() as f64),
-        }
-    }
-
-    fn bytes_for(&self, at: SiteId, job: &Job) -> u64 {
-        let has = |inputs| {
-            let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);
-            stocked.any(|&(held, used)| held == inputs && self.now.time - used < KEPT)
-        };
-        if at == self.me || job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
     }
 }

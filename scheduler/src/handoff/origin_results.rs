@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Time};
 
-use super::{EndState, StagedFiles, Task, TaskPhase};
-use crate::{CollectResults, Effect, Site};
+use crate::outbox::When;
+use crate::{CollectResults, Effect, EndState, Site, StagedFiles, Task, TaskPhase};
 
 /// An attempt that has ended, and has not been concluded yet.
 pub(crate) struct Arrival {
@@ -51,7 +51,7 @@ impl Site {
     /// Has what the attempt left fetched, if that is wanted, and concludes it when its turn comes.
     pub(super) fn on_attempt_ended(&mut self, site: SiteId, ticket: Ticket, outcome: Outcome) {
         let Some((number, index, task)) = self.ledger.holder(site, ticket) else { return };
-        if self.ledger.arrivals.contains_key(&(site, ticket)) {
+        if self.arrivals.contains_key(&(site, ticket)) {
             return;
         }
         let has_succeeded = outcome.exit == Exit::Code(0);
@@ -61,14 +61,10 @@ impl Site {
                 let job = self.ledger.live(number).job.clone();
                 let superseded = !self.is_last_word(number, &task, EndState::of(&outcome.exit));
                 let attempt = task.attempt_under(index, ticket);
-                self.out.at_once(Effect::Collect(CollectResults {
-                    site,
-                    job,
-                    attempt,
-                    files,
-                    lengths,
-                    superseded,
-                }));
+                self.out.emit(
+                    Effect::Collect(CollectResults { site, job, attempt, files, lengths, superseded }),
+                    When::Now,
+                );
                 None
             }
             _ if has_succeeded && !task.stale.is_empty() => Some(AttemptFiles::None),
@@ -78,7 +74,7 @@ impl Site {
             }
             Output::Inline { .. } => return self.conclude(site, ticket, outcome, AttemptFiles::None),
         };
-        self.ledger.arrivals.insert((site, ticket), Arrival { outcome, since: self.now.time, files });
+        self.arrivals.insert((site, ticket), Arrival { outcome, since: self.now.time, files });
         self.conclude_arrivals_of(&task);
     }
 
@@ -88,7 +84,7 @@ impl Site {
         ticket: Ticket,
         fetched: Result<FetchedResults, String>,
     ) {
-        let Some(arrival) = self.ledger.arrivals.get_mut(&(site, ticket)) else { return };
+        let Some(arrival) = self.arrivals.get_mut(&(site, ticket)) else { return };
         match fetched {
             Ok(FetchedResults { files, notes }) => {
                 arrival.files = Some(files);
@@ -110,10 +106,10 @@ impl Site {
 
     /// Lets go of attempts whose task has ended some other way, and of waits that are over.
     pub(crate) fn review_arrivals(&mut self) {
-        for (site, ticket) in self.ledger.arrivals.keys().copied().collect::<Vec<_>>() {
+        for (site, ticket) in self.arrivals.keys().copied().collect::<Vec<_>>() {
             if let Some((.., task)) = self.ledger.holder(site, ticket) {
                 self.conclude_arrivals_of(&task);
-            } else if let Some(arrival) = self.ledger.arrivals.remove(&(site, ticket)) {
+            } else if let Some(arrival) = self.arrivals.remove(&(site, ticket)) {
                 self.conclude(site, ticket, arrival.outcome, AttemptFiles::None);
             }
         }
@@ -122,18 +118,18 @@ impl Site {
     /// Concludes those of a task's attempts that are home, in the order in which their ends were heard of.
     fn conclude_arrivals_of(&mut self, task: &Task) {
         let mut arrivals: Vec<_> =
-            task.tickets().filter_map(|key| Some((self.ledger.arrivals.get(&key)?.since, key))).collect();
+            task.tickets().filter_map(|key| Some((self.arrivals.get(&key)?.since, key))).collect();
         arrivals.sort();
         let mut is_success_on_its_way = false;
         for (since, key @ (site, ticket)) in arrivals {
-            let arrival = &self.ledger.arrivals[&key];
+            let arrival = &self.arrivals[&key];
             let has_succeeded = arrival.outcome.exit == Exit::Code(0);
             if arrival.files.is_none() {
                 // A later success waits for this one, but not for a site that has gone or a transfer that is stuck.
                 let is_moving = !self.is_silent(site) && self.now.time - since < self.config.lost_after;
                 is_success_on_its_way |= has_succeeded && is_moving;
             } else if !(has_succeeded && is_success_on_its_way)
-                && let Some(Arrival { outcome, files: Some(files), .. }) = self.ledger.arrivals.remove(&key)
+                && let Some(Arrival { outcome, files: Some(files), .. }) = self.arrivals.remove(&key)
             {
                 self.conclude(site, ticket, outcome, files);
             }
@@ -147,7 +143,7 @@ impl Site {
         LandedResults { results, note }: LandedResults,
     ) {
         let Some(task) = self.ledger.get(number).and_then(|live| live.tasks.get(&index)) else { return };
-        let TaskPhase::Landing(landing) = &task.phase else { return };
+        let TaskPhase::Landing(landing) = task.phase() else { return };
         let mut end = landing.end.clone();
         end.results = results.or(end.results);
         if let Some(note) = note {
@@ -156,7 +152,8 @@ impl Site {
         if end.results.is_some() && end.ending != EndState::Succeeded {
             end.landed = Some(self.now.wall);
         }
-        let task = Task { phase: TaskPhase::Ended(end), ..task.clone() };
+        let mut task = task.clone();
+        task.finish_landing(end);
         self.ledger.set(&mut self.out, number, index, task);
     }
 }

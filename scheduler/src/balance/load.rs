@@ -1,0 +1,45 @@
+//! Measures this site's load: the demand for cores, over the cores that it has.
+
+use common::{ClusterLoad, Level, Load};
+
+use crate::Site;
+
+impl Site {
+    pub(crate) fn load_now(&self) -> Load {
+        let own = self.own_load();
+        if !self.config.capacity.backend.is_share {
+            return own;
+        }
+        let (ClusterLoad { cores, demand, wait }, used) = (self.cluster, self.runs.committed_cores());
+        let waiting = own.demand.saturating_sub(used * Load::CORE);
+        Load {
+            capacity: cores.max(1).saturating_mul(Load::CORE),
+            demand: demand.max(used).saturating_mul(Load::CORE).saturating_add(waiting),
+            gaps: wait
+                .map_or(0, |_| u64::from(self.config.capacity.resources.cores).saturating_sub(used) as u32),
+            ..own
+        }
+    }
+
+    /// Whether waiting tasks should look elsewhere. A share or a quota can hold them back at any load.
+    pub(crate) fn is_heavy(&self, load: Load) -> bool {
+        self.config.thresholds.level(load) == Level::Heavy
+            || self.config.capacity.backend.is_share
+            || self.is_shared()
+    }
+
+    /// Of what the site offers.
+    pub(crate) fn own_load(&self) -> Load {
+        let capacity = &self.config.capacity;
+        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));
+        let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
+        let (cores, idle) =
+            (used.saturating_add(waiting), u64::from(capacity.resources.cores).saturating_sub(used));
+        Load {
+            capacity: u64::from(capacity.resources.cores) * Load::CORE,
+            demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
+            speed: self.config.speed,
+            gaps: if waiting > 0 { idle as u32 } else { 0 },
+        }
+    }
+}

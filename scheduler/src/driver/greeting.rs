@@ -1,0 +1,80 @@
+//! The greeting that opens each connection, after which every part of the site repeats what it has open with that
+//! peer.
+
+use common::SiteId;
+use common::message::{Greeting, Message};
+
+use crate::outbox::When;
+use crate::{Effect, Site};
+
+impl Site {
+    pub(crate) fn connected(&mut self, site: SiteId) {
+        if !self.is_peer(site) {
+            return;
+        }
+        self.out.set_greeted(site, false);
+        self.bookings.doubt(site);
+        let peer = self.peers.get(site);
+        (peer.connected, peer.heard) = (true, Some(self.now.time));
+        self.say_hello(site);
+        self.ping(site);
+    }
+
+    fn say_hello(&mut self, site: SiteId) {
+        self.out.emit(
+            Effect::Send(site, Message::Greeting(Greeting::Hello { roster: self.roster.digest() })),
+            When::Now,
+        );
+    }
+
+    pub(crate) fn on_greeting(&mut self, from: SiteId, greeting: Greeting) {
+        match greeting {
+            Greeting::Hello { roster } => {
+                let differs = roster != self.roster.digest();
+                let records = if differs { self.roster.records().cloned().collect() } else { Vec::new() };
+                let (mine, yours) = (self.mark_for_peers(), self.peers.get(from).row.seen);
+                self.out.emit(
+                    Effect::Send(from, Message::Greeting(Greeting::Welcome { records, mine, yours })),
+                    When::Now,
+                );
+                // Only the other end saw the connection change, but either may have lost messages.
+                if self.out.is_greeted(from) {
+                    self.out.emit(Effect::Send(from, Message::Greeting(Greeting::Ready)), When::Now);
+                }
+                if let Some(master) = self.role.master_mut() {
+                    master.reconnected(from);
+                }
+                self.lending.reconnected(from);
+            }
+            Greeting::Welcome { records, mine, yours } => {
+                self.learn(Some(from), records);
+                if !self.is_peer(from) {
+                    return;
+                }
+                self.check_mark(from, yours);
+                self.note_mark(from, mine);
+                self.out.set_greeted(from, true);
+                self.out.emit(Effect::Send(from, Message::Greeting(Greeting::Ready)), When::Now);
+            }
+            Greeting::Ready if self.out.is_greeted(from) => self.repeat_to(from),
+            // Its half of the greeting is over and ours is not, so our hello may have been lost.
+            Greeting::Ready => self.say_hello(from),
+            Greeting::Records(records) => self.learn(Some(from), records),
+        }
+    }
+
+    /// Says again whatever is still open with a peer, as the last connection may have lost it.
+    fn repeat_to(&mut self, site: SiteId) {
+        self.repeat_to_receiver(site);
+        self.repeat_to_origin(site);
+        self.repeat_bookings(site);
+        self.asking.repeat_to(site);
+        self.lending.repeat_to(site);
+        if let Some(master) = self.role.master_mut() {
+            master.greeted(site);
+        }
+        if self.role.leader() == Some(site) {
+            self.address_new_master();
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The origin gives up on attempts whose site has fallen silent, or has left the grid.
+
+use common::{Exit, JobNo, Outcome, SiteId};
+
+use super::AttemptFiles;
+use crate::{EndState, Site, Task};
+
+impl Site {
+    /// Makes a task wait for a new attempt. The old one may still succeed first.
+    pub(crate) fn give_up_on(&mut self, number: JobNo, index: u32, mut task: Task) {
+        task.abandon_attempt(index);
+        self.ledger.set(&mut self.out, number, index, task);
+    }
+
+    pub(crate) fn give_up_on_silent_sites(&mut self) {
+        let (now, patience) = (self.now.time, self.config.lost_after);
+        let silent =
+            |&site: &SiteId| self.peers.is_silent(now, site) && self.peers.silence(now, site) > patience;
+        for site in
+            self.ledger.tickets.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>()
+        {
+            for ticket in self.ledger.tickets.at(site) {
+                if let Some((number, index, mut task)) = self.ledger.holder(site, ticket)
+                    && task.placing() == Some((site, ticket))
+                    && self.will_retry(number, &task, EndState::Lost)
+                {
+                    task.retries_used += 1;
+                    self.give_up_on(number, index, task);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
+        let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
+        for ticket in self.ledger.tickets.at(site) {
+            self.conclude(site, ticket, Outcome::bare(exit.clone()), AttemptFiles::None);
+        }
+    }
+}

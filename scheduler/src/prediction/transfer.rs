@@ -1,0 +1,84 @@
+//! Predicts how long a job's inputs take to reach another site, and says when the link should be measured.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use common::{Digest, SiteForecast, SiteId, Time};
+
+use crate::{Job, Site};
+
+/// Bytes a second, for a link that has not been measured: 100 Mbit/s.
+const ASSUMED: u64 = 12_500_000;
+/// Smaller inputs cost less to send than a probe does.
+pub(super) const WORTH_A_PROBE: u64 = 128 << 10;
+/// How long a task waits for a probe's result, and how long that then counts as fresh.
+pub(super) const PROBING: Duration = Duration::from_secs(10);
+const FRESH: Duration = Duration::from_secs(3_600);
+/// After a probe that came to nothing.
+pub(super) const RETRY: Duration = Duration::from_secs(90);
+/// How many sets of inputs a site is taken to keep, and for how long after a task has started on one.
+const STOCKED: usize = 8;
+const KEPT: Duration = Duration::from_secs(600);
+
+/// What is known of the way to another site, and of how a task would fare there.
+#[derive(Debug, Default)]
+pub(crate) struct Route {
+    /// From its last word of room.
+    pub site_forecast: Option<SiteForecast>,
+    /// Bytes a second, and when that was measured.
+    pub bandwidth: Option<(u64, Time)>,
+    probed: Option<Time>,
+    stocked: VecDeque<(Digest, Time)>,
+}
+
+impl Route {
+    /// Whether the link has no recent measurement, and has not just been probed.
+    pub(super) fn is_probe_due(&self, now: Time) -> bool {
+        self.bandwidth.is_none_or(|(_, measured)| now - measured > FRESH)
+            && self.probed.is_none_or(|last| now - last > RETRY)
+    }
+
+    /// Whether a probe was sent so lately that its result is still worth waiting for.
+    pub(super) fn is_probing(&self, now: Time) -> bool {
+        self.probed.is_some_and(|probed| now - probed < PROBING)
+    }
+
+    pub(super) fn note_probe(&mut self, now: Time) {
+        self.probed = Some(now);
+    }
+
+    /// A task has started at the site on these inputs, so it has them for a while.
+    pub fn stock(&mut self, now: Time, inputs: Digest) {
+        self.stocked.retain(|&(held, _)| held != inputs);
+        self.stocked.truncate(STOCKED - 1);
+        self.stocked.push_front((inputs, now));
+    }
+}
+
+impl Site {
+    pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {
+        if self.is_peer(site) {
+            let (now, known) = (self.now.time, &mut self.peers.get(site).route.bandwidth);
+            let recent = known.filter(|&(_, measured)| now - measured < FRESH).map_or(rate, |(old, _)| old);
+            *known = Some((recent.midpoint(rate).max(1), now));
+            self.asking.reconsider_at(now);
+        }
+    }
+
+    pub(super) fn fetching(&self, at: SiteId, job: &Job) -> Duration {
+        let rate =
+            || self.peers.peek(at).and_then(|peer| peer.route.bandwidth).map_or(ASSUMED, |(rate, _)| rate);
+        match self.bytes_for(at, job) {
+            0 => Duration::ZERO,
+            bytes => common::scale(Duration::from_secs(1), bytes as f64 / rate() as f64),
+        }
+    }
+
+    pub(super) fn bytes_for(&self, at: SiteId, job: &Job) -> u64 {
+        let has = |inputs| {
+            let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);
+            stocked.any(|&(held, used)| held == inputs && self.now.time - used < KEPT)
+        };
+        if at == self.me || job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
+    }
+}
