@@ -12,15 +12,16 @@ use common::{FailureDetector, HeartbeatRate, LoadTable, MasterClaim, Rtt, SiteId
 
 /// How long a site that hears a doubt waits for the master, beyond two round trips.
 const PROBE: Duration = Duration::from_millis(55);
-/// How long the backup waits for a veto, beyond three round trips. Longer than [`PROBE`].
+/// How long the backup waits for a veto, beyond three round trips. It must be longer than [`PROBE`].
 const CANVASS: Duration = Duration::from_millis(70);
-/// Added for any other candidate, which has connections to open first.
+/// How much longer any other candidate waits, since it has connections to open first.
 const DIALLING: Duration = Duration::from_millis(250);
-/// Between candidates of neighbouring rank, beyond three round trips.
+/// The time between the turns of candidates of neighbouring rank, beyond three round trips.
 const STAGGER: Duration = Duration::from_millis(100);
 /// How long a site that has just started, or has heard another's doubt, holds back.
 const RESTRAINT: Duration = Duration::from_secs(1);
 
+/// The state of a site that is not master: whom it follows, and how near it is to taking over.
 #[derive(Debug)]
 pub struct Standby {
     me: SiteId,
@@ -30,25 +31,20 @@ pub struct Standby {
     table: LoadTable,
     phase: Phase,
     next_beat: Time,
-    /// No candidacy before this.
+    /// The site begins no pre-vote before this time.
     restrained: Time,
-    /// Each doubter's round, and when it reached us.
+    /// Each doubter's round, and when its doubt arrived.
     doubts: BTreeMap<SiteId, (Time, Time)>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    Following {
-        silence: FailureDetector,
-        probing: bool,
-    },
-    Adrift {
-        since: Time,
-    },
-    Canvassing {
-        round: Time,
-        silence: FailureDetector,
-    },
+    /// The master answers. The site is `probing` while it checks that for another site's doubt.
+    Following { silence: FailureDetector, probing: bool },
+    /// The site has no master. It looks for one until its turn comes.
+    Adrift { since: Time },
+    /// The site has sent its doubt, and takes over unless a veto comes in time.
+    Canvassing { round: Time, silence: FailureDetector },
     /// The master said that it has stepped down, so there is nobody to ask about.
     Bequeathed,
 }
@@ -62,17 +58,16 @@ pub struct TakeoverContext {
     pub farthest: Duration,
 }
 
+/// Something that a standby asks its site to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum StandbyAction {
+    /// Ping the master.
     Ping,
     /// Ping the master and whoever may know of another. Only a wide search opens new connections.
-    Search {
-        is_wide: bool,
-    },
+    Search { is_wide: bool },
     /// Send every site a doubt.
-    PreVote {
-        round: Time,
-    },
+    PreVote { round: Time },
+    /// Become master.
     TakeOver,
 }
 
@@ -111,7 +106,7 @@ impl Standby {
         &mut self.table
     }
 
-    /// A heartbeat from the master of this term.
+    /// Takes in a heartbeat from the master of this term.
     pub fn heard(&mut self, now: Time, claim: MasterClaim, rtt: Rtt) {
         let rest = self.pace().rest(rtt);
         if !rest.is_zero() && self.doubts.is_empty() {
@@ -130,7 +125,7 @@ impl Standby {
         refuted.map(|(site, (round, _))| (site, round)).collect()
     }
 
-    /// Another site is about to stand, so ask the master now.
+    /// Another site is about to take over, so this one pings the master now.
     pub fn doubted(&mut self, now: Time, by: SiteId, round: Time, rtt: Rtt) {
         if self.doubts.get(&by).is_none_or(|&(known, _)| known != round) {
             self.doubts.insert(by, (round, now));
@@ -151,13 +146,15 @@ impl Standby {
         }
     }
 
+    /// Another site has had an answer from a master, so the pre-vote of this `round` has failed.
     pub fn vetoed(&mut self, now: Time, round: Time, claim: MasterClaim, rtt: Rtt) {
         if matches!(self.phase, Phase::Canvassing { round: open, .. } if open == round) {
             if claim.term == self.term {
                 self.learn(now, claim);
             } else {
                 // Our own master's next heartbeat, if there is one, names the backup again.
-                (self.backup, self.appointment) = (None, 0);
+                self.backup = None;
+                self.appointment = 0;
             }
             self.phase = Phase::Adrift { since: now };
             self.restrained = now + self.pace().timeout(rtt);
@@ -188,7 +185,7 @@ impl Standby {
         }
     }
 
-    /// A candidacy begins with a heartbeat, so it needs no timer of its own.
+    /// When [`Self::poll`] is next due. A pre-vote begins with a heartbeat, so it needs no timer of its own.
     pub fn deadline(&self) -> Time {
         match self.phase {
             Phase::Following { silence, .. } | Phase::Canvassing { silence, .. } => {
@@ -207,7 +204,8 @@ impl Standby {
     ) -> Option<StandbyAction> {
         match self.phase {
             Phase::Following { silence, .. } if silence.expired(now) => {
-                (self.phase, self.next_beat) = (Phase::Adrift { since: now }, now);
+                self.phase = Phase::Adrift { since: now };
+                self.next_beat = now;
             }
             Phase::Canvassing { silence, .. } if !silence.expired(now) => {}
             Phase::Canvassing { .. } | Phase::Bequeathed if standing().rank.is_some() => {
@@ -238,7 +236,7 @@ impl Standby {
         Some(action)
     }
 
-    /// Opens a canvass if this site's turn has come. Returns the time until the next thing to do.
+    /// Begins a pre-vote if this site's turn has come. Returns the time until the next thing to do.
     fn consider_standing(&mut self, now: Time, since: Time, standing: TakeoverContext) -> Duration {
         let search = HeartbeatRate::Slow.interval(Rtt::default());
         let Some(rank) = standing.rank else { return search };
@@ -259,7 +257,9 @@ impl Standby {
 
     fn learn(&mut self, now: Time, claim: MasterClaim) {
         if claim.appointment > self.appointment {
-            (self.backup, self.appointment, self.next_beat) = (claim.backup, claim.appointment, now);
+            self.backup = claim.backup;
+            self.appointment = claim.appointment;
+            self.next_beat = now;
         }
     }
 

@@ -16,10 +16,11 @@ use common::{
 pub use lookup::Introduction;
 use lookup::Lookup;
 
-/// A member's copy of the table is refreshed less often in a larger grid, which keeps the total
-/// of bytes sent linear in the number of sites.
+/// A follower's copy of the table is refreshed less often in a larger grid, which keeps the bytes sent linear in
+/// the number of sites.
 const COPY_PERIOD_PER_SITE: Duration = Duration::from_millis(20);
 
+/// The state of the site that is master, for one term.
 #[derive(Debug)]
 pub struct Master {
     term: Term,
@@ -31,7 +32,7 @@ pub struct Master {
     unannounced: bool,
     /// The backup that failed last. Any other site is preferred to it.
     failed: Option<SiteId>,
-    /// Until then, sites that the last master heard from count as up.
+    /// Until this expires, the sites that the last master heard from count as up.
     grace: FailureDetector,
     reports: BTreeMap<SiteId, SequenceNumber>,
     lookup: Lookup,
@@ -48,12 +49,14 @@ pub struct FollowerStatus {
     pub table: u64,
 }
 
+/// Something that the master asks its site to send.
 #[derive(Debug, PartialEq, Eq)]
 pub enum MasterAction {
     /// Ping every site that does not follow, so that rivals and strays find this master.
     Announce,
     /// Ping every follower: the backup has changed.
     Appointed,
+    /// Send the backup these changes to the load table.
     Copy(SiteId, LoadTableDelta),
 }
 
@@ -72,7 +75,7 @@ struct Backup {
 }
 
 impl Master {
-    /// `table` is this site's copy from the last term, whose master was `predecessor`.
+    /// Begins a term. `table` is this site's copy from the last term, whose master was `predecessor`.
     pub fn new(now: Time, term: Term, mut table: LoadTable, predecessor: SiteId) -> Self {
         table.renumber(1);
         table.update(predecessor, |entry| entry.up = false);
@@ -108,13 +111,14 @@ impl Master {
         self.followers.contains_key(&site)
     }
 
-    /// The addressee does not count as a follower: it knows better than we do whom it follows.
+    /// What this master tells `to` of itself. That site does not count as a follower, since it knows best whom it
+    /// follows.
     pub fn claim(&self, to: SiteId) -> MasterClaim {
         let followed = self.followers.keys().any(|&site| site != to);
         MasterClaim { term: self.term, followed, backup: self.backup(), appointment: self.appointment }
     }
 
-    /// Returns what the follower's copy of the table lacks, if it is due a refresh.
+    /// Takes in a follower's heartbeat. Returns what its copy of the table lacks, if that is due a refresh.
     pub fn heard(&mut self, now: Time, site: SiteId, beat: FollowerStatus) -> Option<LoadTableDelta> {
         let silence = FailureDetector::new(now, HeartbeatRate::Slow.timeout(beat.rtt));
         let copy_period = COPY_PERIOD_PER_SITE * self.followers.len() as u32;
@@ -156,6 +160,7 @@ impl Master {
         self.lookup.reintroduce(site);
     }
 
+    /// Records a site's load, unless a later report has come already.
     pub fn report(&mut self, site: SiteId, stamp: SequenceNumber, load: Load) {
         if self.reports.get(&site).is_none_or(|&last| last < stamp) {
             self.reports.insert(site, stamp);
@@ -166,6 +171,7 @@ impl Master {
         }
     }
 
+    /// Opens or replaces a site's request for room, or with `None` withdraws it.
     pub fn ask(&mut self, site: SiteId, stamp: SequenceNumber, need: Option<RoomRequest>) {
         self.lookup.ask(site, stamp, need);
     }
@@ -191,6 +197,7 @@ impl Master {
         self.lookup.introductions(now, &self.table, suits, rtt)
     }
 
+    /// When another search for room could find something.
     pub fn next_look(&self) -> Option<Time> {
         self.lookup.deadline()
     }
@@ -205,11 +212,15 @@ impl Master {
 
     /// Discounts time in which this process did not run.
     pub fn excuse(&mut self, stall: Duration) {
-        self.followers.values_mut().for_each(|follower| follower.silence.excuse(stall));
-        self.backup.iter_mut().for_each(|backup| backup.silence.excuse(stall));
+        for follower in self.followers.values_mut() {
+            follower.silence.excuse(stall);
+        }
+        if let Some(backup) = &mut self.backup {
+            backup.silence.excuse(stall);
+        }
     }
 
-    /// Call until it returns `None`.
+    /// Fires the timers, and returns the next action. Call it until it returns `None`.
     pub fn poll(&mut self, now: Time) -> Option<MasterAction> {
         if let Some(backup) = self.backup.as_ref().filter(|backup| backup.silence.expired(now)) {
             self.lose(now, backup.site);
@@ -253,7 +264,7 @@ impl Master {
     }
 }
 
-/// Twice the backup's own patience: replacing it is never urgent, and it should rarely be for nothing.
+/// Watches the backup for twice its own timeout: replacing it is never urgent, and should rarely be for nothing.
 fn watch(now: Time, rtt: Rtt) -> FailureDetector {
     FailureDetector::new(now, HeartbeatRate::Fast.timeout(rtt) * 2 + HeartbeatRate::Fast.rest(rtt))
 }

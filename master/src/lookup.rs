@@ -7,11 +7,11 @@ use std::time::Duration;
 use common::message::RoomRequest;
 use common::{LoadEntry, LoadTable, Requirements, SequenceNumber, SiteId, Time};
 
-/// Added to three round trips: time for a site to take work.
+/// How long a site gets to take the work that it was introduced to, beyond three round trips.
 const HOLD: Duration = Duration::from_millis(20);
-/// And time for its report to come in, which may be held back to the end of a burst.
+/// How much longer its load report may take, since that can be held back to the end of a burst.
 const REPORT: Duration = Duration::from_millis(100);
-/// Busy sites tried in each round for a task that cannot run at home.
+/// How many busy sites are tried in each round for a task that cannot run at home.
 const STRANDED_FAN: usize = 4;
 
 /// Tell `site` to get in touch with `asker`. The two then deal directly while the asker has work.
@@ -21,9 +21,10 @@ pub struct Introduction {
     pub asker: SiteId,
 }
 
+/// The open requests for room, and the sites that have been recommended for them.
 #[derive(Debug, Default)]
 pub(crate) struct Lookup {
-    /// Oldest first.
+    /// The oldest is first.
     requests: Vec<Request>,
     stamps: BTreeMap<SiteId, SequenceNumber>,
     /// Cores recommended lately, which reports do not show yet.
@@ -35,6 +36,7 @@ pub(crate) struct Lookup {
     next_look: Option<Time>,
 }
 
+/// Cores of one site that count as taken, until its report could show that.
 #[derive(Debug)]
 struct Counted {
     asker: SiteId,
@@ -45,10 +47,10 @@ struct Counted {
 /// The sites that are up: those with free cores first, the fastest of them first, and then the lightest.
 #[derive(Debug, Default)]
 struct Ranking {
-    /// With each site's free cores.
+    /// Each site's rank, with its free cores.
     order: BTreeMap<Rank, u64>,
     ranks: BTreeMap<SiteId, Rank>,
-    /// Of the table.
+    /// The version of the load table that the ranking reflects.
     version: u64,
 }
 
@@ -60,9 +62,13 @@ impl Ranking {
             // Speeds a few percent apart are the same, and load must decide between those.
             let speed = (load.speed.factor().ln() * 5.0).round() as i32;
             let rank = (load.open_cores() == 0, Reverse(speed), (load.utilisation() * 1e6) as u64, site);
-            self.ranks.insert(site, rank).and_then(|old| self.order.remove(&old));
+            if let Some(old) = self.ranks.insert(site, rank) {
+                self.order.remove(&old);
+            }
             changed.insert(site);
-            self.order.extend(up.then_some((rank, load.open_cores())));
+            if up {
+                self.order.insert(rank, load.open_cores());
+            }
         }
         self.version = table.version();
     }
@@ -77,6 +83,32 @@ struct Request {
     held_until: Time,
     /// No site would do at the last look, so only fresh ones need trying.
     is_exhausted: bool,
+}
+
+impl Request {
+    /// Whether to introduce `site`, which has `free` cores, while `uncovered` cores are wanted and so many more busy
+    /// sites may be tried.
+    fn could_use(
+        &self,
+        site: SiteId,
+        free: u64,
+        uncovered: u64,
+        fan: usize,
+        suits: impl Fn(SiteId, SiteId, &Requirements) -> bool,
+    ) -> bool {
+        let Self { asker, ref need, .. } = *self;
+        let has_room =
+            |requirements: &Requirements| uncovered > 0 && u64::from(requirements.resources.cores) <= free;
+        let mut kinds = need
+            .kinds
+            .iter()
+            .filter(|(requirements, stranded)| has_room(requirements) || *stranded && fan > 0);
+        site != asker
+            && (free > 0 || fan > 0 || !need.pinned.is_empty())
+            && !self.introduced.contains(&site)
+            && (kinds.any(|(requirements, _)| suits(asker, site, requirements))
+                || need.pinned.contains(&site) && suits(asker, site, &Requirements::cores(1)))
+    }
 }
 
 impl Lookup {
@@ -96,7 +128,8 @@ impl Lookup {
                 if request.need.episode != need.episode {
                     request.introduced.clear();
                 }
-                (request.need, request.is_exhausted) = (need, false);
+                request.need = need;
+                request.is_exhausted = false;
             }
             None => {
                 let introduced = BTreeSet::new();
@@ -130,10 +163,13 @@ impl Lookup {
 
     /// Something that the table does not show has changed which sites suit which requests.
     pub fn start_over(&mut self) {
-        self.requests.iter_mut().for_each(|request| request.is_exhausted = false);
+        for request in &mut self.requests {
+            request.is_exhausted = false;
+        }
         self.stir();
     }
 
+    /// Has the next call of [`Self::introductions`] search again.
     pub fn stir(&mut self) {
         self.next_look = (!self.requests.is_empty()).then_some(Time(0));
     }
@@ -178,18 +214,7 @@ impl Lookup {
                 }
                 let counted = self.recommended.get(&site).into_iter().flatten();
                 let free = counted.fold(*free, |free, counted| free.saturating_sub(counted.cores));
-                let light = |requirements: &Requirements| {
-                    uncovered > 0 && u64::from(requirements.resources.cores) <= free
-                };
-                let mut kinds = need
-                    .kinds
-                    .iter()
-                    .filter(|(requirements, stranded)| light(requirements) || *stranded && fan > 0);
-                let useful = site != asker
-                    && (free > 0 || fan > 0 || !need.pinned.is_empty())
-                    && !request.introduced.contains(&site)
-                    && (kinds.any(|(requirements, _)| suits(asker, site, requirements))
-                        || need.pinned.contains(&site) && suits(asker, site, &Requirements::cores(1)));
+                let useful = request.could_use(site, free, uncovered, fan, &suits);
                 if !useful {
                     continue;
                 }
@@ -200,7 +225,8 @@ impl Lookup {
                 request.introduced.insert(site);
                 let until = now + HOLD + rtt(asker).max(rtt(site)) * 3;
                 let cores = free.min(uncovered);
-                (uncovered, fan) = (uncovered - cores, fan.saturating_sub(1));
+                uncovered -= cores;
+                fan = fan.saturating_sub(1);
                 self.recommended.entry(site).or_default().push(Counted {
                     asker,
                     cores,
@@ -210,15 +236,23 @@ impl Lookup {
                 made.push(Introduction { site, asker });
             }
         }
+        self.schedule_next_look(now);
+        made
+    }
+
+    fn schedule_next_look(&mut self, now: Time) {
         let holds = self.requests.iter().map(|request| request.held_until);
         let counts = self.recommended.values().flatten().map(|it| it.until);
         self.next_look = holds.chain(counts).filter(|&at| now < at && !self.requests.is_empty()).min();
-        made
     }
 
     fn release(&mut self, is_over: impl Fn(&Counted) -> bool) {
         self.recommended.retain(|&site, counted| {
-            self.fresh.extend(counted.extract_if(.., |counted| is_over(counted)).last().map(|_| site));
+            let before = counted.len();
+            counted.retain(|counted| !is_over(counted));
+            if counted.len() < before {
+                self.fresh.insert(site);
+            }
             !counted.is_empty()
         });
     }

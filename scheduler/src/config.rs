@@ -11,16 +11,17 @@ use policy::sharing::{DiskClassRules, SharingRules};
 
 use crate::BalanceRule;
 
+/// A site's settings. They stay the same while its agent runs.
 #[derive(Clone, Debug)]
 pub struct SiteConfig {
-    /// What the site offers.
+    /// The resources and labels that the site offers.
     pub capacity: Capacity,
     pub speed: Speed,
     /// The time after which a cluster ends any task.
     pub longest: Option<Duration>,
     /// Where others can dial this site, each as `HOST:PORT`.
     pub addresses: Vec<String>,
-    /// If empty, the sites with the shortest round trip.
+    /// The sites that are asked for room directly. If it is empty, those with the shortest round trip are.
     pub neighbours: Vec<SiteName>,
     pub thresholds: Thresholds,
     /// How long a site may be out of reach before its guests with retries left get a new attempt.
@@ -29,9 +30,9 @@ pub struct SiteConfig {
     pub accept_up_to: u32,
     pub order: QueueOrder,
     pub queues: Arc<SharingRules>,
-    /// With one, tasks that compute and tasks that wait for it are mixed.
+    /// If this is set, tasks that compute are mixed with tasks that wait for the disk.
     pub disk: Option<DiskClassRules>,
-    /// Where the reservations that are asked for here are placed.
+    /// How a period is chosen for a reservation that is asked for here.
     pub fit: FitRule,
     /// Whether other sites' reservations may suspend the tasks that were submitted here.
     pub others_may_suspend: bool,
@@ -42,11 +43,11 @@ pub struct SiteConfig {
 }
 
 impl SiteConfig {
-    /// What other sites are told that this one has.
+    /// The capacity that other sites are told of. It is limited to what the guests' queue may hold.
     pub(crate) fn capacity_for_guests(&self) -> Capacity {
         let (own, rules) = (self.capacity.largest(), &self.queues);
         let cores = rules.ceiling(rules.guests().queue, self.capacity.resources.cores);
-        let most = (cores < own.cores).then_some(Resources { cores, ..own }).or(self.capacity.most);
+        let most = if cores < own.cores { Some(Resources { cores, ..own }) } else { self.capacity.most };
         Capacity { most, ..self.capacity.clone() }
     }
 }

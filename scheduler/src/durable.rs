@@ -1,4 +1,4 @@
-//! What a site keeps on disk.
+//! The rows that a site keeps on disk.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,29 +20,30 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct WriteBatch {
     pub site: SiteRow,
-    /// `None` deletes.
+    /// The rows to write. A key with `None` is deleted.
     pub changes: BTreeMap<RowKey, Option<Row>>,
 }
 
 /// The one row that every batch rewrites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SiteRow {
-    /// The founder's id.
+    /// The grid's id, which is that of its founder.
     pub grid: SiteId,
     #[serde(rename = "mark")]
     pub position: StorePosition,
     /// The last term that this site led or followed.
     pub term: Term,
-    /// The last epoch that it led. It never leads one twice.
+    /// The last epoch that this site led. It never leads one twice.
     pub led: u64,
     pub next_ticket: Ticket,
-    /// The unfinished jobs, so that their limits hold before all have been read.
+    /// The number and size of the unfinished jobs, so that their limits hold before all have been read.
     pub queued: QueueUsage,
-    /// The store went back in time, and some jobs before this one have yet to be read and held.
+    /// If this is set, the store went back in time, and some jobs before this one have yet to be read and
+    /// quarantined.
     pub holding: Option<JobNo>,
 }
 
-/// Ordered so that a row comes after those that it refers to.
+/// Identifies a [`Row`]. The order puts a row after those that it refers to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum RowKey {
     Record(Signature),
@@ -62,18 +63,19 @@ pub enum RowKey {
     Answer(SiteId, Ticket),
 }
 
+/// One stored record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Row {
     Record(RosterRecord),
-    /// By the hash of its secret.
+    /// An invitation, by the hash of its secret.
     Invitation([u8; 32], Invitation),
     Peer(SiteId, PeerRow),
     Lesson(SimilarityKey, LearnedRunTime),
-    /// One that was asked for here.
+    /// A reservation that was asked for here.
     Reservation(JobNo, Reservation),
-    /// This site's part in one, by the site that asked.
+    /// This site's part in a reservation, by the site that asked.
     Hold(SiteId, JobNo, CoreHold),
-    /// By `user@origin`.
+    /// A user's credits, by `user@origin`.
     Account(String, CreditAccount),
     Entry(CreditEntryId, CreditEntry),
     Job(Arc<Job>),

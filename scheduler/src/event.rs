@@ -13,10 +13,11 @@ use uuid::Uuid;
 
 use crate::{FetchedResults, Job, LandedResults, Landing};
 
+/// Something that the driver tells a site.
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
-    /// The batch with this mark is durable.
+    /// The batch with this position is durable.
     Synced(StorePosition),
     /// There is a new connection to this peer. Messages on the last one may have been lost.
     Connected(SiteId),
@@ -32,13 +33,13 @@ pub enum Event {
     Bandwidth(SiteId, u64),
     /// The GPUs, by position, on which work is running that is not this site's.
     GpusInUse(BTreeSet<u32>),
-    /// The store once had this mark or a later one, and has since gone back in time.
+    /// The store once had this position or a later one, and has since gone back in time.
     Behind(StorePosition),
     KeeperUp(KeeperState),
     KeeperDown,
     /// The cluster holds this run up, for this reason.
     Parked(RunId, String),
-    /// This site is short of something that the run's start needs, as this says. The keeper goes on trying.
+    /// The run cannot start for the shortage that is described. The keeper goes on trying.
     Short(RunId, String),
     Started(RunId, WallTime),
     Ended(RunId, Outcome),
@@ -80,17 +81,18 @@ pub enum Event {
 pub struct KeeperState {
     /// While this stays the same, a claimed run that is not listed has never started.
     pub journal_id: Uuid,
-    /// The lineages of keepers from before an upgrade, of which the same holds. Their runs are listed too.
+    /// The journal ids of keepers from before an upgrade, of which the same holds. Their runs are listed too.
     pub older: Vec<Uuid>,
-    /// In a cluster's queue, where they stay without an agent.
+    /// The runs in a cluster's queue, where they stay without an agent.
     pub waiting: Vec<RunId>,
     pub running: Vec<(RunId, WallTime)>,
     pub ended: Vec<(RunId, Outcome)>,
 }
 
+/// Something that a site asks its driver to do.
 #[derive(Clone, Debug)]
 pub enum Effect {
-    /// With no connection, drop the message and dial.
+    /// Send a message. If there is no connection, drop the message and dial.
     Send(SiteId, Message),
     Disconnect(SiteId),
     /// Have the keeper start this run, unless it knows it already.
@@ -98,7 +100,7 @@ pub enum Effect {
     Stop(RunId),
     /// Have the cluster or the keeper end this run as [`Returned`](common::Exit::Returned), unless it has started.
     Withdraw(RunId),
-    /// Stop this run's processes in their tracks, or with `false` let them go on.
+    /// Suspend this run's processes, or with `false` resume them.
     Suspend(RunId, bool),
     /// The keeper need not remember this ended run.
     Forget(RunId),
@@ -117,6 +119,7 @@ pub enum Effect {
     JobEnded(Arc<Job>),
 }
 
+/// All that the keeper needs in order to start a run.
 #[derive(Clone, Debug)]
 pub struct StartRun {
     pub run: RunId,

@@ -8,6 +8,33 @@
 //! 3. Write each [`WriteBatch`] from [`Site::take_batch`] atomically, one at a time, and then send
 //!    [`Event::Synced`]. The site holds back every effect that depends on a write until then.
 //! 4. After a crash, pass the stored rows to [`Site::restore`].
+//!
+//! # Layout
+//!
+//! The parts are listed from the top down. Each calls only the parts below it, with the exceptions that follow.
+//!
+//! | Part | Holds |
+//! | --- | --- |
+//! | `driver/`, `restore` | The contract above: events, timers, the steps that follow them, and starting from a store. |
+//! | `commands/`, `view`, `wait_reason` | What users do to jobs and to the grid, and what they are shown. |
+//! | `reservations/`, `bids/` | Cores that are kept for a period, and cores that are paid for. |
+//! | `balance/` | Finding room at other sites. The 5% rule is `five_percent_rule.rs`. |
+//! | `handoff/` | Moving a task to another site, and bringing its result home. |
+//! | `prediction/` | Whether a move would end a task sooner. |
+//! | `runs/` | The tasks that run here, whoever submitted them. |
+//! | `jobs/` | The jobs that were submitted here, wherever they run. |
+//! | `election/` | Which site is master. The takeover is `takeover.rs`. |
+//! | `grid/` | The roster, and the links to its members. |
+//! | `outbox`, `rows`, `event`, `config` | Write-before-send, and the types that cross the crate's edge. |
+//!
+//! - A public command, in whichever part, begins with `advance` and ends with `settle`, both in `driver/`.
+//! - `runs/` has `handoff/` report each change to a run, and has `bids/accounts.rs` award and charge for cores.
+//! - `election/` tells `balance/` of a new master.
+//! - `rollback` stands beside them all: any part may ask it for the store's position, and it holds jobs and runs.
+//! - Any part may use the methods of another's state type, such as `JobTable`, and the site's `BalanceStrategy`.
+//!
+//! Two results are cached: the plan of what to start, and the requests for room. Each records the versions of all
+//! that it was worked out from (`PlanInputs`, `RequestConditions`), and is redone when one of those differs.
 
 mod balance;
 mod booking;
@@ -65,30 +92,38 @@ pub use runs::{QueueView, QuotaWait};
 pub use view::{GridRevision, LinkQuality, MemberView, RoleView, SiteCounters, TaskTraffic, WorkloadTotals};
 pub use waiting::{SiteObstacle, WaitReason};
 
+/// The whole state of one site's scheduler, as a state machine that does no I/O.
+///
+/// A site plays two parts at once. It is the origin of the jobs that were submitted to it, and owns them until they
+/// end. It is also the receiver of the tasks that run on its cores, both its own and other sites' guests. The
+/// [crate's documentation](crate) says how to drive it.
 pub struct Site {
     me: SiteId,
     config: SiteConfig,
     signer: Arc<dyn Signer>,
     now: Now,
+    /// The row that every batch rewrites.
     own: SiteRow,
-    /// The mark of the store as this process found it.
+    /// The position of the store as this process found it.
     loaded: StorePosition,
-    /// The last mark that was given out.
+    /// The last position that was sealed for peers.
     sealed: StorePosition,
     out: Outbox,
-    /// Shared, until it changes, by the sites of one simulation.
+    /// The sites of one simulation share one roster, until it changes.
     roster: Arc<Roster>,
+    /// The open invitations, by the hash of their secret.
     invitations: BTreeMap<[u8; 32], Invitation>,
     peers: Peers,
     role: Role,
+    /// Whether the agent is about to stop.
     leaving: bool,
     probation: Probation,
     reporter: Reporter,
     asking: Asking,
     lending: Lending,
-    /// Jobs that were submitted here, wherever they run.
+    /// The unfinished jobs that were submitted here, wherever they run.
     ledger: Ledger,
-    /// Offers that other sites made to this one.
+    /// The answers that this site gave to other sites' offers.
     inbox: Inbox,
     /// The ended attempts of this site's tasks whose outcomes have yet to be recorded.
     arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
@@ -96,18 +131,21 @@ pub struct Site {
     preflights: Preflights,
     /// Tasks that run here, wherever they were submitted.
     runs: Runs,
-    /// Reservations that were asked for here, and those that hold cores here.
+    /// The reservations that were asked for here.
     bookings: Bookings,
+    /// The reservations that hold cores here.
     calendar: Calendar,
-    /// This site's jobs with a budget, and the bids and accounts that it keeps for all.
+    /// The bids of this site's own jobs.
     bidder: Bidder,
+    /// The bids for this site's cores, and the accounts that pay for them.
     teller: Teller,
     background: BackgroundLoad,
     cluster: ClusterLoad,
     counters: SiteCounters,
-    /// Stamps given out since the agent started.
+    /// How many sequence numbers have been given out since the agent started.
     stamps: u64,
+    /// When the periodic checks next run.
     next_round: Time,
-    /// Since when heartbeats have been off.
+    /// The time since which heartbeats have been paused, if they are.
     dozing: Option<Time>,
 }

@@ -8,7 +8,7 @@ use common::{SiteId, SiteMap, Time};
 
 use crate::{Effect, Row, RowKey, SiteRow, WriteBatch};
 
-/// A write that takes longer has met a stall or a full disk, and says nothing of the next.
+/// A write that takes longer has met a stall or a full disk, so it counts as only this long.
 const SLOWEST: Duration = Duration::from_millis(200);
 
 /// When an effect may be carried out.
@@ -29,19 +29,19 @@ pub(crate) struct Outbox {
     me: SiteId,
     changes: BTreeMap<RowKey, Option<Row>>,
     dirty: bool,
-    /// Whether anything but the clock waits for those changes.
+    /// Whether a peer or a user is waiting for those changes.
     urgent: bool,
     /// The commits counted in the last batch taken.
     taken: u64,
     taken_at: Time,
     /// A moving average of how long a write takes.
     sync_time: Duration,
-    /// The mark of the last batch synced. Peers are only ever told this one.
+    /// The position of the last batch that was synced. Peers are only ever told this one.
     durable: StorePosition,
     ready: VecDeque<Effect>,
     /// Each effect, with the commit that releases it.
     held: VecDeque<(u64, Effect)>,
-    /// What this site, as origin or receiver, says to itself as the other.
+    /// The handoff messages that this site has sent to itself, as it is both origin and receiver of a task at home.
     loopback: VecDeque<HandoffMessage>,
     /// Peers whose roster has been merged on the current connection.
     greeted: SiteMap<bool>,
@@ -153,6 +153,7 @@ impl Outbox {
         self.dirty
     }
 
+    /// The commit that will make everything decided so far durable.
     pub fn barrier(&self) -> u64 {
         self.taken + u64::from(self.dirty)
     }

@@ -22,10 +22,10 @@ use crate::{Roster, Row, Site, SiteConfig, SiteCounters, SiteRow};
 /// What the rows that a site is restored from leave out.
 #[derive(Default)]
 pub struct OmittedRows {
-    /// From this number on, the [plain](crate::Progress::is_plain) jobs that none of the rows follows. Those must come
-    /// through [`Site::read_page`].
+    /// The [plain](crate::JobProgress::is_plain) jobs from this number on are left out, unless one of the rows
+    /// follows them. They must come through [`Site::read_page`].
     pub unread: Option<JobNo>,
-    /// The records in this.
+    /// If this is set, it is the roster, and its records are left out.
     pub roster: Option<Arc<Roster>>,
 }
 
@@ -41,6 +41,7 @@ impl Site {
         Self::restore_part(now, config, signer, own, rows, OmittedRows::default())
     }
 
+    /// Like [`Site::restore`], from only some of the rows.
     pub fn restore_part(
         now: Now,
         config: SiteConfig,

@@ -1,4 +1,4 @@
-//! A store that has gone back in time no longer knows what it started, so it must not guess.
+//! Detects a store that has gone back in time. Such a store no longer knows what it started, so it must not guess.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,19 +12,19 @@ use crate::{RowKey, Site};
 const PROBATION: Duration = Duration::from_secs(1);
 /// How long it waits after a reboot for at least one of them, since its network may still be coming up.
 const PROBATION_AFTER_REBOOT: Duration = Duration::from_secs(30);
-/// Job numbers skipped, for those that the lost time may have used unseen.
+/// How many job numbers are skipped, since the lost time may have used some.
 const SKIP: u64 = 1_000_000;
-/// One more is skipped for each of these in the age of the store's last session, up to [`OLDEST_MS`]. So a copy
-/// that is restored twice goes past the numbers of the first time.
+/// One more number is skipped for each of these in the age of the store's last session, up to [`OLDEST_MS`]. So a
+/// copy that is restored twice goes past the numbers of the first time.
 const MS_PER_NUMBER: u64 = 10;
 const OLDEST_MS: u64 = 10 * 366 * 24 * 3600 * 1000;
 
-/// With more peers than this, a site does not ask them all, and waits its probation out.
+/// A site with more peers than this does not ask them all, and waits for the timeout instead.
 const WITNESSES: usize = 32;
 
-/// While it lasts, nothing starts here and nothing moves.
+/// The wait, after a restart, for peers to confirm that the store is current. Nothing starts or moves meanwhile.
 pub(crate) enum Probation {
-    /// Or until all of these have vouched for the store.
+    /// It lasts until this time, or until all of these peers have confirmed the store.
     Until(Time, BTreeSet<SiteId>),
     Over,
 }
@@ -55,13 +55,15 @@ impl Site {
             return;
         }
         if witnesses.len() <= WITNESSES {
-            witnesses.iter().for_each(|&site| self.nudge(site));
+            for &site in &witnesses {
+                self.nudge(site);
+            }
         }
         self.probation = Probation::Until(self.now.time + PROBATION, witnesses);
     }
 
     /// Call this right after a restore, if the machine has booted since the last commit. It may have been restored
-    /// whole from a snapshot, which only a peer can tell, so the probation is longer until one has vouched.
+    /// whole from a snapshot, which only a peer can tell, so the site waits longer for the first peer.
     pub fn await_a_witness(&mut self) {
         if let Probation::Until(end, _) = &mut self.probation {
             *end = self.now.time + PROBATION_AFTER_REBOOT;
@@ -99,6 +101,7 @@ impl Site {
         StorePosition { seal: signature.fingerprint(), ..position }
     }
 
+    /// Begins a new generation of the store, skips the numbers that may have been used, and quarantines the jobs.
     pub(crate) fn found_behind(&mut self, seen: StorePosition) {
         let position = &mut self.own.position;
         position.generation =

@@ -1,6 +1,6 @@
 //! Bounds the text that other sites send, before it is stored.
 
-/// A refusal is stored, and may quote what it refuses.
+/// The most that is kept of a name or a cause. A refusal may quote what it refuses, so it can be long.
 const CAUSE_BYTES: usize = 500;
 
 pub(crate) fn shorten(mut cause: String) -> String {

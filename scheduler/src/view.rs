@@ -8,6 +8,7 @@ use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
 
 use crate::{Member, Roster, Site, Task, TaskStage};
 
+/// Counts of what a site has done since its agent started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SiteCounters {
     pub load_reports_sent: u64,
@@ -19,21 +20,22 @@ pub struct SiteCounters {
 #[derive(Clone, Copy, Debug)]
 pub struct WorkloadTotals {
     pub unfinished_jobs: usize,
-    /// Attempts that some site has or may have.
+    /// The attempts that some site has or may have.
     pub placed_tasks: usize,
     pub waiting_cores: u64,
-    /// To runs here, whatever their origin.
+    /// The cores that are promised to runs here, whatever their origin.
     pub committed_cores: u64,
     entered: [u64; 6],
 }
 
 impl WorkloadTotals {
-    /// How many of this site's tasks have ended so since the agent started.
+    /// How many of this site's tasks have ended in this stage since the agent started.
     pub fn ended(&self, stage: TaskStage) -> u64 {
         self.entered[stage as usize]
     }
 }
 
+/// The master and the backup, as this site knows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RoleView {
     pub epoch: u64,
@@ -41,6 +43,7 @@ pub struct RoleView {
     pub backup: Option<SiteId>,
 }
 
+/// One member of the grid, as this site sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct MemberView<'a> {
     pub site: SiteId,
@@ -59,7 +62,7 @@ pub struct TaskTraffic {
     pub received: u64,
 }
 
-/// Changes when roles, members, loads or traffic do, and costs the same in any size of grid.
+/// A value that changes when roles, members, loads or traffic do. It costs the same to make in any size of grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GridRevision {
     roles: RoleView,
@@ -69,11 +72,11 @@ pub struct GridRevision {
     counters: SiteCounters,
 }
 
-/// What has been measured of the way to another site.
+/// What has been measured of the link to another site.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LinkQuality {
     pub round_trip: Option<Duration>,
-    /// Bytes a second.
+    /// In bytes a second.
     pub bandwidth: Option<u64>,
 }
 
@@ -204,7 +207,7 @@ impl Site {
         self.suspensions(job, only).count() as u64
     }
 
-    /// What each of those was suspended for, if that is known.
+    /// What each suspended task of a job was suspended for, if that is known.
     pub fn suspensions(
         &self,
         job: JobNo,
@@ -228,7 +231,7 @@ impl Site {
         self.config.disk.is_some()
     }
 
-    /// Of this site's cores, now.
+    /// How many of this site's cores are reserved now.
     pub fn reserved_cores(&self) -> u32 {
         self.calendar.in_force().values().fold(0, |sum, &cores| sum.saturating_add(cores))
     }
@@ -237,7 +240,7 @@ impl Site {
         site != self.me && self.peers.is_silent(self.now.time, site)
     }
 
-    /// By the master's word, or with no master by this site's own links.
+    /// Whether the master says that the site is up. With no master, this site's own link to it decides.
     pub(crate) fn is_up(&self, site: SiteId) -> bool {
         match self.role.leader() {
             _ if site == self.me => true,

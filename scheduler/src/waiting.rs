@@ -15,7 +15,7 @@ pub enum WaitReason {
     /// The store went back in time, and the owner must decide.
     Quarantined,
     Held,
-    /// Some of the jobs that it follows, and how many are unfinished in all.
+    /// It follows unfinished jobs. These are the first few, and their number in all.
     Parents(Vec<JobNo>, usize),
     /// It waits for this reservation to begin, or for its cores.
     Reserved(JobNo, Period),
@@ -29,23 +29,24 @@ pub enum WaitReason {
     Sites(Vec<(SiteId, SiteObstacle)>),
 }
 
+/// What keeps a waiting job from one site.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SiteObstacle {
     Busy,
     Draining,
     Unreachable,
-    /// What it lacks, as in "has only 2 cores".
+    /// The site lacks something, as in "has only 2 cores".
     Lacks(String),
     Unfit(String),
-    /// It is short of something that a start needs, as this says.
+    /// The site is short of something that a start needs, as this says.
     Short(String),
-    /// It should end no sooner there than here.
+    /// The job should end no sooner there than here.
     NoSooner(MoveEstimate),
-    /// It would reach its time limit there.
+    /// The job would reach its time limit there.
     TooSlow(MoveEstimate),
-    /// It is a cluster, and the tasks are too short for one.
+    /// The site is a cluster, and the tasks are too short for one.
     TooBrief,
-    /// It has room, and the link to it is being probed.
+    /// The site has room, and the link to it is being probed.
     Unmeasured,
 }
 
@@ -62,7 +63,9 @@ impl Site {
                 Some(WaitReason::Parents(live.parents.iter().copied().take(5).collect(), live.parents.len()))
             }
             _ if !live.job.late_inputs.is_empty() => Some(WaitReason::Inputs),
-            _ if let Some(number) = live.job.spec.reservation.filter(|_| live.is_reserved) => {
+            _ if live.is_reserved
+                && let Some(number) = live.job.spec.reservation =>
+            {
                 self.reservation(number).map(|row| WaitReason::Reserved(number, row.period))
             }
             Some(most) if live.allowance() == 0 => Some(WaitReason::Capped(most)),

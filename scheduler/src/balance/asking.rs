@@ -1,7 +1,7 @@
-//! A busy site asks its neighbours and the master at once, and keeps them told of what it needs.
+//! A busy site asks its neighbours and the master for room at once, and keeps them told of what it needs.
 //!
-//! A partner is first told only the least that any task needs, which seldom changes. Only one whose
-//! room turns out to be of no use is told exactly what would be, and kept up to date.
+//! A lender is a site that may have room. It is first told only the least that any task needs, which seldom
+//! changes. Only one whose room turns out to be of no use is told exactly what would be, and kept up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -17,27 +17,28 @@ use crate::{Effect, Site};
 /// An open request is renewed after this long, then after twice as long, and so on up to a limit.
 const FIRST_RENEWAL: Duration = Duration::from_secs(2);
 const DOUBLINGS: u32 = 5;
-/// A renewal may cost an introduction to each partner. Waiting this long for each keeps traffic linear.
+/// A renewal may cost an introduction to each lender. Waiting this long for each keeps traffic linear.
 const RENEWAL_PER_PARTNER: Duration = Duration::from_millis(500);
 
-/// After a room that no task took, though one seemed to fit.
+/// How soon to look again after a lender's room went unused, though a task seemed to fit.
 const PUZZLED: Duration = Duration::from_secs(1);
 
+/// What this site has asked lenders and the master for, and the answers that it has yet to use.
 #[derive(Default)]
 pub(crate) struct Asking {
     /// Sites that know, or are about to, that this one has work, and what each is looking out for.
     partners: BTreeMap<SiteId, Vec<TaskSize>>,
-    /// Those of them that are told exact shapes.
+    /// The lenders that are told exact task sizes.
     picky: BTreeSet<SiteId>,
-    /// Those that must be told again even if nothing has changed, with any room of theirs that went unused.
+    /// The lenders that must be told again even if nothing has changed, with any room of theirs that went unused.
     owed: BTreeMap<SiteId, Option<FreeCapacity>>,
-    /// Word of room that has yet to be used or answered.
+    /// The reports of room that have yet to be used or answered.
     pub(super) rooms: BTreeMap<SiteId, RoomReport>,
-    /// Until then, that waits for the word of better sites.
+    /// Those reports wait until this time, in case a better lender answers.
     pub(super) gathering: Option<Time>,
     /// When sites were last asked for something new.
     pub(super) asked: Time,
-    /// When a move that did not pay may have come to.
+    /// When to weigh again a move that was not worth making.
     reconsider: Option<Time>,
     /// The request that is open at the master.
     need: Option<RoomRequest>,
@@ -117,7 +118,9 @@ impl Asking {
         self.picky.remove(&site);
         self.owed.remove(&site);
         self.rooms.remove(&site);
-        self.gathering.take_if(|_| self.rooms.is_empty());
+        if self.rooms.is_empty() {
+            self.gathering = None;
+        }
     }
 
     pub fn repeat_to(&mut self, site: SiteId) {
@@ -126,7 +129,7 @@ impl Asking {
         }
     }
 
-    /// `left` is what remains of the site's room.
+    /// Notes that a lender's report has been dealt with, and needs an answer. `left` is what remains of its room.
     pub(super) fn answer(&mut self, site: SiteId, left: FreeCapacity, is_used: bool) {
         self.partners.entry(site).or_default();
         self.owed.insert(site, (!is_used).then_some(left));
@@ -138,16 +141,18 @@ impl Asking {
     }
 
     pub fn repeat_to_master(&mut self) {
-        (self.master_is_owed, self.renewals) = (true, 0);
+        self.master_is_owed = true;
+        self.renewals = 0;
     }
 
-    /// An introduction can come to nothing in many ways, and neither the master nor this site would
-    /// know. Ending an episode that has lasted heals them all.
+    /// Renews a request that has been open for long, so that the master makes its introductions afresh. An
+    /// introduction can come to nothing in many ways, and neither the master nor this site would know.
     pub fn renew_if_due(&mut self, now: Time) {
         let backoff = FIRST_RENEWAL * (1 << self.renewals);
         let life = backoff.max(RENEWAL_PER_PARTNER * self.partners.len() as u32);
         if self.episode.take_if(|(_, began)| now - *began >= life).is_some() {
-            (self.renewals, self.master_is_owed) = (DOUBLINGS.min(self.renewals + 1), true);
+            self.renewals = DOUBLINGS.min(self.renewals + 1);
+            self.master_is_owed = true;
         }
     }
 }
@@ -240,12 +245,13 @@ impl Site {
             .within(capacity.largest())
     }
 
-    /// It cannot run here, or may wait for something that load does not measure.
+    /// Whether such a task cannot run here, or may wait for something that load does not measure.
     fn is_stranded(&self, class: &PlacementClass) -> bool {
         let size = class.requirements.resources;
         size != Resources::cores(size.cores) || !class.suits_home(self.open_capacity())
     }
 
+    /// The request that the master should have now, if any task wants to move.
     fn need(&mut self) -> Option<RoomRequest> {
         let mut need = RoomRequest {
             episode: SequenceNumber::default(),
@@ -274,7 +280,8 @@ impl Site {
         need.cores =
             if (told / 4 + 1..=told).contains(&need.cores) { told } else { need.cores.next_power_of_two() };
         let episode = self.asking.episode.unwrap_or_else(|| (self.stamp(), self.now.time));
-        (need.episode, self.asking.episode) = (episode.0, Some(episode));
+        need.episode = episode.0;
+        self.asking.episode = Some(episode);
         Some(need)
     }
 
@@ -285,8 +292,9 @@ impl Site {
         if self.asking.need.is_none() {
             self.asking.asked = self.now.time;
         }
-        (self.asking.need, self.asking.master_is_owed) = (need.clone(), false);
-        // Also to a master that has gone quiet: if it is alive after all, it will not be told again.
+        self.asking.need = need.clone();
+        self.asking.master_is_owed = false;
+        // This goes to a master that has gone quiet too, since it will not be told again if it is alive after all.
         let (term, stamp) = (self.role.term(), self.stamp());
         self.advise(term.master, BalanceMessage::Ask { term, stamp, need });
     }
@@ -348,7 +356,7 @@ impl Site {
         wanted.clone_from(&task_sizes);
         let want = BalanceMessage::Want { stamp: self.stamp(), task_sizes };
         if self.out.is_greeted(site) {
-            // Behind any offer just made, or the partner would announce the same cores again.
+            // This must follow any offer just made, or the lender would announce the same cores again.
             self.out.emit(Effect::Send(site, Message::Balance(want)), When::AfterHeld);
         } else {
             self.nudge(site);

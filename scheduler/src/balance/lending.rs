@@ -12,25 +12,27 @@ use crate::Site;
 
 /// How long, beyond two round trips, room is kept for the asker that was told of it.
 const HOLD: Duration = Duration::from_millis(50);
-/// The same, once the asker has said that it is withdrawing a task from a cluster for it.
+/// How long room is kept once the asker has said that it is recalling a task from a cluster for it.
 const LONG_HOLD: Duration = Duration::from_secs(2);
 /// An asker that neither this site nor the master has heard for so long is forgotten.
 const DEPARTED: Duration = Duration::from_secs(60);
 
+/// The sites that have asked this one for room, and the one that room is being kept for.
 #[derive(Default)]
 pub(crate) struct Lending {
-    /// Longest waiting first.
+    /// The one that has waited longest is first.
     askers: VecDeque<(SiteId, Interest)>,
     stamps: SiteMap<SequenceNumber>,
     /// The asker that was last told of room, until it answers or its time is up.
     promised: Option<(SiteId, Time)>,
 }
 
+/// What an asker is waiting to hear.
 enum Interest {
     /// It has work, but has not said what kind. It is told of the room here even if there is none.
     Unknown,
     Wants(Vec<TaskSize>),
-    /// It owes an answer.
+    /// It has been told of the room here, and owes an answer.
     Told,
 }
 
@@ -48,7 +50,7 @@ impl Lending {
         self.promised.take_if(|(asker, _)| *asker == site);
     }
 
-    /// Returns whether it is that site's to have.
+    /// Keeps the room here for `site`, unless it is being kept for another. Returns whether it did.
     pub fn keep_room_for(&mut self, site: SiteId, now: Time) -> bool {
         let is_free = self.promised.is_none_or(|(asker, _)| asker == site);
         if is_free {
@@ -108,14 +110,17 @@ impl Site {
         }
     }
 
-    /// Sites that found the wait too long ask for nothing, so they are told when it has halved.
+    /// Takes in a cluster's load. Sites that found its wait too long ask for nothing, so they are told when that
+    /// has halved.
     pub(crate) fn on_survey(&mut self, cluster: ClusterLoad) {
         let [before, wait] = [std::mem::replace(&mut self.cluster, cluster), cluster]
             .map(|it| it.wait.unwrap_or(Duration::MAX));
         if wait < before / 2 {
             let askers: Vec<_> =
                 self.lending.stamps.keys().copied().filter(|&site| self.is_up(site)).collect();
-            askers.into_iter().for_each(|asker| self.on_introduction(asker));
+            for asker in askers {
+                self.on_introduction(asker);
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use common::{ClusterLoad, Level, Load};
 use crate::Site;
 
 impl Site {
+    /// The load that this site reports. For a share of a cluster, it is that of the whole cluster.
     pub(crate) fn load_now(&self) -> Load {
         let own = self.own_load();
         if !self.config.capacity.backend.is_share {
@@ -28,7 +29,7 @@ impl Site {
             || self.is_shared()
     }
 
-    /// Of what the site offers.
+    /// The load on the cores that this site offers.
     pub(crate) fn own_load(&self) -> Load {
         let capacity = &self.config.capacity;
         let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));

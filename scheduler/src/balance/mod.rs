@@ -54,7 +54,8 @@ impl Site {
         }
     }
 
-    /// A new master, or one on a new connection, has heard none of what is open.
+    /// Has the load and the open request sent again, as a new master, or one on a new connection, has heard
+    /// neither.
     pub(crate) fn address_new_master(&mut self) {
         self.reporter.repeat();
         self.asking.repeat_to_master();

@@ -1,4 +1,5 @@
-//! Binding late: waiting tasks are given to sites only as those say that they have room.
+//! Chooses which waiting tasks to offer to which lenders. A task is given to a site only once that has said that it
+//! has room.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,17 +13,19 @@ use crate::Site;
 use crate::handoff::OfferGrounds;
 use crate::prediction::Scales;
 
-/// The most tasks, and places for them, that the planner is given at once, and the steps that it may take.
+/// The most tasks, and places for them, that the planner is given at once.
 const PLANNED: usize = 64;
+/// The most steps that the planner may take.
 const EFFORT: u64 = 20_000;
-/// The jobs after the first that are looked at for a longer one.
+/// How many jobs after the first are searched for a longer one.
 const NEXT: usize = 8;
 /// Sites are compared on this length for a task whose own is unknown.
 const NOMINAL: Duration = Duration::from_secs(10);
-/// A task waits for a better site's answer for at most this part of what it stands to gain.
+/// A task waits for a better site's answer for at most what it stands to gain, divided by this.
 const STAKE: u32 = 20;
-/// Beyond a few round trips, the time that such a site gets if it was last reported to have room, and if not.
+/// How long such a site gets to answer, beyond a few round trips, if it was last reported to have room.
 const LIGHT: Duration = Duration::from_millis(250);
+/// How long it gets if it was not.
 const FULL: Duration = Duration::from_millis(10);
 
 type Rooms = Vec<(SiteId, RoomReport)>;
@@ -56,7 +59,7 @@ impl Site {
         }
     }
 
-    /// Returns whether any task was offered.
+    /// Offers a lender the waiting tasks that fit its room. Returns whether there were any.
     fn fill(&mut self, site: SiteId, room: &mut RoomReport) -> bool {
         let (mut scales, mut weighed) = (Scales::new(self), BTreeMap::new());
         let chosen = policy::fill(&mut room.free_capacity, self.movable_to(site), |entry| {
@@ -108,18 +111,31 @@ impl Site {
             }
         }
         self.act_on(scales.notes());
-        let Some(matrix) = Matrix::new(places.len(), times).ok().filter(|_| !batch.is_empty()) else {
+        if batch.is_empty() {
             return;
-        };
+        }
+        let Ok(matrix) = Matrix::new(places.len(), times) else { return };
         let mapping = planner::map(&matrix, self.config.planner, EFFORT);
 
+        self.offer_as_mapped(rooms, &places, batch, mapping.assignment);
+    }
+
+    /// Offers each task of `batch` to the place that the planner has assigned it, if no earlier task has that place.
+    /// A task is given as the terms on which it could go to each of `rooms`, and a place as a position in `rooms`.
+    fn offer_as_mapped(
+        &mut self,
+        rooms: &mut Rooms,
+        places: &[usize],
+        batch: Vec<Vec<Option<(QueueEntry, MoveEstimate)>>>,
+        assignment: Vec<usize>,
+    ) {
         let mut taken = vec![false; places.len()];
         let mut offers: BTreeMap<_, (QueueEntry, MoveEstimate)> = BTreeMap::new();
-        for (terms, place) in batch.into_iter().zip(mapping.assignment) {
+        for (terms, place) in batch.into_iter().zip(assignment) {
             let at = places[place];
-            let Some((entry, figures)) = terms[at].filter(|_| !taken[place]) else { continue };
+            let Some((entry, figures)) = terms[at] else { continue };
             let offered = offers.get(&(at, entry.job)).map_or(0, |(offer, _)| offer.tasks);
-            if offered < entry.tasks && rooms[at].1.free_capacity.take(entry.task_size) {
+            if !taken[place] && offered < entry.tasks && rooms[at].1.free_capacity.take(entry.task_size) {
                 taken[place] = true;
                 offers.insert((at, entry.job), (QueueEntry { tasks: offered + 1, ..entry }, figures));
             }
@@ -142,8 +158,11 @@ impl Site {
         let trip = trips.map(|site| self.peers.rtt(site).bound()).max().unwrap_or_default();
         let (light, full) = (LIGHT + trip * 6, FULL + trip * 3);
         let mut walk = self.ledger.queue().in_order(self.movable());
-        let first = walk.next().filter(|_| waited < light);
-        let Some((first, live)) = first.and_then(|first| Some((first, self.ledger.get(first.job)?))) else {
+        if waited >= light {
+            return Duration::ZERO;
+        }
+        let Some((first, live)) = walk.next().and_then(|first| Some((first, self.ledger.get(first.job)?)))
+        else {
             return Duration::ZERO;
         };
         let length = first.task_size.expected.unwrap_or(NOMINAL);

@@ -1,4 +1,8 @@
 //! The 5% rule: a site tells the master its load only when that has changed enough to matter.
+//!
+//! Load is demand over capacity. A site reports once its load is more than 5 points from its last report, and past
+//! 100% once it differs by more than 5% of that report. It also reports a change of capacity or speed, and once to
+//! each new master. So a steady site sends nothing.
 
 use std::time::Duration;
 
@@ -12,15 +16,18 @@ const REPORT_THRESHOLD_PERCENT: u128 = 5;
 /// A change within this time of a report waits for the end of it, so a burst makes two reports.
 const COALESCE: Duration = Duration::from_millis(100);
 
+/// Decides when a report is due.
 #[derive(Debug, Default)]
 pub(crate) struct Reporter {
     /// What the master was last told. Comparing with this, and not the last load, adds up slow drift.
     last: Option<Load>,
     quiet_until: Time,
+    /// Whether a change waits for `quiet_until`.
     deferred: bool,
 }
 
 impl Reporter {
+    /// Forgets the last report, so that the next load is reported whatever it is.
     pub fn repeat(&mut self) {
         *self = Self::default();
     }

@@ -1,4 +1,4 @@
-//! The part of the site at which a reservation is asked for.
+//! The asker's side of a reservation: it finds a period that suits every site, and has them all agree to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,33 +16,36 @@ use crate::{Row, RowKey, Site};
 /// How long all sites together have to agree.
 const PATIENCE: Duration = Duration::from_secs(15);
 
+/// A reservation, as the site that asked for it stores it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub user: User,
-    /// At each of the sites.
+    /// The cores that are held at each of the sites.
     pub cores: u32,
     pub sites: BTreeSet<SiteId>,
-    /// Until one is proposed, the window in which it must lie.
+    /// The reserved period. Until one is proposed, this is the window in which it must lie.
     pub period: Period,
     pub state: ReservationPhase,
 }
 
+/// How far the sites have come in agreeing to a reservation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReservationPhase {
-    /// For a period of this length. Not stored, as nothing is held yet.
+    /// The sites are being asked for openings of this length. This is not stored, as nothing is held yet.
     Inquiring(Duration),
     Proposed,
     Confirmed,
     Withdrawn(ReservationRefusal),
 }
 
+/// Why a reservation was withdrawn.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReservationRefusal {
-    /// With the earliest start that would do, if there is one.
+    /// No period suits every site. This is the earliest start that would, if there is one.
     NoRoom(Option<WallTime>),
-    /// It cannot take part, for this reason.
+    /// This site cannot take part, for this reason.
     Unable(SiteId, String),
-    /// It did not hold the cores that it had offered, or no longer does.
+    /// This site did not hold the cores that it had offered, or no longer does.
     Unheld(SiteId, String),
     Silent(SiteId),
     /// The agent stopped before all had agreed.
@@ -50,6 +53,7 @@ pub enum ReservationRefusal {
     Cancelled,
 }
 
+/// What is wrong with a request for a reservation.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadReservation {
     #[error(
@@ -72,21 +76,23 @@ pub enum BadReservation {
     TooMany,
 }
 
+/// The reservations that were asked for at this site.
 #[derive(Default)]
 pub(crate) struct Bookings {
     pub(super) all: BTreeMap<JobNo, Talks>,
     recent: RecentLengths,
-    /// Until when a site that has refused a reservation's job is not offered it, and how long that rest is.
+    /// For each job and site that has refused it, until when it is not offered there, and how long that pause is.
     pub(super) resting: BTreeMap<(JobNo, SiteId), (Time, Duration)>,
 }
 
+/// A reservation, with what its sites have answered so far.
 pub(super) struct Talks {
     pub row: Reservation,
     /// The sites that have yet to answer what the state asks of them.
     pending: BTreeSet<SiteId>,
-    /// Those that all answers so far have in common.
+    /// The openings that all answers so far have in common.
     openings: Vec<Period>,
-    /// Of the stores of the sites that hold it, for offers to quote.
+    /// The store generation of each site that holds it, for offers to quote.
     pub generations: BTreeMap<SiteId, u64>,
     /// When it was asked for, or last seen not to be over.
     since: Time,
@@ -100,9 +106,12 @@ impl Talks {
 }
 
 impl Bookings {
-    /// The site's store may not be the one that agreed, so it gets no tasks until it has confirmed its holds again.
+    /// Gives a site no tasks until it has confirmed its holds again, since its store may not be the one that
+    /// agreed.
     pub fn doubt(&mut self, site: SiteId) {
-        self.all.values_mut().for_each(|talks| _ = talks.generations.remove(&site));
+        for talks in self.all.values_mut() {
+            talks.generations.remove(&site);
+        }
     }
 
     /// The sites that owe an answer, or whose cores are about to be used.
@@ -118,7 +127,8 @@ impl Bookings {
 }
 
 impl Site {
-    /// Tell the user the outcome once it is [known](Self::reservation) and the [barrier](Self::barrier) is durable.
+    /// Asks for a reservation. Tell the user the outcome once it is [known](Self::reservation) and the
+    /// [barrier](Self::barrier) is durable.
     pub fn reserve(
         &mut self,
         now: Now,
@@ -169,7 +179,8 @@ impl Site {
         self.bookings.all.iter().map(|(&number, talks)| (number, &talks.row))
     }
 
-    /// Gives up one that was asked for here. Of another site's, gives up this site's part, and so all of it.
+    /// Cancels a reservation that was asked for here. For another site's, it gives up this site's part, and so all
+    /// of it.
     pub fn cancel_reservation(&mut self, now: Now, asker: SiteId, number: JobNo) {
         self.advance(now);
         if asker == self.me {
@@ -187,7 +198,8 @@ impl Site {
         self.bookings.all.insert(number, Talks::new(self.now.time, row));
     }
 
-    /// After a restart, nobody is waiting for the outcome of a proposal.
+    /// Takes up the stored reservations after a restart. Proposals are withdrawn, as nobody waits for their outcome
+    /// any more.
     pub(crate) fn resume_bookings(&mut self) {
         for number in self.numbers(|row| row.state == ReservationPhase::Proposed) {
             self.withdraw(number, ReservationRefusal::Interrupted);
@@ -197,13 +209,15 @@ impl Site {
         self.read_calendar();
     }
 
-    /// Holds are repeated too, since the site may have lost one, or its owner have cancelled it.
+    /// Repeats each open request to a site. That includes holds, since the site may have lost one, or its owner
+    /// cancelled it.
     pub(crate) fn repeat_bookings(&mut self, site: SiteId) {
         for number in self.numbers(|row| row.sites.contains(&site) && self.now.wall < row.period.end) {
             self.ask(site, number);
         }
     }
 
+    /// Withdraws the reservations whose sites are silent or gone, and forgets those that have long been over.
     pub(crate) fn tend_bookings(&mut self) {
         let Now { time, wall } = self.now;
         for number in self.numbers(|_| true) {
@@ -280,7 +294,9 @@ impl Site {
         };
         match (&talks.row.state, answer) {
             (ReservationPhase::Inquiring(_), _) | (ReservationPhase::Withdrawn(_), Ok(_)) => {}
-            (ReservationPhase::Withdrawn(_), Err(_)) => _ = talks.pending.remove(&from),
+            (ReservationPhase::Withdrawn(_), Err(_)) => {
+                talks.pending.remove(&from);
+            }
             (_, Err(cause)) => self.withdraw(number, ReservationRefusal::Unheld(from, shorten(cause))),
             (state, Ok(generation)) => {
                 talks.generations.insert(from, generation);
@@ -300,8 +316,9 @@ impl Site {
             ReservationPhase::Withdrawn(_) => {}
             // Nothing is held, so it need only stay until its user has been told.
             ReservationPhase::Inquiring(_) => {
-                (talks.row.state, talks.row.sites, talks.pending) =
-                    (ReservationPhase::Withdrawn(why), BTreeSet::new(), BTreeSet::new());
+                talks.row.state = ReservationPhase::Withdrawn(why);
+                talks.row.sites.clear();
+                talks.pending.clear();
             }
             ReservationPhase::Proposed | ReservationPhase::Confirmed => {
                 self.enter_state(number, ReservationPhase::Withdrawn(why));
@@ -311,9 +328,11 @@ impl Site {
         }
     }
 
-    /// Drops one that was refused before anything was held.
+    /// Drops a reservation that was refused before anything was held.
     pub fn forget_refusal(&mut self, number: JobNo) {
-        self.bookings.all.extract_if(number..=number, |_, talks| talks.row.sites.is_empty()).for_each(drop);
+        if self.reservation(number).is_some_and(|row| row.sites.is_empty()) {
+            self.bookings.all.remove(&number);
+        }
     }
 
     fn enter_state(&mut self, number: JobNo, state: ReservationPhase) {
@@ -321,14 +340,17 @@ impl Site {
         if state != ReservationPhase::Confirmed {
             talks.pending.clone_from(&talks.row.sites);
         }
-        (talks.row.state, talks.openings) = (state, Vec::new());
+        talks.row.state = state;
+        talks.openings = Vec::new();
         self.out.put(Row::Reservation(number, talks.row.clone()));
         self.out.mark_urgent();
     }
 
     fn ask_all(&mut self, number: JobNo) {
         let sites = self.reservation(number).map(|row| row.sites.clone()).unwrap_or_default();
-        sites.into_iter().for_each(|site| self.ask(site, number));
+        for site in sites {
+            self.ask(site, number);
+        }
     }
 
     fn ask(&mut self, site: SiteId, number: JobNo) {

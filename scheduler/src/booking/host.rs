@@ -1,4 +1,4 @@
-//! The part of a site whose cores are reserved. It alone decides what fits, so it is never overbooked.
+//! The host's side of a reservation: it holds the cores. It alone decides what fits, so it is never overbooked.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,9 +14,10 @@ use crate::{Row, RowKey, Site};
 
 /// Other tasks are suspended this long before a hold begins, so that its cores are free on time.
 const LEAD: Duration = Duration::from_millis(200);
-/// And from this long before, no task is taken ahead.
+/// From this long before a hold begins, no task is claimed ahead.
 const NEAR: Duration = Duration::from_secs(5);
 
+/// One site's part in a reservation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CoreHold {
     pub period: Period,
@@ -26,9 +27,10 @@ pub struct CoreHold {
     pub void: Option<String>,
 }
 
+/// The holds on this site's cores, by the site that asked and the reservation's number there.
 #[derive(Default)]
 pub(crate) struct Calendar {
-    /// Each with when it was first seen to be over.
+    /// Each hold, with the time at which it was first seen to be over.
     holds: BTreeMap<(SiteId, JobNo), (CoreHold, Option<Time>)>,
     in_force: BTreeMap<(SiteId, JobNo), u32>,
     is_near: bool,
@@ -75,11 +77,12 @@ impl Calendar {
 }
 
 impl Site {
-    /// Those that have not been released, by the site that asked and its number there.
+    /// The holds that have not been released, by the site that asked and the reservation's number there.
     pub fn holds(&self) -> impl Iterator<Item = ((SiteId, JobNo), &CoreHold)> {
         self.calendar.live()
     }
 
+    /// Works out which holds are in force or near, and when that next changes.
     pub(crate) fn read_calendar(&mut self) {
         let Now { time, wall } = self.now;
         let ahead = || self.holds().filter(|(_, hold)| wall < hold.period.end);
@@ -94,8 +97,9 @@ impl Site {
         if (&in_force, is_near) != (&self.calendar.in_force, self.calendar.is_near) {
             self.calendar.version += 1;
         }
-        (self.calendar.in_force, self.calendar.is_near, self.calendar.next_change) =
-            (in_force, is_near, next.map(|span| time + span));
+        self.calendar.in_force = in_force;
+        self.calendar.is_near = is_near;
+        self.calendar.next_change = next.map(|span| time + span);
     }
 
     pub(super) fn on_inquiry(&mut self, asker: SiteId, number: JobNo, cores: u32, theirs: WallTime) {
@@ -144,7 +148,7 @@ impl Site {
         }
     }
 
-    /// The asker will not repeat it, so the record needs no period.
+    /// Records that nothing is held. The asker will not repeat its request, so the record needs no period.
     pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
         let released =
             CoreHold { period: Period::default(), cores: 0, user: String::new(), void: Some(why.into()) };
@@ -154,7 +158,7 @@ impl Site {
         }
     }
 
-    /// The site may have restarted with fewer cores.
+    /// Gives up the holds that no longer fit, as the site may have restarted with fewer cores.
     pub(super) fn void_excess_holds(&mut self) {
         let (all, now, mut kept) = (self.config.capacity.resources.cores, self.now.wall, Vec::new());
         let ahead = self.holds().filter(|(_, hold)| now < hold.period.end);
@@ -177,9 +181,9 @@ impl Site {
             .map(|(id, _)| id)
             .filter(|&(asker, _)| asker != self.me && !self.is_peer(asker))
             .collect();
-        strangers
-            .into_iter()
-            .for_each(|(asker, number)| self.release_hold(asker, number, "its site has left the grid"));
+        for (asker, number) in strangers {
+            self.release_hold(asker, number, "its site has left the grid");
+        }
         let is_stale = |_: &_, (hold, over): &mut (CoreHold, Option<Time>)| {
             *over = (wall >= hold.period.end).then(|| over.unwrap_or(time));
             over.is_some_and(|since| time - since > KEPT)
@@ -207,7 +211,7 @@ impl Site {
         self.say(asker, number, ReservationMessage::Held(answer));
     }
 
-    /// All other sites together get no more than guests do.
+    /// The periods in which `asker` could have these cores. All other sites together get no more than guests do.
     fn openings_for(&self, asker: SiteId, cores: u32) -> Result<Vec<Period>, String> {
         let all = self.open_capacity().resources.cores;
         let lent = self

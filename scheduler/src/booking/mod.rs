@@ -27,7 +27,8 @@ const SKEW: Duration = Duration::from_secs(limits::CLOCK_SKEW_SECONDS);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
 const LONGEST: Duration = DAY.saturating_mul(limits::RESERVED_DAYS as u32);
 const HORIZON: Duration = DAY.saturating_mul(limits::RESERVED_AHEAD_DAYS as u32);
-/// How long one that is over stays on record. This goes by the monotonic clock, so a jump of the other drops nothing.
+/// How long a reservation that is over stays on record. This goes by the monotonic clock, so a jump of the wall
+/// clock drops nothing.
 const KEPT: Duration = Duration::from_secs(3_600);
 
 impl Site {
@@ -43,7 +44,8 @@ impl Site {
         }
     }
 
-    /// What this site says to itself shares one write with the answer.
+    /// Sends a message once it is durable. One to this site itself is handled at once, and shares a write with its
+    /// answer.
     fn say(&mut self, to: SiteId, number: JobNo, message: ReservationMessage) {
         if to == self.me {
             self.on_booking(to, number, message);

@@ -9,7 +9,8 @@ use super::ReservationPhase;
 use crate::Site;
 use crate::handoff::{OfferGrounds, SettledOffer};
 
-/// A site may refuse a task because its clock is a little behind, or its memory is in use.
+/// The first pause after a refusal. A site may refuse a task because its clock is a little behind, or its memory is
+/// in use.
 const REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(8);
 
@@ -27,7 +28,9 @@ impl Site {
         });
         let mut seats: Vec<_> = seats.collect();
         seats.sort();
-        seats.into_iter().for_each(|(_, site, number, cores)| self.fill_seat(site, number, cores));
+        for (_, site, number, cores) in seats {
+            self.fill_seat(site, number, cores);
+        }
     }
 
     /// Backs off from a site that has refused a reservation's task, for twice as long after each refusal in a row.
@@ -63,13 +66,18 @@ impl Site {
                 self.ledger.reserved_jobs(number).take(DEPTH).filter(is_stuck).map(|job| (number, job)),
             );
         }
-        stuck.into_iter().for_each(|(number, job)| self.ledger.unreserve(number, job));
+        for (number, job) in stuck {
+            self.ledger.unreserve(number, job);
+        }
     }
 
+    /// Gives `site` as many of a reservation's waiting tasks as fit the cores that it holds for them.
     fn fill_seat(&mut self, site: SiteId, number: JobNo, cores: u32) {
         let generation = self.bookings.all[&number].generations.get(&site).copied();
-        let is_ready = site == self.me || self.out.is_greeted(site);
-        let Some(generation) = generation.filter(|_| is_ready) else { return };
+        if site != self.me && !self.out.is_greeted(site) {
+            return;
+        }
+        let Some(generation) = generation else { return };
         let placed = self.ledger.jobs_at(site).filter(|live| live.job.spec.reservation == Some(number));
         let mut free =
             placed.fold(cores, |free, live| free.saturating_sub(live.job.spec.requirements.resources.cores));

@@ -15,7 +15,8 @@ impl Site {
         self.out.set_greeted(site, false);
         self.bookings.doubt(site);
         let peer = self.peers.get(site);
-        (peer.connected, peer.heard) = (true, Some(self.now.time));
+        peer.connected = true;
+        peer.heard = Some(self.now.time);
         self.say_hello(site);
         self.ping(site);
     }

@@ -8,7 +8,7 @@ use crate::Site;
 
 /// The silence after which an idle link is pinged. The round trip of a busy one is measured half as often.
 const REMEASURE: Duration = Duration::from_secs(2);
-/// Round trips measured in search of neighbours, and how many of those sites become one.
+/// How many round trips are measured in the search for neighbours.
 const SURVEYED: usize = 16;
 
 impl Site {

@@ -11,17 +11,18 @@ use common::{HeartbeatRate, Now, SiteId, Time};
 
 use crate::{Effect, Event, Site, WriteBatch};
 
-/// How often a site looks over its peers.
+/// How often a site runs its periodic checks of peers, reservations and bids.
 pub(crate) const ROUND: Duration = Duration::from_millis(500);
 /// A timer this late means that the process was not running.
 const STALL: Duration = Duration::from_millis(25);
 
 impl Site {
+    /// Applies one event, and acts on the new state.
     pub fn handle(&mut self, now: Now, event: Event) {
         self.handle_all(now, [event]);
     }
 
-    /// Decides once, after the last of them.
+    /// Applies several events, and acts once, after the last of them.
     pub fn handle_all(&mut self, now: Now, events: impl IntoIterator<Item = Event>) {
         let mut is_news = self.advance(now);
         for event in events {
@@ -63,6 +64,7 @@ impl Site {
         self.dozing = dozing.then_some(now.time);
     }
 
+    /// The next effect for the driver to carry out, if one is ready.
     pub fn poll_effect(&mut self) -> Option<Effect> {
         loop {
             let mut effect = self.out.poll()?;
@@ -83,11 +85,13 @@ impl Site {
         self.out.take_batch(self.now.time, &mut self.own)
     }
 
+    /// Whether anything waits to be written.
     pub fn has_batch(&self) -> bool {
         self.out.is_dirty()
     }
 
-    /// If not, the batch may be left for a moment, to share a write with the next.
+    /// Whether something waits for the next batch. If not, it may be left for a moment, to share a write with the
+    /// next.
     pub fn is_batch_urgent(&self) -> bool {
         self.out.is_urgent()
     }

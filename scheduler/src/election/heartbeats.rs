@@ -34,7 +34,7 @@ impl Site {
         }
     }
 
-    /// A heartbeat from a master. `fresh` is the time of our ping, if it answers a recent one.
+    /// Takes in a heartbeat from a master. `fresh` is the time of this site's ping, if it answers a recent one.
     fn on_claim(&mut self, claim: MasterClaim, its_session: u64, fresh: Option<Time>) {
         let (now, from) = (self.now.time, claim.term.master);
         let rtt = self.peers.rtt(from);
@@ -73,7 +73,7 @@ impl Site {
         if proven { self.follow(claim, its_session) } else { self.nudge(from) }
     }
 
-    /// A heartbeat from a site that is not a master, and last followed `term`.
+    /// Takes in a heartbeat from a site that is not a master, and last followed `term`.
     fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Heartbeat, fresh: bool) {
         let now = self.now.time;
         let follows = matches!(beat.stance, ClaimedRole::Follows(_));

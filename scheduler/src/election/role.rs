@@ -7,6 +7,7 @@ use common::message::ClaimedRole;
 use common::{LoadTable, SiteId, Term, Time};
 use master::Master;
 
+/// Whether this site is the master, or stands by to replace it.
 pub(crate) enum Role {
     Master(Master),
     Standby {
@@ -78,6 +79,7 @@ impl Role {
         }
     }
 
+    /// Discounts time in which this process did not run.
     pub fn excuse(&mut self, stall: Duration) {
         match self {
             Self::Master(master) => master.excuse(stall),
@@ -85,7 +87,7 @@ impl Role {
         }
     }
 
-    /// `site` has been removed from the grid.
+    /// Stops relying on a site that has been removed from the grid.
     pub fn exclude(&mut self, now: Time, site: SiteId) {
         match self {
             Self::Master(master) => master.lose(now, site),

@@ -29,6 +29,7 @@ use super::role::Role;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
+/// In a grid of up to this many sites, each connects to a new backup at once.
 const CROWD: usize = 16;
 
 impl Site {
@@ -97,6 +98,7 @@ impl Site {
         }
     }
 
+    /// Pings the sites that are most likely to be master, or to know of one.
     fn search(&mut self, is_wide: bool) {
         let Role::Standby { standby, rival, .. } = &mut self.role else { return };
         let inviter = self.roster.get(self.me).map(|member| member.invited_by);
@@ -106,15 +108,19 @@ impl Site {
         }
         sites.sort();
         sites.dedup();
-        sites.into_iter().flatten().for_each(|site| self.ping(site));
+        for site in sites.into_iter().flatten() {
+            self.ping(site);
+        }
     }
 
+    /// Tells every site that this one will take over unless it is vetoed.
     fn canvass(&mut self, round: Time) {
         for site in self.peer_ids().collect::<Vec<_>>() {
             self.out.emit(Effect::Send(site, Message::Election(ElectionMessage::Doubt { round })), When::Now);
         }
     }
 
+    /// Makes this site the master of an epoch that it has never led or followed.
     fn take_over(&mut self) {
         let last = self.role.term();
         let term = Term { epoch: last.epoch.max(self.own.led).saturating_add(1), master: self.me };
@@ -133,9 +139,12 @@ impl Site {
         self.greet_backup(claim.backup);
     }
 
-    /// In a large grid that is left to each site's next round, so that the handshakes do not all come at once.
+    /// Connects to a new backup. In a large grid that is left to the periodic checks, so that the handshakes do not
+    /// all come at once.
     pub(super) fn greet_backup(&mut self, backup: Option<SiteId>) {
-        if let Some(backup) = backup.filter(|_| self.roster.len() <= CROWD) {
+        if let Some(backup) = backup
+            && self.roster.len() <= CROWD
+        {
             self.nudge(backup);
         }
     }
@@ -154,7 +163,8 @@ impl Site {
         }
     }
 
-    /// No job's safety rests on a term, so nothing waits for it to be written: a full disk cannot stop a failover.
+    /// Changes role. No job's safety rests on a term, so nothing waits for it to be written: a full disk cannot
+    /// stop a failover.
     fn switch(&mut self, role: Role) {
         self.own.term = role.term();
         self.out.touch();

@@ -27,7 +27,9 @@ pub fn valid_joins<'a>(
                 continue;
             }
             joins.insert(site, record);
-            admins.extend((admin && !founding).then_some(site));
+            if admin && !founding {
+                admins.push(site);
+            }
         }
     }
     joins
@@ -85,7 +87,9 @@ fn unthreatened_ring<'a>(
             last = Some(removal);
         }
     }
-    last.into_iter().for_each(|last| spread(last, &mut ring, &|a, b| threatens(b, a)));
+    if let Some(last) = last {
+        spread(last, &mut ring, &|a, b| threatens(b, a));
+    }
     ring
 }
 
@@ -98,7 +102,9 @@ pub fn evidence<'a>(records: &[&'a RosterRecord], site: SiteId) -> Vec<&'a Roste
             if matches!(*record.change(), RosterChange::Join { site, .. } | RosterChange::Remove { site, .. } if site == subject)
             {
                 found.push(record);
-                todo.extend(named.insert(record.by).then_some(record.by));
+                if named.insert(record.by) {
+                    todo.push(record.by);
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What the roster says of each site, from where this one stands.
+//! Looks up what the roster says of each site, as it bears on this one.
 
 use common::{BackendCapabilities, Capacity, Labels, Reachability, Resources, SiteId};
 
@@ -22,7 +22,10 @@ impl Site {
     }
 
     pub(crate) fn open_capacity_at(&self, site: SiteId) -> &Capacity {
-        self.roster.get(site).filter(|_| self.is_peer(site)).map_or(&NOTHING, Member::open_capacity)
+        if !self.is_peer(site) {
+            return &NOTHING;
+        }
+        self.roster.get(site).map_or(&NOTHING, Member::open_capacity)
     }
 
     /// What new tasks may start on.

@@ -18,6 +18,7 @@ const OPEN_INVITATIONS: usize = 10_000;
 /// How long an expired invitation is remembered, so that its holder is told why it failed.
 const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
 
+/// Permission for a number of sites to join the grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invitation {
     pub uses: u32,
@@ -29,7 +30,7 @@ pub struct Invitation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JoinDenial {
     NotInvited,
-    /// With the records that prove it.
+    /// It has been removed, as these records prove.
     Removed(Vec<RosterRecord>),
     UnknownInvitation,
     Expired,
@@ -39,6 +40,7 @@ pub enum JoinDenial {
     GridFull,
 }
 
+/// Why a change to the grid's membership is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MembershipError {
     #[error(
@@ -82,6 +84,7 @@ fn first_row(grid: SiteId) -> SiteRow {
 }
 
 impl Site {
+    /// Records an invitation under the hash of its secret.
     pub fn invite(
         &mut self,
         now: Now,
@@ -92,7 +95,9 @@ impl Site {
         let stale = self
             .invitations
             .extract_if(.., |_, old| old.expires.0.saturating_add(REMEMBERED_MS) < now.wall.0);
-        stale.for_each(|(hash, _)| self.out.delete(RowKey::Invitation(hash)));
+        for (hash, _) in stale {
+            self.out.delete(RowKey::Invitation(hash));
+        }
         if self.invitations.len() >= OPEN_INVITATIONS {
             return Err(MembershipError::TooManyInvitations);
         }
@@ -146,14 +151,14 @@ impl Site {
                 roster.proof_of_removal(peer).map_or(JoinDenial::NotInvited, JoinDenial::Removed)
             };
             credentials.truncate(CREDENTIALS);
-            // A stranger's knock costs one signature check at most.
+            // A stranger's connection costs one signature check at most.
             let vouched = credentials
                 .iter()
                 .find(|record| !self.roster.holds(record) && self.roster.name(record.by).is_some());
             vouched
                 .filter(|record| record.is_genuine(&*self.signer, self.own.grid))
                 .ok_or_else(|| denial(&self.roster))?;
-            // On a copy, so that a site that stays out leaves nothing behind.
+            // The merge is tried on a copy, so that a site that stays out leaves nothing behind.
             let mut trial = Roster::clone(&self.roster);
             let new = trial.merge(self.genuine(credentials)).added;
             trial.get(peer).ok_or_else(|| denial(&trial))?;
@@ -164,6 +169,7 @@ impl Site {
         if self.is_peer(peer) { Ok(()) } else { Err(JoinDenial::NotInvited) }
     }
 
+    /// Stops a site from taking new tasks, or lets it again. Only an admin may do that to another site.
     pub fn set_draining(&mut self, now: Now, site: SiteId, draining: bool) -> Result<(), MembershipError> {
         if site != self.me {
             self.require_admin()?;
@@ -174,6 +180,7 @@ impl Site {
         Ok(())
     }
 
+    /// Removes a site from the grid. The joins and removals that it is known to have signed still stand.
     pub fn remove(&mut self, now: Now, site: SiteId) -> Result<(), MembershipError> {
         self.require_admin()?;
         self.advance(now);
@@ -246,7 +253,8 @@ impl Site {
         self.adopt(None, vec![RosterRecord::sign(&*self.signer, self.own.grid, fact)]);
     }
 
-    /// News goes from its author to all that it can reach, and from anyone else by way of the master.
+    /// Merges records into the roster, and passes them on. Their author tells all that it can reach, and anyone
+    /// else goes through the master.
     fn adopt(&mut self, from: Option<SiteId>, records: Vec<RosterRecord>) {
         if records.is_empty() {
             return;
@@ -255,8 +263,12 @@ impl Site {
         if merged.added.is_empty() {
             return;
         }
-        merged.replaced.into_iter().for_each(|signature| self.out.delete(RowKey::Record(signature)));
-        merged.added.iter().for_each(|record| self.out.put(Row::Record(record.clone())));
+        for signature in merged.replaced {
+            self.out.delete(RowKey::Record(signature));
+        }
+        for record in &merged.added {
+            self.out.put(Row::Record(record.clone()));
+        }
         let master = self.role.term().master;
         let hears = |site| Some(site) != from && (from.is_none() || master == self.me || site == master);
         for site in

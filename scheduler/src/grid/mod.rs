@@ -1,4 +1,4 @@
-//! Who is in the grid, who can be reached, and who leads.
+//! Who is in the grid, and who can be reached.
 
 mod authority;
 mod members;

@@ -1,4 +1,4 @@
-//! Links to other sites: the greeting that opens one, and the slow pings that keep those in use alive.
+//! The links to other sites: who answers, how far away each is, and the pings that find that out.
 
 use std::time::Duration;
 
@@ -18,8 +18,10 @@ const NUDGE: Duration = Duration::from_millis(20);
 const DISAGREEMENT: Duration = Duration::from_secs(1);
 /// No real link is longer. A round trip that was measured during a stall must not hold up an election.
 const FARTHEST: Duration = Duration::from_millis(800);
+/// How many of the nearest sites become neighbours.
 const NEIGHBOURS: usize = 3;
 
+/// What a site stores about one peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerRow {
     /// The furthest that its store has been seen to be.
@@ -28,6 +30,7 @@ pub struct PeerRow {
     pub floor: Ticket,
 }
 
+/// What this site knows of its link to one peer.
 #[derive(Debug, Default)]
 pub(crate) struct Peer {
     pub row: PeerRow,
@@ -117,9 +120,12 @@ impl Peers {
     /// Discounts time in which this site was not listening, for the `chosen` peers.
     pub fn excuse(&mut self, now: Time, stall: Duration, chosen: impl Fn(&Peer) -> bool) {
         let heard = self.all.values_mut().filter(|peer| chosen(peer)).filter_map(|peer| peer.heard.as_mut());
-        heard
-            .chain(chosen(&Peer::default()).then_some(&mut self.started))
-            .for_each(|heard| *heard = now.min(*heard + stall));
+        for heard in heard {
+            *heard = now.min(*heard + stall);
+        }
+        if chosen(&Peer::default()) {
+            self.started = now.min(self.started + stall);
+        }
     }
 }
 
@@ -135,7 +141,7 @@ impl Site {
         self.out.put(Row::Peer(site, self.peers.get(site).row));
     }
 
-    /// The part of a heartbeat that concerns the link, and not the election.
+    /// Takes in the part of a heartbeat that concerns the link, and not the election.
     pub(crate) fn note_beat(&mut self, from: SiteId, beat: Heartbeat) {
         let now = self.now.time;
         if let HeartbeatKind::Pong { echo } = beat.kind {
@@ -172,10 +178,13 @@ impl Site {
         self.out.emit(Effect::Send(to, Message::Beat(beat)), When::Now);
     }
 
-    /// A site that can only dial out has to be told that this one wants it, and the master can tell it.
+    /// Has the master ask a site that can only dial out to connect to this one.
     fn summon(&mut self, site: SiteId) {
         let stuck = !self.reachability(site).is_dialable() && self.can_connect(site) && self.is_up(site);
-        if let Some(master) = self.role.leader().filter(|&master| stuck && master != self.me) {
+        if stuck
+            && let Some(master) = self.role.leader()
+            && master != self.me
+        {
             self.out
                 .emit(Effect::Send(master, Message::Balance(BalanceMessage::DialBack { site })), When::Now);
         }
@@ -193,7 +202,7 @@ impl Site {
         self.ping_unless_within(site, NUDGE);
     }
 
-    /// The next few members in turn.
+    /// The next few members that can be dialled. Repeated calls go round the roster.
     pub(crate) fn next_in_turn(&mut self, count: usize) -> Vec<SiteId> {
         let all: Vec<_> = self.peer_ids().filter(|&site| self.reachability(site).is_dialable()).collect();
         // Each site starts at its own place, so that they do not all pick the same ones.
@@ -231,6 +240,7 @@ impl Site {
         self.peers.set_neighbours(chosen);
     }
 
+    /// Remembers how far a peer's store has come, so that the peer can be told if it goes back in time.
     pub(crate) fn note_mark(&mut self, from: SiteId, position: StorePosition) {
         let seen = &mut self.peers.get(from).row.seen;
         if (position.generation, position.commits) > (seen.generation, seen.commits) {

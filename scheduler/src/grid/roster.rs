@@ -11,23 +11,26 @@ use super::members::NOTHING;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
 const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
-/// What a site may show at the door: far more than any real chain of admins inviting admins.
+/// The most records that a connecting site may show. That is far more than any real chain of admins inviting
+/// admins.
 pub(super) const CREDENTIALS: usize = 64;
 const CREDENTIAL_BYTES: usize = 32 << 10;
 
+/// The signed records of a grid's membership, and the members that follow from them.
 #[derive(Clone, Debug)]
 pub struct Roster {
     grid: SiteId,
     records: BTreeMap<Slot, RosterRecord>,
     /// Every site that ever joined, and whether as an admin. Only their records are kept.
     known: BTreeMap<SiteId, Known>,
-    /// In order of id.
+    /// The members, in order of id.
     members: SiteMap<Member>,
     names: BTreeMap<SiteName, SiteId>,
     membership_records: usize,
     digest: u64,
 }
 
+/// One site of the grid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub name: SiteName,
@@ -50,7 +53,7 @@ struct Known {
     admin: bool,
 }
 
-/// A record replaces an older one in the same slot.
+/// What a record is about. A record replaces an older one with the same key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot {
     Membership(Signature),
@@ -77,7 +80,7 @@ impl Roster {
         }
     }
 
-    /// Of records whose signatures are known to be good.
+    /// Builds a roster from records whose signatures are known to be good.
     pub fn of(grid: SiteId, records: Vec<RosterRecord>) -> Self {
         let mut roster = Self::new(grid);
         roster.merge(records);
@@ -92,7 +95,7 @@ impl Roster {
         self.names.get(name).copied()
     }
 
-    /// Also names a site that has been removed.
+    /// The name of a member, or of a site that has been removed.
     pub fn name(&self, site: SiteId) -> Option<&SiteName> {
         self.get(site).map(|member| &member.name).or_else(|| self.known.get(&site).map(|known| &known.name))
     }
@@ -110,7 +113,7 @@ impl Roster {
         self.len() >= limits::SITES || self.known.len() >= MEMBERSHIP_RECORDS / 2
     }
 
-    /// Equal at two sites when they hold the same records.
+    /// A hash that is equal at two sites when they hold the same records.
     pub fn digest(&self) -> u64 {
         self.digest
     }
@@ -161,7 +164,9 @@ impl Roster {
             if now.is_empty() {
                 break;
             }
-            now.into_iter().for_each(|record| self.keep(record, &mut merged));
+            for record in now {
+                self.keep(record, &mut merged);
+            }
             records = later;
         }
         if merged.added.iter().any(|record| matches!(slot(record), Slot::Membership(_))) {
@@ -241,6 +246,7 @@ impl Roster {
         }
     }
 
+    /// Brings a member's profile and draining state up to date with its records.
     fn describe(&mut self, site: SiteId) {
         let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
         let latest = standing.max_by_key(|record| version(record));

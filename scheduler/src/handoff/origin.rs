@@ -1,4 +1,4 @@
-//! The origin's half of the handoff.
+//! The origin makes an offer, repeats it until it is answered, and records the answer.
 
 use std::sync::Arc;
 

@@ -12,10 +12,12 @@ impl Site {
         self.ledger.set(&mut self.out, number, index, task);
     }
 
+    /// Retries the tasks, where they have a retry left, of each site that has been silent for too long.
     pub(crate) fn give_up_on_silent_sites(&mut self) {
-        let (now, patience) = (self.now.time, self.config.lost_after);
-        let silent =
-            |&site: &SiteId| self.peers.is_silent(now, site) && self.peers.silence(now, site) > patience;
+        let now = self.now.time;
+        let silent = |&site: &SiteId| {
+            self.peers.is_silent(now, site) && self.peers.silence(now, site) > self.config.lost_after
+        };
         for site in
             self.ledger.tickets.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>()
         {

@@ -14,11 +14,11 @@ use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Time};
 use crate::outbox::When;
 use crate::{CollectResults, Effect, EndState, Site, StagedFiles, Task, TaskPhase};
 
-/// An attempt that has ended, and has not been concluded yet.
+/// An attempt that has ended, and whose outcome has yet to be recorded.
 pub(crate) struct Arrival {
     outcome: Outcome,
     since: Time,
-    /// `None` while the agent is still fetching.
+    /// This is `None` while the agent is still fetching them.
     files: Option<AttemptFiles>,
 }
 
@@ -32,11 +32,12 @@ pub struct FetchedResults {
 /// Where an attempt's files are.
 #[derive(Clone, Debug, Default)]
 pub enum AttemptFiles {
-    /// It made none.
+    /// The attempt made no files.
     #[default]
     None,
-    /// In a folder of their own, because another attempt was to follow.
+    /// They are in a folder of their own, because another attempt was to follow.
     SetAside(PathBuf),
+    /// They are in a hidden folder, ready to be moved into place.
     Staged(StagedFiles),
 }
 
@@ -78,6 +79,7 @@ impl Site {
         self.conclude_arrivals_of(&task);
     }
 
+    /// The agent has fetched what an attempt left, or has found that it cannot.
     pub(crate) fn collected(
         &mut self,
         site: SiteId,
@@ -136,6 +138,7 @@ impl Site {
         }
     }
 
+    /// The agent has moved a task's files into place, so the task ends.
     pub(crate) fn landed(
         &mut self,
         number: JobNo,

@@ -19,10 +19,11 @@ use crate::runs::RunPhase;
 use crate::text::shorten;
 use crate::{Effect, MoveReason, Site, Task, TaskPhase};
 
-/// A departure that has come to nothing by then is forgotten.
+/// A recall that has come to nothing after this long is forgotten.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Site {
+    /// Records that a cluster or a shortage keeps a task from starting at its site.
     pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
         let (Some((site, _)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
         let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
@@ -36,13 +37,14 @@ impl Site {
         );
     }
 
-    /// Fills idle cores here, which no waiting task wants.
+    /// Recalls parked tasks for the idle cores here, which no waiting task wants.
     pub(crate) fn recall_to_home(&mut self) {
         if !self.ledger.parking.has_any_but_at(self.me) || !self.may_place() {
             return;
         }
-        let (mut free_capacity, capacity, mut scales) =
-            (self.room(), self.open_capacity(), Scales::new(self));
+        let mut free_capacity = self.room();
+        let capacity = self.open_capacity();
+        let mut scales = Scales::new(self);
         let walk = self.ledger.queue().in_order(|class| {
             class.allowed_sites == AllowedSites::Away && capacity.covers(&class.requirements)
         });
@@ -71,7 +73,9 @@ impl Site {
             figures,
             until: self.now.time + PATIENCE,
         };
-        tasks.into_iter().for_each(|index| self.ledger.parking.depart(entry.job, index, departure));
+        for index in tasks {
+            self.ledger.parking.depart(entry.job, index, departure);
+        }
         if to == self.me {
             self.on_checked(to, spec.uuid, Ok(self.room()));
         } else {
@@ -79,6 +83,7 @@ impl Site {
         }
     }
 
+    /// The other site has said whether it could run the job, and what room it has. Recalls the tasks that fit.
     pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<FreeCapacity, String>) {
         for (number, index, task_size) in self.ledger.parking.departing(from, job) {
             if verdict.as_mut().is_ok_and(|room| room.take(task_size)) {
@@ -122,15 +127,16 @@ impl Site {
         }
     }
 
-    /// The task is back in the queue. It must be offered before a cluster here takes it again.
+    /// Offers a recalled task, which is back in the queue, before a cluster here can take it again.
     pub(super) fn complete_departure(
         &mut self,
         job: JobNo,
         Departure { to, generation, figures, .. }: Departure,
     ) {
         let can_go = to != self.me && self.may_place() && self.out.is_greeted(to);
-        if let Some(entry) =
-            self.ledger.movable_entry(job).filter(|entry| can_go && self.is_welcome(entry, to))
+        if can_go
+            && let Some(entry) = self.ledger.movable_entry(job)
+            && self.is_welcome(&entry, to)
         {
             self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, OfferGrounds::Estimate(figures));
         }

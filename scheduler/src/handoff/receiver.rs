@@ -1,4 +1,4 @@
-//! The receiver's half of the handoff: one answer to each offer, from its own true state.
+//! The receiver gives each offer one answer, from its own true state, and the same answer to every repeat.
 
 use std::collections::BTreeMap;
 
@@ -63,9 +63,9 @@ impl Site {
         if offer.floor > row.floor {
             row.floor = offer.floor;
             self.out.put(Row::Peer(from, *row));
-            answers
-                .extract_if(..offer.floor, |_, _| true)
-                .for_each(|(old, _)| self.out.delete(RowKey::Answer(from, old)));
+            for (old, _) in answers.extract_if(..offer.floor, |_, _| true) {
+                self.out.delete(RowKey::Answer(from, old));
+            }
         }
         let answer = match answers.get(&offer.number) {
             Some(answer) => answer.clone(),
@@ -90,7 +90,7 @@ impl Site {
         send_handoff(&mut self.out, origin, HandoffMessage::Answer { offer, answer });
     }
 
-    /// Returns the ticket below which all were taken.
+    /// Queues as many of the offered tasks as there is room for. Returns the ticket below which all were taken.
     fn take_what_fits(&mut self, from: SiteId, offer: &Offer) -> Ticket {
         let mut below = offer.id.number;
         let mut tasks = offer.tasks.iter().enumerate().peekable();

@@ -15,7 +15,7 @@ use crate::{Effect, Site};
 
 /// How long a check that a job can run here holds for further offers of it.
 const VERDICT_LIFE: Duration = Duration::from_secs(5);
-/// Offers from one site that may wait for such checks, and their size in all.
+/// The most offers from one site that may wait for a verdict, and the most bytes that they may take.
 const UNVETTED: usize = 4 * limits::BATCH;
 const UNVETTED_BYTES: usize = 4 * limits::FRAME_BYTES;
 
@@ -54,7 +54,7 @@ impl Preflights {
 }
 
 impl Site {
-    /// Whether the job could run here. `None` if it must be vetted first.
+    /// Whether the job could run here. Returns `None` if that needs a preflight first.
     pub(super) fn verdict_on(&self, from: SiteId, spec: &JobSpec) -> Option<Result<(), String>> {
         if let Err(fault) = spec.validate() {
             Some(Err(fault.to_string()))
@@ -86,14 +86,16 @@ impl Site {
         self.preflights.expiries.push_back((self.now.time + VERDICT_LIFE, (origin, job)));
         let ready = self.preflights.take_unvetted(origin, job);
         if self.is_peer(origin) {
-            ready.into_iter().for_each(|offer| self.on_offer(origin, offer));
+            for offer in ready {
+                self.on_offer(origin, offer);
+            }
             if is_asked {
                 self.answer_check(origin, job, verdict);
             }
         }
     }
 
-    /// Takes none of the job's tasks that are on offer, and says why.
+    /// A shortage here has put off the preflight. Takes none of the job's tasks that are on offer, and says why.
     pub(crate) fn vet_put_off(&mut self, origin: SiteId, job: Uuid, cause: String) {
         self.preflights.checks.remove(&(origin, job));
         for Offer { id, .. } in self.preflights.take_unvetted(origin, job) {
@@ -104,6 +106,7 @@ impl Site {
         }
     }
 
+    /// Another site asks whether this one could run a job, before it recalls a task from a cluster.
     pub(crate) fn on_check(&mut self, from: SiteId, spec: Arc<JobSpec>) {
         if let Some(verdict) = self.verdict_on(from, &spec) {
             self.answer_check(from, spec.uuid, verdict);

@@ -34,7 +34,7 @@ impl Site {
         }
     }
 
-    /// The origin believes that this site has the run.
+    /// The origin believes that this site has the run. If it does not, it reports the run as lost.
     pub(super) fn account_for(&mut self, id: RunId) {
         if !self.runs.has(id) {
             let outcome =
@@ -47,6 +47,7 @@ impl Site {
         }
     }
 
+    /// The origin has the run's result, or has left the grid, so an ended run can be dropped.
     pub(crate) fn forget_run(&mut self, id: RunId) {
         if self.runs.remove_ended(&mut self.out, id) {
             self.out.emit(Effect::Forget(id), When::DurableUnhurried);
@@ -54,6 +55,8 @@ impl Site {
     }
 
     pub(crate) fn repeat_to_origin(&mut self, origin: SiteId) {
-        self.runs.of(origin).into_iter().for_each(|id| self.report_run(id));
+        for id in self.runs.of(origin) {
+            self.report_run(id);
+        }
     }
 }

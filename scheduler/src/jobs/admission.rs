@@ -1,4 +1,4 @@
-//! A job that no site could ever run is refused at submit.
+//! Refuses, at submit, a job that no site could ever run.
 
 use common::{Capacity, Requirements, ResourceKind, SiteId, limits};
 use policy::sharing::BadQueue;
@@ -6,6 +6,7 @@ use policy::sharing::BadQueue;
 use super::Job;
 use crate::Site;
 
+/// Why a job is refused at submit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SubmitError {
     #[error("{cause}: {advice}")]
@@ -113,7 +114,7 @@ impl Site {
         Err(SubmitError::Impossible { cause: self.lack(&job.spec.requirements, sites.collect()), advice })
     }
 
-    /// Why none of `sites` will do, with the largest on offer.
+    /// Explains why none of `sites` will do, and names the most that one of them has.
     fn lack(&self, need: &Requirements, sites: Vec<(SiteId, &Capacity)>) -> String {
         for amount in ResourceKind::ALL {
             let wanted = amount.of(need.resources);

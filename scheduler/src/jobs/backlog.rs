@@ -21,16 +21,18 @@ pub struct QueueUsage {
     pub(crate) bytes: u64,
 }
 
+/// How far a restarted site has come with reading its queue from the store.
 pub(crate) struct Backlog {
     /// Every unfinished job before this one is in memory.
     next: JobNo,
     /// Later jobs that are or have been in memory. What was read of them may be out of date.
     early: BTreeSet<JobNo>,
     unread: QueueUsage,
-    /// When the site started, and the arrival of the job before `next`.
+    /// When the site started.
     started: Now,
+    /// The arrival time of the job before `next`.
     arrived: Time,
-    /// As it was then. A job is sorted by what was known when it came.
+    /// The run times that were known at the start, so that a job is sorted as if it had been read then.
     history: RunTimeHistory,
 }
 
@@ -47,7 +49,9 @@ impl Backlog {
     }
 
     pub(super) fn note(&mut self, number: JobNo) {
-        self.early.extend((number >= self.next).then_some(number));
+        if number >= self.next {
+            self.early.insert(number);
+        }
     }
 }
 
@@ -78,8 +82,11 @@ impl Ledger {
             live.arrived = live.arrived.max(backlog.arrived);
             admitted.push(number);
         }
-        (backlog.next, backlog.early) = (next, backlog.early.split_off(&next));
-        admitted.into_iter().for_each(|number| self.requeue(number));
+        backlog.next = next;
+        backlog.early = backlog.early.split_off(&next);
+        for number in admitted {
+            self.requeue(number);
+        }
     }
 }
 
@@ -98,7 +105,9 @@ impl Site {
     /// `next` is where the following page starts, if there is one.
     pub fn read_page(&mut self, now: Now, page: Vec<(Arc<Job>, JobProgress)>, next: Option<JobNo>) {
         self.advance(now);
-        page.into_iter().for_each(|(job, progress)| self.read_job(job, progress));
+        for (job, progress) in page {
+            self.read_job(job, progress);
+        }
         let end = next.unwrap_or(JobNo(u64::MAX));
         let start = self.next_unread().unwrap_or(end);
         self.ledger.admit_before(end);
@@ -115,8 +124,10 @@ impl Site {
     /// Takes one stored job out of turn, so that a command can act on it.
     pub fn read_job(&mut self, job: Arc<Job>, progress: JobProgress) {
         let (number, ledger) = (job.spec.number, &mut self.ledger);
-        let is_wanted = ledger.is_unread(number) && progress.ended.is_none();
-        let Some(backlog) = ledger.backlog.as_ref().filter(|_| is_wanted) else { return };
+        if !ledger.is_unread(number) || progress.ended.is_some() {
+            return;
+        }
+        let Some(backlog) = &ledger.backlog else { return };
         let (arrived, before) = (arrival(backlog.started, job.submitted), ledger.bytes);
         ledger.add(job, arrived).progress = progress;
         if let Some((backlog, live)) = ledger.backlog.as_mut().zip(ledger.jobs.get_mut(&number)) {
@@ -128,13 +139,14 @@ impl Site {
         }
     }
 
-    /// Follows the first rows.
+    /// Works out what is left to read. Call it once the first rows have been loaded.
     pub(crate) fn begin_backlog(&mut self) {
         let (ledger, now) = (&mut self.ledger, self.now);
         let unread = self.own.queued.less(ledger.volume());
         if let Some(backlog) = &mut ledger.backlog {
             let last = ledger.jobs.range(..backlog.next).next_back();
-            (backlog.unread, backlog.arrived) = (unread, last.map_or(Time(0), |(_, live)| live.arrived));
+            backlog.unread = unread;
+            backlog.arrived = last.map_or(Time(0), |(_, live)| live.arrived);
             backlog.history = ledger.history.clone();
             // A job that is retried goes behind the unread ones too.
             ledger.arrived = ledger.arrived.max(arrival(now, now.wall));
@@ -144,7 +156,8 @@ impl Site {
         }
     }
 
-    /// The duty to hold the unread ones is stored, as the agent may stop before it has read them.
+    /// Quarantines the jobs before `end`. The duty to do so for the unread ones is stored, as the agent may stop
+    /// first.
     pub(crate) fn hold_jobs_before(&mut self, end: JobNo) {
         for number in self.ledger.jobs.range(..end).map(|(&number, _)| number).collect::<Vec<_>>() {
             self.ledger.edit(&mut self.out, number, |live| live.progress.quarantined = true);

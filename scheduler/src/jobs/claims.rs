@@ -14,7 +14,7 @@ use crate::Site;
 #[derive(Default)]
 pub(crate) struct Claims(BTreeSet<Claim>);
 
-/// Ordered by the bytes of the folder's path. It shares the job, so that a million paths are not kept twice.
+/// A job, ordered by the bytes of its results folder's path. It shares the job, so that no path is kept twice.
 struct Claim(Arc<Job>);
 
 impl Claims {

@@ -10,7 +10,8 @@ use crate::outbox::Outbox;
 use crate::{Row, Site};
 
 impl Site {
-    /// `make` is given the job's number. Tell the user only once the [barrier](Self::barrier) is durable.
+    /// Adds the job that `make` builds from its number. Tell the user only once the [barrier](Self::barrier) is
+    /// durable.
     ///
     /// Ended jobs are not in memory, so the caller names a parent that has ended without success.
     pub fn submit(
@@ -54,7 +55,7 @@ impl Site {
         count
     }
 
-    /// Gives a new attempt to each task that ended badly or is out of reach, and releases a held job.
+    /// Gives a new attempt to each task that ended badly or is out of reach, and lifts the job's quarantine.
     /// Returns how many tasks that affects.
     ///
     /// Ended tasks are not in memory, so the caller reads `ended` from the store, with the job and
@@ -102,7 +103,8 @@ impl Site {
         count.max(released)
     }
 
-    /// Returns how many of its tasks wait. A hold after a restore stays: lifting that takes a retry.
+    /// Holds or releases a job, and returns how many of its tasks wait. A quarantine stays: lifting that takes a
+    /// retry.
     pub fn set_held(&mut self, now: Now, number: JobNo, held: bool) -> u64 {
         if held {
             self.recall(number, None);
@@ -110,7 +112,7 @@ impl Site {
         self.adjust(now, number, |ledger, out| ledger.edit(out, number, |live| live.progress.held = held))
     }
 
-    /// Returns how many of its tasks wait.
+    /// Changes a job's priority, and returns how many of its tasks wait.
     pub fn set_priority(&mut self, now: Now, number: JobNo, priority: i32) -> u64 {
         self.adjust(now, number, |ledger, out| {
             ledger.edit(out, number, |live| live.progress.priority = priority)

@@ -21,21 +21,23 @@ use crate::outbox::{Outbox, When};
 use crate::text::shorten;
 use crate::{Effect, LandResults, Row, RowKey, SiteConfig};
 
-/// The ledger's clock starts here, which leaves room for the jobs that came before the agent started.
+/// Arrival times are offset by this, which leaves room for the jobs that came before the agent started.
 const DAWN: Duration = Duration::from_secs(1 << 32);
 
+/// The site's unfinished jobs, with the queue and the indexes that are derived from them.
 pub(crate) struct Ledger {
     me: SiteId,
-    /// Boxed, because a map that is filled in order leaves half of its slots empty.
+    /// The jobs are boxed, because a map that is filled in order leaves half of its slots empty.
     pub(super) jobs: BTreeMap<JobNo, Box<LiveJob>>,
-    /// Their size in all.
+    /// The size of all the jobs together.
     pub(super) bytes: u64,
     pub(super) claims: Claims,
     pub backlog: Option<Backlog>,
     queue: Queue,
     config: SiteConfig,
-    /// The reservations that are confirmed and have not ended, and the jobs of each.
+    /// The reservations that are confirmed and have not ended.
     pub(super) reservations: BTreeSet<JobNo>,
+    /// Each of those reservations, with each job that waits for it.
     pub(super) reserved: BTreeSet<(JobNo, JobNo)>,
     pub budgeted: BTreeSet<JobNo>,
     pub history: RunTimeHistory,
@@ -45,16 +47,18 @@ pub(crate) struct Ledger {
     /// The landings that the agent has yet to be asked for.
     landings: Vec<LandResults>,
     pub parking: Parking,
-    /// Kept in memory: their sites repeat their word.
+    /// The suspended tasks. They are not stored, since their sites report them again after a restart.
     pub suspended: BTreeMap<(JobNo, u32), Option<SuspensionCause>>,
-    /// Jobs that some site refuses or fails.
+    /// Each site, with each job that it is barred from.
     pub(super) barred: BTreeSet<(SiteId, JobNo)>,
     pub(super) site_records_version: u64,
     /// Each unfinished parent with each job that follows it.
     pub(super) children: BTreeSet<(JobNo, JobNo)>,
-    /// Jobs that follow no unfinished one any more.
+    /// The jobs whose last parent has just ended.
     pub(super) freed: BTreeSet<JobNo>,
+    /// The jobs whose progress has changed since the last batch.
     unsaved: BTreeSet<JobNo>,
+    /// The jobs whose last task may just have ended.
     finished: Vec<JobNo>,
     /// Tasks that have entered each [`TaskStage`] since the start.
     pub entered: [u64; 6],
@@ -121,13 +125,13 @@ impl Ledger {
         self.main_entry(number).filter(|entry| entry.allowed_sites == AllowedSites::Anywhere)
     }
 
-    /// Its waiting tasks, but for those that have been given back.
+    /// The job's waiting tasks, except those that were given back and must now run at home.
     pub fn main_entry(&self, number: JobNo) -> Option<QueueEntry> {
         let live = self.get(number)?;
         live.entries(&self.history).find(|entry| entry.allowed_sites == live.allowed_sites && entry.tasks > 0)
     }
 
-    /// For each attempt that `site` has or may have, its job.
+    /// The job of each attempt that `site` has or may have.
     pub fn jobs_at(&self, site: SiteId) -> impl Iterator<Item = &LiveJob> {
         self.tickets.with_jobs_at(site).filter_map(|(_, number)| self.get(number))
     }
@@ -157,11 +161,18 @@ impl Ledger {
             _ => arrived,
         };
         let reservation = job.spec.reservation.filter(|reservation| self.reservations.contains(reservation));
-        self.reserved.extend(reservation.map(|reservation| (reservation, number)));
-        self.budgeted.extend(job.budget.map(|_| number));
+        if let Some(reservation) = reservation {
+            self.reserved.insert((reservation, number));
+        }
+        if job.budget.is_some() {
+            self.budgeted.insert(number);
+        }
         let similarity_keys = SimilarityKeys::of(&job.spec, &job.name, job.guess());
-        let (bytes, like) = (job.bytes(), self.history.closest(similarity_keys));
-        self.backlog.iter_mut().for_each(|backlog| backlog.note(number));
+        let bytes = job.bytes();
+        let like = self.history.closest(similarity_keys);
+        if let Some(backlog) = &mut self.backlog {
+            backlog.note(number);
+        }
         self.bytes += bytes;
         self.claims.insert(&job);
         let live = LiveJob {
@@ -194,7 +205,8 @@ impl Ledger {
         }
     }
 
-    /// One of the job's tasks has exited after `took`, at this site's speed. Only a success teaches other jobs.
+    /// Learns from a task that exited after `took`, at this site's speed. Only a success is used to predict other
+    /// jobs.
     pub fn learn(&mut self, out: &mut Outbox, number: JobNo, took: Duration, succeeded: bool) {
         let live = self.live(number);
         live.typical.sample(took);
@@ -207,10 +219,9 @@ impl Ledger {
             None => out.delete(RowKey::Lesson(similarity)),
         };
         for similarity in self.history.learn(similarity_keys, estimate, took, store) {
-            self.history
-                .length(similarity)
-                .into_iter()
-                .for_each(|length| self.queue.relearn(similarity, length));
+            if let Some(length) = self.history.length(similarity) {
+                self.queue.relearn(similarity, length);
+            }
         }
     }
 
@@ -234,7 +245,7 @@ impl Ledger {
             *name = shorten(std::mem::take(name));
         }
         if self.suspended.insert((number, index), cause).is_none() {
-            // For those who watch the job.
+            // This wakes whoever watches the job.
             self.edit(out, number, |_| ());
         }
     }
@@ -246,7 +257,9 @@ impl Ledger {
     }
 
     pub fn set_declined(&mut self, number: JobNo, site: SiteId, figures: MoveEstimate) {
-        self.jobs.entry(number).and_modify(|live| live.declined = Some(Arc::new((site, figures))));
+        if let Some(live) = self.jobs.get_mut(&number) {
+            live.declined = Some(Arc::new((site, figures)));
+        }
     }
 
     pub fn load_task(&mut self, number: JobNo, index: u32, task: Task) {
@@ -259,12 +272,15 @@ impl Ledger {
     /// Changes anything about a job but its tasks' rows.
     pub fn edit<T>(&mut self, out: &mut Outbox, number: JobNo, change: impl FnOnce(&mut LiveJob) -> T) -> T {
         let live = self.live(number);
-        let (before, result) = (live.progress.tally, change(live));
+        let before = live.progress.tally;
+        let result = change(live);
         let after = live.progress.tally;
         if live.progress.unfinished() == 0 {
             self.finished.push(number);
         }
-        (0..after.len()).for_each(|stage| self.entered[stage] += after[stage].saturating_sub(before[stage]));
+        for (stage, entered) in self.entered.iter_mut().enumerate() {
+            *entered += after[stage].saturating_sub(before[stage]);
+        }
         // Its owner may be watching. While more of its tasks wait, another write will soon come.
         if !self.jobs[&number].has_waiting() {
             out.mark_urgent();
@@ -348,8 +364,10 @@ impl Ledger {
     /// Lets go of the jobs whose last task has ended, and frees or ends those that follow them.
     pub fn retire_ended(&mut self, now: WallTime, out: &mut Outbox) {
         while let Some(number) = self.finished.pop() {
-            let ended = self.get(number).is_some_and(|live| live.progress.unfinished() == 0);
-            let Some(live) = ended.then(|| self.remove(number)).flatten() else { continue };
+            if self.get(number).is_some_and(|live| live.progress.unfinished() > 0) {
+                continue;
+            }
+            let Some(live) = self.remove(number) else { continue };
             self.release_children(out, number, &live.progress);
             out.put(Row::Progress(
                 number,
@@ -371,11 +389,13 @@ impl Ledger {
             self.reserved.remove(&(reservation, number));
         }
         self.claims.remove(&live.job);
-        live.repute.keys().for_each(|&site| _ = self.barred.remove(&(site, number)));
+        for &site in live.repute.keys() {
+            self.barred.remove(&(site, number));
+        }
         Some(live)
     }
 
-    /// A job's progress is written once for each batch, however many of its tasks changed.
+    /// Writes each changed job's progress once, however many of its tasks have changed.
     pub fn save_progress(&mut self, out: &mut Outbox) {
         for number in std::mem::take(&mut self.unsaved) {
             if let Some(live) = self.jobs.get(&number) {
@@ -443,7 +463,7 @@ impl Ledger {
     }
 }
 
-/// On the ledger's clock.
+/// The time of a submit, on the clock that orders the queue.
 pub(super) fn arrival(now: Now, submitted: WallTime) -> Time {
     now.time + DAWN.saturating_sub(now.wall - submitted)
 }

@@ -13,6 +13,7 @@ use policy::{
 use super::repute::Repute;
 use super::{Job, JobProgress, Task, TaskPhase};
 
+/// An unfinished job, with its unfinished tasks and what the queue needs to know of it.
 pub(crate) struct LiveJob {
     pub job: Arc<Job>,
     pub(super) bytes: u64,
@@ -27,12 +28,12 @@ pub(crate) struct LiveJob {
     pub parents: BTreeSet<JobNo>,
     pub allowed_sites: AllowedSites,
     pub group: TaskGroup,
-    /// It waits for its reservation's cores, and no others.
+    /// Whether it waits for its reservation's cores, and no others.
     pub is_reserved: bool,
-    /// On the ledger's own clock. In a queue that goes by deadlines, it is the deadline.
+    /// When it joined the queue. In a queue that goes by deadlines, this is its deadline.
     pub(super) arrived: Time,
     pub(super) similarity_keys: SimilarityKeys,
-    /// The one of them that its length is predicted by, until a task of its own has ended.
+    /// The key by which its run time is predicted, until a task of its own has ended.
     pub(super) like: SimilarityKey,
     pub typical: TypicalRunTime,
     /// The last site with room that it was not worth moving to.
@@ -93,7 +94,7 @@ impl LiveJob {
         }
     }
 
-    /// What the queue should hold for it.
+    /// The entries that the queue should hold for this job.
     pub(super) fn entries(&self, history: &RunTimeHistory) -> impl Iterator<Item = QueueEntry> + use<'_> {
         let mut allowance = if self.has_waiting() { self.allowance() } else { 0 };
         let task_size = if allowance > 0 { self.task_size(history) } else { TaskSize::default() };
@@ -128,7 +129,8 @@ impl LiveJob {
         })
     }
 
-    /// For its parked tasks. They have a place in a queue already, so they come after all that have none.
+    /// The queue entry for its parked tasks. They have a place in a cluster's queue, so they come after all that
+    /// have none.
     pub(super) fn parked_entry(&self, history: &RunTimeHistory, tasks: u64) -> QueueEntry {
         let (job, task_size) = (self.job.spec.number, self.task_size(history));
         QueueEntry {
@@ -147,6 +149,7 @@ impl LiveJob {
         self.waiting.values().flatten().copied().collect()
     }
 
+    /// Where the task may go, if it waits.
     pub(super) fn reach_of(&self, task: &Task) -> Option<AllowedSites> {
         match *task.phase() {
             TaskPhase::Waiting { homebound } => {

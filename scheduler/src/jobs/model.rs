@@ -1,4 +1,4 @@
-//! A job and its tasks, as their origin stores them.
+//! A job, as its origin stores it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::JobSources;
 
-/// Fixed at submit, but for its late inputs and the files that a retry replaces.
+/// A submitted job. It is fixed at submit, except for its late inputs and the files that a retry replaces.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub spec: Arc<JobSpec>,
     pub name: String,
-    /// A plain job has the one task 1.
+    /// The indices of its tasks. A job that is not an array has only task 1.
     pub tasks: Indices,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_array: bool,
@@ -38,7 +38,7 @@ pub struct Job {
     /// The priority that it starts with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
-    /// `None` at a site without queues.
+    /// The name of its queue, or `None` at a site without queues.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queue: Option<Box<str>>,
     /// When its owner wants it to have ended.
@@ -47,7 +47,7 @@ pub struct Job {
     /// The most that it may spend on bids, over all sites.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Option<Credits>,
-    /// As its owner gave it.
+    /// The class that its owner gave it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub class: Option<JobClass>,
     /// Whether it starts on hold.
@@ -56,7 +56,7 @@ pub struct Job {
     /// Earlier jobs that must all succeed first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub after: Vec<JobNo>,
-    /// Inputs that those will make.
+    /// The inputs that those jobs will make.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late_inputs: Vec<InputPath>,
     /// The size of the inputs that are stored.
@@ -67,11 +67,13 @@ pub struct Job {
     pub lines: Arc<[String]>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_lines: bool,
-    /// `None` if it has no files, if release 0.1.0 stored it, and mostly in memory.
+    /// Where its files came from. This is `None` if it has none or release 0.1.0 stored it, and is seldom kept in
+    /// memory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sources: Option<Box<JobSources>>,
 }
 
+/// A file or folder that is sent with a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputPath {
     pub source: PathBuf,
@@ -86,7 +88,7 @@ impl Job {
         (common::wire::size(self) + lines) as u64
     }
 
-    /// Its owner's idea of its length. A limit leaves a margin.
+    /// The run time that its owner expects. A time limit is taken to leave a margin, and counts half.
     pub(crate) fn guess(&self) -> Option<Duration> {
         self.estimate.or(self.spec.time_limit.map(|limit| limit / 2))
     }
@@ -107,7 +109,7 @@ impl Job {
     }
 }
 
-/// Most fields of most rows are, and leaving them out keeps the store small and quick to read.
+/// Most fields of most rows have their default, and leaving those out keeps the store small and quick to read.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

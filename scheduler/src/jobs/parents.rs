@@ -17,7 +17,9 @@ impl Ledger {
         let parents: BTreeSet<_> =
             after.filter(|parent| *parent < number && self.jobs.contains_key(parent)).collect();
         self.children.extend(parents.iter().map(|&parent| (parent, number)));
-        self.freed.extend(parents.is_empty().then_some(number));
+        if parents.is_empty() {
+            self.freed.insert(number);
+        }
         self.live(number).parents = parents;
         self.requeue(number);
     }
@@ -66,7 +68,9 @@ impl Site {
         std::iter::from_fn(move || {
             loop {
                 let number = open.pop_front()?;
-                if let Some(live) = self.ledger.get(number).filter(|_| enters(number) && seen.insert(number))
+                if let Some(live) = self.ledger.get(number)
+                    && enters(number)
+                    && seen.insert(number)
                 {
                     open.extend(&live.parents);
                     return Some(&live.job);
@@ -81,6 +85,7 @@ impl Site {
         waiting.flat_map(|live| &live.job.after).copied().collect()
     }
 
+    /// The agent has stored the inputs that a job's parents made, or has failed to.
     pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), String>) {
         let Some(live) = self
             .ledger
@@ -98,7 +103,7 @@ impl Site {
                 self.ledger.edit(&mut self.out, number, |live| live.job = job);
             }
             Err(cause) => {
-                _ = self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(cause)))
+                self.ledger.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(cause)));
             }
         }
     }

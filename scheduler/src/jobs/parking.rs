@@ -1,4 +1,5 @@
-//! This site's tasks that a cluster has taken and not yet started. Kept in memory: the cluster repeats its word.
+//! This site's tasks that a cluster or a shortage keeps from starting. They are not stored, since their sites
+//! report them again.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +7,7 @@ use common::{JobNo, SiteId, TaskSize, Time};
 use policy::MoveEstimate;
 use uuid::Uuid;
 
+/// A task that its site has accepted, and cannot start yet.
 pub(crate) struct Parked {
     pub site: SiteId,
     pub since: Time,
@@ -21,7 +23,7 @@ pub(crate) struct Departure {
     pub to: SiteId,
     pub job: Uuid,
     pub task_size: TaskSize,
-    /// For the offer that follows.
+    /// The generation of that site's store, for the offer that follows.
     pub generation: u64,
     pub figures: MoveEstimate,
     pub until: Time,
@@ -46,7 +48,7 @@ impl Parking {
         self.parked.range(tasks).map(|(&(_, index), parked)| (index, parked))
     }
 
-    /// Those that may move, and are not about to.
+    /// A job's parked tasks that may move, and are not being recalled already.
     pub fn staying(&self, job: JobNo) -> impl Iterator<Item = (u32, &Parked)> {
         self.of(job, None)
             .filter(move |&(index, parked)| parked.may_move && !self.departures.contains_key(&(job, index)))

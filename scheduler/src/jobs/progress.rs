@@ -17,10 +17,10 @@ pub struct JobProgress {
     /// How many tasks have no row.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub untouched: u64,
-    /// How those ended, if they all did at once.
+    /// How the tasks without a row ended, if they all did at once.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub rest: Option<Box<TaskEnd>>,
-    /// Tasks by [`TaskStage`].
+    /// How many tasks are in each [`TaskStage`].
     pub(crate) tally: [u64; 6],
     /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
     #[serde(rename = "held", default, skip_serializing_if = "super::model::is_default")]
@@ -32,13 +32,14 @@ pub struct JobProgress {
     pub priority: i32,
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub ended: Option<WallTime>,
-    /// Its owner's word, or else what its first task to end showed.
+    /// The class that its owner gave, or else the one that its first successful task showed.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub class: Option<JobClass>,
     /// The parts of its budget that have been given to sites.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub stakes: Box<[BudgetShare]>,
-    /// It follows other jobs, has a reservation or a budget, or has taken the name of a later one's results folder.
+    /// Whether it follows other jobs, has a reservation or a budget, or has taken the name of a later job's results
+    /// folder.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub(crate) tied: bool,
     /// Whether any of its tasks has ended with a note.
@@ -80,7 +81,7 @@ impl JobProgress {
         !self.tied && !self.goes_first()
     }
 
-    /// Whether it has had its turn, or is ahead of all plain jobs.
+    /// Whether it has had its turn, or has a priority that puts it ahead of all plain jobs.
     pub(crate) fn goes_first(&self) -> bool {
         self.touched() > 0 || self.priority > 0
     }

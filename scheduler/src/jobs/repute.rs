@@ -1,4 +1,4 @@
-//! How each other site has done with a job, and shunning those that refuse or fail it.
+//! How each other site has done with a job. A site that refuses the job, or keeps failing it, is barred from it.
 
 use common::{Exit, JobNo, SiteId};
 use policy::{AllowedSites, QueueEntry};
@@ -7,11 +7,13 @@ use super::ledger::Ledger;
 use super::{EndState, TaskEnd, TaskStage};
 use crate::Site;
 
-/// Failures of one job's tasks at one site, with no success there, after which it is shunned.
+/// A site that fails this many of a job's tasks, and has had no success with it, is barred from the job.
 const STRIKES: u32 = 5;
 
+/// How one site has done with one job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Repute {
+    /// A task has succeeded there.
     Proven,
     /// It has failed this many tasks, and finished none.
     Failing(u32),
@@ -51,9 +53,13 @@ impl Ledger {
 }
 
 impl Site {
-    /// A site that fails each task at once would otherwise swallow a whole array.
+    /// Counts an attempt's end for or against its site. A site that fails each task at once would otherwise use up
+    /// a whole array.
     pub(crate) fn judge(&mut self, number: JobNo, site: SiteId, ending: EndState) {
-        let Some(live) = self.ledger.get(number).filter(|_| site != self.me) else { return };
+        if site == self.me {
+            return;
+        }
+        let Some(live) = self.ledger.get(number) else { return };
         let has_choice = live.progress.count(TaskStage::Succeeded) > 0 || self.could_run_at_home(number);
         let repute = match (ending, live.repute.get(&site)) {
             (EndState::Succeeded, None | Some(Repute::Failing(_))) => Repute::Proven,
@@ -79,7 +85,10 @@ impl Site {
     pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
         let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
         self.ledger.set_repute(number, site, Repute::Barred(cause));
-        let Some(live) = self.ledger.get(number).filter(|_| !self.could_run_at_home(number)) else { return };
+        if self.could_run_at_home(number) {
+            return;
+        }
+        let Some(live) = self.ledger.get(number) else { return };
         let mut able =
             self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.capacity));
         if !able.any(|(site, _)| {
@@ -92,6 +101,7 @@ impl Site {
         }
     }
 
+    /// Whether `site` is not barred from the entry's job.
     pub(crate) fn is_welcome(&self, job: &QueueEntry, site: SiteId) -> bool {
         !matches!(self.ledger.get(job.job).and_then(|live| live.repute.get(&site)), Some(Repute::Barred(_)))
     }

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::{InputPath, Job};
 use crate::{Row, Site};
 
+/// The paths that a job's files were read from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobSources {

@@ -1,4 +1,4 @@
-//! Jobs that leave the common line for a time: to wait for a reservation, or to bid.
+//! Jobs that are queued apart from the rest for a time, because they wait for a reservation or have a bid.
 
 use common::JobNo;
 
@@ -9,7 +9,7 @@ impl Ledger {
         self.reservations.insert(number);
     }
 
-    /// Its jobs that still wait join the queue.
+    /// Ends a reservation. Its jobs that still wait join the queue.
     pub fn close_reservation(&mut self, number: JobNo) {
         self.reservations.remove(&number);
         for job in self.reserved_jobs(number).collect::<Vec<_>>() {
@@ -35,7 +35,8 @@ impl Ledger {
         self.reserved.range((number, JobNo(0))..=(number, JobNo(u64::MAX))).map(|&(_, job)| job)
     }
 
-    /// A job has a line of its own only while it pays for one, or an empty budget would buy a share.
+    /// Queues a job under its bid, or with 0 among the rest. A job is apart only while it pays, or an empty budget
+    /// would buy a share.
     pub fn set_bidder(&mut self, number: JobNo, bidder: u64) {
         if self.get(number).is_some_and(|live| live.group.bidder != bidder) {
             self.live(number).group.bidder = bidder;

@@ -19,6 +19,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{EndState, Landing, StagedFiles, TaskEnd};
 
+/// One task of a job, as its origin stores it.
+///
+/// A task has one attempt at a time, each at one site under one [`Ticket`]. An attempt whose site is out of reach
+/// may be abandoned for a new one, and can still succeed first. The first success is the task's result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
     phase: TaskPhase,
@@ -29,7 +33,7 @@ pub struct Task {
     pub unstarted: u32,
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub retries_used: u32,
-    /// Earlier attempts that were given up while their site was out of reach.
+    /// Earlier attempts that were abandoned while their site was out of reach.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub stale: Vec<(SiteId, Attempt)>,
     /// Why the latest attempt was offered to another site, if it was.
@@ -40,15 +44,14 @@ pub struct Task {
     pub weighed: Option<Arc<(SiteId, MoveEstimate)>>,
 }
 
-/// Only a waiting task can be offered or placed, and only the site's own word that it never
-/// started, or a new attempt, makes a task wait again. So an attempt starts once and moves once.
+/// Where a task is between its submit and its end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaskPhase {
-    /// `homebound` if it has been abroad and was given back: its move is spent.
+    /// It is in the queue. It is `homebound` if another site could not start it, so that it may not move again.
     Waiting {
         homebound: bool,
     },
-    /// The other site may or may not have it. Only its answer can tell.
+    /// It is on offer. The other site may or may not have it, and only that site's answer can tell.
     Offered {
         site: SiteId,
         ticket: Ticket,
@@ -56,20 +59,21 @@ pub enum TaskPhase {
         generation: u64,
         cancelling: bool,
     },
-    /// Accepted by another site, or claimed at this one.
+    /// Another site has accepted it, or this one has claimed it.
     Placed {
         site: SiteId,
         ticket: Ticket,
         started: Option<WallTime>,
         cancelling: bool,
     },
-    /// Its latest attempt has ended like this, without success, but one that was given up may still succeed.
+    /// Its latest attempt has ended like this, without success, but an abandoned one may still succeed.
     Undecided(Box<TaskEnd>),
     /// How it ends is settled, and its files are being put in their place.
     Landing(Box<Landing>),
     Ended(TaskEnd),
 }
 
+/// A task's state as its owner sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskStage {
     Pending,
@@ -80,6 +84,7 @@ pub enum TaskStage {
     Lost,
 }
 
+/// Why an attempt was offered to another site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MoveReason {
     Pinned,
@@ -87,7 +92,7 @@ pub enum MoveReason {
     HomeBusy,
     HomeDraining,
     HomeUnfit,
-    /// It was given back, and then claimed at home.
+    /// It was given back, and then claimed at home, so it may not move again.
     Spent,
 }
 
@@ -104,12 +109,12 @@ impl Task {
         }
     }
 
-    /// The current one.
+    /// The current attempt, given the task's index and the attempt's ticket.
     pub fn attempt(&self, index: u32, ticket: Ticket) -> Attempt {
         Attempt { ticket, index, number: self.attempts, unstarted: self.unstarted }
     }
 
-    /// The attempt that has this ticket, be it the current one or one that was given up.
+    /// The attempt that has this ticket, be it the current one or an abandoned one.
     pub(crate) fn attempt_under(&self, index: u32, ticket: Ticket) -> Attempt {
         let stale = self.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
         stale.unwrap_or(self.attempt(index, ticket))
@@ -141,7 +146,7 @@ impl Task {
         }
     }
 
-    /// Where the current attempt is, or may be.
+    /// The site that has or may have the current attempt, and the attempt's ticket.
     pub fn placing(&self) -> Option<(SiteId, Ticket)> {
         match self.phase {
             TaskPhase::Offered { site, ticket, .. } | TaskPhase::Placed { site, ticket, .. } => {

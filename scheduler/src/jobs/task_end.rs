@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TaskStage;
 
+/// How a task ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskEnd {
     pub ending: EndState,
@@ -21,7 +22,7 @@ pub struct TaskEnd {
     pub denied: Option<String>,
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub notes: Vec<Note>,
-    /// When the files of an attempt that did not succeed were in their place. A retry knows them by that.
+    /// When the files of an attempt that did not succeed were put in place. A retry recognises them by this time.
     #[serde(default, skip_serializing_if = "super::model::is_default")]
     pub landed: Option<WallTime>,
     /// Where the files that it created are.
@@ -29,6 +30,7 @@ pub struct TaskEnd {
     pub results: Option<PathBuf>,
 }
 
+/// The four ways in which a task can end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EndState {
     Succeeded,
@@ -37,6 +39,7 @@ pub enum EndState {
     Lost,
 }
 
+/// A task's end while its files are being moved into place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     pub end: TaskEnd,

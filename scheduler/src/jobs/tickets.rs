@@ -1,4 +1,4 @@
-//! Every attempt that some site has or may have, stale ones included.
+//! An index of every attempt that some site has or may have, abandoned ones included.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +10,9 @@ const LAST: Ticket = Ticket(u64::MAX);
 
 #[derive(Default)]
 pub(crate) struct Tickets {
-    /// Each one's job and task.
+    /// The job and the task of each attempt.
     holders: BTreeMap<(SiteId, Ticket), (JobNo, u32)>,
-    /// The unanswered ones, under their site and their offer's number.
+    /// The attempts that are on offer, by their site, their offer's number and their ticket.
     offered: BTreeSet<(SiteId, Ticket, Ticket)>,
 }
 
@@ -56,6 +56,8 @@ impl Tickets {
         if let TaskPhase::Offered { site, ticket, offer, .. } = *task.phase() {
             self.offered.remove(&(site, offer, ticket));
         }
-        task.tickets().for_each(|ticket| _ = self.holders.remove(&ticket));
+        for ticket in task.tickets() {
+            self.holders.remove(&ticket);
+        }
     }
 }

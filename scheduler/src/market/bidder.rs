@@ -1,4 +1,5 @@
-//! The origin's part: each second, each job with a budget answers the bids that it meets at the sites that it can use.
+//! The origin's side of bidding: each second, each job with a budget answers the rival bids at the sites that it
+//! can use.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,10 +15,11 @@ use crate::jobs::LiveJob;
 use crate::prediction::Scales;
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// A job without a deadline spends as if it had this long, and one near or past its deadline as if it had that.
+/// A job without a deadline spends its budget as if it had this long.
 const NO_DEADLINE: Duration = Duration::from_secs(24 * 3_600);
+/// A job that is near or past its deadline spends as if it had this long.
 const LAST_STRETCH: Duration = Duration::from_secs(10);
-/// A site's part is topped up to so many seconds of the bid there, once it is down to half of that.
+/// A site's share of a budget is topped up to this many seconds of the bid there, once it is down to half of that.
 const AHEAD: f64 = 10.0;
 
 /// Steps get no smaller after this many turns, so that bids still follow a market that changes.
@@ -28,14 +30,15 @@ const LAST_TURN: u32 = 64;
 pub struct BudgetShare {
     pub site: SiteId,
     pub allowed: Credits,
-    /// As that site last said.
+    /// What that site last said that it has charged.
     pub spent: Credits,
 }
 
+/// The bids of this site's own jobs, and the quotes that answered them.
 #[derive(Default)]
 pub(crate) struct Bidder {
     quotes: BTreeMap<(JobNo, SiteId), Quote>,
-    /// The last bid at each, for each second.
+    /// Each job's last bid at each site, in credits a second.
     rates: BTreeMap<(JobNo, SiteId), Credits>,
     turns: BTreeMap<JobNo, u32>,
     last: Time,
@@ -43,7 +46,8 @@ pub(crate) struct Bidder {
 }
 
 impl Bidder {
-    /// A new job should not wait a whole period, and a stream of them must not cost a round each.
+    /// Brings the next round of bids forward. A new job should not wait a whole period, and many must not cost a
+    /// round each.
     pub fn hurry(&mut self) {
         self.is_hurried = true;
     }
@@ -84,7 +88,8 @@ impl Site {
         {
             return;
         }
-        (self.bidder.last, self.bidder.is_hurried) = (self.now.time, false);
+        self.bidder.last = self.now.time;
+        self.bidder.is_hurried = false;
         let mut counts = BTreeMap::<&str, usize>::new();
         let is_active = |&job: &JobNo| {
             let Some(live) = self.ledger.get(job) else { return false };
@@ -100,14 +105,17 @@ impl Site {
         self.bidder.rates.retain(|(job, _), _| jobs.binary_search(job).is_ok());
         self.bidder.turns.retain(|job, _| jobs.binary_search(job).is_ok());
         if self.may_place() {
-            jobs.into_iter().for_each(|job| self.bid_for(job));
+            for job in jobs {
+                self.bid_for(job);
+            }
         }
     }
 
     pub(super) fn on_quote(&mut self, from: SiteId, job: JobNo, quote: Quote) {
-        let Some(live) = self.ledger.get(job).filter(|_| self.bidder.rates.contains_key(&(job, from))) else {
+        if !self.bidder.rates.contains_key(&(job, from)) {
             return;
-        };
+        }
+        let Some(live) = self.ledger.get(job) else { return };
         let is_news =
             |stake: &BudgetShare| stake.site == from && stake.spent < quote.spent.min(stake.allowed);
         if let Some(at) = live.progress.stakes.iter().position(is_news) {
@@ -121,8 +129,8 @@ impl Site {
 
     pub(super) fn on_win(&mut self, from: SiteId, job: JobNo, won: u32, generation: u64) {
         let is_bidding = self.may_place() && self.bidder.rates.contains_key(&(job, from));
-        match self.wants(job, from).filter(|_| is_bidding && won > 0) {
-            Some((entry, figures)) => {
+        match self.wants(job, from) {
+            Some((entry, figures)) if is_bidding && won > 0 => {
                 self.offer(
                     from,
                     generation,
@@ -131,8 +139,8 @@ impl Site {
                 );
             }
             // A bid for no tasks frees the cores.
-            None if is_bidding => self.send_bid(from, job),
-            None => {}
+            _ if is_bidding => self.send_bid(from, job),
+            _ => {}
         }
     }
 
@@ -165,7 +173,9 @@ impl Site {
             live.job.deadline.map_or(NO_DEADLINE, |deadline| (deadline - self.now.wall).max(LAST_STRETCH));
         let own_quote = self.quote(self.me, job, &live.job.spec.user.name);
 
-        self.bidder.quotes.extend((sites.first() == Some(&self.me)).then_some(((job, self.me), own_quote)));
+        if sites.first() == Some(&self.me) {
+            self.bidder.quotes.insert((job, self.me), own_quote);
+        }
         let markets: Vec<_> = sites.iter().map(|&site| self.market(job, site)).collect();
         let rates = self.bidder.take_turn(job, left.amount() / time.as_secs_f64(), &sites, &markets);
         for (site, rate) in sites.into_iter().zip(rates) {
@@ -179,7 +189,8 @@ impl Site {
         }
     }
 
-    /// A site is worth nothing until it has said that the user has credits there.
+    /// What bidding at a site is worth to a job. That is nothing until the site has said that the user has credits
+    /// there.
     fn market(&mut self, job: JobNo, site: SiteId) -> bidding::SiteMarket {
         let quote = self.bidder.quotes.get(&(job, site)).copied().unwrap_or_default();
         let has_use = |this: &mut Self| {
@@ -228,7 +239,10 @@ impl Site {
             .ledger
             .get(job)
             .is_some_and(|live| !live.is_reserved && live.class().suits(site, self.open_capacity_at(site)));
-        let entry = self.ledger.main_entry(job).filter(|_| may_go && site != self.me)?;
+        if !may_go || site == self.me {
+            return None;
+        }
+        let entry = self.ledger.main_entry(job)?;
         let mut scales = Scales::new(self);
         let terms = scales.terms(entry, site);
         self.act_on(scales.notes());

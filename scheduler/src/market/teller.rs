@@ -1,4 +1,4 @@
-//! The part of a site that takes bids: its accounts, its ledger, and the charges for contended time.
+//! The side of a site that takes bids: users' accounts, the open bids, and the charges for contended time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,13 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Row, RowKey, Site};
 
-/// A bid that is not repeated lapses after this, and cores that it has won are set aside for that.
+/// A bid that is not repeated lapses after this long.
 const LIFE: Duration = Duration::from_secs(4);
+/// How long the cores that a bid has won are set aside.
 const WIN_LIFE: Duration = Duration::from_secs(2);
-/// Charges are made at most this often, and for at most that long: time in which the agent stood still is free.
+/// Charges are made at most this often.
 const SHORTEST: Duration = Duration::from_millis(100);
+/// One charge covers at most this long, so time in which the agent stood still is free.
 const LONGEST: Duration = Duration::from_secs(1);
 
+/// One user's credits at one site.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreditAccount {
     pub granted: Credits,
@@ -30,6 +33,7 @@ impl CreditAccount {
     }
 }
 
+/// Identifies a grant or a charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CreditEntryId {
     Grant(u64),
@@ -37,23 +41,26 @@ pub enum CreditEntryId {
     Charge(SiteId, JobNo),
 }
 
+/// An amount that was granted to an account, or charged to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreditEntry {
     pub account: String,
     pub amount: Credits,
-    /// Of the last change.
+    /// When the amount last changed.
     pub at: WallTime,
 }
 
+/// A grant is refused, since it would open one account too many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this site has {} accounts, which is the most: grant to one of those", limits::LEDGER)]
 pub struct LedgerFull;
 
+/// The accounts that this site keeps, and the bids for its cores.
 #[derive(Default)]
 pub(crate) struct Teller {
     accounts: BTreeMap<String, CreditAccount>,
     entries: BTreeMap<CreditEntryId, CreditEntry>,
-    /// Only those that can pay.
+    /// The open bids. Only those that can pay are kept.
     bids: BTreeMap<(SiteId, JobNo), Standing>,
     bidders: u64,
     paying: Vec<u64>,
@@ -61,10 +68,11 @@ pub(crate) struct Teller {
     version: u64,
 }
 
+/// A bid that has not lapsed.
 struct Standing {
     bid: Bid,
     account: String,
-    /// As in its [`TaskGroup`].
+    /// The number by which its [`TaskGroup`] knows it.
     bidder: u64,
     until: Time,
     /// Tasks that cores are set aside for, and until when.
@@ -93,20 +101,20 @@ impl Teller {
         self.bids.get(&(origin, job)).map(|standing| standing.bidder)
     }
 
-    /// Each bidder that cores are set aside for, with its tasks' shape and their number.
+    /// Each bidder that cores are set aside for, with the size and the number of its tasks.
     pub fn wins(&self) -> impl Iterator<Item = ((SiteId, JobNo), u64, TaskSize, u32)> {
         let won = self.bids.iter().filter(|(_, standing)| standing.won.0 > 0);
         won.map(|(&id, standing)| (id, standing.bidder, standing.bid.task_size, standing.won.0))
     }
 
     pub fn use_win(&mut self, origin: SiteId, job: JobNo) {
-        self.bids.entry((origin, job)).and_modify(|standing| {
-            (standing.won.0, standing.bid.tasks) =
-                (standing.won.0.saturating_sub(1), standing.bid.tasks.saturating_sub(1));
-        });
+        if let Some(standing) = self.bids.get_mut(&(origin, job)) {
+            standing.won.0 = standing.won.0.saturating_sub(1);
+            standing.bid.tasks = standing.bid.tasks.saturating_sub(1);
+        }
     }
 
-    /// Other sites' jobs bid in the group `like`.
+    /// The open bids as the sharing policy takes them. Other sites' jobs bid in the group `like`.
     pub fn standing_bids(&self, like: TaskGroup) -> Vec<sharing::QueueBid> {
         let bid = |(&(_, job), Standing { bid, bidder, won, .. }): (&(SiteId, JobNo), &Standing)| {
             let (mut group, tasks) = (like, u64::from(bid.tasks.saturating_sub(won.0)));
@@ -144,7 +152,7 @@ impl Teller {
 }
 
 impl Site {
-    /// `account` is `user@origin`. Tell the owner once the [barrier](Self::barrier) is durable.
+    /// Adds credits to the account `user@origin`. Tell the owner once the [barrier](Self::barrier) is durable.
     pub fn grant(&mut self, now: Now, account: String, amount: Credits) -> Result<CreditAccount, LedgerFull> {
         if self.teller.accounts.len() >= limits::LEDGER && !self.teller.accounts.contains_key(&account) {
             return Err(LedgerFull);
@@ -181,7 +189,8 @@ impl Site {
         for standing in
             self.teller.bids.values_mut().filter(|standing| standing.won.0 > 0 && now >= standing.won.1)
         {
-            (standing.won.0, standing.bid.tasks) = (0, 0);
+            standing.won.0 = 0;
+            standing.bid.tasks = 0;
             self.teller.version += 1;
         }
     }
@@ -215,7 +224,7 @@ impl Site {
         }
     }
 
-    /// Returns whether the entry is another site's, which has then been told.
+    /// Sets cores aside for the entry and tells its origin, if it is another site's bid. Returns whether it is.
     pub(crate) fn award(&mut self, entry: QueueEntry) -> bool {
         let (me, until) = (self.me, self.now.time + WIN_LIFE);
         let mut bids = self.teller.bids.iter_mut();
@@ -283,7 +292,8 @@ impl Site {
         }
     }
 
-    /// The entry and its account change in one write. The account outlives its entries, of which the oldest are dropped.
+    /// Changes an entry and its account in one write. The account outlives its entries, of which the oldest are
+    /// dropped.
     fn post(
         &mut self,
         id: CreditEntryId,

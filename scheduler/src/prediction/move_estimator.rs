@@ -10,14 +10,15 @@ use crate::jobs::{LiveJob, Parked, Repute};
 use crate::outbox::When;
 use crate::{Effect, Job, Site};
 
-/// Bounds on the time after which a move that did not pay is weighed again.
+/// The least and the most time after which a move that was not worth making is weighed again.
 const AGAIN: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(3_600));
 
 /// A cluster that starts a job within this time has idle cores.
 const PROMPT: Duration = Duration::from_secs(10);
-/// A shorter task is not worth a job of a cluster's scheduler.
+/// A shorter task is not worth a job in a cluster's scheduler.
 const BRIEF: Duration = Duration::from_millis(250);
 
+/// Whether a job's waiting tasks should move to one site.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Verdict {
     /// This many of its tasks should end sooner there.
@@ -38,7 +39,7 @@ pub(crate) struct Scales<'a> {
     notes: Notes,
 }
 
-/// What is left to do after weighing, which itself changes nothing.
+/// What is left to do after estimating, which itself changes nothing: probes to send, and timers to set.
 #[derive(Default)]
 pub(crate) struct Notes {
     probes: Vec<SiteId>,
@@ -53,7 +54,10 @@ impl<'a> Scales<'a> {
 
     /// The entry as it would be offered to `at`, unless it should not be.
     pub(crate) fn terms(&mut self, entry: QueueEntry, at: SiteId) -> Option<(QueueEntry, MoveEstimate)> {
-        let live = self.site.ledger.get(entry.job).filter(|_| self.site.is_welcome(&entry, at))?;
+        if !self.site.is_welcome(&entry, at) {
+            return None;
+        }
+        let live = self.site.ledger.get(entry.job)?;
         if let Some(pause) = self.site.shortages.pause_left(self.site.now.time, at, entry.job) {
             self.look_again(pause);
             return None;
@@ -71,7 +75,7 @@ impl<'a> Scales<'a> {
             }
             verdict @ (Verdict::Stay(figures) | Verdict::TooSlow(figures)) => {
                 self.notes.declined.push((entry.job, at, figures));
-                // Only a lesson can make a site fast enough.
+                // A site that is too slow stays so, until a shorter run time is learned.
                 if let Verdict::Stay(_) = verdict { figures.break_even() / 2 } else { RETRY }
             }
             Verdict::TooBrief => RETRY,
@@ -99,7 +103,8 @@ impl<'a> Scales<'a> {
         Some(site.judge_move(entry, at, &live.job, tasks, figures))
     }
 
-    /// For tasks in a cluster's own queue. One that has waited long there is likely to wait as long again.
+    /// The verdict on tasks in a cluster's own queue. One that has waited long there is likely to wait as long
+    /// again.
     fn verdict_on_parked(&mut self, entry: QueueEntry, at: SiteId) -> Option<Verdict> {
         let (site, length) = (self.site, entry.task_size.expected);
         let job = &site.ledger.get(entry.job)?.job;
@@ -131,7 +136,8 @@ impl<'a> Scales<'a> {
         self.notes
     }
 
-    /// A stale figure serves while its successor is measured.
+    /// Asks for a probe if one is due, and returns whether the job should wait for it. An old measurement serves
+    /// meanwhile.
     fn awaits_probe(&mut self, at: SiteId, job: &Job) -> bool {
         let site = self.site;
         if !site.config.probe || site.bytes_for(at, job) < WORTH_A_PROBE {
@@ -150,7 +156,7 @@ impl Site {
     /// The job's parked tasks that could be had back now for `to`.
     pub(crate) fn recallable(&self, job: JobNo, to: SiteId) -> impl Iterator<Item = (u32, &Parked)> {
         let is_queue = self.backend_at(to).has_own_queue;
-        // From one cluster to another only once, or a task could go from the back of one queue to the next for ever.
+        // A task changes clusters only once, or it could go from the back of one queue to the next for ever.
         let may_go = move |&Parked { site, since, was_returned, .. }: &Parked| {
             site != to
                 && (site == self.me || self.out.is_greeted(site))
@@ -166,14 +172,15 @@ impl Site {
             self.peers.get(site).route.note_probe(now);
             self.out.emit(Effect::Probe(site), When::Now);
         }
-        notes
-            .declined
-            .into_iter()
-            .for_each(|(job, site, figures)| self.ledger.set_declined(job, site, figures));
-        notes.again.into_iter().for_each(|after| self.asking.reconsider_at(now + after));
+        for (job, site, figures) in notes.declined {
+            self.ledger.set_declined(job, site, figures);
+        }
+        if let Some(after) = notes.again {
+            self.asking.reconsider_at(now + after);
+        }
     }
 
-    /// Given that `tasks` of the entry's would end sooner at `at`.
+    /// The verdict on a move, given that `tasks` of the entry's would end sooner at `at`.
     fn judge_move(
         &self,
         entry: QueueEntry,
@@ -206,7 +213,7 @@ impl Site {
         })
     }
 
-    /// All but the wait at home, for a task that takes `length` here.
+    /// Estimates a move, except for the wait at home, for a task that takes `length` here.
     pub(crate) fn figures(&self, at: SiteId, job: &Job, length: Option<Duration>) -> MoveEstimate {
         let run = |site, length| self.outlook_at(site).run_time(length, self.config.speed);
         // Less than a millisecond is within what starting a task here takes.
@@ -219,7 +226,7 @@ impl Site {
         }
     }
 
-    /// A shape in the time of another site, where the task holds its cores while its inputs come.
+    /// A task's size with its times converted to another site, where it also holds its cores while its inputs come.
     pub(crate) fn shape_at(&self, at: SiteId, live: &LiveJob, task_size: TaskSize) -> TaskSize {
         let (speed, fetching) = (self.outlook_at(at).speed, self.fetching(at, &live.job));
         let there = |span| self.config.speed.convert(span, speed);

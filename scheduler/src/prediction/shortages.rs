@@ -1,7 +1,7 @@
-//! Sites that have given a task back for a shortage of their own, and how long each is left in peace.
+//! Sites that have given a task back for a shortage of their own, and how long offers to each are paused.
 //!
-//! The shortage may be the job's alone, as with large inputs. So that job pauses ever longer, and the others
-//! only for a moment. This is advice, and is not stored.
+//! The shortage may be the job's alone, as with large inputs. So that job pauses ever longer, and the others only
+//! for a moment. This is advice, and is not stored.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +29,7 @@ impl Shortages {
     pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: String) {
         self.all.retain(|_, shortage| now < shortage.until + MEMORY);
         let pause = match self.all.get(&(site, Some(job))) {
-            // Another task of the same offer.
+            // This is another task of the same offer.
             Some(last) if now < last.until => last.pause,
             Some(last) => LONGEST_PAUSE.min(last.pause * 2),
             None => FIRST_PAUSE,

@@ -7,25 +7,27 @@ use common::{Digest, SiteForecast, SiteId, Time};
 
 use crate::{Job, Site};
 
-/// Bytes a second, for a link that has not been measured: 100 Mbit/s.
+/// The bytes a second that are assumed for a link that has not been measured, which is 100 Mbit/s.
 const ASSUMED: u64 = 12_500_000;
 /// Smaller inputs cost less to send than a probe does.
 pub(super) const WORTH_A_PROBE: u64 = 128 << 10;
-/// How long a task waits for a probe's result, and how long that then counts as fresh.
+/// How long a task waits for a probe's result.
 pub(super) const PROBING: Duration = Duration::from_secs(10);
+/// How long a measurement counts as recent.
 const FRESH: Duration = Duration::from_secs(3_600);
-/// After a probe that came to nothing.
+/// How soon a probe that came to nothing is repeated.
 pub(super) const RETRY: Duration = Duration::from_secs(90);
-/// How many sets of inputs a site is taken to keep, and for how long after a task has started on one.
+/// How many sets of inputs a site is taken to keep.
 const STOCKED: usize = 8;
+/// How long it is taken to keep one, after a task has started on it.
 const KEPT: Duration = Duration::from_secs(600);
 
-/// What is known of the way to another site, and of how a task would fare there.
+/// What is known of the link to another site, and of how a task would fare there.
 #[derive(Debug, Default)]
 pub(crate) struct Route {
-    /// From its last word of room.
+    /// The forecast from its last report of room.
     pub site_forecast: Option<SiteForecast>,
-    /// Bytes a second, and when that was measured.
+    /// The bytes a second, and when that was measured.
     pub bandwidth: Option<(u64, Time)>,
     probed: Option<Time>,
     stocked: VecDeque<(Digest, Time)>,
@@ -74,6 +76,7 @@ impl Site {
         }
     }
 
+    /// How many bytes of the job's inputs would have to be sent to `at`.
     pub(super) fn bytes_for(&self, at: SiteId, job: &Job) -> u64 {
         let has = |inputs| {
             let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);

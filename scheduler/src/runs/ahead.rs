@@ -13,7 +13,7 @@ use crate::Site;
 const REFILL: Duration = Duration::from_millis(3);
 /// How long a task stays claimed ahead before it is given back, free to run elsewhere.
 pub(crate) const CLAIM_AHEAD_TIMEOUT: Duration = Duration::from_secs(2);
-/// No link is so long that a longer task would be queued ahead.
+/// A task of this length or more is never claimed ahead, however long the link.
 pub(super) const SHORT: Duration = Duration::from_secs(30);
 
 impl Site {
@@ -56,16 +56,19 @@ impl Site {
                 break;
             }
         }
-        chosen.into_iter().for_each(|entry| self.place_here(entry));
+        for entry in chosen {
+            self.place_here(entry);
+        }
         self.start_queued();
     }
 
-    /// Longer than any task that others are queued behind.
+    /// How long a claim of `origin` may wait for a core. It is longer than any task that others are queued behind.
     pub(super) fn patience_for(&self, origin: SiteId) -> Duration {
         CLAIM_AHEAD_TIMEOUT.max(self.refill(origin) * 30)
     }
 
-    /// From a core's falling idle to the start of a task that is only then asked for. An origin's disk is taken to be like this one.
+    /// The time from a core falling idle to the start of a task that is only then asked for. An origin's disk is
+    /// taken to be like this one.
     fn refill(&self, origin: SiteId) -> Duration {
         let way = if origin == self.me {
             Duration::ZERO
@@ -75,6 +78,7 @@ impl Site {
         way + self.out.sync_time() * 2 + REFILL
     }
 
+    /// Adds to `free_capacity` the short tasks that would keep the cores busy for the time of a `refill`.
     fn look_ahead(&self, free_capacity: FreeCapacity, refill: Duration) -> FreeCapacity {
         // Tasks that should have ended by now are not as short as they seemed.
         let is_flowing = self.now.time - self.runs.flowed < CLAIM_AHEAD_TIMEOUT / 4 + refill * 10;

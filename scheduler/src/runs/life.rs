@@ -1,4 +1,4 @@
-//! A run from its claim to its origin's confirmation, across the deaths of agent and keeper.
+//! What the keeper reports of each run, and what becomes of runs when the agent or the keeper dies.
 
 use std::collections::BTreeSet;
 
@@ -20,12 +20,16 @@ impl Site {
         let is_older = |run: &Run| matches!(run.row.phase, RunPhase::Claimed { journal_id } if state.older.contains(&journal_id));
         self.runs.with_older_keepers =
             known.iter().copied().filter(|id| self.runs.all.get(id).is_some_and(is_older)).collect();
-        state.waiting.into_iter().for_each(|id| _ = self.adopt_run(id));
+        for id in state.waiting {
+            self.adopt_run(id);
+        }
         for (id, at) in state.running {
             self.run_started(id, at);
             self.repeat_preemption(id);
         }
-        state.ended.into_iter().for_each(|(id, outcome)| self.run_ended(id, outcome));
+        for (id, outcome) in state.ended {
+            self.run_ended(id, outcome);
+        }
         for id in self.runs.claimed.keys().filter(|id| !known.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
@@ -44,7 +48,7 @@ impl Site {
         }
     }
 
-    /// The keeper has this run, and it has not ended.
+    /// Takes note that the keeper has this run, and stops it if it is not wanted.
     fn adopt_run(&mut self, id: RunId) -> Option<&mut Run> {
         // The store has lost this run's claim, and with it which GPUs it holds.
         if self.runs.all.get(&id).is_some_and(|run| run.row.phase == RunPhase::Queued) {
@@ -69,12 +73,16 @@ impl Site {
 
     pub(crate) fn run_started(&mut self, id: RunId, at: WallTime) {
         let Some(run) = self.adopt_run(id) else { return };
-        (run.started, run.parked) = (Some(at), None);
+        run.started = Some(at);
+        run.parked = None;
         if let Some(claim) = self.runs.claimed.get_mut(&id) {
-            (claim.since, claim.earlier) = (self.now.time, self.now.wall - at);
+            claim.since = self.now.time;
+            claim.earlier = self.now.wall - at;
         }
-        // Only now can it be suspended.
-        self.runs.version += u64::from(self.is_shared());
+        // Only now can it be suspended, which matters to the plan of a site that shares its cores.
+        if self.is_shared() {
+            self.runs.version += 1;
+        }
         self.report_run(id);
     }
 
@@ -93,7 +101,7 @@ impl Site {
         }
     }
 
-    /// The store went back in time, so nothing proves that a run here has not started.
+    /// The store went back in time, so nothing proves that a run here has not started. Those in doubt end as lost.
     pub(crate) fn distrust_runs(&mut self) {
         if self.runs.keeper.is_some() {
             // The keeper has answered for the claims already.

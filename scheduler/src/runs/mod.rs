@@ -1,4 +1,4 @@
-//! The tasks that run at this site, its own and its guests alike.
+//! The table of the runs at this site. A run is one attempt of a task, of this site's or of a guest.
 
 mod ahead;
 mod life;
@@ -23,6 +23,7 @@ use crate::{Row, RowKey, StartRun};
 pub(crate) use self::ahead::CLAIM_AHEAD_TIMEOUT;
 pub use self::sharing::{QueueView, QuotaWait};
 
+/// A run, as the site that hosts it stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunRow {
     pub job: Uuid,
@@ -30,7 +31,7 @@ pub struct RunRow {
     #[serde(rename = "shape")]
     pub task_size: TaskSize,
     pub line: Option<String>,
-    /// By position among the site's. Chosen when the run is claimed.
+    /// Its GPUs, by position among the site's. They are chosen when the run is claimed.
     pub gpus: Vec<u32>,
     pub phase: RunPhase,
     /// It was claimed before there was room for it.
@@ -54,7 +55,7 @@ pub enum Preemption {
 }
 
 impl RunRow {
-    /// As far as it takes up room now.
+    /// The room that the run takes up now. A suspended run holds no cores.
     fn held_shape(&self) -> TaskSize {
         match self.preemption {
             Some(Preemption::Suspended) => {
@@ -65,17 +66,18 @@ impl RunRow {
     }
 }
 
+/// How far a run has come at its site.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunPhase {
-    /// Certainly not started.
+    /// It is accepted, and has certainly not started.
     Queued,
-    /// The intent to start, durable before the keeper hears of it. Only a keeper of this lineage
-    /// can say whether it did start.
+    /// The intent to start, durable before the keeper hears of it. Only a keeper with this journal can say whether
+    /// it did start.
     Claimed {
         #[serde(rename = "lineage")]
         journal_id: Uuid,
     },
-    /// Kept until the origin confirms that it has the outcome.
+    /// It has ended, and is kept until the origin confirms that it has the outcome.
     Ended(Outcome),
 }
 
@@ -92,7 +94,7 @@ struct Run {
 struct Claim {
     task_size: TaskSize,
     since: Time,
-    /// How long it had run by then.
+    /// How long it had run before `since`.
     earlier: Duration,
 }
 
@@ -106,6 +108,7 @@ impl Claim {
     }
 }
 
+/// The runs at this site, with sums of what they hold.
 #[derive(Default)]
 pub(crate) struct Runs {
     all: BTreeMap<RunId, Run>,
@@ -128,7 +131,7 @@ pub(crate) struct Runs {
     sharer: SharingPolicy,
     /// When a queue may next take its cores back.
     pub grace_ends: Option<Time>,
-    /// The keeper's lineage, while there is a keeper.
+    /// The id of the keeper's journal, while there is a keeper.
     pub keeper: Option<Uuid>,
     /// Runs that keepers from before an upgrade have. Some may have ended since.
     with_older_keepers: Vec<RunId>,
@@ -153,7 +156,7 @@ impl Runs {
         self.all.get(&id).is_some_and(|run| Some(&run.row.phase) == claim.as_ref())
     }
 
-    /// The cores and the rest that the present keeper cannot see to be taken.
+    /// The resources that the runs of older keepers hold, which the present keeper cannot see.
     fn held_by_older_keepers(&self) -> Resources {
         let claims = self.with_older_keepers.iter().filter_map(|id| self.claimed.get(id));
         claims.fold(Resources::default(), |held, claim| held + claim.task_size.size)
@@ -164,7 +167,7 @@ impl Runs {
         self.claimed.keys().find_map(|id| self.all[id].parked.as_deref())
     }
 
-    /// A run that was claimed twice may have been given other GPUs the second time.
+    /// Whether a start that waited for its write still stands. A run that was claimed again may have other GPUs.
     pub fn may_start(&self, start: &StartRun) -> bool {
         self.is_claimed(start.run) && self.all[&start.run].row.gpus == start.gpus
     }
@@ -182,7 +185,8 @@ impl Runs {
     }
 
     pub fn set_foreign_gpus(&mut self, gpus: BTreeSet<u32>) {
-        (self.foreign_gpus, self.version) = (gpus, self.version + 1);
+        self.foreign_gpus = gpus;
+        self.version += 1;
     }
 
     pub fn load_spec(&mut self, origin: SiteId, spec: Arc<JobSpec>) {
@@ -241,7 +245,7 @@ impl Runs {
         out.put(Row::Run(id, self.all[&id].row.clone()));
     }
 
-    /// For a claimed run. Time spent suspended does not add to its age.
+    /// Suspends, evicts or resumes a claimed run. Time spent suspended does not add to its age.
     fn set_preemption(
         &mut self,
         now: Time,
@@ -252,12 +256,13 @@ impl Runs {
     ) {
         let (Some(run), Some(claim)) = (self.all.get_mut(&id), self.claimed.get(&id)) else { return };
         let (age, phase) = (claim.age(now), run.row.phase.clone());
-        (run.row.preemption, run.row.suspension) = (preemption, suspension);
+        run.row.preemption = preemption;
+        run.row.suspension = suspension;
         self.set_phase(now, out, id, phase);
         self.claimed.entry(id).and_modify(|claim| claim.earlier = age);
     }
 
-    /// In memory only.
+    /// Changes a run's phase in memory, and not in the store.
     fn change_phase(&mut self, now: Time, id: RunId, phase: RunPhase) {
         let Some(run) = self.all.get_mut(&id) else { return };
         if !matches!(phase, RunPhase::Claimed { .. }) {
@@ -267,16 +272,22 @@ impl Runs {
             self.claimed.get(&id).map_or(run.row.task_size, |claim| claim.task_size);
         match std::mem::replace(&mut run.row.phase, phase) {
             RunPhase::Queued => {
-                self.queued.iter().position(|&queued| queued == id).and_then(|at| self.queued.remove(at));
+                if let Some(at) = self.queued.iter().position(|&queued| queued == id) {
+                    self.queued.remove(at);
+                }
                 self.queued_cores -= u64::from(size.cores);
             }
             RunPhase::Claimed { .. } => {
                 self.claimed.remove(&id);
                 self.suspended.remove(&id);
                 self.held = self.held - size;
-                if let Some(typical) = typical {
-                    self.by_length.entry(typical).and_modify(|held| *held = *held - size);
-                    self.by_length.extract_if(typical..=typical, |_, held| held.cores == 0).for_each(drop);
+                if let Some(typical) = typical
+                    && let Some(held) = self.by_length.get_mut(&typical)
+                {
+                    *held = *held - size;
+                    if held.cores == 0 {
+                        self.by_length.remove(&typical);
+                    }
                 }
             }
             RunPhase::Ended(_) => {}
@@ -284,6 +295,7 @@ impl Runs {
         self.enter(now, id);
     }
 
+    /// Adds a run to the queue or the sums that its phase belongs in.
     fn enter(&mut self, now: Time, id: RunId) {
         self.version += 1;
         let row = &self.all[&id].row;
@@ -295,7 +307,9 @@ impl Runs {
             RunPhase::Claimed { .. } => {
                 let task_size = row.held_shape();
                 self.claimed.insert(id, Claim { task_size, since: now, earlier: Duration::ZERO });
-                self.suspended.extend((row.preemption == Some(Preemption::Suspended)).then_some(id));
+                if row.preemption == Some(Preemption::Suspended) {
+                    self.suspended.insert(id);
+                }
                 if let Some(typical) = task_size.typical {
                     let held = self.by_length.entry(typical).or_default();
                     *held = *held + task_size.size;
@@ -333,7 +347,7 @@ impl Runs {
         self.queued.iter().map(|id| self.all[id].row.task_size)
     }
 
-    /// Each claimed run's shape and age.
+    /// Each claimed run's size and age.
     fn ages(&self, now: Time) -> impl Iterator<Item = (TaskSize, Duration)> {
         self.claimed.values().map(move |claim| (claim.task_size, claim.age(now)))
     }

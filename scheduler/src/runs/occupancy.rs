@@ -10,8 +10,9 @@ use policy::sharing::{CoreHolder, HolderState, QueueBid, SiteSnapshot, TaskGroup
 use super::Preemption;
 use crate::Site;
 
+/// Who holds the site's cores at one moment.
 pub(super) struct Occupancy {
-    /// The first holders are these runs.
+    /// The runs that the first of `holders` stand for. The rest are cores that bids have won.
     pub runs: Vec<RunId>,
     pub holders: Vec<CoreHolder>,
     /// Claims that wait at the keeper, and so hold nothing.
@@ -96,9 +97,10 @@ impl Site {
                 standing,
                 may_restart: false,
             };
-            holders.extend(
-                std::iter::repeat_n(holder, tasks as usize).inspect(|holder| idle = idle - holder.size),
-            );
+            for _ in 0..tasks {
+                idle = idle - holder.size;
+                holders.push(holder);
+            }
         }
         let (cores, bids) = (
             self.config.capacity.resources.cores.saturating_sub(self.reserved_cores()),
@@ -114,7 +116,7 @@ impl Site {
         group
     }
 
-    /// For a claimed run.
+    /// A claimed run, as the sharing policy sees it.
     pub(super) fn holder(&self, id: RunId) -> CoreHolder {
         let (run, spec) = (&self.runs.all[&id], self.runs.spec(id));
         let age = self.runs.claimed[&id].age(self.now.time);

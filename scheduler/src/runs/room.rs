@@ -8,15 +8,17 @@ use common::{
     Exit, FreeCapacity, JobSpec, Load, Outcome, Resources, RunId, SiteForecast, SiteId, TaskSize, Time,
 };
 use policy::{BusyTask, QueueEntry, QueueProjection, RunningTask};
+use uuid::Uuid;
 
 use super::ahead::SHORT;
 use super::{RunPhase, RunRow};
 use crate::outbox::When;
 use crate::{Effect, Row, Site, StartRun, Task};
 
+/// A plan that keeps cores for a waiting job is redone after this long.
 const REPLAN: Duration = Duration::from_secs(10);
 
-/// The room that the last plan left. It holds while its basis does, but for the time that has passed.
+/// The room that the last plan left. It holds while its inputs do, except for the time that has passed.
 #[derive(Clone, Copy)]
 pub(super) struct Planned {
     basis: Basis,
@@ -53,14 +55,17 @@ impl Site {
         self.runs.planned = Some(Planned { basis: self.basis(), free_capacity, at: self.now.time });
     }
 
-    /// Returns the room that is left.
+    /// Starts waiting tasks in the queue's order, with backfill. Returns the room that is left.
     fn start_in_turn(&mut self) -> FreeCapacity {
         let plan = self.plan();
-        plan.start.into_iter().for_each(|entry| self.place_here(entry));
+        for entry in plan.start {
+            self.place_here(entry);
+        }
         self.start_queued();
         plan.free_capacity
     }
 
+    /// Begins an attempt at this site for each task of a queue entry.
     pub(crate) fn place_here(&mut self, entry: QueueEntry) {
         let Some(live) = self.ledger.get(entry.job) else { return };
         let (me, job, declined) = (self.me, live.job.clone(), live.declined.clone());
@@ -157,9 +162,12 @@ impl Site {
     /// Claims accepted runs in order, while they fit or are short enough to queue at the keeper.
     /// A draining site still runs what it has accepted.
     pub(crate) fn start_queued(&mut self) {
-        let Some(journal_id) = self.runs.keeper.filter(|_| self.may_place()) else { return };
+        if !self.may_place() {
+            return;
+        }
+        let Some(journal_id) = self.runs.keeper else { return };
         while let Some(&id) = self.runs.queued.front() {
-            let RunRow { attempt, task_size, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
+            let RunRow { task_size, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
             if was_ahead {
                 // Its claim has lapsed with an agent or a keeper. Its job may since have been held, or run elsewhere.
                 self.end_run(id, Outcome::bare(Exit::Returned));
@@ -179,22 +187,29 @@ impl Site {
             {
                 return;
             }
-            let gpus: Vec<_> = self
-                .runs
-                .free_gpus(self.config.capacity.resources.gpus)
-                .take(task_size.size.gpus as usize)
-                .collect();
-            let Some(run) = self.runs.all.get_mut(&id) else { return };
-            (run.row.gpus, run.row.is_ahead) = (gpus.clone(), is_ahead);
-            let line = run.row.line.clone();
-            self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { journal_id });
-            let room = self.config.capacity.resources - self.runs.held_by_older_keepers();
-            let patience = is_ahead.then(|| self.patience_for(id.origin));
-            self.out.emit(
-                Effect::Start(StartRun { run: id, spec, attempt, line, gpus, room, patience }),
-                When::Durable,
-            );
+            self.claim(id, spec, journal_id, is_ahead);
         }
+    }
+
+    /// Records the intent to start a queued run, and has the keeper start it once that is durable.
+    fn claim(&mut self, id: RunId, spec: Arc<JobSpec>, journal_id: Uuid, is_ahead: bool) {
+        let RunRow { attempt, task_size, .. } = self.runs.all[&id].row;
+        let gpus: Vec<_> = self
+            .runs
+            .free_gpus(self.config.capacity.resources.gpus)
+            .take(task_size.size.gpus as usize)
+            .collect();
+        let Some(run) = self.runs.all.get_mut(&id) else { return };
+        run.row.gpus = gpus.clone();
+        run.row.is_ahead = is_ahead;
+        let line = run.row.line.clone();
+        self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Claimed { journal_id });
+        let room = self.config.capacity.resources - self.runs.held_by_older_keepers();
+        let patience = is_ahead.then(|| self.patience_for(id.origin));
+        self.out.emit(
+            Effect::Start(StartRun { run: id, spec, attempt, line, gpus, room, patience }),
+            When::Durable,
+        );
     }
 
     /// When the waiting jobs should start here. A site with waiting jobs will be full.
@@ -223,7 +238,7 @@ impl Site {
         let Planned { free_capacity, at, .. } =
             self.runs.planned.filter(|planned| planned.basis == self.basis())?;
         let age = self.now.time - at;
-        // The turn of a job that cores are kept for recedes while a task of unknown length runs on.
+        // While a task of unknown length runs on, the job that cores are kept for starts later than planned.
         let is_stale = free_capacity.spare != free_capacity.free && age > REPLAN
             || self.runs.grace_ends.is_some_and(|end| end <= self.now.time);
         (!is_stale)
@@ -235,7 +250,7 @@ impl Site {
         Resources { gpus: self.runs.free_gpus(all.gpus).count() as u32, ..all - self.runs.held }
     }
 
-    /// Runs that have been accepted come before all else.
+    /// Whether waiting tasks may be given cores. Runs that have been accepted already come first.
     pub(crate) fn may_plan(&self) -> bool {
         self.may_place() && self.runs.queued.is_empty()
     }

@@ -13,7 +13,7 @@ use super::occupancy::Occupancy;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
-/// One queue now. All counts are of cores.
+/// The present state of one queue. All counts are of cores.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueView<'a> {
     pub name: &'a str,
@@ -37,7 +37,8 @@ pub enum QuotaWait {
 }
 
 impl Site {
-    /// Suspended runs are resumed even if the queues have since been removed.
+    /// Whether the sharing policy decides what runs here. It must while runs are suspended, even if the queues have
+    /// been removed.
     pub(crate) fn is_shared(&self) -> bool {
         self.config.queues.is_configured
             || self.config.disk.is_some()
@@ -46,7 +47,7 @@ impl Site {
             || !self.runs.suspended.is_empty()
     }
 
-    /// Empty at a site without queues.
+    /// The state of each queue. There are none at a site without queues.
     pub fn queues(&self) -> Vec<QueueView<'_>> {
         let (rules, cores) = (&*self.config.queues, self.config.capacity.resources.cores);
         if !rules.is_configured {
@@ -59,10 +60,12 @@ impl Site {
         let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
         let occupancy = self.occupancy();
         for CoreHolder { group, size, standing, .. } in occupancy.holders {
-            views.entry(group.queue).and_modify(|view| {
-                *if standing == HolderState::Suspended { &mut view.suspended } else { &mut view.running } +=
-                    u64::from(size.cores);
-            });
+            let Some(view) = views.get_mut(&group.queue) else { continue };
+            if standing == HolderState::Suspended {
+                view.suspended += u64::from(size.cores);
+            } else {
+                view.running += u64::from(size.cores);
+            }
         }
         let queued =
             self.ledger.queue().demand().filter(|(class, _)| class.allowed_sites != AllowedSites::Away);
@@ -74,7 +77,8 @@ impl Site {
         views.into_values().collect()
     }
 
-    /// For a job that could run on this site's unreserved cores, with its queue's name.
+    /// The name of a job's queue, and how its quota bears on the job, if that could run on this site's unreserved
+    /// cores.
     pub fn shortage(&self, job: JobNo) -> Option<(&str, QuotaWait)> {
         let rules = &*self.config.queues;
         let live = self
@@ -108,16 +112,18 @@ impl Site {
         self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.occupancy()))
     }
 
-    /// Returns the room that is left for guests.
+    /// Starts, suspends and resumes tasks until the policy is content. Returns the room that is left for guests.
     pub(super) fn share_out(&mut self) -> FreeCapacity {
         let mut resumed = BTreeSet::new();
         while self.may_plan() {
             let mut occupancy = self.occupancy();
             // None is suspended again in the same moment, so this loop ends.
             let holders = occupancy.runs.iter().zip(&mut occupancy.holders);
-            holders
-                .filter(|(id, _)| resumed.contains(*id))
-                .for_each(|(_, it)| it.standing = HolderState::Starting);
+            for (id, holder) in holders {
+                if resumed.contains(id) {
+                    holder.standing = HolderState::Starting;
+                }
+            }
             if self.clear_reserved_cores(&occupancy) {
                 continue;
             }
@@ -179,7 +185,8 @@ impl Site {
         };
         let decision =
             sharer.decide(self.now.time, &self.config.queues, &self.floor(occupancy), latest_start);
-        (self.runs.sharer, self.runs.grace_ends) = (sharer, decision.again);
+        self.runs.sharer = sharer;
+        self.runs.grace_ends = decision.again;
         decision
     }
 
@@ -206,7 +213,8 @@ impl Site {
         self.start_queued();
     }
 
-    /// A keeper may have missed the last word on a run, which then died with its agent.
+    /// Tells the keeper whether a run is suspended or evicted. It may have missed that, if an agent died before
+    /// saying so.
     pub(super) fn repeat_preemption(&mut self, id: RunId) {
         let Some(run) = self.runs.all.get(&id) else { return };
         self.out.emit(
