@@ -38,26 +38,26 @@ mutant() {
 
 simulate "the tree" || fail "the simulator fails without any mutant: $(tail log)"
 
-mutant "the origin takes an unanswered offer back on reconnect" scheduler/src/handoff/origin.rs \
-    'offers.into_iter().for_each(|offer| self.repeat_offer(site, offer));' \
-    'offers.into_iter().for_each(|offer| self.on_answer(site, offer, Answer::Took { below: offer }));'
+mutant "the origin takes an unanswered offer back on reconnect" scheduler/src/handoff/origin_offers.rs \
+    'self.repeat_offer(site, offer);' \
+    'self.on_answer(site, offer, OfferAnswer::Took { below: offer });'
 
-mutant "a handoff message does not wait for its write" scheduler/src/outbox.rs \
-    'self.once_durable(Effect::Send(to, Message::Handoff(handoff)));' \
-    'self.at_once(Effect::Send(to, Message::Handoff(handoff)));'
+mutant "a handoff message does not wait for its write" scheduler/src/handoff/mod.rs \
+    'out.emit(Effect::Send(to, Message::Handoff(message)), when);' \
+    'out.emit(Effect::Send(to, Message::Handoff(message)), When::Now);'
 
-mutant "a start does not wait for its claim" scheduler/src/runs/room.rs \
-    'self.out.once_durable(Effect::Start(' \
-    'self.out.at_once(Effect::Start('
+mutant "a start does not wait for its claim" scheduler/src/runs/start.rs \
+    'When::Durable' \
+    'When::Now'
 
 mutant "terms are compared by epoch alone" common/src/term.rs \
     '(self.followed, self.term) > (other.followed, other.term)' \
     '(self.followed, self.term.epoch) > (other.followed, other.term.epoch)'
 
-mutant "an attempt's files take their place as soon as they arrive" scheduler/src/jobs/ledger.rs \
-    'out.once_durable(Effect::Land(land));' \
-    'out.at_once(Effect::Land(land));'
+mutant "an attempt's files take their place as soon as they arrive" scheduler/src/jobs/job_table.rs \
+    'out.emit(Effect::Land(land), When::Durable);' \
+    'out.emit(Effect::Land(land), When::Now);'
 
-mutant "a task fails while an earlier attempt may still succeed" scheduler/src/jobs/fate.rs \
-    'let may_be_outdone = !task.stale.is_empty() || self.will_retry(number, task, ending);' \
+mutant "a task fails while an earlier attempt may still succeed" scheduler/src/handoff/origin_outcomes.rs \
+    'let may_be_outdone = !task.abandoned.is_empty() || self.will_retry(number, task, ending);' \
     'let may_be_outdone = self.will_retry(number, task, ending);'

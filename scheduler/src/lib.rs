@@ -37,24 +37,25 @@
 //! that it was worked out from (`PlanInputs`, `RequestConditions`), and is redone when one of those differs.
 
 mod balance;
-mod booking;
+mod bids;
+mod commands;
 mod config;
 mod driver;
-mod durable;
 mod election;
 mod event;
 mod grid;
 mod handoff;
 mod jobs;
-mod market;
 mod outbox;
 mod prediction;
+mod reservations;
 mod restore;
 mod rollback;
+mod rows;
 mod runs;
 mod text;
 mod view;
-mod waiting;
+mod wait_reason;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -62,35 +63,36 @@ use std::sync::Arc;
 use common::message::StorePosition;
 use common::{BackgroundLoad, ClusterLoad, Now, Signer, SiteId, Ticket, Time};
 
-use crate::balance::{Asking, Lending, Reporter};
-use crate::booking::{Bookings, Calendar};
-use crate::election::Role;
-use crate::grid::Peers;
-use crate::handoff::{Arrival, Inbox, Preflights};
-use crate::jobs::Ledger;
-use crate::market::{Bidder, Teller};
+use crate::balance::{LoadReporter, RoomLender, RoomRequests};
+use crate::bids::{Accounts, Bidder};
+use crate::election::ElectionRole;
+use crate::grid::PeerLinks;
+use crate::handoff::{EndedAttempt, OfferAnswers, Preflights};
+use crate::jobs::JobTable;
 use crate::outbox::Outbox;
-use crate::prediction::Shortages;
-use crate::rollback::Probation;
-use crate::runs::Runs;
+use crate::prediction::SiteShortages;
+use crate::reservations::{HoldCalendar, OwnReservations};
+use crate::rollback::RollbackCheck;
+use crate::runs::RunTable;
 
 pub use balance::BalanceRule;
-pub use booking::{BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal};
+pub use bids::{BudgetShare, CreditAccount, CreditEntry, CreditEntryId, TooManyAccounts};
+pub use commands::{Invitation, JoinDenial, MembershipError, SubmitError, founding_rows, joining_rows};
 pub use config::SiteConfig;
-pub use durable::{Row, RowKey, SiteRow, WriteBatch};
 pub use event::{CollectResults, Effect, Event, KeeperState, LandResults, StartRun};
-pub use grid::{Invitation, JoinDenial, Member, MembershipError, Roster, founding_rows, joining_rows};
+pub use grid::{Member, Roster};
 pub use handoff::{AttemptFiles, FetchedResults, LandedResults};
 pub use jobs::{
-    EndState, InputPath, Job, JobProgress, JobSources, Landing, MoveReason, QueueUsage, StagedFiles,
-    SubmitError, Task, TaskEnd, TaskPhase, TaskStage,
+    EndState, InputPath, Job, JobProgress, JobSources, Landing, MoveReason, QueueUsage, StagedFiles, Task,
+    TaskEnd, TaskPhase, TaskStage,
 };
-pub use market::{BudgetShare, CreditAccount, CreditEntry, CreditEntryId, LedgerFull};
 pub use policy::{MoveEstimate, QueueOrder, StartForecast, planner::Algorithm, reserving::FitRule, sharing};
+pub use reservations::{BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal};
 pub use restore::OmittedRows;
+pub use rows::{Row, RowKey, SiteRow, WriteBatch};
 pub use runs::{QueueView, QuotaWait};
 pub use view::{GridRevision, LinkQuality, MemberView, RoleView, SiteCounters, TaskTraffic, WorkloadTotals};
-pub use waiting::{SiteObstacle, WaitReason};
+pub use wait_reason::{SiteObstacle, WaitReason};
 
 /// The whole state of one site's scheduler, as a state machine that does no I/O.
 ///
@@ -113,39 +115,39 @@ pub struct Site {
     roster: Arc<Roster>,
     /// The open invitations, by the hash of their secret.
     invitations: BTreeMap<[u8; 32], Invitation>,
-    peers: Peers,
-    role: Role,
+    peers: PeerLinks,
+    role: ElectionRole,
     /// Whether the agent is about to stop.
     leaving: bool,
-    probation: Probation,
-    reporter: Reporter,
-    asking: Asking,
-    lending: Lending,
+    rollback_check: RollbackCheck,
+    reporter: LoadReporter,
+    room_requests: RoomRequests,
+    room_lender: RoomLender,
     /// The unfinished jobs that were submitted here, wherever they run.
-    ledger: Ledger,
+    job_table: JobTable,
     /// The answers that this site gave to other sites' offers.
-    inbox: Inbox,
+    offer_answers: OfferAnswers,
     /// The ended attempts of this site's tasks whose outcomes have yet to be recorded.
-    arrivals: BTreeMap<(SiteId, Ticket), Arrival>,
-    shortages: Shortages,
+    ended_attempts: BTreeMap<(SiteId, Ticket), EndedAttempt>,
+    shortages: SiteShortages,
     preflights: Preflights,
     /// Tasks that run here, wherever they were submitted.
-    runs: Runs,
+    runs: RunTable,
     /// The reservations that were asked for here.
-    bookings: Bookings,
+    reservations: OwnReservations,
     /// The reservations that hold cores here.
-    calendar: Calendar,
+    calendar: HoldCalendar,
     /// The bids of this site's own jobs.
     bidder: Bidder,
     /// The bids for this site's cores, and the accounts that pay for them.
-    teller: Teller,
+    accounts: Accounts,
     background: BackgroundLoad,
     cluster: ClusterLoad,
     counters: SiteCounters,
     /// How many sequence numbers have been given out since the agent started.
     stamps: u64,
     /// When the periodic checks next run.
-    next_round: Time,
+    next_periodic_check: Time,
     /// The time since which heartbeats have been paused, if they are.
-    dozing: Option<Time>,
+    heartbeats_paused: Option<Time>,
 }

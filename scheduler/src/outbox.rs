@@ -9,7 +9,7 @@ use common::{SiteId, SiteMap, Time};
 use crate::{Effect, Row, RowKey, SiteRow, WriteBatch};
 
 /// A write that takes longer has met a stall or a full disk, so it counts as only this long.
-const SLOWEST: Duration = Duration::from_millis(200);
+const MAX_SYNC_SAMPLE: Duration = Duration::from_millis(200);
 
 /// When an effect may be carried out.
 #[derive(Clone, Copy)]
@@ -174,7 +174,7 @@ impl Outbox {
     }
 
     pub fn synced(&mut self, now: Time, position: StorePosition) {
-        self.sync_time = (self.sync_time * 7 + (now - self.taken_at).min(SLOWEST)) / 8;
+        self.sync_time = (self.sync_time * 7 + (now - self.taken_at).min(MAX_SYNC_SAMPLE)) / 8;
         self.durable = position;
         let due = self.held.iter().take_while(|(commit, _)| *commit <= self.durable.commits).count();
         self.ready.extend(self.held.drain(..due).map(|(_, effect)| effect));

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use common::message::StorePosition;
 use common::{BackgroundLoad, ClusterLoad, JobNo, Now, Signer};
 
-use crate::balance::{Asking, Lending, Reporter};
-use crate::booking::{Bookings, Calendar};
-use crate::election::Role;
-use crate::grid::Peers;
-use crate::handoff::{Inbox, Preflights};
-use crate::jobs::{Backlog, Ledger};
-use crate::market::{Bidder, Teller};
+use crate::balance::{LoadReporter, RoomLender, RoomRequests};
+use crate::bids::{Accounts, Bidder};
+use crate::election::ElectionRole;
+use crate::grid::PeerLinks;
+use crate::handoff::{OfferAnswers, Preflights};
+use crate::jobs::{JobTable, UnreadJobs};
 use crate::outbox::Outbox;
-use crate::prediction::Shortages;
-use crate::rollback::Probation;
-use crate::runs::Runs;
+use crate::prediction::SiteShortages;
+use crate::reservations::{HoldCalendar, OwnReservations};
+use crate::rollback::RollbackCheck;
+use crate::runs::RunTable;
 use crate::{Roster, Row, Site, SiteConfig, SiteCounters, SiteRow};
 
 /// What the rows that a site is restored from leave out.
@@ -66,43 +66,43 @@ impl Site {
             out: Outbox::new(me, own.position),
             roster: roster.unwrap_or_else(|| Arc::new(Roster::new(own.grid))),
             invitations: BTreeMap::new(),
-            peers: Peers::new(now.time),
-            role: Role::adrift(now.time, me, own.term),
+            peers: PeerLinks::new(now.time),
+            role: ElectionRole::leaderless(now.time, me, own.term),
             leaving: false,
-            probation: Probation::Over,
-            reporter: Reporter::default(),
-            asking: Asking::default(),
-            lending: Lending::default(),
-            ledger: Ledger::new(me, config.clone()),
-            inbox: Inbox::default(),
-            arrivals: BTreeMap::new(),
+            rollback_check: RollbackCheck::Over,
+            reporter: LoadReporter::default(),
+            room_requests: RoomRequests::default(),
+            room_lender: RoomLender::default(),
+            job_table: JobTable::new(me, config.clone()),
+            offer_answers: OfferAnswers::default(),
+            ended_attempts: BTreeMap::new(),
             preflights: Preflights::default(),
-            shortages: Shortages::default(),
-            runs: Runs::default(),
-            bookings: Bookings::default(),
-            calendar: Calendar::default(),
+            shortages: SiteShortages::default(),
+            runs: RunTable::default(),
+            reservations: OwnReservations::default(),
+            calendar: HoldCalendar::default(),
             bidder: Bidder::default(),
-            teller: Teller::default(),
+            accounts: Accounts::default(),
             background: BackgroundLoad::default(),
             cluster: ClusterLoad::default(),
-            dozing: None,
+            heartbeats_paused: None,
             counters: SiteCounters::default(),
             stamps: 0,
-            next_round: now.time,
+            next_periodic_check: now.time,
             own,
             config,
         };
         rows.sort_by_cached_key(Row::key);
-        site.ledger.backlog = unread.map(|next| Backlog::new(next, now));
+        site.job_table.unread_jobs = unread.map(|next| UnreadJobs::new(next, now));
         site.load(rows);
-        site.begin_backlog();
+        site.count_unread_jobs();
         site.out.touch();
         site.publish_profile(None);
-        site.begin_probation();
+        site.begin_rollback_check();
         site.repeat_to_receiver(me);
         site.repeat_to_origin(me);
         site.drop_former_members();
-        site.resume_bookings();
+        site.resume_reservations();
         site.settle();
         site
     }
@@ -114,17 +114,17 @@ impl Site {
                 Row::Record(record) => records.push(record),
                 Row::Invitation(hash, invitation) => drop(self.invitations.insert(hash, invitation)),
                 Row::Peer(site, row) => self.peers.get(site).row = row,
-                Row::Lesson(similarity, lesson) => self.ledger.history.load(similarity, lesson),
+                Row::Lesson(similarity, lesson) => self.job_table.history.load(similarity, lesson),
                 Row::Reservation(number, reservation) => self.load_reservation(number, reservation),
                 Row::Hold(asker, number, hold) => self.calendar.load(asker, number, hold),
-                Row::Account(name, account) => self.teller.load_account(name, account),
-                Row::Entry(id, entry) => self.teller.load_entry(id, entry),
-                Row::Job(job) => self.ledger.load_job(self.now, job),
-                Row::Progress(number, progress) => self.ledger.load_progress(number, progress),
-                Row::Task(number, index, task) => self.ledger.load_task(number, index, task),
+                Row::Account(name, account) => self.accounts.load_account(name, account),
+                Row::Entry(id, entry) => self.accounts.load_entry(id, entry),
+                Row::Job(job) => self.job_table.load_job(self.now, job),
+                Row::Progress(number, progress) => self.job_table.load_progress(number, progress),
+                Row::Task(number, index, task) => self.job_table.load_task(number, index, task),
                 Row::Spec(origin, spec) => self.runs.load_spec(origin, spec),
                 Row::Run(id, row) => self.runs.load_run(self.now.time, id, row),
-                Row::Answer(origin, offer, answer) => self.inbox.load_answer(origin, offer, answer),
+                Row::Answer(origin, offer, answer) => self.offer_answers.load_answer(origin, offer, answer),
                 Row::Output { .. } => {}
             }
         }

@@ -9,27 +9,27 @@ use common::{JobNo, SiteId, Time, wire};
 use crate::{RowKey, Site};
 
 /// How long a restarted site with unfinished work waits for its peers to vouch for its store.
-const PROBATION: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long it waits after a reboot for at least one of them, since its network may still be coming up.
-const PROBATION_AFTER_REBOOT: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT_AFTER_REBOOT: Duration = Duration::from_secs(30);
 /// How many job numbers are skipped, since the lost time may have used some.
-const SKIP: u64 = 1_000_000;
-/// One more number is skipped for each of these in the age of the store's last session, up to [`OLDEST_MS`]. So a
+const SKIPPED_JOB_NUMBERS: u64 = 1_000_000;
+/// One more number is skipped for each of these in the age of the store's last session, up to [`MAX_SESSION_AGE_MS`]. So a
 /// copy that is restored twice goes past the numbers of the first time.
 const MS_PER_NUMBER: u64 = 10;
-const OLDEST_MS: u64 = 10 * 366 * 24 * 3600 * 1000;
+const MAX_SESSION_AGE_MS: u64 = 10 * 366 * 24 * 3600 * 1000;
 
 /// A site with more peers than this does not ask them all, and waits for the timeout instead.
-const WITNESSES: usize = 32;
+const MAX_PEERS_ASKED: usize = 32;
 
 /// The wait, after a restart, for peers to confirm that the store is current. Nothing starts or moves meanwhile.
-pub(crate) enum Probation {
+pub(crate) enum RollbackCheck {
     /// It lasts until this time, or until all of these peers have confirmed the store.
     Until(Time, BTreeSet<SiteId>),
     Over,
 }
 
-impl Probation {
+impl RollbackCheck {
     pub fn is_over(&self) -> bool {
         matches!(self, Self::Over)
     }
@@ -49,29 +49,29 @@ impl Probation {
 }
 
 impl Site {
-    pub(crate) fn begin_probation(&mut self) {
+    pub(crate) fn begin_rollback_check(&mut self) {
         let witnesses: BTreeSet<_> = self.peer_ids().collect();
-        if witnesses.is_empty() || self.ledger.is_empty() && self.runs.is_empty() {
+        if witnesses.is_empty() || self.job_table.is_empty() && self.runs.is_empty() {
             return;
         }
-        if witnesses.len() <= WITNESSES {
+        if witnesses.len() <= MAX_PEERS_ASKED {
             for &site in &witnesses {
-                self.nudge(site);
+                self.ping_if_due(site);
             }
         }
-        self.probation = Probation::Until(self.now.time + PROBATION, witnesses);
+        self.rollback_check = RollbackCheck::Until(self.now.time + CHECK_TIMEOUT, witnesses);
     }
 
     /// Call this right after a restore, if the machine has booted since the last commit. It may have been restored
     /// whole from a snapshot, which only a peer can tell, so the site waits longer for the first peer.
     pub fn await_a_witness(&mut self) {
-        if let Probation::Until(end, _) = &mut self.probation {
-            *end = self.now.time + PROBATION_AFTER_REBOOT;
+        if let RollbackCheck::Until(end, _) = &mut self.rollback_check {
+            *end = self.now.time + CHECK_TIMEOUT_AFTER_REBOOT;
         }
     }
 
     /// How far the store has come, for peers to remember.
-    pub(crate) fn mark_for_peers(&mut self) -> StorePosition {
+    pub(crate) fn position_for_peers(&mut self) -> StorePosition {
         if (StorePosition { seal: 0, ..self.sealed }) != self.out.durable() {
             self.sealed = self.seal(self.out.durable());
         }
@@ -79,17 +79,17 @@ impl Site {
     }
 
     /// `seen` is the furthest that `witness` has known this site's store to be.
-    pub(crate) fn check_mark(&mut self, witness: SiteId, seen: StorePosition) {
+    pub(crate) fn check_position(&mut self, witness: SiteId, seen: StorePosition) {
         let had = if seen.session == self.own.position.session { self.out.durable() } else { self.loaded };
         if (seen.generation, seen.commits) > (had.generation, had.commits) && seen == self.seal(seen) {
-            self.found_behind(seen);
+            self.on_rollback(seen);
         }
-        if let Probation::Until(end, witnesses) = &mut self.probation
+        if let RollbackCheck::Until(end, witnesses) = &mut self.rollback_check
             && witnesses.remove(&witness)
         {
-            *end = (*end).min(self.now.time + PROBATION);
+            *end = (*end).min(self.now.time + CHECK_TIMEOUT);
             if witnesses.is_empty() {
-                self.probation = Probation::Over;
+                self.rollback_check = RollbackCheck::Over;
             }
         }
     }
@@ -102,15 +102,16 @@ impl Site {
     }
 
     /// Begins a new generation of the store, skips the numbers that may have been used, and quarantines the jobs.
-    pub(crate) fn found_behind(&mut self, seen: StorePosition) {
+    pub(crate) fn on_rollback(&mut self, seen: StorePosition) {
         let position = &mut self.own.position;
         position.generation =
             position.session.max(position.generation.max(seen.generation).saturating_add(1));
-        let skipped = (position.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIP + 2) * SKIP;
+        let skipped = (position.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIPPED_JOB_NUMBERS + 2)
+            * SKIPPED_JOB_NUMBERS;
         // A store that has never had a session has no age.
         let age =
             if self.loaded.session == 0 { 0 } else { position.session.saturating_sub(self.loaded.session) };
-        position.next_job = JobNo(skipped + age.min(OLDEST_MS) / MS_PER_NUMBER);
+        position.next_job = JobNo(skipped + age.min(MAX_SESSION_AGE_MS) / MS_PER_NUMBER);
         // Tickets follow the wall clock, which may have gone back too. The lost session's did not.
         self.own.next_ticket.0 = self.own.next_ticket.0.max(seen.session.min(1 << 47) << 15) + (1 << 32);
         self.loaded.generation = position.generation;
@@ -119,7 +120,7 @@ impl Site {
         for (hash, _) in std::mem::take(&mut self.invitations) {
             self.out.delete(RowKey::Invitation(hash));
         }
-        self.hold_jobs_before(self.own.position.next_job);
+        self.quarantine_jobs_before(self.own.position.next_job);
         self.distrust_runs();
     }
 }

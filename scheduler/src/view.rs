@@ -95,11 +95,11 @@ impl Site {
 
     pub fn workload(&self) -> WorkloadTotals {
         WorkloadTotals {
-            unfinished_jobs: self.ledger.volume().jobs,
-            placed_tasks: self.ledger.tickets.count(),
-            waiting_cores: self.ledger.queue().demand().map(|(_, cores)| cores).sum(),
+            unfinished_jobs: self.job_table.usage().jobs,
+            placed_tasks: self.job_table.tickets.count(),
+            waiting_cores: self.job_table.queue().demand().map(|(_, cores)| cores).sum(),
             committed_cores: self.runs.committed_cores(),
-            entered: self.ledger.entered,
+            entered: self.job_table.entered,
         }
     }
 
@@ -144,22 +144,22 @@ impl Site {
     }
 
     pub fn is_unfinished(&self, job: JobNo) -> bool {
-        self.ledger.get(job).is_some()
+        self.job_table.get(job).is_some()
     }
 
     /// Whether a run's output is still wanted here.
     pub fn awaits(&self, site: SiteId, ticket: Ticket) -> bool {
-        self.ledger.holder(site, ticket).is_some()
+        self.job_table.holder(site, ticket).is_some()
     }
 
     /// Whether the task that a site holds under this ticket has been cancelled.
     pub fn is_cancelled(&self, site: SiteId, ticket: Ticket) -> bool {
-        self.ledger.holder(site, ticket).is_some_and(|(.., task)| task.is_cancelling())
+        self.job_table.holder(site, ticket).is_some_and(|(.., task)| task.is_cancelling())
     }
 
     /// The inputs of the task that a site holds under this ticket.
     pub fn inputs_of(&self, site: SiteId, ticket: Ticket) -> Option<Digest> {
-        self.ledger.get(self.ledger.holder(site, ticket)?.0)?.job.spec.inputs
+        self.job_table.get(self.job_table.holder(site, ticket)?.0)?.job.spec.inputs
     }
 
     /// The inputs of an origin's runs at this site.
@@ -174,7 +174,7 @@ impl Site {
 
     /// How many of this site's tasks `site` has or may have.
     pub fn tasks_at(&self, site: SiteId) -> usize {
-        self.ledger.tickets.at(site).len()
+        self.job_table.tickets.at(site).len()
     }
 
     pub fn hosts(&self, run: RunId) -> bool {
@@ -187,17 +187,17 @@ impl Site {
 
     /// The sites out of reach that have some of this site's tasks.
     pub fn silent_hosts(&self) -> impl Iterator<Item = SiteId> {
-        self.ledger.tickets.sites().filter(|&site| self.is_silent(site))
+        self.job_table.tickets.sites().filter(|&site| self.is_silent(site))
     }
 
     /// The stage of each of a job's tasks that is out of reach.
     pub fn out_of_reach(&self, job: JobNo) -> impl Iterator<Item = TaskStage> {
         let tickets = self
             .silent_hosts()
-            .flat_map(|site| self.ledger.tickets.at(site).into_iter().map(move |ticket| (site, ticket)));
+            .flat_map(|site| self.job_table.tickets.at(site).into_iter().map(move |ticket| (site, ticket)));
         let mut seen = BTreeSet::new();
         tickets.filter_map(move |(site, ticket)| {
-            let (number, index, task) = self.ledger.holder(site, ticket)?;
+            let (number, index, task) = self.job_table.holder(site, ticket)?;
             (number == job && self.is_out_of_reach(&task) && seen.insert(index)).then(|| task.stage())
         })
     }
@@ -213,7 +213,8 @@ impl Site {
         job: JobNo,
         only: Option<u32>,
     ) -> impl Iterator<Item = Option<&SuspensionCause>> {
-        let tasks = self.ledger.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX)));
+        let tasks =
+            self.job_table.suspended.range((job, only.unwrap_or(0))..=(job, only.unwrap_or(u32::MAX)));
         tasks.map(|(_, cause)| cause.as_ref())
     }
 
@@ -224,7 +225,7 @@ impl Site {
     }
 
     pub fn has_bids(&self) -> bool {
-        self.teller.has_bids()
+        self.accounts.has_bids()
     }
 
     pub fn mixes_classes(&self) -> bool {

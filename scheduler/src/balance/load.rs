@@ -32,7 +32,7 @@ impl Site {
     /// The load on the cores that this site offers.
     pub(crate) fn own_load(&self) -> Load {
         let capacity = &self.config.capacity;
-        let waiting = self.ledger.queue().demand().filter(|(class, _)| class.suits_home(capacity));
+        let waiting = self.job_table.queue().demand().filter(|(class, _)| class.suits_home(capacity));
         let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
         let (cores, idle) =
             (used.saturating_add(waiting), u64::from(capacity.resources.cores).saturating_sub(used));

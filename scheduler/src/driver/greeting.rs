@@ -13,7 +13,7 @@ impl Site {
             return;
         }
         self.out.set_greeted(site, false);
-        self.bookings.doubt(site);
+        self.reservations.require_reconfirmation(site);
         let peer = self.peers.get(site);
         peer.connected = true;
         peer.heard = Some(self.now.time);
@@ -33,7 +33,7 @@ impl Site {
             Greeting::Hello { roster } => {
                 let differs = roster != self.roster.digest();
                 let records = if differs { self.roster.records().cloned().collect() } else { Vec::new() };
-                let (mine, yours) = (self.mark_for_peers(), self.peers.get(from).row.seen);
+                let (mine, yours) = (self.position_for_peers(), self.peers.get(from).row.seen);
                 self.out.emit(
                     Effect::Send(from, Message::Greeting(Greeting::Welcome { records, mine, yours })),
                     When::Now,
@@ -45,15 +45,15 @@ impl Site {
                 if let Some(master) = self.role.master_mut() {
                     master.reconnected(from);
                 }
-                self.lending.reconnected(from);
+                self.room_lender.reconnected(from);
             }
             Greeting::Welcome { records, mine, yours } => {
                 self.learn(Some(from), records);
                 if !self.is_peer(from) {
                     return;
                 }
-                self.check_mark(from, yours);
-                self.note_mark(from, mine);
+                self.check_position(from, yours);
+                self.note_position(from, mine);
                 self.out.set_greeted(from, true);
                 self.out.emit(Effect::Send(from, Message::Greeting(Greeting::Ready)), When::Now);
             }
@@ -68,9 +68,9 @@ impl Site {
     fn repeat_to(&mut self, site: SiteId) {
         self.repeat_to_receiver(site);
         self.repeat_to_origin(site);
-        self.repeat_bookings(site);
-        self.asking.repeat_to(site);
-        self.lending.repeat_to(site);
+        self.repeat_reservations(site);
+        self.room_requests.repeat_to(site);
+        self.room_lender.repeat_to(site);
         if let Some(master) = self.role.master_mut() {
             master.greeted(site);
         }

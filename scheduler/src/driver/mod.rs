@@ -12,9 +12,9 @@ use common::{HeartbeatRate, Now, SiteId, Time};
 use crate::{Effect, Event, Site, WriteBatch};
 
 /// How often a site runs its periodic checks of peers, reservations and bids.
-pub(crate) const ROUND: Duration = Duration::from_millis(500);
+pub(crate) const PERIODIC_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// A timer this late means that the process was not running.
-const STALL: Duration = Duration::from_millis(25);
+const STALL_THRESHOLD: Duration = Duration::from_millis(25);
 
 impl Site {
     /// Applies one event, and acts on the new state.
@@ -37,15 +37,15 @@ impl Site {
 
     /// When the next [`Event::Tick`] is due.
     pub fn deadline(&self) -> Time {
-        let watch = match self.dozing {
+        let watch = match self.heartbeats_paused {
             Some(_) => self.role.next_look().unwrap_or(Time(u64::MAX)),
-            None => (self.next_round + HeartbeatRate::SLACK).min(self.role.deadline()),
+            None => (self.next_periodic_check + HeartbeatRate::SLACK).min(self.role.deadline()),
         };
         let timers = [
             self.reporter.deadline(),
-            self.asking.deadline(),
-            self.lending.deadline(),
-            self.probation.deadline(),
+            self.room_requests.deadline(),
+            self.room_lender.deadline(),
+            self.rollback_check.deadline(),
             self.runs.grace_ends,
             self.calendar.next_change(),
         ];
@@ -54,14 +54,14 @@ impl Site {
 
     /// Turns heartbeats, and all else that only guards against failure, off or on again. A simulator
     /// does this at every site at once, to cross months in which it knows that nothing fails.
-    pub fn set_dozing(&mut self, now: Now, dozing: bool) {
-        if let Some(since) = self.dozing.take() {
+    pub fn set_dozing(&mut self, now: Now, paused: bool) {
+        if let Some(since) = self.heartbeats_paused.take() {
             self.role.excuse(now.time - since);
             self.peers.excuse(now.time, now.time - since, |peer| peer.connected);
             self.now = now;
         }
         self.handle(now, Event::Tick);
-        self.dozing = dozing.then_some(now.time);
+        self.heartbeats_paused = paused.then_some(now.time);
     }
 
     /// The next effect for the driver to carry out, if one is ready.
@@ -69,7 +69,7 @@ impl Site {
         loop {
             let mut effect = self.out.poll()?;
             if let Effect::Send(_, Message::Handoff(HandoffMessage::Offer(offer))) = &mut effect {
-                offer.position = self.mark_for_peers();
+                offer.position = self.position_for_peers();
             }
             // The keeper may have changed while the claim was being written.
             if !matches!(&effect, Effect::Start(start) if !self.runs.may_start(start)) {
@@ -80,8 +80,8 @@ impl Site {
 
     /// All that has changed since the last batch, if anything has.
     pub fn take_batch(&mut self) -> Option<WriteBatch> {
-        self.ledger.save_progress(&mut self.out);
-        self.own.queued = self.ledger.volume();
+        self.job_table.save_progress(&mut self.out);
+        self.own.queued = self.job_table.usage();
         self.out.take_batch(self.now.time, &mut self.own)
     }
 
@@ -111,19 +111,19 @@ impl Site {
             Event::Records(records) => self.learn(None, records),
             Event::Reachability(found) => self.publish_profile(Some(found)),
             Event::Background(load) => self.background = load,
-            Event::Cluster(cluster) => self.on_survey(cluster),
+            Event::Cluster(cluster) => self.on_cluster_load(cluster),
             Event::Bandwidth(peer, rate) => self.on_bandwidth(peer, rate),
             Event::GpusInUse(gpus) => self.runs.set_foreign_gpus(gpus),
             Event::InputsFixed { job, inputs } => self.inputs_fixed(job, inputs),
-            Event::Behind(position) => self.found_behind(position),
+            Event::Behind(position) => self.on_rollback(position),
             Event::KeeperUp(state) => self.keeper_up(state),
             Event::KeeperDown => self.runs.keeper = None,
             Event::Parked(run, why) => self.run_parked(run, why),
             Event::Short(run, cause) => self.run_short(run, cause),
             Event::Started(run, at) => self.run_started(run, at),
             Event::Ended(run, outcome) => self.run_ended(run, outcome),
-            Event::PreflightDone { origin, job, verdict } => self.vetted(origin, job, verdict),
-            Event::PreflightDeferred { origin, job, cause } => self.vet_put_off(origin, job, cause),
+            Event::PreflightDone { origin, job, verdict } => self.on_preflight_done(origin, job, verdict),
+            Event::PreflightDeferred { origin, job, cause } => self.on_preflight_deferred(origin, job, cause),
             Event::Collected { site, ticket, fetched } => self.collected(site, ticket, fetched),
             Event::Landed { job, index, landed } => self.landed(job, index, landed),
             Event::Leave => self.leave(),
@@ -146,8 +146,8 @@ impl Site {
             _ if !self.out.is_greeted(from) => {}
             Message::Balance(balance) => self.on_balance(from, balance),
             Message::Handoff(handoff) => self.receive_handoff(from, handoff),
-            Message::Booking(number, booking) => self.on_booking(from, number, booking),
-            Message::Market(job, market) => self.on_market(from, job, market),
+            Message::Booking(number, booking) => self.on_reservation_message(from, number, booking),
+            Message::Market(job, market) => self.on_bid_message(from, job, market),
         }
     }
 
@@ -162,26 +162,26 @@ impl Site {
         let deadline = self.deadline();
         let late = now.time - deadline.max(self.now.time);
         self.now = now;
-        if late > STALL && self.dozing.is_none() {
-            self.role.excuse(late + STALL);
+        if late > STALL_THRESHOLD && self.heartbeats_paused.is_none() {
+            self.role.excuse(late + STALL_THRESHOLD);
             self.peers.excuse(now.time, late, |_| true);
         }
-        self.probation.expire(now.time);
-        let is_round = now.time >= self.next_round && self.dozing.is_none();
-        if is_round {
-            self.next_round = now.time + ROUND;
-            self.asking.renew_if_due(now.time);
-            self.keep_in_touch();
-            self.give_up_on_silent_sites();
-            self.review_arrivals();
-            self.ledger.parking.expire(now.time);
-            self.tend_bookings();
-            self.tend_bids();
+        self.rollback_check.expire(now.time);
+        let is_check_due = now.time >= self.next_periodic_check && self.heartbeats_paused.is_none();
+        if is_check_due {
+            self.next_periodic_check = now.time + PERIODIC_CHECK_INTERVAL;
+            self.room_requests.renew_if_due(now.time);
+            self.send_keepalives();
+            self.abandon_silent_sites();
+            self.review_ended_attempts();
+            self.job_table.parked_tasks.expire(now.time);
+            self.review_reservations();
+            self.review_bids();
         }
-        if is_round || self.calendar.next_change().is_some_and(|at| now.time >= at) {
+        if is_check_due || self.calendar.next_change().is_some_and(|at| now.time >= at) {
             self.read_calendar();
         }
         self.preflights.expire_verdicts(now.time);
-        is_round || now.time >= deadline
+        is_check_due || now.time >= deadline
     }
 }

@@ -12,7 +12,7 @@ impl Site {
         // A takeover changes the master that the steps below talk to.
         self.drive_standby();
         // Offers take tasks out of the queue, so they come before the load is measured.
-        self.use_rooms();
+        self.offer_to_lenders();
         let load = self.load_now();
         self.report_load(load);
         self.ask_for_room(load);
@@ -32,7 +32,7 @@ impl Site {
                 self.receive_handoff(self.me, message);
             }
             // An ended job lets the jobs that follow it into the queue.
-            self.ledger.retire_ended(self.now.wall, &mut self.out);
+            self.job_table.retire_ended(self.now.wall, &mut self.out);
             // Bids decide whose turn it is, so they come before any start.
             self.bid_if_due();
             self.start_what_fits();

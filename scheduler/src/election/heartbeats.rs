@@ -6,17 +6,17 @@ use common::message::{BalanceMessage, ClaimedRole, ElectionMessage, Heartbeat, H
 use common::{MasterClaim, SiteId, Term, Time};
 use master::FollowerStatus;
 
-use super::role::Role;
+use super::role::ElectionRole;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
 /// An answer to a ping older than this no longer counts as direct contact.
-const FRESH: Duration = Duration::from_secs(3);
+const MAX_PONG_AGE: Duration = Duration::from_secs(3);
 
 impl Site {
     pub(crate) fn on_beat(&mut self, from: SiteId, beat: Heartbeat) {
         let fresh = match beat.kind {
-            HeartbeatKind::Pong { echo } if self.now.time - echo < FRESH => Some(echo),
+            HeartbeatKind::Pong { echo } if self.now.time - echo < MAX_PONG_AGE => Some(echo),
             _ => None,
         };
         match beat.stance {
@@ -39,14 +39,14 @@ impl Site {
         let (now, from) = (self.now.time, claim.term.master);
         let rtt = self.peers.rtt(from);
         let proven = match &mut self.role {
-            Role::Master(master) => {
+            ElectionRole::Master(master) => {
                 master.lose(now, from);
                 if !claim.outranks(&master.claim(from)) {
                     return;
                 }
                 fresh.is_some()
             }
-            Role::Standby { standby, session, .. }
+            ElectionRole::Standby { standby, session, .. }
                 if (claim.term, its_session) == (standby.term(), *session) =>
             {
                 let backup = standby.backup();
@@ -62,15 +62,17 @@ impl Site {
                 return;
             }
             // A site leaves a live master only when that master does.
-            Role::Standby { standby, rival, .. } if standby.has_master() && standby.term().master != from => {
+            ElectionRole::Standby { standby, rival, .. }
+                if standby.has_master() && standby.term().master != from =>
+            {
                 if claim.term > standby.term() {
                     *rival = Some(from);
                 }
                 return;
             }
-            Role::Standby { standby, .. } => fresh.is_some() || claim.term > standby.term(),
+            ElectionRole::Standby { standby, .. } => fresh.is_some() || claim.term > standby.term(),
         };
-        if proven { self.follow(claim, its_session) } else { self.nudge(from) }
+        if proven { self.follow(claim, its_session) } else { self.ping_if_due(from) }
     }
 
     /// Takes in a heartbeat from a site that is not a master, and last followed `term`.
@@ -79,7 +81,7 @@ impl Site {
         let follows = matches!(beat.stance, ClaimedRole::Follows(_));
         let can_serve = !beat.leaving && self.reachability(from).can_hold_role();
         match &mut self.role {
-            Role::Master(master) if term == master.term() => {
+            ElectionRole::Master(master) if term == master.term() => {
                 let heartbeat = FollowerStatus { rtt: self.peers.rtt(from), can_serve, table: beat.table };
                 if let Some(delta) = master.heard(now, from, heartbeat) {
                     self.out.emit(
@@ -89,18 +91,18 @@ impl Site {
                 }
                 return;
             }
-            Role::Master(master) => master.lose(now, from),
-            Role::Standby { standby, .. } if from == standby.term().master => {
+            ElectionRole::Master(master) => master.lose(now, from),
+            ElectionRole::Standby { standby, .. } if from == standby.term().master => {
                 if term == standby.term() {
                     standby.resigned(now);
                 } else if standby.has_master() && (fresh || term > standby.term()) {
-                    standby.deserted(now);
+                    standby.master_gone(now);
                 }
             }
-            Role::Standby { .. } => {}
+            ElectionRole::Standby { .. } => {}
         }
         if follows && self.role.leader().is_none_or(|leader| leader == self.me) {
-            self.nudge(term.master);
+            self.ping_if_due(term.master);
         }
     }
 }

@@ -4,15 +4,15 @@ use common::SiteId;
 use common::message::{BalanceMessage, Message};
 use master::{Master, MasterAction};
 
-use super::role::Role;
+use super::role::ElectionRole;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
 impl Site {
     /// Fires the master's timers, and sends what it has for its backup and its followers.
     pub(crate) fn drive_master(&mut self) {
-        while let Role::Master(master) = &mut self.role {
-            match master.poll(self.dozing.unwrap_or(self.now.time)) {
+        while let ElectionRole::Master(master) = &mut self.role {
+            match master.poll(self.heartbeats_paused.unwrap_or(self.now.time)) {
                 None => return,
                 Some(MasterAction::Copy(site, delta)) => {
                     self.out.emit(
@@ -32,7 +32,7 @@ impl Site {
     }
 
     fn ping_peers_if(&mut self, is_chosen: impl Fn(&Master, SiteId) -> bool) {
-        let Role::Master(master) = &self.role else { return };
+        let ElectionRole::Master(master) = &self.role else { return };
         let chosen: Vec<_> = self.peer_ids().filter(|&site| is_chosen(master, site)).collect();
         for site in chosen {
             self.ping(site);

@@ -5,4 +5,4 @@ mod master_duties;
 mod role;
 mod takeover;
 
-pub(crate) use self::role::Role;
+pub(crate) use self::role::ElectionRole;

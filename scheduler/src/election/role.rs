@@ -8,7 +8,7 @@ use common::{LoadTable, SiteId, Term, Time};
 use master::Master;
 
 /// Whether this site is the master, or stands by to replace it.
-pub(crate) enum Role {
+pub(crate) enum ElectionRole {
     Master(Master),
     Standby {
         standby: Standby,
@@ -19,10 +19,10 @@ pub(crate) enum Role {
     },
 }
 
-impl Role {
-    pub fn adrift(now: Time, me: SiteId, term: Term) -> Self {
+impl ElectionRole {
+    pub fn leaderless(now: Time, me: SiteId, term: Term) -> Self {
         Self::Standby {
-            standby: Standby::adrift(now, me, term, LoadTable::default()),
+            standby: Standby::leaderless(now, me, term, LoadTable::default()),
             session: 0,
             rival: None,
         }

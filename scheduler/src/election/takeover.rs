@@ -25,19 +25,19 @@ use common::message::{ElectionMessage, Message};
 use common::{MasterClaim, SiteId, Term, Time};
 use master::Master;
 
-use super::role::Role;
+use super::role::ElectionRole;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
 /// In a grid of up to this many sites, each connects to a new backup at once.
-const CROWD: usize = 16;
+const SMALL_GRID_SITES: usize = 16;
 
 impl Site {
     pub(crate) fn on_election(&mut self, from: SiteId, election: ElectionMessage) {
         let now = self.now.time;
         let rtt = self.peers.rtt(self.role.term().master);
         match (election, &mut self.role) {
-            (ElectionMessage::Doubt { round }, Role::Master(master)) => {
+            (ElectionMessage::Doubt { round }, ElectionRole::Master(master)) => {
                 self.out.emit(
                     Effect::Send(
                         from,
@@ -46,14 +46,14 @@ impl Site {
                     When::Now,
                 );
             }
-            (ElectionMessage::Doubt { round }, Role::Standby { standby, .. }) => {
+            (ElectionMessage::Doubt { round }, ElectionRole::Standby { standby, .. }) => {
                 standby.doubted(now, from, round, rtt)
             }
-            (ElectionMessage::Veto { round, claim }, Role::Standby { standby, .. }) => {
+            (ElectionMessage::Veto { round, claim }, ElectionRole::Standby { standby, .. }) => {
                 standby.vetoed(now, round, claim, rtt);
-                self.nudge(claim.term.master);
+                self.ping_if_due(claim.term.master);
             }
-            (ElectionMessage::Veto { .. }, Role::Master(_)) => {}
+            (ElectionMessage::Veto { .. }, ElectionRole::Master(_)) => {}
         }
     }
 
@@ -65,20 +65,20 @@ impl Site {
 
     /// Fires a standby's timers.
     pub(crate) fn drive_standby(&mut self) {
-        if self.dozing.is_some() {
+        if self.heartbeats_paused.is_some() {
             return;
         }
         let now = self.now.time;
         let alone = self.roster.len() <= 1 || self.roster.get(self.me).is_none();
         match self.role {
-            Role::Standby { .. } if alone && !self.leaving => self.take_over(),
-            Role::Master(_) if !alone && !self.reachability(self.me).can_hold_role() => self.resign(),
+            ElectionRole::Standby { .. } if alone && !self.leaving => self.take_over(),
+            ElectionRole::Master(_) if !alone && !self.reachability(self.me).can_hold_role() => self.resign(),
             _ => {}
         }
-        while let Role::Standby { standby, .. } = &mut self.role {
+        while let ElectionRole::Standby { standby, .. } = &mut self.role {
             let (roster, peers, me, leaving) = (&self.roster, &self.peers, self.me, self.leaving);
             let old = [Some(standby.term().master), standby.backup()];
-            let standing = || {
+            let context = || {
                 let able = roster.iter().filter(|(site, member)| {
                     member.profile.reachability.can_hold_role() && !old.contains(&Some(*site))
                 });
@@ -88,11 +88,11 @@ impl Site {
                 TakeoverContext { rank: may.then_some(rank), farthest: peers.farthest() }
             };
             let master = standby.term().master;
-            match standby.poll(now, peers.rtt(master), standing) {
+            match standby.poll(now, peers.rtt(master), context) {
                 None => return,
                 Some(StandbyAction::Ping) => self.ping(master),
                 Some(StandbyAction::Search { is_wide }) => self.search(is_wide),
-                Some(StandbyAction::PreVote { round }) => self.canvass(round),
+                Some(StandbyAction::PreVote { round }) => self.send_pre_vote(round),
                 Some(StandbyAction::TakeOver) => self.take_over(),
             }
         }
@@ -100,7 +100,7 @@ impl Site {
 
     /// Pings the sites that are most likely to be master, or to know of one.
     fn search(&mut self, is_wide: bool) {
-        let Role::Standby { standby, rival, .. } = &mut self.role else { return };
+        let ElectionRole::Standby { standby, rival, .. } = &mut self.role else { return };
         let inviter = self.roster.get(self.me).map(|member| member.invited_by);
         let mut sites = vec![Some(standby.term().master), standby.backup(), rival.take()];
         if is_wide {
@@ -114,7 +114,7 @@ impl Site {
     }
 
     /// Tells every site that this one will take over unless it is vetoed.
-    fn canvass(&mut self, round: Time) {
+    fn send_pre_vote(&mut self, round: Time) {
         for site in self.peer_ids().collect::<Vec<_>>() {
             self.out.emit(Effect::Send(site, Message::Election(ElectionMessage::Doubt { round })), When::Now);
         }
@@ -125,14 +125,19 @@ impl Site {
         let last = self.role.term();
         let term = Term { epoch: last.epoch.max(self.own.led).saturating_add(1), master: self.me };
         self.own.led = term.epoch;
-        self.switch(Role::Master(Master::new(self.now.time, term, self.role.table().clone(), last.master)));
+        self.switch(ElectionRole::Master(Master::new(
+            self.now.time,
+            term,
+            self.role.table().clone(),
+            last.master,
+        )));
     }
 
     pub(super) fn follow(&mut self, claim: MasterClaim, session: u64) {
-        let was_master = matches!(self.role, Role::Master(_));
+        let was_master = matches!(self.role, ElectionRole::Master(_));
         let (rtt, table) = (self.peers.rtt(claim.term.master), self.role.table().clone());
         let standby = Standby::following(self.now.time, self.me, claim, rtt, table);
-        self.switch(Role::Standby { standby, session, rival: None });
+        self.switch(ElectionRole::Standby { standby, session, rival: None });
         if was_master {
             self.tell_everyone();
         }
@@ -143,16 +148,16 @@ impl Site {
     /// all come at once.
     pub(super) fn greet_backup(&mut self, backup: Option<SiteId>) {
         if let Some(backup) = backup
-            && self.roster.len() <= CROWD
+            && self.roster.len() <= SMALL_GRID_SITES
         {
-            self.nudge(backup);
+            self.ping_if_due(backup);
         }
     }
 
     fn resign(&mut self) {
-        if let Role::Master(master) = &self.role {
-            let standby = Standby::adrift(self.now.time, self.me, master.term(), master.table().clone());
-            self.role = Role::Standby { standby, session: 0, rival: None };
+        if let ElectionRole::Master(master) = &self.role {
+            let standby = Standby::leaderless(self.now.time, self.me, master.term(), master.table().clone());
+            self.role = ElectionRole::Standby { standby, session: 0, rival: None };
         }
         self.tell_everyone();
     }
@@ -165,7 +170,7 @@ impl Site {
 
     /// Changes role. No job's safety rests on a term, so nothing waits for it to be written: a full disk cannot
     /// stop a failover.
-    fn switch(&mut self, role: Role) {
+    fn switch(&mut self, role: ElectionRole) {
         self.own.term = role.term();
         self.out.touch();
         self.role = role;

@@ -1,11 +1,10 @@
 //! Who is in the grid, and who can be reached.
 
-mod authority;
-mod members;
-mod membership;
-mod peers;
+mod member_lookup;
+mod peer_links;
 mod roster;
+mod roster_validity;
 
-pub use self::membership::{Invitation, JoinDenial, MembershipError, founding_rows, joining_rows};
-pub(crate) use self::peers::{PeerRow, Peers};
+pub(crate) use self::peer_links::{PeerLinks, PeerRow};
+pub(crate) use self::roster::MAX_CREDENTIALS;
 pub use self::roster::{Member, Roster};

@@ -6,23 +6,23 @@ use common::{
     Capacity, RosterChange, RosterRecord, Signature, SiteId, SiteMap, SiteName, SiteProfile, limits, wire,
 };
 
-use super::authority;
-use super::members::NOTHING;
+use super::member_lookup::NO_CAPACITY;
+use super::roster_validity;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
-const MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
+const MAX_MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
 /// The most records that a connecting site may show. That is far more than any real chain of admins inviting
 /// admins.
-pub(super) const CREDENTIALS: usize = 64;
-const CREDENTIAL_BYTES: usize = 32 << 10;
+pub(crate) const MAX_CREDENTIALS: usize = 64;
+const MAX_CREDENTIAL_BYTES: usize = 32 << 10;
 
 /// The signed records of a grid's membership, and the members that follow from them.
 #[derive(Clone, Debug)]
 pub struct Roster {
     grid: SiteId,
-    records: BTreeMap<Slot, RosterRecord>,
+    records: BTreeMap<RosterRecordKey, RosterRecord>,
     /// Every site that ever joined, and whether as an admin. Only their records are kept.
-    known: BTreeMap<SiteId, Known>,
+    known: BTreeMap<SiteId, KnownSite>,
     /// The members, in order of id.
     members: SiteMap<Member>,
     names: BTreeMap<SiteName, SiteId>,
@@ -43,26 +43,26 @@ pub struct Member {
 impl Member {
     /// What new tasks may start on.
     pub fn open_capacity(&self) -> &Capacity {
-        if self.draining { &NOTHING } else { &self.profile.capacity }
+        if self.draining { &NO_CAPACITY } else { &self.profile.capacity }
     }
 }
 
 #[derive(Clone, Debug)]
-struct Known {
+struct KnownSite {
     name: SiteName,
     admin: bool,
 }
 
 /// What a record is about. A record replaces an older one with the same key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Slot {
+enum RosterRecordKey {
     Membership(Signature),
     Profile(SiteId),
     Drain { site: SiteId, by: SiteId },
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Merged {
+pub(crate) struct MergedRecords {
     pub added: Vec<RosterRecord>,
     pub replaced: Vec<Signature>,
 }
@@ -110,7 +110,7 @@ impl Roster {
 
     pub(crate) fn is_full(&self) -> bool {
         // Half the records stay free for removals.
-        self.len() >= limits::SITES || self.known.len() >= MEMBERSHIP_RECORDS / 2
+        self.len() >= limits::SITES || self.known.len() >= MAX_MEMBERSHIP_RECORDS / 2
     }
 
     /// A hash that is equal at two sites when they hold the same records.
@@ -123,20 +123,23 @@ impl Roster {
     }
 
     pub(crate) fn holds(&self, record: &RosterRecord) -> bool {
-        self.records.get(&slot(record)) == Some(record)
+        self.records.get(&record_key(record)) == Some(record)
     }
 
     /// The records that prove `site` a member, even to someone who knows only the founder, or who
     /// believes in a removal that is void. If they are too many to show, only its chain of joins.
     pub fn credentials(&self, site: SiteId) -> Vec<RosterRecord> {
         let evidence = self.evidence(site);
-        if evidence.len() <= CREDENTIALS && wire::size(&evidence) <= CREDENTIAL_BYTES {
+        if evidence.len() <= MAX_CREDENTIALS && wire::size(&evidence) <= MAX_CREDENTIAL_BYTES {
             return evidence;
         }
         let records: Vec<_> = evidence.iter().collect();
-        let joins =
-            authority::valid_joins(self.grid, &records, &authority::valid_removals(self.grid, &records));
-        authority::chain(&joins, site).cloned().collect()
+        let joins = roster_validity::valid_joins(
+            self.grid,
+            &records,
+            &roster_validity::valid_removals(self.grid, &records),
+        );
+        roster_validity::chain(&joins, site).cloned().collect()
     }
 
     /// The records that prove `site` out, if it once joined.
@@ -145,18 +148,18 @@ impl Roster {
     }
 
     fn evidence(&self, site: SiteId) -> Vec<RosterRecord> {
-        authority::evidence(&self.records().collect::<Vec<_>>(), site).into_iter().cloned().collect()
+        roster_validity::evidence(&self.records().collect::<Vec<_>>(), site).into_iter().cloned().collect()
     }
 
     /// The version that a new profile or drain record of `site` needs.
     pub(crate) fn next_version(&self, site: SiteId) -> u64 {
-        let held = self.records.get(&Slot::Profile(site)).into_iter().chain(self.drains(site));
+        let held = self.records.get(&RosterRecordKey::Profile(site)).into_iter().chain(self.drains(site));
         held.map(version).max().map_or(1, |version| version.saturating_add(1))
     }
 
     /// Takes in records whose signatures have been checked, but only from authors with a right to them.
-    pub(crate) fn merge(&mut self, mut records: Vec<RosterRecord>) -> Merged {
-        let mut merged = Merged::default();
+    pub(crate) fn merge(&mut self, mut records: Vec<RosterRecord>) -> MergedRecords {
+        let mut merged = MergedRecords::default();
         // A join can give the author of an earlier record its right, so go round until none does.
         loop {
             let (now, later): (Vec<_>, Vec<_>) =
@@ -169,12 +172,12 @@ impl Roster {
             }
             records = later;
         }
-        if merged.added.iter().any(|record| matches!(slot(record), Slot::Membership(_))) {
-            self.recount();
+        if merged.added.iter().any(|record| matches!(record_key(record), RosterRecordKey::Membership(_))) {
+            self.rebuild_members();
         }
         for record in &merged.added {
-            if let Slot::Profile(site) | Slot::Drain { site, .. } = slot(record) {
-                self.describe(site);
+            if let RosterRecordKey::Profile(site) | RosterRecordKey::Drain { site, .. } = record_key(record) {
+                self.refresh_member(site);
             }
         }
         merged
@@ -186,7 +189,7 @@ impl Roster {
         match record.change() {
             RosterChange::Join { site, .. } if *site == self.grid => record.by == self.grid,
             RosterChange::Join { .. } | RosterChange::Remove { .. } => {
-                admin && self.membership_records < MEMBERSHIP_RECORDS
+                admin && self.membership_records < MAX_MEMBERSHIP_RECORDS
             }
             RosterChange::Drain { site, .. } => {
                 self.known.contains_key(site) && (admin || *site == record.by)
@@ -200,9 +203,9 @@ impl Roster {
         }
     }
 
-    fn keep(&mut self, record: RosterRecord, merged: &mut Merged) {
-        let slot = slot(&record);
-        if let Some(old) = self.records.get(&slot) {
+    fn keep(&mut self, record: RosterRecord, merged: &mut MergedRecords) {
+        let record_key = record_key(&record);
+        if let Some(old) = self.records.get(&record_key) {
             if (version(old), &old.signature) >= (version(&record), &record.signature) {
                 return;
             }
@@ -211,20 +214,21 @@ impl Roster {
             merged.replaced.push(old.signature.clone());
         }
         if let RosterChange::Join { site, name, admin, .. } = record.change() {
-            self.known.entry(*site).or_insert(Known { name: name.clone(), admin: false }).admin |= admin;
+            self.known.entry(*site).or_insert(KnownSite { name: name.clone(), admin: false }).admin |= admin;
         }
-        self.membership_records += usize::from(matches!(slot, Slot::Membership(_)));
+        self.membership_records += usize::from(matches!(record_key, RosterRecordKey::Membership(_)));
         self.digest ^= record.signature.fingerprint();
         merged.added.push(record.clone());
-        self.records.insert(slot, record);
+        self.records.insert(record_key, record);
     }
 
-    fn recount(&mut self) {
+    fn rebuild_members(&mut self) {
         let records: Vec<_> = self.records.values().collect();
-        let removals = authority::valid_removals(self.grid, &records);
-        let removed: BTreeSet<_> = removals.iter().filter_map(|removal| authority::target(removal)).collect();
+        let removals = roster_validity::valid_removals(self.grid, &records);
+        let removed: BTreeSet<_> =
+            removals.iter().filter_map(|removal| roster_validity::target(removal)).collect();
         let mut joined = Vec::new();
-        for join in authority::valid_joins(self.grid, &records, &removals).into_values() {
+        for join in roster_validity::valid_joins(self.grid, &records, &removals).into_values() {
             if let RosterChange::Join { site, ref name, admin, at } = *join.change()
                 && !removed.contains(&site)
             {
@@ -242,12 +246,12 @@ impl Roster {
         }
         self.members.sort_unstable_keys();
         for site in self.members.keys().copied().collect::<Vec<_>>() {
-            self.describe(site);
+            self.refresh_member(site);
         }
     }
 
     /// Brings a member's profile and draining state up to date with its records.
-    fn describe(&mut self, site: SiteId) {
+    fn refresh_member(&mut self, site: SiteId) {
         let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
         let latest = standing.max_by_key(|record| version(record));
         let draining = latest
@@ -255,23 +259,25 @@ impl Roster {
         let Some(member) = self.members.get_mut(&site) else { return };
         member.draining = draining;
         if let Some(RosterChange::Profile { profile, .. }) =
-            self.records.get(&Slot::Profile(site)).map(RosterRecord::change)
+            self.records.get(&RosterRecordKey::Profile(site)).map(RosterRecord::change)
         {
             member.profile = profile.clone();
         }
     }
 
     fn drains(&self, site: SiteId) -> impl Iterator<Item = &RosterRecord> {
-        let slot = |byte| Slot::Drain { site, by: SiteId([byte; 32]) };
-        self.records.range(slot(u8::MIN)..=slot(u8::MAX)).map(|(_, record)| record)
+        let record_key = |byte| RosterRecordKey::Drain { site, by: SiteId([byte; 32]) };
+        self.records.range(record_key(u8::MIN)..=record_key(u8::MAX)).map(|(_, record)| record)
     }
 }
 
-fn slot(record: &RosterRecord) -> Slot {
+fn record_key(record: &RosterRecord) -> RosterRecordKey {
     match *record.change() {
-        RosterChange::Join { .. } | RosterChange::Remove { .. } => Slot::Membership(record.signature.clone()),
-        RosterChange::Profile { .. } => Slot::Profile(record.by),
-        RosterChange::Drain { site, .. } => Slot::Drain { site, by: record.by },
+        RosterChange::Join { .. } | RosterChange::Remove { .. } => {
+            RosterRecordKey::Membership(record.signature.clone())
+        }
+        RosterChange::Profile { .. } => RosterRecordKey::Profile(record.by),
+        RosterChange::Drain { site, .. } => RosterRecordKey::Drain { site, by: record.by },
     }
 }
 

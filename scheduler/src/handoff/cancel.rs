@@ -21,7 +21,7 @@ impl Site {
             }
             _ => task.cancel(),
         }
-        self.ledger.set(&mut self.out, number, index, task.clone());
+        self.job_table.set(&mut self.out, number, index, task.clone());
         match *task.phase() {
             // The repeat is a withdrawal, now that the task is not wanted.
             TaskPhase::Offered { site, offer, .. } => self.repeat_offer(site, offer),
@@ -36,7 +36,7 @@ impl Site {
     /// At the receiver: ends a queued run, or has the keeper stop a claimed one.
     pub(super) fn cancel_run(&mut self, id: RunId) {
         match self.runs.phase(id) {
-            None => self.account_for(id),
+            None => self.on_inquire(id),
             Some(RunPhase::Queued) => self.end_run(id, Outcome::bare(Exit::Cancelled)),
             Some(RunPhase::Claimed { .. }) => {
                 if self.runs.mark_cancelling(id) {

@@ -29,13 +29,13 @@
 //! [`Site::offer`], and [`SettledOffer`] tells the rest of the site how that went.
 
 mod cancel;
-mod origin;
 mod origin_lost_sites;
+mod origin_offers;
 mod origin_outcomes;
 mod origin_results;
 mod origin_updates;
 mod recall;
-mod receiver;
+mod receiver_answers;
 mod receiver_preflight;
 mod receiver_reports;
 
@@ -45,10 +45,10 @@ use common::{RunId, SiteId};
 use crate::outbox::{Outbox, When};
 use crate::{Effect, Site};
 
-pub(crate) use self::origin::{OfferGrounds, SettledOffer};
-pub(crate) use self::origin_results::Arrival;
+pub(crate) use self::origin_offers::{OfferGrounds, SettledOffer};
+pub(crate) use self::origin_results::EndedAttempt;
 pub use self::origin_results::{AttemptFiles, FetchedResults, LandedResults};
-pub(crate) use self::receiver::Inbox;
+pub(crate) use self::receiver_answers::OfferAnswers;
 pub(crate) use self::receiver_preflight::Preflights;
 
 /// Sends a message once everything that has been decided so far is durable.
@@ -66,14 +66,14 @@ impl Site {
         let run = |ticket| RunId { origin: from, ticket };
         match message {
             HandoffMessage::Offer(offer) => {
-                self.note_mark(from, offer.position);
+                self.note_position(from, offer.position);
                 self.on_offer(from, offer);
             }
             HandoffMessage::Withdraw(offer) => self.on_withdrawal(from, offer),
             HandoffMessage::Answer { offer, answer } => return self.on_answer(from, offer, answer),
-            HandoffMessage::News(ticket, update) => self.on_news(from, ticket, update),
+            HandoffMessage::News(ticket, update) => self.on_run_update(from, ticket, update),
             HandoffMessage::Short(ticket, cause) => self.on_shortage(from, ticket, cause),
-            HandoffMessage::Inquire(ticket) => self.account_for(run(ticket)),
+            HandoffMessage::Inquire(ticket) => self.on_inquire(run(ticket)),
             HandoffMessage::Confirm(ticket) => self.forget_run(run(ticket)),
             HandoffMessage::Cancel(ticket) => self.cancel_run(run(ticket)),
             HandoffMessage::Recall(ticket) => self.withdraw_run(run(ticket)),

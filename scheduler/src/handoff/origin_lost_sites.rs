@@ -7,27 +7,27 @@ use crate::{EndState, Site, Task};
 
 impl Site {
     /// Makes a task wait for a new attempt. The old one may still succeed first.
-    pub(crate) fn give_up_on(&mut self, number: JobNo, index: u32, mut task: Task) {
+    pub(crate) fn abandon_attempt(&mut self, number: JobNo, index: u32, mut task: Task) {
         task.abandon_attempt(index);
-        self.ledger.set(&mut self.out, number, index, task);
+        self.job_table.set(&mut self.out, number, index, task);
     }
 
     /// Retries the tasks, where they have a retry left, of each site that has been silent for too long.
-    pub(crate) fn give_up_on_silent_sites(&mut self) {
+    pub(crate) fn abandon_silent_sites(&mut self) {
         let now = self.now.time;
         let silent = |&site: &SiteId| {
             self.peers.is_silent(now, site) && self.peers.silence(now, site) > self.config.lost_after
         };
         for site in
-            self.ledger.tickets.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>()
+            self.job_table.tickets.sites().filter(|&site| site != self.me).filter(silent).collect::<Vec<_>>()
         {
-            for ticket in self.ledger.tickets.at(site) {
-                if let Some((number, index, mut task)) = self.ledger.holder(site, ticket)
+            for ticket in self.job_table.tickets.at(site) {
+                if let Some((number, index, mut task)) = self.job_table.holder(site, ticket)
                     && task.placing() == Some((site, ticket))
                     && self.will_retry(number, &task, EndState::Lost)
                 {
                     task.retries_used += 1;
-                    self.give_up_on(number, index, task);
+                    self.abandon_attempt(number, index, task);
                 }
             }
         }
@@ -35,7 +35,7 @@ impl Site {
 
     pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
         let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
-        for ticket in self.ledger.tickets.at(site) {
+        for ticket in self.job_table.tickets.at(site) {
             self.conclude(site, ticket, Outcome::bare(exit.clone()), AttemptFiles::None);
         }
     }

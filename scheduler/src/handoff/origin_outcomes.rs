@@ -17,7 +17,7 @@ impl Site {
     }
 
     fn record_outcome(&mut self, site: SiteId, ticket: Ticket, mut outcome: Outcome, files: AttemptFiles) {
-        let Some((number, index, mut task)) = self.ledger.holder(site, ticket) else { return };
+        let Some((number, index, mut task)) = self.job_table.holder(site, ticket) else { return };
         let attempt = task.attempt_under(index, ticket).number;
         let output = std::mem::take(&mut outcome.output);
         if output != Output::default() {
@@ -25,7 +25,7 @@ impl Site {
         }
         let (end, staged) = end_of_attempt(attempt, site, outcome, files);
         if task.placing() != Some((site, ticket)) {
-            task.stale.retain(|(_, abandoned)| abandoned.ticket != ticket);
+            task.abandoned.retain(|(_, abandoned)| abandoned.ticket != ticket);
             if end.ending != EndState::Succeeded {
                 return self.on_abandoned_attempt_failed(number, index, task);
             }
@@ -39,7 +39,7 @@ impl Site {
         {
             // The attempt has had its move, so it now waits for this site alone.
             task.take_back(true);
-            self.ledger.set(&mut self.out, number, index, task);
+            self.job_table.set(&mut self.out, number, index, task);
             return self.bar(number, site, cause.clone());
         }
         self.learn_from_attempt(number, site, &end);
@@ -47,32 +47,32 @@ impl Site {
         let was_preempted = end.exit == Exit::Preempted;
         self.end_or_retry(number, index, task, end, staged);
         if !was_preempted {
-            self.judge(number, site, ending);
+            self.update_site_record(number, site, ending);
         }
-        self.config.rule.strategy().after_attempt(&mut self.asking);
+        self.config.rule.strategy().after_attempt(&mut self.room_requests);
     }
 
     /// If the task was waiting only for this attempt, the failure of its latest one now stands.
     fn on_abandoned_attempt_failed(&mut self, number: JobNo, index: u32, task: Task) {
         match task.phase() {
-            TaskPhase::Undecided(failure) if task.stale.is_empty() => {
+            TaskPhase::Undecided(failure) if task.abandoned.is_empty() => {
                 let failure = TaskEnd::clone(failure);
                 self.finish(number, index, task, failure, None);
             }
-            _ => self.ledger.set(&mut self.out, number, index, task),
+            _ => self.job_table.set(&mut self.out, number, index, task),
         }
     }
 
     /// `site` has given the attempt back unstarted: it was recalled, or it waited too long for a core.
     fn on_attempt_returned(&mut self, number: JobNo, index: u32, mut task: Task, site: SiteId) {
         if self.backend_at(site).can_claim_ahead {
-            self.ledger.edit(&mut self.out, number, |live| live.typical.overrun(CLAIM_AHEAD_TIMEOUT));
+            self.job_table.edit(&mut self.out, number, |live| live.typical.overrun(CLAIM_AHEAD_TIMEOUT));
         }
-        let recall = self.ledger.parking.take_departure(number, index);
+        let recall = self.job_table.parked_tasks.take_recall(number, index);
         task.take_back_returned(site != self.me);
-        self.ledger.set(&mut self.out, number, index, task);
+        self.job_table.set(&mut self.out, number, index, task);
         if let Some(recall) = recall {
-            self.complete_departure(number, recall);
+            self.complete_recall(number, recall);
         }
     }
 
@@ -82,10 +82,10 @@ impl Site {
             return;
         }
         let has_succeeded = end.ending == EndState::Succeeded;
-        let took = self.outlook_at(site).speed.convert(end.usage.elapsed, self.config.speed);
-        self.ledger.learn(&mut self.out, number, took, has_succeeded);
+        let took = self.forecast_at(site).speed.convert(end.usage.elapsed, self.config.speed);
+        self.job_table.learn(&mut self.out, number, took, has_succeeded);
         if has_succeeded && let Some(disk) = self.config.disk {
-            self.ledger.edit(&mut self.out, number, |live| {
+            self.job_table.edit(&mut self.out, number, |live| {
                 live.progress.class.get_or_insert(disk.class_of(end.usage));
             });
         }
@@ -103,9 +103,9 @@ impl Site {
         if end.exit == Exit::Cancelled && end.started.is_none() {
             task.unstarted += 1;
         }
-        if staged.is_some() || self.is_last_word(number, &task, end.ending) {
-            if end.ending == EndState::Succeeded && !self.ledger.live(number).job.spec.is_fresh() {
-                for &(other, _) in &task.stale {
+        if staged.is_some() || self.ends_task(number, &task, end.ending) {
+            if end.ending == EndState::Succeeded && !self.job_table.live(number).job.spec.is_fresh() {
+                for &(other, _) in &task.abandoned {
                     end.add_note(Note::Overlapped { site: self.name_of(other) });
                 }
             }
@@ -114,12 +114,12 @@ impl Site {
         if self.will_retry(number, &task, end.ending) {
             task.retry();
         } else {
-            for &(site, abandoned) in &task.stale {
+            for &(site, abandoned) in &task.abandoned {
                 send_handoff(&mut self.out, site, HandoffMessage::Inquire(abandoned.ticket));
             }
             task.await_abandoned_attempts(end);
         }
-        self.ledger.set(&mut self.out, number, index, task);
+        self.job_table.set(&mut self.out, number, index, task);
     }
 
     /// Settles how a task ends, and stops its abandoned attempts.
@@ -131,22 +131,22 @@ impl Site {
         end: TaskEnd,
         staged: Option<StagedFiles>,
     ) {
-        for &(site, attempt) in &task.stale {
+        for &(site, attempt) in &task.abandoned {
             // An attempt that is still on offer is stopped when its site reports on it.
             send_handoff(&mut self.out, site, HandoffMessage::Cancel(attempt.ticket));
         }
         task.decide_end(end, staged);
-        self.ledger.set(&mut self.out, number, index, task);
+        self.job_table.set(&mut self.out, number, index, task);
     }
 
     /// Whether an attempt that ends like this ends its task.
-    pub(super) fn is_last_word(&self, number: JobNo, task: &Task, ending: EndState) -> bool {
-        let may_be_outdone = !task.stale.is_empty() || self.will_retry(number, task, ending);
+    pub(super) fn ends_task(&self, number: JobNo, task: &Task, ending: EndState) -> bool {
+        let may_be_outdone = !task.abandoned.is_empty() || self.will_retry(number, task, ending);
         !may_be_outdone || task.is_cancelling() || matches!(ending, EndState::Succeeded | EndState::Cancelled)
     }
 
     pub(super) fn will_retry(&self, number: JobNo, task: &Task, ending: EndState) -> bool {
-        let left = self.ledger.get(number).is_some_and(|live| task.retries_used < live.job.retries);
+        let left = self.job_table.get(number).is_some_and(|live| task.retries_used < live.job.retries);
         left && !task.is_cancelling() && matches!(ending, EndState::Failed | EndState::Lost)
     }
 }

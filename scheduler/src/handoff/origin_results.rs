@@ -15,7 +15,7 @@ use crate::outbox::When;
 use crate::{CollectResults, Effect, EndState, Site, StagedFiles, Task, TaskPhase};
 
 /// An attempt that has ended, and whose outcome has yet to be recorded.
-pub(crate) struct Arrival {
+pub(crate) struct EndedAttempt {
     outcome: Outcome,
     since: Time,
     /// This is `None` while the agent is still fetching them.
@@ -51,16 +51,16 @@ pub struct LandedResults {
 impl Site {
     /// Has what the attempt left fetched, if that is wanted, and concludes it when its turn comes.
     pub(super) fn on_attempt_ended(&mut self, site: SiteId, ticket: Ticket, outcome: Outcome) {
-        let Some((number, index, task)) = self.ledger.holder(site, ticket) else { return };
-        if self.arrivals.contains_key(&(site, ticket)) {
+        let Some((number, index, task)) = self.job_table.holder(site, ticket) else { return };
+        if self.ended_attempts.contains_key(&(site, ticket)) {
             return;
         }
         let has_succeeded = outcome.exit == Exit::Code(0);
         let is_wanted = has_succeeded || task.placing() == Some((site, ticket));
         let files = match outcome.output {
             Output::Spooled { files, lengths } if is_wanted => {
-                let job = self.ledger.live(number).job.clone();
-                let superseded = !self.is_last_word(number, &task, EndState::of(&outcome.exit));
+                let job = self.job_table.live(number).job.clone();
+                let superseded = !self.ends_task(number, &task, EndState::of(&outcome.exit));
                 let attempt = task.attempt_under(index, ticket);
                 self.out.emit(
                     Effect::Collect(CollectResults { site, job, attempt, files, lengths, superseded }),
@@ -68,15 +68,15 @@ impl Site {
                 );
                 None
             }
-            _ if has_succeeded && !task.stale.is_empty() => Some(AttemptFiles::None),
+            _ if has_succeeded && !task.abandoned.is_empty() => Some(AttemptFiles::None),
             Output::Spooled { .. } => {
                 let outcome = Outcome { output: Output::default(), ..outcome };
                 return self.conclude(site, ticket, outcome, AttemptFiles::None);
             }
             Output::Inline { .. } => return self.conclude(site, ticket, outcome, AttemptFiles::None),
         };
-        self.arrivals.insert((site, ticket), Arrival { outcome, since: self.now.time, files });
-        self.conclude_arrivals_of(&task);
+        self.ended_attempts.insert((site, ticket), EndedAttempt { outcome, since: self.now.time, files });
+        self.conclude_ended_attempts_of(&task);
     }
 
     /// The agent has fetched what an attempt left, or has found that it cannot.
@@ -86,52 +86,53 @@ impl Site {
         ticket: Ticket,
         fetched: Result<FetchedResults, String>,
     ) {
-        let Some(arrival) = self.arrivals.get_mut(&(site, ticket)) else { return };
+        let Some(ended) = self.ended_attempts.get_mut(&(site, ticket)) else { return };
         match fetched {
             Ok(FetchedResults { files, notes }) => {
-                arrival.files = Some(files);
+                ended.files = Some(files);
                 for note in notes {
-                    arrival.outcome.add_note(note);
+                    ended.outcome.add_note(note);
                 }
             }
             Err(cause) => {
-                arrival.files = Some(AttemptFiles::None);
-                arrival.outcome.output = Output::default();
-                arrival.outcome.exit =
+                ended.files = Some(AttemptFiles::None);
+                ended.outcome.output = Output::default();
+                ended.outcome.exit =
                     Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
             }
         }
-        if let Some((.., task)) = self.ledger.holder(site, ticket) {
-            self.conclude_arrivals_of(&task);
+        if let Some((.., task)) = self.job_table.holder(site, ticket) {
+            self.conclude_ended_attempts_of(&task);
         }
     }
 
     /// Lets go of attempts whose task has ended some other way, and of waits that are over.
-    pub(crate) fn review_arrivals(&mut self) {
-        for (site, ticket) in self.arrivals.keys().copied().collect::<Vec<_>>() {
-            if let Some((.., task)) = self.ledger.holder(site, ticket) {
-                self.conclude_arrivals_of(&task);
-            } else if let Some(arrival) = self.arrivals.remove(&(site, ticket)) {
-                self.conclude(site, ticket, arrival.outcome, AttemptFiles::None);
+    pub(crate) fn review_ended_attempts(&mut self) {
+        for (site, ticket) in self.ended_attempts.keys().copied().collect::<Vec<_>>() {
+            if let Some((.., task)) = self.job_table.holder(site, ticket) {
+                self.conclude_ended_attempts_of(&task);
+            } else if let Some(ended) = self.ended_attempts.remove(&(site, ticket)) {
+                self.conclude(site, ticket, ended.outcome, AttemptFiles::None);
             }
         }
     }
 
     /// Concludes those of a task's attempts that are home, in the order in which their ends were heard of.
-    fn conclude_arrivals_of(&mut self, task: &Task) {
-        let mut arrivals: Vec<_> =
-            task.tickets().filter_map(|key| Some((self.arrivals.get(&key)?.since, key))).collect();
-        arrivals.sort();
+    fn conclude_ended_attempts_of(&mut self, task: &Task) {
+        let mut ended_attempts: Vec<_> =
+            task.tickets().filter_map(|key| Some((self.ended_attempts.get(&key)?.since, key))).collect();
+        ended_attempts.sort();
         let mut is_success_on_its_way = false;
-        for (since, key @ (site, ticket)) in arrivals {
-            let arrival = &self.arrivals[&key];
-            let has_succeeded = arrival.outcome.exit == Exit::Code(0);
-            if arrival.files.is_none() {
+        for (since, key @ (site, ticket)) in ended_attempts {
+            let ended = &self.ended_attempts[&key];
+            let has_succeeded = ended.outcome.exit == Exit::Code(0);
+            if ended.files.is_none() {
                 // A later success waits for this one, but not for a site that has gone or a transfer that is stuck.
                 let is_moving = !self.is_silent(site) && self.now.time - since < self.config.lost_after;
                 is_success_on_its_way |= has_succeeded && is_moving;
             } else if !(has_succeeded && is_success_on_its_way)
-                && let Some(Arrival { outcome, files: Some(files), .. }) = self.arrivals.remove(&key)
+                && let Some(EndedAttempt { outcome, files: Some(files), .. }) =
+                    self.ended_attempts.remove(&key)
             {
                 self.conclude(site, ticket, outcome, files);
             }
@@ -145,7 +146,7 @@ impl Site {
         index: u32,
         LandedResults { results, note }: LandedResults,
     ) {
-        let Some(task) = self.ledger.get(number).and_then(|live| live.tasks.get(&index)) else { return };
+        let Some(task) = self.job_table.get(number).and_then(|live| live.tasks.get(&index)) else { return };
         let TaskPhase::Landing(landing) = task.phase() else { return };
         let mut end = landing.end.clone();
         end.results = results.or(end.results);
@@ -157,6 +158,6 @@ impl Site {
         }
         let mut task = task.clone();
         task.finish_landing(end);
-        self.ledger.set(&mut self.out, number, index, task);
+        self.job_table.set(&mut self.out, number, index, task);
     }
 }

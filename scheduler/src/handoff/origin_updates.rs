@@ -4,12 +4,12 @@ use common::message::{HandoffMessage, RunUpdate};
 use common::{JobNo, SiteId, Ticket, WallTime};
 
 use super::send_handoff;
-use crate::text::shorten;
+use crate::text::truncate_text;
 use crate::{Site, Task, TaskPhase, TaskStage};
 
 impl Site {
-    pub(super) fn on_news(&mut self, from: SiteId, ticket: Ticket, update: RunUpdate) {
-        let Some((number, index, task)) = self.ledger.holder(from, ticket) else {
+    pub(super) fn on_run_update(&mut self, from: SiteId, ticket: Ticket, update: RunUpdate) {
+        let Some((number, index, task)) = self.job_table.holder(from, ticket) else {
             // No task wants this run any more.
             let reply = match update {
                 RunUpdate::Ended(_) => HandoffMessage::Confirm(ticket),
@@ -40,14 +40,14 @@ impl Site {
             }
             RunUpdate::Suspended(at, cause) => {
                 self.mark_placed(number, index, task, Some(at));
-                self.ledger.set_suspended(&mut self.out, number, index, cause);
+                self.job_table.set_suspended(&mut self.out, number, index, cause);
             }
             RunUpdate::Started(at) => {
-                self.ledger.set_resumed(&mut self.out, number, index);
+                self.job_table.set_resumed(&mut self.out, number, index);
                 if from != self.me
                     && let Some(inputs) = self.inputs_of(from, ticket)
                 {
-                    self.peers.get(from).route.stock(self.now.time, inputs);
+                    self.peers.get(from).route.note_cached_inputs(self.now.time, inputs);
                 }
                 self.mark_placed(number, index, task, Some(at));
             }
@@ -56,8 +56,8 @@ impl Site {
 
     /// The task is coming back because its site is short of something, so offers to that site pause.
     pub(super) fn on_shortage(&mut self, from: SiteId, ticket: Ticket, cause: String) {
-        if let Some((job, ..)) = self.ledger.holder(from, ticket) {
-            self.shortages.record(self.now.time, from, job, shorten(cause));
+        if let Some((job, ..)) = self.job_table.holder(from, ticket) {
+            self.shortages.record(self.now.time, from, job, truncate_text(cause));
         }
     }
 
@@ -80,11 +80,11 @@ impl Site {
             }
         }
         if task.confirm_placed(started) {
-            self.ledger.set(&mut self.out, number, index, task);
+            self.job_table.set(&mut self.out, number, index, task);
         }
         if cancelling {
             send_handoff(&mut self.out, site, HandoffMessage::Cancel(ticket));
-        } else if started.is_none() && self.ledger.get(number).is_some_and(|live| live.progress.held) {
+        } else if started.is_none() && self.job_table.get(number).is_some_and(|live| live.progress.held) {
             self.recall(number, Some(index));
         }
     }

@@ -10,45 +10,49 @@ use common::{Exit, FreeCapacity, JobNo, Outcome, RunId, SiteId};
 use policy::{AllowedSites, MoveEstimate, QueueEntry};
 use uuid::Uuid;
 
-use super::origin::OfferGrounds;
+use super::origin_offers::OfferGrounds;
 use super::send_handoff;
-use crate::jobs::{Departure, Parked};
+use crate::jobs::{ParkedTask, PendingRecall};
 use crate::outbox::When;
-use crate::prediction::Scales;
+use crate::prediction::MoveEstimator;
 use crate::runs::RunPhase;
-use crate::text::shorten;
+use crate::text::truncate_text;
 use crate::{Effect, MoveReason, Site, Task, TaskPhase};
 
 /// A recall that has come to nothing after this long is forgotten.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RECALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Site {
     /// Records that a cluster or a shortage keeps a task from starting at its site.
     pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
-        let (Some((site, _)), Some(live)) = (task.placing(), self.ledger.get(number)) else { return };
+        let (Some((site, _)), Some(live)) = (task.placing(), self.job_table.get(number)) else { return };
         let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
 
-        let since =
-            self.ledger.parking.of(number, Some(index)).next().map_or(self.now.time, |(_, old)| old.since);
-        self.ledger.park(
+        let since = self
+            .job_table
+            .parked_tasks
+            .of(number, Some(index))
+            .next()
+            .map_or(self.now.time, |(_, old)| old.since);
+        self.job_table.park(
             number,
             index,
-            Parked { site, since, why: shorten(why), may_move, was_returned: task.unstarted > 0 },
+            ParkedTask { site, since, why: truncate_text(why), may_move, was_returned: task.unstarted > 0 },
         );
     }
 
     /// Recalls parked tasks for the idle cores here, which no waiting task wants.
     pub(crate) fn recall_to_home(&mut self) {
-        if !self.ledger.parking.has_any_but_at(self.me) || !self.may_place() {
+        if !self.job_table.parked_tasks.has_any_but_at(self.me) || !self.may_place() {
             return;
         }
         let mut free_capacity = self.room();
         let capacity = self.open_capacity();
-        let mut scales = Scales::new(self);
-        let walk = self.ledger.queue().in_order(|class| {
+        let mut estimator = MoveEstimator::new(self);
+        let walk = self.job_table.queue().in_order(|class| {
             class.allowed_sites == AllowedSites::Away && capacity.covers(&class.requirements)
         });
-        let terms = |entry| scales.terms(entry, self.me).map(|(entry, _)| entry);
+        let terms = |entry| estimator.offer_for(entry, self.me).map(|(entry, _)| entry);
         for entry in policy::fill(&mut free_capacity, walk.within(capacity.largest()), terms) {
             self.recall_for(self.me, 0, entry, MoveEstimate::default());
         }
@@ -60,21 +64,21 @@ impl Site {
         to: SiteId,
         generation: u64,
         entry: QueueEntry,
-        figures: MoveEstimate,
+        estimate: MoveEstimate,
     ) {
-        let Some(spec) = self.ledger.get(entry.job).map(|live| live.job.spec.clone()) else { return };
+        let Some(spec) = self.job_table.get(entry.job).map(|live| live.job.spec.clone()) else { return };
         let tasks: Vec<_> =
             self.recallable(entry.job, to).take(entry.tasks as usize).map(|(index, _)| index).collect();
-        let departure = Departure {
+        let recall = PendingRecall {
             to,
             job: spec.uuid,
             task_size: entry.task_size,
             generation,
-            figures,
-            until: self.now.time + PATIENCE,
+            estimate,
+            until: self.now.time + RECALL_TIMEOUT,
         };
         for index in tasks {
-            self.ledger.parking.depart(entry.job, index, departure);
+            self.job_table.parked_tasks.begin_recall(entry.job, index, recall);
         }
         if to == self.me {
             self.on_checked(to, spec.uuid, Ok(self.room()));
@@ -85,14 +89,14 @@ impl Site {
 
     /// The other site has said whether it could run the job, and what room it has. Recalls the tasks that fit.
     pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<FreeCapacity, String>) {
-        for (number, index, task_size) in self.ledger.parking.departing(from, job) {
+        for (number, index, task_size) in self.job_table.parked_tasks.recalls_for(from, job) {
             if verdict.as_mut().is_ok_and(|room| room.take(task_size)) {
                 self.recall(number, Some(index));
                 continue;
             }
-            self.ledger.parking.take_departure(number, index);
+            self.job_table.parked_tasks.take_recall(number, index);
             if let Err(cause) = &verdict {
-                self.bar(number, from, shorten(cause.clone()));
+                self.bar(number, from, truncate_text(cause.clone()));
             }
         }
     }
@@ -100,14 +104,14 @@ impl Site {
     /// Asks for a job's tasks back that clusters or a shortage keep from starting, or `only` one.
     pub(crate) fn recall(&mut self, job: JobNo, only: Option<u32>) {
         let tasks = self
-            .ledger
+            .job_table
             .get(job)
             .into_iter()
             .flat_map(|live| live.tasks.range(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)));
         for (&index, task) in tasks {
             if let TaskPhase::Placed { site, ticket, started: None, .. } = *task.phase()
                 && (self.backend_at(site).has_own_queue
-                    || self.ledger.parking.of(job, Some(index)).next().is_some())
+                    || self.job_table.parked_tasks.of(job, Some(index)).next().is_some())
             {
                 send_handoff(&mut self.out, site, HandoffMessage::Recall(ticket));
             }
@@ -128,17 +132,17 @@ impl Site {
     }
 
     /// Offers a recalled task, which is back in the queue, before a cluster here can take it again.
-    pub(super) fn complete_departure(
+    pub(super) fn complete_recall(
         &mut self,
         job: JobNo,
-        Departure { to, generation, figures, .. }: Departure,
+        PendingRecall { to, generation, estimate, .. }: PendingRecall,
     ) {
         let can_go = to != self.me && self.may_place() && self.out.is_greeted(to);
         if can_go
-            && let Some(entry) = self.ledger.movable_entry(job)
-            && self.is_welcome(&entry, to)
+            && let Some(entry) = self.job_table.movable_entry(job)
+            && self.is_allowed_at(&entry, to)
         {
-            self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, OfferGrounds::Estimate(figures));
+            self.offer(to, generation, QueueEntry { tasks: 1, ..entry }, OfferGrounds::Estimate(estimate));
         }
     }
 }

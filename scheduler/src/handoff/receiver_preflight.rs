@@ -10,14 +10,14 @@ use uuid::Uuid;
 
 use super::send_handoff;
 use crate::outbox::When;
-use crate::text::shorten;
+use crate::text::truncate_text;
 use crate::{Effect, Site};
 
 /// How long a check that a job can run here holds for further offers of it.
-const VERDICT_LIFE: Duration = Duration::from_secs(5);
+const VERDICT_LIFETIME: Duration = Duration::from_secs(5);
 /// The most offers from one site that may wait for a verdict, and the most bytes that they may take.
-const UNVETTED: usize = 4 * limits::BATCH;
-const UNVETTED_BYTES: usize = 4 * limits::FRAME_BYTES;
+const MAX_WAITING_OFFERS: usize = 4 * limits::BATCH;
+const MAX_WAITING_OFFER_BYTES: usize = 4 * limits::FRAME_BYTES;
 
 /// The checks that are under way, and the recent verdicts. None of it is stored.
 #[derive(Default)]
@@ -26,22 +26,22 @@ pub(crate) struct Preflights {
     /// When each verdict expires, in order.
     expiries: VecDeque<(Time, (SiteId, Uuid))>,
     /// The offers that wait for a verdict, each with its size in bytes.
-    unvetted: BTreeMap<SiteId, Vec<(Offer, usize)>>,
+    waiting_offers: BTreeMap<SiteId, Vec<(Offer, usize)>>,
     /// The jobs whose origins have asked for the verdict alone, before a recall.
     checks: BTreeSet<(SiteId, Uuid)>,
 }
 
 impl Preflights {
-    pub fn is_vetting(&self, origin: SiteId) -> bool {
-        self.unvetted.contains_key(&origin)
+    pub fn has_waiting_offers(&self, origin: SiteId) -> bool {
+        self.waiting_offers.contains_key(&origin)
     }
 
-    fn take_unvetted(&mut self, origin: SiteId, job: Uuid) -> Vec<Offer> {
-        let Some(waiting) = self.unvetted.get_mut(&origin) else { return Vec::new() };
+    fn take_waiting_offers(&mut self, origin: SiteId, job: Uuid) -> Vec<Offer> {
+        let Some(waiting) = self.waiting_offers.get_mut(&origin) else { return Vec::new() };
         let taken =
             waiting.extract_if(.., |(offer, _)| offer.spec.uuid == job).map(|(offer, _)| offer).collect();
         if waiting.is_empty() {
-            self.unvetted.remove(&origin);
+            self.waiting_offers.remove(&origin);
         }
         taken
     }
@@ -68,9 +68,10 @@ impl Site {
     }
 
     pub(super) fn await_verdict(&mut self, from: SiteId, offer: Offer) {
-        let waiting = self.preflights.unvetted.entry(from).or_default();
+        let waiting = self.preflights.waiting_offers.entry(from).or_default();
         let bytes = wire::size(&offer);
-        if waiting.len() >= UNVETTED || waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() > UNVETTED_BYTES
+        if waiting.len() >= MAX_WAITING_OFFERS
+            || waiting.iter().map(|(_, bytes)| bytes).sum::<usize>() > MAX_WAITING_OFFER_BYTES
         {
             return self.record_answer(from, offer.id.number, OfferAnswer::Took { below: offer.id.number });
         }
@@ -80,11 +81,11 @@ impl Site {
         waiting.push((offer, bytes));
     }
 
-    pub(crate) fn vetted(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
+    pub(crate) fn on_preflight_done(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
         let is_asked = self.preflights.checks.remove(&(origin, job));
         self.preflights.verdicts.insert((origin, job), verdict.clone());
-        self.preflights.expiries.push_back((self.now.time + VERDICT_LIFE, (origin, job)));
-        let ready = self.preflights.take_unvetted(origin, job);
+        self.preflights.expiries.push_back((self.now.time + VERDICT_LIFETIME, (origin, job)));
+        let ready = self.preflights.take_waiting_offers(origin, job);
         if self.is_peer(origin) {
             for offer in ready {
                 self.on_offer(origin, offer);
@@ -96,9 +97,9 @@ impl Site {
     }
 
     /// A shortage here has put off the preflight. Takes none of the job's tasks that are on offer, and says why.
-    pub(crate) fn vet_put_off(&mut self, origin: SiteId, job: Uuid, cause: String) {
+    pub(crate) fn on_preflight_deferred(&mut self, origin: SiteId, job: Uuid, cause: String) {
         self.preflights.checks.remove(&(origin, job));
-        for Offer { id, .. } in self.preflights.take_unvetted(origin, job) {
+        for Offer { id, .. } in self.preflights.take_waiting_offers(origin, job) {
             if self.is_peer(origin) && !self.answer_if_decided(origin, id) {
                 send_handoff(&mut self.out, origin, HandoffMessage::Short(id.number, cause.clone()));
                 self.record_answer(origin, id.number, OfferAnswer::Took { below: id.number });
@@ -118,9 +119,9 @@ impl Site {
     }
 
     fn answer_check(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
-        let verdict = verdict.map_err(shorten).map(|()| {
-            let is_open =
-                !self.preflights.is_vetting(origin) && self.lending.keep_room_for(origin, self.now.time);
+        let verdict = verdict.map_err(truncate_text).map(|()| {
+            let is_open = !self.preflights.has_waiting_offers(origin)
+                && self.room_lender.keep_room_for(origin, self.now.time);
             if is_open { self.room() } else { FreeCapacity::default() }
         });
         self.out.emit(

@@ -35,7 +35,7 @@ impl Site {
     }
 
     /// The origin believes that this site has the run. If it does not, it reports the run as lost.
-    pub(super) fn account_for(&mut self, id: RunId) {
+    pub(super) fn on_inquire(&mut self, id: RunId) {
         if !self.runs.has(id) {
             let outcome =
                 Outcome::bare(Exit::Lost("its site has no record of it: a store went back in time".into()));

@@ -10,43 +10,43 @@ use crate::BudgetShare;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobProgress {
     /// Tasks from this index on have no row yet, unless they are in `skipped`.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub(crate) next: u64,
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub(crate) skipped: Indices,
     /// How many tasks have no row.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub untouched: u64,
     /// How the tasks without a row ended, if they all did at once.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub rest: Option<Box<TaskEnd>>,
     /// How many tasks are in each [`TaskStage`].
     pub(crate) tally: [u64; 6],
     /// The store went back in time, so its waiting tasks may have run. Only the owner can release it.
-    #[serde(rename = "held", default, skip_serializing_if = "super::model::is_default")]
+    #[serde(rename = "held", default, skip_serializing_if = "super::job::is_default")]
     pub quarantined: bool,
     /// Its owner has put it on hold.
-    #[serde(rename = "paused", default, skip_serializing_if = "super::model::is_default")]
+    #[serde(rename = "paused", default, skip_serializing_if = "super::job::is_default")]
     pub held: bool,
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub priority: i32,
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub ended: Option<WallTime>,
     /// The class that its owner gave, or else the one that its first successful task showed.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub class: Option<JobClass>,
     /// The parts of its budget that have been given to sites.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub stakes: Box<[BudgetShare]>,
     /// Whether it follows other jobs, has a reservation or a budget, or has taken the name of a later job's results
     /// folder.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub(crate) tied: bool,
     /// Whether any of its tasks has ended with a note.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub has_notes: bool,
     /// Tasks that have succeeded, but whose files are not in the folder where they belong.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub displaced: u32,
 }
 

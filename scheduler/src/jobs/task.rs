@@ -29,18 +29,18 @@ pub struct Task {
     /// Attempts that have been given a site. A refused offer does not count.
     pub attempts: u32,
     /// Those of them that were given back or cancelled before their start.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub unstarted: u32,
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub retries_used: u32,
     /// Earlier attempts that were abandoned while their site was out of reach.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
-    pub stale: Vec<(SiteId, Attempt)>,
+    #[serde(rename = "stale", default, skip_serializing_if = "super::job::is_default")]
+    pub abandoned: Vec<(SiteId, Attempt)>,
     /// Why the latest attempt was offered to another site, if it was.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub moved: Option<MoveReason>,
     /// The prediction on which it went to this site, or stayed at home though this site had room.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub weighed: Option<Arc<(SiteId, MoveEstimate)>>,
 }
 
@@ -116,8 +116,9 @@ impl Task {
 
     /// The attempt that has this ticket, be it the current one or an abandoned one.
     pub(crate) fn attempt_under(&self, index: u32, ticket: Ticket) -> Attempt {
-        let stale = self.stale.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
-        stale.unwrap_or(self.attempt(index, ticket))
+        let earlier =
+            self.abandoned.iter().map(|&(_, attempt)| attempt).find(|attempt| attempt.ticket == ticket);
+        earlier.unwrap_or(self.attempt(index, ticket))
     }
 
     /// The number of the attempt whose output is the task's: the one that stands, or until one does, the latest.
@@ -132,8 +133,8 @@ impl Task {
 
     /// The sites on whose word its end depends.
     pub fn awaited_sites(&self) -> impl Iterator<Item = SiteId> + '_ {
-        let stale = if let TaskPhase::Undecided(_) = self.phase { &self.stale[..] } else { &[] };
-        stale.iter().map(|&(site, _)| site).chain(self.placing().map(|(site, _)| site))
+        let earlier = if let TaskPhase::Undecided(_) = self.phase { &self.abandoned[..] } else { &[] };
+        earlier.iter().map(|&(site, _)| site).chain(self.placing().map(|(site, _)| site))
     }
 
     pub fn stage(&self) -> TaskStage {
@@ -167,7 +168,7 @@ impl Task {
     }
 
     pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {
-        self.stale.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placing())
+        self.abandoned.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placing())
     }
 }
 
@@ -181,7 +182,7 @@ impl Task {
             attempts: 0,
             unstarted: 0,
             retries_used: 0,
-            stale: Vec::new(),
+            abandoned: Vec::new(),
             moved: None,
             weighed: None,
         }
@@ -252,7 +253,7 @@ impl Task {
 
     /// Settles how the task ends. It lands first if there are files to move into place, or to delete.
     pub(crate) fn decide_end(&mut self, end: TaskEnd, staged: Option<StagedFiles>) {
-        let losers: Vec<_> = self.stale.drain(..).map(|(_, attempt)| attempt).collect();
+        let losers: Vec<_> = self.abandoned.drain(..).map(|(_, attempt)| attempt).collect();
         // A transfer that a crash cut short leaves a hidden folder, which only a repeat of that transfer replaces.
         let may_have_leftovers = self.attempts > self.unstarted + 1 || end.ending == EndState::Lost;
         self.phase = if staged.is_some() || !losers.is_empty() || may_have_leftovers {
@@ -281,7 +282,7 @@ impl Task {
     /// Adds the current attempt, if it has a site, to the abandoned ones. A transition must follow.
     pub(crate) fn list_attempt_as_abandoned(&mut self, index: u32) {
         if let Some((site, ticket)) = self.placing() {
-            self.stale.push((site, self.attempt(index, ticket)));
+            self.abandoned.push((site, self.attempt(index, ticket)));
         }
     }
 }

@@ -18,15 +18,15 @@ pub struct TaskEnd {
     pub started: Option<WallTime>,
     pub usage: Usage,
     /// What its sandbox seems to have denied it.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub denied: Option<String>,
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub notes: Vec<Note>,
     /// When the files of an attempt that did not succeed were put in place. A retry recognises them by this time.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub landed: Option<WallTime>,
     /// Where the files that it created are.
-    #[serde(default, skip_serializing_if = "super::model::is_default")]
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub results: Option<PathBuf>,
 }
 

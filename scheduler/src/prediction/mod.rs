@@ -4,6 +4,6 @@ mod move_estimator;
 mod shortages;
 mod transfer;
 
-pub(crate) use self::move_estimator::{Scales, Verdict};
-pub(crate) use self::shortages::Shortages;
-pub(crate) use self::transfer::Route;
+pub(crate) use self::move_estimator::{MoveEstimator, MoveVerdict};
+pub(crate) use self::shortages::SiteShortages;
+pub(crate) use self::transfer::RouteEstimate;

@@ -11,23 +11,23 @@ use common::{JobNo, SiteId, Time};
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long after its pause a shortage is remembered. It covers the next offer, which renews it if it lasts.
-const MEMORY: Duration = Duration::from_secs(5);
+const SHORTAGE_RETENTION: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Shortages {
+pub(crate) struct SiteShortages {
     /// `None` stands for all jobs.
-    all: BTreeMap<(SiteId, Option<JobNo>), Shortage>,
+    all: BTreeMap<(SiteId, Option<JobNo>), SiteShortage>,
 }
 
-struct Shortage {
+struct SiteShortage {
     cause: String,
     pause: Duration,
     until: Time,
 }
 
-impl Shortages {
+impl SiteShortages {
     pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: String) {
-        self.all.retain(|_, shortage| now < shortage.until + MEMORY);
+        self.all.retain(|_, shortage| now < shortage.until + SHORTAGE_RETENTION);
         let pause = match self.all.get(&(site, Some(job))) {
             // This is another task of the same offer.
             Some(last) if now < last.until => last.pause,
@@ -35,7 +35,7 @@ impl Shortages {
             None => FIRST_PAUSE,
         };
         for (job, pause) in [(Some(job), pause), (None, FIRST_PAUSE)] {
-            self.all.insert((site, job), Shortage { cause: cause.clone(), pause, until: now + pause });
+            self.all.insert((site, job), SiteShortage { cause: cause.clone(), pause, until: now + pause });
         }
     }
 
@@ -45,10 +45,12 @@ impl Shortages {
     }
 
     pub fn cause(&self, now: Time, site: SiteId, job: JobNo) -> Option<&str> {
-        self.of(site, job).find(|shortage| now < shortage.until + MEMORY).map(|shortage| &*shortage.cause)
+        self.of(site, job)
+            .find(|shortage| now < shortage.until + SHORTAGE_RETENTION)
+            .map(|shortage| &*shortage.cause)
     }
 
-    fn of(&self, site: SiteId, job: JobNo) -> impl Iterator<Item = &Shortage> {
+    fn of(&self, site: SiteId, job: JobNo) -> impl Iterator<Item = &SiteShortage> {
         [Some(job), None].into_iter().filter_map(move |job| self.all.get(&(site, job)))
     }
 }
@@ -59,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_job_that_keeps_coming_back_pauses_ever_longer_and_the_others_only_for_a_moment() {
-        let (site, mut shortages, mut now) = (SiteId([1; 32]), Shortages::default(), Time(0));
+        let (site, mut shortages, mut now) = (SiteId([1; 32]), SiteShortages::default(), Time(0));
         for seconds in [1, 2, 4, 8, 16, 30, 30] {
             shortages.record(now, site, JobNo(1), "full".into());
             shortages.record(now, site, JobNo(1), "full".into());
@@ -69,6 +71,6 @@ mod tests {
             assert_eq!(shortages.pause_left(now, site, JobNo(1)), None);
             assert_eq!(shortages.cause(now, site, JobNo(1)), Some("full"));
         }
-        assert_eq!(shortages.cause(now + MEMORY, site, JobNo(1)), None);
+        assert_eq!(shortages.cause(now + SHORTAGE_RETENTION, site, JobNo(1)), None);
     }
 }

@@ -8,41 +8,41 @@ use common::{Digest, SiteForecast, SiteId, Time};
 use crate::{Job, Site};
 
 /// The bytes a second that are assumed for a link that has not been measured, which is 100 Mbit/s.
-const ASSUMED: u64 = 12_500_000;
+const ASSUMED_BANDWIDTH: u64 = 12_500_000;
 /// Smaller inputs cost less to send than a probe does.
-pub(super) const WORTH_A_PROBE: u64 = 128 << 10;
+pub(super) const MIN_BYTES_TO_PROBE: u64 = 128 << 10;
 /// How long a task waits for a probe's result.
-pub(super) const PROBING: Duration = Duration::from_secs(10);
+pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a measurement counts as recent.
-const FRESH: Duration = Duration::from_secs(3_600);
+const BANDWIDTH_LIFETIME: Duration = Duration::from_secs(3_600);
 /// How soon a probe that came to nothing is repeated.
-pub(super) const RETRY: Duration = Duration::from_secs(90);
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_secs(90);
 /// How many sets of inputs a site is taken to keep.
-const STOCKED: usize = 8;
+const CACHED_INPUT_SETS: usize = 8;
 /// How long it is taken to keep one, after a task has started on it.
-const KEPT: Duration = Duration::from_secs(600);
+const CACHED_INPUT_LIFETIME: Duration = Duration::from_secs(600);
 
 /// What is known of the link to another site, and of how a task would fare there.
 #[derive(Debug, Default)]
-pub(crate) struct Route {
+pub(crate) struct RouteEstimate {
     /// The forecast from its last report of room.
     pub site_forecast: Option<SiteForecast>,
     /// The bytes a second, and when that was measured.
     pub bandwidth: Option<(u64, Time)>,
     probed: Option<Time>,
-    stocked: VecDeque<(Digest, Time)>,
+    cached_inputs: VecDeque<(Digest, Time)>,
 }
 
-impl Route {
+impl RouteEstimate {
     /// Whether the link has no recent measurement, and has not just been probed.
     pub(super) fn is_probe_due(&self, now: Time) -> bool {
-        self.bandwidth.is_none_or(|(_, measured)| now - measured > FRESH)
-            && self.probed.is_none_or(|last| now - last > RETRY)
+        self.bandwidth.is_none_or(|(_, measured)| now - measured > BANDWIDTH_LIFETIME)
+            && self.probed.is_none_or(|last| now - last > RETRY_INTERVAL)
     }
 
     /// Whether a probe was sent so lately that its result is still worth waiting for.
     pub(super) fn is_probing(&self, now: Time) -> bool {
-        self.probed.is_some_and(|probed| now - probed < PROBING)
+        self.probed.is_some_and(|probed| now - probed < PROBE_TIMEOUT)
     }
 
     pub(super) fn note_probe(&mut self, now: Time) {
@@ -50,10 +50,10 @@ impl Route {
     }
 
     /// A task has started at the site on these inputs, so it has them for a while.
-    pub fn stock(&mut self, now: Time, inputs: Digest) {
-        self.stocked.retain(|&(held, _)| held != inputs);
-        self.stocked.truncate(STOCKED - 1);
-        self.stocked.push_front((inputs, now));
+    pub fn note_cached_inputs(&mut self, now: Time, inputs: Digest) {
+        self.cached_inputs.retain(|&(held, _)| held != inputs);
+        self.cached_inputs.truncate(CACHED_INPUT_SETS - 1);
+        self.cached_inputs.push_front((inputs, now));
     }
 }
 
@@ -61,15 +61,21 @@ impl Site {
     pub(crate) fn on_bandwidth(&mut self, site: SiteId, rate: u64) {
         if self.is_peer(site) {
             let (now, known) = (self.now.time, &mut self.peers.get(site).route.bandwidth);
-            let recent = known.filter(|&(_, measured)| now - measured < FRESH).map_or(rate, |(old, _)| old);
+            let recent = known
+                .filter(|&(_, measured)| now - measured < BANDWIDTH_LIFETIME)
+                .map_or(rate, |(old, _)| old);
             *known = Some((recent.midpoint(rate).max(1), now));
-            self.asking.reconsider_at(now);
+            self.room_requests.reconsider_at(now);
         }
     }
 
-    pub(super) fn fetching(&self, at: SiteId, job: &Job) -> Duration {
-        let rate =
-            || self.peers.peek(at).and_then(|peer| peer.route.bandwidth).map_or(ASSUMED, |(rate, _)| rate);
+    pub(super) fn transfer_time(&self, at: SiteId, job: &Job) -> Duration {
+        let rate = || {
+            self.peers
+                .peek(at)
+                .and_then(|peer| peer.route.bandwidth)
+                .map_or(ASSUMED_BANDWIDTH, |(rate, _)| rate)
+        };
         match self.bytes_for(at, job) {
             0 => Duration::ZERO,
             bytes => common::scale(Duration::from_secs(1), bytes as f64 / rate() as f64),
@@ -79,8 +85,9 @@ impl Site {
     /// How many bytes of the job's inputs would have to be sent to `at`.
     pub(super) fn bytes_for(&self, at: SiteId, job: &Job) -> u64 {
         let has = |inputs| {
-            let mut stocked = self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.stocked);
-            stocked.any(|&(held, used)| held == inputs && self.now.time - used < KEPT)
+            let mut cached_inputs =
+                self.peers.peek(at).into_iter().flat_map(|peer| &peer.route.cached_inputs);
+            cached_inputs.any(|&(held, used)| held == inputs && self.now.time - used < CACHED_INPUT_LIFETIME)
         };
         if at == self.me || job.spec.inputs.is_none_or(has) { 0 } else { job.input_bytes }
     }

@@ -7,11 +7,11 @@ use common::{FreeCapacity, JobNo, JobSpec, Resources, RunId, SiteId};
 use policy::RunningTask;
 use policy::sharing::{CoreHolder, HolderState, QueueBid, SiteSnapshot, TaskGroup};
 
-use super::Preemption;
+use super::run_table::Preemption;
 use crate::Site;
 
 /// Who holds the site's cores at one moment.
-pub(super) struct Occupancy {
+pub(super) struct CoreOccupancy {
     /// The runs that the first of `holders` stand for. The rest are cores that bids have won.
     pub runs: Vec<RunId>,
     pub holders: Vec<CoreHolder>,
@@ -24,7 +24,7 @@ pub(super) struct Occupancy {
     bids: Vec<QueueBid>,
 }
 
-impl Occupancy {
+impl CoreOccupancy {
     /// The holds in force that have cores to spare, of the sites that `counts` chooses.
     pub fn unfilled(&self, counts: impl Fn(SiteId) -> bool) -> impl Iterator<Item = ((SiteId, JobNo), u32)> {
         let all = self.unused.iter().map(|(&id, &cores)| (id, cores));
@@ -39,7 +39,7 @@ impl Occupancy {
 
 impl Site {
     /// Whether a reservation of `asker` may suspend this site's own tasks. Any may suspend guests.
-    pub(super) fn is_firm(&self, asker: SiteId) -> bool {
+    pub(super) fn may_suspend_own_tasks(&self, asker: SiteId) -> bool {
         asker == self.me || self.config.others_may_suspend
     }
 
@@ -49,13 +49,16 @@ impl Site {
             .reservation
             .map(|number| (origin, number))
             .filter(|id| self.calendar.in_force().contains_key(id));
-        let won = || self.teller.wins().find(|&(id, ..)| id == (origin, spec.number));
+        let won = || self.accounts.wins().find(|&(id, ..)| id == (origin, spec.number));
         let cores = match hold {
             Some(hold @ (asker, _)) => {
                 let occupancy = self.occupancy();
                 // Were this hold to take a firm one's idle cores, that would suspend the site's own tasks for it.
-                let spoken_for =
-                    if self.is_firm(asker) { 0 } else { occupancy.kept(|other| self.is_firm(other)) };
+                let spoken_for = if self.may_suspend_own_tasks(asker) {
+                    0
+                } else {
+                    occupancy.kept(|other| self.may_suspend_own_tasks(other))
+                };
                 occupancy.unused[&hold].min(self.idle().cores.saturating_sub(spoken_for))
             }
             None => won().map(|(.., task_size, tasks)| task_size.size.cores.saturating_mul(tasks))?,
@@ -65,14 +68,14 @@ impl Site {
         Some(FreeCapacity::open(Resources { cores: cores.min(idle.cores), ..idle }))
     }
 
-    pub(super) fn floor<'a>(&'a self, occupancy: &'a Occupancy) -> SiteSnapshot<'a> {
-        let Occupancy { holders, excess, cores, idle, bids, .. } = occupancy;
+    pub(super) fn snapshot<'a>(&'a self, occupancy: &'a CoreOccupancy) -> SiteSnapshot<'a> {
+        let CoreOccupancy { holders, excess, cores, idle, bids, .. } = occupancy;
         let (capacity, installed) = (self.open_capacity(), self.config.capacity.resources.cores);
-        let (queue, is_overclaimed) = (self.ledger.queue(), !excess.is_empty());
+        let (queue, is_overclaimed) = (self.job_table.queue(), !excess.is_empty());
         SiteSnapshot { queue, capacity, installed, cores: *cores, idle: *idle, holders, bids, is_overclaimed }
     }
 
-    pub(super) fn occupancy(&self) -> Occupancy {
+    pub(super) fn occupancy(&self) -> CoreOccupancy {
         let (mut unused, mut runs, mut holders) = (self.calendar.in_force().clone(), Vec::new(), Vec::new());
         let excess = self.claims_in_excess();
         for (&id, claim) in self.runs.claimed.iter().filter(|(id, _)| !excess.contains(id)) {
@@ -87,7 +90,7 @@ impl Site {
         }
         let kept = unused.values().fold(0, |sum: u32, &cores| sum.saturating_add(cores));
         let mut idle = self.idle() - Resources::cores(kept);
-        for (_, bidder, task_size, tasks) in self.teller.wins() {
+        for (_, bidder, task_size, tasks) in self.accounts.wins() {
             let (group, standing) = (self.bidding_group(bidder), HolderState::Starting);
             let holder = CoreHolder {
                 group,
@@ -104,9 +107,9 @@ impl Site {
         }
         let (cores, bids) = (
             self.config.capacity.resources.cores.saturating_sub(self.reserved_cores()),
-            self.teller.standing_bids(self.bidding_group(0)),
+            self.accounts.open_bids(self.bidding_group(0)),
         );
-        Occupancy { runs, holders, excess, unused, cores, idle, bids }
+        CoreOccupancy { runs, holders, excess, unused, cores, idle, bids }
     }
 
     /// A job of another site that pays its way is no guest: it contends with the default queue's own.
@@ -121,9 +124,9 @@ impl Site {
         let (run, spec) = (&self.runs.all[&id], self.runs.spec(id));
         let age = self.runs.claimed[&id].age(self.now.time);
         let group = if id.origin == self.me {
-            self.ledger.get(spec.number).map_or_else(|| self.bidding_group(0), |live| live.group)
+            self.job_table.get(spec.number).map_or_else(|| self.bidding_group(0), |live| live.group)
         } else {
-            self.teller
+            self.accounts
                 .bidder(id.origin, spec.number)
                 .map_or_else(|| self.config.queues.guests(), |bidder| self.bidding_group(bidder))
         };

@@ -8,8 +8,8 @@ use common::{FreeCapacity, JobNo, RunId, SiteId};
 use policy::AllowedSites;
 use policy::sharing::{CoreHolder, HolderState, Holdings, QueueRules, SharingDecision, make_way};
 
-use super::Preemption;
-use super::occupancy::Occupancy;
+use super::occupancy::CoreOccupancy;
+use super::run_table::Preemption;
 use crate::outbox::When;
 use crate::{Effect, Site};
 
@@ -43,7 +43,7 @@ impl Site {
         self.config.queues.is_configured
             || self.config.disk.is_some()
             || self.calendar.is_near()
-            || self.teller.has_bids()
+            || self.accounts.has_bids()
             || !self.runs.suspended.is_empty()
     }
 
@@ -68,7 +68,7 @@ impl Site {
             }
         }
         let queued =
-            self.ledger.queue().demand().filter(|(class, _)| class.allowed_sites != AllowedSites::Away);
+            self.job_table.queue().demand().filter(|(class, _)| class.allowed_sites != AllowedSites::Away);
         let queued = queued.map(|(class, cores)| (class.group, cores));
         let claimed = occupancy.excess.into_iter().map(|id| self.holder(id));
         for (group, cores) in queued.chain(claimed.map(|holder| (holder.group, holder.size.cores.into()))) {
@@ -82,12 +82,12 @@ impl Site {
     pub fn shortage(&self, job: JobNo) -> Option<(&str, QuotaWait)> {
         let rules = &*self.config.queues;
         let live = self
-            .ledger
+            .job_table
             .get(job)
             .filter(|live| rules.is_configured && live.class().suits_home(self.open_capacity()))?;
         let (queue, cores) = (live.group.queue, live.job.spec.requirements.resources.cores);
         let occupancy = self.occupancy();
-        let shared = Some(self.floor(&occupancy).cores).filter(|&shared| shared >= cores)?;
+        let shared = Some(self.snapshot(&occupancy).cores).filter(|&shared| shared >= cores)?;
         let holdings = Holdings::new(rules, shared, &occupancy.holders);
         let shortage = match holdings.is_owed(queue, cores) {
             true => QuotaWait::Owed(rules.grace),
@@ -109,7 +109,7 @@ impl Site {
         if !self.may_plan() {
             return FreeCapacity::default();
         }
-        self.runs.sharer.room(self.now.time, &self.config.queues, &self.floor(&self.occupancy()))
+        self.runs.sharing_policy.room(self.now.time, &self.config.queues, &self.snapshot(&self.occupancy()))
     }
 
     /// Starts, suspends and resumes tasks until the policy is content. Returns the room that is left for guests.
@@ -139,20 +139,22 @@ impl Site {
     }
 
     /// Suspends tasks that hold reserved cores. Returns whether it found any that it may suspend.
-    fn clear_reserved_cores(&mut self, occupancy: &Occupancy) -> bool {
+    fn clear_reserved_cores(&mut self, occupancy: &CoreOccupancy) -> bool {
         if self.calendar.in_force().is_empty() {
             return false;
         }
-        let (floor, idle) = (self.floor(occupancy), self.idle().cores);
+        let (snapshot, idle) = (self.snapshot(occupancy), self.idle().cores);
         let way = |cores: u32, may_suspend: &dyn Fn(usize) -> bool| {
-            make_way(&self.config.queues, &floor, cores.saturating_sub(idle), may_suspend)
+            make_way(&self.config.queues, &snapshot, cores.saturating_sub(idle), may_suspend)
         };
         let is_guest = |at: usize| occupancy.runs.get(at).is_some_and(|run| run.origin != self.me);
-        let for_others = self.latest_unfilled(occupancy, |asker| !self.is_firm(asker));
-        let for_firm = self.latest_unfilled(occupancy, |asker| self.is_firm(asker));
+        let for_others = self.latest_unfilled(occupancy, |asker| !self.may_suspend_own_tasks(asker));
+        let for_firm = self.latest_unfilled(occupancy, |asker| self.may_suspend_own_tasks(asker));
         let choices = [
             for_others.map(|cause| (way(occupancy.kept(|_| true), &is_guest), cause)),
-            for_firm.map(|cause| (way(occupancy.kept(|asker| self.is_firm(asker)), &|_| true), cause)),
+            for_firm.map(|cause| {
+                (way(occupancy.kept(|asker| self.may_suspend_own_tasks(asker)), &|_| true), cause)
+            }),
         ];
         let Some((holders, cause)) = choices.into_iter().flatten().find(|(holders, _)| !holders.is_empty())
         else {
@@ -168,7 +170,7 @@ impl Site {
     /// Of the chosen sites' reservations that do not use all their cores, the last to begin.
     fn latest_unfilled(
         &self,
-        occupancy: &Occupancy,
+        occupancy: &CoreOccupancy,
         counts: impl Fn(SiteId) -> bool,
     ) -> Option<SuspensionCause> {
         let holds = occupancy.unfilled(counts).filter_map(|(id, _)| Some((id, self.calendar.get(id)?)));
@@ -176,16 +178,20 @@ impl Site {
         Some(SuspensionCause::Reservation { asker, number, user: hold.user.clone() })
     }
 
-    fn decide(&mut self, occupancy: &Occupancy) -> SharingDecision {
-        let mut sharer = std::mem::take(&mut self.runs.sharer);
+    fn decide(&mut self, occupancy: &CoreOccupancy) -> SharingDecision {
+        let mut sharing_policy = std::mem::take(&mut self.runs.sharing_policy);
         let latest_start = |job| {
-            let live = self.ledger.get(job)?;
-            let length = self.ledger.task_size(live).bound().unwrap_or_default();
+            let live = self.job_table.get(job)?;
+            let length = self.job_table.task_size(live).bound().unwrap_or_default();
             Some(self.now.time + (live.job.deadline? - self.now.wall).saturating_sub(length))
         };
-        let decision =
-            sharer.decide(self.now.time, &self.config.queues, &self.floor(occupancy), latest_start);
-        self.runs.sharer = sharer;
+        let decision = sharing_policy.decide(
+            self.now.time,
+            &self.config.queues,
+            &self.snapshot(occupancy),
+            latest_start,
+        );
+        self.runs.sharing_policy = sharing_policy;
         self.runs.grace_ends = decision.again;
         decision
     }

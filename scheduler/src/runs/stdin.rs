@@ -14,7 +14,7 @@ impl Site {
 
     /// The job of the task that a site holds under this ticket, if it has a standard input.
     pub fn stdin_of(&self, site: SiteId, ticket: Ticket) -> Option<Arc<JobSpec>> {
-        let spec = &self.ledger.get(self.ledger.holder(site, ticket)?.0)?.job.spec;
+        let spec = &self.job_table.get(self.job_table.holder(site, ticket)?.0)?.job.spec;
         spec.stdin.then(|| spec.clone())
     }
 }
