@@ -28,7 +28,7 @@
 //! | `outbox`, `rows`, `event`, `config` | Write-before-send, and the types that cross the crate's edge. |
 //!
 //! - A public command, in whichever part, begins with `advance` and ends with `settle`, both in `driver/`.
-//! - `runs/` has `handoff/` report each change to a run, and has `bids/accounts.rs` award and charge for cores.
+//! - `runs/` has `handoff/` report or forget a run, and has `bids/accounts.rs` award and charge for cores.
 //! - `election/` tells `balance/` of a new master.
 //! - `rollback` stands beside them all: any part may ask it for the store's position, and it holds jobs and runs.
 //! - Any part may use the methods of another's state type, such as `JobTable`, and the site's `BalanceStrategy`.

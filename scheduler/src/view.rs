@@ -143,10 +143,6 @@ impl Site {
         self.own.position.generation >= self.own.position.session
     }
 
-    pub fn is_unfinished(&self, job: JobNo) -> bool {
-        self.job_table.get(job).is_some()
-    }
-
     /// Whether a run's output is still wanted here.
     pub fn awaits(&self, site: SiteId, ticket: Ticket) -> bool {
         self.job_table.holder(site, ticket).is_some()
@@ -155,11 +151,6 @@ impl Site {
     /// Whether the task that a site holds under this ticket has been cancelled.
     pub fn is_cancelled(&self, site: SiteId, ticket: Ticket) -> bool {
         self.job_table.holder(site, ticket).is_some_and(|(.., task)| task.is_cancelling())
-    }
-
-    /// The inputs of the task that a site holds under this ticket.
-    pub fn inputs_of(&self, site: SiteId, ticket: Ticket) -> Option<Digest> {
-        self.job_table.get(self.job_table.holder(site, ticket)?.0)?.job.spec.inputs
     }
 
     /// The inputs of an origin's runs at this site.
@@ -230,23 +221,5 @@ impl Site {
 
     pub fn mixes_classes(&self) -> bool {
         self.config.disk.is_some()
-    }
-
-    /// How many of this site's cores are reserved now.
-    pub fn reserved_cores(&self) -> u32 {
-        self.calendar.in_force().values().fold(0, |sum, &cores| sum.saturating_add(cores))
-    }
-
-    pub(crate) fn is_silent(&self, site: SiteId) -> bool {
-        site != self.me && self.peers.is_silent(self.now.time, site)
-    }
-
-    /// Whether the master says that the site is up. With no master, this site's own link to it decides.
-    pub(crate) fn is_up(&self, site: SiteId) -> bool {
-        match self.role.leader() {
-            _ if site == self.me => true,
-            Some(master) => site == master || self.role.table().get(site).is_some_and(|entry| entry.up),
-            None => site != self.role.term().master && self.peers.answers(self.now.time, site),
-        }
     }
 }

@@ -131,7 +131,10 @@ impl Site {
     /// When a waiting job should start here, if it can run here.
     pub fn forecast(&self, job: JobNo) -> Option<StartForecast> {
         let live = self.job_table.get(job).filter(|live| live.class().suits_home(self.open_capacity()))?;
-        let forecast = self.timeline().of(job).filter(|_| live.has_waiting() && live.allowance() > 0)?;
+        if !live.has_waiting() || live.allowance() == 0 {
+            return None;
+        }
+        let forecast = self.timeline().of(job)?;
         Some(StartForecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
     }
 

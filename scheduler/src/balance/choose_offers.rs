@@ -104,7 +104,10 @@ impl Site {
             };
             let terms: Vec<_> = rooms
                 .iter()
-                .map(|&(site, _)| estimator.offer_for(entry, site).filter(|_| suits(site)))
+                .map(|&(site, _)| match estimator.offer_for(entry, site) {
+                    Some(offer) if suits(site) => Some(offer),
+                    _ => None,
+                })
                 .collect();
             let tasks = places.iter().filter_map(|&at| Some(terms[at]?.0.tasks)).max().unwrap_or(0);
             for _ in 0..tasks.min((places.len() - batch.len()) as u64) {

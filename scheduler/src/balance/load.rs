@@ -28,19 +28,4 @@ impl Site {
             || self.config.capacity.backend.is_share
             || self.is_shared()
     }
-
-    /// The load on the cores that this site offers.
-    pub(crate) fn own_load(&self) -> Load {
-        let capacity = &self.config.capacity;
-        let waiting = self.job_table.queue().demand().filter(|(class, _)| class.suits_home(capacity));
-        let (used, waiting) = (self.runs.committed_cores(), waiting.map(|(_, cores)| cores).sum::<u64>());
-        let (cores, idle) =
-            (used.saturating_add(waiting), u64::from(capacity.resources.cores).saturating_sub(used));
-        Load {
-            capacity: u64::from(capacity.resources.cores) * Load::CORE,
-            demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
-            speed: self.config.speed,
-            gaps: if waiting > 0 { idle as u32 } else { 0 },
-        }
-    }
 }

@@ -61,8 +61,9 @@ impl Bidder {
         markets: &[bidding::SiteMarket],
     ) -> Vec<f64> {
         let best = bidding::respond(rate, markets);
-        let last = |(&site, market): (_, &bidding::SiteMarket)| {
-            self.rates.get(&(job, site)).filter(|_| market.worth > 0.0).map_or(0.0, |rate| rate.amount())
+        let last = |(&site, market): (_, &bidding::SiteMarket)| match self.rates.get(&(job, site)) {
+            Some(rate) if market.worth > 0.0 => rate.amount(),
+            _ => 0.0,
         };
         let old: Vec<_> = sites.iter().zip(markets).map(last).collect();
         let (sum, turn) = (old.iter().sum::<f64>(), self.turns.entry(job).or_default());

@@ -252,4 +252,17 @@ impl Site {
             }
         }
     }
+
+    pub(crate) fn is_silent(&self, site: SiteId) -> bool {
+        site != self.me && self.peers.is_silent(self.now.time, site)
+    }
+
+    /// Whether the master says that the site is up. With no master, this site's own link to it decides.
+    pub(crate) fn is_up(&self, site: SiteId) -> bool {
+        match self.role.leader() {
+            _ if site == self.me => true,
+            Some(master) => site == master || self.role.table().get(site).is_some_and(|entry| entry.up),
+            None => site != self.role.term().master && self.peers.answers(self.now.time, site),
+        }
+    }
 }

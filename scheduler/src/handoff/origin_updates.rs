@@ -1,7 +1,7 @@
 //! The origin hears what has become of an attempt at its site.
 
 use common::message::{HandoffMessage, RunUpdate};
-use common::{JobNo, SiteId, Ticket, WallTime};
+use common::{Digest, JobNo, SiteId, Ticket, WallTime};
 
 use super::send_handoff;
 use crate::text::truncate_text;
@@ -87,5 +87,10 @@ impl Site {
         } else if started.is_none() && self.job_table.get(number).is_some_and(|live| live.progress.held) {
             self.recall(number, Some(index));
         }
+    }
+
+    /// The inputs of the task that a site holds under this ticket.
+    pub fn inputs_of(&self, site: SiteId, ticket: Ticket) -> Option<Digest> {
+        self.job_table.get(self.job_table.holder(site, ticket)?.0)?.job.spec.inputs
     }
 }

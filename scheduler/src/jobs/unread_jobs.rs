@@ -166,4 +166,8 @@ impl Site {
         }
         self.own.holding = self.next_unread().map(|_| end);
     }
+
+    pub fn is_unfinished(&self, job: JobNo) -> bool {
+        self.job_table.get(job).is_some()
+    }
 }

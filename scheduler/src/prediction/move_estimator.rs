@@ -109,9 +109,12 @@ impl<'a> MoveEstimator<'a> {
         let (site, length) = (self.site, entry.task_size.expected);
         let job = &site.job_table.get(entry.job)?.job;
         let mut parked = site.recallable(entry.job, at).map(|(_, parked)| parked).peekable();
-        let Some(&first) = parked.peek().filter(|_| !site.job_table.parked_tasks.is_bound_for(at)) else {
-            self.look_again(PROMPT_START_TIME);
-            return None;
+        let first = match parked.peek() {
+            Some(&first) if !site.job_table.parked_tasks.is_bound_for(at) => first,
+            _ => {
+                self.look_again(PROMPT_START_TIME);
+                return None;
+            }
         };
         if at != site.me && self.awaits_probe(at, job) {
             return Some(MoveVerdict::Unmeasured);
@@ -240,10 +243,12 @@ impl Site {
                 .estimate
                 .map(|estimate| there(estimate).max(estimate).saturating_add(transfer_time)),
             // A site that fails every task is quick too, and must not be given batches.
-            typical: task_size
-                .typical
-                .filter(|_| live.site_records.get(&at) == Some(&SiteRecord::Proven))
-                .map(there),
+            typical: match task_size.typical {
+                Some(typical) if live.site_records.get(&at) == Some(&SiteRecord::Proven) => {
+                    Some(there(typical))
+                }
+                _ => None,
+            },
             expected: task_size.expected.map(|length| there(length).saturating_add(transfer_time)),
             ..task_size
         }

@@ -225,8 +225,8 @@ impl Site {
             let Some(agreement) = self.reservations.all.get(&number) else { continue };
             let gone =
                 agreement.row.sites.iter().copied().find(|&site| site != self.me && !self.is_peer(site));
-            let silent =
-                agreement.pending.first().copied().filter(|_| time - agreement.since > AGREEMENT_TIMEOUT);
+            let is_overdue = time - agreement.since > AGREEMENT_TIMEOUT;
+            let silent = if is_overdue { agreement.pending.first().copied() } else { None };
             let has_ended = wall >= agreement.row.period.end;
             let is_over = match (&agreement.row.state, gone, silent) {
                 (ReservationPhase::Withdrawn(_), ..) => {

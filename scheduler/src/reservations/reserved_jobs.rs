@@ -98,10 +98,12 @@ impl Site {
             let tasks = if wanted == 0 || is_paused {
                 0
             } else if site == self.me {
-                let room = self
-                    .room_set_aside(site, &live.job.spec)
-                    .filter(|_| live.class().suits_home(self.open_capacity()));
-                room.unwrap_or_default().take_up_to(wanted, entry.task_size)
+                match self.room_set_aside(site, &live.job.spec) {
+                    Some(mut room) if live.class().suits_home(self.open_capacity()) => {
+                        room.take_up_to(wanted, entry.task_size)
+                    }
+                    _ => 0,
+                }
             } else if live.class().suits(site, self.open_capacity_at(site))
                 && self.is_allowed_at(&entry, site)
             {

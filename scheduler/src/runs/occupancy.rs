@@ -150,4 +150,9 @@ impl Site {
             may_restart,
         }
     }
+
+    /// How many of this site's cores are reserved now.
+    pub fn reserved_cores(&self) -> u32 {
+        self.calendar.in_force().values().fold(0, |sum, &cores| sum.saturating_add(cores))
+    }
 }
