@@ -19,7 +19,7 @@ pub struct NewToken {
     /// No other token of the same user may have it.
     #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
     pub name: String,
-    #[serde(deserialize_with = "crate::strict::word")]
+    #[serde(deserialize_with = "crate::strict_json::enum_name")]
     pub scope: Scope,
     /// By default it lasts until it is revoked. It ends no later than the token that made it.
     #[schema(minimum = 1, maximum = 316_224_000)]

@@ -82,7 +82,7 @@ pub struct Printed {
 #[serde(deny_unknown_fields)]
 pub struct Changes {
     pub ids: Vec<JobRef>,
-    #[serde(deserialize_with = "crate::strict::change")]
+    #[serde(deserialize_with = "crate::strict_json::change")]
     pub change: Change,
 }
 
@@ -90,7 +90,7 @@ pub struct Changes {
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Cancel,
-    Adjust(#[serde(deserialize_with = "crate::strict::object")] Adjustment),
+    Adjust(#[serde(deserialize_with = "crate::strict_json::object")] Adjustment),
 }
 
 /// What came of it for one id.

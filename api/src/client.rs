@@ -100,19 +100,19 @@ impl Client {
     }
 
     pub async fn jobs(&self, query: &JobsQuery) -> Result<JobPage, ClientError> {
-        self.call(Method::GET, &format!("jobs?{}", form(query)?), None).await
+        self.call(Method::GET, &format!("jobs?{}", query_string(query)?), None).await
     }
 
     pub async fn job(&self, id: &JobRef, query: &JobQuery) -> Result<Job, ClientError> {
-        self.call(Method::GET, &format!("jobs/{id}?{}", form(query)?), None).await
+        self.call(Method::GET, &format!("jobs/{id}?{}", query_string(query)?), None).await
     }
 
     pub async fn wait(&self, id: &JobRef, query: &WaitQuery) -> Result<JobSummary, ClientError> {
-        self.call(Method::GET, &format!("jobs/{id}/wait?{}", form(query)?), None).await
+        self.call(Method::GET, &format!("jobs/{id}/wait?{}", query_string(query)?), None).await
     }
 
     pub async fn logs(&self, id: &JobRef, query: &LogQuery) -> Result<ByteStream<'_>, ClientError> {
-        self.send(Method::GET, &format!("jobs/{id}/logs?{}", form(query)?), None).await
+        self.send(Method::GET, &format!("jobs/{id}/logs?{}", query_string(query)?), None).await
     }
 
     pub async fn send_stdin(
@@ -121,7 +121,7 @@ impl Client {
         query: &StdinQuery,
         bytes: &[u8],
     ) -> Result<StdinReceipt, ClientError> {
-        let route = format!("jobs/{id}/stdin?{}", form(query)?);
+        let route = format!("jobs/{id}/stdin?{}", query_string(query)?);
         self.call(Method::POST, &route, Some(Bytes::copy_from_slice(bytes))).await
     }
 
@@ -131,7 +131,7 @@ impl Client {
     }
 
     pub async fn outputs(&self, id: &JobRef, query: &OutputsQuery) -> Result<Outputs, ClientError> {
-        self.call(Method::GET, &format!("jobs/{id}/outputs?{}", form(query)?), None).await
+        self.call(Method::GET, &format!("jobs/{id}/outputs?{}", query_string(query)?), None).await
     }
 
     pub async fn overview(&self, id: &JobRef) -> Result<Overview, ClientError> {
@@ -147,7 +147,7 @@ impl Client {
     }
 
     pub async fn retry(&self, id: &JobRef, query: RetryQuery) -> Result<Retried, ClientError> {
-        self.call(Method::POST, &format!("jobs/{id}/retry?{}", form(&query)?), None).await
+        self.call(Method::POST, &format!("jobs/{id}/retry?{}", query_string(&query)?), None).await
     }
 
     pub async fn explain(&self, id: &JobRef) -> Result<Explanation, ClientError> {
@@ -192,7 +192,7 @@ impl Client {
 
     pub async fn revoke_token(&self, name: &str, query: &RevokeQuery) -> Result<Token, ClientError> {
         let name: String = name.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        self.call(Method::DELETE, &format!("tokens/{name}?{}", form(query)?), None).await
+        self.call(Method::DELETE, &format!("tokens/{name}?{}", query_string(query)?), None).await
     }
 
     /// Opens a port on loopback if the agent has none.
@@ -309,7 +309,7 @@ fn json(value: &impl Serialize) -> Result<Bytes, ClientError> {
     serde_json::to_vec(value).map(Bytes::from).map_err(bad_request)
 }
 
-fn form(query: &impl Serialize) -> Result<String, ClientError> {
+fn query_string(query: &impl Serialize) -> Result<String, ClientError> {
     serde_urlencoded::to_string(query).map_err(bad_request)
 }
 

@@ -10,6 +10,7 @@ mod checkup;
 mod client;
 mod credits;
 pub mod duration;
+mod enum_display;
 mod explain;
 mod job_ref;
 mod jobs;
@@ -20,10 +21,9 @@ mod retry;
 mod sites;
 pub mod size;
 mod stdin;
-mod strict;
+mod strict_json;
 mod submit;
 pub mod text;
-mod words;
 
 pub use access::*;
 pub use activity::*;
@@ -40,7 +40,7 @@ pub use reservations::*;
 pub use retry::*;
 pub use sites::*;
 pub use stdin::*;
-pub use strict::Object;
+pub use strict_json::Object;
 pub use submit::*;
 
 /// The control socket's name within a site's state directory.

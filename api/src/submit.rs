@@ -92,18 +92,18 @@ pub struct NewJob {
     /// Jobs of this site that must all succeed first.
     pub after: Vec<JobRef>,
     /// Inputs that are at the site already.
-    #[serde(deserialize_with = "crate::strict::objects")]
+    #[serde(deserialize_with = "crate::strict_json::objects")]
     pub inputs: Vec<Input>,
     /// Inputs that come with the request.
-    #[serde(deserialize_with = "crate::strict::objects")]
+    #[serde(deserialize_with = "crate::strict_json::objects")]
     pub files: Vec<InlineFile>,
     /// Patterns for the files that come home. By default, all that the job creates or changes.
     pub outputs: Vec<String>,
     /// Gives the job Slurm's variables and output files.
-    #[serde(deserialize_with = "crate::strict::optional")]
+    #[serde(deserialize_with = "crate::strict_json::optional_object")]
     pub slurm: Option<SlurmStyle>,
     /// What the job would inherit from a shell. What is left out is the site's own.
-    #[serde(deserialize_with = "crate::strict::optional")]
+    #[serde(deserialize_with = "crate::strict_json::optional_object")]
     pub process: Option<ProcessState>,
     /// The job's standard input will be sent after the submit. If not, it is empty.
     pub stdin: bool,

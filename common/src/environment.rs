@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 type Variables = BTreeMap<String, String>;
 
 /// Distinct environments remembered. Past this, all are forgotten.
-const REMEMBERED: usize = 64;
+const MAX_INTERNED: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Environment(Arc<Variables>);
@@ -24,7 +24,7 @@ impl Environments {
         if let Some(known) = self.0.get(&env) {
             return known.clone();
         }
-        if self.0.len() >= REMEMBERED {
+        if self.0.len() >= MAX_INTERNED {
             self.0.clear();
         }
         self.0.insert(env.clone());

@@ -78,12 +78,12 @@ impl Default for Thresholds {
 impl Thresholds {
     pub fn level(self, load: Load) -> Level {
         let percent = u128::from(load.demand) * 100;
-        let position = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
-        if load.capacity == 0 || percent < position(self.light) {
+        let threshold_demand = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
+        if load.capacity == 0 || percent < threshold_demand(self.light) {
             Level::Light
-        } else if percent <= position(self.medium) {
+        } else if percent <= threshold_demand(self.medium) {
             Level::Medium
-        } else if percent <= position(self.heavy) {
+        } else if percent <= threshold_demand(self.heavy) {
             Level::Busy
         } else {
             Level::Heavy

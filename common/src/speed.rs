@@ -13,7 +13,7 @@ impl Speed {
     pub const ONE: Self = Self(1_000);
     pub const RANGE: std::ops::RangeInclusive<f64> = 0.01..=100.0;
     /// Speeds within this factor count as equal, since no measurement tells them apart.
-    const NOISE: f64 = 1.1;
+    const MEASUREMENT_NOISE: f64 = 1.1;
 
     /// Clamped to [`Self::RANGE`].
     pub fn new(factor: f64) -> Self {
@@ -25,7 +25,7 @@ impl Speed {
     }
 
     pub fn is_faster_than(self, other: Self) -> bool {
-        self.factor() > other.factor() * Self::NOISE
+        self.factor() > other.factor() * Self::MEASUREMENT_NOISE
     }
 
     /// How long something that takes `span` at this speed takes at `other`.
@@ -80,11 +80,16 @@ impl SiteForecast {
 
     /// For a site with `cores`, of which jobs will hold `used`.
     pub fn new(speed: Speed, cores: u32, used: u64, background: BackgroundLoad) -> Self {
-        let rivals = |other: u64| {
+        let overload = |other: u64| {
             let load = used.saturating_mul(1_000).saturating_add(other) / u64::from(cores.max(1));
             load.saturating_sub(1_000).try_into().unwrap_or(u32::MAX)
         };
-        Self { speed, next: rivals(background.next), usual: rivals(background.usual), wait: Duration::ZERO }
+        Self {
+            speed,
+            next: overload(background.next),
+            usual: overload(background.usual),
+            wait: Duration::ZERO,
+        }
     }
 
     /// The time `t` at which the integral of `1 / (1 + load)` reaches the task's time on the idle site.

@@ -10,7 +10,7 @@ use crate::{Queue, QueueEntry, QueueIter};
 pub const DEPTH: usize = 1_000;
 
 /// A task that has run this long has shown that it is no short one.
-const SETTLED: Duration = Duration::from_secs(60);
+const LONG_TASK_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct RunningTask {
@@ -21,7 +21,7 @@ pub struct RunningTask {
 
 impl RunningTask {
     pub fn new(task_size: TaskSize, age: Duration) -> Self {
-        let again = (task_size.estimate.is_none() && age >= SETTLED).then_some(age);
+        let again = (task_size.estimate.is_none() && age >= LONG_TASK_AGE).then_some(age);
         Self {
             size: task_size.size,
             left: task_size.bound().map(|bound| bound.saturating_sub(age)).max(again),
@@ -48,8 +48,8 @@ pub fn plan(
     if free_capacity.is_shut() {
         return BackfillPlan::default();
     }
-    let mut walk = queue.for_home(capacity);
-    while let Some(first) = walk.next() {
+    let mut entries = queue.for_home(capacity);
+    while let Some(first) = entries.next() {
         let tasks = free_capacity.take_up_to(first.tasks, first.task_size);
         start.extend((tasks > 0).then_some(QueueEntry { tasks, ..first }));
         if free_capacity.is_shut() {
@@ -59,10 +59,13 @@ pub fn plan(
             let starting = start.iter().flat_map(|job: &QueueEntry| {
                 (0..job.tasks).map(|_| RunningTask::new(job.task_size, Duration::ZERO))
             });
-            free_capacity =
-                window_before(first.task_size.size, free_capacity.free, running.chain(starting).collect());
-            walk.skip_line();
-            start.extend(fill(&mut free_capacity, walk, Some));
+            free_capacity = free_capacity_before(
+                first.task_size.size,
+                free_capacity.free,
+                running.chain(starting).collect(),
+            );
+            entries.skip_line();
+            start.extend(fill(&mut free_capacity, entries, Some));
             break;
         }
     }
@@ -72,29 +75,33 @@ pub fn plan(
 /// Takes from `walk`, in order, as many tasks as fit. `terms` may turn an entry down, or change its shape and count.
 pub fn fill(
     free_capacity: &mut FreeCapacity,
-    mut walk: QueueIter<'_>,
-    mut terms: impl FnMut(QueueEntry) -> Option<QueueEntry>,
+    mut entries: QueueIter<'_>,
+    mut adjust: impl FnMut(QueueEntry) -> Option<QueueEntry>,
 ) -> Vec<QueueEntry> {
     let (mut taken, mut passed) = (Vec::new(), 0);
-    walk.skip_classes_over(free_capacity.free + free_capacity.quick);
+    entries.skip_classes_over(free_capacity.free + free_capacity.quick);
     while !free_capacity.is_shut()
         && passed < DEPTH
-        && let Some(entry) = walk.next()
+        && let Some(entry) = entries.next()
     {
         let fits = free_capacity.fits(entry.task_size);
-        let job = fits.then(|| terms(entry)).flatten();
+        let job = fits.then(|| adjust(entry)).flatten();
         let tasks = job.map_or(0, |job| free_capacity.take_up_to(job.tasks, job.task_size));
         taken.extend(job.filter(|_| tasks > 0).map(|job| QueueEntry { tasks, ..job }));
         passed += usize::from(tasks == 0);
         if !fits {
-            walk.skip_line();
+            entries.skip_line();
         }
     }
     taken
 }
 
 /// The room that can be used without delaying a task of `size`, which does not fit in `free`.
-pub(crate) fn window_before(size: Resources, free: Resources, mut running: Vec<RunningTask>) -> FreeCapacity {
+pub(crate) fn free_capacity_before(
+    size: Resources,
+    free: Resources,
+    mut running: Vec<RunningTask>,
+) -> FreeCapacity {
     running.sort_unstable_by_key(|task| (task.left.is_none(), task.left, task.size));
     let free_capacity = |available: Resources, until| FreeCapacity {
         spare: (available - size).meet(free),

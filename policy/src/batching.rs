@@ -5,9 +5,9 @@ use std::time::Duration;
 use common::{FreeCapacity, Resources, TaskSize};
 
 /// A core counts as quick if refilling it on demand would waste over a tenth of its time.
-const QUICK: u32 = 10;
+const SHORT_TASK_FACTOR: u32 = 10;
 /// Work taken ahead beyond two refills, so that one write and one message serve many tasks.
-const SLACK: Duration = Duration::from_millis(150);
+const EXTRA_WORK: Duration = Duration::from_millis(150);
 
 /// The usual length of one job's tasks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,10 +49,10 @@ pub fn look_ahead(
     queued: impl Iterator<Item = TaskSize>,
 ) -> FreeCapacity {
     let (mut quick, mut work, mut depth) = (Resources::default(), Duration::ZERO, Duration::ZERO);
-    for (typical, size) in claimed.take_while(|&(typical, _)| typical <= refill * QUICK) {
+    for (typical, size) in claimed.take_while(|&(typical, _)| typical <= refill * SHORT_TASK_FACTOR) {
         quick = quick + size;
         work += typical * size.cores;
-        depth += typical.max(refill * 2 + SLACK) * size.cores;
+        depth += typical.max(refill * 2 + EXTRA_WORK) * size.cores;
     }
     let waiting = f64::from(excess.min(quick.cores)) / f64::from(quick.cores.max(1));
     let mut ahead = depth.mul_f64(1.0 - waiting).saturating_sub(work.mul_f64(waiting));

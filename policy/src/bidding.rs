@@ -3,7 +3,7 @@
 /// Credits a second that stand against every bid, and that a job without a budget counts as bidding.
 pub const RESERVE_PRICE: f64 = 1e-6;
 /// Rounds in which a bidder goes all the way to its best bids.
-const BOLD_ROUNDS: f64 = 8.0;
+const FULL_STEP_ROUNDS: f64 = 8.0;
 
 /// One site, as a bidder sees it.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +55,7 @@ pub fn respond(rate: f64, markets: &[SiteMarket]) -> Vec<f64> {
 /// A bidder's turn in this `round`, counted from 1: from its `old` bids towards the `best` ones. Later rounds go less of the
 /// way, or a rich bidder and a poor one would chase each other between sites for ever.
 pub fn approach(round: u32, old: &[f64], best: &[f64]) -> Vec<f64> {
-    let step = (BOLD_ROUNDS / f64::from(round)).min(1.0);
+    let step = (FULL_STEP_ROUNDS / f64::from(round)).min(1.0);
     old.iter().zip(best).map(|(old, best)| old * (1.0 - step) + best * step).collect()
 }
 

@@ -1,25 +1,25 @@
 //! What runs next, and where. No I/O.
 
 mod backfill;
-mod background;
+mod background_load;
 mod batching;
 pub mod bidding;
-mod forecast;
-mod history;
-mod moving;
-mod order;
+mod move_estimate;
 pub mod planner;
 mod queue;
+mod queue_order;
 pub mod reserving;
+mod run_time_history;
 pub mod sharing;
+mod start_forecast;
 mod start_queue;
 
 pub use backfill::{BackfillPlan, DEPTH, RunningTask, fill, plan};
-pub use background::BackgroundForecaster;
+pub use background_load::BackgroundForecaster;
 pub use batching::{TypicalRunTime, look_ahead};
-pub use forecast::{BusyTask, QueueProjection, StartForecast};
-pub use history::{LearnedRunTime, RunTimeHistory, SimilarityKey, SimilarityKeys};
-pub use moving::MoveEstimate;
-pub use order::QueueOrder;
+pub use move_estimate::MoveEstimate;
 pub use queue::{AllowedSites, PlacementClass, Queue, QueueEntry, QueueIter, QueueVersions};
+pub use queue_order::QueueOrder;
+pub use run_time_history::{LearnedRunTime, RunTimeHistory, SimilarityKey, SimilarityKeys};
+pub use start_forecast::{BusyTask, QueueProjection, StartForecast};
 pub use start_queue::{QueuedStart, StartQueue};

@@ -4,8 +4,8 @@
 //! line, which is first come, first served. Only the heads of lines are sorted, so what is learned from
 //! one ended task moves a whole line at once.
 
-mod class;
-mod walk;
+mod iter;
+mod placement_class;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,14 +15,14 @@ use std::time::Duration;
 use common::{Capacity, JobNo, Requirements, Resources, TaskSize, Time};
 use slab::Slab;
 
-pub use class::{AllowedSites, PlacementClass};
-pub use walk::QueueIter;
+pub use iter::QueueIter;
+pub use placement_class::{AllowedSites, PlacementClass};
 
 use crate::sharing::TaskGroup;
 use crate::{QueueOrder, SimilarityKey};
 
 /// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
-const RELEARNED: usize = 32;
+const MAX_RELEARNED_BUCKETS: usize = 32;
 
 /// The waiting tasks of one job that have the same reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct QueueEntry {
 }
 
 /// The highest priority first, and then the earliest arrival plus handicap.
-type Turn = (Reverse<i32>, Time, JobNo);
+type QueuePosition = (Reverse<i32>, Time, JobNo);
 
 /// Counts that rise when something has changed, so that callers can keep what they have worked out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,23 +55,23 @@ pub struct Queue {
     order: QueueOrder,
     /// The most that the site can give one task.
     home: Resources,
-    classes: BTreeMap<PlacementClass, Lane>,
-    lines: Slab<Line>,
-    by_key: BTreeMap<LineKey, usize>,
-    entries: BTreeMap<(usize, JobNo), Entry>,
+    classes: BTreeMap<PlacementClass, ClassQueue>,
+    buckets: Slab<JobBucket>,
+    by_key: BTreeMap<JobBucketKey, usize>,
+    entries: BTreeMap<(usize, JobNo), WaitingTasks>,
     /// The line of each of a job's entries.
-    places: BTreeMap<(JobNo, u8), usize>,
+    bucket_of: BTreeMap<(JobNo, u8), usize>,
     versions: QueueVersions,
 }
 
 #[derive(Debug, Default)]
-struct Lane {
-    heads: BTreeSet<(Turn, usize)>,
+struct ClassQueue {
+    heads: BTreeSet<(QueuePosition, usize)>,
     tasks: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct LineKey {
+struct JobBucketKey {
     similarity: SimilarityKey,
     priority: i32,
     /// Without `expected`.
@@ -80,24 +80,24 @@ struct LineKey {
 }
 
 #[derive(Debug)]
-struct Line {
-    key: LineKey,
+struct JobBucket {
+    key: JobBucketKey,
     expected: Option<Duration>,
     handicap: Option<Duration>,
-    head: Option<Turn>,
+    head: Option<QueuePosition>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct WaitingTasks {
     tasks: u64,
     arrived: Time,
     /// Its place while its length is unknown: behind what waited when it came, and with no handicap.
-    blind: Time,
+    due_if_unknown: Time,
 }
 
-impl Line {
-    fn turn(&self, job: JobNo, entry: &Entry) -> Turn {
-        let due = self.handicap.map_or(entry.blind, |handicap| entry.arrived + handicap);
+impl JobBucket {
+    fn position(&self, job: JobNo, entry: &WaitingTasks) -> QueuePosition {
+        let due = self.handicap.map_or(entry.due_if_unknown, |handicap| entry.arrived + handicap);
         (Reverse(self.key.priority), due, job)
     }
 
@@ -114,26 +114,26 @@ impl Queue {
     /// Adds or replaces an entry. One without tasks is removed.
     pub fn set(&mut self, requirements: &Arc<Requirements>, waiting: QueueEntry) {
         let QueueEntry { job, allowed_sites, tasks, priority, arrived, similarity, group, .. } = waiting;
-        let (place, task_size) =
-            ((job, allowed_sites.place()), TaskSize { expected: None, ..waiting.task_size });
-        let mut blind = None;
-        if let Some(&at) = self.places.get(&place) {
-            let key = &self.lines[at].key;
+        let (entry_key, task_size) =
+            ((job, allowed_sites.entry_kind()), TaskSize { expected: None, ..waiting.task_size });
+        let mut due_if_unknown = None;
+        if let Some(&at) = self.bucket_of.get(&entry_key) {
+            let key = &self.buckets[at].key;
             let stays = tasks > 0
                 && (key.similarity, key.priority, key.task_size, key.class.group)
                     == (similarity, priority, task_size, group);
-            let entry = self.entries.get_mut(&(at, job)).expect("a place has its entry");
-            let lane = self.classes.get_mut(&key.class).expect("a line has its lane");
+            let entry = self.entries.get_mut(&(at, job)).expect("a bucket has the entries that name it");
+            let class_queue = self.classes.get_mut(&key.class).expect("a bucket has its class queue");
             self.versions.any += u64::from(entry.tasks != tasks || !stays);
-            lane.tasks -= entry.tasks;
+            class_queue.tasks -= entry.tasks;
             if stays {
-                (entry.tasks, lane.tasks) = (tasks, lane.tasks + tasks);
-                return self.expect(at, waiting.task_size.expected);
+                (entry.tasks, class_queue.tasks) = (tasks, class_queue.tasks + tasks);
+                return self.set_expected(at, waiting.task_size.expected);
             }
-            blind = Some(entry.blind);
+            due_if_unknown = Some(entry.due_if_unknown);
             self.entries.remove(&(at, job));
-            self.places.remove(&place);
-            self.seat(at);
+            self.bucket_of.remove(&entry_key);
+            self.reposition(at);
         }
         if tasks == 0 {
             return;
@@ -145,31 +145,32 @@ impl Queue {
                 if requirements.resources.memory > self.home.memory { self.home.memory + 1 } else { 0 };
             Arc::make_mut(&mut class.requirements).resources.memory = too_much.max(1 << bits);
         }
-        let blind = match (blind, waiting.task_size.expected) {
-            (Some(blind), _) => blind,
+        let due_if_unknown = match (due_if_unknown, waiting.task_size.expected) {
+            (Some(due_if_unknown), _) => due_if_unknown,
             (None, Some(_)) => arrived,
             (None, None) => self.last_due(group, priority).max(arrived),
         };
-        let lane = self.classes.entry(class.clone()).or_default();
-        self.versions.classes += u64::from(lane.tasks == 0);
-        lane.tasks += tasks;
-        let line = |key: &LineKey| Line { key: key.clone(), expected: None, handicap: None, head: None };
-        let key = LineKey { similarity, priority, task_size, class };
-        let at = *self.by_key.entry(key).or_insert_with_key(|key| self.lines.insert(line(key)));
-        self.entries.insert((at, job), Entry { tasks, arrived, blind });
-        self.places.insert(place, at);
-        self.lines[at].expected = waiting.task_size.expected;
+        let class_queue = self.classes.entry(class.clone()).or_default();
+        self.versions.classes += u64::from(class_queue.tasks == 0);
+        class_queue.tasks += tasks;
+        let bucket =
+            |key: &JobBucketKey| JobBucket { key: key.clone(), expected: None, handicap: None, head: None };
+        let key = JobBucketKey { similarity, priority, task_size, class };
+        let at = *self.by_key.entry(key).or_insert_with_key(|key| self.buckets.insert(bucket(key)));
+        self.entries.insert((at, job), WaitingTasks { tasks, arrived, due_if_unknown });
+        self.bucket_of.insert(entry_key, at);
+        self.buckets[at].expected = waiting.task_size.expected;
         self.versions.arrivals += 1;
-        self.seat(at);
+        self.reposition(at);
     }
 
     /// Gives every line of a habit a new expected length.
     pub fn relearn(&mut self, similarity: SimilarityKey, length: Duration) {
         let Some(class) = self.classes.keys().next().cloned() else { return };
-        let first = LineKey { similarity, priority: i32::MIN, task_size: TaskSize::default(), class };
-        let lines = self.by_key.range(first..).take_while(|(key, _)| key.similarity == similarity);
-        for at in lines.take(RELEARNED).map(|(_, &at)| at).collect::<Vec<_>>() {
-            self.expect(at, Some(length));
+        let first = JobBucketKey { similarity, priority: i32::MIN, task_size: TaskSize::default(), class };
+        let buckets = self.by_key.range(first..).take_while(|(key, _)| key.similarity == similarity);
+        for at in buckets.take(MAX_RELEARNED_BUCKETS).map(|(_, &at)| at).collect::<Vec<_>>() {
+            self.set_expected(at, Some(length));
         }
     }
 
@@ -179,8 +180,8 @@ impl Queue {
 
     /// Each class, with the cores that its tasks ask for in all.
     pub fn demand(&self) -> impl Iterator<Item = (&PlacementClass, u64)> + '_ {
-        self.classes.iter().map(|(class, lane)| {
-            (class, lane.tasks.saturating_mul(class.requirements.resources.cores.into()))
+        self.classes.iter().map(|(class, class_queue)| {
+            (class, class_queue.tasks.saturating_mul(class.requirements.resources.cores.into()))
         })
     }
 
@@ -196,41 +197,44 @@ impl Queue {
 
     fn last_due(&self, group: TaskGroup, priority: i32) -> Time {
         let end = ((Reverse(priority), Time(u64::MAX), JobNo(u64::MAX)), usize::MAX);
-        let lanes = self.classes.iter().filter(|(class, _)| class.group.queue == group.queue);
-        let last = lanes.filter_map(|(_, lane)| lane.heads.range(..end).next_back());
-        last.filter(|(turn, _)| turn.0.0 == priority).map(|(turn, _)| turn.1).max().unwrap_or_default()
+        let class_queues = self.classes.iter().filter(|(class, _)| class.group.queue == group.queue);
+        let last = class_queues.filter_map(|(_, class_queue)| class_queue.heads.range(..end).next_back());
+        last.filter(|(position, _)| position.0.0 == priority)
+            .map(|(position, _)| position.1)
+            .max()
+            .unwrap_or_default()
     }
 
-    fn expect(&mut self, at: usize, expected: Option<Duration>) {
-        let old = self.lines[at].task_size();
-        if std::mem::replace(&mut self.lines[at].expected, expected) != expected {
-            self.versions.arrivals += u64::from(!old.is_as_easy_as(self.lines[at].task_size()));
-            self.seat(at);
+    fn set_expected(&mut self, at: usize, expected: Option<Duration>) {
+        let old = self.buckets[at].task_size();
+        if std::mem::replace(&mut self.buckets[at].expected, expected) != expected {
+            self.versions.arrivals += u64::from(!old.is_as_easy_as(self.buckets[at].task_size()));
+            self.reposition(at);
         }
     }
 
     /// Sorts a line in by its first entry, or drops it if it has none.
-    fn seat(&mut self, at: usize) {
+    fn reposition(&mut self, at: usize) {
         self.versions.any += 1;
-        let line = &mut self.lines[at];
-        let order = if line.key.class.group.is_in_arrival_order { QueueOrder::Arrival } else { self.order };
-        line.handicap = order.handicap(line.task_size(), self.home.cores);
-        let first = self.entries.range((at, JobNo(0))..).next().filter(|((line, _), _)| *line == at);
-        let head = first.map(|(&(_, job), entry)| line.turn(job, entry));
-        if head == line.head {
+        let bucket = &mut self.buckets[at];
+        let order = if bucket.key.class.group.is_in_arrival_order { QueueOrder::Arrival } else { self.order };
+        bucket.handicap = order.handicap(bucket.task_size(), self.home.cores);
+        let first = self.entries.range((at, JobNo(0))..).next().filter(|((bucket, _), _)| *bucket == at);
+        let head = first.map(|(&(_, job), entry)| bucket.position(job, entry));
+        if head == bucket.head {
             return;
         }
-        let lane = self.classes.get_mut(&line.key.class).expect("a line has its lane");
-        if let Some(old) = std::mem::replace(&mut line.head, head) {
-            lane.heads.remove(&(old, at));
+        let class_queue = self.classes.get_mut(&bucket.key.class).expect("a bucket has its class queue");
+        if let Some(old) = std::mem::replace(&mut bucket.head, head) {
+            class_queue.heads.remove(&(old, at));
         }
-        lane.heads.extend(head.map(|head| (head, at)));
-        if lane.heads.is_empty() {
-            self.classes.remove(&line.key.class);
+        class_queue.heads.extend(head.map(|head| (head, at)));
+        if class_queue.heads.is_empty() {
+            self.classes.remove(&bucket.key.class);
             self.versions.classes += 1;
         }
         if head.is_none() {
-            self.by_key.remove(&self.lines.remove(at).key);
+            self.by_key.remove(&self.buckets.remove(at).key);
         }
     }
 }
@@ -294,7 +298,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn one_lesson_moves_a_whole_line_and_keeps_its_order() {
+    fn one_learned_run_time_moves_a_whole_bucket_and_keeps_its_order() {
         let mut queue = Queue::default();
         add(&mut queue, 1, 1, Some(100), |_| ());
         (2..5).for_each(|job| {
@@ -304,6 +308,6 @@ pub(crate) mod tests {
         queue.relearn(SimilarityKey(7), Duration::from_secs(1));
         assert_eq!(order(&queue), [2, 3, 4, 1]);
         (1..5).for_each(|job| add(&mut queue, job, 1, None, |entry| entry.tasks = 0));
-        assert!(queue.classes.is_empty() && queue.lines.is_empty() && queue.by_key.is_empty());
+        assert!(queue.classes.is_empty() && queue.buckets.is_empty() && queue.by_key.is_empty());
     }
 }

@@ -7,7 +7,7 @@ use common::{Period, WallTime};
 use serde::{Deserialize, Serialize};
 
 /// Requests whose lengths are remembered.
-const RECENT: usize = 100;
+const MAX_RECENT_LENGTHS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -47,7 +47,7 @@ pub struct RecentLengths {
 
 impl RecentLengths {
     pub fn note(&mut self, length: Duration) {
-        if self.by_age.len() == RECENT
+        if self.by_age.len() == MAX_RECENT_LENGTHS
             && let Some(oldest) = self.by_age.pop_front()
         {
             self.by_length.remove(self.admitted(oldest) - 1);

@@ -50,7 +50,7 @@ impl RosterRecord {
     /// `grid` is the founder's id. It is signed too, so that a record counts in no other grid.
     pub fn sign(signer: &dyn Signer, grid: SiteId, change: RosterChange) -> Self {
         let statement = Statement::of(change);
-        Self { by: signer.site(), signature: signer.sign(&statement.within(grid)), statement }
+        Self { by: signer.site(), signature: signer.sign(&statement.signed_bytes(grid)), statement }
     }
 
     /// A record with any signature at all, such as an impostor would send.
@@ -67,7 +67,7 @@ impl RosterRecord {
     }
 
     pub fn is_genuine(&self, signer: &dyn Signer, grid: SiteId) -> bool {
-        signer.verify(self.by, &self.statement.within(grid), &self.signature)
+        signer.verify(self.by, &self.statement.signed_bytes(grid), &self.signature)
     }
 }
 
@@ -102,7 +102,7 @@ impl Statement {
     }
 
     /// All that a signature covers.
-    fn within(&self, grid: SiteId) -> Vec<u8> {
+    fn signed_bytes(&self, grid: SiteId) -> Vec<u8> {
         let mut signed = wire::encode(&("gridlb record", grid));
         signed.extend_from_slice(self.bytes());
         signed
@@ -133,9 +133,9 @@ mod tests {
     use super::*;
 
     /// Signs by copying, so that a test can see what was signed.
-    struct Copier;
+    struct CopyingSigner;
 
-    impl Signer for Copier {
+    impl Signer for CopyingSigner {
         fn site(&self) -> SiteId {
             SiteId([1; 32])
         }
@@ -155,13 +155,13 @@ mod tests {
         let text =
             format!(r#"{{"Drain": {{"version": 7, "draining": true, "site": "{site}", "until": 9}}}}"#);
         let statement: Statement = wire::decode(&wire::encode(&text)).unwrap();
-        let signature = Copier.sign(&statement.within(grid));
-        let record = RosterRecord::from_parts(Copier.site(), statement, signature);
+        let signature = CopyingSigner.sign(&statement.signed_bytes(grid));
+        let record = RosterRecord::from_parts(CopyingSigner.site(), statement, signature);
 
         let stored: RosterRecord = serde_json::from_str(&serde_json::to_string(&record).unwrap()).unwrap();
         let sent: RosterRecord = wire::decode(&wire::encode(&stored)).unwrap();
         assert_eq!(*sent.change(), RosterChange::Drain { site: SiteId([3; 32]), draining: true, version: 7 });
-        assert!(sent.is_genuine(&Copier, grid));
-        assert!(!sent.is_genuine(&Copier, Copier.site()));
+        assert!(sent.is_genuine(&CopyingSigner, grid));
+        assert!(!sent.is_genuine(&CopyingSigner, CopyingSigner.site()));
     }
 }

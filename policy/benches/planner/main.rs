@@ -2,9 +2,9 @@
 //!
 //! DIR holds matrices and a `reference.tsv`. With no argument, it runs the two that need no files.
 
-mod published;
-mod reference;
-mod shapes;
+mod known_results;
+mod paper_experiments;
+mod random_matrices;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -21,10 +21,10 @@ fn main() -> ExitCode {
     }
     for part in parts {
         match part.as_str() {
-            "published" => published::run(),
-            "shapes" => shapes::run(),
+            "published" => paper_experiments::run(),
+            "shapes" => random_matrices::run(),
             dir => {
-                if let Err(error) = reference::run(dir.as_ref()) {
+                if let Err(error) = known_results::run(dir.as_ref()) {
                     eprintln!("{error}");
                     return ExitCode::FAILURE;
                 }
@@ -44,6 +44,6 @@ fn percent_over(value: f64, base: f64) -> f64 {
     100.0 * (value / base - 1.0)
 }
 
-fn between(dice: &mut fastrand::Rng, low: f64, high: f64) -> f64 {
-    low + (high - low) * dice.f64()
+fn between(random: &mut fastrand::Rng, low: f64, high: f64) -> f64 {
+    low + (high - low) * random.f64()
 }

@@ -6,9 +6,9 @@ use std::str::FromStr;
 use super::Matrix;
 
 /// Bounds tasks × tasks × machines for the heuristics that look at every waiting task in every round.
-const QUADRATIC_STEPS: u64 = 20_000_000_000;
+const MAX_QUADRATIC_STEPS: u64 = 20_000_000_000;
 /// With fewer machines than this, a round costs no less.
-const FEWEST_COUNTED: u64 = 50;
+const MIN_COUNTED_MACHINES: u64 = 50;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -42,7 +42,7 @@ impl Algorithm {
     /// The most tasks that it maps in seconds, if its time grows with their square.
     pub fn most_tasks(self, machines: usize) -> Option<usize> {
         matches!(self, Self::MaxMin | Self::Sufferage)
-            .then(|| (QUADRATIC_STEPS / FEWEST_COUNTED.max(machines as u64)).isqrt() as usize)
+            .then(|| (MAX_QUADRATIC_STEPS / MIN_COUNTED_MACHINES.max(machines as u64)).isqrt() as usize)
     }
 
     pub fn suits(self, matrix: &Matrix) -> bool {

@@ -1,25 +1,25 @@
 //! The quick gains: relieves the machine that ends last, for as long as one move or swap can.
 
-use super::layout::{Exchange, Layout};
-use super::{Effort, Mapping, Matrix};
+use super::working_mapping::{TaskExchange, WorkingMapping};
+use super::{Mapping, Matrix, StepBudget};
 
 /// A smaller gain than this share may be a rounding error.
-pub const NOISE: f64 = 1e-9;
+pub const ROUNDING_ERROR: f64 = 1e-9;
 
-pub fn descend(matrix: &Matrix, start: Mapping, effort: &mut Effort) -> Mapping {
-    let mut layout = Layout::new(matrix, &start);
-    while let Some(exchange) = relief(&layout, effort) {
-        layout.apply(exchange);
+pub fn descend(matrix: &Matrix, start: Mapping, effort: &mut StepBudget) -> Mapping {
+    let mut working = WorkingMapping::new(matrix, &start);
+    while let Some(exchange) = best_exchange(&working, effort) {
+        working.apply(exchange);
     }
-    start.or_better(Mapping::of(matrix, layout.assignment))
+    start.or_better(Mapping::of(matrix, working.assignment))
 }
 
 /// The exchange after which the later of its two machines ends first.
-fn relief(layout: &Layout, effort: &mut Effort) -> Option<Exchange> {
-    let Layout { matrix, loads, held, .. } = layout;
-    let from = layout.last();
-    let (mut best, mut end) = (None, loads[from] * (1.0 - NOISE));
-    for &(task, time) in &held[from] {
+fn best_exchange(working: &WorkingMapping, effort: &mut StepBudget) -> Option<TaskExchange> {
+    let WorkingMapping { matrix, loads, tasks_on, .. } = working;
+    let from = working.last();
+    let (mut best, mut end) = (None, loads[from] * (1.0 - ROUNDING_ERROR));
+    for &(task, time) in &tasks_on[from] {
         if !effort.spend((matrix.machines() + matrix.tasks()) as u64) {
             break;
         }
@@ -28,11 +28,12 @@ fn relief(layout: &Layout, effort: &mut Effort) -> Option<Exchange> {
             if to == from || there.max(left) >= end {
                 continue;
             }
-            let swaps = held[to].iter().map(|&(other, time)| (Some(other), matrix.time(other, from), time));
+            let swaps =
+                tasks_on[to].iter().map(|&(other, time)| (Some(other), matrix.time(other, from), time));
             for (partner, gained, shed) in [(None, 0.0, 0.0)].into_iter().chain(swaps) {
                 let later = (left + gained).max(loads[to] + there - shed);
                 if later < end {
-                    (best, end) = (Some(Exchange { task, to, partner }), later);
+                    (best, end) = (Some(TaskExchange { task, to, partner }), later);
                 }
             }
         }

@@ -57,13 +57,16 @@ pub fn sufferage(matrix: &Matrix) -> Vec<usize> {
 }
 
 #[derive(Clone, Copy)]
-struct End {
+struct CompletionTime {
     machine: usize,
     at: f64,
 }
 
 /// Loads only grow, so a task's urgency holds until one of the `WATCHED` ends that it rests on moves.
-fn by_urgency<const WATCHED: usize>(matrix: &Matrix, urgency: impl Fn(&[End; 2]) -> f64) -> Vec<usize> {
+fn by_urgency<const WATCHED: usize>(
+    matrix: &Matrix,
+    urgency: impl Fn(&[CompletionTime; 2]) -> f64,
+) -> Vec<usize> {
     let (mut assignment, mut loads) = (vec![0; matrix.tasks()], vec![0.0; matrix.machines()]);
     let mut waiting: Vec<_> = matrix.rows().map(|row| earliest_two(row, &loads)).enumerate().collect();
     let mut grown = None;
@@ -84,10 +87,10 @@ fn by_urgency<const WATCHED: usize>(matrix: &Matrix, urgency: impl Fn(&[End; 2])
     assignment
 }
 
-fn earliest_two(row: &[f64], loads: &[f64]) -> [End; 2] {
-    let mut ends = [End { machine: 0, at: f64::INFINITY }; 2];
+fn earliest_two(row: &[f64], loads: &[f64]) -> [CompletionTime; 2] {
+    let mut ends = [CompletionTime { machine: 0, at: f64::INFINITY }; 2];
     for (machine, (time, load)) in row.iter().zip(loads).enumerate() {
-        let end = End { machine, at: load + time };
+        let end = CompletionTime { machine, at: load + time };
         if end.at < ends[1].at {
             ends = if end.at < ends[0].at { [end, ends[0]] } else { [ends[0], end] };
         }

@@ -4,11 +4,11 @@ mod algorithm;
 mod anneal;
 mod descent;
 mod heuristics;
-mod layout;
+mod machine_prices;
 mod matrix;
-mod prices;
 #[cfg(test)]
 mod tests;
+mod working_mapping;
 
 pub use algorithm::{Algorithm, UnknownAlgorithm};
 pub use matrix::{BadMatrix, Matrix};
@@ -46,14 +46,14 @@ fn search(matrix: &Matrix, effort: u64) -> Mapping {
     let others = others.into_iter().filter(|other| other.suits(matrix)).map(|other| map(matrix, other, 0));
     let start = others.fold(map(matrix, Algorithm::Bnpp, 0), Mapping::or_better);
 
-    let floor = matrix.longest_task();
-    if start.makespan <= floor || matrix.machines() == 1 {
+    let lower_bound = matrix.longest_task();
+    if start.makespan <= lower_bound || matrix.machines() == 1 {
         return start;
     }
     // A small matrix has few mappings worth trying.
-    let mut effort = Effort(effort.min(matrix.cells().saturating_mul(200 * matrix.tasks() as u64)));
+    let mut effort = StepBudget(effort.min(matrix.cells().saturating_mul(200 * matrix.tasks() as u64)));
     let descended = effort.lend(2, |effort| descent::descend(matrix, start, effort));
-    anneal::anneal(matrix, descended, floor, &mut effort)
+    anneal::anneal(matrix, descended, lower_bound, &mut effort)
 }
 
 impl Mapping {
@@ -67,9 +67,9 @@ impl Mapping {
 }
 
 /// The steps that a search has left.
-struct Effort(u64);
+struct StepBudget(u64);
 
-impl Effort {
+impl StepBudget {
     /// Takes nothing if there is too little.
     fn spend(&mut self, steps: u64) -> bool {
         self.0.checked_sub(steps).map(|left| self.0 = left).is_some()

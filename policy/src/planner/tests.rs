@@ -7,15 +7,15 @@ use super::*;
 const NEVER: f64 = f64::INFINITY;
 
 /// Whole times, so that sums are exact, with zeros, ties and machines that cannot run a task.
-fn random(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
-    let mut dice = Rng::with_seed(seed);
-    let (tasks, machines) = (dice.usize(..=most_tasks), dice.usize(1..=most_machines));
-    let (longest, barred) = ([1, 9, 1_000][dice.usize(..3)], [0.0, 0.4][dice.usize(..2)]);
+fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
+    let mut random = Rng::with_seed(seed);
+    let (tasks, machines) = (random.usize(..=most_tasks), random.usize(1..=most_machines));
+    let (longest, barred) = ([1, 9, 1_000][random.usize(..3)], [0.0, 0.4][random.usize(..2)]);
     let mut times = Vec::new();
     for _ in 0..tasks {
-        let open = dice.usize(..machines);
+        let open = random.usize(..machines);
         times.extend((0..machines).map(|machine| {
-            if machine != open && dice.f64() < barred { NEVER } else { dice.u32(..=longest).into() }
+            if machine != open && random.f64() < barred { NEVER } else { random.u32(..=longest).into() }
         }));
     }
     Matrix::new(machines, times).unwrap()
@@ -47,7 +47,7 @@ fn optimum(matrix: &Matrix) -> f64 {
 #[test]
 fn the_heuristics_choose_as_their_plain_versions_do() {
     for seed in 0..300 {
-        let matrix = random(seed, 20, 6);
+        let matrix = random_matrix(seed, 20, 6);
         let chosen = |algorithm| map(&matrix, algorithm, 0).assignment;
         assert_eq!(chosen(Algorithm::MinMin), plainly(&matrix, |_, ends| -ends[0]), "{seed}");
         assert_eq!(chosen(Algorithm::MaxMin), plainly(&matrix, |_, ends| ends[0]), "{seed}");
@@ -57,9 +57,9 @@ fn the_heuristics_choose_as_their_plain_versions_do() {
 
 #[test]
 fn bnpp_follows_the_published_formula() {
-    let mut dice = Rng::with_seed(1);
+    let mut random = Rng::with_seed(1);
     for _ in 0..100 {
-        let matrix = Matrix::new(4, (0..48).map(|_| dice.f64()).collect()).unwrap();
+        let matrix = Matrix::new(4, (0..48).map(|_| random.f64()).collect()).unwrap();
         let ave: Vec<f64> = (0..4).map(|j| matrix.rows().map(|row| row[j]).sum::<f64>() / 12.0).collect();
         let d = |i, _: &[f64]| (0..4).map(|j| ave[j] / ave.iter().sum::<f64>() * matrix.time(i, j)).sum();
         assert_eq!(map(&matrix, Algorithm::Bnpp, 0).assignment, plainly(&matrix, d));
@@ -69,7 +69,7 @@ fn bnpp_follows_the_published_formula() {
 #[test]
 fn every_mapping_is_whole_and_the_default_is_never_beaten_at_any_effort() {
     for seed in 0..300 {
-        let (matrix, effort) = (random(seed, 30, 8), [0, 1, 100, 3_000, 20_000][seed as usize % 5]);
+        let (matrix, effort) = (random_matrix(seed, 30, 8), [0, 1, 100, 3_000, 20_000][seed as usize % 5]);
         let default = map(&matrix, Algorithm::Default, effort);
         for algorithm in Algorithm::ALL {
             let mapping = map(&matrix, algorithm, effort);
@@ -84,7 +84,7 @@ fn every_mapping_is_whole_and_the_default_is_never_beaten_at_any_effort() {
 #[test]
 fn the_default_stops_by_itself_on_tiny_matrices_and_nearly_always_at_the_optimum() {
     let missed = (0..400).filter(|&seed| {
-        let matrix = random(seed, 7, 3);
+        let matrix = random_matrix(seed, 7, 3);
         map(&matrix, Algorithm::Default, u64::MAX).makespan != optimum(&matrix)
     });
     let missed: Vec<_> = missed.collect();
@@ -94,11 +94,11 @@ fn the_default_stops_by_itself_on_tiny_matrices_and_nearly_always_at_the_optimum
 #[test]
 fn prices_never_rule_out_the_optimum() {
     for seed in 0..200 {
-        let matrix = random(seed, 6, 3);
+        let matrix = random_matrix(seed, 6, 3);
         let optimum = optimum(&matrix);
         if optimum > 0.0 {
-            let bound = prices::prices(&matrix, optimum + 1.0, &mut Effort(2_000)).bound;
-            assert!(bound <= optimum * (1.0 + descent::NOISE), "{seed}");
+            let bound = machine_prices::prices(&matrix, optimum + 1.0, &mut StepBudget(2_000)).bound;
+            assert!(bound <= optimum * (1.0 + descent::ROUNDING_ERROR), "{seed}");
         }
     }
 }

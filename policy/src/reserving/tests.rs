@@ -77,7 +77,9 @@ fn each_rule_makes_its_own_choice() {
 
 #[test]
 fn only_the_latest_requests_weigh() {
-    let recent = recent((0..RECENT).map(|_| 1).chain((0..RECENT as u64).map(|at| 100 + at % 2 * 100)));
+    let recent = recent(
+        (0..MAX_RECENT_LENGTHS).map(|_| 1).chain((0..MAX_RECENT_LENGTHS as u64).map(|at| 100 + at % 2 * 100)),
+    );
     assert_eq!([99, 100, 200].map(|length| recent.weight(Duration::from_millis(length))), [0, 50, 200]);
 }
 

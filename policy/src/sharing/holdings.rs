@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::Resources;
 
-use super::turns::Party;
+use super::fair_share::ShareOwner;
 use super::{QueueId, SharingRules, TaskGroup};
 
 /// A task that has been given resources here.
@@ -40,7 +40,7 @@ impl CoreHolder {
 pub struct Holdings<'a> {
     rules: &'a SharingRules,
     cores: u32,
-    parties: BTreeMap<Party, u32>,
+    owners: BTreeMap<ShareOwner, u32>,
     /// Of tasks that compute, and of those that wait for the disk.
     classes: [u32; 2],
     queues: BTreeMap<QueueId, u32>,
@@ -50,7 +50,7 @@ impl<'a> Holdings<'a> {
     /// At a site with `cores`.
     pub fn new(rules: &'a SharingRules, cores: u32, holders: &[CoreHolder]) -> Self {
         let mut holdings =
-            Self { rules, cores, parties: BTreeMap::new(), classes: [0; 2], queues: BTreeMap::new() };
+            Self { rules, cores, owners: BTreeMap::new(), classes: [0; 2], queues: BTreeMap::new() };
         holders.iter().for_each(|holder| holdings.add(holder.group, holder.holds().cores.into()));
         holdings
     }
@@ -81,8 +81,8 @@ impl<'a> Holdings<'a> {
         self.of_queue(queue).saturating_sub(self.rules.quota(queue, self.cores))
     }
 
-    pub(super) fn of_party(&self, party: Party) -> u32 {
-        self.parties.get(&party).copied().unwrap_or(0)
+    pub(super) fn of_owner(&self, owner: ShareOwner) -> u32 {
+        self.owners.get(&owner).copied().unwrap_or(0)
     }
 
     /// What the group's class holds, over the whole site.
@@ -94,7 +94,7 @@ impl<'a> Holdings<'a> {
         let class = &mut self.classes[usize::from(group.is_disk)];
         for held in [
             class,
-            self.parties.entry(group.party()).or_default(),
+            self.owners.entry(group.owner()).or_default(),
             self.queues.entry(group.queue).or_default(),
         ] {
             *held = (i64::from(*held) + cores).clamp(0, u32::MAX.into()) as u32;

@@ -4,22 +4,22 @@
 //! its own cores suspends borrowers. That cannot go back and forth: only a queue within its quota takes, only one over
 //! its quota gives, and a task that is resumed runs for at least the grace time before the same queue takes again.
 
-mod classes;
-mod deal;
+mod allocate;
+mod disk_class;
+mod fair_share;
 mod holdings;
 mod reclaim;
 mod rules;
-mod turns;
 
 use std::collections::BTreeMap;
 
-pub use classes::DiskClassRules;
+use allocate::NextTask;
 use common::{Capacity, FreeCapacity, JobNo, Resources, Time};
-use deal::Claimant;
+pub use disk_class::DiskClassRules;
+use fair_share::FairShare;
 pub use holdings::{CoreHolder, HolderState, Holdings};
 pub use reclaim::make_way;
 pub use rules::{BadQueue, BadRules, GUESTS, QueueDiscipline, QueueId, QueueRules, SharingRules, TaskGroup};
-use turns::Turns;
 
 use crate::{Queue, QueueEntry};
 
@@ -75,14 +75,14 @@ impl SharingDecision {
 /// What is remembered from one decision to the next. It is not worth storing.
 #[derive(Default)]
 pub struct SharingPolicy {
-    turns: Turns,
+    fair_share: FairShare,
     /// Since when each queue has gone without cores that it is owed.
     owed_since: BTreeMap<QueueId, Time>,
 }
 
 impl SharingPolicy {
-    pub fn room(&self, now: Time, rules: &SharingRules, floor: &SiteSnapshot<'_>) -> FreeCapacity {
-        deal::deal(now, rules, &self.turns, floor).free_capacity
+    pub fn room(&self, now: Time, rules: &SharingRules, site: &SiteSnapshot<'_>) -> FreeCapacity {
+        allocate::allocate(now, rules, &self.fair_share, site).free_capacity
     }
 
     /// `latest_start` says by when a job must start to meet its deadline.
@@ -90,52 +90,52 @@ impl SharingPolicy {
         &mut self,
         now: Time,
         rules: &SharingRules,
-        floor: &SiteSnapshot<'_>,
+        site: &SiteSnapshot<'_>,
         latest_start: impl Fn(JobNo) -> Option<Time>,
     ) -> SharingDecision {
-        let deal = deal::deal(now, rules, &self.turns, floor);
-        self.turns.note(now, deal.contenders.into_iter());
+        let allocation = allocate::allocate(now, rules, &self.fair_share, site);
+        self.fair_share.set_contenders(now, allocation.contenders.into_iter());
         let since = |&queue| (queue, self.owed_since.get(&queue).copied().unwrap_or(now));
-        self.owed_since = deal.owed.keys().map(since).collect();
+        self.owed_since = allocation.owed.keys().map(since).collect();
         let mut decision = SharingDecision {
-            start: deal.start,
-            resume: deal.resume,
-            free_capacity: deal.free_capacity,
+            start: allocation.start,
+            resume: allocation.resume,
+            free_capacity: allocation.free_capacity,
             ..SharingDecision::default()
         };
         let is_contested = |held: TaskGroup| {
-            deal.wanting.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
+            allocation.wanting.iter().any(|other| other.queue == held.queue && other.bidder != held.bidder)
         };
-        let bidders = floor
+        let bidders = site
             .holders
             .iter()
             .filter(|holder| holder.group.bidder != 0 && holder.standing == HolderState::Running);
         decision.paying =
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.
-        let may_reclaim = rules.is_configured && !floor.is_overclaimed;
+        let may_reclaim = rules.is_configured && !site.is_overclaimed;
         if decision.changes_anything() || !may_reclaim {
             return decision;
         }
         let owed =
-            deal.owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
-        for (queue, (need, claimant)) in owed {
-            let deadline = match (claimant, rules.get(queue).policy) {
-                (Claimant::Waiting(head), QueueDiscipline::Deadline) => latest_start(head.job),
+            allocation.owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
+        for (queue, (need, next_task)) in owed {
+            let deadline = match (next_task, rules.get(queue).policy) {
+                (NextTask::Waiting(head), QueueDiscipline::Deadline) => latest_start(head.job),
                 _ => None,
             };
             let due = (self.owed_since[&queue] + rules.grace).min(deadline.unwrap_or(Time(u64::MAX)));
             if now < due {
                 decision.again = Some(decision.again.map_or(due, |sooner| sooner.min(due)));
             } else if decision.suspend.is_empty() && decision.restart.is_empty() {
-                reclaim::Victims { suspend: decision.suspend, restart: decision.restart } =
-                    reclaim::victims(rules, floor, queue, need);
+                reclaim::PreemptedTasks { suspend: decision.suspend, restart: decision.restart } =
+                    reclaim::choose_victims(rules, site, queue, need);
                 decision.reclaimer = Some(queue);
                 // Were the cores dealt afresh, those who gave them up might get them back.
-                match claimant {
+                match next_task {
                     _ if decision.suspend.is_empty() => {}
-                    Claimant::Suspended(at) => decision.resume.push(at),
-                    Claimant::Waiting(head) => decision.start.push(QueueEntry { tasks: 1, ..head }),
+                    NextTask::Suspended(at) => decision.resume.push(at),
+                    NextTask::Waiting(head) => decision.start.push(QueueEntry { tasks: 1, ..head }),
                 }
             }
         }

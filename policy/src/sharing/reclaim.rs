@@ -6,20 +6,20 @@ use super::{HolderState, Holdings, QueueId, SharingRules, SiteSnapshot};
 
 /// By position among the holders. At most one of the two has any.
 #[derive(Debug, Default)]
-pub(super) struct Victims {
+pub(super) struct PreemptedTasks {
     pub suspend: Vec<usize>,
     pub restart: Vec<usize>,
 }
 
 /// Nobody, unless that would make the room. The youngest go first, and only while their queue is over its quota.
-pub(super) fn victims(
+pub(super) fn choose_victims(
     rules: &SharingRules,
-    floor: &SiteSnapshot<'_>,
+    site: &SiteSnapshot<'_>,
     queue: QueueId,
     need: Resources,
-) -> Victims {
-    let (holders, mut holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
-    let (mut free, mut victims, mut is_awaiting) = (floor.idle, Victims::default(), false);
+) -> PreemptedTasks {
+    let (holders, mut holdings) = (site.holders, Holdings::new(rules, site.cores, site.holders));
+    let (mut free, mut victims, mut is_awaiting) = (site.idle, PreemptedTasks::default(), false);
     for holder in holders.iter().filter(|holder| holder.standing == HolderState::Leaving) {
         holdings.add(holder.group, -i64::from(holder.size.cores));
         (free, is_awaiting) = (free + holder.size, true);
@@ -56,7 +56,7 @@ pub(super) fn victims(
         }
     }
     if !fits(free, &holdings) {
-        return Victims::default();
+        return PreemptedTasks::default();
     } else if is_awaiting || !victims.restart.is_empty() {
         // They would be resumed at once, since the task cannot start until the others have gone.
         victims.suspend.clear();
@@ -68,14 +68,14 @@ pub(super) fn victims(
 /// Only the holders at the positions that `may_suspend` allows are chosen, even if they free too few.
 pub fn make_way(
     rules: &SharingRules,
-    floor: &SiteSnapshot<'_>,
+    site: &SiteSnapshot<'_>,
     mut cores: u32,
     may_suspend: impl Fn(usize) -> bool,
 ) -> Vec<usize> {
     if cores == 0 {
         return Vec::new();
     }
-    let (holders, holdings) = (floor.holders, Holdings::new(rules, floor.cores, floor.holders));
+    let (holders, holdings) = (site.holders, Holdings::new(rules, site.cores, site.holders));
     let mut running: Vec<_> = (0..holders.len())
         .filter(|&at| holders[at].standing == HolderState::Running && may_suspend(at))
         .collect();

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::turns::Party;
+use super::fair_share::ShareOwner;
 
 /// Takes the jobs of users whom no other queue names. Unless it is set up, it has the quota that is left.
-const DEFAULT: &str = "default";
+const DEFAULT_QUEUE: &str = "default";
 /// Holds every job from another site.
 pub const GUESTS: &str = "guests";
-const QUEUES: usize = 256;
-const NAME_BYTES: usize = 63;
+const MAX_QUEUES: usize = 256;
+const MAX_NAME_BYTES: usize = 63;
 
 /// How a queue chooses among its own jobs. Priorities come first under each, for one user under `Fair`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,14 +79,14 @@ pub struct TaskGroup {
 
 impl TaskGroup {
     /// The groups that differ only in class share a turn.
-    pub(super) fn party(self) -> Party {
+    pub(super) fn owner(self) -> ShareOwner {
         (self.queue, Some((self.user, self.bidder)))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct SharingRules {
-    /// By name, with [`DEFAULT`] and [`GUESTS`].
+    /// By name, with [`DEFAULT_QUEUE`] and [`GUESTS`].
     queues: Vec<(String, QueueRules)>,
     /// How long a queue waits for its lent cores before it suspends their holders.
     pub grace: Duration,
@@ -99,13 +99,13 @@ pub enum BadRules {
     OverFull(u64),
     #[error("the queue {0} has a limit below its quota: raise the limit, or lower the quota")]
     Limit(String),
-    #[error("cannot name a queue {0:?}: use up to {NAME_BYTES} letters, digits, '-' and '_'")]
+    #[error("cannot name a queue {0:?}: use up to {MAX_NAME_BYTES} letters, digits, '-' and '_'")]
     Name(String),
     #[error(
         "the queue {0} would not hold other sites' jobs: name it {GUESTS} if it should, or else something unlike that"
     )]
     NearGuests(String),
-    #[error("a site has at most {QUEUES} queues: join some")]
+    #[error("a site has at most {MAX_QUEUES} queues: join some")]
     TooMany,
     #[error("the queue {GUESTS} is for other sites' jobs, so it has no members or policy: remove them")]
     Guests,
@@ -138,16 +138,16 @@ impl SharingRules {
         let is_configured = !queues.is_empty();
         let given: u64 = queues.values().map(|queue| u64::from(queue.quota)).sum();
         let left = 100u64.checked_sub(given).ok_or(BadRules::OverFull(given))? as u32;
-        queues.entry(DEFAULT.into()).or_insert(QueueRules { quota: left, ..QueueRules::default() });
+        queues.entry(DEFAULT_QUEUE.into()).or_insert(QueueRules { quota: left, ..QueueRules::default() });
         let guests = queues.entry(GUESTS.into()).or_default();
         if !guests.members.is_empty() || guests.policy != QueueDiscipline::default() {
             return Err(BadRules::Guests);
-        } else if queues.len() > QUEUES {
+        } else if queues.len() > MAX_QUEUES {
             return Err(BadRules::TooMany);
         }
         for (name, queue) in &queues {
             let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
-            if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
+            if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_plain) {
                 return Err(BadRules::Name(name.clone()));
             } else if name != GUESTS && ["guest", GUESTS].iter().any(|like| name.eq_ignore_ascii_case(like)) {
                 return Err(BadRules::NearGuests(name.clone()));
@@ -173,7 +173,7 @@ impl SharingRules {
     /// The queue for a new job: the one that was `asked` for, or else the first that names its user.
     pub fn choose(&self, asked: Option<&str>, user: &str, may_use_any: bool) -> Result<&str, BadQueue> {
         let names = |queue: &QueueRules| queue.members.iter().any(|member| member == user);
-        let own = self.iter().find(|(.., queue)| names(queue)).map_or(DEFAULT, |(_, name, _)| name);
+        let own = self.iter().find(|(.., queue)| names(queue)).map_or(DEFAULT_QUEUE, |(_, name, _)| name);
         let wanted = asked.unwrap_or(own);
         let id = self.find(wanted).ok_or_else(|| BadQueue::Unknown(wanted.into()))?;
         match self.get(id) {
@@ -185,7 +185,7 @@ impl SharingRules {
 
     /// A job whose queue has since been removed is in the default one.
     pub fn group(&self, queue: Option<&str>, user: u32) -> TaskGroup {
-        let queue = queue.and_then(|name| self.find(name)).or(self.find(DEFAULT)).unwrap_or_default();
+        let queue = queue.and_then(|name| self.find(name)).or(self.find(DEFAULT_QUEUE)).unwrap_or_default();
         let policy = if self.is_configured { self.get(queue).policy } else { QueueDiscipline::Capacity };
         TaskGroup {
             queue,
@@ -201,13 +201,13 @@ impl SharingRules {
 
     /// The whole cores of its quota, at a site with `cores`.
     pub fn quota(&self, id: QueueId, cores: u32) -> u32 {
-        part(cores, self.get(id).quota)
+        percent_of(cores, self.get(id).quota)
     }
 
     /// The most cores that it can ever hold.
     pub fn ceiling(&self, id: QueueId, cores: u32) -> u32 {
         let others = self.iter().filter(|&(other, _, queue)| other != id && !queue.shareable);
-        part(cores, self.get(id).limit)
+        percent_of(cores, self.get(id).limit)
             .min(cores - others.map(|(other, ..)| self.quota(other, cores)).sum::<u32>())
     }
 
@@ -216,6 +216,6 @@ impl SharingRules {
     }
 }
 
-fn part(cores: u32, percent: u32) -> u32 {
+fn percent_of(cores: u32, percent: u32) -> u32 {
     (u64::from(cores) * u64::from(percent.min(100)) / 100) as u32
 }

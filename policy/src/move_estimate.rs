@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::StartForecast;
 
 /// With nothing to go by, a wait at home is taken to last at least this long.
-const LEAST_GUESS: Duration = Duration::from_secs(1);
+const MIN_GUESSED_WAIT: Duration = Duration::from_secs(1);
 
 /// What a task is predicted to take at home and at one other site, which has room for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl MoveEstimate {
         let Some(StartForecast { mut first, mut last, is_guess, .. }) = home else { return tasks };
         if is_guess {
             // What it waits for is as likely to be as long as itself. So a long task risks a transfer, and a short one does not.
-            first = first.max(self.runs.unwrap_or_default().0).max(LEAST_GUESS);
+            first = first.max(self.runs.unwrap_or_default().0).max(MIN_GUESSED_WAIT);
             last = last.max(first);
         }
         let even = self.break_even();

@@ -8,19 +8,19 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 /// Habits remembered. Past this, the half that was seen longest ago goes.
-const HABITS: usize = 20_000;
+const MAX_KEYS: usize = 20_000;
 /// The weight of the newest sample.
-const GAIN: f64 = 0.25;
+const NEW_SAMPLE_WEIGHT: f64 = 0.25;
 /// A lesson is stored again once it has drifted by this factor.
-const DRIFT: f64 = 1.1;
+const REWRITE_FACTOR: f64 = 1.1;
 
 /// Names jobs that are alike in some way. It is stored, so the hash must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SimilarityKey(pub u64);
 
 impl SimilarityKey {
-    pub fn of(traits: &impl Serialize) -> Self {
-        Self(u64::from_le_bytes(blake3::hash(&wire::encode(traits)).as_bytes().as_chunks().0[0]))
+    pub fn of(properties: &impl Serialize) -> Self {
+        Self(u64::from_le_bytes(blake3::hash(&wire::encode(properties)).as_bytes().as_chunks().0[0]))
     }
 }
 
@@ -57,19 +57,19 @@ pub struct LearnedRunTime {
 #[derive(Clone, Debug, Default)]
 pub struct RunTimeHistory {
     /// Each lesson, and its mean when it was last stored.
-    lessons: IndexMap<SimilarityKey, (LearnedRunTime, f64), FxBuildHasher>,
+    run_times: IndexMap<SimilarityKey, (LearnedRunTime, f64), FxBuildHasher>,
     seen: u64,
 }
 
 impl RunTimeHistory {
-    pub fn load(&mut self, similarity: SimilarityKey, lesson: LearnedRunTime) {
-        self.seen = self.seen.max(lesson.seen);
-        self.lessons.insert(similarity, (lesson, lesson.mean));
+    pub fn load(&mut self, similarity: SimilarityKey, learned: LearnedRunTime) {
+        self.seen = self.seen.max(learned.seen);
+        self.run_times.insert(similarity, (learned, learned.mean));
     }
 
     /// The closest likeness that has been seen, or else the one that the next task to end may teach.
     pub fn closest(&self, similarity_keys: SimilarityKeys) -> SimilarityKey {
-        if self.lessons.contains_key(&similarity_keys.command) {
+        if self.run_times.contains_key(&similarity_keys.command) {
             similarity_keys.command
         } else {
             similarity_keys.family
@@ -77,12 +77,14 @@ impl RunTimeHistory {
     }
 
     pub fn length(&self, similarity: SimilarityKey) -> Option<Duration> {
-        self.lessons.get(&similarity).map(|(lesson, _)| scale(Duration::from_secs(1), lesson.mean))
+        self.run_times.get(&similarity).map(|(learned, _)| scale(Duration::from_secs(1), learned.mean))
     }
 
     /// An estimate, corrected by how this user's have turned out.
     pub fn discount(&self, similarity_keys: SimilarityKeys, estimate: Duration) -> Duration {
-        self.lessons.get(&similarity_keys.user).map_or(estimate, |(lesson, _)| scale(estimate, lesson.mean))
+        self.run_times
+            .get(&similarity_keys.user)
+            .map_or(estimate, |(learned, _)| scale(estimate, learned.mean))
     }
 
     /// Returns the two habits whose [length](Self::length) has changed. `store` is given what to write or delete.
@@ -102,18 +104,21 @@ impl RunTimeHistory {
         for (similarity, sample, prior) in
             samples.into_iter().chain(share.map(|share| (similarity_keys.user, share, 1.0)))
         {
-            let (lesson, stored) =
-                self.lessons.entry(similarity).or_insert((LearnedRunTime { mean: prior, seen: 0 }, -1.0));
-            *lesson = LearnedRunTime { mean: lesson.mean + (sample - lesson.mean) * GAIN, seen: self.seen };
-            if !(*stored / DRIFT..=*stored * DRIFT).contains(&lesson.mean) {
-                *stored = lesson.mean;
-                store(similarity, Some(*lesson));
+            let (learned, stored) =
+                self.run_times.entry(similarity).or_insert((LearnedRunTime { mean: prior, seen: 0 }, -1.0));
+            *learned = LearnedRunTime {
+                mean: learned.mean + (sample - learned.mean) * NEW_SAMPLE_WEIGHT,
+                seen: self.seen,
+            };
+            if !(*stored / REWRITE_FACTOR..=*stored * REWRITE_FACTOR).contains(&learned.mean) {
+                *stored = learned.mean;
+                store(similarity, Some(*learned));
             }
         }
-        if self.lessons.len() > HABITS {
-            let mut ages: Vec<_> = self.lessons.values().map(|(lesson, _)| lesson.seen).collect();
-            let median = *ages.select_nth_unstable(HABITS / 2).1;
-            let old = self.lessons.extract_if(.., |_, (lesson, _)| lesson.seen <= median);
+        if self.run_times.len() > MAX_KEYS {
+            let mut ages: Vec<_> = self.run_times.values().map(|(learned, _)| learned.seen).collect();
+            let median = *ages.select_nth_unstable(MAX_KEYS / 2).1;
+            let old = self.run_times.extract_if(.., |_, (learned, _)| learned.seen <= median);
             old.for_each(|(similarity, _)| store(similarity, None));
         }
         [similarity_keys.command, similarity_keys.family]
@@ -132,7 +137,7 @@ mod tests {
         }
     }
 
-    fn teach(
+    fn record_run(
         history: &mut RunTimeHistory,
         similarity_keys: SimilarityKeys,
         seconds: u64,
@@ -147,8 +152,8 @@ mod tests {
     #[test]
     fn the_same_command_counts_before_the_same_name() {
         let mut history = RunTimeHistory::default();
-        teach(&mut history, similarity_keys(1, 9), 10);
-        teach(&mut history, similarity_keys(2, 9), 110);
+        record_run(&mut history, similarity_keys(1, 9), 10);
+        record_run(&mut history, similarity_keys(2, 9), 110);
         let length =
             |similarity_keys| history.length(history.closest(similarity_keys)).map(|length| length.as_secs());
         assert_eq!(
@@ -160,18 +165,19 @@ mod tests {
     #[test]
     fn a_user_who_overestimates_is_believed_less_and_less() {
         let mut history = RunTimeHistory::default();
-        (0..20).for_each(|job| drop(teach(&mut history, similarity_keys(100 + job, 200 + job), 100)));
+        (0..20).for_each(|job| drop(record_run(&mut history, similarity_keys(100 + job, 200 + job), 100)));
         assert_eq!(history.discount(similarity_keys(1, 2), Duration::from_secs(50)).as_secs(), 5);
     }
 
     #[test]
-    fn a_settled_lesson_is_not_written_again_and_the_oldest_are_deleted() {
+    fn a_settled_run_time_is_not_written_again_and_the_oldest_are_deleted() {
         let mut history = RunTimeHistory::default();
-        assert_eq!(teach(&mut history, similarity_keys(1, 2), 1_000).len(), 3);
-        assert_eq!(teach(&mut history, similarity_keys(1, 2), 1_010), []);
-        let rows =
-            (3..).take(HABITS).flat_map(|command| teach(&mut history, similarity_keys(command, 2), 1_000));
+        assert_eq!(record_run(&mut history, similarity_keys(1, 2), 1_000).len(), 3);
+        assert_eq!(record_run(&mut history, similarity_keys(1, 2), 1_010), []);
+        let rows = (3..)
+            .take(MAX_KEYS)
+            .flat_map(|command| record_run(&mut history, similarity_keys(command, 2), 1_000));
         assert!(rows.collect::<Vec<_>>().contains(&(SimilarityKey(1), None)));
-        assert!(history.lessons.len() <= HABITS && history.length(SimilarityKey(2)).is_some());
+        assert!(history.run_times.len() <= MAX_KEYS && history.length(SimilarityKey(2)).is_some());
     }
 }

@@ -15,54 +15,56 @@ const BATCHES: [usize; 2] = [25, 40];
 
 pub fn run() {
     println!("\nMeans of {SEEDS} seeds with 95% intervals; then the difference from BNPP, seed by seed");
-    compare("Makespan of 20 tasks, in seconds", |dice, algorithm| {
-        let speeds = speeds(dice);
-        map(&batch(dice, &speeds, 20), algorithm, LIVE_EFFORT).makespan
+    compare("Makespan of 20 tasks, in seconds", |random, algorithm| {
+        let speeds = speeds(random);
+        map(&batch(random, &speeds, 20), algorithm, LIVE_EFFORT).makespan
     });
     for size in BATCHES {
         println!("\n1,000 tasks in rounds of {size}");
-        compare("Standard deviation of the nodes' completion rates, in points", |dice, algorithm| {
-            deviation(&rounds(dice, algorithm, size).map(|node| 100.0 * node.finished / node.given.max(1.0)))
+        compare("Standard deviation of the nodes' completion rates, in points", |random, algorithm| {
+            deviation(
+                &rounds(random, algorithm, size).map(|node| 100.0 * node.finished / node.given.max(1.0)),
+            )
         });
-        compare("Percent not finished within their round", |dice, algorithm| {
-            rounds(dice, algorithm, size).iter().map(|node| node.given - node.finished).sum::<f64>() / 10.0
+        compare("Percent not finished within their round", |random, algorithm| {
+            rounds(random, algorithm, size).iter().map(|node| node.given - node.finished).sum::<f64>() / 10.0
         });
     }
 }
 
 /// In MIPS. The range puts makespans near the published ones.
-fn speeds(dice: &mut Rng) -> [f64; NODES] {
-    std::array::from_fn(|_| between(dice, 20_000.0, 60_000.0))
+fn speeds(random: &mut Rng) -> [f64; NODES] {
+    std::array::from_fn(|_| between(random, 20_000.0, 60_000.0))
 }
 
 /// Load and bandwidth are drawn anew for each batch, and the planner knows them exactly.
-fn batch(dice: &mut Rng, speeds: &[f64; NODES], tasks: usize) -> Matrix {
-    let nodes = speeds.map(|speed| (speed, between(dice, 0.0, 1.0), between(dice, 10.0, 100.0)));
+fn batch(random: &mut Rng, speeds: &[f64; NODES], tasks: usize) -> Matrix {
+    let nodes = speeds.map(|speed| (speed, between(random, 0.0, 1.0), between(random, 10.0, 100.0)));
     let row = |_| {
-        let (instructions, megabytes) = (between(dice, 1_000.0, 100_000.0), between(dice, 1.0, 10.0));
+        let (instructions, megabytes) = (between(random, 1_000.0, 100_000.0), between(random, 1.0, 10.0));
         nodes.map(|(speed, load, bandwidth)| megabytes / bandwidth + instructions / speed * (1.0 + load))
     };
     Matrix::new(NODES, (0..tasks).flat_map(row).collect()).expect("the times are positive")
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct NodeCounts {
     given: f64,
     finished: f64,
 }
 
 /// A node starts each round idle, and runs its tasks in the order of their arrival.
-fn rounds(dice: &mut Rng, algorithm: Algorithm, size: usize) -> [Tally; NODES] {
-    let (speeds, mut tallies) = (speeds(dice), [Tally::default(); NODES]);
+fn rounds(random: &mut Rng, algorithm: Algorithm, size: usize) -> [NodeCounts; NODES] {
+    let (speeds, mut counts) = (speeds(random), [NodeCounts::default(); NODES]);
     for _ in 0..1_000 / size {
-        let (matrix, mut clocks) = (batch(dice, &speeds, size), [0.0; NODES]);
+        let (matrix, mut clocks) = (batch(random, &speeds, size), [0.0; NODES]);
         for (task, node) in map(&matrix, algorithm, LIVE_EFFORT).assignment.into_iter().enumerate() {
             clocks[node] += matrix.time(task, node);
-            tallies[node].given += 1.0;
-            tallies[node].finished += f64::from(clocks[node] <= ROUND_SECONDS);
+            counts[node].given += 1.0;
+            counts[node].finished += f64::from(clocks[node] <= ROUND_SECONDS);
         }
     }
-    tallies
+    counts
 }
 
 /// Every algorithm meets the same instances. A lower score is better.

@@ -21,7 +21,7 @@ pub enum AllowedSites {
 
 impl AllowedSites {
     /// A job has at most one entry in each.
-    pub(super) fn place(self) -> u8 {
+    pub(super) fn entry_kind(self) -> u8 {
         match self {
             Self::Home => 0,
             Self::Anywhere | Self::Only(_) | Self::Abroad => 1,

@@ -9,9 +9,9 @@ use common::{Capacity, JobNo, Resources, SiteForecast, scale};
 use crate::{Queue, QueueEntry, QueueIter};
 
 /// Entries played before the rest are guessed at, which bounds the cost of asking.
-const ENTRIES: usize = 2_000;
+const MAX_ENTRIES: usize = 2_000;
 /// Tasks of one entry that are played one by one. The rest follow at the same rate.
-const TASKS: u64 = 64;
+const MAX_TASKS_PER_ENTRY: u64 = 64;
 
 /// A task that holds cores now.
 #[derive(Clone, Copy, Debug)]
@@ -36,18 +36,18 @@ pub struct StartForecast {
 }
 
 pub struct QueueProjection<'a> {
-    walk: QueueIter<'a>,
+    entries: QueueIter<'a>,
     site_forecast: SiteForecast,
     cores: u32,
     free: Resources,
     /// What is claimed beyond what the site has. Nothing comes free until that has run.
-    debt: Resources,
+    overcommitted: Resources,
     ends: BinaryHeap<Reverse<(Duration, bool, Resources)>>,
     /// For a waiting task of unknown length: the age of the oldest such task that runs.
-    guess: Duration,
+    unknown_length: Duration,
     /// The next task's.
     next: StartForecast,
-    played: BTreeMap<JobNo, StartForecast>,
+    simulated: BTreeMap<JobNo, StartForecast>,
 }
 
 impl<'a> QueueProjection<'a> {
@@ -58,12 +58,12 @@ impl<'a> QueueProjection<'a> {
         free: Resources,
         running: impl Iterator<Item = BusyTask>,
     ) -> Self {
-        let (mut guess, mut held) = (Duration::ZERO, Resources::default());
+        let (mut unknown_length, mut held) = (Duration::ZERO, Resources::default());
         let ends = running.map(|BusyTask { size, age, expected }| {
             let left = expected
                 .and_then(|length| site_forecast.run_time(length, site_forecast.speed).checked_sub(age));
             held = held + size;
-            guess = if left.is_none() { guess.max(age) } else { guess };
+            unknown_length = if left.is_none() { unknown_length.max(age) } else { unknown_length };
             Reverse((left.unwrap_or(age), left.is_none(), size))
         });
         let (ends, cores) = (ends.collect(), capacity.resources.cores.max(1));
@@ -74,24 +74,24 @@ impl<'a> QueueProjection<'a> {
             is_guess: false,
             is_partial: false,
         };
-        let debt = held - capacity.resources;
+        let overcommitted = held - capacity.resources;
         Self {
-            debt,
-            walk: queue.for_home(capacity),
+            overcommitted,
+            entries: queue.for_home(capacity),
             site_forecast,
             cores,
             free,
             ends,
-            guess,
+            unknown_length,
             next,
-            played: BTreeMap::new(),
+            simulated: BTreeMap::new(),
         }
     }
 
     /// `None` if the job has no task waiting that could run here.
     pub fn of(&mut self, job: JobNo) -> Option<StartForecast> {
-        while !self.played.contains_key(&job) {
-            if self.played.len() >= ENTRIES {
+        while !self.simulated.contains_key(&job) {
+            if self.simulated.len() >= MAX_ENTRIES {
                 return Some(StartForecast {
                     is_guess: true,
                     is_partial: true,
@@ -99,25 +99,27 @@ impl<'a> QueueProjection<'a> {
                     ..self.next
                 });
             }
-            let entry = self.walk.next()?;
-            let forecast = self.play(entry);
-            self.played.entry(entry.job).or_insert(forecast);
+            let entry = self.entries.next()?;
+            let forecast = self.simulate(entry);
+            self.simulated.entry(entry.job).or_insert(forecast);
         }
-        Some(self.played[&job])
+        Some(self.simulated[&job])
     }
 
-    fn play(&mut self, QueueEntry { task_size, tasks, .. }: QueueEntry) -> StartForecast {
+    fn simulate(&mut self, QueueEntry { task_size, tasks, .. }: QueueEntry) -> StartForecast {
         let known =
             task_size.expected.map(|length| self.site_forecast.run_time(length, self.site_forecast.speed));
-        let (length, next, played) = (known.unwrap_or(self.guess), &mut self.next, tasks.min(TASKS));
+        let (length, next, simulated) =
+            (known.unwrap_or(self.unknown_length), &mut self.next, tasks.min(MAX_TASKS_PER_ENTRY));
         let mut is_guess = false;
-        for task in 0..played {
+        for task in 0..simulated {
             while !self.free.covers(task_size.size) {
                 // With nothing left to end, it waits for the machine's owner to free a GPU.
                 let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, task_size.size)));
                 let Reverse((at, guessed, size)) = end;
                 (next.last, next.is_guess) = (next.last.max(at), next.is_guess || guessed);
-                (self.free, self.debt) = (self.free + (size - self.debt), self.debt - size);
+                (self.free, self.overcommitted) =
+                    (self.free + (size - self.overcommitted), self.overcommitted - size);
             }
             if task == 0 {
                 (next.first, is_guess) = (next.last, next.is_guess);
@@ -125,10 +127,10 @@ impl<'a> QueueProjection<'a> {
             self.free = self.free - task_size.size;
             self.ends.push(Reverse((next.last.saturating_add(length), known.is_none(), task_size.size)));
         }
-        if tasks > played {
-            let gap = (next.last - next.first) / played as u32;
+        if tasks > simulated {
+            let gap = (next.last - next.first) / simulated as u32;
             let gap = gap.max(scale(length, f64::from(task_size.size.cores) / f64::from(self.cores)));
-            next.last = next.last.saturating_add(scale(gap, (tasks - played) as f64));
+            next.last = next.last.saturating_add(scale(gap, (tasks - simulated) as f64));
             next.is_guess |= known.is_none();
         }
         let forecast = StartForecast { is_guess, ..*next };
@@ -150,13 +152,13 @@ mod tests {
         add(&mut queue, 2, 2, Some(10), |_| ());
         let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));
         let running = [BusyTask { size: Resources::cores(2), age, expected }].into_iter();
-        let mut timeline = QueueProjection::new(
+        let mut projection = QueueProjection::new(
             &queue,
             (&Capacity::cores(2), SiteForecast::default()),
             Resources::default(),
             running,
         );
-        let forecast = timeline.of(JobNo(2)).unwrap();
+        let forecast = projection.of(JobNo(2)).unwrap();
         (forecast.ahead, forecast.first.as_secs(), forecast.is_guess)
     }
 

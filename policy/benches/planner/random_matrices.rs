@@ -8,7 +8,7 @@ use gridlb_policy::planner::{Algorithm, Matrix, map, thorough};
 use crate::{LIVE_EFFORT, between, percent_over, timed};
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum MatrixKind {
     /// Every time is drawn by itself.
     Unrelated,
     /// A task's size times a factor drawn for each machine, sorted so that the same machines are always faster.
@@ -19,7 +19,8 @@ enum Kind {
     Restricted,
 }
 
-const KINDS: [Kind; 4] = [Kind::Unrelated, Kind::Consistent, Kind::Related, Kind::Restricted];
+const KINDS: [MatrixKind; 4] =
+    [MatrixKind::Unrelated, MatrixKind::Consistent, MatrixKind::Related, MatrixKind::Restricted];
 
 pub fn run() {
     println!("\nThe default against the best heuristic, at an effort of {LIVE_EFFORT}: means of 100 seeds");
@@ -36,7 +37,7 @@ pub fn run() {
     }
 }
 
-fn report(kind: Kind, tasks: usize, machines: usize, seeds: u32, effort: fn(&Matrix) -> u64) {
+fn report(kind: MatrixKind, tasks: usize, machines: usize, seeds: u32, effort: fn(&Matrix) -> u64) {
     let (mut change, mut total) = (0.0, Duration::ZERO);
     for seed in 0..seeds {
         let matrix = draw(kind, tasks, machines, &mut Rng::with_seed(seed.into()));
@@ -49,19 +50,19 @@ fn report(kind: Kind, tasks: usize, machines: usize, seeds: u32, effort: fn(&Mat
     println!("  {tasks:6} x {machines:<4}{:11}{change:+7.2}% in {:.2?}", format!("{kind:?}"), total / seeds);
 }
 
-fn draw(kind: Kind, tasks: usize, machines: usize, dice: &mut Rng) -> Matrix {
-    let speeds: Vec<f64> = (0..machines).map(|_| between(dice, 1.0, 4.0)).collect();
+fn draw(kind: MatrixKind, tasks: usize, machines: usize, random: &mut Rng) -> Matrix {
+    let speeds: Vec<f64> = (0..machines).map(|_| between(random, 1.0, 4.0)).collect();
     let mut times = Vec::new();
     for _ in 0..tasks {
-        let (size, home) = (between(dice, 1.0, 100.0), dice.usize(..machines));
+        let (size, home) = (between(random, 1.0, 100.0), random.usize(..machines));
         let time = |machine: usize| match kind {
-            Kind::Unrelated => between(dice, 1.0, 100.0),
-            Kind::Consistent => size * between(dice, 1.0, 10.0),
-            Kind::Restricted if machine != home && dice.f64() > 0.25 => f64::INFINITY,
-            Kind::Related | Kind::Restricted => size / speeds[machine],
+            MatrixKind::Unrelated => between(random, 1.0, 100.0),
+            MatrixKind::Consistent => size * between(random, 1.0, 10.0),
+            MatrixKind::Restricted if machine != home && random.f64() > 0.25 => f64::INFINITY,
+            MatrixKind::Related | MatrixKind::Restricted => size / speeds[machine],
         };
         let mut row: Vec<f64> = (0..machines).map(time).collect();
-        if matches!(kind, Kind::Consistent) {
+        if matches!(kind, MatrixKind::Consistent) {
             row.sort_by(f64::total_cmp);
         }
         times.extend(row);

@@ -3,23 +3,23 @@
 //! With prices that add up to 1, a mapping's priced load is a mean of its loads, so at most its makespan.
 //! Buying every task where it is cheapest therefore gives a lower bound, and a good mapping pays little more.
 
-use super::{Effort, Matrix};
+use super::{Matrix, StepBudget};
 
 const ROUNDS: u64 = 1_000;
 
 #[derive(Clone)]
-pub struct Prices {
+pub struct MachinePrices {
     pub of: Vec<f64>,
     /// No mapping ends before both this and the ceiling.
     pub bound: f64,
 }
 
 /// Raises the price of machines in demand, round by round. Times of `ceiling` and more are left out.
-pub fn prices(matrix: &Matrix, ceiling: f64, effort: &mut Effort) -> Prices {
+pub fn prices(matrix: &Matrix, ceiling: f64, effort: &mut StepBudget) -> MachinePrices {
     let speed = |mean: f64| ceiling / mean.max(ceiling / matrix.cells() as f64);
     let mut of: Vec<f64> = matrix.means().into_iter().map(speed).collect();
     normalise(&mut of);
-    let mut best = Prices { of: of.clone(), bound: 0.0 };
+    let mut best = MachinePrices { of: of.clone(), bound: 0.0 };
 
     let rounds = (effort.0 / matrix.cells()).min(ROUNDS);
     effort.spend(rounds * matrix.cells());
@@ -33,7 +33,7 @@ pub fn prices(matrix: &Matrix, ceiling: f64, effort: &mut Effort) -> Prices {
         }
         let bound: f64 = demand.iter().zip(&of).map(|(demand, price)| demand * price).sum();
         if bound > best.bound {
-            best = Prices { of: of.clone(), bound };
+            best = MachinePrices { of: of.clone(), bound };
         }
         for (price, demand) in of.iter_mut().zip(demand) {
             *price *= 1.0 + step * (demand / bound - 1.0).min(1.0);

@@ -8,22 +8,22 @@ use crate::Time;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rtt {
     mean: Duration,
-    spread: Duration,
+    deviation: Duration,
 }
 
 impl Rtt {
     /// One long stall must not slow the detection of the next real failure.
-    const LONGEST: Duration = Duration::from_secs(2);
+    const MAX_SAMPLE: Duration = Duration::from_secs(2);
 
     pub fn sample(&mut self, rtt: Duration) {
-        let rtt = rtt.clamp(Duration::from_micros(1), Self::LONGEST);
+        let rtt = rtt.clamp(Duration::from_micros(1), Self::MAX_SAMPLE);
         // An answer this quick shows that what went before measured a stall, and not the link.
         if self.mean.is_zero() || self.mean > rtt * 4 + Duration::from_millis(10) {
-            *self = Self { mean: rtt, spread: Duration::ZERO };
+            *self = Self { mean: rtt, deviation: Duration::ZERO };
             return;
         }
         let rtt = rtt.min(self.mean * 2 + Duration::from_millis(10));
-        self.spread = (self.spread * 3 + self.mean.abs_diff(rtt)) / 4;
+        self.deviation = (self.deviation * 3 + self.mean.abs_diff(rtt)) / 4;
         self.mean = (self.mean * 7 + rtt) / 8;
     }
 
@@ -34,7 +34,7 @@ impl Rtt {
 
     /// A time within which nearly every answer comes.
     pub fn bound(self) -> Duration {
-        self.mean + self.spread * 2
+        self.mean + self.deviation * 2
     }
 }
 
@@ -65,7 +65,7 @@ impl HeartbeatRate {
 
     /// Four heartbeats: at 2% loss each way, all four go missing once in 400,000 tries.
     pub fn timeout(self, rtt: Rtt) -> Duration {
-        self.interval(rtt) * 4 + rtt.spread * 2
+        self.interval(rtt) * 4 + rtt.deviation * 2
     }
 }
 
@@ -76,8 +76,8 @@ pub struct FailureDetector {
 }
 
 impl FailureDetector {
-    pub fn new(now: Time, patience: Duration) -> Self {
-        Self { deadline: now + patience }
+    pub fn new(now: Time, timeout: Duration) -> Self {
+        Self { deadline: now + timeout }
     }
 
     pub fn deadline(self) -> Time {

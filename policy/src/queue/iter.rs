@@ -1,0 +1,106 @@
+//! Goes through the queue in turn, by merging the lines of the chosen classes.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, btree_set};
+
+use common::Resources;
+
+use super::{JobBucketKey, PlacementClass, Queue, QueueEntry, QueuePosition, WaitingTasks};
+
+type BucketHeads<'a> = btree_set::Iter<'a, (QueuePosition, usize)>;
+
+/// It costs only as much as is taken from it.
+pub struct QueueIter<'a> {
+    queue: &'a Queue,
+    /// The heads that each class has left, unless it is being skipped.
+    class_queues: Vec<Option<(&'a PlacementClass, BucketHeads<'a>)>>,
+    next: BinaryHeap<Reverse<BucketCursor>>,
+    last: Option<BucketCursor>,
+    within: Option<Resources>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct BucketCursor {
+    position: QueuePosition,
+    bucket: usize,
+    class_queue: usize,
+    is_head: bool,
+}
+
+impl<'a> QueueIter<'a> {
+    pub(super) fn new(queue: &'a Queue, chosen: impl Fn(&PlacementClass) -> bool) -> Self {
+        let class_queues = queue.classes.iter().filter(|(class, _)| chosen(class));
+        let class_queues: Vec<_> =
+            class_queues.map(|(class, class_queue)| Some((class, class_queue.heads.iter()))).collect();
+        let next = BinaryHeap::with_capacity(class_queues.len());
+        let mut iter = Self { queue, class_queues, next, last: None, within: None };
+        (0..iter.class_queues.len()).for_each(|class_queue| iter.push_next_head(class_queue));
+        iter
+    }
+
+    /// Leaves out the entries that need more than `size`.
+    pub fn within(self, size: Resources) -> Self {
+        Self { within: Some(size), ..self }
+    }
+
+    /// Leaves out the rest of the last entry's line, which all have its shape.
+    pub fn skip_line(&mut self) {
+        self.last = None;
+    }
+
+    /// Leaves out the classes in which every entry needs more than `size`.
+    pub(crate) fn skip_classes_over(&mut self, size: Resources) {
+        for class_queue in &mut self.class_queues {
+            class_queue.take_if(|(class, _)| !size.covers(class.requirements.resources));
+        }
+    }
+
+    fn push_next_head(&mut self, class_queue: usize) {
+        let head = self.class_queues[class_queue].as_mut().and_then(|(_, heads)| heads.next());
+        self.next.extend(head.map(|&(position, bucket)| {
+            Reverse(BucketCursor { position, bucket, class_queue, is_head: true })
+        }));
+    }
+}
+
+impl Iterator for QueueIter<'_> {
+    type Item = QueueEntry;
+
+    fn next(&mut self) -> Option<QueueEntry> {
+        let Queue { buckets, entries, .. } = self.queue;
+        if let Some(last) = self.last.take()
+            && let Some((&(bucket, job), entry)) = entries.range((last.bucket, last.position.2)..).nth(1)
+            && bucket == last.bucket
+        {
+            self.next.push(Reverse(BucketCursor {
+                position: buckets[bucket].position(job, entry),
+                is_head: false,
+                ..last
+            }));
+        }
+        loop {
+            let Reverse(cursor) = self.next.pop()?;
+            if cursor.is_head {
+                self.push_next_head(cursor.class_queue);
+            }
+            let (bucket, job) = (&buckets[cursor.bucket], cursor.position.2);
+            let JobBucketKey { similarity, priority, task_size, ref class } = bucket.key;
+            if self.class_queues[cursor.class_queue].is_some()
+                && self.within.is_none_or(|size| size.covers(task_size.size))
+            {
+                let WaitingTasks { tasks, arrived, .. } = entries[&(cursor.bucket, job)];
+                self.last = Some(cursor);
+                return Some(QueueEntry {
+                    job,
+                    allowed_sites: class.allowed_sites,
+                    group: class.group,
+                    task_size: bucket.task_size(),
+                    tasks,
+                    priority,
+                    arrived,
+                    similarity,
+                });
+            }
+        }
+    }
+}
