@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// The parts into which a [`Span`] is cut.
+/// The number of equal slots into which a [`Span`] is divided.
 pub const SLOTS: usize = 150;
 /// The most sites in one [`Activity`].
 pub const TRACES_LIMIT: usize = 100;
-/// The most happenings that an agent remembers.
+/// The most events that an agent remembers.
 pub const TIMELINE_LIMIT: usize = 500;
 /// The most flows in one [`Flows`].
 pub const FLOWS_LIMIT: usize = 1_000;
@@ -42,56 +42,60 @@ impl Span {
     }
 }
 
+/// Chooses the period and the sites of an activity report.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ActivityQuery {
     #[param(inline)]
     pub span: Span,
-    /// Only the load of sites whose name contains this.
+    /// Include the load of only those sites whose name contains this.
     pub site: String,
 }
 
-/// As this site saw it, since its agent started.
+/// The grid's recent load and events, as this site has seen them since its agent started.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Activity {
-    /// This site's own, by which it gives every site its level.
+    /// This site's thresholds, by which it gives every site a level of load.
     pub thresholds: Thresholds,
-    /// When the first slot began. The last is still under way.
+    /// When the first slot began. The last slot is still under way.
     pub start: Timestamp,
     pub slot_seconds: f64,
-    /// By name, and no more than 100.
+    /// The load of up to 100 sites, sorted by name.
     pub load: Vec<Trace>,
-    /// Newest first, whatever the span, and no more than 500.
+    /// Up to 500 events, newest first. The span does not limit these.
     pub timeline: Vec<Happening>,
 }
 
+/// One site's load over time.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Trace {
     pub site: SiteName,
-    /// The mean of each slot, oldest first, where 1.0 is full. Null where nothing is known.
+    /// The mean load in each slot, oldest first, where 1.0 is full. It is null where nothing is known.
     pub load: Vec<Option<f32>>,
 }
 
+/// An event in the grid, such as a change of master or a site that became unreachable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Happening {
-    /// When this site learned of it.
+    /// When this site learned of the event.
     pub at: Timestamp,
     pub kind: HappeningKind,
     pub site: SiteName,
     pub epoch: u64,
 }
 
+/// What happened to the event's site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HappeningKind {
-    /// The site is this one, and its agent started.
+    /// This site's agent started.
     Started,
-    /// The site is the master.
+    /// The site became the master.
     Master,
-    /// The site was the master, and no other is yet.
+    /// The site was the master, and no other has taken over yet.
     MasterLost,
-    /// The site is the backup.
+    /// The site became the backup.
     Backup,
     Joined,
     Removed,
@@ -101,6 +105,7 @@ pub enum HappeningKind {
     Resumed,
 }
 
+/// Chooses the period over which moved tasks are counted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -109,20 +114,22 @@ pub struct FlowsQuery {
     pub span: Span,
 }
 
+/// How many tasks have moved between each pair of sites.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Flows {
-    /// Largest first, and no more than 1,000.
+    /// Up to 1,000 flows, largest first.
     pub flows: Vec<Flow>,
-    /// Sites that gave no count. A flow between two of them is missing.
+    /// The sites that did not answer. A flow between two of them is missing.
     pub silent: Vec<SiteName>,
 }
 
+/// The tasks that have moved from one site to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Flow {
     pub from: SiteName,
     pub to: SiteName,
-    /// Tasks that moved within the span.
+    /// How many tasks moved within the span.
     pub moved: u64,
-    /// Tasks that are there now, whenever they moved.
+    /// How many tasks are at the receiving site now, whenever they moved.
     pub present: u64,
 }

@@ -1,37 +1,40 @@
-//! What `gridlb doctor` finds.
+//! The findings of `gridlb doctor`.
 
 use common::SiteName;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// The result of checking a site for common problems.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Checkup {
-    /// No finding is a problem.
+    /// Whether no finding has the severity `problem`.
     pub ok: bool,
-    /// Of the agent, if one answered.
+    /// The agent's release, if an agent answered.
     pub release: Option<String>,
-    /// Worst first.
+    /// The findings, worst first.
     pub findings: Vec<Finding>,
 }
 
+/// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
     pub check: Check,
     pub severity: Severity,
-    /// The other sites that it is about.
+    /// The other sites that the finding is about.
     pub sites: Vec<SiteName>,
     pub summary: String,
-    /// Null if there is nothing to do, or if the summary says what.
+    /// What to do about it. This is null if there is nothing to do, or if the summary says what.
     pub fix: Option<String>,
 }
 
+/// What was checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Check {
-    /// It runs, and has no notice for its owner.
+    /// The agent runs, and has no notice for its owner.
     Agent,
     Invitation,
-    /// What this site advertises leads to it.
+    /// The addresses that this site advertises lead to it.
     Address,
     /// Other sites get through to this site's UDP port.
     Port,
@@ -43,11 +46,12 @@ pub enum Check {
     Sandbox,
 }
 
+/// How serious a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Problem,
-    /// It may be meant, or does no harm yet.
+    /// This may be intended, or does no harm yet.
     Warning,
     Ok,
 }

@@ -31,13 +31,15 @@ const SOCKET_PATH_BYTES: usize = 108;
 
 type Connection = http1::SendRequest<Full<Bytes>>;
 
-/// Connects on first use. Calls may overlap, and each takes an idle connection if there is one.
+/// A client for one agent. It connects on first use. Calls may overlap, and each takes an idle connection if there
+/// is one.
 #[derive(Debug)]
 pub struct Client {
     dir: PathBuf,
     idle: Mutex<Vec<Connection>>,
 }
 
+/// Why a call to the agent failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
@@ -65,7 +67,7 @@ pub enum ClientError {
 pub struct ByteStream<'a> {
     client: &'a Client,
     body: Incoming,
-    /// Given back only once the answer has been read to its end.
+    /// The connection returns to the client's pool only once the answer has been read to its end.
     connection: Option<Connection>,
 }
 
@@ -74,7 +76,8 @@ impl Client {
         Self { dir: state_dir.into(), idle: Mutex::default() }
     }
 
-    /// The agent's process, by the kernel's word. `None` if that is hidden from this one, as in a container.
+    /// Asks the kernel for the agent's process id. Returns `None` if that is hidden from this process, as in a
+    /// container.
     pub async fn process(&self) -> Result<Option<i32>, ClientError> {
         Ok(self.socket().await?.peer_cred().ok().and_then(|peer| peer.pid()).filter(|&pid| pid > 0))
     }
@@ -195,7 +198,7 @@ impl Client {
         self.call(Method::DELETE, &format!("tokens/{name}?{}", query_string(query)?), None).await
     }
 
-    /// Opens a port on loopback if the agent has none.
+    /// Returns where the API is served over TCP. The agent opens a port on loopback if it has none.
     pub async fn listener(&self) -> Result<Listener, ClientError> {
         self.call(Method::POST, "listener", None).await
     }
@@ -267,14 +270,16 @@ impl Client {
 }
 
 impl ByteStream<'_> {
-    /// `None` is the true end. An answer that was cut short gives [`ClientError::Lost`].
+    /// Returns the next bytes, or `None` at the end. An answer that was cut short gives [`ClientError::Lost`].
     pub async fn next(&mut self) -> Result<Option<Bytes>, ClientError> {
         while let Some(frame) = self.body.frame().await {
             if let Ok(bytes) = frame.map_err(|_| ClientError::Lost)?.into_data() {
                 return Ok(Some(bytes));
             }
         }
-        self.client.idle().extend(self.connection.take());
+        if let Some(connection) = self.connection.take() {
+            self.client.idle().push(connection);
+        }
         Ok(None)
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 
+/// Parses a length of time above zero, such as `90s`, `1h30m` or `1:30:00`.
 pub fn parse(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '.') {
@@ -19,7 +20,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     Ok(signed.unsigned_abs())
 }
 
-/// The two largest units, in a form that [`parse`] reads back.
+/// Shows a length of time in its two largest units, in a form that [`parse`] reads back.
 pub fn show(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     let (minutes, hours) = (whole / 60, whole / 3600);
@@ -32,7 +33,7 @@ pub fn show(seconds: f64) -> String {
     }
 }
 
-/// Rounded up.
+/// Rounds a length of time up to whole seconds.
 pub fn whole_seconds(span: Duration) -> u64 {
     span.as_secs().saturating_add(u64::from(span.subsec_nanos() > 0))
 }

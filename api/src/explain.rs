@@ -7,23 +7,25 @@ use utoipa::ToSchema;
 
 use crate::{JobRef, State};
 
+/// Why a job waits, moved or failed.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     pub id: JobRef,
     pub state: State,
-    /// Whole sentences: why it waits, moved or failed, and what can be done.
+    /// Sentences that say why the job waits, moved or failed, and what can be done.
     pub findings: Vec<String>,
     /// For a waiting job, what is in the way at each site.
     pub sites: Vec<SiteFinding>,
-    /// When its next task should start here, if that is more than a guess.
+    /// When the job's next task should start here, if that is more than a guess.
     pub expected_start: Option<Timestamp>,
-    /// What one of its waiting tasks should take on an idle core here.
+    /// How long one of the job's waiting tasks should take on an idle core here.
     pub expected_seconds: Option<f64>,
     pub forecast: Option<Forecast>,
-    /// Where tasks went, or did not go although there was room.
+    /// The sites that tasks moved to, or did not move to although there was room.
     pub decisions: Vec<Decision>,
 }
 
+/// What keeps a waiting job from one site.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SiteFinding {
     pub site: SiteName,
@@ -36,35 +38,36 @@ pub struct SiteFinding {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Forecast {
     pub tasks_ahead: u64,
-    /// For its next task, and for its last. `None` if no end is in sight.
+    /// The wait of the job's next task. It is null if no end is in sight.
     pub wait_seconds: Option<f64>,
+    /// The wait of the job's last task. It is null if no end is in sight.
     pub last_wait_seconds: Option<f64>,
-    /// It rests on tasks whose length is unknown or overrun.
+    /// Whether the forecast depends on tasks whose length is unknown or has been overrun.
     pub is_guess: bool,
 }
 
-/// Wait and run here, against transfer and run at another site.
+/// The predicted times for a task to wait and run here, and to be transferred and run at another site.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Figures {
-    /// `None` if the task cannot run here, or no end is in sight.
+    /// The wait here. It is null if the task cannot run here, or if no end is in sight.
     pub wait_seconds: Option<f64>,
     pub wait_is_guess: bool,
-    /// Both runs are `None` if its length is unknown.
+    /// The run time here. This and `run_there_seconds` are null if the task's length is unknown.
     pub run_here_seconds: Option<f64>,
     pub transfer_seconds: f64,
-    /// In the other site's own queue, if it is a cluster.
+    /// The wait in the other site's own queue, if it is a cluster.
     pub wait_there_seconds: f64,
     pub run_there_seconds: Option<f64>,
 }
 
-/// Stands for all the tasks that were decided alike.
+/// A decision on whether to move to one site, which stands for all the tasks that were decided alike.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Decision {
     /// The other site.
     pub site: SiteName,
     pub moved: bool,
     pub tasks: u64,
-    /// The first of them, whose figures these are.
+    /// The index of the first of these tasks, which the `figures` describe.
     pub task: u32,
     pub figures: Figures,
 }

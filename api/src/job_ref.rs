@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
-/// `lab-42`, `42`, `lab-42.7` or `42.7`.
+/// The id of a job, as in `lab-42` or `42`, or of one of its tasks, as in `lab-42.7` or `42.7`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct JobRef {
@@ -17,6 +17,7 @@ pub struct JobRef {
     pub task: Option<u32>,
 }
 
+/// The text is not the id of a job or a task.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a job id: write it like lab-42, 42, or lab-42.7 for one task")]
 pub struct BadJobRef(String);
@@ -46,7 +47,10 @@ impl fmt::Display for JobRef {
             write!(f, "{site}-")?;
         }
         write!(f, "{}", self.number.0)?;
-        self.task.map_or(Ok(()), |task| write!(f, ".{task}"))
+        if let Some(task) = self.task {
+            write!(f, ".{task}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Following and changing jobs that have been submitted.
+//! The types for following and changing jobs that have been submitted.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,7 @@ use crate::JobRef;
 /// The most jobs or tasks in one answer.
 pub const PAGE_LIMIT: usize = 10_000;
 
+/// The state of a job or a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -31,7 +32,7 @@ impl State {
     }
 }
 
-/// Tasks in each state.
+/// How many tasks are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub pending: u64,
@@ -53,7 +54,7 @@ impl Counts {
         self.ended() + self.pending + self.running + self.suspended + self.unreachable
     }
 
-    /// The state of a job with these tasks: it ends with the last, and succeeds only if all did.
+    /// The state of a job with these tasks. It ends with its last task, and succeeds only if all of them did.
     pub fn state(&self) -> State {
         let in_order = [
             (self.running, State::Running),
@@ -68,29 +69,32 @@ impl Counts {
     }
 }
 
+/// A job, without its command and its tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobSummary {
     pub id: JobRef,
     pub state: State,
     pub name: String,
     pub user: String,
-    /// `None` if its site had no queues.
+    /// The job's queue. It is null if its site had no queues.
     pub queue: Option<String>,
     pub cores: u32,
     pub array: Option<String>,
     pub counts: Counts,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
-    /// Why its pending or suspended tasks wait.
+    /// Why the job's pending or suspended tasks wait.
     pub reason: Option<String>,
-    /// Whether any of its tasks has ended with a note.
+    /// Whether any of the job's tasks has ended with a note.
     #[serde(default)]
     pub has_notes: bool,
-    /// Tasks that have succeeded, but whose files had to go elsewhere. Each one's `results` says where.
+    /// How many tasks have succeeded, but had their files put somewhere else than planned. Each one's `results`
+    /// says where.
     #[serde(default)]
     pub displaced: u32,
 }
 
+/// A job in full, with a page of its tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     #[serde(flatten)]
@@ -98,7 +102,7 @@ pub struct Job {
     pub command: Vec<String>,
     #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
-    /// Where the files that it creates go.
+    /// Where the files that the job creates go.
     #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
     pub estimate_seconds: Option<f64>,
@@ -111,33 +115,35 @@ pub struct Job {
     pub priority: i32,
     pub deadline: Option<Timestamp>,
     pub budget: Option<f64>,
-    /// As given, or learned.
+    /// The job's class, as it was given or as it has been learned.
     pub class: Option<JobClass>,
     pub reservation: Option<JobRef>,
     pub at_once: Option<u32>,
     pub after: Vec<JobRef>,
-    /// For a Slurm script, the files that take its output.
+    /// For a Slurm script, the files that its output is written to.
     pub slurm: Option<SlurmStyle>,
-    /// By index.
+    /// A page of the job's tasks, sorted by index.
     pub tasks: Vec<Task>,
     /// The `from` that gives the next page of tasks.
     pub next: Option<u32>,
 }
 
+/// One task of a job. A job that is not an array has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Task {
     pub index: u32,
-    /// Its line of an `--each-line` file.
+    /// The task's line of an `--each-line` file.
     pub line: Option<String>,
     pub state: State,
     pub site: Option<SiteName>,
-    /// 128 plus the signal, for a task that a signal ended.
+    /// The command's exit code, or 128 plus the signal's number if a signal ended it.
     pub exit_code: Option<i32>,
-    /// Attempts that have been given a site.
+    /// How many attempts have been given a site.
     pub attempts: u32,
-    /// Further attempts, which were given back or cancelled before their start.
+    /// How many further attempts were given back or cancelled before their start.
     pub unstarted: u32,
-    /// The `attempt` by which its output is asked for: the one that stands, or until one does, the latest.
+    /// The `attempt` to ask for in order to get the task's output: the one whose result counts or, until there is
+    /// one, the latest.
     #[serde(default)]
     pub attempt: u32,
     /// Whether the last attempt went to another site.
@@ -146,16 +152,17 @@ pub struct Task {
     pub elapsed_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
-    /// Where the files that it created are, if there were any.
+    /// Where the files that the task created are, if there were any.
     #[schema(value_type = Option<String>)]
     pub results: Option<PathBuf>,
-    /// Why it is in this state, where the state and the exit code do not say.
+    /// Why the task is in this state, where the state and the exit code do not say.
     pub reason: Option<String>,
-    /// What else its owner should know about the attempt that stands.
+    /// What else the task's owner should know about the attempt whose result counts.
     #[serde(default)]
     pub notes: Vec<Note>,
 }
 
+/// Something that a task's owner should know about an attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Note {
     /// Names the kind of note, such as `output-over-limit`.
@@ -172,13 +179,14 @@ impl Task {
     }
 }
 
+/// Chooses a page of jobs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobsQuery {
     /// Only jobs with a lower number.
     pub before: Option<u64>,
-    /// By default 50.
+    /// The most jobs to list. By default, 50.
     pub limit: Option<usize>,
     /// Only jobs that have not ended.
     pub active: bool,
@@ -188,24 +196,27 @@ pub struct JobsQuery {
     pub user: Option<String>,
 }
 
+/// A page of jobs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobPage {
-    /// Newest first.
+    /// The jobs, newest first.
     pub jobs: Vec<JobSummary>,
     /// The `before` that gives the next page.
     pub next: Option<u64>,
 }
 
+/// Chooses a page of a job's tasks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobQuery {
     /// The lowest task index to list.
     pub from: u32,
-    /// By default, as many as one answer may hold.
+    /// The most tasks to list. By default, as many as one answer may hold.
     pub limit: Option<usize>,
 }
 
+/// The options for waiting until a job ends.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -214,33 +225,35 @@ pub struct WaitQuery {
     pub timeout_ms: Option<u64>,
 }
 
-/// For an array, the id must name one task.
+/// Chooses the part of a task's output to send. For an array, the id must name one task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LogQuery {
     pub channel: Channel,
-    /// Bytes to skip.
+    /// How many bytes to skip.
     pub offset: u64,
-    /// Skip more if need be, to send only so many of the bytes written so far. The header `Gridlb-Offset` of the
-    /// answer says how many were skipped.
+    /// Send at most this many of the bytes written so far, skipping more if need be. The answer's header
+    /// `Gridlb-Offset` says how many were skipped.
     pub tail: Option<u64>,
     /// Keep sending until the attempt ends.
     pub follow: bool,
-    /// From 1. By default the one that stands, or until one does, the latest. If an earlier attempt then succeeds
-    /// first, the answer breaks off: ask again from the start.
+    /// The attempt, counted from 1. By default it is the one whose result counts or, until there is one, the
+    /// latest. If an earlier attempt then succeeds first, the answer breaks off: ask again from the start.
     pub attempt: Option<u32>,
 }
 
+/// Chooses one of the files that a task created.
 #[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FileQuery {
-    /// Within the task's results.
+    /// The file's path within the task's results.
     #[param(value_type = String)]
     pub path: PathBuf,
 }
 
+/// The result of cancelling or adjusting a job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Changed {
     pub id: JobRef,
@@ -248,15 +261,16 @@ pub struct Changed {
     pub tasks: u64,
 }
 
-/// For a job that has not ended. What is left out stays as it is.
+/// A change to a job that has not ended. A field that is left out stays as it is.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Adjustment {
-    /// While it is held, none of its waiting tasks starts.
+    /// Whether the job is held. While it is, none of its waiting tasks starts.
     pub held: Option<bool>,
     pub priority: Option<i32>,
 }
 
+/// A request to delete old jobs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prune {
@@ -264,6 +278,7 @@ pub struct Prune {
     pub older_than_seconds: u64,
 }
 
+/// How many jobs were deleted.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Pruned {
     pub jobs: u64,

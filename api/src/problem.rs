@@ -1,16 +1,18 @@
-//! The one form that errors take.
+//! The form that every error of the API takes.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// The body of every answer whose status is not 200.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
     pub kind: ProblemKind,
-    /// The cause and the next step.
+    /// What went wrong, and what to do next.
     pub message: String,
 }
 
+/// The kind of error, for programs to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
@@ -22,7 +24,7 @@ pub enum ProblemKind {
     WrongMethod,
     /// A name is taken, or the job has yet to end.
     Conflict,
-    /// A retry must say which files to run with, as the job's have changed.
+    /// The job's files have changed, so a retry must say which to run with.
     FilesChanged,
     TooLarge,
     /// The site cannot do this now, but may later.

@@ -3,27 +3,29 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// A site's queues.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Queues {
-    /// By name. Empty at a site that has none.
+    /// The queues, sorted by name. The list is empty at a site that has none.
     pub queues: Vec<QueueStatus>,
 }
 
+/// One queue's configuration and current use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct QueueStatus {
     pub name: String,
-    /// If empty, anyone may use it.
+    /// The users who may use the queue. If there are none, anyone may.
     pub members: Vec<String>,
-    /// `fifo`, `capacity`, `fair` or `deadline`.
+    /// How the queue orders its jobs: `fifo`, `capacity`, `fair` or `deadline`.
     pub policy: String,
-    /// Whether it lends what it leaves idle.
+    /// Whether the queue lends the cores that it leaves idle.
     pub shareable: bool,
     pub quota_percent: u32,
-    /// The whole cores of that, which it takes back from borrowers.
+    /// The quota in whole cores, which the queue takes back from borrowers.
     pub quota_cores: u32,
-    /// The most that it can hold, with what it borrows.
+    /// The most cores that the queue can hold, including what it borrows.
     pub limit_cores: u32,
-    /// At this site.
+    /// The cores of the queue's tasks that are running at this site.
     pub running_cores: u64,
     pub suspended_cores: u64,
     pub waiting_cores: u64,

@@ -4,6 +4,7 @@ use common::{Labels, Level, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+/// The grid, as this site sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub site: SiteName,
@@ -14,15 +15,16 @@ pub struct Status {
     pub epoch: u64,
     pub master: Option<SiteName>,
     pub backup: Option<SiteName>,
-    /// By name.
+    /// The grid's sites, sorted by name.
     pub sites: Vec<SiteStatus>,
-    /// This site's own, if it has any.
+    /// This site's queues, if it has any.
     pub queues: Vec<crate::QueueStatus>,
     pub counters: Counters,
     /// What this site's owner should know or do.
     pub notices: Vec<String>,
 }
 
+/// A site's role in the grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -31,37 +33,41 @@ pub enum Role {
     Member,
 }
 
+/// The grid's sites.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Sites {
-    /// By name.
+    /// The sites, sorted by name.
     pub sites: Vec<SiteStatus>,
 }
 
+/// One site's resources and load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SiteStatus {
     pub name: SiteName,
     pub state: SiteState,
     pub cores: u32,
-    /// It submits to Slurm. Its cores are then its share, and its load the whole partition's.
+    /// Whether the site submits to Slurm. Its `cores` are then its share, and its `load` is that of the whole
+    /// partition.
     pub cluster: bool,
     pub memory_bytes: u64,
     pub gpus: u32,
     #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
-    /// 1.0 is full; more means that jobs wait.
+    /// The site's utilisation, where 1.0 is full. More than that means that jobs wait.
     pub load: f64,
     pub level: Level,
-    /// Of one core, where 1.0 is a typical one. `None` if it has no cores, or has not reported.
+    /// The speed of one core, where 1.0 is a typical one. It is null if the site has no cores, or has not reported.
     pub speed: Option<f64>,
-    /// From this site, where it has been measured.
+    /// The round trip from this site, if it has been measured.
     pub round_trip_seconds: Option<f64>,
-    /// At which inputs go there from this site, where that has been measured.
+    /// The rate at which inputs go there from this site, if it has been measured.
     pub bandwidth_bytes_per_second: Option<u64>,
     pub admin: bool,
-    /// Empty for a site that can only dial out.
+    /// The site's addresses. The list is empty for a site that can only dial out.
     pub addresses: Vec<String>,
 }
 
+/// Whether a site can be reached, and takes new work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SiteState {
@@ -70,7 +76,7 @@ pub enum SiteState {
     Unreachable,
 }
 
-/// Since the agent started. An array's tasks count one by one.
+/// Counts since the agent started. Each task of an array counts as one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counters {
     pub load_reports_sent: u64,
@@ -78,15 +84,17 @@ pub struct Counters {
     pub jobs_received: u64,
 }
 
+/// A change to a site's place in the grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SiteAction {
-    /// Start nothing more there. What runs finishes, and its waiting jobs move if they can.
+    /// Start nothing more at the site. Its running tasks finish, and its waiting jobs move if they can.
     Drain,
     Resume,
     Remove,
 }
 
+/// A request for an invitation to join the grid.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInvitation {
@@ -98,13 +106,14 @@ pub struct NewInvitation {
     pub admin: bool,
 }
 
+/// An invitation, whose token lets another machine join the grid.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Invitation {
     pub token: String,
     pub expires: jiff::Timestamp,
 }
 
-/// The answer of an agent that can take jobs. One that cannot gives a problem.
+/// The answer of an agent that can take jobs. An agent that cannot answers with a `Problem`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Health {
     pub ok: bool,

@@ -1,6 +1,6 @@
 //! Sizes in bytes, as people type them.
 
-/// Every unit is a power of 1024, as in Slurm: `4G`, `4gb` and `4 GiB` are the same.
+/// Parses a size. Every unit is a power of 1024, as in Slurm, so `4G`, `4gb` and `4 GiB` are the same.
 pub fn parse(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let malformed = || "not a size: write it like 512M, 4G or 1.5T".to_owned();

@@ -1,5 +1,5 @@
-//! Refuses the second spellings that serde allows and the API's description does not: a list in place of an object,
-//! and `{"word": null}` in place of `"word"`.
+//! Deserializers that refuse the spellings which serde accepts but the OpenAPI document does not: a list in place
+//! of an object, and `{"word": null}` in place of `"word"`.
 
 use std::fmt;
 use std::marker::PhantomData;

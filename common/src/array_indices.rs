@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
-/// Written as in `1-100`, `1,2,5` or `1-7:2`.
+/// A set of array indices, written as in `1-100`, `1,2,5` or `1-7:2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(u32, u32)>", into = "Vec<(u32, u32)>")]
 pub struct Indices {
-    /// First index to last, inclusive. The ranges neither overlap nor touch.
+    /// Maps each range's first index to its last, inclusive. The ranges neither overlap nor touch.
     ranges: BTreeMap<u32, u32>,
 }
 
+/// Why some text is not a list of array indices.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadIndices {
     #[error("{0:?} is not an index or a range: write it like 7, 1-100, 1,2,5 or 1-9:2")]
@@ -89,9 +90,12 @@ impl FromStr for Indices {
                 _ => ((last - first) / step) as usize + 1,
             };
             budget = budget.checked_sub(ranges).ok_or(BadIndices::TooRagged)?;
-            match step {
-                1 => set.insert_range(first, last),
-                _ => (first..=last).step_by(step as usize).for_each(|index| set.insert(index)),
+            if step == 1 {
+                set.insert_range(first, last);
+            } else {
+                for index in (first..=last).step_by(step as usize) {
+                    set.insert(index);
+                }
             }
         }
         Ok(set)
@@ -155,7 +159,7 @@ mod tests {
         #[test]
         fn behaves_as_a_plain_set(indices in prop::collection::vec(0..40u32, 0..60), from in 0..40u32) {
             let mut set = Indices::default();
-            indices.iter().for_each(|&index| set.insert(index));
+            for &index in &indices { set.insert(index); }
             let model = BTreeSet::from_iter(indices);
             prop_assert_eq!(set.contains(from), model.contains(&from));
             prop_assert_eq!(set.len(), model.len() as u64);

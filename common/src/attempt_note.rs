@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Channel, Exit, ProcessResource, limits};
 
-/// Part of a task's record. It is never written into the task's own output.
+/// One fact about an attempt, kept in the task's record. It is never written into the task's own output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Note {
     /// The task printed more than a site's `output_limit`, and the rest was dropped.
@@ -34,9 +34,9 @@ pub enum Note {
     FilesInParent { now_in: String },
     /// The task wrote files in `../..`. They are in this folder among its results.
     FilesInGrandparent { now_in: String },
-    /// This `--output` pattern and so many others matched nothing, so all that the task wrote came home.
+    /// This `--output` pattern and `others` more matched nothing, so everything that the task wrote was sent back.
     PatternUnmatched { pattern: String, others: u32 },
-    /// What lies more than so many folders deep was left behind.
+    /// Files more than `depth` folders deep were left behind.
     FilesTooDeep { depth: u32 },
     /// This is the first of the task's files that was left behind.
     FileNotKept { path: String, cause: String },
@@ -46,7 +46,7 @@ pub enum Note {
     HelpersCutOff { programs: Vec<String> },
     /// These programs were idle after the task's command had exited, and were stopped.
     HelpersStopped { programs: Vec<String> },
-    /// The site allows less of this than the submitter's shell did.
+    /// The site allows less of this resource than the submitter's shell did.
     LimitLowered { resource: ProcessResource, given: u64 },
 }
 
@@ -72,7 +72,7 @@ impl Note {
         }
     }
 
-    /// Adds it to an attempt's notes, losses first. A loss turns a success into [`Exit::Incomplete`].
+    /// Adds this note to an attempt's notes, with losses first. A loss turns a success into [`Exit::Incomplete`].
     pub fn add_to(self, notes: &mut Vec<Self>, exit: &mut Exit) {
         if self.is_loss() && *exit == Exit::Code(0) {
             *exit = Exit::Incomplete;

@@ -12,7 +12,8 @@ use crate::{Labels, Requirements, ResourceKind, Resources};
 pub struct Capacity {
     pub resources: Resources,
     pub labels: Labels,
-    /// The most that one task can get, if not all: one machine of a cluster, or what a site lends to guests.
+    /// The most that one task can get, where that is less than everything: one node of a cluster, or what a site
+    /// lends to guests.
     pub most: Option<Resources>,
     pub backend: BackendCapabilities,
     /// The longest time limit that the site allows.
@@ -66,6 +67,7 @@ impl Capacity {
         self.most.map_or(self.resources, |most| most.meet(self.resources))
     }
 
+    /// Whether the site could ever run a task with these requirements.
     pub fn covers(&self, need: &Requirements) -> bool {
         self.largest().covers(need.resources) && self.missing_label(need).is_none()
     }
@@ -74,7 +76,7 @@ impl Capacity {
         need.labels.iter().find(|&(key, value)| self.labels.get(key) != Some(value))
     }
 
-    /// The first thing that falls short of `need`, as in "has only 2 cores".
+    /// Describes the first requirement that the site does not meet, as in "has only 2 cores".
     pub fn shortfall(&self, need: &Requirements) -> Option<String> {
         let largest = self.largest();
         if let Some(kind) =

@@ -1,19 +1,19 @@
-//! What budgets and bids are counted in.
+//! Credits, the unit in which budgets and bids are counted.
 
 use std::fmt;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-/// In millionths. Sums and differences saturate.
+/// An amount of credits, in millionths. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Credits(pub u64);
 
 impl Credits {
-    /// In one budget or grant.
+    /// The most credits in one budget or grant.
     pub const MOST: f64 = 1e9;
 
-    /// Rounded down. What is negative or not a number is zero.
+    /// Rounds `amount` down to a millionth. A negative amount, or NaN, becomes zero.
     pub fn new(amount: f64) -> Self {
         Self((amount * 1e6 + 1e-3) as u64)
     }

@@ -1,4 +1,4 @@
-//! A job's variables. Jobs from one shell all have the same, so they share one copy.
+//! A job's environment variables. Jobs from one shell all have the same ones, so they share one copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
@@ -8,18 +8,19 @@ use serde::{Deserialize, Serialize};
 
 type Variables = BTreeMap<String, String>;
 
-/// Distinct environments remembered. Past this, all are forgotten.
+/// When this many distinct environments are remembered, all are forgotten.
 const MAX_INTERNED: usize = 64;
 
+/// A job's environment variables, which are cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Environment(Arc<Variables>);
 
-/// The environments seen lately.
+/// Interns the environments that were seen lately.
 #[derive(Default)]
 pub struct Environments(BTreeSet<Environment>);
 
 impl Environments {
-    /// An equal one, which shares its memory with those that came before.
+    /// Returns an equal environment, which shares its memory with any equal one that came before.
     pub fn share(&mut self, env: Environment) -> Environment {
         if let Some(known) = self.0.get(&env) {
             return known.clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// A link's smoothed round trip and its spread, with TCP's gains (RFC 6298).
+/// A connection's smoothed round-trip time and its deviation, estimated as TCP does (RFC 6298).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rtt {
     mean: Duration,
@@ -12,12 +12,12 @@ pub struct Rtt {
 }
 
 impl Rtt {
-    /// One long stall must not slow the detection of the next real failure.
+    /// Samples are capped, so that one long stall does not slow the detection of the next real failure.
     const MAX_SAMPLE: Duration = Duration::from_secs(2);
 
     pub fn sample(&mut self, rtt: Duration) {
         let rtt = rtt.clamp(Duration::from_micros(1), Self::MAX_SAMPLE);
-        // An answer this quick shows that what went before measured a stall, and not the link.
+        // An answer this quick shows that the earlier samples measured a stall, and not the network.
         if self.mean.is_zero() || self.mean > rtt * 4 + Duration::from_millis(10) {
             *self = Self { mean: rtt, deviation: Duration::ZERO };
             return;
@@ -27,7 +27,7 @@ impl Rtt {
         self.mean = (self.mean * 7 + rtt) / 8;
     }
 
-    /// Zero until measured.
+    /// The mean is zero until the first sample.
     pub fn mean(self) -> Duration {
         self.mean
     }
@@ -38,16 +38,17 @@ impl Rtt {
     }
 }
 
+/// How often two sites exchange heartbeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeartbeatRate {
-    /// Between master and backup.
+    /// The rate between the master and the backup.
     Fast,
-    /// Between the master and any other site.
+    /// The rate between the master and any other site.
     Slow,
 }
 
 impl HeartbeatRate {
-    /// How late a chore may be. It is then mostly done when a heartbeat has woken the site anyway.
+    /// How late a background timer may fire. It then mostly fires when a heartbeat has woken the site anyway.
     pub const SLACK: Duration = Duration::from_millis(120);
 
     pub fn interval(self, rtt: Rtt) -> Duration {
@@ -57,19 +58,20 @@ impl HeartbeatRate {
         }
     }
 
-    /// Added to the interval after an answer on a short link, which keeps an idle pair nearly asleep.
+    /// The extra pause after an answered heartbeat on a short link, which lets an idle pair wake less often.
     pub fn rest(self, rtt: Rtt) -> Duration {
         let is_near = self == Self::Fast && rtt.mean() < Duration::from_millis(10);
         if is_near { Duration::from_millis(65) } else { Duration::ZERO }
     }
 
-    /// Four heartbeats: at 2% loss each way, all four go missing once in 400,000 tries.
+    /// The silence after which a site is suspected. It spans four heartbeats: at 2% loss each way, all four go
+    /// missing once in 400,000 tries.
     pub fn timeout(self, rtt: Rtt) -> Duration {
         self.interval(rtt) * 4 + rtt.deviation * 2
     }
 }
 
-/// Watches one site.
+/// The deadline by which one site must be heard from.
 #[derive(Clone, Copy, Debug)]
 pub struct FailureDetector {
     deadline: Time,
@@ -88,7 +90,8 @@ impl FailureDetector {
         now >= self.deadline
     }
 
-    /// Discounts time in which this process did not run: that silence was its own.
+    /// Extends the deadline by a time in which this process did not run, since it could not have heard anything
+    /// then.
     pub fn excuse(&mut self, stall: Duration) {
         self.deadline = self.deadline + stall;
     }

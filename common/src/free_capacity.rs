@@ -1,4 +1,5 @@
-//! The room that a site has now. Local backfill and both ends of a handoff share this one test.
+//! Decides whether a task fits in the room that a site has now. Local backfill and both ends of a handoff use this
+//! one test.
 
 use std::time::Duration;
 
@@ -6,22 +7,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Resources, SiteForecast};
 
-/// What scheduling needs to know of a task.
+/// What scheduling needs to know about a task: its resources, and how long it may run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskSize {
     pub size: Resources,
-    /// The owner's word.
+    /// The run time that the job's owner gave.
     pub estimate: Option<Duration>,
-    /// What the job's ended tasks took. This only sizes batches.
+    /// What the job's ended tasks took. This is used only to size batches.
     pub typical: Option<Duration>,
-    /// The best guess from all that is known. This orders the queue, and decides whether a move pays.
+    /// The best prediction of the run time. This orders the queue, and decides whether a move pays.
     pub expected: Option<Duration>,
-    /// That guess comes from runs of this very command.
+    /// Whether `expected` comes from runs of this very command.
     pub is_proven: bool,
 }
 
 impl TaskSize {
-    /// Fits wherever any task of this size could.
+    /// The easiest task with these resources, which fits wherever any such task could.
     pub fn least(size: Resources) -> Self {
         Self {
             size,
@@ -31,12 +32,16 @@ impl TaskSize {
         }
     }
 
-    /// The time within which it should end. Only this lets a task use cores that are kept for another.
+    /// The time within which the task should end. Only a task with such a bound may use cores that are kept for
+    /// another.
     pub fn bound(self) -> Option<Duration> {
-        self.estimate.or(self.expected.filter(|_| self.is_proven).map(|length| length.saturating_mul(2)))
+        if self.estimate.is_some() || !self.is_proven {
+            return self.estimate;
+        }
+        self.expected.map(|length| length.saturating_mul(2))
     }
 
-    /// Whether this fits in every window that `other` does.
+    /// Whether this task fits wherever `other` does.
     pub fn is_as_easy_as(self, other: Self) -> bool {
         let shorter = |own: Option<_>, other: Option<_>| other.is_none() || own.is_some() && own <= other;
         other.size.covers(self.size)
@@ -44,23 +49,24 @@ impl TaskSize {
             && shorter(self.work(), other.work())
     }
 
-    /// Core time, if the task's length is known.
+    /// The task's typical run time multiplied by its cores, if that is known.
     pub fn work(self) -> Option<Duration> {
         self.typical.filter(|typical| !typical.is_zero())?.checked_mul(self.size.cores)
     }
 }
 
+/// The room that a site has now for more tasks, without delaying its first waiting job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FreeCapacity {
-    /// What is idle now.
+    /// The resources that are idle now.
     pub free: Resources,
-    /// What of that the first waiting job will not need when its turn comes.
+    /// The part of `free` that the first waiting job will not need when its turn comes.
     pub spare: Resources,
-    /// The time until that turn. Whatever ends sooner may use all that is free.
+    /// The time until that job's turn. A task that ends sooner may use all of `free`.
     pub until: Duration,
-    /// Held by tasks so short that waiting a round trip for the next would waste it.
+    /// The resources held by tasks so short that waiting a round trip for the next task would waste them.
     pub quick: Resources,
-    /// The core time that may queue for those cores.
+    /// How much work, in core time, may queue for the cores in `quick`.
     pub ahead: Duration,
 }
 
@@ -69,16 +75,17 @@ pub struct FreeCapacity {
 pub struct RoomReport {
     pub free_capacity: FreeCapacity,
     pub site_forecast: SiteForecast,
-    /// Of the site's store, for offers to quote.
+    /// The generation of the site's store, which an offer must quote.
     pub generation: u64,
 }
 
 impl FreeCapacity {
-    /// The room where nothing waits.
+    /// The room at a site where no job waits.
     pub fn open(free: Resources) -> Self {
         Self { free, spare: free, ..Self::default() }
     }
 
+    /// Whether no task at all can fit.
     pub fn is_shut(self) -> bool {
         self.free.cores == 0 && self.ahead.is_zero()
     }
@@ -97,10 +104,18 @@ impl FreeCapacity {
         let ends_in_time = task_size.bound().is_some_and(|bound| bound < self.until);
         if self.free.covers(task_size.size) && (ends_in_time || self.spare.covers(task_size.size)) {
             self.free = self.free - task_size.size;
-            self.spare = if ends_in_time { self.spare } else { self.spare - task_size.size };
+            if !ends_in_time {
+                self.spare = self.spare - task_size.size;
+            }
             return true;
         }
-        let work = task_size.work().filter(|_| self.quick.covers(task_size.size));
-        work.and_then(|work| self.ahead.checked_sub(work)).map(|left| self.ahead = left).is_some()
+        if self.quick.covers(task_size.size)
+            && let Some(work) = task_size.work()
+            && let Some(left) = self.ahead.checked_sub(work)
+        {
+            self.ahead = left;
+            return true;
+        }
+        false
     }
 }

@@ -12,11 +12,12 @@ use crate::limits;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SiteId(pub [u8; 32]);
 
-/// For what every message looks up. It keeps the order of entry, so runs are still repeatable.
+/// A fast map by site, for what is looked up on every message. It iterates in insertion order, so simulations are
+/// repeatable.
 pub type SiteMap<V> = indexmap::IndexMap<SiteId, V, rustc_hash::FxBuildHasher>;
 
 impl Ord for SiteId {
-    /// By the bytes. Ids key most maps, and two words compare much faster than a call to `memcmp`.
+    /// Compares the bytes in order. Ids key most maps, and two words compare much faster than a call to `memcmp`.
     #[inline]
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         let word = |id: &Self, half: usize| u128::from_be_bytes(id.0.as_chunks().0[half]);
@@ -31,7 +32,7 @@ impl PartialOrd for SiteId {
 }
 
 impl fmt::Display for SiteId {
-    /// The first eight bytes, which tell the members of any one grid apart.
+    /// Shows the first eight bytes, which tell the members of any one grid apart.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&HEXLOWER.encode(&self.0[..8]))
     }
@@ -64,12 +65,13 @@ impl<'de> Deserialize<'de> for SiteId {
     }
 }
 
-/// What people call a site. Lower case, and safe in a path, a URL and a terminal.
+/// A site's name. It is stored in lower case, and is safe in a path, a URL and a terminal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "String")]
 #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$", examples("lab"))]
 pub struct SiteName(String);
 
+/// The text is not a valid site name.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{0:?} is not a site name: use 1 to {max} letters, digits, '-' and '_', starting with a letter or digit",
@@ -119,12 +121,12 @@ impl fmt::Display for SiteName {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobNo(pub u64);
 
-/// One placing of one attempt at one site. An origin never issues a ticket twice, so a late
-/// message about an earlier placing cannot be mistaken for news of the current one.
+/// Numbers one placement of one attempt at one site. An origin never issues a ticket twice, so a late message about
+/// an earlier placement cannot be mistaken for news of the current one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ticket(pub u64);
 
-/// A ticket, as the site that runs it knows it.
+/// Identifies a run anywhere in the grid, by the site that issued its ticket and that ticket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId {
     pub origin: SiteId,
@@ -132,13 +134,13 @@ pub struct RunId {
 }
 
 impl fmt::Display for RunId {
-    /// Usable as a file name.
+    /// The text is usable as a file name.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{:x}", self.origin, self.ticket.0)
     }
 }
 
-/// Orders one site's statements, across its restarts, so that a late one does not undo a newer.
+/// Orders one site's messages, across its restarts, so that a late one does not undo a newer one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SequenceNumber {
     pub session: u64,

@@ -1,6 +1,5 @@
-//! What a job is, and how one attempt at it ended.
+//! A job's specification, and the checks that it must pass.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, Note, ProcessState, Requirements, WallTime, limits, wire};
+use crate::{Environment, JobNo, ProcessState, Requirements, limits};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,20 +27,21 @@ pub struct JobSpec {
     pub time_limit: Option<Duration>,
     /// The manifest of the files that each task's fresh directory starts with.
     pub inputs: Option<Digest>,
-    /// Patterns for the files that come home. If empty, all that the task created or changed do.
+    /// Patterns for the files that are sent back to the origin. If there are none, every file that the task created
+    /// or changed is sent.
     pub outputs: Vec<String>,
     pub slurm: Option<SlurmStyle>,
-    /// By its number at the job's origin.
+    /// The reservation whose cores the job uses, by its number at the job's origin.
     #[serde(default)]
     pub reservation: Option<JobNo>,
     #[serde(default)]
     pub process: ProcessState,
-    /// Whether its submitter streams its standard input. If not, that is empty.
+    /// Whether the submitter streams the job's standard input. If not, the input is empty.
     #[serde(default)]
     pub stdin: bool,
 }
 
-/// What a task spends its time on.
+/// Whether a task spends its time computing or waiting for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JobClass {
@@ -53,25 +53,26 @@ pub enum JobClass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(pub [u8; 32]);
 
-/// For a script written for Slurm, which expects its variables and its output files.
+/// The settings of a script that was written for Slurm, and so expects Slurm's variables and output files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SlurmStyle {
     /// A file name pattern, as for `sbatch --output`.
     pub output: String,
-    /// Without one, standard error goes to `output` too.
+    /// A file name pattern for standard error. Without one, standard error goes to `output` too.
     pub error: Option<String>,
     pub append: bool,
     pub is_array: bool,
 }
 
-/// The submitter, as the origin knows them.
+/// The submitter's account at the job's origin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub uid: u32,
     pub name: String,
 }
 
+/// The program that a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Program {
     /// An absolute path, found at submit.
@@ -80,14 +81,17 @@ pub enum Program {
     Script { name: String, text: String },
 }
 
+/// The directory in which a job's tasks run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
-    /// A new directory for each attempt, whose files come home.
+    /// Each attempt gets a new directory, whose files are sent back to the origin.
     Fresh,
-    /// An existing directory. Without a `proof` for other sites to find there, the job cannot move.
+    /// The tasks run in an existing directory. Another site may run them only if it finds the `proof` there, so
+    /// without one the job cannot move.
     InPlace { dir: PathBuf, proof: Option<Uuid> },
 }
 
+/// Why a job's specification is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadJob {
     #[error("a job needs from 1 to {} cores: change --cores", limits::CORES)]
@@ -122,7 +126,7 @@ pub enum BadJob {
 }
 
 impl JobSpec {
-    /// Checked at submit, and again by each site that is offered the job.
+    /// Checks the specification. This is done at submit, and again by each site that is offered the job.
     pub fn validate(&self) -> Result<(), BadJob> {
         if !(1..=limits::CORES).contains(&self.requirements.resources.cores) {
             return Err(BadJob::Cores);
@@ -153,18 +157,18 @@ impl JobSpec {
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             return Err(BadJob::Variable(name.clone()));
         }
+        self.validate_strings(&paths)
+    }
+
+    /// Checks that every string which reaches the command is one that `exec` can pass, and that all fit together.
+    fn validate_strings(&self, paths: &[&PathBuf]) -> Result<(), BadJob> {
         let patterns = self.slurm.iter().flat_map(|slurm| slurm.error.iter().chain([&slurm.output]));
-        let words = (self
-            .args
-            .iter()
-            .chain([&self.user.name])
-            .chain(&self.outputs)
-            .chain(patterns)
-            .map(|word| [word.as_bytes(), &[]]))
-        .chain(paths.iter().map(|path| [path.as_os_str().as_encoded_bytes(), &[]]))
-        .chain(self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
+        let words = self.args.iter().chain([&self.user.name]).chain(&self.outputs).chain(patterns);
+        let words = words.map(|word| [word.as_bytes(), &[]]);
+        let paths = paths.iter().map(|path| [path.as_os_str().as_encoded_bytes(), &[]]);
+        let variables = self.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
         let mut total = 0;
-        for [head, tail] in words {
+        for [head, tail] in words.chain(paths).chain(variables) {
             let size = head.len() + tail.len() + 2;
             total += size + size_of::<usize>();
             if size > limits::ARGUMENT_BYTES || total > limits::COMMAND_BYTES {
@@ -183,122 +187,5 @@ impl JobSpec {
 
     pub fn can_move(&self) -> bool {
         !matches!(self.place, Place::InPlace { proof: None, .. })
-    }
-}
-
-/// How a run ended, and what it left.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub exit: Exit,
-    pub started: Option<WallTime>,
-    pub usage: Usage,
-    pub output: Output,
-    /// For a confined run that failed: a line of its standard error that says it was denied something.
-    pub denied: Option<String>,
-    /// Add to these with [`Outcome::add_note`].
-    #[serde(default)]
-    pub notes: Vec<Note>,
-}
-
-impl Outcome {
-    /// The outcome of a run that left nothing behind.
-    pub fn bare(exit: Exit) -> Self {
-        Self {
-            exit,
-            started: None,
-            usage: Usage::default(),
-            output: Output::default(),
-            denied: None,
-            notes: Vec::new(),
-        }
-    }
-
-    /// A note of a loss turns a success into [`Exit::Incomplete`].
-    pub fn add_note(&mut self, note: Note) {
-        note.add_to(&mut self.notes, &mut self.exit);
-    }
-
-    /// The outcome as another site has sent it, without the notes that are too many or too long to store.
-    pub fn within_limits(mut self) -> Self {
-        for note in std::mem::take(&mut self.notes) {
-            self.add_note(note);
-        }
-        self.notes.retain(|note| wire::size(note) <= limits::NOTE_BYTES);
-        self
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    /// Stopped on request, before or after its start.
-    Cancelled,
-    /// Stopped on reaching its time limit.
-    OutOfTime,
-    /// Stopped on passing its memory limit.
-    OutOfMemory,
-    /// Stopped for its memory or GPUs, which another queue had lent. Only a task with retries left is.
-    Preempted,
-    /// Never placed, because this job, which it was to follow, did not succeed.
-    Orphaned(JobNo),
-    /// The command certainly never began, for this reason.
-    NotStarted(String),
-    /// Given back unstarted: it was claimed ahead and no core came free, or it was withdrawn from a cluster.
-    Returned,
-    /// Nobody knows whether the command began or how it ended, for this reason.
-    Lost(String),
-    /// The command exited with 0, but something of its input, output or files is missing. A [`Note`] says what.
-    Incomplete,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    pub elapsed: Duration,
-    pub cpu: Duration,
-    pub peak_memory: u64,
-    /// Read from and written to disks, by the command itself.
-    #[serde(default)]
-    pub disk_bytes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Output {
-    /// All that the run left. It is small, so it goes wherever the outcome goes.
-    Inline {
-        #[serde(with = "crate::bytes")]
-        stdout: Vec<u8>,
-        #[serde(with = "crate::bytes")]
-        stderr: Vec<u8>,
-    },
-    /// Long output or created files, which the origin must fetch before the task counts as ended.
-    Spooled {
-        files: bool,
-        /// How many bytes of stdout and of stderr the origin must find. Zero where that is not known.
-        #[serde(default)]
-        lengths: [u64; 2],
-    },
-}
-
-impl Default for Output {
-    fn default() -> Self {
-        Self::Inline { stdout: Vec::new(), stderr: Vec::new() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Channel {
-    #[default]
-    Stdout,
-    Stderr,
-}
-
-impl fmt::Display for Channel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stdout => "stdout",
-            Self::Stderr => "stderr",
-        })
     }
 }

@@ -1,4 +1,5 @@
-//! The vocabulary that every other crate shares: ids, jobs, load, terms and wire messages. No I/O.
+//! The types that every other crate shares: ids, jobs, load, terms and the messages between sites. This crate does
+//! no I/O.
 
 mod array_indices;
 mod attempt_note;
@@ -14,9 +15,11 @@ pub mod limits;
 mod load;
 mod load_table;
 pub mod message;
+mod outcome;
 mod process_state;
 mod resources;
 mod roster;
+mod site_forecast;
 mod speed;
 mod term;
 mod time;
@@ -30,15 +33,14 @@ pub use environment::{Environment, Environments};
 pub use failure_detector::{FailureDetector, HeartbeatRate, Rtt};
 pub use free_capacity::{FreeCapacity, RoomReport, TaskSize};
 pub use ids::{BadName, JobNo, RunId, SequenceNumber, SiteId, SiteMap, SiteName, Ticket};
-pub use job::{
-    BadJob, Channel, Digest, Exit, JobClass, JobSpec, Outcome, Output, Place, Program, SlurmStyle, Usage,
-    User,
-};
+pub use job::{BadJob, Digest, JobClass, JobSpec, Place, Program, SlurmStyle, User};
 pub use load::{ClusterLoad, Level, Load, Thresholds};
 pub use load_table::{LoadEntry, LoadTable, LoadTableDelta};
+pub use outcome::{Channel, Exit, Outcome, Output, Usage};
 pub use process_state::{ProcessLimit, ProcessResource, ProcessState};
 pub use resources::{Labels, Requirements, ResourceKind, Resources};
 pub use roster::{Format1Record, Reachability, RosterChange, RosterRecord, Signature, Signer, SiteProfile};
-pub use speed::{BackgroundLoad, SiteForecast, Speed, scale};
+pub use site_forecast::{BackgroundLoad, SiteForecast};
+pub use speed::{Speed, scale};
 pub use term::{MasterClaim, Term};
 pub use time::{Now, Period, Time, WallTime};

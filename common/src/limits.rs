@@ -1,6 +1,6 @@
 //! Sizes and counts past which input is refused. `docs/reference/limits.md` lists them for users.
 
-/// One message between sites.
+/// The size of one message between sites.
 pub const FRAME_BYTES: usize = 8 << 20;
 /// A job's command, arguments and environment together.
 pub const COMMAND_BYTES: usize = 1 << 20;
@@ -24,13 +24,13 @@ pub const LABELS: usize = 64;
 pub const LABEL_BYTES: usize = 256;
 /// One line of an `--each-line` file.
 pub const LINE_BYTES: usize = 16 << 10;
-/// All of them.
+/// All the lines of an `--each-line` file together.
 pub const LINES_BYTES: usize = 64 << 20;
 /// `--input` paths of one job.
 pub const INPUTS: usize = 100_000;
-/// Files and folders within them.
+/// The files and folders within one job's inputs.
 pub const INPUT_FILES: usize = 1_000_000;
-/// The list of those, at 128 bytes and the path for each.
+/// The list of one job's input files, counting 128 bytes and the path for each.
 pub const MANIFEST_BYTES: usize = 256 << 20;
 /// Inputs that come within a request.
 pub const INLINE_FILES: usize = 10_000;
@@ -40,17 +40,18 @@ pub const OUTPUTS: usize = 1_000;
 pub const PARENTS: usize = 100_000;
 /// Unfinished jobs at one site. An array counts once.
 pub const QUEUED_JOBS: usize = 2_000_000;
-/// Their commands, scripts, variables and lines together.
+/// The commands, scripts, variables and lines of a site's unfinished jobs together.
 pub const QUEUED_BYTES: u64 = 8 << 30;
 /// One user's connections to the control socket, or a quarter of the agent's limit on open files if less.
 pub const CONNECTIONS: usize = 4_096;
-/// The same over TCP, or an eighth of that limit.
+/// One user's connections over TCP, or an eighth of the agent's limit on open files if less.
 pub const TCP_CONNECTIONS: usize = 1_024;
-/// TCP connections that have shown no token yet, or an eighth of that limit. One address may keep a quarter.
+/// TCP connections that have shown no token yet, or an eighth of the limit on open files if less. One address may
+/// keep a quarter of them.
 pub const STRANGERS: usize = 1_024;
 /// Event streams that are open at a site. Where it has several users, each may have a quarter.
 pub const EVENT_STREAMS: usize = 256;
-/// Downloads of results that are under way at a site, shared in the same way.
+/// Downloads of results that are under way at a site. Where it has several users, each may have a quarter.
 pub const DOWNLOADS: usize = 64;
 /// One user's API tokens.
 pub const TOKENS: usize = 1_000;
@@ -72,21 +73,23 @@ pub const OPEN_OFFERS: usize = 4_096;
 pub const INLINE_OUTPUT_BYTES: u64 = 16 << 10;
 /// How long a task's output waits for room on the disk, before the rest of it is dropped.
 pub const OUTPUT_WAIT_SECONDS: u64 = 30;
-/// How long processes that outlive a task's command may be idle before they are stopped, and how long they may work.
+/// How long processes that outlive a task's command may be idle before they are stopped.
 pub const HELPER_IDLE_SECONDS: u64 = 2;
+/// How long processes that outlive a task's command may work before they are stopped.
 pub const HELPER_WORK_SECONDS: u64 = 30;
 /// Reservations on record that one site has asked for, or holds for any one other.
 pub const RESERVATIONS: usize = 1_000;
 /// Sites in one reservation.
 pub const RESERVED_SITES: usize = 64;
-/// How far ahead a reservation may end, and how long it may last, in days.
+/// How far ahead a reservation may end.
 pub const RESERVED_AHEAD_DAYS: u64 = 366;
+/// How long a reservation may last.
 pub const RESERVED_DAYS: u64 = 31;
 /// How far apart the clocks of two sites in a reservation may be, in seconds.
 pub const CLOCK_SKEW_SECONDS: u64 = 5;
 /// Jobs that one site bids for, or takes bids from, at once.
 pub const BIDS: usize = 256;
-/// Of those, for one user.
+/// Jobs of one user that bid at once.
 pub const OWN_BIDS: usize = 64;
 /// Sites at which one job bids.
 pub const MARKETS: usize = 16;
@@ -95,12 +98,12 @@ pub const LEDGER: usize = 10_000;
 
 /// Notes on one attempt.
 pub const NOTES: usize = 16;
-/// One of them, which may quote a few paths.
+/// The size of one note, which may quote a few paths.
 pub const NOTE_BYTES: usize = 4 * PATH_BYTES;
 
-/// A job's standard input is kept for another attempt, unless one reads more than this.
+/// A job's standard input is kept for another attempt, unless an attempt reads more than this.
 pub const STDIN_KEPT_BYTES: u64 = 256 << 20;
-/// How much more of it a site takes than has been passed on to the task's site.
+/// How much standard input the origin accepts beyond what it has passed on to the task's site.
 pub const STDIN_AHEAD_BYTES: u64 = 16 << 20;
-/// One request's part of it.
+/// The standard input that one request may carry.
 pub const STDIN_REQUEST_BYTES: usize = 2 << 20;

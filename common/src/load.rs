@@ -6,30 +6,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::Speed;
 
-/// Utilisation is `demand / capacity`. Both are kept, in thousandths of a core, so that
-/// comparisons are exact: 5 points must never round to more than 5.
+/// A site's load. Its utilisation is `demand / capacity`. Both are kept, in thousandths of a core, so that
+/// comparisons are exact: a change of 5 points must never round to more than 5.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
     pub capacity: u64,
     /// Allocated cores, the machine's other work, and the cores that waiting tasks ask for.
     pub demand: u64,
-    /// Of each of those cores.
+    /// The speed of each of the site's cores.
     pub speed: Speed,
-    /// Cores that stand idle although tasks wait, as those are too wide. A change in this alone is not reported.
-    /// For a cluster: what is left of its share, however full it is, and that is reported.
+    /// The cores that stand idle although tasks wait, because those tasks are too wide. A change in this alone is
+    /// not reported.
+    ///
+    /// For a cluster, this is what is left of the site's share, however full the cluster is, and a change is
+    /// reported.
     pub gaps: u32,
 }
 
 impl Load {
-    /// One core, in the unit of both fields.
+    /// One core, in the unit of `capacity` and `demand`.
     pub const CORE: u64 = 1_000;
 
-    /// 1.0 is full. A site without cores has no load.
+    /// Returns 1.0 for a site that is exactly full, and 0.0 for one without cores.
     pub fn utilisation(self) -> f64 {
         if self.capacity == 0 { 0.0 } else { self.demand as f64 / self.capacity as f64 }
     }
 
-    /// What a guest might get: the free cores, or a gap to backfill.
+    /// The cores that another site's task might get: the free ones, or a gap to backfill.
     pub fn open_cores(self) -> u64 {
         self.free_cores().max(self.gaps.into())
     }
@@ -42,15 +45,15 @@ impl Load {
 /// The state of the cluster that a site submits to, with all of its users' jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClusterLoad {
-    /// On the nodes that work.
+    /// The cores of the nodes that are working.
     pub cores: u64,
     /// Cores that are allocated, or that jobs are queued for.
     pub demand: u64,
-    /// When a job submitted now should start. `None` while none can be.
+    /// How long a job submitted now should wait. This is `None` while no job can be submitted.
     pub wait: Option<Duration>,
 }
 
-/// Percentages of utilisation that part the levels.
+/// The percentages of utilisation that separate the levels of load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Thresholds {
@@ -60,6 +63,7 @@ pub struct Thresholds {
     pub heavy: u32,
 }
 
+/// How busy a site is, by its utilisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Load, SiteId, SiteMap};
 
+/// What the master knows about one site.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadEntry {
     pub load: Load,
@@ -13,16 +14,17 @@ pub struct LoadEntry {
     pub up: bool,
 }
 
+/// Every site's load. The table has a version, so that a copy can be updated with only what has changed.
 #[derive(Clone, Debug, Default)]
 pub struct LoadTable {
     /// Each entry, with the version at which it last changed.
     entries: SiteMap<(LoadEntry, u64)>,
-    /// The same versions in order, so that finding what changed costs only as much as has.
+    /// The same versions in order, so that the cost of finding the changes depends only on how many there are.
     changes: BTreeSet<(u64, SiteId)>,
     version: u64,
 }
 
-/// What changed after version `from`. From zero, it is a whole copy.
+/// The entries that changed after version `from`. If that is zero, this is the whole table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadTableDelta {
     pub from: u64,
@@ -43,7 +45,7 @@ impl LoadTable {
         self.entries.iter().map(|(&site, &(entry, _))| (site, entry))
     }
 
-    /// Returns whether this changed anything.
+    /// Changes a site's entry, and returns whether it is now different.
     pub fn update(&mut self, site: SiteId, change: impl FnOnce(&mut LoadEntry)) -> bool {
         let old = self.get(site);
         let mut entry = old.unwrap_or_default();
@@ -66,14 +68,18 @@ impl LoadTable {
     pub fn apply(&mut self, delta: LoadTableDelta) {
         if delta.from <= self.version && self.version < delta.to {
             self.version = delta.to;
-            delta.entries.into_iter().for_each(|(site, entry)| self.set(site, entry));
+            for (site, entry) in delta.entries {
+                self.set(site, entry);
+            }
         }
     }
 
     /// Begins a new master's numbering. The entries stay, as the best guess until it sends its own.
     pub fn renumber(&mut self, version: u64) {
         self.version = version;
-        self.entries.values_mut().for_each(|(_, changed)| *changed = version);
+        for (_, changed) in self.entries.values_mut() {
+            *changed = version;
+        }
         self.changes = self.entries.keys().map(|&site| (version, site)).collect();
     }
 

@@ -1,7 +1,7 @@
-//! Everything that one site says to another.
+//! Every message that one site sends to another.
 //!
-//! A message may arrive late, twice or out of order. Heartbeats may also vanish. Any other message
-//! is lost only with its connection, and sites repeat what is open when they next connect.
+//! A message may arrive late, twice or out of order. Heartbeats and election messages may also be lost. Any other
+//! message is lost only with its connection, and sites repeat what is still unsettled when they next connect.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::{
     RoomReport, RosterRecord, SequenceNumber, SiteId, TaskSize, Term, Ticket, Time, WallTime,
 };
 
+/// A message between two sites, by the part of the protocol that it belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
     Beat(Heartbeat),
@@ -25,12 +26,12 @@ pub enum Message {
 }
 
 impl Message {
-    /// A datagram may be lost. Any other message is lost only with its connection.
+    /// Whether the message is sent as a datagram, which may be lost. Any other is lost only with its connection.
     pub fn is_datagram(&self) -> bool {
         matches!(self, Self::Beat(_) | Self::Election(_))
     }
 
-    /// Whether it may pass only once the greeting is over.
+    /// Whether the message may be exchanged only once the greeting is over.
     pub fn is_work(&self) -> bool {
         !matches!(self, Self::Beat(_) | Self::Greeting(_) | Self::Election(_))
     }
@@ -50,34 +51,37 @@ pub struct Heartbeat {
     pub table: u64,
 }
 
+/// A ping, or the answer that echoes the ping's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HeartbeatKind {
     Ping { sent: Time },
     Pong { echo: Time },
 }
 
+/// The part that a heartbeat's sender believes that it has in the election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClaimedRole {
     Leads(MasterClaim),
     Follows(Term),
-    /// Has no master. This is the last term that it knew.
+    /// The sender has no master. This is the last term that it knew.
     Leaderless(Term),
 }
 
 /// How far a site's store had come. Peers remember it, to tell the site if it goes back in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StorePosition {
-    /// Rises each time that the site is found behind.
+    /// This rises each time that the store is found to have gone back in time.
     pub generation: u64,
     pub commits: u64,
-    /// Rises at each start of the agent.
+    /// This rises at each start of the agent.
     pub session: u64,
     pub next_job: JobNo,
-    /// On a mark that is sent out: a code that only its site can make, so that no peer can invent one.
+    /// In a position that is sent to a peer, this is a code that only its site can make, so that no peer can invent
+    /// a position.
     pub seal: u64,
 }
 
-/// Opens each connection. No work is exchanged before it ends.
+/// The exchange that opens each connection. No work is exchanged before it ends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Greeting {
     Hello {
@@ -89,12 +93,13 @@ pub enum Greeting {
         mine: StorePosition,
         yours: StorePosition,
     },
-    /// Answers `Welcome`: whatever is open may now be repeated.
+    /// Answers `Welcome`. Unsettled requests may now be repeated.
     Ready,
-    /// News for the roster, at any time.
+    /// Carries new roster records, and may be sent at any time.
     Records(Vec<RosterRecord>),
 }
 
+/// The messages by which a site checks that the master is gone before it takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ElectionMessage {
     /// The sender will make itself master unless someone objects.
@@ -103,34 +108,36 @@ pub enum ElectionMessage {
     Veto { round: Time, claim: MasterClaim },
 }
 
+/// The messages by which sites report load, and by which busy sites find others with room.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BalanceMessage {
-    /// To the master.
+    /// Tells the master the sender's load.
     Report { term: Term, stamp: SequenceNumber, load: Load },
-    /// From the master.
+    /// The master sends changes to its table of loads.
     Table { term: Term, delta: LoadTableDelta },
-    /// To the master. It stays open until replaced; `None` withdraws it.
+    /// Asks the master to find room. The request stays open until it is replaced, and `None` withdraws it.
     Ask { term: Term, stamp: SequenceNumber, need: Option<RoomRequest> },
-    /// From the master to a light site: tell `asker` what room you have.
+    /// The master asks a lightly loaded site to tell `asker` what room it has.
     Introduce { asker: SiteId },
-    /// To a site that may have room: say so once, when any of these fits. No shapes withdraws it.
+    /// Asks a site to report its room once, when any of these tasks fits. An empty list withdraws the request.
     Want { stamp: SequenceNumber, task_sizes: Vec<TaskSize> },
     /// Answers `Want` or `Introduce`, and is itself answered by a new `Want`.
     Room(RoomReport),
-    /// Could you run this? Asked before a task gives up its place in a cluster's queue. The room is kept meanwhile.
+    /// Asks whether the receiver could run this job, before a task gives up its place in a cluster's queue. The
+    /// receiver keeps the room meanwhile.
     Check(Arc<JobSpec>),
-    /// With the room that there is now, behind all earlier offers.
+    /// Answers `Check` with the room that is left after all earlier offers, or with why the job cannot run.
     Checked { job: Uuid, verdict: Result<FreeCapacity, String> },
-    /// To the master: have `site`, which cannot be dialled, connect to the sender.
+    /// Asks the master to have `site`, which cannot be dialled, connect to the sender.
     DialBack { site: SiteId },
 }
 
 /// A site's waiting work, as coarsely as the master needs it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RoomRequest {
-    /// A new one has the master make its introductions afresh, as any of them may have come to nothing.
+    /// When this changes, the master makes its introductions afresh, since any of them may have come to nothing.
     pub episode: SequenceNumber,
-    /// Cores that its movable tasks ask for in all.
+    /// The cores that the site's movable tasks ask for in all.
     pub cores: u64,
     /// Kinds of task that could go to any site, narrowest first, and whether each is stranded: it
     /// cannot run at home, or needs something that load reports do not show.
@@ -139,6 +146,7 @@ pub struct RoomRequest {
     pub pinned: Vec<SiteId>,
 }
 
+/// The messages by which a task moves from its origin to a receiver, and by which its result comes back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HandoffMessage {
     Offer(Offer),
@@ -148,20 +156,22 @@ pub enum HandoffMessage {
         offer: Ticket,
         answer: OfferAnswer,
     },
-    /// Origin to receiver: stop this.
+    /// The origin asks the receiver to stop this run.
     Cancel(Ticket),
-    /// Origin to receiver: give this back, unless it has started.
+    /// The origin asks the receiver to give this run back, unless it has started.
     Recall(Ticket),
-    /// Origin to receiver: you accepted this, so report it lost if you do not know it.
+    /// The origin asks about a run that the receiver accepted. The receiver reports it lost if it does not know it.
     Inquire(Ticket),
-    /// Receiver to origin.
+    /// The receiver reports what has happened to a run.
     News(Ticket, RunUpdate),
-    /// Receiver to origin: this task is coming back unstarted, for a shortage here, so pause before the next offer.
+    /// The receiver is giving this run back unstarted, because of a shortage there, and asks for a pause before the
+    /// next offer.
     Short(Ticket, String),
-    /// Origin to receiver: this result is safe at home, so forget it.
+    /// The origin has stored this run's result, so the receiver may forget it.
     Confirm(Ticket),
 }
 
+/// Identifies an offer, and tells the receiver which earlier answers it may forget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OfferId {
     /// The offer's first ticket.
@@ -172,93 +182,93 @@ pub struct OfferId {
     pub generation: u64,
 }
 
+/// An origin's request that another site run some tasks of one job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
     pub id: OfferId,
     pub spec: Arc<JobSpec>,
     pub task_size: TaskSize,
-    /// In rising order of ticket.
+    /// The offered attempts, in rising order of ticket.
     pub tasks: Vec<Attempt>,
-    /// Each of them has a retry left.
+    /// Whether each of the tasks has a retry left.
     pub may_restart: bool,
     /// Each task's last argument, if the job has one for each.
     pub lines: Vec<String>,
-    /// How far the store had come with this offer in it. Whoever takes a task can then tell a copy that lacks it.
+    /// The position of the origin's store with this offer in it. The receiver can then recognise a copy of that
+    /// store which lacks the offer.
     pub position: StorePosition,
 }
 
+/// One attempt at one task, with the ticket under which it is placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
     pub ticket: Ticket,
     pub index: u32,
-    /// From 1.
+    /// Attempts are numbered from 1.
     pub number: u32,
-    /// Earlier attempts that were given back before their start.
+    /// How many earlier attempts were given back before their start.
     pub unstarted: u32,
 }
 
 impl Attempt {
-    /// Its number as the job sees it, which counts only attempts that may have run.
+    /// The attempt's number as the job sees it, which counts only attempts that may have run.
     pub fn ordinal(self) -> u32 {
         self.number.saturating_sub(self.unstarted)
     }
 }
 
+/// The receiver's answer to an offer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OfferAnswer {
-    /// Takes the tickets below this one, and has no room for the rest. It may be none of them.
+    /// The receiver takes the tickets below this one, which may be none, and has no room for the rest.
     Took { below: Ticket },
-    /// Can never run this job, for this reason.
+    /// The receiver can never run this job, for this reason.
     Unfit(String),
     /// One of the two stores went back in time, and nobody knows what the answer was.
     Forgotten,
 }
 
+/// What has happened to a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunUpdate {
-    /// It is held up in a cluster's own queue, or at home by a shortage, for this reason.
+    /// The run is held up in a cluster's own queue, or at its origin by a shortage, for this reason.
     Parked(String),
-    /// Also said when it is resumed.
+    /// The run started at this time. This is also sent when it is resumed.
     Started(WallTime),
-    /// With the time of its start, and the cause unless release 0.1.0 suspended it.
+    /// The run is suspended. This carries the time of its start, and the cause unless release 0.1.0 suspended it.
     Suspended(WallTime, Option<SuspensionCause>),
     Ended(Outcome),
 }
 
-/// What a run's cores were taken for.
+/// Why a run's cores were taken from it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SuspensionCause {
-    /// By the site that asked for it, and its number there.
+    /// A reservation needed them. It is known by the site that asked for it, and by its number there.
     Reservation { asker: SiteId, number: JobNo, user: String },
-    /// A queue of the run's site, which had lent them.
+    /// This queue of the run's site took back cores that it had lent.
     Queue(String),
 }
 
-/// About one reservation, by its number at the site that asks for it.
+/// The messages by which sites agree on one reservation, known by its number at the site that asks for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReservationMessage {
-    /// When could you spare these cores? With the asker's clock.
-    Inquire {
-        cores: u32,
-        now: WallTime,
-    },
+    /// Asks when the receiver could spare this many cores. `now` is the time on the asker's clock.
+    Inquire { cores: u32, now: WallTime },
+    /// Answers `Inquire` with the periods in which the cores are free, or with why there are none.
     Openings(Result<Vec<Period>, String>),
-    /// Hold them, until the period ends or you are released. A repeat gets the same answer.
-    Hold {
-        period: Period,
-        cores: u32,
-        user: String,
-    },
-    /// Hold nothing, even if `Hold` has yet to arrive.
+    /// Asks the receiver to hold cores until the period ends or they are released. A repeat gets the same answer.
+    Hold { period: Period, cores: u32, user: String },
+    /// Asks the receiver to hold nothing, even if `Hold` has yet to arrive.
     Release,
-    /// Answers both, once it is on disk: with the generation of the store, or with why nothing is held.
+    /// Answers `Hold` and `Release` once the change is on disk, with the generation of the store or with why
+    /// nothing is held.
     Held(Result<u64, String>),
 }
 
-/// About one job with a budget, by its number at its origin.
+/// The messages by which one job with a budget bids for cores. The job is known by its number at its origin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BidMessage {
-    /// It lapses unless it is repeated.
+    /// Places a bid, which lapses unless it is repeated.
     Bid(Bid),
     /// Answers `Bid`.
     Quote(Quote),
@@ -266,25 +276,27 @@ pub enum BidMessage {
     Won { tasks: u32, generation: u64 },
 }
 
+/// What one job offers to pay for cores at one site.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bid {
     pub user: String,
-    /// For each second.
+    /// The credits offered for each second.
     pub rate: Credits,
     /// The most that this site may ever charge the job, in all. It never falls, so no repeat can add to it.
     pub allowed: Credits,
-    /// What the site has said that it charged, in case it has pruned that.
+    /// What the site has reported charging so far, in case it has since pruned that record.
     pub spent: Credits,
     pub task_size: TaskSize,
-    /// Those that wait, and would gain by coming.
+    /// How many of the job's waiting tasks would gain by moving to this site.
     pub tasks: u32,
 }
 
+/// A site's answer to a bid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quote {
-    /// The other jobs' bids there, for each second.
+    /// The sum of the other jobs' bids at the site, in credits for each second.
     pub others: Credits,
     pub spent: Credits,
-    /// Of the job's user.
+    /// The balance of the job's user.
     pub balance: Credits,
 }

@@ -1,4 +1,4 @@
-//! What a command inherits from the shell that starts it, beside its variables.
+//! What a command inherits from the shell that starts it, apart from its environment variables.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub struct ProcessState {
     /// The permissions that new files and folders do not get, as a number: 63 is `umask 077`.
     #[schema(maximum = 511)]
     pub umask: Option<u16>,
-    /// The job runs at least this nicely.
+    /// The job runs with at least this niceness.
     #[schema(maximum = 19)]
     pub nice: u8,
     /// If there is a list, a resource that it leaves out has Linux's usual soft limit: 8 MiB of stack, 1,024 open
@@ -49,7 +49,7 @@ impl ProcessState {
             && self.limits.as_ref().is_none_or(|limits| limits.len() <= ProcessResource::ALL.len())
     }
 
-    /// `None` leaves it to the site.
+    /// Returns the job's limit on this resource, or `None` if that is left to the site.
     pub fn limit(&self, resource: ProcessResource) -> Option<ProcessLimit> {
         let listed = self.limits.as_ref()?.iter().find(|limit| limit.resource == resource);
         Some(listed.copied().unwrap_or(resource.usual_limit()))
@@ -72,7 +72,7 @@ impl ProcessResource {
         }
     }
 
-    /// Jobs are stored without the limits that equal these, so they must never change.
+    /// Linux's usual limit. Jobs are stored without the limits that equal these, so they must never change.
     pub fn usual_limit(self) -> ProcessLimit {
         let soft = match self {
             Self::Core => Some(0),

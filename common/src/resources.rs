@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
-/// Sums and differences saturate. The order is for sorting; [`Resources::covers`] compares amounts.
+/// Amounts of cores, memory and GPUs. Sums and differences saturate. The ordering is only for sorting: use
+/// [`Resources::covers`] to compare amounts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resources {
     pub cores: u32,
-    /// In bytes. A task that does not say counts as needing none.
+    /// Memory in bytes. A task that does not ask for any counts as needing none.
     pub memory: u64,
     pub gpus: u32,
 }
@@ -32,6 +33,7 @@ impl Resources {
         Self { cores, ..Self::default() }
     }
 
+    /// Whether each amount is at least that of `need`.
     pub fn covers(self, need: Self) -> bool {
         need - self == Self::default()
     }
@@ -101,7 +103,7 @@ pub(crate) fn is_within_limits(resources: Resources, labels: &Labels) -> bool {
         && labels.iter().all(fits)
 }
 
-/// One of the amounts in [`Resources`], for messages.
+/// Names one of the amounts in [`Resources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResourceKind {
     Cores,

@@ -1,4 +1,4 @@
-//! Terms, and which of two masters stays.
+//! Election terms, and the rule for which of two masters stays.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ pub struct Term {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MasterClaim {
     pub term: Term,
-    /// Whether any site but the one addressed follows it.
+    /// Whether any site other than the heartbeat's receiver follows this master.
     pub followed: bool,
     pub backup: Option<SiteId>,
     /// Counts changes of `backup` within the term.
@@ -23,7 +23,8 @@ pub struct MasterClaim {
 }
 
 impl MasterClaim {
-    /// Followers come before terms, so that a site which elected itself while alone unseats nobody.
+    /// Whether this master stays when the two meet. Having followers counts before the term, so that a site which
+    /// elected itself while alone unseats nobody.
     pub fn outranks(&self, other: &Self) -> bool {
         (self.followed, self.term) > (other.followed, other.term)
     }

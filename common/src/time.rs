@@ -1,4 +1,4 @@
-//! Time as a value. Callers read the clocks; these crates never do.
+//! Points in time as plain values. Callers read the clocks, and the crates without I/O never do.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -31,7 +31,7 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
 
-    /// Zero if `earlier` is not.
+    /// The result is zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -40,7 +40,7 @@ impl Sub for Time {
 impl Sub for WallTime {
     type Output = Duration;
 
-    /// Zero if `earlier` is not.
+    /// The result is zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -53,7 +53,7 @@ impl From<std::time::SystemTime> for WallTime {
 }
 
 impl WallTime {
-    /// Later than all else.
+    /// A time later than any other.
     pub const END: Self = Self(u64::MAX);
 }
 
@@ -65,7 +65,7 @@ impl Add<Duration> for WallTime {
     }
 }
 
-/// From `start`, up to but not including `end`.
+/// The time from `start`, up to but not including `end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Period {
     pub start: WallTime,
@@ -81,9 +81,9 @@ impl Period {
         (self.start..self.end).contains(&moment)
     }
 
-    /// What lies in both, if anything does.
+    /// Returns the overlap of two periods, if they have one.
     pub fn meet(self, other: Self) -> Option<Self> {
-        Some(Self { start: self.start.max(other.start), end: self.end.min(other.end) })
-            .filter(|both| both.start < both.end)
+        let both = Self { start: self.start.max(other.start), end: self.end.min(other.end) };
+        if both.start < both.end { Some(both) } else { None }
     }
 }

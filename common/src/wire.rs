@@ -1,4 +1,4 @@
-//! The only module that knows the wire's encoding.
+//! Encodes and decodes what sites send each other. No other module knows the encoding.
 
 use bincode::config::{self, Config};
 use serde::Serialize;
@@ -6,9 +6,10 @@ use serde::de::DeserializeOwned;
 
 use crate::limits;
 
-/// The encoding has no tags, so any change to a message needs a new version.
+/// The protocol version. The encoding has no tags, so any change to a message needs a new version.
 pub const VERSION: u32 = 2;
 
+/// Why some bytes are not a message.
 #[derive(Debug, thiserror::Error)]
 pub enum BadFrame {
     #[error("the message is over {} MiB", limits::FRAME_BYTES >> 20)]

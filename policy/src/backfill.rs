@@ -1,4 +1,5 @@
-//! Starts jobs in turn, with EASY backfill: nothing may delay the first job that has to wait.
+//! Starts jobs in queue order, with EASY backfill: a later job may start only if it does not delay the first job
+//! that has to wait.
 
 use std::time::Duration;
 
@@ -6,34 +7,36 @@ use common::{Capacity, FreeCapacity, Resources, TaskSize};
 
 use crate::{Queue, QueueEntry, QueueIter};
 
-/// Jobs passed over in one decision, which bounds its cost however long the queue is.
+/// The most jobs that one decision passes over, which bounds its cost however long the queue is.
 pub const DEPTH: usize = 1_000;
 
-/// A task that has run this long has shown that it is no short one.
+/// A task without an estimate that has run this long is expected to run at least as long again.
 const LONG_TASK_AGE: Duration = Duration::from_secs(60);
 
+/// A running task, as backfill sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct RunningTask {
     pub size: Resources,
-    /// `None` if there is nothing to go by.
+    /// How much longer the task should run, or `None` if there is nothing to predict that from.
     pub left: Option<Duration>,
 }
 
 impl RunningTask {
     pub fn new(task_size: TaskSize, age: Duration) -> Self {
-        let again = (task_size.estimate.is_none() && age >= LONG_TASK_AGE).then_some(age);
-        Self {
-            size: task_size.size,
-            left: task_size.bound().map(|bound| bound.saturating_sub(age)).max(again),
+        let mut left = task_size.bound().map(|bound| bound.saturating_sub(age));
+        if task_size.estimate.is_none() && age >= LONG_TASK_AGE {
+            left = left.max(Some(age));
         }
+        Self { size: task_size.size, left }
     }
 }
 
+/// The outcome of one backfill decision.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct BackfillPlan {
-    /// What to start now. `tasks` is how many of each.
+    /// The entries to start now. Each one's `tasks` says how many of its tasks start.
     pub start: Vec<QueueEntry>,
-    /// The room left afterwards, for guests.
+    /// The room that is left afterwards, for other sites' tasks.
     pub free_capacity: FreeCapacity,
 }
 
@@ -44,14 +47,17 @@ pub fn plan(
     free: Resources,
     running: impl Iterator<Item = RunningTask>,
 ) -> BackfillPlan {
-    let (mut start, mut free_capacity) = (Vec::new(), FreeCapacity::open(free));
+    let mut start = Vec::new();
+    let mut free_capacity = FreeCapacity::open(free);
     if free_capacity.is_shut() {
         return BackfillPlan::default();
     }
     let mut entries = queue.for_home(capacity);
     while let Some(first) = entries.next() {
         let tasks = free_capacity.take_up_to(first.tasks, first.task_size);
-        start.extend((tasks > 0).then_some(QueueEntry { tasks, ..first }));
+        if tasks > 0 {
+            start.push(QueueEntry { tasks, ..first });
+        }
         if free_capacity.is_shut() {
             break;
         }
@@ -72,25 +78,32 @@ pub fn plan(
     BackfillPlan { start, free_capacity }
 }
 
-/// Takes from `walk`, in order, as many tasks as fit. `terms` may turn an entry down, or change its shape and count.
+/// Takes as many tasks as fit from `entries`, in order. `adjust` may turn an entry down, or change its size and
+/// count.
 pub fn fill(
     free_capacity: &mut FreeCapacity,
     mut entries: QueueIter<'_>,
     mut adjust: impl FnMut(QueueEntry) -> Option<QueueEntry>,
 ) -> Vec<QueueEntry> {
-    let (mut taken, mut passed) = (Vec::new(), 0);
+    let mut taken = Vec::new();
+    let mut passed = 0;
     entries.skip_classes_over(free_capacity.free + free_capacity.quick);
     while !free_capacity.is_shut()
         && passed < DEPTH
         && let Some(entry) = entries.next()
     {
-        let fits = free_capacity.fits(entry.task_size);
-        let job = fits.then(|| adjust(entry)).flatten();
-        let tasks = job.map_or(0, |job| free_capacity.take_up_to(job.tasks, job.task_size));
-        taken.extend(job.filter(|_| tasks > 0).map(|job| QueueEntry { tasks, ..job }));
-        passed += usize::from(tasks == 0);
-        if !fits {
+        if !free_capacity.fits(entry.task_size) {
+            passed += 1;
             entries.skip_line();
+            continue;
+        }
+        let Some(job) = adjust(entry) else {
+            passed += 1;
+            continue;
+        };
+        match free_capacity.take_up_to(job.tasks, job.task_size) {
+            0 => passed += 1,
+            tasks => taken.push(QueueEntry { tasks, ..job }),
         }
     }
     taken

@@ -4,21 +4,23 @@ use std::time::Duration;
 
 use common::{BackgroundLoad, Load};
 
-/// Work counts once it has lasted this many samples, so that a flicker sends no report.
+/// Work counts once it has lasted this many samples, so that a brief burst sends no report.
 const SAMPLES_TO_RISE: usize = 3;
-/// And it stops counting once it has been gone for this many.
+/// Work stops counting once it has been gone for this many samples.
 const SAMPLES_TO_FALL: usize = 2;
 const ROUNDING_STEP: u64 = Load::CORE / 2;
-/// More than half a step, so that a load between two steps does not flap.
+/// This is more than half a rounding step, so that a load between two steps does not flap.
 const HYSTERESIS: u64 = ROUNDING_STEP * 7 / 10;
-/// How far back the usual load looks, and the idle time that it starts from.
+/// How far back the usual load looks.
 const AVERAGING_PERIOD: Duration = Duration::from_secs(3_600);
+/// The usual load starts as if the machine had been idle for this long.
 const INITIAL_IDLE_TIME: Duration = Duration::from_secs(600);
 
-/// All loads are in thousandths of a core.
+/// Turns samples of a machine's other work into a forecast that seldom changes. All loads are in thousandths of a
+/// core.
 #[derive(Debug, Default)]
 pub struct BackgroundForecaster {
-    /// Newest first.
+    /// The latest samples, newest first.
     recent: [u64; SAMPLES_TO_RISE],
     mean: f64,
     sampled_for: Duration,
@@ -41,11 +43,15 @@ impl BackgroundForecaster {
             next: round_with_hysteresis(self.reported.next, self.reported.next.clamp(least, most)),
             usual: round_with_hysteresis(self.reported.usual, self.mean as u64),
         };
-        (std::mem::replace(&mut self.reported, forecast) != forecast).then_some(forecast)
+        if forecast == self.reported {
+            return None;
+        }
+        self.reported = forecast;
+        Some(forecast)
     }
 }
 
-/// The step nearest to `load`, unless `told` is near enough.
+/// Rounds `load` to the nearest step, unless the value that was last `reported` is near enough to keep.
 fn round_with_hysteresis(reported: u64, load: u64) -> u64 {
     if reported.abs_diff(load) < HYSTERESIS {
         reported

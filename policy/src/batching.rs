@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use common::{FreeCapacity, Resources, TaskSize};
 
-/// A core counts as quick if refilling it on demand would waste over a tenth of its time.
+/// A task counts as short if it takes at most this many times as long as refilling its core does.
 const SHORT_TASK_FACTOR: u32 = 10;
-/// Work taken ahead beyond two refills, so that one write and one message serve many tasks.
+/// The work that is taken ahead beyond two refills, so that one write and one message serve many tasks.
 const EXTRA_WORK: Duration = Duration::from_millis(150);
 
 /// The usual length of one job's tasks.
@@ -14,7 +14,7 @@ const EXTRA_WORK: Duration = Duration::from_millis(150);
 pub struct TypicalRunTime(Option<Duration>);
 
 impl TypicalRunTime {
-    /// No process starts and ends in much less. This bounds how many tasks are taken ahead.
+    /// No process starts and ends in much less than this, which bounds how many tasks are taken ahead.
     pub const LEAST: Duration = Duration::from_millis(1);
 
     pub fn sample(&mut self, elapsed: Duration) {
@@ -22,7 +22,8 @@ impl TypicalRunTime {
         self.0 = Some(self.0.map_or(elapsed, |mean| (mean * 7 + elapsed) / 8));
     }
 
-    /// Tasks have queued for `waited` behind others, so those are not as short as they seemed.
+    /// Raises the mean to `waited`. Tasks have queued that long behind others, so those are not as short as they
+    /// seemed.
     pub fn overrun(&mut self, waited: Duration) {
         self.0 = self.0.max(Some(waited));
     }
@@ -31,24 +32,27 @@ impl TypicalRunTime {
         self.0
     }
 
-    /// Rounded up to a power of two, so that it seldom changes and requests need no repeating.
+    /// Returns the mean rounded up to a power of two, so that it seldom changes and requests need not be repeated.
     pub fn get(self) -> Option<Duration> {
         self.0
             .map(|mean| Duration::from_micros((mean.max(Self::LEAST).as_micros() as u64).next_power_of_two()))
     }
 }
 
-/// Adds to `window` the work that may queue behind quick tasks, beside what is `queued` already.
+/// Adds to `free_capacity` the work that may queue behind short tasks, beyond what is `queued` already.
 ///
-/// `refill` is the time from a core's falling idle to a new task's starting on it. `claimed` is what tasks of each
-/// typical length ask for, shortest first. With all others, they ask for `excess` cores more than the site has.
+/// `refill` is the time from when a core falls idle until a new task starts on it. `claimed` gives the resources
+/// that the claimed tasks of each typical length ask for, shortest first. `excess` is how many more cores all
+/// claimed tasks ask for than the site has.
 pub fn look_ahead(
     free_capacity: FreeCapacity,
     refill: Duration,
     (claimed, excess): (impl Iterator<Item = (Duration, Resources)>, u32),
     queued: impl Iterator<Item = TaskSize>,
 ) -> FreeCapacity {
-    let (mut quick, mut work, mut depth) = (Resources::default(), Duration::ZERO, Duration::ZERO);
+    let mut quick = Resources::default();
+    let mut work = Duration::ZERO;
+    let mut depth = Duration::ZERO;
     for (typical, size) in claimed.take_while(|&(typical, _)| typical <= refill * SHORT_TASK_FACTOR) {
         quick = quick + size;
         work += typical * size.cores;

@@ -1,21 +1,21 @@
 //! How a job splits what it may spend between sites, each of which shares its cores in proportion to the bids there.
 
-/// Credits a second that stand against every bid, and that a job without a budget counts as bidding.
+/// The credits a second that compete with every bid. A job without a budget counts as bidding this much.
 pub const RESERVE_PRICE: f64 = 1e-6;
-/// Rounds in which a bidder goes all the way to its best bids.
+/// For this many rounds, a bidder moves all the way to its best bids.
 const FULL_STEP_ROUNDS: f64 = 8.0;
 
 /// One site, as a bidder sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct SiteMarket {
-    /// What having all of it would be worth.
+    /// What having the whole site would be worth to the bidder.
     pub worth: f64,
-    /// The others' bids there.
+    /// The sum of the other jobs' bids at the site.
     pub others: f64,
 }
 
 impl SiteMarket {
-    /// What a bid gets.
+    /// The worth of the share that this bid would get.
     pub fn yields(self, bid: f64) -> f64 {
         if bid > 0.0 { self.worth / (1.0 + self.price() / bid) } else { 0.0 }
     }
@@ -25,8 +25,8 @@ impl SiteMarket {
     }
 }
 
-/// The bids, adding up to `rate`, that yield the most in all. To reach an equilibrium, take turns at [`approach`].
-/// A market that is worth nothing gets no bid, even if there is no other.
+/// Splits `rate` into the bids that yield the most in all. To reach an equilibrium, bidders take turns at
+/// [`approach`]. A market that is worth nothing gets no bid, even if there is no other.
 pub fn respond(rate: f64, markets: &[SiteMarket]) -> Vec<f64> {
     // The Lagrange solution is `root * (level - threshold)`, with one level for all. Raising that level until the rate is
     // spent subtracts no large prices from each other, so a small rate is not lost in rounding.
@@ -37,13 +37,19 @@ pub fn respond(rate: f64, markets: &[SiteMarket]) -> Vec<f64> {
     };
     let mut bargains: Vec<_> = markets.iter().enumerate().filter_map(terms).collect();
     bargains.sort_by(|(.., a), (.., b)| a.total_cmp(b));
-    let (mut left, mut roots, mut level, mut chosen) = (rate.max(0.0), 0.0, 0.0, 0);
+    let mut left = rate.max(0.0);
+    let mut roots = 0.0;
+    let mut level = 0.0;
+    let mut chosen = 0;
     for &(_, root, threshold) in &bargains {
         let cost = roots * (threshold - level);
         if cost >= left {
             break;
         }
-        (left, roots, level, chosen) = (left - cost, roots + root, threshold, chosen + 1);
+        left -= cost;
+        roots += root;
+        level = threshold;
+        chosen += 1;
     }
     let mut bids = vec![0.0; markets.len()];
     for &(at, root, threshold) in &bargains[..chosen] {
@@ -52,8 +58,8 @@ pub fn respond(rate: f64, markets: &[SiteMarket]) -> Vec<f64> {
     bids
 }
 
-/// A bidder's turn in this `round`, counted from 1: from its `old` bids towards the `best` ones. Later rounds go less of the
-/// way, or a rich bidder and a poor one would chase each other between sites for ever.
+/// Moves a bidder's `old` bids towards the `best` ones, in this `round`, which counts from 1. Later rounds move
+/// less of the way, or a rich bidder and a poor one would chase each other between sites for ever.
 pub fn approach(round: u32, old: &[f64], best: &[f64]) -> Vec<f64> {
     let step = (FULL_STEP_ROUNDS / f64::from(round)).min(1.0);
     old.iter().zip(best).map(|(old, best)| old * (1.0 - step) + best * step).collect()

@@ -1,4 +1,4 @@
-//! What runs next, and where. No I/O.
+//! The scheduling policies, which decide what runs next and where. This crate does no I/O.
 
 mod backfill;
 mod background_load;

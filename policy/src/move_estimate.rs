@@ -1,4 +1,5 @@
-//! Whether a move pays: wait, transfer and run together must end sooner there.
+//! Predicts whether moving a task pays: it must end sooner at the other site, counting the wait, the transfer and
+//! the run.
 
 use std::time::Duration;
 
@@ -6,27 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::StartForecast;
 
-/// With nothing to go by, a wait at home is taken to last at least this long.
+/// A wait at home that cannot be predicted is assumed to last at least this long.
 const MIN_GUESSED_WAIT: Duration = Duration::from_secs(1);
 
 /// What a task is predicted to take at home and at one other site, which has room for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MoveEstimate {
-    /// At home. `None` if it cannot run there.
+    /// The wait at home, or `None` if the task cannot run there.
     pub wait: Option<Duration>,
-    /// The wait rests on tasks of unknown length.
+    /// Whether the wait at home depends on tasks of unknown length.
     pub is_guess: bool,
     /// The round trip, and the time for the inputs that the site lacks.
     pub transfer: Duration,
-    /// The wait there, if that is a cluster.
+    /// The wait in the other site's own queue, if it is a cluster.
     #[serde(default)]
     pub queue: Duration,
-    /// At home and there, if the task's length is known.
+    /// The run times at home and at the other site, if the task's length is known.
     pub runs: Option<(Duration, Duration)>,
 }
 
 impl MoveEstimate {
-    /// From the offer to the end, there. A task of unknown length counts as nothing.
+    /// The time from the offer to the task's end at the other site. An unknown run time counts as zero.
     pub fn abroad(self) -> Duration {
         self.transfer.saturating_add(self.queue).saturating_add(self.runs.unwrap_or_default().1)
     }
@@ -36,17 +37,19 @@ impl MoveEstimate {
         self.abroad().saturating_sub(self.runs.unwrap_or_default().0)
     }
 
-    /// Fills in the wait, and returns how many of a job's `tasks` would end sooner there.
+    /// Fills in the wait at home, and returns how many of a job's `tasks` would end sooner at the other site.
     pub fn weigh(&mut self, home: Option<StartForecast>, tasks: u64) -> u64 {
         let Some(StartForecast { mut first, mut last, is_guess, .. }) = home else { return tasks };
         if is_guess {
-            // What it waits for is as likely to be as long as itself. So a long task risks a transfer, and a short one does not.
+            // The tasks ahead are assumed to be as long as this one. So a long task risks a transfer, and a short
+            // one does not.
             first = first.max(self.runs.unwrap_or_default().0).max(MIN_GUESSED_WAIT);
             last = last.max(first);
         }
         let even = self.break_even();
         let stays = !even.is_zero() && even >= first;
-        (self.wait, self.is_guess) = (Some(if stays { last } else { first }), is_guess);
+        self.wait = Some(if stays { last } else { first });
+        self.is_guess = is_guess;
         if !stays {
             tasks
         } else if even >= last {

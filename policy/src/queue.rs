@@ -1,8 +1,8 @@
 //! A site's waiting jobs, in order, grouped so that no decision has to scan them all.
 //!
-//! Jobs that could go to the same sites form a class. Within it, jobs of one habit and shape form a
-//! line, which is first come, first served. Only the heads of lines are sorted, so what is learned from
-//! one ended task moves a whole line at once.
+//! Jobs that could go to the same sites form a class. Within a class, similar jobs of the same size and priority
+//! form a bucket, which is first come, first served. Only the first jobs of the buckets are sorted, so a run time
+//! that is learned from one ended task moves a whole bucket at once.
 
 mod iter;
 mod placement_class;
@@ -21,15 +21,16 @@ pub use placement_class::{AllowedSites, PlacementClass};
 use crate::sharing::TaskGroup;
 use crate::{QueueOrder, SimilarityKey};
 
-/// Lines of one habit that a lesson moves. There are more only if like jobs each ask for their own amount of memory.
+/// The most buckets that one learned run time moves. One key has more only if similar jobs each ask for a different
+/// amount of memory.
 const MAX_RELEARNED_BUCKETS: usize = 32;
 
-/// The waiting tasks of one job that have the same reach.
+/// The waiting tasks of one job that may run at the same sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
     pub job: JobNo,
     pub allowed_sites: AllowedSites,
-    /// Its `expected` holds for the whole line.
+    /// The `expected` run time in this is shared by the entry's whole bucket.
     pub task_size: TaskSize,
     pub tasks: u64,
     pub priority: i32,
@@ -38,18 +39,21 @@ pub struct QueueEntry {
     pub group: TaskGroup,
 }
 
-/// The highest priority first, and then the earliest arrival plus handicap.
+/// The sort key: the highest priority comes first, and then the earliest arrival plus handicap.
 type QueuePosition = (Reverse<i32>, Time, JobNo);
 
-/// Counts that rise when something has changed, so that callers can keep what they have worked out.
+/// Counters that rise when the queue changes, so that callers can cache what they have worked out from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueVersions {
+    /// This rises when a class appears or disappears.
     pub classes: u64,
-    /// An entry has come, or has a new shape.
+    /// This rises when an entry is added, or its size changes so that it may fit where it did not.
     pub arrivals: u64,
+    /// This rises at every change.
     pub any: u64,
 }
 
+/// A site's waiting jobs.
 #[derive(Debug, Default)]
 pub struct Queue {
     order: QueueOrder,
@@ -59,26 +63,29 @@ pub struct Queue {
     buckets: Slab<JobBucket>,
     by_key: BTreeMap<JobBucketKey, usize>,
     entries: BTreeMap<(usize, JobNo), WaitingTasks>,
-    /// The line of each of a job's entries.
+    /// The bucket of each of a job's entries, by [`AllowedSites::entry_kind`].
     bucket_of: BTreeMap<(JobNo, u8), usize>,
     versions: QueueVersions,
 }
 
+/// The buckets of one class, sorted by their first jobs.
 #[derive(Debug, Default)]
 struct ClassQueue {
     heads: BTreeSet<(QueuePosition, usize)>,
     tasks: u64,
 }
 
+/// What all the jobs in a bucket have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct JobBucketKey {
     similarity: SimilarityKey,
     priority: i32,
-    /// Without `expected`.
+    /// The `expected` run time is left out of this, since it changes.
     task_size: TaskSize,
     class: PlacementClass,
 }
 
+/// Similar jobs that wait in order of arrival. Its entries are in `Queue::entries`.
 #[derive(Debug)]
 struct JobBucket {
     key: JobBucketKey,
@@ -87,11 +94,13 @@ struct JobBucket {
     head: Option<QueuePosition>,
 }
 
+/// The part of an entry that its bucket does not share.
 #[derive(Clone, Copy, Debug)]
 struct WaitingTasks {
     tasks: u64,
     arrived: Time,
-    /// Its place while its length is unknown: behind what waited when it came, and with no handicap.
+    /// The entry's place while its length is unknown: behind everything that was waiting when it arrived, and with
+    /// no handicap.
     due_if_unknown: Time,
 }
 
@@ -113,9 +122,9 @@ impl Queue {
 
     /// Adds or replaces an entry. One without tasks is removed.
     pub fn set(&mut self, requirements: &Arc<Requirements>, waiting: QueueEntry) {
-        let QueueEntry { job, allowed_sites, tasks, priority, arrived, similarity, group, .. } = waiting;
-        let (entry_key, task_size) =
-            ((job, allowed_sites.entry_kind()), TaskSize { expected: None, ..waiting.task_size });
+        let QueueEntry { job, allowed_sites, tasks, priority, similarity, group, .. } = waiting;
+        let entry_key = (job, allowed_sites.entry_kind());
+        let task_size = TaskSize { expected: None, ..waiting.task_size };
         let mut due_if_unknown = None;
         if let Some(&at) = self.bucket_of.get(&entry_key) {
             let key = &self.buckets[at].key;
@@ -127,7 +136,8 @@ impl Queue {
             self.versions.any += u64::from(entry.tasks != tasks || !stays);
             class_queue.tasks -= entry.tasks;
             if stays {
-                (entry.tasks, class_queue.tasks) = (tasks, class_queue.tasks + tasks);
+                entry.tasks = tasks;
+                class_queue.tasks += tasks;
                 return self.set_expected(at, waiting.task_size.expected);
             }
             due_if_unknown = Some(entry.due_if_unknown);
@@ -135,9 +145,20 @@ impl Queue {
             self.bucket_of.remove(&entry_key);
             self.reposition(at);
         }
-        if tasks == 0 {
-            return;
+        if tasks > 0 {
+            self.insert(requirements, waiting, due_if_unknown);
         }
+    }
+
+    /// Adds an entry that is not in the queue. One that was there before keeps its `due_if_unknown`.
+    fn insert(
+        &mut self,
+        requirements: &Arc<Requirements>,
+        waiting: QueueEntry,
+        due_if_unknown: Option<Time>,
+    ) {
+        let QueueEntry { job, allowed_sites, tasks, priority, arrived, similarity, group, .. } = waiting;
+        let task_size = TaskSize { expected: None, ..waiting.task_size };
         let mut class = PlacementClass { requirements: requirements.clone(), allowed_sites, group };
         // Jobs often each ask for their own amount of memory, which must not make a class of each.
         if let Some(bits) = requirements.resources.memory.checked_ilog2() {
@@ -158,13 +179,13 @@ impl Queue {
         let key = JobBucketKey { similarity, priority, task_size, class };
         let at = *self.by_key.entry(key).or_insert_with_key(|key| self.buckets.insert(bucket(key)));
         self.entries.insert((at, job), WaitingTasks { tasks, arrived, due_if_unknown });
-        self.bucket_of.insert(entry_key, at);
+        self.bucket_of.insert((job, allowed_sites.entry_kind()), at);
         self.buckets[at].expected = waiting.task_size.expected;
         self.versions.arrivals += 1;
         self.reposition(at);
     }
 
-    /// Gives every line of a habit a new expected length.
+    /// Gives a new expected run time to the jobs with this key.
     pub fn relearn(&mut self, similarity: SimilarityKey, length: Duration) {
         let Some(class) = self.classes.keys().next().cloned() else { return };
         let first = JobBucketKey { similarity, priority: i32::MIN, task_size: TaskSize::default(), class };
@@ -185,12 +206,12 @@ impl Queue {
         })
     }
 
-    /// The entries that a site with `capacity` could run as its own, in turn.
+    /// Iterates in queue order over the entries that a site with `capacity` could run as its own.
     pub fn for_home(&self, capacity: &Capacity) -> QueueIter<'_> {
         self.in_order(|class| class.suits_home(capacity)).within(capacity.largest())
     }
 
-    /// The entries of the chosen classes, in turn.
+    /// Iterates in queue order over the entries of the chosen classes.
     pub fn in_order(&self, chosen: impl Fn(&PlacementClass) -> bool) -> QueueIter<'_> {
         QueueIter::new(self, chosen)
     }
@@ -213,7 +234,7 @@ impl Queue {
         }
     }
 
-    /// Sorts a line in by its first entry, or drops it if it has none.
+    /// Sorts a bucket into its class by its first entry, or drops the bucket if it is empty.
     fn reposition(&mut self, at: usize) {
         self.versions.any += 1;
         let bucket = &mut self.buckets[at];
@@ -228,7 +249,9 @@ impl Queue {
         if let Some(old) = std::mem::replace(&mut bucket.head, head) {
             class_queue.heads.remove(&(old, at));
         }
-        class_queue.heads.extend(head.map(|head| (head, at)));
+        if let Some(head) = head {
+            class_queue.heads.insert((head, at));
+        }
         if class_queue.heads.is_empty() {
             self.classes.remove(&bucket.key.class);
             self.versions.classes += 1;
@@ -243,7 +266,7 @@ impl Queue {
 pub(crate) mod tests {
     use super::*;
 
-    /// Adds one task that arrives at the second of its number, and is of the habit of its number.
+    /// Adds a job of one task. The job's number is also its second of arrival and its similarity key.
     pub fn add(
         queue: &mut Queue,
         job: u64,
@@ -301,13 +324,15 @@ pub(crate) mod tests {
     fn one_learned_run_time_moves_a_whole_bucket_and_keeps_its_order() {
         let mut queue = Queue::default();
         add(&mut queue, 1, 1, Some(100), |_| ());
-        (2..5).for_each(|job| {
-            add(&mut queue, job, 1, Some(1_000), |entry| entry.similarity = SimilarityKey(7))
-        });
+        for job in 2..5 {
+            add(&mut queue, job, 1, Some(1_000), |entry| entry.similarity = SimilarityKey(7));
+        }
         assert_eq!(order(&queue), [1, 2, 3, 4]);
         queue.relearn(SimilarityKey(7), Duration::from_secs(1));
         assert_eq!(order(&queue), [2, 3, 4, 1]);
-        (1..5).for_each(|job| add(&mut queue, job, 1, None, |entry| entry.tasks = 0));
+        for job in 1..5 {
+            add(&mut queue, job, 1, None, |entry| entry.tasks = 0);
+        }
         assert!(queue.classes.is_empty() && queue.buckets.is_empty() && queue.by_key.is_empty());
     }
 }

@@ -1,16 +1,17 @@
-//! Which waiting job comes first.
+//! Decides which waiting job comes first.
 
 use std::time::Duration;
 
 use common::TaskSize;
 
-/// The handicap for each second of expected length.
+/// The seconds of handicap for each second of expected run time.
 const HANDICAP_FACTOR: u32 = 4;
-/// The most for a task of one core.
+/// The largest handicap for a task of one core.
 const MAX_ONE_CORE_HANDICAP: Duration = Duration::from_secs(9 * 3_600);
-/// And what each doubling of its cores adds.
+/// Each doubling of a task's cores raises its largest handicap by this much.
 const MAX_HANDICAP_PER_DOUBLING: Duration = Duration::from_secs(7 * 3_600);
 
+/// The order of waiting jobs that have the same priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum QueueOrder {
@@ -22,7 +23,8 @@ pub enum QueueOrder {
 }
 
 impl QueueOrder {
-    /// At a site with `cores`. `None` if the job's length is unknown.
+    /// How much later than its arrival a task queues, at a site with `cores`. Returns `None` if that needs the
+    /// task's length, and it is unknown.
     pub(crate) fn handicap(self, task_size: TaskSize, cores: u32) -> Option<Duration> {
         match self {
             Self::Shortest => Some(
@@ -36,8 +38,8 @@ impl QueueOrder {
     }
 }
 
-/// A wide task keeps more others waiting, so it yields for longer. But one that needs most of the site
-/// will also wait for it to empty, and must not pay twice.
+/// A wide task keeps more others waiting, so its handicap may be larger. But one that needs most of the site must
+/// also wait for the site to empty, and should not pay twice.
 fn max_handicap(width: u32, cores: u32) -> Duration {
     let width = width.max(1);
     let share = f64::from(width - 1) / f64::from(cores.max(1));

@@ -1,4 +1,5 @@
-//! Where in a site's calendar a reservation goes. Placing one cuts a free period into a leading and a trailing fragment.
+//! Chooses where in a site's calendar a reservation goes. Placing one cuts a free period into a leading and a
+//! trailing fragment.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,24 +7,25 @@ use std::time::Duration;
 use common::{Period, WallTime};
 use serde::{Deserialize, Serialize};
 
-/// Requests whose lengths are remembered.
 const MAX_RECENT_LENGTHS: usize = 100;
 
+/// The rule that chooses among the places where a reservation fits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FitRule {
-    /// The earliest start. No other rule accepts more in `gridlb sim --experiment reservations`.
+    /// Chooses the earliest start. No other rule accepts more requests in `gridlb sim --experiment reservations`.
     #[default]
     FirstFit,
-    /// The tightest free period.
+    /// Chooses the shortest free period.
     BestFit,
-    /// The least leading fragment.
+    /// Leaves the shortest leading fragment.
     MinLip,
-    /// The least trailing fragment.
+    /// Leaves the shortest trailing fragment.
     MinTip,
-    /// Leaves the least weight of fragments behind.
+    /// Leaves the fragments of least weight. A fragment weighs its length, times the share of recent requests that
+    /// would fit in it.
     Fsb,
-    /// Destroys the least weight.
+    /// Loses the least weight in cutting the free period into fragments.
     Fsw,
 }
 
@@ -56,18 +58,19 @@ impl RecentLengths {
         self.by_length.insert(self.admitted(length), length);
     }
 
+    /// Counts the recent requests that would fit in the fragment.
     fn admitted(&self, fragment: Duration) -> usize {
         self.by_length.partition_point(|&length| length <= fragment)
     }
 
-    /// Its length in milliseconds, times the share of requests that it could still admit.
+    /// A fragment's length in milliseconds, times the share of recent requests that would fit in it.
     fn weight(&self, fragment: Duration) -> u128 {
         fragment.as_millis() * self.admitted(fragment) as u128 / self.by_age.len().max(1) as u128
     }
 }
 
-/// The longest periods from `now` on, in order, in which `cores` of `all` are free of `holds`. The last has no end,
-/// unless a hold has none.
+/// Returns the longest periods from `now` on, in order, in which `holds` leave `cores` of the site's `all` free.
+/// The last has no end, unless a hold has none.
 pub fn openings(
     all: u32,
     holds: impl Iterator<Item = (Period, u32)>,
@@ -81,19 +84,23 @@ pub fn openings(
         }
     }
     steps.sort_unstable_by_key(|&(at, _)| at.0);
-    let (mut found, mut held, mut since) = (Vec::new(), 0, None);
+    let mut found = Vec::new();
+    let mut held = 0;
+    let mut since = None;
     for together in steps.chunk_by(|(a, _), (b, _)| a == b) {
         let at = together[0].0;
         held += together.iter().map(|(_, step)| step).sum::<i64>();
         if held + i64::from(cores) <= i64::from(all) {
             since.get_or_insert(at);
-        } else {
-            found.extend(since.take().map(|start| Period { start, end: at }));
+        } else if let Some(start) = since.take() {
+            found.push(Period { start, end: at });
         }
     }
-    found.extend(
-        since.filter(|&start| start < WallTime::END).map(|start| Period { start, end: WallTime::END }),
-    );
+    if let Some(start) = since
+        && start < WallTime::END
+    {
+        found.push(Period { start, end: WallTime::END });
+    }
     found
 }
 
@@ -101,14 +108,16 @@ pub fn openings(
 pub fn common_openings(mut first: &[Period], mut second: &[Period]) -> Vec<Period> {
     let mut both = Vec::new();
     while let ([a, rest_a @ ..], [b, rest_b @ ..]) = (first, second) {
-        both.extend(a.meet(*b));
+        if let Some(overlap) = a.meet(*b) {
+            both.push(overlap);
+        }
         if a.end < b.end { first = rest_a } else { second = rest_b }
     }
     both
 }
 
-/// A period of `length` within `window` and one of the `openings`, as early or as late in that one as the window allows.
-/// Ties go to the earliest.
+/// Chooses a period of `length` within `window` and within one of the `openings`, as early or as late in that
+/// opening as the window allows. Ties go to the earliest.
 pub fn place(
     fit: FitRule,
     openings: &[Period],

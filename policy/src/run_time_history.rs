@@ -1,4 +1,4 @@
-//! Run times, learned from the tasks that have ended.
+//! Learns run times from the tasks that have ended, to predict those of similar jobs.
 
 use std::time::Duration;
 
@@ -7,14 +7,13 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-/// Habits remembered. Past this, the half that was seen longest ago goes.
+/// The most run times that are remembered. Past this, the half that was seen longest ago is dropped.
 const MAX_KEYS: usize = 20_000;
-/// The weight of the newest sample.
 const NEW_SAMPLE_WEIGHT: f64 = 0.25;
-/// A lesson is stored again once it has drifted by this factor.
+/// A run time is stored again once it has drifted by this factor.
 const REWRITE_FACTOR: f64 = 1.1;
 
-/// Names jobs that are alike in some way. It is stored, so the hash must never change.
+/// A hash of the properties that similar jobs have in common. It is stored, so the hash function must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SimilarityKey(pub u64);
 
@@ -24,12 +23,12 @@ impl SimilarityKey {
     }
 }
 
-/// The ways in which a job can be like earlier ones, closest first.
+/// The keys under which a job may resemble earlier ones, closest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SimilarityKeys {
-    /// The same family, with the same script and arguments.
+    /// Jobs of the same family that also have the same program and arguments.
     command: SimilarityKey,
-    /// The same user, name, width and estimate.
+    /// Jobs with the same user, name, cores and estimate.
     family: SimilarityKey,
     user: SimilarityKey,
 }
@@ -46,17 +45,20 @@ impl SimilarityKeys {
     }
 }
 
+/// What has been learned under one [`SimilarityKey`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LearnedRunTime {
-    /// Seconds at this site's speed. For a user, the share of their estimates that their tasks take.
+    /// The mean run time in seconds, at this site's speed. Under a user's key, it is the fraction of their
+    /// estimates that their tasks take.
     mean: f64,
-    /// Rises with each task that ends.
+    /// How many tasks had ended at the site when this was last updated.
     seen: u64,
 }
 
+/// All the run times that a site has learned.
 #[derive(Clone, Debug, Default)]
 pub struct RunTimeHistory {
-    /// Each lesson, and its mean when it was last stored.
+    /// Each learned run time, with its mean when it was last stored.
     run_times: IndexMap<SimilarityKey, (LearnedRunTime, f64), FxBuildHasher>,
     seen: u64,
 }
@@ -67,7 +69,7 @@ impl RunTimeHistory {
         self.run_times.insert(similarity, (learned, learned.mean));
     }
 
-    /// The closest likeness that has been seen, or else the one that the next task to end may teach.
+    /// Returns the closest key that has a run time, or else the one that the next task to end may give one.
     pub fn closest(&self, similarity_keys: SimilarityKeys) -> SimilarityKey {
         if self.run_times.contains_key(&similarity_keys.command) {
             similarity_keys.command
@@ -80,14 +82,15 @@ impl RunTimeHistory {
         self.run_times.get(&similarity).map(|(learned, _)| scale(Duration::from_secs(1), learned.mean))
     }
 
-    /// An estimate, corrected by how this user's have turned out.
+    /// Corrects an estimate by how this user's earlier estimates have turned out.
     pub fn discount(&self, similarity_keys: SimilarityKeys, estimate: Duration) -> Duration {
         self.run_times
             .get(&similarity_keys.user)
             .map_or(estimate, |(learned, _)| scale(estimate, learned.mean))
     }
 
-    /// Returns the two habits whose [length](Self::length) has changed. `store` is given what to write or delete.
+    /// Learns from a task that has ended, and returns the two keys whose [length](Self::length) has changed.
+    /// `store` is called with each row to write or delete.
     pub fn learn(
         &mut self,
         similarity_keys: SimilarityKeys,
@@ -119,7 +122,9 @@ impl RunTimeHistory {
             let mut ages: Vec<_> = self.run_times.values().map(|(learned, _)| learned.seen).collect();
             let median = *ages.select_nth_unstable(MAX_KEYS / 2).1;
             let old = self.run_times.extract_if(.., |_, (learned, _)| learned.seen <= median);
-            old.for_each(|(similarity, _)| store(similarity, None));
+            for (similarity, _) in old {
+                store(similarity, None);
+            }
         }
         [similarity_keys.command, similarity_keys.family]
     }
@@ -165,7 +170,9 @@ mod tests {
     #[test]
     fn a_user_who_overestimates_is_believed_less_and_less() {
         let mut history = RunTimeHistory::default();
-        (0..20).for_each(|job| drop(record_run(&mut history, similarity_keys(100 + job, 200 + job), 100)));
+        for job in 0..20 {
+            record_run(&mut history, similarity_keys(100 + job, 200 + job), 100);
+        }
         assert_eq!(history.discount(similarity_keys(1, 2), Duration::from_secs(50)).as_secs(), 5);
     }
 

@@ -1,4 +1,4 @@
-//! When waiting jobs should start at their own site, found by playing the queue forward.
+//! Predicts when waiting jobs will start at their own site, by simulating the queue.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -8,9 +8,9 @@ use common::{Capacity, JobNo, Resources, SiteForecast, scale};
 
 use crate::{Queue, QueueEntry, QueueIter};
 
-/// Entries played before the rest are guessed at, which bounds the cost of asking.
+/// The most queue entries that are simulated, which bounds the cost of a forecast. Later ones get a lower bound.
 const MAX_ENTRIES: usize = 2_000;
-/// Tasks of one entry that are played one by one. The rest follow at the same rate.
+/// The most tasks of one entry that are simulated one by one. The rest are assumed to follow at the same rate.
 const MAX_TASKS_PER_ENTRY: u64 = 64;
 
 /// A task that holds cores now.
@@ -21,52 +21,59 @@ pub struct BusyTask {
     pub expected: Option<Duration>,
 }
 
-/// Backfill and other sites can only bring these times forward.
+/// How long a job should wait at its own site. Backfill and other sites can only shorten these waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StartForecast {
     /// Tasks that come before the job's, counted up to a bound.
     pub ahead: u64,
-    /// The waits of its first task and its last.
+    /// The wait of the job's first task.
     pub first: Duration,
+    /// The wait of the job's last task.
     pub last: Duration,
-    /// They rest on tasks whose length is unknown or overrun. Those are given as long again as they have had.
+    /// Whether the waits depend on tasks whose length is unknown or has been overrun. Such a task is assumed to run
+    /// as long again as it has so far.
     pub is_guess: bool,
-    /// The job is too far back to be reached, so all of these are only the least that they can be.
+    /// Whether the job is too far back to be simulated, so that all of these figures are only lower bounds.
     pub is_partial: bool,
 }
 
+/// A simulation of the queue, which advances only as far as the jobs that it is asked about.
 pub struct QueueProjection<'a> {
     entries: QueueIter<'a>,
     site_forecast: SiteForecast,
     cores: u32,
     free: Resources,
-    /// What is claimed beyond what the site has. Nothing comes free until that has run.
+    /// The resources that are claimed beyond what the site has. Nothing comes free until that work has run.
     overcommitted: Resources,
     ends: BinaryHeap<Reverse<(Duration, bool, Resources)>>,
-    /// For a waiting task of unknown length: the age of the oldest such task that runs.
+    /// The length assumed for a waiting task whose own is unknown: the age of the oldest such task that is running.
     unknown_length: Duration,
-    /// The next task's.
+    /// The forecast for the next task to be simulated.
     next: StartForecast,
     simulated: BTreeMap<JobNo, StartForecast>,
 }
 
 impl<'a> QueueProjection<'a> {
-    /// For a site that has `capacity`, of which `free` is idle.
+    /// Starts a simulation of a site that has `capacity`, of which `free` is idle.
     pub fn new(
         queue: &'a Queue,
         (capacity, site_forecast): (&Capacity, SiteForecast),
         free: Resources,
         running: impl Iterator<Item = BusyTask>,
     ) -> Self {
-        let (mut unknown_length, mut held) = (Duration::ZERO, Resources::default());
+        let mut unknown_length = Duration::ZERO;
+        let mut held = Resources::default();
         let ends = running.map(|BusyTask { size, age, expected }| {
             let left = expected
                 .and_then(|length| site_forecast.run_time(length, site_forecast.speed).checked_sub(age));
             held = held + size;
-            unknown_length = if left.is_none() { unknown_length.max(age) } else { unknown_length };
+            if left.is_none() {
+                unknown_length = unknown_length.max(age);
+            }
             Reverse((left.unwrap_or(age), left.is_none(), size))
         });
-        let (ends, cores) = (ends.collect(), capacity.resources.cores.max(1));
+        let ends = ends.collect();
+        let cores = capacity.resources.cores.max(1);
         let next = StartForecast {
             ahead: 0,
             first: Duration::ZERO,
@@ -88,7 +95,7 @@ impl<'a> QueueProjection<'a> {
         }
     }
 
-    /// `None` if the job has no task waiting that could run here.
+    /// Forecasts a job's start. Returns `None` if it has no waiting task that could run here.
     pub fn of(&mut self, job: JobNo) -> Option<StartForecast> {
         while !self.simulated.contains_key(&job) {
             if self.simulated.len() >= MAX_ENTRIES {
@@ -109,20 +116,23 @@ impl<'a> QueueProjection<'a> {
     fn simulate(&mut self, QueueEntry { task_size, tasks, .. }: QueueEntry) -> StartForecast {
         let known =
             task_size.expected.map(|length| self.site_forecast.run_time(length, self.site_forecast.speed));
-        let (length, next, simulated) =
-            (known.unwrap_or(self.unknown_length), &mut self.next, tasks.min(MAX_TASKS_PER_ENTRY));
+        let length = known.unwrap_or(self.unknown_length);
+        let next = &mut self.next;
+        let simulated = tasks.min(MAX_TASKS_PER_ENTRY);
         let mut is_guess = false;
         for task in 0..simulated {
             while !self.free.covers(task_size.size) {
-                // With nothing left to end, it waits for the machine's owner to free a GPU.
+                // If nothing is left to end, the task is waiting for the machine's owner to free a GPU.
                 let end = self.ends.pop().unwrap_or(Reverse((Duration::MAX, true, task_size.size)));
                 let Reverse((at, guessed, size)) = end;
-                (next.last, next.is_guess) = (next.last.max(at), next.is_guess || guessed);
-                (self.free, self.overcommitted) =
-                    (self.free + (size - self.overcommitted), self.overcommitted - size);
+                next.last = next.last.max(at);
+                next.is_guess |= guessed;
+                self.free = self.free + (size - self.overcommitted);
+                self.overcommitted = self.overcommitted - size;
             }
             if task == 0 {
-                (next.first, is_guess) = (next.last, next.is_guess);
+                next.first = next.last;
+                is_guess = next.is_guess;
             }
             self.free = self.free - task_size.size;
             self.ends.push(Reverse((next.last.saturating_add(length), known.is_none(), task_size.size)));

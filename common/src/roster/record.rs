@@ -18,7 +18,7 @@ pub struct RosterRecord {
     pub signature: Signature,
 }
 
-/// An Ed25519 signature. A record is also known by its own.
+/// An Ed25519 signature. A record's signature also serves as its id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Signature(#[serde(with = "crate::bytes")] pub Vec<u8>);
 
@@ -82,7 +82,7 @@ impl PartialEq for RosterRecord {
 impl Eq for RosterRecord {}
 
 impl Signature {
-    /// Eight of its bytes, which nobody without the key can foresee.
+    /// Returns eight of the signature's bytes, which nobody without the key can predict.
     pub fn fingerprint(&self) -> u64 {
         self.0.first_chunk().copied().map_or(0, u64::from_le_bytes)
     }
@@ -101,7 +101,7 @@ impl Statement {
         &self.0.0
     }
 
-    /// All that a signature covers.
+    /// Returns all the bytes that a signature covers, which include the grid's id.
     fn signed_bytes(&self, grid: SiteId) -> Vec<u8> {
         let mut signed = wire::encode(&("gridlb record", grid));
         signed.extend_from_slice(self.bytes());

@@ -1,4 +1,4 @@
-//! Matrices with known results.
+//! Checks the planner on matrices with known results.
 //!
 //! `reference.tsv` has the columns `instance` (a file's name), `best_known`, and one for each heuristic.
 

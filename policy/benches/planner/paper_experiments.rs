@@ -1,6 +1,7 @@
-//! Wei Nini and Song Yi's two experiments, over many seeds.
+//! Repeats Wei Nini and Song Yi's two experiments, over many seeds.
 //!
-//! The task sizes, the counts of tasks and nodes, and the length of a round are theirs. The rest is ours.
+//! The task sizes, the counts of tasks and nodes, and the length of a round are from their paper. The other
+//! parameters are not.
 
 use fastrand::Rng;
 use gridlb_policy::planner::{Algorithm, Matrix, map};
@@ -32,7 +33,7 @@ pub fn run() {
     }
 }
 
-/// In MIPS. The range puts makespans near the published ones.
+/// Draws the nodes' speeds in MIPS. The range puts makespans near the published ones.
 fn speeds(random: &mut Rng) -> [f64; NODES] {
     std::array::from_fn(|_| between(random, 20_000.0, 60_000.0))
 }

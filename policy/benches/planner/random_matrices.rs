@@ -1,4 +1,4 @@
-//! Random matrices of other sizes and kinds, so that the search is not judged on one family alone.
+//! Measures the planner on random matrices of other sizes and kinds, so that it is not judged on one family alone.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The algorithms by name, and how large a matrix each can take.
+//! Names the planner's algorithms, and says how large a matrix each can take.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +10,7 @@ const MAX_QUADRATIC_STEPS: u64 = 20_000_000_000;
 /// With fewer machines than this, a round costs no less.
 const MIN_COUNTED_MACHINES: u64 = 50;
 
+/// A way of mapping tasks to machines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub enum Algorithm {
@@ -22,6 +23,7 @@ pub enum Algorithm {
     Sufferage,
 }
 
+/// The text names no algorithm.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no algorithm named {0:?}: use default, bnpp, min-min, max-min or sufferage")]
 pub struct UnknownAlgorithm(String);
@@ -39,7 +41,7 @@ impl Algorithm {
         }
     }
 
-    /// The most tasks that it maps in seconds, if its time grows with their square.
+    /// The most tasks that the algorithm can map within seconds, if its time grows with their square.
     pub fn most_tasks(self, machines: usize) -> Option<usize> {
         matches!(self, Self::MaxMin | Self::Sufferage)
             .then(|| (MAX_QUADRATIC_STEPS / MIN_COUNTED_MACHINES.max(machines as u64)).isqrt() as usize)

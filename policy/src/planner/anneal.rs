@@ -1,7 +1,8 @@
-//! The slow gains: simulated annealing over moves and swaps.
+//! Improves a mapping by simulated annealing over moves and swaps.
 //!
-//! The makespan is a poor guide, since most changes leave it alone. The search lowers the priced load instead,
-//! plus a fine on all that a machine runs past a target, which it keeps just under the best makespan so far.
+//! The makespan is a poor guide, since most changes leave it alone. The search instead lowers the load weighted by
+//! machine prices, plus a penalty on all the time that a machine runs past a target. It keeps that target just
+//! under the best makespan so far.
 
 use fastrand::Rng;
 
@@ -11,10 +12,10 @@ use super::working_mapping::{TaskExchange, WorkingMapping};
 use super::{Mapping, Matrix, StepBudget};
 
 const STAGES: u64 = 32;
-/// The first temperature, as a share of a mean task's cost, and its factor from stage to stage.
+/// The first stage's temperature, as a share of a mean task's cost.
 const INITIAL_TEMPERATURE: f64 = 0.1;
 const COOLING_FACTOR: f64 = 0.89;
-/// The first fine, in prices, and its factor from stage to stage.
+/// The first stage's penalty for running past the target, as a multiple of the machine's price.
 const INITIAL_PENALTY: f64 = 0.5;
 const PENALTY_GROWTH: f64 = 1.08;
 /// How far the target is under the best makespan, in temperatures.
@@ -24,7 +25,7 @@ const MAX_SWAP_PARTNERS: usize = 16;
 /// The steps that a trial, or ranking one option, is counted as.
 const STEPS_PER_TRIAL: u64 = 8;
 
-/// No mapping ends before `floor`.
+/// Searches for a better mapping than `start`. No mapping can end before `lower_bound`.
 pub fn anneal(matrix: &Matrix, start: Mapping, lower_bound: f64, effort: &mut StepBudget) -> Mapping {
     if start.makespan <= lower_bound || !effort.spend(2 * matrix.cells()) {
         return start;
@@ -53,7 +54,7 @@ pub fn anneal(matrix: &Matrix, start: Mapping, lower_bound: f64, effort: &mut St
         search.temperature *= COOLING_FACTOR;
         search.penalty *= PENALTY_GROWTH;
     }
-    // Summed afresh, because running totals drift.
+    // The makespan is summed afresh, because running totals drift.
     start.or_better(Mapping::of(matrix, search.best.assignment))
 }
 
@@ -116,7 +117,7 @@ impl AnnealingSearch<'_> {
             if self.moved.len() < self.working.assignment.len() {
                 self.moved.extend([task].into_iter().chain(exchange.partner));
             }
-            // While one machine is known to be late, the others need no look.
+            // While one machine is known to be late, the others need not be checked.
             let record = self.best.makespan * (1.0 - ROUNDING_ERROR);
             if self.working.loads[last] < record && effort.spend(self.prices.len() as u64) {
                 last = self.working.last();
@@ -133,7 +134,7 @@ impl AnnealingSearch<'_> {
         let WorkingMapping { matrix, loads, tasks_on, assignment, .. } = &self.working;
         let from = assignment[task];
         let (target, mean_price) = (self.target, 1.0 / self.prices.len() as f64);
-        // Even a machine that is free must not run late.
+        // Even a machine whose price is zero must be penalised for running late.
         let rates =
             [from, to].map(|at| (self.prices[at], self.penalty * self.prices[at].max(mean_price / 4.0)));
         let cost = |(price, penalty): (f64, f64), load: f64| {
@@ -162,7 +163,9 @@ impl AnnealingSearch<'_> {
     fn record_best(&mut self, makespan: f64) {
         let now = &self.working.assignment;
         if self.moved.len() < now.len() {
-            self.moved.iter().for_each(|&task| self.best.assignment[task] = now[task]);
+            for &task in &self.moved {
+                self.best.assignment[task] = now[task];
+            }
         } else {
             self.best.assignment.clone_from(now);
         }

@@ -1,4 +1,4 @@
-//! The quick gains: relieves the machine that ends last, for as long as one move or swap can.
+//! Improves a mapping greedily: takes work off the machine that ends last, for as long as one move or swap helps.
 
 use super::working_mapping::{TaskExchange, WorkingMapping};
 use super::{Mapping, Matrix, StepBudget};
@@ -14,7 +14,7 @@ pub fn descend(matrix: &Matrix, start: Mapping, effort: &mut StepBudget) -> Mapp
     start.or_better(Mapping::of(matrix, working.assignment))
 }
 
-/// The exchange after which the later of its two machines ends first.
+/// Finds the exchange after which the later of its two machines ends soonest.
 fn best_exchange(working: &WorkingMapping, effort: &mut StepBudget) -> Option<TaskExchange> {
     let WorkingMapping { matrix, loads, tasks_on, .. } = working;
     let from = working.last();

@@ -7,7 +7,7 @@ use super::Matrix;
 /// Wei Nini and Song Yi's order: by falling mean time, each machine weighing as its own mean time does.
 pub fn bnpp(matrix: &Matrix) -> Vec<usize> {
     let weights = matrix.means();
-    // Ours: a task's mean leaves out the machines that cannot run it.
+    // Unlike in the paper, a task's mean leaves out the machines that cannot run it.
     let weigh = |row: &[f64]| {
         let usable = row.iter().zip(&weights).filter(|(time, _)| time.is_finite());
         let (sum, total) =
@@ -17,15 +17,17 @@ pub fn bnpp(matrix: &Matrix) -> Vec<usize> {
     let mut order: Vec<(usize, f64)> = matrix.rows().map(weigh).enumerate().collect();
     order.sort_by(|a, b| b.1.total_cmp(&a.1));
 
-    let (mut assignment, mut loads) = (vec![0; matrix.tasks()], vec![0.0; matrix.machines()]);
+    let mut assignment = vec![0; matrix.tasks()];
+    let mut loads = vec![0.0; matrix.machines()];
     for (task, _) in order {
         let [best, _] = earliest_two(matrix.row(task), &loads);
-        (assignment[task], loads[best.machine]) = (best.machine, best.at);
+        assignment[task] = best.machine;
+        loads[best.machine] = best.at;
     }
     assignment
 }
 
-/// Next is the task that can end first. That is some machine's shortest, so sorting once is enough.
+/// Maps next the task that can end first. That is some machine's shortest task, so sorting once is enough.
 pub fn min_min(matrix: &Matrix) -> Vec<usize> {
     let shortest_last = |machine: usize| {
         let mut column: Vec<_> = matrix.rows().map(|row| row[machine].to_bits()).zip(0_usize..).collect();
@@ -33,7 +35,8 @@ pub fn min_min(matrix: &Matrix) -> Vec<usize> {
         column.iter().rev().map(|&(_, task)| task).collect()
     };
     let mut stacks: Vec<Vec<usize>> = (0..matrix.machines()).map(shortest_last).collect();
-    let (mut assignment, mut loads) = (vec![None; matrix.tasks()], vec![0.0; matrix.machines()]);
+    let mut assignment = vec![None; matrix.tasks()];
+    let mut loads = vec![0.0; matrix.machines()];
     loop {
         let offers = stacks.iter_mut().enumerate().filter_map(|(machine, stack)| {
             while stack.pop_if(|task| assignment[*task].is_some()).is_some() {}
@@ -42,16 +45,17 @@ pub fn min_min(matrix: &Matrix) -> Vec<usize> {
         let Some((end, task, machine)) = offers.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) else {
             return assignment.into_iter().flatten().collect();
         };
-        (assignment[task], loads[machine]) = (Some(machine), end);
+        assignment[task] = Some(machine);
+        loads[machine] = end;
     }
 }
 
-/// Next is the task whose earliest end is latest.
+/// Maps next the task whose earliest end is latest.
 pub fn max_min(matrix: &Matrix) -> Vec<usize> {
     by_urgency::<1>(matrix, |[best, _]| best.at)
 }
 
-/// Next is the task that would lose most by going to its second-best machine.
+/// Maps next the task that would lose most by going to its second-best machine.
 pub fn sufferage(matrix: &Matrix) -> Vec<usize> {
     by_urgency::<2>(matrix, |[best, second]| second.at - best.at)
 }
@@ -62,12 +66,14 @@ struct CompletionTime {
     at: f64,
 }
 
-/// Loads only grow, so a task's urgency holds until one of the `WATCHED` ends that it rests on moves.
+/// Maps the most urgent task next. Loads only grow, so a task's urgency needs recomputing only when one of its
+/// `WATCHED` earliest completion times changes.
 fn by_urgency<const WATCHED: usize>(
     matrix: &Matrix,
     urgency: impl Fn(&[CompletionTime; 2]) -> f64,
 ) -> Vec<usize> {
-    let (mut assignment, mut loads) = (vec![0; matrix.tasks()], vec![0.0; matrix.machines()]);
+    let mut assignment = vec![0; matrix.tasks()];
+    let mut loads = vec![0.0; matrix.machines()];
     let mut waiting: Vec<_> = matrix.rows().map(|row| earliest_two(row, &loads)).enumerate().collect();
     let mut grown = None;
     while !waiting.is_empty() {
@@ -81,7 +87,8 @@ fn by_urgency<const WATCHED: usize>(
             }
         }
         let (task, [best, _]) = waiting.remove(next);
-        (assignment[task], loads[best.machine]) = (best.machine, best.at);
+        assignment[task] = best.machine;
+        loads[best.machine] = best.at;
         grown = Some(best.machine);
     }
     assignment

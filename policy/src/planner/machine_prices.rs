@@ -7,10 +7,11 @@ use super::{Matrix, StepBudget};
 
 const ROUNDS: u64 = 1_000;
 
+/// A price for each machine's time, and the lower bound on the makespan that follows from them.
 #[derive(Clone)]
 pub struct MachinePrices {
     pub of: Vec<f64>,
-    /// No mapping ends before both this and the ceiling.
+    /// No mapping has a makespan below the lesser of this and the ceiling.
     pub bound: f64,
 }
 
@@ -57,5 +58,7 @@ pub fn cheapest(row: &[f64], prices: &[f64], ceiling: f64) -> Option<(usize, f64
 
 fn normalise(prices: &mut [f64]) {
     let total: f64 = prices.iter().sum();
-    prices.iter_mut().for_each(|price| *price /= total);
+    for price in prices {
+        *price /= total;
+    }
 }

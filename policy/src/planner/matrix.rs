@@ -1,12 +1,13 @@
 //! How long each task takes on each machine.
 
+/// The run time of each task on each machine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     machines: usize,
     times: Vec<f64>,
 }
 
-/// Tasks and machines count from 0.
+/// Why some times do not form a matrix. Tasks and machines are counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadMatrix {
     #[error("there are no machines")]
@@ -23,7 +24,8 @@ impl Matrix {
     /// The longest finite time, low enough that no sum or product overflows.
     pub const LONGEST: f64 = 1e100;
 
-    /// `times` has a task's machines together. Infinity means that the task cannot run there.
+    /// `times` has one row for each task, with a time for each machine. Infinity means that the task cannot run
+    /// there.
     pub fn new(machines: usize, times: Vec<f64>) -> Result<Self, BadMatrix> {
         if machines == 0 {
             return Err(BadMatrix::NoMachines);
@@ -77,7 +79,7 @@ impl Matrix {
         self.times.chunks_exact(self.machines)
     }
 
-    /// No mapping ends before every task could have, each alone on its best machine.
+    /// The longest that any task takes on its best machine, which is a lower bound on the makespan.
     pub(super) fn longest_task(&self) -> f64 {
         self.rows().map(|row| row.iter().copied().fold(f64::INFINITY, f64::min)).fold(0.0, f64::max)
     }

@@ -13,6 +13,7 @@ mod working_mapping;
 pub use algorithm::{Algorithm, UnknownAlgorithm};
 pub use matrix::{BadMatrix, Matrix};
 
+/// An assignment of tasks to machines.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     /// When the last machine ends.
@@ -21,10 +22,10 @@ pub struct Mapping {
     pub assignment: Vec<usize>,
 }
 
-/// The same arguments always give the same mapping.
+/// Maps the tasks to machines. The same arguments always give the same mapping.
 ///
-/// `effort` bounds the default's search, in steps of about one look-up in the matrix. The heuristics that it
-/// starts from are not counted: it runs all four, less those that do not [suit](Algorithm::suits) the matrix.
+/// `effort` bounds the default algorithm's search, in steps of about one look-up in the matrix. The heuristics that
+/// it starts from are not counted: it runs all four, except those that do not [suit](Algorithm::suits) the matrix.
 pub fn map(matrix: &Matrix, algorithm: Algorithm, effort: u64) -> Mapping {
     let assignment = match algorithm {
         Algorithm::Default => return search(matrix, effort),
@@ -36,7 +37,7 @@ pub fn map(matrix: &Matrix, algorithm: Algorithm, effort: u64) -> Mapping {
     Mapping::of(matrix, assignment)
 }
 
-/// The effort for someone who will wait: about a second, and more for millions of times.
+/// The effort for a caller who can wait: about a second, and more for a matrix with millions of cells.
 pub fn thorough(matrix: &Matrix) -> u64 {
     (200 * matrix.cells()).max(300_000_000)
 }
@@ -70,12 +71,14 @@ impl Mapping {
 struct StepBudget(u64);
 
 impl StepBudget {
-    /// Takes nothing if there is too little.
+    /// Takes `steps` from the budget. If too few are left, this takes none and returns `false`.
     fn spend(&mut self, steps: u64) -> bool {
-        self.0.checked_sub(steps).map(|left| self.0 = left).is_some()
+        let Some(left) = self.0.checked_sub(steps) else { return false };
+        self.0 = left;
+        true
     }
 
-    /// Lets `work` use up to one of so many equal parts.
+    /// Lets `work` use up to one `parts`-th of the budget, and keeps what it leaves.
     fn lend<T>(&mut self, parts: u64, work: impl FnOnce(&mut Self) -> T) -> T {
         let mut loan = Self(self.0 / parts);
         self.0 -= loan.0;

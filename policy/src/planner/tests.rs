@@ -1,4 +1,4 @@
-//! The planner against brute force, and against the heuristics written the plain way.
+//! Tests the planner against brute force, and against the heuristics written the plain way.
 
 use fastrand::Rng;
 
@@ -6,7 +6,7 @@ use super::*;
 
 const NEVER: f64 = f64::INFINITY;
 
-/// Whole times, so that sums are exact, with zeros, ties and machines that cannot run a task.
+/// Draws a matrix of whole times, so that sums are exact. It has zeros, ties, and machines that cannot run a task.
 fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
     let mut random = Rng::with_seed(seed);
     let (tasks, machines) = (random.usize(..=most_tasks), random.usize(1..=most_machines));
@@ -23,7 +23,8 @@ fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
 
 /// `urgency` sees a task, and its ends in rising order.
 fn plainly(matrix: &Matrix, urgency: impl Fn(usize, &[f64]) -> f64) -> Vec<usize> {
-    let (mut assignment, mut loads) = (vec![None; matrix.tasks()], vec![0.0; matrix.machines()]);
+    let mut assignment = vec![None; matrix.tasks()];
+    let mut loads = vec![0.0; matrix.machines()];
     for _ in 0..matrix.tasks() {
         let offers = (0..matrix.tasks()).filter(|&task| assignment[task].is_none()).map(|task| {
             let ends: Vec<f64> = matrix.row(task).iter().zip(&loads).map(|(a, b)| a + b).collect();

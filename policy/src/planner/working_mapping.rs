@@ -10,13 +10,14 @@ pub struct TaskExchange {
     pub partner: Option<usize>,
 }
 
+/// A mapping with each machine's load and tasks, kept up to date as tasks move.
 pub struct WorkingMapping<'a> {
     pub matrix: &'a Matrix,
     pub assignment: Vec<usize>,
     pub loads: Vec<f64>,
     /// Each machine's tasks, with their times there.
     pub tasks_on: Vec<Vec<(usize, f64)>>,
-    /// Where each task is in `held`.
+    /// Each task's position in its machine's list in `tasks_on`.
     positions: Vec<usize>,
 }
 
@@ -51,7 +52,8 @@ impl<'a> WorkingMapping<'a> {
             self.positions[filler] = place;
         }
         let time = self.matrix.time(task, to);
-        (self.assignment[task], self.positions[task]) = (to, self.tasks_on[to].len());
+        self.assignment[task] = to;
+        self.positions[task] = self.tasks_on[to].len();
         self.tasks_on[to].push((task, time));
         self.loads[to] += time;
     }

@@ -1,4 +1,4 @@
-//! Goes through the queue in turn, by merging the lines of the chosen classes.
+//! Iterates over the queue in order, by merging the buckets of the chosen classes.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, btree_set};
@@ -9,16 +9,17 @@ use super::{JobBucketKey, PlacementClass, Queue, QueueEntry, QueuePosition, Wait
 
 type BucketHeads<'a> = btree_set::Iter<'a, (QueuePosition, usize)>;
 
-/// It costs only as much as is taken from it.
+/// An iterator over a queue's entries. It is lazy, so its cost depends only on how many are taken.
 pub struct QueueIter<'a> {
     queue: &'a Queue,
-    /// The heads that each class has left, unless it is being skipped.
+    /// The buckets that each class has left, or `None` for a class that is being skipped.
     class_queues: Vec<Option<(&'a PlacementClass, BucketHeads<'a>)>>,
     next: BinaryHeap<Reverse<BucketCursor>>,
     last: Option<BucketCursor>,
     within: Option<Resources>,
 }
 
+/// The next entry of one bucket.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct BucketCursor {
     position: QueuePosition,
@@ -34,7 +35,9 @@ impl<'a> QueueIter<'a> {
             class_queues.map(|(class, class_queue)| Some((class, class_queue.heads.iter()))).collect();
         let next = BinaryHeap::with_capacity(class_queues.len());
         let mut iter = Self { queue, class_queues, next, last: None, within: None };
-        (0..iter.class_queues.len()).for_each(|class_queue| iter.push_next_head(class_queue));
+        for class_queue in 0..iter.class_queues.len() {
+            iter.push_next_head(class_queue);
+        }
         iter
     }
 
@@ -43,7 +46,7 @@ impl<'a> QueueIter<'a> {
         Self { within: Some(size), ..self }
     }
 
-    /// Leaves out the rest of the last entry's line, which all have its shape.
+    /// Skips the rest of the last entry's bucket, in which all tasks have the same size.
     pub fn skip_line(&mut self) {
         self.last = None;
     }
@@ -56,10 +59,11 @@ impl<'a> QueueIter<'a> {
     }
 
     fn push_next_head(&mut self, class_queue: usize) {
-        let head = self.class_queues[class_queue].as_mut().and_then(|(_, heads)| heads.next());
-        self.next.extend(head.map(|&(position, bucket)| {
-            Reverse(BucketCursor { position, bucket, class_queue, is_head: true })
-        }));
+        if let Some((_, heads)) = &mut self.class_queues[class_queue]
+            && let Some(&(position, bucket)) = heads.next()
+        {
+            self.next.push(Reverse(BucketCursor { position, bucket, class_queue, is_head: true }));
+        }
     }
 }
 

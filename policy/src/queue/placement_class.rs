@@ -1,4 +1,4 @@
-//! Which sites a waiting task could go to.
+//! Groups waiting tasks by the sites that could run them.
 
 use std::sync::Arc;
 
@@ -13,14 +13,14 @@ pub enum AllowedSites {
     Anywhere,
     /// One other site.
     Only(SiteId),
-    /// Any other site: its time limit is too long for this one.
+    /// Any other site, because the task's time limit is too long for this one.
     Abroad,
-    /// Any site but the cluster in whose own queue it waits. It must be withdrawn from there first.
+    /// Any site but the cluster in whose own queue the task waits. It must be withdrawn from there first.
     Away,
 }
 
 impl AllowedSites {
-    /// A job has at most one entry in each.
+    /// A job has at most one queue entry of each kind.
     pub(super) fn entry_kind(self) -> u8 {
         match self {
             Self::Home => 0,

@@ -1,4 +1,4 @@
-//! Calendars small enough to check moment by moment.
+//! Tests the placing of reservations, on calendars small enough to check moment by moment.
 
 use fastrand::Rng;
 
@@ -10,7 +10,9 @@ fn period(start: u64, end: u64) -> Period {
 
 fn recent(lengths: impl IntoIterator<Item = u64>) -> RecentLengths {
     let mut recent = RecentLengths::default();
-    lengths.into_iter().for_each(|length| recent.note(Duration::from_millis(length)));
+    for length in lengths {
+        recent.note(Duration::from_millis(length));
+    }
     recent
 }
 
@@ -51,7 +53,9 @@ fn a_request_is_placed_in_its_window_without_overbooking_or_else_fits_nowhere() 
             assert!(fit != FitRule::FirstFit || start == starts[0], "seed {seed}");
             for (_, holds, held) in asked {
                 holds.push((placed, cores));
-                held[start as usize..end as usize].iter_mut().for_each(|held| *held += cores);
+                for held in &mut held[start as usize..end as usize] {
+                    *held += cores;
+                }
             }
             accepted += 1;
         }
@@ -67,7 +71,7 @@ fn each_rule_makes_its_own_choice() {
         })
     };
     let free = [period(0, 50), period(60, 100), period(110, 135), period(140, 158), period(170, u64::MAX)];
-    // In the order of `Fit::ALL`. The opening of 18 weighs 9, and none of that is left. Any other loses 10 or more.
+    // In the order of `FitRule::ALL`. The opening of 18 weighs 9, and none of that is left. Any other loses 10 or more.
     assert_eq!(starts(&free, period(5, 200)), [5, 140, 60, 40, 140, 140]);
     // The opening of 25 would leave 7 and lose 18. Those of 50 and 40 leave more, and lose 10.
     assert_eq!(starts(&free, period(5, 135)), [5, 110, 60, 40, 110, 40]);

@@ -1,4 +1,4 @@
-//! Gives out idle cores, one task at a time, to whichever group's turn it is.
+//! Allocates idle cores, one task at a time, to whichever group's turn it is.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -21,20 +21,23 @@ const MAX_PASSED_WHEN_FULL: usize = 8;
 /// The next task of a group.
 #[derive(Clone, Copy)]
 pub(super) enum NextTask {
-    /// By position among the holders.
+    /// A suspended task, by its index among the holders.
     Suspended(usize),
     Waiting(QueueEntry),
 }
 
+/// The tasks that each queue wants next and could not start, although its quota covers them.
+pub(super) type OwedTasks = BTreeMap<QueueId, Vec<(Resources, NextTask)>>;
+
+/// The outcome of allocating a site's idle cores.
 #[derive(Default)]
 pub(super) struct Allocation {
     pub start: Vec<QueueEntry>,
-    /// By position among the holders.
+    /// The tasks to resume, by their index among the holders.
     pub resume: Vec<usize>,
-    /// The room for guests.
+    /// The room that is left for other sites' tasks.
     pub free_capacity: FreeCapacity,
-    /// What each queue wants next and could not have, though its quota covers it.
-    pub owed: BTreeMap<QueueId, Vec<(Resources, NextTask)>>,
+    pub owed: OwedTasks,
     pub contenders: Vec<Contender>,
     /// The groups that would take more if they could.
     pub wanting: BTreeSet<TaskGroup>,
@@ -44,12 +47,12 @@ pub(super) struct Allocation {
 struct GroupQueue<'a> {
     suspended: VecDeque<usize>,
     head: Option<QueueEntry>,
-    /// `None` for a bidder from another site.
+    /// The group's further waiting tasks. This is `None` for a bidder from another site.
     entries: Option<QueueIter<'a>>,
 }
 
 impl GroupQueue<'_> {
-    /// Its first task has been served.
+    /// Moves past the first task, which has been served.
     fn advance(&mut self) {
         if self.suspended.pop_front().is_none() {
             let rest = self
@@ -60,35 +63,38 @@ impl GroupQueue<'_> {
         }
     }
 
-    /// Moves on to the first waiting task of another shape.
+    /// Moves on to the first waiting task of another bucket.
     fn skip(&mut self) {
-        self.entries.iter_mut().for_each(QueueIter::skip_line);
+        if let Some(entries) = &mut self.entries {
+            entries.skip_line();
+        }
         self.head = self.entries.as_mut().and_then(QueueIter::next);
     }
 }
 
-/// A group's next task, and how it stands with its queue.
+/// A group's next task, and how it stands against its queue's quota and limit.
 #[derive(Clone, Copy)]
 struct CoreRequest {
     group: TaskGroup,
     next_task: NextTask,
     size: Resources,
-    /// With the idle cores that other queues do not lend.
+    /// What must be free for the task to start: its size, plus the idle cores that other queues do not lend.
     need: Resources,
-    /// It is wider than its queue's ceiling.
+    /// Whether the task is wider than its queue's ceiling.
     is_over_ceiling: bool,
-    /// Its queue's limit has room for it.
+    /// Whether its queue's limit has room for the task.
     is_allowed: bool,
-    /// Its queue's quota has too, and no earlier task there waits for the same.
+    /// Whether its queue's quota has room for the task, and no earlier task there waits for the same resources.
     is_owed: bool,
 }
 
+/// The working state of one allocation.
 struct Allocator<'a> {
     rules: &'a SharingRules,
     site: &'a SiteSnapshot<'a>,
     holdings: Holdings<'a>,
     group_queues: BTreeMap<TaskGroup, GroupQueue<'a>>,
-    /// Keeps the first task that had to wait from being delayed by those after it.
+    /// The room that can be used without delaying the first task that had to wait.
     free_capacity: FreeCapacity,
     /// The queue of each task that waits for room, with the memory and GPUs that it lacks.
     blocked: Vec<(QueueId, Resources)>,
@@ -116,7 +122,9 @@ pub(super) fn allocate(
                 .within(capacity.largest());
             GroupQueue { suspended: VecDeque::new(), head: entries.next(), entries: Some(entries) }
         });
-        group_queue.suspended.extend(holder);
+        if let Some(holder) = holder {
+            group_queue.suspended.push_back(holder);
+        }
     }
     for head in
         bids.iter().filter_map(|bid| bid.wants).filter(|head| capacity.largest().covers(head.task_size.size))
@@ -126,7 +134,8 @@ pub(super) fn allocate(
             .or_insert(GroupQueue { suspended: VecDeque::new(), head: None, entries: None })
             .head = Some(head);
     }
-    let (holdings, free_capacity) = (Holdings::new(rules, cores, holders), FreeCapacity::open(idle));
+    let holdings = Holdings::new(rules, cores, holders);
+    let free_capacity = FreeCapacity::open(idle);
     let mut allocator = Allocator {
         rules,
         site,
@@ -146,7 +155,7 @@ pub(super) fn allocate(
 }
 
 impl Allocator<'_> {
-    /// A queue that is owed cores comes before all that would borrow.
+    /// Chooses the group whose turn it is. A queue that is owed cores comes before all that would borrow.
     fn next(&mut self, now: Time, fair_share: &FairShare) -> Option<TaskGroup> {
         self.group_queues
             .retain(|_, group_queue| !group_queue.suspended.is_empty() || group_queue.head.is_some());
@@ -155,7 +164,8 @@ impl Allocator<'_> {
             let users: Vec<_> =
                 all.iter().copied().filter(|it| it.owner.0 == queue && it.owner.1.is_some()).collect();
             let owner = fair_share.next(now, &users, 1)?;
-            // Of its two classes, the one that the site runs less of, unless a priority says otherwise.
+            // Of the owner's two classes, choose the one that the site runs less of, unless a priority says
+            // otherwise.
             let groups = self.group_queues.keys().copied().filter(|group| group.owner() == owner);
             groups.min_by_key(|&group| {
                 let (priority, arrived) = match self.wanted(group) {
@@ -188,7 +198,8 @@ impl Allocator<'_> {
     }
 
     fn request(&self, group: TaskGroup) -> Option<CoreRequest> {
-        let ((size, next_task), queue) = (self.wanted(group)?, group.queue);
+        let (size, next_task) = self.wanted(group)?;
+        let queue = group.queue;
         // Limits can be lowered while a task is suspended. It then goes on alone, rather than never.
         let is_over_ceiling = size.cores > self.rules.ceiling(queue, self.site.installed);
         let (is_allowed, need) = match next_task {
@@ -207,7 +218,7 @@ impl Allocator<'_> {
         Some(CoreRequest { group, next_task, size, need, is_over_ceiling, is_allowed, is_owed })
     }
 
-    /// Returns whether the task may have its room.
+    /// Starts or resumes the task if there is room for it, and returns whether there was.
     fn grant(
         &mut self,
         CoreRequest { group, next_task, size, need, is_allowed, is_owed, .. }: CoreRequest,
@@ -221,7 +232,8 @@ impl Allocator<'_> {
                     return false;
                 }
             }
-            // It need not yield to a task that room is kept for. A suspended one may hold the very memory for that.
+            // An owed or suspended task need not yield to one that room is kept for. A suspended task may hold the
+            // very memory that the other waits for.
             _ => {
                 self.free_capacity.free = self.free_capacity.free - size;
                 self.free_capacity.spare = self.free_capacity.spare.meet(self.free_capacity.free);
@@ -236,12 +248,13 @@ impl Allocator<'_> {
         true
     }
 
-    /// Notes what the task waits for. Returns whether idle cores would not be enough for it.
+    /// Records what the task waits for. Returns whether more idle cores would still not let it start.
     fn pass_over(
         &mut self,
         CoreRequest { group, next_task, size, need, is_allowed, is_owed, .. }: CoreRequest,
     ) -> bool {
-        let (queue, lack) = (group.queue, (need - self.free_capacity.free).without_cores());
+        let queue = group.queue;
+        let lack = (need - self.free_capacity.free).without_cores();
         self.group_queues.entry(group).and_modify(GroupQueue::skip);
         if is_allowed && is_owed {
             self.allocation.owed.entry(queue).or_default().push((size, next_task));
@@ -254,7 +267,8 @@ impl Allocator<'_> {
             }
             self.blocked.push((queue, lack));
         }
-        // One that its own limit holds back would fall ever further behind, and earn credit for that.
+        // A group that its own queue's limit holds back does not count as contending, or it would earn ever more
+        // credit for falling behind.
         if is_allowed || self.rules.get(queue).limit >= 100 {
             self.allocation.wanting.insert(group);
         }
@@ -262,20 +276,22 @@ impl Allocator<'_> {
         lack != Resources::default() || is_crowded_out
     }
 
-    /// Whether the tasks behind one that was passed over get a turn. A queue that has had its glance gets no more.
+    /// Whether the tasks behind one that was passed over get a turn. When no core is free, only the first few of a
+    /// queue do.
     fn may_look_further(
         &mut self,
         CoreRequest { group, next_task, is_over_ceiling, .. }: CoreRequest,
         is_stuck: bool,
     ) -> bool {
-        let (passed, has_cores) = (self.passed[&group.queue], self.free_capacity.free.cores > 0);
+        let passed = self.passed[&group.queue];
+        let has_cores = self.free_capacity.free.cores > 0;
         if !has_cores && passed >= MAX_PASSED_WHEN_FULL {
-            let rest = self
-                .group_queues
-                .extract_if(.., |other, _| other.queue == group.queue)
-                .map(|(other, _)| other);
             let is_wanting = self.allocation.wanting.contains(&group);
-            self.allocation.wanting.extend(rest.filter(|_| is_wanting));
+            for (other, _) in self.group_queues.extract_if(.., |other, _| other.queue == group.queue) {
+                if is_wanting {
+                    self.allocation.wanting.insert(other);
+                }
+            }
             return false;
         }
         let may_overtake = matches!(next_task, NextTask::Waiting(_))
@@ -283,7 +299,7 @@ impl Allocator<'_> {
         may_overtake && (has_cores || is_stuck) && passed < DEPTH
     }
 
-    /// The cores that the quotas of the other queues which want more leave.
+    /// The cores that are left after the quotas of the other queues that want more.
     fn uncontested(&self, queue: QueueId) -> u32 {
         let others = self.passed.keys().filter(|&&other| other != queue);
         let quotas: u32 = others.map(|&other| self.rules.quota(other, self.site.cores)).sum();
@@ -313,7 +329,7 @@ impl Allocator<'_> {
         old.chain(new).filter(|task| task.size != Resources::default()).collect()
     }
 
-    /// Each of these groups, and each of their queues once.
+    /// Returns a contender for the owner of each of these groups, and one for each of their queues.
     fn contenders(&self, groups: impl Iterator<Item = TaskGroup>) -> Vec<Contender> {
         let mut all: Vec<Contender> = Vec::new();
         for group @ TaskGroup { queue, .. } in groups {

@@ -1,7 +1,8 @@
-//! Whose turn it is, among parties that all want more.
+//! Weighted fair sharing: decides whose turn it is among queues, users or bidders that all want more cores.
 //!
-//! Whole cores go by weight. A core that must be shared, as when 70/30 is asked of two, goes to the party that has had
-//! least for its weight while they contended. Time in which a party wanted nothing earns it no credit.
+//! Whole cores are divided by weight. A core that must be shared, as when two cores are split 70/30, goes to
+//! whoever has had least for their weight while they contended. Time in which an owner wanted nothing earns it no
+//! credit.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,7 @@ use super::QueueId;
 /// A queue, or the part of it that is one user's or one bidder's.
 pub(super) type ShareOwner = (QueueId, Option<(u32, u64)>);
 
+/// An owner that wants more cores, with its weight and the cores that it holds.
 #[derive(Clone, Copy)]
 pub(super) struct Contender {
     pub owner: ShareOwner,
@@ -19,15 +21,16 @@ pub(super) struct Contender {
     pub held: u32,
 }
 
+/// How much each contender has had so far.
 #[derive(Default)]
 pub(super) struct FairShare {
-    /// Core-seconds over weight, and the rate at which that grows.
+    /// Each contender's core-seconds divided by its weight, and the rate at which that grows.
     usage: BTreeMap<ShareOwner, (f64, f64)>,
     since: Time,
 }
 
 impl FairShare {
-    /// Of rivals that will share what they hold and `free` more cores.
+    /// Chooses whose turn it is among `rivals`, which will share the cores that they hold and `free` more.
     pub fn next(&self, now: Time, rivals: &[Contender], free: u32) -> Option<ShareOwner> {
         let pool = rivals.iter().fold(f64::from(free), |pool, rival| pool + f64::from(rival.held));
         let weights: f64 = rivals.iter().map(|rival| rival.weight).sum();
@@ -44,13 +47,14 @@ impl FairShare {
         ranked.min_by(|((a, x), _), ((b, y), _)| a.cmp(b).then(x.total_cmp(y))).map(|(_, owner)| owner)
     }
 
-    /// From now on, these contend.
+    /// Records who contends from now on.
     pub fn set_contenders(&mut self, now: Time, contenders: impl Iterator<Item = Contender>) {
         let entry = |it: Contender| (it.owner, (self.usage(now, it.owner), f64::from(it.held) / it.weight));
-        (self.usage, self.since) = (contenders.map(entry).collect(), now);
+        self.usage = contenders.map(entry).collect();
+        self.since = now;
     }
 
-    /// A newcomer starts level with the rival that has had least.
+    /// Returns the owner's weighted usage. A newcomer starts level with the rival that has had least.
     fn usage(&self, now: Time, owner: ShareOwner) -> f64 {
         let total = |&(usage, rate): &(f64, f64)| usage + rate * (now - self.since).as_secs_f64();
         let is_rival = |other: &ShareOwner| {

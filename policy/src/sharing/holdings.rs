@@ -1,4 +1,4 @@
-//! Who holds the site's cores.
+//! Counts the cores that each queue, user and class holds at a site.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,21 +13,22 @@ use super::{QueueId, SharingRules, TaskGroup};
 pub struct CoreHolder {
     pub group: TaskGroup,
     pub size: Resources,
-    /// `None` if there is nothing to go by.
+    /// How much longer the task should run, or `None` if there is nothing to predict that from.
     pub left: Option<Duration>,
     pub age: Duration,
     pub standing: HolderState,
-    /// Its owner has allowed it another attempt.
+    /// Whether the task has a retry left, so that it may be stopped and started again.
     pub may_restart: bool,
 }
 
+/// The state of a task that holds resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HolderState {
     Starting,
     Running,
-    /// It holds its memory and GPUs, but no cores.
+    /// The task holds its memory and GPUs, but no cores.
     Suspended,
-    /// It has been told to stop.
+    /// The task has been told to stop.
     Leaving,
 }
 
@@ -37,21 +38,24 @@ impl CoreHolder {
     }
 }
 
+/// The cores that are held at a site, by queue, by owner and by class.
 pub struct Holdings<'a> {
     rules: &'a SharingRules,
     cores: u32,
     owners: BTreeMap<ShareOwner, u32>,
-    /// Of tasks that compute, and of those that wait for the disk.
+    /// The cores of tasks that compute, and those of tasks that wait for the disk.
     classes: [u32; 2],
     queues: BTreeMap<QueueId, u32>,
 }
 
 impl<'a> Holdings<'a> {
-    /// At a site with `cores`.
+    /// Counts what `holders` hold at a site with `cores`.
     pub fn new(rules: &'a SharingRules, cores: u32, holders: &[CoreHolder]) -> Self {
         let mut holdings =
             Self { rules, cores, owners: BTreeMap::new(), classes: [0; 2], queues: BTreeMap::new() };
-        holders.iter().for_each(|holder| holdings.add(holder.group, holder.holds().cores.into()));
+        for holder in holders {
+            holdings.add(holder.group, holder.holds().cores.into());
+        }
         holdings
     }
 
@@ -64,7 +68,7 @@ impl<'a> Holdings<'a> {
         self.of_queue(queue).saturating_add(more) <= self.rules.ceiling(queue, self.cores)
     }
 
-    /// Whether it could have them without borrowing.
+    /// Whether the queue could have `more` cores without borrowing.
     pub fn is_owed(&self, queue: QueueId, more: u32) -> bool {
         self.of_queue(queue).saturating_add(more) <= self.rules.quota(queue, self.cores)
     }

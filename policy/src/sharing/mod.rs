@@ -1,8 +1,9 @@
-//! Sharing a site between queues: who starts next, and who makes way.
+//! Shares a site between its queues: decides which tasks start next, and which are suspended to make room.
 //!
-//! A queue can count on its quota, and borrows what shareable queues leave idle. One that has waited the grace time for
-//! its own cores suspends borrowers. That cannot go back and forth: only a queue within its quota takes, only one over
-//! its quota gives, and a task that is resumed runs for at least the grace time before the same queue takes again.
+//! A queue can count on its quota, and borrows what shareable queues leave idle. A queue that has waited the grace
+//! time for its own cores suspends borrowers. That cannot go back and forth: only a queue within its quota takes,
+//! only one over its quota gives, and a task that is resumed runs for at least the grace time before the same queue
+//! takes again.
 
 mod allocate;
 mod disk_class;
@@ -13,7 +14,7 @@ mod rules;
 
 use std::collections::BTreeMap;
 
-use allocate::NextTask;
+use allocate::{NextTask, OwedTasks};
 use common::{Capacity, FreeCapacity, JobNo, Resources, Time};
 pub use disk_class::DiskClassRules;
 use fair_share::FairShare;
@@ -23,46 +24,50 @@ pub use rules::{BadQueue, BadRules, GUESTS, QueueDiscipline, QueueId, QueueRules
 
 use crate::{Queue, QueueEntry};
 
-/// A site as it is now.
+/// The state of a site from which a sharing decision is made.
 #[derive(Clone, Copy)]
 pub struct SiteSnapshot<'a> {
     pub queue: &'a Queue,
-    /// What new tasks may start on.
+    /// The capacity on which new tasks may start.
     pub capacity: &'a Capacity,
+    /// All the cores that the site has, reserved or not.
     pub installed: u32,
     /// All the cores that the site has, less any that are reserved. `idle` and `holders` leave those out too.
     pub cores: u32,
     pub idle: Resources,
     pub holders: &'a [CoreHolder],
     pub bids: &'a [QueueBid],
-    /// Tasks that were claimed ahead would take any room that was made, so none is made until they have gone.
+    /// Whether tasks are claimed ahead. They would take any room that was made, so none is made until they have
+    /// gone.
     pub is_overclaimed: bool,
 }
 
-/// Within its queue, a job that bids gets cores in proportion to its rate.
+/// A job's bid. Within its queue, a job that bids gets cores in proportion to its rate.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueBid {
-    /// As in its [`TaskGroup`].
+    /// The same number as in the job's [`TaskGroup`].
     pub bidder: u64,
     pub rate: f64,
-    /// The tasks that it has waiting at another site.
+    /// The tasks that the job has waiting at another site.
     pub wants: Option<QueueEntry>,
 }
 
-/// Holders go by their position. Suspend before the rest. Once anything is done, decide again.
+/// What a site should do now. Tasks that hold resources are named by their index in [`SiteSnapshot::holders`].
+///
+/// The caller must carry out the suspensions first, and must decide again after it has changed anything.
 #[derive(Debug, Default)]
 pub struct SharingDecision {
     pub start: Vec<QueueEntry>,
     pub resume: Vec<usize>,
     pub suspend: Vec<usize>,
     pub restart: Vec<usize>,
-    /// The queue that those two make room for.
+    /// The queue that `suspend` and `restart` make room for.
     pub reclaimer: Option<QueueId>,
-    /// The room for guests.
+    /// The room that is left for other sites' tasks.
     pub free_capacity: FreeCapacity,
-    /// The bidders that hold cores which others in their queue want. Time is free for the rest.
+    /// The bidders that hold cores which others in their queue want. The other bidders are not charged.
     pub paying: Vec<u64>,
-    /// When a grace time runs out.
+    /// When to decide again, because a grace time runs out.
     pub again: Option<Time>,
 }
 
@@ -72,7 +77,7 @@ impl SharingDecision {
     }
 }
 
-/// What is remembered from one decision to the next. It is not worth storing.
+/// Makes the sharing decisions, and keeps the little that is remembered between them. That is not stored on disk.
 #[derive(Default)]
 pub struct SharingPolicy {
     fair_share: FairShare,
@@ -81,11 +86,13 @@ pub struct SharingPolicy {
 }
 
 impl SharingPolicy {
+    /// Returns the room that a decision would leave for other sites' tasks, without making one.
     pub fn room(&self, now: Time, rules: &SharingRules, site: &SiteSnapshot<'_>) -> FreeCapacity {
         allocate::allocate(now, rules, &self.fair_share, site).free_capacity
     }
 
-    /// `latest_start` says by when a job must start to meet its deadline.
+    /// Decides what starts, resumes or makes way. `latest_start` says by when a job must start to meet its
+    /// deadline.
     pub fn decide(
         &mut self,
         now: Time,
@@ -114,11 +121,23 @@ impl SharingPolicy {
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.
         let may_reclaim = rules.is_configured && !site.is_overclaimed;
-        if decision.changes_anything() || !may_reclaim {
-            return decision;
+        if may_reclaim && !decision.changes_anything() {
+            self.reclaim(now, rules, site, allocation.owed, latest_start, &mut decision);
         }
-        let owed =
-            allocation.owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
+        decision
+    }
+
+    /// Takes cores back for the first queue whose grace time has run out, and notes when the next one's will.
+    fn reclaim(
+        &self,
+        now: Time,
+        rules: &SharingRules,
+        site: &SiteSnapshot<'_>,
+        owed: OwedTasks,
+        latest_start: impl Fn(JobNo) -> Option<Time>,
+        decision: &mut SharingDecision,
+    ) {
+        let owed = owed.into_iter().flat_map(|(queue, owed)| owed.into_iter().map(move |it| (queue, it)));
         for (queue, (need, next_task)) in owed {
             let deadline = match (next_task, rules.get(queue).policy) {
                 (NextTask::Waiting(head), QueueDiscipline::Deadline) => latest_start(head.job),
@@ -131,7 +150,8 @@ impl SharingPolicy {
                 reclaim::PreemptedTasks { suspend: decision.suspend, restart: decision.restart } =
                     reclaim::choose_victims(rules, site, queue, need);
                 decision.reclaimer = Some(queue);
-                // Were the cores dealt afresh, those who gave them up might get them back.
+                // The freed cores go straight to this task. If they were allocated afresh, the tasks that gave them
+                // up might get them back.
                 match next_task {
                     _ if decision.suspend.is_empty() => {}
                     NextTask::Suspended(at) => decision.resume.push(at),
@@ -139,6 +159,5 @@ impl SharingPolicy {
                 }
             }
         }
-        decision
     }
 }

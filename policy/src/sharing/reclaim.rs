@@ -1,28 +1,33 @@
-//! Which borrowers must make way for a task that its queue's quota covers.
+//! Chooses the tasks that must make way when a queue takes back its quota, or a reservation begins.
 
 use common::Resources;
 
 use super::{HolderState, Holdings, QueueId, SharingRules, SiteSnapshot};
 
-/// By position among the holders. At most one of the two has any.
+/// The tasks that must make way, by their index among the holders. At most one of the two lists has any.
 #[derive(Debug, Default)]
 pub(super) struct PreemptedTasks {
     pub suspend: Vec<usize>,
     pub restart: Vec<usize>,
 }
 
-/// Nobody, unless that would make the room. The youngest go first, and only while their queue is over its quota.
+/// Chooses the borrowers that must make way so that `queue` gets `need`, or none if that would not make enough
+/// room. The youngest go first, and only while their queue is over its quota.
 pub(super) fn choose_victims(
     rules: &SharingRules,
     site: &SiteSnapshot<'_>,
     queue: QueueId,
     need: Resources,
 ) -> PreemptedTasks {
-    let (holders, mut holdings) = (site.holders, Holdings::new(rules, site.cores, site.holders));
-    let (mut free, mut victims, mut is_awaiting) = (site.idle, PreemptedTasks::default(), false);
+    let holders = site.holders;
+    let mut holdings = Holdings::new(rules, site.cores, site.holders);
+    let mut free = site.idle;
+    let mut victims = PreemptedTasks::default();
+    let mut is_awaiting = false;
     for holder in holders.iter().filter(|holder| holder.standing == HolderState::Leaving) {
         holdings.add(holder.group, -i64::from(holder.size.cores));
-        (free, is_awaiting) = (free + holder.size, true);
+        free = free + holder.size;
+        is_awaiting = true;
     }
     let mut candidates: Vec<_> = (0..holders.len()).filter(|&at| holders[at].group.queue != queue).collect();
     candidates.sort_by_key(|&at| holders[at].age);
@@ -58,7 +63,8 @@ pub(super) fn choose_victims(
     if !fits(free, &holdings) {
         return PreemptedTasks::default();
     } else if is_awaiting || !victims.restart.is_empty() {
-        // They would be resumed at once, since the task cannot start until the others have gone.
+        // Suspended tasks would be resumed at once, since the new task cannot start until the stopped ones have
+        // gone.
         victims.suspend.clear();
     }
     victims
@@ -75,14 +81,19 @@ pub fn make_way(
     if cores == 0 {
         return Vec::new();
     }
-    let (holders, holdings) = (site.holders, Holdings::new(rules, site.cores, site.holders));
+    let holders = site.holders;
+    let holdings = Holdings::new(rules, site.cores, site.holders);
     let mut running: Vec<_> = (0..holders.len())
         .filter(|&at| holders[at].standing == HolderState::Running && may_suspend(at))
         .collect();
     running.sort_by_key(|&at| (holdings.borrowed(holders[at].group.queue) == 0, holders[at].age));
-    let is_needed = |&at: &usize| {
-        let left = cores.saturating_sub(holders[at].size.cores);
-        std::mem::replace(&mut cores, left) > 0
-    };
-    running.into_iter().take_while(is_needed).collect()
+    let mut chosen = Vec::new();
+    for at in running {
+        if cores == 0 {
+            break;
+        }
+        cores = cores.saturating_sub(holders[at].size.cores);
+        chosen.push(at);
+    }
+    chosen
 }

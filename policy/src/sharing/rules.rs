@@ -7,25 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use super::fair_share::ShareOwner;
 
-/// Takes the jobs of users whom no other queue names. Unless it is set up, it has the quota that is left.
+/// The queue for users whom no other queue names. Unless it is configured, it has the quota that the others leave.
 const DEFAULT_QUEUE: &str = "default";
-/// Holds every job from another site.
+/// The queue that holds every job from another site.
 pub const GUESTS: &str = "guests";
 const MAX_QUEUES: usize = 256;
 const MAX_NAME_BYTES: usize = 63;
 
-/// How a queue chooses among its own jobs. Priorities come first under each, for one user under `Fair`.
+/// How a queue chooses among its own jobs. A higher priority always comes first, but under `Fair` only among one
+/// user's jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum QueueDiscipline {
-    /// By arrival, and nothing overtakes.
+    /// Jobs start in order of arrival, and none overtakes.
     Fifo,
-    /// In the site's own order, with backfill, to keep the quota full.
+    /// Jobs start in the site's own order, with backfill, to keep the quota full.
     Capacity,
-    /// The same for each user, with equal shares between them.
+    /// Users get equal shares, and each user's jobs start as under `Capacity`.
     #[default]
     Fair,
-    /// The earliest deadline first. Lent cores come back in time for it, however long the grace.
+    /// The earliest deadline starts first. Lent cores are taken back in time for it, however long the grace time
+    /// is.
     Deadline,
 }
 
@@ -35,15 +37,16 @@ impl std::fmt::Display for QueueDiscipline {
     }
 }
 
+/// The configuration of one queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueRules {
-    /// If empty, anyone may use it.
+    /// The users who may use the queue. If there are none, anyone may.
     pub members: Vec<String>,
-    /// The percentage of the site's cores that it can count on.
+    /// The percentage of the site's cores that the queue can count on.
     pub quota: u32,
-    /// And that it may hold with what it borrows.
+    /// The percentage of the site's cores that the queue may hold, including what it borrows.
     pub limit: u32,
-    /// Whether it lends what it leaves idle.
+    /// Whether the queue lends the cores that it leaves idle.
     pub shareable: bool,
     pub policy: QueueDiscipline,
 }
@@ -60,7 +63,7 @@ impl Default for QueueRules {
     }
 }
 
-/// By position in [`SharingRules`].
+/// A queue's index in [`SharingRules`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId(pub(super) u8);
 
@@ -68,31 +71,34 @@ pub struct QueueId(pub(super) u8);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskGroup {
     pub queue: QueueId,
-    /// Zero unless the queue is fair.
+    /// The user's id in a fair queue, and otherwise zero.
     pub(super) user: u32,
-    /// Zero, or what tells a job that bids from all others.
+    /// A number unique to the job if it bids, and otherwise zero.
     pub bidder: u64,
     pub is_in_arrival_order: bool,
-    /// Only where the classes are mixed.
+    /// Whether the tasks are disk-bound. This is set only at a site that mixes the classes.
     pub is_disk: bool,
 }
 
 impl TaskGroup {
-    /// The groups that differ only in class share a turn.
+    /// Groups that differ only in class have the same owner, and so share a turn.
     pub(super) fn owner(self) -> ShareOwner {
         (self.queue, Some((self.user, self.bidder)))
     }
 }
 
+/// A site's queues, checked for consistency.
 #[derive(Clone, Debug)]
 pub struct SharingRules {
-    /// By name, with [`DEFAULT_QUEUE`] and [`GUESTS`].
+    /// The queues, sorted by name. [`DEFAULT_QUEUE`] and [`GUESTS`] are always among them.
     queues: Vec<(String, QueueRules)>,
     /// How long a queue waits for its lent cores before it suspends their holders.
     pub grace: Duration,
+    /// Whether the site's owner has set up any queue.
     pub is_configured: bool,
 }
 
+/// Why a site's queues cannot be set up as configured.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadRules {
     #[error("the queues' quotas add up to {0}%: lower them to 100% or less")]
@@ -111,6 +117,7 @@ pub enum BadRules {
     Guests,
 }
 
+/// Why a job cannot go into a queue.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadQueue {
     #[error("this site has no queue named {0:?}: see `gridlb queues`")]
@@ -183,7 +190,8 @@ impl SharingRules {
         }
     }
 
-    /// A job whose queue has since been removed is in the default one.
+    /// Returns the group of a user's tasks in a queue. A job whose queue has since been removed is in the default
+    /// one.
     pub fn group(&self, queue: Option<&str>, user: u32) -> TaskGroup {
         let queue = queue.and_then(|name| self.find(name)).or(self.find(DEFAULT_QUEUE)).unwrap_or_default();
         let policy = if self.is_configured { self.get(queue).policy } else { QueueDiscipline::Capacity };
@@ -199,12 +207,12 @@ impl SharingRules {
         self.group(Some(GUESTS), 0)
     }
 
-    /// The whole cores of its quota, at a site with `cores`.
+    /// The whole cores of a queue's quota, at a site with `cores`.
     pub fn quota(&self, id: QueueId, cores: u32) -> u32 {
         percent_of(cores, self.get(id).quota)
     }
 
-    /// The most cores that it can ever hold.
+    /// The most cores that a queue can ever hold, at a site with `cores`.
     pub fn ceiling(&self, id: QueueId, cores: u32) -> u32 {
         let others = self.iter().filter(|&(other, _, queue)| other != id && !queue.shareable);
         percent_of(cores, self.get(id).limit)
