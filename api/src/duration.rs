@@ -4,18 +4,29 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 
+/// Why some text is not a length of time.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadDuration {
+    #[error("a bare number is ambiguous: add a unit, as in {0}s, {0}m or {0}h")]
+    NoUnit(String),
+    #[error("not a length of time: write it like 90s, 1h30m, 2d or 1:30:00")]
+    Malformed,
+    #[error("the time must be more than zero")]
+    NotPositive,
+}
+
 /// Parses a length of time above zero, such as `90s`, `1h30m` or `1:30:00`.
-pub fn parse(text: &str) -> Result<Duration, String> {
+pub fn parse(text: &str) -> Result<Duration, BadDuration> {
     let text = text.trim();
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '.') {
-        return Err(format!("a bare number is ambiguous: add a unit, as in {text}s, {text}m or {text}h"));
+        return Err(BadDuration::NoUnit(text.into()));
     }
     let signed = text
         .parse::<Span>()
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
-        .map_err(|_| "not a length of time: write it like 90s, 1h30m, 2d or 1:30:00")?;
+        .map_err(|_| BadDuration::Malformed)?;
     if !signed.is_positive() {
-        return Err("the time must be more than zero".into());
+        return Err(BadDuration::NotPositive);
     }
     Ok(signed.unsigned_abs())
 }
@@ -60,7 +71,7 @@ mod tests {
 
     #[test]
     fn ambiguous_and_empty_times_are_refused() {
-        assert!(parse("90").unwrap_err().contains("90s"));
+        assert!(parse("90").unwrap_err().to_string().contains("90s"));
         for text in ["", "10:00", "0s", "-5s", "1 month", "soon", "99999999999999999999d"] {
             assert!(parse(text).is_err(), "{text}");
         }
