@@ -7,15 +7,12 @@ mod account;
 mod backend;
 mod boot_id;
 mod client;
-mod gpu_devices;
-mod keeper_dirs;
-mod disk {
-    pub(crate) use files::write_atomically as write_whole;
-}
 mod enclosing_job;
 mod getent;
+mod gpu_devices;
 mod hung_mounts;
 mod keeper;
+mod keeper_dirs;
 mod launch;
 mod layout_version;
 mod open_file_limit;

@@ -36,12 +36,11 @@ use rustix::process;
 
 pub use self::scratch::jobs_dir;
 use crate::{KeeperDirs, open_file_limit, sys};
-pub(crate) use files::is_shortage;
 pub use journal_erasure::await_erasure;
 pub use processes::is_job;
 pub(crate) use scratch::{discard, tidy};
 use server::KeeperServer;
-pub(crate) use single_run::run_alone;
+pub(crate) use single_run::supervise_single_run;
 
 /// What a new keeper prints when the agent should try the socket. Anything else is an error.
 pub(crate) const READY: &str = "ready";

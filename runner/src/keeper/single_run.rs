@@ -20,7 +20,7 @@ const MAX_START_ATTEMPTS: u32 = 12;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Takes one run from start to outcome. It ends as `interrupted` if `terminate` turns readable first.
-pub(crate) fn run_alone(
+pub(crate) fn supervise_single_run(
     dirs: KeeperDirs,
     launch: &Launch,
     terminate: &OwnedFd,

@@ -17,7 +17,7 @@ use self::program_search::search_path;
 pub use self::program_search::{ProgramSearch, find_program, first_match};
 use self::shared_dir_proof::holds_proof;
 pub use self::shared_dir_proof::{remove_proof, write_proof};
-use crate::sandbox::{self, Reach};
+use crate::sandbox::{self, AllowedPaths};
 use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, shebang};
 
 /// Checks that the job could start here, as that account and under that confinement. The error is a short cause.
@@ -32,7 +32,7 @@ pub fn preflight(
     if confinement.is_some() {
         sandbox::check(account.is_some())?;
     }
-    let access = JobAccess { sandbox: confinement.map(|confinement| Reach::new(dirs, confinement)) };
+    let access = JobAccess { sandbox: confinement.map(|confinement| AllowedPaths::new(dirs, confinement)) };
     Account::act(account.as_ref(), || access.check_job(spec))
         .map_err(|error| format!("cannot act as the job's account: {error}"))?
 }
@@ -78,7 +78,7 @@ fn read_start(path: &Path) -> io::Result<String> {
 /// Checks paths as the job would find them. The calling thread must be acting as the job's account.
 struct JobAccess {
     /// The paths that a confined job may use.
-    sandbox: Option<Reach>,
+    sandbox: Option<AllowedPaths>,
 }
 
 impl JobAccess {

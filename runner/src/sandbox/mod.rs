@@ -27,7 +27,7 @@ use rustix::process::{getegid, geteuid};
 
 use crate::Account;
 use crate::sys::{self, MountPlan};
-pub(crate) use allowed_paths::{AllowedPaths, AllowedPaths as Reach, SYSTEM_PATHS};
+pub(crate) use allowed_paths::{AllowedPaths, SYSTEM_PATHS};
 pub(crate) use denial::denial;
 pub(crate) use reusable::{ReusableSandbox, SandboxKey};
 use seccomp_filter::ExtraRestrictions;

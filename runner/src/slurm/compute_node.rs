@@ -9,7 +9,7 @@ use slurm_dialect::variables;
 
 use super::exit_cause;
 use super::spool::RunSpool;
-use crate::keeper::{is_shortage, run_alone};
+use crate::keeper::supervise_single_run;
 use crate::{KeeperDirs, Launch, gpu_devices, preflight, sys};
 
 const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -28,11 +28,13 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     assign_granted_gpus(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.
     let mut outcome = match preflight(&spool.dirs, &launch.spec, None, launch.confinement.as_ref()) {
-        Ok(()) => match run_alone(spool.dirs.clone(), &launch, &terminate, exit_cause::interrupted()) {
-            Ok(outcome) => outcome,
-            Err(error) if is_shortage(&error) => Outcome::bare(Exit::Returned),
-            Err(error) => Outcome::bare(Exit::NotStarted(error.to_string())),
-        },
+        Ok(()) => {
+            match supervise_single_run(spool.dirs.clone(), &launch, &terminate, exit_cause::interrupted()) {
+                Ok(outcome) => outcome,
+                Err(error) if files::is_shortage(&error) => Outcome::bare(Exit::Returned),
+                Err(error) => Outcome::bare(Exit::NotStarted(error.to_string())),
+            }
+        }
         Err(cause) => Outcome::bare(Exit::NotStarted(format!("on the cluster's node, {cause}"))),
     };
     // Slurm may signal the job before this process, and a script whose command is killed can go on to exit with 0.

@@ -11,7 +11,6 @@ use slurm_dialect::replies::sinfo::{self, NodeGroup};
 use super::SlurmError;
 use super::commands::call;
 use crate::KeeperDirs;
-use crate::disk::write_whole;
 
 /// The partition that a site submits to. It is saved in the state directory, for a start during an outage.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +54,7 @@ impl Partition {
 
     pub(super) fn save(&self, dirs: &KeeperDirs) -> io::Result<()> {
         fs::create_dir_all(dirs.slurm())?;
-        write_whole(&dirs.slurm().join("partition"), &serde_json::to_vec(self)?)
+        files::write_atomically(&dirs.slurm().join("partition"), &serde_json::to_vec(self)?)
     }
 
     /// Returns the sum over all nodes, and the most of each resource on any one node. A node whose memory Slurm

@@ -14,7 +14,6 @@ use common::{Outcome, RunId, WallTime};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use crate::disk::write_whole;
 use crate::keeper::wall_now;
 use crate::{KeeperDirs, Launch};
 
@@ -60,7 +59,7 @@ impl RunSpool {
             _ => {}
         }
         let journal_id = Uuid::new_v4();
-        write_whole(&path, journal_id.to_string().as_bytes())?;
+        files::write_atomically(&path, journal_id.to_string().as_bytes())?;
         Ok(journal_id)
     }
 
@@ -81,10 +80,10 @@ impl RunSpool {
             }
         }
         if !program.exists() {
-            write_whole(&program, &image)?;
+            files::write_atomically(&program, &image)?;
         }
         fs::set_permissions(&program, Permissions::from_mode(0o700))?;
-        write_whole(&script, b"#!/bin/sh\nexec \"$@\"\n")?;
+        files::write_atomically(&script, b"#!/bin/sh\nexec \"$@\"\n")?;
         Ok(vec![script, program, "internal".into(), "node".into(), self.dirs.state().into()])
     }
 
@@ -119,7 +118,7 @@ impl RunSpool {
     }
 
     pub fn write_launch(&self, launch: &Launch) -> io::Result<()> {
-        write_whole(&self.path(launch.run, "ready"), &serde_json::to_vec(launch)?)
+        files::write_atomically(&self.path(launch.run, "ready"), &serde_json::to_vec(launch)?)
     }
 
     /// Takes a run for this node. Returns `None` if it has been withdrawn, or another batch job has taken it.
@@ -137,7 +136,7 @@ impl RunSpool {
     }
 
     pub fn write_outcome(&self, run: RunId, outcome: &Outcome) -> io::Result<()> {
-        write_whole(&self.path(run, "exit"), &serde_json::to_vec(outcome)?)
+        files::write_atomically(&self.path(run, "exit"), &serde_json::to_vec(outcome)?)
     }
 
     pub fn outcome(&self, run: RunId) -> io::Result<Option<Outcome>> {

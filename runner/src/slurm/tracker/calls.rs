@@ -9,9 +9,9 @@ use slurm_dialect::replies::squeue::{self, SqueueJob};
 use slurm_dialect::replies::{job_end, sbatch};
 
 use super::{BatchJobTracker, RunStage, TrackerInput};
+use crate::Launch;
 use crate::slurm::SlurmError;
 use crate::slurm::commands::call;
-use crate::{Launch, keeper};
 
 /// The least time between two submits.
 const SUBMIT_INTERVAL: Duration = Duration::from_millis(50);
@@ -63,7 +63,7 @@ impl BatchJobTracker {
         let launch = launch.clone();
         if let Err(error) = self.spool.write_launch(&launch) {
             let cause = format!("cannot write to the site's state directory: {error}");
-            if !keeper::is_shortage(&error) {
+            if !files::is_shortage(&error) {
                 return self.end_unstarted_run(id, Exit::NotStarted(cause));
             }
             self.spool.remove(&id.to_string(), None);
