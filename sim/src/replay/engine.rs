@@ -242,10 +242,7 @@ impl ReplayEngine<'_> {
     fn perform(&mut self, at: usize, effect: Effect) {
         match effect {
             Effect::Send(to, message) => self.send(at, index(to), message),
-            Effect::Start(start) => {
-                self.nodes[at].queue.push_back(start);
-                self.start_queued(at);
-            }
+            Effect::Start(start) => self.enqueue(at, start),
             Effect::Stop(run) => self.later(Duration::ZERO, at, SiteEvent::Stop(run)),
             Effect::Suspend(run, is_suspended) => self.suspend(at, run, is_suspended),
             Effect::Preflight { origin, spec } => {

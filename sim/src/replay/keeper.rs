@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId, Time, Usage};
+use policy::QueuedStart;
 use scheduler::{Event, StartRun};
 
 use super::engine::{Engine, FORMING, Local};
@@ -11,14 +12,24 @@ use super::{Run, node};
 use crate::secs;
 
 impl Engine<'_> {
-    /// Tasks that were claimed ahead wait here for cores, as they do at a keeper.
-    pub(super) fn start_queued(&mut self, at: usize) {
+    /// Queues a run until there are cores for it, as a keeper does. A replay never gives a queued run back.
+    pub(super) fn enqueue(&mut self, at: usize, start: StartRun) {
+        self.nodes[at].queue.push_back(QueuedStart {
+            run: start.run,
+            size: start.spec.requirements.resources,
+            room: Some(start.room),
+            give_back_at: None,
+            paused_until: None,
+            request: start,
+        });
+        self.start_queued(at);
+    }
+
+    fn start_queued(&mut self, at: usize) {
         loop {
             let node = &mut self.nodes[at];
-            let fits =
-                |start: &mut StartRun| start.room.covers(node.used + start.spec.requirements.resources);
-            let Some(StartRun { run, spec, .. }) = node.queue.pop_front_if(fits) else { return };
-            let size = spec.requirements.resources;
+            let Some(next) = node.queue.pop_startable(node.used, node.runs.is_empty()) else { return };
+            let QueuedStart { run, size, request: StartRun { spec, .. }, .. } = next;
             node.used = node.used + size;
 
             let (origin, position) = node::position(&spec);
@@ -69,7 +80,7 @@ impl Engine<'_> {
         let Some(mut process) = self.nodes[at].runs.remove(&run) else { return };
         self.nodes[at].used = self.nodes[at].used - process.holds();
         self.start_queued(at);
-        // One that is stopped while suspended has a pause to close.
+        // A run that is stopped while suspended has a pause to close.
         process.resume(self.now);
         let ((origin, position), zero) = (process.job, Time(0) + FORMING);
         let pauses = process.pauses.iter().map(|pause| pause.start - zero..pause.end - zero).collect();

@@ -1,6 +1,6 @@
 //! One site of a replay: its settings, its store, and its trace's jobs as the scheduler sees them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use common::{
@@ -33,7 +33,7 @@ pub(super) struct ReplayNode {
     pub alarm: Option<common::Time>,
     pub runs: BTreeMap<RunId, ReplayProcess>,
     pub used: common::Resources,
-    pub queue: VecDeque<scheduler::StartRun>,
+    pub queue: policy::StartQueue<scheduler::StartRun, common::Time>,
     /// Jobs whose owners found the site down, and will submit them when it is back.
     pub backlog: Vec<usize>,
 }
@@ -110,7 +110,7 @@ pub(super) fn nodes(grid: &GridModel, policy: ReplayPolicy) -> impl Iterator<Ite
         alarm: None,
         runs: BTreeMap::new(),
         used: Default::default(),
-        queue: VecDeque::new(),
+        queue: policy::StartQueue::default(),
         backlog: Vec::new(),
     })
 }
