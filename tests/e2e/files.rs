@@ -1,6 +1,6 @@
 //! Inputs on their way to a job, and results on their way home.
 
-mod shapes;
+mod result_layout;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
