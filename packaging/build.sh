@@ -38,7 +38,7 @@ emit "$prefix/share/bash-completion/completions/gridlb" "$binary" generate compl
 emit "$prefix/share/zsh/site-functions/_gridlb" "$binary" generate completions zsh
 emit "$prefix/share/fish/vendor_completions.d/gridlb.fish" "$binary" generate completions fish
 emit "$prefix/$doc/THIRD-PARTY" notices
-tar -c --mode=u+w,go=rX --exclude-vcs-ignores --exclude=.gitignore README.md CHANGELOG.md LICENSE-* docs examples \
+tar -c --mode=u+w,go=rX --exclude-vcs-ignores --exclude=.gitignore README.md CHANGELOG.md CONTRIBUTING.md LICENSE-* docs examples \
     packaging/{system.service,user.service,gridlb.toml,environment} | tar -x --no-same-owner -C "$prefix/$doc"
 tar -C "$stage" --owner=0 --group=0 --sort=name -czf "$dist/$name.tar.gz" "$name"
 

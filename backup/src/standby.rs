@@ -177,7 +177,7 @@ impl Standby {
     pub fn excuse(&mut self, stall: Duration) {
         match &mut self.phase {
             StandbyPhase::Following { silence, .. } | StandbyPhase::PreVote { silence, .. } => {
-                silence.excuse(stall)
+                silence.extend(stall)
             }
             StandbyPhase::Leaderless { .. } | StandbyPhase::MasterResigned => {}
         }

@@ -104,7 +104,7 @@ impl SavedOptions {
         let bytes: Vec<u8> = self.words().flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
         let path = dir.join(OPTIONS_FILE);
         if !std::fs::read(&path).is_ok_and(|saved| saved == bytes)
-            && let Err(error) = site_agent::replace(&path, &bytes)
+            && let Err(error) = files::write_atomically(&path, &bytes)
         {
             tracing::warn!(%error, "cannot record the options: give this change again at the next start");
         }

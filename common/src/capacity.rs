@@ -14,10 +14,10 @@ pub struct Capacity {
     pub labels: Labels,
     /// The most that one task can get, where that is less than everything: one node of a cluster, or what a site
     /// lends to guests.
-    pub most: Option<Resources>,
+    pub per_task_limit: Option<Resources>,
     pub backend: BackendCapabilities,
     /// The longest time limit that the site allows.
-    pub longest: Option<Duration>,
+    pub max_time_limit: Option<Duration>,
 }
 
 /// How a site's way of running tasks bears on scheduling. The scheduler asks these, and never which backend it is.
@@ -54,17 +54,23 @@ impl Capacity {
     }
 
     pub const fn new(resources: Resources, labels: Labels) -> Self {
-        Self { resources, labels, most: None, backend: BackendCapabilities::LOCAL, longest: None }
+        Self {
+            resources,
+            labels,
+            per_task_limit: None,
+            backend: BackendCapabilities::LOCAL,
+            max_time_limit: None,
+        }
     }
 
     /// Whether a job with this time limit, or with none, may run here.
     pub fn allows(&self, time_limit: Option<Duration>) -> bool {
-        self.longest.is_none_or(|longest| time_limit <= Some(longest))
+        self.max_time_limit.is_none_or(|longest| time_limit <= Some(longest))
     }
 
     /// The most that one task can get.
     pub fn largest(&self) -> Resources {
-        self.most.map_or(self.resources, |most| most.meet(self.resources))
+        self.per_task_limit.map_or(self.resources, |most| most.meet(self.resources))
     }
 
     /// Whether the site could ever run a task with these requirements.
@@ -84,7 +90,9 @@ impl Capacity {
         {
             return Some(match kind.of(largest) {
                 0 => format!("has {}", kind.describe(0)),
-                some if self.most.is_some() => format!("has only {} for one task", kind.describe(some)),
+                some if self.per_task_limit.is_some() => {
+                    format!("has only {} for one task", kind.describe(some))
+                }
                 some => format!("has only {}", kind.describe(some)),
             });
         }

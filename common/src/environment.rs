@@ -17,9 +17,9 @@ pub struct Environment(Arc<Variables>);
 
 /// Interns the environments that were seen lately.
 #[derive(Default)]
-pub struct Environments(BTreeSet<Environment>);
+pub struct EnvironmentInterner(BTreeSet<Environment>);
 
-impl Environments {
+impl EnvironmentInterner {
     /// Returns an equal environment, which shares its memory with any equal one that came before.
     pub fn share(&mut self, env: Environment) -> Environment {
         if let Some(known) = self.0.get(&env) {

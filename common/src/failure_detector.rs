@@ -92,7 +92,7 @@ impl FailureDetector {
 
     /// Extends the deadline by a time in which this process did not run, since it could not have heard anything
     /// then.
-    pub fn excuse(&mut self, stall: Duration) {
+    pub fn extend(&mut self, stall: Duration) {
         self.deadline = self.deadline + stall;
     }
 }

@@ -65,9 +65,9 @@ pub struct FreeCapacity {
     /// The time until that job's turn. A task that ends sooner may use all of `free`.
     pub until: Duration,
     /// The resources held by tasks so short that waiting a round trip for the next task would waste them.
-    pub quick: Resources,
+    pub short_task_resources: Resources,
     /// How much work, in core time, may queue for the cores in `quick`.
-    pub ahead: Duration,
+    pub queueable_work: Duration,
 }
 
 /// What a site tells one that has asked it for room.
@@ -86,8 +86,8 @@ impl FreeCapacity {
     }
 
     /// Whether no task at all can fit.
-    pub fn is_shut(self) -> bool {
-        self.free.cores == 0 && self.ahead.is_zero()
+    pub fn is_full(self) -> bool {
+        self.free.cores == 0 && self.queueable_work.is_zero()
     }
 
     pub fn fits(mut self, task_size: TaskSize) -> bool {
@@ -109,11 +109,11 @@ impl FreeCapacity {
             }
             return true;
         }
-        if self.quick.covers(task_size.size)
+        if self.short_task_resources.covers(task_size.size)
             && let Some(work) = task_size.work()
-            && let Some(left) = self.ahead.checked_sub(work)
+            && let Some(left) = self.queueable_work.checked_sub(work)
         {
-            self.ahead = left;
+            self.queueable_work = left;
             return true;
         }
         false

@@ -19,8 +19,9 @@ pub struct JobSpec {
     pub args: Vec<String>,
     pub env: Environment,
     /// Further paths that the job must be able to read, such as an active virtual environment.
-    pub needs: Vec<PathBuf>,
-    pub place: Place,
+    #[serde(rename = "needs")]
+    pub readable_paths: Vec<PathBuf>,
+    pub place: WorkingDirectory,
     /// What each task needs of its site. Memory, if asked for, is also a limit.
     #[serde(rename = "kit")]
     pub requirements: Arc<Requirements>,
@@ -83,7 +84,7 @@ pub enum Program {
 
 /// The directory in which a job's tasks run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
+pub enum WorkingDirectory {
     /// Each attempt gets a new directory, whose files are sent back to the origin.
     Fresh,
     /// The tasks run in an existing directory. Another site may run them only if it finds the `proof` there, so
@@ -135,7 +136,7 @@ impl JobSpec {
         } else if !self.process.is_valid() {
             return Err(BadJob::Process);
         }
-        let mut paths: Vec<&PathBuf> = self.needs.iter().collect();
+        let mut paths: Vec<&PathBuf> = self.readable_paths.iter().collect();
         match &self.program {
             Program::Path(path) => paths.push(path),
             Program::Script { text, .. } if text.len() > limits::SCRIPT_BYTES => {
@@ -148,7 +149,7 @@ impl JobSpec {
                 }
             }
         }
-        if let Place::InPlace { dir, .. } = &self.place {
+        if let WorkingDirectory::InPlace { dir, .. } = &self.place {
             paths.push(dir);
         }
         if let Some(path) = paths.iter().find(|path| !path.is_absolute()) {
@@ -182,10 +183,10 @@ impl JobSpec {
     }
 
     pub fn is_fresh(&self) -> bool {
-        self.place == Place::Fresh
+        self.place == WorkingDirectory::Fresh
     }
 
     pub fn can_move(&self) -> bool {
-        !matches!(self.place, Place::InPlace { proof: None, .. })
+        !matches!(self.place, WorkingDirectory::InPlace { proof: None, .. })
     }
 }

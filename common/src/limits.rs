@@ -48,7 +48,7 @@ pub const CONNECTIONS: usize = 4_096;
 pub const TCP_CONNECTIONS: usize = 1_024;
 /// TCP connections that have shown no token yet, or an eighth of the limit on open files if less. One address may
 /// keep a quarter of them.
-pub const STRANGERS: usize = 1_024;
+pub const UNAUTHENTICATED_CONNECTIONS: usize = 1_024;
 /// Event streams that are open at a site. Where it has several users, each may have a quarter.
 pub const EVENT_STREAMS: usize = 256;
 /// Downloads of results that are under way at a site. Where it has several users, each may have a quarter.
@@ -64,7 +64,7 @@ pub const ADDRESS_BYTES: usize = 300;
 /// Tasks in one offer.
 pub const BATCH: usize = 256;
 /// Kinds of waiting task that one request for room describes.
-pub const SHAPES: usize = 16;
+pub const TASK_SIZES: usize = 16;
 /// Kinds of waiting task that a site describes to the master.
 pub const KINDS: usize = 128;
 /// Offers from one site that it has not yet declared settled.

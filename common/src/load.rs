@@ -20,7 +20,7 @@ pub struct Load {
     ///
     /// For a cluster, this is what is left of the site's share, however full the cluster is, and a change is
     /// reported.
-    pub gaps: u32,
+    pub backfill_cores: u32,
 }
 
 impl Load {
@@ -34,7 +34,7 @@ impl Load {
 
     /// The cores that another site's task might get: the free ones, or a gap to backfill.
     pub fn open_cores(self) -> u64 {
-        self.free_cores().max(self.gaps.into())
+        self.free_cores().max(self.backfill_cores.into())
     }
 
     pub fn free_cores(self) -> u64 {

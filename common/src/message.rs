@@ -16,24 +16,24 @@ use crate::{
 /// A message between two sites, by the part of the protocol that it belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    Beat(Heartbeat),
+    Heartbeat(Heartbeat),
     Greeting(Greeting),
     Election(ElectionMessage),
     Balance(BalanceMessage),
     Handoff(HandoffMessage),
-    Booking(JobNo, ReservationMessage),
+    Reservation(JobNo, ReservationMessage),
     Market(JobNo, BidMessage),
 }
 
 impl Message {
     /// Whether the message is sent as a datagram, which may be lost. Any other is lost only with its connection.
     pub fn is_datagram(&self) -> bool {
-        matches!(self, Self::Beat(_) | Self::Election(_))
+        matches!(self, Self::Heartbeat(_) | Self::Election(_))
     }
 
     /// Whether the message may be exchanged only once the greeting is over.
     pub fn is_work(&self) -> bool {
-        !matches!(self, Self::Beat(_) | Self::Greeting(_) | Self::Election(_))
+        !matches!(self, Self::Heartbeat(_) | Self::Greeting(_) | Self::Election(_))
     }
 }
 
@@ -41,7 +41,7 @@ impl Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub kind: HeartbeatKind,
-    pub stance: ClaimedRole,
+    pub claimed_role: ClaimedRole,
     /// The sender will stop soon, and takes no role.
     pub leaving: bool,
     pub position: StorePosition,
@@ -163,7 +163,7 @@ pub enum HandoffMessage {
     /// The origin asks about a run that the receiver accepted. The receiver reports it lost if it does not know it.
     Inquire(Ticket),
     /// The receiver reports what has happened to a run.
-    News(Ticket, RunUpdate),
+    Update(Ticket, RunUpdate),
     /// The receiver is giving this run back unstarted, because of a shortage there, and asks for a pause before the
     /// next offer.
     Short(Ticket, String),

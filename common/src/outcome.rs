@@ -12,7 +12,7 @@ use crate::{JobNo, Note, WallTime, limits, wire};
 pub struct Outcome {
     pub exit: Exit,
     pub started: Option<WallTime>,
-    pub usage: Usage,
+    pub usage: ResourceUsage,
     pub output: Output,
     /// If a sandboxed run failed, this is a line of its standard error which says that it was denied something.
     pub denied: Option<String>,
@@ -27,7 +27,7 @@ impl Outcome {
         Self {
             exit,
             started: None,
-            usage: Usage::default(),
+            usage: ResourceUsage::default(),
             output: Output::default(),
             denied: None,
             notes: Vec::new(),
@@ -64,7 +64,8 @@ pub enum Exit {
     /// to a task with retries left.
     Preempted,
     /// The task was never placed, because it depended on this job, which did not succeed.
-    Orphaned(JobNo),
+    #[serde(rename = "Orphaned")]
+    DependencyFailed(JobNo),
     /// The command certainly never began, for this reason.
     NotStarted(String),
     /// The run was given back before its start: it was claimed ahead and no core came free, or it was withdrawn
@@ -78,7 +79,7 @@ pub enum Exit {
 
 /// The time and the resources that a run used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
+pub struct ResourceUsage {
     pub elapsed: Duration,
     pub cpu: Duration,
     pub peak_memory: u64,

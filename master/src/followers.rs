@@ -210,10 +210,10 @@ impl Master {
     /// Discounts time in which this process did not run.
     pub fn excuse(&mut self, stall: Duration) {
         for follower in self.followers.values_mut() {
-            follower.silence.excuse(stall);
+            follower.silence.extend(stall);
         }
         if let Some(backup) = &mut self.backup {
-            backup.silence.excuse(stall);
+            backup.silence.extend(stall);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Capacity, FreeCapacity, Resources, TaskSize};
 
-use crate::{Queue, QueueEntry, QueueIter};
+use crate::{JobQueue, QueueEntry, QueueIter};
 
 /// The most jobs that one decision passes over, which bounds its cost however long the queue is.
 pub const DEPTH: usize = 1_000;
@@ -42,14 +42,14 @@ pub struct BackfillPlan {
 
 /// Decides what starts at a site that has `capacity`, of which `free` is idle.
 pub fn plan(
-    queue: &Queue,
+    queue: &JobQueue,
     capacity: &Capacity,
     free: Resources,
     running: impl Iterator<Item = RunningTask>,
 ) -> BackfillPlan {
     let mut start = Vec::new();
     let mut free_capacity = FreeCapacity::open(free);
-    if free_capacity.is_shut() {
+    if free_capacity.is_full() {
         return BackfillPlan::default();
     }
     let mut entries = queue.for_home(capacity);
@@ -58,7 +58,7 @@ pub fn plan(
         if tasks > 0 {
             start.push(QueueEntry { tasks, ..first });
         }
-        if free_capacity.is_shut() {
+        if free_capacity.is_full() {
             break;
         }
         if tasks < first.tasks {
@@ -70,7 +70,7 @@ pub fn plan(
                 free_capacity.free,
                 running.chain(starting).collect(),
             );
-            entries.skip_line();
+            entries.skip_bucket();
             start.extend(fill(&mut free_capacity, entries, Some));
             break;
         }
@@ -87,14 +87,14 @@ pub fn fill(
 ) -> Vec<QueueEntry> {
     let mut taken = Vec::new();
     let mut passed = 0;
-    entries.skip_classes_over(free_capacity.free + free_capacity.quick);
-    while !free_capacity.is_shut()
+    entries.skip_classes_over(free_capacity.free + free_capacity.short_task_resources);
+    while !free_capacity.is_full()
         && passed < DEPTH
         && let Some(entry) = entries.next()
     {
         if !free_capacity.fits(entry.task_size) {
             passed += 1;
-            entries.skip_line();
+            entries.skip_bucket();
             continue;
         }
         let Some(job) = adjust(entry) else {
@@ -146,7 +146,7 @@ mod tests {
 
     /// Jobs are `(cores, estimate in seconds)`. Returns the positions of those that start.
     fn starts(capacity: u32, running: &[(u32, Option<u64>)], waiting: &[(u32, Option<u64>)]) -> Vec<u64> {
-        let mut queue = Queue::new(QueueOrder::Arrival, Resources::cores(capacity));
+        let mut queue = JobQueue::new(QueueOrder::Arrival, Resources::cores(capacity));
         for (job, &(cores, estimate)) in (0..).zip(waiting) {
             add(&mut queue, job, cores, estimate, |_| ());
         }

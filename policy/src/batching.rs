@@ -64,7 +64,7 @@ pub fn look_ahead(
     for task_size in queued {
         ahead = ahead.saturating_sub(task_size.work().unwrap_or(Duration::MAX));
     }
-    FreeCapacity { quick, ahead, ..free_capacity }
+    FreeCapacity { short_task_resources: quick, queueable_work: ahead, ..free_capacity }
 }
 
 #[cfg(test)]

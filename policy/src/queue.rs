@@ -55,7 +55,7 @@ pub struct QueueVersions {
 
 /// A site's waiting jobs.
 #[derive(Debug, Default)]
-pub struct Queue {
+pub struct JobQueue {
     order: QueueOrder,
     /// The most that the site can give one task.
     home: Resources,
@@ -115,7 +115,7 @@ impl JobBucket {
     }
 }
 
-impl Queue {
+impl JobQueue {
     pub fn new(order: QueueOrder, home: Resources) -> Self {
         Self { order, home, ..Self::default() }
     }
@@ -268,7 +268,7 @@ pub(crate) mod tests {
 
     /// Adds a job of one task. The job's number is also its second of arrival and its similarity key.
     pub fn add(
-        queue: &mut Queue,
+        queue: &mut JobQueue,
         job: u64,
         cores: u32,
         seconds: Option<u64>,
@@ -296,13 +296,13 @@ pub(crate) mod tests {
         queue.set(&Requirements::cores(cores).into(), waiting);
     }
 
-    fn order(queue: &Queue) -> Vec<u64> {
+    fn order(queue: &JobQueue) -> Vec<u64> {
         queue.in_order(|_| true).map(|entry| entry.job.0).collect()
     }
 
     #[test]
     fn a_short_job_passes_a_long_one_until_that_has_waited_its_handicap() {
-        let mut queue = Queue::default();
+        let mut queue = JobQueue::default();
         add(&mut queue, 1, 1, Some(1 << 30), |_| ());
         add(&mut queue, 2, 1, Some(10), |_| ());
         add(&mut queue, 1_000_000, 1, Some(10), |_| ());
@@ -313,7 +313,7 @@ pub(crate) mod tests {
 
     #[test]
     fn a_job_of_unknown_length_passes_nobody() {
-        let mut queue = Queue::default();
+        let mut queue = JobQueue::default();
         add(&mut queue, 1, 2, Some(100), |_| ());
         add(&mut queue, 2, 1, None, |_| ());
         add(&mut queue, 3, 1, Some(100_000), |_| ());
@@ -322,7 +322,7 @@ pub(crate) mod tests {
 
     #[test]
     fn one_learned_run_time_moves_a_whole_bucket_and_keeps_its_order() {
-        let mut queue = Queue::default();
+        let mut queue = JobQueue::default();
         add(&mut queue, 1, 1, Some(100), |_| ());
         for job in 2..5 {
             add(&mut queue, job, 1, Some(1_000), |entry| entry.similarity = SimilarityKey(7));

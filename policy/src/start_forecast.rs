@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::{Capacity, JobNo, Resources, SiteForecast, scale};
 
-use crate::{Queue, QueueEntry, QueueIter};
+use crate::{JobQueue, QueueEntry, QueueIter};
 
 /// The most queue entries that are simulated, which bounds the cost of a forecast. Later ones get a lower bound.
 const MAX_ENTRIES: usize = 2_000;
@@ -56,7 +56,7 @@ pub struct QueueProjection<'a> {
 impl<'a> QueueProjection<'a> {
     /// Starts a simulation of a site that has `capacity`, of which `free` is idle.
     pub fn new(
-        queue: &'a Queue,
+        queue: &'a JobQueue,
         (capacity, site_forecast): (&Capacity, SiteForecast),
         free: Resources,
         running: impl Iterator<Item = BusyTask>,
@@ -157,7 +157,7 @@ mod tests {
 
     /// Two cores, both held by a task 3 s old. Then come `tasks` narrow ones, and a wide one, of 10 s each.
     fn wait(expected: Option<u64>, tasks: u64) -> (u64, u64, bool) {
-        let mut queue = Queue::new(QueueOrder::Arrival, Resources::cores(2));
+        let mut queue = JobQueue::new(QueueOrder::Arrival, Resources::cores(2));
         add(&mut queue, 1, 1, Some(10), |entry| entry.tasks = tasks);
         add(&mut queue, 2, 2, Some(10), |_| ());
         let (age, expected) = (Duration::from_secs(3), expected.map(Duration::from_secs));

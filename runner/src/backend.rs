@@ -18,7 +18,7 @@ pub trait Backend: Send {
     fn forget(&mut self, run: RunId);
     /// Waits for the next burst of events, and is cancel-safe. `None` means that the backend is gone, and the caller
     /// must connect again.
-    fn news(&mut self) -> impl Future<Output = Option<Vec<KeeperEvent>>> + Send;
+    fn next_events(&mut self) -> impl Future<Output = Option<Vec<KeeperEvent>>> + Send;
 }
 
 /// The backend that runs jobs on this machine, through its keepers.
@@ -45,7 +45,7 @@ impl Backend for LocalBackend {
         self.0.forget(run);
     }
 
-    async fn news(&mut self) -> Option<Vec<KeeperEvent>> {
+    async fn next_events(&mut self) -> Option<Vec<KeeperEvent>> {
         let mut burst = vec![self.1.next().await?];
         while self.1.is_ready()
             && let Some(event) = self.1.next().await

@@ -32,11 +32,6 @@ pub use backend::{Backend, LocalBackend};
 pub use boot_id::boot_id;
 pub use client::{KeeperClient, KeeperError, KeeperEvents};
 pub use enclosing_job::EnclosingJob;
-pub use files::{
-    BlobStore, FileRequest, InputBaseline, InputSelection, InputSource, LISTED_CHANGES, ListedManifest,
-    MissingFile, RESERVE_BYTES, STAGING, StoredInputs, changed_inputs, check_outputs, is_shortage, land,
-    land_once, open_result, open_results, pack_folders, places, read_source, snapshot, stage, unstage,
-};
 pub use getent::socket_addresses;
 pub use gpu_devices::{GpuDevice, gpu_devices};
 pub use hung_mounts::{HungMount, check_mounts};
@@ -46,7 +41,9 @@ pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
 pub use layout_version::{LayoutError, check as check_layout};
 pub use open_file_limit::raise_open_files;
 pub use pack_results::pack;
-pub use preflight::{env_interpreter, first_match, preflight, remove_proof, write_proof};
+pub use preflight::{
+    ProgramSearch, env_interpreter, find_program, first_match, preflight, remove_proof, write_proof,
+};
 pub use process_state::own_process_state;
 pub use protocol::{KeeperEvent, KeeperSnapshot};
 pub use sandbox::can_confine;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::{Capacity, Resources, SiteName, Speed, Thresholds};
 use policy::QueueOrder;
 use policy::planner::Algorithm;
-use policy::reserving::FitRule;
+use policy::reservation_placement::FitRule;
 use policy::sharing::{DiskClassRules, SharingRules};
 
 use crate::BalanceRule;
@@ -47,8 +47,9 @@ impl SiteConfig {
     pub(crate) fn capacity_for_guests(&self) -> Capacity {
         let (own, rules) = (self.capacity.largest(), &self.queues);
         let cores = rules.ceiling(rules.guests().queue, self.capacity.resources.cores);
-        let most = if cores < own.cores { Some(Resources { cores, ..own }) } else { self.capacity.most };
-        Capacity { most, ..self.capacity.clone() }
+        let most =
+            if cores < own.cores { Some(Resources { cores, ..own }) } else { self.capacity.per_task_limit };
+        Capacity { per_task_limit: most, ..self.capacity.clone() }
     }
 }
 

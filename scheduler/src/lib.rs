@@ -86,8 +86,13 @@ pub use jobs::{
     EndState, InputPath, Job, JobProgress, JobSources, Landing, MoveReason, QueueUsage, StagedFiles, Task,
     TaskEnd, TaskPhase, TaskStage,
 };
-pub use policy::{MoveEstimate, QueueOrder, StartForecast, planner::Algorithm, reserving::FitRule, sharing};
-pub use reservations::{BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal};
+pub use policy::{
+    MoveEstimate, QueueOrder, StartForecast, planner::Algorithm, reservation_placement::FitRule, sharing,
+};
+pub use reservations::{
+    BadReservation, CoreHold, Reservation, ReservationPhase, ReservationRefusal, SiteChoiceError,
+    choose_sites,
+};
 pub use restore::OmittedRows;
 pub use rows::{Row, RowKey, SiteRow, WriteBatch};
 pub use runs::{QueueView, QuotaWait};

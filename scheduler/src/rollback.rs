@@ -64,7 +64,7 @@ impl Site {
 
     /// Call this right after a restore, if the machine has booted since the last commit. It may have been restored
     /// whole from a snapshot, which only a peer can tell, so the site waits longer for the first peer.
-    pub fn await_a_witness(&mut self) {
+    pub fn wait_for_peer_check(&mut self) {
         if let RollbackCheck::Until(end, _) = &mut self.rollback_check {
             *end = self.now.time + CHECK_TIMEOUT_AFTER_REBOOT;
         }

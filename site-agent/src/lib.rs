@@ -39,7 +39,6 @@ mod pruning;
 mod resources;
 mod results;
 mod settings;
-mod slurm;
 mod startup;
 mod stdin;
 mod store;
@@ -47,7 +46,6 @@ mod transfer;
 mod users;
 
 pub use disk::{StateDir, private_file};
-pub use files::write_atomically as replace;
 pub use settings::{Options, parse_percentage, parse_speed};
 pub use startup::{Error, run};
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use common::Signer;
 use quinn::Endpoint;
-use site_agent::net::{Identity, tls};
+use site_agent::net::{SiteIdentity, tls};
 
 use crate::harness::{Grid, Site, lines};
 use crate::row;
@@ -83,7 +83,7 @@ fn measure(blocks: u64) -> [f64; 8] {
 /// One stream with quinn's default settings, and a thread for each end, as agents have.
 fn plain_quinn(block: &[u8], blocks: u64) {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (identity, loopback) = (Identity::generate(), ([127, 0, 0, 1], 0).into());
+    let (identity, loopback) = (SiteIdentity::generate(), ([127, 0, 0, 1], 0).into());
     let (mut server, mut client) = (tls::server(&identity), tls::client(&identity, identity.site()));
     server.transport_config(Arc::default());
     client.transport_config(Arc::default());

@@ -47,7 +47,7 @@ fn a_job_that_moves_can_be_followed_through_the_logs_of_both_sites() {
         for line in task_lines {
             assert_eq!(line["level"], "INFO", "{line}");
             assert_eq!(line["peer"], peer.name.as_str(), "{line}");
-            assert_eq!(line["task"], 0, "{line}");
+            assert_eq!(line["task"], 1, "{line}");
             assert_eq!(line["attempt"], 1, "{line}");
         }
         assert_eq!(task_lines[3]["detail"], "exit code 0");

@@ -11,7 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use api::{Explanation, Reservations, SiteState, State};
 use common::WallTime;
 use serde_json::Value;
-use site_agent::net::Token;
+use site_agent::net::InvitationToken;
 
 use crate::harness::{Ran, Site, Web, install_binary, owners, until};
 use crate::storage::pruning::files_holding;
@@ -323,9 +323,9 @@ impl Fixture {
 
     /// It lasts a year, and after that the issuer still tells it from one that it has never made.
     fn honours_its_invitation(&self) {
-        let old: Token = self.note("invitation").parse().unwrap();
+        let old: InvitationToken = self.note("invitation").parse().unwrap();
         let addresses = vec![fs::read_to_string(self.site.dir.join("listen")).unwrap()];
-        let token = Token { addresses, expires: WallTime::END, ..old }.to_string();
+        let token = InvitationToken { addresses, expires: WallTime::END, ..old }.to_string();
         let mut newcomer = Site::new(self.root.path(), "d", &["--cores", "0", "--join", &token]);
         if WallTime::from(SystemTime::now()) < old.expires {
             newcomer.start();

@@ -10,15 +10,15 @@ use api::Check::{Clock, Version as Versions};
 use api::Severity::{Problem, Warning};
 use common::{Signer, WallTime, wire};
 use quinn::Endpoint;
-use site_agent::net::{Identity, Version, tls, write_frame};
+use site_agent::net::{AgentVersion, SiteIdentity, tls, write_frame};
 use tokio::runtime::Runtime;
 
 use crate::harness::{Grid, Site, until};
 
 const NEXT: &str = "9.0.0";
 
-fn identity(site: &Site) -> Identity {
-    Identity::from_pkcs8(&fs::read(site.dir.join("key")).unwrap()).unwrap()
+fn identity(site: &Site) -> SiteIdentity {
+    SiteIdentity::from_pkcs8(&fs::read(site.dir.join("key")).unwrap()).unwrap()
 }
 
 fn address(grid: &Grid, at: usize) -> SocketAddr {
@@ -27,7 +27,11 @@ fn address(grid: &Grid, at: usize) -> SocketAddr {
 
 /// Stops the founder of a grid of two, and answers inquiries in its place until the runtime is dropped.
 /// Gives one of its invitations too. `own` is an address on which no other test can take its port.
-fn with_a_founder_that_runs(version: Version, clock_ahead: Duration, own: &str) -> (Grid, String, Runtime) {
+fn with_a_founder_that_runs(
+    version: AgentVersion,
+    clock_ahead: Duration,
+    own: &str,
+) -> (Grid, String, Runtime) {
     let mut grid = Grid::empty();
     grid.add(&["--cores", "0", "--listen", &format!("{own}:0")]);
     grid.add(&["--cores", "0"]);
@@ -58,14 +62,14 @@ fn with_a_founder_that_runs(version: Version, clock_ahead: Duration, own: &str) 
 fn a_member_of_another_version_is_named_in_the_notices_until_it_is_upgraded() {
     let mut grid = Grid::of(&[1, 1]);
     grid[1].stop();
-    let theirs = Version { protocol: wire::VERSION + 1, release: NEXT.into() };
+    let theirs = AgentVersion { protocol: wire::VERSION + 1, release: NEXT.into() };
     let (config, address) = (tls::client(&identity(&grid[1]), identity(&grid[0]).site()), address(&grid, 0));
     Runtime::new().unwrap().block_on(async {
         let endpoint = Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
         let connection = endpoint.connect_with(config, address, tls::NAME).unwrap().await.unwrap();
         let (mut send, mut recv) = connection.open_bi().await.unwrap();
         theirs.write(&mut send).await.unwrap();
-        assert_eq!(Version::read(&mut recv).await.unwrap(), Version::ours());
+        assert_eq!(AgentVersion::read(&mut recv).await.unwrap(), AgentVersion::ours());
     });
     let words = format!("the other runs gridlb {NEXT} (protocol {}): upgrade the older one", theirs.protocol);
     let noticed = |grid: &Grid| {
@@ -78,7 +82,7 @@ fn a_member_of_another_version_is_named_in_the_notices_until_it_is_upgraded() {
 
 #[test]
 fn the_doctor_says_once_which_end_of_two_protocols_to_upgrade() {
-    let newer = Version { protocol: wire::VERSION + 1, release: NEXT.into() };
+    let newer = AgentVersion { protocol: wire::VERSION + 1, release: NEXT.into() };
     let (grid, token, _founder) = with_a_founder_that_runs(newer, Duration::ZERO, "127.0.0.41");
     until("the site has noticed", || grid[1].status().notices.concat().contains(NEXT));
     for options in [&[][..], &["--join", &token]] {
@@ -92,7 +96,7 @@ fn the_doctor_says_once_which_end_of_two_protocols_to_upgrade() {
 
 #[test]
 fn the_doctor_only_warns_of_another_release_and_of_a_clock_that_is_off() {
-    let newer = Version { protocol: wire::VERSION, release: NEXT.into() };
+    let newer = AgentVersion { protocol: wire::VERSION, release: NEXT.into() };
     let (grid, token, _founder) = with_a_founder_that_runs(newer, Duration::from_secs(9_030), "127.0.0.42");
     for options in [&[][..], &["--join", &token]] {
         let found = grid[1].doctor(options);

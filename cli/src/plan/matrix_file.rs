@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use policy::planner::{BadMatrix, Matrix};
+use policy::planner::{BadMatrix, RunTimeMatrix};
 
 use crate::output::text::count;
 
@@ -14,7 +14,7 @@ const MAX_TASKS: usize = 1_000_000;
 const MAX_MACHINES: usize = 100_000;
 const MAX_TIMES: usize = 20_000_000;
 
-pub fn read(path: &Path) -> Result<Matrix> {
+pub fn read(path: &Path) -> Result<RunTimeMatrix> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -43,7 +43,7 @@ pub fn read(path: &Path) -> Result<Matrix> {
             anyhow!("the file ends after {found}, but {header}: add the rest, or correct it"),
         ));
     }
-    Matrix::new(body.machines, body.times).map_err(|error| match error {
+    RunTimeMatrix::new(body.machines, body.times).map_err(|error| match error {
         BadMatrix::Nowhere { task } => {
             at(first_lines[task], anyhow!("{error}: give it a time, or remove it"))
         }
@@ -123,7 +123,7 @@ impl MatrixBuilder {
 
 fn time(word: &str) -> Result<f64> {
     let advice = match word.parse::<f64>() {
-        Ok(time) if (0.0..=Matrix::LONGEST).contains(&time) => return Ok(time),
+        Ok(time) if (0.0..=RunTimeMatrix::LONGEST).contains(&time) => return Ok(time),
         // Digits that overflow also parse as infinity.
         Ok(f64::INFINITY) if !word.contains(|c: char| c.is_ascii_digit()) => return Ok(f64::INFINITY),
         Ok(time) if time < 0.0 => "is negative: write inf where a task cannot run",

@@ -9,7 +9,7 @@ use indicatif::HumanCount;
 use super::page::{expect_generated, repository};
 
 /// Constants of `common::limits` at which nothing is refused or lost, so that users never meet them.
-const UNSEEN: [&str; 3] = ["SHAPES", "KINDS", "INLINE_OUTPUT_BYTES"];
+const UNSEEN: [&str; 3] = ["TASK_SIZES", "KINDS", "INLINE_OUTPUT_BYTES"];
 
 fn amount(name: &str, value: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "bytes")];
@@ -43,7 +43,7 @@ fn the_limits_are_those_of_the_constants() {
         QUEUED_BYTES, SITES, SITE_NAME_BYTES, CORES, GPUS, LABELS, LABEL_BYTES, RESERVED_DAYS,
         RESERVED_AHEAD_DAYS, RESERVED_SITES, CLOCK_SKEW_SECONDS, RESERVATIONS, BIDS, OWN_BIDS, MARKETS,
         LEDGER, ADDRESSES, ADDRESS_BYTES, sim::GRID_BYTES, sim::JOBS, sim::TRACE_BYTES, sim::TRACE_LINES,
-        sim::LINE_BYTES, sim::INPUT_BYTES, sim::USERS, sim::SEEDS, CONNECTIONS, TCP_CONNECTIONS, STRANGERS,
+        sim::LINE_BYTES, sim::INPUT_BYTES, sim::USERS, sim::SEEDS, CONNECTIONS, TCP_CONNECTIONS, UNAUTHENTICATED_CONNECTIONS,
         TOKENS, EVENT_STREAMS, DOWNLOADS, INLINE_FILES, api::CHANGES_LIMIT, REQUEST_BYTES, api::PAGE_LIMIT,
         api::OUTPUTS_LIMIT, api::TIMELINE_LIMIT, api::TRACES_LIMIT, api::FLOWS_LIMIT, FRAME_BYTES, BATCH,
         OPEN_OFFERS, STDIN_KEPT_BYTES, STDIN_AHEAD_BYTES, STDIN_REQUEST_BYTES, OUTPUT_WAIT_SECONDS, HELPER_IDLE_SECONDS, HELPER_WORK_SECONDS, NOTES,

@@ -13,7 +13,7 @@ use api::{Client, ClientError, Status};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use site_agent::StateDir;
-use site_agent::net::Token;
+use site_agent::net::InvitationToken;
 use tokio::time::sleep;
 
 use self::agent_log::AgentLog;
@@ -115,7 +115,7 @@ async fn check_running_agent(
 }
 
 /// Refuses an invitation to any grid other than the running site's own.
-fn check_grid(token: &Token, status: &Status, dir: &Path) -> Result<()> {
+fn check_grid(token: &InvitationToken, status: &Status, dir: &Path) -> Result<()> {
     match &status.grid {
         Some(grid) if *grid == token.grid.to_string() => Ok(()),
         Some(_) => bail!(

@@ -63,7 +63,8 @@ impl MachineIdentity {
             return;
         }
         let bytes = serde_json::to_vec(self).map_err(std::io::Error::from);
-        if let Err(error) = bytes.and_then(|bytes| site_agent::replace(&dir.join(IDENTITY_FILE), &bytes)) {
+        if let Err(error) = bytes.and_then(|bytes| files::write_atomically(&dir.join(IDENTITY_FILE), &bytes))
+        {
             tracing::warn!(%error, "cannot record which machine this site runs on");
         }
     }

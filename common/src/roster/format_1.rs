@@ -77,9 +77,9 @@ impl From<Format1Profile> for SiteProfile {
         let capacity = Capacity {
             resources: kit.resources.into(),
             labels: kit.labels,
-            most: kit.most.map(Resources::from),
+            per_task_limit: kit.most.map(Resources::from),
             backend: if kit.is_cluster { BackendCapabilities::SLURM } else { BackendCapabilities::LOCAL },
-            longest: kit.longest,
+            max_time_limit: kit.longest,
         };
         let reachability = if dialable { Reachability::Dialable } else { Reachability::OutboundOnly };
         Self { capacity, addresses, reachability }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use gridlb_policy::planner::{Algorithm, Matrix, map, thorough};
+use gridlb_policy::planner::{Algorithm, RunTimeMatrix, map, thorough};
 
 use crate::{percent_over, timed};
 
@@ -42,8 +42,12 @@ fn read(path: &Path) -> Result<String, String> {
     fs::read_to_string(path).map_err(|error| format!("cannot read {path:?}: {error}: give an absolute path"))
 }
 
-fn parse(text: &str) -> Option<Matrix> {
+fn parse(text: &str) -> Option<RunTimeMatrix> {
     let (header, body) = text.split_once('\n')?;
     let machines = header.split_whitespace().nth(1)?.parse().ok()?;
-    Matrix::new(machines, body.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?).ok()
+    RunTimeMatrix::new(
+        machines,
+        body.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?,
+    )
+    .ok()
 }

@@ -9,7 +9,7 @@ mod random_matrices;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use gridlb_policy::planner::{Algorithm, Mapping, Matrix, map};
+use gridlb_policy::planner::{Algorithm, Mapping, RunTimeMatrix, map};
 
 /// What the scheduler can afford between two events.
 const LIVE_EFFORT: u64 = 20_000;
@@ -35,7 +35,7 @@ fn main() -> ExitCode {
 }
 
 #[expect(clippy::disallowed_methods, reason = "the planner has no clock, but its benchmark needs one")]
-fn timed(matrix: &Matrix, algorithm: Algorithm, effort: u64) -> (Mapping, Duration) {
+fn timed(matrix: &RunTimeMatrix, algorithm: Algorithm, effort: u64) -> (Mapping, Duration) {
     let start = Instant::now();
     (map(matrix, algorithm, effort), start.elapsed())
 }

@@ -4,7 +4,7 @@
 //! parameters are not.
 
 use fastrand::Rng;
-use gridlb_policy::planner::{Algorithm, Matrix, map};
+use gridlb_policy::planner::{Algorithm, RunTimeMatrix, map};
 
 use crate::{LIVE_EFFORT, between};
 
@@ -39,13 +39,13 @@ fn speeds(random: &mut Rng) -> [f64; NODES] {
 }
 
 /// Load and bandwidth are drawn anew for each batch, and the planner knows them exactly.
-fn batch(random: &mut Rng, speeds: &[f64; NODES], tasks: usize) -> Matrix {
+fn batch(random: &mut Rng, speeds: &[f64; NODES], tasks: usize) -> RunTimeMatrix {
     let nodes = speeds.map(|speed| (speed, between(random, 0.0, 1.0), between(random, 10.0, 100.0)));
     let row = |_| {
         let (instructions, megabytes) = (between(random, 1_000.0, 100_000.0), between(random, 1.0, 10.0));
         nodes.map(|(speed, load, bandwidth)| megabytes / bandwidth + instructions / speed * (1.0 + load))
     };
-    Matrix::new(NODES, (0..tasks).flat_map(row).collect()).expect("the times are positive")
+    RunTimeMatrix::new(NODES, (0..tasks).flat_map(row).collect()).expect("the times are positive")
 }
 
 #[derive(Clone, Copy, Default)]

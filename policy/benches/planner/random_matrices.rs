@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use gridlb_policy::planner::{Algorithm, Matrix, map, thorough};
+use gridlb_policy::planner::{Algorithm, RunTimeMatrix, map, thorough};
 
 use crate::{LIVE_EFFORT, between, percent_over, timed};
 
@@ -37,7 +37,7 @@ pub fn run() {
     }
 }
 
-fn report(kind: MatrixKind, tasks: usize, machines: usize, seeds: u32, effort: fn(&Matrix) -> u64) {
+fn report(kind: MatrixKind, tasks: usize, machines: usize, seeds: u32, effort: fn(&RunTimeMatrix) -> u64) {
     let (mut change, mut total) = (0.0, Duration::ZERO);
     for seed in 0..seeds {
         let matrix = draw(kind, tasks, machines, &mut Rng::with_seed(seed.into()));
@@ -50,7 +50,7 @@ fn report(kind: MatrixKind, tasks: usize, machines: usize, seeds: u32, effort: f
     println!("  {tasks:6} x {machines:<4}{:11}{change:+7.2}% in {:.2?}", format!("{kind:?}"), total / seeds);
 }
 
-fn draw(kind: MatrixKind, tasks: usize, machines: usize, random: &mut Rng) -> Matrix {
+fn draw(kind: MatrixKind, tasks: usize, machines: usize, random: &mut Rng) -> RunTimeMatrix {
     let speeds: Vec<f64> = (0..machines).map(|_| between(random, 1.0, 4.0)).collect();
     let mut times = Vec::new();
     for _ in 0..tasks {
@@ -67,5 +67,5 @@ fn draw(kind: MatrixKind, tasks: usize, machines: usize, random: &mut Rng) -> Ma
         }
         times.extend(row);
     }
-    Matrix::new(machines, times).expect("every task has a home")
+    RunTimeMatrix::new(machines, times).expect("every task has a home")
 }

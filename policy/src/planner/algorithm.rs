@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Matrix;
+use super::RunTimeMatrix;
 
 /// Bounds tasks × tasks × machines for the heuristics that look at every waiting task in every round.
 const MAX_QUADRATIC_STEPS: u64 = 20_000_000_000;
@@ -47,7 +47,7 @@ impl Algorithm {
             .then(|| (MAX_QUADRATIC_STEPS / MIN_COUNTED_MACHINES.max(machines as u64)).isqrt() as usize)
     }
 
-    pub fn suits(self, matrix: &Matrix) -> bool {
+    pub fn suits(self, matrix: &RunTimeMatrix) -> bool {
         self.most_tasks(matrix.machines()).is_none_or(|most| matrix.tasks() <= most)
     }
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::descent::ROUNDING_ERROR;
 use super::machine_prices::{MachinePrices, cheapest, prices};
 use super::working_mapping::{TaskExchange, WorkingMapping};
-use super::{Mapping, Matrix, StepBudget};
+use super::{Mapping, RunTimeMatrix, StepBudget};
 
 const STAGES: u64 = 32;
 /// The first stage's temperature, as a share of a mean task's cost.
@@ -26,7 +26,7 @@ const MAX_SWAP_PARTNERS: usize = 16;
 const STEPS_PER_TRIAL: u64 = 8;
 
 /// Searches for a better mapping than `start`. No mapping can end before `lower_bound`.
-pub fn anneal(matrix: &Matrix, start: Mapping, lower_bound: f64, effort: &mut StepBudget) -> Mapping {
+pub fn anneal(matrix: &RunTimeMatrix, start: Mapping, lower_bound: f64, effort: &mut StepBudget) -> Mapping {
     if start.makespan <= lower_bound || !effort.spend(2 * matrix.cells()) {
         return start;
     }
@@ -60,7 +60,7 @@ pub fn anneal(matrix: &Matrix, start: Mapping, lower_bound: f64, effort: &mut St
 
 /// The pairs of task and machine that could be in a mapping that ends before `ceiling`, likeliest first.
 fn options(
-    matrix: &Matrix,
+    matrix: &RunTimeMatrix,
     prices: &MachinePrices,
     ceiling: f64,
     effort: &mut StepBudget,

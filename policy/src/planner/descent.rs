@@ -1,12 +1,12 @@
 //! Improves a mapping greedily: takes work off the machine that ends last, for as long as one move or swap helps.
 
 use super::working_mapping::{TaskExchange, WorkingMapping};
-use super::{Mapping, Matrix, StepBudget};
+use super::{Mapping, RunTimeMatrix, StepBudget};
 
 /// A smaller gain than this share may be a rounding error.
 pub const ROUNDING_ERROR: f64 = 1e-9;
 
-pub fn descend(matrix: &Matrix, start: Mapping, effort: &mut StepBudget) -> Mapping {
+pub fn descend(matrix: &RunTimeMatrix, start: Mapping, effort: &mut StepBudget) -> Mapping {
     let mut working = WorkingMapping::new(matrix, &start);
     while let Some(exchange) = best_exchange(&working, effort) {
         working.apply(exchange);

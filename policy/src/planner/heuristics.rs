@@ -2,10 +2,10 @@
 //!
 //! Ties go to the first task, and then to the first machine.
 
-use super::Matrix;
+use super::RunTimeMatrix;
 
 /// Wei Nini and Song Yi's order: by falling mean time, each machine weighing as its own mean time does.
-pub fn bnpp(matrix: &Matrix) -> Vec<usize> {
+pub fn bnpp(matrix: &RunTimeMatrix) -> Vec<usize> {
     let weights = matrix.means();
     // Unlike in the paper, a task's mean leaves out the machines that cannot run it.
     let weigh = |row: &[f64]| {
@@ -28,7 +28,7 @@ pub fn bnpp(matrix: &Matrix) -> Vec<usize> {
 }
 
 /// Maps next the task that can end first. That is some machine's shortest task, so sorting once is enough.
-pub fn min_min(matrix: &Matrix) -> Vec<usize> {
+pub fn min_min(matrix: &RunTimeMatrix) -> Vec<usize> {
     let shortest_last = |machine: usize| {
         let mut column: Vec<_> = matrix.rows().map(|row| row[machine].to_bits()).zip(0_usize..).collect();
         column.sort_unstable();
@@ -51,12 +51,12 @@ pub fn min_min(matrix: &Matrix) -> Vec<usize> {
 }
 
 /// Maps next the task whose earliest end is latest.
-pub fn max_min(matrix: &Matrix) -> Vec<usize> {
+pub fn max_min(matrix: &RunTimeMatrix) -> Vec<usize> {
     by_urgency::<1>(matrix, |[best, _]| best.at)
 }
 
 /// Maps next the task that would lose most by going to its second-best machine.
-pub fn sufferage(matrix: &Matrix) -> Vec<usize> {
+pub fn sufferage(matrix: &RunTimeMatrix) -> Vec<usize> {
     by_urgency::<2>(matrix, |[best, second]| second.at - best.at)
 }
 
@@ -69,7 +69,7 @@ struct CompletionTime {
 /// Maps the most urgent task next. Loads only grow, so a task's urgency needs recomputing only when one of its
 /// `WATCHED` earliest completion times changes.
 fn by_urgency<const WATCHED: usize>(
-    matrix: &Matrix,
+    matrix: &RunTimeMatrix,
     urgency: impl Fn(&[CompletionTime; 2]) -> f64,
 ) -> Vec<usize> {
     let mut assignment = vec![0; matrix.tasks()];

@@ -3,7 +3,7 @@
 //! With prices that add up to 1, a mapping's priced load is a mean of its loads, so at most its makespan.
 //! Buying every task where it is cheapest therefore gives a lower bound, and a good mapping pays little more.
 
-use super::{Matrix, StepBudget};
+use super::{RunTimeMatrix, StepBudget};
 
 const ROUNDS: u64 = 1_000;
 
@@ -16,7 +16,7 @@ pub struct MachinePrices {
 }
 
 /// Raises the price of machines in demand, round by round. Times of `ceiling` and more are left out.
-pub fn prices(matrix: &Matrix, ceiling: f64, effort: &mut StepBudget) -> MachinePrices {
+pub fn prices(matrix: &RunTimeMatrix, ceiling: f64, effort: &mut StepBudget) -> MachinePrices {
     let speed = |mean: f64| ceiling / mean.max(ceiling / matrix.cells() as f64);
     let mut of: Vec<f64> = matrix.means().into_iter().map(speed).collect();
     normalise(&mut of);

@@ -2,7 +2,7 @@
 
 /// The run time of each task on each machine.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Matrix {
+pub struct RunTimeMatrix {
     machines: usize,
     times: Vec<f64>,
 }
@@ -14,13 +14,16 @@ pub enum BadMatrix {
     NoMachines,
     #[error("{times} times do not make whole rows of {machines}")]
     Ragged { times: usize, machines: usize },
-    #[error("the time of task {task} on machine {machine} is not a number from 0 to {:e}", Matrix::LONGEST)]
+    #[error(
+        "the time of task {task} on machine {machine} is not a number from 0 to {:e}",
+        RunTimeMatrix::LONGEST
+    )]
     Time { task: usize, machine: usize },
     #[error("task {task} can run on no machine")]
     Nowhere { task: usize },
 }
 
-impl Matrix {
+impl RunTimeMatrix {
     /// The longest finite time, low enough that no sum or product overflows.
     pub const LONGEST: f64 = 1e100;
 

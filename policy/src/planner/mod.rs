@@ -11,7 +11,7 @@ mod tests;
 mod working_mapping;
 
 pub use algorithm::{Algorithm, UnknownAlgorithm};
-pub use matrix::{BadMatrix, Matrix};
+pub use matrix::{BadMatrix, RunTimeMatrix};
 
 /// An assignment of tasks to machines.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Mapping {
 ///
 /// `effort` bounds the default algorithm's search, in steps of about one look-up in the matrix. The heuristics that
 /// it starts from are not counted: it runs all four, except those that do not [suit](Algorithm::suits) the matrix.
-pub fn map(matrix: &Matrix, algorithm: Algorithm, effort: u64) -> Mapping {
+pub fn map(matrix: &RunTimeMatrix, algorithm: Algorithm, effort: u64) -> Mapping {
     let assignment = match algorithm {
         Algorithm::Default => return search(matrix, effort),
         Algorithm::Bnpp => heuristics::bnpp(matrix),
@@ -38,11 +38,11 @@ pub fn map(matrix: &Matrix, algorithm: Algorithm, effort: u64) -> Mapping {
 }
 
 /// The effort for a caller who can wait: about a second, and more for a matrix with millions of cells.
-pub fn thorough(matrix: &Matrix) -> u64 {
+pub fn thorough(matrix: &RunTimeMatrix) -> u64 {
     (200 * matrix.cells()).max(300_000_000)
 }
 
-fn search(matrix: &Matrix, effort: u64) -> Mapping {
+fn search(matrix: &RunTimeMatrix, effort: u64) -> Mapping {
     let others = [Algorithm::MinMin, Algorithm::MaxMin, Algorithm::Sufferage];
     let others = others.into_iter().filter(|other| other.suits(matrix)).map(|other| map(matrix, other, 0));
     let start = others.fold(map(matrix, Algorithm::Bnpp, 0), Mapping::or_better);
@@ -58,7 +58,7 @@ fn search(matrix: &Matrix, effort: u64) -> Mapping {
 }
 
 impl Mapping {
-    fn of(matrix: &Matrix, assignment: Vec<usize>) -> Self {
+    fn of(matrix: &RunTimeMatrix, assignment: Vec<usize>) -> Self {
         Self { makespan: matrix.loads(&assignment).into_iter().fold(0.0, f64::max), assignment }
     }
 

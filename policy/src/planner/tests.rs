@@ -7,7 +7,7 @@ use super::*;
 const NEVER: f64 = f64::INFINITY;
 
 /// Draws a matrix of whole times, so that sums are exact. It has zeros, ties, and machines that cannot run a task.
-fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
+fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> RunTimeMatrix {
     let mut random = Rng::with_seed(seed);
     let (tasks, machines) = (random.usize(..=most_tasks), random.usize(1..=most_machines));
     let (longest, barred) = ([1, 9, 1_000][random.usize(..3)], [0.0, 0.4][random.usize(..2)]);
@@ -18,11 +18,11 @@ fn random_matrix(seed: u64, most_tasks: usize, most_machines: usize) -> Matrix {
             if machine != open && random.f64() < barred { NEVER } else { random.u32(..=longest).into() }
         }));
     }
-    Matrix::new(machines, times).unwrap()
+    RunTimeMatrix::new(machines, times).unwrap()
 }
 
 /// `urgency` sees a task, and its ends in rising order.
-fn plainly(matrix: &Matrix, urgency: impl Fn(usize, &[f64]) -> f64) -> Vec<usize> {
+fn plainly(matrix: &RunTimeMatrix, urgency: impl Fn(usize, &[f64]) -> f64) -> Vec<usize> {
     let mut assignment = vec![None; matrix.tasks()];
     let mut loads = vec![0.0; matrix.machines()];
     for _ in 0..matrix.tasks() {
@@ -39,7 +39,7 @@ fn plainly(matrix: &Matrix, urgency: impl Fn(usize, &[f64]) -> f64) -> Vec<usize
     assignment.into_iter().flatten().collect()
 }
 
-fn optimum(matrix: &Matrix) -> f64 {
+fn optimum(matrix: &RunTimeMatrix) -> f64 {
     let (tasks, machines) = (matrix.tasks() as u32, matrix.machines());
     let nth = |n: usize| (0..tasks).map(|task| n / machines.pow(task) % machines).collect();
     (0..machines.pow(tasks)).map(|n| Mapping::of(matrix, nth(n)).makespan).fold(NEVER, f64::min)
@@ -60,7 +60,7 @@ fn the_heuristics_choose_as_their_plain_versions_do() {
 fn bnpp_follows_the_published_formula() {
     let mut random = Rng::with_seed(1);
     for _ in 0..100 {
-        let matrix = Matrix::new(4, (0..48).map(|_| random.f64()).collect()).unwrap();
+        let matrix = RunTimeMatrix::new(4, (0..48).map(|_| random.f64()).collect()).unwrap();
         let ave: Vec<f64> = (0..4).map(|j| matrix.rows().map(|row| row[j]).sum::<f64>() / 12.0).collect();
         let d = |i, _: &[f64]| (0..4).map(|j| ave[j] / ave.iter().sum::<f64>() * matrix.time(i, j)).sum();
         assert_eq!(map(&matrix, Algorithm::Bnpp, 0).assignment, plainly(&matrix, d));
@@ -106,7 +106,7 @@ fn prices_never_rule_out_the_optimum() {
 
 #[test]
 fn a_bad_matrix_says_where() {
-    let error = |machines, times: &[f64]| Matrix::new(machines, times.into()).unwrap_err();
+    let error = |machines, times: &[f64]| RunTimeMatrix::new(machines, times.into()).unwrap_err();
     assert_eq!(error(0, &[]), BadMatrix::NoMachines);
     assert_eq!(error(2, &[1.0; 3]), BadMatrix::Ragged { times: 3, machines: 2 });
     assert_eq!(error(2, &[1.0, NEVER, NEVER, NEVER]), BadMatrix::Nowhere { task: 1 });

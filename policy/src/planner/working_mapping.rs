@@ -1,6 +1,6 @@
 //! A mapping that a search is changing.
 
-use super::{Mapping, Matrix};
+use super::{Mapping, RunTimeMatrix};
 
 /// Gives `task` to the machine `to`, and perhaps takes one of that machine's tasks in return.
 #[derive(Clone, Copy)]
@@ -12,7 +12,7 @@ pub struct TaskExchange {
 
 /// A mapping with each machine's load and tasks, kept up to date as tasks move.
 pub struct WorkingMapping<'a> {
-    pub matrix: &'a Matrix,
+    pub matrix: &'a RunTimeMatrix,
     pub assignment: Vec<usize>,
     pub loads: Vec<f64>,
     /// Each machine's tasks, with their times there.
@@ -22,7 +22,7 @@ pub struct WorkingMapping<'a> {
 }
 
 impl<'a> WorkingMapping<'a> {
-    pub fn new(matrix: &'a Matrix, mapping: &Mapping) -> Self {
+    pub fn new(matrix: &'a RunTimeMatrix, mapping: &Mapping) -> Self {
         let mut tasks_on = vec![Vec::new(); matrix.machines()];
         let hold = |(task, &machine): (usize, &usize)| {
             tasks_on[machine].push((task, matrix.time(task, machine)));

@@ -5,13 +5,13 @@ use std::collections::{BinaryHeap, btree_set};
 
 use common::Resources;
 
-use super::{JobBucketKey, PlacementClass, Queue, QueueEntry, QueuePosition, WaitingTasks};
+use super::{JobBucketKey, JobQueue, PlacementClass, QueueEntry, QueuePosition, WaitingTasks};
 
 type BucketHeads<'a> = btree_set::Iter<'a, (QueuePosition, usize)>;
 
 /// An iterator over a queue's entries. It is lazy, so its cost depends only on how many are taken.
 pub struct QueueIter<'a> {
-    queue: &'a Queue,
+    queue: &'a JobQueue,
     /// The buckets that each class has left, or `None` for a class that is being skipped.
     class_queues: Vec<Option<(&'a PlacementClass, BucketHeads<'a>)>>,
     next: BinaryHeap<Reverse<BucketCursor>>,
@@ -29,7 +29,7 @@ struct BucketCursor {
 }
 
 impl<'a> QueueIter<'a> {
-    pub(super) fn new(queue: &'a Queue, chosen: impl Fn(&PlacementClass) -> bool) -> Self {
+    pub(super) fn new(queue: &'a JobQueue, chosen: impl Fn(&PlacementClass) -> bool) -> Self {
         let class_queues = queue.classes.iter().filter(|(class, _)| chosen(class));
         let class_queues: Vec<_> =
             class_queues.map(|(class, class_queue)| Some((class, class_queue.heads.iter()))).collect();
@@ -47,7 +47,7 @@ impl<'a> QueueIter<'a> {
     }
 
     /// Skips the rest of the last entry's bucket, in which all tasks have the same size.
-    pub fn skip_line(&mut self) {
+    pub fn skip_bucket(&mut self) {
         self.last = None;
     }
 
@@ -71,7 +71,7 @@ impl Iterator for QueueIter<'_> {
     type Item = QueueEntry;
 
     fn next(&mut self) -> Option<QueueEntry> {
-        let Queue { buckets, entries, .. } = self.queue;
+        let JobQueue { buckets, entries, .. } = self.queue;
         if let Some(last) = self.last.take()
             && let Some((&(bucket, job), entry)) = entries.range((last.bucket, last.position.2)..).nth(1)
             && bucket == last.bucket

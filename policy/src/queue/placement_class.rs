@@ -14,9 +14,9 @@ pub enum AllowedSites {
     /// One other site.
     Only(SiteId),
     /// Any other site, because the task's time limit is too long for this one.
-    Abroad,
+    OtherSites,
     /// Any site but the cluster in whose own queue the task waits. It must be withdrawn from there first.
-    Away,
+    OutsideCluster,
 }
 
 impl AllowedSites {
@@ -24,8 +24,8 @@ impl AllowedSites {
     pub(super) fn entry_kind(self) -> u8 {
         match self {
             Self::Home => 0,
-            Self::Anywhere | Self::Only(_) | Self::Abroad => 1,
-            Self::Away => 2,
+            Self::Anywhere | Self::Only(_) | Self::OtherSites => 1,
+            Self::OutsideCluster => 2,
         }
     }
 }
@@ -46,8 +46,10 @@ impl PlacementClass {
     }
 
     pub fn allows(&self, site: SiteId) -> bool {
-        matches!(self.allowed_sites, AllowedSites::Anywhere | AllowedSites::Abroad | AllowedSites::Away)
-            || self.allowed_sites == AllowedSites::Only(site)
+        matches!(
+            self.allowed_sites,
+            AllowedSites::Anywhere | AllowedSites::OtherSites | AllowedSites::OutsideCluster
+        ) || self.allowed_sites == AllowedSites::Only(site)
     }
 
     pub fn suits(&self, site: SiteId, capacity: &Capacity) -> bool {

@@ -66,7 +66,7 @@ impl GroupQueue<'_> {
     /// Moves on to the first waiting task of another bucket.
     fn skip(&mut self) {
         if let Some(entries) = &mut self.entries {
-            entries.skip_line();
+            entries.skip_bucket();
         }
         self.head = self.entries.as_mut().and_then(QueueIter::next);
     }
@@ -112,8 +112,7 @@ pub(super) fn allocate(
     let SiteSnapshot { queue, capacity, idle, holders, cores, bids, .. } = *site;
     let waiting =
         queue.demand().filter(|(class, _)| class.suits_home(capacity)).map(|(class, _)| (class.group, None));
-    let suspended =
-        holders.iter().enumerate().filter(|(_, holder)| holder.standing == HolderState::Suspended);
+    let suspended = holders.iter().enumerate().filter(|(_, holder)| holder.state == HolderState::Suspended);
     let mut group_queues = BTreeMap::new();
     for (group, holder) in waiting.chain(suspended.map(|(at, holder)| (holder.group, Some(at)))) {
         let group_queue = group_queues.entry(group).or_insert_with(|| {
@@ -319,7 +318,7 @@ impl Allocator<'_> {
     }
 
     fn running(&self) -> Vec<RunningTask> {
-        let old = self.site.holders.iter().enumerate().map(|(at, holder)| match holder.standing {
+        let old = self.site.holders.iter().enumerate().map(|(at, holder)| match holder.state {
             HolderState::Suspended if !self.allocation.resume.contains(&at) => {
                 RunningTask { size: holder.holds(), left: None }
             }

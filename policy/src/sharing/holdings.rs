@@ -16,7 +16,7 @@ pub struct CoreHolder {
     /// How much longer the task should run, or `None` if there is nothing to predict that from.
     pub left: Option<Duration>,
     pub age: Duration,
-    pub standing: HolderState,
+    pub state: HolderState,
     /// Whether the task has a retry left, so that it may be stopped and started again.
     pub may_restart: bool,
 }
@@ -34,7 +34,7 @@ pub enum HolderState {
 
 impl CoreHolder {
     pub(super) fn holds(&self) -> Resources {
-        if self.standing == HolderState::Suspended { self.size.without_cores() } else { self.size }
+        if self.state == HolderState::Suspended { self.size.without_cores() } else { self.size }
     }
 }
 

@@ -22,12 +22,12 @@ pub use holdings::{CoreHolder, HolderState, Holdings};
 pub use reclaim::make_way;
 pub use rules::{BadQueue, BadRules, GUESTS, QueueDiscipline, QueueId, QueueRules, SharingRules, TaskGroup};
 
-use crate::{Queue, QueueEntry};
+use crate::{JobQueue, QueueEntry};
 
 /// The state of a site from which a sharing decision is made.
 #[derive(Clone, Copy)]
 pub struct SiteSnapshot<'a> {
-    pub queue: &'a Queue,
+    pub queue: &'a JobQueue,
     /// The capacity on which new tasks may start.
     pub capacity: &'a Capacity,
     /// All the cores that the site has, reserved or not.
@@ -116,7 +116,7 @@ impl SharingPolicy {
         let bidders = site
             .holders
             .iter()
-            .filter(|holder| holder.group.bidder != 0 && holder.standing == HolderState::Running);
+            .filter(|holder| holder.group.bidder != 0 && holder.state == HolderState::Running);
         decision.paying =
             bidders.filter(|holder| is_contested(holder.group)).map(|holder| holder.group.bidder).collect();
         // Without queues, nothing is ever taken back.

@@ -24,7 +24,7 @@ pub(super) fn choose_victims(
     let mut free = site.idle;
     let mut victims = PreemptedTasks::default();
     let mut is_awaiting = false;
-    for holder in holders.iter().filter(|holder| holder.standing == HolderState::Leaving) {
+    for holder in holders.iter().filter(|holder| holder.state == HolderState::Leaving) {
         holdings.add(holder.group, -i64::from(holder.size.cores));
         free = free + holder.size;
         is_awaiting = true;
@@ -35,7 +35,7 @@ pub(super) fn choose_victims(
     // Suspension frees only cores. Memory and GPUs come back only from a task that may be started again.
     for &at in &candidates {
         let (holder, lack) = (&holders[at], (need - free).without_cores());
-        let is_borrower = match holder.standing {
+        let is_borrower = match holder.state {
             HolderState::Running => holdings.borrowed(holder.group.queue) > 0,
             HolderState::Suspended => !holdings.is_owed(holder.group.queue, holder.size.cores),
             HolderState::Starting | HolderState::Leaving => false,
@@ -52,7 +52,7 @@ pub(super) fn choose_victims(
     for at in candidates.into_iter().filter(|at| !victims.restart.contains(at)) {
         let holder = &holders[at];
         if !fits(free, &holdings)
-            && holder.standing == HolderState::Running
+            && holder.state == HolderState::Running
             && holdings.borrowed(holder.group.queue) > 0
         {
             holdings.add(holder.group, -i64::from(holder.size.cores));
@@ -84,7 +84,7 @@ pub fn make_way(
     let holders = site.holders;
     let holdings = Holdings::new(rules, site.cores, site.holders);
     let mut running: Vec<_> = (0..holders.len())
-        .filter(|&at| holders[at].standing == HolderState::Running && may_suspend(at))
+        .filter(|&at| holders[at].state == HolderState::Running && may_suspend(at))
         .collect();
     running.sort_by_key(|&at| (holdings.borrowed(holders[at].group.queue) == 0, holders[at].age));
     let mut chosen = Vec::new();

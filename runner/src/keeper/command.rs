@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use common::{Channel, Place, Program};
+use common::{Channel, Program, WorkingDirectory};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 
@@ -58,8 +58,8 @@ pub(super) fn start(
     let prepared = StartError::of("cannot prepare the job");
     let args = arguments(launch, run_dir).map_err(prepared)?;
     let dir = match &launch.spec.place {
-        Place::InPlace { dir, .. } => dir.clone(),
-        Place::Fresh => required(run_dir).map_err(prepared)?.work(),
+        WorkingDirectory::InPlace { dir, .. } => dir.clone(),
+        WorkingDirectory::Fresh => required(run_dir).map_err(prepared)?.work(),
     };
     let groups: Vec<_> = (account.iter().flat_map(|account| &account.groups).copied())
         .chain(run_dir.and_then(|run_dir| run_dir.private_gid))
@@ -173,7 +173,7 @@ fn environment(
     let own: Vec<(&str, PathBuf)> =
         run_dir.iter().flat_map(|run_dir| [("HOME", run_dir.home()), ("TMPDIR", run_dir.tmp())]).collect();
     let own = own.iter().map(|(name, path)| (*name, path.as_os_str()));
-    let fresh = spec.place == Place::Fresh;
+    let fresh = spec.place == WorkingDirectory::Fresh;
 
     // Each source overrides those before it.
     let mut env: BTreeMap<&str, &OsStr> =

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use common::{Channel, Exit, Outcome, Place, Usage, WallTime};
+use common::{Channel, Exit, Outcome, ResourceUsage, WallTime, WorkingDirectory};
 
 use self::outcome::EndedRun;
 use self::stdin_feeder::StdinFeeder;
@@ -91,8 +91,9 @@ fn prepare_account_and_dir(
     if let Some(account) = &account {
         account.check().map_err(|error| StartError::Failed(error.to_string()))?;
     }
-    let needed =
-        confined || spec.place == Place::Fresh || matches!(spec.program, common::Program::Script { .. });
+    let needed = confined
+        || spec.place == WorkingDirectory::Fresh
+        || matches!(spec.program, common::Program::Script { .. });
     let run_dir = needed.then(|| context.scratch.take(account.as_ref(), launch)).transpose();
     Ok((account, run_dir.map_err(StartError::of("cannot make the job's directories"))?))
 }
@@ -169,10 +170,10 @@ fn exit_and_usage(
     supervisor: &mut RunSupervisor,
     reaped: io::Result<ExitReport>,
     elapsed: Duration,
-) -> (Exit, Usage) {
+) -> (Exit, ResourceUsage) {
     match reaped {
         Ok(reaped) => {
-            let usage = Usage {
+            let usage = ResourceUsage {
                 elapsed,
                 cpu: reaped.cpu,
                 disk_bytes: reaped.disk_bytes,
@@ -180,6 +181,6 @@ fn exit_and_usage(
             };
             (if supervisor.memory_monitor.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
         }
-        Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), Usage::default()),
+        Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), ResourceUsage::default()),
     }
 }

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use common::limits::{INLINE_OUTPUT_BYTES, OUTPUT_WAIT_SECONDS};
 use common::{Channel, Note, Output, RunId};
+use files::RESERVE_BYTES;
 use rustix::fs::{OFlags, fcntl_setfl, syncfs};
 use rustix::io::ioctl_fionread;
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::{Account, KeeperDirs, Launch, RESERVE_BYTES, Redirect};
+use crate::{Account, KeeperDirs, Launch, Redirect};
 use files::disk;
 
 const CHUNK_BYTES: usize = 64 << 10;

@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::Place;
+use common::WorkingDirectory;
+use files::RESERVE_BYTES;
 use rustix::fs::statvfs;
 
 use super::waiting_launch::WaitingLaunch;
-use crate::{KeeperDirs, Launch, RESERVE_BYTES};
+use crate::{KeeperDirs, Launch};
 use files::disk;
 use files::{BlobStore, is_shortage};
 
@@ -91,7 +92,7 @@ impl DiskCheck {
             return Err(no_room_for_inputs(needed_bytes));
         }
         // Under a root agent, jobs' directories may be on another disk.
-        if waiting.launch.spec.place == Place::Fresh
+        if waiting.launch.spec.place == WorkingDirectory::Fresh
             && self.had_room_at.is_none_or(|at| at.elapsed() > RECHECK_INTERVAL)
         {
             let scratch = self.dirs.scratch();

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use common::{JobSpec, Place, Program};
+use common::{JobSpec, Program, WorkingDirectory};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
 
@@ -94,11 +94,11 @@ impl JobAccess {
                 self.check_interpreter(shebang::parse(text).unwrap_or((shebang::SHELL, None)), spec)?;
             }
         }
-        for path in &spec.needs {
+        for path in &spec.readable_paths {
             self.check_path(path, Access::READ_OK, "read")?;
             check_first_on_path(path, &spec.env)?;
         }
-        let Place::InPlace { dir, proof } = &spec.place else { return Ok(()) };
+        let WorkingDirectory::InPlace { dir, proof } = &spec.place else { return Ok(()) };
         self.check_path(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;
         if !dir.is_dir() {
             return Err(format!("{} is not a directory", dir.display()));
@@ -116,15 +116,15 @@ impl JobAccess {
         spec: &JobSpec,
     ) -> Result<(), String> {
         let path = match &spec.place {
-            Place::InPlace { dir, .. } => dir.join(path),
-            Place::Fresh if path.starts_with('/') => path.into(),
-            Place::Fresh => return Err(format!("the interpreter {path} is not an absolute path")),
+            WorkingDirectory::InPlace { dir, .. } => dir.join(path),
+            WorkingDirectory::Fresh if path.starts_with('/') => path.into(),
+            WorkingDirectory::Fresh => return Err(format!("the interpreter {path} is not an absolute path")),
         };
         self.check_program(&path)?;
         let Some(name) = shebang::env_name(line) else { return Ok(()) };
         let dir = match &spec.place {
-            Place::InPlace { dir, .. } => Some(dir.as_path()),
-            Place::Fresh => None,
+            WorkingDirectory::InPlace { dir, .. } => Some(dir.as_path()),
+            WorkingDirectory::Fresh => None,
         };
         match find_program(name.as_ref(), search_path(&spec.env), dir).map_err(|hung| hung.to_string())? {
             ProgramSearch::Found(path) | ProgramSearch::NotExecutable(path) => self.check_program(&path),

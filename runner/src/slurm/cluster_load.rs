@@ -17,7 +17,7 @@ impl SlurmCluster {
     ///
     /// A prediction of the wait uses up a job id. So Slurm is asked for one only if the partition is busy, or if
     /// the caller sets `must_predict` to learn whether a submit would work.
-    pub async fn survey(&self, must_predict: bool) -> Result<ClusterLoad, SlurmError> {
+    pub async fn read_load(&self, must_predict: bool) -> Result<ClusterLoad, SlurmError> {
         let name = &self.partition.name;
         let nodes = list_nodes(name).await?;
         let pending = squeue::pending_cores(&call("squeue", squeue::pending_cores_args(name)).await?.stdout);

@@ -16,11 +16,11 @@ const MEMORY_MARGIN: u64 = 32 * MEBIBYTE;
 impl SlurmCluster {
     /// The time after which a job without a limit is ended.
     pub fn default_time(&self) -> Option<Duration> {
-        self.terms.time.into_iter().chain(self.partition.longest).min()
+        self.options.time.into_iter().chain(self.partition.longest).min()
     }
 
     /// Checks that the partition could ever run the job. The error is the cause that the job's owner is shown.
-    pub fn vet(&self, spec: &JobSpec, is_confined: bool) -> Result<(), String> {
+    pub fn check_job(&self, spec: &JobSpec, is_confined: bool) -> Result<(), String> {
         let name = &self.partition.name;
         let size = spec.requirements.resources;
         if let Some(longest) = self.partition.longest
@@ -48,10 +48,10 @@ impl SlurmCluster {
 
     /// The owner's options come first, so that they cannot undo the others.
     pub(super) fn sbatch_options(&self, size: Resources, tasks: u32, limit: Option<Duration>) -> Vec<String> {
-        let mut options = self.terms.options.clone();
+        let mut options = self.options.options.clone();
         options.extend(["--no-requeue", "--nodes=1", "--export=ALL"].map(String::from));
         options.push(format!("--partition={}", self.partition.name));
-        if let Some(account) = &self.terms.account {
+        if let Some(account) = &self.options.account {
             options.push(format!("--account={account}"));
         }
         options.extend([format!("--ntasks={tasks}"), format!("--cpus-per-task={}", size.cores / tasks)]);
@@ -69,7 +69,7 @@ impl SlurmCluster {
     fn time_to_request(&self, limit: Option<Duration>) -> Option<Duration> {
         let Some(limit) = limit else { return self.default_time() };
         // The owner's default may be the most that a QOS allows, so the margin alone must not pass it.
-        let owners_default = self.terms.time.filter(|&time| limit <= time);
+        let owners_default = self.options.time.filter(|&time| limit <= time);
         [Some(limit.saturating_add(TIME_MARGIN)), owners_default, self.partition.longest]
             .into_iter()
             .flatten()
@@ -110,7 +110,7 @@ mod tests {
         let nodes = vec![NodeGroup { count: 1, size: node, allocated: 0, idle: 8 }];
         let longest = Some(Duration::from_secs(3_600));
         let partition = Partition { name: "p".into(), longest, has_default_memory: false, nodes };
-        let terms = SlurmOptions {
+        let options = SlurmOptions {
             partition: None,
             account: None,
             time: None,
@@ -118,7 +118,7 @@ mod tests {
             poll: Duration::ZERO,
         };
         let limit = minutes.map(|minutes| Duration::from_secs(minutes * 60));
-        SlurmCluster { terms, partition }.sbatch_options(size, 1, limit)[5..].join(" ")
+        SlurmCluster { options, partition }.sbatch_options(size, 1, limit)[5..].join(" ")
     }
 
     #[test]

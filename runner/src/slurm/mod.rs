@@ -25,7 +25,6 @@ pub use script_task::SlurmScriptTask;
 pub use slurm_dialect::replies::errors::SlurmError;
 use spool::RunSpool;
 use tracker::{BatchJobTracker, TrackerInput};
-pub use {SlurmCluster as Slurm, SlurmError as Trouble};
 
 use crate::{Backend, KeeperDirs, KeeperEvent, KeeperSnapshot, Launch};
 
@@ -46,7 +45,7 @@ pub struct SlurmOptions {
 /// One partition of a cluster, and how to submit to it.
 #[derive(Debug)]
 pub struct SlurmCluster {
-    pub terms: SlurmOptions,
+    pub options: SlurmOptions,
     pub partition: Partition,
 }
 
@@ -64,17 +63,17 @@ pub fn is_used(dirs: &KeeperDirs) -> bool {
 
 impl SlurmCluster {
     /// Asks the cluster what it has. In an outage, the answer that was saved at the last start is used.
-    pub async fn find(dirs: &KeeperDirs, terms: SlurmOptions) -> Result<Self, SlurmError> {
-        let wanted = terms.partition.as_deref();
+    pub async fn find(dirs: &KeeperDirs, options: SlurmOptions) -> Result<Self, SlurmError> {
+        let wanted = options.partition.as_deref();
         let saved = Partition::load(dirs).filter(|saved| wanted.is_none_or(|name| name == saved.name));
         let has_run_before = saved.is_some();
         let partition = match (Partition::find(wanted).await, saved) {
             (Err(SlurmError::Unreachable(_) | SlurmError::OutcomeUnknown(_)), Some(partition)) => {
-                return Ok(Self { terms, partition });
+                return Ok(Self { options, partition });
             }
             (found, _) => found?,
         };
-        let cluster = Self { terms, partition };
+        let cluster = Self { options, partition };
         // A trial submit shows a wrong account or option at once. A site that has run before waits out any
         // failure that an outage or maintenance could explain.
         if let Err(error) = cluster.predict_wait().await
@@ -119,7 +118,7 @@ impl Backend for SlurmBackend {
         let _ = self.orders.send(TrackerInput::Forget(run));
     }
 
-    async fn news(&mut self) -> Option<Vec<KeeperEvent>> {
+    async fn next_events(&mut self) -> Option<Vec<KeeperEvent>> {
         self.events.recv().await
     }
 }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use ::files::{InputSelection, InputSource, snapshot};
 use common::Exit;
-use gridlb_runner::{InputSource, snapshot};
 
 use crate::test_site::{TestSite, program, script, with};
 use crate::{Tests, tests};
@@ -21,7 +21,7 @@ fn an_input_can_be_run_while_other_tasks_are_slow_to_start() {
     fs::write(&big, [fs::read(&big).unwrap(), vec![1; 39 << 20]].concat()).unwrap();
     let job = script("./big");
     let sources = [InputSource { path: big, name: "big".into() }];
-    let selection = gridlb_runner::InputSelection { sources: &sources, leaves_out: &|_| false };
+    let selection = InputSelection { sources: &sources, leaves_out: &|_| false };
     let (inputs, _) =
         snapshot(&site.dirs, job.run.origin, None::<&gridlb_runner::Account>, None, selection).unwrap();
     let Some(lease) = hold_up_exec(&slow) else { return println!("skipped: this file system has no leases") };

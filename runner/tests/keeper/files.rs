@@ -6,8 +6,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use ::files::{RESERVE_BYTES, land_once, stage};
 use common::{Exit, Note, Output};
-use gridlb_runner::{Account, Launch, RESERVE_BYTES, Redirect, land_once, pack, stage};
+use gridlb_runner::{Account, Launch, Redirect, pack};
 use rustix::process::Signal;
 use tar::{Builder, EntryType, Header};
 

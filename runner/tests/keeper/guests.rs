@@ -7,7 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{Exit, Output, Place};
+use common::{Exit, Output, WorkingDirectory};
 use gridlb_runner::{Confinement, Launch, can_confine, preflight};
 
 use crate::test_site::{PYTHON, TestSite, inline, is_root, names, program, script, with};
@@ -114,7 +114,7 @@ fn sharing_opens_a_path_but_never_the_state_within_it() {
     symlink(&state, lab.join("shortcut")).unwrap();
 
     let job = with(script("touch made ~/a $TMPDIR/b"), |spec| {
-        spec.place = Place::InPlace { dir: project.clone(), proof: None };
+        spec.place = WorkingDirectory::InPlace { dir: project.clone(), proof: None };
         spec.env.insert("HOME".into(), "/home/ada".into());
     });
     site.stdout(&guest(job, &[&lab]));
@@ -281,8 +281,9 @@ fn vetting_sees_what_the_guest_would() {
     fs::write(&tool, "#!/bin/sh\n").unwrap();
     open_to_all(&tool);
     let check = |job: Launch| preflight(&site.dirs, &job.spec, None, job.confinement.as_ref());
-    let within =
-        |dir: &Path| with(script(""), |spec| spec.place = Place::InPlace { dir: dir.into(), proof: None });
+    let within = |dir: &Path| {
+        with(script(""), |spec| spec.place = WorkingDirectory::InPlace { dir: dir.into(), proof: None })
+    };
     assert_eq!(check(guest(program("/bin/sh"), &[])), Ok(()));
     assert_eq!(
         check(guest(program(&tool), &[])),

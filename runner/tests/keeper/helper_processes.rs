@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use common::{Channel, Exit, Note, Place};
+use common::{Channel, Exit, Note, WorkingDirectory};
 use gridlb_runner::Launch;
 
 use crate::test_site::{PYTHON, TestSite, inline, is_alive, script, until, with};
@@ -26,7 +26,7 @@ pub const SLOW: Tests = tests![a_helper_that_never_ends_is_cut_off];
 const ENDLESS: &str = "while :; do echo x >> endless; sleep 0.1; done";
 
 fn bash(dir: &Path, text: &str) -> Launch {
-    let place = Place::InPlace { dir: dir.into(), proof: None };
+    let place = WorkingDirectory::InPlace { dir: dir.into(), proof: None };
     with(script(&format!("#!/bin/bash\n{text}")), |spec| spec.place = place)
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use common::{Channel, Exit, Output, Place};
+use common::{Channel, Exit, Output, WorkingDirectory};
 use gridlb_runner::{
     Account, Confinement, KeeperEvent, Launch, Redirect, preflight, remove_proof, write_proof,
 };
@@ -92,7 +92,7 @@ fn a_job_in_place_keeps_its_environment() {
     let mut site = TestSite::new();
     let dir = site.open_dir("project");
     let job = with(script("touch made; echo $HOME ${TMPDIR-none} $OMP_NUM_THREADS"), |spec| {
-        spec.place = Place::InPlace { dir: dir.clone(), proof: None };
+        spec.place = WorkingDirectory::InPlace { dir: dir.clone(), proof: None };
         spec.env.insert("HOME".into(), "/home/ada".into());
     });
     assert_eq!(site.run(&job).output, inline("/home/ada none 1\n", ""));
@@ -123,7 +123,7 @@ fn another_jobs_output_file_is_moved_aside() {
 
 fn a_command_that_cannot_begin_says_why() {
     let mut site = TestSite::new();
-    let nowhere = Place::InPlace { dir: "/no/dir".into(), proof: None };
+    let nowhere = WorkingDirectory::InPlace { dir: "/no/dir".into(), proof: None };
     for (job, cause) in [
         (program("/no/program"), "/no/program does not exist"),
         (script("#!/no/python\n"), "/no/python does not exist"),
@@ -220,7 +220,7 @@ fn vetting_names_what_is_missing() {
     assert_eq!(check(script("#!/no/perl -w")), "/no/perl does not exist");
     assert_eq!(check(script("#!/usr/bin/env cobol")), "cobol is not on the job's PATH");
     assert_eq!(
-        check(with(script(""), |spec| spec.needs = vec!["/no/venv".into()])),
+        check(with(script(""), |spec| spec.readable_paths = vec!["/no/venv".into()])),
         "/no/venv does not exist"
     );
 }
@@ -229,7 +229,9 @@ fn a_proof_shows_that_a_directory_is_shared() {
     let site = TestSite::new();
     let (dir, proof) = (site.open_dir("project"), Uuid::new_v4());
     let account = is_root().then(Account::guest);
-    let job = with(script(""), |spec| spec.place = Place::InPlace { dir: dir.clone(), proof: Some(proof) });
+    let job = with(script(""), |spec| {
+        spec.place = WorkingDirectory::InPlace { dir: dir.clone(), proof: Some(proof) }
+    });
     let check = || preflight(&site.dirs, &job.spec, account.as_ref(), None);
     assert!(check().unwrap_err().contains("not the same directory"));
     write_proof(&dir, proof, account.as_ref()).unwrap();

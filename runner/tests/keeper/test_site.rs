@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::{Channel, Exit, JobNo, JobSpec, Outcome, Output, Place, Program, RunId, SiteId, Ticket, User};
+use common::{
+    Channel, Exit, JobNo, JobSpec, Outcome, Output, Program, RunId, SiteId, Ticket, User, WorkingDirectory,
+};
 use gridlb_runner::{KeeperClient, KeeperDirs, KeeperEvent, KeeperEvents, KeeperSnapshot, Launch};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -181,8 +183,8 @@ fn launch(program: Program) -> Launch {
         program,
         args: Vec::new(),
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
-        needs: Vec::new(),
-        place: Place::Fresh,
+        readable_paths: Vec::new(),
+        place: WorkingDirectory::Fresh,
         requirements: Arc::new(common::Requirements::cores(1)),
         time_limit: None,
         inputs: None,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{LoadEntry, RoomReport, SiteId};
-use policy::planner::Matrix;
+use policy::planner::RunTimeMatrix;
 use policy::{AllowedSites, MoveEstimate, QueueEntry, planner};
 
 use crate::Site;
@@ -54,7 +54,7 @@ impl Site {
             self.map_batch(&mut rooms);
         }
         for (site, mut room) in rooms {
-            let is_used = self.may_place() && !room.free_capacity.is_shut() && self.fill(site, &mut room);
+            let is_used = self.may_place() && !room.free_capacity.is_full() && self.fill(site, &mut room);
             self.room_requests.answer(site, room.free_capacity, is_used);
         }
     }
@@ -71,7 +71,7 @@ impl Site {
         for &entry in &chosen {
             let estimate = weighed[&(entry.job, entry.allowed_sites)];
             match entry.allowed_sites {
-                AllowedSites::Away => self.recall_for(site, room.generation, entry, estimate),
+                AllowedSites::OutsideCluster => self.recall_for(site, room.generation, entry, estimate),
                 _ => self.offer(site, room.generation, entry, OfferGrounds::Estimate(estimate)),
             }
         }
@@ -91,9 +91,9 @@ impl Site {
             places.extend(std::iter::repeat_n(at, count));
         }
         let (mut estimator, mut batch, mut times) = (MoveEstimator::new(self), Vec::new(), Vec::new());
-        for entry in
-            walk.filter(|entry| entry.task_size.size == size && entry.allowed_sites != AllowedSites::Away)
-        {
+        for entry in walk.filter(|entry| {
+            entry.task_size.size == size && entry.allowed_sites != AllowedSites::OutsideCluster
+        }) {
             if batch.len() == places.len() {
                 break;
             }
@@ -120,7 +120,7 @@ impl Site {
         if batch.is_empty() {
             return;
         }
-        let Ok(matrix) = Matrix::new(places.len(), times) else { return };
+        let Ok(matrix) = RunTimeMatrix::new(places.len(), times) else { return };
         let mapping = planner::map(&matrix, self.config.planner, MAX_PLANNER_STEPS);
 
         self.offer_as_mapped(rooms, &places, batch, mapping.assignment);
@@ -154,7 +154,7 @@ impl Site {
     /// How long after asking it is worth waiting for a site that would suit the first task better: it
     /// would end it sooner, or it would leave the best site free for a longer task that comes next.
     pub(super) fn wait_for_better_lender(&self) -> Duration {
-        let open = || self.room_requests.rooms.iter().filter(|(_, room)| !room.free_capacity.is_shut());
+        let open = || self.room_requests.rooms.iter().filter(|(_, room)| !room.free_capacity.is_full());
         let waited = self.now.time - self.room_requests.asked;
         let fastest = open().map(|(_, room)| room.site_forecast.speed).max();
         let Some(fastest) = fastest else {

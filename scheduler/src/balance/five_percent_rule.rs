@@ -58,8 +58,8 @@ fn load_differs(last: Load, load: Load) -> bool {
 
 /// Whether the free part of a `share` of a cluster has run out, come back, or changed by enough.
 fn gaps_differ(last: Load, load: Load, share: u32) -> bool {
-    (last.gaps == 0) != (load.gaps == 0)
-        || exceeds_threshold(last.gaps.abs_diff(load.gaps).into(), share.into())
+    (last.backfill_cores == 0) != (load.backfill_cores == 0)
+        || exceeds_threshold(last.backfill_cores.abs_diff(load.backfill_cores).into(), share.into())
 }
 
 fn exceeds_threshold(change: u64, whole: u64) -> bool {

@@ -16,7 +16,7 @@ impl Site {
         Load {
             capacity: cores.max(1).saturating_mul(Load::CORE),
             demand: demand.max(used).saturating_mul(Load::CORE).saturating_add(waiting),
-            gaps: wait
+            backfill_cores: wait
                 .map_or(0, |_| u64::from(self.config.capacity.resources.cores).saturating_sub(used) as u32),
             ..own
         }

@@ -82,7 +82,7 @@ impl RoomLender {
         }
         self.stamps.insert(from, stamp);
         self.promised.take_if(|(asker, _)| *asker == from);
-        task_sizes.truncate(limits::SHAPES);
+        task_sizes.truncate(limits::TASK_SIZES);
         match self.interest(from) {
             _ if task_sizes.is_empty() => self.forget(from),
             Some(interest) => *interest = AskerInterest::Wants(task_sizes),
@@ -136,7 +136,7 @@ impl Site {
             return;
         }
         let room = if self.room_lender.promised.is_none() { self.room() } else { FreeCapacity::default() };
-        let has_room = self.room_lender.promised.is_none() && (!room.is_shut() || self.has_quick_runs());
+        let has_room = self.room_lender.promised.is_none() && (!room.is_full() || self.has_quick_runs());
         if !has_room
             && !self.room_lender.askers.iter().any(|(_, interest)| matches!(interest, AskerInterest::Unknown))
         {
@@ -163,7 +163,7 @@ impl Site {
             };
             self.room_lender.askers.remove(at);
             self.room_lender.askers.push_back((site, AskerInterest::Told));
-            if !free_capacity.is_shut() {
+            if !free_capacity.is_full() {
                 self.room_lender.promised =
                     Some((site, now + ROOM_HOLD_TIME + self.peers.rtt(site).bound() * 2));
             }

@@ -133,7 +133,7 @@ impl RoomRequests {
     pub(super) fn answer(&mut self, site: SiteId, left: FreeCapacity, is_used: bool) {
         self.lenders.entry(site).or_default();
         self.owed.insert(site, (!is_used).then_some(left));
-        if left.is_shut() {
+        if left.is_full() {
             self.told_exact_sizes.remove(&site)
         } else {
             self.told_exact_sizes.insert(site)
@@ -320,9 +320,9 @@ impl Site {
             for _ in 0..policy::DEPTH {
                 let Some(entry) = walk.next() else { break };
                 if !is_new(&task_sizes, entry.task_size) {
-                    walk.skip_line();
+                    walk.skip_bucket();
                 } else if let Some((QueueEntry { task_size, .. }, _)) = estimator.offer_for(entry, site) {
-                    walk.skip_line();
+                    walk.skip_bucket();
                     if unused.is_some_and(|free_capacity| free_capacity.fits(task_size)) {
                         estimator.look_again(UNUSED_ROOM_RETRY);
                     } else if is_new(&task_sizes, task_size) {
@@ -345,7 +345,7 @@ impl Site {
             }
         }
         task_sizes.sort();
-        task_sizes.truncate(limits::SHAPES);
+        task_sizes.truncate(limits::TASK_SIZES);
         task_sizes
     }
 

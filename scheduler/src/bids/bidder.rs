@@ -120,9 +120,9 @@ impl Site {
         let Some(live) = self.job_table.get(job) else { return };
         let is_news =
             |share: &BudgetShare| share.site == from && share.spent < quote.spent.min(share.allowed);
-        if let Some(at) = live.progress.stakes.iter().position(is_news) {
+        if let Some(at) = live.progress.budget_shares.iter().position(is_news) {
             self.job_table.edit(&mut self.out, job, |live| {
-                let share = &mut live.progress.stakes[at];
+                let share = &mut live.progress.budget_shares[at];
                 share.spent = quote.spent.min(share.allowed);
             });
         }
@@ -213,7 +213,7 @@ impl Site {
     }
 
     fn top_up(&mut self, job: JobNo, site: SiteId, budget: Credits, wanted: Credits) {
-        let Some(stakes) = self.job_table.get(job).map(|live| &live.progress.stakes) else { return };
+        let Some(stakes) = self.job_table.get(job).map(|live| &live.progress.budget_shares) else { return };
         let old = stakes.iter().copied().find(|share| share.site == site);
         let old = old.unwrap_or(BudgetShare { site, allowed: Credits(0), spent: Credits(0) });
         let unspent = old.allowed - old.spent;
@@ -221,7 +221,7 @@ impl Site {
         if unspent + unspent < wanted && !more.is_zero() {
             let others = stakes.iter().copied().filter(|share| share.site != site);
             let stakes = others.chain([BudgetShare { allowed: old.allowed + more, ..old }]).collect();
-            self.job_table.edit(&mut self.out, job, |live| live.progress.stakes = stakes);
+            self.job_table.edit(&mut self.out, job, |live| live.progress.budget_shares = stakes);
         }
     }
 
@@ -229,7 +229,7 @@ impl Site {
         let rate = self.bidder.rates.get(&(job, site)).copied().unwrap_or_default();
         let wants = if rate.is_zero() { None } else { self.wants(job, site) };
         let Some(live) = self.job_table.get(job) else { return };
-        let share = live.progress.stakes.iter().find(|share| share.site == site);
+        let share = live.progress.budget_shares.iter().find(|share| share.site == site);
         let (allowed, spent) = share.map(|share| (share.allowed, share.spent)).unwrap_or_default();
         let (task_size, tasks) =
             wants.map(|(entry, _)| (entry.task_size, entry.tasks as u32)).unwrap_or_default();
@@ -255,5 +255,5 @@ impl Site {
 }
 
 fn budget_left(live: &LiveJob) -> Credits {
-    live.job.budget.unwrap_or_default() - live.progress.stakes.iter().map(|share| share.spent).sum()
+    live.job.budget.unwrap_or_default() - live.progress.budget_shares.iter().map(|share| share.spent).sum()
 }

@@ -37,7 +37,7 @@ impl Site {
     pub(crate) fn check_room_for(&self, job: &Job) -> Result<(), SubmitError> {
         if self.job_table.is_full() {
             return Err(SubmitError::QueueFull);
-        } else if let Some(other) = job.claimed_dir().and_then(|dir| self.claimant(dir)) {
+        } else if let Some(other) = job.claimed_dir().and_then(|dir| self.job_with_results_in(dir)) {
             return Err(SubmitError::ResultsTaken(other.spec.number.0));
         }
         let only = job.site.or((!job.spec.can_move()).then_some(self.me));
@@ -91,7 +91,7 @@ impl Site {
         if able.clone().any(|(_, capacity)| capacity.allows(job.spec.time_limit)) {
             return Ok(());
         } else if let Some((longest, site)) =
-            able.filter_map(|(site, capacity)| Some((capacity.longest?, site))).max()
+            able.filter_map(|(site, capacity)| Some((capacity.max_time_limit?, site))).max()
         {
             let cause = format!(
                 "{} allows a --time of at most {} minutes",

@@ -32,7 +32,7 @@ impl Site {
             self.bidder.hurry();
         }
         if let Some(parent) = failed_parent {
-            self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::Orphaned(parent)));
+            self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::DependencyFailed(parent)));
         }
         self.job_table.edit(&mut self.out, number, |_| ());
         self.settle();

@@ -54,7 +54,7 @@ impl Site {
 
     /// Turns heartbeats, and all else that only guards against failure, off or on again. A simulator
     /// does this at every site at once, to cross months in which it knows that nothing fails.
-    pub fn set_dozing(&mut self, now: Now, paused: bool) {
+    pub fn pause_heartbeats(&mut self, now: Now, paused: bool) {
         if let Some(since) = self.heartbeats_paused.take() {
             self.role.excuse(now.time - since);
             self.peers.excuse(now.time, now.time - since, |peer| peer.connected);
@@ -136,7 +136,7 @@ impl Site {
         }
         self.peers.get(from).heard = Some(self.now.time);
         match message {
-            Message::Beat(beat) => {
+            Message::Heartbeat(beat) => {
                 self.note_beat(from, beat);
                 self.on_beat(from, beat);
             }
@@ -146,7 +146,7 @@ impl Site {
             _ if !self.out.is_greeted(from) => {}
             Message::Balance(balance) => self.on_balance(from, balance),
             Message::Handoff(handoff) => self.receive_handoff(from, handoff),
-            Message::Booking(number, booking) => self.on_reservation_message(from, number, booking),
+            Message::Reservation(number, booking) => self.on_reservation_message(from, number, booking),
             Message::Market(job, market) => self.on_bid_message(from, job, market),
         }
     }

@@ -19,7 +19,7 @@ impl Site {
             HeartbeatKind::Pong { echo } if self.now.time - echo < MAX_PONG_AGE => Some(echo),
             _ => None,
         };
-        match beat.stance {
+        match beat.claimed_role {
             ClaimedRole::Leads(claim) if claim.term.master == from => {
                 self.on_claim(claim, beat.position.session, fresh)
             }
@@ -78,7 +78,7 @@ impl Site {
     /// Takes in a heartbeat from a site that is not a master, and last followed `term`.
     fn on_standby_beat(&mut self, from: SiteId, term: Term, beat: Heartbeat, fresh: bool) {
         let now = self.now.time;
-        let follows = matches!(beat.stance, ClaimedRole::Follows(_));
+        let follows = matches!(beat.claimed_role, ClaimedRole::Follows(_));
         let can_serve = !beat.leaving && self.reachability(from).can_hold_role();
         match &mut self.role {
             ElectionRole::Master(master) if term == master.term() => {

@@ -96,7 +96,7 @@ impl ElectionRole {
         }
     }
 
-    pub fn stance(&self, to: SiteId) -> ClaimedRole {
+    pub fn claimed_role(&self, to: SiteId) -> ClaimedRole {
         match self {
             Self::Master(master) => ClaimedRole::Leads(master.claim(to)),
             Self::Standby { standby, .. } if standby.has_master() => ClaimedRole::Follows(standby.term()),

@@ -169,13 +169,13 @@ impl Site {
     pub(crate) fn beat(&mut self, to: SiteId, kind: HeartbeatKind) {
         let beat = Heartbeat {
             kind,
-            stance: self.role.stance(to),
+            claimed_role: self.role.claimed_role(to),
             leaving: self.leaving,
             position: self.position_for_peers(),
             roster: self.roster.digest(),
             table: self.role.table().version(),
         };
-        self.out.emit(Effect::Send(to, Message::Beat(beat)), When::Now);
+        self.out.emit(Effect::Send(to, Message::Heartbeat(beat)), When::Now);
     }
 
     /// Has the master ask a site that can only dial out to connect to this one.

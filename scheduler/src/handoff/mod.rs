@@ -71,7 +71,7 @@ impl Site {
             }
             HandoffMessage::Withdraw(offer) => self.on_withdrawal(from, offer),
             HandoffMessage::Answer { offer, answer } => return self.on_answer(from, offer, answer),
-            HandoffMessage::News(ticket, update) => self.on_run_update(from, ticket, update),
+            HandoffMessage::Update(ticket, update) => self.on_run_update(from, ticket, update),
             HandoffMessage::Short(ticket, cause) => self.on_shortage(from, ticket, cause),
             HandoffMessage::Inquire(ticket) => self.on_inquire(run(ticket)),
             HandoffMessage::Confirm(ticket) => self.forget_run(run(ticket)),

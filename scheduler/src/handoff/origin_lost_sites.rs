@@ -23,7 +23,7 @@ impl Site {
         {
             for ticket in self.job_table.tickets.at(site) {
                 if let Some((number, index, mut task)) = self.job_table.holder(site, ticket)
-                    && task.placing() == Some((site, ticket))
+                    && task.placement() == Some((site, ticket))
                     && self.will_retry(number, &task, EndState::Lost)
                 {
                     task.retries_used += 1;

@@ -24,7 +24,7 @@ impl Site {
             self.out.put(Row::Output { job: number, index, attempt, output });
         }
         let (end, staged) = end_of_attempt(attempt, site, outcome, files);
-        if task.placing() != Some((site, ticket)) {
+        if task.placement() != Some((site, ticket)) {
             task.abandoned.retain(|(_, abandoned)| abandoned.ticket != ticket);
             if end.ending != EndState::Succeeded {
                 return self.on_abandoned_attempt_failed(number, index, task);

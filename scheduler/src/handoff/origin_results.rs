@@ -56,7 +56,7 @@ impl Site {
             return;
         }
         let has_succeeded = outcome.exit == Exit::Code(0);
-        let is_wanted = has_succeeded || task.placing() == Some((site, ticket));
+        let is_wanted = has_succeeded || task.placement() == Some((site, ticket));
         let files = match outcome.output {
             Output::Spooled { files, lengths } if is_wanted => {
                 let job = self.job_table.live(number).job.clone();

@@ -17,7 +17,7 @@ impl Site {
             };
             return send_handoff(&mut self.out, from, reply);
         };
-        let is_current = task.placing() == Some((from, ticket));
+        let is_current = task.placement() == Some((from, ticket));
         // Any update can overtake the answer to its offer, so each one also shows that the site has the task.
         match update {
             RunUpdate::Ended(outcome) => {
@@ -69,7 +69,7 @@ impl Site {
         mut task: Task,
         started: Option<WallTime>,
     ) {
-        let Some((site, ticket)) = task.placing() else { return };
+        let Some((site, ticket)) = task.placement() else { return };
         let cancelling = task.is_cancelling();
         if let TaskPhase::Offered { offer, .. } = *task.phase() {
             self.counters.jobs_forwarded += 1;

@@ -25,7 +25,7 @@ const RECALL_TIMEOUT: Duration = Duration::from_secs(5);
 impl Site {
     /// Records that a cluster or a shortage keeps a task from starting at its site.
     pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
-        let (Some((site, _)), Some(live)) = (task.placing(), self.job_table.get(number)) else { return };
+        let (Some((site, _)), Some(live)) = (task.placement(), self.job_table.get(number)) else { return };
         let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
 
         let since = self
@@ -50,7 +50,7 @@ impl Site {
         let capacity = self.open_capacity();
         let mut estimator = MoveEstimator::new(self);
         let walk = self.job_table.queue().in_order(|class| {
-            class.allowed_sites == AllowedSites::Away && capacity.covers(&class.requirements)
+            class.allowed_sites == AllowedSites::OutsideCluster && capacity.covers(&class.requirements)
         });
         let terms = |entry| estimator.offer_for(entry, self.me).map(|(entry, _)| entry);
         for entry in policy::fill(&mut free_capacity, walk.within(capacity.largest()), terms) {

@@ -20,7 +20,7 @@ impl Site {
             // The run's claim was durable before it started, so this waits for nothing.
             RunUpdate::Started(_) | RunUpdate::Suspended(..) => When::Now,
         };
-        send_handoff_when(&mut self.out, id.origin, HandoffMessage::News(id.ticket, update), when);
+        send_handoff_when(&mut self.out, id.origin, HandoffMessage::Update(id.ticket, update), when);
     }
 
     /// A run cannot start for a shortage here. A task of this site waits for that to end. A guest goes back, since it
@@ -42,7 +42,7 @@ impl Site {
             send_handoff(
                 &mut self.out,
                 id.origin,
-                HandoffMessage::News(id.ticket, RunUpdate::Ended(outcome)),
+                HandoffMessage::Update(id.ticket, RunUpdate::Ended(outcome)),
             );
         }
     }

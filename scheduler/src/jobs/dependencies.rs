@@ -31,7 +31,7 @@ impl JobTable {
             let Some(live) = self.jobs.get_mut(&child) else { continue };
             live.parents.remove(&parent);
             if !progress.has_succeeded() {
-                self.end_waiting(out, child, TaskEnd::new(Exit::Orphaned(parent)));
+                self.end_waiting(out, child, TaskEnd::new(Exit::DependencyFailed(parent)));
             } else if progress.displaced > 0 && !live.job.spec.is_fresh() {
                 // Declared inputs are pointed at where the results went, but a job in place reads by name.
                 let cause = format!(
@@ -80,7 +80,7 @@ impl Site {
     }
 
     /// The jobs whose results others have yet to take as inputs. A submit names any ancestor that makes one as a parent.
-    pub fn awaited_makers(&self) -> BTreeSet<JobNo> {
+    pub fn awaited_producers(&self) -> BTreeSet<JobNo> {
         let waiting = self.job_table.jobs.values().filter(|live| !live.job.late_inputs.is_empty());
         waiting.flat_map(|live| &live.job.after).copied().collect()
     }

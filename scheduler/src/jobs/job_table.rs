@@ -8,7 +8,7 @@ use std::time::Duration;
 use common::message::{Attempt, SuspensionCause};
 use common::{JobClass, JobNo, Now, SiteId, TaskSize, Ticket, Time, WallTime, limits};
 use policy::sharing::QueueDiscipline;
-use policy::{AllowedSites, MoveEstimate, Queue, QueueEntry, RunTimeHistory, SimilarityKeys};
+use policy::{AllowedSites, JobQueue, MoveEstimate, QueueEntry, RunTimeHistory, SimilarityKeys};
 
 use super::live_job::LiveJob;
 use super::parked_tasks::{ParkedTask, ParkedTasks};
@@ -33,7 +33,7 @@ pub(crate) struct JobTable {
     pub(super) bytes: u64,
     pub(super) results_folders: ResultsFolders,
     pub unread_jobs: Option<UnreadJobs>,
-    queue: Queue,
+    queue: JobQueue,
     config: SiteConfig,
     /// The reservations that are confirmed and have not ended.
     pub(super) reservations: BTreeSet<JobNo>,
@@ -72,7 +72,7 @@ impl JobTable {
             unread_jobs: None,
             bytes: 0,
             results_folders: ResultsFolders::default(),
-            queue: Queue::new(config.order, config.capacity.largest()),
+            queue: JobQueue::new(config.order, config.capacity.largest()),
             config,
             reservations: BTreeSet::new(),
             reserved: BTreeSet::new(),
@@ -102,7 +102,7 @@ impl JobTable {
         self.jobs.is_empty()
     }
 
-    pub fn queue(&self) -> &Queue {
+    pub fn queue(&self) -> &JobQueue {
         &self.queue
     }
 
@@ -148,7 +148,7 @@ impl JobTable {
             None if job.spec.can_move() && self.config.capacity.allows(job.spec.time_limit) => {
                 AllowedSites::Anywhere
             }
-            None if job.spec.can_move() => AllowedSites::Abroad,
+            None if job.spec.can_move() => AllowedSites::OtherSites,
             _ => AllowedSites::Home,
         };
         let (number, progress) = (job.spec.number, JobProgress::new(&job));

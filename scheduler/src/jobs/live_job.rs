@@ -135,7 +135,7 @@ impl LiveJob {
         let (job, task_size) = (self.job.spec.number, self.task_size(history));
         QueueEntry {
             job,
-            allowed_sites: AllowedSites::Away,
+            allowed_sites: AllowedSites::OutsideCluster,
             task_size,
             similarity: self.closest_key,
             arrived: self.arrived,

@@ -36,8 +36,8 @@ pub struct JobProgress {
     #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub class: Option<JobClass>,
     /// The parts of its budget that have been given to sites.
-    #[serde(default, skip_serializing_if = "super::job::is_default")]
-    pub stakes: Box<[BudgetShare]>,
+    #[serde(rename = "stakes", default, skip_serializing_if = "super::job::is_default")]
+    pub budget_shares: Box<[BudgetShare]>,
     /// Whether it follows other jobs, has a reservation or a budget, or has taken the name of a later job's results
     /// folder.
     #[serde(default, skip_serializing_if = "super::job::is_default")]
@@ -66,7 +66,7 @@ impl JobProgress {
             priority,
             ended: None,
             class: job.class,
-            stakes: Box::default(),
+            budget_shares: Box::default(),
             tied: !job.after.is_empty()
                 || job.spec.reservation.is_some()
                 || job.budget.is_some()

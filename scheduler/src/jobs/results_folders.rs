@@ -27,7 +27,8 @@ impl ResultsFolders {
     pub fn remove(&mut self, job: &Job) {
         let Some(dir) = job.claimed_dir() else { return };
         // Release 0.1.0 let a retry take another job's folder.
-        if self.get(dir).is_some_and(|claimant| claimant.spec.number == job.spec.number) {
+        if self.get(dir).is_some_and(|job_with_results_in| job_with_results_in.spec.number == job.spec.number)
+        {
             self.0.remove(dir.as_os_str());
         }
     }
@@ -39,12 +40,12 @@ impl ResultsFolders {
 
 impl Site {
     /// The unfinished job whose results go to `dir`.
-    pub fn claimant(&self, dir: &Path) -> Option<&Arc<Job>> {
+    pub fn job_with_results_in(&self, dir: &Path) -> Option<&Arc<Job>> {
         self.job_table.results_folders.get(dir)
     }
 
     /// The unfinished jobs whose results go to a folder somewhere below `dir`.
-    pub fn claimants_below(&self, dir: &Path) -> impl Iterator<Item = &Arc<Job>> + use<'_> {
+    pub fn jobs_with_results_below(&self, dir: &Path) -> impl Iterator<Item = &Arc<Job>> + use<'_> {
         // Joining nothing adds the separator, without which `out` would take in `out2`.
         let start = dir.join("").into_os_string();
         let rest =

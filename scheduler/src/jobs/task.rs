@@ -40,8 +40,8 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub moved: Option<MoveReason>,
     /// The prediction on which it went to this site, or stayed at home though this site had room.
-    #[serde(default, skip_serializing_if = "super::job::is_default")]
-    pub weighed: Option<Arc<(SiteId, MoveEstimate)>>,
+    #[serde(rename = "weighed", default, skip_serializing_if = "super::job::is_default")]
+    pub move_estimate: Option<Arc<(SiteId, MoveEstimate)>>,
 }
 
 /// Where a task is between its submit and its end.
@@ -134,7 +134,7 @@ impl Task {
     /// The sites on whose word its end depends.
     pub fn awaited_sites(&self) -> impl Iterator<Item = SiteId> + '_ {
         let earlier = if let TaskPhase::Undecided(_) = self.phase { &self.abandoned[..] } else { &[] };
-        earlier.iter().map(|&(site, _)| site).chain(self.placing().map(|(site, _)| site))
+        earlier.iter().map(|&(site, _)| site).chain(self.placement().map(|(site, _)| site))
     }
 
     pub fn stage(&self) -> TaskStage {
@@ -148,7 +148,7 @@ impl Task {
     }
 
     /// The site that has or may have the current attempt, and the attempt's ticket.
-    pub fn placing(&self) -> Option<(SiteId, Ticket)> {
+    pub fn placement(&self) -> Option<(SiteId, Ticket)> {
         match self.phase {
             TaskPhase::Offered { site, ticket, .. } | TaskPhase::Placed { site, ticket, .. } => {
                 Some((site, ticket))
@@ -168,7 +168,7 @@ impl Task {
     }
 
     pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {
-        self.abandoned.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placing())
+        self.abandoned.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placement())
     }
 }
 
@@ -184,7 +184,7 @@ impl Task {
             retries_used: 0,
             abandoned: Vec::new(),
             moved: None,
-            weighed: None,
+            move_estimate: None,
         }
     }
 
@@ -195,7 +195,7 @@ impl Task {
 
     /// The site that was offered the attempt has it, and has `started` it or not. Returns whether that is news.
     pub(crate) fn confirm_placed(&mut self, started: Option<WallTime>) -> bool {
-        let Some((site, ticket)) = self.placing() else { return false };
+        let Some((site, ticket)) = self.placement() else { return false };
         let placed = TaskPhase::Placed { site, ticket, started, cancelling: self.is_cancelling() };
         let is_news = self.phase != placed;
         self.phase = placed;
@@ -204,7 +204,7 @@ impl Task {
 
     /// The attempt's site has said that it will never start it, so the attempt does not count.
     pub(crate) fn take_back(&mut self, homebound: bool) {
-        debug_assert!(self.placing().is_some(), "only an attempt that has a site can be taken back");
+        debug_assert!(self.placement().is_some(), "only an attempt that has a site can be taken back");
         self.attempts -= 1;
         self.phase = if self.is_cancelling() {
             TaskPhase::Ended(TaskEnd::new(Exit::Cancelled))
@@ -281,7 +281,7 @@ impl Task {
 
     /// Adds the current attempt, if it has a site, to the abandoned ones. A transition must follow.
     pub(crate) fn list_attempt_as_abandoned(&mut self, index: u32) {
-        if let Some((site, ticket)) = self.placing() {
+        if let Some((site, ticket)) = self.placement() {
             self.abandoned.push((site, self.attempt(index, ticket)));
         }
     }
@@ -311,7 +311,7 @@ impl WaitingTask {
             phase,
             attempts: self.0.attempts + 1,
             moved: Some(reason),
-            weighed: terms.estimate.clone(),
+            move_estimate: terms.estimate.clone(),
             ..self.0
         }
     }
@@ -325,7 +325,7 @@ impl WaitingTask {
     ) -> Task {
         let phase = TaskPhase::Placed { site: home, ticket, started: None, cancelling: false };
         let moved = self.is_homebound().then_some(MoveReason::Spent);
-        Task { phase, attempts: self.0.attempts + 1, moved, weighed: declined, ..self.0 }
+        Task { phase, attempts: self.0.attempts + 1, moved, move_estimate: declined, ..self.0 }
     }
 
     /// Ends the task without another attempt.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use common::message::Attempt;
-use common::{Exit, Note, SiteId, Usage, WallTime};
+use common::{Exit, Note, ResourceUsage, SiteId, WallTime};
 use serde::{Deserialize, Serialize};
 
 use super::TaskStage;
@@ -16,7 +16,7 @@ pub struct TaskEnd {
     pub attempt: Option<(u32, SiteId)>,
     pub exit: Exit,
     pub started: Option<WallTime>,
-    pub usage: Usage,
+    pub usage: ResourceUsage,
     /// What its sandbox seems to have denied it.
     #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub denied: Option<String>,
@@ -61,7 +61,7 @@ impl EndState {
     pub(crate) fn of(exit: &Exit) -> Self {
         match exit {
             Exit::Code(0) => Self::Succeeded,
-            Exit::Cancelled | Exit::Orphaned(_) => Self::Cancelled,
+            Exit::Cancelled | Exit::DependencyFailed(_) => Self::Cancelled,
             Exit::Lost(_) => Self::Lost,
             _ => Self::Failed,
         }
@@ -76,7 +76,7 @@ impl TaskEnd {
             attempt: None,
             exit,
             started: None,
-            usage: Usage::default(),
+            usage: ResourceUsage::default(),
             denied: None,
             notes: Vec::new(),
             landed: None,

@@ -62,7 +62,7 @@ impl<'a> MoveEstimator<'a> {
             self.look_again(pause);
             return None;
         }
-        let verdict = if entry.allowed_sites == AllowedSites::Away {
+        let verdict = if entry.allowed_sites == AllowedSites::OutsideCluster {
             self.verdict_on_parked(entry, at)
         } else {
             self.verdict(entry, at)

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, User, WallTime, limits};
-use policy::reserving;
-use policy::reserving::{FitRule, RecentLengths};
+use policy::reservation_placement;
+use policy::reservation_placement::{FitRule, RecentLengths};
 use serde::{Deserialize, Serialize};
 
 use super::{ENDED_RETENTION, MAX_CLOCK_SKEW, MAX_RESERVATION_LENGTH, RESERVATION_HORIZON};
@@ -263,7 +263,9 @@ impl Site {
         };
         let ReservationPhase::Inquiring(length) = agreement.row.state else { return };
         match openings {
-            Ok(openings) => agreement.openings = reserving::common_openings(&agreement.openings, &openings),
+            Ok(openings) => {
+                agreement.openings = reservation_placement::common_openings(&agreement.openings, &openings)
+            }
             Err(cause) => {
                 return self.withdraw(number, ReservationRefusal::Unable(from, truncate_text(cause)));
             }
@@ -274,7 +276,7 @@ impl Site {
         }
         let (window, last) = (agreement.row.period, self.now.wall + RESERVATION_HORIZON);
         let place = |fit, window| {
-            reserving::place(fit, &agreement.openings, window, length, recent)
+            reservation_placement::place(fit, &agreement.openings, window, length, recent)
                 .filter(|period| period.end <= last)
         };
         let bounded =

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, WallTime, limits};
-use policy::reserving;
+use policy::reservation_placement;
 use serde::{Deserialize, Serialize};
 
 use super::{ENDED_RETENTION, MAX_CLOCK_SKEW, MAX_RESERVATION_LENGTH, RESERVATION_HORIZON};
@@ -167,7 +167,9 @@ impl Site {
             ahead.map(|(id, hold)| (id, hold.period, hold.cores)).collect::<Vec<_>>()
         {
             let rest = Period { start: period.start.max(now), ..period };
-            if cores <= all && lies_in(rest, &reserving::openings(all, kept.iter().copied(), cores, now)) {
+            if cores <= all
+                && lies_in(rest, &reservation_placement::openings(all, kept.iter().copied(), cores, now))
+            {
                 kept.push((period, cores));
             } else {
                 self.void_hold(asker, number, "it now has fewer cores");
@@ -234,9 +236,17 @@ impl Site {
         let since = WallTime(self.now.wall.0.saturating_sub(2 * MAX_CLOCK_SKEW.as_millis() as u64));
         let openings = |room, counts: &dyn Fn(SiteId) -> bool| {
             let held = self.holds().filter(|&((asker, _), _)| counts(asker));
-            reserving::openings(room, held.map(|(_, hold)| (hold.period, hold.cores)), cores, since)
+            reservation_placement::openings(
+                room,
+                held.map(|(_, hold)| (hold.period, hold.cores)),
+                cores,
+                since,
+            )
         };
-        Ok(reserving::common_openings(&openings(all, &|_| true), &openings(most, &|other| other != self.me)))
+        Ok(reservation_placement::common_openings(
+            &openings(all, &|_| true),
+            &openings(most, &|other| other != self.me),
+        ))
     }
 }
 

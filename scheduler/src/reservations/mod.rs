@@ -9,6 +9,7 @@
 mod asker;
 mod host;
 mod reserved_jobs;
+mod site_choice;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub(crate) use self::asker::OwnReservations;
 pub use self::asker::{BadReservation, Reservation, ReservationPhase, ReservationRefusal};
 pub use self::host::CoreHold;
 pub(crate) use self::host::HoldCalendar;
+pub use self::site_choice::{SiteChoiceError, choose_sites};
 
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(limits::CLOCK_SKEW_SECONDS);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
@@ -55,7 +57,7 @@ impl Site {
         if to == self.me {
             self.on_reservation_message(to, number, message);
         } else if self.out.is_greeted(to) {
-            self.out.emit(Effect::Send(to, Message::Booking(number, message)), When::Durable);
+            self.out.emit(Effect::Send(to, Message::Reservation(number, message)), When::Durable);
         } else if self.is_peer(to) {
             self.ping_if_due(to);
         }

@@ -40,7 +40,7 @@ impl Site {
             return;
         }
         let mut free_capacity = self.look_ahead(FreeCapacity::default(), self.refill(self.me));
-        if free_capacity.is_shut() || !self.is_uncontested() {
+        if free_capacity.is_full() || !self.is_uncontested() {
             return;
         }
         let mut chosen = Vec::new();

@@ -97,7 +97,7 @@ impl Site {
                 size: task_size.size,
                 left: None,
                 age: Duration::ZERO,
-                standing,
+                state: standing,
                 may_restart: false,
             };
             for _ in 0..tasks {
@@ -146,7 +146,7 @@ impl Site {
             size: task_size.size,
             left: RunningTask::new(task_size, age).left,
             age,
-            standing,
+            state: standing,
             may_restart,
         }
     }

@@ -59,7 +59,7 @@ impl Site {
         };
         let mut views: BTreeMap<_, _> = rules.iter().map(view).collect();
         let occupancy = self.occupancy();
-        for CoreHolder { group, size, standing, .. } in occupancy.holders {
+        for CoreHolder { group, size, state: standing, .. } in occupancy.holders {
             let Some(view) = views.get_mut(&group.queue) else { continue };
             if standing == HolderState::Suspended {
                 view.suspended += u64::from(size.cores);
@@ -67,8 +67,11 @@ impl Site {
                 view.running += u64::from(size.cores);
             }
         }
-        let queued =
-            self.job_table.queue().demand().filter(|(class, _)| class.allowed_sites != AllowedSites::Away);
+        let queued = self
+            .job_table
+            .queue()
+            .demand()
+            .filter(|(class, _)| class.allowed_sites != AllowedSites::OutsideCluster);
         let queued = queued.map(|(class, cores)| (class.group, cores));
         let claimed = occupancy.excess.into_iter().map(|id| self.holder(id));
         for (group, cores) in queued.chain(claimed.map(|holder| (holder.group, holder.size.cores.into()))) {
@@ -121,7 +124,7 @@ impl Site {
             let holders = occupancy.runs.iter().zip(&mut occupancy.holders);
             for (id, holder) in holders {
                 if resumed.contains(id) {
-                    holder.standing = HolderState::Starting;
+                    holder.state = HolderState::Starting;
                 }
             }
             if self.clear_reserved_cores(&occupancy) {

@@ -281,7 +281,7 @@ impl Site {
             capacity: u64::from(capacity.resources.cores) * Load::CORE,
             demand: cores.saturating_mul(Load::CORE).saturating_add(self.background.next),
             speed: self.config.speed,
-            gaps: if waiting > 0 { idle as u32 } else { 0 },
+            backfill_cores: if waiting > 0 { idle as u32 } else { 0 },
         }
     }
 }

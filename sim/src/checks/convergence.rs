@@ -53,7 +53,7 @@ pub fn run_until_converged(world: &mut World<InvariantChecker>) {
         if let Err(fault) = &agreement {
             assert!(waited < AGREEMENT_TIMEOUT, "no agreement {waited:?} after healing: {fault}");
         }
-        let latest = (world.watcher.writes, world.watcher.messages);
+        let latest = (world.observer.writes, world.observer.messages);
         let quiet = std::mem::replace(&mut activity, latest) == latest;
         let rest = agreement
             .and_then(|()| grids.iter().try_for_each(|grid| work_done(world, grid)))
@@ -81,7 +81,7 @@ pub fn agreed_roles<W: Observer>(world: &World<W>, sites: &[usize]) -> Option<(u
 fn grids(world: &World<InvariantChecker>) -> Vec<Vec<usize>> {
     let machines = world.machines();
     let mut left: Vec<_> = (0..machines.len()).filter(|&at| machines[at].site().is_some()).collect();
-    if !world.watcher.removals {
+    if !world.observer.removals {
         return vec![left];
     }
     let linked = |a: usize, b: usize| {
@@ -107,7 +107,7 @@ fn can_meet(world: &World<InvariantChecker>, a: usize, b: usize) -> bool {
             .roster()
             .get(world.id(to))
             .is_some_and(|member| member.profile.reachability.is_dialable());
-        !world.machines()[to].setup.nat && (listed || !world.watcher.removals)
+        !world.machines()[to].setup.nat && (listed || !world.observer.removals)
     };
     a == b || dials(a, b) || dials(b, a)
 }

@@ -36,7 +36,7 @@ pub fn check(machine: &Machine, batch: &WriteBatch, may_lose: bool) {
             counts,
             "the tally of {name:?} is not its rows'"
         );
-        let placed = disk.tasks(number).filter(|(_, task)| task.placing().is_some()).count();
+        let placed = disk.tasks(number).filter(|(_, task)| task.placement().is_some()).count();
         assert!(job.at_once.is_none_or(|most| placed <= most as usize), "{name:?} has {placed} tasks placed");
         let succeeded = |&parent| disk.job(parent).is_some_and(|(_, progress)| progress.has_succeeded());
         let free = job.late_inputs.is_empty() && job.after.iter().all(succeeded);

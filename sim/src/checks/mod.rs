@@ -75,7 +75,7 @@ impl InvariantChecker {
     }
 
     fn sent(&mut self, machine: &Machine, to: SiteId, message: &Message) {
-        self.messages += u64::from(!matches!(message, Message::Beat(_)));
+        self.messages += u64::from(!matches!(message, Message::Heartbeat(_)));
         if message.is_work() {
             assert!(
                 are_peers(machine, to),
@@ -86,10 +86,10 @@ impl InvariantChecker {
         if let Message::Handoff(HandoffMessage::Offer(offer)) = message {
             self.starts.offered(machine.id, offer);
         }
-        if let Message::Handoff(HandoffMessage::News(ticket, RunUpdate::Ended(outcome))) = message
+        if let Message::Handoff(HandoffMessage::Update(ticket, RunUpdate::Ended(outcome))) = message
             && let Exit::Lost(_) = outcome.exit
         {
-            self.results.reported_lost(machine.id, *ticket);
+            self.results.reported_lost(machine.id, RunId { origin: to, ticket: *ticket });
         }
     }
 
@@ -156,7 +156,7 @@ impl InvariantChecker {
 }
 
 impl Observer for InvariantChecker {
-    fn see(&mut self, machine: &Machine, observation: Observation<'_>) {
+    fn observe(&mut self, machine: &Machine, observation: Observation<'_>) {
         match observation {
             Observation::Booted => self.booted(machine),
             Observation::Wrote(batch) => self.wrote(machine, batch),
@@ -166,7 +166,7 @@ impl Observer for InvariantChecker {
             }
             Observation::Received(
                 from,
-                Message::Handoff(HandoffMessage::News(ticket, RunUpdate::Ended(outcome))),
+                Message::Handoff(HandoffMessage::Update(ticket, RunUpdate::Ended(outcome))),
             ) if outcome.exit == Exit::Code(0) => {
                 self.results.heard_of_success(machine, from, *ticket, &outcome.output);
             }
@@ -188,9 +188,9 @@ impl Observer for InvariantChecker {
                 self.check_capacity(machine, run, spec);
                 self.starts.started(machine.id, run, spec, attempt);
             }
-            Observation::Ended(job, attempt, outcome) => {
+            Observation::Ended(run, job, attempt, outcome) => {
                 self.starts.ended(job, attempt, &outcome.exit);
-                self.results.ended(machine.id, job, attempt, outcome);
+                self.results.ended(machine.id, run, job, attempt, outcome);
             }
             Observation::Suspended => self.suspensions += 1,
             Observation::KeeperDied => self.may_lose = true,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::message::Attempt;
-use common::{Exit, JobNo, Outcome, Output, SiteId, Ticket};
+use common::{Exit, JobNo, Outcome, Output, RunId, SiteId, Ticket};
 use scheduler::{EndState, Row, RowKey, TaskEnd, TaskPhase, WriteBatch};
 use uuid::Uuid;
 
@@ -15,9 +15,9 @@ use crate::world::{Machine, printed_by};
 pub struct ResultChecker {
     tasks: BTreeMap<(Uuid, u32), TaskOutcomes>,
     /// The task of each attempt that has ended, by its origin's ticket and the site that ran it.
-    tickets: BTreeMap<(Ticket, SiteId), (Uuid, u32)>,
+    tickets: BTreeMap<(RunId, SiteId), (Uuid, u32)>,
     /// The attempts that their site has reported as lost. A late offer may still start one.
-    reported_lost: BTreeSet<(Ticket, SiteId)>,
+    reported_lost: BTreeSet<(RunId, SiteId)>,
     /// The jobs that were cancelled in whole or in part, and so may rightly ignore a success.
     cancelled: BTreeSet<(SiteId, JobNo)>,
     /// The sites whose store was restored. Their files are newer than the store, and are not checked.
@@ -59,15 +59,15 @@ impl ResultChecker {
         }
     }
 
-    pub fn reported_lost(&mut self, site: SiteId, ticket: Ticket) {
-        self.reported_lost.insert((ticket, site));
+    pub fn reported_lost(&mut self, site: SiteId, run: RunId) {
+        self.reported_lost.insert((run, site));
     }
 
-    pub fn ended(&mut self, site: SiteId, job: Uuid, attempt: Attempt, outcome: &Outcome) {
-        if self.reported_lost.contains(&(attempt.ticket, site)) && outcome.exit == Exit::Code(0) {
+    pub fn ended(&mut self, site: SiteId, run: RunId, job: Uuid, attempt: Attempt, outcome: &Outcome) {
+        if self.reported_lost.contains(&(run, site)) && outcome.exit == Exit::Code(0) {
             self.tasks.entry((job, attempt.index)).or_default().may_ignore_success = true;
         }
-        self.tickets.insert((attempt.ticket, site), (job, attempt.index));
+        self.tickets.insert((run, site), (job, attempt.index));
         let task = self.tasks.entry((job, attempt.index)).or_default();
         task.ends.push((attempt, site, outcome.clone()));
         task.check_failure(&format!("{job} task {}", attempt.index));
@@ -75,7 +75,8 @@ impl ResultChecker {
 
     /// Notes that the origin has handled the message that this attempt succeeded.
     pub fn heard_of_success(&mut self, origin: &Machine, from: SiteId, ticket: Ticket, output: &Output) {
-        let Some(task) = self.tickets.get(&(ticket, from)).and_then(|key| self.tasks.get_mut(key)) else {
+        let run = RunId { origin: origin.id, ticket };
+        let Some(task) = self.tickets.get(&(run, from)).and_then(|key| self.tasks.get_mut(key)) else {
             return;
         };
         // A success whose output must still be fetched can be overtaken by another. So can any success if an

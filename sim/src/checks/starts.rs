@@ -144,7 +144,7 @@ impl StartChecker {
                 Row::Run(run, row) => (row.job, vec![(row.attempt.index, run.ticket)]),
                 Row::Task(number, index, task) => (
                     uuid_of(machine, *number),
-                    task.placing().iter().map(|placing| (*index, placing.1)).collect(),
+                    task.placement().iter().map(|placing| (*index, placing.1)).collect(),
                 ),
                 // The site may now refuse an offer that it accepted in the time that its store has lost.
                 Row::Answer(origin, offer, _) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Period, WallTime};
 use fastrand::Rng;
-use policy::reserving::{FitRule, RecentLengths, openings, place};
+use policy::reservation_placement::{FitRule, RecentLengths, openings, place};
 use serde::Serialize;
 
 use super::plot::{self, IntervalPanel};

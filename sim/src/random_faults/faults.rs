@@ -62,9 +62,9 @@ pub struct FaultInjector {
 }
 
 impl FaultInjector {
-    pub fn draw(dice: &mut SeededRng, machine_mix: MachineMix) -> Self {
-        let mut enabled: Vec<_> = COMMON_FAULTS.into_iter().filter(|_| dice.chance(0.4)).collect();
-        enabled.extend(RARE_FAULTS.into_iter().filter(|_| dice.chance(0.18)));
+    pub fn draw(rng: &mut SeededRng, machine_mix: MachineMix) -> Self {
+        let mut enabled: Vec<_> = COMMON_FAULTS.into_iter().filter(|_| rng.chance(0.4)).collect();
+        enabled.extend(RARE_FAULTS.into_iter().filter(|_| rng.chance(0.18)));
         Self { enabled, machine_mix, copies: BTreeMap::new(), restore_network_at: None }
     }
 
@@ -77,13 +77,13 @@ impl FaultInjector {
             return;
         }
         let sites = world.machines().len();
-        let at = world.dice.below(sites);
-        let other = world.dice.below(sites);
-        let span = world.dice.span(secs(15));
-        match world.dice.pick(&self.enabled) {
+        let at = world.rng.below(sites);
+        let other = world.rng.below(sites);
+        let span = world.rng.span(secs(15));
+        match world.rng.pick(&self.enabled) {
             Fault::Kill => world.kill(at),
             Fault::KillAfterEffects => {
-                let effects = world.dice.below(12) as u32;
+                let effects = world.rng.below(12) as u32;
                 world.kill_after_effects(at, effects, span);
             }
             Fault::Stop => world.stop(at),
@@ -96,21 +96,21 @@ impl FaultInjector {
                 world.cut(at, other);
                 self.restore_network_at.get_or_insert(world.now() + span);
             }
-            Fault::BreakConnection if world.dice.chance(0.5) => world.close_connection(at, other),
+            Fault::BreakConnection if world.rng.chance(0.5) => world.close_connection(at, other),
             Fault::BreakConnection => world.swap_connection(at, other),
             Fault::WallJump => {
-                let error = world.dice.span(secs(7_200)).as_millis() as i64 * world.dice.pick(&[-1, 1]);
+                let error = world.rng.span(secs(7_200)).as_millis() as i64 * world.rng.pick(&[-1, 1]);
                 world.set_wall_error(at, error);
             }
             Fault::Background => {
-                let load = world.dice.number(0..3_000);
+                let load = world.rng.number(0..3_000);
                 world.tell(at, Event::Background(common::BackgroundLoad::steady(load)));
                 world.tell_after(at, span, Event::Background(Default::default()));
             }
             Fault::Join => self.join(world, at),
             Fault::Drain => {
                 let target = world.id(other);
-                let draining = world.dice.chance(0.6);
+                let draining = world.rng.chance(0.6);
                 world.note(at, format_args!("sets draining of {target:?} to {draining}"));
                 world.call(at, |site, now| site.set_draining(now, target, draining));
             }
@@ -119,7 +119,7 @@ impl FaultInjector {
             Fault::Restore => self.copy_or_restore(world, at),
             Fault::Remove => {
                 remove(world, at, other);
-                if world.dice.chance(0.3) {
+                if world.rng.chance(0.3) {
                     remove(world, other, at);
                 }
             }
@@ -131,10 +131,10 @@ impl FaultInjector {
     fn join(&self, world: &mut World<InvariantChecker>, admin: usize) {
         if world.machines().len() < MAX_SITES && !world.machines()[admin].setup.nat {
             // There are only two names to choose from, so that two admins sometimes give out the same one.
-            let name = world.dice.pick(&["s6", "s7"]);
-            let setup = self.machine_mix.setup(&mut world.dice);
+            let name = world.rng.pick(&["s6", "s7"]);
+            let setup = self.machine_mix.setup(&mut world.rng);
             let at = world.add_machine(name, setup);
-            let as_admin = world.dice.chance(0.5);
+            let as_admin = world.rng.chance(0.5);
             world.join(at, admin, as_admin);
         }
     }
@@ -144,14 +144,14 @@ impl FaultInjector {
     fn copy_or_restore(&mut self, world: &mut World<InvariantChecker>, at: usize) {
         let machine = &world.machines()[at];
         if let Some(copy) = self.copies.remove(&at) {
-            let evidence = world.dice.pick(&[
+            let evidence = world.rng.pick(&[
                 RollbackEvidence::Counter,
                 RollbackEvidence::Copied,
                 RollbackEvidence::Peers,
             ]);
             world.restore(at, copy, evidence);
         } else if !machine.is_behind()
-            && !world.watcher.has_undetected_rollback(machine.id)
+            && !world.observer.has_undetected_rollback(machine.id)
             && let Some(disk) = &machine.disk
         {
             self.copies.insert(at, disk.clone());

@@ -14,7 +14,7 @@ pub struct MachineMix {
     nat: f64,
     skew_ppm: u64,
     sync: Duration,
-    botches: f64,
+    start_failure_rate: f64,
     preflight_failures: f64,
     fails_guests: f64,
     lost_after: Duration,
@@ -23,69 +23,69 @@ pub struct MachineMix {
 }
 
 impl MachineMix {
-    pub fn draw(dice: &mut SeededRng) -> Self {
+    pub fn draw(rng: &mut SeededRng) -> Self {
         Self {
-            nat: dice.pick(&[0.0, 0.4]),
-            skew_ppm: dice.pick(&[0, 200, 50_000]),
-            sync: dice.pick(&[ms(1), ms(20), ms(300)]),
-            botches: dice.pick(&[0.0, 0.0, 0.2]),
-            preflight_failures: dice.pick(&[0.0, 0.0, 0.3]),
-            fails_guests: dice.pick(&[0.0, 0.0, 1.0]),
-            lost_after: dice.pick(&[secs(1), secs(5), secs(600)]),
-            clusters: dice.pick(&[0.0, 0.0, 0.4]),
-            queues: dice.pick(&[0.0, 0.0, 0.7]),
+            nat: rng.pick(&[0.0, 0.4]),
+            skew_ppm: rng.pick(&[0, 200, 50_000]),
+            sync: rng.pick(&[ms(1), ms(20), ms(300)]),
+            start_failure_rate: rng.pick(&[0.0, 0.0, 0.2]),
+            preflight_failures: rng.pick(&[0.0, 0.0, 0.3]),
+            fails_guests: rng.pick(&[0.0, 0.0, 1.0]),
+            lost_after: rng.pick(&[secs(1), secs(5), secs(600)]),
+            clusters: rng.pick(&[0.0, 0.0, 0.4]),
+            queues: rng.pick(&[0.0, 0.0, 0.7]),
         }
     }
 
-    pub fn setup(self, dice: &mut SeededRng) -> MachineSetup {
-        let mut setup = MachineSetup { nat: dice.chance(self.nat), ..self.setup_with_address(dice) };
+    pub fn setup(self, rng: &mut SeededRng) -> MachineSetup {
+        let mut setup = MachineSetup { nat: rng.chance(self.nat), ..self.setup_with_address(rng) };
         // The other sites behind NAT advertise addresses, and find out later that nobody can dial them.
-        if setup.nat && dice.chance(0.5) {
+        if setup.nat && rng.chance(0.5) {
             setup.config.addresses.clear();
         }
         setup
     }
 
-    pub fn setup_with_address(self, dice: &mut SeededRng) -> MachineSetup {
+    pub fn setup_with_address(self, rng: &mut SeededRng) -> MachineSetup {
         let mut setup = MachineSetup {
-            skew_ppm: dice.number(0..=2 * self.skew_ppm) as i64 - self.skew_ppm as i64,
+            skew_ppm: rng.number(0..=2 * self.skew_ppm) as i64 - self.skew_ppm as i64,
             sync: self.sync,
-            botches: dice.pick(&[0.0, self.botches]),
-            preflight_failures: dice.pick(&[0.0, self.preflight_failures]),
-            fails_guests: dice.pick(&[0.0, 0.0, self.fails_guests]),
-            ..MachineSetup::cores(dice.pick(&[0, 1, 2, 2, 4, 4, 8]))
+            start_failure_rate: rng.pick(&[0.0, self.start_failure_rate]),
+            preflight_failures: rng.pick(&[0.0, self.preflight_failures]),
+            fails_guests: rng.pick(&[0.0, 0.0, self.fails_guests]),
+            ..MachineSetup::cores(rng.pick(&[0, 1, 2, 2, 4, 4, 8]))
         };
         let capacity = &mut setup.config.capacity;
-        capacity.resources.memory = dice.pick(&[2, 4, 8]);
-        capacity.resources.gpus = dice.pick(&[0, 0, 1, 2]);
-        if dice.chance(0.5) {
+        capacity.resources.memory = rng.pick(&[2, 4, 8]);
+        capacity.resources.gpus = rng.pick(&[0, 0, 1, 2]);
+        if rng.chance(0.5) {
             let (key, value) = SimulatedJob::label();
             capacity.labels.insert(key, value);
         }
         setup.config.lost_after = self.lost_after;
-        setup.config.speed = common::Speed::new(dice.pick(&[1.0, 1.0, 0.3, 2.0]));
-        setup.config.planner = dice.pick(&[Algorithm::Default, Algorithm::Bnpp]);
+        setup.config.speed = common::Speed::new(rng.pick(&[1.0, 1.0, 0.3, 2.0]));
+        setup.config.planner = rng.pick(&[Algorithm::Default, Algorithm::Bnpp]);
         // Naming one neighbour, who may not exist, leaves the rest to the master.
-        if dice.chance(0.3) {
-            setup.config.neighbours.extend(format!("s{}", dice.below(8)).parse().ok());
+        if rng.chance(0.3) {
+            setup.config.neighbours.extend(format!("s{}", rng.below(8)).parse().ok());
         }
-        if dice.chance(self.queues) {
-            setup.config.queues = queues(dice).into();
+        if rng.chance(self.queues) {
+            setup.config.queues = queues(rng).into();
         }
         setup.config.disk =
-            dice.chance(self.queues / 2.0).then_some(DiskClassRules { rate: 1_000, share: 10 });
-        setup.config.fit = dice.pick(&FitRule::ALL);
-        setup.config.others_may_suspend = dice.chance(0.5);
-        if dice.chance(self.clusters) {
-            setup.into_cluster(dice.pick(&[ms(20), ms(400), secs(2)]))
+            rng.chance(self.queues / 2.0).then_some(DiskClassRules { rate: 1_000, share: 10 });
+        setup.config.fit = rng.pick(&FitRule::ALL);
+        setup.config.others_may_suspend = rng.chance(0.5);
+        if rng.chance(self.clusters) {
+            setup.into_cluster(rng.pick(&[ms(20), ms(400), secs(2)]))
         } else {
             setup
         }
     }
 }
 
-fn queues(dice: &mut SeededRng) -> SharingRules {
-    let quotas = dice.pick(&[[70, 30, 0], [50, 25, 25], [25, 0, 0], [100, 0, 0]]);
+fn queues(rng: &mut SeededRng) -> SharingRules {
+    let quotas = rng.pick(&[[70, 30, 0], [50, 25, 25], [25, 0, 0], [100, 0, 0]]);
     let mut queue = |(name, quota): (&str, u32)| {
         let policies = [
             QueueDiscipline::Fifo,
@@ -93,10 +93,10 @@ fn queues(dice: &mut SeededRng) -> SharingRules {
             QueueDiscipline::Fair,
             QueueDiscipline::Deadline,
         ];
-        let policy = if name == GUESTS { QueueDiscipline::default() } else { dice.pick(&policies) };
-        let limit = dice.pick(&[100, 100, 50]).max(quota);
-        (name.into(), QueueRules { members: Vec::new(), quota, limit, shareable: dice.chance(0.7), policy })
+        let policy = if name == GUESTS { QueueDiscipline::default() } else { rng.pick(&policies) };
+        let limit = rng.pick(&[100, 100, 50]).max(quota);
+        (name.into(), QueueRules { members: Vec::new(), quota, limit, shareable: rng.chance(0.7), policy })
     };
     let queues = ["a", "b", GUESTS].into_iter().zip(quotas).map(&mut queue).collect();
-    SharingRules::new(queues, dice.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
+    SharingRules::new(queues, rng.pick(&[Duration::ZERO, ms(100), secs(1)])).expect("the quotas add up")
 }

@@ -46,28 +46,28 @@ pub fn run(seed: u64, trace: EventTrace) -> Result<EventTrace, SeedFailure> {
 fn run_seed(seed: u64, trace: EventTrace) -> EventTrace {
     let mut world = World::new(seed, InvariantChecker::default());
     world.trace = trace;
-    let latency = world.dice.pick(&[Duration::from_micros(100), ms(1), ms(10), ms(50)]);
+    let latency = world.rng.pick(&[Duration::from_micros(100), ms(1), ms(10), ms(50)]);
     let healthy = NetworkConditions { latency, jitter: latency / 4, ..NetworkConditions::default() };
-    world.conditions = draw_bad_conditions(&mut world.dice, healthy);
+    world.conditions = draw_bad_conditions(&mut world.rng, healthy);
 
-    let machine_mix = MachineMix::draw(&mut world.dice);
-    let setup = machine_mix.setup_with_address(&mut world.dice);
+    let machine_mix = MachineMix::draw(&mut world.rng);
+    let setup = machine_mix.setup_with_address(&mut world.rng);
     let founder = world.add_machine("s0", setup);
     world.found(founder);
-    for number in 1..world.dice.number(2..=6) {
-        let setup = machine_mix.setup(&mut world.dice);
+    for number in 1..world.rng.number(2..=6) {
+        let setup = machine_mix.setup(&mut world.rng);
         let at = world.add_machine(&format!("s{number}"), setup);
-        let admin = world.dice.chance(0.4);
+        let admin = world.rng.chance(0.4);
         world.join(at, founder, admin);
     }
 
-    let workload = RandomWorkload::draw(&mut world.dice);
-    let mut faults = FaultInjector::draw(&mut world.dice, machine_mix);
-    let gap = world.dice.pick(&[ms(300), secs(1), secs(3)]);
-    for _ in 0..world.dice.number(10..80) {
-        let span = world.dice.span(gap);
+    let workload = RandomWorkload::draw(&mut world.rng);
+    let mut faults = FaultInjector::draw(&mut world.rng, machine_mix);
+    let gap = world.rng.pick(&[ms(300), secs(1), secs(3)]);
+    for _ in 0..world.rng.number(10..80) {
+        let span = world.rng.span(gap);
         world.run(span);
-        if world.dice.chance(0.5) { workload.act(&mut world) } else { faults.inject(&mut world) }
+        if world.rng.chance(0.5) { workload.act(&mut world) } else { faults.inject(&mut world) }
     }
 
     world.conditions = healthy;
@@ -79,8 +79,8 @@ fn run_seed(seed: u64, trace: EventTrace) -> EventTrace {
     world.trace
 }
 
-fn draw_bad_conditions(dice: &mut SeededRng, healthy: NetworkConditions) -> NetworkConditions {
-    let mut rate = |rates: [f64; 2]| dice.pick(&[0.0, 0.0, rates[0], rates[1]]);
+fn draw_bad_conditions(rng: &mut SeededRng, healthy: NetworkConditions) -> NetworkConditions {
+    let mut rate = |rates: [f64; 2]| rng.pick(&[0.0, 0.0, rates[0], rates[1]]);
     NetworkConditions {
         loss: rate([0.02, 0.2]),
         duplicates: rate([0.02, 0.2]),

@@ -27,8 +27,8 @@ pub struct RandomWorkload {
 }
 
 impl RandomWorkload {
-    pub fn draw(dice: &mut SeededRng) -> Self {
-        let mut rate = |rate| dice.pick(&[0.0, rate]);
+    pub fn draw(rng: &mut SeededRng) -> Self {
+        let mut rate = |rate| rng.pick(&[0.0, rate]);
         Self {
             cancels: rate(0.25),
             retries: rate(0.25),
@@ -46,80 +46,80 @@ impl RandomWorkload {
     /// Makes one user do one random thing.
     pub fn act(&self, world: &mut World<InvariantChecker>) {
         let sites = world.machines().len();
-        let at = if world.dice.chance(self.to_founder) { 0 } else { world.dice.below(sites) };
-        if world.dice.chance(self.early_retries)
+        let at = if world.rng.chance(self.to_founder) { 0 } else { world.rng.below(sites) };
+        if world.rng.chance(self.early_retries)
             && let Some(job) = job_out_of_reach(world, at)
         {
             world.retry(at, job, None);
-        } else if world.dice.chance(self.cancels) {
+        } else if world.rng.chance(self.cancels) {
             if let Some((job, only)) = pick_job(world, at) {
                 world.cancel(at, job, only);
             }
-        } else if world.dice.chance(self.reserves) {
+        } else if world.rng.chance(self.reserves) {
             reserve_or_cancel(world, at);
-        } else if world.dice.chance(self.bids) {
-            let host = world.dice.below(sites);
-            let credits = world.dice.pick(&[0.01, 1.0, 100.0]);
+        } else if world.rng.chance(self.bids) {
+            let host = world.rng.below(sites);
+            let credits = world.rng.pick(&[0.01, 1.0, 100.0]);
             world.grant(host, at, credits);
-        } else if world.dice.chance(self.retries) {
+        } else if world.rng.chance(self.retries) {
             if let Some((job, only)) = pick_job(world, at) {
                 world.retry(at, job, only);
             }
-        } else if world.dice.chance(self.ordered) {
+        } else if world.rng.chance(self.ordered) {
             let Some((job, _)) = pick_job(world, at) else { return };
-            let held = world.dice.chance(0.5);
-            let priority = world.dice.pick(&[-1, 0, 1]);
+            let held = world.rng.chance(0.5);
+            let priority = world.rng.pick(&[-1, 0, 1]);
             world.call(at, |site, now| site.set_held(now, job, held) + site.set_priority(now, job, priority));
         } else {
-            let mut work = self.work(&mut world.dice, sites);
-            while world.dice.chance(self.ordered) {
+            let mut work = self.work(&mut world.rng, sites);
+            while world.rng.chance(self.ordered) {
                 let picked = pick_job(world, at).map(|(job, _)| job);
                 let unfinished =
                     |&job: &JobNo| world.machines()[at].site().is_some_and(|site| site.is_unfinished(job));
                 work.after.extend(picked.filter(unfinished));
-                work.late_input = world.dice.chance(0.5);
+                work.late_input = world.rng.chance(0.5);
             }
             if let Some(reservation) = latest_reservation(world, at)
-                && world.dice.chance(0.5)
+                && world.rng.chance(0.5)
             {
                 work.reservation = Some(reservation);
             }
-            work.budget = world.dice.chance(self.bids * 3.0).then(|| world.dice.pick(&[0.05, 1.0, 20.0]));
+            work.budget = world.rng.chance(self.bids * 3.0).then(|| world.rng.pick(&[0.05, 1.0, 20.0]));
             world.submit(at, work);
         }
     }
 
-    fn work(&self, dice: &mut SeededRng, sites: usize) -> SimulatedJob {
-        let length = dice.span(secs(2));
+    fn work(&self, rng: &mut SeededRng, sites: usize) -> SimulatedJob {
+        let length = rng.span(secs(2));
         // Short tasks come in numbers, so that they move in batches.
         let most = if length < ms(50) { 30 } else { 6 };
         SimulatedJob {
-            tasks: if dice.chance(0.4) { 1 } else { dice.number(2..=most) as u32 },
-            cores: if dice.chance(self.wide) { dice.pick(&[2, 2, 3, 4, 8]) } else { 1 },
-            memory: if dice.chance(self.extra_needs) { dice.pick(&[1, 3]) } else { 0 },
-            gpus: if dice.chance(self.extra_needs) { dice.pick(&[1, 1, 2]) } else { 0 },
-            needs_label: dice.chance(self.extra_needs),
-            priority: if dice.chance(self.ordered) { dice.pick(&[-1, 1]) } else { 0 },
-            queue: dice.pick(&[None, Some("a"), Some("b")]),
-            user: dice.pick(&[1, 2]),
+            tasks: if rng.chance(0.4) { 1 } else { rng.number(2..=most) as u32 },
+            cores: if rng.chance(self.wide) { rng.pick(&[2, 2, 3, 4, 8]) } else { 1 },
+            memory: if rng.chance(self.extra_needs) { rng.pick(&[1, 3]) } else { 0 },
+            gpus: if rng.chance(self.extra_needs) { rng.pick(&[1, 1, 2]) } else { 0 },
+            needs_label: rng.chance(self.extra_needs),
+            priority: if rng.chance(self.ordered) { rng.pick(&[-1, 1]) } else { 0 },
+            queue: rng.pick(&[None, Some("a"), Some("b")]),
+            user: rng.pick(&[1, 2]),
             budget: None,
-            class: dice.pick(&[None, None, Some(JobClass::Disk)]),
-            disk_rate: dice.pick(&[0, 1_000]),
+            class: rng.pick(&[None, None, Some(JobClass::Disk)]),
+            disk_rate: rng.pick(&[0, 1_000]),
             reservation: None,
-            deadline: dice.pick(&[None, None, Some(secs(3))]),
-            at_once: dice.chance(self.ordered).then(|| dice.pick(&[1, 3])),
+            deadline: rng.pick(&[None, None, Some(secs(3))]),
+            at_once: rng.chance(self.ordered).then(|| rng.pick(&[1, 3])),
             after: Vec::new(),
             late_input: false,
-            input: dice.pick(&[0, 0, 0, 1 << 20, 1 << 26]),
-            estimate: dice.pick(&[None, None, Some(length / 2), Some(length * 2)]),
-            pin: dice.chance(self.pins).then(|| dice.below(sites)),
-            retries: dice.pick(&[0, 0, 0, 1, 2]),
-            movable: dice.chance(0.9),
+            input: rng.pick(&[0, 0, 0, 1 << 20, 1 << 26]),
+            estimate: rng.pick(&[None, None, Some(length / 2), Some(length * 2)]),
+            pin: rng.chance(self.pins).then(|| rng.below(sites)),
+            retries: rng.pick(&[0, 0, 0, 1, 2]),
+            movable: rng.chance(0.9),
             length,
             spread: length / 2,
-            stalls_after: if dice.chance(0.05) { most as u32 - 3 } else { u32::MAX },
-            fails: if dice.chance(self.early_retries) { 0.5 } else { dice.pick(&[0.0, 0.0, 0.3]) },
-            spooled: dice.chance(0.25),
+            stalls_after: if rng.chance(0.05) { most as u32 - 3 } else { u32::MAX },
+            fails: if rng.chance(self.early_retries) { 0.5 } else { rng.pick(&[0.0, 0.0, 0.3]) },
+            spooled: rng.chance(0.25),
         }
     }
 }
@@ -131,7 +131,7 @@ fn job_out_of_reach(world: &World<InvariantChecker>, at: usize) -> Option<JobNo>
 }
 
 fn reserve_or_cancel(world: &mut World<InvariantChecker>, at: usize) {
-    if world.dice.chance(0.2) {
+    if world.rng.chance(0.2) {
         let held = world.machines()[at].site().and_then(|site| site.holds().last().map(|(id, _)| id));
         if let Some((asker, number)) = held {
             world.call(at, |site, now| site.cancel_reservation(now, asker, number));
@@ -139,11 +139,11 @@ fn reserve_or_cancel(world: &mut World<InvariantChecker>, at: usize) {
         return;
     }
     let sites: Vec<_> =
-        (0..world.dice.number(1..=3)).map(|_| world.dice.below(world.machines().len())).collect();
-    let cores = world.dice.pick(&[1, 1, 2, 4]);
-    let length = secs(world.dice.number(1..=5));
-    let from = world.dice.span(secs(3));
-    let by = world.dice.pick(&[None, Some(from + length), Some(from + length * 4)]);
+        (0..world.rng.number(1..=3)).map(|_| world.rng.below(world.machines().len())).collect();
+    let cores = world.rng.pick(&[1, 1, 2, 4]);
+    let length = secs(world.rng.number(1..=5));
+    let from = world.rng.span(secs(3));
+    let by = world.rng.pick(&[None, Some(from + length), Some(from + length * 4)]);
     world.reserve(at, (cores, &sites), length, (from, by));
 }
 
@@ -155,6 +155,6 @@ fn latest_reservation(world: &World<InvariantChecker>, at: usize) -> Option<JobN
 fn pick_job(world: &mut World<InvariantChecker>, at: usize) -> Option<(JobNo, Option<u32>)> {
     let disk = world.machines()[at].disk.as_ref()?;
     let jobs: Vec<_> = disk.jobs().map(|(job, _)| (job.spec.number, job.tasks.len())).collect();
-    let &(job, tasks) = jobs.iter().rev().cycle().nth(world.dice.below(4))?;
-    Some((job, world.dice.chance(0.5).then(|| world.dice.number(1..=tasks + 1) as u32)))
+    let &(job, tasks) = jobs.iter().rev().cycle().nth(world.rng.below(4))?;
+    Some((job, world.rng.chance(0.5).then(|| world.rng.number(1..=tasks + 1) as u32)))
 }

@@ -15,9 +15,6 @@ use super::{GridModel, ReplayPolicy, ReplaySchedule};
 use crate::secs;
 use crate::world::{EventQueue, FakeSigner};
 
-// `keeper.rs` knows these by their shorter names.
-pub(super) use self::{FORMATION_TIME as FORMING, ReplayEngine as Engine, SiteEvent as Local};
-
 /// The grid gets this long to form before the traces' time zero.
 pub(super) const FORMATION_TIME: Duration = secs(600);
 const PROGRESS_EVERY: u64 = 1_024;

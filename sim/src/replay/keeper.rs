@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use common::{Exit, Outcome, RunId, Time, Usage};
+use common::{Exit, Outcome, ResourceUsage, RunId, Time};
 use policy::QueuedStart;
 use scheduler::{Event, StartRun};
 
-use super::engine::{Engine, FORMING, Local};
-use super::process::Process;
-use super::{Run, node};
+use super::engine::{FORMATION_TIME, ReplayEngine, SiteEvent};
+use super::process::ReplayProcess;
+use super::{FinishedRun, node};
 use crate::secs;
 
-impl Engine<'_> {
+impl ReplayEngine<'_> {
     /// Queues a run until there are cores for it, as a keeper does. A replay never gives a queued run back.
     pub(super) fn enqueue(&mut self, at: usize, start: StartRun) {
         self.nodes[at].queue.push_back(QueuedStart {
@@ -38,8 +38,8 @@ impl Engine<'_> {
                 .bandwidth
                 .map_or(Duration::ZERO, |rate| common::scale(secs(1), bytes as f64 / rate as f64));
             let fetch = if origin == at || bytes == 0 { Duration::ZERO } else { link.delay * 2 + sending };
-            self.nodes[at].runs.insert(run, Process::new((origin, position), size));
-            self.later(fetch, at, Local::Begin(run));
+            self.nodes[at].runs.insert(run, ReplayProcess::new((origin, position), size));
+            self.later(fetch, at, SiteEvent::Begin(run));
         }
     }
 
@@ -49,7 +49,7 @@ impl Engine<'_> {
         let length =
             common::scale(self.grid.sites[origin].jobs[position].run, 1.0 / self.grid.sites[at].speed);
         process.begin(self.now, length);
-        self.later(length, at, Local::Finish(run));
+        self.later(length, at, SiteEvent::Finish(run));
         self.tell(at, Event::Started(run, self.clocks().wall));
     }
 
@@ -65,7 +65,7 @@ impl Engine<'_> {
         };
         node.used = others + process.holds();
         match left {
-            Some(left) => self.later(left, at, Local::Finish(run)),
+            Some(left) => self.later(left, at, SiteEvent::Finish(run)),
             None => self.start_queued(at),
         }
     }
@@ -82,11 +82,15 @@ impl Engine<'_> {
         self.start_queued(at);
         // A run that is stopped while suspended has a pause to close.
         process.resume(self.now);
-        let ((origin, position), zero) = (process.job, Time(0) + FORMING);
+        let ((origin, position), zero) = (process.job, Time(0) + FORMATION_TIME);
         let pauses = process.pauses.iter().map(|pause| pause.start - zero..pause.end - zero).collect();
-        let ran =
-            Run { site: at, start: process.start.unwrap_or(self.now) - zero, end: self.now - zero, pauses };
-        let usage = Usage { elapsed: ran.length(), ..Usage::default() };
+        let ran = FinishedRun {
+            site: at,
+            start: process.start.unwrap_or(self.now) - zero,
+            end: self.now - zero,
+            pauses,
+        };
+        let usage = ResourceUsage { elapsed: ran.length(), ..ResourceUsage::default() };
         let result = &mut self.schedule.runs[origin][position];
         if exit == Exit::Code(0) && result.is_none() {
             *result = Some(ran);

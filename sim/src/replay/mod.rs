@@ -14,6 +14,3 @@ pub use engine::replay;
 pub use model::{
     FinishedRun, GridModel, LinkModel, ReplayPolicy, ReplaySchedule, SiteModel, SiteOutage, TraceJob,
 };
-
-// `keeper.rs` knows these by their shorter names.
-use self::FinishedRun as Run;

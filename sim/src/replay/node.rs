@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use common::{
-    Capacity, Digest, JobNo, JobSpec, Now, Place, Program, RosterChange, RosterRecord, RunId, SiteId,
-    SiteProfile, Speed, User, WallTime, limits,
+    Capacity, Digest, JobNo, JobSpec, Now, Program, RosterChange, RosterRecord, RunId, SiteId, SiteProfile,
+    Speed, User, WallTime, WorkingDirectory, limits,
 };
 use scheduler::{BalanceRule, Job, QueueOrder, Roster, Site, SiteConfig, founding_rows};
 use uuid::Uuid;
@@ -137,8 +137,8 @@ pub(super) fn job(
         program: Program::Path("/job".into()),
         args: Vec::new(),
         env: Default::default(),
-        needs: Vec::new(),
-        place: Place::Fresh,
+        readable_paths: Vec::new(),
+        place: WorkingDirectory::Fresh,
         requirements: Arc::new(common::Requirements::cores(cores)),
         time_limit: None,
         inputs: (input > 0).then_some(inputs),

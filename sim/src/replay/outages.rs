@@ -62,7 +62,7 @@ impl ReplayEngine<'_> {
         self.events.push(until, ReplayEvent::PauseHeartbeats);
         self.agreement_deadline = self.agreement_deadline.max(until + AGREEMENT_TIMEOUT);
         if self.heartbeats_until.replace(until.max(self.heartbeats_until.unwrap_or(until))).is_none() {
-            self.set_dozing(false);
+            self.pause_heartbeats(false);
         }
     }
 
@@ -72,15 +72,15 @@ impl ReplayEngine<'_> {
         }
         if self.now >= self.agreement_deadline || self.roles_are_agreed() {
             self.heartbeats_until = None;
-            self.set_dozing(true);
+            self.pause_heartbeats(true);
         } else {
             self.events.push(self.now + HEARTBEAT_LEAD, ReplayEvent::PauseHeartbeats);
         }
     }
 
-    fn set_dozing(&mut self, dozing: bool) {
+    fn pause_heartbeats(&mut self, dozing: bool) {
         for at in 0..self.nodes.len() {
-            self.call(at, |site, now| site.set_dozing(now, dozing));
+            self.call(at, |site, now| site.pause_heartbeats(now, dozing));
         }
     }
 

@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use common::{Resources, Time};
 
-// `keeper.rs` knows these by their shorter names.
-pub(super) use self::ReplayProcess as Process;
-
 /// The progress of one run.
 pub(super) struct ReplayProcess {
     /// The job's origin, and its position in that site's trace.

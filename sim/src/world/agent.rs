@@ -12,9 +12,6 @@ use super::network::PeerState;
 use super::{Observation, Observer, World, WorldEvent};
 use crate::ms;
 
-// `keeper.rs` knows these by their shorter names.
-pub(super) use self::AgentEvent as Step;
-
 /// This many ticks in a row that leave the deadline in the past count as a busy loop.
 const MAX_IDLE_TICKS: u32 = 8;
 
@@ -147,7 +144,7 @@ impl<W: Observer> World<W> {
     pub(super) fn flush(&mut self, at: usize) {
         while let Some(effect) = self.agent(at).and_then(|agent| agent.site.poll_effect()) {
             // Heartbeats are most effects, and a death between two of them shows little.
-            if !matches!(effect, Effect::Send(_, Message::Beat(_))) && self.count_down_to_kill(at) {
+            if !matches!(effect, Effect::Send(_, Message::Heartbeat(_))) && self.count_down_to_kill(at) {
                 return;
             }
             self.perform(at, effect);
@@ -157,7 +154,7 @@ impl<W: Observer> World<W> {
             && let Some(batch) = agent.site.take_batch()
         {
             agent.writing = Some(batch);
-            let delay = self.dice.span(self.machines[at].setup.sync);
+            let delay = self.rng.span(self.machines[at].setup.sync);
             self.later(at, delay, AgentEvent::Synced);
         }
         self.set_alarm(at);
@@ -181,7 +178,7 @@ impl<W: Observer> World<W> {
     }
 
     fn perform(&mut self, at: usize, effect: Effect) {
-        if !matches!(effect, Effect::Send(_, Message::Beat(_))) {
+        if !matches!(effect, Effect::Send(_, Message::Heartbeat(_))) {
             self.note(at, format_args!("-> {effect:?}"));
         }
         match effect {
@@ -198,12 +195,12 @@ impl<W: Observer> World<W> {
             }
             Effect::Start(start) => self.start_run(at, start),
             Effect::FixInputs(job) => {
-                let inputs = if self.dice.chance(0.9) {
-                    Ok((common::Digest([0; 32]), self.dice.pick(&[0, 1 << 20, 1 << 30])))
+                let inputs = if self.rng.chance(0.9) {
+                    Ok((common::Digest([0; 32]), self.rng.pick(&[0, 1 << 20, 1 << 30])))
                 } else {
                     Err("it is missing".into())
                 };
-                let delay = self.dice.span(ms(500));
+                let delay = self.rng.span(ms(500));
                 self.later(at, delay, AgentEvent::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
             }
             Effect::Stop(run) => self.stop_run(at, run),
@@ -211,9 +208,9 @@ impl<W: Observer> World<W> {
             Effect::Withdraw(run) => self.withdraw_run(at, run),
             Effect::Forget(run) => self.forget_run(at, run),
             Effect::Preflight { origin, spec } => {
-                let unfit = self.dice.chance(self.machines[at].setup.preflight_failures);
+                let unfit = self.rng.chance(self.machines[at].setup.preflight_failures);
                 let verdict = if unfit { Err("its program is missing".into()) } else { Ok(()) };
-                let delay = self.dice.span(self.machines[at].setup.sync);
+                let delay = self.rng.span(self.machines[at].setup.sync);
                 self.later(
                     at,
                     delay,
@@ -221,15 +218,15 @@ impl<W: Observer> World<W> {
                 );
             }
             Effect::Collect(collect) => {
-                let delay = self.dice.span(ms(500));
+                let delay = self.rng.span(ms(500));
                 self.later(at, delay, AgentEvent::Collect(collect));
             }
             Effect::Land(land) => {
-                let delay = self.dice.span(ms(50));
+                let delay = self.rng.span(ms(50));
                 self.later(at, delay, AgentEvent::Land(land));
             }
-            Effect::Probe(peer) if self.dice.chance(0.9) => {
-                let (delay, rate) = (self.dice.span(ms(500)), self.dice.pick(&[1 << 20, 1 << 30]));
+            Effect::Probe(peer) if self.rng.chance(0.9) => {
+                let (delay, rate) = (self.rng.span(ms(500)), self.rng.pick(&[1 << 20, 1 << 30]));
                 self.later(at, delay, AgentEvent::Tell(Event::Bandwidth(peer, rate)));
             }
             Effect::Probe(_) | Effect::JobEnded(_) => {}

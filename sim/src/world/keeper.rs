@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::message::Attempt;
-use common::{ClusterLoad, Exit, Outcome, Output, Resources, RunId, Time, Usage, WallTime};
+use common::{ClusterLoad, Exit, Outcome, Output, ResourceUsage, Resources, RunId, Time, WallTime};
 use policy::{QueuedStart, StartQueue};
 use scheduler::sharing::GUESTS;
 use scheduler::{Event, KeeperState, StartRun};
 use uuid::Uuid;
 
-use super::agent::Step;
-use super::machine::Chore;
-use super::{Sighting, Watcher, Work, World, printed_by};
+use super::agent::AgentEvent;
+use super::machine::MachineEvent;
+use super::{Observation, Observer, SimulatedJob, World, printed_by};
 use crate::ms;
 
 const CLUSTER_WAIT_REASON: &str = "other users are ahead";
@@ -80,11 +80,11 @@ impl Keeper {
     }
 }
 
-impl<W: Watcher> World<W> {
+impl<W: Observer> World<W> {
     /// Kills a machine's keeper. Its successor comes after `downtime`, and finds the runs lost.
     pub fn kill_keeper(&mut self, at: usize, downtime: Duration) {
         self.note(at, format_args!("loses its keeper"));
-        self.show(at, Sighting::KeeperDied);
+        self.show(at, Observation::KeeperDied);
         // What it had not yet said dies with it.
         if let Some(agent) = self.agent(at).filter(|agent| agent.attached) {
             agent.from_keeper.clear();
@@ -98,18 +98,18 @@ impl<W: Watcher> World<W> {
         keeper.queue.clear();
         let lost = Outcome::bare(Exit::Lost("its keeper died".into()));
         keeper.ended.extend(std::mem::take(&mut keeper.running).into_keys().map(|run| (run, lost.clone())));
-        self.plan(at, downtime, Chore::ReviveKeeper);
+        self.plan(at, downtime, MachineEvent::ReviveKeeper);
     }
 
     pub(super) fn revive_keeper(&mut self, at: usize) {
         self.machines[at].keeper.alive = true;
-        self.later(at, Duration::ZERO, Step::Attach);
+        self.later(at, Duration::ZERO, AgentEvent::Attach);
     }
 
     pub(super) fn attach(&mut self, at: usize) {
         // The agent hears of the last keeper's death before it looks for another.
         while self.agent(at).is_some_and(|agent| !agent.from_keeper.is_empty()) {
-            self.take_step(at, Step::HearKeeper);
+            self.take_step(at, AgentEvent::HearKeeper);
         }
         let machine = &mut self.machines[at];
         let keeper = &machine.keeper;
@@ -145,8 +145,8 @@ impl<W: Watcher> World<W> {
             return;
         } else if !crowding.is_zero() {
             keeper.parked.insert(run, start);
-            let wait = crowding / 2 + self.dice.up_to(crowding / 2);
-            self.plan(at, wait, Chore::Unpark(run));
+            let wait = crowding / 2 + self.rng.up_to(crowding / 2);
+            self.plan(at, wait, MachineEvent::Unpark(run));
             return self.report(at, Event::Parked(run, CLUSTER_WAIT_REASON.into()));
         }
         keeper.queue.push_back(QueuedStart {
@@ -158,7 +158,7 @@ impl<W: Watcher> World<W> {
             request: start,
         });
         if let Some(patience) = patience {
-            self.plan(at, patience, Chore::GiveBack);
+            self.plan(at, patience, MachineEvent::GiveBack);
         }
         self.start_queued(at);
     }
@@ -182,7 +182,7 @@ impl<W: Watcher> World<W> {
             None if start.room.covers(used) && gpus_are_free => self.spawn(at, start),
             None => {
                 parked.insert(run, start);
-                self.plan(at, ms(100), Chore::Unpark(run));
+                self.plan(at, ms(100), MachineEvent::Unpark(run));
             }
         }
     }
@@ -209,17 +209,17 @@ impl<W: Watcher> World<W> {
 
     fn spawn(&mut self, at: usize, StartRun { run, spec, attempt, gpus, .. }: StartRun) {
         let setup = &self.machines[at].setup;
-        if self.dice.chance(setup.botches) {
+        if self.rng.chance(setup.start_failure_rate) {
             let outcome = Outcome::bare(Exit::NotStarted("fork failed".into()));
             return self.end_run(at, run, (spec.uuid, attempt), outcome);
         }
-        let work = self.work.get(&spec.uuid).cloned().unwrap_or_else(Work::default);
+        let work = self.work.get(&spec.uuid).cloned().unwrap_or_else(SimulatedJob::default);
         let fails =
-            self.dice.chance(work.fails) || run.origin != self.id(at) && self.dice.chance(setup.fails_guests);
+            self.rng.chance(work.fails) || run.origin != self.id(at) && self.rng.chance(setup.fails_guests);
         let length = if attempt.index > work.stalls_after {
             crate::secs(10)
         } else {
-            work.length + self.dice.up_to(work.spread)
+            work.length + self.rng.up_to(work.spread)
         };
         let wall = self.clocks(at).wall;
         let process = SimulatedRun {
@@ -232,24 +232,24 @@ impl<W: Watcher> World<W> {
             suspended_with: None,
             queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
             exit: Exit::Code(fails.into()),
-            output: if work.spooled && self.dice.chance(0.9) {
-                Output::Spooled { files: self.dice.chance(0.8), lengths: [0, 0] }
+            output: if work.spooled && self.rng.chance(0.9) {
+                Output::Spooled { files: self.rng.chance(0.8), lengths: [0, 0] }
             } else {
                 printed_by(run.ticket)
             },
         };
         self.machines[at].keeper.running.insert(run, process);
-        self.show(at, Sighting::Started(run, &spec, attempt));
+        self.show(at, Observation::Started(run, &spec, attempt));
         self.report(at, Event::Started(run, wall));
-        self.plan(at, length, Chore::Reap(run));
+        self.plan(at, length, MachineEvent::Reap(run));
     }
 
     pub(super) fn stop_run(&mut self, at: usize, run: RunId) {
-        let (now, delay) = (self.now, self.dice.span(ms(100)));
+        let (now, delay) = (self.now, self.rng.span(ms(100)));
         if let Some(process) = self.attached_keeper(at).and_then(|keeper| keeper.running.get_mut(&run)) {
             process.exit = Exit::Cancelled;
             process.due = process.due.min(now + delay);
-            self.plan(at, delay, Chore::Reap(run));
+            self.plan(at, delay, MachineEvent::Reap(run));
         }
         if let Some(queued) = self.machines[at].keeper.queue.remove(run) {
             self.end_unstarted(at, queued.request, Exit::Cancelled);
@@ -271,12 +271,12 @@ impl<W: Watcher> World<W> {
         match process.suspended_with.take() {
             Some(left) => {
                 process.due = now + left;
-                self.plan(at, left, Chore::Reap(run));
+                self.plan(at, left, MachineEvent::Reap(run));
             }
             None => {
                 process.suspended_with = Some(process.due - now);
                 process.due = Time(u64::MAX);
-                self.show(at, Sighting::Suspended);
+                self.show(at, Observation::Suspended);
             }
         }
         self.start_queued(at);
@@ -297,8 +297,11 @@ impl<W: Watcher> World<W> {
             .next();
         let Some((_, SimulatedRun { job, attempt, started, exit, output, .. })) = due else { return };
         let (elapsed, rate) = (self.now - started.0, self.work.get(&job).map_or(0, |work| work.disk_rate));
-        let usage =
-            Usage { elapsed, disk_bytes: (elapsed.as_secs_f64() * rate as f64) as u64, ..Usage::default() };
+        let usage = ResourceUsage {
+            elapsed,
+            disk_bytes: (elapsed.as_secs_f64() * rate as f64) as u64,
+            ..ResourceUsage::default()
+        };
         self.end_run(
             at,
             run,
@@ -310,7 +313,7 @@ impl<W: Watcher> World<W> {
 
     fn end_run(&mut self, at: usize, run: RunId, (job, attempt): (Uuid, Attempt), outcome: Outcome) {
         self.machines[at].keeper.ended.insert(run, outcome.clone());
-        self.show(at, Sighting::Ended(job, attempt, &outcome));
+        self.show(at, Observation::Ended(run, job, attempt, &outcome));
         self.report(at, Event::Ended(run, outcome));
     }
 
@@ -323,8 +326,8 @@ impl<W: Watcher> World<W> {
     fn report(&mut self, at: usize, event: Event) {
         if let Some(agent) = self.agent(at).filter(|agent| agent.attached) {
             agent.from_keeper.push_back(event);
-            let delay = self.dice.span(ms(5));
-            self.later(at, delay, Step::HearKeeper);
+            let delay = self.rng.span(ms(5));
+            self.later(at, delay, AgentEvent::HearKeeper);
         }
     }
 }

@@ -14,9 +14,6 @@ use super::clock::SkewedClock;
 use super::{FakeSigner, Keeper, Observation, Observer, SimulatedStore, TaskFolders, World};
 use crate::ms;
 
-// `keeper.rs` knows these by their shorter names.
-pub(super) use self::MachineEvent as Chore;
-
 /// How long an agent takes to exit once it is told to stop.
 const SHUTDOWN_TIME: Duration = ms(50);
 
@@ -30,7 +27,7 @@ pub struct MachineSetup {
     /// The longest that a write takes.
     pub sync: Duration,
     /// The chance that a command cannot be started.
-    pub botches: f64,
+    pub start_failure_rate: f64,
     /// The chance that the site finds that it cannot run another site's job.
     pub preflight_failures: f64,
     /// The chance that the command of another site's job fails here.
@@ -93,7 +90,7 @@ impl MachineSetup {
             nat: false,
             skew_ppm: 0,
             sync: ms(2),
-            botches: 0.0,
+            start_failure_rate: 0.0,
             preflight_failures: 0.0,
             fails_guests: 0.0,
             crowding: Duration::ZERO,
@@ -128,7 +125,7 @@ impl<W: Observer> World<W> {
     pub fn boot(&mut self, at: usize) {
         let machine = &mut self.machines[at];
         let (None, Some(disk)) = (&machine.agent, &machine.disk) else { return };
-        machine.clock.restart(self.now, Time(self.dice.pick(&[0, 1_000_000, 1_000_000_000])));
+        machine.clock.restart(self.now, Time(self.rng.pick(&[0, 1_000_000, 1_000_000_000])));
         machine.process += 1;
         let (now, config) = (machine.clock.read(self.now), machine.setup.config.clone());
         let rows = disk.rows.values().cloned().collect();
@@ -139,7 +136,7 @@ impl<W: Observer> World<W> {
         machine.agent = Some(SimulatedAgent::new(site));
         self.note(at, format_args!("boots"));
         self.show(at, Observation::Booted);
-        let delay = self.dice.span(ms(50));
+        let delay = self.rng.span(ms(50));
         self.later(at, delay, AgentEvent::Attach);
         self.flush(at);
     }
@@ -154,7 +151,7 @@ impl<W: Observer> World<W> {
         self.note(at, format_args!("dies"));
         self.machines[at].keeper.queue.clear();
         if let Some(batch) = agent.writing
-            && self.dice.chance(0.5)
+            && self.rng.chance(0.5)
         {
             self.commit(at, &batch);
         }
@@ -187,7 +184,7 @@ impl<W: Observer> World<W> {
     pub fn reboot(&mut self, at: usize) {
         self.kill(at);
         self.note(at, format_args!("loses power"));
-        self.machines[at].keeper = Keeper::new(self.dice.uuid());
+        self.machines[at].keeper = Keeper::new(self.rng.uuid());
         self.show(at, Observation::KeeperDied);
     }
 
@@ -230,7 +227,7 @@ impl<W: Observer> World<W> {
     pub fn add_machine(&mut self, name: &str, setup: MachineSetup) -> usize {
         let at = self.machines.len();
         // The first byte of the id is random, to shuffle the sites' ranks. The next two hold the machine's number.
-        let mut id = SiteId([self.dice.below(256) as u8; 32]);
+        let mut id = SiteId([self.rng.below(256) as u8; 32]);
         id.0[1..3].copy_from_slice(&(at as u16).to_le_bytes());
         self.machines.push(Machine {
             id,
@@ -238,7 +235,7 @@ impl<W: Observer> World<W> {
             clock: SkewedClock::new(setup.skew_ppm),
             setup,
             disk: None,
-            keeper: Keeper::new(self.dice.uuid()),
+            keeper: Keeper::new(self.rng.uuid()),
             folders: BTreeMap::new(),
             denial: None,
             agent: None,

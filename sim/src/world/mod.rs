@@ -33,16 +33,13 @@ pub use simulated_job::SimulatedJob;
 
 pub(crate) use event_queue::EventQueue;
 
-// `keeper.rs` and the benchmarks know these by their shorter names.
-pub use self::{MachineSetup as Setup, Observation as Sighting, Observer as Watcher, SimulatedJob as Work};
-
 /// More pending events than this for each machine means that messages are multiplying without end.
 const MAX_EVENTS_PER_MACHINE: usize = 10_000;
 
 /// A whole simulated grid, and the [`Observer`] that watches it.
 pub struct World<W> {
-    pub watcher: W,
-    pub dice: SeededRng,
+    pub observer: W,
+    pub rng: SeededRng,
     pub conditions: NetworkConditions,
     pub trace: EventTrace,
     now: Time,
@@ -55,7 +52,7 @@ pub struct World<W> {
 
 /// Is told of all that could be seen from outside the agents, at the moment when it happens.
 pub trait Observer {
-    fn see(&mut self, machine: &Machine, observation: Observation<'_>);
+    fn observe(&mut self, machine: &Machine, observation: Observation<'_>);
 }
 
 /// Something that happened at one machine.
@@ -70,7 +67,7 @@ pub enum Observation<'a> {
     Cancelled(JobNo),
     Retried(Uuid, Option<u32>),
     Started(RunId, &'a JobSpec, Attempt),
-    Ended(Uuid, Attempt, &'a Outcome),
+    Ended(RunId, Uuid, Attempt, &'a Outcome),
     Suspended,
     KeeperDied,
     Restored(RollbackEvidence),
@@ -92,10 +89,10 @@ enum WorldEvent {
 }
 
 impl<W: Observer> World<W> {
-    pub fn new(seed: u64, watcher: W) -> Self {
+    pub fn new(seed: u64, observer: W) -> Self {
         Self {
-            watcher,
-            dice: SeededRng::new(seed),
+            observer,
+            rng: SeededRng::new(seed),
             conditions: NetworkConditions::default(),
             trace: EventTrace::Off,
             now: Time(0),
@@ -188,6 +185,6 @@ impl<W: Observer> World<W> {
 
     /// Tells the observer what has happened.
     fn show(&mut self, at: usize, observation: Observation<'_>) {
-        self.watcher.see(&self.machines[at], observation);
+        self.observer.observe(&self.machines[at], observation);
     }
 }

@@ -177,20 +177,20 @@ impl<W: Observer> World<W> {
         if self.network.intercept.is_some_and(|which| which(&message)) {
             return self.network.intercepted.push((from, to, message));
         }
-        if matches!(message, Message::Handoff(_)) && self.dice.chance(self.conditions.late_duplicates) {
-            let delay = self.dice.span(secs(20));
+        if matches!(message, Message::Handoff(_)) && self.rng.chance(self.conditions.late_duplicates) {
+            let delay = self.rng.span(secs(20));
             self.post(
                 to,
                 delay,
                 Packet { from, connection_id, body: PacketBody::LateDuplicate(message.clone()) },
             );
         }
-        if self.dice.chance(self.conditions.duplicates) {
-            let delay = self.dice.span(secs(1));
+        if self.rng.chance(self.conditions.duplicates) {
+            let delay = self.rng.span(secs(1));
             self.post(to, delay, Packet { from, connection_id, body: PacketBody::Message(message.clone()) });
         }
-        let delay = if self.dice.chance(self.conditions.long_delays) {
-            self.dice.span(secs(3))
+        let delay = if self.rng.chance(self.conditions.long_delays) {
+            self.rng.span(secs(3))
         } else {
             Duration::ZERO
         };
@@ -249,7 +249,7 @@ impl<W: Observer> World<W> {
 
     pub(super) fn arrive(&mut self, at: usize, packet: Packet) {
         let Packet { from, connection_id, .. } = packet;
-        let lost = self.network.cuts.contains(&(from, at)) || self.dice.chance(self.conditions.loss);
+        let lost = self.network.cuts.contains(&(from, at)) || self.rng.chance(self.conditions.loss);
         let same_process = connection_id.process == self.machines[at].process;
         let peer_state = match self.peer_state(at, from) {
             Some(peer_state) if !lost => peer_state,
@@ -325,7 +325,7 @@ impl<W: Observer> World<W> {
     fn open(&mut self, at: usize, peer: usize, connection_id: ConnectionId) {
         self.install(at, peer, connection_id);
         if self.agent(at).is_some_and(|agent| !std::mem::replace(&mut agent.probed, true)) {
-            let delay = self.dice.span(secs(3));
+            let delay = self.rng.span(secs(3));
             let found =
                 if self.machines[at].setup.nat { Reachability::OutboundOnly } else { Reachability::Dialable };
             self.later(at, delay, AgentEvent::Tell(Event::Reachability(found)));
@@ -367,7 +367,7 @@ impl<W: Observer> World<W> {
                 .is_some_and(|link| link.connection_id.connection == packet.connection_id.connection)
         {
             self.redial_if_stalled(packet.from, to);
-            let delay = self.conditions.latency * 2 + self.dice.span(secs(1));
+            let delay = self.conditions.latency * 2 + self.rng.span(secs(1));
             self.post(to, delay, packet);
         }
     }
@@ -391,7 +391,7 @@ impl<W: Observer> World<W> {
     }
 
     fn post(&mut self, to: usize, delay: Duration, packet: Packet) {
-        let delay = delay + self.conditions.latency + self.dice.up_to(self.conditions.jitter);
+        let delay = delay + self.conditions.latency + self.rng.up_to(self.conditions.jitter);
         self.events.push(self.now + delay, (to, WorldEvent::Packet(packet)));
     }
 

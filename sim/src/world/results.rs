@@ -70,7 +70,7 @@ impl<W: Observer> World<W> {
                 dest: "results".into(),
             })
         };
-        let delay = self.dice.span(ms(50));
+        let delay = self.rng.span(ms(50));
         self.tell_after(
             at,
             delay,
@@ -91,7 +91,7 @@ impl<W: Observer> World<W> {
             }
             results = folders.results.contains(&ticket).then(|| PathBuf::from("results"));
         }
-        let delay = self.dice.span(ms(50));
+        let delay = self.rng.span(ms(50));
         let landed = LandedResults { results, note: None };
         self.tell_after(at, delay, Event::Landed { job: job.spec.number, index, landed });
     }

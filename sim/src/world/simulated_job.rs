@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use common::{JobClass, JobNo, JobSpec, Place, Program, Requirements, Resources, User};
+use common::{JobClass, JobNo, JobSpec, Program, Requirements, Resources, User, WorkingDirectory};
 use uuid::Uuid;
 
 use crate::secs;
@@ -94,11 +94,11 @@ impl SimulatedJob {
             program: Program::Path("/bin/work".into()),
             args: Vec::new(),
             env: Default::default(),
-            needs: Vec::new(),
+            readable_paths: Vec::new(),
             place: if self.movable {
-                Place::Fresh
+                WorkingDirectory::Fresh
             } else {
-                Place::InPlace { dir: "/home".into(), proof: None }
+                WorkingDirectory::InPlace { dir: "/home".into(), proof: None }
             },
             requirements: Requirements::new(
                 resources,

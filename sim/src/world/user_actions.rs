@@ -60,7 +60,7 @@ impl<W: Observer> World<W> {
 
     /// Returns `None` if the agent is down or refuses the job. The job's parents must not have ended.
     pub fn submit(&mut self, at: usize, work: SimulatedJob) -> Option<JobNo> {
-        let uuid = self.dice.uuid();
+        let uuid = self.rng.uuid();
         let site = work.pin.map(|pin| self.id(pin));
         let make = |number, submitted: WallTime| Job {
             spec: Arc::new(work.spec(uuid, number)),

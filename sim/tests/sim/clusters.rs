@@ -67,7 +67,7 @@ fn the_clusters_own_tasks_leave_one_by_one_and_those_without_a_place_first() {
         let job = grid.give(CLUSTER, tasks(4, secs(2)));
         grid.finish(CLUSTER, job);
         assert_eq!(grid.ran_at(CLUSTER, job), [WORKSTATION; 4]);
-        let order: Vec<_> = grid.watcher.starts().iter().map(|start| start.attempt.index).collect();
+        let order: Vec<_> = grid.observer.starts().iter().map(|start| start.attempt.index).collect();
         assert_eq!(order, [3, 4, 1, 2]);
         run_until_converged(grid);
     });
@@ -81,7 +81,7 @@ fn a_task_keeps_its_place_if_the_idle_site_could_not_run_it() {
         grid.run(secs(5));
         let first = grid.machines()[CLUSTER].keeper.remembered().next().unwrap();
         grid.finish(CLUSTER, job);
-        assert_eq!(grid.watcher.starts()[1].attempt.ticket, first.ticket);
+        assert_eq!(grid.observer.starts()[1].attempt.ticket, first.ticket);
     });
 }
 

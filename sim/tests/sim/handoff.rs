@@ -111,7 +111,7 @@ fn a_cancel_that_overtakes_its_offer_is_recorded_as_a_refusal() {
 fn an_unanswered_offer_is_never_taken_back() {
     with_cores(&[1, 1], |grid| {
         grid.intercept(|message| {
-            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::Update(..)))
         });
         let job = grid.give(0, tasks(2, secs(1)));
         grid.run(ms(100));
@@ -222,7 +222,7 @@ fn after_lost_after_a_retry_starts_and_the_first_result_stands() {
 fn a_guest_that_cannot_start_is_given_back_and_stays_at_home() {
     let sites = vec![
         MachineSetup::cores(1),
-        MachineSetup { botches: 1.0, ..MachineSetup::cores(1) },
+        MachineSetup { start_failure_rate: 1.0, ..MachineSetup::cores(1) },
         MachineSetup::cores(1),
     ];
     with_sites(sites, NetworkConditions::default(), |grid| {
@@ -250,7 +250,7 @@ fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
     with_cores(&[0, 1], |grid| {
         let copy = grid.machines()[1].disk.clone().unwrap();
         grid.intercept(|message| {
-            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::Update(..)))
         });
         let job = grid.give(0, tasks(1, secs(10)));
         grid.run(secs(1));
@@ -258,7 +258,7 @@ fn old_news_of_a_start_does_not_hide_that_its_site_has_forgotten_the_task() {
         grid.boot(1);
         grid.run(secs(5));
         for (from, to, message) in grid.take_intercepted() {
-            if matches!(message, Message::Handoff(HandoffMessage::News(..))) {
+            if matches!(message, Message::Handoff(HandoffMessage::Update(..))) {
                 grid.deliver(from, to, message);
             }
         }

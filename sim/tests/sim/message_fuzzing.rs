@@ -19,7 +19,7 @@ const FUZZING_SITE: usize = 1;
 struct NoChecks;
 
 impl Observer for NoChecks {
-    fn see(&mut self, _: &Machine, _: Observation<'_>) {}
+    fn observe(&mut self, _: &Machine, _: Observation<'_>) {}
 }
 
 #[test]
@@ -31,13 +31,13 @@ fn no_message_from_a_member_upsets_a_site() {
         world.found_grid([2, 4, 4].map(MachineSetup::cores));
         world.run(secs(2));
         for _ in 0..300 {
-            let to = world.dice.pick(&[0, 2]);
+            let to = world.rng.pick(&[0, 2]);
             let message = MessageFuzzer::facing(&mut world, to).message();
             world.deliver(FUZZING_SITE, to, message);
-            match world.dice.below(40) {
+            match world.rng.below(40) {
                 0 => world.kill(to),
                 1..4 => {
-                    let budget = world.dice.chance(0.3).then_some(1.0);
+                    let budget = world.rng.chance(0.3).then_some(1.0);
                     world.grant(to, FUZZING_SITE, 1.0);
                     _ = world.submit(
                         to,
@@ -54,7 +54,7 @@ fn no_message_from_a_member_upsets_a_site() {
                 _ => {}
             }
             world.boot(to);
-            let span = world.dice.span(ms(100));
+            let span = world.rng.span(ms(100));
             world.run(span);
         }
         world.run(secs(3));
@@ -63,7 +63,7 @@ fn no_message_from_a_member_upsets_a_site() {
 
 /// Mixes extreme values with those that the victim expects, so that messages get past its first checks.
 struct MessageFuzzer {
-    dice: SeededRng,
+    rng: SeededRng,
     sites: Vec<SiteId>,
     term: Term,
     position: StorePosition,
@@ -73,15 +73,15 @@ struct MessageFuzzer {
 
 impl MessageFuzzer {
     fn facing(world: &mut World<NoChecks>, victim: usize) -> Self {
-        let dice = SeededRng::new(world.dice.number(..));
+        let rng = SeededRng::new(world.rng.number(..));
         let disk = world.machines()[victim].disk.as_ref().expect("it has joined");
         let tickets = disk.rows.values().filter_map(|row| match row {
-            Row::Task(_, _, task) => task.placing().map(|(_, ticket)| ticket),
+            Row::Task(_, _, task) => task.placement().map(|(_, ticket)| ticket),
             Row::Run(run, _) => Some(run.ticket),
             _ => None,
         });
         Self {
-            dice,
+            rng,
             sites: vec![world.id(0), world.id(1), world.id(2), SiteId([0; 32]), SiteId([255; 32])],
             term: disk.site.term,
             position: disk.site.position,
@@ -91,8 +91,8 @@ impl MessageFuzzer {
     }
 
     fn message(&mut self) -> Message {
-        match self.dice.below(14) {
-            0 | 1 => Message::Beat(self.beat()),
+        match self.rng.below(14) {
+            0 | 1 => Message::Heartbeat(self.beat()),
             2 => Message::Greeting(self.greeting()),
             3 if self.flag() => Message::Election(ElectionMessage::Doubt { round: self.time() }),
             3 => Message::Election(ElectionMessage::Veto { round: self.time(), claim: self.claim() }),
@@ -110,10 +110,10 @@ impl MessageFuzzer {
             ClaimedRole::Follows(self.term()),
             ClaimedRole::Leaderless(self.term()),
         ];
-        let (kind, stance) = (self.dice.pick(&kinds), self.dice.pick(&stances));
+        let (kind, claimed_role) = (self.rng.pick(&kinds), self.rng.pick(&stances));
         Heartbeat {
             kind,
-            stance,
+            claimed_role,
             leaving: self.flag(),
             position: self.position(),
             roster: self.number(),
@@ -122,7 +122,7 @@ impl MessageFuzzer {
     }
 
     fn greeting(&mut self) -> Greeting {
-        match self.dice.below(8) {
+        match self.rng.below(8) {
             0 | 1 => Greeting::Hello { roster: self.number() },
             2 => Greeting::Welcome { records: Vec::new(), mine: self.position(), yours: self.position() },
             3 | 4 => Greeting::Ready,
@@ -134,11 +134,11 @@ impl MessageFuzzer {
         let fact = if self.flag() {
             RosterChange::Drain { site: self.site(), draining: self.flag(), version: self.number() }
         } else {
-            let addresses = vec!["a".repeat(self.dice.pick(&[0, 9, 400])); self.dice.pick(&[0, 1, 20])];
+            let addresses = vec!["a".repeat(self.rng.pick(&[0, 9, 400])); self.rng.pick(&[0, 1, 20])];
             let profile = SiteProfile {
                 capacity: self.capacity(),
                 addresses,
-                reachability: self.dice.pick(&[Reachability::Dialable, Reachability::OutboundOnly]),
+                reachability: self.rng.pick(&[Reachability::Dialable, Reachability::OutboundOnly]),
             };
             RosterChange::Profile { profile, version: self.number() }
         };
@@ -147,7 +147,7 @@ impl MessageFuzzer {
 
     fn balance(&mut self) -> BalanceMessage {
         let (term, stamp) = (self.term(), self.stamp());
-        match self.dice.below(9) {
+        match self.rng.below(9) {
             0 => BalanceMessage::Report { term, stamp, load: self.load() },
             1 => {
                 let entries =
@@ -175,8 +175,13 @@ impl MessageFuzzer {
             },
             _ => {
                 let (free, spare, quick) = (self.size(), self.size(), self.size());
-                let free_capacity =
-                    FreeCapacity { free, spare, until: self.span(), quick, ahead: self.span() };
+                let free_capacity = FreeCapacity {
+                    free,
+                    spare,
+                    until: self.span(),
+                    short_task_resources: quick,
+                    queueable_work: self.span(),
+                };
                 let [speed, next, usual] = [(); 3].map(|()| self.number() as u32);
                 let site_forecast = SiteForecast { speed: speed.into(), next, usual, wait: self.span() };
                 BalanceMessage::Room(RoomReport { free_capacity, site_forecast, generation: self.number() })
@@ -185,19 +190,19 @@ impl MessageFuzzer {
     }
 
     fn booking(&mut self) -> Message {
-        let booking = match self.dice.below(5) {
+        let booking = match self.rng.below(5) {
             0 => ReservationMessage::Inquire { cores: self.cores(), now: WallTime(self.number()) },
             1 => ReservationMessage::Openings(Ok(self.list(Self::period))),
             2 => ReservationMessage::Hold { period: self.period(), cores: self.cores(), user: String::new() },
             3 => ReservationMessage::Release,
             _ => ReservationMessage::Held(self.maybe(Self::number).ok_or("no".into())),
         };
-        Message::Booking(JobNo(self.number()), booking)
+        Message::Reservation(JobNo(self.number()), booking)
     }
 
     fn market(&mut self) -> Message {
         let [rate, allowed, spent] = [(); 3].map(|()| Credits(self.number()));
-        let market = match self.dice.below(3) {
+        let market = match self.rng.below(3) {
             0 => BidMessage::Bid(Bid {
                 user: "ada".into(),
                 rate,
@@ -218,9 +223,9 @@ impl MessageFuzzer {
 
     fn handoff(&mut self) -> HandoffMessage {
         let ticket = self.ticket();
-        let floor = if self.dice.chance(0.02) { self.ticket() } else { Ticket(0) };
+        let floor = if self.rng.chance(0.02) { self.ticket() } else { Ticket(0) };
         let id = OfferId { number: ticket, floor, generation: self.position().generation };
-        match self.dice.below(10) {
+        match self.rng.below(10) {
             0..3 => HandoffMessage::Offer(self.offer(id)),
             3 => HandoffMessage::Withdraw(id),
             4 => {
@@ -229,26 +234,26 @@ impl MessageFuzzer {
                     OfferAnswer::Unfit("no".into()),
                     OfferAnswer::Forgotten,
                 ];
-                HandoffMessage::Answer { offer: ticket, answer: self.dice.pick(&answers) }
+                HandoffMessage::Answer { offer: ticket, answer: self.rng.pick(&answers) }
             }
-            5 => self.dice.pick(&[
+            5 => self.rng.pick(&[
                 HandoffMessage::Cancel(ticket),
                 HandoffMessage::Recall(ticket),
                 HandoffMessage::Inquire(ticket),
                 HandoffMessage::Confirm(ticket),
             ]),
-            6 => HandoffMessage::News(ticket, RunUpdate::Started(WallTime(self.number()))),
-            7 => HandoffMessage::News(
+            6 => HandoffMessage::Update(ticket, RunUpdate::Started(WallTime(self.number()))),
+            7 => HandoffMessage::Update(
                 ticket,
-                self.dice.pick(&[RunUpdate::Parked(String::new()), RunUpdate::Suspended(WallTime(0), None)]),
+                self.rng.pick(&[RunUpdate::Parked(String::new()), RunUpdate::Suspended(WallTime(0), None)]),
             ),
-            _ => HandoffMessage::News(ticket, RunUpdate::Ended(self.outcome())),
+            _ => HandoffMessage::Update(ticket, RunUpdate::Ended(self.outcome())),
         }
     }
 
     fn offer(&mut self, id: OfferId) -> Offer {
         let (task_size, mut next) = (self.task_size(), id.number.0);
-        let uuid = Uuid::from_u128(self.dice.below(3) as u128);
+        let uuid = Uuid::from_u128(self.rng.below(3) as u128);
         let Resources { cores, memory, gpus } = task_size.size;
         let spec =
             SimulatedJob { cores, memory, gpus, ..SimulatedJob::default() }.spec(uuid, JobNo(self.number()));
@@ -275,23 +280,23 @@ impl MessageFuzzer {
             Exit::Cancelled,
             Exit::Returned,
             Exit::Preempted,
-            Exit::Orphaned(JobNo(self.number())),
+            Exit::DependencyFailed(JobNo(self.number())),
             Exit::NotStarted("".into()),
             Exit::Lost("".into()),
         ];
         Outcome {
             denied: None,
             notes: Vec::new(),
-            exit: self.dice.pick(&exits),
+            exit: self.rng.pick(&exits),
             started: self.maybe(|liar| WallTime(liar.number())),
-            usage: Usage {
+            usage: ResourceUsage {
                 elapsed: self.span(),
                 cpu: self.span(),
                 peak_memory: self.number(),
                 disk_bytes: self.number(),
             },
             output: self
-                .dice
+                .rng
                 .pick(&[Output::default(), Output::Spooled { files: true, lengths: [0, u64::MAX] }]),
         }
     }
@@ -308,7 +313,7 @@ impl MessageFuzzer {
     fn term(&mut self) -> Term {
         let others =
             [self.sites[FUZZING_SITE], self.site()].map(|master| Term { epoch: self.number(), master });
-        self.dice.pick(&[self.term, self.term, others[0], others[1]])
+        self.rng.pick(&[self.term, self.term, others[0], others[1]])
     }
 
     fn position(&mut self) -> StorePosition {
@@ -322,8 +327,8 @@ impl MessageFuzzer {
 
     fn stamp(&mut self) -> SequenceNumber {
         SequenceNumber {
-            session: self.dice.pick(&[0, u64::MAX]),
-            count: self.dice.pick(&[self.now.0, self.now.0, u64::MAX]),
+            session: self.rng.pick(&[0, u64::MAX]),
+            count: self.rng.pick(&[self.now.0, self.now.0, u64::MAX]),
         }
     }
 
@@ -337,12 +342,12 @@ impl MessageFuzzer {
             capacity: self.number(),
             demand: self.number(),
             speed: (self.number() as u32).into(),
-            gaps: self.number() as u32,
+            backfill_cores: self.number() as u32,
         }
     }
 
     fn ticket(&mut self) -> Ticket {
-        if self.dice.chance(0.7) { self.dice.pick(&self.tickets) } else { Ticket(self.number()) }
+        if self.rng.chance(0.7) { self.rng.pick(&self.tickets) } else { Ticket(self.number()) }
     }
 
     fn time(&mut self) -> Time {
@@ -350,20 +355,20 @@ impl MessageFuzzer {
     }
 
     fn site(&mut self) -> SiteId {
-        self.dice.pick(&self.sites)
+        self.rng.pick(&self.sites)
     }
 
     fn span(&mut self) -> Duration {
-        self.dice.pick(&[Duration::ZERO, Duration::from_nanos(1), ms(5), secs(u64::MAX / 2), Duration::MAX])
+        self.rng.pick(&[Duration::ZERO, Duration::from_nanos(1), ms(5), secs(u64::MAX / 2), Duration::MAX])
     }
 
     fn capacity(&mut self) -> Capacity {
         Capacity {
             resources: self.size(),
             labels: self.maybe(|_| SimulatedJob::label()).into_iter().collect(),
-            most: self.maybe(Self::size),
-            backend: self.dice.pick(&[BackendCapabilities::LOCAL, BackendCapabilities::SLURM]),
-            longest: self.maybe(Self::span),
+            per_task_limit: self.maybe(Self::size),
+            backend: self.rng.pick(&[BackendCapabilities::LOCAL, BackendCapabilities::SLURM]),
+            max_time_limit: self.maybe(Self::span),
         }
     }
 
@@ -378,16 +383,16 @@ impl MessageFuzzer {
     }
 
     fn cores(&mut self) -> u32 {
-        self.dice.pick(&[0, 1, 1, 1, 2, limits::CORES, u32::MAX])
+        self.rng.pick(&[0, 1, 1, 1, 2, limits::CORES, u32::MAX])
     }
 
     fn number(&mut self) -> u64 {
-        let any = self.dice.number(..);
-        self.dice.pick(&[0, 1, 4_000, any, u64::MAX - 2, u64::MAX - 1, u64::MAX])
+        let any = self.rng.number(..);
+        self.rng.pick(&[0, 1, 4_000, any, u64::MAX - 2, u64::MAX - 1, u64::MAX])
     }
 
     fn flag(&mut self) -> bool {
-        self.dice.chance(0.5)
+        self.rng.chance(0.5)
     }
 
     fn maybe<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
@@ -396,7 +401,7 @@ impl MessageFuzzer {
 
     fn list<T>(&mut self, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
         let length =
-            if self.dice.chance(0.005) { 20_000 } else { self.dice.pick(&[0, 1, 2, 3, limits::BATCH]) };
+            if self.rng.chance(0.005) { 20_000 } else { self.rng.pick(&[0, 1, 2, 3, limits::BATCH]) };
         (0..length).map(|_| make(self)).collect()
     }
 }

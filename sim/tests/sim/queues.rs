@@ -51,7 +51,7 @@ fn claimed_cores(grid: &CheckedWorld) -> u64 {
 }
 
 fn order(grid: &CheckedWorld) -> Vec<JobNo> {
-    grid.watcher.starts().iter().map(|start| start.job).collect()
+    grid.observer.starts().iter().map(|start| start.job).collect()
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn idle_quota_is_lent_and_comes_back_after_the_grace_time_and_no_task_starts_twi
         grid.boot(0);
         grid.finish(0, owner);
         grid.finish(0, borrower);
-        assert_eq!((grid.count(0, borrower, TaskStage::Succeeded), grid.watcher.suspensions), (10, 7));
+        assert_eq!((grid.count(0, borrower, TaskStage::Succeeded), grid.observer.suspensions), (10, 7));
     });
 }
 
@@ -99,7 +99,7 @@ fn an_owner_that_comes_and_goes_leaves_a_borrower_the_grace_time_between() {
             give(grid, "a", tasks(1, ms(100)));
             grid.run(secs(1));
         }
-        assert_eq!(grid.watcher.suspensions, 5);
+        assert_eq!(grid.observer.suspensions, 5);
     });
 }
 
@@ -141,7 +141,7 @@ fn memory_comes_back_only_from_a_task_that_may_be_retried() {
             let owner = give(grid, "a", SimulatedJob { memory: 3, ..SimulatedJob::default() });
             assert_eq!(grid.finish(0, owner) < GRACE + secs(2), retries == 1);
             grid.finish(0, borrower);
-            assert_eq!((grid.ran_at(0, borrower).len() as u32, grid.watcher.suspensions), (1 + retries, 0));
+            assert_eq!((grid.ran_at(0, borrower).len() as u32, grid.observer.suspensions), (1 + retries, 0));
             assert_eq!(grid.count(0, borrower, TaskStage::Succeeded), 1);
         });
     }
@@ -277,7 +277,7 @@ fn cores_that_are_taken_back_do_not_go_to_the_borrowers_tasks_that_were_taken_ah
         assert!(grid.ran_at(0, borrower).len() == 102 && claimed_cores(grid) > 2);
         let owner = give(grid, "a", SimulatedJob { cores: 2, ..tasks(1, ms(100)) });
         assert!(grid.finish(0, owner) < secs(2));
-        assert_eq!((grid.ran_at(0, borrower).len(), grid.watcher.suspensions), (102, 2));
+        assert_eq!((grid.ran_at(0, borrower).len(), grid.observer.suspensions), (102, 2));
     });
 }
 

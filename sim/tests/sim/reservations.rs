@@ -42,7 +42,7 @@ fn reserved_cores_are_free_on_time_and_other_jobs_run_up_to_then_and_on_after() 
         let others = [0, 1].map(|at| grid.give(at, SimulatedJob { tasks: 2, ..pinned(at, secs(40)) }));
         let job = grid.give(0, SimulatedJob { reservation: Some(number), ..tasks(4, secs(10)) });
         grid.run(period.unwrap().start - grid.clocks(0).wall - ms(10));
-        assert_eq!((grid.ran_at(0, job).len(), grid.watcher.suspensions), (0, 4));
+        assert_eq!((grid.ran_at(0, job).len(), grid.observer.suspensions), (0, 4));
         grid.run(ms(100));
         assert_eq!(grid.ran_at(0, job).len(), 4);
 
@@ -67,7 +67,7 @@ fn another_sites_reservation_suspends_guests_and_gets_the_owners_cores_as_its_ta
 
         grid.run(secs(20));
         assert_eq!((grid.count(1, own, TaskStage::Succeeded), grid.ran_at(1, own).len()), (1, 1));
-        assert_eq!((grid.ran_at(0, job).len(), grid.watcher.suspensions), (2, 1));
+        assert_eq!((grid.ran_at(0, job).len(), grid.observer.suspensions), (2, 1));
     });
 }
 

@@ -114,7 +114,7 @@ impl ScenarioSteps for CheckedWorld {
 
     fn ran_at(&self, at: usize, job: JobNo) -> Vec<usize> {
         let starts =
-            self.watcher.starts().iter().filter(|start| (start.origin, start.job) == (self.id(at), job));
+            self.observer.starts().iter().filter(|start| (start.origin, start.job) == (self.id(at), job));
         starts.filter_map(|start| self.index_of(start.site)).collect()
     }
 }

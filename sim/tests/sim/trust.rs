@@ -228,18 +228,19 @@ fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
         let ((master, backup), epoch) = (grid.pair(), grid.epoch(0));
         let [liar, named] = grid.all_but(&[master, backup])[..] else { unreachable!() };
         let term = Term { epoch: epoch + 9, master: grid.id(named) };
-        let stance = ClaimedRole::Leads(MasterClaim { term, followed: true, backup: None, appointment: 1 });
+        let claimed_role =
+            ClaimedRole::Leads(MasterClaim { term, followed: true, backup: None, appointment: 1 });
         for to in [master, backup] {
             let kind = HeartbeatKind::Pong { echo: Time(u64::MAX) };
             let beat = Heartbeat {
                 kind,
-                stance,
+                claimed_role,
                 leaving: false,
                 position: StorePosition::default(),
                 roster: 0,
                 table: 0,
             };
-            grid.deliver(liar, to, Message::Beat(beat));
+            grid.deliver(liar, to, Message::Heartbeat(beat));
         }
         let entries = vec![(grid.id(named), common::LoadEntry::default())];
         let delta = common::LoadTableDelta { from: 0, to: u64::MAX, entries };
@@ -254,7 +255,7 @@ fn a_site_cannot_claim_the_term_of_another_or_write_its_table() {
 fn a_site_cannot_touch_tickets_that_are_not_its_own() {
     with_cores(&[1, 1, 1], |grid| {
         grid.intercept(|message| {
-            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::News(..)))
+            matches!(message, Message::Handoff(HandoffMessage::Answer { .. } | HandoffMessage::Update(..)))
         });
         let job = grid.give(0, pinned(1, secs(1)));
         grid.run(ms(100));
@@ -264,7 +265,7 @@ fn a_site_cannot_touch_tickets_that_are_not_its_own() {
         // Once while the task runs, and once while its result waits to be confirmed.
         for _ in 0..2 {
             let refusal = HandoffMessage::Answer { offer, answer: OfferAnswer::Took { below: offer } };
-            let failure = HandoffMessage::News(ticket, RunUpdate::Ended(Outcome::bare(Exit::Code(1))));
+            let failure = HandoffMessage::Update(ticket, RunUpdate::Ended(Outcome::bare(Exit::Code(1))));
             for (to, lie) in [
                 (0, refusal),
                 (0, failure),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use common::Place;
+use common::WorkingDirectory;
 use scheduler::Effect;
 
 use crate::bandwidth::BandwidthProber;
@@ -40,7 +40,7 @@ impl EffectHandler for EffectRouter {
             Effect::Land(land) => self.spawn(self.collector.clone().land(land)),
             Effect::Probe(peer) => self.spawn(self.prober.clone().probe(peer)),
             Effect::JobEnded(job) => {
-                if let Place::InPlace { proof: Some(_), .. } = job.spec.place {
+                if let WorkingDirectory::InPlace { proof: Some(_), .. } = job.spec.place {
                     self.spawn(self.proofs.clone().remove(job.spec.clone()));
                 }
             }

@@ -66,7 +66,7 @@ pub async fn check_mounts(paths: Arc<[PathBuf]>) -> io::Result<()> {
 
 /// Whether the work may succeed later by itself: the site was short of something, or a server did not answer.
 pub fn is_transient(error: &io::Error) -> bool {
-    error.kind() == ErrorKind::ResourceBusy || runner::is_shortage(error)
+    error.kind() == ErrorKind::ResourceBusy || files::is_shortage(error)
 }
 
 async fn with_thread_permit<T: Send + 'static>(

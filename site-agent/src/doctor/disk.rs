@@ -58,7 +58,7 @@ fn check_space(dir: &Path, holds: &str, writes_fail: bool, free_some: &str) -> F
     let [free, size] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
     let room = format!("{} free of {}", ByteSize(free), ByteSize(size));
     // A file system that does not keep count reports no blocks, or no files, at all.
-    if size > 0 && free < runner::RESERVE_BYTES {
+    if size > 0 && free < files::RESERVE_BYTES {
         found(Severity::Problem, &format!("is full, with {room}")).fix(free_some)
     } else if disk.f_files > 0 && disk.f_favail < MIN_FREE_INODES {
         found(Severity::Problem, "is full: it has room for no more files").fix("delete some files there")

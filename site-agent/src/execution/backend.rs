@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Exit, Outcome, RunId};
-use runner::slurm::Slurm;
+use runner::slurm::SlurmCluster;
 use runner::{Backend, KeeperClient, KeeperDirs, KeeperEvent, KeeperSnapshot, LocalBackend};
 use scheduler::{Event, KeeperState, StartRun};
 use tokio::task::{AbortHandle, JoinSet};
@@ -24,7 +24,7 @@ pub struct BackendSupervisor {
     core: Arc<AgentCore>,
     keeper_dirs: KeeperDirs,
     /// The cluster to which tasks go, if they do not run on this machine.
-    slurm: Option<Arc<Slurm>>,
+    slurm: Option<Arc<SlurmCluster>>,
     launcher: Arc<Launcher>,
     gpu_monitor: Arc<GpuMonitor>,
 }
@@ -33,7 +33,7 @@ impl BackendSupervisor {
     pub fn new(
         core: &Arc<AgentCore>,
         keeper_dirs: &KeeperDirs,
-        slurm: Option<Arc<Slurm>>,
+        slurm: Option<Arc<SlurmCluster>>,
         launcher: Arc<Launcher>,
         gpu_monitor: Arc<GpuMonitor>,
     ) -> Arc<Self> {
@@ -97,7 +97,7 @@ impl BackendSupervisor {
                 Some(Ok((start, result))) = session.preparations.join_next() => {
                     session.on_prepared(start, result).await;
                 }
-                events = session.backend.news() => match events {
+                events = session.backend.next_events() => match events {
                     Some(events) => self.core.handle_all(events.into_iter().map(scheduler_event)),
                     None => return self.core.switch_backend(BackendQueue::default(), Event::KeeperDown),
                 },

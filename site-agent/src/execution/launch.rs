@@ -8,9 +8,9 @@ use scheduler::StartRun;
 use super::StdinRelays;
 use crate::core::AgentCore;
 use crate::inputs::InputStore;
+use crate::machine;
 use crate::resources::Gpus;
 use crate::users::{RunRights, TrustPolicy};
-use crate::{machine, slurm};
 
 /// Turns the scheduler's [`StartRun`] into the backend's [`Launch`].
 pub struct Launcher {
@@ -68,7 +68,7 @@ impl Launcher {
             && let Err(error) = self.inputs.fetch(*run, manifest).await
         {
             let cause = format!("its inputs could not be fetched: {error}");
-            return Err(if runner::is_shortage(&error) {
+            return Err(if files::is_shortage(&error) {
                 PrepareError::Shortage(cause)
             } else {
                 PrepareError::Failed(cause)
@@ -95,7 +95,8 @@ impl Launcher {
         ];
         env.extend(self.gpus.variables(&gpus, confinement.is_some()));
         let redirect = spec.slurm.as_ref().map(|style| {
-            let task = slurm::Task { spec: &spec, style, attempt, node: &machine::host_name() };
+            let task =
+                runner::slurm::SlurmScriptTask { spec: &spec, style, attempt, node: &machine::host_name() };
             env.extend(task.variables());
             task.redirect()
         });

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use common::{JobSpec, Place, SiteId};
+use common::{JobSpec, SiteId, WorkingDirectory};
 use runner::KeeperDirs;
-use runner::slurm::Slurm;
+use runner::slurm::SlurmCluster;
 use scheduler::Event;
 
 use crate::core::AgentCore;
@@ -18,7 +18,7 @@ pub struct Preflight {
     settings: Arc<Settings>,
     keeper_dirs: KeeperDirs,
     trust: Arc<TrustPolicy>,
-    slurm: Option<Arc<Slurm>>,
+    slurm: Option<Arc<SlurmCluster>>,
 }
 
 impl Preflight {
@@ -27,7 +27,7 @@ impl Preflight {
         settings: &Arc<Settings>,
         keeper_dirs: &KeeperDirs,
         trust: &Arc<TrustPolicy>,
-        slurm: Option<Arc<Slurm>>,
+        slurm: Option<Arc<SlurmCluster>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             core: core.clone(),
@@ -56,7 +56,7 @@ impl Preflight {
         // A check that could not open a file or start a thread says nothing about the job.
         if verdict.is_err()
             && let Err(error) = try_file_and_thread()
-            && runner::is_shortage(&error)
+            && files::is_shortage(&error)
         {
             return defer(format!("its agent cannot check the job: {error}"));
         }
@@ -65,14 +65,14 @@ impl Preflight {
 
     /// This blocks, since it looks at the paths that the job names.
     fn verdict(&self, spec: &JobSpec, RunRights { account, confinement }: RunRights) -> Result<(), String> {
-        if let Place::InPlace { dir, .. } = &spec.place {
+        if let WorkingDirectory::InPlace { dir, .. } = &spec.place {
             runner::check_mounts(dir).map_err(|hung| hung.to_string())?;
             if !dir.canonicalize().is_ok_and(|dir| self.settings.shares(&dir)) {
                 return Err(format!("it does not --share {}", dir.display()));
             }
         }
         if let Some(slurm) = &self.slurm {
-            slurm.vet(spec, confinement.is_some())?;
+            slurm.check_job(spec, confinement.is_some())?;
         }
         runner::preflight(&self.keeper_dirs, spec, account.as_ref(), confinement.as_ref())
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use common::{JobSpec, Place};
+use common::{JobSpec, WorkingDirectory};
 
 use crate::disk::fs_timeout;
 use crate::users::AccountCache;
@@ -20,13 +20,13 @@ impl SharedDirProofs {
     }
 
     pub async fn write(&self, spec: &JobSpec) -> io::Result<()> {
-        let Place::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return Ok(()) };
+        let WorkingDirectory::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return Ok(()) };
         let account = self.accounts.account(spec.user.uid).await;
         fs_timeout::brief(move || runner::write_proof(&dir, proof, account.as_ref())).await?
     }
 
     pub async fn remove(self, spec: Arc<JobSpec>) {
-        let Place::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return };
+        let WorkingDirectory::InPlace { dir, proof: Some(proof) } = spec.place.clone() else { return };
         let account = self.accounts.account(spec.user.uid).await;
         let removal = fs_timeout::brief(move || runner::remove_proof(&dir, proof, account.as_ref()));
         if let Err(error) = removal.await.flatten() {

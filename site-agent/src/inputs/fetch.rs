@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use common::{Digest, RunId};
-use runner::{BlobStore, MissingFile};
+use files::{BlobStore, MissingFile};
 use tokio::sync::{OwnedRwLockReadGuard, watch};
 
 use super::{InputStore, OriginInputs};

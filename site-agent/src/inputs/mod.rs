@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use common::{Digest, JobNo, SiteId};
-use runner::{InputBaseline, InputSelection, InputSource, KeeperDirs, StoredInputs};
+use files::{InputBaseline, InputSelection, InputSource, StoredInputs};
+use runner::KeeperDirs;
 use scheduler::{Event, InputPath, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
@@ -122,7 +123,7 @@ impl InputStore {
             let leaves_out = |dir: &Path| this.leaves_out(dir, uid, results.as_deref());
             let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
             let (manifest, bytes) =
-                runner::snapshot(&this.keeper_dirs, this.core.id, account.as_ref(), base, selection)?;
+                files::snapshot(&this.keeper_dirs, this.core.id, account.as_ref(), base, selection)?;
             Ok(PinnedInputs { manifest, bytes, _access: access })
         });
         stored.await.flatten()
@@ -191,7 +192,7 @@ impl InputStore {
         let compared = fs_timeout::long(paths, move || {
             let leaves_out = |dir: &Path| this.leaves_out(dir, uid, results.as_deref());
             let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
-            runner::changed_inputs(&this.keeper_dirs, this.core.id, account.as_ref(), &baseline, selection)
+            files::changed_inputs(&this.keeper_dirs, this.core.id, account.as_ref(), &baseline, selection)
         });
         compared.await.flatten().unwrap_or_else(|error| vec![format!("cannot compare the inputs: {error}")])
     }

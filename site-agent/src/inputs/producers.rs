@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use common::{JobNo, Place};
+use common::{JobNo, WorkingDirectory};
 use scheduler::{InputPath, Job, Site};
 
 use super::resolve_path;
@@ -128,8 +128,8 @@ impl JobsByDir<Arc<Job>> {
         };
         for job in jobs {
             let dir = match &job.spec.place {
-                Place::InPlace { dir, .. } => Some(dir),
-                Place::Fresh => job.results.as_ref(),
+                WorkingDirectory::InPlace { dir, .. } => Some(dir),
+                WorkingDirectory::Fresh => job.results.as_ref(),
             };
             if let Some(dir) = dir.map(&mut resolve) {
                 found.0.entry(dir).or_default().push(job);

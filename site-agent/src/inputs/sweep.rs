@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::SiteId;
-use runner::{BlobStore, ListedManifest};
+use files::{BlobStore, ListedManifest};
 
 use super::InputStore;
 use crate::blocking;

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use common::{JobNo, Place};
+use common::{JobNo, WorkingDirectory};
 use scheduler::{InputPath, Job};
 
 use super::{InputStore, resolve_path};
@@ -20,7 +20,7 @@ const MAX_JOBS_PER_INPUT: usize = 256;
 /// All the ways in which a new job names files that it may read.
 pub struct PlannedReads {
     pub uid: u32,
-    pub place: Place,
+    pub place: WorkingDirectory,
     /// The directory that the job was submitted from.
     pub here: Option<PathBuf>,
     pub inputs: Vec<InputPath>,
@@ -47,9 +47,9 @@ impl InputStore {
         &self,
         reader: PlannedReads,
     ) -> Result<Option<String>, UnfinishedResultsError> {
-        if let Place::InPlace { dir, .. } = &reader.place {
+        if let WorkingDirectory::InPlace { dir, .. } = &reader.place {
             // A job that has yet to be read from the store has not started, so it has left no files.
-            if self.core.view(|site| site.claimants_below(dir).next().is_none()) {
+            if self.core.view(|site| site.jobs_with_results_below(dir).next().is_none()) {
                 return Ok(None);
             }
         } else if reader.inputs.is_empty() {
@@ -64,13 +64,13 @@ impl InputStore {
 
     /// Whether `dir` is the results folder of an unfinished job. This blocks.
     pub(super) fn is_being_filled(&self, dir: &Path, uid: u32) -> bool {
-        self.core.view(|site| site.claimant(dir).cloned()).is_some_and(|job| may_write(&job, uid))
+        self.core.view(|site| site.job_with_results_in(dir).cloned()).is_some_and(|job| may_write(&job, uid))
     }
 }
 
 impl PlannedReads {
     fn check(&self, core: &AgentCore) -> Result<Option<String>, UnfinishedResultsError> {
-        if let Place::InPlace { dir, .. } = &self.place {
+        if let WorkingDirectory::InPlace { dir, .. } = &self.place {
             return self.check_arguments(core, dir, Path::new("")).map(|()| None);
         }
         let mut notice = None;
@@ -128,13 +128,15 @@ impl PlannedReads {
 
     /// A job that this one does not follow, and whose results go to one of `dirs`.
     fn writer<'a>(&self, core: &AgentCore, dirs: impl Iterator<Item = &'a Path>) -> Option<Arc<Job>> {
-        let jobs: Vec<_> = core.view(|site| dirs.filter_map(|dir| site.claimant(dir).cloned()).collect());
+        let jobs: Vec<_> =
+            core.view(|site| dirs.filter_map(|dir| site.job_with_results_in(dir).cloned()).collect());
         jobs.into_iter().find(|job| !self.after.contains(&job.spec.number) && may_write(job, self.uid))
     }
 
     fn writers_below(&self, core: &AgentCore, dir: &Path) -> Vec<Arc<Job>> {
         let mut jobs: Vec<_> = core.view(|site| {
-            let others = site.claimants_below(dir).filter(|job| !self.after.contains(&job.spec.number));
+            let others =
+                site.jobs_with_results_below(dir).filter(|job| !self.after.contains(&job.spec.number));
             others.take(MAX_JOBS_PER_INPUT).cloned().collect()
         });
         jobs.retain(|job| may_write(job, self.uid));

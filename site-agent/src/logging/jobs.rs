@@ -154,7 +154,7 @@ impl JobLog {
         match message {
             HandoffMessage::Offer(offer) => self.log_offer(now, peer, peer, offer, "offer received"),
             HandoffMessage::Answer { offer, answer } => self.log_answer(self.own_run(*offer), peer, answer),
-            HandoffMessage::News(ticket, update) => {
+            HandoffMessage::Update(ticket, update) => {
                 let run = self.own_run(*ticket);
                 if self.logged.get(&run).is_none_or(|task| task.peer != Some(peer)) {
                     return;
@@ -290,7 +290,7 @@ fn describe_exit(exit: &Exit) -> String {
         Exit::OutOfTime => "out of time".into(),
         Exit::OutOfMemory => "out of memory".into(),
         Exit::Preempted => "preempted".into(),
-        Exit::Orphaned(parent) => format!("job {} did not succeed", parent.0),
+        Exit::DependencyFailed(parent) => format!("job {} did not succeed", parent.0),
         Exit::NotStarted(cause) => format!("not started: {cause}"),
         Exit::Returned => "given back before its start".into(),
         Exit::Lost(cause) => format!("lost: {cause}"),

@@ -42,7 +42,4 @@ pub use shared::SharedNet;
 pub use socket::SiteSocket;
 pub use version::{AgentVersion, RELEASE};
 
-// The CLI and the end-to-end tests use these shorter names.
-pub use self::{AgentVersion as Version, InvitationToken as Token, SiteIdentity as Identity};
-
 use crate::lock;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
-use common::{JobClass, Place, Resources, SiteId};
+use common::{JobClass, Resources, SiteId, WorkingDirectory};
 use scheduler::{Job, MoveEstimate, MoveReason, QuotaWait, Site, SiteObstacle, Task, TaskStage, WaitReason};
 
 use crate::agent::Agent;
@@ -36,7 +36,7 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
         let shown = describe::task(site, &agent.collector, &job, index, task);
         for (is_minor, finding) in [(false, outcome(&shown)), (true, placement(site, &job, task, &shown))] {
             let Some(finding) = finding else { continue };
-            let weighed = if is_minor { task.weighed.clone() } else { None };
+            let weighed = if is_minor { task.move_estimate.clone() } else { None };
             let new = TaskGroup { first: index, count: 0, weighed, moved: shown.forwarded };
             let group = found.entry((is_minor, finding)).or_insert(new);
             group.first = group.first.min(index);
@@ -118,7 +118,7 @@ fn explain_tasks(
 /// Adds what a job's class, its bids and others' reservations mean for it.
 fn explain_scheduling(site: &Site, StoredJob { job, progress }: &StoredJob, findings: &mut Vec<String>) {
     if progress.ended.is_some() {
-        for stake in progress.stakes.iter().filter(|stake| !stake.spent.is_zero()) {
+        for stake in progress.budget_shares.iter().filter(|stake| !stake.spent.is_zero()) {
             let at = describe::site_name(site, stake.site);
             findings.push(format!(
                 "It spent about {} credits at {at}: `gridlb credits` there has the sum.",
@@ -169,7 +169,7 @@ fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Expl
         None => "Its length is unknown: it has no --estimate, and no job like it has succeeded yet.".into(),
     });
     let WaitReason::Sites(mut sites) = wait else { return };
-    if let Place::InPlace { dir, proof: None } = &job.spec.place {
+    if let WorkingDirectory::InPlace { dir, proof: None } = &job.spec.place {
         findings.push(format!(
             "It cannot move, as it runs in {}, which this site does not --share.",
             dir.display()
@@ -280,7 +280,7 @@ fn placement(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<S
     let moved = if shown.forwarded { task.moved } else { None };
     let why = match moved {
         None if shown.state == TaskState::Pending => return None,
-        None if let Some(&(other, estimate)) = task.weighed.as_deref() => {
+        None if let Some(&(other, estimate)) = task.move_estimate.as_deref() => {
             let offer = if estimate.queue.is_zero() { "had room" } else { "would have queued it" };
             return Some(format!("stayed at {at}, although {} {offer}", describe::site_name(site, other)));
         }

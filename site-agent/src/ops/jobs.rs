@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::{CHANGES_LIMIT, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, PAGE_LIMIT, SummaryResult};
-use common::{JobNo, Place, Program};
+use common::{JobNo, Program, WorkingDirectory};
 use scheduler::Task;
 use tokio::time::{Instant, timeout_at};
 
@@ -74,7 +74,11 @@ pub async fn show(
     Ok(api::Job {
         summary: agent.core.view(|site| describe::summary(site, &stored, only)),
         command: [program].into_iter().chain(spec.args.iter().cloned()).collect(),
-        workdir: if let Place::InPlace { dir, .. } = &spec.place { Some(dir.clone()) } else { None },
+        workdir: if let WorkingDirectory::InPlace { dir, .. } = &spec.place {
+            Some(dir.clone())
+        } else {
+            None
+        },
         results: stored.job.results.clone(),
         estimate_seconds: stored.job.estimate.map(|estimate| estimate.as_secs_f64()),
         retries: stored.job.retries,

@@ -52,7 +52,7 @@ pub async fn open(
     let task =
         agent.core.store.read(move |db| db.tasks(&stored, index, 1)).await?.pop().map(|(_, task)| task);
     let silent = task.as_ref().filter(|task| !follow && agent.core.view(|site| site.is_out_of_reach(task)));
-    if let Some((at, _)) = silent.and_then(Task::placing) {
+    if let Some((at, _)) = silent.and_then(Task::placement) {
         let at = agent.core.view(|site| describe::site_name(site, at));
         return Err(ProblemKind::Unavailable
             .because(format!("{id} is at {at}, which is out of reach: add -f to wait"))

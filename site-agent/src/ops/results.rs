@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use api::{JobRef, ProblemKind};
-use common::{JobNo, Place};
+use common::{JobNo, WorkingDirectory};
 use runner::Account;
 use scheduler::Task;
 use tokio::runtime::Handle;
@@ -84,7 +84,7 @@ impl TaskFolder {
     pub async fn open_file(self, path: PathBuf) -> Result<std::fs::File, RequestError> {
         let wanted = self.dir.join(&path);
         let open = move || {
-            let within = || runner::open_result(open_results(&self.agent, &self.dir)?, &path);
+            let within = || files::open_result(open_results(&self.agent, &self.dir)?, &path);
             Account::act(self.account.as_ref(), within).flatten()
         };
         fs_timeout::brief(open).await.flatten().map_err(|error| unreadable(&wanted, &error))
@@ -106,7 +106,7 @@ async fn locate(
             task.and_then(|(_, task)| Some(ResultFolders::One(task.end()?.results.clone())))
         }
     };
-    if let Place::InPlace { dir, .. } = &spec.place
+    if let WorkingDirectory::InPlace { dir, .. } = &spec.place
         && !matches!(folders, Some(ResultFolders::One(Some(_))))
     {
         return Err(invalid(format!(
@@ -122,7 +122,7 @@ fn archive(agent: &Agent, runtime: &Handle, folders: ResultFolders, out: impl Wr
     let open = |at: PathBuf, dir: PathBuf| Ok((at, open_results(agent, &dir)?));
     let job = match folders {
         ResultFolders::One(dir) => {
-            return runner::pack_folders(dir.map(|dir| open(PathBuf::new(), dir)), 0, out);
+            return files::pack_folders(dir.map(|dir| open(PathBuf::new(), dir)), 0, out);
         }
         ResultFolders::Each(job) => job,
     };
@@ -149,12 +149,12 @@ fn archive(agent: &Agent, runtime: &Handle, folders: ResultFolders, out: impl Wr
             }
         }
     });
-    runner::pack_folders(each, 0, out)
+    files::pack_folders(each, 0, out)
 }
 
 fn open_results(agent: &Agent, dir: &std::path::Path) -> io::Result<std::fs::File> {
     runner::check_mounts(dir)?;
-    runner::open_results(dir, &agent.settings.share)
+    files::open_results(dir, &agent.settings.share)
 }
 
 fn unreadable(path: &std::path::Path, error: &io::Error) -> RequestError {

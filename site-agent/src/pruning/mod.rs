@@ -147,7 +147,8 @@ impl Pruner {
         let mut count = 0;
         let turn = self.lock_ended_jobs().await;
         let mut expired = self.core.store.read(move |db| db.expired(rule)).await?;
-        let awaited = if expired.is_empty() { BTreeSet::new() } else { self.core.view(Site::awaited_makers) };
+        let awaited =
+            if expired.is_empty() { BTreeSet::new() } else { self.core.view(Site::awaited_producers) };
         if !expired.is_empty() {
             let root = self.dir.root().to_owned();
             blocking(move || KeeperDirs::make_room(&root)).await;

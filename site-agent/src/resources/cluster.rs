@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use common::{BackendCapabilities, Capacity, ClusterLoad, Resources};
-use runner::slurm::{Slurm, SlurmOptions, Trouble};
+use runner::slurm::{SlurmCluster, SlurmError, SlurmOptions};
 use scheduler::Event;
 
 use crate::core::AgentCore;
@@ -19,7 +19,7 @@ const POLLS_PER_SURVEY: u32 = 3;
 pub async fn find_cluster(
     settings: &Settings,
     dirs: &runner::KeeperDirs,
-) -> Result<Option<Arc<Slurm>>, BadSettings> {
+) -> Result<Option<Arc<SlurmCluster>>, BadSettings> {
     let refuse = |problem: String| Err(settings.blame("slurm", problem));
     let Some(given) = settings.slurm.clone() else {
         // A forgotten option must not put a cluster's jobs on its login node.
@@ -42,9 +42,9 @@ pub async fn find_cluster(
         options: given.options,
         poll: given.poll,
     };
-    match Slurm::find(dirs, options).await {
+    match SlurmCluster::find(dirs, options).await {
         Ok(slurm) => Ok(Some(slurm.into())),
-        Err(Trouble::Refused(cause)) => refuse(format!(
+        Err(SlurmError::Refused(cause)) => refuse(format!(
             "cannot submit to Slurm: {cause}: run the agent on a login node, with a --partition, --account and slurm.time that sbatch accepts"
         )),
         Err(outage) => refuse(format!("{outage}: try again once `sbatch` works")),
@@ -52,7 +52,7 @@ pub async fn find_cluster(
 }
 
 /// Returns the site's share of the cluster.
-pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
+pub fn capacity(slurm: &SlurmCluster, settings: &Settings) -> Capacity {
     let (all, node) = slurm.partition.resources(machine::memory());
     let share = Resources {
         cores: settings.cores.unwrap_or(DEFAULT_CORES.max(node.cores)),
@@ -62,9 +62,9 @@ pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
     let mut capacity = Capacity {
         resources: share.meet(all),
         labels: settings.labels.clone(),
-        most: Some(node),
+        per_task_limit: Some(node),
         backend: BackendCapabilities::SLURM,
-        longest: slurm.partition.longest,
+        max_time_limit: slurm.partition.longest,
     };
     // With this label, a script's `#SBATCH --partition` leads here.
     if capacity.labels.len() < common::limits::LABELS {
@@ -74,10 +74,10 @@ pub fn capacity(slurm: &Slurm, settings: &Settings) -> Capacity {
 }
 
 /// Keeps the scheduler told of the cluster's load, for as long as it is polled.
-pub async fn monitor_cluster(core: &AgentCore, slurm: &Slurm) {
+pub async fn monitor_cluster(core: &AgentCore, slurm: &SlurmCluster) {
     let mut load = ClusterLoad::default();
     loop {
-        match slurm.survey(load.wait.is_none()).await {
+        match slurm.read_load(load.wait.is_none()).await {
             Ok(surveyed) => {
                 core.notices.clear("slurm");
                 load = surveyed;
@@ -89,6 +89,6 @@ pub async fn monitor_cluster(core: &AgentCore, slurm: &Slurm) {
             }
         }
         core.handle(Event::Cluster(load));
-        tokio::time::sleep(slurm.terms.poll * POLLS_PER_SURVEY).await;
+        tokio::time::sleep(slurm.options.poll * POLLS_PER_SURVEY).await;
     }
 }

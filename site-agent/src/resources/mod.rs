@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use common::{Capacity, Resources, Speed};
-use runner::slurm::Slurm;
+use runner::slurm::SlurmCluster;
 use scheduler::SiteConfig;
 
 pub use self::cluster::{find_cluster, monitor_cluster};
@@ -27,7 +27,7 @@ pub struct SiteResources {
     pub gpus: Gpus,
     speed: Speed,
     /// The cluster to which tasks go, if they do not run on this machine.
-    pub slurm: Option<Arc<Slurm>>,
+    pub slurm: Option<Arc<SlurmCluster>>,
     capacity: Capacity,
 }
 
@@ -44,7 +44,7 @@ impl Hardware {
 }
 
 impl SiteResources {
-    pub fn new(settings: &Settings, hardware: Hardware, slurm: Option<Arc<Slurm>>) -> Self {
+    pub fn new(settings: &Settings, hardware: Hardware, slurm: Option<Arc<SlurmCluster>>) -> Self {
         let capacity = slurm.as_ref().map(|slurm| cluster::capacity(slurm, settings)).unwrap_or_else(|| {
             let memory = settings.memory.unwrap_or_else(machine::memory);
             let resources = Resources { cores: hardware.cores, memory, gpus: hardware.gpus.count() };

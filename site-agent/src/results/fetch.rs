@@ -128,9 +128,9 @@ impl ResultsFetch<'_> {
         let account = self.account().await?;
         let unpack = move |input| {
             let stage = || {
-                let (path, inode) = runner::stage(input, &dest, &key, job.spec.process.umask)?;
+                let (path, inode) = files::stage(input, &dest, &key, job.spec.process.umask)?;
                 if superseded {
-                    return runner::land_once(&path, inode, &dest).map(AttemptFiles::SetAside);
+                    return files::land_once(&path, inode, &dest).map(AttemptFiles::SetAside);
                 }
                 Ok(AttemptFiles::Staged(StagedFiles { path, inode, dest }))
             };

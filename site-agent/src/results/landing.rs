@@ -52,7 +52,7 @@ impl ResultsCollector {
         let account = self.accounts.exact_account(job.spec.user.uid).await?;
         let work = move || {
             discard_staged(&job, index, &others);
-            staged.map(|StagedFiles { path, inode, dest }| runner::land(&path, inode, &dest)).transpose()
+            staged.map(|StagedFiles { path, inode, dest }| files::land(&path, inode, &dest)).transpose()
         };
         blocking(move || Account::act(account.as_ref(), work)).await?
     }
@@ -64,7 +64,7 @@ pub fn discard_staged(job: &Job, index: u32, attempts: &[u32]) {
     let unstage = |dir: &Path| {
         let dest = place_in(dir.into(), job, index);
         for &attempt in attempts {
-            if let Err(error) = runner::unstage(&dest, &staging_key(job, index, attempt)) {
+            if let Err(error) = files::unstage(&dest, &staging_key(job, index, attempt)) {
                 tracing::warn!(%error, ?dest, "cannot delete the files of an attempt that does not stand");
             }
         }

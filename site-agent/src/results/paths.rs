@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use common::Place;
+use common::WorkingDirectory;
 use scheduler::Job;
 
 /// Names the hidden folder in which an attempt's files arrive.
@@ -22,9 +22,9 @@ pub fn results_place(job: &Job, index: u32) -> Option<PathBuf> {
 /// or in a guest's `HOME`.
 pub(super) fn results_dir(job: &Job) -> Option<PathBuf> {
     match &job.spec.place {
-        Place::Fresh => job.results.clone(),
+        WorkingDirectory::Fresh => job.results.clone(),
         // Other sites' jobs may run in the same directory, under the same number.
-        Place::InPlace { dir, .. } => {
+        WorkingDirectory::InPlace { dir, .. } => {
             Some(dir.join(format!("gridlb-{}-{:08x}", job.spec.number.0, job.spec.uuid.as_u128() as u32)))
         }
     }

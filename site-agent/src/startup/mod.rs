@@ -128,7 +128,7 @@ fn restore(clock: AgentClock, config: SiteConfig, identity: Arc<SiteIdentity>, l
         );
         site.handle(clock.now(), Event::Behind(position));
     } else if loaded.has_rebooted {
-        site.await_a_witness();
+        site.wait_for_peer_check();
     }
     site
 }

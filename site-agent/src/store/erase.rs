@@ -54,7 +54,7 @@ impl Db {
         let used = pragma("page_count")?.saturating_sub(pragma("freelist_count")?) * pragma("page_size")?;
         // One copy goes to the log, and another perhaps to a temporary file. Running jobs must not be left without room.
         let disk = rustix::fs::statvfs(dir).map_err(std::io::Error::from)?;
-        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 2 * used + runner::RESERVE_BYTES
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 2 * used + files::RESERVE_BYTES
         {
             return Ok(true);
         }

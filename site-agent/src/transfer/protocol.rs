@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use api::Span;
 use common::{Channel, Ticket};
-use runner::FileRequest;
+use files::FileRequest;
 use serde::{Deserialize, Serialize};
 
 /// The most input files that one request may ask for.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use common::{RunId, SiteId, Ticket};
+use files::BlobStore;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use runner::{BlobStore, KeeperDirs};
+use runner::KeeperDirs;
 
 use super::RunData;
 use super::protocol::ChunkHeader;

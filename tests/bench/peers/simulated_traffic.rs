@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use common::{SiteId, wire};
 use sim::checks::agreed_roles;
-use sim::world::{Machine, Setup, Sighting, Watcher, Work, World};
+use sim::world::{Machine, MachineSetup, Observation, Observer, SimulatedJob, World};
 use sim::{ms, secs};
 
 use super::results_table::{Target, growth, state};
@@ -55,7 +55,7 @@ fn trial(sites: usize) -> Trial {
     let mut world = World::new(0, Tally::default());
     let mut living: Vec<_> = (0..sites).collect();
     let joining = seconds(|| {
-        world.found_grid((0..sites).map(|_| Setup::cores(4)));
+        world.found_grid((0..sites).map(|_| MachineSetup::cores(4)));
         elect(&mut world, &living, ms(100));
         // When a thousand join at once, the master's traffic takes 21 s to settle.
         world.run(secs(25));
@@ -66,7 +66,7 @@ fn trial(sites: usize) -> Trial {
         trial.idle = traffic(&mut world, master, |world| world.run(secs(1)));
         (0..2).for_each(|_| busy_second(&mut world));
         trial.loaded = traffic(&mut world, master, busy_second);
-        assert!(world.watcher.started > sites * WINDOW_SECONDS as usize, "the load did not spread");
+        assert!(world.observer.started > sites * WINDOW_SECONDS as usize, "the load did not spread");
 
         let killed = world.now();
         world.kill(master);
@@ -93,7 +93,7 @@ fn elect(world: &mut World<Tally>, sites: &[usize], step: Duration) -> usize {
 fn busy_second(world: &mut World<Tally>) {
     let origins: Vec<_> = (5..world.machines().len()).step_by(10).collect();
     for &origin in &origins {
-        let work = Work { tasks: 24, length: ms(500), spread: secs(1), ..Work::default() };
+        let work = SimulatedJob { tasks: 24, length: ms(500), spread: secs(1), ..SimulatedJob::default() };
         world.submit(origin, work).expect("the job is accepted");
         world.run(secs(1) / origins.len() as u32);
     }
@@ -101,24 +101,24 @@ fn busy_second(world: &mut World<Tally>) {
 
 /// The [`FIGURES`], over some seconds like this one.
 fn traffic(world: &mut World<Tally>, master: usize, second: fn(&mut World<Tally>)) -> [f64; 3] {
-    world.watcher = Tally { master: Some(world.id(master)), ..Tally::default() };
+    world.observer = Tally { master: Some(world.id(master)), ..Tally::default() };
     (0..WINDOW_SECONDS).for_each(|_| second(world));
-    assert_eq!(world.site(master).roles().master, world.watcher.master, "the master changed");
-    let Tally { sent, handled_by_master, bytes_from_master, .. } = world.watcher;
+    assert_eq!(world.site(master).roles().master, world.observer.master, "the master changed");
+    let Tally { sent, handled_by_master, bytes_from_master, .. } = world.observer;
     [sent as f64, handled_by_master as f64, bytes_from_master as f64 / 1e3]
         .map(|all| all / WINDOW_SECONDS as f64)
 }
 
-impl Watcher for Tally {
-    fn see(&mut self, machine: &Machine, sighting: Sighting<'_>) {
+impl Observer for Tally {
+    fn observe(&mut self, machine: &Machine, sighting: Observation<'_>) {
         let at_master = self.master == Some(machine.id);
         match sighting {
-            Sighting::Sent(_, message) => {
+            Observation::Sent(_, message) => {
                 self.sent += 1;
                 self.bytes_from_master += if at_master { wire::encode(message).len() } else { 0 };
             }
-            Sighting::Received(..) if at_master => self.handled_by_master += 1,
-            Sighting::Started(..) => self.started += 1,
+            Observation::Received(..) if at_master => self.handled_by_master += 1,
+            Observation::Started(..) => self.started += 1,
             _ => {}
         }
     }

@@ -22,7 +22,7 @@ fn every_link_and_anchor_resolves() {
 #[test]
 fn every_source_path_exists() {
     let mut missing = Vec::new();
-    for page in page::manual() {
+    for page in page::all() {
         for path in page.spans.iter().filter(|span| !span.contains([' ', '*'])) {
             let top =
                 path.split_once('/').map(|(top, _)| top).filter(|top| !["", ".", "target"].contains(top));

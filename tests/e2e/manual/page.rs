@@ -49,7 +49,10 @@ pub fn manual() -> Vec<Page> {
 
 /// The manual, and the pages that lead into it.
 pub fn all() -> Vec<Page> {
-    manual().into_iter().chain(["README.md", "examples/README.md"].map(Page::read)).collect()
+    manual()
+        .into_iter()
+        .chain(["README.md", "CONTRIBUTING.md", "examples/README.md"].map(Page::read))
+        .collect()
 }
 
 /// Fails unless the page holds `body`, made from `source`. With `GRIDLB_REWRITE_DOCS` set, writes it instead.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use common::{Place, Program};
+use common::{Program, WorkingDirectory};
 
 use crate::keeper::run_control::RunControl;
 use crate::sandbox::SYSTEM_PATHS;
@@ -35,7 +35,7 @@ fn check(launch: &Launch) -> Result<(), HungMount> {
             check_mounts(shebang::parse(text).map_or(shebang::SHELL, |(path, _)| path).as_ref())?;
         }
     }
-    if let Place::InPlace { dir, .. } = &launch.spec.place {
+    if let WorkingDirectory::InPlace { dir, .. } = &launch.spec.place {
         check_mounts(dir)?;
     }
     if let Some(confinement) = &launch.confinement {

@@ -1,6 +1,6 @@
 //! Once a run's processes are gone, keeps its files and output, and works out its outcome.
 
-use common::{Exit, Note, Outcome, Place, Usage, WallTime};
+use common::{Exit, Note, Outcome, ResourceUsage, WallTime, WorkingDirectory};
 use files::disk;
 
 use crate::keeper::output_capture::{self, OutputCapture};
@@ -17,7 +17,7 @@ pub(super) struct EndedRun {
     pub exit: Exit,
     /// Why the keeper stopped the run, if it did. This takes the place of `exit` in the outcome.
     pub stopped: Option<Exit>,
-    pub usage: Usage,
+    pub usage: ResourceUsage,
     pub notes: Vec<Note>,
 }
 
@@ -35,8 +35,8 @@ impl EndedRun {
             && self.has_exited_cleanly()
         {
             let dir = match &launch.spec.place {
-                Place::InPlace { dir, .. } => dir.clone(),
-                Place::Fresh => run_dir.as_deref().map(RunDir::work).unwrap_or_default(),
+                WorkingDirectory::InPlace { dir, .. } => dir.clone(),
+                WorkingDirectory::Fresh => run_dir.as_deref().map(RunDir::work).unwrap_or_default(),
             };
             self.notes.extend(output_capture::redirect_losses(redirect, &dir, account));
         }

@@ -39,7 +39,7 @@ impl BatchJobTracker {
             self.spawn_call(async move { TrackerInput::Listed(now, list_jobs(&name_tag).await) });
         } else if submit.is_some_and(|due| due <= now) {
             if !is_watching {
-                self.next_poll = self.next_poll.max(now + FIRST_POLL_DELAY.min(self.slurm.terms.poll));
+                self.next_poll = self.next_poll.max(now + FIRST_POLL_DELAY.min(self.slurm.options.poll));
             }
             self.submit_next();
         }

@@ -162,7 +162,7 @@ impl BatchJobTracker {
             TrackerInput::Listed(asked, reply) => {
                 self.is_calling = false;
                 // The interval starts at the reply, so that a slow controller is asked less often.
-                self.next_poll = Instant::now() + self.slurm.terms.poll;
+                self.next_poll = Instant::now() + self.slurm.options.poll;
                 match reply {
                     Ok(jobs) => self.reconcile(asked, jobs),
                     Err(error) => self.pause_submits(error),
@@ -177,7 +177,7 @@ impl BatchJobTracker {
         if self.runs.contains_key(&id) {
             return;
         }
-        let verdict = self.slurm.vet(&launch.spec, launch.confinement.is_some());
+        let verdict = self.slurm.check_job(&launch.spec, launch.confinement.is_some());
         self.runs.insert(id, TrackedRun::new(RunStage::Unsent(launch)));
         match verdict {
             Ok(()) => self.unsent.push_back(id),

@@ -109,7 +109,7 @@ async fn accept(mut socket: tokio::net::TcpListener, tls: Option<TlsAcceptor>, r
     let eighth = usize::try_from(runner::raise_open_files() / 8).unwrap_or(usize::MAX).max(1);
     let mut connections = TcpConnections::new(
         ConnectionLimit::new(limits::TCP_CONNECTIONS.min(eighth)),
-        limits::STRANGERS.min(eighth),
+        limits::UNAUTHENTICATED_CONNECTIONS.min(eighth),
     );
     loop {
         // Those let in get a turn to show their tokens, and those evicted to close.

@@ -9,7 +9,6 @@ use scheduler::{Job, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
 use crate::logging::describe_suspension_cause;
 use crate::ops::describe::{job_ref, site_name};
 use crate::results::ResultsCollector;
-use crate::slurm;
 
 /// The most sites that one reason names.
 const MAX_SITES_NAMED: usize = 6;
@@ -40,7 +39,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
                 bytesize::ByteSize(job.spec.requirements.resources.memory)
             )
         }
-        Exit::Orphaned(parent) => {
+        Exit::DependencyFailed(parent) => {
             format!(
                 "it was to run after {}, which did not succeed: retry that job, and then this one",
                 job_ref(site, *parent)
@@ -57,7 +56,9 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
             // Only its site knows the host's name for certain, and that is the site's by default.
             let (attempt, node) =
                 (Attempt { ticket: Ticket(0), index, number, unstarted: 0 }, site_name(site, at));
-            let files = slurm::Task { spec: &job.spec, style, attempt, node: node.as_str() }.redirect();
+            let files =
+                runner::slurm::SlurmScriptTask { spec: &job.spec, style, attempt, node: node.as_str() }
+                    .redirect();
             format!("its errors are in {}", files.stderr.unwrap_or(files.stdout).display())
         }
         Exit::Code(_) | Exit::Cancelled | Exit::Returned => return None,
@@ -72,7 +73,7 @@ pub fn delay_at_site(site: &Site, collector: &ResultsCollector, task: &Task) -> 
             "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
         ));
     }
-    let (at, ticket) = task.placing()?;
+    let (at, ticket) = task.placement()?;
     let at = site_name(site, at);
     if site.is_out_of_reach(task) {
         let then = if task.is_cancelling() { "is cancelled" } else { "carries on" };

@@ -1,7 +1,6 @@
 //! Making, listing and cancelling reservations.
 
 mod describe;
-mod site_choice;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,11 +11,11 @@ use common::{Period, SiteId, User, WallTime};
 use scheduler::{ReservationPhase, ReservationRefusal, Site};
 
 use self::describe::{describe_local, describe_refusal, describe_remote};
-use self::site_choice::{SiteChoiceError, choose_sites};
 use crate::agent::Agent;
 use crate::ops::describe::site_name;
 use crate::ops::sites::no_site;
 use crate::ops::{Caller, RequestError, invalid};
+use scheduler::{SiteChoiceError, choose_sites};
 
 /// How often the scheduler is asked whether the sites have agreed.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);

@@ -83,7 +83,7 @@ pub async fn choose(
     if changes.is_empty() {
         return Ok(None);
     }
-    let more = if changes.len() >= runner::LISTED_CHANGES { ", and maybe more" } else { "" };
+    let more = if changes.len() >= files::LISTED_CHANGES { ", and maybe more" } else { "" };
     let found =
         format!("the files of {id} have changed since they were stored ({}{more})", changes.join("; "));
     // The job's other tasks, and attempts out of reach that may yet succeed, were started or queued with the old files.
@@ -157,7 +157,7 @@ async fn revise(
                 .map_err(|error| RevisionError::Inputs(error.into()))?,
         );
         let base =
-            spec.inputs.map(|manifest| runner::StoredInputs { manifest, only: Some(sources.inline.clone()) });
+            spec.inputs.map(|manifest| files::StoredInputs { manifest, only: Some(sources.inline.clone()) });
         let new = stored.insert(
             agent
                 .inputs
@@ -192,8 +192,8 @@ async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Resul
         fs_timeout::brief(move || runner::Account::act(account.as_ref(), find).flatten()).await.flatten();
     let [before, now] = found.map_err(RevisionError::Interpreter)?;
     if before != now {
-        spec.needs.retain(|path| Some(path) != before.as_ref());
-        spec.needs.extend(now);
+        spec.readable_paths.retain(|path| Some(path) != before.as_ref());
+        spec.readable_paths.extend(now);
     }
     Ok(())
 }
@@ -234,7 +234,7 @@ async fn read_text(
 ) -> Result<String, RevisionError> {
     let (agent, account) = (agent.clone(), agent.accounts.account(job.spec.user.uid).await);
     let source = path.to_owned();
-    let read = move || runner::read_source(&agent.keeper_dirs, account.as_ref(), &source, limit);
+    let read = move || files::read_source(&agent.keeper_dirs, account.as_ref(), &source, limit);
     let bytes = fs_timeout::long(vec![path.into()], read).await.flatten();
     let bytes = bytes.map_err(|error| RevisionError::Unreadable(path.into(), error))?;
     if bytes.contains(&0) {

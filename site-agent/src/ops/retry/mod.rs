@@ -136,8 +136,9 @@ impl RetrySelection {
     }
 
     fn has_orphan(&self) -> bool {
-        let is_orphan =
-            |task: &Task| matches!(*task.phase(), TaskPhase::Ended(TaskEnd { exit: Exit::Orphaned(_), .. }));
+        let is_orphan = |task: &Task| {
+            matches!(*task.phase(), TaskPhase::Ended(TaskEnd { exit: Exit::DependencyFailed(_), .. }))
+        };
         is_orphan(&self.progress.untouched_task()) || self.ended.iter().any(|(_, task)| is_orphan(task))
     }
 }
@@ -161,7 +162,7 @@ fn obstacle(site: &Site, selection: &RetrySelection, parents: &ParentOutcomes) -
     if selection.is_unfinished || !selection.starts_anything(site) {
         return None;
     }
-    let other = site.claimant(dir).or_else(|| site.claimants_below(dir).next())?;
+    let other = site.job_with_results_in(dir).or_else(|| site.jobs_with_results_below(dir).next())?;
     Some(format!(
         "{}, which has not ended, now puts its results in {}: submit this job again, with another --results",
         describe::job_ref(site, other.spec.number),

@@ -212,7 +212,7 @@ fn choose_moves(selection: &RetrySelection) -> Result<Vec<FolderMove>, FileInThe
     };
     let mut moves = Vec::new();
     for (index, attempt, ordinal, from) in left {
-        let to = superseded_place(job, index, ordinal).and_then(|best| runner::places(&best).find(is_free));
+        let to = superseded_place(job, index, ordinal).and_then(|best| files::places(&best).find(is_free));
         let is_place = results_place(job, index).as_ref() == Some(from);
         moves.extend(to.map(|to| FolderMove { index, attempt, from: from.clone(), to, is_place }));
     }
@@ -282,7 +282,7 @@ fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
 /// Leaves out the hidden folders in which files are still arriving.
 fn entries(dir: &Path) -> io::Result<Vec<DirEntry>> {
     let mut all = dir.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-    all.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(runner::STAGING.as_bytes()));
+    all.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(files::STAGING.as_bytes()));
     Ok(all)
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use api::NewJob;
-use common::{JobNo, JobSpec, Place, Program, Requirements, Resources};
+use common::{JobNo, JobSpec, Program, Requirements, Resources, WorkingDirectory};
 use runner::Account;
 use scheduler::{InputPath, Job, JobSources};
 use uuid::Uuid;
@@ -68,7 +68,7 @@ pub async fn admit(
     let mut words = request.command.into_iter();
     let first = words.next().ok_or_else(|| invalid("the command is empty: name a program or a script"))?;
     let name = request.name.unwrap_or_else(|| first.rsplit('/').next().unwrap_or_default().into());
-    let results_in = if place == Place::Fresh { request.submit_dir } else { None };
+    let results_in = if place == WorkingDirectory::Fresh { request.submit_dir } else { None };
     let mut spec = JobSpec {
         uuid,
         number: JobNo(0),
@@ -79,7 +79,7 @@ pub async fn admit(
         },
         args: words.collect(),
         env: request.env.into(),
-        needs: request.needs,
+        readable_paths: request.needs,
         place,
         requirements: requirements.into(),
         time_limit: checked_duration(request.time_limit_seconds, "--time")?,
@@ -91,12 +91,12 @@ pub async fn admit(
         stdin: request.stdin,
     };
     spec.validate()?;
-    runner::check_outputs(&spec.outputs).map_err(invalid)?;
+    files::check_outputs(&spec.outputs).map_err(invalid)?;
     let stored = store_inputs(agent, caller, inputs, request.files, &after).await?;
     spec.inputs = stored.as_ref().map(|stored| stored.manifest);
     // In a directory that its owner cannot write to, the job runs at home.
     if agent.proofs.write(&spec).await.is_err()
-        && let Place::InPlace { proof, .. } = &mut spec.place
+        && let WorkingDirectory::InPlace { proof, .. } = &mut spec.place
     {
         *proof = None;
     }
@@ -172,7 +172,7 @@ async fn place(
     agent: &Agent,
     caller: Caller,
     request: &NewJob,
-) -> Result<(Place, Option<Box<Path>>), RequestError> {
+) -> Result<(WorkingDirectory, Option<Box<Path>>), RequestError> {
     let account = agent.accounts.account(caller.uid).await;
     let travels = request.results.is_some()
         || !request.inputs.is_empty()
@@ -189,7 +189,10 @@ async fn place(
                     dir.display()
                 ))
             })?;
-            Ok((Place::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir }, None))
+            Ok((
+                WorkingDirectory::InPlace { proof: agent.settings.shares(&dir).then(Uuid::new_v4), dir },
+                None,
+            ))
         }
         (None, Some(dir)) => {
             let resolved = inspect(account, dir.clone(), |dir| is_vacant(dir).map(|()| resolve_path(dir)));
@@ -201,9 +204,9 @@ async fn place(
             })?;
             // The store holds only text, and a link may lead to a name that is not.
             let is_news = resolved.as_os_str() != dir.as_os_str() && resolved.to_str().is_some();
-            Ok((Place::Fresh, is_news.then(|| resolved.into())))
+            Ok((WorkingDirectory::Fresh, is_news.then(|| resolved.into())))
         }
-        (None, None) => Ok((Place::Fresh, None)),
+        (None, None) => Ok((WorkingDirectory::Fresh, None)),
     }
 }
 

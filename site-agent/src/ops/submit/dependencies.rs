@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use api::JobRef;
-use common::{JobNo, Place};
+use common::{JobNo, WorkingDirectory};
 use scheduler::InputPath;
 
 use crate::agent::Agent;
@@ -56,7 +56,7 @@ pub async fn resolve(
                     .filter(|producer| producer.results.is_some())
                     .map(|producer| producer.spec.number),
             );
-            let runs_there = producers.iter().find(|producer| producer.spec.place != Place::Fresh);
+            let runs_there = producers.iter().find(|producer| producer.spec.place != WorkingDirectory::Fresh);
             in_place = in_place.or(runs_there.map(|producer| (input.source.clone(), producer.spec.number)));
             if producers.is_empty() {
                 resolved.inputs.push(input);

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use api::{NewJob, ProblemKind, Submitted};
-use common::{Environments, JobNo, Now, SiteProfile};
+use common::{EnvironmentInterner, JobNo, Now, SiteProfile};
 use scheduler::{Job, MemberView, Site, SubmitError};
 use uuid::Uuid;
 
@@ -33,7 +33,7 @@ pub struct Submissions {
     /// The UUIDs of submits that are under way. A repeat of one must wait until the store can answer for it.
     under_way: Mutex<HashSet<Uuid>>,
     /// Lets jobs with equal environments share one copy.
-    environments: Mutex<Environments>,
+    environments: Mutex<EnvironmentInterner>,
 }
 
 /// A request whose UUID is marked as under way. It must be passed to [`submit`], which clears the mark.

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use api::NewJob;
-use common::{Credits, JobNo, Place, Requirements, User, WallTime};
+use common::{Credits, JobNo, Requirements, User, WallTime, WorkingDirectory};
 use scheduler::Site;
 use scheduler::sharing::QueueDiscipline;
 
@@ -24,7 +24,7 @@ pub fn resolve(
     agent: &Agent,
     (caller, user): (Caller, &User),
     request: &NewJob,
-    work: (u64, &Requirements, &Place),
+    work: (u64, &Requirements, &WorkingDirectory),
     notices: &mut Vec<String>,
 ) -> Result<SchedulingOptions, RequestError> {
     let rules = &agent.settings.rules;
@@ -80,9 +80,9 @@ pub fn resolve(
 fn least_seconds(
     site: &Site,
     request: &NewJob,
-    (tasks, requirements, place): (u64, &Requirements, &Place),
+    (tasks, requirements, place): (u64, &Requirements, &WorkingDirectory),
 ) -> f64 {
-    let may_move = !matches!(place, Place::InPlace { proof: None, .. });
+    let may_move = !matches!(place, WorkingDirectory::InPlace { proof: None, .. });
     let home =
         site.members().find(|view| view.site == site.id()).map(|view| view.load.speed).unwrap_or_default();
     let able = site.members().filter(|view| {

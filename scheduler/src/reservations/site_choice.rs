@@ -1,9 +1,10 @@
-//! Chooses the sites at which a reservation holds cores. It does no I/O.
+//! Chooses the sites at which a reservation holds cores.
 
 use std::collections::BTreeSet;
 
 use common::{SiteId, SiteName};
-use scheduler::Site;
+
+use crate::Site;
 
 /// Why a site that a reservation names cannot take part.
 pub enum SiteChoiceError {
