@@ -7,36 +7,32 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use common::{BadJob, limits};
-use rustix::fs::Access;
+use runner::ProgramSearch::{Found, NotExecutable, NotFound};
 
-/// Searches as a shell in `dir` would. Links are left as they are, because a virtual environment's
-/// `python` finds its packages by the path that it was started with.
+/// Finds the program as a shell in `dir` would, with `search` as its `PATH`. An error says what the user can do.
 pub fn find(name: &str, search: &OsStr, dir: &Path) -> Result<PathBuf> {
     let has_path = name.contains('/');
-    let folders: Vec<PathBuf> =
-        if has_path { vec![PathBuf::new()] } else { std::env::split_paths(search).collect() };
-    let files: Vec<PathBuf> =
-        (folders.iter().map(|folder| dir.join(folder).join(name).components().collect()))
-            .filter(|path: &PathBuf| path.is_file())
-            .collect();
-    if let Some(program) = files.iter().find(|path| rustix::fs::access(*path, Access::EXEC_OK).is_ok()) {
-        return Ok(program.clone());
-    }
-    match files.first() {
-        Some(file) => {
+    let found = runner::find_program(name.as_ref(), search, Some(dir)).map_err(|hung| {
+        anyhow!("cannot look for the program {name:?}: {hung}: submit it again once the mount works")
+    })?;
+    match found {
+        Found(program) => Ok(program),
+        NotExecutable(file) => {
             bail!("{file:?} is not executable: `chmod +x` it, or leave out `--` to send it as a script")
         }
-        None if has_path && dir.join(name).is_dir() => bail!("{name:?} is a directory: name a program"),
-        None if name.starts_with('/') => bail!("the program {name:?} was not found: check its path"),
-        None if has_path => bail!("the program {name:?} was not found in {}: check its path", dir.display()),
-        None if dir.join(name).is_file() => {
+        NotFound if has_path && dir.join(name).is_dir() => bail!("{name:?} is a directory: name a program"),
+        NotFound if name.starts_with('/') => bail!("the program {name:?} was not found: check its path"),
+        NotFound if has_path => {
+            bail!("the program {name:?} was not found in {}: check its path", dir.display())
+        }
+        NotFound if dir.join(name).is_file() => {
             bail!("the program {name:?} was not found on your PATH: write ./{name} for the file here")
         }
-        None if name.contains(' ') => bail!(
+        NotFound if name.contains(' ') => bail!(
             "the program {name:?} was not found on your PATH: no shell reads the command, so drop the quotes \
              or use `sh -c`"
         ),
-        None => {
+        NotFound => {
             bail!("the program {name:?} was not found on your PATH: check its name, or give its full path")
         }
     }
