@@ -30,6 +30,9 @@ pub struct Explanation {
 pub struct SiteFinding {
     pub site: SiteName,
     pub finding: String,
+    /// Names the kind of `finding` for programs, such as `lacks-resources`.
+    #[serde(default)]
+    pub reason_code: String,
     /// The prediction that keeps the job from this site, if one does.
     pub figures: Option<Figures>,
 }

@@ -85,6 +85,8 @@ pub struct JobSummary {
     pub ended: Option<Timestamp>,
     /// Why the job's pending or suspended tasks wait.
     pub reason: Option<String>,
+    /// Names the kind of `reason` for programs, such as `site-busy`.
+    pub reason_code: Option<String>,
     /// Whether any of the job's tasks has ended with a note.
     #[serde(default)]
     pub has_notes: bool,
@@ -157,6 +159,8 @@ pub struct Task {
     pub results: Option<PathBuf>,
     /// Why the task is in this state, where the state and the exit code do not say.
     pub reason: Option<String>,
+    /// Names the kind of `reason` for programs, such as `out-of-time`.
+    pub reason_code: Option<String>,
     /// What else the task's owner should know about the attempt whose result counts.
     #[serde(default)]
     pub notes: Vec<Note>,

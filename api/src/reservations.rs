@@ -50,6 +50,8 @@ pub struct Reservation {
     pub state: ReservationState,
     /// Why the reservation was cancelled.
     pub reason: Option<String>,
+    /// Names the kind of `reason` for programs, such as `cores-taken`.
+    pub reason_code: Option<String>,
 }
 
 /// The state of a reservation.

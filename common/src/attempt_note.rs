@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Channel, Exit, ProcessResource, limits};
 
 /// One fact about an attempt, kept in the task's record. It is never written into the task's own output.
+/// It displays as the bare fact, to which a front end adds its advice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Note {
     /// The task printed more than a site's `output_limit`, and the rest was dropped.
@@ -34,7 +35,7 @@ pub enum Note {
     FilesInParent { now_in: String },
     /// The task wrote files in `../..`. They are in this folder among its results.
     FilesInGrandparent { now_in: String },
-    /// This `--output` pattern and `others` more matched nothing, so everything that the task wrote was sent back.
+    /// This output pattern and `others` more matched nothing, so everything that the task wrote was sent back.
     PatternUnmatched { pattern: String, others: u32 },
     /// Files more than `depth` folders deep were left behind.
     FilesTooDeep { depth: u32 },
@@ -116,32 +117,23 @@ impl fmt::Display for Note {
         match self {
             Self::OutputOverLimit { channel, limit } => write!(
                 f,
-                "its {channel} passed the site's output_limit of {}, and the rest is missing: write it to a \
-                 file, or raise the limit",
+                "its {channel} passed the site's output_limit of {}, and the rest is missing",
                 ByteSize(*limit)
             ),
             Self::OutputNotStored { channel, cause } => {
-                write!(
-                    f,
-                    "part of its {channel} could not be stored ({cause}): make room at its site, and retry"
-                )
+                write!(f, "part of its {channel} could not be stored ({cause})")
             }
-            Self::OutputMissing { channel, stored, found } => write!(
-                f,
-                "only {found} of the {stored} bytes of its {channel} were still at its site: keep clean-up jobs \
-                 out of that site's state directory, and retry"
-            ),
-            Self::DiskFull => f.write_str(
-                "its site's disk was full when it ended, so its files may be cut short: make room there, and retry",
-            ),
+            Self::OutputMissing { channel, stored, found } => {
+                write!(f, "only {found} of the {stored} bytes of its {channel} were still at its site")
+            }
+            Self::DiskFull => {
+                f.write_str("its site's disk was full when it ended, so its files may be cut short")
+            }
             Self::ResultsDisplaced { wanted, actual, cause } => {
                 write!(f, "its files are in {actual}, and not in {wanted}: {cause}")
             }
             Self::ResultsRemoved { wanted } => {
-                write!(
-                    f,
-                    "its files were removed while they arrived in {wanted}: `gridlb retry` runs it again"
-                )
+                write!(f, "its files were removed while they arrived in {wanted}")
             }
             Self::ResultsSplit { wanted, rest, cause } => {
                 write!(f, "its files could not all be put in {wanted} ({cause}): any others are in {rest}")
@@ -156,13 +148,12 @@ impl fmt::Display for Note {
             Self::HelpersCutOff { programs } => write!(
                 f,
                 "its background processes {programs:?} were still at work after its command had exited, and \
-                 were cut off: have the script `wait` for them, or `kill` them"
+                 were cut off"
             ),
             Self::HelpersStopped { programs } => {
                 write!(
                     f,
-                    "its background processes {programs:?} were idle after its command had exited, and were stopped: \
-                     if they had work left, have the script `wait` for them"
+                    "its background processes {programs:?} were idle after its command had exited, and were stopped"
                 )
             }
             Self::LimitLowered { resource, given } => write!(
@@ -180,19 +171,18 @@ impl fmt::Display for Note {
             }
             Self::PatternUnmatched { pattern, others } => {
                 let more = if *others == 0 { String::new() } else { format!(" and {others} more") };
-                write!(f, "--output {pattern:?}{more} matched nothing, so all that it wrote came home")
+                write!(
+                    f,
+                    "the output pattern {pattern:?}{more} matched nothing, so all that it wrote came home"
+                )
             }
             Self::FilesTooDeep { depth } => {
-                write!(f, "what lies over {depth} folders deep was not kept: write it higher up")
+                write!(f, "what lies over {depth} folders deep was not kept")
             }
-            Self::FileNotKept { path, cause } => write!(
-                f,
-                "its file {path:?} could not be kept ({cause}): have the job write a copy of its own, and retry"
-            ),
-            Self::LinkToTemporaryFile { link } => write!(
-                f,
-                "{link:?} is a link into its TMPDIR, which does not come home: have the job copy that data instead"
-            ),
+            Self::FileNotKept { path, cause } => write!(f, "its file {path:?} could not be kept ({cause})"),
+            Self::LinkToTemporaryFile { link } => {
+                write!(f, "{link:?} is a link into its TMPDIR, which does not come home")
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cause::Shortfall;
 use crate::resources::is_within_limits;
 use crate::{Labels, Requirements, ResourceKind, Resources};
 
@@ -82,21 +83,20 @@ impl Capacity {
         need.labels.iter().find(|&(key, value)| self.labels.get(key) != Some(value))
     }
 
-    /// Describes the first requirement that the site does not meet, as in "has only 2 cores".
-    pub fn shortfall(&self, need: &Requirements) -> Option<String> {
+    /// The first requirement that the site does not meet.
+    pub fn shortfall(&self, need: &Requirements) -> Option<Shortfall> {
         let largest = self.largest();
         if let Some(kind) =
             ResourceKind::ALL.into_iter().find(|kind| kind.of(largest) < kind.of(need.resources))
         {
             return Some(match kind.of(largest) {
-                0 => format!("has {}", kind.describe(0)),
-                some if self.per_task_limit.is_some() => {
-                    format!("has only {} for one task", kind.describe(some))
-                }
-                some => format!("has only {}", kind.describe(some)),
+                0 => Shortfall::NoneOf(kind),
+                most if self.per_task_limit.is_some() => Shortfall::TooLittleForOneTask { kind, most },
+                most => Shortfall::TooLittle { kind, most },
             });
         }
-        self.missing_label(need).map(|(key, value)| format!("lacks the label {key}={value}"))
+        let (key, value) = self.missing_label(need)?;
+        Some(Shortfall::Label { key: key.as_str().into(), value: value.as_str().into() })
     }
 
     pub fn is_within_limits(&self) -> bool {

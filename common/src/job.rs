@@ -95,7 +95,7 @@ pub enum WorkingDirectory {
 /// Why a job's specification is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadJob {
-    #[error("a job needs from 1 to {} cores: change --cores", limits::CORES)]
+    #[error("a job needs from 1 to {} cores", limits::CORES)]
     Cores,
     #[error(
         "a job needs at most {} GPUs and {} labels, each KEY=VALUE in {} bytes: ask for less",
@@ -110,7 +110,7 @@ pub enum BadJob {
     ScriptName(String),
     #[error("the script is over {} KiB: keep data in files of their own", limits::SCRIPT_BYTES >> 10)]
     ScriptSize,
-    #[error("{0:?} cannot name an environment variable: write --env NAME=VALUE")]
+    #[error("{0:?} cannot name an environment variable")]
     Variable(String),
     #[error("an argument, path or variable holds a NUL byte, which no program can receive: remove it")]
     Nul,

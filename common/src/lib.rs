@@ -5,6 +5,7 @@ mod array_indices;
 mod attempt_note;
 mod bytes;
 mod capacity;
+pub mod cause;
 mod credits;
 mod environment;
 mod failure_detector;

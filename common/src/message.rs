@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::cause::{HoldRefusal, StartDelay, UnfitCause};
 use crate::{
     Credits, FreeCapacity, JobNo, JobSpec, Load, LoadTableDelta, MasterClaim, Outcome, Period, Requirements,
     RoomReport, RosterRecord, SequenceNumber, SiteId, TaskSize, Term, Ticket, Time, WallTime,
@@ -127,7 +128,7 @@ pub enum BalanceMessage {
     /// receiver keeps the room meanwhile.
     Check(Arc<JobSpec>),
     /// Answers `Check` with the room that is left after all earlier offers, or with why the job cannot run.
-    Checked { job: Uuid, verdict: Result<FreeCapacity, String> },
+    Checked { job: Uuid, verdict: Result<FreeCapacity, UnfitCause> },
     /// Asks the master to have `site`, which cannot be dialled, connect to the sender.
     DialBack { site: SiteId },
 }
@@ -166,7 +167,7 @@ pub enum HandoffMessage {
     Update(Ticket, RunUpdate),
     /// The receiver is giving this run back unstarted, because of a shortage there, and asks for a pause before the
     /// next offer.
-    Short(Ticket, String),
+    Short(Ticket, StartDelay),
     /// The origin has stored this run's result, so the receiver may forget it.
     Confirm(Ticket),
 }
@@ -223,7 +224,7 @@ pub enum OfferAnswer {
     /// The receiver takes the tickets below this one, which may be none, and has no room for the rest.
     Took { below: Ticket },
     /// The receiver can never run this job, for this reason.
-    Unfit(String),
+    Unfit(UnfitCause),
     /// One of the two stores went back in time, and nobody knows what the answer was.
     Forgotten,
 }
@@ -232,7 +233,7 @@ pub enum OfferAnswer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RunUpdate {
     /// The run is held up in a cluster's own queue, or at its origin by a shortage, for this reason.
-    Parked(String),
+    Parked(StartDelay),
     /// The run started at this time. This is also sent when it is resumed.
     Started(WallTime),
     /// The run is suspended. This carries the time of its start, and the cause unless release 0.1.0 suspended it.
@@ -255,14 +256,14 @@ pub enum ReservationMessage {
     /// Asks when the receiver could spare this many cores. `now` is the time on the asker's clock.
     Inquire { cores: u32, now: WallTime },
     /// Answers `Inquire` with the periods in which the cores are free, or with why there are none.
-    Openings(Result<Vec<Period>, String>),
+    Openings(Result<Vec<Period>, HoldRefusal>),
     /// Asks the receiver to hold cores until the period ends or they are released. A repeat gets the same answer.
     Hold { period: Period, cores: u32, user: String },
     /// Asks the receiver to hold nothing, even if `Hold` has yet to arrive.
     Release,
     /// Answers `Hold` and `Release` once the change is on disk, with the generation of the store or with why
     /// nothing is held.
-    Held(Result<u64, String>),
+    Held(Result<u64, HoldRefusal>),
 }
 
 /// The messages by which one job with a budget bids for cores. The job is known by its number at its origin.

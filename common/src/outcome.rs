@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cause::{LossCause, StartFailure};
 use crate::{JobNo, Note, WallTime, limits, wire};
 
 /// How a run ended, and what it left.
@@ -49,7 +50,7 @@ impl Outcome {
     }
 }
 
-/// How a run ended.
+/// How a run ended. The causes are boxed, since a site may hold a million exits and few have one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
@@ -67,14 +68,24 @@ pub enum Exit {
     #[serde(rename = "Orphaned")]
     DependencyFailed(JobNo),
     /// The command certainly never began, for this reason.
-    NotStarted(String),
+    NotStarted(Box<StartFailure>),
     /// The run was given back before its start: it was claimed ahead and no core came free, or it was withdrawn
     /// from a cluster.
     Returned,
     /// Nobody knows whether the command began or how it ended, for this reason.
-    Lost(String),
+    Lost(Box<LossCause>),
     /// The command exited with 0, but something of its input, output or files is missing. A [`Note`] says what.
     Incomplete,
+}
+
+impl Exit {
+    pub fn not_started(failure: impl Into<StartFailure>) -> Self {
+        Self::NotStarted(Box::new(failure.into()))
+    }
+
+    pub fn lost(cause: LossCause) -> Self {
+        Self::Lost(Box::new(cause))
+    }
 }
 
 /// The time and the resources that a run used.

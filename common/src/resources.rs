@@ -104,7 +104,7 @@ pub(crate) fn is_within_limits(resources: Resources, labels: &Labels) -> bool {
 }
 
 /// Names one of the amounts in [`Resources`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ResourceKind {
     Cores,
     Memory,

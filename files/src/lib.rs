@@ -22,7 +22,7 @@ pub use inputs::transfer::{FileRequest, MissingFile};
 pub use results::deliver::{STAGING, land, land_once, places, stage, unstage};
 pub use results::open_delivered::{open_result, open_results};
 pub use results::pack::pack_folders;
-pub use results::select::{ResultSelection, check_outputs, select_results};
+pub use results::select::{BadOutputs, ResultSelection, check_outputs, select_results};
 pub use results::symlinks;
 pub use rights::FileRights;
 pub use shortage::is_shortage;

@@ -12,6 +12,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use common::cause::{CauseText, UnfitCause};
 use rustix::fs::{AtFlags, CWD, StatxFlags, statvfs, statx};
 use rustix::io::Errno;
 
@@ -39,6 +40,19 @@ static ANSWERED: Condvar = Condvar::new();
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the file system mounted at {} does not answer", .0.display())]
 pub struct HungMount(PathBuf);
+
+impl HungMount {
+    /// The mount point, as a cause names it.
+    pub fn mount(&self) -> CauseText {
+        self.0.as_path().into()
+    }
+}
+
+impl From<HungMount> for UnfitCause {
+    fn from(hung: HungMount) -> Self {
+        Self::MountHung { mount: hung.mount() }
+    }
+}
 
 impl From<HungMount> for io::Error {
     fn from(hung: HungMount) -> Self {

@@ -15,9 +15,7 @@ const FILE: &str = "keeper/version";
 /// Why a state directory's layout cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum LayoutError {
-    #[error(
-        "a newer gridlb has kept the jobs in {0} (layout {1}, and this one knows {VERSION}): upgrade gridlb, or choose another --dir"
-    )]
+    #[error("a newer gridlb has kept the jobs in {0} (layout {1}, and this one knows {VERSION})")]
     Newer(PathBuf, u32),
     #[error("{0} does not hold a version number: delete it, unless a newer gridlb has used this directory")]
     Garbled(PathBuf),

@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use common::cause::{StartDelay, StartFailure};
 use common::{Outcome, RunId, WallTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -58,20 +59,19 @@ impl KeeperSnapshot {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeeperEvent {
     /// Slurm keeps the run waiting, for this reason.
-    Parked(RunId, String),
+    Parked(RunId, StartDelay),
     /// The site is short of something that its start needs, as this says. The start will be tried again.
-    Short(RunId, String),
+    Short(RunId, StartDelay),
     Started(RunId, WallTime),
     Ended(RunId, Outcome),
 }
 
 /// What an agent asks of a keeper.
 #[derive(Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "half of all requests are the large one")]
 pub(crate) enum KeeperRequest {
     Start(Launch),
     /// This takes the place of a launch that could not be encoded or decoded, so that the run still ends.
-    Reject(RunId, String),
+    Reject(RunId, StartFailure),
     Cancel(RunId),
     Withdraw(RunId),
     Suspend(RunId, bool),
@@ -81,7 +81,7 @@ pub(crate) enum KeeperRequest {
 impl KeeperRequest {
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         if let (Err(error), Self::Start(launch)) = (push_line(buffer, self), self) {
-            Self::Reject(launch.run, error.to_string()).encode(buffer);
+            Self::Reject(launch.run, StartFailure::System { error: error.to_string() }).encode(buffer);
         }
     }
 
@@ -101,7 +101,7 @@ impl KeeperRequest {
             (Err(error), _) => error.to_string(),
         };
         let RequestOutline::Start { run } = serde_json::from_slice(line).ok()?;
-        Some(Self::Reject(run, format!("the keeper is too old for this job: {fault}")))
+        Some(Self::Reject(run, StartFailure::KeeperTooOld { error: fault }))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::cause::{LossCause, StartDelay, StartFailure, UnfitCause};
 use common::message::{Attempt, Message, StorePosition};
 use common::{
     BackgroundLoad, ClusterLoad, Digest, JobNo, JobSpec, Outcome, Resources, RosterRecord, RunId, SiteId,
@@ -38,28 +39,28 @@ pub enum Event {
     KeeperUp(KeeperState),
     KeeperDown,
     /// The cluster holds this run up, for this reason.
-    Parked(RunId, String),
+    Parked(RunId, StartDelay),
     /// The run cannot start for the shortage that is described. The keeper goes on trying.
-    Short(RunId, String),
+    Short(RunId, StartDelay),
     Started(RunId, WallTime),
     Ended(RunId, Outcome),
     /// Answers [`Effect::Preflight`].
     PreflightDone {
         origin: SiteId,
         job: Uuid,
-        verdict: Result<(), String>,
+        verdict: Result<(), UnfitCause>,
     },
     /// Answers [`Effect::Preflight`] with no verdict, since this site is short of something that the check needs.
     PreflightDeferred {
         origin: SiteId,
         job: Uuid,
-        cause: String,
+        cause: StartDelay,
     },
     /// Answers [`Effect::CollectResults`], with what has come home or why it cannot be had.
     Collected {
         site: SiteId,
         ticket: Ticket,
-        fetched: Result<FetchedResults, String>,
+        fetched: Result<FetchedResults, LossCause>,
     },
     /// Answers [`Effect::LandResults`].
     Landed {
@@ -70,7 +71,7 @@ pub enum Event {
     /// Answers [`Effect::FixInputs`], with the manifest of all the job's inputs, and their size.
     InputsFixed {
         job: JobNo,
-        inputs: Result<(Digest, u64), String>,
+        inputs: Result<(Digest, u64), StartFailure>,
     },
     /// The agent is about to stop.
     Leave,

@@ -77,7 +77,10 @@ use crate::runs::RunTable;
 
 pub use balance::BalanceRule;
 pub use bids::{BudgetShare, CreditAccount, CreditEntry, CreditEntryId, TooManyAccounts};
-pub use commands::{Invitation, JoinDenial, MembershipError, SubmitError, founding_rows, joining_rows};
+pub use commands::{
+    Invitation, JoinDenial, MembershipError, SiteScope, SubmitError, UnmetRequirement, founding_rows,
+    joining_rows,
+};
 pub use config::SiteConfig;
 pub use event::{CollectResults, Effect, Event, KeeperState, LandResults, StartRun};
 pub use grid::{Member, Roster};

@@ -1,9 +1,9 @@
-//! Bounds the text that other sites send, before it is stored.
+//! Bounds the names that other sites send, before it is stored.
 
-/// The most that is kept of a name or a cause. A refusal may quote what it refuses, so it can be long.
+/// The most that is kept of a name.
 const MAX_TEXT_BYTES: usize = 500;
 
-pub(crate) fn truncate_text(mut cause: String) -> String {
-    cause.truncate(cause.floor_char_boundary(MAX_TEXT_BYTES));
-    cause
+pub(crate) fn truncate_text(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+    text
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use common::cause::{Shortfall, StartDelay, StartFailure};
 use common::{JobNo, Period, SiteId};
 use policy::{AllowedSites, MoveEstimate, StartForecast};
 
@@ -35,11 +36,11 @@ pub enum SiteObstacle {
     Busy,
     Draining,
     Unreachable,
-    /// The site lacks something, as in "has only 2 cores".
-    Lacks(String),
-    Unfit(String),
+    Lacks(Shortfall),
+    /// The site has refused the job, or has failed to start it.
+    Unfit(Box<StartFailure>),
     /// The site is short of something that a start needs, as this says.
-    Short(String),
+    Short(StartDelay),
     /// The job should end no sooner there than here.
     NoSooner(MoveEstimate),
     /// The job would reach its time limit there.
@@ -91,13 +92,13 @@ impl Site {
             _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
                 (site, SiteObstacle::Unreachable)
             }
-            _ if let Some(cause) = self.shortage_at(site, job) => (site, SiteObstacle::Short(cause.into())),
+            _ if let Some(cause) = self.shortage_at(site, job) => (site, SiteObstacle::Short(cause.clone())),
             _ => (site, SiteObstacle::Busy),
         };
         Some(WaitReason::Sites(self.roster.iter().filter(allowed).map(obstacle).collect()))
     }
 
-    fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&str> {
+    fn shortage_at(&self, site: SiteId, job: JobNo) -> Option<&StartDelay> {
         if site != self.me {
             self.shortages.cause(self.now.time, site, job)
         } else if self.config.capacity.backend.has_own_queue {
@@ -144,7 +145,7 @@ impl Site {
     }
 
     /// The site that holds up this task of a job, or else any, and its reason.
-    pub fn why_parked(&self, job: JobNo, only: Option<u32>) -> Option<(SiteId, &str)> {
+    pub fn why_parked(&self, job: JobNo, only: Option<u32>) -> Option<(SiteId, &StartDelay)> {
         let (_, parked) = self.job_table.parked_tasks.of(job, only).next()?;
         Some((parked.site, &parked.why))
     }

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use common::cause::UnfitCause;
 use common::message::{BalanceMessage, ElectionMessage, Greeting, HandoffMessage, Message, OfferAnswer};
 use common::{
     Capacity, RosterChange, RosterRecord, Signature, SiteId, SiteProfile, Ticket, Time, WallTime, limits,
@@ -78,7 +79,7 @@ fn messages() -> Vec<Message> {
         Message::Balance(BalanceMessage::Introduce { asker: site }),
         Message::Handoff(HandoffMessage::Answer {
             offer: Ticket(1),
-            answer: OfferAnswer::Unfit("no GPU".into()),
+            answer: OfferAnswer::Unfit(UnfitCause::PathMissing { path: "/bin/tool".into() }),
         }),
         Message::Handoff(HandoffMessage::Cancel(Ticket(300))),
     ]

@@ -25,8 +25,20 @@ pub enum OptionSupport {
     Redundant,
     /// The job's results do not depend on it, so the user only gets a notice.
     Ignored,
-    /// The submit fails with this text, which gives the cause and the next step.
-    Refused(&'static str),
+    /// The submit fails.
+    Refused(OptionRefusal),
+}
+
+/// Why an option is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OptionRefusal {
+    /// A job gets no signal ahead of its time limit.
+    NoWarningSignal,
+    /// The option gives a command, where the script is one already.
+    SecondCommand,
+    /// A submit does not wait for its job.
+    NoWaiting,
+    NoEquivalent,
 }
 
 /// One option of `sbatch`.
@@ -38,7 +50,7 @@ pub struct SbatchOption {
     pub support: OptionSupport,
 }
 
-const NO_EQUIVALENT: OptionSupport = Refused("gridlb has nothing like it: remove the line");
+const NO_EQUIVALENT: OptionSupport = Refused(OptionRefusal::NoEquivalent);
 
 /// Options that are alike, each as `name` or `name/letter`.
 const GROUPS: &[(OptionSupport, ValueRule, &str)] = &[
@@ -63,9 +75,9 @@ const GROUPS: &[(OptionSupport, ValueRule, &str)] = &[
     ),
     (Ignored, Attached, "get-user-env no-kill/k"),
     (Ignored, Nothing, "overcommit/O oversubscribe/s requeue spread-job"),
-    (Refused("a job gets no warning before its time limit: remove the line"), Value, "signal"),
-    (Refused("the script is the command: use `gridlb submit -- sh -c COMMAND`"), Value, "wrap"),
-    (Refused("`submit` does not wait: remove the line, and use `gridlb run`"), Nothing, "wait/W"),
+    (Refused(OptionRefusal::NoWarningSignal), Value, "signal"),
+    (Refused(OptionRefusal::SecondCommand), Value, "wrap"),
+    (Refused(OptionRefusal::NoWaiting), Nothing, "wait/W"),
     (
         NO_EQUIVALENT,
         Value,

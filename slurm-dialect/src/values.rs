@@ -2,24 +2,24 @@
 
 use std::str::FromStr;
 
-/// Why the value of an option cannot be used. Each message names the next step.
+/// Why the value of an option cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SbatchValueError {
-    #[error("not a time: write minutes, HOURS:MM:SS or DAYS-HOURS:MM:SS")]
+    #[error("not a time")]
     Time,
-    #[error("not a count: write a whole number from 1")]
+    #[error("not a count")]
     Count,
-    #[error("not a whole number: write it like 10")]
+    #[error("not a whole number")]
     Integer,
-    #[error("not a number of GPUs: write it like 2 or a100:2")]
+    #[error("not a number of GPUs")]
     GpuCount,
-    #[error("gridlb schedules GPUs of one kind, and no other resource: keep one")]
+    #[error("gridlb schedules GPUs of one kind, and no other resource")]
     SeveralResources,
-    #[error("the only such resource here is gpu: remove the line, or ask with --gpus")]
+    #[error("the only such resource here is gpu")]
     UnknownResource,
-    #[error("a job can only wait for others to succeed: write afterok:ID, or give --after")]
+    #[error("a job can only wait for others to succeed")]
     DependencyKind,
-    #[error("{0:?} is not a job id: give one with --after")]
+    #[error("{0:?} is not a job id")]
     JobId(String),
 }
 

@@ -81,6 +81,7 @@ fn a_task_at_a_silent_site_is_unreachable_and_finishes_when_the_site_returns() {
     grid[1].kill();
     let job = grid[0].until_state(&id, State::Unreachable);
     assert!(job.tasks[0].reason.as_ref().unwrap().contains("b is out of reach"));
+    assert_eq!(job.tasks[0].reason_code.as_deref(), Some("site-unreachable"));
     grid[0].run(&["logs", &id]).failed_with("out of reach");
     grid.gate("b").open();
     grid[1].start();
@@ -163,6 +164,7 @@ fn a_task_whose_keeper_dies_is_lost_and_runs_again_only_when_asked() {
         grid[host].signal_keeper(Signal::KILL);
         let job = grid[0].until_state(&id, State::Lost);
         assert!(job.tasks[0].reason.as_ref().unwrap().contains("gridlb retry"));
+        assert_eq!(job.tasks[0].reason_code.as_deref(), Some("keeper-died"));
         assert!(!is_alive(until_attempt(grid, 1)));
         grid.gate(&grid[host].name).open();
         grid[0].ok(&["run", "--", "true"]);

@@ -122,6 +122,8 @@ fn explain_says_why_a_job_waits_moved_or_failed() {
     let said: Explanation = serde_json::from_str(&site.ok(&["explain", &waiting, "--json"])).unwrap();
     let sites: Vec<_> = said.sites.iter().map(|at| format!("{} {}", at.site, at.finding)).collect();
     assert_eq!(sites, ["a has no room for it now (load 200%)", "b has only 1 core", "c is draining"]);
+    let codes: Vec<_> = said.sites.iter().map(|at| &at.reason_code).collect();
+    assert_eq!(codes, ["site-busy", "lacks-resources", "site-draining"]);
     let wait = said.expected_start.unwrap().duration_since(site.show(&first).summary.submitted);
     assert!((59..=61).contains(&wait.as_mins()), "{wait:?}");
 }

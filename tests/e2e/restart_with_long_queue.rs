@@ -73,6 +73,7 @@ fn a_job_is_retried_after_a_parent_that_has_not_been_read() {
     restart(&mut grid[0], Some(1));
     grid[0].ok(&["retry", &child]);
     assert_eq!(grid[0].show(&child).summary.reason.unwrap(), "waiting for a-40 to succeed");
+    assert_eq!(grid[0].show(&child).summary.reason_code.unwrap(), "waiting-for-parents");
 }
 
 #[test]

@@ -30,12 +30,12 @@ impl EnvOption {
 }
 
 impl FromStr for EnvOption {
-    type Err = BadJob;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, BadJob> {
+    fn from_str(text: &str) -> Result<Self> {
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
         if name.is_empty() {
-            return Err(BadJob::Variable(text.into()));
+            anyhow::bail!("{}: write --env NAME=VALUE", BadJob::Variable(text.into()));
         }
         Ok(Self { name: name.into(), value: value.map(Into::into) })
     }

@@ -29,13 +29,14 @@ pub struct InputBaseline {
 }
 
 /// Blocks, and says in a phrase what has become of each file or link that differs. Folders count only by what they
-/// hold.
+/// hold. `describe_error` words an input that can no longer be read.
 pub fn changed_inputs(
     state_dir: impl AsRef<Path>,
     site: SiteId,
     account: Option<&impl FileRights>,
     baseline: &InputBaseline,
     selection: InputSelection<'_>,
+    describe_error: fn(&io::Error) -> String,
 ) -> io::Result<Vec<String>> {
     let state_dir = state_dir.as_ref();
     let manifest = BlobStore::new(state_dir, site).manifest(baseline.manifest)?;
@@ -71,7 +72,7 @@ pub fn changed_inputs(
             changes.extend(gone.take(LISTED_CHANGES).map(|(name, _)| format!("the input {name:?} is gone")));
         }
         // The inputs could be read at submit, so this is a change too.
-        Err(error) => changes.push(error.to_string()),
+        Err(error) => changes.push(describe_error(&error)),
     }
     changes.truncate(LISTED_CHANGES);
     Ok(changes)

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use common::cause::InputFault;
+
 use super::manifest::{clash, invalid, normalized, stays_inside};
 use crate::results::deliver::STAGING;
 use crate::tree::{self, TreeNode};
@@ -80,10 +82,11 @@ impl InputSearch<'_> {
             match self.named.get(name) {
                 Some(&named) if named == path => Ok(()),
                 _ if stays_inside(target.as_ref(), depth) => (self.found)(source(), TreeNode::Link(target)),
-                _ => refuse(&format!(
-                    "is a link to {target:?}, which is no relative path within its folder: \
-                     name the link in an --input of its own, or copy the folder with `cp -rL`"
-                )),
+                _ => {
+                    let fault =
+                        InputFault::OuterLink { input: path.into(), target: format!("{target:?}").into() };
+                    Err(io::Error::new(ErrorKind::InvalidData, fault))
+                }
             }
         } else if !metadata.is_dir() {
             refuse("is a pipe, a socket or a device: put its data in a plain file, or leave it out")

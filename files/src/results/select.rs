@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use common::limits::OUTPUTS;
 use glob::{MatchOptions, Pattern};
 
-use crate::inputs::manifest::{invalid, normalized};
+use crate::inputs::manifest::normalized;
 use crate::inputs::staged::{InputState, StagedInputs};
 use crate::tree::{self, TreeNode};
 
@@ -53,27 +53,34 @@ impl ResultSelection {
     }
 }
 
-/// Says what is wrong with a job's `--output` patterns.
-pub fn check_outputs(outputs: &[String]) -> io::Result<()> {
+/// What is wrong with a job's output patterns.
+#[derive(Debug, thiserror::Error)]
+pub enum BadOutputs {
+    #[error("a job has at most {OUTPUTS} output patterns")]
+    TooMany,
+    #[error("the output pattern {0:?} is not within the job's directory")]
+    Outside(String),
+    #[error("the output pattern {pattern:?} is malformed ({fault})")]
+    Malformed { pattern: String, fault: &'static str },
+}
+
+/// Checks a job's output patterns.
+pub fn check_outputs(outputs: &[String]) -> Result<(), BadOutputs> {
     patterns(outputs).map(drop)
 }
 
-fn patterns(outputs: &[String]) -> io::Result<Vec<Pattern>> {
+fn patterns(outputs: &[String]) -> Result<Vec<Pattern>, BadOutputs> {
     if outputs.len() > OUTPUTS {
-        return Err(invalid(format!(
-            "a job has at most {OUTPUTS} --output paths: name a folder or a pattern"
-        )));
+        return Err(BadOutputs::TooMany);
     }
     let parse = |text: &String| {
-        let refuse = |why: String| invalid(format!("--output {text:?} {why}"));
         let path = normalized(text.as_ref());
         if text.is_empty() || !path.components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(refuse("is not within the job's directory: give a relative path without ..".into()));
+            return Err(BadOutputs::Outside(text.clone()));
         }
         let whole = path.as_os_str().is_empty();
-        Pattern::new(&if whole { "*".into() } else { path.to_string_lossy() }).map_err(|error| {
-            refuse(format!("is a bad pattern ({}): use *, ?, [a-z] and **/, or [[] for a bracket", error.msg))
-        })
+        Pattern::new(&if whole { "*".into() } else { path.to_string_lossy() })
+            .map_err(|error| BadOutputs::Malformed { pattern: text.clone(), fault: error.msg })
     };
     outputs.iter().map(parse).collect()
 }
@@ -102,7 +109,8 @@ fn select_in_one_walk(
     targets: &BTreeSet<PathBuf>,
     takes_changes: bool,
 ) -> io::Result<ResultSelection> {
-    let (patterns, mut selection) = (patterns(outputs)?, ResultSelection::default());
+    let patterns = patterns(outputs).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    let mut selection = ResultSelection::default();
     let mut matched = vec![false; patterns.len()];
     let (mut untouched, mut unopened, mut has_other_files) = (0, 0, false);
     let mut stays = |dir: &File, name: &OsStr, path: &Path| {

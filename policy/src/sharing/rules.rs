@@ -120,17 +120,13 @@ pub enum BadRules {
 /// Why a job cannot go into a queue.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadQueue {
-    #[error("this site has no queue named {0:?}: see `gridlb queues`")]
+    #[error("this site has no queue named {0:?}")]
     Unknown(String),
-    #[error(
-        "{user} is not a member of the queue {queue}: choose another with --queue, or ask the site's owner"
-    )]
+    #[error("{user} is not a member of the queue {queue}")]
     NotMember { user: String, queue: String },
-    #[error("the queue {GUESTS} is for other sites' jobs: choose another, or leave out --queue")]
+    #[error("the queue {GUESTS} is for other sites' jobs")]
     Guests,
-    #[error(
-        "the queue {queue} can use at most {most} of this site's cores: ask for fewer, or choose another --queue or --site"
-    )]
+    #[error("the queue {queue} can use at most {most} of this site's cores")]
     TooWide { queue: String, most: u32 },
 }
 

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use common::cause::{StartFailure, StartStep, UnfitCause};
 use common::{Channel, Program, WorkingDirectory};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
@@ -55,7 +56,7 @@ pub(super) fn start(
     spawner: &mut Spawner,
 ) -> Result<(ChildProcess, Option<ProcessIdentity>), StartError> {
     let run_dir = own.as_deref();
-    let prepared = StartError::of("cannot prepare the job");
+    let prepared = |error| StartError::new(StartStep::PrepareCommand, &error);
     let args = arguments(launch, run_dir).map_err(prepared)?;
     let dir = match &launch.spec.place {
         WorkingDirectory::InPlace { dir, .. } => dir.clone(),
@@ -79,22 +80,14 @@ pub(super) fn start(
         sandbox: None,
         spawn_abort,
     };
-    let explain = |failure: SpawnError| {
-        let cause = explain(failure, &args[0].to_string_lossy(), &dir, launch.redirect.as_ref());
-        // The user's own disk or quota is no shortage of the site's, and waiting for it would hold the cores.
-        let is_users_file = matches!(failure.0, SpawnStep::Output(_)) && !launch.spec.is_fresh();
-        if is_users_file && files::disk::is_full(&failure.1.into()) {
-            return StartError::Failed(cause);
-        }
-        StartError::new(cause, &failure.1.into())
-    };
+    let explain = |failure| classify(failure, launch, &args[0].to_string_lossy(), &dir);
     let Some(confinement) = &launch.confinement else {
         return context.reaper.spawn(&plan, spawner).map_err(explain);
     };
 
     let run_dir = required(own).map_err(prepared)?;
     let spawned = spawn_confined(context, launch, confinement, run_dir, &plan, spawner);
-    spawned.map_err(StartError::of("cannot confine the job"))?.map_err(explain)
+    spawned.map_err(StartError::of(StartStep::Confine))?.map_err(explain)
 }
 
 /// Spawns a guest in the run directory's last sandbox if that suits it, or else in a new one.
@@ -199,37 +192,44 @@ fn environment(
     Ok(env.into_iter().map(pair).collect::<Result<_, _>>()?)
 }
 
-fn explain(
-    SpawnError(step, errno): SpawnError,
-    program: &str,
-    dir: &Path,
-    redirect: Option<&Redirect>,
-) -> String {
-    let dir = dir.display();
-    match (step, errno) {
+/// Works out what a failed spawn means for the run.
+fn classify(SpawnError(step, errno): SpawnError, launch: &Launch, program: &str, dir: &Path) -> StartError {
+    let error = io::Error::from(errno);
+    let missing = |path| StartError::Failed(UnfitCause::PathMissing { path }.into());
+    let step = match (step, errno) {
         (SpawnStep::Exec, Errno::NOENT) if Path::new(program).exists() => {
-            format!("the interpreter or loader of {program} does not exist")
+            return StartError::Failed(StartFailure::InterpreterMissing { program: program.into() });
         }
-        (SpawnStep::Exec, Errno::NOENT) => format!("{program} does not exist"),
+        (SpawnStep::Exec, Errno::NOENT) => return missing(program.into()),
         (SpawnStep::Exec, Errno::NOEXEC) => {
-            format!("{program} is not a program for this machine, and has no #! line")
+            return StartError::Failed(StartFailure::NotExecutable { program: program.into() });
         }
-        (SpawnStep::Exec, _) => format!("cannot run {program}: {errno}"),
-        (SpawnStep::Directory, Errno::NOENT) => format!("{dir} does not exist"),
-        (SpawnStep::Directory, _) => format!("cannot enter {dir}: {errno}"),
-        (SpawnStep::Output(channel), _) => {
-            let path = redirect.map_or(Path::new(""), |files| match (channel, &files.stderr) {
-                (Channel::Stderr, Some(stderr)) => stderr,
-                _ => &files.stdout,
-            });
-            let cause =
-                if errno == Errno::NOENT { "its directory does not exist".into() } else { errno.to_string() };
-            format!("cannot write the job's {channel} to {}: {cause}", path.display())
-        }
-        (SpawnStep::Account, _) => format!("cannot change to the job's account: {errno}"),
-        (SpawnStep::Namespace | SpawnStep::Sandbox, _) => format!("cannot confine the job: {errno}"),
-        (SpawnStep::Process, _) => format!("cannot start a process: {errno}"),
+        (SpawnStep::Exec, _) => StartStep::Execute { program: program.into() },
+        (SpawnStep::Directory, Errno::NOENT) => return missing(dir.into()),
+        (SpawnStep::Directory, _) => StartStep::EnterDirectory { dir: dir.into() },
+        (SpawnStep::Output(channel), _) => return classify_output_error(launch, channel, &error),
+        (SpawnStep::Account, _) => StartStep::ChangeAccount,
+        (SpawnStep::Namespace | SpawnStep::Sandbox, _) => StartStep::Confine,
+        (SpawnStep::Process, _) => StartStep::StartProcess,
+    };
+    StartError::new(step, &error)
+}
+
+/// Works out what it means that the file for one of the job's outputs could not be opened.
+fn classify_output_error(launch: &Launch, channel: Channel, error: &io::Error) -> StartError {
+    let path = launch.redirect.as_ref().map_or(Path::new(""), |files| match (channel, &files.stderr) {
+        (Channel::Stderr, Some(stderr)) => stderr,
+        _ => &files.stdout,
+    });
+    if error.kind() == io::ErrorKind::NotFound {
+        return StartError::Failed(StartFailure::OutputDirMissing { channel, path: path.into() });
     }
+    let step = StartStep::WriteOutput { channel, path: path.into() };
+    // The user's own disk or quota is no shortage of the site's, and waiting for it would hold the cores.
+    if !launch.spec.is_fresh() && files::disk::is_full(error) {
+        return StartError::Failed(StartFailure::StepFailed { step, error: error.to_string() });
+    }
+    StartError::new(step, error)
 }
 
 fn required<S>(run_dir: Option<S>) -> io::Result<S> {

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use common::cause::{CauseText, LossCause, StartFailure, StartStep, UnfitCause};
 use common::{Channel, Exit, Outcome, ResourceUsage, WallTime, WorkingDirectory};
 
 use self::outcome::EndedRun;
@@ -45,11 +46,11 @@ pub(super) fn execute_run(
     on_start: impl FnOnce(WallTime, Option<ProcessIdentity>),
 ) -> (Result<Outcome, StartShortage>, Option<RunDir>) {
     let not_started = |error| match error {
-        StartError::Failed(cause) => Ok(Outcome::bare(Exit::NotStarted(cause))),
+        StartError::Failed(cause) => Ok(Outcome::bare(Exit::not_started(cause))),
         StartError::Short(shortage) => Err(shortage),
     };
     let (account, mut run_dir) = match mount_wait::wait_for_mounts(launch, control)
-        .map_err(|hung| StartError::Failed(format!("{hung}: retry it once the mount works")))
+        .map_err(|hung| StartError::Failed(StartFailure::MountHung { mount: hung.mount() }))
         .and_then(|()| prepare_account_and_dir(context, launch))
     {
         Ok(ready) => ready,
@@ -85,17 +86,21 @@ fn prepare_account_and_dir(
     launch: &Launch,
 ) -> Result<(Option<Account>, Option<RunDir>), StartError> {
     let spec = &launch.spec;
-    spec.validate().map_err(|error| StartError::Failed(error.to_string()))?;
+    if let Err(error) = spec.validate() {
+        return Err(StartError::Failed(UnfitCause::InvalidJob { error: CauseText::of(error) }.into()));
+    }
     let confined = launch.confinement.is_some();
     let account = sandbox::account_for(launch.account.as_ref(), confined);
     if let Some(account) = &account {
-        account.check().map_err(|error| StartError::Failed(error.to_string()))?;
+        account
+            .check()
+            .map_err(|error| StartError::Failed(StartFailure::System { error: error.to_string() }))?;
     }
     let needed = confined
         || spec.place == WorkingDirectory::Fresh
         || matches!(spec.program, common::Program::Script { .. });
     let run_dir = needed.then(|| context.scratch.take(account.as_ref(), launch)).transpose();
-    Ok((account, run_dir.map_err(StartError::of("cannot make the job's directories"))?))
+    Ok((account, run_dir.map_err(StartError::of(StartStep::MakeDirectories))?))
 }
 
 /// An error means that the command never began.
@@ -110,15 +115,15 @@ fn start_and_supervise(
 ) -> Result<Outcome, StartError> {
     let capture = |channel| {
         OutputCapture::new(&context.dirs, launch, channel, account)
-            .map_err(StartError::of("cannot capture the job's output"))
+            .map_err(StartError::of(StartStep::CaptureOutput))
     };
     let ((stdout, stdout_pipe), (mut stderr, stderr_pipe)) =
         (capture(Channel::Stdout)?, capture(Channel::Stderr)?);
     if launch.confinement.is_some() {
         stderr.keep_tail();
     }
-    let feeder = StdinFeeder::new(&context.dirs, launch, account)
-        .map_err(StartError::of("cannot pass on the job's standard input"))?;
+    let feeder =
+        StdinFeeder::new(&context.dirs, launch, account).map_err(StartError::of(StartStep::PassStdin))?;
     let (started, began) = (wall_now(), Instant::now());
     let pipes = command::JobPipes {
         stdin: feeder.as_ref().map(StdinFeeder::pipe),
@@ -181,6 +186,8 @@ fn exit_and_usage(
             };
             (if supervisor.memory_monitor.is_over() { Exit::OutOfMemory } else { reaped.exit }, usage)
         }
-        Err(error) => (Exit::Lost(format!("its exit could not be read: {error}")), ResourceUsage::default()),
+        Err(error) => {
+            (Exit::lost(LossCause::ExitUnreadable { error: error.to_string() }), ResourceUsage::default())
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use common::cause::{StartDelay, StartStep};
 use common::{Exit, Outcome, Resources, RunId, WallTime};
 use policy::StartQueue;
 
@@ -277,11 +278,11 @@ fn record_intent(
     disks: &mut DiskCheck,
     journal: &mut Journal,
     waiting: &WaitingLaunch,
-) -> Result<Arc<RunControl>, String> {
+) -> Result<Arc<RunControl>, StartDelay> {
     disks.admits(waiting)?;
     let control =
-        RunControl::new().map_err(|error| format!("the keeper cannot open a descriptor: {error}"))?;
+        RunControl::new().map_err(|error| StartShortage::new(StartStep::OpenDescriptor, &error).cause)?;
     let intended = journal.intend(waiting.launch.run, wall_now());
-    intended.map_err(|error| format!("the keeper cannot write its journal: {error}"))?;
+    intended.map_err(|error| StartShortage::new(StartStep::WriteJournal, &error).cause)?;
     Ok(Arc::new(control))
 }

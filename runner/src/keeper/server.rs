@@ -7,6 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use common::cause::LossCause;
 use common::{Exit, Outcome, Output, RunId};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -47,7 +48,7 @@ impl KeeperServer {
             orphans.iter().map(|&(run, _, process)| (processes::tag(&dirs, run), process)),
         );
         for (run, since, _) in orphans {
-            let exit = Exit::Lost("its keeper or its machine stopped while it ran".into());
+            let exit = Exit::lost(LossCause::KeeperDied);
             journal.ended(run, super::salvage(&dirs, run, since, exit));
         }
         scratch::tidy(&dirs, journal.runs().keys());
@@ -157,7 +158,7 @@ impl KeeperServer {
                 // The next keeper's snapshot will lack it, and the agent will ask again.
                 KeeperRequest::Start(_) if self.listener.is_none() => {}
                 KeeperRequest::Start(launch) => table.enqueue(launch),
-                KeeperRequest::Reject(run, cause) => table.end(run, Outcome::bare(Exit::NotStarted(cause))),
+                KeeperRequest::Reject(run, cause) => table.end(run, Outcome::bare(Exit::not_started(cause))),
                 KeeperRequest::Cancel(run) => table.cancel(run),
                 KeeperRequest::Withdraw(run) => table.withdraw(run),
                 KeeperRequest::Suspend(run, is_suspended) => table.suspend(run, is_suspended),
@@ -178,7 +179,7 @@ impl KeeperServer {
     fn begin_shutdown(&mut self, table: &mut RunTable) {
         let _ = rustix::io::read(&self.terminate, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         self.stop_listening();
-        table.stop_all(&Exit::Lost("its keeper was told to stop".into()));
+        table.stop_all(&Exit::lost(LossCause::KeeperStopped));
     }
 
     fn stop_listening(&mut self) {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use common::WorkingDirectory;
+use common::cause::{CauseText, StartDelay, StartFailure, StartStep};
 use files::RESERVE_BYTES;
 use rustix::fs::statvfs;
 
@@ -19,32 +20,36 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why a command never began.
 pub(super) enum StartError {
-    Failed(String),
+    Failed(StartFailure),
     Short(StartShortage),
 }
 
 /// What the site lacked when it tried to start a run.
 pub(super) struct StartShortage {
-    pub cause: String,
+    pub cause: StartDelay,
     /// The start is not tried again until the disk for jobs' directories has this much room.
     pub needed_bytes: u64,
 }
 
 impl StartShortage {
-    pub fn new(cause: String) -> Self {
-        Self { cause, needed_bytes: 0 }
+    pub fn new(step: StartStep, error: &io::Error) -> Self {
+        Self { cause: StartDelay::Shortage { step, error: CauseText::of(error) }, needed_bytes: 0 }
     }
 }
 
 impl StartError {
-    /// `cause` is the whole explanation, and `error` what the system said.
-    pub fn new(cause: String, error: &io::Error) -> Self {
-        if is_shortage(error) { Self::Short(StartShortage::new(cause)) } else { Self::Failed(cause) }
+    /// Classifies the error with which a step has failed.
+    pub fn new(step: StartStep, error: &io::Error) -> Self {
+        if is_shortage(error) {
+            Self::Short(StartShortage::new(step, error))
+        } else {
+            Self::Failed(StartFailure::StepFailed { step, error: error.to_string() })
+        }
     }
 
-    /// Returns a function for `map_err`, whose explanation is `what` and then the error.
-    pub fn of(what: &str) -> impl Fn(io::Error) -> Self + Copy {
-        move |error| Self::new(format!("{what}: {error}"), &error)
+    /// Returns [`Self::new`] as a function for `map_err`.
+    pub fn of(step: StartStep) -> impl Fn(io::Error) -> Self {
+        move |error| Self::new(step.clone(), &error)
     }
 
     /// Classifies a failure to copy the inputs into the job's directory.
@@ -55,18 +60,19 @@ impl StartError {
             }
             _ => None,
         };
-        let Some(needed_bytes) = needed_bytes else { return Self::of("cannot copy the job's inputs")(error) };
+        let Some(needed_bytes) = needed_bytes else { return Self::new(StartStep::CopyInputs, &error) };
         // The stored inputs stay for as long as the job waits, and may be on the same disk as their copy.
         let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
         let copies = if device(&dirs.scratch()) == device(dirs.state()) { 2 } else { 1 };
         let in_all = needed_bytes.saturating_mul(copies).saturating_add(RESERVE_BYTES);
         match disk::size(&dirs.scratch()) {
-            Some(whole) if in_all > whole => Self::Failed(format!(
-                "its inputs need {} MiB on the disk for jobs' directories, and the whole disk has {}: send less, or use another --site",
-                in_all.div_ceil(1 << 20),
-                whole >> 20
-            )),
-            _ => Self::Short(StartShortage { cause: no_room_for_inputs(needed_bytes), needed_bytes }),
+            Some(whole) if in_all > whole => {
+                Self::Failed(StartFailure::InputsTooLarge { needed: in_all, disk: whole })
+            }
+            _ => Self::Short(StartShortage {
+                cause: StartDelay::NoRoomForInputs { bytes: needed_bytes },
+                needed_bytes,
+            }),
         }
     }
 }
@@ -83,13 +89,13 @@ impl DiskCheck {
     }
 
     /// Checks that the disks have room for a launch. The error tells the agent why it must wait.
-    pub fn admits(&mut self, waiting: &WaitingLaunch) -> Result<(), String> {
+    pub fn admits(&mut self, waiting: &WaitingLaunch) -> Result<(), StartDelay> {
         if self.dirs.is_short_of_room() {
-            return Err("the disk that holds the site's state is full: free some space there".into());
+            return Err(StartDelay::StateDiskFull);
         }
         let needed_bytes = waiting.retry.needed_bytes;
         if needed_bytes > 0 && lacks(&self.dirs.scratch(), needed_bytes) {
-            return Err(no_room_for_inputs(needed_bytes));
+            return Err(StartDelay::NoRoomForInputs { bytes: needed_bytes });
         }
         // Under a root agent, jobs' directories may be on another disk.
         if waiting.launch.spec.place == WorkingDirectory::Fresh
@@ -98,7 +104,7 @@ impl DiskCheck {
             let scratch = self.dirs.scratch();
             let dir = if scratch.exists() { scratch } else { super::jobs_dir(self.dirs.state()) };
             if lacks(&dir, 0) {
-                return Err(format!("the disk for jobs' directories ({}) is full", dir.display()));
+                return Err(StartDelay::JobDiskFull { dir: dir.as_path().into() });
             }
             self.had_room_at = Some(Instant::now());
         }
@@ -108,9 +114,4 @@ impl DiskCheck {
 
 fn lacks(dir: &Path, bytes: u64) -> bool {
     statvfs(dir).is_ok_and(|found| disk::lacks_room(&found, bytes))
-}
-
-fn no_room_for_inputs(bytes: u64) -> String {
-    let size = bytes.div_ceil(1 << 20);
-    format!("the disk for jobs' directories has no room for its {size} MiB of inputs: free some space there")
 }

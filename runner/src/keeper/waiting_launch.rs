@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use policy::QueuedStart;
 
+use common::cause::StartDelay;
+
 use super::shortage::StartShortage;
 use crate::Launch;
 
@@ -24,7 +26,7 @@ pub(super) struct StartRetry {
     give_back_at: Option<Instant>,
     next_pause: Duration,
     /// The shortage that the agent was last told of.
-    reported_cause: String,
+    reported_cause: Option<StartDelay>,
     /// The disk space that the launch's inputs were found to need.
     pub needed_bytes: u64,
 }
@@ -34,7 +36,7 @@ impl WaitingLaunch {
         let retry = StartRetry {
             give_back_at: launch.patience.and_then(|patience| Instant::now().checked_add(patience)),
             next_pause: RETRY_INTERVAL,
-            reported_cause: String::new(),
+            reported_cause: None,
             needed_bytes: 0,
         };
         Self { launch, retry }
@@ -62,10 +64,10 @@ impl StartRetry {
     }
 
     /// Records why the launch waits. Returns whether that differs from what the agent was last told.
-    pub fn update_cause(&mut self, cause: &str) -> bool {
-        let is_new = self.reported_cause != cause;
+    pub fn update_cause(&mut self, cause: &StartDelay) -> bool {
+        let is_new = self.reported_cause.as_ref() != Some(cause);
         if is_new {
-            self.reported_cause = cause.into();
+            self.reported_cause = Some(cause.clone());
         }
         is_new
     }

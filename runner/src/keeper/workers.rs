@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use common::RunId;
+use common::cause::StartStep;
 
 use super::execute::{self, RunContext};
 use super::lock;
@@ -119,10 +120,7 @@ impl WorkerPool {
                 }
                 Err(error) => {
                     let Some((launch, _)) = shared.table.ready.pop_back() else { break };
-                    shared.table.defer(
-                        launch,
-                        StartShortage::new(format!("the keeper cannot start a thread: {error}")),
-                    );
+                    shared.table.defer(launch, StartShortage::new(StartStep::StartThread, &error));
                     wake |= shared.table.settle();
                 }
             }

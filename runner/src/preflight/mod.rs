@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use common::cause::{CauseText, PathUse, UnfitCause};
 use common::{JobSpec, Program, WorkingDirectory};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
@@ -20,21 +21,21 @@ pub use self::shared_dir_proof::{remove_proof, write_proof};
 use crate::sandbox::{self, AllowedPaths};
 use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, shebang};
 
-/// Checks that the job could start here, as that account and under that confinement. The error is a short cause.
+/// Checks that the job could start here, as that account and under that confinement.
 pub fn preflight(
     dirs: &KeeperDirs,
     spec: &JobSpec,
     account: Option<&Account>,
     confinement: Option<&Confinement>,
-) -> Result<(), String> {
-    spec.validate().map_err(|error| error.to_string())?;
+) -> Result<(), UnfitCause> {
+    spec.validate().map_err(|error| UnfitCause::InvalidJob { error: CauseText::of(error) })?;
     let account = sandbox::account_for(account, confinement.is_some());
     if confinement.is_some() {
-        sandbox::check(account.is_some())?;
+        sandbox::check(account.is_some()).map_err(UnfitCause::NoSandbox)?;
     }
     let access = JobAccess { sandbox: confinement.map(|confinement| AllowedPaths::new(dirs, confinement)) };
     Account::act(account.as_ref(), || access.check_job(spec))
-        .map_err(|error| format!("cannot act as the job's account: {error}"))?
+        .map_err(|error| UnfitCause::AccountUnusable { error: CauseText::of(error) })?
 }
 
 /// What `#!/usr/bin/env NAME` finds here for the script, or else the program. Among a job's needs, it
@@ -52,14 +53,16 @@ pub fn env_interpreter(
 }
 
 /// A needed program on the job's `PATH` must be the one that its name leads to.
-fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<(), String> {
+fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<(), UnfitCause> {
     let is_searched =
         path.is_file() && std::env::split_paths(search_path(env)).any(|dir| Some(&*dir) == path.parent());
     let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
-    match first_match(name.as_ref(), env).map_err(|hung| hung.to_string())? {
+    match first_match(name.as_ref(), env)? {
         Some(first) if first == path => Ok(()),
-        Some(first) => Err(format!("{} would run instead of {}", first.display(), path.display())),
-        None => Err(format!("{} is not a program", path.display())),
+        Some(first) => {
+            Err(UnfitCause::ProgramShadowed { first: first.as_path().into(), wanted: path.into() })
+        }
+        None => Err(UnfitCause::NotAProgram { path: path.into() }),
     }
 }
 
@@ -82,7 +85,7 @@ struct JobAccess {
 }
 
 impl JobAccess {
-    fn check_job(&self, spec: &JobSpec) -> Result<(), String> {
+    fn check_job(&self, spec: &JobSpec) -> Result<(), UnfitCause> {
         match &spec.program {
             Program::Path(path) => {
                 self.check_program(path)?;
@@ -95,30 +98,30 @@ impl JobAccess {
             }
         }
         for path in &spec.readable_paths {
-            self.check_path(path, Access::READ_OK, "read")?;
+            self.check_path(path, PathUse::Read)?;
             check_first_on_path(path, &spec.env)?;
         }
         let WorkingDirectory::InPlace { dir, proof } = &spec.place else { return Ok(()) };
-        self.check_path(dir, Access::READ_OK | Access::EXEC_OK, "entered")?;
+        self.check_path(dir, PathUse::Enter)?;
         if !dir.is_dir() {
-            return Err(format!("{} is not a directory", dir.display()));
+            return Err(UnfitCause::NotADirectory { path: dir.as_path().into() });
         }
         if proof.is_some_and(|proof| !holds_proof(dir, proof)) {
-            return Err(format!("{} is not the same directory as at the job's origin", dir.display()));
+            return Err(UnfitCause::OtherDirectory { dir: dir.as_path().into() });
         }
         // The job most likely writes there, and a guest does not run under the submitter's account.
-        if self.sandbox.is_some() { self.check_path(dir, Access::WRITE_OK, "written") } else { Ok(()) }
+        if self.sandbox.is_some() { self.check_path(dir, PathUse::Write) } else { Ok(()) }
     }
 
     fn check_interpreter(
         &self,
         line @ (path, _): (&str, Option<&str>),
         spec: &JobSpec,
-    ) -> Result<(), String> {
+    ) -> Result<(), UnfitCause> {
         let path = match &spec.place {
             WorkingDirectory::InPlace { dir, .. } => dir.join(path),
             WorkingDirectory::Fresh if path.starts_with('/') => path.into(),
-            WorkingDirectory::Fresh => return Err(format!("the interpreter {path} is not an absolute path")),
+            WorkingDirectory::Fresh => return Err(UnfitCause::RelativeInterpreter { path: path.into() }),
         };
         self.check_program(&path)?;
         let Some(name) = shebang::env_name(line) else { return Ok(()) };
@@ -126,37 +129,49 @@ impl JobAccess {
             WorkingDirectory::InPlace { dir, .. } => Some(dir.as_path()),
             WorkingDirectory::Fresh => None,
         };
-        match find_program(name.as_ref(), search_path(&spec.env), dir).map_err(|hung| hung.to_string())? {
+        match find_program(name.as_ref(), search_path(&spec.env), dir)? {
             ProgramSearch::Found(path) | ProgramSearch::NotExecutable(path) => self.check_program(&path),
-            ProgramSearch::NotFound => Err(format!("{name} is not on the job's PATH")),
+            ProgramSearch::NotFound => Err(UnfitCause::NotOnPath { name: name.into() }),
         }
     }
 
-    fn check_program(&self, path: &Path) -> Result<(), String> {
-        self.check_path(path, Access::EXEC_OK, "run")?;
-        if path.is_file() { Ok(()) } else { Err(format!("{} is not a program", path.display())) }
+    fn check_program(&self, path: &Path) -> Result<(), UnfitCause> {
+        self.check_path(path, PathUse::Run)?;
+        if path.is_file() { Ok(()) } else { Err(UnfitCause::NotAProgram { path: path.into() }) }
     }
 
-    /// `verb` names the kind of access in the error.
-    fn check_path(&self, path: &Path, access: Access, verb: &str) -> Result<(), String> {
-        let shown = path.display();
-        check_mounts(path).map_err(|hung| format!("{shown} cannot be {verb}: {hung}"))?;
+    fn check_path(&self, path: &Path, wanted: PathUse) -> Result<(), UnfitCause> {
+        let access = match wanted {
+            PathUse::Read => Access::READ_OK,
+            PathUse::Write => Access::WRITE_OK,
+            PathUse::Enter => Access::READ_OK | Access::EXEC_OK,
+            PathUse::Run => Access::EXEC_OK,
+        };
+        if let Err(hung) = check_mounts(path) {
+            return Err(UnfitCause::PathOnHungMount { path: path.into(), wanted, mount: hung.mount() });
+        }
         match accessat(CWD, path, access, AtFlags::EACCESS) {
             Ok(()) => {}
             // Before Linux 5.8 only the real user's rights can be asked about.
             Err(Errno::NOSYS) if path.exists() => {}
             Err(Errno::NOENT | Errno::NOTDIR | Errno::NOSYS) => {
-                return Err(format!("{shown} does not exist"));
+                return Err(UnfitCause::PathMissing { path: path.into() });
             }
-            Err(Errno::ACCESS) => return Err(format!("{shown} cannot be {verb} by the job's account")),
-            Err(error) => return Err(format!("{shown} cannot be {verb}: {error}")),
+            Err(Errno::ACCESS) => return Err(UnfitCause::PathDenied { path: path.into(), wanted }),
+            Err(error) => {
+                return Err(UnfitCause::PathUnusable {
+                    path: path.into(),
+                    wanted,
+                    error: CauseText::of(error),
+                });
+            }
         }
         let Some(sandbox) = &self.sandbox else { return Ok(()) };
-        let write = access.contains(Access::WRITE_OK);
+        let write = wanted == PathUse::Write;
         if path.canonicalize().is_ok_and(|real| sandbox.allows(&real, write)) {
             Ok(())
         } else {
-            Err(format!("{shown} is not shared with guests"))
+            Err(UnfitCause::HiddenFromGuests { path: path.into() })
         }
     }
 }

@@ -25,6 +25,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
+use common::cause::NoSandbox;
+
 use crate::Account;
 use crate::sys::{self, MountPlan};
 pub(crate) use allowed_paths::{AllowedPaths, SYSTEM_PATHS};
@@ -52,20 +54,15 @@ static LANDLOCK: LazyLock<ABI> = LazyLock::new(|| {
 static NAMESPACES: LazyLock<AtomicBool> = LazyLock::new(|| env::var_os(NO_NAMESPACES).is_none().into());
 
 /// Checks that this machine can confine guests. The error says why it cannot.
-pub fn can_confine() -> Result<(), String> {
+pub fn can_confine() -> Result<(), NoSandbox> {
     check(geteuid().is_root())
 }
 
-pub(crate) fn check(separate_account: bool) -> Result<(), String> {
+pub(crate) fn check(separate_account: bool) -> Result<(), NoSandbox> {
     match *LANDLOCK {
-        _ if seccomp_filter::ARCH.is_none() => {
-            Err(format!("guests cannot be confined on {}", env::consts::ARCH))
-        }
-        ABI::Unsupported => Err("this kernel has no Landlock (Linux 5.13 or later) to confine guests".into()),
-        abi if abi < ABI::V6 && !separate_account => Err(format!(
-            "with Landlock ABI {} a guest could signal your processes; that takes Linux 6.12, or a root agent",
-            abi as i32
-        )),
+        _ if seccomp_filter::ARCH.is_none() => Err(NoSandbox::Architecture(env::consts::ARCH.into())),
+        ABI::Unsupported => Err(NoSandbox::NoLandlock),
+        abi if abi < ABI::V6 && !separate_account => Err(NoSandbox::OldLandlock { abi: abi as i32 }),
         _ => Ok(()),
     }
 }

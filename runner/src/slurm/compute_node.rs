@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{env, io};
 
+use common::cause::StartFailure;
 use common::{Exit, Outcome};
 use slurm_dialect::replies::job_end;
 use slurm_dialect::variables;
@@ -32,10 +33,12 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
             match supervise_single_run(spool.dirs.clone(), &launch, &terminate, exit_cause::interrupted()) {
                 Ok(outcome) => outcome,
                 Err(error) if files::is_shortage(&error) => Outcome::bare(Exit::Returned),
-                Err(error) => Outcome::bare(Exit::NotStarted(error.to_string())),
+                Err(error) => {
+                    Outcome::bare(Exit::not_started(StartFailure::System { error: error.to_string() }))
+                }
             }
         }
-        Err(cause) => Outcome::bare(Exit::NotStarted(format!("on the cluster's node, {cause}"))),
+        Err(cause) => Outcome::bare(Exit::not_started(StartFailure::UnfitOnNode(cause))),
     };
     // Slurm may signal the job before this process, and a script whose command is killed can go on to exit with 0.
     if matches!(outcome.exit, Exit::Code(_) | Exit::Signal(_))

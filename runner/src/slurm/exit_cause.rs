@@ -3,12 +3,13 @@
 //! Each `state` here is the one that `squeue` shows, and is empty for a job that Slurm has forgotten.
 
 use common::Exit;
+use common::cause::{LossCause, StartFailure};
 use slurm_dialect::replies::errors::summarize;
 use slurm_dialect::replies::job_end::{self, SlurmStopCause};
 
 /// What a node records when it is told to stop. It is not told why.
 pub(super) fn interrupted() -> Exit {
-    Exit::Lost("Slurm stopped it".into())
+    Exit::lost(LossCause::SlurmStopped)
 }
 
 /// Whether Slurm may have caused this exit. A shell reports a child's KILL or TERM as a code.
@@ -22,14 +23,14 @@ pub(super) fn after_start(state: &str, log: &str, recorded: Option<Exit>) -> Exi
     match job_end::stop_cause(state, log) {
         Some(SlurmStopCause::OutOfMemory) => Exit::OutOfMemory,
         Some(SlurmStopCause::TimeLimit) => Exit::OutOfTime,
-        Some(SlurmStopCause::NodeFailure) => Exit::Lost("its node of the cluster failed while it ran".into()),
-        Some(SlurmStopCause::Preempted) => Exit::Lost("Slurm took its node back while it ran".into()),
+        Some(SlurmStopCause::NodeFailure) => Exit::lost(LossCause::SlurmNodeFailed),
+        Some(SlurmStopCause::Preempted) => Exit::lost(LossCause::SlurmPreempted),
         Some(SlurmStopCause::Cancelled) => Exit::Cancelled,
         None => recorded.unwrap_or_else(|| {
             let summary = summarize(log);
-            let mut parts = vec!["its Slurm job ended without a result", state, &summary];
+            let mut parts = vec![state, &summary];
             parts.retain(|part| !part.is_empty());
-            Exit::Lost(parts.join(": "))
+            Exit::lost(LossCause::SlurmNoResult { report: parts.join(": ") })
         }),
     }
 }
@@ -42,10 +43,7 @@ pub(super) fn before_start(state: &str, log: &str) -> Exit {
     if job_end::lost_its_node(state) || state.is_empty() && log.is_empty() {
         return Exit::Returned;
     }
-    Exit::NotStarted(format!(
-        "its Slurm job ended first ({}): check that the nodes share the site's state directory, and can run programs there",
-        summarize(&format!("{state}\n{log}"))
-    ))
+    Exit::not_started(StartFailure::SlurmEndedFirst { report: summarize(&format!("{state}\n{log}")) })
 }
 
 #[cfg(test)]
@@ -64,7 +62,7 @@ mod tests {
         assert_eq!(exit("OUT_OF_MEMORY", ""), Exit::OutOfMemory);
         assert_eq!(exit("FAILED", "error: Detected 1 oom_kill event in StepId=7.batch."), Exit::OutOfMemory);
         assert_eq!(exit("", &stopped("")), Exit::Cancelled);
-        assert!(matches!(exit("", &stopped(" DUE TO PREEMPTION")), Exit::Lost(why) if why.contains("back")));
+        assert_eq!(exit("", &stopped(" DUE TO PREEMPTION")), Exit::lost(LossCause::SlurmPreempted));
         assert_eq!(after_start("FAILED", "", Some(Exit::Signal(9))), Exit::Signal(9));
     }
 }

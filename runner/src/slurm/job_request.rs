@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use common::cause::UnfitCause;
 use common::{JobSpec, Resources};
 use slurm_dialect::size::{MEBIBYTE, to_mebibytes};
 use slurm_dialect::{time, variables};
@@ -19,21 +20,21 @@ impl SlurmCluster {
         self.options.time.into_iter().chain(self.partition.longest).min()
     }
 
-    /// Checks that the partition could ever run the job. The error is the cause that the job's owner is shown.
-    pub fn check_job(&self, spec: &JobSpec, is_confined: bool) -> Result<(), String> {
-        let name = &self.partition.name;
+    /// Checks that the partition could ever run the job.
+    pub fn check_job(&self, spec: &JobSpec, is_confined: bool) -> Result<(), UnfitCause> {
+        let partition = self.partition.name.as_str().into();
         let size = spec.requirements.resources;
         if let Some(longest) = self.partition.longest
             && spec.time_limit > Some(longest)
         {
             let minutes = longest.as_secs() / 60;
-            return Err(format!("the partition {name} allows a --time of at most {minutes} minutes"));
+            return Err(UnfitCause::OverPartitionTime { partition, minutes });
         }
         if self.nodes_that_fit(size).next().is_none() {
-            return Err(format!("no one node of the partition {name} has {size}"));
+            return Err(UnfitCause::NoNodeFits { partition, size });
         }
         if is_confined && spec.requirements.labels.contains_key("srun") {
-            return Err("a guest cannot call srun from its sandbox".into());
+            return Err(UnfitCause::SrunInSandbox);
         }
         Ok(())
     }

@@ -280,7 +280,9 @@ fn vetting_sees_what_the_guest_would() {
     let tool = dir.join("tool");
     fs::write(&tool, "#!/bin/sh\n").unwrap();
     open_to_all(&tool);
-    let check = |job: Launch| preflight(&site.dirs, &job.spec, None, job.confinement.as_ref());
+    let check = |job: Launch| {
+        preflight(&site.dirs, &job.spec, None, job.confinement.as_ref()).map_err(|cause| cause.to_string())
+    };
     let within = |dir: &Path| {
         with(script(""), |spec| spec.place = WorkingDirectory::InPlace { dir: dir.into(), proof: None })
     };

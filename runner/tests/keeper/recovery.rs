@@ -219,7 +219,10 @@ fn a_launch_with_a_field_that_the_keeper_does_not_know_is_refused() {
     writeln!(newer_agent, "{start}").unwrap();
     let snapshot = site.connect();
     let exit = &ended(&snapshot, job.run).exit;
-    assert!(matches!(exit, Exit::NotStarted(cause) if cause.contains("spec.flavour")), "{exit:?}");
+    assert!(
+        matches!(exit, Exit::NotStarted(cause) if cause.to_string().contains("spec.flavour")),
+        "{exit:?}"
+    );
     assert_eq!(starts(), 0);
 }
 
@@ -235,7 +238,9 @@ fn a_launch_waits_at_whichever_step_descriptors_run_out() {
         allow(Some(limit));
         let run = site.start(&Launch { run: script("").run, ..job.clone() });
         match site.event().unwrap() {
-            KeeperEvent::Short(_, cause) => assert!(cause.contains("Too many open files"), "{cause}"),
+            KeeperEvent::Short(_, cause) => {
+                assert!(cause.to_string().contains("Too many open files"), "{cause}")
+            }
             KeeperEvent::Ended(_, outcome) if outcome.started.is_none() => {
                 panic!("with {limit}: {outcome:?}")
             }

@@ -132,7 +132,10 @@ fn a_command_that_cannot_begin_says_why() {
         (with(script(""), |spec| spec.args = vec!["\0".into()]), "NUL"),
     ] {
         let outcome = site.run(&job);
-        assert!(matches!(&outcome.exit, Exit::NotStarted(why) if why.contains(cause)), "{outcome:?}");
+        assert!(
+            matches!(&outcome.exit, Exit::NotStarted(why) if why.to_string().contains(cause)),
+            "{outcome:?}"
+        );
         assert_eq!(outcome.started, None);
     }
 }
@@ -212,7 +215,9 @@ fn a_job_runs_as_its_account_or_not_at_all() {
 
 fn vetting_names_what_is_missing() {
     let site = TestSite::new();
-    let check = |job: Launch| preflight(&site.dirs, &job.spec, None, None).err().unwrap_or_default();
+    let check = |job: Launch| {
+        preflight(&site.dirs, &job.spec, None, None).err().map(|cause| cause.to_string()).unwrap_or_default()
+    };
     assert_eq!(check(program("/bin/sh")), "");
     assert_eq!(check(script("#!/usr/bin/env sh")), "");
     assert_eq!(check(program("/opt/x/python")), "/opt/x/python does not exist");
@@ -233,7 +238,7 @@ fn a_proof_shows_that_a_directory_is_shared() {
         spec.place = WorkingDirectory::InPlace { dir: dir.clone(), proof: Some(proof) }
     });
     let check = || preflight(&site.dirs, &job.spec, account.as_ref(), None);
-    assert!(check().unwrap_err().contains("not the same directory"));
+    assert!(check().unwrap_err().to_string().contains("not the same directory"));
     write_proof(&dir, proof, account.as_ref()).unwrap();
     assert_eq!(check(), Ok(()));
     assert_ne!(dir.join(&names(&dir)[0]).metadata().unwrap().uid(), 0);

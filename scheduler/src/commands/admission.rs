@@ -8,29 +8,50 @@ use crate::{Job, Site};
 /// Why a job is refused at submit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SubmitError {
-    #[error("{cause}: {advice}")]
-    Impossible { cause: String, advice: &'static str },
-    #[error(
-        "neither this site nor that one can be dialled, so they cannot connect: open a UDP port at either"
-    )]
+    #[error("{requirement}")]
+    Impossible { requirement: UnmetRequirement, scope: SiteScope },
+    /// Of the sites that could otherwise run the job, this one allows the most time.
+    #[error("{site} allows a time limit of at most {minutes} minutes")]
+    TimeLimitTooLong { site: String, minutes: u64 },
+    #[error("neither this site nor that one can be dialled, so they cannot connect")]
     NoRoute,
-    #[error(
-        "the job runs in place, in a directory that this site does not share: start both agents with --share, \
-         or name what the job reads with --input"
-    )]
+    #[error("the job runs in place, in a directory that this site does not share")]
     CannotMove,
-    #[error("this site has {} unfinished jobs, or {} GiB of them: wait for some, or use an array", limits::QUEUED_JOBS, limits::QUEUED_BYTES >> 30)]
+    #[error("this site has {} unfinished jobs, or {} GiB of them", limits::QUEUED_JOBS, limits::QUEUED_BYTES >> 30)]
     QueueFull,
-    #[error("the results of job {0}, which has not ended, go to that folder: give --results another")]
+    #[error("the results of job {0}, which has not ended, go to that folder")]
     ResultsTaken(u64),
-    #[error("the reservation has ended, or was cancelled: see `gridlb reserve list`")]
+    #[error("the reservation has ended, or was cancelled")]
     ReservationOver,
-    #[error(
-        "no site of the reservation could run the job on its {0} cores: ask for less, or check --site and --share"
-    )]
+    #[error("no site of the reservation could run the job on its {0} cores")]
     ReservationUnfit(u32),
     #[error(transparent)]
     Queue(#[from] BadQueue),
+}
+
+/// What a job needs and cannot get at any site where it may run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UnmetRequirement {
+    #[error(
+        "the job needs {}, but the most that it could get is {}, at {site}",
+        .kind.describe(*.wanted),
+        .kind.describe(*.most)
+    )]
+    Amount { kind: ResourceKind, wanted: u64, most: u64, site: String },
+    #[error("no site where the job may run has the label {key}={value}")]
+    Label { key: String, value: String },
+    #[error("no one site has all that the job needs, though each part is on offer somewhere")]
+    Combination,
+}
+
+/// Which sites a job may run at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteScope {
+    Any,
+    /// Its owner has named one site.
+    Pinned,
+    /// It runs in place, in a directory that is not shared.
+    HomeOnly,
 }
 
 impl Site {
@@ -93,39 +114,28 @@ impl Site {
         } else if let Some((longest, site)) =
             able.filter_map(|(site, capacity)| Some((capacity.max_time_limit?, site))).max()
         {
-            let cause = format!(
-                "{} allows a --time of at most {} minutes",
-                self.name_of(site),
-                longest.as_secs() / 60
-            );
-            return Err(SubmitError::Impossible {
-                cause,
-                advice: "ask for less, or let the job run at another site",
-            });
+            let (site, minutes) = (self.name_of(site).to_string(), longest.as_secs() / 60);
+            return Err(SubmitError::TimeLimitTooLong { site, minutes });
         }
-        let advice = match (job.site, only) {
-            (None, Some(_)) => {
-                "it runs in place, so ask for less, or --share its directory with a site that has it"
-            }
-            (Some(_), _) => "ask for less, or choose another --site",
-            (None, None) => "ask for less, or invite a site that has it",
+        let scope = match (job.site, only) {
+            (None, Some(_)) => SiteScope::HomeOnly,
+            (Some(_), _) => SiteScope::Pinned,
+            (None, None) => SiteScope::Any,
         };
-        Err(SubmitError::Impossible { cause: self.lack(&job.spec.requirements, sites.collect()), advice })
+        let requirement = self.unmet_requirement(&job.spec.requirements, sites.collect());
+        Err(SubmitError::Impossible { requirement, scope })
     }
 
     /// Explains why none of `sites` will do, and names the most that one of them has.
-    fn lack(&self, need: &Requirements, sites: Vec<(SiteId, &Capacity)>) -> String {
-        for amount in ResourceKind::ALL {
-            let wanted = amount.of(need.resources);
+    fn unmet_requirement(&self, need: &Requirements, sites: Vec<(SiteId, &Capacity)>) -> UnmetRequirement {
+        for kind in ResourceKind::ALL {
+            let wanted = kind.of(need.resources);
             if let Some((most, site)) =
-                sites.iter().map(|&(site, capacity)| (amount.of(capacity.largest()), site)).max()
+                sites.iter().map(|&(site, capacity)| (kind.of(capacity.largest()), site)).max()
                 && most < wanted
             {
-                let (wanted, most, site) =
-                    (amount.describe(wanted), amount.describe(most), self.name_of(site));
-                return format!(
-                    "the job needs {wanted}, but the most that it could get is {most}, at {site}"
-                );
+                let site = self.name_of(site).to_string();
+                return UnmetRequirement::Amount { kind, wanted, most, site };
             }
         }
         match need
@@ -133,8 +143,8 @@ impl Site {
             .iter()
             .find(|&(key, value)| sites.iter().all(|(_, capacity)| capacity.labels.get(key) != Some(value)))
         {
-            Some((key, value)) => format!("no site where the job may run has the label {key}={value}"),
-            None => "no one site has all that the job needs, though each part is on offer somewhere".into(),
+            Some((key, value)) => UnmetRequirement::Label { key: key.clone(), value: value.clone() },
+            None => UnmetRequirement::Combination,
         }
     }
 }

@@ -42,11 +42,9 @@ pub enum JoinDenial {
 /// Why a change to the grid's membership is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MembershipError {
-    #[error(
-        "this site is not an admin of the grid: run the command at the founder, or at a site invited with --admin"
-    )]
+    #[error("this site is not an admin of the grid")]
     NotAdmin,
-    #[error("this site has {MAX_INVITATIONS} invitations on record: reuse one made with --uses")]
+    #[error("this site has {MAX_INVITATIONS} invitations on record")]
     TooManyInvitations,
 }
 

@@ -4,5 +4,5 @@ mod admission;
 mod jobs;
 mod membership;
 
-pub use self::admission::SubmitError;
+pub use self::admission::{SiteScope, SubmitError, UnmetRequirement};
 pub use self::membership::{Invitation, JoinDenial, MembershipError, founding_rows, joining_rows};

@@ -1,5 +1,6 @@
 //! The origin gives up on attempts whose site has fallen silent, or has left the grid.
 
+use common::cause::LossCause;
 use common::{Exit, JobNo, Outcome, SiteId};
 
 use super::AttemptFiles;
@@ -34,7 +35,7 @@ impl Site {
     }
 
     pub(crate) fn lose_tasks_at(&mut self, site: SiteId) {
-        let exit = Exit::Lost(format!("{} and this site are no longer in one grid", self.name_of(site)));
+        let exit = Exit::lost(LossCause::SiteLeft { site: self.name_of(site).to_string() });
         for ticket in self.job_table.tickets.at(site) {
             self.conclude(site, ticket, Outcome::bare(exit.clone()), AttemptFiles::None);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use common::cause::LossCause;
 use common::message::{HandoffMessage, Offer, OfferAnswer, OfferId};
 use common::{Exit, JobNo, Outcome, SiteId, Ticket};
 use policy::{AllowedSites, MoveEstimate, QueueEntry};
@@ -113,7 +114,7 @@ impl Site {
                     self.job_table.set(&mut self.out, number, index, task);
                 }
                 OfferAnswer::Forgotten => {
-                    let exit = Exit::Lost("a store went back in time while the task was on offer".into());
+                    let exit = Exit::lost(LossCause::RolledBackOnOffer);
                     self.conclude(from, ticket, Outcome::bare(exit), AttemptFiles::None);
                 }
             }

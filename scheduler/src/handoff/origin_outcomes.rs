@@ -40,7 +40,7 @@ impl Site {
             // The attempt has had its move, so it now waits for this site alone.
             task.take_back(true);
             self.job_table.set(&mut self.out, number, index, task);
-            return self.bar(number, site, cause.clone());
+            return self.job_table.bar(number, site, cause.clone());
         }
         self.learn_from_attempt(number, site, &end);
         let ending = end.ending;

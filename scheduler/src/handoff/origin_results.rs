@@ -9,6 +9,7 @@
 
 use std::path::PathBuf;
 
+use common::cause::LossCause;
 use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket, Time};
 
 use crate::outbox::When;
@@ -84,7 +85,7 @@ impl Site {
         &mut self,
         site: SiteId,
         ticket: Ticket,
-        fetched: Result<FetchedResults, String>,
+        fetched: Result<FetchedResults, LossCause>,
     ) {
         let Some(ended) = self.ended_attempts.get_mut(&(site, ticket)) else { return };
         match fetched {
@@ -97,8 +98,7 @@ impl Site {
             Err(cause) => {
                 ended.files = Some(AttemptFiles::None);
                 ended.outcome.output = Output::default();
-                ended.outcome.exit =
-                    Exit::Lost(format!("it ended, but what it left cannot be brought home: {cause}"));
+                ended.outcome.exit = Exit::lost(cause);
             }
         }
         if let Some((.., task)) = self.job_table.holder(site, ticket) {

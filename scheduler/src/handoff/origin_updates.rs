@@ -1,10 +1,10 @@
 //! The origin hears what has become of an attempt at its site.
 
+use common::cause::StartDelay;
 use common::message::{HandoffMessage, RunUpdate};
 use common::{Digest, JobNo, SiteId, Ticket, WallTime};
 
 use super::send_handoff;
-use crate::text::truncate_text;
 use crate::{Site, Task, TaskPhase, TaskStage};
 
 impl Site {
@@ -55,9 +55,9 @@ impl Site {
     }
 
     /// The task is coming back because its site is short of something, so offers to that site pause.
-    pub(super) fn on_shortage(&mut self, from: SiteId, ticket: Ticket, cause: String) {
+    pub(super) fn on_shortage(&mut self, from: SiteId, ticket: Ticket, cause: StartDelay) {
         if let Some((job, ..)) = self.job_table.holder(from, ticket) {
-            self.shortages.record(self.now.time, from, job, truncate_text(cause));
+            self.shortages.record(self.now.time, from, job, cause);
         }
     }
 

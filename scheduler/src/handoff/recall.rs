@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use common::cause::{StartDelay, UnfitCause};
 use common::message::{BalanceMessage, HandoffMessage, Message};
 use common::{Exit, FreeCapacity, JobNo, Outcome, RunId, SiteId};
 use policy::{AllowedSites, MoveEstimate, QueueEntry};
@@ -16,7 +17,6 @@ use crate::jobs::{ParkedTask, PendingRecall};
 use crate::outbox::When;
 use crate::prediction::MoveEstimator;
 use crate::runs::RunPhase;
-use crate::text::truncate_text;
 use crate::{Effect, MoveReason, Site, Task, TaskPhase};
 
 /// A recall that has come to nothing after this long is forgotten.
@@ -24,7 +24,7 @@ const RECALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Site {
     /// Records that a cluster or a shortage keeps a task from starting at its site.
-    pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: String) {
+    pub(super) fn on_parked(&mut self, (number, index, task): (JobNo, u32, Task), why: StartDelay) {
         let (Some((site, _)), Some(live)) = (task.placement(), self.job_table.get(number)) else { return };
         let may_move = live.allowed_sites == AllowedSites::Anywhere && task.moved != Some(MoveReason::Spent);
 
@@ -37,7 +37,7 @@ impl Site {
         self.job_table.park(
             number,
             index,
-            ParkedTask { site, since, why: truncate_text(why), may_move, was_returned: task.unstarted > 0 },
+            ParkedTask { site, since, why, may_move, was_returned: task.unstarted > 0 },
         );
     }
 
@@ -88,7 +88,12 @@ impl Site {
     }
 
     /// The other site has said whether it could run the job, and what room it has. Recalls the tasks that fit.
-    pub(crate) fn on_checked(&mut self, from: SiteId, job: Uuid, mut verdict: Result<FreeCapacity, String>) {
+    pub(crate) fn on_checked(
+        &mut self,
+        from: SiteId,
+        job: Uuid,
+        mut verdict: Result<FreeCapacity, UnfitCause>,
+    ) {
         for (number, index, task_size) in self.job_table.parked_tasks.recalls_for(from, job) {
             if verdict.as_mut().is_ok_and(|room| room.take(task_size)) {
                 self.recall(number, Some(index));
@@ -96,7 +101,7 @@ impl Site {
             }
             self.job_table.parked_tasks.take_recall(number, index);
             if let Err(cause) = &verdict {
-                self.bar(number, from, truncate_text(cause.clone()));
+                self.bar(number, from, cause.clone());
             }
         }
     }

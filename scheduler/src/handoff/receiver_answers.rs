@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use common::cause::UnfitCause;
 use common::message::{HandoffMessage, Offer, OfferAnswer, OfferId};
 use common::{SiteId, Ticket, limits};
 
 use super::send_handoff;
 use crate::outbox::When;
-use crate::text::truncate_text;
 use crate::{Effect, Row, RowKey, Site};
 
 /// The stored answers to each origin's offers, from its floor on. Its offers below that number are all settled.
@@ -34,16 +34,16 @@ impl Site {
         let Some(verdict) = verdict else { return self.await_verdict(from, offer) };
         let answer = match verdict {
             Ok(()) => OfferAnswer::Took { below: self.take_what_fits(from, &offer) },
-            Err(cause) => OfferAnswer::Unfit(truncate_text(cause)),
+            Err(cause) => OfferAnswer::Unfit(cause),
         };
         self.record_answer(from, offer.id.number, answer);
     }
 
-    fn check_offer(&self, offer: &Offer) -> Result<(), String> {
+    fn check_offer(&self, offer: &Offer) -> Result<(), UnfitCause> {
         match self.config.longest {
-            _ if !is_well_formed(offer) => Err("the offer is malformed".into()),
+            _ if !is_well_formed(offer) => Err(UnfitCause::MalformedOffer),
             Some(longest) if offer.task_size.expected > Some(longest) && offer.spec.time_limit.is_none() => {
-                Err(format!("it ends a job without --time after {} minutes", longest.as_secs() / 60))
+                Err(UnfitCause::OutlastsDefaultTime { minutes: longest.as_secs() / 60 })
             }
             _ => Ok(()),
         }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::cause::{CauseText, StartDelay, UnfitCause};
 use common::message::{BalanceMessage, HandoffMessage, Message, Offer, OfferAnswer};
 use common::{FreeCapacity, JobSpec, SiteId, Time, limits, wire};
 use uuid::Uuid;
 
 use super::send_handoff;
 use crate::outbox::When;
-use crate::text::truncate_text;
 use crate::{Effect, Site};
 
 /// How long a check that a job can run here holds for further offers of it.
@@ -22,7 +22,7 @@ const MAX_WAITING_OFFER_BYTES: usize = 4 * limits::FRAME_BYTES;
 /// The checks that are under way, and the recent verdicts. None of it is stored.
 #[derive(Default)]
 pub(crate) struct Preflights {
-    verdicts: BTreeMap<(SiteId, Uuid), Result<(), String>>,
+    verdicts: BTreeMap<(SiteId, Uuid), Result<(), UnfitCause>>,
     /// When each verdict expires, in order.
     expiries: VecDeque<(Time, (SiteId, Uuid))>,
     /// The offers that wait for a verdict, each with its size in bytes.
@@ -55,11 +55,11 @@ impl Preflights {
 
 impl Site {
     /// Whether the job could run here. Returns `None` if that needs a preflight first.
-    pub(super) fn verdict_on(&self, from: SiteId, spec: &JobSpec) -> Option<Result<(), String>> {
+    pub(super) fn verdict_on(&self, from: SiteId, spec: &JobSpec) -> Option<Result<(), UnfitCause>> {
         if let Err(fault) = spec.validate() {
-            Some(Err(fault.to_string()))
+            Some(Err(UnfitCause::InvalidJob { error: CauseText::of(fault) }))
         } else if let Some(shortfall) = self.config.capacity.shortfall(&spec.requirements) {
-            Some(Err(format!("it {shortfall}")))
+            Some(Err(UnfitCause::Lacks(shortfall)))
         } else if self.runs.has_job(from, spec.uuid) {
             Some(Ok(()))
         } else {
@@ -81,7 +81,7 @@ impl Site {
         waiting.push((offer, bytes));
     }
 
-    pub(crate) fn on_preflight_done(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
+    pub(crate) fn on_preflight_done(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), UnfitCause>) {
         let is_asked = self.preflights.checks.remove(&(origin, job));
         self.preflights.verdicts.insert((origin, job), verdict.clone());
         self.preflights.expiries.push_back((self.now.time + VERDICT_LIFETIME, (origin, job)));
@@ -97,7 +97,7 @@ impl Site {
     }
 
     /// A shortage here has put off the preflight. Takes none of the job's tasks that are on offer, and says why.
-    pub(crate) fn on_preflight_deferred(&mut self, origin: SiteId, job: Uuid, cause: String) {
+    pub(crate) fn on_preflight_deferred(&mut self, origin: SiteId, job: Uuid, cause: StartDelay) {
         self.preflights.checks.remove(&(origin, job));
         for Offer { id, .. } in self.preflights.take_waiting_offers(origin, job) {
             if self.is_peer(origin) && !self.answer_if_decided(origin, id) {
@@ -118,8 +118,8 @@ impl Site {
         }
     }
 
-    fn answer_check(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), String>) {
-        let verdict = verdict.map_err(truncate_text).map(|()| {
+    fn answer_check(&mut self, origin: SiteId, job: Uuid, verdict: Result<(), UnfitCause>) {
+        let verdict = verdict.map(|()| {
             let is_open = !self.preflights.has_waiting_offers(origin)
                 && self.room_lender.keep_room_for(origin, self.now.time);
             if is_open { self.room() } else { FreeCapacity::default() }

@@ -1,5 +1,6 @@
 //! The receiver reports on each run to its origin, and keeps the result until the origin confirms it.
 
+use common::cause::{LossCause, StartDelay};
 use common::message::{HandoffMessage, RunUpdate};
 use common::{Exit, Outcome, RunId, SiteId};
 
@@ -25,7 +26,7 @@ impl Site {
 
     /// A run cannot start for a shortage here. A task of this site waits for that to end. A guest goes back, since it
     /// may do better elsewhere.
-    pub(crate) fn run_short(&mut self, id: RunId, cause: String) {
+    pub(crate) fn run_short(&mut self, id: RunId, cause: StartDelay) {
         if id.origin == self.me {
             self.run_parked(id, cause);
         } else if self.runs.is_claimed(id) {
@@ -37,8 +38,7 @@ impl Site {
     /// The origin believes that this site has the run. If it does not, it reports the run as lost.
     pub(super) fn on_inquire(&mut self, id: RunId) {
         if !self.runs.has(id) {
-            let outcome =
-                Outcome::bare(Exit::Lost("its site has no record of it: a store went back in time".into()));
+            let outcome = Outcome::bare(Exit::lost(LossCause::UnknownToSite));
             send_handoff(
                 &mut self.out,
                 id.origin,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use common::cause::StartFailure;
 use common::{Digest, Exit, JobNo, JobSpec};
 
 use super::job_table::JobTable;
@@ -34,11 +35,8 @@ impl JobTable {
                 self.end_waiting(out, child, TaskEnd::new(Exit::DependencyFailed(parent)));
             } else if progress.displaced > 0 && !live.job.spec.is_fresh() {
                 // Declared inputs are pointed at where the results went, but a job in place reads by name.
-                let cause = format!(
-                    "job {}, which it follows, had to put its results elsewhere: move them into place, and retry",
-                    parent.0
-                );
-                self.end_waiting(out, child, TaskEnd::new(Exit::NotStarted(cause)));
+                let cause = StartFailure::ParentResultsDisplaced { parent };
+                self.end_waiting(out, child, TaskEnd::new(Exit::not_started(cause)));
             } else if live.parents.is_empty() {
                 self.freed.insert(child);
                 self.requeue(child);
@@ -86,7 +84,7 @@ impl Site {
     }
 
     /// The agent has stored the inputs that a job's parents made, or has failed to.
-    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), String>) {
+    pub(crate) fn inputs_fixed(&mut self, number: JobNo, inputs: Result<(Digest, u64), StartFailure>) {
         let Some(live) = self
             .job_table
             .get(number)
@@ -103,7 +101,7 @@ impl Site {
                 self.job_table.edit(&mut self.out, number, |live| live.job = job);
             }
             Err(cause) => {
-                self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(cause)));
+                self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::not_started(cause)));
             }
         }
     }

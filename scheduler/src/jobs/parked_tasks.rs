@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use common::cause::StartDelay;
 use common::{JobNo, SiteId, TaskSize, Time};
 use policy::MoveEstimate;
 use uuid::Uuid;
@@ -11,7 +12,7 @@ use uuid::Uuid;
 pub(crate) struct ParkedTask {
     pub site: SiteId,
     pub since: Time,
-    pub why: String,
+    pub why: StartDelay,
     pub may_move: bool,
     /// Another site has given it back before.
     pub was_returned: bool,

@@ -2,13 +2,12 @@
 
 use std::ops::RangeBounds;
 
+use common::cause::{LossCause, StartFailure};
 use common::{Exit, JobNo};
 use policy::AllowedSites;
 
 use super::TaskEnd;
 use crate::Site;
-
-const GONE: &str = "its --site and this site are no longer in one grid";
 
 impl Site {
     /// Ends the waiting tasks of those among `jobs`. It looks at the jobs and not at the queue, which lacks the ones
@@ -24,11 +23,9 @@ impl Site {
         }
         for (number, may_have_run) in stranded {
             let exit = if may_have_run {
-                Exit::Lost(format!(
-                    "{GONE}, and it may have run there before this site's store went back in time"
-                ))
+                Exit::lost(LossCause::PinnedSiteLeft)
             } else {
-                Exit::NotStarted(GONE.into())
+                Exit::not_started(StartFailure::PinnedSiteLeft)
             };
             self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(exit));
         }

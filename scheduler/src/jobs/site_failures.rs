@@ -1,5 +1,6 @@
 //! How each other site has done with a job. A site that refuses the job, or keeps failing it, is barred from it.
 
+use common::cause::{CauseText, StartFailure, UnfitCause};
 use common::{Exit, JobNo, SiteId};
 use policy::{AllowedSites, QueueEntry};
 
@@ -18,7 +19,7 @@ pub(crate) enum SiteRecord {
     /// It has failed this many tasks, and finished none.
     Failing(u32),
     /// It gets no more of them, for this reason.
-    Barred(String),
+    Barred(Box<StartFailure>),
 }
 
 impl JobTable {
@@ -41,6 +42,11 @@ impl JobTable {
     pub fn clear_site_records(&mut self, number: JobNo) {
         self.site_records_version += 1;
         self.live(number).site_records.clear();
+    }
+
+    /// Records that `site` gets no more of the job's tasks.
+    pub fn bar(&mut self, number: JobNo, site: SiteId, cause: Box<StartFailure>) {
+        self.set_site_record(number, site, SiteRecord::Barred(cause));
     }
 
     fn set_site_record(&mut self, number: JobNo, site: SiteId, record: SiteRecord) {
@@ -70,7 +76,7 @@ impl Site {
             (EndState::Failed, Some(SiteRecord::Failing(_)))
                 if has_choice && live.allowed_sites == AllowedSites::Anywhere =>
             {
-                return self.bar(number, site, "every task that it was given failed".into());
+                return self.bar(number, site, UnfitCause::EveryTaskFailed);
             }
             _ => return,
         };
@@ -82,9 +88,8 @@ impl Site {
     }
 
     /// Offers the job to `site` no more. With nowhere left to run, its waiting tasks fail.
-    pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: String) {
-        let verdict = format!("{} cannot run it: {cause}", self.name_of(site));
-        self.job_table.set_site_record(number, site, SiteRecord::Barred(cause));
+    pub(crate) fn bar(&mut self, number: JobNo, site: SiteId, cause: UnfitCause) {
+        self.job_table.bar(number, site, Box::new(cause.clone().into()));
         if self.could_run_at_home(number) {
             return;
         }
@@ -94,10 +99,8 @@ impl Site {
         if !able.any(|(site, _)| {
             self.can_connect(site) && !matches!(live.site_records.get(&site), Some(SiteRecord::Barred(_)))
         }) {
-            let verdict = format!(
-                "{verdict}. Send a program or file with --input, or ask that site's owner for --share or --trust"
-            );
-            self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::NotStarted(verdict)));
+            let failure = StartFailure::NoSiteLeft { site: CauseText::of(self.name_of(site)), cause };
+            self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::not_started(failure)));
         }
     }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::cause::StartDelay;
 use common::{JobNo, SiteId, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -20,13 +21,13 @@ pub(crate) struct SiteShortages {
 }
 
 struct SiteShortage {
-    cause: String,
+    cause: StartDelay,
     pause: Duration,
     until: Time,
 }
 
 impl SiteShortages {
-    pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: String) {
+    pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: StartDelay) {
         self.all.retain(|_, shortage| now < shortage.until + SHORTAGE_RETENTION);
         let pause = match self.all.get(&(site, Some(job))) {
             // This is another task of the same offer.
@@ -44,10 +45,10 @@ impl SiteShortages {
         self.of(site, job).map(|shortage| shortage.until - now).max().filter(|left| !left.is_zero())
     }
 
-    pub fn cause(&self, now: Time, site: SiteId, job: JobNo) -> Option<&str> {
+    pub fn cause(&self, now: Time, site: SiteId, job: JobNo) -> Option<&StartDelay> {
         self.of(site, job)
             .find(|shortage| now < shortage.until + SHORTAGE_RETENTION)
-            .map(|shortage| &*shortage.cause)
+            .map(|shortage| &shortage.cause)
     }
 
     fn of(&self, site: SiteId, job: JobNo) -> impl Iterator<Item = &SiteShortage> {
@@ -63,13 +64,13 @@ mod tests {
     fn a_job_that_keeps_coming_back_pauses_ever_longer_and_the_others_only_for_a_moment() {
         let (site, mut shortages, mut now) = (SiteId([1; 32]), SiteShortages::default(), Time(0));
         for seconds in [1, 2, 4, 8, 16, 30, 30] {
-            shortages.record(now, site, JobNo(1), "full".into());
-            shortages.record(now, site, JobNo(1), "full".into());
+            shortages.record(now, site, JobNo(1), StartDelay::StateDiskFull);
+            shortages.record(now, site, JobNo(1), StartDelay::StateDiskFull);
             assert_eq!(shortages.pause_left(now, site, JobNo(1)), Some(Duration::from_secs(seconds)));
             assert_eq!(shortages.pause_left(now, site, JobNo(2)), Some(FIRST_PAUSE));
             now = now + Duration::from_secs(seconds);
             assert_eq!(shortages.pause_left(now, site, JobNo(1)), None);
-            assert_eq!(shortages.cause(now, site, JobNo(1)), Some("full"));
+            assert_eq!(shortages.cause(now, site, JobNo(1)), Some(&StartDelay::StateDiskFull));
         }
         assert_eq!(shortages.cause(now + SHORTAGE_RETENTION, site, JobNo(1)), None);
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use common::cause::HoldRefusal;
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, User, WallTime, limits};
 use policy::reservation_placement;
@@ -10,7 +11,6 @@ use policy::reservation_placement::{FitRule, RecentLengths};
 use serde::{Deserialize, Serialize};
 
 use super::{ENDED_RETENTION, MAX_CLOCK_SKEW, MAX_RESERVATION_LENGTH, RESERVATION_HORIZON};
-use crate::text::truncate_text;
 use crate::{Row, RowKey, Site};
 
 /// How long all sites together have to agree.
@@ -44,9 +44,9 @@ pub enum ReservationRefusal {
     /// No period suits every site. This is the earliest start that would, if there is one.
     NoRoom(Option<WallTime>),
     /// This site cannot take part, for this reason.
-    Unable(SiteId, String),
+    Unable(SiteId, HoldRefusal),
     /// This site did not hold the cores that it had offered, or no longer does.
-    Unheld(SiteId, String),
+    Unheld(SiteId, HoldRefusal),
     Silent(SiteId),
     /// The agent stopped before all had agreed.
     Interrupted,
@@ -56,23 +56,17 @@ pub enum ReservationRefusal {
 /// What is wrong with a request for a reservation.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadReservation {
-    #[error(
-        "a reservation holds at least 1 core, at 1 to {} sites: change --cores or --site",
-        limits::RESERVED_SITES
-    )]
+    #[error("a reservation holds at least 1 core, at 1 to {} sites", limits::RESERVED_SITES)]
     Size,
-    #[error("a reservation lasts from a second to {} days: change --for", limits::RESERVED_DAYS)]
+    #[error("a reservation lasts from a second to {} days", limits::RESERVED_DAYS)]
     Length,
-    #[error("that window lies in the past: give a later --from or --by")]
+    #[error("that window lies in the past")]
     Past,
-    #[error("the time from --from to --by is shorter than --for: widen it")]
+    #[error("the window is shorter than the reservation")]
     Narrow,
-    #[error("a reservation ends within {} days: give an earlier --from", limits::RESERVED_AHEAD_DAYS)]
+    #[error("a reservation ends within {} days", limits::RESERVED_AHEAD_DAYS)]
     Distant,
-    #[error(
-        "this site has {} reservations on record: cancel some, and try again in an hour",
-        limits::RESERVATIONS
-    )]
+    #[error("this site has {} reservations on record", limits::RESERVATIONS)]
     TooMany,
 }
 
@@ -187,7 +181,7 @@ impl Site {
         if asker == self.me {
             self.withdraw(number, ReservationRefusal::Cancelled);
         } else {
-            self.void_hold(asker, number, "its owner cancelled it");
+            self.void_hold(asker, number, HoldRefusal::CancelledByOwner);
         }
         self.settle();
     }
@@ -255,7 +249,12 @@ impl Site {
         self.review_reserved_jobs();
     }
 
-    pub(super) fn on_openings(&mut self, from: SiteId, number: JobNo, openings: Result<Vec<Period>, String>) {
+    pub(super) fn on_openings(
+        &mut self,
+        from: SiteId,
+        number: JobNo,
+        openings: Result<Vec<Period>, HoldRefusal>,
+    ) {
         let OwnReservations { all, recent, .. } = &mut self.reservations;
         let Some(agreement) = all.get_mut(&number).filter(|agreement| agreement.pending.contains(&from))
         else {
@@ -267,7 +266,7 @@ impl Site {
                 agreement.openings = reservation_placement::common_openings(&agreement.openings, &openings)
             }
             Err(cause) => {
-                return self.withdraw(number, ReservationRefusal::Unable(from, truncate_text(cause)));
+                return self.withdraw(number, ReservationRefusal::Unable(from, cause));
             }
         }
         agreement.pending.remove(&from);
@@ -294,7 +293,7 @@ impl Site {
         }
     }
 
-    pub(super) fn on_held(&mut self, from: SiteId, number: JobNo, answer: Result<u64, String>) {
+    pub(super) fn on_held(&mut self, from: SiteId, number: JobNo, answer: Result<u64, HoldRefusal>) {
         let Some(agreement) =
             self.reservations.all.get_mut(&number).filter(|agreement| agreement.row.sites.contains(&from))
         else {
@@ -305,7 +304,7 @@ impl Site {
             (ReservationPhase::Withdrawn(_), Err(_)) => {
                 agreement.pending.remove(&from);
             }
-            (_, Err(cause)) => self.withdraw(number, ReservationRefusal::Unheld(from, truncate_text(cause))),
+            (_, Err(cause)) => self.withdraw(number, ReservationRefusal::Unheld(from, cause)),
             (state, Ok(generation)) => {
                 agreement.generations.insert(from, generation);
                 agreement.pending.remove(&from);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::cause::HoldRefusal;
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, WallTime, limits};
 use policy::reservation_placement;
@@ -24,7 +25,7 @@ pub struct CoreHold {
     pub cores: u32,
     pub user: String,
     /// Why nothing is held, if nothing is. That stays on record for the period, so that a repeat changes nothing.
-    pub void: Option<String>,
+    pub void: Option<HoldRefusal>,
 }
 
 /// The holds on this site's cores, by the site that asked and the reservation's number there.
@@ -105,11 +106,9 @@ impl Site {
     pub(super) fn on_inquiry(&mut self, asker: SiteId, number: JobNo, cores: u32, theirs: WallTime) {
         let skew = (theirs - self.now.wall).max(self.now.wall - theirs);
         let openings = match skew > MAX_CLOCK_SKEW {
-            true => Err(format!(
-                "its clock is {} s from this site's, where {} are allowed: set both by NTP",
-                skew.as_secs(),
-                MAX_CLOCK_SKEW.as_secs()
-            )),
+            true => {
+                Err(HoldRefusal::ClockSkew { seconds: skew.as_secs(), allowed: MAX_CLOCK_SKEW.as_secs() })
+            }
             false => self.openings_for(asker, cores),
         };
         self.send_reservation_message(asker, number, ReservationMessage::Openings(openings));
@@ -120,7 +119,7 @@ impl Site {
         match self.calendar.holds.get(&(asker, number)) {
             // The asker was restored from a copy, and has forgotten the first.
             Some((old, _)) if (old.period, old.cores) != (period, cores) => {
-                return self.void_hold(asker, number, "its number was in use; ask again");
+                return self.void_hold(asker, number, HoldRefusal::NumberInUse);
             }
             Some(_) => return self.answer_hold(asker, number),
             None => {}
@@ -132,17 +131,17 @@ impl Site {
             && period.end <= self.now.wall + RESERVATION_HORIZON + MAX_CLOCK_SKEW;
         hold.void = match self.openings_for(asker, cores) {
             Ok(openings) if is_sound && lies_in(rest, &openings) => None,
-            Ok(_) => Some("another reservation took the time first".into()),
+            Ok(_) => Some(HoldRefusal::TimeTaken),
             Err(cause) => Some(cause),
         };
         hold.user = truncate_text(hold.user);
         self.record_hold(asker, number, hold);
     }
 
-    pub(super) fn void_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
+    pub(super) fn void_hold(&mut self, asker: SiteId, number: JobNo, why: HoldRefusal) {
         match self.calendar.holds.get(&(asker, number)).map(|(hold, _)| hold.clone()) {
             Some(hold @ CoreHold { void: None, .. }) => {
-                self.record_hold(asker, number, CoreHold { void: Some(why.into()), ..hold })
+                self.record_hold(asker, number, CoreHold { void: Some(why), ..hold })
             }
             Some(_) => self.answer_hold(asker, number),
             None => {}
@@ -150,9 +149,8 @@ impl Site {
     }
 
     /// Records that nothing is held. The asker will not repeat its request, so the record needs no period.
-    pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: &str) {
-        let released =
-            CoreHold { period: Period::default(), cores: 0, user: String::new(), void: Some(why.into()) };
+    pub(super) fn release_hold(&mut self, asker: SiteId, number: JobNo, why: HoldRefusal) {
+        let released = CoreHold { period: Period::default(), cores: 0, user: String::new(), void: Some(why) };
         match self.calendar.holds.get(&(asker, number)) {
             Some((hold, _)) if *hold == released => self.answer_hold(asker, number),
             _ => self.record_hold(asker, number, released),
@@ -172,7 +170,7 @@ impl Site {
             {
                 kept.push((period, cores));
             } else {
-                self.void_hold(asker, number, "it now has fewer cores");
+                self.void_hold(asker, number, HoldRefusal::CoresReduced);
             }
         }
     }
@@ -185,7 +183,7 @@ impl Site {
             .filter(|&(asker, _)| asker != self.me && !self.is_peer(asker))
             .collect();
         for (asker, number) in strangers {
-            self.release_hold(asker, number, "its site has left the grid");
+            self.release_hold(asker, number, HoldRefusal::AskerLeft);
         }
         let is_stale = |_: &_, (hold, over): &mut (CoreHold, Option<Time>)| {
             *over = (wall >= hold.period.end).then(|| over.unwrap_or(time));
@@ -209,13 +207,13 @@ impl Site {
     fn answer_hold(&mut self, asker: SiteId, number: JobNo) {
         let answer = match self.calendar.holds.get(&(asker, number)) {
             Some((hold, _)) => hold.void.clone().map_or(Ok(self.own.position.generation), Err),
-            None => Err("it has too many reservations on record".into()),
+            None => Err(HoldRefusal::TooManyReservations),
         };
         self.send_reservation_message(asker, number, ReservationMessage::Held(answer));
     }
 
     /// The periods in which `asker` could have these cores. All other sites together get no more than guests do.
-    fn openings_for(&self, asker: SiteId, cores: u32) -> Result<Vec<Period>, String> {
+    fn openings_for(&self, asker: SiteId, cores: u32) -> Result<Vec<Period>, HoldRefusal> {
         let all = self.open_capacity().resources.cores;
         let lent = self
             .config
@@ -225,13 +223,17 @@ impl Site {
             .min((u64::from(all) * u64::from(self.config.accept_up_to) / 100) as u32);
         let most = if asker == self.me { all } else { lent };
         if !self.config.capacity.backend.can_suspend {
-            return Err("it is a cluster, where only Slurm's admins can reserve".into());
+            return Err(HoldRefusal::IsCluster);
         } else if all < self.config.capacity.resources.cores {
-            return Err("it is draining".into());
+            return Err(HoldRefusal::Draining);
         } else if cores > most {
-            return Err(format!("it {} only {most} cores", if most < all { "lends" } else { "has" }));
+            return Err(if most < all {
+                HoldRefusal::LendsTooFewCores { most }
+            } else {
+                HoldRefusal::HasTooFewCores { most }
+            });
         } else if self.calendar.is_full_of(asker) {
-            return Err("it has too many reservations on record".into());
+            return Err(HoldRefusal::TooManyReservations);
         }
         let since = WallTime(self.now.wall.0.saturating_sub(2 * MAX_CLOCK_SKEW.as_millis() as u64));
         let openings = |room, counts: &dyn Fn(SiteId) -> bool| {

@@ -13,6 +13,7 @@ mod site_choice;
 
 use std::time::Duration;
 
+use common::cause::HoldRefusal;
 use common::message::{Message, ReservationMessage};
 use common::{JobNo, SiteId, limits};
 
@@ -45,7 +46,7 @@ impl Site {
             ReservationMessage::Hold { period, cores, user } => {
                 self.on_hold(from, number, CoreHold { period, cores, user, void: None })
             }
-            ReservationMessage::Release => self.release_hold(from, number, "it was released"),
+            ReservationMessage::Release => self.release_hold(from, number, HoldRefusal::Released),
             ReservationMessage::Openings(openings) => self.on_openings(from, number, openings),
             ReservationMessage::Held(answer) => self.on_held(from, number, answer),
         }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use common::cause::{LossCause, StartDelay};
 use common::{Exit, Outcome, RunId, WallTime};
 use uuid::Uuid;
 
 use super::run_table::{HostedRun, Preemption, RunPhase};
 use crate::outbox::When;
 use crate::{Effect, KeeperState, Site};
-
-const ROLLBACK_CAUSE: &str = "its site's store went back in time, so it may have run";
 
 impl Site {
     /// Adopts what the keeper has, and settles each claim that it does not know.
@@ -33,9 +32,11 @@ impl Site {
         for id in self.runs.claimed.keys().filter(|id| !known.contains(id)).copied().collect::<Vec<_>>() {
             let run = &self.runs.all[&id];
             let exit = match run.row.phase {
-                RunPhase::Claimed { journal_id } if journal_id.is_nil() => Exit::Lost(ROLLBACK_CAUSE.into()),
+                RunPhase::Claimed { journal_id } if journal_id.is_nil() => {
+                    Exit::lost(LossCause::RolledBackAtSite)
+                }
                 _ if !(self.runs.is_claimed(id) || is_older(run)) || run.started.is_some() => {
-                    Exit::Lost("its machine or its keeper went down, so it may have run".into())
+                    Exit::lost(LossCause::UnknownToKeeper)
                 }
                 _ if run.cancelling => Exit::Cancelled,
                 // The claim stays on disk, since a start for it may still be on its way out.
@@ -52,7 +53,7 @@ impl Site {
     fn adopt_run(&mut self, id: RunId) -> Option<&mut HostedRun> {
         // The store has lost this run's claim, and with it which GPUs it holds.
         if self.runs.all.get(&id).is_some_and(|run| run.row.phase == RunPhase::Queued) {
-            self.end_run(id, Outcome::bare(Exit::Lost(ROLLBACK_CAUSE.into())));
+            self.end_run(id, Outcome::bare(Exit::lost(LossCause::RolledBackAtSite)));
         }
         // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
         let run = self.runs.all.get_mut(&id);
@@ -62,11 +63,11 @@ impl Site {
         run
     }
 
-    pub(crate) fn run_parked(&mut self, id: RunId, why: String) {
+    pub(crate) fn run_parked(&mut self, id: RunId, why: StartDelay) {
         if self.runs.is_claimed(id)
             && let Some(run) = self.runs.all.get_mut(&id)
         {
-            run.parked = Some(why);
+            run.parked = Some(Box::new(why));
             self.report_run(id);
         }
     }
@@ -106,7 +107,7 @@ impl Site {
         if self.runs.keeper.is_some() {
             // The keeper has answered for the claims already.
             for id in self.runs.queued.clone() {
-                self.end_run(id, Outcome::bare(Exit::Lost(ROLLBACK_CAUSE.into())));
+                self.end_run(id, Outcome::bare(Exit::lost(LossCause::RolledBackAtSite)));
             }
         } else {
             for id in self.runs.queued.iter().chain(self.runs.claimed.keys()).copied().collect::<Vec<_>>() {

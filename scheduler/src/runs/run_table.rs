@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::cause::StartDelay;
 use common::message::{Attempt, RunUpdate, SuspensionCause};
 use common::{JobSpec, Outcome, Resources, RunId, SiteId, TaskSize, Ticket, Time, WallTime};
 use policy::sharing::SharingPolicy;
@@ -75,7 +76,7 @@ pub enum RunPhase {
 pub(super) struct HostedRun {
     pub(super) row: RunRow,
     /// Why the cluster or the keeper has not started it.
-    pub(super) parked: Option<String>,
+    pub(super) parked: Option<Box<StartDelay>>,
     pub(super) started: Option<WallTime>,
     pub(super) cancelling: bool,
 }
@@ -154,7 +155,7 @@ impl RunTable {
     }
 
     /// Why some run here has not started, although it has its cores.
-    pub fn parked_cause(&self) -> Option<&str> {
+    pub fn parked_cause(&self) -> Option<&StartDelay> {
         self.claimed.keys().find_map(|id| self.all[id].parked.as_deref())
     }
 
@@ -222,7 +223,7 @@ impl RunTable {
                 Some(RunUpdate::Suspended(at, run.row.suspension.clone()))
             }
             (_, Some(at)) => Some(RunUpdate::Started(at)),
-            (_, None) => run.parked.clone().map(RunUpdate::Parked),
+            (_, None) => run.parked.as_deref().cloned().map(RunUpdate::Parked),
         }
     }
 

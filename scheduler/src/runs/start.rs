@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::cause::StartFailure;
 use common::message::{Attempt, Offer};
 use common::{
     Exit, FreeCapacity, JobSpec, Load, Outcome, Resources, RunId, SiteForecast, SiteId, TaskSize, Time,
@@ -176,7 +177,7 @@ impl Site {
             }
             let spec = self.runs.spec(id).clone();
             if let Some(shortfall) = self.config.capacity.shortfall(&spec.requirements) {
-                self.end_run(id, Outcome::bare(Exit::NotStarted(format!("the site now {shortfall}"))));
+                self.end_run(id, Outcome::bare(Exit::not_started(StartFailure::SiteShrank(shortfall))));
                 continue;
             }
             let is_ahead = !self.idle().covers(task_size.size);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use common::cause::{StartFailure, UnfitCause};
 use common::message::Message;
 use common::{JobNo, Now, RosterRecord, Time};
 use scheduler::{CollectResults, Effect, Event, LandResults, Site, WriteBatch};
@@ -198,7 +199,7 @@ impl<W: Observer> World<W> {
                 let inputs = if self.rng.chance(0.9) {
                     Ok((common::Digest([0; 32]), self.rng.pick(&[0, 1 << 20, 1 << 30])))
                 } else {
-                    Err("it is missing".into())
+                    Err(StartFailure::InputsNotStored { error: "it is missing".into() })
                 };
                 let delay = self.rng.span(ms(500));
                 self.later(at, delay, AgentEvent::Tell(Event::InputsFixed { job: job.spec.number, inputs }));
@@ -209,7 +210,8 @@ impl<W: Observer> World<W> {
             Effect::Forget(run) => self.forget_run(at, run),
             Effect::Preflight { origin, spec } => {
                 let unfit = self.rng.chance(self.machines[at].setup.preflight_failures);
-                let verdict = if unfit { Err("its program is missing".into()) } else { Ok(()) };
+                let verdict =
+                    if unfit { Err(UnfitCause::PathMissing { path: "/bin/program".into() }) } else { Ok(()) };
                 let delay = self.rng.span(self.machines[at].setup.sync);
                 self.later(
                     at,

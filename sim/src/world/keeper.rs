@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::cause::{LossCause, StartDelay, StartFailure};
 use common::message::Attempt;
 use common::{ClusterLoad, Exit, Outcome, Output, ResourceUsage, Resources, RunId, Time, WallTime};
 use policy::{QueuedStart, StartQueue};
@@ -14,8 +15,6 @@ use super::agent::AgentEvent;
 use super::machine::MachineEvent;
 use super::{Observation, Observer, SimulatedJob, World, printed_by};
 use crate::ms;
-
-const CLUSTER_WAIT_REASON: &str = "other users are ahead";
 
 /// The runs of one simulated machine.
 pub struct Keeper {
@@ -96,7 +95,7 @@ impl<W: Observer> World<W> {
         let keeper = &mut self.machines[at].keeper;
         keeper.alive = false;
         keeper.queue.clear();
-        let lost = Outcome::bare(Exit::Lost("its keeper died".into()));
+        let lost = Outcome::bare(Exit::lost(LossCause::KeeperDied));
         keeper.ended.extend(std::mem::take(&mut keeper.running).into_keys().map(|run| (run, lost.clone())));
         self.plan(at, downtime, MachineEvent::ReviveKeeper);
     }
@@ -133,7 +132,7 @@ impl<W: Observer> World<W> {
             self.report(at, Event::Cluster(cluster));
         }
         for run in parked {
-            self.report(at, Event::Parked(run, CLUSTER_WAIT_REASON.into()));
+            self.report(at, Event::Parked(run, behind_other_users()));
         }
     }
 
@@ -147,7 +146,7 @@ impl<W: Observer> World<W> {
             keeper.parked.insert(run, start);
             let wait = crowding / 2 + self.rng.up_to(crowding / 2);
             self.plan(at, wait, MachineEvent::Unpark(run));
-            return self.report(at, Event::Parked(run, CLUSTER_WAIT_REASON.into()));
+            return self.report(at, Event::Parked(run, behind_other_users()));
         }
         keeper.queue.push_back(QueuedStart {
             run,
@@ -210,7 +209,8 @@ impl<W: Observer> World<W> {
     fn spawn(&mut self, at: usize, StartRun { run, spec, attempt, gpus, .. }: StartRun) {
         let setup = &self.machines[at].setup;
         if self.rng.chance(setup.start_failure_rate) {
-            let outcome = Outcome::bare(Exit::NotStarted("fork failed".into()));
+            let outcome =
+                Outcome::bare(Exit::not_started(StartFailure::System { error: "fork failed".into() }));
             return self.end_run(at, run, (spec.uuid, attempt), outcome);
         }
         let work = self.work.get(&spec.uuid).cloned().unwrap_or_else(SimulatedJob::default);
@@ -330,4 +330,9 @@ impl<W: Observer> World<W> {
             self.later(at, delay, AgentEvent::HearKeeper);
         }
     }
+}
+
+/// Why a simulated cluster keeps a run waiting.
+fn behind_other_users() -> StartDelay {
+    StartDelay::SlurmQueue { job: 0, reason: "Priority".into() }
 }

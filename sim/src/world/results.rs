@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use common::cause::LossCause;
 use common::{Output, RunId, Ticket};
 use scheduler::{
     AttemptFiles, CollectResults, Event, FetchedResults, LandResults, LandedResults, StagedFiles,
@@ -52,7 +53,11 @@ impl<W: Observer> World<W> {
             }
             return self.tell(
                 at,
-                Event::Collected { site, ticket, fetched: Err("its site no longer has it".into()) },
+                Event::Collected {
+                    site,
+                    ticket,
+                    fetched: Err(LossCause::ResultsNotFetched { error: "its site no longer has it".into() }),
+                },
             );
         }
         let folders = self.folders(at, collect.job.spec.uuid, attempt.index);

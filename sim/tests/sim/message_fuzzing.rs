@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use common::cause::{HoldRefusal, LossCause, StartDelay, UnfitCause};
 use common::message::*;
 use common::*;
 use gridlb_sim::world::{
@@ -171,7 +172,7 @@ impl MessageFuzzer {
             ),
             7 => BalanceMessage::Checked {
                 job: Uuid::nil(),
-                verdict: self.maybe(Self::size).map(FreeCapacity::open).ok_or("no".into()),
+                verdict: self.maybe(Self::size).map(FreeCapacity::open).ok_or(UnfitCause::MalformedOffer),
             },
             _ => {
                 let (free, spare, quick) = (self.size(), self.size(), self.size());
@@ -195,7 +196,7 @@ impl MessageFuzzer {
             1 => ReservationMessage::Openings(Ok(self.list(Self::period))),
             2 => ReservationMessage::Hold { period: self.period(), cores: self.cores(), user: String::new() },
             3 => ReservationMessage::Release,
-            _ => ReservationMessage::Held(self.maybe(Self::number).ok_or("no".into())),
+            _ => ReservationMessage::Held(self.maybe(Self::number).ok_or(HoldRefusal::Draining)),
         };
         Message::Reservation(JobNo(self.number()), booking)
     }
@@ -231,7 +232,7 @@ impl MessageFuzzer {
             4 => {
                 let answers = [
                     OfferAnswer::Took { below: self.ticket() },
-                    OfferAnswer::Unfit("no".into()),
+                    OfferAnswer::Unfit(UnfitCause::MalformedOffer),
                     OfferAnswer::Forgotten,
                 ];
                 HandoffMessage::Answer { offer: ticket, answer: self.rng.pick(&answers) }
@@ -245,7 +246,10 @@ impl MessageFuzzer {
             6 => HandoffMessage::Update(ticket, RunUpdate::Started(WallTime(self.number()))),
             7 => HandoffMessage::Update(
                 ticket,
-                self.rng.pick(&[RunUpdate::Parked(String::new()), RunUpdate::Suspended(WallTime(0), None)]),
+                self.rng.pick(&[
+                    RunUpdate::Parked(StartDelay::StateDiskFull),
+                    RunUpdate::Suspended(WallTime(0), None),
+                ]),
             ),
             _ => HandoffMessage::Update(ticket, RunUpdate::Ended(self.outcome())),
         }
@@ -281,8 +285,8 @@ impl MessageFuzzer {
             Exit::Returned,
             Exit::Preempted,
             Exit::DependencyFailed(JobNo(self.number())),
-            Exit::NotStarted("".into()),
-            Exit::Lost("".into()),
+            Exit::not_started(UnfitCause::MalformedOffer),
+            Exit::lost(LossCause::KeeperDied),
         ];
         Outcome {
             denied: None,

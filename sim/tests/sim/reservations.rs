@@ -166,7 +166,7 @@ fn a_site_whose_clock_is_off_is_refused_and_an_owner_can_cancel() {
     with_cores(&[2, 2, 2], |grid| {
         grid.set_wall_error(2, 6_000);
         assert!(
-            matches!(reserve(grid, (1, &[1, 2]), 100, None).1, Err(ReservationRefusal::Unable(_, cause)) if cause.contains("clock"))
+            matches!(reserve(grid, (1, &[1, 2]), 100, None).1, Err(ReservationRefusal::Unable(_, cause)) if cause.to_string().contains("clock"))
         );
         let (number, _) = reserve(grid, (1, &[0, 1]), 100, None);
         let asker = grid.id(0);

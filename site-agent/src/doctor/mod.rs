@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use api::{Check, Finding, Severity};
+use common::cause::NoSandbox;
 use common::{SiteId, SiteName};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -39,7 +40,7 @@ pub(crate) struct Doctor {
     settings: Arc<Settings>,
     dir: Arc<StateDir>,
     /// Why this machine cannot confine guests, if it cannot.
-    sandbox: Result<(), String>,
+    sandbox: Result<(), NoSandbox>,
     /// The latest check of the network, and when it ended. Callers that come during one share it.
     network: Mutex<Option<(Instant, Vec<Finding>)>>,
 }
@@ -51,7 +52,7 @@ impl Doctor {
         net: &SharedNet,
         settings: &Arc<Settings>,
         dir: &Arc<StateDir>,
-        sandbox: Result<(), String>,
+        sandbox: Result<(), NoSandbox>,
     ) -> Self {
         Self {
             core: core.clone(),

@@ -2,6 +2,7 @@
 
 use api::{Check, Finding, Severity};
 use common::SiteName;
+use common::cause::NoSandbox;
 
 use super::Doctor;
 use super::{list, restart_with};
@@ -26,7 +27,7 @@ pub fn check_site(doctor: &Doctor) -> Option<Finding> {
 }
 
 /// `untrusted` are the sites whose jobs need the sandbox.
-pub fn check(sandbox: &Result<(), String>, untrusted: &[SiteName]) -> Finding {
+pub fn check(sandbox: &Result<(), NoSandbox>, untrusted: &[SiteName]) -> Finding {
     let Err(why) = sandbox else {
         return Check::Sandbox.finds(Severity::Ok, "other sites' jobs run in a sandbox");
     };

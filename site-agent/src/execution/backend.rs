@@ -163,7 +163,7 @@ impl<B: Backend> BackendSession<'_, B> {
         }
         match result {
             Ok(()) => self.start(start).await,
-            Err(PrepareError::Failed(cause)) => self.end(start.run, Exit::NotStarted(cause)),
+            Err(PrepareError::Failed(cause)) => self.end(start.run, Exit::not_started(cause)),
             Err(PrepareError::Shortage(cause)) => {
                 self.core.handle(Event::Short(start.run, cause));
                 self.end(start.run, Exit::Returned);
@@ -182,7 +182,7 @@ impl<B: Backend> BackendSession<'_, B> {
         let run = start.run;
         match self.launcher.launch(start).await {
             Ok(launch) => self.backend.start(launch),
-            Err(cause) => self.end(run, Exit::NotStarted(cause)),
+            Err(cause) => self.end(run, Exit::not_started(cause)),
         }
     }
 

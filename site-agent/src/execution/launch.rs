@@ -5,6 +5,8 @@ use std::sync::Arc;
 use runner::Launch;
 use scheduler::StartRun;
 
+use common::cause::{CauseText, StartDelay, StartFailure, StartStep, UnfitCause};
+
 use super::StdinRelays;
 use crate::core::AgentCore;
 use crate::inputs::InputStore;
@@ -25,9 +27,9 @@ pub struct Launcher {
 
 /// Why a run cannot be given to the backend.
 pub(super) enum PrepareError {
-    Failed(String),
+    Failed(StartFailure),
     /// This site is short of something that a guest's inputs need.
-    Shortage(String),
+    Shortage(StartDelay),
 }
 
 impl Launcher {
@@ -62,16 +64,19 @@ impl Launcher {
 
     /// Waits until the run's account is known and its inputs are here.
     pub(super) async fn prepare(&self, StartRun { run, spec, .. }: &StartRun) -> Result<(), PrepareError> {
-        self.trust.await_rights(run.origin, &spec.user).await.map_err(PrepareError::Failed)?;
+        self.trust
+            .await_rights(run.origin, &spec.user)
+            .await
+            .map_err(|cause| PrepareError::Failed(cause.into()))?;
         if run.origin != self.core.id
             && let Some(manifest) = spec.inputs
             && let Err(error) = self.inputs.fetch(*run, manifest).await
         {
-            let cause = format!("its inputs could not be fetched: {error}");
+            let step = StartStep::FetchInputs;
             return Err(if files::is_shortage(&error) {
-                PrepareError::Shortage(cause)
+                PrepareError::Shortage(StartDelay::Shortage { step, error: CauseText::of(error) })
             } else {
-                PrepareError::Failed(cause)
+                PrepareError::Failed(StartFailure::StepFailed { step, error: error.to_string() })
             });
         }
         Ok(())
@@ -81,7 +86,7 @@ impl Launcher {
     pub(super) async fn launch(
         &self,
         StartRun { run, spec, attempt, line, gpus, room, patience }: StartRun,
-    ) -> Result<Launch, String> {
+    ) -> Result<Launch, UnfitCause> {
         let RunRights { account, confinement } = self.trust.rights(run.origin, &spec.user).await?;
         let name = |site| self.core.name_of(site).map(|name| name.to_string()).unwrap_or_default();
         let origin = name(run.origin);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use common::cause::{CauseText, StartDelay, StartStep, UnfitCause};
 use common::{JobSpec, SiteId, WorkingDirectory};
 use runner::KeeperDirs;
 use runner::slurm::SlurmCluster;
@@ -43,32 +44,34 @@ impl Preflight {
         let job = spec.uuid;
         let defer = |cause| self.core.handle(Event::PreflightDeferred { origin, job, cause });
         let rights = self.trust.rights(origin, &spec.user).await;
-        if let Err(cause) = &rights
-            && !self.trust.knows_rights(origin, &spec.user)
-        {
-            return defer(cause.clone());
+        if rights.is_err() && !self.trust.knows_rights(origin, &spec.user) {
+            return defer(StartDelay::AccountLookupTimeout);
         }
         let this = self.clone();
         let verdict = match fs_timeout::brief(move || this.verdict(&spec, rights?)).await {
             Ok(verdict) => verdict,
-            Err(timeout) => return defer(timeout.to_string()),
+            Err(timeout) => return defer(StartDelay::FileSystemTimeout { error: CauseText::of(timeout) }),
         };
         // A check that could not open a file or start a thread says nothing about the job.
         if verdict.is_err()
             && let Err(error) = try_file_and_thread()
             && files::is_shortage(&error)
         {
-            return defer(format!("its agent cannot check the job: {error}"));
+            return defer(StartDelay::Shortage { step: StartStep::Preflight, error: CauseText::of(error) });
         }
         self.core.handle(Event::PreflightDone { origin, job, verdict });
     }
 
     /// This blocks, since it looks at the paths that the job names.
-    fn verdict(&self, spec: &JobSpec, RunRights { account, confinement }: RunRights) -> Result<(), String> {
+    fn verdict(
+        &self,
+        spec: &JobSpec,
+        RunRights { account, confinement }: RunRights,
+    ) -> Result<(), UnfitCause> {
         if let WorkingDirectory::InPlace { dir, .. } = &spec.place {
-            runner::check_mounts(dir).map_err(|hung| hung.to_string())?;
+            runner::check_mounts(dir)?;
             if !dir.canonicalize().is_ok_and(|dir| self.settings.shares(&dir)) {
-                return Err(format!("it does not --share {}", dir.display()));
+                return Err(UnfitCause::DirNotShared { dir: dir.as_path().into() });
             }
         }
         if let Some(slurm) = &self.slurm {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use common::cause::{InputFault, StartFailure};
 use common::{Digest, JobNo, SiteId};
 use files::{InputBaseline, InputSelection, InputSource, StoredInputs};
 use runner::KeeperDirs;
@@ -52,6 +53,22 @@ pub enum StoreInputsError {
     /// The error's own text names the input and says what is wrong.
     #[error(transparent)]
     Input(io::Error),
+}
+
+impl From<StoreInputsError> for StartFailure {
+    fn from(error: StoreInputsError) -> Self {
+        match &error {
+            StoreInputsError::Input(error) if let Some(fault) = input_fault(error) => {
+                Self::BadInput(fault.clone())
+            }
+            _ => Self::InputsNotStored { error: error.to_string() },
+        }
+    }
+}
+
+/// The fault of an input that this error carries, if it is of that kind.
+pub fn input_fault(error: &io::Error) -> Option<&InputFault> {
+    error.get_ref()?.downcast_ref()
 }
 
 /// Coordinates all who are working on one origin's stored inputs.
@@ -114,7 +131,7 @@ impl InputStore {
         parents: &[JobNo],
         results: Option<PathBuf>,
     ) -> io::Result<PinnedInputs> {
-        let sources = self.sources(inputs, parents).await.map_err(io::Error::other)?;
+        let sources = self.sources(inputs, parents).await?;
         let account = self.accounts.exact_account(uid).await?;
         let this = self.clone();
         let access = self.origin_inputs(self.core.id).access.clone().read_owned().await;
@@ -156,11 +173,12 @@ impl InputStore {
                     tokio::time::sleep(pause).await;
                     pause = MAX_RETRY_DELAY.min(pause * 2);
                 }
-                other => break other.map_err(|error| self.explain(error).to_string()),
+                other => break other.map_err(|error| StartFailure::from(self.explain(error))),
             }
         };
         self.core.notices.clear(&subject);
-        let inputs = stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(String::clone);
+        let inputs =
+            stored.as_ref().map(|stored| (stored.manifest, stored.bytes)).map_err(StartFailure::clone);
         self.core.change(|site, now| {
             // A retry that has replaced the job's other files has asked for these again.
             if site.is_current(spec.number, spec.uuid) {
@@ -175,6 +193,7 @@ impl InputStore {
         job: &Job,
         inputs: Vec<InputPath>,
         inline: Vec<PathBuf>,
+        describe_error: fn(&io::Error) -> String,
     ) -> Vec<String> {
         let Some(manifest) = job.spec.inputs else { return Vec::new() };
         if inputs.is_empty() {
@@ -182,7 +201,7 @@ impl InputStore {
         }
         let sources = match self.sources(inputs, &job.after).await {
             Ok(sources) => sources,
-            Err(cause) => return vec![cause],
+            Err(error) => return vec![describe_error(&error)],
         };
         let (uid, results) = (job.spec.user.uid, job.claimed_dir().map(PathBuf::from));
         let account = self.accounts.account(uid).await;
@@ -192,12 +211,19 @@ impl InputStore {
         let compared = fs_timeout::long(paths, move || {
             let leaves_out = |dir: &Path| this.leaves_out(dir, uid, results.as_deref());
             let selection = InputSelection { sources: &sources, leaves_out: &leaves_out };
-            files::changed_inputs(&this.keeper_dirs, this.core.id, account.as_ref(), &baseline, selection)
+            files::changed_inputs(
+                &this.keeper_dirs,
+                this.core.id,
+                account.as_ref(),
+                &baseline,
+                selection,
+                describe_error,
+            )
         });
         compared.await.flatten().unwrap_or_else(|error| vec![format!("cannot compare the inputs: {error}")])
     }
 
-    async fn sources(&self, inputs: Vec<InputPath>, parents: &[JobNo]) -> Result<Vec<InputSource>, String> {
+    async fn sources(&self, inputs: Vec<InputPath>, parents: &[JobNo]) -> io::Result<Vec<InputSource>> {
         let inputs = self.follow_results(inputs, parents).await?;
         Ok(inputs.into_iter().map(|InputPath { source, name }| InputSource { path: source, name }).collect())
     }

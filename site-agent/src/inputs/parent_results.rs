@@ -1,10 +1,12 @@
 //! Finds the inputs that are a parent job's results. Those may have gone elsewhere, or hold links that another site made.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use common::JobNo;
+use common::cause::InputFault;
 use scheduler::{InputPath, Job, Task};
 
 use super::InputStore;
@@ -28,11 +30,12 @@ impl InputStore {
         &self,
         inputs: Vec<InputPath>,
         parents: &[JobNo],
-    ) -> Result<Vec<InputPath>, String> {
+    ) -> io::Result<Vec<InputPath>> {
         if parents.is_empty() {
             return Ok(inputs);
         }
-        let unread = |error: StoreError| format!("cannot look up the job's parents: {error}");
+        let unread =
+            |error: StoreError| io::Error::other(format!("cannot look up the job's parents: {error}"));
         let parents = self.succeeded(parents).await.map_err(unread)?;
         let (inputs, parents) = blocking(move || {
             let parents = parents_overlapping(&inputs, parents);
@@ -53,7 +56,7 @@ impl InputStore {
                 let source = redirect(input.source, &misplaced)?;
                 check_links(&source, &dirs).map(|()| InputPath { source, ..input })
             };
-            inputs.into_iter().map(follow).collect()
+            inputs.into_iter().map(follow).collect::<Result<_, InputFault>>().map_err(io::Error::other)
         })
         .await
     }
@@ -110,34 +113,29 @@ fn find_misplaced(job: &Job, (index, task): (u32, Task)) -> Option<MisplacedResu
     })
 }
 
-fn redirect(source: PathBuf, misplaced: &[MisplacedResults]) -> Result<PathBuf, String> {
+fn redirect(source: PathBuf, misplaced: &[MisplacedResults]) -> Result<PathBuf, InputFault> {
     for MisplacedResults { parent, place, real } in misplaced {
         let within = source.ancestors().filter(|&dir| resolve_path(dir) == *place).last();
         if let Some((real, rest)) = real.as_ref().zip(within.and_then(|dir| source.strip_prefix(dir).ok())) {
             return Ok(real.iter().chain(rest).collect());
         } else if within.is_some() || place.starts_with(resolve_path(&source)) {
-            let whereabouts =
-                real.as_ref().map_or("made none".into(), |real| format!("put its own in {}", real.display()));
-            return Err(format!(
-                "the input {} would hold the wrong files: {} has other files than job {}'s, which {whereabouts}: \
-                 move those away, and submit again",
-                source.display(),
-                place.display(),
-                parent.0
-            ));
+            return Err(InputFault::WrongFiles {
+                input: source.as_path().into(),
+                place: place.as_path().into(),
+                parent: *parent,
+                actual: real.as_deref().map(Into::into),
+            });
         }
     }
     Ok(source)
 }
 
 /// A link among results must not lead a later job to the user's other files.
-fn check_links(source: &Path, results: &BTreeSet<PathBuf>) -> Result<(), String> {
+fn check_links(source: &Path, results: &BTreeSet<PathBuf>) -> Result<(), InputFault> {
     match source.ancestors().map(resolve_path).filter(|dir| results.contains(dir)).last() {
-        Some(dir) if !resolve_path(source).starts_with(&dir) => Err(format!(
-            "the input {} is a link that leads out of the results in {}: have that job copy the file instead",
-            source.display(),
-            dir.display()
-        )),
+        Some(dir) if !resolve_path(source).starts_with(&dir) => {
+            Err(InputFault::LinkOutOfResults { input: source.into(), results: dir.as_path().into() })
+        }
         _ => Ok(()),
     }
 }

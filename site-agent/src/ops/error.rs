@@ -1,9 +1,12 @@
 //! The error of every operation, and its conversions from the errors of the layers below.
 
 use api::{Problem, ProblemKind};
-use scheduler::{MembershipError, SubmitError};
+use scheduler::sharing::BadQueue;
+use scheduler::{BadReservation, MembershipError, SubmitError};
 
 use crate::core::DiskFull;
+use crate::inputs::StoreInputsError;
+use crate::ops::describe::advice::WithAdvice;
 use crate::store::StoreError;
 
 /// Why a request was refused or failed, in the form in which the user gets it.
@@ -15,20 +18,29 @@ pub fn invalid(message: impl ToString) -> RequestError {
 }
 
 macro_rules! from_errors {
-    ($($error:ty => $kind:ident),* $(,)?) => {$(
+    ($wording:ident: $($error:ty => $kind:ident),* $(,)?) => {$(
         impl From<$error> for RequestError {
             fn from(error: $error) -> Self {
-                Self(ProblemKind::$kind.because(error))
+                Self(ProblemKind::$kind.because(error.$wording()))
             }
         }
     )*};
 }
 
 from_errors! {
+    with_advice:
     common::BadJob => Invalid,
-    common::BadIndices => Invalid,
+    files::BadOutputs => Invalid,
+    BadQueue => Invalid,
+    BadReservation => Invalid,
+    StoreInputsError => Invalid,
     SubmitError => Invalid,
     MembershipError => Forbidden,
+}
+
+from_errors! {
+    to_string:
+    common::BadIndices => Invalid,
     DiskFull => Unavailable,
 }
 

@@ -10,7 +10,7 @@ use scheduler::{Job, MoveEstimate, MoveReason, QuotaWait, Site, SiteObstacle, Ta
 
 use crate::agent::Agent;
 use crate::ops::arrays::for_each_touched_task;
-use crate::ops::describe::reasons::{describe_obstacle, reason_to_wait};
+use crate::ops::describe::reasons::{describe_obstacle, obstacle_code, reason_to_wait};
 use crate::ops::describe::{self, predictions};
 use crate::ops::jobs::read_tasks;
 use crate::ops::{Caller, RequestError};
@@ -157,9 +157,9 @@ fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Expl
     findings.push(match &wait {
         WaitReason::Sites(_) => format!("It waits for a site with {} free.", job.spec.requirements.resources),
         _ if job.is_array => {
-            format!("Its waiting tasks do not start: {}.", reason_to_wait(site, job, &wait))
+            format!("Its waiting tasks do not start: {}.", reason_to_wait(site, job, &wait).text)
         }
-        _ => format!("It has not started: {}.", reason_to_wait(site, job, &wait)),
+        _ => format!("It has not started: {}.", reason_to_wait(site, job, &wait).text),
     });
     let length = site.expected_length(number);
     explanation.expected_seconds = length.map(|length| length.as_secs_f64());
@@ -235,7 +235,12 @@ fn site_findings(site: &Site, sites: &[(SiteId, SiteObstacle)]) -> Vec<SiteFindi
             }
             _ => (String::new(), None),
         };
-        SiteFinding { site: name, finding: describe_obstacle(obstacle) + &detail, figures }
+        SiteFinding {
+            site: name,
+            finding: describe_obstacle(obstacle) + &detail,
+            reason_code: obstacle_code(obstacle).into(),
+            figures,
+        }
     };
     let mut findings: Vec<_> = sites.iter().map(finding).collect();
     findings.sort_by(|a, b| a.site.cmp(&b.site));
@@ -295,7 +300,10 @@ fn placement(site: &Site, job: &Job, task: &Task, shown: &api::Task) -> Option<S
                 .roster()
                 .get(site.id())
                 .and_then(|own| own.profile.capacity.shortfall(&job.spec.requirements));
-            format!("{home} {}", lack.as_deref().unwrap_or("could not run it"))
+            match lack {
+                Some(shortfall) => format!("{home} {shortfall}"),
+                None => format!("{home} could not run it"),
+            }
         }
     };
     Some(format!("moved to {at}, because {why}"))

@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use common::cause::LossCause;
 use common::{Channel, JobNo, SiteId, Ticket};
 use runner::{Account, KeeperDirs};
 use scheduler::{CollectResults, Event, FetchedResults, Job};
@@ -86,7 +87,7 @@ impl ResultsCollector {
         let (site, ticket) = (run.site, run.attempt.ticket);
         let writing = lock(&self.stop_signals).entry(ticket).or_default().subscribe();
         let mut stop = writing.clone();
-        let mut fetched = Err("another attempt stands".into());
+        let mut fetched = Err(LossCause::ResultsNotFetched { error: "another attempt stands".into() });
         // A stop may have come before the signal above existed. The scheduler then no longer awaits the run.
         if self.core.view(|view| view.awaits(site, ticket)) {
             tokio::select! {
@@ -121,7 +122,7 @@ impl ResultsCollector {
         &self,
         run: &CollectResults,
         writing: &watch::Receiver<bool>,
-    ) -> Result<FetchedResults, String> {
+    ) -> Result<FetchedResults, LossCause> {
         let mut pause = FIRST_RETRY_DELAY;
         let permits = lock(&self.permits)
             .entry(run.site)
@@ -146,7 +147,7 @@ impl ResultsCollector {
                 Ok(fetched) => return Ok(fetched),
                 Err(FetchError::Transient(error)) if self.keeps_trying(run, &error) => {}
                 Err(FetchError::Transient(error) | FetchError::Permanent(error)) => {
-                    return Err(error.to_string());
+                    return Err(LossCause::ResultsNotFetched { error: error.to_string() });
                 }
             }
             tokio::time::sleep(pause).await;

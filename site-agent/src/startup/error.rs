@@ -20,7 +20,7 @@ pub enum Error {
         "cannot use {0}: {1}: check that it is a directory of yours with free space, or choose another with --dir"
     )]
     Directory(PathBuf, io::Error),
-    #[error(transparent)]
+    #[error("{0}{next}", next = after_bad_layout(.0))]
     Layout(LayoutError),
     #[error("{0} is another user's, or anyone may write to it: choose a directory of your own with --dir")]
     NotPrivate(PathBuf),
@@ -71,6 +71,13 @@ impl Error {
     /// Wraps an error about the store in the state directory `root`.
     pub(crate) fn store(root: &Path, error: StoreError) -> Self {
         Self::Store(Db::path(root), error)
+    }
+}
+
+fn after_bad_layout(error: &LayoutError) -> &'static str {
+    match error {
+        LayoutError::Newer(..) => ": upgrade gridlb, or choose another --dir",
+        LayoutError::Garbled(_) | LayoutError::Io(_) => "",
     }
 }
 

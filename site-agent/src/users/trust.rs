@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use common::cause::{NoSandbox, UnfitCause};
 use common::{SiteId, User};
 use runner::{Account, Confinement};
 
@@ -17,7 +18,7 @@ pub struct TrustPolicy {
     settings: Arc<Settings>,
     accounts: Arc<AccountCache>,
     /// Why this machine cannot confine guests, if it cannot.
-    pub sandbox: Result<(), String>,
+    pub sandbox: Result<(), NoSandbox>,
 }
 
 /// The account and the sandbox that a run is given.
@@ -64,7 +65,7 @@ impl TrustPolicy {
     }
 
     /// Waits out a directory server's outage, for as long as a site may be out of reach.
-    pub async fn await_rights(&self, origin: SiteId, user: &User) -> Result<(), String> {
+    pub async fn await_rights(&self, origin: SiteId, user: &User) -> Result<(), UnfitCause> {
         let began = Instant::now();
         while let Err(cause) = self.rights(origin, user).await {
             if self.knows_rights(origin, user) || began.elapsed() > self.settings.lost_after {
@@ -76,9 +77,9 @@ impl TrustPolicy {
     }
 
     /// Returns the rights of a job from this origin and user, or why it cannot run here.
-    pub async fn rights(&self, origin: SiteId, user: &User) -> Result<RunRights, String> {
+    pub async fn rights(&self, origin: SiteId, user: &User) -> Result<RunRights, UnfitCause> {
         let unconfined = |account| Ok(RunRights { account, confinement: None });
-        let unanswered = |error: AccountLookupTimeout| error.to_string();
+        let unanswered = |AccountLookupTimeout| UnfitCause::AccountLookupTimeout;
         if origin == self.core.id {
             return unconfined(self.accounts.exact_account(user.uid).await.map_err(unanswered)?);
         }
@@ -95,9 +96,7 @@ impl TrustPolicy {
         {
             return unconfined(Some(account));
         }
-        self.sandbox
-            .clone()
-            .map_err(|why| format!("it cannot confine guests ({why}), and takes jobs only by --trust"))?;
+        self.sandbox.clone().map_err(UnfitCause::OriginNotTrusted)?;
         let confinement = Some(Confinement { shared: self.settings.share.clone() });
         Ok(RunRights { account: is_root().then(Account::guest), confinement })
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use slurm_dialect::header::{SbatchDirective, SbatchHeader};
-use slurm_dialect::sbatch_options::{self, OptionSupport};
+use slurm_dialect::sbatch_options::{self, OptionRefusal, OptionSupport};
+use slurm_dialect::values::SbatchValueError;
 
 /// The directives of a script that have not yet been applied to the job.
 pub struct PendingDirectives<'a> {
@@ -26,7 +27,11 @@ impl<'a> PendingDirectives<'a> {
         match parse(&directive.value) {
             Ok(value) => Some(value),
             Err(error) => {
-                self.refuse_directive(name, &directive, &error.to_string());
+                let why = match error.downcast_ref() {
+                    Some(fault) => format!("{error}: {}", advice_on_value(fault)),
+                    None => error.to_string(),
+                };
+                self.refuse_directive(name, &directive, &why);
                 None
             }
         }
@@ -58,7 +63,7 @@ impl<'a> PendingDirectives<'a> {
         for (name, directive) in std::mem::take(&mut self.directives) {
             match sbatch_options::by_name(name).map_or(OptionSupport::Ignored, |option| option.support) {
                 OptionSupport::Redundant => {}
-                OptionSupport::Refused(why) => self.refuse_directive(name, &directive, why),
+                OptionSupport::Refused(why) => self.refuse_directive(name, &directive, describe_refusal(why)),
                 OptionSupport::Mapped | OptionSupport::Ignored => ignored.push((directive.line, name)),
             }
         }
@@ -80,5 +85,27 @@ impl<'a> PendingDirectives<'a> {
     fn refuse_directive(&mut self, name: &str, SbatchDirective { line, value }: &SbatchDirective, why: &str) {
         let equals = if value.is_empty() { "" } else { "=" };
         self.refuse(*line, format!("--{name}{equals}{value}: {why}"));
+    }
+}
+
+fn advice_on_value(fault: &SbatchValueError) -> &'static str {
+    match fault {
+        SbatchValueError::Time => "write minutes, HOURS:MM:SS or DAYS-HOURS:MM:SS",
+        SbatchValueError::Count => "write a whole number from 1",
+        SbatchValueError::Integer => "write it like 10",
+        SbatchValueError::GpuCount => "write it like 2 or a100:2",
+        SbatchValueError::SeveralResources => "keep one",
+        SbatchValueError::UnknownResource => "remove the line, or ask with --gpus",
+        SbatchValueError::DependencyKind => "write afterok:ID, or give --after",
+        SbatchValueError::JobId(_) => "give one with --after",
+    }
+}
+
+fn describe_refusal(refusal: OptionRefusal) -> &'static str {
+    match refusal {
+        OptionRefusal::NoWarningSignal => "a job gets no warning before its time limit: remove the line",
+        OptionRefusal::SecondCommand => "the script is the command: use `gridlb submit -- sh -c COMMAND`",
+        OptionRefusal::NoWaiting => "`submit` does not wait: remove the line, and use `gridlb run`",
+        OptionRefusal::NoEquivalent => "gridlb has nothing like it: remove the line",
     }
 }

@@ -1,5 +1,6 @@
 //! Once a run's processes are gone, keeps its files and output, and works out its outcome.
 
+use common::cause::LossCause;
 use common::{Exit, Note, Outcome, ResourceUsage, WallTime, WorkingDirectory};
 use files::disk;
 
@@ -102,7 +103,7 @@ impl EndedRun {
                 kept.files
             }
             Err(error) => {
-                self.exit = Exit::Lost(format!("its files could not be kept: {error}"));
+                self.exit = Exit::lost(LossCause::FilesNotKept { error: error.to_string() });
                 false
             }
         }

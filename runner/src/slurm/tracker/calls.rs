@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use common::Exit;
+use common::cause::{CauseText, StartDelay, StartFailure, StartStep};
 use slurm_dialect::replies::squeue::{self, SqueueJob};
 use slurm_dialect::replies::{job_end, sbatch};
 
@@ -62,14 +63,15 @@ impl BatchJobTracker {
         let RunStage::Unsent(launch) = &run.stage else { return };
         let launch = launch.clone();
         if let Err(error) = self.spool.write_launch(&launch) {
-            let cause = format!("cannot write to the site's state directory: {error}");
+            let step = StartStep::WriteSpool;
             if !files::is_shortage(&error) {
-                return self.end_unstarted_run(id, Exit::NotStarted(cause));
+                let failure = StartFailure::StepFailed { step, error: error.to_string() };
+                return self.end_unstarted_run(id, Exit::not_started(failure));
             }
             self.spool.remove(&id.to_string(), None);
             self.unsent.push_front(id);
             self.next_submit = Instant::now() + SHORTAGE_RETRY_DELAY;
-            return self.park(id, cause);
+            return self.park(id, StartDelay::Shortage { step, error: CauseText::of(error) });
         }
         run.enter(RunStage::Sending(launch.clone()));
         self.next_submit = Instant::now() + SUBMIT_INTERVAL;

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use common::cause::{StartDelay, StartFailure};
 use common::{Exit, Outcome, RunId, WallTime};
 use slurm_dialect::replies::squeue::SqueueJob;
 use tokio::runtime::Handle;
@@ -53,7 +54,7 @@ struct TrackedRun {
     job: Option<u64>,
     is_cancelled: bool,
     /// The last reason for which it was reported as parked.
-    parked_reason: String,
+    parked_reason: Option<StartDelay>,
     /// The name of its launch file, after the dot, as last seen.
     launch_suffix: Option<String>,
     /// When its batch job was first seen to have ended.
@@ -67,7 +68,7 @@ impl TrackedRun {
             since: Instant::now(),
             job: None,
             is_cancelled: false,
-            parked_reason: String::new(),
+            parked_reason: None,
             launch_suffix: None,
             job_ended_at: None,
         }
@@ -181,7 +182,7 @@ impl BatchJobTracker {
         self.runs.insert(id, TrackedRun::new(RunStage::Unsent(launch)));
         match verdict {
             Ok(()) => self.unsent.push_back(id),
-            Err(cause) => self.end_unstarted_run(id, Exit::NotStarted(cause)),
+            Err(cause) => self.end_unstarted_run(id, Exit::not_started(cause)),
         }
     }
 
@@ -209,8 +210,8 @@ impl BatchJobTracker {
                     self.to_cancel.insert(job);
                 }
             }
-            (_, Err(SlurmError::Refused(cause))) => {
-                self.end_unstarted_run(id, Exit::NotStarted(format!("Slurm refused it ({cause})")))
+            (_, Err(SlurmError::Refused(error))) => {
+                self.end_unstarted_run(id, Exit::not_started(StartFailure::SlurmRefused { error }))
             }
             // Slurm does not have the job, so the run goes back to the front of the queue.
             (
@@ -232,8 +233,15 @@ impl BatchJobTracker {
         let is_stuck =
             |run: &TrackedRun| matches!(run.stage, RunStage::Unsent(_) | RunStage::Sent) && run.job.is_none();
         let stuck: Vec<_> = self.runs.iter().filter(|(_, run)| is_stuck(run)).map(|(&id, _)| id).collect();
+        let delay = match error {
+            SlurmError::Unreachable(error) | SlurmError::OutcomeUnknown(error) => {
+                StartDelay::SlurmUnreachable { error: error.into() }
+            }
+            SlurmError::TemporarilyRefused(error) => StartDelay::SlurmTakesNoJobs { error: error.into() },
+            SlurmError::Refused(error) => StartDelay::SlurmQueryFailed { error: error.into() },
+        };
         for id in stuck {
-            self.park(id, error.to_string());
+            self.park(id, delay.clone());
         }
         self.is_submit_paused = true;
     }
@@ -254,9 +262,9 @@ impl BatchJobTracker {
     }
 
     /// Tells the agent why a run has not started, unless the reason is the same as last time.
-    fn park(&mut self, id: RunId, reason: String) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.parked_reason != reason) {
-            run.parked_reason.clone_from(&reason);
+    fn park(&mut self, id: RunId, reason: StartDelay) {
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.parked_reason.as_ref() != Some(&reason)) {
+            run.parked_reason = Some(reason.clone());
             self.events.push(KeeperEvent::Parked(id, reason));
         }
     }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use common::cause::StartDelay;
 use common::{Exit, Outcome, RunId, WallTime};
 use slurm_dialect::replies::squeue::SqueueJob;
 
@@ -104,7 +105,7 @@ impl BatchJobTracker {
                 }
             }
             RunStage::Sent if job.is_pending() && (job.has_reason() || waited > NO_REASON_TIMEOUT) => {
-                self.park(id, format!("Slurm has it as job {} ({})", job.id, job.reason));
+                self.park(id, StartDelay::SlurmQueue { job: job.id, reason: job.reason.into() });
             }
             // A job that is pending again has been requeued, and would find its launch gone.
             RunStage::Taken(at) if job.has_ended() || job.is_pending() => self.end_started_run(id, at, &job),

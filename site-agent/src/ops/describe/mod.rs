@@ -1,5 +1,6 @@
 //! Stored jobs and tasks as users see them, with what only the running site knows.
 
+pub mod advice;
 pub mod predictions;
 pub mod reasons;
 
@@ -7,7 +8,8 @@ use api::{Counts, JobSummary, State};
 use common::{Exit, JobNo, SiteId, WallTime};
 use scheduler::{Job, Site, Task, TaskPhase, TaskStage};
 
-use self::reasons::{delay_at_site, reason_for_end, reason_parked, reason_to_wait, suspension};
+use self::advice::WithAdvice;
+use self::reasons::{Reason, delay_at_site, reason_for_end, reason_parked, reason_to_wait, suspension};
 pub use crate::logging::{job_ref, site_name};
 use crate::results::ResultsCollector;
 use crate::store::{self, StoredJob};
@@ -48,6 +50,7 @@ pub fn summary(
         Some(TaskPhase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
         Some(_) => (false, 0),
     };
+    let (reason_code, reason) = reason_for_job(site, job, &counts).map(Reason::into_fields).unzip();
     JobSummary {
         id: job_ref(site, number),
         state: counts.state(),
@@ -59,14 +62,15 @@ pub fn summary(
         counts,
         submitted: timestamp(job.submitted),
         ended: progress.ended.map(timestamp),
-        reason: reason_for_job(site, job, &counts),
+        reason,
+        reason_code,
         has_notes,
         displaced,
     }
 }
 
 /// Why some of a job's tasks wait or are suspended.
-fn reason_for_job(site: &Site, job: &Job, counts: &Counts) -> Option<String> {
+fn reason_for_job(site: &Site, job: &Job, counts: &Counts) -> Option<Reason> {
     let number = job.spec.number;
     if counts.pending > 0 {
         let reason = site
@@ -91,6 +95,13 @@ pub fn task(site: &Site, collector: &ResultsCollector, job: &Job, index: u32, ta
         TaskPhase::Landing(ref landing) => landing.end.started,
         _ => end.and_then(|end| end.started),
     };
+    let reason = match end {
+        Some(end) => reason_for_end(site, job, index, end),
+        None => delay_at_site(site, collector, task)
+            .or_else(|| reason_parked(site, job.spec.number, Some(index)))
+            .or_else(|| suspension(site, job.spec.number, Some(index))),
+    };
+    let (reason_code, reason) = reason.map(Reason::into_fields).unzip();
     api::Task {
         index,
         line: None,
@@ -110,20 +121,14 @@ pub fn task(site: &Site, collector: &ResultsCollector, job: &Job, index: u32, ta
         cpu_seconds: ran.map(|end| end.usage.cpu.as_secs_f64()),
         peak_memory_bytes: ran.map(|end| end.usage.peak_memory),
         results: end.and_then(|end| end.results.clone()),
-        reason: end.map_or_else(
-            || {
-                delay_at_site(site, collector, task)
-                    .or_else(|| reason_parked(site, job.spec.number, Some(index)))
-                    .or_else(|| suspension(site, job.spec.number, Some(index)))
-            },
-            |end| reason_for_end(site, job, index, end),
-        ),
+        reason,
+        reason_code,
         notes: end.iter().flat_map(|end| &end.notes).map(note).collect(),
     }
 }
 
 pub fn note(note: &common::Note) -> api::Note {
-    api::Note { code: note.code().into(), message: note.to_string(), loss: note.is_loss() }
+    api::Note { code: note.code().into(), message: note.with_advice(), loss: note.is_loss() }
 }
 
 /// The site that has the task, or at which it ended.

@@ -1,20 +1,57 @@
-//! Why a job or a task is in its state, in a phrase.
+//! Why a job or a task is in its state, as a phrase for people and a code for programs.
+//!
+//! `docs/reference/reason-codes.md` lists the codes, and a test keeps it complete.
 
 use std::time::Duration;
 
 use common::message::Attempt;
 use common::{Exit, JobNo, Ticket, WallTime};
-use scheduler::{Job, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
+use scheduler::{Job, ReservationRefusal, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
 
 use crate::logging::describe_suspension_cause;
+use crate::ops::describe::advice::WithAdvice;
 use crate::ops::describe::{job_ref, site_name};
 use crate::results::ResultsCollector;
 
 /// The most sites that one reason names.
 const MAX_SITES_NAMED: usize = 6;
 
+/// A reason, in both of the forms that the API gives.
+pub struct Reason {
+    pub code: &'static str,
+    pub text: String,
+}
+
+impl Reason {
+    /// The API's fields `reason_code` and `reason`.
+    pub fn into_fields(self) -> (String, String) {
+        (self.code.into(), self.text)
+    }
+}
+
 /// Why a task ended, where its state and exit code do not say.
-pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
+pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<Reason> {
+    let text = describe_end(site, job, index, end)?;
+    Some(Reason { code: end_code(end), text })
+}
+
+fn end_code(end: &TaskEnd) -> &'static str {
+    match &end.exit {
+        _ if end.denied.is_some() && end.attempt.is_some() => "sandbox-denied",
+        Exit::Signal(_) => "signal",
+        Exit::OutOfTime => "out-of-time",
+        Exit::OutOfMemory => "out-of-memory",
+        Exit::DependencyFailed(_) => "parent-failed",
+        Exit::Incomplete => "incomplete",
+        Exit::Preempted => "preempted",
+        Exit::NotStarted(failure) => failure.code(),
+        Exit::Lost(cause) => cause.code(),
+        Exit::Code(_) => "exit-code",
+        Exit::Cancelled | Exit::Returned => "cancelled",
+    }
+}
+
+fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
     Some(match &end.exit {
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
             "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
@@ -47,8 +84,8 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
         }
         Exit::Incomplete => "its command exited with 0, but its result is not whole".into(),
         Exit::Preempted => "it was stopped for its memory or GPUs, which another queue had lent".into(),
-        Exit::NotStarted(cause) => format!("it could not start: {cause}"),
-        Exit::Lost(cause) => format!("{cause}; `gridlb retry` runs it again"),
+        Exit::NotStarted(cause) => format!("it could not start: {}", cause.with_advice()),
+        Exit::Lost(cause) => format!("{}; `gridlb retry` runs it again", cause.with_advice()),
         Exit::Code(code)
             if *code != 0
                 && let (Some(style), Some((number, at))) = (&job.spec.slurm, end.attempt) =>
@@ -66,46 +103,74 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
 }
 
 /// What holds up a task that has been given a site.
-pub fn delay_at_site(site: &Site, collector: &ResultsCollector, task: &Task) -> Option<String> {
+pub fn delay_at_site(site: &Site, collector: &ResultsCollector, task: &Task) -> Option<Reason> {
     if let TaskPhase::Undecided(_) = *task.phase() {
         let at = site_name(site, task.awaited_sites().next()?);
-        return Some(format!(
+        let text = format!(
             "its latest attempt did not succeed, but an earlier one at {at} still may; `gridlb cancel` stops the wait"
-        ));
+        );
+        return Some(Reason { code: "earlier-attempt-open", text });
     }
     let (at, ticket) = task.placement()?;
     let at = site_name(site, at);
     if site.is_out_of_reach(task) {
         let then = if task.is_cancelling() { "is cancelled" } else { "carries on" };
-        Some(format!(
+        let text = format!(
             "{at} is out of reach; the task {then} if it returns, and `gridlb retry` starts another attempt"
-        ))
+        );
+        Some(Reason { code: "site-unreachable", text })
     } else if let Some(cause) = collector.last_error(ticket) {
-        Some(format!("it has ended, and bringing its files home has failed so far: {cause}"))
+        let text = format!("it has ended, and bringing its files home has failed so far: {cause}");
+        Some(Reason { code: "results-delayed", text })
     } else {
-        task.is_cancelling().then(|| "it is being cancelled".into())
+        task.is_cancelling().then(|| Reason { code: "cancelling", text: "it is being cancelled".into() })
     }
 }
 
 /// Why a job, or its task `only`, waits at the site that has taken it.
-pub fn reason_parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    site.why_parked(job, only).map(|(at, why)| match only {
-        Some(_) => why.into(),
-        None => format!("waiting at {}: {why}", site_name(site, at)),
-    })
+pub fn reason_parked(site: &Site, job: JobNo, only: Option<u32>) -> Option<Reason> {
+    let (at, delay) = site.why_parked(job, only)?;
+    let text = match only {
+        Some(_) => delay.with_advice(),
+        None => format!("waiting at {}: {}", site_name(site, at), delay.with_advice()),
+    };
+    Some(Reason { code: delay.code(), text })
 }
 
 /// Why a job, or its task `only`, is suspended.
-pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<String> {
-    let cause = site.suspensions(job, only).next()?;
-    Some(format!(
-        "its cores have gone {}; it goes on when some are free",
-        describe_suspension_cause(site, cause)
-    ))
+pub fn suspension(site: &Site, job: JobNo, only: Option<u32>) -> Option<Reason> {
+    let cause = describe_suspension_cause(site, site.suspensions(job, only).next()?);
+    let text = format!("its cores have gone {cause}; it goes on when some are free");
+    Some(Reason { code: "suspended", text })
 }
 
 /// Why a job has tasks that no site has taken.
-pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
+pub fn reason_to_wait(site: &Site, job: &Job, wait: &WaitReason) -> Reason {
+    Reason { code: wait_code(wait), text: describe_wait(site, job, wait) }
+}
+
+fn wait_code(wait: &WaitReason) -> &'static str {
+    match wait {
+        WaitReason::Quarantined => "held-after-rollback",
+        WaitReason::Held => "held",
+        WaitReason::Parents(..) => "waiting-for-parents",
+        WaitReason::Reserved(..) => "waiting-for-reservation",
+        WaitReason::Inputs => "storing-inputs",
+        WaitReason::Capped(_) => "at-once-limit",
+        WaitReason::Starting => "agent-starting",
+        WaitReason::Sites(sites) => {
+            // The job can start soonest at the site whose obstacle is most likely to pass.
+            let rank = |obstacle: &&SiteObstacle| match obstacle {
+                SiteObstacle::Busy => 0,
+                SiteObstacle::Lacks(_) | SiteObstacle::Unfit(_) => 2,
+                _ => 1,
+            };
+            sites.iter().map(|(_, obstacle)| obstacle).min_by_key(rank).map_or("no-site", obstacle_code)
+        }
+    }
+}
+
+fn describe_wait(site: &Site, job: &Job, wait: &WaitReason) -> String {
     let id = job_ref(site, job.spec.number);
     match wait {
         WaitReason::Quarantined => format!(
@@ -175,8 +240,35 @@ pub fn describe_obstacle(obstacle: &SiteObstacle) -> String {
         SiteObstacle::Unmeasured => "may get it once the speed of the link is known".into(),
         SiteObstacle::Draining => "is draining".into(),
         SiteObstacle::Unreachable => "is out of reach".into(),
-        SiteObstacle::Lacks(shortfall) => shortfall.clone(),
-        SiteObstacle::Short(cause) => format!("cannot start it now ({cause})"),
-        SiteObstacle::Unfit(cause) => format!("cannot run it ({cause})"),
+        SiteObstacle::Lacks(shortfall) => shortfall.to_string(),
+        SiteObstacle::Short(cause) => format!("cannot start it now ({})", cause.with_advice()),
+        SiteObstacle::Unfit(cause) => format!("cannot run it ({})", cause.with_advice()),
+    }
+}
+
+/// The name by which programs know what keeps a job from a site.
+pub fn obstacle_code(obstacle: &SiteObstacle) -> &'static str {
+    match obstacle {
+        SiteObstacle::Busy => "site-busy",
+        SiteObstacle::NoSooner(_) => "no-sooner-there",
+        SiteObstacle::TooSlow(_) => "too-slow-there",
+        SiteObstacle::TooBrief => "too-short-for-cluster",
+        SiteObstacle::Unmeasured => "link-unmeasured",
+        SiteObstacle::Draining => "site-draining",
+        SiteObstacle::Unreachable => "site-unreachable",
+        SiteObstacle::Lacks(shortfall) => shortfall.code(),
+        SiteObstacle::Short(delay) => delay.code(),
+        SiteObstacle::Unfit(failure) => failure.code(),
+    }
+}
+
+/// The name by which programs know why a reservation was withdrawn.
+pub fn refusal_code(refusal: &ReservationRefusal) -> &'static str {
+    match refusal {
+        ReservationRefusal::NoRoom(_) => "cores-taken",
+        ReservationRefusal::Unable(_, cause) | ReservationRefusal::Unheld(_, cause) => cause.code(),
+        ReservationRefusal::Silent(_) => "site-unreachable",
+        ReservationRefusal::Interrupted => "agent-stopped",
+        ReservationRefusal::Cancelled => "cancelled",
     }
 }

@@ -6,18 +6,18 @@ use api::{JobRef, Reservation, ReservationState};
 use common::{JobNo, Period, SiteId, WallTime};
 use scheduler::{CoreHold, ReservationPhase, ReservationRefusal, Site};
 
+use crate::ops::describe::advice::WithAdvice;
+use crate::ops::describe::reasons::refusal_code;
 use crate::ops::describe::{job_ref, site_name, timestamp};
 
 /// Describes a reservation that was made at this site. It is `None` until a period has been proposed.
 pub fn describe_local(site: &Site, number: JobNo) -> Option<Reservation> {
     let row = site.reservation(number).filter(|row| !row.sites.is_empty())?;
-    let (state, reason) = match &row.state {
+    let (state, refusal) = match &row.state {
         ReservationPhase::Inquiring(_) => return None,
         ReservationPhase::Proposed => (ReservationState::Proposed, None),
         ReservationPhase::Confirmed => (state_of(row.period), None),
-        ReservationPhase::Withdrawn(refusal) => {
-            (ReservationState::Cancelled, Some(describe_refusal(site, refusal)))
-        }
+        ReservationPhase::Withdrawn(refusal) => (ReservationState::Cancelled, Some(refusal)),
     };
     let mut sites: Vec<_> = row.sites.iter().map(|&at| site_name(site, at)).collect();
     sites.sort();
@@ -30,7 +30,8 @@ pub fn describe_local(site: &Site, number: JobNo) -> Option<Reservation> {
         start,
         end,
         state,
-        reason,
+        reason: refusal.map(|refusal| describe_refusal(site, refusal)),
+        reason_code: refusal.map(|refusal| refusal_code(refusal).into()),
     })
 }
 
@@ -45,6 +46,7 @@ pub fn describe_remote(site: &Site, (asker, number): (SiteId, JobNo), hold: &Cor
         end: timestamp(hold.period.end),
         state: state_of(hold.period),
         reason: None,
+        reason_code: None,
     }
 }
 
@@ -73,11 +75,12 @@ pub fn describe_refusal(site: &Site, refusal: &ReservationRefusal) -> String {
             "the cores are taken for the whole year ahead: ask for fewer, or for less time".into()
         }
         ReservationRefusal::Unable(at, cause) => format!(
-            "{} cannot take part, as {cause}: ask for fewer --cores, or at another --site",
-            site_name(site, *at)
+            "{} cannot take part, as {}: ask for fewer --cores, or at another --site",
+            site_name(site, *at),
+            cause.with_advice()
         ),
         ReservationRefusal::Unheld(at, cause) => {
-            format!("{} does not hold its part, as {cause}", site_name(site, *at))
+            format!("{} does not hold its part, as {}", site_name(site, *at), cause.with_advice())
         }
         ReservationRefusal::Silent(at) => {
             format!("{} did not answer, or has left the grid: see `gridlb status`", site_name(site, *at))

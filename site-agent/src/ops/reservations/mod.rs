@@ -14,7 +14,7 @@ use self::describe::{describe_local, describe_refusal, describe_remote};
 use crate::agent::Agent;
 use crate::ops::describe::site_name;
 use crate::ops::sites::no_site;
-use crate::ops::{Caller, RequestError, invalid};
+use crate::ops::{Caller, RequestError};
 use scheduler::{SiteChoiceError, choose_sites};
 
 /// How often the scheduler is asked whether the sites have agreed.
@@ -123,7 +123,7 @@ async fn negotiate(
                 (period, Duration::from_secs(request.seconds)),
             )
         });
-        let number = number.map_err(invalid)?;
+        let number = number?;
         let outcome = loop {
             match agent.core.view(|site| {
                 (site.reservation(number).map(|row| row.state.clone()), describe_local(site, number))

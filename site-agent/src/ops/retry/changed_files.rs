@@ -13,6 +13,7 @@ use crate::agent::Agent;
 use crate::blocking;
 use crate::disk::fs_timeout;
 use crate::inputs::{PinnedInputs, PlannedReads};
+use crate::ops::describe::advice::{self, WithAdvice};
 use crate::ops::{RequestError, invalid};
 
 /// A job with the files that are on the disk now.
@@ -46,7 +47,7 @@ enum RevisionError {
     LineTooLong(u32),
     #[error("{0}")]
     Inputs(Box<dyn std::error::Error + Send + Sync>),
-    #[error(transparent)]
+    #[error("{}", .0.with_advice())]
     Invalid(#[from] common::BadJob),
 }
 
@@ -114,8 +115,8 @@ async fn changes(agent: &Arc<Agent>, job: &Job, sources: &JobSources) -> Vec<Str
             Err(cause) => changes.push(cause.to_string()),
         }
     }
-    changes
-        .extend(agent.inputs.changed_inputs(job, fixed_inputs(job, sources), sources.inline.clone()).await);
+    let (inputs, inline) = (fixed_inputs(job, sources), sources.inline.clone());
+    changes.extend(agent.inputs.changed_inputs(job, inputs, inline, advice::input_error).await);
     changes
 }
 
@@ -163,7 +164,7 @@ async fn revise(
                 .inputs
                 .store(spec.user.uid, base, inputs, &job.after, job.claimed_dir().map(Into::into))
                 .await
-                .map_err(|error| RevisionError::Inputs(error.into()))?,
+                .map_err(|error| RevisionError::Inputs(error.with_advice().into()))?,
         );
         spec.inputs = Some(new.manifest);
         job.input_bytes = new.bytes;

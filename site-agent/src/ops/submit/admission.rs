@@ -91,7 +91,7 @@ pub async fn admit(
         stdin: request.stdin,
     };
     spec.validate()?;
-    files::check_outputs(&spec.outputs).map_err(invalid)?;
+    files::check_outputs(&spec.outputs)?;
     let stored = store_inputs(agent, caller, inputs, request.files, &after).await?;
     spec.inputs = stored.as_ref().map(|stored| stored.manifest);
     // In a directory that its owner cannot write to, the job runs at home.
@@ -146,7 +146,7 @@ async fn store_inputs(
     if inputs.is_empty() {
         return Ok(None);
     }
-    agent.inputs.store(caller.uid, None, inputs, after, None).await.map(Some).map_err(invalid)
+    Ok(Some(agent.inputs.store(caller.uid, None, inputs, after, None).await?))
 }
 
 fn declared_inputs(request: &NewJob) -> Vec<InputPath> {

@@ -142,7 +142,12 @@ async fn queue_when_ready(agent: &Arc<Agent>, admitted: &UnnumberedJob) -> Resul
         let try_to_queue = |site: &mut Site, now| {
             let submitted = queue(site, now, parents.first_failed(site, &admitted.job.after)?, admitted);
             let is_new = |view: MemberView| view.member.profile == SiteProfile::default();
-            let unfit = matches!(submitted, Err(SubmitError::Impossible { .. } | SubmitError::NoRoute));
+            let unfit = matches!(
+                submitted,
+                Err(SubmitError::Impossible { .. }
+                    | SubmitError::TimeLimitTooLong { .. }
+                    | SubmitError::NoRoute)
+            );
             Some((submitted, unfit && site.members().any(is_new)))
         };
         let tried = agent.core.submit(try_to_queue, |tried| match tried {

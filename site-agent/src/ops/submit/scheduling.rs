@@ -28,7 +28,7 @@ pub fn resolve(
     notices: &mut Vec<String>,
 ) -> Result<SchedulingOptions, RequestError> {
     let rules = &agent.settings.rules;
-    let queue = rules.choose(request.queue.as_deref(), &user.name, caller.is_owner).map_err(invalid)?;
+    let queue = rules.choose(request.queue.as_deref(), &user.name, caller.is_owner)?;
     let budget = request.budget.map(|amount| checked_credits(amount, "a budget")).transpose()?;
     let reservation = request
         .reservation
