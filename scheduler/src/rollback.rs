@@ -108,9 +108,13 @@ impl Site {
             position.session.max(position.generation.max(seen.generation).saturating_add(1));
         let skipped = (position.next_job.0.max(seen.next_job.0.min(1 << 60)) / SKIPPED_JOB_NUMBERS + 2)
             * SKIPPED_JOB_NUMBERS;
-        // A store that has never had a session has no age.
-        let age =
-            if self.loaded.session == 0 { 0 } else { position.session.saturating_sub(self.loaded.session) };
+        let age = match self.loaded.session {
+            // A store that has never had a session has no age.
+            0 => 0,
+            // The new session's number is no measure of time, since a quick restart adds up to a second to it.
+            last if last < self.now.wall.0 => self.now.wall.0 - last,
+            last => position.session.saturating_sub(last),
+        };
         position.next_job = JobNo(skipped + age.min(MAX_SESSION_AGE_MS) / MS_PER_NUMBER);
         // Tickets follow the wall clock, which may have gone back too. The lost session's did not.
         self.own.next_ticket.0 = self.own.next_ticket.0.max(seen.session.min(1 << 47) << 15) + (1 << 32);
