@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Statement;
+use super::record::SignedChange;
 use super::{Reachability, RosterChange, RosterRecord, Signature, SiteProfile};
 use crate::wire::{self, BadFrame};
 use crate::{BackendCapabilities, Capacity, Labels, Resources, SiteId, SiteName, WallTime};
@@ -57,7 +57,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<RosterChange, BadFrame> {
 
 impl From<Format1Record> for RosterRecord {
     fn from(Format1Record { by, fact, signature }: Format1Record) -> Self {
-        Self::from_parts(by, Statement::new(wire::encode(&fact), fact.into()), signature)
+        Self::from_parts(by, SignedChange::new(wire::encode(&fact), fact.into()), signature)
     }
 }
 

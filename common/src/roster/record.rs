@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::{SiteProfile, format_1};
 use crate::{SiteId, SiteName, WallTime, wire};
 
+/// How much longer than this release would write it a change may be, as when another release has added a field.
+const SPARE_BYTES: usize = 1 << 10;
+
 /// A change to the roster, with the signature of the site that made it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RosterRecord {
     pub by: SiteId,
-    statement: Statement,
+    statement: SignedChange,
     pub signature: Signature,
 }
 
@@ -44,26 +47,32 @@ pub trait Signer: Send + Sync {
 
 /// The bytes that were signed, and the change that they hold. Only the bytes are stored and sent.
 #[derive(Clone, Debug)]
-pub(super) struct Statement(Arc<(Vec<u8>, RosterChange)>);
+pub(super) struct SignedChange(Arc<(Vec<u8>, RosterChange)>);
 
 impl RosterRecord {
     /// `grid` is the founder's id. It is signed too, so that a record counts in no other grid.
     pub fn sign(signer: &dyn Signer, grid: SiteId, change: RosterChange) -> Self {
-        let statement = Statement::of(change);
+        let statement = SignedChange::of(change);
         Self { by: signer.site(), signature: signer.sign(&statement.signed_bytes(grid)), statement }
     }
 
     /// A record with any signature at all, such as an impostor would send.
     pub fn unverified(by: SiteId, change: RosterChange, signature: Signature) -> Self {
-        Self::from_parts(by, Statement::of(change), signature)
+        Self::from_parts(by, SignedChange::of(change), signature)
     }
 
-    pub(super) fn from_parts(by: SiteId, statement: Statement, signature: Signature) -> Self {
+    pub(super) fn from_parts(by: SiteId, statement: SignedChange, signature: Signature) -> Self {
         Self { by, statement, signature }
     }
 
     pub fn change(&self) -> &RosterChange {
         &self.statement.0.1
+    }
+
+    /// Whether its bytes are far longer than its change needs. Limits apply to the change, so they would not stop that.
+    pub fn is_padded(&self) -> bool {
+        let length = self.statement.bytes().len();
+        length > SPARE_BYTES && length > SignedChange::of(self.change().clone()).bytes().len() + SPARE_BYTES
     }
 
     pub fn is_genuine(&self, signer: &dyn Signer, grid: SiteId) -> bool {
@@ -88,7 +97,7 @@ impl Signature {
     }
 }
 
-impl Statement {
+impl SignedChange {
     pub(super) fn new(bytes: Vec<u8>, change: RosterChange) -> Self {
         Self(Arc::new((bytes, change)))
     }
@@ -109,13 +118,13 @@ impl Statement {
     }
 }
 
-impl Serialize for Statement {
+impl Serialize for SignedChange {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         crate::bytes::serialize(self.bytes(), serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Statement {
+impl<'de> Deserialize<'de> for SignedChange {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = crate::bytes::deserialize(deserializer)?;
         // A statement of format 1 begins with the number of its variant, from 0 to 3.
@@ -154,7 +163,7 @@ mod tests {
         let (grid, site) = (SiteId([2; 32]), "03".repeat(32));
         let text =
             format!(r#"{{"Drain": {{"version": 7, "draining": true, "site": "{site}", "until": 9}}}}"#);
-        let statement: Statement = wire::decode(&wire::encode(&text)).unwrap();
+        let statement: SignedChange = wire::decode(&wire::encode(&text)).unwrap();
         let signature = CopyingSigner.sign(&statement.signed_bytes(grid));
         let record = RosterRecord::from_parts(CopyingSigner.site(), statement, signature);
 
@@ -163,5 +172,15 @@ mod tests {
         assert_eq!(*sent.change(), RosterChange::Drain { site: SiteId([3; 32]), draining: true, version: 7 });
         assert!(sent.is_genuine(&CopyingSigner, grid));
         assert!(!sent.is_genuine(&CopyingSigner, CopyingSigner.site()));
+    }
+
+    #[test]
+    fn spaces_make_a_record_padded_and_a_long_list_does_not() {
+        let (site, keeps) = (SiteId([3; 32]), vec![Signature(vec![4; 64]); 100]);
+        let record = RosterRecord::sign(&Copier, site, RosterChange::Remove { site, keeps });
+        assert!(!record.is_padded());
+        let text = serde_json::to_string(record.change()).unwrap() + &" ".repeat(2_000);
+        let statement = wire::decode(&wire::encode(&text)).unwrap();
+        assert!(RosterRecord::from_parts(record.by, statement, record.signature).is_padded());
     }
 }

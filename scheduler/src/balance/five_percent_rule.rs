@@ -2,7 +2,7 @@
 //!
 //! Load is demand over capacity. A site reports once its load is more than 5 points from its last report, and past
 //! 100% once it differs by more than 5% of that report. It also reports a change of capacity or speed, and once to
-//! each new master. So a steady site sends nothing.
+//! each new master. So a steady site sends nothing. The site applies the rule after every event.
 
 use std::time::Duration;
 

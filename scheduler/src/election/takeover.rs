@@ -12,6 +12,8 @@
 //!
 //! In any state, a heartbeat from a master that it accepts makes a site `Following`; `heartbeats.rs` has those rules.
 //!
+//! Of two masters, one with followers outranks one without, and then the higher term does.
+//!
 //! The backup pings fast, and its turn comes at once. The other sites ping slowly and take turns in order of rank,
 //! so an election is a takeover that starts later. A site that hears a doubt pings the master, and vetoes only if that
 //! answers. No majority is needed: no job's safety depends on the master, so two masters in a partition do no harm.

@@ -11,10 +11,12 @@ use super::roster_validity;
 
 /// Joins and removals are kept for ever, so there is room for members to come and go.
 const MAX_MEMBERSHIP_RECORDS: usize = 4 * limits::SITES;
+/// The whole roster travels in one frame. No site joins past this size, which leaves room for drains and removals.
+const FULL_ROSTER_BYTES: usize = limits::FRAME_BYTES / 8 * 5;
 /// The most records that a connecting site may show. That is far more than any real chain of admins inviting
 /// admins.
 pub(crate) const MAX_CREDENTIALS: usize = 64;
-const MAX_CREDENTIAL_BYTES: usize = 32 << 10;
+const MAX_CREDENTIAL_BYTES: usize = 48 << 10;
 
 /// The signed records of a grid's membership, and the members that follow from them.
 #[derive(Clone, Debug)]
@@ -27,6 +29,8 @@ pub struct Roster {
     members: SiteMap<Member>,
     names: BTreeMap<SiteName, SiteId>,
     membership_records: usize,
+    /// The size of all records on the wire.
+    bytes: usize,
     digest: u64,
 }
 
@@ -76,6 +80,7 @@ impl Roster {
             members: SiteMap::default(),
             names: BTreeMap::new(),
             membership_records: 0,
+            bytes: 0,
             digest: 0,
         }
     }
@@ -110,7 +115,9 @@ impl Roster {
 
     pub(crate) fn is_full(&self) -> bool {
         // Half the records stay free for removals.
-        self.len() >= limits::SITES || self.known.len() >= MAX_MEMBERSHIP_RECORDS / 2
+        self.len() >= limits::SITES
+            || self.known.len() >= MAX_MEMBERSHIP_RECORDS / 2
+            || self.bytes >= FULL_ROSTER_BYTES
     }
 
     /// A hash that is equal at two sites when they hold the same records.
@@ -184,6 +191,9 @@ impl Roster {
     }
 
     fn may_keep(&self, record: &RosterRecord) -> bool {
+        if record.is_padded() {
+            return false;
+        }
         let author = self.known.get(&record.by);
         let admin = record.by == self.grid || author.is_some_and(|author| author.admin);
         match record.change() {
@@ -209,6 +219,7 @@ impl Roster {
             if (version(old), &old.signature) >= (version(&record), &record.signature) {
                 return;
             }
+            self.bytes -= wire::size(old);
             self.digest ^= old.signature.fingerprint();
             merged.added.retain(|added| added != old);
             merged.replaced.push(old.signature.clone());
@@ -217,6 +228,7 @@ impl Roster {
             self.known.entry(*site).or_insert(KnownSite { name: name.clone(), admin: false }).admin |= admin;
         }
         self.membership_records += usize::from(matches!(record_key, RosterRecordKey::Membership(_)));
+        self.bytes += wire::size(&record);
         self.digest ^= record.signature.fingerprint();
         merged.added.push(record.clone());
         self.records.insert(record_key, record);

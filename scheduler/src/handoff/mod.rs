@@ -4,8 +4,8 @@
 //! origin                              receiver
 //!   | -- Offer ------------------------> |  1. The origin has recorded it, and will not start the attempt.
 //!   | <------------------------ Answer - |  2. The receiver has checked the job, and recorded its answer.
-//!   | <-------------- News (Started) --- |  3. A refusal has put the task back in the origin's queue instead.
-//!   | <---------------- News (Ended) --- |  4. The origin fetches the output and files, and records the outcome.
+//!   | <------------ Update (Started) --- |  3. A refusal has put the task back in the origin's queue instead.
+//!   | <-------------- Update (Ended) --- |  4. The origin fetches the output and files, and records the outcome.
 //!   | -- Confirm ----------------------> |  5. Only now does the receiver forget the run.
 //! ```
 //!
@@ -13,12 +13,16 @@
 //! its connection, so on each new one both ends repeat all that is open. A repeated offer gets the same answer,
 //! and the origin never guesses an answer that it has not had.
 //!
+//! A ticket is the origin's number for one attempt at one site. It is never issued twice, so a late message cannot be
+//! taken for a later attempt's. An offer's tickets are in order, and its answer says below which ticket the receiver
+//! took them. A refusal is therefore an answer that takes none.
+//!
 //! | Message | Meaning | Sent in | Handled in |
 //! | --- | --- | --- | --- |
 //! | `Offer` | Take these tasks. | `origin_offers` | `receiver_answers`, `receiver_preflight` |
 //! | `Withdraw` | Refuse this offer, unless you have answered it. | `origin_offers` | `receiver_answers` |
 //! | `Answer` | I took these, or none. | `receiver_answers` | `origin_offers` |
-//! | `News` | The run is parked, started, suspended or over. | `receiver_reports` | `origin_updates` |
+//! | `Update` | The run is parked, started, suspended or over. | `receiver_reports` | `origin_updates` |
 //! | `Short` | I lack something for now, so pause your offers. | `receiver_reports`, `receiver_preflight` | `origin_updates` |
 //! | `Inquire` | Report this run as lost if you do not know it. | the `origin_` files | `receiver_reports` |
 //! | `Confirm` | The result is safe at home. | `origin_outcomes`, `origin_updates` | `receiver_reports` |

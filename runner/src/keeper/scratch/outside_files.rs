@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use files::ResultSelection;
 use files::tree::{self, TreeNode};
 
-/// What programs leave in any home directory, and can make again. `docs/jobs/files.md` lists these.
+/// What programs leave in any home directory, and can make again. `docs/reference/task-files.md` lists these.
 const CACHES: [&str; 13] = [
     ".cache",
     ".conda/environments.txt",
