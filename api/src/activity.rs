@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use common::{SiteName, Thresholds};
+use common::{LoadThresholds, SiteName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// The number of equal slots into which a [`Span`] is divided.
+/// The number of equal slots into which a [`LookbackPeriod`] is divided.
 pub const SLOTS: usize = 150;
 /// The most sites in one [`Activity`].
 pub const TRACES_LIMIT: usize = 100;
@@ -18,7 +18,8 @@ pub const FLOWS_LIMIT: usize = 1_000;
 
 /// How far to look back from now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub enum Span {
+#[schema(as = Span)]
+pub enum LookbackPeriod {
     #[default]
     #[serde(rename = "5m")]
     Minutes,
@@ -28,7 +29,7 @@ pub enum Span {
     Day,
 }
 
-impl Span {
+impl LookbackPeriod {
     pub const ALL: [Self; 3] = [Self::Minutes, Self::Hour, Self::Day];
 
     /// The length of one of its [`SLOTS`].
@@ -48,7 +49,7 @@ impl Span {
 #[into_params(parameter_in = Query)]
 pub struct ActivityQuery {
     #[param(inline)]
-    pub span: Span,
+    pub span: LookbackPeriod,
     /// Include the load of only those sites whose name contains this.
     pub site: String,
 }
@@ -57,19 +58,20 @@ pub struct ActivityQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Activity {
     /// This site's thresholds, by which it gives every site a level of load.
-    pub thresholds: Thresholds,
+    pub thresholds: LoadThresholds,
     /// When the first slot began. The last slot is still under way.
     pub start: Timestamp,
     pub slot_seconds: f64,
     /// The load of up to 100 sites, sorted by name.
-    pub load: Vec<Trace>,
+    pub load: Vec<LoadHistory>,
     /// Up to 500 events, newest first. The span does not limit these.
-    pub timeline: Vec<Happening>,
+    pub timeline: Vec<GridEvent>,
 }
 
 /// One site's load over time.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Trace {
+#[schema(as = Trace)]
+pub struct LoadHistory {
     pub site: SiteName,
     /// The mean load in each slot, oldest first, where 1.0 is full. It is null where nothing is known.
     pub load: Vec<Option<f32>>,
@@ -77,10 +79,11 @@ pub struct Trace {
 
 /// An event in the grid, such as a change of master or a site that became unreachable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Happening {
+#[schema(as = Happening)]
+pub struct GridEvent {
     /// When this site learned of the event.
     pub at: Timestamp,
-    pub kind: HappeningKind,
+    pub kind: GridEventKind,
     pub site: SiteName,
     pub epoch: u64,
 }
@@ -88,7 +91,8 @@ pub struct Happening {
 /// What happened to the event's site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum HappeningKind {
+#[schema(as = HappeningKind)]
+pub enum GridEventKind {
     /// This site's agent started.
     Started,
     /// The site became the master.
@@ -111,7 +115,7 @@ pub enum HappeningKind {
 #[into_params(parameter_in = Query)]
 pub struct FlowsQuery {
     #[param(inline)]
-    pub span: Span,
+    pub span: LookbackPeriod,
 }
 
 /// How many tasks have moved between each pair of sites.

@@ -6,9 +6,9 @@ use common::SiteName;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Adjustment, Changed, JobRef, JobSummary, Note, Problem, Task};
+use crate::{Adjustment, JobChangeResult, JobRef, JobSummary, Note, Problem, Task};
 
-/// The most tasks of one state in an [`Overview`].
+/// The most tasks of one state in an [`TasksSummary`].
 pub const SAMPLE_LIMIT: usize = 20;
 /// The most tasks in one [`Outputs`].
 pub const OUTPUTS_LIMIT: usize = 1_024;
@@ -17,7 +17,8 @@ pub const CHANGES_LIMIT: usize = 500;
 
 /// A summary of all of a job's tasks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Overview {
+#[schema(as = Overview)]
+pub struct TasksSummary {
     /// The first few tasks in each state, sorted by index, without their `line`.
     pub sample: Vec<Task>,
     /// How many tasks are, or last were, at each site.
@@ -72,12 +73,13 @@ pub struct TaskOutput {
     /// The task, without its `line`.
     pub task: Task,
     /// The task's output, if it has ended and its output is short and all UTF-8. Otherwise ask for its logs.
-    pub printed: Option<Printed>,
+    pub printed: Option<PrintedText>,
 }
 
 /// A task's standard output and standard error.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct Printed {
+#[schema(as = Printed)]
+pub struct PrintedText {
     pub stdout: String,
     pub stderr: String,
 }
@@ -103,7 +105,7 @@ pub enum Change {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ChangeResult {
-    Changed(Changed),
+    Changed(JobChangeResult),
     Refused(Problem),
 }
 

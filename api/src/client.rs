@@ -19,11 +19,11 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Account, Adjustment, ChangeResult, Changed, Changes, Checkup, Explanation, Grant, Invitation,
-    IssuedToken, Job, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
-    NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Overview, Problem, Prune, Pruned,
+    Account, Adjustment, ChangeResult, Changes, Checkup, Explanation, Grant, Invitation, IssuedToken, Job,
+    JobChangeResult, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
+    NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Problem, Prune, Pruned,
     Reservation, Reservations, Retried, RetryQuery, RevokeQuery, SOCKET, SiteAction, Status, StdinQuery,
-    StdinReceipt, Submitted, Token, Tokens, WaitQuery,
+    StdinReceipt, Submitted, TasksSummary, Token, Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -137,7 +137,7 @@ impl Client {
         self.call(Method::GET, &format!("jobs/{id}/outputs?{}", query_string(query)?), None).await
     }
 
-    pub async fn overview(&self, id: &JobRef) -> Result<Overview, ClientError> {
+    pub async fn overview(&self, id: &JobRef) -> Result<TasksSummary, ClientError> {
         self.call(Method::GET, &format!("jobs/{id}/overview"), None).await
     }
 
@@ -145,7 +145,7 @@ impl Client {
         self.call(Method::POST, "changes", Some(json(changes)?)).await
     }
 
-    pub async fn cancel(&self, id: &JobRef) -> Result<Changed, ClientError> {
+    pub async fn cancel(&self, id: &JobRef) -> Result<JobChangeResult, ClientError> {
         self.call(Method::POST, &format!("jobs/{id}/cancel"), None).await
     }
 
@@ -157,7 +157,7 @@ impl Client {
         self.call(Method::GET, &format!("jobs/{id}/explain"), None).await
     }
 
-    pub async fn adjust(&self, id: &JobRef, adjustment: Adjustment) -> Result<Changed, ClientError> {
+    pub async fn adjust(&self, id: &JobRef, adjustment: Adjustment) -> Result<JobChangeResult, ClientError> {
         self.call(Method::PATCH, &format!("jobs/{id}"), Some(json(&adjustment)?)).await
     }
 

@@ -34,7 +34,7 @@ pub struct SiteFinding {
     #[serde(default)]
     pub reason_code: String,
     /// The prediction that keeps the job from this site, if one does.
-    pub figures: Option<Figures>,
+    pub figures: Option<MoveTimeEstimates>,
 }
 
 /// When a waiting job should start here.
@@ -51,7 +51,8 @@ pub struct Forecast {
 
 /// The predicted times for a task to wait and run here, and to be transferred and run at another site.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Figures {
+#[schema(as = Figures)]
+pub struct MoveTimeEstimates {
     /// The wait here. It is null if the task cannot run here, or if no end is in sight.
     pub wait_seconds: Option<f64>,
     pub wait_is_guess: bool,
@@ -72,5 +73,5 @@ pub struct Decision {
     pub tasks: u64,
     /// The index of the first of these tasks, which the `figures` describe.
     pub task: u32,
-    pub figures: Figures,
+    pub figures: MoveTimeEstimates,
 }

@@ -259,7 +259,8 @@ pub struct FileQuery {
 
 /// The result of cancelling or adjusting a job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Changed {
+#[schema(as = Changed)]
+pub struct JobChangeResult {
     pub id: JobRef,
     /// How many tasks the call affected.
     pub tasks: u64,

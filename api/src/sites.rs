@@ -1,6 +1,6 @@
 //! The grid as one site sees it, and changes to its membership.
 
-use common::{Labels, Level, SiteName};
+use common::{Labels, LoadLevel, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -55,7 +55,7 @@ pub struct SiteStatus {
     pub labels: Labels,
     /// The site's utilisation, where 1.0 is full. More than that means that jobs wait.
     pub load: f64,
-    pub level: Level,
+    pub level: LoadLevel,
     /// The speed of one core, where 1.0 is a typical one. It is null if the site has no cores, or has not reported.
     pub speed: Option<f64>,
     /// The round trip from this site, if it has been measured.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use common::{JobClass, Labels, ProcessState, SiteName, SlurmStyle};
+use common::{InheritedSettings, JobClass, Labels, SiteName, SlurmStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -105,7 +105,7 @@ pub struct NewJob {
     pub slurm: Option<SlurmStyle>,
     /// The umask, niceness and limits that the job would inherit from a shell. What is left out is the site's own.
     #[serde(deserialize_with = "crate::strict_json::optional_object")]
-    pub process: Option<ProcessState>,
+    pub process: Option<InheritedSettings>,
     /// Whether the job's standard input will be sent after the submit. If not, it is empty.
     pub stdin: bool,
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use api::{
-    Adjustment, CHANGES_LIMIT, Change, ChangeResult, Changed, Changes, Client, ClientError, Job, JobPage,
-    JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune, Retried, RetryFiles, RetryQuery, State,
+    Adjustment, CHANGES_LIMIT, Change, ChangeResult, Changes, Client, ClientError, Job, JobChangeResult,
+    JobPage, JobQuery, JobRef, JobsQuery, PAGE_LIMIT, Prune, Retried, RetryFiles, RetryQuery, State,
 };
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -175,9 +175,10 @@ pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
     for notice in &notices {
         output::notice(notice);
     }
-    args.job
-        .format
-        .print(&ChangedJob { changed: Changed { id, tasks }, words: ["requeued", "has no task to retry"] })
+    args.job.format.print(&ChangedJob {
+        changed: JobChangeResult { id, tasks },
+        words: ["requeued", "has no task to retry"],
+    })
 }
 
 pub async fn prune(client: &Client, args: PruneArgs) -> Result<()> {
@@ -209,7 +210,7 @@ async fn change_each(
 #[derive(Serialize)]
 struct ChangedJob {
     #[serde(flatten)]
-    changed: Changed,
+    changed: JobChangeResult,
     /// The verb for what was done to the job's tasks, and the words to use if no task was affected.
     #[serde(skip)]
     words: [&'static str; 2],
@@ -217,7 +218,7 @@ struct ChangedJob {
 
 impl CommandOutput for ChangedJob {
     fn lines(&self) -> Vec<String> {
-        let Self { changed: Changed { id, tasks }, words: [verb, none] } = self;
+        let Self { changed: JobChangeResult { id, tasks }, words: [verb, none] } = self;
         vec![if *tasks == 0 {
             format!("{id} {none}")
         } else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Environment, JobNo, ProcessState, Requirements, limits};
+use crate::{Environment, InheritedSettings, JobNo, Requirements, limits};
 
 /// All that a site needs to run any of a job's tasks. It is fixed at submit, and travels in offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct JobSpec {
     #[serde(default)]
     pub reservation: Option<JobNo>,
     #[serde(default)]
-    pub process: ProcessState,
+    pub process: InheritedSettings,
     /// Whether the submitter streams the job's standard input. If not, the input is empty.
     #[serde(default)]
     pub stdin: bool,

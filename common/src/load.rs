@@ -56,7 +56,7 @@ pub struct ClusterLoad {
 /// The percentages of utilisation that separate the levels of load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Thresholds {
+pub struct LoadThresholds {
     pub light: u32,
     pub medium: u32,
     /// Above this, a site with waiting jobs looks for room elsewhere.
@@ -66,31 +66,32 @@ pub struct Thresholds {
 /// How busy a site is, by its utilisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+#[schema(as = Level)]
+pub enum LoadLevel {
     Light,
     Medium,
     Busy,
     Heavy,
 }
 
-impl Default for Thresholds {
+impl Default for LoadThresholds {
     fn default() -> Self {
         Self { light: 30, medium: 60, heavy: 80 }
     }
 }
 
-impl Thresholds {
-    pub fn level(self, load: Load) -> Level {
+impl LoadThresholds {
+    pub fn level(self, load: Load) -> LoadLevel {
         let percent = u128::from(load.demand) * 100;
         let threshold_demand = |threshold: u32| u128::from(threshold) * u128::from(load.capacity);
         if load.capacity == 0 || percent < threshold_demand(self.light) {
-            Level::Light
+            LoadLevel::Light
         } else if percent <= threshold_demand(self.medium) {
-            Level::Medium
+            LoadLevel::Medium
         } else if percent <= threshold_demand(self.heavy) {
-            Level::Busy
+            LoadLevel::Busy
         } else {
-            Level::Heavy
+            LoadLevel::Heavy
         }
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 /// The submitter's process state, which goes with the job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ProcessState {
+#[schema(as = ProcessState)]
+pub struct InheritedSettings {
     /// The permissions that new files and folders do not get, as a number: 63 is `umask 077`.
     #[schema(maximum = 511)]
     pub umask: Option<u16>,
@@ -42,7 +43,7 @@ pub enum ProcessResource {
     Stack,
 }
 
-impl ProcessState {
+impl InheritedSettings {
     pub fn is_valid(&self) -> bool {
         self.umask.is_none_or(|umask| umask <= 0o777)
             && self.nice <= 19

@@ -42,12 +42,12 @@ impl std::fmt::Display for FitRule {
 
 /// The lengths of the latest requests, by which fragments are weighed.
 #[derive(Clone, Debug, Default)]
-pub struct RecentLengths {
+pub struct RecentReservationLengths {
     by_age: VecDeque<Duration>,
     by_length: Vec<Duration>,
 }
 
-impl RecentLengths {
+impl RecentReservationLengths {
     pub fn note(&mut self, length: Duration) {
         if self.by_age.len() == MAX_RECENT_LENGTHS
             && let Some(oldest) = self.by_age.pop_front()
@@ -123,7 +123,7 @@ pub fn place(
     openings: &[Period],
     window: Period,
     length: Duration,
-    recent: &RecentLengths,
+    recent: &RecentReservationLengths,
 ) -> Option<Period> {
     // With no latest end, only the earliest start makes sense.
     let fit = if window.end == WallTime::END { FitRule::FirstFit } else { fit };

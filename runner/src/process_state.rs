@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use common::{Note, ProcessLimit, ProcessResource, ProcessState};
+use common::{InheritedSettings, Note, ProcessLimit, ProcessResource};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, umask};
 
@@ -18,7 +18,7 @@ static SITE_NICENESS: LazyLock<i32> = LazyLock::new(niceness);
 
 /// Reads this process's umask, niceness and limits. No other thread may be making a file, since the umask is read by
 /// setting it.
-pub fn own_process_state(enclosing: &EnclosingJob) -> ProcessState {
+pub fn own_process_state(enclosing: &EnclosingJob) -> InheritedSettings {
     let mask = umask(Mode::from_raw_mode(0o077));
     umask(mask);
     let mut limits = Vec::new();
@@ -31,7 +31,7 @@ pub fn own_process_state(enclosing: &EnclosingJob) -> ProcessState {
     }
     let nice = niceness();
     let nice = if enclosing.was_given_niceness(nice) { 0 } else { u8::try_from(nice).unwrap_or(0) };
-    ProcessState { umask: Some(mask.as_raw_mode() as u16), nice, limits: Some(limits) }
+    InheritedSettings { umask: Some(mask.as_raw_mode() as u16), nice, limits: Some(limits) }
 }
 
 /// What the job's process must change to, from the keeper's state.
@@ -64,7 +64,7 @@ pub(crate) fn job_niceness(launch: &Launch) -> i32 {
 }
 
 /// The soft limits that this site cannot give in full.
-pub(crate) fn shortfalls(wanted: &ProcessState) -> Vec<Note> {
+pub(crate) fn shortfalls(wanted: &InheritedSettings) -> Vec<Note> {
     let mut notes = Vec::new();
     for (resource, site) in *SITE_LIMITS {
         if let Some((limit, given)) = wanted.limit(resource).zip(site.maximum)

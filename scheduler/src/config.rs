@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{Capacity, Resources, SiteName, Speed, Thresholds};
+use common::{Capacity, LoadThresholds, Resources, SiteName, Speed};
 use policy::QueueOrder;
 use policy::planner::Algorithm;
 use policy::reservation_placement::FitRule;
@@ -23,7 +23,7 @@ pub struct SiteConfig {
     pub addresses: Vec<String>,
     /// The sites that are asked for room directly. If it is empty, those with the shortest round trip are.
     pub neighbours: Vec<SiteName>,
-    pub thresholds: Thresholds,
+    pub thresholds: LoadThresholds,
     /// How long a site may be out of reach before its guests with retries left get a new attempt.
     pub lost_after: Duration,
     /// Guests are taken only while the load stays at or under this percentage.
@@ -61,7 +61,7 @@ impl Default for SiteConfig {
             longest: None,
             addresses: Vec::new(),
             neighbours: Vec::new(),
-            thresholds: Thresholds::default(),
+            thresholds: LoadThresholds::default(),
             lost_after: Duration::from_secs(600),
             accept_up_to: 100,
             order: QueueOrder::default(),

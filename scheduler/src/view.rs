@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use common::message::SuspensionCause;
-use common::{Digest, JobNo, Level, Load, RunId, SiteId, Ticket};
+use common::{Digest, JobNo, Load, LoadLevel, RunId, SiteId, Ticket};
 
 use crate::{Member, Roster, Site, Task, TaskStage};
 
@@ -50,7 +50,7 @@ pub struct MemberView<'a> {
     pub member: &'a Member,
     pub up: bool,
     pub load: Load,
-    pub level: Level,
+    pub level: LoadLevel,
     pub link: LinkQuality,
     pub traffic: TaskTraffic,
 }

@@ -6,7 +6,7 @@ use common::cause::{Shortfall, StartDelay, StartFailure};
 use common::{JobNo, Period, SiteId};
 use policy::{AllowedSites, MoveEstimate, StartForecast};
 
-use crate::jobs::SiteRecord;
+use crate::jobs::JobHistoryAtSite;
 use crate::prediction::{MoveEstimator, MoveVerdict};
 use crate::{Member, Site};
 
@@ -87,7 +87,7 @@ impl Site {
             _ if let Some(lack) = self.capacity_at(site).shortfall(&class.requirements) => {
                 (site, SiteObstacle::Lacks(lack))
             }
-            Some(SiteRecord::Barred(cause)) => (site, SiteObstacle::Unfit(cause.clone())),
+            Some(JobHistoryAtSite::Barred(cause)) => (site, SiteObstacle::Unfit(cause.clone())),
             _ if member.draining => (site, SiteObstacle::Draining),
             _ if site != self.me && !(self.is_up(site) && self.can_connect(site)) => {
                 (site, SiteObstacle::Unreachable)
@@ -136,7 +136,7 @@ impl Site {
             return None;
         }
         let forecast = self.timeline().of(job)?;
-        Some(StartForecast { is_guess: forecast.is_guess || self.is_shared(), ..forecast })
+        Some(StartForecast { is_guess: forecast.is_guess || self.uses_sharing_policy(), ..forecast })
     }
 
     /// What one of the job's tasks should take on an idle core here.

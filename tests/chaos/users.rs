@@ -21,7 +21,7 @@ use crate::verify::{Wrongs, possible_attempts};
 const USERS_PER_SITE: usize = 3;
 const GLANCE: Duration = Duration::from_millis(100);
 /// How long after the last fault a sweep may take to succeed.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What a command may say when its agent is down or its disk is full, and it has done nothing.
 const REFUSALS: [&str; 4] = ["no agent is running", "is full", "make room", "No space left on device"];
@@ -88,7 +88,7 @@ impl Load {
 impl Drop for Load {
     /// After a panic the users give up at once, and end their commands.
     fn drop(&mut self) {
-        let _ = self.calm.set(Instant::now().checked_sub(PATIENCE).unwrap_or_else(Instant::now));
+        let _ = self.calm.set(Instant::now().checked_sub(TIMEOUT).unwrap_or_else(Instant::now));
         if thread::panicking() {
             thread::sleep(GLANCE * 5);
         }
@@ -252,7 +252,7 @@ impl User {
     }
 
     fn has_given_up(&self) -> bool {
-        self.calm.get().is_some_and(|calm| calm.elapsed() > PATIENCE)
+        self.calm.get().is_some_and(|calm| calm.elapsed() > TIMEOUT)
     }
 }
 

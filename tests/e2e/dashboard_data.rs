@@ -1,6 +1,6 @@
 //! What the dashboard draws, as the API gives it: load over time, the timeline, flows, and the ends of logs.
 
-use api::{Activity, Flows, HappeningKind as Kind, SLOTS, State};
+use api::{Activity, Flows, GridEventKind as Kind, SLOTS, State};
 use serde_json::from_value;
 
 use crate::harness::{Grid, Web, until};

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use api::{Explanation, Figures, SiteStatus, State};
+use api::{Explanation, MoveTimeEstimates, SiteStatus, State};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::harness::{Grid, Relay, Site, Wire, lines, until, until_some};
@@ -265,7 +265,7 @@ fn explain_gives_an_arrays_figures_once() {
     assert!(matches!(&findings[..], [it] if it.contains("like 29 more, moved to b")), "{findings:?}");
     let [decision] = &decisions[..] else { panic!("{decisions:?}") };
     assert_eq!((decision.site.as_str(), decision.moved, decision.tasks), ("b", true, 30));
-    let Figures { wait_seconds, run_here_seconds, run_there_seconds, .. } = decision.figures;
+    let MoveTimeEstimates { wait_seconds, run_here_seconds, run_there_seconds, .. } = decision.figures;
     assert_eq!((run_here_seconds, run_there_seconds), (Some(3_600.0), Some(1_800.0)));
     assert!(wait_seconds > Some(35_000.0));
 

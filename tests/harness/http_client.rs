@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use super::{PATIENCE, Site};
+use super::{Site, TIMEOUT};
 
 #[derive(Clone)]
 pub struct Web {
@@ -41,7 +41,7 @@ impl Site {
 impl Web {
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         stream
     }

@@ -22,7 +22,7 @@ pub use site_setup::{UNPRIVILEGED, install, install_binary, owners, request};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gridlb");
 /// Long enough that only a real fault runs into it, however busy the machine is.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `check` gives a value.
 #[track_caller]
@@ -32,7 +32,7 @@ pub fn until_some<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = check() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)));
     }
 }

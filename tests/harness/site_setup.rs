@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{BINARY, Grid, PATIENCE, Ran, Site, is_root};
+use super::{BINARY, Grid, Ran, Site, TIMEOUT, is_root};
 
 /// An account with no name and no rights.
 pub const UNPRIVILEGED: u32 = 54_321;
@@ -77,7 +77,7 @@ impl Site {
 
     pub fn connect(&self) -> UnixStream {
         let socket = UnixStream::connect(self.dir.join(api::SOCKET)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
     }
 

@@ -55,7 +55,7 @@ fn the_first_releases_directory_opens_and_each_job_in_it_comes_to_its_end() {
 }
 
 #[test]
-#[ignore = "needs a released binary in GRIDLB_RELEASED"]
+#[ignore = "needs a released binary in GRIDLB_RELEASED; `.ci/run upgrade` builds one"]
 fn a_site_of_an_earlier_release_is_upgraded_under_a_running_and_a_queued_batch_job() {
     let released = std::env::var_os("GRIDLB_RELEASED").expect("GRIDLB_RELEASED names the binary");
     let grid = Grid::empty();

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result, ensure};
-use api::{JobRef, LogQuery, Printed};
+use api::{JobRef, LogQuery, PrintedText};
 use common::Channel;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -63,7 +63,7 @@ impl ChannelWriter {
     }
 
     /// Adds an ended task's output to the buffer, and returns whether there is anything to write.
-    pub fn buffer(&mut self, printed: &Printed) -> bool {
+    pub fn buffer(&mut self, printed: &PrintedText) -> bool {
         self.buffered += self.channel_of(printed);
         !self.buffered.is_empty()
     }
@@ -108,7 +108,7 @@ impl ChannelWriter {
         agent: &ReconnectingClient<'_>,
         id: &JobRef,
         attempt: u32,
-        printed: Option<&Printed>,
+        printed: Option<&PrintedText>,
     ) -> Result<()> {
         self.flush().await?;
         let written = std::mem::take(&mut self.written);
@@ -145,7 +145,7 @@ impl ChannelWriter {
         Ok(())
     }
 
-    fn channel_of<'a>(&self, printed: &'a Printed) -> &'a str {
+    fn channel_of<'a>(&self, printed: &'a PrintedText) -> &'a str {
         match self.channel {
             Channel::Stdout => &printed.stdout,
             Channel::Stderr => &printed.stderr,

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use api::{JobRef, OUTPUTS_LIMIT, OutputsQuery, Printed, State, Task, TaskOutput};
+use api::{JobRef, OUTPUTS_LIMIT, OutputsQuery, PrintedText, State, Task, TaskOutput};
 
 use super::channel_writer::ChannelWriter;
 use super::reconnecting_client::ReconnectingClient;
@@ -59,7 +59,7 @@ impl OutputPrinter<'_> {
     }
 
     /// Joins many short outputs into one write, unless the other channel comes between them.
-    async fn buffer(&mut self, printed: &Printed) -> Result<()> {
+    async fn buffer(&mut self, printed: &PrintedText) -> Result<()> {
         self.first.buffer(printed);
         if let Some(second) = &mut self.second
             && second.buffer(printed)
@@ -117,7 +117,7 @@ impl OutputPrinter<'_> {
         }
     }
 
-    async fn finish(&mut self, id: &JobRef, attempt: u32, printed: Option<&Printed>) -> Result<()> {
+    async fn finish(&mut self, id: &JobRef, attempt: u32, printed: Option<&PrintedText>) -> Result<()> {
         self.first.finish(self.agent, id, attempt, printed).await?;
         match &mut self.second {
             Some(second) => second.finish(self.agent, id, attempt, printed).await,

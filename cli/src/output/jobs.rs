@@ -1,8 +1,8 @@
 //! Formats jobs and their tasks as text.
 
 use api::{
-    Counts, Explanation, Job, JobPage, JobRef, JobSummary, NoteCount, Overview, Pruned, State, Submitted,
-    Task, duration,
+    Counts, Explanation, Job, JobPage, JobRef, JobSummary, NoteCount, Pruned, State, Submitted, Task,
+    TasksSummary, duration,
 };
 use bytesize::ByteSize;
 use console::style;
@@ -104,7 +104,7 @@ impl CommandOutput for Job {
 #[derive(serde::Serialize)]
 pub struct ArrayDetails {
     pub job: Job,
-    pub overview: Overview,
+    pub overview: TasksSummary,
 }
 
 impl CommandOutput for ArrayDetails {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use api::{Invitation, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
-use common::Level;
+use common::LoadLevel;
 use console::style;
 
 use super::{CommandOutput, table, text};
@@ -118,10 +118,10 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
         SiteState::Unreachable => style(site.state).red(),
     };
     let level = match site.level {
-        Level::Light => "light",
-        Level::Medium => "medium",
-        Level::Busy => "busy",
-        Level::Heavy => "heavy",
+        LoadLevel::Light => "light",
+        LoadLevel::Medium => "medium",
+        LoadLevel::Busy => "busy",
+        LoadLevel::Heavy => "heavy",
     };
     let load = (site.state != SiteState::Unreachable).then(|| format!("{:.0}% {level}", site.load * 100.0));
     [

@@ -171,13 +171,14 @@ mod tests {
         let sent: RosterRecord = wire::decode(&wire::encode(&stored)).unwrap();
         assert_eq!(*sent.change(), RosterChange::Drain { site: SiteId([3; 32]), draining: true, version: 7 });
         assert!(sent.is_genuine(&CopyingSigner, grid));
+        assert!(!sent.is_padded());
         assert!(!sent.is_genuine(&CopyingSigner, CopyingSigner.site()));
     }
 
     #[test]
     fn spaces_make_a_record_padded_and_a_long_list_does_not() {
         let (site, keeps) = (SiteId([3; 32]), vec![Signature(vec![4; 64]); 100]);
-        let record = RosterRecord::sign(&Copier, site, RosterChange::Remove { site, keeps });
+        let record = RosterRecord::sign(&CopyingSigner, site, RosterChange::Remove { site, keeps });
         assert!(!record.is_padded());
         let text = serde_json::to_string(record.change()).unwrap() + &" ".repeat(2_000);
         let statement = wire::decode(&wire::encode(&text)).unwrap();

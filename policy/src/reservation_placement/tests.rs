@@ -8,8 +8,8 @@ fn period(start: u64, end: u64) -> Period {
     Period { start: WallTime(start), end: WallTime(end) }
 }
 
-fn recent(lengths: impl IntoIterator<Item = u64>) -> RecentLengths {
-    let mut recent = RecentLengths::default();
+fn recent(lengths: impl IntoIterator<Item = u64>) -> RecentReservationLengths {
+    let mut recent = RecentReservationLengths::default();
     for length in lengths {
         recent.note(Duration::from_millis(length));
     }
@@ -21,7 +21,7 @@ fn recent(lengths: impl IntoIterator<Item = u64>) -> RecentLengths {
 fn a_request_is_placed_in_its_window_without_overbooking_or_else_fits_nowhere() {
     let (mut accepted, mut refused) = (0, 0);
     for (seed, fit) in (0..60).flat_map(|seed| FitRule::ALL.map(|fit| (seed, fit))) {
-        let (mut rng, mut recent, mut now) = (Rng::with_seed(seed), RecentLengths::default(), 0);
+        let (mut rng, mut recent, mut now) = (Rng::with_seed(seed), RecentReservationLengths::default(), 0);
         let mut sites = [(); 3].map(|()| (rng.u32(1..=6), Vec::new(), [0; 300]));
         for _ in 0..60 {
             now += rng.u64(0..3);

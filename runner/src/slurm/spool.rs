@@ -111,10 +111,10 @@ impl RunSpool {
     /// Reads only the id from a launch file, which another release may have written.
     pub fn read_run_id(&self, name: &str, launch_suffix: &str) -> io::Result<RunId> {
         #[derive(Deserialize)]
-        struct RunOnly {
+        struct LaunchFileRunId {
             run: RunId,
         }
-        Ok(serde_json::from_slice::<RunOnly>(&fs::read(self.path(name, launch_suffix))?)?.run)
+        Ok(serde_json::from_slice::<LaunchFileRunId>(&fs::read(self.path(name, launch_suffix))?)?.run)
     }
 
     pub fn write_launch(&self, launch: &Launch) -> io::Result<()> {

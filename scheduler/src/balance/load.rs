@@ -1,6 +1,6 @@
 //! Measures this site's load: the demand for cores, over the cores that it has.
 
-use common::{ClusterLoad, Level, Load};
+use common::{ClusterLoad, Load, LoadLevel};
 
 use crate::Site;
 
@@ -24,8 +24,8 @@ impl Site {
 
     /// Whether waiting tasks should look elsewhere. A share or a quota can hold them back at any load.
     pub(crate) fn is_heavy(&self, load: Load) -> bool {
-        self.config.thresholds.level(load) == Level::Heavy
+        self.config.thresholds.level(load) == LoadLevel::Heavy
             || self.config.capacity.backend.is_share
-            || self.is_shared()
+            || self.uses_sharing_policy()
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use common::Level;
+use common::LoadLevel;
 use master::{Introduction, Master};
 use policy::{AllowedSites, QueueEntry};
 
@@ -34,7 +34,7 @@ impl BalanceRule {
 /// The steps at which the two rules differ.
 pub(crate) trait BalanceStrategy {
     /// Whether a site at this level of load reports it to the master.
-    fn reports_at(&self, level: Level) -> bool;
+    fn reports_at(&self, level: LoadLevel) -> bool;
 
     /// Whether the entry's tasks should be kept at home unless a move would end them sooner.
     fn must_gain_by_moving(&self, site: &Site, entry: &QueueEntry, job: &Job) -> bool;
@@ -58,7 +58,7 @@ pub(crate) trait BalanceStrategy {
 struct PredictiveStrategy;
 
 impl BalanceStrategy for PredictiveStrategy {
-    fn reports_at(&self, _: Level) -> bool {
+    fn reports_at(&self, _: LoadLevel) -> bool {
         true
     }
 
@@ -81,8 +81,8 @@ const PUBLISHED_INTRODUCTIONS: usize = 3;
 struct PublishedStrategy;
 
 impl BalanceStrategy for PublishedStrategy {
-    fn reports_at(&self, level: Level) -> bool {
-        matches!(level, Level::Light | Level::Medium)
+    fn reports_at(&self, level: LoadLevel) -> bool {
+        matches!(level, LoadLevel::Light | LoadLevel::Medium)
     }
 
     fn must_gain_by_moving(&self, _: &Site, _: &QueueEntry, _: &Job) -> bool {

@@ -10,7 +10,7 @@ use policy::{
     TypicalRunTime,
 };
 
-use super::site_failures::SiteRecord;
+use super::site_failures::JobHistoryAtSite;
 use super::{Job, JobProgress, Task, TaskPhase};
 
 /// An unfinished job, with its unfinished tasks and what the queue needs to know of it.
@@ -38,7 +38,7 @@ pub(crate) struct LiveJob {
     pub typical: TypicalRunTime,
     /// The last site with room that it was not worth moving to.
     pub declined: Option<Arc<(SiteId, MoveEstimate)>>,
-    pub site_records: BTreeMap<SiteId, SiteRecord>,
+    pub site_records: BTreeMap<SiteId, JobHistoryAtSite>,
 }
 
 impl LiveJob {

@@ -21,7 +21,7 @@ pub(crate) use self::job_table::JobTable;
 pub(crate) use self::live_job::LiveJob;
 pub(crate) use self::parked_tasks::{ParkedTask, PendingRecall};
 pub use self::progress::JobProgress;
-pub(crate) use self::site_failures::SiteRecord;
+pub(crate) use self::site_failures::JobHistoryAtSite;
 pub use self::source_paths::JobSources;
 pub(crate) use self::task::OfferTerms;
 pub use self::task::{MoveReason, Task, TaskPhase, TaskStage};

@@ -13,7 +13,7 @@ const FAILURES_BEFORE_BAR: u32 = 5;
 
 /// How one site has done with one job.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum SiteRecord {
+pub(crate) enum JobHistoryAtSite {
     /// A task has succeeded there.
     Proven,
     /// It has failed this many tasks, and finished none.
@@ -46,11 +46,11 @@ impl JobTable {
 
     /// Records that `site` gets no more of the job's tasks.
     pub fn bar(&mut self, number: JobNo, site: SiteId, cause: Box<StartFailure>) {
-        self.set_site_record(number, site, SiteRecord::Barred(cause));
+        self.set_site_record(number, site, JobHistoryAtSite::Barred(cause));
     }
 
-    fn set_site_record(&mut self, number: JobNo, site: SiteId, record: SiteRecord) {
-        if let SiteRecord::Barred(_) = record {
+    fn set_site_record(&mut self, number: JobNo, site: SiteId, record: JobHistoryAtSite) {
+        if let JobHistoryAtSite::Barred(_) = record {
             self.barred.insert((site, number));
             self.site_records_version += 1;
         }
@@ -68,19 +68,21 @@ impl Site {
         let Some(live) = self.job_table.get(number) else { return };
         let has_choice = live.progress.count(TaskStage::Succeeded) > 0 || self.could_run_at_home(number);
         let record = match (ending, live.site_records.get(&site)) {
-            (EndState::Succeeded, None | Some(SiteRecord::Failing(_))) => SiteRecord::Proven,
-            (EndState::Failed, None) => SiteRecord::Failing(1),
-            (EndState::Failed, Some(&SiteRecord::Failing(count))) if count + 1 < FAILURES_BEFORE_BAR => {
-                SiteRecord::Failing(count + 1)
+            (EndState::Succeeded, None | Some(JobHistoryAtSite::Failing(_))) => JobHistoryAtSite::Proven,
+            (EndState::Failed, None) => JobHistoryAtSite::Failing(1),
+            (EndState::Failed, Some(&JobHistoryAtSite::Failing(count)))
+                if count + 1 < FAILURES_BEFORE_BAR =>
+            {
+                JobHistoryAtSite::Failing(count + 1)
             }
-            (EndState::Failed, Some(SiteRecord::Failing(_)))
+            (EndState::Failed, Some(JobHistoryAtSite::Failing(_)))
                 if has_choice && live.allowed_sites == AllowedSites::Anywhere =>
             {
                 return self.bar(number, site, UnfitCause::EveryTaskFailed);
             }
             _ => return,
         };
-        if record == SiteRecord::Proven && live.has_waiting() {
+        if record == JobHistoryAtSite::Proven && live.has_waiting() {
             // It may now be given batches.
             self.room_requests.repeat_to(site);
         }
@@ -97,7 +99,8 @@ impl Site {
         let mut able =
             self.roster.iter().filter(|&(site, member)| live.class().suits(site, &member.profile.capacity));
         if !able.any(|(site, _)| {
-            self.can_connect(site) && !matches!(live.site_records.get(&site), Some(SiteRecord::Barred(_)))
+            self.can_connect(site)
+                && !matches!(live.site_records.get(&site), Some(JobHistoryAtSite::Barred(_)))
         }) {
             let failure = StartFailure::NoSiteLeft { site: CauseText::of(self.name_of(site)), cause };
             self.job_table.end_waiting(&mut self.out, number, TaskEnd::new(Exit::not_started(failure)));
@@ -108,7 +111,7 @@ impl Site {
     pub(crate) fn is_allowed_at(&self, job: &QueueEntry, site: SiteId) -> bool {
         !matches!(
             self.job_table.get(job.job).and_then(|live| live.site_records.get(&site)),
-            Some(SiteRecord::Barred(_))
+            Some(JobHistoryAtSite::Barred(_))
         )
     }
 

@@ -6,7 +6,7 @@ use common::{JobNo, SiteForecast, SiteId, TaskSize, limits};
 use policy::{AllowedSites, MoveEstimate, QueueEntry, QueueProjection, StartForecast};
 
 use super::transfer::{MIN_BYTES_TO_PROBE, PROBE_TIMEOUT, RETRY_INTERVAL};
-use crate::jobs::{LiveJob, ParkedTask, SiteRecord};
+use crate::jobs::{JobHistoryAtSite, LiveJob, ParkedTask};
 use crate::outbox::When;
 use crate::{Effect, Job, Site};
 
@@ -97,8 +97,10 @@ impl<'a> MoveEstimator<'a> {
         }
         let home = self.home.get_or_insert_with(|| site.timeline()).of(entry.job);
         // The forecast knows nothing of quotas, which may keep the job from idle cores for any time.
-        let home = home
-            .map(|forecast| StartForecast { is_guess: forecast.is_guess || site.is_shared(), ..forecast });
+        let home = home.map(|forecast| StartForecast {
+            is_guess: forecast.is_guess || site.uses_sharing_policy(),
+            ..forecast
+        });
         let tasks = estimate.weigh(home, entry.tasks);
         Some(site.judge_move(entry, at, &live.job, tasks, estimate))
     }
@@ -244,7 +246,7 @@ impl Site {
                 .map(|estimate| there(estimate).max(estimate).saturating_add(transfer_time)),
             // A site that fails every task is quick too, and must not be given batches.
             typical: match task_size.typical {
-                Some(typical) if live.site_records.get(&at) == Some(&SiteRecord::Proven) => {
+                Some(typical) if live.site_records.get(&at) == Some(&JobHistoryAtSite::Proven) => {
                     Some(there(typical))
                 }
                 _ => None,

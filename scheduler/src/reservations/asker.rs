@@ -7,7 +7,7 @@ use common::cause::HoldRefusal;
 use common::message::ReservationMessage;
 use common::{JobNo, Now, Period, SiteId, Time, User, WallTime, limits};
 use policy::reservation_placement;
-use policy::reservation_placement::{FitRule, RecentLengths};
+use policy::reservation_placement::{FitRule, RecentReservationLengths};
 use serde::{Deserialize, Serialize};
 
 use super::{ENDED_RETENTION, MAX_CLOCK_SKEW, MAX_RESERVATION_LENGTH, RESERVATION_HORIZON};
@@ -74,7 +74,7 @@ pub enum BadReservation {
 #[derive(Default)]
 pub(crate) struct OwnReservations {
     pub(super) all: BTreeMap<JobNo, ReservationAgreement>,
-    recent: RecentLengths,
+    recent: RecentReservationLengths,
     /// For each job and site that has refused it, until when it is not offered there, and how long that pause is.
     pub(super) refusal_pauses: BTreeMap<(JobNo, SiteId), (Time, Duration)>,
 }

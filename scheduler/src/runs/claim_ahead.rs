@@ -26,7 +26,7 @@ impl Site {
     pub(crate) fn room_for(&self, room: FreeCapacity, origin: SiteId) -> FreeCapacity {
         if !self.has_quick_runs()
             || self.config.accept_up_to < 100
-            || self.is_shared()
+            || self.uses_sharing_policy()
             || self.job_table.queue().demand().any(|(class, _)| class.suits_home(self.open_capacity()))
         {
             return room;
@@ -96,7 +96,7 @@ impl Site {
 
     /// The keeper knows nothing of shares, so it may be left to refill cores only while one group could have them all.
     fn is_uncontested(&self) -> bool {
-        if !self.is_shared() {
+        if !self.uses_sharing_policy() {
             return true;
         } else if self.calendar.is_near() || self.accounts.has_bids() || !self.runs.suspended.is_empty() {
             return false;

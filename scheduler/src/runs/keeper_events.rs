@@ -81,7 +81,7 @@ impl Site {
             claim.earlier = self.now.wall - at;
         }
         // Only now can it be suspended, which matters to the plan of a site that shares its cores.
-        if self.is_shared() {
+        if self.uses_sharing_policy() {
             self.runs.version += 1;
         }
         self.report_run(id);

@@ -39,7 +39,7 @@ pub enum QuotaWait {
 impl Site {
     /// Whether the sharing policy decides what runs here. It must while runs are suspended, even if the queues have
     /// been removed.
-    pub(crate) fn is_shared(&self) -> bool {
+    pub(crate) fn uses_sharing_policy(&self) -> bool {
         self.config.queues.is_configured
             || self.config.disk.is_some()
             || self.calendar.is_near()

@@ -51,7 +51,7 @@ impl Site {
         }
         self.start_queued();
         self.runs.grace_ends = None;
-        let free_capacity = if self.is_shared() { self.share_out() } else { self.start_in_turn() };
+        let free_capacity = if self.uses_sharing_policy() { self.share_out() } else { self.start_in_turn() };
         self.claim_ahead();
         self.runs.planned =
             Some(CachedPlan { plan_inputs: self.plan_inputs(), free_capacity, at: self.now.time });
@@ -85,9 +85,9 @@ impl Site {
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
     pub(crate) fn room(&self) -> FreeCapacity {
-        let free_capacity = self
-            .planned()
-            .unwrap_or_else(|| if self.is_shared() { self.shared_room() } else { self.plan().free_capacity });
+        let free_capacity = self.planned().unwrap_or_else(|| {
+            if self.uses_sharing_policy() { self.shared_room() } else { self.plan().free_capacity }
+        });
         let capacity = u64::from(self.open_capacity().resources.cores) * Load::CORE;
         let idle = if self.config.capacity.backend.has_own_queue && self.cluster.wait.is_none() {
             0

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use common::{Period, WallTime};
 use fastrand::Rng;
-use policy::reservation_placement::{FitRule, RecentLengths, openings, place};
+use policy::reservation_placement::{FitRule, RecentReservationLengths, openings, place};
 use serde::Serialize;
 
 use super::plot::{self, IntervalPanel};
@@ -213,7 +213,7 @@ impl TrialParameters {
     }
 
     fn book(self, fit: FitRule, requests: &[RandomRequest], measured: Period) -> ReservationTrial {
-        let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), RecentLengths::default());
+        let (mut holds, mut recent) = (Vec::<(Period, u32)>::new(), RecentReservationLengths::default());
         let (mut accepted, mut used, mut slowdown) = (0.0, 0.0, 0.0);
         for &RandomRequest { made, window, length, cores } in requests {
             holds.retain(|(period, _)| period.end > made);

@@ -5,7 +5,7 @@ mod time_series;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use api::{HappeningKind as Kind, SLOTS, Span, TIMELINE_LIMIT};
+use api::{GridEventKind as Kind, LookbackPeriod, SLOTS, TIMELINE_LIMIT};
 use common::{Now, SiteId, SiteMap, Time, WallTime};
 use scheduler::{GridRevision, MemberView, RoleView, Site, TaskTraffic};
 
@@ -105,7 +105,7 @@ impl ActivityRecorder {
     }
 
     /// A site's mean load in each slot, oldest first.
-    pub fn load(&mut self, site: SiteId, span: Span, now: Time) -> [Option<f64>; SLOTS] {
+    pub fn load(&mut self, site: SiteId, span: LookbackPeriod, now: Time) -> [Option<f64>; SLOTS] {
         self.sites.get_mut(&site).map_or([None; SLOTS], |history| {
             history.set_load(history.current.map(|(load, _)| load), now);
             history.load.means(span, now)
@@ -113,7 +113,7 @@ impl ActivityRecorder {
     }
 
     /// Returns the tasks that were sent to each site, and received from it, within the span.
-    pub fn traffic(&self, span: Span, now: Time) -> impl Iterator<Item = (SiteId, TaskTraffic)> {
+    pub fn traffic(&self, span: LookbackPeriod, now: Time) -> impl Iterator<Item = (SiteId, TaskTraffic)> {
         self.sites.iter().map(move |(&site, SiteHistory { sent, received, .. })| {
             (site, TaskTraffic { sent: sent.total(span, now), received: received.total(span, now) })
         })

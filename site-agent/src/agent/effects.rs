@@ -9,14 +9,14 @@ use crate::bandwidth::BandwidthProber;
 use crate::core::{BackendCommand, BackendQueue, EffectHandler};
 use crate::execution::{Preflight, SharedDirProofs};
 use crate::inputs::InputStore;
-use crate::net::SharedNet;
+use crate::net::LateBoundNetwork;
 use crate::results::ResultsCollector;
 
 /// Hands each effect to its part. Messages and backend commands are queued at once, and the rest are spawned.
 pub struct EffectRouter {
     /// Effects also come on the store's thread, so the runtime is named here.
     pub runtime: tokio::runtime::Handle,
-    pub net: SharedNet,
+    pub net: LateBoundNetwork,
     pub inputs: Arc<InputStore>,
     pub collector: Arc<ResultsCollector>,
     pub proofs: SharedDirProofs,

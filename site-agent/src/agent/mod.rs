@@ -15,8 +15,8 @@ use crate::doctor::Doctor;
 use crate::execution::{BackendSupervisor, Launcher, Preflight, SharedDirProofs, StdinRelays};
 use crate::inputs::{InputStore, ProducerFinder};
 use crate::machine;
-use crate::net::SharedNet;
-use crate::peers::{FlowCounter, PeerHost, StreamServer};
+use crate::net::LateBoundNetwork;
+use crate::peers::{AgentNetworkHandler, FlowCounter, StreamServer};
 use crate::pruning::Pruner;
 use crate::resources::{GpuMonitor, SiteResources};
 use crate::results::ResultsCollector;
@@ -43,7 +43,7 @@ pub struct Agent {
     pub pruner: Arc<Pruner>,
     pub flows: Arc<FlowCounter>,
     pub doctor: Doctor,
-    pub peers: Arc<PeerHost>,
+    pub peers: Arc<AgentNetworkHandler>,
     backend: Arc<BackendSupervisor>,
 }
 
@@ -55,7 +55,7 @@ pub struct AgentSetup {
     pub resources: SiteResources,
     pub dir: Arc<StateDir>,
     pub keeper_dirs: KeeperDirs,
-    pub net: SharedNet,
+    pub net: LateBoundNetwork,
 }
 
 impl Agent {
@@ -84,7 +84,11 @@ impl Agent {
 
         let prober = BandwidthProber::new(&core, &net, settings.probe);
         let flows = FlowCounter::new(&core, &net);
-        let peers = PeerHost::new(&core, &net, StreamServer::new(&core, &transfer_server, &prober, &flows));
+        let peers = AgentNetworkHandler::new(
+            &core,
+            &net,
+            StreamServer::new(&core, &transfer_server, &prober, &flows),
+        );
         let doctor = Doctor::new(&core, grid, &net, &settings, &dir, trust.sandbox.clone());
 
         core.set_effect_handler(Arc::new(EffectRouter {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::rate;
 use crate::core::AgentCore;
-use crate::net::{RecvStream, SendStream, SharedNet, read_frame, write_frame};
+use crate::net::{LateBoundNetwork, RecvStream, SendStream, read_frame, write_frame};
 use crate::transfer::StreamRequest;
 
 /// The sizes that an owner may allow for one probe. No site takes more.
@@ -35,7 +35,7 @@ const FRAME_BYTES: usize = 32;
 /// Sends probes and answers them. One goes out at a time, and one comes in, or they would measure each other.
 pub struct BandwidthProber {
     core: Arc<AgentCore>,
-    net: SharedNet,
+    net: LateBoundNetwork,
     /// The most bytes that one of this site's probes may send. With `None`, it sends no probes.
     max_bytes: Option<u64>,
     sending: Mutex<()>,
@@ -45,7 +45,7 @@ pub struct BandwidthProber {
 
 /// What the receiver of a probe says to its sender.
 #[derive(Serialize, Deserialize)]
-enum ProbeReply {
+enum BandwidthProbeReply {
     /// Send a burst of this many bytes.
     Send(u64),
     /// Ends the probe, with the rate in bytes a second.
@@ -53,7 +53,7 @@ enum ProbeReply {
 }
 
 impl BandwidthProber {
-    pub fn new(core: &Arc<AgentCore>, net: &SharedNet, max_bytes: Option<u64>) -> Arc<Self> {
+    pub fn new(core: &Arc<AgentCore>, net: &LateBoundNetwork, max_bytes: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
             core: core.clone(),
             net: net.clone(),
@@ -80,12 +80,12 @@ impl BandwidthProber {
         write_frame(&mut send, &StreamRequest::Probe(left)).await.ok()?;
         loop {
             match read_frame(&mut recv, FRAME_BYTES).await.ok()? {
-                ProbeReply::Rate(rate) => {
+                BandwidthProbeReply::Rate(rate) => {
                     // Otherwise the rest of a burst that was cut off would still be sent.
                     let _ = send.reset(0u32.into());
                     return Some(rate);
                 }
-                ProbeReply::Send(bytes) => {
+                BandwidthProbeReply::Send(bytes) => {
                     left = left.checked_sub(bytes)?;
                     // This fails if the receiver has seen enough, and then its reply is on the way.
                     let _ = send.write_chunk(vec![0; bytes as usize].into()).await;
@@ -108,7 +108,7 @@ impl BandwidthProber {
         };
         drop((received, recv));
         if let Some(rate) = rate {
-            let _ = timeout(EXCHANGE_TIMEOUT, write_frame(&mut send, &ProbeReply::Rate(rate))).await;
+            let _ = timeout(EXCHANGE_TIMEOUT, write_frame(&mut send, &BandwidthProbeReply::Rate(rate))).await;
         }
     }
 }
@@ -133,7 +133,7 @@ impl BurstArrivals {
     async fn request(bytes: u64, deadline: Instant, send: &mut SendStream, recv: &mut RecvStream) -> Self {
         let mut burst = Self(Vec::new());
         let arrivals = async {
-            write_frame(send, &ProbeReply::Send(bytes)).await.ok()?;
+            write_frame(send, &BandwidthProbeReply::Send(bytes)).await.ok()?;
             while burst.bytes() < bytes {
                 // The read is unordered, so that a lost packet does not hold up those behind it.
                 let chunk = recv.read_chunk(usize::MAX, false).await.ok()??;

@@ -14,14 +14,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How fast the waiting jobs are read from the store at a start.
 #[derive(Clone, Copy)]
-pub struct BacklogPace {
+pub struct QueueLoadPace {
     /// How many jobs are read before the site serves.
     pub first: usize,
     page: usize,
     pause: Option<Duration>,
 }
 
-impl BacklogPace {
+impl QueueLoadPace {
     pub fn from_env() -> Self {
         match std::env::var(SLOW_START_VARIABLE).ok().and_then(|jobs| jobs.parse().ok()) {
             Some(jobs @ 1..) => Self { first: jobs, page: jobs, pause: Some(Duration::from_secs(1)) },
@@ -32,7 +32,7 @@ impl BacklogPace {
 
 impl AgentCore {
     /// Gives the scheduler each stored job that it has yet to see.
-    pub async fn read_backlog(self: Arc<Self>, pace: BacklogPace) -> Result<(), StoreError> {
+    pub async fn read_backlog(self: Arc<Self>, pace: QueueLoadPace) -> Result<(), StoreError> {
         while let Some(from) = self.view(Site::next_unread) {
             if let Some(pause) = pace.pause {
                 tokio::time::sleep(pause).await;

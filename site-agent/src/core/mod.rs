@@ -16,7 +16,7 @@ use common::{JobNo, Now, SiteId, SiteName, Time};
 use scheduler::{Event, Site};
 use tokio::sync::{Notify, watch};
 
-pub use backlog::BacklogPace;
+pub use backlog::QueueLoadPace;
 pub use clock::AgentClock;
 pub use durability::DiskFull;
 use durability::{CommitStatus, FlushSchedule};

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use crate::core::AgentCore;
 use crate::disk::StateDir;
-use crate::net::SharedNet;
+use crate::net::LateBoundNetwork;
 use crate::settings::Settings;
 pub use invitation::invitation;
 
@@ -36,7 +36,7 @@ pub async fn machine(state_dir: &Path) -> Vec<Finding> {
 pub(crate) struct Doctor {
     core: Arc<AgentCore>,
     grid: SiteId,
-    net: SharedNet,
+    net: LateBoundNetwork,
     settings: Arc<Settings>,
     dir: Arc<StateDir>,
     /// Why this machine cannot confine guests, if it cannot.
@@ -49,7 +49,7 @@ impl Doctor {
     pub fn new(
         core: &Arc<AgentCore>,
         grid: SiteId,
-        net: &SharedNet,
+        net: &LateBoundNetwork,
         settings: &Arc<Settings>,
         dir: &Arc<StateDir>,
         sandbox: Result<(), NoSandbox>,

@@ -26,7 +26,7 @@ use crate::http::server::connection_limit::ConnectionPermit;
 use crate::http::server::control_socket::ControlSocket;
 use crate::http::server::stream_limit::StreamLimit;
 use crate::ops::logs::RemoteLogLimits;
-use crate::ops::submit::Submissions;
+use crate::ops::submit::SharedSubmitState;
 use crate::ops::{self, RequestError};
 pub use auth::token_store::TokenError;
 
@@ -38,7 +38,7 @@ struct ApiServer {
     tokens: Arc<TokenStore>,
     /// Where the API is served over TCP, once it is.
     listener: Mutex<Option<api::Listener>>,
-    submissions: Arc<Submissions>,
+    submissions: Arc<SharedSubmitState>,
     /// Permits to send a large job, which bound the memory that such requests take together.
     large_bodies: tokio::sync::Semaphore,
     /// Each download holds a thread for as long as its reader takes.

@@ -18,14 +18,14 @@ pub trait NetworkHandler: Send + Sync + 'static {
     fn credentials(&self) -> Vec<RosterRecord>;
     /// Decides whether the peer may connect. Both ends of every connection call this. The credentials have not been
     /// verified.
-    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal>;
+    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), PeerRefusal>;
     /// Redeems an invitation, and returns the roster. The reply can be lost, so the same peer may come again with
     /// the same secret.
     fn redeem(
         &self,
         peer: SiteId,
         request: JoinRequest,
-    ) -> impl Future<Output = Result<Vec<RosterRecord>, AdmissionRefusal>> + Send;
+    ) -> impl Future<Output = Result<Vec<RosterRecord>, PeerRefusal>> + Send;
     /// A new connection is now the one to this peer. Messages on earlier ones may have been lost.
     fn connected(&self, peer: SiteId);
     /// The connection ended, and none took its place.
@@ -48,7 +48,7 @@ pub struct JoinRequest {
 
 /// Why a site will not admit another. The messages are worded for the site that is refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum AdmissionRefusal {
+pub enum PeerRefusal {
     #[error("the other site does not know this one as a member: ask an admin for an invitation")]
     NotInvited,
     /// This carries the records that prove the removal.
@@ -76,7 +76,7 @@ pub enum AdmissionRefusal {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HandshakeRejection {
     #[error(transparent)]
-    Refused(#[from] AdmissionRefusal),
+    Refused(#[from] PeerRefusal),
     /// The other site speaks a different protocol. This carries its version.
     #[error("this site runs {ours} and the other runs {0}: upgrade the older one", ours = AgentVersion::ours())]
     Version(AgentVersion),

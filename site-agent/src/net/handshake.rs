@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::remote_info::ClockReading;
 use super::{
-    AdmissionRefusal, AgentVersion, HandshakeRejection, JoinRequest, NetworkError, NetworkHandler,
-    quic_config, read_frame, write_frame,
+    AgentVersion, HandshakeRejection, JoinRequest, NetworkError, NetworkHandler, PeerRefusal, quic_config,
+    read_frame, write_frame,
 };
 
 /// The limit for each step that waits on the other end.
@@ -92,7 +92,7 @@ impl<H: NetworkHandler> Handshake<'_, H> {
             send_final_reply::<()>(&connection, send, Err(refusal), STEP_TIMEOUT).await?;
             return Ok(None);
         }
-        with_timeout(STEP_TIMEOUT, write_frame(&mut send, &Ok::<(), AdmissionRefusal>(()))).await?;
+        with_timeout(STEP_TIMEOUT, write_frame(&mut send, &Ok::<(), PeerRefusal>(()))).await?;
         Ok(Some(AdmittedConnection { connection, send, recv, process_id, number, release }))
     }
 
@@ -111,7 +111,7 @@ impl<H: NetworkHandler> Handshake<'_, H> {
                 wait_for_close(&connection, STEP_TIMEOUT).await;
                 return Ok(None);
             }
-            Ok(HandshakeRequest { grid, .. }) if grid != self.grid => AdmissionRefusal::OtherGrid,
+            Ok(HandshakeRequest { grid, .. }) if grid != self.grid => PeerRefusal::OtherGrid,
             Ok(HandshakeRequest { purpose: ConnectionPurpose::Join(request), .. }) => {
                 let answer = self.handler.redeem(peer, request).await;
                 let time_limit = if answer.is_ok() { JOIN_TIMEOUT } else { STEP_TIMEOUT };
@@ -145,9 +145,8 @@ impl<H: NetworkHandler> Handshake<'_, H> {
         mut admitted: AdmittedConnection,
     ) -> Result<Option<AdmittedConnection>, NetworkError> {
         quic_config::raise_limits(&admitted.connection);
-        write_frame(&mut admitted.send, &Ok::<_, AdmissionRefusal>(self.proof())).await?;
-        let verdict: Result<(), AdmissionRefusal> =
-            read_frame(&mut admitted.recv, limits::FRAME_BYTES).await?;
+        write_frame(&mut admitted.send, &Ok::<_, PeerRefusal>(self.proof())).await?;
+        let verdict: Result<(), PeerRefusal> = read_frame(&mut admitted.recv, limits::FRAME_BYTES).await?;
         if let Err(refusal) = verdict {
             self.handler.refused(peer, refusal.into());
             return Ok(None);
@@ -202,7 +201,7 @@ async fn send_request<T: DeserializeOwned>(
     let (mut send, recv) = connection.open_bi().await?;
     AgentVersion::ours().write(&mut send).await?;
     write_frame(&mut send, &HandshakeRequest { grid, purpose }).await?;
-    let FirstMessage::<Result<T, AdmissionRefusal>> { send, recv, release, content } =
+    let FirstMessage::<Result<T, PeerRefusal>> { send, recv, release, content } =
         read_first_message(send, recv, limits::FRAME_BYTES).await?;
     Ok(FirstMessage { send, recv, release, content: content.and_then(|answer| Ok(answer?)) })
 }
@@ -229,7 +228,7 @@ async fn read_first_message<T: DeserializeOwned>(
 async fn send_final_reply<T: Serialize>(
     connection: &Connection,
     mut send: SendStream,
-    reply: Result<T, AdmissionRefusal>,
+    reply: Result<T, PeerRefusal>,
     time_limit: Duration,
 ) -> Result<(), NetworkError> {
     with_timeout(time_limit, write_frame(&mut send, &reply)).await?;

@@ -32,13 +32,13 @@ pub use dial::{AddressFailure, DialError, resolve};
 pub use dial_back::DialBackResult;
 pub use error::NetworkError;
 pub use framing::{read_frame, write_frame};
-pub use handler::{AdmissionRefusal, HandshakeRejection, JoinRequest, NetworkHandler};
+pub use handler::{HandshakeRejection, JoinRequest, NetworkHandler, PeerRefusal};
 pub use identity::{BadSiteKey, SiteIdentity};
 pub use invitation::{BadInvitation, InvitationToken};
 pub use network::Network;
 pub use quinn::{RecvStream, SendStream};
 pub use remote_info::{ClockOffset, ProbeEndpoint, RemoteInfo};
-pub use shared::SharedNet;
+pub use shared::LateBoundNetwork;
 pub use socket::SiteSocket;
 pub use version::{AgentVersion, RELEASE};
 

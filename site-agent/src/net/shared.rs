@@ -7,16 +7,16 @@ use super::Network;
 
 /// A [`Network`] that is supplied later. Any use of it waits until then, which is only for a moment at the start.
 #[derive(Clone, Default)]
-pub struct SharedNet(Arc<OnceLock<Network>>);
+pub struct LateBoundNetwork(Arc<OnceLock<Network>>);
 
-impl SharedNet {
+impl LateBoundNetwork {
     /// Supplies the network. Only the first call counts.
     pub fn set(&self, net: Network) {
         let _ = self.0.set(net);
     }
 }
 
-impl Deref for SharedNet {
+impl Deref for LateBoundNetwork {
     type Target = Network;
 
     fn deref(&self) -> &Network {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use api::{Activity, ActivityQuery, Flow, Flows, FlowsQuery, Happening, TRACES_LIMIT, Trace};
+use api::{Activity, ActivityQuery, Flow, Flows, FlowsQuery, GridEvent, LoadHistory, TRACES_LIMIT};
 use common::WallTime;
 
 use crate::activity::{TimelineEntry, covered_time};
@@ -18,11 +18,11 @@ pub fn activity(agent: &Arc<Agent>, ActivityQuery { span, site: wanted }: Activi
         sites.sort_unstable();
         // Three places are all that a chart can show, and make the answer a third as long.
         let rounded = |load: f64| ((load * 1_000.0).round() / 1_000.0) as f32;
-        let load = sites.into_iter().take(TRACES_LIMIT).map(|(name, id)| Trace {
+        let load = sites.into_iter().take(TRACES_LIMIT).map(|(name, id)| LoadHistory {
             site: name.clone(),
             load: recorder.load(id, span, now.time).map(|mean| mean.map(rounded)).into(),
         });
-        let happening = |TimelineEntry { at, kind, site: id, epoch }| Happening {
+        let happening = |TimelineEntry { at, kind, site: id, epoch }| GridEvent {
             at: timestamp(at),
             kind,
             site: site_name(site, id),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use api::{JobRef, NoteCount, OUTPUTS_LIMIT, Outputs, OutputsQuery, Overview, SAMPLE_LIMIT, TaskOutput};
+use api::{JobRef, NoteCount, OUTPUTS_LIMIT, Outputs, OutputsQuery, SAMPLE_LIMIT, TaskOutput, TasksSummary};
 use common::{JobNo, SiteId};
 use scheduler::{Site, Task, TaskPhase};
 
@@ -17,7 +17,7 @@ const ROWS_PER_READ: usize = 1_000;
 const PAGE_BYTES: usize = 1 << 20;
 
 /// Sums up all of a job's tasks, with a sample of those in each state.
-pub async fn overview(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<Overview, RequestError> {
+pub async fn overview(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<TasksSummary, RequestError> {
     if id.task.is_some() {
         return Err(invalid("an overview is of a whole job: leave out the task"));
     }
@@ -26,7 +26,7 @@ pub async fn overview(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<
     let mut sample: BTreeMap<_, _> =
         untouched.map(|index| (index, stored.progress.untouched_task())).collect();
     let (mut overview, mut sampled, mut sites) =
-        (Overview::default(), BTreeMap::new(), BTreeMap::<SiteId, u64>::new());
+        (TasksSummary::default(), BTreeMap::new(), BTreeMap::<SiteId, u64>::new());
     for_each_touched_task(agent, id.number, |site, index, task| {
         if let Some(at) = describe::site_of(task) {
             *sites.entry(at).or_default() += 1;
@@ -56,7 +56,7 @@ pub async fn overview(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<
     Ok(agent.core.view(|site| {
         let shown = |(index, task)| describe::task(site, &agent.collector, &stored.job, index, &task);
         let sites = sites.into_iter().map(|(at, tasks)| (describe::site_name(site, at), tasks)).collect();
-        Overview { sample: sample.into_iter().map(shown).collect(), sites, ..overview }
+        TasksSummary { sample: sample.into_iter().map(shown).collect(), sites, ..overview }
     }))
 }
 
@@ -119,13 +119,13 @@ pub async fn for_each_touched_task(
 }
 
 /// What an ended task printed, if it is text and short enough to be in the store.
-fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::Printed>, StoreError> {
+fn printed(db: &Db, job: JobNo, index: u32, task: &Task) -> Result<Option<api::PrintedText>, StoreError> {
     if task.end().is_none() {
         return Ok(None);
     }
     let both = db.printed_inline(job, index, task.standing_attempt())?;
     Ok(both.and_then(|(stdout, stderr)| {
-        Some(api::Printed {
+        Some(api::PrintedText {
             stdout: String::from_utf8(stdout).ok()?,
             stderr: String::from_utf8(stderr).ok()?,
         })

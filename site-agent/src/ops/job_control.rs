@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::{Adjustment, Change, ChangeResult, Changed, JobRef, Pruned};
+use api::{Adjustment, Change, ChangeResult, JobChangeResult, JobRef, Pruned};
 use scheduler::Site;
 
 use crate::agent::Agent;
@@ -45,7 +45,7 @@ pub async fn change_one(
     caller: Caller,
     id: JobRef,
     change: Change,
-) -> Result<Changed, RequestError> {
+) -> Result<JobChangeResult, RequestError> {
     check(agent, caller, &id, change).await?;
     let changed = apply(agent, id, change);
     agent.core.durable().await?;
@@ -64,7 +64,7 @@ async fn check(agent: &Arc<Agent>, caller: Caller, id: &JobRef, change: Change) 
     }
 }
 
-fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> Changed {
+fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> JobChangeResult {
     agent.core.change(|site, now| {
         let tasks = match change {
             Change::Cancel => site.cancel(now, id.number, id.task),
@@ -78,6 +78,6 @@ fn apply(agent: &Arc<Agent>, id: JobRef, change: Change) -> Changed {
 }
 
 /// The answer for a change that reached `tasks` tasks of `id`.
-pub fn changed(site: &Site, id: JobRef, tasks: u64) -> Changed {
-    Changed { id: JobRef { task: id.task, ..describe::job_ref(site, id.number) }, tasks }
+pub fn changed(site: &Site, id: JobRef, tasks: u64) -> JobChangeResult {
+    JobChangeResult { id: JobRef { task: id.task, ..describe::job_ref(site, id.number) }, tasks }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use api::{FLOWS_LIMIT, Span};
+use api::{FLOWS_LIMIT, LookbackPeriod};
 use common::{SiteId, limits};
 use futures_util::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::core::AgentCore;
-use crate::net::{SendStream, SharedNet, read_frame, write_frame};
+use crate::net::{LateBoundNetwork, SendStream, read_frame, write_frame};
 use crate::transfer::{FlowQuery, StreamRequest};
 
 /// How long the master waits for the sites. A site waits twice as long for the master.
@@ -44,9 +44,9 @@ pub struct FlowCount {
 /// Counts the flows of the grid, and answers other sites that are counting.
 pub struct FlowCounter {
     core: Arc<AgentCore>,
-    net: SharedNet,
+    net: LateBoundNetwork,
     /// The master's latest count for each span. Its lock is held while counting, so that askers share one round.
-    latest: [Mutex<Option<(Instant, FlowTally)>>; Span::ALL.len()],
+    latest: [Mutex<Option<(Instant, FlowTally)>>; LookbackPeriod::ALL.len()],
 }
 
 impl FlowTally {
@@ -80,12 +80,12 @@ impl FlowTally {
 }
 
 impl FlowCounter {
-    pub fn new(core: &Arc<AgentCore>, net: &SharedNet) -> Arc<Self> {
+    pub fn new(core: &Arc<AgentCore>, net: &LateBoundNetwork) -> Arc<Self> {
         Arc::new(Self { core: core.clone(), net: net.clone(), latest: Default::default() })
     }
 
     /// Returns the whole grid's flows, or only this site's if the master does not answer.
-    pub async fn count(&self, span: Span) -> FlowTally {
+    pub async fn count(&self, span: LookbackPeriod) -> FlowTally {
         let mut tally = match self.core.view(|site| site.roles().master) {
             Some(master) if master == self.core.id => self.ask_all_sites(span).await,
             Some(master) => {
@@ -110,7 +110,7 @@ impl FlowCounter {
         let _ = timeout(ANSWER_TIMEOUT, write_frame(&mut send, &tally)).await;
     }
 
-    async fn ask_all_sites(&self, span: Span) -> FlowTally {
+    async fn ask_all_sites(&self, span: LookbackPeriod) -> FlowTally {
         let others: Vec<_> = self.core.view(|site| {
             site.members().filter(|view| view.up && view.site != self.core.id).map(|view| view.site).collect()
         });
@@ -141,7 +141,7 @@ impl FlowCounter {
         read_frame(&mut recv, TALLY_BYTES).await.ok()
     }
 
-    fn own_flows(&self, span: Span) -> FlowTally {
+    fn own_flows(&self, span: LookbackPeriod) -> FlowTally {
         let flows = self.core.view_activity(|recorder, site, now| {
             let others = recorder.traffic(span, now.time).filter(|&(peer, _)| peer != self.core.id);
             let both_ways = others.flat_map(|(peer, traffic)| {

@@ -1,11 +1,11 @@
 //! The agent's side of the network: it lets other sites in, and answers their messages and streams.
 
 mod flows;
-mod host;
+mod network_handler;
 mod reachability;
 mod streams;
 
 pub use flows::FlowCounter;
-pub use host::{PeerHost, secret_hash};
+pub use network_handler::{AgentNetworkHandler, secret_hash};
 pub use reachability::set_dialable;
 pub use streams::StreamServer;

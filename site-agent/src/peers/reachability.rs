@@ -7,7 +7,7 @@ use scheduler::Event;
 use tokio::sync::watch;
 
 use crate::core::AgentCore;
-use crate::net::SharedNet;
+use crate::net::LateBoundNetwork;
 
 /// One failure may be bad luck, and would cost the site its role, so it takes this many.
 const FAILURES_TO_DECIDE: u32 = 2;
@@ -19,7 +19,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// Has the master, or else the latest peer, dial this site, until that gets through.
 pub(super) async fn check(
     core: &AgentCore,
-    net: &SharedNet,
+    net: &LateBoundNetwork,
     mut latest_peer: watch::Receiver<Option<SiteId>>,
     addresses: Vec<String>,
 ) {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use common::{Labels, SiteName, Speed, Thresholds};
+use common::{Labels, LoadThresholds, SiteName, Speed};
 use scheduler::sharing::SharingRules;
 use scheduler::{Algorithm, QueueOrder};
 use serde::Deserialize;
@@ -54,7 +54,7 @@ pub struct Settings {
     pub keep_tasks: u64,
     #[serde(deserialize_with = "values::duration")]
     pub keep_at_least: Duration,
-    pub load: Thresholds,
+    pub load: LoadThresholds,
     #[serde(deserialize_with = "values::speed")]
     pub speed: Option<Speed>,
     #[serde(deserialize_with = "values::percentage")]

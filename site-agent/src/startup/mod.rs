@@ -12,10 +12,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::error::Error;
 use crate::agent::{Agent, AgentSetup};
-use crate::core::{AgentClock, AgentCore, BacklogPace};
+use crate::core::{AgentClock, AgentCore, QueueLoadPace};
 use crate::disk::StateDir;
 use crate::logging::LogQueue;
-use crate::net::{InvitationToken, SharedNet, SiteIdentity, SiteSocket};
+use crate::net::{InvitationToken, LateBoundNetwork, SiteIdentity, SiteSocket};
 use crate::resources::{self, Hardware, SiteResources};
 use crate::settings::{Options, Settings};
 use crate::store::{self, Db, LoadedState, StoreWriter};
@@ -38,7 +38,7 @@ pub fn run(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> 
 }
 
 async fn serve(options: Options, accepted: impl FnOnce(&Path)) -> Result<(), Error> {
-    let pace = BacklogPace::from_env();
+    let pace = QueueLoadPace::from_env();
     let PreparedSite { setup, writer, socket, addresses } = prepare(options, pace).await?;
     accepted(setup.dir.root());
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::System)?;
@@ -71,7 +71,7 @@ struct PreparedSite {
     addresses: Vec<String>,
 }
 
-async fn prepare(options: Options, pace: BacklogPace) -> Result<PreparedSite, Error> {
+async fn prepare(options: Options, pace: QueueLoadPace) -> Result<PreparedSite, Error> {
     let token: Option<InvitationToken> = options.join.as_deref().map(str::parse).transpose()?;
     let path = options.dir.clone();
     let settings = Settings::new(options)?;
@@ -115,7 +115,8 @@ async fn prepare(options: Options, pace: BacklogPace) -> Result<PreparedSite, Er
     let (store, writer) = store::new(db);
     let core = AgentCore::new(site, clock, store, LogQueue::start().map_err(Error::System)?);
     let (settings, dir) = (Arc::new(settings), Arc::new(dir));
-    let setup = AgentSetup { core, grid, settings, resources, dir, keeper_dirs, net: SharedNet::default() };
+    let setup =
+        AgentSetup { core, grid, settings, resources, dir, keeper_dirs, net: LateBoundNetwork::default() };
     Ok(PreparedSite { setup, writer, socket, addresses })
 }
 
@@ -143,7 +144,7 @@ fn own_name(site: &Site, settings: &Settings, root: &Path) -> Result<SiteName, E
     Ok(name)
 }
 
-async fn shut_down(agent: &Agent, net: &SharedNet) {
+async fn shut_down(agent: &Agent, net: &LateBoundNetwork) {
     agent.core.handle(Event::Leave);
     let _ = std::fs::remove_file(agent.dir.socket());
     let _ = tokio::time::timeout(LAST_WRITE_TIMEOUT, agent.core.durable()).await;

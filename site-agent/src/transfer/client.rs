@@ -9,17 +9,17 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 use super::protocol::{ChunkHeader, HEADER_BYTES};
 use super::{RunData, StreamRequest, TransferServer};
 use crate::disk::chunks::{CHUNK_BYTES, ChunkStream};
-use crate::net::{self, SharedNet, read_frame, write_frame};
+use crate::net::{self, LateBoundNetwork, read_frame, write_frame};
 
 /// Opens streams of [`RunData`].
 pub struct TransferClient {
     own_id: SiteId,
-    net: SharedNet,
+    net: LateBoundNetwork,
     local: Arc<TransferServer>,
 }
 
 impl TransferClient {
-    pub fn new(own_id: SiteId, net: &SharedNet, local: &Arc<TransferServer>) -> Arc<Self> {
+    pub fn new(own_id: SiteId, net: &LateBoundNetwork, local: &Arc<TransferServer>) -> Arc<Self> {
         Arc::new(Self { own_id, net: net.clone(), local: local.clone() })
     }
 

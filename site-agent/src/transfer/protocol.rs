@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use api::Span;
+use api::LookbackPeriod;
 use common::{Channel, Ticket};
 use files::FileRequest;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ pub enum ChunkHeader {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FlowQuery {
     /// Asks for the flows that the answering site is party to.
-    OwnFlows(Span),
+    OwnFlows(LookbackPeriod),
     /// Asks the master for the flows of the whole grid.
-    GridFlows(Span),
+    GridFlows(LookbackPeriod),
 }

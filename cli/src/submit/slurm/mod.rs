@@ -12,7 +12,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use api::{Client, JobRef, SiteStatus};
-use common::{ProcessResource, ProcessState, SlurmStyle};
+use common::{InheritedSettings, ProcessResource, SlurmStyle};
 use slurm_dialect::header::SbatchHeader;
 use slurm_dialect::{time, values, variables};
 
@@ -32,7 +32,7 @@ pub struct SubmittedScript<'a> {
     /// The submitter's environment. What the job must not get is removed from it.
     pub submitter_env: &'a mut BTreeMap<OsString, OsString>,
     /// The submitter's process state. The limits that the job must not get are removed from it.
-    pub process: &'a mut ProcessState,
+    pub process: &'a mut InheritedSettings,
     /// Messages for the user are added to this.
     pub notices: &'a mut Vec<String>,
 }
@@ -138,7 +138,7 @@ fn apply_export(
 }
 
 /// Keeps only those of the submitter's resource limits that `--propagate` names.
-fn apply_propagate(directives: &mut PendingDirectives, process: &mut ProcessState) {
+fn apply_propagate(directives: &mut PendingDirectives, process: &mut InheritedSettings) {
     let Some(list) = directives.take("propagate", |list| Ok(list.to_ascii_lowercase())) else { return };
     let is_named = |resource: ProcessResource| list.split(',').any(|name| name == resource.name());
     match (list.as_str(), &mut process.limits) {

@@ -1,6 +1,6 @@
 //! Routes over all of a job's tasks.
 
-use api::{Outputs, OutputsQuery, Overview};
+use api::{Outputs, OutputsQuery, TasksSummary};
 use axum::Json;
 use axum::extract::State;
 
@@ -14,9 +14,9 @@ use crate::ops::{self, Caller};
     get,
     path = "/jobs/{id}/overview",
     params(("id" = api::JobRef, Path)),
-    responses((status = OK, body = Overview)),
+    responses((status = OK, body = TasksSummary)),
 )]
-pub async fn overview(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<Overview> {
+pub async fn overview(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<TasksSummary> {
     Ok(Json(ops::arrays::overview(&server.agent, caller, id?.0).await?))
 }
 

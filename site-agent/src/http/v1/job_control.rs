@@ -1,6 +1,6 @@
 //! Routes that cancel, hold, reorder and prune jobs.
 
-use api::{Adjustment, Change, ChangeResult, Changed, Changes, Prune, Pruned};
+use api::{Adjustment, Change, ChangeResult, Changes, JobChangeResult, Prune, Pruned};
 use axum::Json;
 use axum::extract::State;
 
@@ -15,9 +15,13 @@ use crate::ops::{self, Caller};
     post,
     path = "/jobs/{id}/cancel",
     params(("id" = api::JobRef, Path)),
-    responses((status = OK, body = Changed)),
+    responses((status = OK, body = JobChangeResult)),
 )]
-pub async fn cancel(State(server): ServerState, caller: Caller, id: JobIdParam) -> JsonReply<Changed> {
+pub async fn cancel(
+    State(server): ServerState,
+    caller: Caller,
+    id: JobIdParam,
+) -> JsonReply<JobChangeResult> {
     Ok(Json(ops::job_control::change_one(&server.agent, caller, id?.0, Change::Cancel).await?))
 }
 
@@ -27,14 +31,14 @@ pub async fn cancel(State(server): ServerState, caller: Caller, id: JobIdParam) 
     path = "/jobs/{id}",
     params(("id" = api::JobRef, Path)),
     request_body = Adjustment,
-    responses((status = OK, body = Changed)),
+    responses((status = OK, body = JobChangeResult)),
 )]
 pub async fn adjust(
     State(server): ServerState,
     caller: Caller,
     id: JobIdParam,
     JsonBody(adjustment): JsonBody<Adjustment>,
-) -> JsonReply<Changed> {
+) -> JsonReply<JobChangeResult> {
     Ok(Json(ops::job_control::change_one(&server.agent, caller, id?.0, Change::Adjust(adjustment)).await?))
 }
 

@@ -39,16 +39,16 @@ fn an_applicant_gets_the_largest_roster_though_one_address_is_dead() {
 fn an_applicant_learns_why_it_was_refused() {
     let issuer = TestSite::new();
     for refusal in [
-        AdmissionRefusal::NotInvited,
-        AdmissionRefusal::Removed(vec![record()]),
-        AdmissionRefusal::OtherGrid,
-        AdmissionRefusal::UnknownInvitation,
-        AdmissionRefusal::Expired,
-        AdmissionRefusal::Spent,
-        AdmissionRefusal::NameTaken("new".parse().unwrap()),
-        AdmissionRefusal::IssuerNotAdmin,
-        AdmissionRefusal::GridFull,
-        AdmissionRefusal::Busy,
+        PeerRefusal::NotInvited,
+        PeerRefusal::Removed(vec![record()]),
+        PeerRefusal::OtherGrid,
+        PeerRefusal::UnknownInvitation,
+        PeerRefusal::Expired,
+        PeerRefusal::Spent,
+        PeerRefusal::NameTaken("new".parse().unwrap()),
+        PeerRefusal::IssuerNotAdmin,
+        PeerRefusal::GridFull,
+        PeerRefusal::Busy,
     ] {
         *lock(&issuer.handler.refusal) = Some(refusal.clone());
         assert!(
@@ -80,9 +80,9 @@ fn either_end_can_refuse_the_other() {
     for dialer_refuses in [false, true] {
         let (a, b) = (TestSite::new(), TestSite::new());
         let (strict, stranger) = if dialer_refuses { (&a, &b) } else { (&b, &a) };
-        *lock(&strict.handler.refusal) = Some(AdmissionRefusal::NotInvited);
+        *lock(&strict.handler.refusal) = Some(PeerRefusal::NotInvited);
         a.dial(&b);
-        stranger.expect(HandlerCall::Refused(AdmissionRefusal::NotInvited.into()));
+        stranger.expect(HandlerCall::Refused(PeerRefusal::NotInvited.into()));
         assert_eq!(stranger.count(&HandlerCall::Connected), 0);
         assert_eq!(strict.events(), []);
     }
@@ -93,7 +93,7 @@ fn a_site_of_another_grid_is_refused() {
     let (a, b) =
         (TestSite::new(), TestSite::start(LOOPBACK, Arc::new(SiteIdentity::generate()), SiteId([8; 32])));
     a.dial(&b);
-    a.expect(HandlerCall::Refused(AdmissionRefusal::OtherGrid.into()));
+    a.expect(HandlerCall::Refused(PeerRefusal::OtherGrid.into()));
     assert_eq!(b.events(), []);
 }
 
@@ -123,14 +123,12 @@ fn the_version_keeps_its_form_and_a_release_cannot_drive_the_terminal() {
 #[test]
 fn a_stranger_who_knows_the_grid_may_inquire_and_the_handler_never_hears_of_it() {
     let (stranger, site) = (TestSite::new(), TestSite::new());
-    *lock(&site.handler.refusal) = Some(AdmissionRefusal::NotInvited);
+    *lock(&site.handler.refusal) = Some(PeerRefusal::NotInvited);
     stranger.runtime.block_on(async {
         let (scout, addresses) = (stranger.net.scout().unwrap(), [site.address.clone()]);
         assert_eq!(scout.inquire(GRID, site.id, &addresses).await.unwrap().release, RELEASE);
         let refused = scout.inquire(SiteId([8; 32]), site.id, &addresses).await;
-        assert!(
-            matches!(refused, Err(NetworkError::Rejected(why)) if why == AdmissionRefusal::OtherGrid.into())
-        );
+        assert!(matches!(refused, Err(NetworkError::Rejected(why)) if why == PeerRefusal::OtherGrid.into()));
     });
     assert_eq!(site.events(), []);
 }

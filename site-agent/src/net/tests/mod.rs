@@ -30,7 +30,7 @@ enum HandlerCall {
 #[derive(Default)]
 struct MockHandler {
     addresses: Mutex<HashMap<SiteId, Vec<String>>>,
-    refusal: Mutex<Option<AdmissionRefusal>>,
+    refusal: Mutex<Option<PeerRefusal>>,
     events: Mutex<Vec<HandlerCall>>,
 }
 
@@ -39,7 +39,7 @@ impl MockHandler {
         lock(&self.events).push(event);
     }
 
-    fn verdict(&self) -> Result<(), AdmissionRefusal> {
+    fn verdict(&self) -> Result<(), PeerRefusal> {
         lock(&self.refusal).clone().map_or(Ok(()), Err)
     }
 }
@@ -53,16 +53,12 @@ impl NetworkHandler for MockHandler {
         vec![record()]
     }
 
-    fn admit(&self, _: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal> {
+    fn admit(&self, _: SiteId, credentials: Vec<RosterRecord>) -> Result<(), PeerRefusal> {
         assert_eq!(credentials.len(), 1);
         self.verdict()
     }
 
-    async fn redeem(
-        &self,
-        peer: SiteId,
-        request: JoinRequest,
-    ) -> Result<Vec<RosterRecord>, AdmissionRefusal> {
+    async fn redeem(&self, peer: SiteId, request: JoinRequest) -> Result<Vec<RosterRecord>, PeerRefusal> {
         self.note(HandlerCall::Applied);
         self.verdict()?;
         assert_eq!(request.secret, SECRET);

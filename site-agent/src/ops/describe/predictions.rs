@@ -14,8 +14,8 @@ pub fn show(span: Duration) -> String {
 }
 
 /// The estimate of a move, as JSON fields.
-pub fn fields(estimate: MoveEstimate) -> api::Figures {
-    api::Figures {
+pub fn fields(estimate: MoveEstimate) -> api::MoveTimeEstimates {
+    api::MoveTimeEstimates {
         wait_seconds: estimate.wait.and_then(seconds),
         wait_is_guess: estimate.is_guess,
         run_here_seconds: estimate.runs.map(|(here, _)| here.as_secs_f64()),

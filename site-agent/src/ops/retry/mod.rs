@@ -92,7 +92,7 @@ async fn try_once(
         let tasks = site.retry(now, (job, progress), ended, id.task);
         Some(changed(site, id.clone(), tasks))
     });
-    let Some(api::Changed { id, tasks }) = retried else {
+    let Some(api::JobChangeResult { id, tasks }) = retried else {
         if !agent.core.view(|site| site.is_unfinished(id.number)) {
             agent.proofs.clone().remove(selection.job.spec.clone()).await;
         }

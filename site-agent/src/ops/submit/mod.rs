@@ -29,7 +29,7 @@ const NEW_SITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What all submits at this site share.
 #[derive(Default)]
-pub struct Submissions {
+pub struct SharedSubmitState {
     /// The UUIDs of submits that are under way. A repeat of one must wait until the store can answer for it.
     under_way: Mutex<HashSet<Uuid>>,
     /// Lets jobs with equal environments share one copy.
@@ -41,10 +41,10 @@ pub struct Submissions {
 pub struct Submission {
     request: NewJob,
     uuid: Uuid,
-    submissions: Arc<Submissions>,
+    submissions: Arc<SharedSubmitState>,
 }
 
-impl Submissions {
+impl SharedSubmitState {
     /// Waits until no other submit has the request's UUID.
     pub async fn begin(self: &Arc<Self>, request: NewJob) -> Submission {
         let uuid = request.uuid.unwrap_or_else(Uuid::new_v4);
@@ -83,7 +83,7 @@ pub async fn submit(
 
 async fn accept(
     agent: &Arc<Agent>,
-    submissions: &Submissions,
+    submissions: &SharedSubmitState,
     caller: Caller,
     uuid: Uuid,
     request: NewJob,

@@ -10,20 +10,20 @@ use tokio::sync::watch;
 use super::{StreamServer, reachability};
 use crate::core::AgentCore;
 use crate::net::{
-    AdmissionRefusal, HandshakeRejection, JoinRequest, NetworkHandler, RecvStream, SendStream, SharedNet,
+    HandshakeRejection, JoinRequest, LateBoundNetwork, NetworkHandler, PeerRefusal, RecvStream, SendStream,
 };
 
 /// The agent as the network sees it.
-pub struct PeerHost {
+pub struct AgentNetworkHandler {
     core: Arc<AgentCore>,
-    net: SharedNet,
+    net: LateBoundNetwork,
     streams: Arc<StreamServer>,
     /// The peer that connected last.
     latest_peer: watch::Sender<Option<SiteId>>,
 }
 
-impl PeerHost {
-    pub fn new(core: &Arc<AgentCore>, net: &SharedNet, streams: Arc<StreamServer>) -> Arc<Self> {
+impl AgentNetworkHandler {
+    pub fn new(core: &Arc<AgentCore>, net: &LateBoundNetwork, streams: Arc<StreamServer>) -> Arc<Self> {
         Arc::new(Self {
             core: core.clone(),
             net: net.clone(),
@@ -45,7 +45,7 @@ pub fn secret_hash(secret: &[u8]) -> [u8; 32] {
     hash
 }
 
-impl NetworkHandler for PeerHost {
+impl NetworkHandler for AgentNetworkHandler {
     fn addresses(&self, peer: SiteId) -> Vec<String> {
         self.core.view(|site| {
             let profile = site.roster().get(peer).map(|member| &member.profile);
@@ -60,7 +60,7 @@ impl NetworkHandler for PeerHost {
         self.core.view(|site| site.roster().credentials(site.id()))
     }
 
-    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), AdmissionRefusal> {
+    fn admit(&self, peer: SiteId, credentials: Vec<RosterRecord>) -> Result<(), PeerRefusal> {
         self.core.change(|site, now| site.admit(now, peer, credentials)).map_err(refusal)
     }
 
@@ -68,10 +68,10 @@ impl NetworkHandler for PeerHost {
         &self,
         peer: SiteId,
         JoinRequest { secret, name }: JoinRequest,
-    ) -> Result<Vec<RosterRecord>, AdmissionRefusal> {
+    ) -> Result<Vec<RosterRecord>, PeerRefusal> {
         let enrol = self.core.change(|site, now| site.enrol(now, peer, name.clone(), secret_hash(&secret)));
         let records = enrol.map_err(refusal)?;
-        self.core.durable().await.map_err(|_| AdmissionRefusal::Busy)?;
+        self.core.durable().await.map_err(|_| PeerRefusal::Busy)?;
         tracing::info!("{name} has joined");
         Ok(records)
     }
@@ -96,10 +96,10 @@ impl NetworkHandler for PeerHost {
             return tracing::debug!(%peer, "turned a stranger away: {why}");
         };
         match why {
-            HandshakeRejection::Refused(AdmissionRefusal::Removed(proof)) => {
+            HandshakeRejection::Refused(PeerRefusal::Removed(proof)) => {
                 self.core.handle(Event::Records(proof))
             }
-            HandshakeRejection::Refused(AdmissionRefusal::Busy) => {}
+            HandshakeRejection::Refused(PeerRefusal::Busy) => {}
             why => self.core.notices.set(&peer.to_string(), format!("cannot connect with {name}: {why}")),
         }
     }
@@ -113,15 +113,15 @@ impl NetworkHandler for PeerHost {
     }
 }
 
-fn refusal(denial: JoinDenial) -> AdmissionRefusal {
+fn refusal(denial: JoinDenial) -> PeerRefusal {
     match denial {
-        JoinDenial::NotInvited => AdmissionRefusal::NotInvited,
-        JoinDenial::Removed(proof) => AdmissionRefusal::Removed(proof),
-        JoinDenial::UnknownInvitation => AdmissionRefusal::UnknownInvitation,
-        JoinDenial::Expired => AdmissionRefusal::Expired,
-        JoinDenial::Spent => AdmissionRefusal::Spent,
-        JoinDenial::NameTaken(name) => AdmissionRefusal::NameTaken(name),
-        JoinDenial::IssuerNotAdmin => AdmissionRefusal::IssuerNotAdmin,
-        JoinDenial::GridFull => AdmissionRefusal::GridFull,
+        JoinDenial::NotInvited => PeerRefusal::NotInvited,
+        JoinDenial::Removed(proof) => PeerRefusal::Removed(proof),
+        JoinDenial::UnknownInvitation => PeerRefusal::UnknownInvitation,
+        JoinDenial::Expired => PeerRefusal::Expired,
+        JoinDenial::Spent => PeerRefusal::Spent,
+        JoinDenial::NameTaken(name) => PeerRefusal::NameTaken(name),
+        JoinDenial::IssuerNotAdmin => PeerRefusal::IssuerNotAdmin,
+        JoinDenial::GridFull => PeerRefusal::GridFull,
     }
 }
