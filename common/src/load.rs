@@ -56,6 +56,7 @@ pub struct ClusterLoad {
 /// The percentages of utilisation that separate the levels of load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schema(as = Thresholds)]
 pub struct LoadThresholds {
     pub light: u32,
     pub medium: u32,

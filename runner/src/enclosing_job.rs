@@ -39,8 +39,8 @@ impl EnclosingJob {
 pub(crate) fn record(launch: &Launch, env: &BTreeMap<&str, &OsStr>) -> String {
     let (spec, mut hashes) = (&launch.spec, Vec::new());
     for (&name, &value) in env {
-        // A Slurm script's variables were added at its submit. SLURM_CONF is the cluster's, not a job's.
-        let is_slurms = spec.slurm.is_some() && name.starts_with("SLURM_") && !name.starts_with("SLURM_CONF");
+        // A Slurm script's variables were added at its submit.
+        let is_slurms = spec.slurm.is_some() && slurm_dialect::variables::describes_a_job(name);
         if is_slurms || spec.env.get(name).is_none_or(|own| value != own.as_str()) {
             hashes.extend(hash(name, value));
         }

@@ -121,6 +121,21 @@ fn a_script_that_exits_with_0_over_a_file_that_the_full_disk_cut_is_no_success()
 }
 
 #[test]
+fn on_a_tmpfs_an_input_that_is_changed_through_a_mapping_comes_home_and_is_not_passed_on() {
+    const PYTHON: &str = "/usr/bin/python3";
+    if !fs::exists(PYTHON).unwrap() {
+        return eprintln!("skipped: there is no {PYTHON}");
+    }
+    let Some((_disk, grid)) = beside_a_small_disk("0", "size=256m") else { return };
+    fs::write(grid[0].cwd.join("count"), "1").unwrap();
+    let add = "import mmap; f = open('count', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] += 1";
+    grid[0].ok(&["run", "--array", "1-2", "--input", "count", "--results", "out", "--", PYTHON, "-c", add]);
+    for task in ["1", "2"] {
+        assert_eq!(fs::read_to_string(grid[0].cwd.join("out").join(task).join("count")).unwrap(), "2");
+    }
+}
+
+#[test]
 fn a_site_restarts_on_a_disk_that_a_running_guest_has_filled_and_a_cancel_frees_it() {
     for script in [FILL_BLOCKS, FILL_INODES] {
         let Some((_disk, mut grid)) = beside_a_small_disk("0", "size=32m,nr_inodes=300") else { return };

@@ -180,7 +180,7 @@ fn environment(
     }
     if fresh && spec.slurm.is_some() {
         // Scripts `cd` there to find their files, which are now here.
-        env.insert("SLURM_SUBMIT_DIR", dir.as_os_str());
+        env.insert(slurm_dialect::variables::SUBMIT_DIR, dir.as_os_str());
     }
     env.entry("PWD").and_modify(|stale| *stale = dir.as_os_str());
     env.extend(launch.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));

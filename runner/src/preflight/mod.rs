@@ -47,7 +47,7 @@ pub fn env_interpreter(
 ) -> Result<Option<PathBuf>, HungMount> {
     let text = script.map(String::from).or_else(|| read_start(program).ok()).unwrap_or_default();
     match shebang::parse(&text).and_then(shebang::env_name) {
-        Some(name) => first_match(name.as_ref(), env),
+        Some(name) => first_match(name.as_ref(), env, None),
         None => Ok(None),
     }
 }
@@ -56,8 +56,8 @@ pub fn env_interpreter(
 fn check_first_on_path(path: &Path, env: &BTreeMap<String, String>) -> Result<(), UnfitCause> {
     let is_searched =
         path.is_file() && std::env::split_paths(search_path(env)).any(|dir| Some(&*dir) == path.parent());
-    let Some(name) = path.file_name().filter(|_| is_searched) else { return Ok(()) };
-    match first_match(name.as_ref(), env)? {
+    let (true, Some(name)) = (is_searched, path.file_name()) else { return Ok(()) };
+    match first_match(name.as_ref(), env, None)? {
         Some(first) if first == path => Ok(()),
         Some(first) => {
             Err(UnfitCause::ProgramShadowed { first: first.as_path().into(), wanted: path.into() })

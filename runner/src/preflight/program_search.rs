@@ -51,9 +51,13 @@ pub fn find_program(name: &Path, search: &OsStr, dir: Option<&Path>) -> Result<P
     Ok(result)
 }
 
-/// Finds a program on the `PATH` of a job with this environment, without regard to the job's directory.
-pub fn first_match(name: &Path, env: &BTreeMap<String, String>) -> Result<Option<PathBuf>, HungMount> {
-    Ok(match find_program(name, search_path(env), None)? {
+/// Finds a program on the `PATH` of a job with this environment. `dir` is where the job starts, if that exists yet.
+pub fn first_match(
+    name: &Path,
+    env: &BTreeMap<String, String>,
+    dir: Option<&Path>,
+) -> Result<Option<PathBuf>, HungMount> {
+    Ok(match find_program(name, search_path(env), dir)? {
         ProgramSearch::Found(path) => Some(path),
         ProgramSearch::NotExecutable(_) | ProgramSearch::NotFound => None,
     })
@@ -129,7 +133,7 @@ mod tests {
 
     #[test]
     fn without_a_path_the_systems_folders_are_searched() {
-        assert_eq!(first_match("sh".as_ref(), &BTreeMap::new()).unwrap(), Some("/bin/sh".into()));
+        assert_eq!(first_match("sh".as_ref(), &BTreeMap::new(), None).unwrap(), Some("/bin/sh".into()));
     }
 
     #[test]

@@ -8,7 +8,6 @@ use std::{env, fs};
 
 use common::Labels;
 use procfs_core::{FromRead, ProcessCGroups};
-use rustix::fs::{Access, access};
 
 pub use other_work::sample_other_work;
 pub use speed::speed;
@@ -44,8 +43,8 @@ pub fn memory() -> u64 {
 
 /// Returns a label for each cluster tool that is installed here, since scripts written for Slurm may call them.
 pub fn labels() -> Labels {
-    let runs = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
-    let srun = env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| runs(&dir.join("srun")));
+    let search = runner::find_program("srun".as_ref(), &env::var_os("PATH").unwrap_or_default(), None);
+    let srun = matches!(search, Ok(runner::ProgramSearch::Found(_)));
     let module = ["MODULESHOME", "LMOD_CMD"].iter().filter_map(env::var_os).any(|value| !value.is_empty());
     let found = [("srun", srun), ("module", module)].into_iter().filter(|(_, found)| *found);
     found.map(|(tool, _)| (tool.into(), "yes".into())).collect()

@@ -178,7 +178,7 @@ async fn revise(
 
 async fn replace_script(agent: &Agent, spec: &mut JobSpec, new: String) -> Result<(), RevisionError> {
     let Program::Script { text, .. } = &mut spec.program else { return Ok(()) };
-    let is_directive = |line: &&str| line.starts_with("#SBATCH");
+    let is_directive = |line: &&str| line.starts_with(slurm_dialect::header::DIRECTIVE_PREFIX);
     if !text.lines().filter(is_directive).eq(new.lines().filter(is_directive)) {
         return Err(RevisionError::DirectivesChanged);
     }

@@ -58,7 +58,7 @@ fn resolve(mut job: NewJob) -> Result<NewJob, RequestError> {
             Some(dir) if first.contains('/') => vec![dir.join(first).to_string_lossy().into()],
             None if first.contains('/') => api::in_job_directory(first),
             _ => vec![
-                runner::first_match(first.as_ref(), &job.env)
+                runner::first_match(first.as_ref(), &job.env, job.workdir.as_deref())
                     .map_err(hung_mount)?
                     .ok_or_else(|| program_not_found(&first, &job))?
                     .to_string_lossy()
