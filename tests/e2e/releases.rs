@@ -50,7 +50,7 @@ fn every_releases_directory_opens_whole_and_its_waiting_jobs_run() {
             let mut fixture = Fixture::unpack(&archive, owner);
             fixture.pass_for_the_original();
             fixture.site.start();
-            fixture.gives_the_same_answers();
+            fixture.gives_the_same_answers(|_| ());
             fixture.knows_its_grid();
             fixture.honours_its_tokens();
             fixture.keeps_its_reservation();
@@ -108,7 +108,7 @@ fn a_backup_from_any_release_opens_and_holds_its_waiting_jobs() {
     for archive in archives() {
         let mut fixture = Fixture::unpack(&archive, None);
         fixture.site.start();
-        fixture.gives_the_same_answers();
+        fixture.gives_the_same_answers(hold_after_rollback);
         let (site, waiting) = (&fixture.site, fixture.note("waiting"));
         assert!(site.show(&waiting).summary.reason.unwrap().contains("went back in time"));
         site.ok(&["retry", &waiting]);
@@ -242,7 +242,7 @@ impl Fixture {
     }
 
     /// Of ended and held jobs, their output, tokens and credits. Each file is named by its command.
-    fn gives_the_same_answers(&self) {
+    fn gives_the_same_answers(&self, expect_change: fn(&mut Value)) {
         let answers = tree(&self.root.path().join("answers"));
         assert!(answers.len() > 20);
         for path in &answers[1..] {
@@ -250,11 +250,9 @@ impl Fixture {
             let (then, now) =
                 (fs::read_to_string(path).unwrap(), self.site.ok(&Vec::from_iter(command.split(' '))));
             if command.ends_with("--json") {
-                still_says(
-                    &serde_json::from_str(&then).unwrap(),
-                    &serde_json::from_str(&now).unwrap(),
-                    command,
-                );
+                let mut then = serde_json::from_str(&then).unwrap();
+                expect_change(&mut then);
+                still_says(&then, &serde_json::from_str(&now).unwrap(), command);
             } else {
                 assert!(then == now, "{command}: {now}");
             }
@@ -333,6 +331,18 @@ impl Fixture {
         } else {
             newcomer.start_in_vain().failed_with("expired");
         }
+    }
+}
+
+/// In a restored backup, a job or task that waited for any reason waits for its owner instead.
+fn hold_after_rollback(answer: &mut Value) {
+    if answer["state"] == "pending"
+        && let Some(code) = answer.get_mut("reason_code")
+    {
+        *code = "held-after-rollback".into();
+    }
+    for task in answer.get_mut("tasks").and_then(Value::as_array_mut).into_iter().flatten() {
+        hold_after_rollback(task);
     }
 }
 
