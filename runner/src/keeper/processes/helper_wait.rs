@@ -35,7 +35,7 @@ pub(in crate::keeper) fn wait_for_helpers(
         let round = HelperWaitRound { stdin, spares_readers };
         let mut have_worked = BTreeSet::new();
         let (helpers, working) = loop {
-            let (helpers, mut working) = match round.observe(supervisor, control) {
+            let ObservedHelpers { helpers, mut working, pausing } = match round.observe(supervisor, control) {
                 Ok(seen) => seen,
                 Err(exit) => return Some(exit),
             };
@@ -43,7 +43,6 @@ pub(in crate::keeper) fn wait_for_helpers(
                 return None;
             }
             have_worked.extend(working.iter().copied());
-            let pausing = pausing(&helpers);
             let is_time_up = supervisor.worked() >= deadline || supervisor.is_out_of_time();
             if is_time_up || working.is_empty() && pausing.is_empty() {
                 working.extend(pausing.intersection(&have_worked));
@@ -67,21 +66,29 @@ struct HelperWaitRound {
     spares_readers: bool,
 }
 
+/// What one period of observation has shown.
+#[derive(Default)]
+struct ObservedHelpers {
+    /// The helpers that are left.
+    helpers: Vec<LeftoverProcess>,
+    working: Vec<ProcessIdentity>,
+    /// Those that paused at any time in the period. One that woke just at its end has yet to take its next step.
+    pausing: BTreeSet<ProcessIdentity>,
+}
+
 impl HelperWaitRound {
-    /// Observes for one period, or until all have ended. Returns the helpers that are left, and which are at work.
-    fn observe(
-        &self,
-        supervisor: &mut RunSupervisor,
-        control: &RunControl,
-    ) -> Result<(Vec<LeftoverProcess>, Vec<ProcessIdentity>), Exit> {
+    /// Observes for one period, or until all have ended.
+    fn observe(&self, supervisor: &mut RunSupervisor, control: &RunControl) -> Result<ObservedHelpers, Exit> {
         let mut helpers = supervisor.leftovers();
         if helpers.is_empty() {
             return Ok(Default::default());
         }
         let (began, printed) = (supervisor.worked(), supervisor.printed());
         let (mut activity, mut pause) = (ActivityTracker::default(), FIRST_PAUSE);
+        let mut pausing = BTreeSet::new();
         loop {
             activity.sample(helpers.iter().map(|helper| helper.process));
+            pausing.extend(pausing_now(&helpers));
             if helpers.is_empty() || supervisor.worked() - began >= OBSERVATION_PERIOD {
                 break;
             }
@@ -97,7 +104,8 @@ impl HelperWaitRound {
         if working.is_empty() && (supervisor.printed() > printed || supervisor.is_waiting_for_room()) {
             working.extend(all);
         }
-        Ok((helpers, working))
+        pausing.retain(|&process| helpers.iter().any(|helper| helper.process == process));
+        Ok(ObservedHelpers { helpers, working, pausing })
     }
 
     fn is_working(&self, helper: ProcessIdentity, activity: &ActivityTracker) -> bool {
@@ -130,7 +138,7 @@ impl HelperWaitRound {
 }
 
 /// The helpers that sleep before their next step. A `sleep` has none itself, but the shell that waits for it may.
-fn pausing(helpers: &[LeftoverProcess]) -> BTreeSet<ProcessIdentity> {
+fn pausing_now(helpers: &[LeftoverProcess]) -> BTreeSet<ProcessIdentity> {
     let all = helpers.iter().map(|helper| helper.process);
     let asleep: BTreeSet<_> = all.clone().filter(|&helper| activity::is_pausing(helper)).collect();
     let has_next_step = |&helper: &ProcessIdentity| {
