@@ -334,15 +334,10 @@ impl Fixture {
     }
 }
 
-/// In a restored backup, a job or task that waited for any reason waits for its owner instead.
+/// In a restored backup, a job that waited for any reason waits for its owner instead.
 fn hold_after_rollback(answer: &mut Value) {
-    if answer["state"] == "pending"
-        && let Some(code) = answer.get_mut("reason_code")
-    {
-        *code = "held-after-rollback".into();
-    }
-    for task in answer.get_mut("tasks").and_then(Value::as_array_mut).into_iter().flatten() {
-        hold_after_rollback(task);
+    if answer["state"] == "pending" && answer["reason_code"].is_string() {
+        answer["reason_code"] = "held-after-rollback".into();
     }
 }
 

@@ -116,8 +116,15 @@ fn assert_cut_off(site: &mut TestSite, job: &Launch) {
 
 fn a_helper_that_is_cut_off_while_it_writes_is_no_success() {
     let mut site = TestSite::new();
-    let job = bash(&site.open_dir("project"), &format!("{ENDLESS} & echo $!"));
-    assert_cut_off(&mut site, &with(job, |spec| spec.time_limit = Some(Duration::from_secs(3))));
+    let dir = site.open_dir("project");
+    let asleep_between_writes = "(echo 1 >> rows; sleep 999; echo 2 >> rows)";
+    for text in [
+        format!("{ENDLESS} & echo $!"),
+        format!("{asleep_between_writes} & echo $!; until [ -s rows ]; do sleep 0.05; done"),
+    ] {
+        let job = with(bash(&dir, &text), |spec| spec.time_limit = Some(Duration::from_secs(3)));
+        assert_cut_off(&mut site, &job);
+    }
 }
 
 fn a_helper_that_never_ends_is_cut_off() {

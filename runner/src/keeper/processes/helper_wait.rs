@@ -11,6 +11,7 @@ use common::{Exit, Note};
 
 use super::ProcessIdentity;
 use super::activity::{self, ActivityTracker, FileId, InputPipe};
+use super::proc_files::bytes_written;
 use super::reaper::LeftoverProcess;
 use crate::keeper::run_control::RunControl;
 use crate::keeper::supervisor::RunSupervisor;
@@ -45,7 +46,10 @@ pub(in crate::keeper) fn wait_for_helpers(
             have_worked.extend(working.iter().copied());
             let is_time_up = supervisor.worked() >= deadline || supervisor.is_out_of_time();
             if is_time_up || working.is_empty() && pausing.is_empty() {
-                working.extend(pausing.intersection(&have_worked));
+                // One that has written, and sleeps before its next step, is partway through its work.
+                let has_begun =
+                    |helper: &ProcessIdentity| have_worked.contains(helper) || bytes_written(*helper) > 0;
+                working.extend(pausing.into_iter().filter(has_begun));
                 break (helpers, working);
             }
         };

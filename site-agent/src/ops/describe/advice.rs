@@ -38,8 +38,7 @@ impl WithAdvice for StartFailure {
             Self::BadInput(fault) => return fault.with_advice(),
             Self::PinnedSiteLeft => return PINNED_SITE_LEFT.into(),
             Self::NoSiteLeft { site, cause } => {
-                let advice =
-                    "Send a program or file with --input, or ask that site's owner for --share or --trust";
+                let advice = "Send a program or file with --input and name it by its relative path, as in `--input bin/tool -- bin/tool`, or ask that site's owner to install it, or for --share or --trust";
                 return format!("{site} cannot run it: {}. {advice}", cause.with_advice());
             }
             Self::ParentResultsDisplaced { .. } => "move them into place, and retry",

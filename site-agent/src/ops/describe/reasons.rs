@@ -68,11 +68,11 @@ fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<Str
         }
         Exit::OutOfTime => {
             let limit = api::duration::show(job.spec.time_limit.unwrap_or_default().as_secs_f64());
-            format!("it reached its time limit of {limit}: raise --time")
+            format!("it reached its time limit of {limit}: raise --time, and submit it again")
         }
         Exit::OutOfMemory => {
             format!(
-                "it passed its memory limit of {}: raise --memory",
+                "it passed its memory limit of {}: raise --memory, and submit it again",
                 bytesize::ByteSize(job.spec.requirements.resources.memory)
             )
         }
