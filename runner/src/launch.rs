@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{JobSpec, Resources, RunId};
+use guest_network::NetworkPolicy;
 use serde::{Deserialize, Serialize};
 
 /// An invitation and an API token, which a job that moves would carry away, and Slurm would store.
@@ -23,7 +24,7 @@ pub struct Launch {
     /// The account to run under. `None` keeps the agent's own.
     pub account: Option<Account>,
     /// The limits of the sandbox. A local or trusted job has none.
-    pub confinement: Option<Confinement>,
+    pub confinement: Option<Arc<Confinement>>,
     /// The most bytes that are kept of each output channel.
     pub output_limit: u64,
     /// The numbers of the devices that the run may use.
@@ -56,8 +57,17 @@ pub struct Account {
 }
 
 /// What a guest may reach, beyond the system's own files and its own directories.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     /// The paths that are open for reading and writing.
     pub shared: Vec<PathBuf>,
+    pub network: NetworkPolicy,
+    /// The percentage that all guests together may take of the disk space that would be free without them.
+    pub disk_percent: u8,
+}
+
+impl Default for Confinement {
+    fn default() -> Self {
+        Self { shared: Vec::new(), network: NetworkPolicy::default(), disk_percent: 50 }
+    }
 }

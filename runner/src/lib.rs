@@ -34,6 +34,7 @@ pub use client::{KeeperClient, KeeperError, KeeperEvents};
 pub use enclosing_job::EnclosingJob;
 pub use getent::socket_addresses;
 pub use gpu_devices::{GpuDevice, gpu_devices};
+pub use guest_network::NetworkPolicy;
 pub use hung_mounts::{HungMount, check_mounts};
 pub use keeper::{await_erasure, internal_main, is_job, jobs_dir};
 pub use keeper_dirs::KeeperDirs;
@@ -46,6 +47,6 @@ pub use preflight::{
 };
 pub use process_state::own_process_state;
 pub use protocol::{KeeperEvent, KeeperSnapshot};
-pub use sandbox::can_confine;
+pub use sandbox::probe_sandbox;
 pub use stdin_queue::{StdinChunk, StdinQueue};
 pub use sys::block_sigttin;

@@ -23,6 +23,8 @@ pub enum UnfitCause {
     NoNodeFits { partition: CauseText, size: Resources },
     #[error("a guest cannot call srun from its sandbox")]
     SrunInSandbox,
+    #[error("a guest can use a GPU only in a full sandbox, and its own is plain")]
+    GpuInPlainSandbox,
     #[error("{0}")]
     NoSandbox(NoSandbox),
     /// The site has no sandbox, so it takes jobs only from the sites that it trusts.
@@ -75,6 +77,7 @@ impl UnfitCause {
             Self::OutlastsDefaultTime { .. } | Self::OverPartitionTime { .. } => "time-not-allowed",
             Self::NoNodeFits { .. } => "lacks-resources",
             Self::SrunInSandbox => "srun-in-sandbox",
+            Self::GpuInPlainSandbox => "gpu-in-plain-sandbox",
             Self::NoSandbox(_) | Self::OriginNotTrusted(_) => "no-sandbox",
             Self::AccountLookupTimeout => "account-lookup-timeout",
             Self::AccountUnusable { .. } => "account-unusable",
@@ -121,12 +124,8 @@ impl Shortfall {
 pub enum NoSandbox {
     #[error("guests cannot be confined on {0}")]
     Architecture(CauseText),
-    #[error("this kernel has no Landlock (Linux 5.13 or later) to confine guests")]
-    NoLandlock,
-    #[error(
-        "with Landlock ABI {abi} a guest could signal your processes; that takes Linux 6.12, or a root agent"
-    )]
-    OldLandlock { abi: i32 },
+    #[error("the system refuses namespaces ({no_namespaces}), and its kernel has no Landlock")]
+    NoLandlock { no_namespaces: CauseText },
 }
 
 /// What a job must be able to do with a path. It displays as a participle, such as "entered".

@@ -25,6 +25,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
+use common::Sandbox;
 use common::cause::NoSandbox;
 
 use crate::Account;
@@ -53,16 +54,21 @@ static LANDLOCK: LazyLock<ABI> = LazyLock::new(|| {
 });
 static NAMESPACES: LazyLock<AtomicBool> = LazyLock::new(|| env::var_os(NO_NAMESPACES).is_none().into());
 
-/// Checks that this machine can confine guests. The error says why it cannot.
-pub fn can_confine() -> Result<(), NoSandbox> {
-    check(geteuid().is_root())
+/// Finds out which sandbox this machine can give to guests. The first call blocks for a few milliseconds.
+pub fn probe_sandbox() -> Sandbox {
+    match check(true) {
+        Ok(()) if namespaces_allowed() => Sandbox::Full,
+        Ok(()) => Sandbox::Plain { no_namespaces: "GRIDLB_NO_NAMESPACES is set".into() },
+        Err(why) => Sandbox::None(why),
+    }
 }
 
-pub(crate) fn check(separate_account: bool) -> Result<(), NoSandbox> {
+pub(crate) fn check(_separate_account: bool) -> Result<(), NoSandbox> {
     match *LANDLOCK {
         _ if seccomp_filter::ARCH.is_none() => Err(NoSandbox::Architecture(env::consts::ARCH.into())),
-        ABI::Unsupported => Err(NoSandbox::NoLandlock),
-        abi if abi < ABI::V6 && !separate_account => Err(NoSandbox::OldLandlock { abi: abi as i32 }),
+        ABI::Unsupported => {
+            Err(NoSandbox::NoLandlock { no_namespaces: "GRIDLB_NO_NAMESPACES is set".into() })
+        }
         _ => Ok(()),
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct SandboxKey {
 }
 
 impl SandboxKey {
-    pub fn new(launch: &Launch, Confinement { shared }: &Confinement) -> Self {
+    pub fn new(launch: &Launch, Confinement { shared, .. }: &Confinement) -> Self {
         let job = (!shared.is_empty()).then_some(launch.spec.uuid);
         Self { shared: shared.clone(), gpus: launch.gpus.clone(), job }
     }

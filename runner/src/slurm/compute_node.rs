@@ -28,7 +28,7 @@ pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     }
     assign_granted_gpus(&mut launch);
     // The node may lack a program, or a sandbox, that the login node has.
-    let mut outcome = match preflight(&spool.dirs, &launch.spec, None, launch.confinement.as_ref()) {
+    let mut outcome = match preflight(&spool.dirs, &launch.spec, None, launch.confinement.as_deref()) {
         Ok(()) => {
             match supervise_single_run(spool.dirs.clone(), &launch, &terminate, exit_cause::interrupted()) {
                 Ok(outcome) => outcome,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::{Exit, Output, WorkingDirectory};
-use gridlb_runner::{Confinement, Launch, can_confine, preflight};
+use gridlb_runner::{Confinement, Launch, preflight, probe_sandbox};
 
 use crate::test_site::{PYTHON, TestSite, inline, is_root, names, program, script, with};
 use crate::{Tests, tests};
@@ -31,7 +31,13 @@ pub const TESTS: Tests = tests![
 pub const OLD_KERNEL: Tests = tests![an_old_kernel_confines_guests_or_takes_none];
 
 fn guest(launch: Launch, shared: &[&Path]) -> Launch {
-    Launch { confinement: Some(Confinement { shared: shared.iter().map(PathBuf::from).collect() }), ..launch }
+    Launch {
+        confinement: Some(
+            Confinement { shared: shared.iter().map(PathBuf::from).collect(), ..Confinement::default() }
+                .into(),
+        ),
+        ..launch
+    }
 }
 
 /// Has a guest evaluate each line of Python, and fails if any of them works.
@@ -281,7 +287,7 @@ fn vetting_sees_what_the_guest_would() {
     fs::write(&tool, "#!/bin/sh\n").unwrap();
     open_to_all(&tool);
     let check = |job: Launch| {
-        preflight(&site.dirs, &job.spec, None, job.confinement.as_ref()).map_err(|cause| cause.to_string())
+        preflight(&site.dirs, &job.spec, None, job.confinement.as_deref()).map_err(|cause| cause.to_string())
     };
     let within = |dir: &Path| {
         with(script(""), |spec| spec.place = WorkingDirectory::InPlace { dir: dir.into(), proof: None })
@@ -299,13 +305,13 @@ fn vetting_sees_what_the_guest_would() {
 
 fn an_old_kernel_confines_guests_or_takes_none() {
     let has_landlock = std::env::var(crate::ABI).unwrap() != "0";
-    assert_eq!(can_confine().is_ok(), has_landlock && is_root());
-    if can_confine().is_ok() {
+    assert_eq!(!matches!(probe_sandbox(), common::Sandbox::None(_)), has_landlock && is_root());
+    if !matches!(probe_sandbox(), common::Sandbox::None(_)) {
         a_guest_has_its_own_directories_and_low_priority();
         a_guest_cannot_touch_the_owners_files();
         return a_guest_cannot_use_outside_sockets();
     }
     let (mut site, job) = (TestSite::new(), guest(script(""), &[]));
-    assert!(preflight(&site.dirs, &job.spec, None, job.confinement.as_ref()).is_err());
+    assert!(preflight(&site.dirs, &job.spec, None, job.confinement.as_deref()).is_err());
     assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
 }

@@ -62,7 +62,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    let no_guests = gridlb_runner::can_confine().is_err() || !Path::new(PYTHON).exists();
+    let no_guests =
+        matches!(gridlb_runner::probe_sandbox(), common::Sandbox::None(_)) || !Path::new(PYTHON).exists();
     let mut trials = Vec::new();
     for root in [false, true].into_iter().filter(|&root| !root || is_root()) {
         let mut add = |machine: &str, settings: Settings, tests: Tests, ignored: bool| {

@@ -265,7 +265,7 @@ fn launch_rate() {
     });
     report("bare spawn loop", began);
     let mut site = TestSite::new();
-    for (what, confinement) in [("local", None), ("guest", Some(Confinement { shared: Vec::new() }))] {
+    for (what, confinement) in [("local", None), ("guest", Some(Confinement::default().into()))] {
         let task = || Launch { confinement: confinement.clone(), ..program("/bin/true") };
         let began = Instant::now();
         for _ in 0..SLOTS {

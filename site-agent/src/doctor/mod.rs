@@ -28,7 +28,13 @@ const MAX_NAMED_SITES: usize = 8;
 /// Makes the checks that need no running agent.
 pub async fn machine(state_dir: &Path) -> Vec<Finding> {
     let mut findings = disk::check(state_dir, false).await;
-    findings.push(sandbox::check(&runner::can_confine(), &[]));
+    findings.push(sandbox::check(
+        &match runner::probe_sandbox() {
+            common::Sandbox::None(why) => Err(why),
+            _ => Ok(()),
+        },
+        &[],
+    ));
     findings
 }
 

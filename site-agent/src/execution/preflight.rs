@@ -77,7 +77,7 @@ impl Preflight {
         if let Some(slurm) = &self.slurm {
             slurm.check_job(spec, confinement.is_some())?;
         }
-        runner::preflight(&self.keeper_dirs, spec, account.as_ref(), confinement.as_ref())
+        runner::preflight(&self.keeper_dirs, spec, account.as_ref(), confinement.as_deref())
     }
 }
 

@@ -25,7 +25,7 @@ pub struct TrustPolicy {
 pub struct RunRights {
     /// `None` stands for the agent's own account.
     pub account: Option<Account>,
-    pub confinement: Option<Confinement>,
+    pub confinement: Option<Arc<Confinement>>,
 }
 
 impl TrustPolicy {
@@ -34,7 +34,10 @@ impl TrustPolicy {
             core: core.clone(),
             settings: settings.clone(),
             accounts: accounts.clone(),
-            sandbox: runner::can_confine(),
+            sandbox: match runner::probe_sandbox() {
+                common::Sandbox::None(why) => Err(why),
+                _ => Ok(()),
+            },
         })
     }
 
@@ -97,7 +100,8 @@ impl TrustPolicy {
             return unconfined(Some(account));
         }
         self.sandbox.clone().map_err(UnfitCause::OriginNotTrusted)?;
-        let confinement = Some(Confinement { shared: self.settings.share.clone() });
+        let confinement =
+            Some(Arc::new(Confinement { shared: self.settings.share.clone(), ..Confinement::default() }));
         Ok(RunRights { account: is_root().then(Account::guest), confinement })
     }
 }
