@@ -57,6 +57,16 @@ pub struct AgentArgs {
     /// Run the jobs that come from that site as if they were local, without a sandbox (repeatable)
     #[arg(long, value_name = "SITE")]
     trust: Vec<SiteName>,
+    /// Whether other sites' jobs may connect to other machines [default: on]
+    #[arg(long, value_name = "on|off", value_parser = site_agent::parse_switch)]
+    guest_network: Option<bool>,
+    /// A TCP port of this machine that other sites' jobs may reach, such as a licence server's (repeatable)
+    #[arg(long = "guest-port", value_name = "PORT", value_parser = site_agent::parse_port)]
+    guest_ports: Vec<u16>,
+    /// The share that other sites' jobs together may take of the disk space that would be free without them
+    /// [default: 50]
+    #[arg(long, value_name = "PERCENT", value_parser = site_agent::parse_disk_share)]
+    guest_disk: Option<u8>,
     /// Serve the HTTP API at this address, to clients with a token. It uses TLS unless the address is loopback
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
@@ -182,6 +192,9 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         neighbours: args.neighbours,
         share: args.share,
         trust: args.trust,
+        guest_network: args.guest_network,
+        guest_ports: args.guest_ports,
+        guest_disk: args.guest_disk,
         http: args.http,
         slurm: args.slurm,
         partition: args.partition,

@@ -160,6 +160,7 @@ impl SavedOption {
                 format!("labels.{}", label.split('=').next().unwrap_or_default())
             }
             "neighbour" => "neighbours".into(),
+            "guest-port" => "guest_ports".into(),
             "partition" | "account" => format!("slurm.{}", self.name),
             name => name.replace('-', "_"),
         }

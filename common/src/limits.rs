@@ -61,6 +61,8 @@ pub const SITES: usize = 4_096;
 /// Addresses that one site advertises.
 pub const ADDRESSES: usize = 16;
 pub const ADDRESS_BYTES: usize = 300;
+/// TCP ports of its machine that one site opens to guests.
+pub const GUEST_PORTS: usize = 64;
 /// Tasks in one offer.
 pub const BATCH: usize = 256;
 /// Kinds of waiting task that one request for room describes.

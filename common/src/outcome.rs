@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cause::{LossCause, StartFailure};
+use crate::cause::{EvictionCause, LossCause, StartFailure};
 use crate::{JobNo, Note, WallTime, limits, wire};
 
 /// How a run ended, and what it left.
@@ -76,6 +76,8 @@ pub enum Exit {
     Lost(Box<LossCause>),
     /// The command exited with 0, but something of its input, output or files is missing. A [`Note`] says what.
     Incomplete,
+    /// The run was a guest, and its site stopped it after its start, for this reason.
+    Evicted(EvictionCause),
 }
 
 impl Exit {

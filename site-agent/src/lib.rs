@@ -46,7 +46,7 @@ mod transfer;
 mod users;
 
 pub use disk::{StateDir, private_file};
-pub use settings::{Options, parse_percentage, parse_speed};
+pub use settings::{Options, parse_disk_share, parse_percentage, parse_port, parse_speed, parse_switch};
 pub use startup::{Error, run};
 
 /// Locks a mutex even after a panic elsewhere, which in a release build ends the process anyway.

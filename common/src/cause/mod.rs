@@ -3,6 +3,7 @@
 //! A cause displays as the bare fact, and its `code` is the stable name by which programs know it. Each front end adds
 //! its own advice. No cause contains one of its own type, so a peer cannot send one that is nested without end.
 
+mod eviction;
 mod hold_refusal;
 mod loss;
 mod start_delay;
@@ -10,6 +11,7 @@ mod start_failure;
 mod text;
 mod unfit;
 
+pub use self::eviction::EvictionCause;
 pub use self::hold_refusal::HoldRefusal;
 pub use self::loss::LossCause;
 pub use self::start_delay::StartDelay;
@@ -80,6 +82,7 @@ mod tests {
         let missing = UnfitCause::PathMissing { path: "/bin/tool".into() };
         let step = StartStep::WriteOutput { channel: crate::Channel::Stderr, path: "log".into() };
         for exit in [
+            Exit::Evicted(EvictionCause::DiskShare),
             Exit::lost(LossCause::KeeperDied),
             Exit::lost(LossCause::Text("why".into())),
             Exit::not_started(UnfitCause::MalformedOffer),

@@ -289,6 +289,7 @@ fn describe_exit(exit: &Exit) -> String {
         Exit::Cancelled => "cancelled".into(),
         Exit::OutOfTime => "out of time".into(),
         Exit::OutOfMemory => "out of memory".into(),
+        Exit::Evicted(cause) => format!("evicted: {cause}"),
         Exit::Preempted => "preempted".into(),
         Exit::DependencyFailed(parent) => format!("job {} did not succeed", parent.0),
         Exit::NotStarted(cause) => format!("not started: {cause}"),

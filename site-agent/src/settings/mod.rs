@@ -7,7 +7,7 @@ mod sharing;
 mod validation;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,12 +15,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use common::{Labels, LoadThresholds, SiteName, Speed};
+use guest_network::NetworkPolicy;
+use runner::Confinement;
 use scheduler::sharing::SharingRules;
 use scheduler::{Algorithm, QueueOrder};
 use serde::Deserialize;
 
 pub use options::Options;
-pub use values::{parse_percentage, parse_speed};
+pub use values::{parse_disk_share, parse_percentage, parse_port, parse_speed, parse_switch};
 
 /// The agent's settings. Each field is a key of the config file, unless serde skips it. An option on the command
 /// line replaces the key of the same name.
@@ -42,6 +44,15 @@ pub struct Settings {
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
+    /// Whether guests may connect to other machines.
+    #[serde(deserialize_with = "values::switch")]
+    pub guest_network: bool,
+    /// The TCP ports of this machine that guests may reach.
+    #[serde(deserialize_with = "values::ports")]
+    pub guest_ports: Vec<u16>,
+    /// The percentage that guests together may take of the disk space that would be free without them.
+    #[serde(deserialize_with = "values::disk_share")]
+    pub guest_disk: u8,
     pub http: Option<String>,
     pub tls: Option<TlsFiles>,
     pub slurm: Option<SlurmSettings>,
@@ -132,6 +143,7 @@ impl Default for Settings {
         let scheduler::SiteConfig {
             lost_after, thresholds, accept_up_to, order, planner, queues: rules, ..
         } = scheduler::SiteConfig::default();
+        let guests = Confinement::default();
         Self {
             name: None,
             listen: None,
@@ -143,6 +155,9 @@ impl Default for Settings {
             neighbours: Vec::new(),
             share: Vec::new(),
             trust: Vec::new(),
+            guest_network: guests.network.outbound,
+            guest_ports: guests.network.host_ports,
+            guest_disk: guests.disk_percent,
             http: None,
             tls: None,
             slurm: None,
@@ -205,6 +220,16 @@ impl Settings {
                 .get(key)
                 .map_or(problem.to_string(), |location| format!("{location}: {problem}")),
         )
+    }
+
+    /// What a guest in the sandbox may reach and use.
+    pub fn confinement(&self) -> Confinement {
+        let ports: BTreeSet<_> = self.guest_ports.iter().copied().collect();
+        Confinement {
+            shared: self.share.clone(),
+            network: NetworkPolicy { outbound: self.guest_network, host_ports: ports.into_iter().collect() },
+            disk_percent: self.guest_disk,
+        }
     }
 
     /// Whether `dir`, a path without symbolic links, is on a file system that other sites share.

@@ -24,6 +24,9 @@ pub struct Options {
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
+    pub guest_network: Option<bool>,
+    pub guest_ports: Vec<u16>,
+    pub guest_disk: Option<u8>,
     pub http: Option<String>,
     pub slurm: bool,
     pub partition: Option<String>,
@@ -66,6 +69,9 @@ impl Options {
             neighbours: given_or(self.neighbours, file.neighbours),
             share: given_or(self.share, file.share),
             trust: given_or(self.trust, file.trust),
+            guest_network: self.guest_network.unwrap_or(file.guest_network),
+            guest_ports: given_or(self.guest_ports, file.guest_ports),
+            guest_disk: self.guest_disk.unwrap_or(file.guest_disk),
             ..file
         })
     }
@@ -82,6 +88,7 @@ impl Options {
             ("gpus", self.gpus.is_some()),
             ("slurm", self.slurm || self.partition.is_some() || self.account.is_some()),
             ("share", !self.share.is_empty()),
+            ("guest_ports", !self.guest_ports.is_empty()),
         ] {
             if is_given {
                 keys.push(key.into());

@@ -25,6 +25,9 @@ impl Settings {
         if self.gpus.is_some_and(|gpus| gpus > limits::GPUS) {
             return too_many("gpus", limits::GPUS as usize, "GPUs");
         }
+        if self.guest_ports.len() > limits::GUEST_PORTS {
+            return too_many("guest_ports", limits::GUEST_PORTS, "ports for guests");
+        }
         if self.labels.len() > limits::LABELS {
             return too_many("labels", limits::LABELS, "labels");
         }

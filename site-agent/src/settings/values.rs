@@ -26,6 +26,21 @@ pub struct BadSpeed;
 #[error("not a percentage: write a whole number from 0 to 100, such as 80")]
 pub struct BadPercentage;
 
+/// The text is not a share of the disk.
+#[derive(Debug, thiserror::Error)]
+#[error("not a share of the disk: write a whole percentage from 1 to 100, such as 50")]
+pub struct BadDiskShare;
+
+/// The text is not a port's number.
+#[derive(Debug, thiserror::Error)]
+#[error("not a port: write a whole number from 1 to 65535, such as 5432")]
+pub struct BadPort;
+
+/// The text is neither `on` nor `off`.
+#[derive(Debug, thiserror::Error)]
+#[error("write on or off")]
+pub struct BadSwitch;
+
 /// Parses a core's speed, relative to a typical core.
 pub fn parse_speed(text: &str) -> Result<Speed, BadSpeed> {
     match text.trim().parse() {
@@ -39,6 +54,30 @@ pub fn parse_percentage(text: &str) -> Result<u32, BadPercentage> {
     match text.trim().trim_end_matches('%').parse() {
         Ok(percent @ 0..=100) => Ok(percent),
         _ => Err(BadPercentage),
+    }
+}
+
+/// Parses a whole number from 1 to 100, with or without a `%`.
+pub fn parse_disk_share(text: &str) -> Result<u8, BadDiskShare> {
+    match parse_percentage(text) {
+        Ok(percent @ 1..) => Ok(percent as u8),
+        _ => Err(BadDiskShare),
+    }
+}
+
+pub fn parse_port(text: &str) -> Result<u16, BadPort> {
+    match text.trim().parse() {
+        Ok(port @ 1..) => Ok(port),
+        _ => Err(BadPort),
+    }
+}
+
+/// Parses `on` or `off`, or the `true` or `false` of a config file.
+pub fn parse_switch(text: &str) -> Result<bool, BadSwitch> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "on" | "true" => Ok(true),
+        "off" | "false" => Ok(false),
+        _ => Err(BadSwitch),
     }
 }
 
@@ -88,6 +127,20 @@ pub fn speed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Speed>
 
 pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     parse_percentage(&text_or_fraction(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn disk_share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    parse_disk_share(&text_or_fraction(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    parse_switch(&text_or_fraction(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Error> {
+    let list = Vec::<UnquotedText>::deserialize(deserializer)
+        .map_err(|_| de::Error::custom("write a list of ports, such as [5432, 27000]"))?;
+    list.iter().map(|UnquotedText(text)| parse_port(text).map_err(de::Error::custom)).collect()
 }
 
 pub fn order<'de, D: Deserializer<'de>>(deserializer: D) -> Result<QueueOrder, D::Error> {

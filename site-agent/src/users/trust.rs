@@ -17,6 +17,7 @@ pub struct TrustPolicy {
     core: Arc<AgentCore>,
     settings: Arc<Settings>,
     accounts: Arc<AccountCache>,
+    confinement: Arc<Confinement>,
     /// Why this machine cannot confine guests, if it cannot.
     pub sandbox: Result<(), NoSandbox>,
 }
@@ -34,6 +35,7 @@ impl TrustPolicy {
             core: core.clone(),
             settings: settings.clone(),
             accounts: accounts.clone(),
+            confinement: Arc::new(settings.confinement()),
             sandbox: match runner::probe_sandbox() {
                 common::Sandbox::None(why) => Err(why),
                 _ => Ok(()),
@@ -100,8 +102,7 @@ impl TrustPolicy {
             return unconfined(Some(account));
         }
         self.sandbox.clone().map_err(UnfitCause::OriginNotTrusted)?;
-        let confinement =
-            Some(Arc::new(Confinement { shared: self.settings.share.clone(), ..Confinement::default() }));
+        let confinement = Some(self.confinement.clone());
         Ok(RunRights { account: is_root().then(Account::guest), confinement })
     }
 }

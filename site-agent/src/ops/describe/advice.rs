@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io;
 
-use common::cause::{HoldRefusal, InputFault, LossCause, StartDelay, StartFailure, UnfitCause};
+use common::cause::{
+    EvictionCause, HoldRefusal, InputFault, LossCause, StartDelay, StartFailure, UnfitCause,
+};
 use common::{BadJob, Note, limits};
 use files::BadOutputs;
 use scheduler::sharing::BadQueue;
@@ -28,6 +30,20 @@ impl WithAdvice for LossCause {
             ),
             _ => self.to_string(),
         }
+    }
+}
+
+impl WithAdvice for EvictionCause {
+    fn with_advice(&self) -> String {
+        let advice = match self {
+            Self::Owner | Self::Drained => {
+                "`gridlb retry` runs it again, and --retries would do so by itself"
+            }
+            Self::DiskShare => {
+                "write less, use another --site, or ask that site's owner to raise --guest-disk"
+            }
+        };
+        format!("{self}: {advice}")
     }
 }
 

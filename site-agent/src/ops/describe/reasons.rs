@@ -37,6 +37,7 @@ pub fn reason_for_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Opti
 
 fn end_code(end: &TaskEnd) -> &'static str {
     match &end.exit {
+        Exit::Evicted(cause) => cause.code(),
         _ if end.denied.is_some() && end.attempt.is_some() => "sandbox-denied",
         Exit::Signal(_) => "signal",
         Exit::OutOfTime => "out-of-time",
@@ -53,6 +54,10 @@ fn end_code(end: &TaskEnd) -> &'static str {
 
 fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
     Some(match &end.exit {
+        Exit::Evicted(cause) => {
+            let at = end.attempt.map_or(site.id(), |(_, at)| at);
+            format!("it was evicted from {}, because {}", site_name(site, at), cause.with_advice())
+        }
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
             "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
              of {} to start its agent with --share for that path, or with --trust {}",
