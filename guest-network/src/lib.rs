@@ -1,11 +1,17 @@
 //! Gives a guest a network of its own, which leads out but not to its host.
 
+mod netlink;
+mod reach;
+mod resolv_conf;
 #[allow(unsafe_code)]
 mod sys;
 
 use std::io;
 
 use serde::{Deserialize, Serialize};
+
+pub use crate::reach::is_reachable_for_guests;
+pub use crate::resolv_conf::name_servers;
 
 /// What a site's owner lets guests reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
