@@ -33,7 +33,7 @@ pub use boot_id::boot_id;
 pub use client::{KeeperClient, KeeperError, KeeperEvents};
 pub use enclosing_job::EnclosingJob;
 pub use getent::socket_addresses;
-pub use gpu_devices::{GpuDevice, gpu_devices};
+pub use gpu_devices::{GpuDevice, GpuDriver, gpu_devices, gpu_driver};
 pub use guest_network::NetworkPolicy;
 pub use hung_mounts::{HungMount, check_mounts};
 pub use keeper::{await_erasure, internal_main, is_job, jobs_dir};

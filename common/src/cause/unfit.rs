@@ -25,6 +25,12 @@ pub enum UnfitCause {
     SrunInSandbox,
     #[error("a guest can use a GPU only in a full sandbox, and its own is plain")]
     GpuInPlainSandbox,
+    #[error("a guest needs {path} to use a GPU, and it does not exist")]
+    GpuDeviceMissing { path: CauseText },
+    #[error("a guest needs {path} to use a GPU, and its account may not open it")]
+    GpuDeviceDenied { path: CauseText },
+    #[error("its GPUs are MIG instances, which a guest cannot use")]
+    GpuIsMigInstance,
     #[error("{0}")]
     NoSandbox(NoSandbox),
     /// The site has no sandbox, so it takes jobs only from the sites that it trusts.
@@ -78,6 +84,9 @@ impl UnfitCause {
             Self::NoNodeFits { .. } => "lacks-resources",
             Self::SrunInSandbox => "srun-in-sandbox",
             Self::GpuInPlainSandbox => "gpu-in-plain-sandbox",
+            Self::GpuDeviceMissing { .. } | Self::GpuDeviceDenied { .. } | Self::GpuIsMigInstance => {
+                "gpu-closed-to-guests"
+            }
             Self::NoSandbox(_) | Self::OriginNotTrusted(_) => "no-sandbox",
             Self::AccountLookupTimeout => "account-lookup-timeout",
             Self::AccountUnusable { .. } => "account-unusable",

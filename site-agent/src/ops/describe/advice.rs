@@ -14,6 +14,7 @@ use scheduler::{BadReservation, MembershipError, SiteScope, SubmitError};
 use crate::inputs::{StoreInputsError, input_fault};
 
 const PINNED_SITE_LEFT: &str = "its --site and this site are no longer in one grid";
+const OR_TRUST: &str = "or its owner can --trust your site";
 const CHECK_ACCOUNTS: &str = "check `getent passwd` at the site";
 
 /// An error, a cause or a note that can be worded for a user.
@@ -78,7 +79,23 @@ impl WithAdvice for UnfitCause {
             Self::OverPartitionTime { partition, minutes } => {
                 format!("the partition {partition} allows a --time of at most {minutes} minutes")
             }
-            Self::OriginNotTrusted(_) => format!("{self}, and takes jobs only by --trust"),
+            Self::OriginNotTrusted(_) => {
+                format!(
+                    "{self}, and takes jobs only by --trust: `gridlb doctor` there says how to get a sandbox"
+                )
+            }
+            Self::NoSandbox(_) => format!("{self}: `gridlb doctor` there says how to get a sandbox"),
+            Self::GpuInPlainSandbox => {
+                format!("{self}: `gridlb doctor` there says how to get a full one, {OR_TRUST}")
+            }
+            Self::GpuDeviceMissing { .. } => format!(
+                "{self}: its owner can check the GPU's driver and, for NVIDIA, install nvidia-modprobe or run any \
+                 CUDA program once"
+            ),
+            Self::GpuDeviceDenied { .. } => {
+                format!("{self}: root can give that file mode 0666 with a udev rule, {OR_TRUST}")
+            }
+            Self::GpuIsMigInstance => format!("{self}: its owner can --trust your site"),
             Self::DirNotShared { dir } => format!("it does not --share {dir}"),
             Self::AccountLookupTimeout => format!("{self}: {CHECK_ACCOUNTS}"),
             _ => self.to_string(),
