@@ -56,6 +56,7 @@ if command -v dpkg-deb > /dev/null; then
     install -Dm644 packaging/user.service "$root/usr/lib/systemd/user/gridlb.service"
     install -Dm644 packaging/gridlb.toml "$root/etc/gridlb/gridlb.toml"
     install -Dm600 packaging/environment "$root/etc/gridlb/environment"
+    install -Dm644 packaging/apparmor-profile "$root/usr/share/gridlb/apparmor-profile"
     install -Dm644 packaging/debian/lintian-overrides "$root/usr/share/lintian/overrides/gridlb"
     size=$(du -sk "$root" | cut -f1)
     install -Dt "$root/DEBIAN" packaging/debian/{postinst,prerm,postrm}

@@ -111,6 +111,20 @@ expect --each-line as bob@server '. /usr/share/bash-completion/completions/gridl
 as bob@server 'systemctl --user start gridlb'
 wait_until "the service has found no site" as bob@server '[[ $(systemctl --user is-active gridlb) == inactive ]]'
 
+say "The AppArmor profile, only where the parser takes it"
+on server test ! -e /etc/apparmor.d/gridlb || fail "a profile was installed without AppArmor"
+# The machines share this kernel, so stand-ins record what would be loaded into it.
+with_parser() {
+    on server sh -ec 'mkdir -p /etc/apparmor.d; rm -f /run/parser.log; ln -sf /bin/true /usr/bin/aa-enabled
+        printf "#!/bin/sh\necho \"\$*\" >> /run/parser.log\nexit $0\n" > /usr/sbin/apparmor_parser
+        chmod +x /usr/sbin/apparmor_parser; dpkg --install /dist/*.deb' "$1"
+}
+with_parser 1
+on server test ! -e /etc/apparmor.d/gridlb || fail "a profile was installed that AppArmor cannot parse"
+with_parser 0
+expect "userns," on server cat /etc/apparmor.d/gridlb
+expect "--replace /etc/apparmor.d/gridlb" on server cat /run/parser.log
+
 say "The system service"
 as ada@server "systemctl --user disable --now gridlb"
 on server sh -c 'echo "name = \"shared\"" >> /etc/gridlb/gridlb.toml'
@@ -127,5 +141,7 @@ outlasts bob@server on server sh -c 'dpkg --install /dist/*.deb'
 [[ $(on server systemctl show --property MainPID gridlb) != "$before" ]] || fail "an upgrade kept the old agent"
 on server dpkg --purge gridlb
 on server sh -ec 'test ! -e /etc/gridlb; test -e /var/lib/gridlb/store.db; ! systemctl is-active gridlb'
+expect "--remove /etc/apparmor.d/gridlb" on server cat /run/parser.log
+on server test ! -e /etc/apparmor.d/gridlb || fail "a purge left the AppArmor profile"
 
 say "All is well"
