@@ -25,6 +25,9 @@ pub struct Finding {
     pub summary: String,
     /// What to do about it. This is null if there is nothing to do, or if the summary says what.
     pub fix: Option<String>,
+    /// The shell command to which `fix` refers, if there is one.
+    #[serde(default)]
+    pub command: Option<String>,
 }
 
 /// What was checked.
@@ -65,7 +68,14 @@ impl Checkup {
 
 impl Check {
     pub fn finds(self, severity: Severity, summary: impl ToString) -> Finding {
-        Finding { check: self, severity, sites: Vec::new(), summary: summary.to_string(), fix: None }
+        Finding {
+            check: self,
+            severity,
+            sites: Vec::new(),
+            summary: summary.to_string(),
+            fix: None,
+            command: None,
+        }
     }
 }
 

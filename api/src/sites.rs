@@ -1,6 +1,8 @@
 //! The grid as one site sees it, and changes to its membership.
 
-use common::{Labels, LoadLevel, SiteName};
+use std::fmt;
+
+use common::{Labels, LoadLevel, SandboxKind, SiteName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -22,6 +24,52 @@ pub struct Status {
     pub counters: Counters,
     /// What this site's owner should know or do.
     pub notices: Vec<String>,
+    /// This site's GPUs that can take no task, because other programs use them or they do not work.
+    #[serde(default)]
+    pub unavailable_gpus: Vec<UnavailableGpu>,
+}
+
+/// A GPU that can take no task just now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct UnavailableGpu {
+    /// Its number in `nvidia-smi`.
+    pub gpu: String,
+    /// The programs outside gridlb that use it. At most 8 are listed, those with the most memory first.
+    pub processes: Vec<GpuProcess>,
+    /// What `nvidia-smi` says, if the GPU does not work.
+    pub fault: Option<String>,
+}
+
+/// A process that uses a GPU. What the driver or the system does not tell is null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct GpuProcess {
+    pub program: Option<String>,
+    pub pid: Option<i32>,
+    pub user: Option<String>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl fmt::Display for UnavailableGpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(fault) = &self.fault {
+            return write!(f, "GPU {} does not work (nvidia-smi: {fault})", self.gpu);
+        }
+        let processes: Vec<_> = self.processes.iter().map(ToString::to_string).collect();
+        write!(f, "GPU {} is in use by {}", self.gpu, processes.join(", "))
+    }
+}
+
+impl fmt::Display for GpuProcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.program.as_deref().unwrap_or("an unknown program"))?;
+        let details = [
+            self.pid.map(|pid| format!("pid {pid}")),
+            self.user.as_ref().map(|user| format!("user {user}")),
+            self.memory_bytes.map(|bytes| bytesize::ByteSize(bytes).to_string()),
+        ];
+        let details: Vec<_> = details.into_iter().flatten().collect();
+        if details.is_empty() { Ok(()) } else { write!(f, " ({})", details.join(", ")) }
+    }
 }
 
 /// A site's role in the grid.
@@ -65,6 +113,13 @@ pub struct SiteStatus {
     pub admin: bool,
     /// The site's addresses. The list is empty for a site that can only dial out.
     pub addresses: Vec<String>,
+    /// The sandbox in which the site runs other sites' jobs. For a cluster it is the login node's, and the compute
+    /// nodes may have another.
+    #[serde(default)]
+    pub sandbox: SandboxKind,
+    /// Whether the site would refuse this site's jobs, because it has no sandbox and does not trust this one.
+    #[serde(default)]
+    pub refuses_jobs: bool,
 }
 
 /// Whether a site can be reached, and takes new work.

@@ -42,7 +42,7 @@ pub use outcome::{Channel, Exit, Outcome, Output, ResourceUsage};
 pub use process_state::{InheritedSettings, ProcessLimit, ProcessResource};
 pub use resources::{Labels, Requirements, ResourceKind, Resources};
 pub use roster::{Format1Record, Reachability, RosterChange, RosterRecord, Signature, Signer, SiteProfile};
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, SandboxKind, SandboxProfile};
 pub use site_forecast::{BackgroundLoad, SiteForecast};
 pub use speed::{Speed, scale};
 pub use term::{MasterClaim, Term};

@@ -18,6 +18,8 @@ pub const ARRAY_RANGES: usize = 100_000;
 pub const RETRIES: u32 = 1_000;
 pub const CORES: u32 = 1_000_000;
 pub const GPUS: u32 = 1_024;
+/// The trusted sites that a site without a sandbox names to the grid.
+pub const LISTED_TRUSTED_SITES: usize = 64;
 /// Labels that one site has, or one job requires.
 pub const LABELS: usize = 64;
 /// A label's key and value together.

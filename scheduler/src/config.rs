@@ -40,6 +40,8 @@ pub struct SiteConfig {
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
     pub rule: BalanceRule,
+    /// What the grid is told about this site's sandbox.
+    pub sandbox: common::SandboxProfile,
 }
 
 impl SiteConfig {
@@ -72,6 +74,7 @@ impl Default for SiteConfig {
             planner: Algorithm::default(),
             probe: true,
             rule: BalanceRule::Predictive,
+            sandbox: common::SandboxProfile::default(),
         }
     }
 }

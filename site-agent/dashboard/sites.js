@@ -49,6 +49,7 @@ export function sitesCard(status, { activity, filter, cursor }, actions, isMany)
     matching.length > SHOWN &&
       empty(`And ${format.number(matching.length - SHOWN)} more. Find them by name.`),
     legend(activity.thresholds),
+    gpuUsers(status),
   );
 }
 
@@ -103,7 +104,28 @@ function identity(site, status) {
       tags.map((tag) => h("span.tag", { class: tag }, tag)),
     ),
     h("div.kit", kit.join(" · ")),
+    site.cores > 0 && h("div.kit", sandbox(site)),
   );
+}
+
+function sandbox({ sandbox, cluster, refuses_jobs }) {
+  if (refuses_jobs) return h("b.bad", "no sandbox: refuses your jobs");
+  if (sandbox === "none") return "no sandbox";
+  if (sandbox === "unknown") return "sandbox unknown";
+  return `${sandbox} sandbox${cluster ? " at login" : ""}`;
+}
+
+/** A GPU that does not work has a notice instead. */
+function gpuUsers({ site, unavailable_gpus }) {
+  const describe = ({ program, pid, user }) => {
+    const details = [pid !== null && `pid ${pid}`, user && `user ${user}`].filter(Boolean).join(", ");
+    return (program ?? "an unknown program") + (details && ` (${details})`);
+  };
+  return unavailable_gpus
+    .filter(({ fault }) => fault === null)
+    .map(({ gpu, processes }) =>
+      h("p.legend", `At ${site}, GPU ${gpu} is in use by ${processes.map(describe).join(", ")}.`),
+    );
 }
 
 function gauge({ name, state, cores, load, level }, { light, medium, heavy }) {

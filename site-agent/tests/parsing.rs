@@ -66,6 +66,7 @@ fn messages() -> Vec<Message> {
         capacity: Capacity::cores(4),
         addresses: vec!["host:1".into()],
         reachability: common::Reachability::Dialable,
+        ..SiteProfile::default()
     };
     let changes = [
         RosterChange::Join { site, name: "lab".parse().unwrap(), admin: true, at: WallTime(1) },

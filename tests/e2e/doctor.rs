@@ -5,6 +5,7 @@ use std::net::UdpSocket;
 
 use api::Check::{Address, Agent, Disk, Invitation, Port, Sandbox, Sites, Version};
 use api::Severity::{Ok, Problem, Warning};
+use common::SandboxKind;
 
 use crate::harness::{Grid, Site, UNPRIVILEGED, install_binary, is_root, until};
 use crate::storage::{on_a_small_disk, unshare};
@@ -91,22 +92,50 @@ fn a_missing_sandbox_is_a_problem_once_an_untrusted_site_has_joined() {
     let mut grid = Grid::empty();
     let mut site = grid.prepare(&["--cores", "1"]);
     site.agent_env.push(("GRIDLB_LANDLOCK_ABI".into(), "0".into()));
+    site.agent_env.push(("GRIDLB_NO_NAMESPACES".into(), "1".into()));
     grid.enter(site);
     grid[0].doctor(&[]).has_problems(&[]).has(Warning, Sandbox, &["no Landlock"]);
 
     grid.add(&IDLE);
     grid.settle();
-    grid[0].doctor(&[]).has_problems(&[Sandbox]).has(
-        Problem,
-        Sandbox,
-        &["jobs from b", "Linux", "--trust b"],
+    grid[0].doctor(&[]).has_problems(&[Sandbox]).has(Problem, Sandbox, &["jobs from b", "--trust b"]);
+    let seen_from_b = |grid: &Grid| grid[1].status().sites.remove(0);
+    until("b knows that a would refuse", || seen_from_b(&grid).refuses_jobs);
+    let status = grid[1].run(&["status"]);
+    assert!(status.stdout.contains("none, refuses you"), "{}", status.stdout);
+    assert!(
+        status.stderr.contains("a would refuse") && status.stderr.contains("--trust b"),
+        "{}",
+        status.stderr
     );
+    assert!(grid[0].status().sites.iter().all(|site| !site.refuses_jobs));
 
     grid[0].stop();
     grid[0].options.extend(["--trust", "b", "--trust", "typo"].map(String::from));
     grid[0].start();
     grid.settle();
     grid[0].doctor(&[]).has_problems(&[]).has(Warning, Agent, &["--trust names typo"]);
+    until("b knows that it is trusted", || !seen_from_b(&grid).refuses_jobs);
+    assert_eq!(seen_from_b(&grid).sandbox, SandboxKind::None);
+}
+
+#[test]
+fn a_plain_sandbox_is_a_warning_with_the_command_that_improves_it() {
+    let mut grid = Grid::of(&[0]);
+    let mut site = grid.prepare(&["--cores", "1"]);
+    site.agent_env.push(("GRIDLB_NO_NAMESPACES".into(), "1".into()));
+    grid.enter(site);
+    grid.settle();
+    let seen = grid[0].status().sites.remove(1);
+    if seen.sandbox == SandboxKind::None {
+        return eprintln!("skipped: this kernel has no Landlock");
+    }
+    assert_eq!((seen.sandbox, seen.refuses_jobs), (SandboxKind::Plain, false));
+    grid[1].doctor(&[]).has_problems(&[]).has(Warning, Sandbox, &["plain sandbox", "imitate"]);
+    assert!(
+        grid[1].ok(&["doctor"]).lines().any(|line| line.trim().starts_with("unset GRIDLB_NO_NAMESPACES"))
+    );
+    assert!(grid[1].run(&["status"]).stderr.contains("gridlb doctor"));
 }
 
 #[test]

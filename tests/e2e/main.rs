@@ -13,6 +13,7 @@ mod examples;
 mod files;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod gpus;
 mod http;
 mod http_guards;
 mod http_jobs;

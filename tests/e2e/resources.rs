@@ -52,7 +52,7 @@ fn fit_gpus(site: &mut Site, count: u32) -> PathBuf {
     let script = format!(
         r#"case "$*" in
             "--query-gpu=index,uuid --format=csv,noheader") seq 0 {} | sed 's/.*/&, GPU-&/' ;;
-            "--query-compute-apps=gpu_uuid,pid --format=csv,noheader") cat {} ;;
+            "--query-compute-apps=gpu_uuid,pid,used_memory,process_name --format=csv,noheader") cat {} ;;
             *) exit 2 ;;
         esac"#,
         count - 1,

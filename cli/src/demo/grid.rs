@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use api::{Client, NewInvitation, Role, SiteState, Status};
-use common::SiteName;
+use common::{SandboxKind, SiteName};
 
 use super::{poll_until, teardown};
 
@@ -66,7 +66,7 @@ impl DemoGrid {
             let ask = async || Ok(founder.status().await?.filter(|status| status.role == Role::Master));
             poll_until("the first agent", POLL_INTERVAL, ask).await
         };
-        if found().await?.notices.iter().any(|notice| notice.contains("--trust")) {
+        if found().await?.sites.iter().any(|site| site.sandbox == SandboxKind::None) {
             self.trusting.set(true);
             founder.kill()?;
             found().await?;

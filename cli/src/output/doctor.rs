@@ -18,6 +18,9 @@ impl CommandOutput for Checkup {
             if let Some(fix) = &finding.fix {
                 lines.push(format!("{:<7}  fix: {}", "", text::escape_controls(fix)));
             }
+            if let Some(command) = &finding.command {
+                lines.push(format!("{:<7}    {}", "", text::escape_controls(command)));
+            }
         }
         lines
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use api::{Invitation, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
-use common::LoadLevel;
+use common::{LoadLevel, SandboxKind};
 use console::style;
 
 use super::{CommandOutput, table, text};
@@ -38,9 +38,8 @@ impl CommandOutput for StartedSite {
         if let Some(Invitation { token, expires }) = &self.invitation {
             let until = text::local_time(*expires);
             lines.push(format!(
-                "To add a machine, run the line below on it by {until}; `gridlb invite` admits more."
+                "To add a machine, run the line below on it by {until}; `gridlb invite` admits more:"
             ));
-            lines.push(format!("If that machine's Linux is older than 6.12, add `--trust {site}`:"));
             lines.extend([String::new(), format!("  gridlb start --join {token}")]);
         }
         lines
@@ -61,16 +60,27 @@ impl CommandOutput for Status {
         let rows = self.sites.iter().map(|site| row(self, site));
         lines.extend(table::render(
             [
-                "SITE", "ROLE", "STATE", "LOAD", "CORES", "SPEED", "MEMORY", "GPUS", "LINK", "ADDRESS",
-                "LABELS",
+                "SITE", "ROLE", "STATE", "LOAD", "CORES", "SPEED", "MEMORY", "GPUS", "SANDBOX", "LINK",
+                "ADDRESS", "LABELS",
             ],
             rows,
         ));
+        // A GPU that does not work has a notice.
+        let in_use: Vec<_> = self.unavailable_gpus.iter().filter(|gpu| gpu.fault.is_none()).collect();
+        if !in_use.is_empty() {
+            lines.push(String::new());
+            lines.extend(in_use.iter().map(|gpu| text::escape_controls(&gpu.to_string())));
+        }
         lines
     }
 
     fn hints(&self) -> Vec<String> {
-        self.notices.clone()
+        let mut hints = self.notices.clone();
+        let own = self.sites.iter().find(|site| site.name == self.site);
+        if own.is_some_and(|own| own.sandbox == SandboxKind::Plain && own.cores > 0 && !own.cluster) {
+            hints.push("this site's sandbox is plain: `gridlb doctor` says how to get a full one".into());
+        }
+        hints
     }
 }
 
@@ -106,7 +116,7 @@ impl CommandOutput for Queues {
     }
 }
 
-fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
+fn row(status: &Status, site: &SiteStatus) -> [String; 12] {
     let role = match Some(&site.name) {
         name if name == status.master.as_ref() => Role::Master,
         name if name == status.backup.as_ref() => Role::Backup,
@@ -133,6 +143,7 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
         text::or_dash(site.speed.map(|speed| format!("{speed:.2}"))),
         bytesize::ByteSize(site.memory_bytes).to_string(),
         site.gpus.to_string(),
+        sandbox(site),
         link(site),
         site.addresses
             .first()
@@ -143,6 +154,14 @@ fn row(status: &Status, site: &SiteStatus) -> [String; 11] {
             .collect::<Vec<_>>()
             .join(" "),
     ]
+}
+
+fn sandbox(site: &SiteStatus) -> String {
+    match site.sandbox {
+        _ if site.refuses_jobs => style("none, refuses you").red().to_string(),
+        SandboxKind::Full | SandboxKind::Plain if site.cluster => format!("{} at login", site.sandbox),
+        kind => kind.to_string(),
+    }
 }
 
 /// Describes the round trip and the bandwidth to a site, as far as they are known.

@@ -82,7 +82,7 @@ impl From<Format1Profile> for SiteProfile {
             max_time_limit: kit.longest,
         };
         let reachability = if dialable { Reachability::Dialable } else { Reachability::OutboundOnly };
-        Self { capacity, addresses, reachability }
+        Self { capacity, addresses, reachability, ..Self::default() }
     }
 }
 

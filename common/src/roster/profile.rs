@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Capacity;
+use crate::{Capacity, SandboxProfile};
 
 /// What a site says of itself. It is stored and signed, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub struct SiteProfile {
     /// Each address is `HOST:PORT`.
     pub addresses: Vec<String>,
     pub reachability: Reachability,
+    #[serde(default)]
+    pub sandbox: SandboxProfile,
 }
 
 /// Whether other sites can open a connection to a site. Any site can dial out.

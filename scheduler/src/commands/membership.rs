@@ -204,7 +204,8 @@ impl Site {
             None if listed.addresses != addresses => Reachability::Dialable,
             None => listed.reachability,
         };
-        let profile = SiteProfile { capacity: self.config.capacity_for_guests(), addresses, reachability };
+        let (capacity, sandbox) = (self.config.capacity_for_guests(), self.config.sandbox.clone());
+        let profile = SiteProfile { capacity, addresses, reachability, sandbox };
         if *listed != profile {
             self.declare(RosterChange::Profile { profile, version: self.roster.next_version(self.me) });
         }

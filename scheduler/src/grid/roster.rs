@@ -207,6 +207,7 @@ impl Roster {
             RosterChange::Profile { profile, .. } => {
                 author.is_some()
                     && profile.capacity.is_within_limits()
+                    && profile.sandbox.is_within_limits()
                     && profile.addresses.len() <= limits::ADDRESSES
                     && profile.addresses.iter().all(|address| address.len() <= limits::ADDRESS_BYTES)
             }

@@ -90,6 +90,7 @@ pub(super) fn nodes(grid: &GridModel, policy: ReplayPolicy) -> impl Iterator<Ite
             capacity: capacity.clone(),
             addresses: addresses.clone(),
             reachability: common::Reachability::Dialable,
+            ..SiteProfile::default()
         };
         records.push(RosterRecord::sign(&FakeSigner(id(0)), id(0), join));
         records.push(RosterRecord::sign(

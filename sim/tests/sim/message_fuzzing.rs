@@ -140,6 +140,7 @@ impl MessageFuzzer {
                 capacity: self.capacity(),
                 addresses,
                 reachability: self.rng.pick(&[Reachability::Dialable, Reachability::OutboundOnly]),
+                ..SiteProfile::default()
             };
             RosterChange::Profile { profile, version: self.number() }
         };

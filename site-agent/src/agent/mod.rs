@@ -18,7 +18,7 @@ use crate::machine;
 use crate::net::LateBoundNetwork;
 use crate::peers::{AgentNetworkHandler, FlowCounter, StreamServer};
 use crate::pruning::Pruner;
-use crate::resources::{GpuMonitor, SiteResources};
+use crate::resources::{GpuMonitor, Gpus, SiteResources};
 use crate::results::ResultsCollector;
 use crate::settings::Settings;
 use crate::stdin::StdinSpools;
@@ -42,6 +42,7 @@ pub struct Agent {
     pub proofs: SharedDirProofs,
     pub pruner: Arc<Pruner>,
     pub flows: Arc<FlowCounter>,
+    pub gpus: Gpus,
     pub doctor: Doctor,
     pub peers: Arc<AgentNetworkHandler>,
     backend: Arc<BackendSupervisor>,
@@ -63,9 +64,9 @@ impl Agent {
     pub fn new(
         AgentSetup { core, grid, settings, resources, dir, keeper_dirs, net }: AgentSetup,
     ) -> Arc<Self> {
-        let SiteResources { gpus, slurm, .. } = resources;
+        let SiteResources { gpus, sandbox, slurm, .. } = resources;
         let accounts = Arc::new(AccountCache::default());
-        let trust = TrustPolicy::new(&core, &settings, &accounts);
+        let trust = TrustPolicy::new(&core, &settings, &accounts, sandbox.clone());
         let proofs = SharedDirProofs::new(&accounts);
 
         let stdin = StdinSpools::new(&core, &dir);
@@ -78,8 +79,9 @@ impl Agent {
 
         let preflight = Preflight::new(&core, &settings, &keeper_dirs, &trust, slurm.clone());
         let relays = StdinRelays::new(&core, &keeper_dirs, &transfers, settings.lost_after);
-        let gpu_monitor = GpuMonitor::new(&core, &keeper_dirs, gpus.clone());
-        let launcher = Launcher::new(&core, &trust, &inputs, relays, gpus, settings.output_limit.as_u64());
+        let gpu_monitor = GpuMonitor::new(&core, &keeper_dirs, &accounts, gpus.clone());
+        let launcher =
+            Launcher::new(&core, &trust, &inputs, relays, gpus.clone(), settings.output_limit.as_u64());
         let backend = BackendSupervisor::new(&core, &keeper_dirs, slurm, launcher, gpu_monitor);
 
         let prober = BandwidthProber::new(&core, &net, settings.probe);
@@ -89,7 +91,7 @@ impl Agent {
             &net,
             StreamServer::new(&core, &transfer_server, &prober, &flows),
         );
-        let doctor = Doctor::new(&core, grid, &net, &settings, &dir, trust.sandbox.clone());
+        let doctor = Doctor::new(&core, grid, &net, &settings, &dir, sandbox);
 
         core.set_effect_handler(Arc::new(EffectRouter {
             runtime: tokio::runtime::Handle::current(),
@@ -116,6 +118,7 @@ impl Agent {
             proofs,
             pruner,
             flows,
+            gpus,
             doctor,
             peers,
             backend,

@@ -11,8 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use api::{Check, Finding, Severity};
-use common::cause::NoSandbox;
-use common::{SiteId, SiteName};
+use common::{Sandbox, SiteId, SiteName};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -28,13 +27,7 @@ const MAX_NAMED_SITES: usize = 8;
 /// Makes the checks that need no running agent.
 pub async fn machine(state_dir: &Path) -> Vec<Finding> {
     let mut findings = disk::check(state_dir, false).await;
-    findings.push(sandbox::check(
-        &match runner::probe_sandbox() {
-            common::Sandbox::None(why) => Err(why),
-            _ => Ok(()),
-        },
-        &[],
-    ));
+    findings.push(sandbox::check_machine().await);
     findings
 }
 
@@ -45,8 +38,7 @@ pub(crate) struct Doctor {
     net: LateBoundNetwork,
     settings: Arc<Settings>,
     dir: Arc<StateDir>,
-    /// Why this machine cannot confine guests, if it cannot.
-    sandbox: Result<(), NoSandbox>,
+    sandbox: Sandbox,
     /// The latest check of the network, and when it ended. Callers that come during one share it.
     network: Mutex<Option<(Instant, Vec<Finding>)>>,
 }
@@ -58,7 +50,7 @@ impl Doctor {
         net: &LateBoundNetwork,
         settings: &Arc<Settings>,
         dir: &Arc<StateDir>,
-        sandbox: Result<(), NoSandbox>,
+        sandbox: Sandbox,
     ) -> Self {
         Self {
             core: core.clone(),
@@ -81,10 +73,10 @@ impl Doctor {
                 "the network was not checked: only the account that runs the agent may have it dial";
             vec![Check::Sites.finds(Severity::Warning, summary).fix("run this with sudo")]
         };
-        let (mut findings, disks) =
-            tokio::join!(network, disk::check(self.dir.root(), self.core.is_disk_full()));
+        let disks = disk::check(self.dir.root(), self.core.is_disk_full());
+        let (mut findings, disks, sandbox) = tokio::join!(network, disks, sandbox::check_site(self));
         findings.extend(disks);
-        findings.extend(sandbox::check_site(self));
+        findings.extend(sandbox);
         findings.extend(replaced_program());
         findings.extend(crowded_out(&self.core));
         // A site that speaks another protocol has a notice as well as a finding.
@@ -99,7 +91,7 @@ impl Doctor {
             let severity = match subject.as_str() {
                 "disk" | "sandbox" => return None,
                 "dialable" if may_dial => return None,
-                "dialable" | "gpus" | "settings" | "store" => Severity::Warning,
+                "dialable" | "gpus" | "gpus-missing" | "settings" | "store" => Severity::Warning,
                 _ => Severity::Problem,
             };
             Some(Check::Agent.finds(severity, text))

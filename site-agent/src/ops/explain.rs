@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState};
+use api::{Decision, Explanation, JobRef, SiteFinding, State as TaskState, UnavailableGpu};
 use common::{JobClass, Resources, SiteId, WorkingDirectory};
 use scheduler::{Job, MoveEstimate, MoveReason, QuotaWait, Site, SiteObstacle, Task, TaskStage, WaitReason};
 
@@ -60,6 +60,7 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
         }
     }
 
+    let unavailable_gpus = agent.gpus.unavailable();
     Ok(agent.core.view(|site| {
         let summary = describe::summary(site, &stored, only.as_ref());
         let job = &stored.job;
@@ -77,6 +78,7 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
             && let Some(wait) = site.why_waiting(id.number)
         {
             explain_wait(site, job, wait, &mut explanation);
+            explain_gpus(site, job, &unavailable_gpus, &mut explanation);
         }
         explain_scheduling(site, &stored, &mut explanation.findings);
         explain_tasks(site, found, job.is_array && id.task.is_none(), &mut explanation);
@@ -203,6 +205,24 @@ fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Expl
         );
     }
     explanation.sites = site_findings(site, &sites);
+}
+
+/// Names what keeps this site's GPUs from a job that waits for some. Only each site itself knows that.
+fn explain_gpus(site: &Site, job: &Job, unavailable: &[UnavailableGpu], explanation: &mut Explanation) {
+    if job.spec.requirements.resources.gpus == 0 {
+        return;
+    }
+    let home = describe::site_name(site, site.id());
+    let is_busy = |finding: &&SiteFinding| finding.reason_code == obstacle_code(&SiteObstacle::Busy);
+    let busy: Vec<_> = explanation.sites.iter().filter(is_busy).map(|finding| &finding.site).collect();
+    if busy.contains(&&home) {
+        explanation.findings.extend(unavailable.iter().map(|gpu| format!("At {home}, {gpu}.")));
+    }
+    if busy.iter().any(|&name| *name != home) {
+        explanation
+            .findings
+            .push("At another site, `gridlb status` names the programs that use its GPUs.".into());
+    }
 }
 
 fn describe_quota_wait(queue: &str, wait: QuotaWait) -> String {

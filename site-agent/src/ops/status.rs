@@ -2,7 +2,7 @@
 
 use api::{Counters, QueueStatus, Queues, Role, SiteState, SiteStatus, Status};
 use common::SiteName;
-use scheduler::{MemberView, QueueView};
+use scheduler::{MemberView, QueueView, Site};
 
 use crate::agent::Agent;
 use crate::core::DiskFull;
@@ -10,9 +10,13 @@ use crate::ops::RequestError;
 use crate::ops::describe::site_name;
 use crate::ops::sites::no_site;
 
+/// The most sites that the notice about refused jobs names.
+const MAX_NAMED_SITES: usize = 8;
+
 /// The grid as this site sees it.
 pub fn report(agent: &Agent) -> Status {
-    let notices = notices(agent).into_iter().map(|(_, text)| text).collect();
+    let unavailable_gpus = agent.gpus.unavailable();
+    let mut notices: Vec<_> = notices(agent).into_iter().map(|(_, text)| text).collect();
     agent.core.view(|site| {
         let (roles, counters) = (site.roles(), site.counters());
         let role = match Some(agent.core.id) {
@@ -20,10 +24,12 @@ pub fn report(agent: &Agent) -> Status {
             me if me == roles.backup => Role::Backup,
             _ => Role::Member,
         };
-        let mut sites: Vec<_> = site.members().map(site_status).collect();
+        let mut sites: Vec<_> = site.members().map(|view| site_status(site, view)).collect();
         sites.sort_by(|a, b| a.name.cmp(&b.name));
+        let name = site_name(site, agent.core.id);
+        notices.extend(refusal_notice(&name, &sites));
         Status {
-            site: site_name(site, agent.core.id),
+            site: name,
             grid: Some(agent.grid.to_string()),
             role,
             epoch: roles.epoch,
@@ -37,13 +43,16 @@ pub fn report(agent: &Agent) -> Status {
                 jobs_received: counters.jobs_received,
             },
             notices,
+            unavailable_gpus,
         }
     })
 }
 
 /// The status of the site with this name.
 pub fn one_site(agent: &Agent, name: SiteName) -> Result<SiteStatus, RequestError> {
-    let found = agent.core.view(|site| site.members().find(|view| view.member.name == name).map(site_status));
+    let found = agent.core.view(|site| {
+        site.members().find(|view| view.member.name == name).map(|view| site_status(site, view))
+    });
     found.ok_or_else(|| no_site(&name))
 }
 
@@ -86,6 +95,22 @@ pub fn notices(agent: &Agent) -> Vec<(String, String)> {
     notices
 }
 
+/// Names the sites that would refuse the jobs of `home`, if there are any.
+fn refusal_notice(home: &SiteName, sites: &[SiteStatus]) -> Option<String> {
+    let refusing: Vec<_> =
+        sites.iter().filter(|site| site.refuses_jobs).map(|site| site.name.as_str()).collect();
+    let mut names = refusing[..refusing.len().min(MAX_NAMED_SITES)].join(", ");
+    if refusing.len() > MAX_NAMED_SITES {
+        names += &format!(" and {} more", refusing.len() - MAX_NAMED_SITES);
+    }
+    (!refusing.is_empty()).then(|| {
+        format!(
+            "{names} would refuse this site's jobs, for want of a sandbox: run `gridlb doctor` there to learn how to \
+             get one, or restart the agent there with --trust {home}"
+        )
+    })
+}
+
 fn queue_status(
     QueueView { name, rules, quota, ceiling, running, suspended, waiting }: QueueView<'_>,
 ) -> QueueStatus {
@@ -103,8 +128,12 @@ fn queue_status(
     }
 }
 
-fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>) -> SiteStatus {
+fn site_status(
+    home: &Site,
+    MemberView { site, member, up, load, level, link, .. }: MemberView<'_>,
+) -> SiteStatus {
     let profile = &member.profile;
+    let takes_guests = site != home.id() && profile.capacity.resources.cores > 0;
     SiteStatus {
         name: member.name.clone(),
         state: match (up, member.draining) {
@@ -124,5 +153,7 @@ fn site_status(MemberView { member, up, load, level, link, .. }: MemberView<'_>)
         bandwidth_bytes_per_second: link.bandwidth,
         admin: member.admin,
         addresses: if profile.reachability.is_dialable() { profile.addresses.clone() } else { Vec::new() },
+        sandbox: profile.sandbox.kind,
+        refuses_jobs: takes_guests && profile.sandbox.refuses(&site_name(home, home.id())),
     }
 }

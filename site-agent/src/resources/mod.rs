@@ -6,7 +6,7 @@ mod gpus;
 use std::fmt;
 use std::sync::Arc;
 
-use common::{Capacity, Resources, Speed};
+use common::{Capacity, Resources, Sandbox, SandboxProfile, Speed};
 use runner::slurm::SlurmCluster;
 use scheduler::SiteConfig;
 
@@ -20,11 +20,14 @@ pub struct Hardware {
     cores: u32,
     gpus: Gpus,
     speed: Speed,
+    sandbox: Sandbox,
 }
 
 /// The resources on which the site runs jobs.
 pub struct SiteResources {
     pub gpus: Gpus,
+    /// The sandbox of the agent's own machine. A cluster's compute nodes may have another.
+    pub sandbox: Sandbox,
     speed: Speed,
     /// The cluster to which tasks go, if they do not run on this machine.
     pub slurm: Option<Arc<SlurmCluster>>,
@@ -39,7 +42,7 @@ impl Hardware {
         let gpus =
             if settings.slurm.is_some() { Some(0) } else { settings.gpus.or((cores == 0).then_some(0)) };
         let gpus = Gpus::find(gpus).await.map_err(|error| settings.blame("gpus", error))?;
-        Ok(Self { cores, gpus, speed })
+        Ok(Self { cores, gpus, speed, sandbox: crate::blocking(runner::probe_sandbox).await })
     }
 }
 
@@ -50,7 +53,7 @@ impl SiteResources {
             let resources = Resources { cores: hardware.cores, memory, gpus: hardware.gpus.count() };
             Capacity::new(resources, settings.labels.clone())
         });
-        Self { gpus: hardware.gpus, speed: hardware.speed, slurm, capacity }
+        Self { gpus: hardware.gpus, sandbox: hardware.sandbox, speed: hardware.speed, slurm, capacity }
     }
 
     /// Returns the scheduler's configuration, for a site that is dialled at `addresses`.
@@ -71,6 +74,7 @@ impl SiteResources {
             others_may_suspend: settings.reservations.others_may_suspend,
             planner: settings.planner,
             probe: settings.probe.is_some(),
+            sandbox: SandboxProfile::new(self.sandbox.kind(), &settings.trust),
             ..SiteConfig::default()
         }
     }

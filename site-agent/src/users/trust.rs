@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::cause::{NoSandbox, UnfitCause};
-use common::{SiteId, User};
+use common::cause::UnfitCause;
+use common::{Sandbox, SiteId, User};
 use runner::{Account, Confinement};
 
 use super::account_cache::{AccountKey, AccountLookupTimeout, has_own_account};
@@ -18,8 +18,7 @@ pub struct TrustPolicy {
     settings: Arc<Settings>,
     accounts: Arc<AccountCache>,
     confinement: Arc<Confinement>,
-    /// Why this machine cannot confine guests, if it cannot.
-    pub sandbox: Result<(), NoSandbox>,
+    sandbox: Sandbox,
 }
 
 /// The account and the sandbox that a run is given.
@@ -30,23 +29,26 @@ pub struct RunRights {
 }
 
 impl TrustPolicy {
-    pub fn new(core: &Arc<AgentCore>, settings: &Arc<Settings>, accounts: &Arc<AccountCache>) -> Arc<Self> {
+    pub fn new(
+        core: &Arc<AgentCore>,
+        settings: &Arc<Settings>,
+        accounts: &Arc<AccountCache>,
+        sandbox: Sandbox,
+    ) -> Arc<Self> {
         Arc::new(Self {
             core: core.clone(),
             settings: settings.clone(),
             accounts: accounts.clone(),
             confinement: Arc::new(settings.confinement()),
-            sandbox: match runner::probe_sandbox() {
-                common::Sandbox::None(why) => Err(why),
-                _ => Ok(()),
-            },
+            sandbox,
         })
     }
 
     pub fn warn_without_sandbox(&self) {
-        if let Err(why) = &self.sandbox {
+        if let Sandbox::None(why) = &self.sandbox {
             let notice = format!(
-                "this site cannot confine guests ({why}), so it takes jobs only from sites named by --trust"
+                "this site cannot confine guests ({why}), so it takes jobs only from sites named by --trust: see \
+                 `gridlb doctor`"
             );
             self.core.notices.set("sandbox", notice);
         }
@@ -101,7 +103,9 @@ impl TrustPolicy {
         {
             return unconfined(Some(account));
         }
-        self.sandbox.clone().map_err(UnfitCause::OriginNotTrusted)?;
+        if let Sandbox::None(why) = &self.sandbox {
+            return Err(UnfitCause::OriginNotTrusted(why.clone()));
+        }
         let confinement = Some(self.confinement.clone());
         Ok(RunRights { account: is_root().then(Account::guest), confinement })
     }
