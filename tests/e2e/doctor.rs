@@ -117,6 +117,7 @@ fn a_missing_sandbox_is_a_problem_once_an_untrusted_site_has_joined() {
     grid[0].doctor(&[]).has_problems(&[]).has(Warning, Agent, &["--trust names typo"]);
     until("b knows that it is trusted", || !seen_from_b(&grid).refuses_jobs);
     assert_eq!(seen_from_b(&grid).sandbox, SandboxKind::None);
+    assert_ne!(grid[1].ok(&["run", "--site", "a", "--", "id", "-u"]), "0\n");
 }
 
 #[test]

@@ -11,9 +11,9 @@ mod doctor;
 mod election;
 mod examples;
 mod files;
+mod gpus;
 #[path = "../harness/mod.rs"]
 mod harness;
-mod gpus;
 mod http;
 mod http_guards;
 mod http_jobs;

@@ -104,6 +104,10 @@ impl TrustPolicy {
             return unconfined(Some(account));
         }
         if let Sandbox::None(why) = &self.sandbox {
+            // A trusted site may run jobs as any user here but root, so `nobody` gives it nothing more.
+            if trusted {
+                return unconfined(Some(Account::guest()));
+            }
             return Err(UnfitCause::OriginNotTrusted(why.clone()));
         }
         let confinement = Some(self.confinement.clone());

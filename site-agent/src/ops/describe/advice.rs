@@ -54,6 +54,10 @@ impl WithAdvice for StartFailure {
             Self::Unfit(cause) => return cause.with_advice(),
             Self::BadInput(fault) => return fault.with_advice(),
             Self::PinnedSiteLeft => return PINNED_SITE_LEFT.into(),
+            // These causes carry their own advice, and no input would help.
+            Self::NoSiteLeft { site, cause } if is_about_the_sandbox(cause) => {
+                return format!("{site} cannot run it: {}", cause.with_advice());
+            }
             Self::NoSiteLeft { site, cause } => {
                 let advice = "Send a program or file with --input and name it by its relative path, as in `--input bin/tool -- bin/tool`, or ask that site's owner to install it, or for --share or --trust";
                 return format!("{site} cannot run it: {}. {advice}", cause.with_advice());
@@ -68,6 +72,18 @@ impl WithAdvice for StartFailure {
         };
         format!("{self}: {advice}")
     }
+}
+
+fn is_about_the_sandbox(cause: &UnfitCause) -> bool {
+    matches!(
+        cause,
+        UnfitCause::NoSandbox(_)
+            | UnfitCause::OriginNotTrusted(_)
+            | UnfitCause::GpuInPlainSandbox
+            | UnfitCause::GpuDeviceMissing { .. }
+            | UnfitCause::GpuDeviceDenied { .. }
+            | UnfitCause::GpuIsMigInstance
+    )
 }
 
 impl WithAdvice for UnfitCause {
