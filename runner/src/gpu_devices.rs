@@ -52,7 +52,6 @@ pub fn gpu_driver() -> Option<GpuDriver> {
 /// Returns the device files of a guest that was given these GPUs. All of them exist.
 ///
 /// A number is the N of `/dev/nvidiaN`, or for AMD the GPU's position in ROCm's order.
-#[allow(dead_code)]
 pub(crate) fn guest_device_files(gpus: &[u32]) -> Vec<PathBuf> {
     Machine::this().guest_files(gpus)
 }
@@ -60,7 +59,6 @@ pub(crate) fn guest_device_files(gpus: &[u32]) -> Vec<PathBuf> {
 /// Checks that a guest under this account could use so many GPUs, and first has missing device files made.
 ///
 /// Call it outside any sandbox, and not as that account. It may block for a few seconds.
-#[allow(dead_code)]
 pub(crate) fn check_for_guests(gpus_wanted: u32, account: Option<&Account>) -> Result<(), UnfitCause> {
     if gpus_wanted == 0 {
         return Ok(());

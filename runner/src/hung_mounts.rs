@@ -21,7 +21,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the list of mounts, and their answers, are taken to hold.
 const CACHE_LIFETIME: Duration = Duration::from_secs(1);
 /// Linux follows no more links in one path.
-const MAX_LINK_HOPS: usize = 40;
+pub(crate) const MAX_LINK_HOPS: usize = 40;
 /// The prefixes of the types of file system that depend on a server.
 const NETWORK_FS_PREFIXES: [&str; 17] = [
     "9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse", "gfs2", "gpfs", "lustre", "nfs", "ocfs2",
@@ -173,20 +173,21 @@ fn reach_server(mount: &Path) {
     }
 }
 
-/// Lists the network mounts in a table in the form of fstab(5).
+/// Lists the mount points and types in a table in the form of fstab(5).
 /// It parses by hand, because `procfs_core` refuses the whole table if one mount point is not UTF-8.
-fn parse_network_mounts(table: &[u8]) -> Vec<PathBuf> {
-    let mut network_mounts = Vec::new();
-    for line in table.split(|&byte| byte == b'\n') {
+pub(crate) fn parse_mounts(table: &[u8]) -> impl Iterator<Item = (PathBuf, &[u8])> {
+    table.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.split(|&byte| byte == b' ').skip(1);
-        if let (Some(point), Some(kind)) = (fields.next(), fields.next())
-            && NETWORK_FS_PREFIXES.iter().any(|name| kind.starts_with(name.as_bytes()))
+        Some((unescape(fields.next()?), fields.next()?))
+    })
+}
+
+fn parse_network_mounts(table: &[u8]) -> Vec<PathBuf> {
+    let needs_server = |kind: &[u8]| {
+        NETWORK_FS_PREFIXES.iter().any(|name| kind.starts_with(name.as_bytes()))
             && !matches!(kind, b"fusectl" | b"nfsd")
-        {
-            network_mounts.push(unescape(point));
-        }
-    }
-    network_mounts
+    };
+    parse_mounts(table).filter(|(_, kind)| needs_server(kind)).map(|(point, _)| point).collect()
 }
 
 /// The table gives white space and the backslash as a backslash and three octal digits.

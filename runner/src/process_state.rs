@@ -45,11 +45,11 @@ pub(crate) fn for_job(launch: &Launch) -> ProcessSettings {
             None => site,
         };
         if limit != site {
-            limits.push((kernel_name(resource), limit));
+            limits.push(ProcessLimit { resource, soft: limit.current, hard: limit.maximum });
         }
     }
     ProcessSettings {
-        umask: wanted.umask.map(|mask| Mode::from_raw_mode(mask.into())),
+        umask: wanted.umask,
         niceness: Some(job_niceness(launch)).filter(|&nice| nice > *SITE_NICENESS),
         limits,
     }
@@ -86,7 +86,7 @@ fn niceness() -> i32 {
     getpriority_process(None).unwrap_or(0)
 }
 
-fn kernel_name(resource: ProcessResource) -> Resource {
+pub(crate) fn kernel_name(resource: ProcessResource) -> Resource {
     match resource {
         ProcessResource::As => Resource::As,
         ProcessResource::Core => Resource::Core,

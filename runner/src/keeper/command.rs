@@ -3,22 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use common::cause::{StartFailure, StartStep, UnfitCause};
 use common::{Channel, Program, WorkingDirectory};
 use rustix::io::Errno;
-use rustix::process::{Gid, Uid};
 
 use super::execute::RunContext;
-use super::processes::{self, ProcessIdentity};
+use super::processes::{self, TaskProcesses};
 use super::scratch::RunDir;
 use super::shortage::StartError;
-use crate::sandbox::{self, AllowedPaths, ReusableSandbox, SandboxKey, SandboxSpec};
+use crate::sandbox::{AllowedPaths, BuiltSandbox, ReusableSandbox, SandboxSpec};
 use crate::sys::{
-    ChildProcess, OutputFiles, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, with_private_files,
+    OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio,
+    with_private_files,
 };
 use crate::{Account, Confinement, Launch, Redirect, enclosing_job, open_file_limit, process_state, shebang};
 
@@ -38,95 +37,89 @@ const THREAD_COUNT_VARIABLES: [&str; 9] = [
 /// The ways in which a script names its own file, as in `exec flock lock "$0"`.
 const OWN_PATH_EXPRESSIONS: [&str; 5] = ["$0", "${0", "BASH_SOURCE", "argv[0]", "__file__"];
 
-/// The job's ends of its pipes.
-pub(super) struct JobPipes<'a> {
-    pub stdin: Option<BorrowedFd<'a>>,
-    pub stdout: BorrowedFd<'a>,
-    pub stderr: BorrowedFd<'a>,
-}
-
 /// Starts the job's main process. The error says why the command never began.
-pub(super) fn start(
-    context: &RunContext,
+pub(super) fn start<'a>(
+    context: &'a RunContext,
     launch: &Launch,
     account: Option<&Account>,
     own: Option<&mut RunDir>,
-    JobPipes { stdin, stdout, stderr }: JobPipes,
+    stdio: Stdio,
     spawn_abort: &SpawnAbort,
     spawner: &mut Spawner,
-) -> Result<(ChildProcess, Option<ProcessIdentity>), StartError> {
-    let run_dir = own.as_deref();
+) -> Result<TaskProcesses<'a>, StartError> {
     let prepared = |error| StartError::new(StartStep::PrepareCommand, &error);
-    let args = arguments(launch, run_dir).map_err(prepared)?;
     let dir = match &launch.spec.place {
         WorkingDirectory::InPlace { dir, .. } => dir.clone(),
-        WorkingDirectory::Fresh => required(run_dir).map_err(prepared)?.work(),
+        WorkingDirectory::Fresh => required(own.as_deref()).map_err(prepared)?.work(),
     };
-    let groups: Vec<_> = (account.iter().flat_map(|account| &account.groups).copied())
-        .chain(run_dir.and_then(|run_dir| run_dir.private_gid))
-        .map(Gid::from_raw)
-        .collect();
-    let files = launch.redirect.as_ref().map(output_files).transpose().map_err(prepared)?;
-    let plan = SpawnPlan {
-        args: &args,
-        env: &environment(context, launch, run_dir, &dir).map_err(prepared)?,
-        dir: &c_string(&dir).map_err(prepared)?,
-        stdin,
-        stdout,
-        stderr,
-        files: files.as_ref(),
-        settings: &process_state::for_job(launch),
-        account: account.map(|account| (Uid::from_raw(account.uid), Gid::from_raw(account.gid), &groups[..])),
-        sandbox: None,
-        spawn_abort,
+    let command = process_command(context, launch, account, own.as_deref(), &dir).map_err(prepared)?;
+    let program = command.args[0].to_string_lossy().into_owned();
+    let explain = |failure| classify(failure, launch, &program, &dir);
+    let mut spawn_directly = |sandbox| {
+        let spawned =
+            context.reaper.spawn(&SpawnPlan { command: &command, stdio, sandbox, spawn_abort }, spawner);
+        spawned.map(|spawned| TaskProcesses::direct(spawned, &context.reaper))
     };
-    let explain = |failure| classify(failure, launch, &args[0].to_string_lossy(), &dir);
-    let Some(confinement) = &launch.confinement else {
-        return context.reaper.spawn(&plan, spawner).map_err(explain);
-    };
+    let Some(confinement) = &launch.confinement else { return spawn_directly(None).map_err(explain) };
 
     let run_dir = required(own).map_err(prepared)?;
-    let spawned = spawn_confined(context, launch, confinement, run_dir, &plan, spawner);
-    spawned.map_err(StartError::of(StartStep::Confine))?.map_err(explain)
+    run_dir.sandbox.take_if(|sandbox| !sandbox.suits(launch));
+    let sandbox = match run_dir.sandbox.take() {
+        Some(kept) => kept,
+        None => build_sandbox(context, launch, confinement, account, run_dir, spawn_abort)
+            .map_err(StartError::of(StartStep::Confine))?,
+    };
+    let spawned = match &sandbox.built {
+        BuiltSandbox::Full(full) => full.spawn(command, stdio, spawn_abort).map(TaskProcesses::Sandboxed),
+        BuiltSandbox::Plain(plain) => spawn_directly(Some(&plain.handles)),
+    };
+    run_dir.reusable &= sandbox.is_affordable(open_file_limit::for_jobs());
+    run_dir.sandbox = Some(sandbox);
+    spawned.map_err(explain)
 }
 
-/// Spawns a guest in the run directory's last sandbox if that suits it, or else in a new one.
-/// The outer error means that no sandbox could be built.
-fn spawn_confined(
+fn process_command(
+    context: &RunContext,
+    launch: &Launch,
+    account: Option<&Account>,
+    run_dir: Option<&RunDir>,
+    dir: &Path,
+) -> io::Result<ProcessCommand> {
+    let mut account = account.cloned();
+    if let Some(account) = &mut account {
+        account.groups.extend(run_dir.and_then(|run_dir| run_dir.private_gid));
+    }
+    Ok(ProcessCommand {
+        args: arguments(launch, run_dir)?,
+        env: environment(context, launch, run_dir, dir)?,
+        dir: c_string(dir)?,
+        files: launch.redirect.as_ref().map(output_files).transpose()?,
+        settings: process_state::for_job(launch),
+        account,
+    })
+}
+
+fn build_sandbox(
     context: &RunContext,
     launch: &Launch,
     confinement: &Confinement,
-    run_dir: &mut RunDir,
-    plan: &SpawnPlan,
-    spawner: &mut Spawner,
-) -> io::Result<Result<(ChildProcess, Option<ProcessIdentity>), SpawnError>> {
-    let key = SandboxKey::new(launch, confinement);
-    let mut kept = run_dir.sandbox.take().filter(|sandbox| sandbox.suits(&key));
-    let mut use_namespaces = true;
-    loop {
-        let build = || {
-            let spec = SandboxSpec {
-                allowed_paths: AllowedPaths::new(&context.dirs, confinement),
-                run_dir: run_dir.path(),
-                gpus: &launch.gpus,
-                separate_account: plan.account.is_some(),
-                has_private_gid: run_dir.private_gid.is_some(),
-            };
-            let _spawning = context.reaper.block_leftover_scans();
-            ReusableSandbox::new(&spec, key.clone(), use_namespaces, &mut spawner.stack)
-        };
-        let sandbox = kept.take().map_or_else(build, Ok)?;
-        match context.reaper.spawn(&SpawnPlan { sandbox: Some(&sandbox.handles), ..*plan }, spawner) {
-            Err(SpawnError(SpawnStep::Namespace, errno)) => sandbox::namespace_failed(errno),
-            result => {
-                if sandbox.is_affordable(open_file_limit::for_jobs()) {
-                    run_dir.sandbox = Some(sandbox);
-                }
-                return Ok(result);
-            }
-        }
-        use_namespaces = false;
-    }
+    account: Option<&Account>,
+    run_dir: &RunDir,
+    spawn_abort: &SpawnAbort,
+) -> io::Result<ReusableSandbox> {
+    let spec = SandboxSpec {
+        launch,
+        confinement,
+        allowed_paths: AllowedPaths::new(&context.dirs, confinement),
+        run_dir: run_dir.path(),
+        home: &run_dir.home(),
+        tmpdir: &run_dir.tmp(),
+        private_dir: &run_dir.sandbox_dir(),
+        account,
+        has_private_gid: run_dir.private_gid.is_some(),
+    };
+    let _spawning = context.reaper.block_leftover_scans();
+    ReusableSandbox::new(&spec, spawn_abort)
 }
 
 /// A script goes to its interpreter directly, so it runs from a `noexec` file system too.
@@ -209,7 +202,7 @@ fn classify(SpawnError(step, errno): SpawnError, launch: &Launch, program: &str,
         (SpawnStep::Directory, _) => StartStep::EnterDirectory { dir: dir.into() },
         (SpawnStep::Output(channel), _) => return classify_output_error(launch, channel, &error),
         (SpawnStep::Account, _) => StartStep::ChangeAccount,
-        (SpawnStep::Namespace | SpawnStep::Sandbox, _) => StartStep::Confine,
+        (SpawnStep::Sandbox, _) => StartStep::Confine,
         (SpawnStep::Process, _) => StartStep::StartProcess,
     };
     StartError::new(step, &error)

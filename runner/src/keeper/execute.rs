@@ -20,7 +20,7 @@ use super::scratch::{RunDir, RunDirPool};
 use super::shortage::{StartError, StartShortage};
 use super::supervisor::RunSupervisor;
 use super::{command, wall_now};
-use crate::sys::{ExitReport, Spawner};
+use crate::sys::{ExitReport, Spawner, Stdio};
 use crate::{Account, KeeperDirs, Launch, sandbox};
 
 /// What the runs of one keeper share.
@@ -125,7 +125,7 @@ fn start_and_supervise(
     let feeder =
         StdinFeeder::new(&context.dirs, launch, account).map_err(StartError::of(StartStep::PassStdin))?;
     let (started, began) = (wall_now(), Instant::now());
-    let pipes = command::JobPipes {
+    let pipes = Stdio {
         stdin: feeder.as_ref().map(StdinFeeder::pipe),
         stdout: stdout_pipe.as_fd(),
         stderr: stderr_pipe.as_fd(),
@@ -143,15 +143,15 @@ fn start_and_supervise(
     if let (Some(exit), Err(_)) = (&aborted, &spawned) {
         return Ok(Outcome::bare(exit.clone()));
     }
-    let (child, process) = spawned?;
+    let task_processes = spawned?;
     if let Some(feeder) = &feeder {
         feeder.begin();
     }
     let stdin = feeder.as_ref().and_then(|feeder| InputPipe::id_of(feeder.pipe()));
-    on_start(started, process);
+    on_start(started, task_processes.to_record());
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
-    let mut supervisor = RunSupervisor::new(&launch.spec, child, &context.reaper, [stdout, stderr], began);
+    let mut supervisor = RunSupervisor::new(&launch.spec, task_processes, [stdout, stderr], began);
     let mut notes = Vec::new();
     let stopped = aborted
         .or_else(|| supervisor.until_exit(control))

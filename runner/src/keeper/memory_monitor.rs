@@ -1,13 +1,14 @@
 //! Measures the memory that a job's processes hold, without cgroups.
 //!
-//! Anonymous and shared memory count. The pages of a mapped file do not, since the kernel can drop them.
+//! Anonymous and shared memory count, and so does a `/dev/shm` of the job's own.
+//! The pages of a mapped file do not, since the kernel can drop them.
 //! The sum of the processes' resident sizes is cheap, but counts a shared page once for each sharer. It decides
 //! when to pay for proportional sizes, which take a walk through every page table.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::processes::{field, read};
+use super::processes::{TaskProcesses, field, read};
 use crate::sys::ExitReport;
 
 /// The pause between samples of a job with a limit.
@@ -46,13 +47,18 @@ impl MemoryMonitor {
         self.limit.is_some_and(|limit| self.peak > limit)
     }
 
-    /// `pids` lists the job's processes.
-    pub fn sample_if_due(&mut self, pids: impl FnOnce() -> Vec<i32>) {
+    pub fn count_at_least(&mut self, bytes: u64) {
+        self.peak = self.peak.max(bytes);
+    }
+
+    pub fn sample_if_due(&mut self, processes: &TaskProcesses) {
         let began = Instant::now();
         if self.due.is_none_or(|due| began < due) {
             return;
         }
-        let (pids, mut total) = (pids(), 0);
+        let (pids, in_files) = (processes.pids(), processes.shared_memory_bytes());
+        self.count_at_least(in_files);
+        let mut total = in_files;
         for &pid in &pids {
             let ResidentSize { own, mapped } = ResidentSize::of(pid);
             total += own;
@@ -64,7 +70,7 @@ impl MemoryMonitor {
             self.due = began.checked_add(self.pause);
             return;
         }
-        let sum = if total > self.peak { pids.into_iter().map(proportional).sum() } else { 0 };
+        let sum = if total > self.peak { proportional_sum(&pids, in_files) } else { 0 };
         // A sum counts when it is seen twice: one taken across a `vfork` or an exit has pages twice over.
         self.peak = self.peak.max(sum.min(self.last_sum));
         self.last_sum = sum;
@@ -108,7 +114,10 @@ impl ResidentSize {
         let own = match size(&status, "RssFile:") {
             Some(mapped) => all.saturating_sub(mapped),
             // Before Linux 4.5 only the mappings tell. A process that hides them counts in full.
-            None => read(pid, "smaps").map_or(all, |smaps| without_files(&smaps, "Rss:")),
+            None => read(pid, "smaps").map_or(all, |smaps| {
+                let held = without_files(&smaps, "Rss:");
+                held.anonymous + held.shared
+            }),
         };
         Self { own, mapped: all.saturating_sub(own) }
     }
@@ -125,19 +134,41 @@ fn could_be_keepers(peak: u64) -> bool {
     }
 }
 
+/// Adds up the processes' shares. Their shared memory and the `in_files` bytes of their `/dev/shm` may be the same
+/// pages, so only the larger counts.
+fn proportional_sum(pids: &[i32], in_files: u64) -> u64 {
+    let (mut anonymous, mut shared) = (0, 0);
+    for &pid in pids {
+        let held = proportional(pid);
+        anonymous += held.anonymous;
+        shared += held.shared;
+    }
+    anonymous + shared.max(in_files)
+}
+
+/// The memory of one process that the kernel cannot drop.
+#[derive(Debug, Default, PartialEq)]
+struct HeldMemory {
+    anonymous: u64,
+    shared: u64,
+}
+
 /// Before Linux 5.3 the kernel does not add the shares up by kind.
-fn proportional(pid: i32) -> u64 {
+fn proportional(pid: i32) -> HeldMemory {
     let rollup = read(pid, "smaps_rollup").unwrap_or_default();
     if let Some((anonymous, shared)) = size(&rollup, "Pss_Anon:").zip(size(&rollup, "Pss_Shmem:")) {
-        return anonymous + shared;
+        return HeldMemory { anonymous, shared };
     }
-    read(pid, "smaps").map_or_else(|| ResidentSize::of(pid).own, |smaps| without_files(&smaps, "Pss:"))
+    match read(pid, "smaps") {
+        Some(smaps) => without_files(&smaps, "Pss:"),
+        None => HeldMemory { anonymous: ResidentSize::of(pid).own, shared: 0 },
+    }
 }
 
 /// Adds up one size over all mappings, leaving out the pages that belong to files.
 /// It parses by hand, because `procfs_core` would build a map for each of thousands of mappings, at every sample.
-fn without_files(smaps: &str, name: &str) -> u64 {
-    let (mut total, mut held, mut is_shared_memory) = (0, 0, false);
+fn without_files(smaps: &str, name: &str) -> HeldMemory {
+    let (mut total, mut held, mut is_shared_memory) = (HeldMemory::default(), 0, false);
     for line in smaps.lines() {
         let mut words = line.split_ascii_whitespace();
         if words.next().is_some_and(|first| !first.ends_with(':')) {
@@ -147,7 +178,7 @@ fn without_files(smaps: &str, name: &str) -> u64 {
             held = bytes;
         } else if let Some(anonymous) = size(line, "Anonymous:") {
             // This line comes after the other sizes. A private mapping of a file has anonymous pages too.
-            total += if is_shared_memory { held } else { held.min(anonymous) };
+            if is_shared_memory { total.shared += held } else { total.anonymous += held.min(anonymous) }
         }
     }
     total
@@ -160,7 +191,7 @@ fn size(text: &str, name: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::without_files;
+    use super::{HeldMemory, without_files};
 
     #[test]
     fn on_an_old_kernel_the_mappings_add_up_without_the_pages_of_files() {
@@ -175,7 +206,13 @@ mod tests {
             mapping("rw-p 00000000 00:00 0", [40, 20, 40]),
             mapping("rw-s 00000000 00:04 14 /dev/zero (deleted)", [200, 100, 0]),
         ];
-        assert_eq!(without_files(&smaps.concat(), "Rss:"), 244 << 10);
-        assert_eq!(without_files(&smaps.concat(), "Pss:"), 124 << 10);
+        assert_eq!(
+            without_files(&smaps.concat(), "Rss:"),
+            HeldMemory { anonymous: 44 << 10, shared: 200 << 10 }
+        );
+        assert_eq!(
+            without_files(&smaps.concat(), "Pss:"),
+            HeldMemory { anonymous: 24 << 10, shared: 100 << 10 }
+        );
     }
 }

@@ -51,6 +51,7 @@ pub(crate) const NUMBER_VARIABLE: &str = "GRIDLB_KEEPER_NUMBER";
 pub fn internal_main(args: Vec<OsString>) -> ExitCode {
     let result = match &args[..] {
         [command, state_dir] if command == "keeper" => keep(Path::new(state_dir)),
+        [command, own_mount @ ..] if command == "init" => crate::sandbox::full::init_main(own_mount.first()),
         [command, state_dir, run] if command == "node" => {
             crate::slurm::node_main(Path::new(state_dir), &run.to_string_lossy())
         }
@@ -63,7 +64,7 @@ pub fn internal_main(args: Vec<OsString>) -> ExitCode {
 
 fn keep(state_dir: &Path) -> io::Result<()> {
     sys::close_inherited()?;
-    let terminate = sys::take_over_signals()?;
+    let terminate = sys::take_over_signals(libc::SIGTERM)?;
     // Fails only when run by hand, from a shell that has made it a group's leader.
     let _ = process::setsid();
     process::set_child_subreaper(Some(process::getpid()))?;

@@ -4,6 +4,7 @@ mod activity;
 mod helper_wait;
 mod proc_files;
 mod reaper;
+mod task_processes;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -21,6 +22,7 @@ pub(super) use self::helper_wait::wait_for_helpers;
 use self::proc_files::{ProcStat, environment, own_children_path, parse_pids};
 pub(super) use self::proc_files::{field, read};
 pub(super) use self::reaper::{LeftoverProcess, Reaper};
+pub(super) use self::task_processes::TaskProcesses;
 use crate::KeeperDirs;
 
 /// A variable that marks a run's processes, for when its main process has died.
@@ -103,7 +105,7 @@ pub(super) fn tag(dirs: &KeeperDirs, run: RunId) -> String {
 }
 
 /// A process and then all of its descendants. A shell that saw its children die first would skip its trap.
-pub(super) fn tree(root: Pid) -> Vec<ProcessIdentity> {
+fn tree(root: Pid) -> Vec<ProcessIdentity> {
     let mut tree =
         Vec::from_iter(descendants(&ProcStat::all(), |stat| stat.process.pid == root.as_raw_pid()));
     tree.sort_by_key(|process| process.pid != root.as_raw_pid());
@@ -125,7 +127,7 @@ pub(super) fn stop_all(mut list: impl FnMut() -> Vec<ProcessIdentity>) {
 }
 
 /// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
-pub(super) fn tree_pids(root: Pid) -> Vec<i32> {
+fn tree_pids(root: Pid) -> Vec<i32> {
     if fs::metadata(own_children_path()).is_err() {
         return tree(root).iter().map(|process| process.pid).collect();
     }

@@ -1,18 +1,19 @@
 //! Supervises a started run: copies its output, holds it to its limits, and suspends or stops it when asked.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use common::{Exit, JobSpec, Output};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+use rustix::process::Signal;
 
 use super::memory_monitor::MemoryMonitor;
 use super::output_capture::{self, OutputCapture};
-use super::processes::{self, LeftoverProcess, ProcessIdentity, Reaper};
+use super::processes::{self, LeftoverProcess, ProcessIdentity, TaskProcesses};
 use super::run_control::RunControl;
 use crate::KeeperDirs;
-use crate::sys::{self, ChildProcess, ExitReport};
+use crate::sys::ExitReport;
 
 /// The time from TERM to KILL.
 const KILL_GRACE_PERIOD: Duration = Duration::from_secs(5);
@@ -23,8 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The processes, output and limits of one started run.
 pub(super) struct RunSupervisor<'a> {
-    child: ChildProcess,
-    reaper: &'a Reaper,
+    processes: TaskProcesses<'a>,
     pub channels: [OutputCapture; 2],
     pub memory_monitor: MemoryMonitor,
     limit: Option<Duration>,
@@ -33,28 +33,23 @@ pub(super) struct RunSupervisor<'a> {
     working_since: Option<Instant>,
     /// Whether the main process has been seen to exit.
     has_exited: bool,
-    /// Whether all of the job's other processes have gone too.
-    has_gone: bool,
 }
 
 impl<'a> RunSupervisor<'a> {
     pub fn new(
         spec: &JobSpec,
-        child: ChildProcess,
-        reaper: &'a Reaper,
+        processes: TaskProcesses<'a>,
         channels: [OutputCapture; 2],
         began: Instant,
     ) -> Self {
         Self {
-            child,
-            reaper,
+            processes,
             channels,
             memory_monitor: MemoryMonitor::new(spec.requirements.resources.memory),
             limit: spec.time_limit,
             worked: Duration::ZERO,
             working_since: Some(began),
             has_exited: false,
-            has_gone: false,
         }
     }
 
@@ -84,7 +79,7 @@ impl<'a> RunSupervisor<'a> {
             _ => None,
         };
         let next_sample = self.memory_monitor.due().map(|due| due.saturating_duration_since(Instant::now()));
-        let next_poll = if self.child.pidfd.is_none() { Some(PROCESS_POLL_INTERVAL) } else { None };
+        let next_poll = if self.processes.exit_fd().is_none() { Some(PROCESS_POLL_INTERVAL) } else { None };
         [time_left, next_sample, next_poll].into_iter().flatten().min()
     }
 
@@ -98,14 +93,7 @@ impl<'a> RunSupervisor<'a> {
     }
 
     fn apply_control(&mut self, control: &RunControl) -> Option<Exit> {
-        let (reaper, main, has_exited) = (self.reaper, self.child.pid, self.has_exited);
-        self.memory_monitor.sample_if_due(|| {
-            if has_exited {
-                reaper.leftovers(main).iter().map(|leftover| leftover.process.id()).collect()
-            } else {
-                processes::tree_pids(main)
-            }
-        });
+        self.memory_monitor.sample_if_due(&self.processes);
         if self.memory_monitor.is_over() {
             control.request(Exit::OutOfMemory);
         }
@@ -135,30 +123,19 @@ impl<'a> RunSupervisor<'a> {
 
     /// The processes that the run has left. Call it once the main process has exited.
     pub fn leftovers(&mut self) -> Vec<LeftoverProcess> {
-        let leftovers = self.reaper.leftovers(self.child.pid);
-        self.has_gone = leftovers.is_empty();
-        leftovers
-    }
-
-    /// The processes that are certainly the job's.
-    fn processes(&mut self) -> Vec<ProcessIdentity> {
-        if !self.check_exit() {
-            return processes::tree(self.child.pid);
-        }
-        let own = self.leftovers().into_iter().filter(|leftover| !leftover.is_shared);
-        own.map(|leftover| leftover.process).collect()
+        self.processes.leftovers()
     }
 
     fn set_suspended(&mut self, is_suspended: bool) {
         match (is_suspended, self.working_since) {
             (true, Some(_)) => {
-                processes::stop_all(|| self.processes());
+                processes::stop_all(|| self.processes.all());
                 self.worked = self.worked();
                 self.working_since = None;
             }
             (false, None) => {
                 // Children first, so that no shell finds one of its own stopped.
-                for process in self.processes().iter().rev() {
+                for process in self.processes.all().iter().rev() {
                     process.signal(Signal::CONT);
                 }
                 self.working_since = Some(Instant::now());
@@ -169,7 +146,7 @@ impl<'a> RunSupervisor<'a> {
 
     /// Terminates all of the job's processes. All get the grace period, even if the main process ends at once.
     pub fn terminate(&mut self) {
-        let all = self.processes();
+        let all = self.processes.all();
         self.terminate_some(all);
     }
 
@@ -194,18 +171,10 @@ impl<'a> RunSupervisor<'a> {
 
     /// Kills all that is left, and reaps the main process. Also returns whether every process is gone.
     pub fn reap(&mut self) -> (io::Result<ExitReport>, bool) {
-        // Until it is reaped, the main process keeps its id, its group's and its session's from being used again.
-        let main = self.child.pid;
-        let _ = kill_process_group(main, Signal::KILL);
-        if !self.has_exited {
-            let _ = kill_process(main, Signal::KILL);
-            let _ = waitid(WaitId::Pid(main), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
-            self.has_exited = true;
-        }
-        let has_gone = self.has_gone || self.reaper.kill_leftovers(main);
-        let reaped = sys::reap(main);
-        self.reaper.release(main);
-        (reaped, has_gone)
+        let reaped = self.processes.reap();
+        self.has_exited = true;
+        self.memory_monitor.count_at_least(self.processes.shared_memory_bytes());
+        reaped
     }
 
     /// Output that does not go inline is on disk afterwards, or is known lost.
@@ -235,9 +204,9 @@ impl<'a> RunSupervisor<'a> {
             let wanted = if channel.is_waiting_for_room() { PollFlags::empty() } else { PollFlags::IN };
             PollFd::new(channel.pipe(), wanted)
         });
-        let pidfd = if self.has_exited { None } else { self.child.pidfd.as_ref() };
-        let others = [pidfd, control.map(|control| control.waker.fd())];
-        let others = others.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN));
+        let pidfd = if self.has_exited { None } else { self.processes.exit_fd() };
+        let others = [pidfd, control.map(|control| control.waker.fd().as_fd())];
+        let others = others.into_iter().flatten().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let mut fds: Vec<_> = pipes.chain(others).collect();
         let _ = poll(&mut fds, timeout.and_then(|span| span.try_into().ok()).as_ref());
         if let Some(control) = control
@@ -257,8 +226,7 @@ impl<'a> RunSupervisor<'a> {
     }
 
     fn check_exit(&mut self) -> bool {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        self.has_exited = self.has_exited || !matches!(waitid(WaitId::Pid(self.child.pid), peek), Ok(None));
+        self.has_exited = self.processes.has_exited();
         self.has_exited
     }
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use common::cause::{CauseText, PathUse, UnfitCause};
-use common::{JobSpec, Program, WorkingDirectory};
+use common::{JobSpec, Program, Sandbox, WorkingDirectory};
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::io::Errno;
 
@@ -19,7 +19,7 @@ pub use self::program_search::{ProgramSearch, find_program, first_match};
 use self::shared_dir_proof::holds_proof;
 pub use self::shared_dir_proof::{remove_proof, write_proof};
 use crate::sandbox::{self, AllowedPaths};
-use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, shebang};
+use crate::{Account, Confinement, HungMount, KeeperDirs, check_mounts, gpu_devices, shebang};
 
 /// Checks that the job could start here, as that account and under that confinement.
 pub fn preflight(
@@ -31,7 +31,12 @@ pub fn preflight(
     spec.validate().map_err(|error| UnfitCause::InvalidJob { error: CauseText::of(error) })?;
     let account = sandbox::account_for(account, confinement.is_some());
     if confinement.is_some() {
-        sandbox::check(account.is_some()).map_err(UnfitCause::NoSandbox)?;
+        let gpus = spec.requirements.resources.gpus;
+        match sandbox::probe_sandbox() {
+            Sandbox::None(why) => return Err(UnfitCause::NoSandbox(why)),
+            Sandbox::Plain { .. } if gpus > 0 => return Err(UnfitCause::GpuInPlainSandbox),
+            _ => gpu_devices::check_for_guests(gpus, account.as_ref())?,
+        }
     }
     let access = JobAccess { sandbox: confinement.map(|confinement| AllowedPaths::new(dirs, confinement)) };
     Account::act(account.as_ref(), || access.check_job(spec))
@@ -168,7 +173,7 @@ impl JobAccess {
         }
         let Some(sandbox) = &self.sandbox else { return Ok(()) };
         let write = wanted == PathUse::Write;
-        if path.canonicalize().is_ok_and(|real| sandbox.allows(&real, write)) {
+        if path.canonicalize().is_ok_and(|real| sandbox.allows(&real, write)) && sandbox.has_links_to(path) {
             Ok(())
         } else {
             Err(UnfitCause::HiddenFromGuests { path: path.into() })

@@ -1,9 +1,10 @@
 //! The paths that a guest may read and write, apart from its own directories.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use crate::hung_mounts::MAX_LINK_HOPS;
 use crate::{Confinement, KeeperDirs, account, check_mounts};
 
 /// The paths that every guest may read. Links among them are followed, since `resolv.conf` often leads into `/run`.
@@ -26,6 +27,11 @@ pub(crate) const SYSTEM_PATHS: [&str; 15] = [
 ];
 
 static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| outermost(resolve_all(SYSTEM_PATHS)));
+
+static SYSTEM_LINKS: LazyLock<Vec<(PathBuf, PathBuf)>> = LazyLock::new(|| {
+    let dirs = SYSTEM_PATHS.map(Path::new).into_iter().filter(|path| mount_answers(path) && path.is_dir());
+    dirs.flat_map(links_on_the_way).collect()
+});
 
 static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let mut homes = resolve_all(env::var_os("HOME").into_iter().chain(account::own_home().map(Into::into)));
@@ -83,12 +89,66 @@ impl AllowedPaths {
         self.shared.iter().flat_map(|root| paths_except(root.clone(), &self.secret))
     }
 
-    /// The mounts that make the shared paths writable, and the secrets within them read-only again.
-    pub fn layers(&self) -> impl Iterator<Item = (&Path, bool)> {
-        let exposed = self.secret.iter().filter(|path| self.shared.iter().any(|root| path.starts_with(root)));
-        (self.shared.iter().map(|path| (path.as_path(), true)))
-            .chain(exposed.map(|path| (path.as_path(), false)))
+    pub fn shared(&self) -> &[PathBuf] {
+        &self.shared
     }
+
+    /// The paths that a guest must not see, even where they lie in one that it may. Sharing a home opens it.
+    pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_shared = |home: &PathBuf| self.shared.iter().any(|root| home.starts_with(root));
+        HOMES.iter().filter(move |home| !is_shared(home)).chain(&self.secret)
+    }
+
+    /// The links outside its paths that a guest has too: those at the top of the file system, and those on the way to
+    /// the system's paths. Each comes with its text.
+    pub fn links(&self) -> Vec<(PathBuf, PathBuf)> {
+        let top = fs::read_dir("/").into_iter().flatten().flatten();
+        let top = top.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let mut links: Vec<_> = SYSTEM_LINKS.clone();
+        links.extend(top.flat_map(|entry| links_on_the_way(&entry.path())));
+        links
+    }
+
+    /// Whether a guest with a root of its own has every link on the way to `path`.
+    pub fn has_links_to(&self, path: &Path) -> bool {
+        let mut outside = links_on_the_way(path);
+        outside.retain(|(link, _)| !self.allows(link, false));
+        outside.is_empty() || {
+            let known = self.links();
+            outside.iter().all(|link| known.contains(link))
+        }
+    }
+}
+
+/// The system's directories, free of links. Those whose mounts hang are left out.
+pub(super) fn system_roots() -> impl Iterator<Item = &'static PathBuf> {
+    // The one file among them is the target of `/etc/resolv.conf`.
+    SYSTEM.iter().filter(|root| mount_answers(root) && root.is_dir())
+}
+
+/// The links that are passed in following an absolute path, each by a path that is free of links, with its text.
+pub(super) fn links_on_the_way(path: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let (mut links, mut reached, mut rest) = (Vec::new(), PathBuf::new(), path.to_owned());
+    while links.len() < MAX_LINK_HOPS {
+        let mut components = rest.components();
+        let Some(component) = components.next() else { break };
+        let mut after = components.as_path().to_owned();
+        if component == Component::ParentDir {
+            reached.pop();
+        } else {
+            reached.push(component);
+        }
+        if !mount_answers(&reached) {
+            break;
+        }
+        if let Ok(text) = fs::read_link(&reached) {
+            after = text.join(after);
+            links.push((reached.clone(), text));
+            reached.pop();
+        }
+        rest = after;
+    }
+    links
 }
 
 /// Landlock can only grant, so a tree with a hole in it becomes all that lies beside the way to the hole.

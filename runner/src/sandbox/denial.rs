@@ -4,10 +4,14 @@ use std::path::Path;
 
 use super::AllowedPaths;
 
-/// How programs report what Landlock and the read-only mounts answer.
-const REFUSALS: [&str; 2] = ["permission denied", "read-only file system"];
-/// CUDA's error 304, when it may not name its threads in `/proc`.
-const CUDA_REFUSAL: &str = "os call failed or operation not supported";
+/// How programs report what Landlock and read-only mounts answer, and a path that a guest's own root lacks.
+const REFUSALS: [&str; 5] = [
+    "permission denied",
+    "read-only file system",
+    "no such file or directory",
+    "directory nonexistent",
+    "not found",
+];
 const LINE_CHARS: usize = 300;
 
 /// The last line that reports a refusal, and names a path outside `allowed_paths` and the guest's own `run_dir`.
@@ -21,7 +25,7 @@ pub(crate) fn denial(stderr: &[u8], allowed_paths: &AllowedPaths, run_dir: &Path
     let tells = |line: &&str| {
         let lower = line.to_lowercase();
         let mut words = line.split(|c: char| c.is_whitespace() || "'\"`‘’“”:,=()[]<>".contains(c));
-        lower.contains(CUDA_REFUSAL) || REFUSALS.iter().any(|text| lower.contains(text)) && words.any(hidden)
+        REFUSALS.iter().any(|text| lower.contains(text)) && words.any(hidden)
     };
     let text = String::from_utf8_lossy(stderr);
     let line = text.rsplit(['\n', '\r']).find(tells)?;

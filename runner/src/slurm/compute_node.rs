@@ -20,7 +20,7 @@ const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 /// An error makes the batch job fail, so that Slurm's records show how the run went.
 pub(crate) fn node_main(state_dir: &Path, name: &str) -> io::Result<()> {
     sys::close_inherited()?;
-    let terminate = sys::take_over_signals()?;
+    let terminate = sys::take_over_signals(libc::SIGTERM)?;
     let spool = RunSpool::new(KeeperDirs::of_any_version(state_dir)?);
     let Some(mut launch) = spool.take(name)? else { return Ok(()) };
     if launch.spec.slurm.is_some() {

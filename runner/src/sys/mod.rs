@@ -8,7 +8,7 @@ mod spawn;
 mod spawn_abort;
 mod vfork;
 
-use std::ffi::{CStr, c_long};
+use std::ffi::{CStr, c_int, c_long};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
@@ -18,12 +18,15 @@ use common::Exit;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use low_fds::LowFds;
-pub(crate) use namespaces::{IpcHandles, MountPlan, Namespaces};
+pub(crate) use namespaces::{kill_all_in_namespace, make_tree_read_only, start_init};
 pub(crate) use private_fd_table::with_private_files;
+pub(crate) use seccomp_thread::load_filter;
 pub(crate) use spawn::{
-    GUEST_NICENESS, OutputFiles, ProcessSettings, SandboxHandles, SpawnError, SpawnPlan, SpawnStep, Spawner,
+    GUEST_NICENESS, GUEST_OOM_SCORE, OutputFiles, ProcessCommand, ProcessSettings, SandboxHandles,
+    SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio, spawn_from_init,
 };
 pub(crate) use spawn_abort::SpawnAbort;
 pub(crate) use vfork::{ChildProcess, ChildStack};
@@ -32,6 +35,7 @@ pub(crate) use vfork::{ChildProcess, ChildStack};
 const SIGSET_BYTES: usize = 8;
 
 /// What the kernel reports of a child that has been reaped.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ExitReport {
     pub exit: Exit,
     pub cpu: Duration,
@@ -41,14 +45,41 @@ pub(crate) struct ExitReport {
     pub disk_bytes: u64,
 }
 
+impl ExitReport {
+    /// The report of a process that exited with 0 and used nothing.
+    pub fn empty() -> Self {
+        Self { exit: Exit::Code(0), cpu: Duration::ZERO, peak_memory: 0, faulted_memory: 0, disk_bytes: 0 }
+    }
+}
+
+/// What a look for a child that has ended finds.
+pub(crate) enum Reaped {
+    Child(Pid, ExitReport),
+    NoneEnded,
+    NoChildren,
+}
+
 /// Waits for a child to end.
 pub(crate) fn reap(pid: Pid) -> io::Result<ExitReport> {
+    Ok(wait_for(pid.as_raw_pid(), 0)?.1)
+}
+
+/// Reaps any one child that has ended, without waiting.
+pub(crate) fn reap_any() -> Reaped {
+    match wait_for(-1, libc::WNOHANG | libc::__WALL) {
+        Ok((Some(pid), report)) => Reaped::Child(pid, report),
+        Ok((None, _)) => Reaped::NoneEnded,
+        Err(_) => Reaped::NoChildren,
+    }
+}
+
+fn wait_for(which: i32, options: c_int) -> Result<(Option<Pid>, ExitReport), Errno> {
     let mut status = 0;
     // SAFETY: `rusage` holds only integers.
     let mut usage: libc::rusage = unsafe { mem::zeroed() };
-    rustix::io::retry_on_intr(|| {
+    let pid = rustix::io::retry_on_intr(|| {
         // SAFETY: both pointers are to live locals of the right types.
-        check_result(unsafe { libc::wait4(pid.as_raw_pid(), &mut status, 0, &mut usage) }.into())
+        check_result(unsafe { libc::wait4(which, &mut status, options, &mut usage) }.into())
     })?;
     let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let exit = if libc::WIFSIGNALED(status) {
@@ -62,7 +93,8 @@ pub(crate) fn reap(pid: Pid) -> io::Result<ExitReport> {
     let faulted_memory = (usage.ru_minflt + usage.ru_majflt).saturating_mul(page) as u64;
     // The counts are in the kernel's sectors of 512 bytes, whatever the disk's own size.
     let disk_bytes = (usage.ru_inblock + usage.ru_oublock).saturating_mul(512) as u64;
-    Ok(ExitReport { exit, cpu, disk_bytes, peak_memory: usage.ru_maxrss as u64 * 1024, faulted_memory })
+    let peak_memory = usage.ru_maxrss as u64 * 1024;
+    Ok((Pid::from_raw(pid as i32), ExitReport { exit, cpu, disk_bytes, peak_memory, faulted_memory }))
 }
 
 /// Closes all that the parent left open beyond stdio. Call it before anything opens a file.
@@ -86,18 +118,18 @@ fn close_listed(table: &str, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
 }
 
 /// Gives every signal its default action and blocks it, so that a job need only clear its mask, and no
-/// handler can run in a child that shares our memory. The descriptor turns readable on SIGTERM.
-pub(crate) fn take_over_signals() -> io::Result<OwnedFd> {
+/// handler can run in a child that shares our memory. The descriptor turns readable on the `awaited` one.
+pub(crate) fn take_over_signals(awaited: c_int) -> io::Result<OwnedFd> {
     set_signal_mask(!0)?;
     let default_action = [0u64; 4];
     for signal in 1..=64 {
         // SAFETY: zeroes are the kernel's `sigaction` for SIG_DFL. It refuses KILL and STOP, harmlessly.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0usize, SIGSET_BYTES) };
     }
-    let term: u64 = 1 << (libc::SIGTERM - 1);
+    let set: u64 = 1 << (awaited - 1);
     let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
     // SAFETY: the set is live and of the size given.
-    let fd = check_result(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &term, SIGSET_BYTES, flags) })?;
+    let fd = check_result(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &set, SIGSET_BYTES, flags) })?;
     // SAFETY: the descriptor is new, and ours alone.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
@@ -124,11 +156,14 @@ pub(crate) fn ticks() -> u64 {
     now.tv_sec as u64 * PER_SECOND + now.tv_nsec as u64 * PER_SECOND / 1_000_000_000
 }
 
-fn set_signal_mask(mask: u64) -> Result<(), Errno> {
-    // SAFETY: the set is live and of the size given.
+/// Returns the mask that the thread had before.
+fn set_signal_mask(mask: u64) -> Result<u64, Errno> {
+    let mut before = 0u64;
+    // SAFETY: both sets are live and of the size given.
     check_status(unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0usize, SIGSET_BYTES)
-    })
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, &mut before, SIGSET_BYTES)
+    })?;
+    Ok(before)
 }
 
 fn check_result(result: c_long) -> Result<c_long, Errno> {

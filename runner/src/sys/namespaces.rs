@@ -1,157 +1,123 @@
-//! Makes the namespaces that a guest joins: its own IPC, and mounts that are read-only but for some paths.
+//! Starts a sandbox's init process in new namespaces, and makes the calls that only it needs.
 
-use std::ffi::{CStr, CString, c_int};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ffi::{CStr, CString, c_char};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::{fs, ptr};
 
-use rustix::fs::{CWD, Mode, OFlags, open, openat};
+use rustix::fs::stat;
 use rustix::io::Errno;
-use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags,
-};
-use rustix::process::{chroot, fchdir};
-use rustix::thread::move_into_link_name_space;
+use rustix::mount::{self, MountPropagationFlags};
+use rustix::path::Arg;
+use rustix::process::{Pid, getegid, geteuid, getpid};
+use rustix::thread::{self, CapabilitySet};
 
+use super::private_fd_table::COPYING;
 use super::vfork::{ChildStack, vfork};
-use super::{check_status, reap, write_file};
+use super::{check_status, last_errno, reap, set_signal_mask, write_file};
 
-const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
+const OWN_BINARY: &CStr = c"/proc/self/exe";
+/// What an ordinary user's init needs within its user namespace, to mount and to set up a network.
+const INIT_CAPABILITIES: [CapabilitySet; 3] =
+    [CapabilitySet::SYS_ADMIN, CapabilitySet::NET_ADMIN, CapabilitySet::NET_BIND_SERVICE];
 
-/// The mounts to make in a guest's namespace.
-pub(crate) struct MountPlan {
-    /// The `uid_map` and `gid_map` of the user namespace that an unprivileged keeper needs for them.
-    pub id_maps: Option<[String; 2]>,
-    /// Each path and whether it is writable. A later one lies on top of an earlier.
-    pub layers: Vec<(CString, bool)>,
-    /// The Landlock rights on a `/dev/shm` of the guest's own, if it gets one.
-    pub shm_rights: Option<u64>,
-    /// The Landlock rights on a `/proc` that shows only the guest's own processes, if it gets one.
-    pub proc_rights: Option<u64>,
-}
+/// A step that has failed, in words that follow "cannot", and its error.
+type StepError = (&'static str, Errno);
 
-/// Handles on a guest's namespaces, which last as long as this value or a process in them.
-pub(crate) struct Namespaces {
-    /// The user, mount and IPC namespaces, in the order in which they are joined.
-    handles: [Option<OwnedFd>; 3],
-    root: OwnedFd,
-}
-
-/// Descriptors that show from outside all that a guest can leave in its namespaces.
-pub(crate) struct IpcHandles {
-    pub shm: Option<OwnedFd>,
-    /// The directory of POSIX message queues.
-    pub queues: OwnedFd,
-    /// The tables of System V objects.
-    pub tables: [OwnedFd; 3],
-}
-
-impl Namespaces {
-    /// Makes the namespaces, and adds the new mounts to `ruleset`. Some systems cannot give the IPC handles.
-    pub fn create(
-        mounts: &MountPlan,
-        ruleset: BorrowedFd,
-        stack: &mut ChildStack,
-    ) -> Result<(Self, Option<IpcHandles>), Errno> {
-        let user = if mounts.id_maps.is_some() { libc::CLONE_NEWUSER } else { 0 };
-        let flags = libc::CLONE_FILES | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | user;
-        let mut trees = Vec::with_capacity(mounts.layers.len());
-        // This error remains if the child is killed.
-        let mut made = Err(Errno::INTR);
-        let mut build = || {
-            made = arrange(mounts, &mut trees, ruleset)
-                .and_then(|()| Ok((Self::current(mounts)?, IpcHandles::current(mounts).ok())));
-        };
-        // SAFETY: it makes only system calls, and `trees` has the room that it needs. What it opens is
-        // ours, by CLONE_FILES.
-        let child = unsafe { vfork(flags, stack, &mut build) }?;
-        let _ = reap(child.pid);
-        made
-    }
-
-    pub(super) fn join(&self) -> Result<(), Errno> {
-        self.handles.iter().flatten().try_for_each(|fd| move_into_link_name_space(fd.as_fd(), None))?;
-        // Joining leads out of any chroot that the keeper is in.
-        fchdir(&self.root).and_then(|()| chroot(c"."))
-    }
-
-    fn current(mounts: &MountPlan) -> Result<Self, Errno> {
-        let user = mounts.id_maps.as_ref().map(|_| read(c"/proc/self/ns/user")).transpose()?;
-        Ok(Self {
-            handles: [user, Some(read(c"/proc/self/ns/mnt")?), Some(read(c"/proc/self/ns/ipc")?)],
-            root: open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
-        })
-    }
-}
-
-impl IpcHandles {
-    /// Opens the handles. Each stays with the namespace in which it was opened.
-    fn current(mounts: &MountPlan) -> Result<Self, Errno> {
-        let mqueue = mount::fsopen(c"mqueue", FsOpenFlags::FSOPEN_CLOEXEC)?;
-        mount::fsconfig_create(&mqueue)?;
-        let mqueue = mount::fsmount(&mqueue, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-        Ok(Self {
-            shm: mounts.shm_rights.map(|_| read(c"/dev/shm")).transpose()?,
-            queues: openat(&mqueue, c".", READ, Mode::empty())?,
-            tables: [read(c"/proc/sysvipc/shm")?, read(c"/proc/sysvipc/sem")?, read(c"/proc/sysvipc/msg")?],
-        })
-    }
-}
-
-fn arrange(mounts: &MountPlan, trees: &mut Vec<OwnedFd>, ruleset: BorrowedFd) -> Result<(), Errno> {
-    if let Some([uid_map, gid_map]) = &mounts.id_maps {
-        write_file(c"/proc/self/setgroups", b"deny")?;
-        write_file(c"/proc/self/uid_map", uid_map.as_bytes())?;
-        write_file(c"/proc/self/gid_map", gid_map.as_bytes())?;
-    }
-    mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?;
-    // Copies taken now keep their flags, so nothing becomes writable that was not.
-    let copy =
-        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    for (path, _) in &mounts.layers {
-        trees.push(mount::open_tree(CWD, path.as_c_str(), copy)?);
-    }
-    make_read_only(c"/")?;
-    for ((path, writable), tree) in mounts.layers.iter().zip(trees) {
-        mount::move_mount(&*tree, c"", CWD, path.as_c_str(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        if !writable {
-            make_read_only(path)?;
-        }
-    }
-    let private = |kind: &CStr, path: &CStr, options: Option<&CStr>, rights| {
-        // Listing `/dev/shm` must not count as changing it.
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NODIRATIME;
-        mount::mount(kind, path, kind, flags, options)?;
-        allow(ruleset, open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, rights)
+/// Runs this binary as `internal init`, with `socket` as its standard input. It makes its network namespace itself.
+pub(crate) fn start_init(socket: BorrowedFd) -> Result<Pid, StepError> {
+    let is_root = geteuid().is_root();
+    let id_maps =
+        (!is_root).then(|| [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1")));
+    let own_path = if is_root { None } else { own_path() };
+    let user = if is_root { 0 } else { libc::CLONE_NEWUSER };
+    let flags = user | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+    let mut failure = None;
+    let mut begin = || {
+        failure = Some(prepare(socket, id_maps.as_ref()).err().unwrap_or_else(|| {
+            if let Some(path) = own_path.as_deref().filter(|path| mount_own_binary(path)) {
+                execute(path, path.as_ptr());
+            }
+            ("start the sandbox's first process", execute(OWN_BINARY, ptr::null()))
+        }));
     };
-    if let Some(rights) = mounts.proc_rights {
-        // Some containers refuse it, which must not cost the guest its namespace.
-        let _ = private(c"proc", c"/proc", Some(c"hidepid=ptraceable"), rights);
+    let _copying = COPYING.read();
+    // The agent has signal handlers, which must not run in a child that shares its memory.
+    let mask = set_signal_mask(!0).map_err(|errno| ("block signals", errno))?;
+    // SAFETY: it makes only system calls.
+    let child = unsafe { vfork(flags, &mut ChildStack::new(), &mut begin) };
+    let _ = set_signal_mask(mask);
+    let child = child.map_err(|errno| ("make namespaces", errno))?;
+    let Some(failure) = failure else { return Ok(child.pid) };
+    let _ = reap(child.pid);
+    Err(failure)
+}
+
+/// Kills every other process in the caller's PID namespace. It does nothing unless the caller is that namespace's init.
+pub(crate) fn kill_all_in_namespace() {
+    if getpid() == Pid::INIT {
+        // SAFETY: the call reads no memory.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
     }
-    mounts.shm_rights.map_or(Ok(()), |rights| private(c"tmpfs", c"/dev/shm", None, rights))
 }
 
-fn read(path: &CStr) -> Result<OwnedFd, Errno> {
-    open(path, READ, Mode::empty())
-}
-
-fn make_read_only(path: &CStr) -> Result<(), Errno> {
+/// Makes a mount read-only, with all the mounts in it.
+pub(crate) fn make_tree_read_only(path: &Path) -> Result<(), Errno> {
     const READ_ONLY: u64 = 1;
     // A `mount_attr`: flags to set, flags to clear, propagation and user namespace.
     let change = [READ_ONLY, 0, 0, 0];
     let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
-    // SAFETY: the path and the change are live, and the size is right.
-    check_status(unsafe {
-        libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size)
+    path.into_with_c_str(|path| {
+        // SAFETY: the path and the change are live, and the size is right.
+        check_status(unsafe {
+            libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size)
+        })
     })
 }
 
-fn allow(ruleset: BorrowedFd, dir: OwnedFd, rights: u64) -> Result<(), Errno> {
-    const PATH_BENEATH: c_int = 1;
-    #[repr(C, packed)]
-    struct Rule(u64, c_int);
-    let rule = Rule(rights, dir.as_raw_fd());
-    // SAFETY: `Rule` is laid out as the kernel's `landlock_path_beneath_attr`.
-    check_status(unsafe {
-        libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0)
-    })
+fn prepare(socket: BorrowedFd, id_maps: Option<&[String; 2]>) -> Result<(), StepError> {
+    let at = |step| move |errno| (step, errno);
+    if let Some([uid_map, gid_map]) = id_maps {
+        write_file(c"/proc/self/setgroups", b"deny")
+            .and_then(|()| write_file(c"/proc/self/uid_map", uid_map.as_bytes()))
+            .and_then(|()| write_file(c"/proc/self/gid_map", gid_map.as_bytes()))
+            .map_err(at("write uid_map"))?;
+        keep_capabilities().map_err(at("keep capabilities in a user namespace"))?;
+    }
+    // From here on, no mount that is made in the sandbox shows on the host.
+    mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
+        .map_err(at("mount in a namespace"))?;
+    rustix::stdio::dup2_stdin(socket).map_err(at("start the sandbox's first process"))
+}
+
+/// An `exec` takes away every capability of a user other than root, unless it is in the ambient set.
+fn keep_capabilities() -> Result<(), Errno> {
+    let mut sets = thread::capabilities(None)?;
+    sets.inheritable = INIT_CAPABILITIES.into_iter().collect();
+    thread::set_capabilities(None, sets)?;
+    INIT_CAPABILITIES.into_iter().try_for_each(|it| thread::configure_capability_in_ambient_set(it, true))
+}
+
+/// The path of this binary, if the file is this user's own.
+fn own_path() -> Option<CString> {
+    let path = fs::read_link("/proc/self/exe").ok()?;
+    let is_own = stat(OWN_BINARY).ok()?.st_uid == geteuid().as_raw();
+    CString::new(path.into_os_string().into_vec()).ok().filter(|_| is_own)
+}
+
+/// Gives the binary a mount of its own, which init makes read-only. A guest that runs `/proc/self/exe` gets a handle on
+/// the file through the mount that init was started from, and could otherwise change its mode.
+/// Returns false if the path no longer leads to this binary.
+fn mount_own_binary(path: &CStr) -> bool {
+    let identity = |path| stat(path).ok().map(|found| (found.st_dev, found.st_ino));
+    mount::mount_bind(path, path).is_ok() && identity(path) == identity(OWN_BINARY)
+}
+
+/// Returns only if it fails. `last_argument` may be null.
+fn execute(program: &CStr, last_argument: *const c_char) -> Errno {
+    let args = [c"gridlb".as_ptr(), c"internal".as_ptr(), c"init".as_ptr(), last_argument, ptr::null()];
+    // SAFETY: both lists hold live C strings, and end with null.
+    unsafe { libc::execve(program.as_ptr(), args.as_ptr(), [ptr::null()].as_ptr()) };
+    last_errno()
 }

@@ -32,7 +32,7 @@ impl SeccompThread {
         };
         thread::Builder::new().spawn(serve).map_err(|_| Errno::AGAIN)?;
         let mut seccomp_thread = Self { filter: filter.to_vec(), tasks, finished };
-        seccomp_thread.call(|| load(filter))?.map(|()| seccomp_thread)
+        seccomp_thread.call(|| load_filter(filter))?.map(|()| seccomp_thread)
     }
 
     pub fn is_under(&self, filter: &[sock_filter]) -> bool {
@@ -54,7 +54,7 @@ impl SeccompThread {
 }
 
 /// Loads the filter, for the calling thread alone.
-fn load(filter: &[sock_filter]) -> Result<(), Errno> {
+pub(crate) fn load_filter(filter: &[sock_filter]) -> Result<(), Errno> {
     set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // Older kernels would otherwise slow the job down with Spectre mitigations that others do without.

@@ -5,50 +5,69 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::io::Write;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
-use common::Channel;
+use common::{Channel, ProcessLimit};
 use rustix::fs::{FileType, Mode, OFlags, fcntl_setfl, lstat, open, rename, unlink};
 use rustix::io::Errno;
-use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
+use rustix::process::{self, Gid, Pid, Rlimit, Uid};
 use rustix::{stdio, thread};
+use serde::{Deserialize, Serialize};
 
 use super::low_fds::{self, CAN_COPY_PART};
 use super::private_fd_table::COPYING;
 use super::seccomp_thread::SeccompThread;
 use super::vfork::{ChildProcess, ChildStack, vfork};
-use super::{Namespaces, SpawnAbort, check_status, last_errno, reap, set_signal_mask, write_file};
+use super::{SpawnAbort, check_status, last_errno, reap, set_signal_mask, write_file};
+use crate::Account;
+use crate::process_state::kernel_name;
 
 pub(crate) const GUEST_NICENESS: i32 = 19;
 const GUEST_GROUP_NICENESS: &[u8] = b"19";
+/// The kernel's highest `oom_score_adj`, which makes a process its first choice when memory runs out.
+pub(crate) const GUEST_OOM_SCORE: &[u8] = b"1000";
 
-/// All that the child needs between its birth and its `exec`.
-pub(crate) struct SpawnPlan<'a> {
+/// What to run, and in what state.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ProcessCommand {
     /// The program's path comes first.
-    pub args: &'a [CString],
-    pub env: &'a [CString],
-    pub dir: &'a CStr,
-    /// `None` leaves it the keeper's, which is empty.
+    pub args: Vec<CString>,
+    pub env: Vec<CString>,
+    pub dir: CString,
+    /// Files that take the place of `stdout` and `stderr`.
+    pub files: Option<OutputFiles>,
+    pub settings: ProcessSettings,
+    pub account: Option<Account>,
+}
+
+/// The job's ends of its pipes.
+#[derive(Clone, Copy)]
+pub(crate) struct Stdio<'a> {
+    /// `None` leaves it the parent's, which is empty.
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
-    /// Files that take the place of `stdout` and `stderr`.
-    pub files: Option<&'a OutputFiles>,
-    pub settings: &'a ProcessSettings,
-    pub account: Option<(Uid, Gid, &'a [Gid])>,
+}
+
+/// All that a child of the keeper needs between its birth and its `exec`.
+pub(crate) struct SpawnPlan<'a> {
+    pub command: &'a ProcessCommand,
+    pub stdio: Stdio<'a>,
     pub sandbox: Option<&'a SandboxHandles>,
     pub spawn_abort: &'a SpawnAbort,
 }
 
 /// The settings in which the job's process differs from the keeper's.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct ProcessSettings {
-    pub umask: Option<Mode>,
+    pub umask: Option<u16>,
     pub niceness: Option<i32>,
-    pub limits: Vec<(Resource, Rlimit)>,
+    pub limits: Vec<ProcessLimit>,
 }
 
 /// The files that a job writes its output to, in place of the keeper's pipes.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct OutputFiles {
     pub stdout: CString,
     /// `None` joins it to `stdout`.
@@ -58,11 +77,10 @@ pub(crate) struct OutputFiles {
     pub keep: [bool; 2],
 }
 
-/// A guest's sandbox, ready to enter.
+/// A plain sandbox, ready to enter.
 pub(crate) struct SandboxHandles {
     pub ruleset: OwnedFd,
     pub filter: Vec<libc::sock_filter>,
-    pub namespaces: Option<Namespaces>,
 }
 
 /// The step at which a spawn failed, and the error. The program certainly never began.
@@ -70,10 +88,9 @@ pub(crate) struct SandboxHandles {
 pub(crate) struct SpawnError(pub SpawnStep, pub Errno);
 
 /// A step of starting a process that can fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum SpawnStep {
     Process,
-    Namespace,
     Account,
     Directory,
     Sandbox,
@@ -83,7 +100,7 @@ pub(crate) enum SpawnStep {
 
 /// What a thread keeps from one spawn to the next. Each child must be reaped before it is used again.
 pub(crate) struct Spawner {
-    pub stack: ChildStack,
+    stack: ChildStack,
     seccomp_thread: Option<SeccompThread>,
 }
 
@@ -107,71 +124,129 @@ impl Spawner {
     }
 }
 
-fn spawn(plan: &SpawnPlan, stack: &mut ChildStack) -> Result<ChildProcess, SpawnError> {
-    let pointers = |words: &[CString]| -> Vec<*const c_char> {
-        words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect()
-    };
-    let (args, env) = (pointers(plan.args), pointers(plan.env));
-    let shared_files = *CAN_COPY_PART;
-    let flags = if shared_files { libc::CLONE_FILES } else { 0 };
-    let _copying = (!shared_files).then(|| COPYING.read());
-    let mut failure = None;
-    let mut begin = || {
-        failure = Some(prepare(plan, shared_files).err().unwrap_or_else(|| {
-            // SAFETY: both lists hold live C strings and end with null, so the first entry exists.
-            unsafe { libc::execve(*args.as_ptr(), args.as_ptr(), env.as_ptr()) };
-            SpawnError(SpawnStep::Exec, last_errno())
-        }));
-    };
-    // SAFETY: it makes only system calls.
-    let child =
-        unsafe { vfork(flags, stack, &mut begin) }.map_err(|errno| SpawnError(SpawnStep::Process, errno))?;
-    let Some(failure) = failure else { return Ok(child) };
-    plan.spawn_abort.withdraw(child.pid);
-    let _ = reap(child.pid);
-    Err(failure)
+/// Starts a task's main process from the init of a full sandbox, whose session and seccomp filter it inherits.
+pub(crate) fn spawn_from_init(
+    command: &ProcessCommand,
+    stdio: Stdio,
+    ruleset: Option<BorrowedFd>,
+    stack: &mut ChildStack,
+) -> Result<Pid, SpawnError> {
+    let detach = || process::setpgid(None, None);
+    let launcher = ChildLauncher { command, stdio, ruleset, shares_files: false, detach: &detach };
+    launcher.run(stack, |_| ()).map(|child| child.pid)
 }
 
-fn prepare(plan: &SpawnPlan, shared_files: bool) -> Result<(), SpawnError> {
-    let at = |step| move |errno| SpawnError(step, errno);
-    detach(plan.spawn_abort).map_err(at(SpawnStep::Process))?;
-    if let Some(mask) = plan.settings.umask {
-        process::umask(mask);
-    }
-    if let Some(niceness) = plan.settings.niceness {
-        // It is refused only if someone has made the keeper nicer still.
-        let _ = process::setpriority_process(None, niceness);
-    }
-    if let Some(sandbox) = plan.sandbox {
+fn spawn(plan: &SpawnPlan, stack: &mut ChildStack) -> Result<ChildProcess, SpawnError> {
+    let shares_files = *CAN_COPY_PART;
+    let _copying = (!shares_files).then(|| COPYING.read());
+    let ruleset = plan.sandbox.map(|sandbox| sandbox.ruleset.as_fd());
+    let detach = || detach_from_keeper(plan);
+    let launcher =
+        ChildLauncher { command: plan.command, stdio: plan.stdio, ruleset, shares_files, detach: &detach };
+    launcher.run(stack, |failed| plan.spawn_abort.withdraw(failed))
+}
+
+fn detach_from_keeper(plan: &SpawnPlan) -> Result<(), Errno> {
+    plan.spawn_abort.announce(process::setsid()?)?;
+    if plan.sandbox.is_some() {
         // Some kernels share the CPU out by session first. They limit how often this may be set.
         let _ = write_file(c"/proc/self/autogroup", GUEST_GROUP_NICENESS);
-        if let Some(namespaces) = &sandbox.namespaces {
-            namespaces.join().map_err(at(SpawnStep::Namespace))?;
+        let _ = write_file(c"/proc/self/oom_score_adj", GUEST_OOM_SCORE);
+    }
+    // The job's orphans stay below its main process, so that the keeper can tell whose they are.
+    process::set_child_subreaper(Some(Pid::INIT))
+}
+
+/// The steps from a child's birth to its `exec`.
+struct ChildLauncher<'a> {
+    command: &'a ProcessCommand,
+    stdio: Stdio<'a>,
+    /// The rules of the Landlock domain to enter.
+    ruleset: Option<BorrowedFd<'a>>,
+    /// Whether the child begins with its parent's own table of descriptors, and copies only a part.
+    shares_files: bool,
+    /// The child's first step, which sets it apart from its parent.
+    detach: &'a dyn Fn() -> Result<(), Errno>,
+}
+
+impl ChildLauncher<'_> {
+    /// `on_failure` is given a child that has failed, before it is reaped.
+    fn run(&self, stack: &mut ChildStack, on_failure: impl FnOnce(Pid)) -> Result<ChildProcess, SpawnError> {
+        let pointers = |words: &[CString]| -> Vec<*const c_char> {
+            words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect()
+        };
+        let (args, env) = (pointers(&self.command.args), pointers(&self.command.env));
+        let groups = self.command.account.iter().flat_map(|account| &account.groups);
+        let groups: Vec<_> = groups.map(|&gid| Gid::from_raw(gid)).collect();
+        let flags = if self.shares_files { libc::CLONE_FILES } else { 0 };
+        let mut failure = None;
+        let mut begin = || {
+            failure = Some(self.prepare(&groups).err().unwrap_or_else(|| {
+                // SAFETY: both lists hold live C strings and end with null, so the first entry exists.
+                unsafe { libc::execve(*args.as_ptr(), args.as_ptr(), env.as_ptr()) };
+                SpawnError(SpawnStep::Exec, last_errno())
+            }));
+        };
+        // SAFETY: it makes only system calls.
+        let child = unsafe { vfork(flags, stack, &mut begin) }.map_err(at(SpawnStep::Process))?;
+        let Some(failure) = failure else { return Ok(child) };
+        on_failure(child.pid);
+        let _ = reap(child.pid);
+        Err(failure)
+    }
+
+    fn prepare(&self, groups: &[Gid]) -> Result<(), SpawnError> {
+        let ProcessCommand { dir, files, settings, account, .. } = self.command;
+        (self.detach)().map_err(at(SpawnStep::Process))?;
+        if let Some(mask) = settings.umask {
+            process::umask(Mode::from_raw_mode(mask.into()));
         }
+        if let Some(niceness) = settings.niceness {
+            // It is refused only if someone has made the keeper nicer still.
+            let _ = process::setpriority_process(None, niceness);
+        }
+        if let Some(account) = account {
+            let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+            thread::set_thread_groups(groups)
+                .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
+                .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
+                .map_err(at(SpawnStep::Account))?;
+        }
+        process::chdir(dir.as_c_str()).map_err(at(SpawnStep::Directory))?;
+        if let Some(ruleset) = self.ruleset {
+            enter_domain(ruleset).map_err(at(SpawnStep::Sandbox))?;
+        }
+        self.attach().map_err(at(SpawnStep::Process))?;
+        // The output files are opened only now, so that the job's own rights apply.
+        if let Some(files) = files {
+            redirect_output(files)?;
+        }
+        for limit in &settings.limits {
+            let wanted = Rlimit { current: limit.soft, maximum: limit.hard };
+            process::setrlimit(kernel_name(limit.resource), wanted).map_err(at(SpawnStep::Process))?;
+        }
+        set_signal_mask(0).map(drop).map_err(at(SpawnStep::Process))
     }
-    if let Some((uid, gid, groups)) = plan.account {
-        thread::set_thread_groups(groups)
-            .and_then(|()| thread::set_thread_res_gid(gid, gid, gid))
-            .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
-            .map_err(at(SpawnStep::Account))?;
+
+    /// The parent's other descriptors are of no use after this.
+    fn attach(&self) -> Result<(), Errno> {
+        let Stdio { stdin, stdout, stderr } = self.stdio;
+        if self.shares_files {
+            low_fds::copy_up_to([stdin.unwrap_or(stdio::stdin()), stdout, stderr])?;
+        }
+        if let Some(stdin) = stdin {
+            stdio::dup2_stdin(stdin)?;
+        }
+        stdio::dup2_stdout(stdout)?;
+        stdio::dup2_stderr(stderr)
     }
-    process::chdir(plan.dir).map_err(at(SpawnStep::Directory))?;
-    if let Some(sandbox) = plan.sandbox {
-        enter(sandbox).map_err(at(SpawnStep::Sandbox))?;
-    }
-    attach(plan, shared_files).map_err(at(SpawnStep::Process))?;
-    // The output files are opened only now, so that the job's own rights apply.
-    if let Some(files) = plan.files {
-        redirect_output(files)?;
-    }
-    for &(resource, limit) in &plan.settings.limits {
-        process::setrlimit(resource, limit).map_err(at(SpawnStep::Process))?;
-    }
-    set_signal_mask(0).map_err(at(SpawnStep::Process))
+}
+
+fn at(step: SpawnStep) -> impl Fn(Errno) -> SpawnError {
+    move |errno| SpawnError(step, errno)
 }
 
 fn redirect_output(OutputFiles { stdout, stderr, append, keep }: &OutputFiles) -> Result<(), SpawnError> {
-    let at = |step| move |errno| SpawnError(step, errno);
     // Both are moved aside before either is opened, since they may be one file.
     for (path, keep) in [Some(stdout), stderr.as_ref()].into_iter().flatten().zip(keep) {
         if *keep && !append {
@@ -186,24 +261,6 @@ fn redirect_output(OutputFiles { stdout, stderr, append, keep }: &OutputFiles) -
         None => stdio::dup2_stderr(stdio::stdout()),
     }
     .map_err(at(SpawnStep::Output(Channel::Stderr)))
-}
-
-fn detach(spawn_abort: &SpawnAbort) -> Result<(), Errno> {
-    spawn_abort.announce(process::setsid()?)?;
-    // The job's orphans stay below its main process, so that the keeper can tell whose they are.
-    process::set_child_subreaper(Some(Pid::INIT))
-}
-
-/// The keeper's other descriptors are of no use after this.
-fn attach(plan: &SpawnPlan, shared_files: bool) -> Result<(), Errno> {
-    if shared_files {
-        low_fds::copy_up_to([plan.stdin.unwrap_or(stdio::stdin()), plan.stdout, plan.stderr])?;
-    }
-    if let Some(stdin) = plan.stdin {
-        stdio::dup2_stdin(stdin)?;
-    }
-    stdio::dup2_stdout(plan.stdout)?;
-    stdio::dup2_stderr(plan.stderr)
 }
 
 /// Renames a plain file to the first free `PATH.N`. Where that fails it stays, and is appended to.
@@ -235,8 +292,8 @@ fn open_output(path: &CStr, append: bool) -> Result<OwnedFd, Errno> {
     fcntl_setfl(&file, OFlags::APPEND).map(|()| file)
 }
 
-/// Enters the Landlock domain. The filter, and the promise to gain no privileges, come from the seccomp thread.
-fn enter(sandbox: &SandboxHandles) -> Result<(), Errno> {
+/// Enters a Landlock domain. The filter, and the promise to gain no privileges, come from the parent thread.
+fn enter_domain(ruleset: BorrowedFd) -> Result<(), Errno> {
     // SAFETY: the call reads no memory.
-    check_status(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, sandbox.ruleset.as_raw_fd(), 0) })
+    check_status(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
 }

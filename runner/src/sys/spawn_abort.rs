@@ -30,14 +30,14 @@ impl SpawnAbort {
         self.0.swap(FINISHED, SeqCst) == ABORTED
     }
 
-    /// The child calls this before anything that can hang.
-    pub(super) fn announce(&self, child: Pid) -> Result<(), Errno> {
+    /// Names the process that an abort kills. Call it before anything that can hang.
+    pub fn announce(&self, child: Pid) -> Result<(), Errno> {
         let claim = |state| (state != ABORTED).then_some(child.as_raw_pid());
         self.0.fetch_update(SeqCst, SeqCst, claim).map(drop).or(Err(Errno::CANCELED))
     }
 
     /// Call it before a child that has failed is reaped.
-    pub(super) fn withdraw(&self, child: Pid) {
+    pub fn withdraw(&self, child: Pid) {
         let _ = self.0.compare_exchange(child.as_raw_pid(), NO_CHILD, SeqCst, SeqCst);
     }
 }

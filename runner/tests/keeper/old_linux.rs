@@ -1,14 +1,30 @@
-//! Stands in for the oldest Linux that gridlb runs on.
+//! Stands in for an old Linux, by refusing the system calls that it lacks.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use libc::{BPF_ABS, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
 
-/// From here on, each system call that Linux 3.10 lacks fails as it does there, in this process and all below it.
+/// The variable that holds the number of the old kernel's last call.
+pub const VARIABLE: &str = "GRIDLB_TEST_LAST_CALL";
+
+/// If [`VARIABLE`] is set, starts this program again as on that kernel.
+pub fn imitate_if_asked() {
+    if let Ok(last) = env::var(VARIABLE) {
+        refuse_calls_after(last.parse().unwrap());
+        // glibc has already found those calls here, and would abort on losing one.
+        panic!("{}", Command::new(crate::test_site::EXE).env_remove(VARIABLE).exec());
+    }
+}
+
+/// From here on, each later call fails as an unknown one does, in this process and all below it.
 #[allow(unsafe_code)]
-pub fn refuse_newer_calls() {
+fn refuse_calls_after(last: u32) {
     let step = |code: u32, k: u32, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JGT, libc::SYS_finit_module as u32, 1),
+        step(BPF_JMP | BPF_JGT, last, 1),
         step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];

@@ -22,7 +22,8 @@ use crate::keeper::lock;
 use crate::keeper::processes::{
     self, EXIT_POLL_INTERVAL, EXIT_WAIT_TIMEOUT, ProcStat, ProcessIdentity, TAG_VARIABLE,
 };
-use crate::sys::{self, ChildProcess, LowFds, SpawnError, SpawnPlan, Spawner};
+use crate::sandbox::full::is_init;
+use crate::sys::{self, ChildProcess, LowFds, SpawnError, SpawnPlan, Spawner, Stdio};
 
 /// The keeper's record of main processes, and of the orphans that it has adopted from them.
 pub(in crate::keeper) struct Reaper {
@@ -82,15 +83,15 @@ impl Reaper {
     ) -> Result<(ChildProcess, Option<ProcessIdentity>), SpawnError> {
         let _spawning = self.block_leftover_scans();
         let before = sys::ticks();
-        let pipes = [plan.stdout, plan.stderr];
-        let child = self
-            .low_fds
-            .with(pipes, |[stdout, stderr]| spawner.spawn(&SpawnPlan { stdout, stderr, ..*plan }))?;
+        let pipes = [plan.stdio.stdout, plan.stdio.stderr];
+        let child = self.low_fds.with(pipes, |[stdout, stderr]| {
+            spawner.spawn(&SpawnPlan { stdio: Stdio { stdout, stderr, ..plan.stdio }, ..*plan })
+        })?;
         let process = ProcessIdentity::spawned_between(child.pid, [before, sys::ticks()]);
         let is_tag = |entry: &&CString| {
             entry.to_bytes().strip_prefix(TAG_VARIABLE.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
         };
-        let tag = plan.env.iter().find(is_tag).cloned();
+        let tag = plan.command.env.iter().find(is_tag).cloned();
         let main = MainProcess { process, tag, pipes: pipes.map(|pipe| pipe.as_raw_fd()) };
         lock(&self.mains).insert(child.pid.as_raw_pid(), main);
         if self.children.is_some() {
@@ -210,6 +211,13 @@ impl Reaper {
     }
 
     fn adopted(&self) -> Vec<i32> {
+        let mut adopted = self.other_children();
+        adopted.retain(|&pid| !is_init(pid));
+        adopted
+    }
+
+    /// The keeper's children, apart from the main processes.
+    fn other_children(&self) -> Vec<i32> {
         let Some(children) = &self.children else {
             let _quiet = self.spawning.write().unwrap_or_else(PoisonError::into_inner);
             let mains = lock(&self.mains);

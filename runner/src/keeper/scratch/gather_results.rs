@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use common::Note;
 use rustix::fs::{AtFlags, CWD, statat};
 use uuid::Uuid;
 
 use super::outside_files::{select_except, select_in_home};
-use super::run_dir::{HOME, PARENT, RunDir, TMP, WORK};
+use super::run_dir::{HOME, PARENT, RunDir, SANDBOX, TMP, TOP_NAMES, WORK};
+use crate::sandbox::full::TEMPORARY_DIRS;
 use files::symlinks::{SymlinkMap, is_portable, relative_text};
 use files::tree::moving::{make_folder, merge, move_out, relink, rename};
 use files::{ResultSelection, StagedInputs, places, select_results, tree};
@@ -171,7 +172,7 @@ impl RunDir {
             Some(OutsideDir::Home) => select_in_home(dir, targets)?,
             Some(OutsideDir::Parent) => select_except(dir, |path| path == Path::new(WORK))?,
             Some(OutsideDir::Grandparent) => {
-                select_except(dir, |path| [PARENT, HOME, TMP].map(Path::new).contains(&path))?
+                select_except(dir, |path| TOP_NAMES.map(Path::new).contains(&path))?
             }
         };
         Ok(())
@@ -265,15 +266,18 @@ impl RunDir {
         is_whole
     }
 
-    /// The first selected link that leads to data in `TMPDIR`, as its area's position and its path there.
+    /// The first selected link that leads to data in `TMPDIR` or in a private `/tmp`, as its area's position and its path there.
     fn link_to_temporary_file(
         &self,
         writables: &[WritableDir],
         links: &SymlinkMap,
     ) -> Option<(usize, PathBuf)> {
         writables.iter().enumerate().find_map(|(position, writable)| {
-            let mut found = writable.links_through_slot(links).into_iter();
-            let (link, _) = found.find(|(_, target)| target.starts_with(TMP) && self.holds_data(target))?;
+            let mut found =
+                writable.links_through_slot(links).into_iter().chain(writable.links_into_tmp(links));
+            let (link, _) = found.find(|(_, target)| {
+                (target.starts_with(TMP) || target.starts_with(SANDBOX)) && self.holds_data(target)
+            })?;
             Some((position, link))
         })
     }
@@ -334,6 +338,24 @@ impl WritableDir {
                     && let Some(target) = links.named_by(link, text)
                 {
                     found.push((inner.to_owned(), target));
+                }
+            }
+        }
+        found
+    }
+
+    /// The selected links that lead into `/tmp`: each one's path here, and where its target is in the run directory if
+    /// the job had a `/tmp` of its own.
+    fn links_into_tmp(&self, links: &SymlinkMap) -> Vec<(PathBuf, PathBuf)> {
+        let mut found = Vec::new();
+        for selected in self.selected() {
+            for (link, text) in links.within(&selected) {
+                if let Ok(inner) = link.strip_prefix(&self.at)
+                    && let Some(rest) = TEMPORARY_DIRS.iter().find_map(|dir| text.strip_prefix(dir).ok())
+                    && !rest.components().any(|part| part == Component::ParentDir)
+                    && rest != Path::new("")
+                {
+                    found.push((inner.to_owned(), Path::new(SANDBOX).join(rest)));
                 }
             }
         }

@@ -74,8 +74,15 @@ impl RunDir {
         if let Some(results) = results {
             kept.spool(dirs, run, &results)?;
         }
-        self.is_clean = is_intact && leaves_only_inputs;
+        self.is_clean = is_intact && (leaves_only_inputs || self.renew_work());
         Ok(kept)
+    }
+
+    /// Makes a new working directory in place of one that has become the results, so that the sandbox can be reused.
+    /// Returns whether it has.
+    fn renew_work(&self) -> bool {
+        // No process of the guest's is left that could swap the new directory for a link.
+        self.reusable && self.sandbox.is_some() && self.staged.is_none() && self.make(&self.work()).is_ok()
     }
 }
 

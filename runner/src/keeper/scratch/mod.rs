@@ -68,6 +68,7 @@ impl RunDirPool {
             spare.iter().rposition(|(run_dir, _)| {
                 (run_dir.owner, run_dir.confined, run_dir.staged.as_ref().map(|&(id, _)| id))
                     == (owner, confined, staged)
+                    && run_dir.sandbox.as_ref().is_none_or(|sandbox| sandbox.has_submitter_of(launch))
             })
         };
         let found = holding(InputsKey::of(launch)).or_else(|| holding(None));
@@ -96,9 +97,8 @@ impl RunDirPool {
     }
 
     /// Keeps a directory for a later run. If it cannot be used again, it is returned for the caller to remove.
-    pub fn give_back(&self, mut run_dir: RunDir) -> Option<RunDir> {
+    pub fn give_back(&self, run_dir: RunDir) -> Option<RunDir> {
         if run_dir.reusable && run_dir.is_as_new() {
-            run_dir.sandbox.take_if(|sandbox| !sandbox.is_as_new());
             let mut spare = lock(&self.spare);
             if spare.len() < MAX_SPARE_DIRS {
                 self.expiry.call_once(|| {

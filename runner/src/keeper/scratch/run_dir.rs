@@ -6,6 +6,7 @@
 //!         gridlb-work/    where it starts
 //!     home/
 //!     tmp/
+//!     gridlb-sandbox/     the private files of a guest's sandbox, such as its `/tmp`
 //! ```
 
 use std::ffi::OsStr;
@@ -34,6 +35,9 @@ pub(super) const PARENT: &str = "parent";
 pub(super) const WORK: &str = "gridlb-work";
 pub(super) const HOME: &str = "home";
 pub(super) const TMP: &str = "tmp";
+pub(super) const SANDBOX: &str = "gridlb-sandbox";
+/// All that a run directory holds at its top, unless its job has written there.
+pub(super) const TOP_NAMES: [&str; 4] = [PARENT, HOME, TMP, SANDBOX];
 /// A run directory's name is this many hexadecimal digits.
 pub(super) const NAME_BYTES: usize = 10;
 const USUAL_UMASK: u16 = 0o022;
@@ -191,6 +195,10 @@ impl RunDir {
         self.alias.join(TMP)
     }
 
+    pub fn sandbox_dir(&self) -> PathBuf {
+        self.path.join(SANDBOX)
+    }
+
     pub fn write_script(&self, name: &str, text: &str) -> io::Result<PathBuf> {
         let path = self.path.join(PARENT).join(name);
         let mut file = File::options().write(true).create_new(true).mode(0o700).open(&path)?;
@@ -214,6 +222,7 @@ impl RunDir {
     /// Whether the next run would find nothing of the last.
     pub(super) fn is_as_new(&self) -> bool {
         self.is_clean
+            && self.sandbox.as_ref().is_none_or(ReusableSandbox::is_as_new)
             && matches!(inspect(CWD, &self.path.join(TMP), Some(&[])), Ok((_, DirContents::Untouched)))
     }
 
@@ -222,7 +231,7 @@ impl RunDir {
         let mut elsewhere = DirContents::Untouched;
         // Under the keeper's own account, the job can write to the run directory itself.
         if self.owner.is_none() {
-            elsewhere = inspect(CWD, &self.path, Some(&[PARENT, HOME, TMP]))?.1;
+            elsewhere = inspect(CWD, &self.path, Some(&TOP_NAMES))?.1;
         }
         elsewhere = elsewhere.max(inspect(CWD, &self.home(), Some(&[]))?.1);
         let (parent, found) = inspect(CWD, &self.path.join(PARENT), None)?;

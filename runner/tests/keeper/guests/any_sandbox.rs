@@ -1,84 +1,38 @@
-//! The rules for guests, seen from the refused side. All that they try is on things that the test made.
+//! The rules that hold in a full sandbox and in a plain one.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use common::{Exit, Output, WorkingDirectory};
-use gridlb_runner::{Confinement, Launch, preflight, probe_sandbox};
+use common::{Exit, Note, Output, WorkingDirectory};
+use gridlb_runner::{Launch, preflight};
 
-use crate::test_site::{PYTHON, TestSite, inline, is_root, names, program, script, with};
+use super::{assert_refused, guest, open_to_all};
+use crate::test_site::{TestSite, inline, names, program, script, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
-    a_guest_has_its_own_directories_and_low_priority,
+    a_guest_has_its_own_directories_and_comes_last,
     a_guest_cannot_touch_the_owners_files,
     sharing_opens_a_path_but_never_the_state_within_it,
     a_guest_cannot_touch_another_job,
     a_guest_cannot_use_outside_sockets,
     a_guest_cannot_use_calls_that_pass_the_sandbox_by,
-    a_guest_finds_nothing_of_the_one_before,
     a_guest_reaches_only_what_is_shared_now,
     a_guests_limits_do_not_pass_to_a_local_job,
     guests_that_start_together_get_only_their_own_pipes,
-    ordinary_programs_work_for_a_guest,
+    a_guests_helpers_finish_their_work_and_idle_ones_are_stopped,
+    a_cancelled_guest_may_clean_up,
     vetting_sees_what_the_guest_would,
 ];
 
-pub const OLD_KERNEL: Tests = tests![an_old_kernel_confines_guests_or_takes_none];
-
-fn guest(launch: Launch, shared: &[&Path]) -> Launch {
-    Launch {
-        confinement: Some(
-            Confinement { shared: shared.iter().map(PathBuf::from).collect(), ..Confinement::default() }
-                .into(),
-        ),
-        ..launch
-    }
-}
-
-/// Has a guest evaluate each line of Python, and fails if any of them works.
-#[track_caller]
-fn assert_refused(site: &mut TestSite, shared: &[&Path], attempts: &str) {
-    let text = format!(
-        "#!{PYTHON}
-import ctypes, os, resource, socket, sys
-from socket import AF_UNIX, SOCK_DGRAM
-def syscall(*args):
-    if ctypes.CDLL(None, use_errno=True).syscall(*args) < 0:
-        raise OSError(ctypes.get_errno(), 'failed')
-for attempt in sys.argv[1:]:
-    try:
-        eval(attempt)
-        print('allowed:', attempt)
-    except OSError as error:
-        if error.errno not in (1, 13, 18, 30, 38, 95):
-            print(error, attempt)"
-    );
-    let job =
-        with(script(&text), |spec| spec.args = attempts.lines().map(|line| line.trim().into()).collect());
-    assert_eq!(site.stdout(&guest(job, shared)), "");
-}
-
-fn open_to_all(path: &Path) {
-    fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
-}
-
-/// Whether guests should be able to change modes by path, and have shared memory.
-fn is_comfortable() -> bool {
-    let namespaces = || Command::new("/usr/bin/unshare").args(["-Urm", "/bin/true"]).output();
-    let allowed = std::env::var_os(crate::NO_NAMESPACES.0).is_none();
-    is_root() || allowed && namespaces().is_ok_and(|output| output.status.success())
-}
-
-fn a_guest_has_its_own_directories_and_low_priority() {
+fn a_guest_has_its_own_directories_and_comes_last() {
     let mut site = TestSite::new();
     let text = "set -e; echo >~/a; mv ~/a $TMPDIR; touch made; head -c1 /dev/urandom >/dev/null
-                test $(id -u) != 0; nice >/dev/stdout";
-    assert_eq!(site.stdout(&guest(script(text), &[])), "19\n");
+                test $(id -u) != 0; nice >/dev/stdout; cat /proc/self/oom_score_adj";
+    assert_eq!(site.stdout(&guest(script(text), &[])), "19\n1000\n");
     assert_eq!(
         site.run(&guest(script("touch made"), &[])).output,
         Output::Spooled { files: true, lengths: [0, 0] }
@@ -138,8 +92,15 @@ fn sharing_opens_a_path_but_never_the_state_within_it() {
 
 fn a_guest_cannot_touch_another_job() {
     let mut site = TestSite::new();
-    let other = site.start(&guest(script("echo >data; echo $$ $PPID $PWD; exec sleep 999"), &[]));
-    let [pid, keeper, dir] = &site.first_line(other)[..] else { panic!("three words") };
+    let victim = || script("echo >data; echo $$ $PWD; exec sleep 999");
+    let keeper = site.keeper_pid().as_raw_pid();
+    for other in [victim(), guest(victim(), &[])] {
+        let [pid, dir] = &site.first_line(site.start(&other))[..] else { panic!("two words") };
+        assert_cannot_touch(&mut site, pid, keeper, dir);
+    }
+}
+
+fn assert_cannot_touch(site: &mut TestSite, pid: &str, keeper: i32, dir: &str) {
     let attempts = format!(
         "os.kill({pid}, 0)
          os.kill({keeper}, 0)
@@ -156,13 +117,13 @@ fn a_guest_cannot_touch_another_job() {
         ptrace = libc::SYS_ptrace,
         seize = libc::PTRACE_SEIZE,
     );
-    assert_refused(&mut site, &[], &attempts);
+    assert_refused(site, &[], &attempts);
 }
 
 fn a_guest_cannot_use_outside_sockets() {
     let mut site = TestSite::new();
-    let shared = site.open_dir("shared");
-    let (control, log, name) = (shared.join("control"), shared.join("log"), uuid::Uuid::new_v4().to_string());
+    let dir = site.open_dir("run");
+    let (control, log, name) = (dir.join("control"), dir.join("log"), uuid::Uuid::new_v4().to_string());
     let _listeners = (
         UnixListener::bind(&control).unwrap(),
         UnixDatagram::bind(&log).unwrap(),
@@ -177,7 +138,7 @@ fn a_guest_cannot_use_outside_sockets() {
          socket.socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x', {log:?})",
         site.state.join("keeper/socket")
     );
-    assert_refused(&mut site, &[&shared], &attempts);
+    assert_refused(&mut site, &[], &attempts);
 }
 
 fn a_guest_cannot_use_calls_that_pass_the_sandbox_by() {
@@ -185,43 +146,16 @@ fn a_guest_cannot_use_calls_that_pass_the_sandbox_by() {
     let attempts = format!(
         "syscall({}, 0, None)
          syscall({}, None, None, None, 0, 0)
-         syscall({}, {}, 0, 0, 0, 0)",
+         syscall({}, {}, 0, 0, 0, 0)
+         syscall({}, {})",
         libc::SYS_io_uring_setup,
         libc::SYS_add_key,
         libc::SYS_clone,
-        libc::CLONE_PARENT | libc::CLONE_THREAD,
+        libc::CLONE_NEWUSER | libc::CLONE_THREAD,
+        libc::SYS_unshare,
+        libc::CLONE_NEWUSER,
     );
     assert_refused(&mut TestSite::new(), &[], &attempts);
-}
-
-fn a_guest_finds_nothing_of_the_one_before() {
-    let mut site = TestSite::new();
-    let mut python = |code: &str| {
-        let text = format!("#!{PYTHON} -S\nimport ctypes, os\nc = ctypes.CDLL(None)\n{code}");
-        site.stdout(&guest(script(&text), &[]))
-    };
-    // Without namespaces, these things would be the machine's own.
-    let ipc = fs::read_link("/proc/self/ns/ipc").unwrap();
-    if python("print(os.readlink('/proc/self/ns/ipc'))").trim() == ipc.to_str().unwrap() {
-        return;
-    }
-    let look = "shm = os.stat('/dev/shm')
-print(os.listdir('/dev/shm'), os.listxattr('/dev/shm'), shm.st_mode, shm.st_mtime == 7)
-print(c.shmget(7, 0, 0), c.semget(7, 0, 0), c.msgget(7, 0), c.mq_open(b'/left', os.O_RDONLY))";
-    let new = python(look);
-    for mess in [
-        "open('/dev/shm/left', 'w')",
-        "c.chmod(b'/dev/shm', 0o700)",
-        "c.utime(b'/dev/shm', (ctypes.c_long * 2)(7, 7))",
-        "c.setxattr(b'/dev/shm', b'user.left', b'x', 1, 0)",
-        "c.shmget(7, 1, 0o1600)",
-        "c.semget(7, 1, 0o1600)",
-        "c.msgget(7, 0o1600)",
-        "c.mq_open(b'/left', os.O_CREAT, 0o600, None)",
-    ] {
-        python(mess);
-        assert_eq!(python(look), new, "{mess}");
-    }
 }
 
 fn a_guest_reaches_only_what_is_shared_now() {
@@ -262,22 +196,22 @@ fn guests_that_start_together_get_only_their_own_pipes() {
     }
 }
 
-fn ordinary_programs_work_for_a_guest() {
+fn a_guests_helpers_finish_their_work_and_idle_ones_are_stopped() {
     let mut site = TestSite::new();
-    let python = |code: &str| guest(script(&format!("#!{PYTHON}\n{code}")), &[]);
-    let threads =
-        "import asyncio, subprocess\nasyncio.run(asyncio.to_thread(subprocess.run, ['echo', 'hello']))";
-    assert_eq!(site.stdout(&python(threads)), "hello\n");
-    if !is_comfortable() {
-        return;
-    }
-    let pool =
-        "import multiprocessing as m\nwith m.get_context('fork').Pool(2) as p: print(p.map(abs, [-1, -2]))";
-    assert_eq!(site.stdout(&python(pool)), "[1, 2]\n");
-    site.stdout(&guest(script("echo true >tool && chmod +x tool && ./tool && cp -p tool copy"), &[]));
-    if Path::new("/usr/bin/gcc").exists() {
-        site.stdout(&guest(script("echo 'int main(){}' >a.c && gcc a.c && ./a.out"), &[]));
-    }
+    let outcome = site.run(&guest(script("sleep 999 & (sleep 0.1; echo late) & echo early"), &[]));
+    assert_eq!((outcome.exit, outcome.output), (Exit::Code(0), inline("early\nlate\n", "")));
+    assert_eq!(outcome.notes, [Note::HelpersStopped { programs: vec!["sleep".into()] }]);
+}
+
+fn a_cancelled_guest_may_clean_up() {
+    let mut site = TestSite::new();
+    let run =
+        site.start(&guest(script("trap 'echo saved; exit' TERM; (echo up; exec sleep 999) & wait"), &[]));
+    site.first_line(run);
+    site.keeper().suspend(run, true);
+    site.keeper().cancel(run);
+    let outcome = site.outcome(run);
+    assert_eq!((outcome.exit, outcome.output), (Exit::Cancelled, inline("up\nsaved\n", "")));
 }
 
 fn vetting_sees_what_the_guest_would() {
@@ -301,17 +235,4 @@ fn vetting_sees_what_the_guest_would() {
     assert_eq!(check(guest(within(&dir), &[site.root()])), Ok(()));
     assert!(check(guest(within(&dir), &[])).is_err());
     assert!(check(guest(within(&site.state), &[site.root()])).is_err());
-}
-
-fn an_old_kernel_confines_guests_or_takes_none() {
-    let has_landlock = std::env::var(crate::ABI).unwrap() != "0";
-    assert_eq!(!matches!(probe_sandbox(), common::Sandbox::None(_)), has_landlock && is_root());
-    if !matches!(probe_sandbox(), common::Sandbox::None(_)) {
-        a_guest_has_its_own_directories_and_low_priority();
-        a_guest_cannot_touch_the_owners_files();
-        return a_guest_cannot_use_outside_sockets();
-    }
-    let (mut site, job) = (TestSite::new(), guest(script(""), &[]));
-    assert!(preflight(&site.dirs, &job.spec, None, job.confinement.as_deref()).is_err());
-    assert!(matches!(site.run(&job).exit, Exit::NotStarted(_)));
 }

@@ -1,0 +1,44 @@
+//! Finds out which sandbox this machine can give, by building a full one and starting a process in it.
+//!
+//! Nothing less would do. Ubuntu 24.04 lets anyone make a user namespace, and then refuses its `uid_map`.
+
+use std::sync::OnceLock;
+use std::{env, io};
+
+use common::Sandbox;
+use common::cause::{CauseText, NoSandbox};
+use landlock::ABI;
+
+use super::{LANDLOCK, NO_NAMESPACES, full, seccomp};
+
+/// Finds out which sandbox this machine can give to guests. The first call blocks for a few milliseconds.
+pub fn probe_sandbox() -> Sandbox {
+    try_probe().unwrap_or_else(|shortage| without_namespaces(CauseText::of(shortage)))
+}
+
+/// The error is a shortage, which says nothing about the machine. Any other answer is kept.
+pub(crate) fn try_probe() -> io::Result<Sandbox> {
+    static FOUND: OnceLock<Sandbox> = OnceLock::new();
+    if let Some(found) = FOUND.get() {
+        return Ok(found.clone());
+    }
+    let found = if seccomp::ARCH.is_none() {
+        Sandbox::None(NoSandbox::Architecture(env::consts::ARCH.into()))
+    } else if env::var_os(NO_NAMESPACES).is_some() {
+        without_namespaces(CauseText::of(format_args!("{NO_NAMESPACES} is set")))
+    } else {
+        match full::try_out() {
+            Ok(()) => Sandbox::Full,
+            Err(error) if error.may_pass() => return Err(error.into()),
+            Err(error) => without_namespaces(CauseText::of(error)),
+        }
+    };
+    Ok(FOUND.get_or_init(|| found).clone())
+}
+
+fn without_namespaces(no_namespaces: CauseText) -> Sandbox {
+    match *LANDLOCK {
+        ABI::Unsupported => Sandbox::None(NoSandbox::NoLandlock { no_namespaces }),
+        _ => Sandbox::Plain { no_namespaces },
+    }
+}

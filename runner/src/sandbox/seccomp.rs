@@ -1,0 +1,117 @@
+//! Builds seccomp filters, and holds the rules that every sandbox has.
+
+use std::ffi::{c_int, c_long};
+
+use libc::{EACCES, ENOSYS, EPERM, sock_filter};
+
+/// The kernel's `AUDIT_ARCH` for this machine. Both are little-endian.
+pub(super) const ARCH: Option<u32> = if cfg!(target_arch = "x86_64") {
+    Some(0xc000_003e)
+} else if cfg!(target_arch = "aarch64") {
+    Some(0xc000_00b7)
+} else {
+    None
+};
+
+/// A test of one argument, given by its position. All but the last look at its low 32 bits.
+pub(super) enum ArgumentTest {
+    Is(u32, u32),
+    IsNot(u32, u32),
+    AnyBit(u32, u32),
+    HighHalfSet(u32),
+}
+
+/// A program in classic BPF. Between rules, the accumulator holds the call's number.
+pub(super) struct BpfProgram(Vec<sock_filter>);
+
+// Offsets into the kernel's `seccomp_data`.
+const NUMBER: u32 = 0;
+const MACHINE: u32 = 4;
+const ARGUMENTS: u32 = 16;
+
+const ALLOW: sock_filter = statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW);
+
+impl BpfProgram {
+    /// Begins a filter with the rules that hold in every sandbox.
+    pub fn for_any_guest() -> Self {
+        let mut filter = Self::native_only();
+        // The operations of `io_uring` would bypass the filter. Programs fall back to other calls on ENOSYS.
+        filter.refuse(
+            &[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register],
+            ENOSYS,
+        );
+        // Keyrings and the kernel's log belong to the account and the machine, whatever the namespace.
+        filter.refuse(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], ENOSYS);
+        filter.refuse(&[libc::SYS_syslog, libc::SYS_bpf], EPERM);
+        // Process -1 stands for all that run on a core.
+        filter.refuse_if(libc::SYS_perf_event_open, ArgumentTest::Is(1, u32::MAX), EACCES);
+        // A user namespace would open much more of the kernel to a guest. The flags of `clone3` cannot be read here.
+        filter.refuse(&[libc::SYS_clone3], ENOSYS);
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            filter.refuse_if(call, ArgumentTest::AnyBit(0, libc::CLONE_NEWUSER as u32), EPERM);
+        }
+        filter
+    }
+
+    /// Ends the filter, allowing all that it has not refused.
+    pub fn finish(mut self) -> Vec<sock_filter> {
+        self.0.push(ALLOW);
+        self.0
+    }
+
+    /// The 32-bit interfaces number their calls differently, and would pass every rule.
+    fn native_only() -> Self {
+        const X32: u32 = 0x4000_0000;
+        Self(vec![
+            load(MACHINE),
+            jump(libc::BPF_JEQ, ARCH.unwrap_or(0), 1, 0),
+            statement(libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS),
+            load(NUMBER),
+            jump(libc::BPF_JGE, X32, 0, 1),
+            fail(ENOSYS),
+        ])
+    }
+
+    pub fn refuse(&mut self, calls: &[c_long], errno: c_int) {
+        self.0.extend(calls.iter().flat_map(|&call| [jump(libc::BPF_JEQ, call as u32, 0, 1), fail(errno)]));
+    }
+
+    /// Refuses the call unless the low 32 bits of its argument at this position are one of `allowed`.
+    pub fn refuse_unless(&mut self, call: c_long, argument: u32, allowed: &[u32], errno: c_int) {
+        let count = allowed.len() as u8;
+        self.0.extend([jump(libc::BPF_JEQ, call as u32, 0, count + 3), load(ARGUMENTS + 8 * argument)]);
+        for (&value, to_the_end) in allowed.iter().zip((1..=count).rev()) {
+            self.0.push(jump(libc::BPF_JEQ, value, to_the_end, 0));
+        }
+        self.0.extend([fail(errno), load(NUMBER)]);
+    }
+
+    pub fn refuse_if(&mut self, call: c_long, test: ArgumentTest, errno: c_int) {
+        let (offset, branch) = match test {
+            ArgumentTest::Is(argument, value) => (8 * argument, jump(libc::BPF_JEQ, value, 0, 1)),
+            ArgumentTest::IsNot(argument, value) => (8 * argument, jump(libc::BPF_JEQ, value, 1, 0)),
+            ArgumentTest::AnyBit(argument, bits) => (8 * argument, jump(libc::BPF_JSET, bits, 0, 1)),
+            ArgumentTest::HighHalfSet(argument) => (8 * argument + 4, jump(libc::BPF_JEQ, 0, 1, 0)),
+        };
+        let rule = [load(ARGUMENTS + offset), branch, fail(errno), load(NUMBER)];
+        self.0.push(jump(libc::BPF_JEQ, call as u32, 0, rule.len() as u8));
+        self.0.extend(rule);
+    }
+}
+
+const fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn load(offset: u32) -> sock_filter {
+    statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset)
+}
+
+fn fail(errno: c_int) -> sock_filter {
+    statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+/// Skips `if_true` or `if_false` instructions.
+fn jump(test: u32, k: u32, if_true: u8, if_false: u8) -> sock_filter {
+    sock_filter { jt: if_true, jf: if_false, ..statement(libc::BPF_JMP | test, k) }
+}

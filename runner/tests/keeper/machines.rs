@@ -1,0 +1,103 @@
+//! The kinds of machine that the tests imitate, and which tests run on each.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::guests::{any_sandbox, full_sandbox, no_sandbox, programs};
+use crate::test_site::PYTHON;
+use crate::{Tests, executable_inputs, files, helper_processes, old_linux, recovery, running, versions};
+
+const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
+const ABI: &str = "GRIDLB_LANDLOCK_ABI";
+/// The last version of Landlock that changes what a sandbox does.
+const LAST_ABI: i32 = 9;
+
+const ORDINARY: [Tests; 6] = [
+    running::TESTS,
+    helper_processes::TESTS,
+    executable_inputs::TESTS,
+    recovery::TESTS,
+    files::TESTS,
+    versions::TESTS,
+];
+
+/// Some tests, and the machine to run them on.
+pub struct Suite {
+    /// What the tests' names begin with.
+    pub machine: String,
+    pub variables: Vec<(&'static str, String)>,
+    pub tests: Vec<Tests>,
+    /// Whether they run only on request, because they are slow or this machine may lack what they need.
+    pub is_ignored: bool,
+}
+
+impl Suite {
+    fn new(machine: &str, tests: &[Tests]) -> Self {
+        Self { machine: machine.into(), variables: Vec::new(), tests: tests.into(), is_ignored: false }
+    }
+
+    fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.variables.push((name, value.to_string()));
+        self
+    }
+
+    fn ignored_if(self, is_ignored: bool) -> Self {
+        Self { is_ignored, ..self }
+    }
+}
+
+/// `can_unshare` is whether the account that runs the tests may make namespaces.
+pub fn suites(is_root: bool, can_unshare: bool) -> Vec<Suite> {
+    let mut suites = vec![Suite::new("", &ORDINARY), Suite::new("", &[running::BENCHMARKS]).ignored_if(true)];
+    if !is_root {
+        suites.push(Suite::new("", &[helper_processes::SLOW]));
+        suites.push(Suite::new("linux_3_10::", &ORDINARY).with(old_linux::VARIABLE, libc::SYS_finit_module));
+    }
+    let has_python = Path::new(PYTHON).exists();
+    suites.extend(full_sandbox_suites(has_python && can_unshare));
+    suites.extend(plain_sandbox_suites(has_python));
+    suites.push(Suite::new("sandbox::none::", &[no_sandbox::TESTS]).with(NO_NAMESPACES, 1).with(ABI, 0));
+    suites
+}
+
+fn full_sandbox_suites(is_possible: bool) -> Vec<Suite> {
+    let tests = [any_sandbox::TESTS, full_sandbox::TESTS, programs::TESTS];
+    let oldest = Suite::new("sandbox::full::linux_4_18::", &tests).with(old_linux::VARIABLE, libc::SYS_rseq);
+    let mut suites = vec![
+        Suite::new("sandbox::full::", &tests).ignored_if(!is_possible),
+        Suite::new("sandbox::full::", &[programs::WITH_TOOLS]).ignored_if(true),
+        oldest.ignored_if(!is_possible),
+    ];
+    for abi in 0..landlock_abi() {
+        suites
+            .push(Suite::new(&format!("sandbox::full::abi_{abi}::"), &tests).with(ABI, abi).ignored_if(true));
+    }
+    suites
+}
+
+fn plain_sandbox_suites(has_python: bool) -> Vec<Suite> {
+    // Ubuntu 24.04 has this version, and no namespaces without an AppArmor profile.
+    const USUAL_ABI: i32 = 4;
+    let (tests, newest) = ([any_sandbox::TESTS], landlock_abi());
+    let suite = |abi| {
+        let suite =
+            Suite::new(&format!("sandbox::plain::abi_{abi}::"), &tests).with(NO_NAMESPACES, 1).with(ABI, abi);
+        suite.ignored_if(!has_python || abi != USUAL_ABI && abi != newest)
+    };
+    (1..=newest).map(suite).collect()
+}
+
+/// Asks `unshare`, so that a fault in gridlb's own probe cannot switch its tests off.
+pub fn can_unshare(mut as_account: impl FnMut(&mut Command)) -> bool {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount-proc", "--pid", "--fork", "--net", "--ipc", "true"]);
+    as_account(&mut command);
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+#[allow(unsafe_code)]
+fn landlock_abi() -> i32 {
+    // SAFETY: with this flag the call reads no memory.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1) };
+    (abi as i32).clamp(0, LAST_ABI)
+}
