@@ -19,11 +19,12 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{
-    Account, Adjustment, ChangeResult, Changes, Checkup, Explanation, Grant, Invitation, IssuedToken, Job,
-    JobChangeResult, JobPage, JobQuery, JobRef, JobSummary, JobsQuery, Ledger, Listener, LogQuery,
-    NewInvitation, NewJob, NewReservation, NewToken, Outputs, OutputsQuery, Problem, Prune, Pruned,
-    Reservation, Reservations, Retried, RetryQuery, RevokeQuery, SOCKET, SiteAction, Status, StdinQuery,
-    StdinReceipt, Submitted, TasksSummary, Token, Tokens, WaitQuery,
+    Account, Adjustment, ChangeResult, Changes, Checkup, EndGuests, Explanation, Grant, GuestChange,
+    GuestChoice, Guests, Invitation, IssuedToken, Job, JobChangeResult, JobPage, JobQuery, JobRef,
+    JobSummary, JobsQuery, Ledger, Listener, LogQuery, NewInvitation, NewJob, NewReservation, NewToken,
+    Outputs, OutputsQuery, Problem, Prune, Pruned, Reservation, Reservations, Retried, RetryQuery,
+    RevokeQuery, SOCKET, SiteAction, Status, StdinQuery, StdinReceipt, Submitted, TasksSummary, Token,
+    Tokens, WaitQuery,
 };
 
 /// The size of `sun_path`, with its terminator.
@@ -96,6 +97,23 @@ impl Client {
 
     pub async fn change_site(&self, name: &SiteName, action: SiteAction) -> Result<Status, ClientError> {
         self.call(Method::POST, &format!("sites/{name}/{action}"), None).await
+    }
+
+    /// Drains a site, and ends its guests.
+    pub async fn drain_now(&self, name: &SiteName) -> Result<Status, ClientError> {
+        self.call(Method::POST, &format!("sites/{name}/drain?now=true"), None).await
+    }
+
+    pub async fn guests(&self) -> Result<Guests, ClientError> {
+        self.call(Method::GET, "guests", None).await
+    }
+
+    pub async fn end_guests(&self, request: &EndGuests) -> Result<GuestChange, ClientError> {
+        self.call(Method::POST, "guests/end", Some(json(request)?)).await
+    }
+
+    pub async fn clear_guests(&self, choice: &GuestChoice) -> Result<GuestChange, ClientError> {
+        self.call(Method::POST, "guests/clear", Some(json(choice)?)).await
     }
 
     pub async fn submit(&self, job: &NewJob) -> Result<Submitted, ClientError> {

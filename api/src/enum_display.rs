@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{ReservationState, Role, Scope, SiteAction, SiteState, State};
+use crate::{GuestState, ReservationState, Role, Scope, SiteAction, SiteState, State};
 
 macro_rules! display_as_in_json {
     ($($name:ty),+) => {$(
@@ -16,4 +16,4 @@ macro_rules! display_as_in_json {
     )+};
 }
 
-display_as_in_json!(ReservationState, Role, Scope, SiteAction, SiteState, State);
+display_as_in_json!(GuestState, ReservationState, Role, Scope, SiteAction, SiteState, State);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use common::{Labels, LoadLevel, SandboxKind, SiteName};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 /// The grid, as this site sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -147,6 +147,15 @@ pub enum SiteAction {
     Drain,
     Resume,
     Remove,
+}
+
+/// The options for changing a site.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SiteActionQuery {
+    /// Makes a drain also end the tasks that other sites have there. The other actions ignore it.
+    pub now: bool,
 }
 
 /// A request for an invitation to join the grid.

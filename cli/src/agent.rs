@@ -67,6 +67,12 @@ pub struct AgentArgs {
     /// [default: 50]
     #[arg(long, value_name = "PERCENT", value_parser = site_agent::parse_disk_share)]
     guest_disk: Option<u8>,
+    /// Whether other sites' jobs are suspended when this site's own wait for their cores [default: on]
+    #[arg(long, value_name = "on|off", value_parser = site_agent::parse_switch)]
+    suspend_guests: Option<bool>,
+    /// Whether to keep this machine from falling asleep while jobs run on it [default: on]
+    #[arg(long, value_name = "on|off", value_parser = site_agent::parse_switch)]
+    keep_awake: Option<bool>,
     /// Serve the HTTP API at this address, to clients with a token. It uses TLS unless the address is loopback
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
@@ -195,6 +201,8 @@ fn run(dir: PathBuf, args: AgentArgs) -> Result<ExitCode> {
         guest_network: args.guest_network,
         guest_ports: args.guest_ports,
         guest_disk: args.guest_disk,
+        suspend_guests: args.suspend_guests,
+        keep_awake: args.keep_awake,
         http: args.http,
         slurm: args.slurm,
         partition: args.partition,

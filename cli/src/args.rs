@@ -118,6 +118,12 @@ pub enum ClientCommand {
     /// List the grid's sites (its machines and clusters) and their load
     #[command(after_help = "Example:\n  gridlb status --json")]
     Status(OutputFormat),
+    /// List other sites' tasks here, end them, or delete their files
+    #[command(after_help = "Examples:
+  gridlb guests
+  gridlb guests end lab-42.7
+  gridlb guests clear --all")]
+    Guests(crate::guests::GuestsArgs),
     /// Show this site's queues, their quotas and the cores that they use
     #[command(after_help = "Example:\n  gridlb queues --json")]
     Queues(OutputFormat),

@@ -25,7 +25,7 @@ pub const GROUPS: [CommandGroup; 6] = [
     },
     CommandGroup {
         heading: "Run a site",
-        names: &["start", "stop", "status", "invite", "site", "doctor", "agent"],
+        names: &["start", "stop", "status", "guests", "invite", "site", "doctor", "agent"],
     },
     CommandGroup { heading: "Share cores", names: &["queues", "reserve", "credits"] },
     CommandGroup { heading: "Use a browser or the HTTP API", names: &["dashboard", "token", "api"] },

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod follow;
 mod generate;
+mod guests;
 mod help;
 mod jobs;
 mod output;
@@ -85,6 +86,7 @@ async fn run_client_command(dir: PathBuf, command: ClientCommand) -> Result<Exit
         ClientCommand::Queues(format) => {
             format.print(&api::Queues { queues: client.status().await?.queues })?
         }
+        ClientCommand::Guests(args) => guests::guests(client, args).await?,
         ClientCommand::Reserve(args) => reservations::reserve(client, args).await?,
         ClientCommand::Credits(args) => credits::credits(client, args).await?,
         ClientCommand::Site(command) => sites::change(client, command).await?,

@@ -28,8 +28,14 @@ pub struct InviteArgs {
 #[derive(Debug, clap::Subcommand)]
 pub enum SiteCommand {
     /// Stop a site from starting jobs; those that are running there finish
-    #[command(after_help = "Example:\n  gridlb site drain hpc")]
-    Drain(OneSiteArgs),
+    #[command(after_help = "Examples:\n  gridlb site drain hpc\n  gridlb site drain desk --now")]
+    Drain {
+        #[command(flatten)]
+        site: OneSiteArgs,
+        /// Also end the tasks that other sites have there; its own jobs still finish
+        #[arg(long)]
+        now: bool,
+    },
     /// Let a drained site start jobs again
     #[command(after_help = "Example:\n  gridlb site resume hpc")]
     Resume(OneSiteArgs),
@@ -66,7 +72,10 @@ pub async fn invite(client: &Client, InviteArgs { uses, expires, admin, format }
 
 pub async fn change(client: &Client, command: SiteCommand) -> Result<()> {
     let (action, site) = match command {
-        SiteCommand::Drain(site) => (SiteAction::Drain, site),
+        SiteCommand::Drain { site, now: true } => {
+            return site.format.print(&client.drain_now(&site.name).await?);
+        }
+        SiteCommand::Drain { site, now: false } => (SiteAction::Drain, site),
         SiteCommand::Resume(site) => (SiteAction::Resume, site),
         SiteCommand::Remove(site) => (SiteAction::Remove, site),
     };

@@ -5,6 +5,7 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use crate::cause::EvictionCause;
 use crate::{Channel, Exit, ProcessResource, limits};
 
 /// One fact about an attempt, kept in the task's record. It is never written into the task's own output.
@@ -49,6 +50,10 @@ pub enum Note {
     HelpersStopped { programs: Vec<String> },
     /// The site allows less of this resource than the submitter's shell did.
     LimitLowered { resource: ProcessResource, given: u64 },
+    /// The owner of the task's site deleted its output and files there.
+    ClearedByOwner,
+    /// This site evicted an earlier attempt.
+    EvictedEarlier { site: String, cause: EvictionCause },
 }
 
 impl Note {
@@ -59,6 +64,7 @@ impl Note {
             | Self::OutputNotStored { .. }
             | Self::OutputMissing { .. }
             | Self::DiskFull
+            | Self::ClearedByOwner
             | Self::HelpersCutOff { .. }
             | Self::ResultsRemoved { .. }
             | Self::ResultsSplit { .. }
@@ -69,7 +75,7 @@ impl Note {
             | Self::FilesInGrandparent { .. }
             | Self::PatternUnmatched { .. } => false,
             Self::HelpersStopped { .. } | Self::LimitLowered { .. } => false,
-            Self::ResultsDisplaced { .. } | Self::Overlapped { .. } => false,
+            Self::ResultsDisplaced { .. } | Self::Overlapped { .. } | Self::EvictedEarlier { .. } => false,
         }
     }
 
@@ -108,6 +114,8 @@ impl Note {
             Self::HelpersCutOff { .. } => "helpers-cut-off",
             Self::HelpersStopped { .. } => "helpers-stopped",
             Self::LimitLowered { .. } => "limit-lowered",
+            Self::ClearedByOwner => "cleared-by-owner",
+            Self::EvictedEarlier { .. } => "evicted-earlier",
         }
     }
 }
@@ -160,6 +168,10 @@ impl fmt::Display for Note {
                 f,
                 "it had a limit of {given} {resource}, which is less than yours: its site's agent may have no more"
             ),
+            Self::ClearedByOwner => f.write_str("its site's owner deleted its output and files there"),
+            Self::EvictedEarlier { site, cause } => {
+                write!(f, "an earlier attempt was evicted from {site}, because {cause}")
+            }
             Self::FilesInHome { now_in } => {
                 write!(f, "what it wrote in its HOME is in {now_in}/ among its results")
             }

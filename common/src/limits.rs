@@ -16,6 +16,8 @@ pub const ARRAY_TASKS: u64 = 10_000_000;
 /// Comma-separated parts of an array's index list, after steps are expanded.
 pub const ARRAY_RANGES: usize = 100_000;
 pub const RETRIES: u32 = 1_000;
+/// How often a task that has retries runs again after an eviction without using one.
+pub const FREE_EVICTIONS: u32 = 10;
 pub const CORES: u32 = 1_000_000;
 pub const GPUS: u32 = 1_024;
 /// The trusted sites that a site without a sandbox names to the grid.

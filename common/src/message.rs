@@ -165,8 +165,8 @@ pub enum HandoffMessage {
     Inquire(Ticket),
     /// The receiver reports what has happened to a run.
     Update(Ticket, RunUpdate),
-    /// The receiver is giving this run back unstarted, because of a shortage there, and asks for a pause before the
-    /// next offer.
+    /// The receiver is giving this run back unstarted, because of a shortage there or on its owner's word, and asks
+    /// for a pause before the next offer.
     Short(Ticket, StartDelay),
     /// The origin has stored this run's result, so the receiver may forget it.
     Confirm(Ticket),
@@ -193,6 +193,8 @@ pub struct Offer {
     pub tasks: Vec<Attempt>,
     /// Whether each of the tasks has a retry left.
     pub may_restart: bool,
+    /// Whether the job is an array, so that its tasks are known by their indices.
+    pub is_array: bool,
     /// Each task's last argument, if the job has one for each.
     pub lines: Vec<String>,
     /// The position of the origin's store with this offer in it. The receiver can then recognise a copy of that
@@ -248,6 +250,8 @@ pub enum SuspensionCause {
     Reservation { asker: SiteId, number: JobNo, user: String },
     /// This queue of the run's site took back cores that it had lent.
     Queue(String),
+    /// The run is a guest, and its site's own jobs needed them.
+    OwnJobs,
 }
 
 /// The messages by which sites agree on one reservation, known by its number at the site that asks for it.

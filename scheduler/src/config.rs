@@ -36,6 +36,8 @@ pub struct SiteConfig {
     pub fit: FitRule,
     /// Whether other sites' reservations may suspend the tasks that were submitted here.
     pub others_may_suspend: bool,
+    /// Whether guests are suspended for the site's own waiting tasks.
+    pub suspend_guests: bool,
     pub planner: Algorithm,
     /// Whether the driver answers [`Effect::Probe`](crate::Effect::Probe).
     pub probe: bool,
@@ -71,6 +73,7 @@ impl Default for SiteConfig {
             disk: None,
             fit: FitRule::default(),
             others_may_suspend: false,
+            suspend_guests: true,
             planner: Algorithm::default(),
             probe: true,
             rule: BalanceRule::Predictive,

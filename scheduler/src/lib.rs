@@ -28,7 +28,7 @@
 //! | `outbox`, `rows`, `event`, `config` | Write-before-send, and the types that cross the crate's edge. |
 //!
 //! - A public command, in whichever part, begins with `advance` and ends with `settle`, both in `driver/`.
-//! - `runs/` has `handoff/` report or forget a run, and has `bids/accounts.rs` award and charge for cores.
+//! - `runs/` has `handoff/` report, give back or forget a run, and has `bids/accounts.rs` award and charge for cores.
 //! - `election/` tells `balance/` of a new master.
 //! - `rollback` stands beside them all: any part may ask it for the store's position, and it holds jobs and runs.
 //! - Any part may use the methods of another's state type, such as `JobTable`, and the site's `BalanceStrategy`.
@@ -84,7 +84,7 @@ pub use commands::{
 pub use config::SiteConfig;
 pub use event::{CollectResults, Effect, Event, KeeperState, LandResults, StartRun};
 pub use grid::{Member, Roster};
-pub use handoff::{AttemptFiles, FetchedResults, LandedResults};
+pub use handoff::{AttemptFiles, FetchedResults, GuestSelection, LandedResults};
 pub use jobs::{
     EndState, InputPath, Job, JobProgress, JobSources, Landing, MoveReason, QueueUsage, StagedFiles, Task,
     TaskEnd, TaskPhase, TaskStage,
@@ -98,7 +98,7 @@ pub use reservations::{
 };
 pub use restore::OmittedRows;
 pub use rows::{Row, RowKey, SiteRow, WriteBatch};
-pub use runs::{QueueView, QuotaWait};
+pub use runs::{GuestStage, GuestView, QueueView, QuotaWait};
 pub use view::{GridRevision, LinkQuality, MemberView, RoleView, SiteCounters, TaskTraffic, WorkloadTotals};
 pub use wait_reason::{SiteObstacle, WaitReason};
 

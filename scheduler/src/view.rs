@@ -153,9 +153,9 @@ impl Site {
         self.job_table.holder(site, ticket).is_some_and(|(.., task)| task.is_cancelling())
     }
 
-    /// The inputs of an origin's runs at this site.
+    /// The inputs of an origin's unfinished runs at this site.
     pub fn inputs_in_use(&self, origin: SiteId) -> impl Iterator<Item = Digest> {
-        self.runs.specs_of(origin).filter_map(|spec| spec.inputs)
+        self.runs.unfinished_specs_of(origin).filter_map(|spec| spec.inputs)
     }
 
     /// The GPUs, by position, that runs hold.
@@ -170,6 +170,17 @@ impl Site {
 
     pub fn hosts(&self, run: RunId) -> bool {
         self.runs.has(run)
+    }
+
+    /// Whether the site's owner has had this guest's output and files deleted. What is read of them from then on may
+    /// be incomplete.
+    pub fn is_cleared(&self, run: RunId) -> bool {
+        self.runs.is_cleared(run)
+    }
+
+    /// Whether any task has cores here, whoever submitted it.
+    pub fn is_running_tasks(&self) -> bool {
+        self.runs.held_cores() > 0
     }
 
     pub fn is_out_of_reach(&self, task: &Task) -> bool {

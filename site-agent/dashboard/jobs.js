@@ -145,7 +145,7 @@ function row({ id, name, state, reason, array, counts, cores, user, submitted })
   return [
     id,
     h("a.row-link", { href: `#/jobs/${id}` }, h("span", id)),
-    [h("bdi", name), state === "pending" && reason && h("div.aside", prose(reason))],
+    [h("bdi", name), ["pending", "failed"].includes(state) && reason && h("div.aside", prose(reason))],
     badge(state),
     array && h("div.tally", progress(counts), h("span", done)),
     cores,

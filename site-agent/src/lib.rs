@@ -30,6 +30,7 @@ pub mod doctor;
 mod execution;
 mod http;
 mod inputs;
+mod keep_awake;
 mod logging;
 mod machine;
 pub mod net;

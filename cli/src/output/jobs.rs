@@ -153,7 +153,10 @@ fn job_fields(job: &Job) -> Vec<LabelledValue> {
         ("Job", Some(summary.id.to_string())),
         ("Name", Some(text::escape_controls(&summary.name))),
         ("State", Some(styled(summary.state))),
-        ("Waiting", summary.reason.as_deref().map(text::escape_controls)),
+        (
+            if summary.ended.is_some() { "Reason" } else { "Waiting" },
+            summary.reason.as_deref().map(text::escape_controls),
+        ),
         ("Command", Some(command.join(" "))),
         ("Directory", job.workdir.as_deref().map(text::path)),
         ("User", Some(text::escape_controls(&summary.user))),

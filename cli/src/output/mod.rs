@@ -2,6 +2,7 @@
 
 mod api_access;
 mod doctor;
+mod guests;
 mod jobs;
 mod sharing;
 pub mod sim;

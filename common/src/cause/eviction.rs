@@ -12,13 +12,16 @@ pub enum EvictionCause {
     /// The keeper finds this by itself, with no word from the agent.
     #[error("guests passed their share of the site's disk")]
     DiskShare,
+    /// The command had succeeded.
+    #[error("the site's owner deleted its results before they had come home")]
+    Cleared,
 }
 
 impl EvictionCause {
     /// The name by which programs know this kind of cause.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Owner => "evicted-by-owner",
+            Self::Owner | Self::Cleared => "evicted-by-owner",
             Self::Drained => "evicted-by-drain",
             Self::DiskShare => "evicted-for-disk",
         }

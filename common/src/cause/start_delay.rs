@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CauseText, StartStep};
+use super::{CauseText, EvictionCause, StartStep};
 
 /// Why a site cannot start or check a task for now. Each of these may pass by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -30,6 +30,9 @@ pub enum StartDelay {
     AccountLookupTimeout,
     #[error("{error}")]
     FileSystemTimeout { error: CauseText },
+    /// The job stays away from the site for a while.
+    #[error("it has just evicted a task of this job, because {0}")]
+    Evicted(EvictionCause),
     /// Release 0.1.0 recorded this sentence.
     #[error("{0}")]
     Text(CauseText),
@@ -48,6 +51,7 @@ impl StartDelay {
             Self::Shortage { .. } => "site-shortage",
             Self::AccountLookupTimeout => "account-lookup-timeout",
             Self::FileSystemTimeout { .. } => "mount-hung",
+            Self::Evicted(_) => "recently-evicted",
             Self::Text(_) => super::TEXT_CODE,
         }
     }

@@ -66,7 +66,9 @@ impl From<Format1Change> for RosterChange {
         match change {
             Format1Change::Join { site, name, admin, at } => Self::Join { site, name, admin, at },
             Format1Change::Remove { site, keeps } => Self::Remove { site, keeps },
-            Format1Change::Drain { site, draining, version } => Self::Drain { site, draining, version },
+            Format1Change::Drain { site, draining, version } => {
+                Self::Drain { site, draining, evicting: false, version }
+            }
             Format1Change::Profile { profile, version } => Self::Profile { profile: profile.into(), version },
         }
     }

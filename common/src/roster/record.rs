@@ -33,7 +33,14 @@ pub enum RosterChange {
     /// An admin puts a site out. Of the joins and removals that `site` signed, only those in `keeps` stand.
     Remove { site: SiteId, keeps: Vec<Signature> },
     /// An admin, or the site itself, stops or resumes new work there. The highest version stands.
-    Drain { site: SiteId, draining: bool, version: u64 },
+    Drain {
+        site: SiteId,
+        draining: bool,
+        /// Whether the site must also evict its guests, for as long as this record stands.
+        #[serde(default)]
+        evicting: bool,
+        version: u64,
+    },
     /// A site describes itself. The highest version stands.
     Profile { profile: SiteProfile, version: u64 },
 }
@@ -169,7 +176,10 @@ mod tests {
 
         let stored: RosterRecord = serde_json::from_str(&serde_json::to_string(&record).unwrap()).unwrap();
         let sent: RosterRecord = wire::decode(&wire::encode(&stored)).unwrap();
-        assert_eq!(*sent.change(), RosterChange::Drain { site: SiteId([3; 32]), draining: true, version: 7 });
+        assert_eq!(
+            *sent.change(),
+            RosterChange::Drain { site: SiteId([3; 32]), draining: true, evicting: false, version: 7 }
+        );
         assert!(sent.is_genuine(&CopyingSigner, grid));
         assert!(!sent.is_padded());
         assert!(!sent.is_genuine(&CopyingSigner, CopyingSigner.site()));

@@ -95,6 +95,12 @@ impl BlobStore {
         blobs.iter().chain(&to_delete).try_for_each(fs::remove_file)
     }
 
+    /// The disk space that all of this origin's files take, whole or not.
+    pub fn stored_bytes(&self) -> u64 {
+        let blobs = children(&self.root.join("blobs")).unwrap_or_default();
+        blobs.iter().filter_map(|path| path.metadata().ok()).map(|found| found.blocks() * 512).sum()
+    }
+
     /// The disk space that a copy of a manifest's files takes. For sparse files it is less than their length.
     pub fn copy_bytes(&self, manifest: Digest) -> io::Result<u64> {
         let mut bytes = 0u64;

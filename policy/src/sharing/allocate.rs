@@ -7,7 +7,9 @@ use std::time::Duration;
 use common::{FreeCapacity, Resources, Time};
 
 use super::fair_share::{Contender, FairShare};
-use super::{HolderState, Holdings, QueueDiscipline, QueueId, SharingRules, SiteSnapshot, TaskGroup};
+use super::{
+    CoreHolder, HolderState, Holdings, QueueDiscipline, QueueId, SharingRules, SiteSnapshot, TaskGroup,
+};
 use crate::backfill::free_capacity_before;
 use crate::bidding::RESERVE_PRICE;
 use crate::{DEPTH, QueueEntry, QueueIter, RunningTask};
@@ -356,7 +358,13 @@ impl Allocator<'_> {
             self.rules.ceiling(guests, self.site.cores).saturating_sub(self.holdings.of_queue(guests));
         let cores =
             self.free_capacity.free.cores.saturating_sub(self.holdings.kept_from(guests)).min(lendable);
-        let cores = if self.blocked.iter().any(|&(queue, _)| queue == guests) { 0 } else { cores };
+        // A guest that is suspended gets its cores back before any new one comes.
+        let is_suspended_guest = |(at, holder): (usize, &CoreHolder)| {
+            holder.group.queue == guests
+                && holder.state == HolderState::Suspended
+                && !self.allocation.resume.contains(&at)
+        };
+        let cores = if self.site.holders.iter().enumerate().any(is_suspended_guest) { 0 } else { cores };
         let free = Resources { cores, ..self.free_capacity.free }.meet(self.site.capacity.resources);
         let contenders = self.contenders(self.allocation.wanting.iter().copied());
         Allocation {

@@ -9,6 +9,7 @@ mod allocate;
 mod disk_class;
 mod fair_share;
 mod holdings;
+mod own_first;
 mod reclaim;
 mod rules;
 
@@ -19,6 +20,7 @@ use common::{Capacity, FreeCapacity, JobNo, Resources, Time};
 pub use disk_class::DiskClassRules;
 use fair_share::FairShare;
 pub use holdings::{CoreHolder, HolderState, Holdings};
+pub use own_first::{GUEST_GRACE, OwnFirstDecision};
 pub use reclaim::make_way;
 pub use rules::{BadQueue, BadRules, GUESTS, QueueDiscipline, QueueId, QueueRules, SharingRules, TaskGroup};
 

@@ -168,11 +168,33 @@ impl Site {
 
     /// Stops a site from taking new tasks, or lets it again. Only an admin may do that to another site.
     pub fn set_draining(&mut self, now: Now, site: SiteId, draining: bool) -> Result<(), MembershipError> {
+        // The site may have yet to hear of an earlier order to evict, which this record replaces.
+        let evicting = draining && self.roster.get(site).is_some_and(|member| member.evicting);
+        self.declare_drain(now, site, draining, evicting)
+    }
+
+    /// Drains a site, and has it evict its guests as soon as it hears of that, unless it has been resumed by then.
+    pub fn drain_now(&mut self, now: Now, site: SiteId) -> Result<(), MembershipError> {
+        self.declare_drain(now, site, true, true)
+    }
+
+    fn declare_drain(
+        &mut self,
+        now: Now,
+        site: SiteId,
+        draining: bool,
+        evicting: bool,
+    ) -> Result<(), MembershipError> {
         if site != self.me {
             self.require_admin()?;
         }
         self.advance(now);
-        self.declare(RosterChange::Drain { site, draining, version: self.roster.next_version(site) });
+        self.declare(RosterChange::Drain {
+            site,
+            draining,
+            evicting,
+            version: self.roster.next_version(site),
+        });
         self.settle();
         Ok(())
     }
@@ -232,7 +254,7 @@ impl Site {
             self.room_requests.forget(site);
             self.room_lender.forget(site);
             self.lose_tasks_at(site);
-            self.evict_guests_of(site);
+            self.cancel_guests_of(site);
         }
         self.fail_stranded_jobs(..);
     }

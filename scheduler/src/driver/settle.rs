@@ -27,6 +27,7 @@ impl Site {
     /// Repeats until the site has nothing more to tell itself about its own tasks, as one can end in any step.
     fn fill_own_cores(&mut self) {
         loop {
+            self.evict_if_drained();
             // The news of ended tasks goes first: it queues retries and ends jobs.
             while let Some(message) = self.out.poll_loopback() {
                 self.receive_handoff(self.me, message);

@@ -42,6 +42,8 @@ pub struct Member {
     pub invited_by: SiteId,
     pub profile: SiteProfile,
     pub draining: bool,
+    /// Whether it is draining, and must evict its guests too.
+    pub evicting: bool,
 }
 
 impl Member {
@@ -254,7 +256,14 @@ impl Roster {
             // Two admins may have given out one name at once. The first to join keeps it.
             let name = if self.names.contains_key(&name) { name.qualified(site) } else { name };
             self.names.insert(name.clone(), site);
-            let member = Member { name, admin, invited_by, profile: SiteProfile::default(), draining: false };
+            let member = Member {
+                name,
+                admin,
+                invited_by,
+                profile: SiteProfile::default(),
+                draining: false,
+                evicting: false,
+            };
             self.members.insert(site, member);
         }
         self.members.sort_unstable_keys();
@@ -267,10 +276,13 @@ impl Roster {
     fn refresh_member(&mut self, site: SiteId) {
         let standing = self.drains(site).filter(|record| self.members.contains_key(&record.by));
         let latest = standing.max_by_key(|record| version(record));
-        let draining = latest
-            .is_some_and(|record| matches!(*record.change(), RosterChange::Drain { draining: true, .. }));
+        let (draining, evicting) = match latest.map(RosterRecord::change) {
+            Some(&RosterChange::Drain { draining: true, evicting, .. }) => (true, evicting),
+            _ => (false, false),
+        };
         let Some(member) = self.members.get_mut(&site) else { return };
         member.draining = draining;
+        member.evicting = evicting;
         if let Some(RosterChange::Profile { profile, .. }) =
             self.records.get(&RosterRecordKey::Profile(site)).map(RosterRecord::change)
         {

@@ -49,7 +49,7 @@ impl Site {
         }
     }
 
-    pub(crate) fn evict_guests_of(&mut self, origin: SiteId) {
+    pub(crate) fn cancel_guests_of(&mut self, origin: SiteId) {
         for id in self.runs.of(origin) {
             self.cancel_run(id);
             self.forget_run(id);

@@ -23,7 +23,7 @@
 //! | `Withdraw` | Refuse this offer, unless you have answered it. | `origin_offers` | `receiver_answers` |
 //! | `Answer` | I took these, or none. | `receiver_answers` | `origin_offers` |
 //! | `Update` | The run is parked, started, suspended or over. | `receiver_reports` | `origin_updates` |
-//! | `Short` | I lack something for now, so pause your offers. | `receiver_reports`, `receiver_preflight` | `origin_updates` |
+//! | `Short` | I lack something for now, so pause your offers. | `receiver_reports`, `receiver_preflight`, `eviction` | `origin_updates` |
 //! | `Inquire` | Report this run as lost if you do not know it. | the `origin_` files | `receiver_reports` |
 //! | `Confirm` | The result is safe at home. | `origin_outcomes`, `origin_updates` | `receiver_reports` |
 //! | `Cancel` | Stop this run. | `cancel`, and the `origin_` files | `cancel` |
@@ -33,6 +33,7 @@
 //! [`Site::offer`], and [`SettledOffer`] tells the rest of the site how that went.
 
 mod cancel;
+mod eviction;
 mod origin_lost_sites;
 mod origin_offers;
 mod origin_outcomes;
@@ -49,6 +50,7 @@ use common::{RunId, SiteId};
 use crate::outbox::{Outbox, When};
 use crate::{Effect, Site};
 
+pub use self::eviction::GuestSelection;
 pub(crate) use self::origin_offers::{OfferGrounds, SettledOffer};
 pub(crate) use self::origin_results::EndedAttempt;
 pub use self::origin_results::{AttemptFiles, FetchedResults, LandedResults};

@@ -77,6 +77,7 @@ impl Site {
                 task_size: self.task_size_at(site, live, self.job_table.task_size(live)),
                 tasks: Vec::new(),
                 may_restart: true,
+                is_array: live.job.is_array,
                 lines: Vec::new(),
                 // Filled in once the offer is durable.
                 position: Default::default(),

@@ -4,7 +4,7 @@
 use common::message::HandoffMessage;
 use common::{Exit, JobNo, Note, Outcome, Output, SiteId, Ticket};
 
-use super::{AttemptFiles, send_handoff, send_handoff_when};
+use super::{AttemptFiles, eviction, send_handoff, send_handoff_when};
 use crate::outbox::When;
 use crate::runs::CLAIM_AHEAD_TIMEOUT;
 use crate::{EndState, Row, Site, StagedFiles, Task, TaskEnd, TaskPhase};
@@ -44,7 +44,10 @@ impl Site {
         }
         self.learn_from_attempt(number, site, &end);
         let ending = end.ending;
-        let was_preempted = end.exit == Exit::Preempted;
+        let was_preempted = matches!(end.exit, Exit::Preempted | Exit::Evicted(_));
+        if let Exit::Evicted(cause) = end.exit {
+            self.pause_after_eviction(number, &task, site, cause);
+        }
         self.end_or_retry(number, index, task, end, staged);
         if !was_preempted {
             self.update_site_record(number, site, ending);
@@ -112,7 +115,12 @@ impl Site {
             return self.finish(number, index, task, end, staged);
         }
         if self.will_retry(number, &task, end.ending) {
-            task.retry();
+            match (end.exit, end.attempt) {
+                (Exit::Evicted(cause), Some((_, site))) => {
+                    task.rerun_after_eviction(site, cause, eviction::is_free(&task, cause));
+                }
+                _ => task.retry(),
+            }
         } else {
             for &(site, abandoned) in &task.abandoned {
                 send_handoff(&mut self.out, site, HandoffMessage::Inquire(abandoned.ticket));
@@ -128,9 +136,12 @@ impl Site {
         number: JobNo,
         index: u32,
         mut task: Task,
-        end: TaskEnd,
+        mut end: TaskEnd,
         staged: Option<StagedFiles>,
     ) {
+        if let Some(note) = self.eviction_note(&task) {
+            end.add_note(note);
+        }
         for &(site, attempt) in &task.abandoned {
             // An attempt that is still on offer is stopped when its site reports on it.
             send_handoff(&mut self.out, site, HandoffMessage::Cancel(attempt.ticket));

@@ -56,8 +56,10 @@ impl Site {
 
     /// The task is coming back because its site is short of something, so offers to that site pause.
     pub(super) fn on_shortage(&mut self, from: SiteId, ticket: Ticket, cause: StartDelay) {
-        if let Some((job, ..)) = self.job_table.holder(from, ticket) {
-            self.shortages.record(self.now.time, from, job, cause);
+        let Some((job, _, task)) = self.job_table.holder(from, ticket) else { return };
+        match cause {
+            StartDelay::Evicted(cause) => self.pause_after_eviction(job, &task, from, cause),
+            cause => self.shortages.record(self.now.time, from, job, cause),
         }
     }
 

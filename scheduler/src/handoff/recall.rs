@@ -124,7 +124,7 @@ impl Site {
     }
 
     /// At the receiver: gives a run back, unless it has started.
-    pub(super) fn withdraw_run(&mut self, id: RunId) {
+    pub(crate) fn withdraw_run(&mut self, id: RunId) {
         if self.runs.has_started(id) {
             return;
         }

@@ -310,7 +310,12 @@ impl JobTable {
             let progress = &mut self.live(number).progress;
             progress.has_notes |= !end.notes.is_empty();
             progress.displaced += u32::from(end.is_displaced());
+            if let (&common::Exit::Evicted(cause), Some((_, site))) = (&end.exit, end.attempt) {
+                progress.eviction = Some((site, cause).into());
+            }
             task.abandoned.clear();
+        } else if from == TaskStage::Failed {
+            self.live(number).progress.eviction = None;
         }
         let to = task.stage();
         out.put(Row::Task(number, index, task.clone()));

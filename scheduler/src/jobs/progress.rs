@@ -1,6 +1,7 @@
 //! The stored counts and flags of a job, which change as its tasks do.
 
-use common::{Indices, JobClass, WallTime};
+use common::cause::EvictionCause;
+use common::{Indices, JobClass, SiteId, WallTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Task, TaskEnd, TaskStage};
@@ -48,6 +49,9 @@ pub struct JobProgress {
     /// Tasks that have succeeded, but whose files are not in the folder where they belong.
     #[serde(default, skip_serializing_if = "super::job::is_default")]
     pub displaced: u32,
+    /// The site and the cause of the last eviction that ended one of its tasks, until a failed task is retried.
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
+    pub eviction: Option<Box<(SiteId, EvictionCause)>>,
 }
 
 impl JobProgress {
@@ -73,6 +77,7 @@ impl JobProgress {
                 || job.default_folder_of() > Some(job.spec.number),
             has_notes: false,
             displaced: 0,
+            eviction: None,
         }
     }
 

@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use common::cause::EvictionCause;
 use common::message::Attempt;
 use common::{Exit, SiteId, Ticket, WallTime};
 use policy::MoveEstimate;
@@ -42,6 +43,16 @@ pub struct Task {
     /// The prediction on which it went to this site, or stayed at home though this site had room.
     #[serde(rename = "weighed", default, skip_serializing_if = "super::job::is_default")]
     pub move_estimate: Option<Arc<(SiteId, MoveEstimate)>>,
+    #[serde(default, skip_serializing_if = "super::job::is_default")]
+    pub evictions: Option<Box<Evictions>>,
+}
+
+/// How often a task has run again after an eviction, with the site and the cause of the last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evictions {
+    pub count: u32,
+    pub site: SiteId,
+    pub cause: EvictionCause,
 }
 
 /// Where a task is between its submit and its end.
@@ -167,6 +178,10 @@ impl Task {
         )
     }
 
+    pub(crate) fn eviction_count(&self) -> u32 {
+        self.evictions.as_ref().map_or(0, |evictions| evictions.count)
+    }
+
     pub(crate) fn tickets(&self) -> impl Iterator<Item = (SiteId, Ticket)> + '_ {
         self.abandoned.iter().map(|(site, attempt)| (*site, attempt.ticket)).chain(self.placement())
     }
@@ -185,6 +200,7 @@ impl Task {
             abandoned: Vec::new(),
             moved: None,
             move_estimate: None,
+            evictions: None,
         }
     }
 
@@ -240,6 +256,13 @@ impl Task {
         self.phase = TaskPhase::Waiting { homebound: false };
     }
 
+    /// `site` has evicted the latest attempt, and the task waits for another. That uses a retry unless it `is_free`.
+    pub(crate) fn rerun_after_eviction(&mut self, site: SiteId, cause: EvictionCause, is_free: bool) {
+        self.evictions = Some(Evictions { count: self.eviction_count() + 1, site, cause }.into());
+        self.retries_used += u32::from(!is_free);
+        self.phase = TaskPhase::Waiting { homebound: false };
+    }
+
     /// Waits for a new attempt while the current one is out of reach. That one may still succeed first.
     pub(crate) fn abandon_attempt(&mut self, index: u32) {
         self.list_attempt_as_abandoned(index);
@@ -275,6 +298,7 @@ impl Task {
             return false;
         }
         self.retries_used = 0;
+        self.evictions = None;
         self.phase = TaskPhase::Waiting { homebound: false };
         true
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use common::{JobNo, SiteForecast, SiteId, TaskSize, limits};
+use policy::sharing::GUEST_GRACE;
 use policy::{AllowedSites, MoveEstimate, QueueEntry, QueueProjection, StartForecast};
 
 use super::transfer::{MIN_BYTES_TO_PROBE, PROBE_TIMEOUT, RETRY_INTERVAL};
@@ -53,7 +54,11 @@ impl<'a> MoveEstimator<'a> {
     }
 
     /// The entry as it would be offered to `at`, unless it should not be.
-    pub(crate) fn offer_for(&mut self, entry: QueueEntry, at: SiteId) -> Option<(QueueEntry, MoveEstimate)> {
+    pub(crate) fn offer_for(
+        &mut self,
+        mut entry: QueueEntry,
+        at: SiteId,
+    ) -> Option<(QueueEntry, MoveEstimate)> {
         if !self.site.is_allowed_at(&entry, at) {
             return None;
         }
@@ -61,6 +66,13 @@ impl<'a> MoveEstimator<'a> {
         if let Some(pause) = self.site.shortages.pause_left(self.site.now.time, at, entry.job) {
             self.look_again(pause);
             return None;
+        }
+        // The tasks that are about to get guests' cores stay at home.
+        if entry.allowed_sites == AllowedSites::Anywhere
+            && let Some(&promised) = self.site.runs.promised.get(&entry.job)
+        {
+            self.look_again(GUEST_GRACE);
+            entry.tasks = entry.tasks.checked_sub(promised).filter(|&rest| rest > 0)?;
         }
         let verdict = if entry.allowed_sites == AllowedSites::OutsideCluster {
             self.verdict_on_parked(entry, at)

@@ -1,4 +1,4 @@
-//! Sites that have given a task back for a shortage of their own, and how long offers to each are paused.
+//! Sites that have given a task back for a shortage of their own or have evicted one, and how long offers to each are paused.
 //!
 //! The shortage may be the job's alone, as with large inputs. So that job pauses ever longer, and the others only
 //! for a moment. This is advice, and is not stored.
@@ -6,11 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::cause::StartDelay;
+use common::cause::{EvictionCause, StartDelay};
 use common::{JobNo, SiteId, Time};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause after a task's first eviction. It doubles with each further one.
+const FIRST_EVICTION_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_EVICTION_PAUSE: Duration = Duration::from_secs(3_600);
 /// How long after its pause a shortage is remembered. It covers the next offer, which renews it if it lasts.
 const SHORTAGE_RETENTION: Duration = Duration::from_secs(5);
 
@@ -30,6 +33,7 @@ impl SiteShortages {
     pub fn record(&mut self, now: Time, site: SiteId, job: JobNo, cause: StartDelay) {
         self.all.retain(|_, shortage| now < shortage.until + SHORTAGE_RETENTION);
         let pause = match self.all.get(&(site, Some(job))) {
+            Some(SiteShortage { cause: StartDelay::Evicted(_), until, .. }) if now < *until => return,
             // This is another task of the same offer.
             Some(last) if now < last.until => last.pause,
             Some(last) => LONGEST_PAUSE.min(last.pause * 2),
@@ -37,6 +41,24 @@ impl SiteShortages {
         };
         for (job, pause) in [(Some(job), pause), (None, FIRST_PAUSE)] {
             self.all.insert((site, job), SiteShortage { cause: cause.clone(), pause, until: now + pause });
+        }
+    }
+
+    /// Keeps the job from a site that has evicted a task of it, which had been evicted `earlier` times before.
+    pub fn record_eviction(
+        &mut self,
+        now: Time,
+        site: SiteId,
+        job: JobNo,
+        cause: EvictionCause,
+        earlier: u32,
+    ) {
+        self.all.retain(|_, shortage| now < shortage.until + SHORTAGE_RETENTION);
+        let pause =
+            FIRST_EVICTION_PAUSE.saturating_mul(2u32.saturating_pow(earlier)).min(LONGEST_EVICTION_PAUSE);
+        if self.all.get(&(site, Some(job))).is_none_or(|last| last.until < now + pause) {
+            let cause = StartDelay::Evicted(cause);
+            self.all.insert((site, Some(job)), SiteShortage { cause, pause, until: now + pause });
         }
     }
 

@@ -36,7 +36,8 @@ impl Site {
 
     /// Gives the keeper the next short tasks, strictly in turn, so that no start waits for a write.
     pub(super) fn claim_ahead(&mut self) {
-        if self.idle().cores > 0 || !self.may_plan() {
+        // No guest is suspended while claims wait, so the tasks that are promised guests' cores get those first.
+        if self.idle().cores > 0 || !self.may_plan() || !self.runs.promised.is_empty() {
             return;
         }
         let mut free_capacity = self.look_ahead(FreeCapacity::default(), self.refill(self.me));
@@ -98,7 +99,7 @@ impl Site {
     fn is_uncontested(&self) -> bool {
         if !self.uses_sharing_policy() {
             return true;
-        } else if self.calendar.is_near() || self.accounts.has_bids() || !self.runs.suspended.is_empty() {
+        } else if self.calendar.is_near() || self.accounts.has_bids() || self.has_suspended_rival() {
             return false;
         }
         let (capacity, cores) = (self.open_capacity(), self.config.capacity.resources.cores);
@@ -111,6 +112,12 @@ impl Site {
                 && groups.all(|group| group == first)
                 && !Holdings::new(rules, cores, &self.occupancy().holders).is_owed(first.queue, 1)
         })
+    }
+
+    /// Whether a suspended run might get the next free core. Without queues, a guest gets none while own tasks wait.
+    fn has_suspended_rival(&self) -> bool {
+        let has_turn = |id: &RunId| id.origin == self.me || self.config.queues.is_configured;
+        self.runs.suspended.iter().any(has_turn)
     }
 
     /// The claims that the site has no room for yet, which are taken to be the latest.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use common::cause::{LossCause, StartDelay};
-use common::{Exit, Outcome, RunId, WallTime};
+use common::cause::{EvictionCause, LossCause, StartDelay};
+use common::{Exit, Note, Outcome, Output, RunId, WallTime};
 use uuid::Uuid;
 
 use super::run_table::{HostedRun, Preemption, RunPhase};
@@ -39,6 +39,7 @@ impl Site {
                     Exit::lost(LossCause::UnknownToKeeper)
                 }
                 _ if run.cancelling => Exit::Cancelled,
+                _ if run.row.eviction.is_some() => Exit::Returned,
                 // The claim stays on disk, since a start for it may still be on its way out.
                 _ => {
                     self.runs.change_phase(self.now.time, id, RunPhase::Queued);
@@ -57,7 +58,7 @@ impl Site {
         }
         // A run that the store has forgotten, or that was given up for lost, would hold cores unseen.
         let run = self.runs.all.get_mut(&id);
-        if run.as_ref().is_none_or(|run| run.cancelling || matches!(run.row.phase, RunPhase::Ended(_))) {
+        if run.as_ref().is_none_or(|run| run.is_unwanted() || matches!(run.row.phase, RunPhase::Ended(_))) {
             self.out.emit(Effect::Stop(id), When::Durable);
         }
         run
@@ -81,22 +82,27 @@ impl Site {
             claim.earlier = self.now.wall - at;
         }
         // Only now can it be suspended, which matters to the plan of a site that shares its cores.
-        if self.uses_sharing_policy() {
+        if self.uses_sharing_policy() || !self.runs.promised.is_empty() {
             self.runs.version += 1;
         }
         self.report_run(id);
     }
 
     pub(crate) fn run_ended(&mut self, id: RunId, mut outcome: Outcome) {
-        let is_evicted = |run: &HostedRun| run.row.preemption == Some(Preemption::Evicted) && !run.cancelling;
-        if outcome.exit == Exit::Cancelled && self.runs.all.get(&id).is_some_and(is_evicted) {
-            outcome.exit = Exit::Preempted;
+        if outcome.exit == Exit::Cancelled
+            && let Some(run) = self.runs.all.get(&id)
+        {
+            outcome.exit = exit_when_stopped(run, outcome.started.or(run.started).is_some());
         }
         if outcome.started.is_some() {
             self.runs.last_turnover = self.now.time;
         }
         match self.runs.all.get(&id).map(|run| &run.row.phase) {
             None => self.out.emit(Effect::Forget(id), When::Durable),
+            // An agent may have died before it had the keeper delete the files.
+            Some(RunPhase::Ended(_)) if self.runs.is_cleared(id) => {
+                self.out.emit(Effect::Forget(id), When::Durable)
+            }
             Some(RunPhase::Ended(_)) => {}
             Some(_) => self.end_run(id, outcome),
         }
@@ -121,12 +127,41 @@ impl Site {
         }
     }
 
-    pub(crate) fn end_run(&mut self, id: RunId, outcome: Outcome) {
+    pub(crate) fn end_run(&mut self, id: RunId, mut outcome: Outcome) {
+        let is_cleared = self.runs.is_cleared(id);
+        if is_cleared {
+            drop_results(&mut outcome);
+        }
         self.runs.set_phase(self.now.time, &mut self.out, id, RunPhase::Ended(outcome));
+        if is_cleared {
+            self.out.emit(Effect::Forget(id), When::Durable);
+        }
         if id.origin == self.me || self.is_peer(id.origin) {
             self.report_run(id)
         } else {
             self.forget_run(id)
         }
+    }
+}
+
+/// The keeper reports any run that it was told to stop as cancelled. This says why it was told.
+fn exit_when_stopped(run: &HostedRun, has_started: bool) -> Exit {
+    match (run.row.eviction, run.row.preemption) {
+        _ if run.cancelling => Exit::Cancelled,
+        (Some(cause), _) if has_started => Exit::Evicted(cause),
+        (Some(_), _) => Exit::Returned,
+        (None, Some(Preemption::Stopped)) => Exit::Preempted,
+        (None, _) => Exit::Cancelled,
+    }
+}
+
+/// Makes an outcome say that the output and files on the disk are gone. Without them, it is no success.
+fn drop_results(outcome: &mut Outcome) {
+    if let Output::Spooled { .. } = outcome.output {
+        if outcome.exit == Exit::Code(0) {
+            outcome.exit = Exit::Evicted(EvictionCause::Cleared);
+        }
+        outcome.output = Output::default();
+        outcome.add_note(Note::ClearedByOwner);
     }
 }

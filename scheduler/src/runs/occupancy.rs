@@ -132,15 +132,15 @@ impl Site {
         };
         let standing = match run.row.preemption {
             Some(Preemption::Suspended) => HolderState::Suspended,
-            Some(Preemption::Evicted) => HolderState::Leaving,
-            None if run.cancelling => HolderState::Leaving,
+            Some(Preemption::Stopped) => HolderState::Leaving,
+            None if run.is_unwanted() => HolderState::Leaving,
             // Only a cluster's admin can suspend a job there.
             None if run.started.is_none() || !self.config.capacity.backend.can_suspend => {
                 HolderState::Starting
             }
             None => HolderState::Running,
         };
-        let (task_size, may_restart) = (run.row.task_size, run.row.may_restart && !run.cancelling);
+        let (task_size, may_restart) = (run.row.task_size, run.row.may_restart && !run.is_unwanted());
         CoreHolder {
             group,
             size: task_size.size,

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::cause::StartDelay;
+use common::cause::{EvictionCause, StartDelay};
 use common::message::{Attempt, RunUpdate, SuspensionCause};
-use common::{JobSpec, Outcome, Resources, RunId, SiteId, TaskSize, Ticket, Time, WallTime};
+use common::{JobNo, JobSpec, Outcome, Output, Resources, RunId, SiteId, TaskSize, Ticket, Time, WallTime};
 use policy::sharing::SharingPolicy;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -36,6 +36,15 @@ pub struct RunRow {
     /// What it was suspended for, while it is suspended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspension: Option<SuspensionCause>,
+    /// Why this guest is to be stopped, or given back if it has not started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<EvictionCause>,
+    /// The site's owner has had this guest's output and files deleted, or will when it ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cleared: bool,
+    /// Its job is known not to be an array. This is noted only for guests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_single: bool,
 }
 
 /// What has been done to a run for a queue that wanted its cores back.
@@ -43,10 +52,30 @@ pub struct RunRow {
 pub enum Preemption {
     Suspended,
     /// It has been told to stop, and is to be started again.
-    Evicted,
+    #[serde(rename = "Evicted")]
+    Stopped,
 }
 
 impl RunRow {
+    /// A run that has just been accepted.
+    pub(super) fn queued(job: Uuid, attempt: Attempt, task_size: TaskSize, line: Option<&String>) -> Self {
+        Self {
+            job,
+            attempt,
+            task_size,
+            line: line.cloned(),
+            gpus: Vec::new(),
+            phase: RunPhase::Queued,
+            is_ahead: false,
+            may_restart: false,
+            preemption: None,
+            suspension: None,
+            eviction: None,
+            is_cleared: false,
+            is_single: false,
+        }
+    }
+
     /// The room that the run takes up now. A suspended run holds no cores.
     fn held_size(&self) -> TaskSize {
         match self.preemption {
@@ -79,6 +108,13 @@ pub(super) struct HostedRun {
     pub(super) parked: Option<Box<StartDelay>>,
     pub(super) started: Option<WallTime>,
     pub(super) cancelling: bool,
+}
+
+impl HostedRun {
+    /// Whether its origin has cancelled it, or this site has evicted it.
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.cancelling || self.row.eviction.is_some()
+    }
 }
 
 /// What forecasts need of a claimed run, kept apart so that going through them all is quick.
@@ -121,7 +157,9 @@ pub(crate) struct RunTable {
     pub(super) last_turnover: Time,
     pub(super) suspended: BTreeSet<RunId>,
     pub(super) sharing_policy: SharingPolicy,
-    /// When a queue may next take its cores back.
+    /// How many waiting tasks of each job here are about to get guests' cores.
+    pub promised: BTreeMap<JobNo, u64>,
+    /// When cores may next be taken back, from a queue or from a guest.
     pub grace_ends: Option<Time>,
     /// The id of the keeper's journal, while there is a keeper.
     pub keeper: Option<Uuid>,
@@ -168,8 +206,23 @@ impl RunTable {
         self.specs.keys().map(|&(origin, _)| origin)
     }
 
-    pub fn specs_of(&self, origin: SiteId) -> impl Iterator<Item = &JobSpec> {
-        self.specs.range((origin, Uuid::nil())..=(origin, Uuid::max())).map(|(_, (spec, _))| &**spec)
+    /// The job of each of an origin's runs that has not ended.
+    pub fn unfinished_specs_of(&self, origin: SiteId) -> impl Iterator<Item = &JobSpec> {
+        self.unfinished().filter(move |id| id.origin == origin).map(|id| &**self.spec(id))
+    }
+
+    pub fn unfinished_guests(&self, me: SiteId) -> Vec<RunId> {
+        self.unfinished().filter(|id| id.origin != me).collect()
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = RunId> {
+        self.queued.iter().chain(self.claimed.keys()).copied()
+    }
+
+    /// Whether any guest is claimed. The claims are in order of origin, so the two ends tell.
+    pub(super) fn has_claimed_guests(&self, me: SiteId) -> bool {
+        let ends = [self.claimed.first_key_value(), self.claimed.last_key_value()];
+        ends.into_iter().flatten().any(|(id, _)| id.origin != me)
     }
 
     pub fn committed_cores(&self) -> u64 {
@@ -214,6 +267,38 @@ impl RunTable {
         self.all.get_mut(&id).is_some_and(|run| !std::mem::replace(&mut run.cancelling, true))
     }
 
+    /// Records that a guest is to be evicted. Returns whether that is news.
+    pub fn mark_evicted(&mut self, out: &mut Outbox, id: RunId, cause: EvictionCause) -> bool {
+        let Some(run) = self.all.get_mut(&id).filter(|run| run.row.eviction.is_none()) else { return false };
+        run.row.eviction = Some(cause);
+        out.put(Row::Run(id, run.row.clone()));
+        self.version += 1;
+        true
+    }
+
+    /// Records that a guest's output and files are to be deleted. Returns `false` if it has ended without any on the
+    /// disk, or if it goes on running.
+    pub fn mark_cleared(&mut self, out: &mut Outbox, id: RunId) -> bool {
+        let Some(HostedRun { row, .. }) = self.all.get_mut(&id) else { return false };
+        let may_clear = match &row.phase {
+            RunPhase::Ended(outcome) => matches!(outcome.output, Output::Spooled { .. }),
+            _ => row.eviction.is_some(),
+        };
+        if may_clear {
+            row.is_cleared = true;
+            out.put(Row::Run(id, row.clone()));
+        }
+        may_clear
+    }
+
+    pub fn is_evicted(&self, id: RunId) -> bool {
+        self.all.get(&id).is_some_and(|run| run.row.eviction.is_some())
+    }
+
+    pub fn is_cleared(&self, id: RunId) -> bool {
+        self.all.get(&id).is_some_and(|run| run.row.is_cleared)
+    }
+
     /// What the origin should know of a run. There is nothing to say of one that only waits for its turn.
     pub fn update_on(&self, id: RunId) -> Option<RunUpdate> {
         let run = &self.all[&id];
@@ -237,7 +322,7 @@ impl RunTable {
         out.put(Row::Run(id, self.all[&id].row.clone()));
     }
 
-    /// Suspends, evicts or resumes a claimed run. Time spent suspended does not add to its age.
+    /// Suspends, stops or resumes a claimed run. Time spent suspended does not add to its age.
     pub(super) fn set_preemption(
         &mut self,
         now: Time,

@@ -209,7 +209,7 @@ impl Site {
             self.preempt(runs[at], Some(Preemption::Suspended), cause);
         }
         for at in restart {
-            self.preempt(runs[at], Some(Preemption::Evicted), None);
+            self.preempt(runs[at], Some(Preemption::Stopped), None);
         }
         for at in resume {
             self.preempt(runs[at], None, None);
@@ -222,20 +222,26 @@ impl Site {
         self.start_queued();
     }
 
-    /// Tells the keeper whether a run is suspended or evicted. It may have missed that, if an agent died before
+    /// Tells the keeper whether a run is suspended or must stop. It may have missed that, if an agent died before
     /// saying so.
     pub(super) fn repeat_preemption(&mut self, id: RunId) {
         let Some(run) = self.runs.all.get(&id) else { return };
         self.out.emit(
             match run.row.preemption {
-                Some(Preemption::Evicted) => Effect::Stop(id),
+                _ if run.row.eviction.is_some() => Effect::Stop(id),
+                Some(Preemption::Stopped) => Effect::Stop(id),
                 preemption => Effect::Suspend(id, preemption.is_some()),
             },
             When::Durable,
         );
     }
 
-    fn preempt(&mut self, id: RunId, preemption: Option<Preemption>, suspension: Option<SuspensionCause>) {
+    pub(super) fn preempt(
+        &mut self,
+        id: RunId,
+        preemption: Option<Preemption>,
+        suspension: Option<SuspensionCause>,
+    ) {
         self.runs.set_preemption(self.now.time, &mut self.out, id, preemption, suspension);
         self.repeat_preemption(id);
         self.report_run(id);

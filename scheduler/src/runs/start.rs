@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::cause::StartFailure;
-use common::message::{Attempt, Offer};
+use common::message::Offer;
 use common::{
     Exit, FreeCapacity, JobSpec, Load, Outcome, Resources, RunId, SiteForecast, SiteId, TaskSize, Time,
 };
@@ -50,11 +50,27 @@ impl Site {
             return;
         }
         self.start_queued();
-        self.runs.grace_ends = None;
-        let free_capacity = if self.uses_sharing_policy() { self.share_out() } else { self.start_in_turn() };
+        // This comes first, so that no later task is backfilled ahead of one that can have guests' cores now.
+        let mut guest_grace_ends = self.put_own_first().again;
+        let mut free_capacity = self.fill_idle_cores();
+        if self.uses_sharing_policy() {
+            // The sharing policy may have resumed a guest on cores that a task of this site wants.
+            let taken = self.put_own_first();
+            guest_grace_ends = taken.again;
+            if taken.has_suspended {
+                free_capacity = self.fill_idle_cores();
+            }
+        }
+        self.runs.grace_ends = self.runs.grace_ends.into_iter().chain(guest_grace_ends).min();
         self.claim_ahead();
         self.runs.planned =
             Some(CachedPlan { plan_inputs: self.plan_inputs(), free_capacity, at: self.now.time });
+    }
+
+    /// Returns the room that is left.
+    fn fill_idle_cores(&mut self) -> FreeCapacity {
+        self.runs.grace_ends = None;
+        if self.uses_sharing_policy() { self.share_out() } else { self.start_in_turn() }
     }
 
     /// Starts waiting tasks in the queue's order, with backfill. Returns the room that is left.
@@ -79,7 +95,8 @@ impl Site {
             let has_retry = |(.., task): (_, _, Task)| task.retries_used < job.retries;
             let may_restart =
                 job.retries > 0 && self.job_table.holder(me, attempt.ticket).is_some_and(has_retry);
-            self.add_run(me, &job.spec, attempt, entry.task_size, job.line(attempt.index), may_restart);
+            let row = RunRow::queued(job.spec.uuid, attempt, entry.task_size, job.line(attempt.index));
+            self.add_run(me, &job.spec, RunRow { may_restart, ..row });
         }
     }
 
@@ -117,27 +134,17 @@ impl Site {
 
     /// Queues the task at position `at` of an offer, and counts it against any cores that its job has won.
     pub(crate) fn add_guest(&mut self, origin: SiteId, offer: &Offer, at: usize) {
+        let row = RunRow::queued(offer.spec.uuid, offer.tasks[at], offer.task_size, offer.lines.get(at));
         self.add_run(
             origin,
             &offer.spec,
-            offer.tasks[at],
-            offer.task_size,
-            offer.lines.get(at),
-            offer.may_restart,
+            RunRow { may_restart: offer.may_restart, is_single: !offer.is_array, ..row },
         );
         self.accounts.use_win(origin, offer.spec.number);
     }
 
-    fn add_run(
-        &mut self,
-        origin: SiteId,
-        spec: &Arc<JobSpec>,
-        attempt: Attempt,
-        task_size: TaskSize,
-        line: Option<&String>,
-        may_restart: bool,
-    ) {
-        let id = RunId { origin, ticket: attempt.ticket };
+    fn add_run(&mut self, origin: SiteId, spec: &Arc<JobSpec>, row: RunRow) {
+        let id = RunId { origin, ticket: row.attempt.ticket };
         if self.runs.has(id) {
             return;
         }
@@ -145,18 +152,6 @@ impl Site {
             self.runs.load_spec(origin, spec.clone());
             self.out.put(Row::Spec(origin, spec.clone()));
         }
-        let row = RunRow {
-            job: spec.uuid,
-            attempt,
-            task_size,
-            line: line.cloned(),
-            gpus: Vec::new(),
-            phase: RunPhase::Queued,
-            is_ahead: false,
-            may_restart,
-            preemption: None,
-            suspension: None,
-        };
         self.out.put(Row::Run(id, row.clone()));
         self.runs.load_run(self.now.time, id, row);
     }
@@ -169,9 +164,10 @@ impl Site {
         }
         let Some(journal_id) = self.runs.keeper else { return };
         while let Some(&id) = self.runs.queued.front() {
-            let RunRow { task_size, is_ahead: was_ahead, .. } = self.runs.all[&id].row;
-            if was_ahead {
-                // Its claim has lapsed with an agent or a keeper. Its job may since have been held, or run elsewhere.
+            let RunRow { task_size, is_ahead: was_ahead, eviction, .. } = self.runs.all[&id].row;
+            // A claim that was ahead has lapsed with an agent or a keeper. Its job may since have been held, or run
+            // elsewhere.
+            if was_ahead || eviction.is_some() {
                 self.end_run(id, Outcome::bare(Exit::Returned));
                 continue;
             }

@@ -1,6 +1,7 @@
 //! Checks gridlb's promises from outside the agents, by watching their disks, their keepers and their messages.
 
 mod convergence;
+mod guests;
 mod job_counts;
 mod results;
 mod sharing;
@@ -71,6 +72,7 @@ impl InvariantChecker {
         self.starts.wrote(machine, batch);
         self.results.wrote(machine, batch, self.may_lose || self.removals);
         self.sharing.wrote(machine, batch);
+        guests::check(machine, batch);
         job_counts::check(machine, batch, self.may_lose || self.removals);
     }
 
@@ -193,6 +195,10 @@ impl Observer for InvariantChecker {
                 self.results.ended(machine.id, run, job, attempt, outcome);
             }
             Observation::Suspended => self.suspensions += 1,
+            Observation::Cleared(run) => {
+                self.may_lose = true;
+                self.results.cleared(run);
+            }
             Observation::KeeperDied => self.may_lose = true,
             Observation::Restored(evidence) => self.restored(machine, evidence),
         }

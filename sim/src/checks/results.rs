@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use common::cause::EvictionCause;
 use common::message::Attempt;
 use common::{Exit, JobNo, Outcome, Output, RunId, SiteId, Ticket};
 use scheduler::{EndState, Row, RowKey, TaskEnd, TaskPhase, WriteBatch};
@@ -22,6 +23,8 @@ pub struct ResultChecker {
     cancelled: BTreeSet<(SiteId, JobNo)>,
     /// The sites whose store was restored. Their files are newer than the store, and are not checked.
     restored: BTreeSet<SiteId>,
+    /// The runs whose site's owner has asked for their results to be deleted.
+    cleared: BTreeSet<RunId>,
 }
 
 /// What has really happened to the attempts of one task.
@@ -44,6 +47,14 @@ impl ResultChecker {
 
     pub fn restored(&mut self, site: SiteId) {
         self.restored.insert(site);
+        // The store may have forgotten that a task failed, and run it again.
+        for (_, key) in self.tickets.iter().filter(|((run, _), _)| run.origin == site) {
+            self.tasks.entry(*key).or_default().has_failed = false;
+        }
+    }
+
+    pub fn cleared(&mut self, run: RunId) {
+        self.cleared.insert(run);
     }
 
     pub fn retried(&mut self, job: Uuid, only: Option<u32>) {
@@ -102,7 +113,13 @@ impl ResultChecker {
             let name = format!("{:?} {number:?} task {index}", machine.id);
             history.may_ignore_success |= may_lose || self.cancelled.contains(&(machine.id, *number));
             history.has_failed = end.ending != EndState::Succeeded;
-            history.check_files(machine, (*number, key), end, &name);
+            // A cleared attempt's files may have come home or not, but it cannot succeed without them.
+            let is_cleared = history.standing(end).is_some_and(|(attempt, ..)| {
+                self.cleared.contains(&RunId { origin: machine.id, ticket: attempt.ticket })
+            });
+            if !is_cleared || end.ending == EndState::Succeeded {
+                history.check_files(machine, (*number, key), end, &name);
+            }
             history.check_failure(&name);
             if let Some(Some(first)) = history.first_success
                 && !history.may_ignore_success
@@ -155,9 +172,15 @@ impl TaskOutcomes {
 
     /// Finds the attempt whose outcome the task's record holds.
     fn standing(&self, end: &TaskEnd) -> Option<&(Attempt, SiteId, Outcome)> {
+        // A keeper does not know why it was told to stop a run.
+        let exit = match end.exit {
+            Exit::Evicted(EvictionCause::Cleared) => &Exit::Code(0),
+            Exit::Evicted(_) => &Exit::Cancelled,
+            _ => &end.exit,
+        };
         self.ends.iter().rfind(|(attempt, site, outcome)| {
             end.attempt == Some((attempt.number, *site))
-                && (&outcome.exit, outcome.started) == (&end.exit, end.started)
+                && (&outcome.exit, outcome.started) == (exit, end.started)
         })
     }
 }

@@ -52,6 +52,8 @@ struct TaskStarts {
     fresh_moves: Vec<u32>,
     succeeded: bool,
     owner_retries: usize,
+    /// The runs that a site has evicted, or whose results it has deleted. Each allows a task with retries one more start.
+    evicted: BTreeSet<RunId>,
     /// How many of the owner's retries came after a restore, which made the origin forget its attempt numbers.
     reissues: usize,
     /// The placements that a site decided while it ran unknowingly on an old store, each with that site's session.
@@ -110,7 +112,8 @@ impl StartChecker {
             of_run <= 1 + forgiven && of_attempt <= 1 + task.reissues + forgiven,
             "{name:?} started twice"
         );
-        let allowed = (1 + retries as usize) * (1 + task.owner_retries) + forgiven;
+        let free = if retries > 0 { task.evicted.len() } else { 0 };
+        let allowed = (1 + retries as usize) * (1 + task.owner_retries) + free + forgiven;
         assert!(starts.len() <= allowed, "{name:?} is one start more than its owner allowed");
     }
 
@@ -126,7 +129,10 @@ impl StartChecker {
         for row in batch.changes.values().flatten() {
             match row {
                 Row::Run(run, row) if run.origin != machine.id => {
-                    self.accepted(machine.id, *run, row.job, row.attempt)
+                    self.accepted(machine.id, *run, row.job, row.attempt);
+                    if row.eviction.is_some() || row.is_cleared {
+                        self.task(row.job, row.attempt.index).evicted.insert(*run);
+                    }
                 }
                 Row::Task(number, index, task) if task.stage() == TaskStage::Succeeded => {
                     let ran = self.task(uuid_of(machine, *number), *index).succeeded;

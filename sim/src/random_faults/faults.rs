@@ -111,8 +111,13 @@ impl FaultInjector {
             Fault::Drain => {
                 let target = world.id(other);
                 let draining = world.rng.chance(0.6);
-                world.note(at, format_args!("sets draining of {target:?} to {draining}"));
-                world.call(at, |site, now| site.set_draining(now, target, draining));
+                if draining && world.rng.chance(0.5) {
+                    world.note(at, format_args!("drains {target:?} at once"));
+                    world.call(at, |site, now| site.drain_now(now, target));
+                } else {
+                    world.note(at, format_args!("sets draining of {target:?} to {draining}"));
+                    world.call(at, |site, now| site.set_draining(now, target, draining));
+                }
             }
             Fault::KillKeeper => world.kill_keeper(at, span / 4),
             Fault::Reboot => world.reboot(at),

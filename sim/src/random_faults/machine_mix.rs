@@ -76,6 +76,7 @@ impl MachineMix {
             rng.chance(self.queues / 2.0).then_some(DiskClassRules { rate: 1_000, share: 10 });
         setup.config.fit = rng.pick(&FitRule::ALL);
         setup.config.others_may_suspend = rng.chance(0.5);
+        setup.config.suspend_guests = rng.chance(0.8);
         if rng.chance(self.clusters) {
             setup.into_cluster(rng.pick(&[ms(20), ms(400), secs(2)]))
         } else {

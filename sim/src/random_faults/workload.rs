@@ -1,6 +1,7 @@
-//! Plays users who submit, cancel, retry, hold and reorder jobs at random.
+//! Plays users who submit, cancel, retry, hold and reorder jobs at random, and owners who end guests.
 
 use common::{JobClass, JobNo};
+use scheduler::GuestSelection;
 
 use crate::checks::InvariantChecker;
 use crate::world::{SeededRng, SimulatedJob, World};
@@ -24,6 +25,8 @@ pub struct RandomWorkload {
     bids: f64,
     /// The chance that a user retries a job as soon as its site is unreachable, and that its tasks often fail.
     early_retries: f64,
+    /// The chance that an owner ends guests, or deletes their files.
+    evicts: f64,
 }
 
 impl RandomWorkload {
@@ -40,6 +43,7 @@ impl RandomWorkload {
             reserves: rate(0.25) * rate(1.0),
             bids: rate(0.25) * rate(1.0),
             early_retries: rate(0.9) * rate(1.0),
+            evicts: rate(0.25),
         }
     }
 
@@ -51,6 +55,8 @@ impl RandomWorkload {
             && let Some(job) = job_out_of_reach(world, at)
         {
             world.retry(at, job, None);
+        } else if world.rng.chance(self.evicts) {
+            evict_or_clear(world);
         } else if world.rng.chance(self.cancels) {
             if let Some((job, only)) = pick_job(world, at) {
                 world.cancel(at, job, only);
@@ -90,7 +96,8 @@ impl RandomWorkload {
     }
 
     fn work(&self, rng: &mut SeededRng, sites: usize) -> SimulatedJob {
-        let length = rng.span(secs(2));
+        // Only a guest that outlasts its grace is ever suspended for a site's own jobs.
+        let length = if rng.chance(0.15) { secs(3) } else { rng.span(secs(2)) };
         // Short tasks come in numbers, so that they move in batches.
         let most = if length < ms(50) { 30 } else { 6 };
         SimulatedJob {
@@ -128,6 +135,30 @@ fn job_out_of_reach(world: &World<InvariantChecker>, at: usize) -> Option<JobNo>
     let machine = &world.machines()[at];
     let (site, disk) = (machine.site()?, machine.disk.as_ref()?);
     disk.jobs().map(|(job, _)| job.spec.number).find(|&job| site.out_of_reach(job).next().is_some())
+}
+
+/// Picks a guest at any site, and ends or clears it, or its whole job.
+fn evict_or_clear(world: &mut World<InvariantChecker>) {
+    let mut guests = Vec::new();
+    for (at, site) in world.machines().iter().enumerate().filter_map(|(at, it)| Some((at, it.site()?))) {
+        for guest in site.guests(GuestSelection::default()) {
+            let (origin, job) = (Some(guest.run.origin), Some(guest.spec.number));
+            guests.push((at, GuestSelection { origin, job, task: guest.index }));
+        }
+    }
+    if guests.is_empty() {
+        return;
+    }
+    let (at, mut selection) = world.rng.pick(&guests);
+    if world.rng.chance(0.5) {
+        selection.task = None;
+    }
+    if world.rng.chance(0.8) {
+        world.evict(at, selection);
+    }
+    if world.rng.chance(0.3) {
+        world.clear(at, selection);
+    }
 }
 
 fn reserve_or_cancel(world: &mut World<InvariantChecker>, at: usize) {

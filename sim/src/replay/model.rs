@@ -30,6 +30,8 @@ pub struct SiteModel {
     pub link: LinkModel,
     /// The site's queues, whose members are given as users' numbers.
     pub queues: Arc<SharingRules>,
+    /// Whether the site suspends guests for its own jobs, under the default policy.
+    pub suspends_guests: bool,
     /// The jobs may be in any order.
     pub jobs: Vec<TraceJob>,
 }

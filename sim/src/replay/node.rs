@@ -62,6 +62,7 @@ fn config(grid: &GridModel, at: usize, policy: ReplayPolicy) -> SiteConfig {
         addresses: vec![format!("{}:1", model.name)],
         neighbours: model.neighbours.iter().map(|&site| grid.sites[site].name.clone()).collect(),
         queues: model.queues.clone(),
+        suspend_guests: model.suspends_guests,
         ..SiteConfig::default()
     };
     match policy {
@@ -69,6 +70,7 @@ fn config(grid: &GridModel, at: usize, policy: ReplayPolicy) -> SiteConfig {
         ReplayPolicy::Published | ReplayPolicy::Isolated => SiteConfig {
             order: QueueOrder::Arrival,
             rule: BalanceRule::Published,
+            suspend_guests: false,
             accept_up_to: PUBLISHED_ACCEPT_UP_TO,
             ..usual
         },

@@ -44,6 +44,8 @@ pub struct SiteTable {
     #[serde(default)]
     pub queues: BTreeMap<String, QueueTable>,
     pub grace: Option<TimeSpan>,
+    #[serde(default)]
+    pub suspend_guests: bool,
 }
 
 /// One entry of a site's `queues`.

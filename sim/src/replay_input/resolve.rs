@@ -157,6 +157,7 @@ impl<'a> SiteNames<'a> {
                 bandwidth: table.bandwidth.map(|bandwidth| bandwidth.0),
             },
             queues: queues(table).map_err(|problem| self.source.error_at(&table.name, problem))?.into(),
+            suspends_guests: table.suspend_guests,
             jobs: Vec::new(),
         })
     }

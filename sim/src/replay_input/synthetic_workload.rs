@@ -162,6 +162,7 @@ mod tests {
     fn jobs(name: &str, table: &str) -> Vec<TraceJob> {
         let (name, link) = (name.parse().unwrap(), LinkModel::default());
         let site = SiteModel {
+            suspends_guests: false,
             name,
             cores: 16,
             speed: 2.0,

@@ -9,13 +9,13 @@ use crate::replay::{GridModel, ReplaySchedule};
 
 /// Writes one row for each job that ran, in the order of the sites and their traces.
 pub fn write_schedule(grid: &GridModel, schedule: &ReplaySchedule, mut out: impl Write) -> io::Result<()> {
-    let has_queues = grid.sites.iter().any(|site| site.queues.is_configured);
-    writeln!(out, "origin,job,site,submit,start,end,cores{}", if has_queues { ",suspended" } else { "" })?;
+    let may_suspend = grid.sites.iter().any(|site| site.queues.is_configured || site.suspends_guests);
+    writeln!(out, "origin,job,site,submit,start,end,cores{}", if may_suspend { ",suspended" } else { "" })?;
     for (home, job, run) in finished(grid, schedule) {
         let (origin, site) = (&grid.sites[home].name, &grid.sites[run.site].name);
         let [submit, start, end] = [job.submit, run.start, run.end].map(CsvSeconds);
         write!(out, "{origin},{},{site},{submit},{start},{end},{}", job.number, job.cores)?;
-        if has_queues {
+        if may_suspend {
             write!(out, ",{}", CsvSeconds(run.paused()))?;
         }
         writeln!(out)?;

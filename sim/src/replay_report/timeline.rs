@@ -93,6 +93,7 @@ mod tests {
         };
         let (name, link) = ("a".parse().unwrap(), LinkModel::default());
         let site = SiteModel {
+            suspends_guests: false,
             name,
             cores: 4,
             speed: 1.0,

@@ -69,6 +69,8 @@ pub enum Observation<'a> {
     Started(RunId, &'a JobSpec, Attempt),
     Ended(RunId, Uuid, Attempt, &'a Outcome),
     Suspended,
+    /// The owner has asked for this guest's output and files to be deleted.
+    Cleared(RunId),
     KeeperDied,
     Restored(RollbackEvidence),
 }

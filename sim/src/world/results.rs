@@ -46,7 +46,8 @@ impl<W: Observer> World<W> {
         if host != at && !self.can_talk(at, host) {
             return self.later(at, ms(500), AgentEvent::Collect(collect));
         }
-        if !self.site(host).hosts(RunId { origin: self.id(at), ticket }) {
+        let run = RunId { origin: self.id(at), ticket };
+        if !self.site(host).hosts(run) || self.site(host).is_cleared(run) {
             let written = self.machines[host].disk.as_ref().map_or(0, |disk| disk.site.position.commits);
             if host != at && written < self.site(host).barrier() {
                 return self.later(at, ms(10), AgentEvent::Collect(collect));

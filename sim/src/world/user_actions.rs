@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use common::{Credits, JobNo, Period, RosterRecord, SiteId, WallTime};
-use scheduler::{InputPath, Invitation, Job, TaskStage, founding_rows, joining_rows};
+use scheduler::{GuestSelection, InputPath, Invitation, Job, TaskStage, founding_rows, joining_rows};
 use uuid::Uuid;
 
 use super::agent::PendingReply;
@@ -130,6 +130,21 @@ impl<W: Observer> World<W> {
         self.note(at, format_args!("is told to cancel {job:?} {only:?}"));
         self.show(at, Observation::Cancelled(job));
         self.call(at, |site, now| site.cancel(now, job, only));
+    }
+
+    /// The owner of a site ends some of its guests.
+    pub fn evict(&mut self, at: usize, selection: GuestSelection) {
+        self.note(at, format_args!("is told to evict {selection:?}"));
+        self.call(at, |site, now| site.evict_guests(now, selection));
+    }
+
+    /// The owner of a site deletes what some of its guests have stored.
+    pub fn clear(&mut self, at: usize, selection: GuestSelection) {
+        self.note(at, format_args!("is told to clear {selection:?}"));
+        for run in self.enter(at, |site, now| site.clear_guests(now, selection)).unwrap_or_default() {
+            self.show(at, Observation::Cleared(run));
+        }
+        self.flush(at);
     }
 
     pub fn retry(&mut self, at: usize, job: JobNo, only: Option<u32>) {

@@ -4,6 +4,7 @@
 mod budgets;
 mod clusters;
 mod election;
+mod guests;
 mod handoff;
 mod message_fuzzing;
 mod queues;

@@ -133,7 +133,12 @@ impl MessageFuzzer {
 
     fn record(&mut self) -> RosterRecord {
         let fact = if self.flag() {
-            RosterChange::Drain { site: self.site(), draining: self.flag(), version: self.number() }
+            RosterChange::Drain {
+                site: self.site(),
+                draining: self.flag(),
+                evicting: self.flag(),
+                version: self.number(),
+            }
         } else {
             let addresses = vec!["a".repeat(self.rng.pick(&[0, 9, 400])); self.rng.pick(&[0, 1, 20])];
             let profile = SiteProfile {
@@ -273,6 +278,7 @@ impl MessageFuzzer {
             task_size,
             tasks,
             may_restart: self.flag(),
+            is_array: self.flag(),
             lines: self.list(|_| String::new()),
             position: self.position(),
         }
@@ -285,6 +291,7 @@ impl MessageFuzzer {
             Exit::Cancelled,
             Exit::Returned,
             Exit::Preempted,
+            Exit::Evicted(common::cause::EvictionCause::DiskShare),
             Exit::DependencyFailed(JobNo(self.number())),
             Exit::not_started(UnfitCause::MalformedOffer),
             Exit::lost(LossCause::KeeperDied),

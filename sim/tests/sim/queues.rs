@@ -6,7 +6,7 @@ use common::JobNo;
 use gridlb_sim::world::{MachineSetup, NetworkConditions, SimulatedJob};
 use gridlb_sim::{ms, secs};
 use scheduler::TaskStage;
-use scheduler::sharing::{GUESTS, QueueDiscipline, QueueRules, SharingRules};
+use scheduler::sharing::{GUEST_GRACE, GUESTS, QueueDiscipline, QueueRules, SharingRules};
 
 use crate::scenario::{CheckedWorld, ScenarioSteps, pinned, tasks, with_sites};
 
@@ -123,7 +123,7 @@ fn guests_are_capped_and_make_way_for_the_owner() {
         grid.run(secs(1));
         assert_eq!(cores_of(grid, GUESTS), (2, 0));
         let own = grid.give(0, SimulatedJob { cores: 4, ..pinned(0, secs(5)) });
-        grid.run(GRACE + secs(1));
+        grid.run(GUEST_GRACE);
         assert_eq!((cores_of(grid, GUESTS), grid.site(1).suspended(guest, None)), ((0, 2), 2));
         grid.finish(0, own);
         grid.run(secs(1));

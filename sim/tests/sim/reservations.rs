@@ -56,7 +56,10 @@ fn reserved_cores_are_free_on_time_and_other_jobs_run_up_to_then_and_on_after() 
 
 #[test]
 fn another_sites_reservation_suspends_guests_and_gets_the_owners_cores_as_its_tasks_end() {
-    with_cores(&[0, 2], |grid| {
+    let mut host = MachineSetup::cores(2);
+    // Otherwise the owner's second task would have the guest's core before the reservation begins.
+    host.config.suspend_guests = false;
+    with_sites(vec![MachineSetup::cores(0), host], NetworkConditions::default(), |grid| {
         let (number, period) = reserve(grid, (2, &[1]), 30, Some(90));
         let guest = grid.give(0, pinned(1, secs(40)));
         grid.run(secs(1));

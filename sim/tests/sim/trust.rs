@@ -214,7 +214,7 @@ fn only_an_admin_invites_removes_or_drains_another() {
             joining(grid, friend),
             joining(grid, plain),
             RosterChange::Remove { site: target, keeps: Vec::new() },
-            RosterChange::Drain { site: target, draining: true, version: 9 },
+            RosterChange::Drain { site: target, draining: true, evicting: true, version: 9 },
         ];
         let records = facts.map(|fact| signed(grid, plain, fact)).into();
         grid.deliver(plain, 0, Message::Greeting(Greeting::Records(records)));

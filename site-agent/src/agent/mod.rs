@@ -130,6 +130,9 @@ impl Agent {
         tokio::spawn(self.core.clone().run_timer());
         tokio::spawn(self.backend.clone().run());
         tokio::spawn(self.pruner.clone().run());
+        if self.settings.keep_awake && self.settings.slurm.is_none() {
+            tokio::spawn(crate::keep_awake::run(self.core.clone()));
+        }
         if self.settings.cores.is_none() && self.settings.slurm.is_none() {
             let (core, dirs) = (self.core.clone(), self.keeper_dirs.clone());
             tokio::spawn(machine::sample_other_work(

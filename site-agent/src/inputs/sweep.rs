@@ -29,6 +29,28 @@ impl InputStore {
         self.sweep_all(Duration::ZERO).await;
     }
 
+    /// Deletes the inputs of another site that none of its tasks here needs. Returns the disk space that they took.
+    pub async fn clear_cache(&self, origin: SiteId) -> Result<u64, SweepError> {
+        let before = self.cached_bytes(origin).await;
+        if !self.sweep(origin, Duration::ZERO).await? {
+            return Err("a task is fetching more of them".into());
+        }
+        Ok(before.saturating_sub(self.cached_bytes(origin).await))
+    }
+
+    /// The other sites whose inputs are or were stored here.
+    pub async fn cached_origins(&self) -> Vec<SiteId> {
+        let dirs = self.keeper_dirs.clone();
+        let mut origins = blocking(move || BlobStore::origins(&dirs)).await.unwrap_or_default();
+        origins.retain(|&origin| origin != self.core.id);
+        origins
+    }
+
+    pub async fn cached_bytes(&self, origin: SiteId) -> u64 {
+        let blobs = BlobStore::new(&self.keeper_dirs, origin);
+        blocking(move || blobs.stored_bytes()).await
+    }
+
     async fn sweep_all(&self, guest_ttl: Duration) {
         let dirs = self.keeper_dirs.clone();
         for origin in blocking(move || BlobStore::origins(&dirs)).await.unwrap_or_default() {
@@ -38,22 +60,24 @@ impl InputStore {
         }
     }
 
-    async fn sweep(&self, origin: SiteId, guest_ttl: Duration) -> Result<(), SweepError> {
+    /// Returns `false` if it had to leave the work to a later sweep.
+    async fn sweep(&self, origin: SiteId, guest_ttl: Duration) -> Result<bool, SweepError> {
         let blobs = BlobStore::new(&self.keeper_dirs, origin);
         let keep = self.keep_rule(origin, guest_ttl).await?;
         let looking = blobs.clone();
         if blocking(move || looking.listed().map(|listed| listed.iter().all(keep))).await? {
-            return Ok(());
+            return Ok(true);
         }
         let access = self.origin_inputs(origin).access.clone().write_owned();
-        let Ok(access) = tokio::time::timeout(LOCK_TIMEOUT, access).await else { return Ok(()) };
+        let Ok(access) = tokio::time::timeout(LOCK_TIMEOUT, access).await else { return Ok(false) };
         // The question is asked again, since only under the lock can no new use go unseen.
         let keep = self.keep_rule(origin, guest_ttl).await?;
         let swept = blocking(move || {
             let _access = access;
             blobs.retain(keep)
         });
-        Ok(swept.await?)
+        swept.await?;
+        Ok(true)
     }
 
     /// Returns the test of whether a manifest stays.

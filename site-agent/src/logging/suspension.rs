@@ -15,6 +15,7 @@ pub fn describe_suspension_cause(site: &Site, cause: Option<&SuspensionCause>) -
             format!("to reservation {id} of {user}")
         }
         Some(SuspensionCause::Queue(queue)) => format!("back to the queue {queue}, which had lent them"),
+        Some(SuspensionCause::OwnJobs) => "to the jobs of the site where it runs, which come first".into(),
         // Release 0.1.0 did not record the cause.
         None => "to a reservation, or back to the queue that lent them".into(),
     }

@@ -13,7 +13,7 @@ use crate::ops::arrays::for_each_touched_task;
 use crate::ops::describe::reasons::{describe_obstacle, obstacle_code, reason_to_wait};
 use crate::ops::describe::{self, predictions};
 use crate::ops::jobs::read_tasks;
-use crate::ops::{Caller, RequestError};
+use crate::ops::{Caller, RequestError, guests};
 use crate::store::StoredJob;
 
 /// The most findings about an array's tasks that are listed.
@@ -34,7 +34,10 @@ pub async fn explain(agent: &Arc<Agent>, caller: Caller, id: JobRef) -> Result<E
     let (job, mut found) = (stored.job.clone(), BTreeMap::<(bool, String), TaskGroup>::new());
     let mut note = |site: &Site, index, task: &Task, count| {
         let shown = describe::task(site, &agent.collector, &job, index, task);
-        for (is_minor, finding) in [(false, outcome(&shown)), (true, placement(site, &job, task, &shown))] {
+        let rerun = site.eviction_note(task).map(|note| format!("was queued again: {note}"));
+        for (is_minor, finding) in
+            [(false, outcome(&shown)), (false, rerun), (true, placement(site, &job, task, &shown))]
+        {
             let Some(finding) = finding else { continue };
             let weighed = if is_minor { task.move_estimate.clone() } else { None };
             let new = TaskGroup { first: index, count: 0, weighed, moved: shown.forwarded };
@@ -185,6 +188,7 @@ fn explain_wait(site: &Site, job: &Job, wait: WaitReason, explanation: &mut Expl
     if let Some((queue, wait)) = shortage {
         findings.push(describe_quota_wait(queue, wait));
     }
+    findings.extend(guests::describe_those_in_the_way(site, number));
     // A forecast knows nothing of quotas, bids or reservations.
     let is_plain = shortage.is_none() && !site.has_bids() && site.reserved_cores() == 0;
     if is_plain && let Some(forecast) = site.forecast(number) {

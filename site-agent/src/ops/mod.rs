@@ -7,6 +7,7 @@ pub mod credits;
 pub mod describe;
 mod error;
 pub mod explain;
+pub mod guests;
 pub mod job_control;
 pub mod jobs;
 pub mod logs;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::{Invitation, NewInvitation, ProblemKind, SiteAction, Status};
+use api::{Invitation, NewInvitation, ProblemKind, SiteAction, SiteState, Status};
 use common::{SiteId, SiteName, WallTime, limits};
 use scheduler::Site;
 
-use super::status;
+use super::{guests, status};
 use crate::agent::Agent;
 use crate::net::InvitationToken;
 use crate::ops::describe::timestamp;
@@ -48,12 +48,13 @@ pub async fn invite(
     Ok(Invitation { token: token.to_string(), expires: timestamp(token.expires) })
 }
 
-/// Drains, resumes or removes a site.
+/// Drains, resumes or removes a site. A drain that `evicts` also ends the site's guests.
 pub async fn change(
     agent: &Arc<Agent>,
     caller: Caller,
     name: SiteName,
     action: SiteAction,
+    evicts: bool,
 ) -> Result<Status, RequestError> {
     caller.require_owner()?;
     let held = agent.core.view(|site| site.roster().find(&name).map_or(0, |target| site.tasks_at(target)));
@@ -62,10 +63,18 @@ pub async fn change(
             Err(invalid("a site cannot remove itself: run this at another admin's site"))
         }
         (SiteAction::Remove, target) => Ok(site.remove(now, target)?),
+        (SiteAction::Drain, target) if evicts => Ok(site.drain_now(now, target)?),
         (action, target) => Ok(site.set_draining(now, target, action == SiteAction::Drain)?),
     })?;
-    agent.core.durable().await?;
+    guests::await_write(agent).await?;
     let mut status = status::report(agent);
+    let is_out_of_reach =
+        status.sites.iter().any(|site| site.name == name && site.state == SiteState::Unreachable);
+    if action == SiteAction::Drain && evicts && is_out_of_reach {
+        status.notices.push(format!(
+            "{name} is out of reach: it ends its guests when it is back, unless it is resumed first"
+        ));
+    }
     if action == SiteAction::Remove && held > 0 {
         status.notices.push(format!(
             "{held} of this site's tasks were at {name}, and are lost: see `gridlb jobs --state lost`"

@@ -72,6 +72,7 @@ impl SiteResources {
             disk: settings.classes.map(|classes| classes.disk()),
             fit: settings.reservations.fit,
             others_may_suspend: settings.reservations.others_may_suspend,
+            suspend_guests: settings.suspend_guests,
             planner: settings.planner,
             probe: settings.probe.is_some(),
             sandbox: SandboxProfile::new(self.sandbox.kind(), &settings.trust),

@@ -53,6 +53,12 @@ pub struct Settings {
     /// The percentage that guests together may take of the disk space that would be free without them.
     #[serde(deserialize_with = "values::disk_share")]
     pub guest_disk: u8,
+    /// Whether guests are suspended for the site's own waiting jobs.
+    #[serde(deserialize_with = "values::switch")]
+    pub suspend_guests: bool,
+    /// Whether the machine is kept from sleeping while tasks run.
+    #[serde(deserialize_with = "values::switch")]
+    pub keep_awake: bool,
     pub http: Option<String>,
     pub tls: Option<TlsFiles>,
     pub slurm: Option<SlurmSettings>,
@@ -141,7 +147,14 @@ pub enum BadSettings {
 impl Default for Settings {
     fn default() -> Self {
         let scheduler::SiteConfig {
-            lost_after, thresholds, accept_up_to, order, planner, queues: rules, ..
+            lost_after,
+            thresholds,
+            accept_up_to,
+            order,
+            planner,
+            queues: rules,
+            suspend_guests,
+            ..
         } = scheduler::SiteConfig::default();
         let guests = Confinement::default();
         Self {
@@ -158,6 +171,8 @@ impl Default for Settings {
             guest_network: guests.network.outbound,
             guest_ports: guests.network.host_ports,
             guest_disk: guests.disk_percent,
+            suspend_guests,
+            keep_awake: true,
             http: None,
             tls: None,
             slurm: None,

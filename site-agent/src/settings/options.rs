@@ -27,6 +27,8 @@ pub struct Options {
     pub guest_network: Option<bool>,
     pub guest_ports: Vec<u16>,
     pub guest_disk: Option<u8>,
+    pub suspend_guests: Option<bool>,
+    pub keep_awake: Option<bool>,
     pub http: Option<String>,
     pub slurm: bool,
     pub partition: Option<String>,
@@ -72,6 +74,8 @@ impl Options {
             guest_network: self.guest_network.unwrap_or(file.guest_network),
             guest_ports: given_or(self.guest_ports, file.guest_ports),
             guest_disk: self.guest_disk.unwrap_or(file.guest_disk),
+            suspend_guests: self.suspend_guests.unwrap_or(file.suspend_guests),
+            keep_awake: self.keep_awake.unwrap_or(file.keep_awake),
             ..file
         })
     }

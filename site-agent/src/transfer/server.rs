@@ -40,7 +40,8 @@ impl TransferServer {
                 .map(|manifest| (BlobStore::new(&self.keeper_dirs, self.core.id), manifest))
                 .ok_or_else(gone)
         };
-        Ok(match data {
+        let is_result = matches!(data, RunData::Log { .. } | RunData::LogLength(_) | RunData::Files);
+        let chunks = match data {
             RunData::Log { .. } | RunData::LogLength(_) | RunData::Files if !hosted() => {
                 return Err(io::Error::new(ErrorKind::NotFound, "its site no longer has it"));
             }
@@ -65,7 +66,21 @@ impl TransferServer {
                 let (blobs, manifest) = inputs()?;
                 from_writer(move |out| blobs.send(manifest, &files, skip, out))
             }
-        })
+        };
+        Ok(if is_result { self.unless_cleared(run, chunks) } else { chunks })
+    }
+
+    /// Breaks the stream off once the owner has cleared the run. Files that are being deleted would otherwise pass for
+    /// a whole result with fewer files. The deletion follows the mark, so a look after each read is enough.
+    fn unless_cleared(&self, run: RunId, chunks: ChunkStream) -> ChunkStream {
+        let checked = stream::try_unfold((chunks, self.core.clone()), move |(mut chunks, core)| async move {
+            let chunk = chunks.next().await;
+            if core.view(|site| site.is_cleared(run)) {
+                return Err(io::Error::new(ErrorKind::NotFound, "its site's owner has deleted it"));
+            }
+            Ok(chunk.transpose()?.map(|bytes| (bytes, (chunks, core))))
+        });
+        checked.boxed()
     }
 }
 

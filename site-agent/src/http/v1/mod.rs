@@ -9,6 +9,7 @@ mod checkup;
 mod credits;
 mod events;
 mod explain;
+mod guests;
 mod job_control;
 mod jobs;
 mod logs;
@@ -33,6 +34,9 @@ pub fn routes() -> Routes {
         .routes(routes!(sites::change_site))
         .routes(routes!(sites::invite))
         .routes(routes!(sites::list_queues))
+        .routes(routes!(guests::list_guests))
+        .routes(routes!(guests::end_guests))
+        .routes(routes!(guests::clear_guests))
         .routes(routes!(reservations::list_reservations, reservations::reserve))
         .routes(routes!(reservations::cancel_reservation))
         .routes(routes!(credits::ledger, credits::grant))

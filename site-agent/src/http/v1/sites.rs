@@ -1,6 +1,6 @@
 //! Routes about the grid: status, invitations, and draining or removing a site.
 
-use api::{Invitation, NewInvitation, Queues, SiteAction, SiteStatus, Sites, Status};
+use api::{Invitation, NewInvitation, Queues, SiteAction, SiteActionQuery, SiteStatus, Sites, Status};
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
@@ -8,6 +8,7 @@ use common::SiteName;
 
 use crate::http::ServerState;
 use crate::http::body::JsonBody;
+use crate::http::params::QueryParams;
 use crate::http::reply::JsonReply;
 use crate::ops::{self, Caller};
 
@@ -63,14 +64,15 @@ pub async fn invite(
 #[utoipa::path(
     post,
     path = "/sites/{name}/{action}",
-    params(("name" = SiteName, Path), ("action" = SiteAction, Path)),
+    params(("name" = SiteName, Path), ("action" = SiteAction, Path), SiteActionQuery),
     responses((status = OK, body = Status)),
 )]
 pub async fn change_site(
     State(server): ServerState,
     caller: Caller,
     path: Result<Path<(SiteName, SiteAction)>, PathRejection>,
+    query: QueryParams<SiteActionQuery>,
 ) -> JsonReply<Status> {
     let Path((name, action)) = path?;
-    Ok(Json(ops::sites::change(&server.agent, caller, name, action).await?))
+    Ok(Json(ops::sites::change(&server.agent, caller, name, action, query?.now).await?))
 }

@@ -184,7 +184,7 @@ fn until(mut condition: impl FnMut() -> bool) {
 }
 
 fn record() -> RosterRecord {
-    let change = RosterChange::Drain { site: GRID, draining: false, version: 0 };
+    let change = RosterChange::Drain { site: GRID, draining: false, evicting: false, version: 0 };
     RosterRecord::unverified(GRID, change, common::Signature(vec![0; 64]))
 }
 

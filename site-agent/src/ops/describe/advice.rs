@@ -37,7 +37,7 @@ impl WithAdvice for LossCause {
 impl WithAdvice for EvictionCause {
     fn with_advice(&self) -> String {
         let advice = match self {
-            Self::Owner | Self::Drained => {
+            Self::Owner | Self::Drained | Self::Cleared => {
                 "`gridlb retry` runs it again, and --retries would do so by itself"
             }
             Self::DiskShare => {
@@ -173,7 +173,7 @@ impl WithAdvice for Note {
             Self::OutputNotStored { .. } => "make room at its site, and retry",
             Self::OutputMissing { .. } => "keep clean-up jobs out of that site's state directory, and retry",
             Self::DiskFull => "make room there, and retry",
-            Self::ResultsRemoved { .. } => "`gridlb retry` runs it again",
+            Self::ResultsRemoved { .. } | Self::ClearedByOwner => "`gridlb retry` runs it again",
             Self::HelpersCutOff { .. } => "have the script `wait` for them, or `kill` them",
             Self::HelpersStopped { .. } => "if they had work left, have the script `wait` for them",
             Self::FilesTooDeep { .. } => "write it higher up",

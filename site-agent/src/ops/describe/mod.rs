@@ -50,7 +50,13 @@ pub fn summary(
         Some(TaskPhase::Ended(end)) => (!end.notes.is_empty(), end.is_displaced().into()),
         Some(_) => (false, 0),
     };
-    let (reason_code, reason) = reason_for_job(site, job, &counts).map(Reason::into_fields).unzip();
+    let reason = match progress.eviction.as_deref() {
+        Some(&(at, cause)) if progress.ended.is_some() && only.is_none() => {
+            Some(reasons::eviction(site, if job.is_array { "a task was" } else { "it was" }, at, cause))
+        }
+        _ => reason_for_job(site, job, &counts),
+    };
+    let (reason_code, reason) = reason.map(Reason::into_fields).unzip();
     JobSummary {
         id: job_ref(site, number),
         state: counts.state(),
@@ -123,7 +129,10 @@ pub fn task(site: &Site, collector: &ResultsCollector, job: &Job, index: u32, ta
         results: end.and_then(|end| end.results.clone()),
         reason,
         reason_code,
-        notes: end.iter().flat_map(|end| &end.notes).map(note).collect(),
+        notes: match end {
+            Some(end) => end.notes.iter().map(note).collect(),
+            None => site.eviction_note(task).iter().map(note).collect(),
+        },
     }
 }
 

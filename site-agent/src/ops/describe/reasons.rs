@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
+use common::cause::EvictionCause;
 use common::message::Attempt;
-use common::{Exit, JobNo, Ticket, WallTime};
+use common::{Exit, JobNo, SiteId, Ticket, WallTime};
 use scheduler::{Job, ReservationRefusal, Site, SiteObstacle, Task, TaskEnd, TaskPhase, WaitReason};
 
 use crate::logging::describe_suspension_cause;
@@ -54,10 +55,7 @@ fn end_code(end: &TaskEnd) -> &'static str {
 
 fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
     Some(match &end.exit {
-        Exit::Evicted(cause) => {
-            let at = end.attempt.map_or(site.id(), |(_, at)| at);
-            format!("it was evicted from {}, because {}", site_name(site, at), cause.with_advice())
-        }
+        Exit::Evicted(cause) => eviction(site, "it was", end.attempt?.1, *cause).text,
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
             "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
              of {} to start its agent with --share for that path, or with --trust {}",
@@ -105,6 +103,12 @@ fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<Str
         }
         Exit::Code(_) | Exit::Cancelled | Exit::Returned => return None,
     })
+}
+
+/// Says that a task was evicted from the site `at`. `opening` has the words before "evicted".
+pub fn eviction(site: &Site, opening: &str, at: SiteId, cause: EvictionCause) -> Reason {
+    let text = format!("{opening} evicted from {}, because {}", site_name(site, at), cause.with_advice());
+    Reason { code: cause.code(), text }
 }
 
 /// What holds up a task that has been given a site.
