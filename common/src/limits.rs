@@ -83,6 +83,8 @@ pub const OUTPUT_WAIT_SECONDS: u64 = 30;
 pub const HELPER_IDLE_SECONDS: u64 = 2;
 /// How long processes that outlive a task's command may work before they are stopped.
 pub const HELPER_WORK_SECONDS: u64 = 30;
+/// How long a guest that has ended waits for what it has sent to leave its network.
+pub const GUEST_UPLOAD_SECONDS: u64 = 10;
 /// Reservations on record that one site has asked for, or holds for any one other.
 pub const RESERVATIONS: usize = 1_000;
 /// Sites in one reservation.

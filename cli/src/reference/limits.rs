@@ -47,7 +47,7 @@ fn the_limits_are_those_of_the_constants() {
         TOKENS, EVENT_STREAMS, DOWNLOADS, INLINE_FILES, api::CHANGES_LIMIT, REQUEST_BYTES, api::PAGE_LIMIT,
         api::OUTPUTS_LIMIT, api::TIMELINE_LIMIT, api::TRACES_LIMIT, api::FLOWS_LIMIT, FRAME_BYTES, BATCH,
         OPEN_OFFERS, STDIN_KEPT_BYTES, STDIN_AHEAD_BYTES, STDIN_REQUEST_BYTES, OUTPUT_WAIT_SECONDS, HELPER_IDLE_SECONDS, HELPER_WORK_SECONDS, NOTES,
-        NOTE_BYTES, LISTED_TRUSTED_SITES,
+        NOTE_BYTES, LISTED_TRUSTED_SITES, GUEST_UPLOAD_SECONDS,
     ];
     let spans = [("sim::CLOCK", sim::CLOCK), ("sim::SPAN", sim::SPAN), ("sim::DELAY", sim::DELAY)];
     let mut text = include_str!("limits.md").to_owned();

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use common::limits;
 use landlock::ABI;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, retry_on_intr};
@@ -159,6 +160,8 @@ impl Init {
             }
         }
         self.main = None;
+        // On a real network, what a program has sent goes on its way after the program has ended.
+        guest_network::finish_uploads(Duration::from_secs(limits::GUEST_UPLOAD_SECONDS));
         Some(InitReport::Ended { main, all: Some(Vacated { is_as_new: self.residue.is_as_new() }) })
     }
 }

@@ -85,9 +85,11 @@ fn enter_empty_root() -> io::Result<()> {
 }
 
 fn mount_proc() -> io::Result<()> {
-    // This hides init, whose network thread would show the host's sockets.
-    mount_new("proc", "/proc", SAFE | MountFlags::NOEXEC, c"hidepid=2")?;
+    // This hides init, whose network thread would show the host's sockets. The group that may see it has no members.
+    mount_new("proc", "/proc", SAFE | MountFlags::NOEXEC, c"hidepid=2,gid=4294967294")?;
     start_at_a_random_pid();
+    // Otherwise the connections that one task has closed would keep the next from listening on their port.
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
     for path in MACHINE_WIDE.map(Path::new) {
         if path.exists() {
             mount::mount_bind(path, path)?;

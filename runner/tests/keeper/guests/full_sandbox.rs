@@ -1,16 +1,16 @@
 //! What only a full sandbox gives a guest, and keeps from it.
 
-use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::symlink;
 use std::process::Command;
+use std::{fs, io, thread};
 
 use common::cause::LossCause;
 use common::{Exit, Note, Requirements};
-use gridlb_runner::{Launch, preflight};
+use gridlb_runner::{Confinement, Launch, NetworkPolicy, preflight};
 use rustix::process::{Signal, kill_process};
 
-use super::{assert_refused, guest, is_full, open_to_all, python};
+use super::{assert_refused, confined, guest, is_full, open_to_all, python};
 use crate::test_site::{TestSite, is_alive, pid, program, script, until, with};
 use crate::{Tests, tests};
 
@@ -21,7 +21,9 @@ pub const TESTS: Tests = tests![
     a_guest_has_a_tmp_of_its_own,
     a_link_into_a_guests_own_tmp_is_no_success,
     a_guest_cannot_reach_the_owners_loopback,
+    an_opened_port_gets_all_that_a_guest_sent_before_its_end,
     two_guests_listen_on_one_port,
+    a_port_is_free_again_for_the_next_task,
     a_guest_finds_its_account_and_its_host,
     guests_that_run_together_have_different_ids,
     a_guests_shared_memory_counts_as_its_memory,
@@ -116,6 +118,34 @@ fn a_guest_cannot_reach_the_owners_loopback() {
          (s := socket.socket(type=SOCK_DGRAM), s.connect(('127.0.0.1', {udp})), s.send(b'x'), s.recv(1))"
     );
     assert_refused(&mut TestSite::new(), &[], &attempts);
+}
+
+fn an_opened_port_gets_all_that_a_guest_sent_before_its_end() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let received = thread::spawn(move || io::copy(&mut server.accept().unwrap().0, &mut io::sink()).unwrap());
+    let code = format!(
+        "import os, socket
+open('/tmp/left', 'w')
+socket.create_connection(('127.0.0.1', {port})).sendall(bytes(20_000_000))
+os._exit(0)"
+    );
+    let network = NetworkPolicy { outbound: false, host_ports: vec![port] };
+    TestSite::new().stdout(&confined(python(&code), Confinement { network, ..Confinement::default() }));
+    assert_eq!(received.join().unwrap(), 20_000_000);
+}
+
+fn a_port_is_free_again_for_the_next_task() {
+    let mut site = TestSite::new();
+    let code = "import socket
+server = socket.socket()
+server.bind(('', 6006))
+server.listen()
+client = socket.create_connection(('127.0.0.1', 6006))
+server.accept()[0].close()";
+    for _ in 0..3 {
+        site.stdout(&guest(python(code), &[]));
+    }
 }
 
 fn two_guests_listen_on_one_port() {
