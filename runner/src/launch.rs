@@ -61,6 +61,8 @@ pub struct Account {
 pub struct Confinement {
     /// The paths that are open for reading and writing.
     pub shared: Vec<PathBuf>,
+    /// Other names of those paths. A guest has the symbolic links on their way, which open nothing by themselves.
+    pub aliases: Vec<PathBuf>,
     pub network: NetworkPolicy,
     /// The percentage that all guests together may take of the disk space that would be free without them.
     pub disk_percent: u8,
@@ -68,6 +70,6 @@ pub struct Confinement {
 
 impl Default for Confinement {
     fn default() -> Self {
-        Self { shared: Vec::new(), network: NetworkPolicy::default(), disk_percent: 50 }
+        Self { shared: Vec::new(), aliases: Vec::new(), network: NetworkPolicy::default(), disk_percent: 50 }
     }
 }

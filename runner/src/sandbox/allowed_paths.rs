@@ -44,6 +44,7 @@ static HOMES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 /// The paths that a guest may use, and those that are hidden from it. All are free of links.
 pub(crate) struct AllowedPaths {
     shared: Vec<PathBuf>,
+    aliases: Vec<PathBuf>,
     /// The site's state and the jobs' directories, which not even sharing opens.
     secret: Vec<PathBuf>,
 }
@@ -55,7 +56,7 @@ impl AllowedPaths {
         // A guest could swap a shared path that lies inside another for a link to anywhere.
         let mut shared = outermost(resolve_all(outermost(confinement.shared.clone())));
         shared.retain(|path| mount_answers(path) && !secret.iter().any(|secret| path.starts_with(secret)));
-        Self { shared, secret: outermost(secret) }
+        Self { shared, aliases: confinement.aliases.clone(), secret: outermost(secret) }
     }
 
     /// Whether the guest has the whole of `path`, which must be free of links.
@@ -70,7 +71,7 @@ impl AllowedPaths {
     pub fn hides(&self, path: &Path) -> bool {
         let within = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
         let system = SYSTEM_PATHS.iter().any(|root| path.starts_with(root)) && !within(&HOMES);
-        !system && !within(&self.shared)
+        !system && !within(&self.shared) && !within(&self.aliases)
     }
 
     pub fn hides_within(&self, path: &Path) -> bool {
@@ -100,12 +101,13 @@ impl AllowedPaths {
     }
 
     /// The links outside its paths that a guest has too: those at the top of the file system, and those on the way to
-    /// the system's paths. Each comes with its text.
+    /// the system's paths and the shared ones. Each comes with its text.
     pub fn links(&self) -> Vec<(PathBuf, PathBuf)> {
         let top = fs::read_dir("/").into_iter().flatten().flatten();
         let top = top.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
         let mut links: Vec<_> = SYSTEM_LINKS.clone();
         links.extend(top.flat_map(|entry| links_on_the_way(&entry.path())));
+        links.extend(self.aliases.iter().flat_map(|alias| links_on_the_way(alias)));
         links
     }
 

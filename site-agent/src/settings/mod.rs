@@ -43,6 +43,9 @@ pub struct Settings {
     #[serde(alias = "neighbors")]
     pub neighbours: Vec<SiteName>,
     pub share: Vec<PathBuf>,
+    /// The shared directories that were named through a symbolic link, by those names.
+    #[serde(skip)]
+    pub share_aliases: Vec<PathBuf>,
     pub trust: Vec<SiteName>,
     /// Whether guests may connect to other machines.
     #[serde(deserialize_with = "values::switch")]
@@ -167,6 +170,7 @@ impl Default for Settings {
             labels: Labels::new(),
             neighbours: Vec::new(),
             share: Vec::new(),
+            share_aliases: Vec::new(),
             trust: Vec::new(),
             guest_network: guests.network.outbound,
             guest_ports: guests.network.host_ports,
@@ -206,8 +210,13 @@ impl Settings {
             None => Self::default(),
         };
         let mut settings = options.apply_to(file)?;
-        settings.share =
-            settings.share.iter().map(|path| settings.resolve_shared_dir(path)).collect::<Result<_, _>>()?;
+        for named in std::mem::take(&mut settings.share) {
+            let resolved = settings.resolve_shared_dir(&named)?;
+            if named.is_absolute() && named != resolved {
+                settings.share_aliases.push(named);
+            }
+            settings.share.push(resolved);
+        }
         let rules = queues::rules(&settings.queues, settings.grace);
         settings.rules = rules.map_err(|(key, problem)| settings.blame(&key, problem))?.into();
         match settings.first_invalid_value() {
@@ -242,6 +251,7 @@ impl Settings {
         let ports: BTreeSet<_> = self.guest_ports.iter().copied().collect();
         Confinement {
             shared: self.share.clone(),
+            aliases: self.share_aliases.clone(),
             network: NetworkPolicy { outbound: self.guest_network, host_ports: ports.into_iter().collect() },
             disk_percent: self.guest_disk,
         }

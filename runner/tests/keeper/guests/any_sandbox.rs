@@ -7,9 +7,9 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::Path;
 
 use common::{Exit, Note, Output, WorkingDirectory};
-use gridlb_runner::{Launch, preflight};
+use gridlb_runner::{Confinement, Launch, preflight};
 
-use super::{assert_refused, guest, open_to_all};
+use super::{assert_refused, confined, guest, open_to_all};
 use crate::test_site::{TestSite, inline, names, program, script, with};
 use crate::{Tests, tests};
 
@@ -17,6 +17,7 @@ pub const TESTS: Tests = tests![
     a_guest_has_its_own_directories_and_comes_last,
     a_guest_cannot_touch_the_owners_files,
     sharing_opens_a_path_but_never_the_state_within_it,
+    a_shared_path_is_found_by_the_name_that_its_owner_gave,
     a_guest_cannot_touch_another_job,
     a_guest_cannot_use_outside_sockets,
     a_guest_cannot_use_calls_that_pass_the_sandbox_by,
@@ -88,6 +89,17 @@ fn sharing_opens_a_path_but_never_the_state_within_it() {
          os.rename({lab:?} + '/gridlb', {project:?} + '/taken')"
     );
     assert_refused(&mut site, &[&lab, &state], &attempts);
+}
+
+fn a_shared_path_is_found_by_the_name_that_its_owner_gave() {
+    let mut site = TestSite::new();
+    let (disk, alias) = (site.open_dir("disk"), site.open_dir("lab").join("data"));
+    symlink("../disk", &alias).unwrap();
+    let job = script(&format!("touch {}/made", alias.display()));
+    let confinement =
+        Confinement { shared: vec![disk.clone()], aliases: vec![alias], ..Confinement::default() };
+    site.stdout(&confined(job, confinement));
+    assert_eq!(names(&disk), ["made"]);
 }
 
 fn a_guest_cannot_touch_another_job() {
