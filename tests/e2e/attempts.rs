@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 
 use api::State;
 
-use crate::harness::{Grid, Ran, Site, is_alive, lines, until};
+use crate::harness::{Grid, Ran, Site, has_processes, lines, until};
 use crate::storage::on_a_small_disk;
 
 /// Prints more than goes inline, and makes a file. Both name the attempt.
@@ -32,16 +32,16 @@ fn finish(child: Child) -> Ran {
     child.wait_with_output().unwrap().into()
 }
 
-/// A script whose attempts each do `before`, note their process id, wait for the gate of their number, and do `after`.
+/// A script whose attempts each do `before`, note their tag, wait for the gate of their number, and do `after`.
 fn gated(grid: &Grid, before: &str, after: &str) -> String {
-    let (pids, gate) = (grid.ledger("pids"), grid.gate("go$GRIDLB_ATTEMPT"));
-    format!("{before}; echo $$ >> {}; {}; {after}", pids.display(), gate.script())
+    let (tags, gate) = (grid.ledger("tags"), grid.gate("go$GRIDLB_ATTEMPT"));
+    format!("{before}; echo $GRIDLB_RUN_TAG >> {}; {}; {after}", tags.display(), gate.script())
 }
 
-fn until_started(grid: &Grid, attempts: usize) -> Vec<i32> {
-    let pids = grid.shared().join("pids");
-    until("the attempts have started", || lines(&pids).len() >= attempts);
-    lines(&pids).iter().map(|pid| pid.parse().unwrap()).collect()
+fn until_started(grid: &Grid, attempts: usize) -> Vec<String> {
+    let tags = grid.shared().join("tags");
+    until("the attempts have started", || lines(&tags).len() >= attempts);
+    lines(&tags)
 }
 
 /// Freezes the site that runs the job's first attempt, and retries the job. Returns that site.
@@ -59,12 +59,12 @@ fn an_array_that_is_retried_while_its_site_is_frozen_gets_only_its_first_results
     let mut grid = Grid::of(&[0, 3]);
     let script = gated(&grid, "true", WORK);
     let id = grid[0].submit(&["--site", "b", "--array", "1-3", "--results", "out"], &script);
-    let pids = until_started(&grid, 3);
+    let tags = until_started(&grid, 3);
     until("all three are known to run", || grid[0].show(&id).summary.counts.running == 3);
     freeze_and_retry(&mut grid, &id);
     grid.gate("go1").open();
     grid.gate("go2").open();
-    until("the first attempts have ended", || !pids.iter().any(|&pid| is_alive(pid)));
+    until("the first attempts have ended", || !tags.iter().any(|tag| has_processes(tag)));
     grid[1].thaw();
     grid[0].ok(&["wait", &id]);
 

@@ -6,23 +6,23 @@ use std::process::Command;
 use api::State;
 use rustix::process::Signal;
 
-use crate::harness::{Grid, install, is_alive, lines, request, until};
+use crate::harness::{Grid, has_processes, install, lines, request, until};
 use crate::jobs::at_home_and_abroad;
 
 #[test]
 fn cancel_sends_term_and_leaves_no_process_behind() {
     at_home_and_abroad(|grid, _| {
-        let ledger = grid.ledger("pids");
+        let ledger = grid.ledger("tags");
         let script = format!(
-            "trap 'echo goodbye; exit' TERM; exec 3>> {}; sleep 999 & echo $! >&3; setsid sleep 999 & echo $! >&3
-             (setsid sleep 999 & echo $! >&3); echo $$ >&3; wait",
+            "trap 'echo goodbye; exit' TERM; exec 3>> {}; sleep 999 & echo $GRIDLB_RUN_TAG >&3; setsid sleep 999 & echo $GRIDLB_RUN_TAG >&3
+             (setsid sleep 999 & echo $GRIDLB_RUN_TAG >&3); echo $GRIDLB_RUN_TAG >&3; wait",
             ledger.display()
         );
         let id = grid[0].submit(&[], &script);
         until("all have started", || lines(&ledger).len() == 4);
         grid[0].ok(&["cancel", &id]);
         grid[0].until_state(&id, State::Cancelled);
-        assert!(!lines(&ledger).iter().any(|pid| is_alive(pid.parse().unwrap())));
+        assert!(!lines(&ledger).iter().any(|tag| has_processes(tag)));
         assert_eq!(grid[0].ok(&["logs", &id]), "goodbye\n");
     });
 }
@@ -30,14 +30,15 @@ fn cancel_sends_term_and_leaves_no_process_behind() {
 #[test]
 fn a_job_can_be_cancelled_after_its_agents_restart() {
     at_home_and_abroad(|grid, host| {
-        let ledger = grid.ledger("pid");
-        let id = grid[0].submit(&[], &format!("echo $$ >> {}; exec sleep 999", ledger.display()));
+        let ledger = grid.ledger("tag");
+        let id =
+            grid[0].submit(&[], &format!("echo $GRIDLB_RUN_TAG >> {}; exec sleep 999", ledger.display()));
         until("it runs", || lines(&ledger).len() == 1);
         grid[host].stop();
         grid[host].start();
         grid[0].ok(&["cancel", &id]);
         grid[0].until_state(&id, State::Cancelled);
-        assert!(!is_alive(lines(&ledger).concat().parse().unwrap()));
+        assert!(!has_processes(&lines(&ledger).concat()));
     });
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use api::{SiteState, State};
 use rustix::process::Signal;
 
-use crate::harness::{Grid, install, install_binary, is_alive, lines, until};
+use crate::harness::{Grid, has_processes, install, install_binary, lines, until};
 use crate::jobs::at_home_and_abroad;
 
 fn sorted(ledger: &Path) -> Vec<String> {
@@ -17,22 +17,24 @@ fn sorted(ledger: &Path) -> Vec<String> {
 
 /// A job whose attempts each write their process id, wait for a gate named after their site, and print that name.
 fn submit_gated(grid: &Grid, options: &[&str]) -> String {
-    let (ledger, gate) = (grid.ledger("pids"), grid.gate("$GRIDLB_SITE"));
-    let id = grid[0]
-        .submit(options, &format!("echo $$ >> {}; {}; echo $GRIDLB_SITE", ledger.display(), gate.script()));
+    let (ledger, gate) = (grid.ledger("tags"), grid.gate("$GRIDLB_SITE"));
+    let id = grid[0].submit(
+        options,
+        &format!("echo $GRIDLB_RUN_TAG >> {}; {}; echo $GRIDLB_SITE", ledger.display(), gate.script()),
+    );
     until_attempt(grid, 1);
     grid[0].until_state(&id, State::Running);
     id
 }
 
-/// Returns the attempt's process id.
-fn until_attempt(grid: &Grid, number: usize) -> i32 {
+/// Returns the attempt's tag.
+fn until_attempt(grid: &Grid, number: usize) -> String {
     until("the attempt runs", || attempts(grid).len() >= number);
-    attempts(grid)[number - 1].parse().unwrap()
+    attempts(grid).swap_remove(number - 1)
 }
 
 fn attempts(grid: &Grid) -> Vec<String> {
-    lines(&grid.shared().join("pids"))
+    lines(&grid.shared().join("tags"))
 }
 
 /// The site where a job's first task is, and the other of `b` and `c`.
@@ -99,7 +101,7 @@ fn a_cancel_waits_for_a_silent_site_and_takes_effect_when_it_returns() {
     grid[0].start();
     grid[1].start();
     grid[0].until_state(&id, State::Cancelled);
-    assert!(!is_alive(until_attempt(&grid, 1)));
+    assert!(!has_processes(&until_attempt(&grid, 1)));
 }
 
 #[test]
@@ -114,9 +116,9 @@ fn retry_gives_an_unreachable_task_a_new_attempt_and_the_stale_one_is_cancelled_
     grid[0].ok(&["wait", &id]);
 
     let stale = until_attempt(&grid, 1);
-    assert!(is_alive(stale));
+    assert!(has_processes(&stale));
     grid[host].start();
-    until("the stale attempt has gone", || !is_alive(stale));
+    until("the stale attempt has gone", || !has_processes(&stale));
     assert_eq!(grid[0].ok(&["logs", &id]).trim(), grid[spare].name);
     assert_eq!(grid[0].show(&id).summary.state, State::Succeeded);
 }
@@ -131,10 +133,10 @@ fn the_first_result_stands_even_if_it_is_the_stale_attempts() {
     grid[0].ok(&["retry", &id]);
     let (first, second) = (until_attempt(&grid, 1), until_attempt(&grid, 2));
     grid.gate(&grid[host].name).open();
-    until("the first attempt has ended", || !is_alive(first));
+    until("the first attempt has ended", || !has_processes(&first));
     grid[host].start();
     grid[0].ok(&["wait", &id]);
-    until("the second attempt has gone", || !is_alive(second));
+    until("the second attempt has gone", || !has_processes(&second));
     assert_eq!(grid[0].ok(&["logs", &id]).trim(), grid[host].name);
     assert_eq!(host_and_spare(&grid, &id).0, host);
 }
@@ -165,7 +167,7 @@ fn a_task_whose_keeper_dies_is_lost_and_runs_again_only_when_asked() {
         let job = grid[0].until_state(&id, State::Lost);
         assert!(job.tasks[0].reason.as_ref().unwrap().contains("gridlb retry"));
         assert_eq!(job.tasks[0].reason_code.as_deref(), Some("keeper-died"));
-        assert!(!is_alive(until_attempt(grid, 1)));
+        assert!(!has_processes(&until_attempt(grid, 1)));
         grid.gate(&grid[host].name).open();
         grid[0].ok(&["run", "--", "true"]);
         assert_eq!(attempts(grid).len(), 1);
@@ -210,7 +212,7 @@ fn removing_a_site_loses_the_tasks_there_and_fails_those_bound_to_it() {
     grid[0].run(&["wait", &running]).failed_with("no longer in one grid");
     assert_eq!([&running, &bound].map(|id| grid[0].show(id).summary.state), [State::Lost, State::Failed]);
     let guest = until_attempt(&grid, 1);
-    until("the removed site has stopped its guest", || !is_alive(guest));
+    until("the removed site has stopped its guest", || !has_processes(&guest));
 
     grid.gate("c").open();
     grid.add(&["--cores", "1", "--share", grid.shared().to_str().unwrap()]);

@@ -48,6 +48,15 @@ pub fn is_alive(pid: i32) -> bool {
     stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
 }
 
+/// Whether any process is left of the attempt that had this `$GRIDLB_RUN_TAG`. A guest's own process ids mean nothing
+/// outside its sandbox.
+pub fn has_processes(tag: &str) -> bool {
+    let entry = format!("GRIDLB_RUN_TAG={tag}");
+    let mut environments =
+        fs::read_dir("/proc").unwrap().flatten().flat_map(|it| fs::read(it.path().join("environ")));
+    environments.any(|bytes| bytes.split(|&byte| byte == 0).any(|variable| variable == entry.as_bytes()))
+}
+
 /// A number from the environment, such as `GRIDLB_SEED`.
 pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use api::{JobPage, JobSummary, State};
-use harness::{Grid, Site, UNPRIVILEGED, is_alive, is_root, lines, until, until_some};
+use harness::{Grid, Site, UNPRIVILEGED, has_processes, is_root, lines, until, until_some};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 /// The site that Snakemake submits to. It is the last to join, so it is not the master.
@@ -161,7 +161,7 @@ fn a_failing_rule_fails_and_says_where_its_log_is() {
 fn an_interrupt_cancels_what_runs_and_what_waits() {
     let lab = Lab::new(
         "rule all:\n  input: expand('{n}.out', n=range(25))\n\
-         rule nap:\n  output: '{n}.out'\n  threads: 2\n  shell: 'echo $$ >> ledger; sleep 600'\n",
+         rule nap:\n  output: '{n}.out'\n  threads: 2\n  shell: 'echo $GRIDLB_RUN_TAG >> ledger; sleep 600'\n",
     );
     // Asked so slowly, Snakemake is nearly always in a round of status checks, and then cancels nothing itself.
     for (round, options) in [(1, &[][..]), (2, &["--max-status-checks-per-second", "5"])] {
@@ -172,7 +172,7 @@ fn an_interrupt_cancels_what_runs_and_what_waits() {
         assert_ne!(snakemake.code(), Some(0));
         until("all are cancelled", || lab.jobs().iter().all(|job| job.state == State::Cancelled));
         assert_eq!(lab.jobs().len(), 25 * round);
-        assert!(!lab.ledger().iter().any(|pid| is_alive(pid.parse().unwrap())));
+        assert!(!lab.ledger().iter().any(|tag| has_processes(tag)));
     }
 }
 

@@ -72,7 +72,9 @@ impl Logind {
         let program = find_program("systemd-inhibit").await?;
         // The distribution's program is often installed where logind does not run. Any other knows its own way.
         let is_distributions = ["/usr/bin", "/bin"].iter().any(|dir| program.starts_with(dir));
-        if is_distributions && !Path::new("/run/systemd/seats").exists() {
+        let has_logind =
+            ["/run/systemd/system", "/run/systemd/seats"].iter().all(|dir| Path::new(dir).exists());
+        if is_distributions && !has_logind {
             return None;
         }
         let mut command = tokio::process::Command::new(&program);
