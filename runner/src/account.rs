@@ -54,7 +54,7 @@ impl Account {
     }
 
     /// Changes the effective ids alone: with the real one, the user could signal the agent.
-    fn assume(&self) -> io::Result<()> {
+    pub(crate) fn assume(&self) -> io::Result<()> {
         self.check()?;
         set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
         set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;

@@ -135,6 +135,8 @@ pub enum NoSandbox {
     Architecture(CauseText),
     #[error("the system refuses namespaces ({no_namespaces}), and its kernel has no Landlock")]
     NoLandlock { no_namespaces: CauseText },
+    #[error("the system refuses namespaces ({no_namespaces}), and a plain sandbox too ({error})")]
+    PlainFailed { no_namespaces: CauseText, error: CauseText },
 }
 
 /// What a job must be able to do with a path. It displays as a participle, such as "entered".

@@ -14,6 +14,7 @@ use super::execute::RunContext;
 use super::processes::{self, TaskProcesses};
 use super::scratch::RunDir;
 use super::shortage::StartError;
+use crate::sandbox::plain::adapt_environment;
 use crate::sandbox::{AllowedPaths, BuiltSandbox, ReusableSandbox, SandboxSpec};
 use crate::sys::{
     OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio,
@@ -52,15 +53,16 @@ pub(super) fn start<'a>(
         WorkingDirectory::InPlace { dir, .. } => dir.clone(),
         WorkingDirectory::Fresh => required(own.as_deref()).map_err(prepared)?.work(),
     };
-    let command = process_command(context, launch, account, own.as_deref(), &dir).map_err(prepared)?;
+    let mut command = process_command(context, launch, account, own.as_deref(), &dir).map_err(prepared)?;
     let program = command.args[0].to_string_lossy().into_owned();
     let explain = |failure| classify(failure, launch, &program, &dir);
-    let mut spawn_directly = |sandbox| {
-        let spawned =
-            context.reaper.spawn(&SpawnPlan { command: &command, stdio, sandbox, spawn_abort }, spawner);
+    let mut spawn_directly = |command: &ProcessCommand, sandbox| {
+        let spawned = context.reaper.spawn(&SpawnPlan { command, stdio, sandbox, spawn_abort }, spawner);
         spawned.map(|spawned| TaskProcesses::direct(spawned, &context.reaper))
     };
-    let Some(confinement) = &launch.confinement else { return spawn_directly(None).map_err(explain) };
+    let Some(confinement) = &launch.confinement else {
+        return spawn_directly(&command, None).map_err(explain);
+    };
 
     let run_dir = required(own).map_err(prepared)?;
     run_dir.sandbox.take_if(|sandbox| !sandbox.suits(launch));
@@ -71,7 +73,10 @@ pub(super) fn start<'a>(
     };
     let spawned = match &sandbox.built {
         BuiltSandbox::Full(full) => full.spawn(command, stdio, spawn_abort).map(TaskProcesses::Sandboxed),
-        BuiltSandbox::Plain(plain) => spawn_directly(Some(&plain.handles)),
+        BuiltSandbox::Plain(plain) => {
+            adapt_environment(&mut command.env, &run_dir.tmp());
+            spawn_directly(&command, Some(plain))
+        }
     };
     run_dir.reusable &= sandbox.is_affordable(open_file_limit::for_jobs());
     run_dir.sandbox = Some(sandbox);
@@ -116,7 +121,6 @@ fn build_sandbox(
         tmpdir: &run_dir.tmp(),
         private_dir: &run_dir.sandbox_dir(),
         account,
-        has_private_gid: run_dir.private_gid.is_some(),
     };
     let _spawning = context.reaper.block_leftover_scans();
     ReusableSandbox::new(&spec, spawn_abort)

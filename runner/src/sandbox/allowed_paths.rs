@@ -74,10 +74,6 @@ impl AllowedPaths {
         !system && !within(&self.shared) && !within(&self.aliases)
     }
 
-    pub fn hides_within(&self, path: &Path) -> bool {
-        self.secret.iter().chain(HOMES.iter()).any(|hole| hole.starts_with(path))
-    }
-
     pub fn readable(&self) -> impl Iterator<Item = PathBuf> {
         let holes = [&self.secret[..], &HOMES].concat();
         SYSTEM

@@ -60,8 +60,6 @@ pub(crate) struct SandboxSpec<'a> {
     pub private_dir: &'a Path,
     /// The guest's account, unless that is the keeper's own.
     pub account: Option<&'a Account>,
-    /// Whether file modes alone keep other guests out of its run directory, and it out of theirs.
-    pub has_private_gid: bool,
 }
 
 /// Landlock's rights on a path that a guest may write. Sockets that the guest itself has made need no right, and no

@@ -13,12 +13,14 @@ pub(super) const ARCH: Option<u32> = if cfg!(target_arch = "x86_64") {
     None
 };
 
-/// A test of one argument, given by its position. All but the last look at its low 32 bits.
+/// A test of the low 32 bits of one argument, given by its position.
+#[derive(Clone, Copy)]
 pub(super) enum ArgumentTest {
     Is(u32, u32),
     IsNot(u32, u32),
     AnyBit(u32, u32),
-    HighHalfSet(u32),
+    /// The bits in the mask, which comes first, have this value.
+    Masked(u32, u32, u32),
 }
 
 /// A program in classic BPF. Between rules, the accumulator holds the call's number.
@@ -30,6 +32,7 @@ const MACHINE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
 const ALLOW: sock_filter = statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW);
+const NOTIFY: sock_filter = statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
 
 impl BpfProgram {
     /// Begins a filter with the rules that hold in every sandbox.
@@ -87,13 +90,41 @@ impl BpfProgram {
     }
 
     pub fn refuse_if(&mut self, call: c_long, test: ArgumentTest, errno: c_int) {
-        let (offset, branch) = match test {
-            ArgumentTest::Is(argument, value) => (8 * argument, jump(libc::BPF_JEQ, value, 0, 1)),
-            ArgumentTest::IsNot(argument, value) => (8 * argument, jump(libc::BPF_JEQ, value, 1, 0)),
-            ArgumentTest::AnyBit(argument, bits) => (8 * argument, jump(libc::BPF_JSET, bits, 0, 1)),
-            ArgumentTest::HighHalfSet(argument) => (8 * argument + 4, jump(libc::BPF_JEQ, 0, 1, 0)),
-        };
-        let rule = [load(ARGUMENTS + offset), branch, fail(errno), load(NUMBER)];
+        self.add_rule(call, &[test], fail(errno));
+    }
+
+    pub fn refuse_if_all(&mut self, call: c_long, tests: &[ArgumentTest], errno: c_int) {
+        self.add_rule(call, tests, fail(errno));
+    }
+
+    /// Holds these calls back for the filter's listener.
+    pub fn supervise(&mut self, calls: &[c_long]) {
+        self.0.extend(calls.iter().flat_map(|&call| [jump(libc::BPF_JEQ, call as u32, 0, 1), NOTIFY]));
+    }
+
+    /// Holds the call back for the filter's listener if it passes all of the tests.
+    pub fn supervise_if(&mut self, call: c_long, tests: &[ArgumentTest]) {
+        self.add_rule(call, tests, NOTIFY);
+    }
+
+    /// The rule is built from its end, so that each test knows how far to skip when it fails.
+    fn add_rule(&mut self, call: c_long, tests: &[ArgumentTest], verdict: sock_filter) {
+        let argument = |position: u32| load(ARGUMENTS + 8 * position);
+        let mut rule = vec![verdict];
+        for &test in tests.iter().rev() {
+            let rest = rule.len() as u8;
+            let steps = match test {
+                ArgumentTest::Is(at, value) => vec![argument(at), jump(libc::BPF_JEQ, value, 0, rest)],
+                ArgumentTest::IsNot(at, value) => vec![argument(at), jump(libc::BPF_JEQ, value, rest, 0)],
+                ArgumentTest::AnyBit(at, bits) => vec![argument(at), jump(libc::BPF_JSET, bits, 0, rest)],
+                ArgumentTest::Masked(at, mask, value) => {
+                    let masking = statement(libc::BPF_ALU | libc::BPF_AND, mask);
+                    vec![argument(at), masking, jump(libc::BPF_JEQ, value, 0, rest)]
+                }
+            };
+            rule.splice(..0, steps);
+        }
+        rule.push(load(NUMBER));
         self.0.push(jump(libc::BPF_JEQ, call as u32, 0, rule.len() as u8));
         self.0.extend(rule);
     }

@@ -2,7 +2,9 @@
 
 mod low_fds;
 mod namespaces;
+mod on_behalf;
 mod private_fd_table;
+mod seccomp_listener;
 mod seccomp_thread;
 mod spawn;
 mod spawn_abort;
@@ -22,11 +24,15 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use low_fds::LowFds;
 pub(crate) use namespaces::{kill_all_in_namespace, make_tree_read_only, start_init};
+pub(crate) use on_behalf::{
+    SignalInfo, process_group, set_affinity, signal_process, signal_thread, unshare_working_directory,
+};
 pub(crate) use private_fd_table::with_private_files;
-pub(crate) use seccomp_thread::load_filter;
+pub(crate) use seccomp_listener::{Notification, SeccompListener};
+pub(crate) use seccomp_thread::{SeccompThread, load_filter};
 pub(crate) use spawn::{
-    GUEST_NICENESS, GUEST_OOM_SCORE, OutputFiles, ProcessCommand, ProcessSettings, SandboxHandles,
-    SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio, spawn_from_init,
+    GUEST_NICENESS, GUEST_OOM_SCORE, OutputFiles, ProcessCommand, ProcessSettings, SpawnError, SpawnPlan,
+    SpawnStep, Spawner, Stdio, spawn_from_init,
 };
 pub(crate) use spawn_abort::SpawnAbort;
 pub(crate) use vfork::{ChildProcess, ChildStack};

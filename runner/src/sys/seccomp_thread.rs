@@ -3,6 +3,7 @@
 //! The kernel takes a fifth as long to load a filter as to run a small program. No thread can shed one, so
 //! this one does nothing else. It never enters a Landlock domain, which its guests would then share.
 
+use std::ffi::{c_long, c_ulong};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{mem, thread};
 
@@ -10,19 +11,19 @@ use libc::sock_filter;
 use rustix::io::Errno;
 use rustix::thread::set_no_new_privs;
 
-use super::check_status;
+use super::{SeccompListener, check_result, set_signal_mask};
 
 type BorrowedTask<'a> = &'a mut (dyn FnMut() + Send);
 
 /// A handle on the thread. It must outlive the processes that it starts, or they would pass for leftovers.
-pub(super) struct SeccompThread {
-    filter: Vec<sock_filter>,
+pub(crate) struct SeccompThread {
     tasks: Sender<BorrowedTask<'static>>,
     finished: Receiver<()>,
 }
 
 impl SeccompThread {
-    pub fn new(filter: &[sock_filter]) -> Result<Self, Errno> {
+    /// Also returns the listener for the calls that the filter holds back.
+    pub fn new(filter: &[sock_filter]) -> Result<(Self, SeccompListener), Errno> {
         let ((tasks, asked), (finish, finished)) = (mpsc::channel::<BorrowedTask>(), mpsc::channel());
         let serve = move || {
             for task in asked {
@@ -31,13 +32,11 @@ impl SeccompThread {
             }
         };
         thread::Builder::new().spawn(serve).map_err(|_| Errno::AGAIN)?;
-        let mut seccomp_thread = Self { filter: filter.to_vec(), tasks, finished };
-        seccomp_thread.call(|| load_filter(filter))?.map(|()| seccomp_thread)
-    }
-
-    pub fn is_under(&self, filter: &[sock_filter]) -> bool {
-        let parts = |step: &sock_filter| (step.code, step.jt, step.jf, step.k);
-        self.filter.iter().map(parts).eq(filter.iter().map(parts))
+        let mut seccomp_thread = Self { tasks, finished };
+        // No handler may run in a child that shares our memory, and the agent has handlers when it probes.
+        let listener =
+            seccomp_thread.call(|| set_signal_mask(!0).and_then(|_| SeccompListener::load(filter)))??;
+        Ok((seccomp_thread, listener))
     }
 
     /// Does `work` on the thread, and waits for it.
@@ -55,10 +54,14 @@ impl SeccompThread {
 
 /// Loads the filter, for the calling thread alone.
 pub(crate) fn load_filter(filter: &[sock_filter]) -> Result<(), Errno> {
+    load_filter_with(filter, 0).map(drop)
+}
+
+pub(super) fn load_filter_with(filter: &[sock_filter], flags: c_ulong) -> Result<c_long, Errno> {
     set_no_new_privs(true)?;
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // Older kernels would otherwise slow the job down with Spectre mitigations that others do without.
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the program is live, and the kernel only reads it.
-    check_status(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    check_result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }

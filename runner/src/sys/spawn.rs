@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use super::low_fds::{self, CAN_COPY_PART};
 use super::private_fd_table::COPYING;
-use super::seccomp_thread::SeccompThread;
 use super::vfork::{ChildProcess, ChildStack, vfork};
 use super::{SpawnAbort, check_status, last_errno, reap, set_signal_mask, write_file};
 use crate::Account;
 use crate::process_state::kernel_name;
+use crate::sandbox::plain::{PlainSandbox, Supervisor, TaskMark};
 
 pub(crate) const GUEST_NICENESS: i32 = 19;
 const GUEST_GROUP_NICENESS: &[u8] = b"19";
@@ -54,7 +54,7 @@ pub(crate) struct Stdio<'a> {
 pub(crate) struct SpawnPlan<'a> {
     pub command: &'a ProcessCommand,
     pub stdio: Stdio<'a>,
-    pub sandbox: Option<&'a SandboxHandles>,
+    pub sandbox: Option<&'a PlainSandbox>,
     pub spawn_abort: &'a SpawnAbort,
 }
 
@@ -77,12 +77,6 @@ pub(crate) struct OutputFiles {
     pub keep: [bool; 2],
 }
 
-/// A plain sandbox, ready to enter.
-pub(crate) struct SandboxHandles {
-    pub ruleset: OwnedFd,
-    pub filter: Vec<libc::sock_filter>,
-}
-
 /// The step at which a spawn failed, and the error. The program certainly never began.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SpawnError(pub SpawnStep, pub Errno);
@@ -101,26 +95,23 @@ pub(crate) enum SpawnStep {
 /// What a thread keeps from one spawn to the next. Each child must be reaped before it is used again.
 pub(crate) struct Spawner {
     stack: ChildStack,
-    seccomp_thread: Option<SeccompThread>,
+    supervisor: Option<Supervisor>,
 }
 
 impl Spawner {
     pub fn new() -> Self {
-        Self { stack: ChildStack::new(), seccomp_thread: None }
+        Self { stack: ChildStack::new(), supervisor: None }
     }
 
     /// Returns once the program has begun. Signals must have been [taken over](super::take_over_signals).
     pub fn spawn(&mut self, plan: &SpawnPlan) -> Result<ChildProcess, SpawnError> {
-        let Some(SandboxHandles { filter, .. }) = plan.sandbox else {
-            return spawn(plan, &mut self.stack);
-        };
-        let unconfined = |errno| SpawnError(SpawnStep::Sandbox, errno);
-        let seccomp_thread =
-            self.seccomp_thread.take().filter(|seccomp_thread| seccomp_thread.is_under(filter));
-        let seccomp_thread = self
-            .seccomp_thread
-            .insert(seccomp_thread.map_or_else(|| SeccompThread::new(filter), Ok).map_err(unconfined)?);
-        seccomp_thread.call(|| spawn(plan, &mut self.stack)).map_err(unconfined)?
+        let Some(sandbox) = plan.sandbox else { return spawn(plan, None, &mut self.stack) };
+        let unconfined = at(SpawnStep::Sandbox);
+        let (supervisor, mark) =
+            Supervisor::for_task(self.supervisor.take(), sandbox, plan.command.account.as_ref())
+                .map_err(&unconfined)?;
+        let seccomp_thread = &mut self.supervisor.insert(supervisor).seccomp_thread;
+        seccomp_thread.call(|| spawn(plan, Some(mark), &mut self.stack)).map_err(unconfined)?
     }
 }
 
@@ -136,11 +127,15 @@ pub(crate) fn spawn_from_init(
     launcher.run(stack, |_| ()).map(|child| child.pid)
 }
 
-fn spawn(plan: &SpawnPlan, stack: &mut ChildStack) -> Result<ChildProcess, SpawnError> {
+fn spawn(
+    plan: &SpawnPlan,
+    mark: Option<TaskMark>,
+    stack: &mut ChildStack,
+) -> Result<ChildProcess, SpawnError> {
     let shares_files = *CAN_COPY_PART;
     let _copying = (!shares_files).then(|| COPYING.read());
     let ruleset = plan.sandbox.map(|sandbox| sandbox.ruleset.as_fd());
-    let detach = || detach_from_keeper(plan);
+    let detach = || detach_from_keeper(plan).and_then(|()| mark.map_or(Ok(()), TaskMark::apply));
     let launcher =
         ChildLauncher { command: plan.command, stdio: plan.stdio, ruleset, shares_files, detach: &detach };
     launcher.run(stack, |failed| plan.spawn_abort.withdraw(failed))

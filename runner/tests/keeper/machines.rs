@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::guests::{any_sandbox, full_sandbox, no_sandbox, programs};
+use crate::guests::{any_sandbox, full_sandbox, no_sandbox, plain_network, plain_sandbox, programs};
 use crate::test_site::PYTHON;
 use crate::{Tests, executable_inputs, files, helper_processes, old_linux, recovery, running, versions};
 
@@ -55,7 +55,7 @@ pub fn suites(is_root: bool, can_unshare: bool) -> Vec<Suite> {
     }
     let has_python = Path::new(PYTHON).exists();
     suites.extend(full_sandbox_suites(has_python && can_unshare));
-    suites.extend(plain_sandbox_suites(has_python));
+    suites.extend(plain_sandbox_suites(has_python, is_root, can_unshare));
     suites.push(Suite::new("sandbox::none::", &[no_sandbox::TESTS]).with(NO_NAMESPACES, 1).with(ABI, 0));
     suites
 }
@@ -75,16 +75,30 @@ fn full_sandbox_suites(is_possible: bool) -> Vec<Suite> {
     suites
 }
 
-fn plain_sandbox_suites(has_python: bool) -> Vec<Suite> {
+fn plain_sandbox_suites(has_python: bool, is_root: bool, can_unshare: bool) -> Vec<Suite> {
     // Ubuntu 24.04 has this version, and no namespaces without an AppArmor profile.
     const USUAL_ABI: i32 = 4;
-    let (tests, newest) = ([any_sandbox::TESTS], landlock_abi());
-    let suite = |abi| {
-        let suite =
-            Suite::new(&format!("sandbox::plain::abi_{abi}::"), &tests).with(NO_NAMESPACES, 1).with(ABI, abi);
-        suite.ignored_if(!has_python || abi != USUAL_ABI && abi != newest)
-    };
-    (1..=newest).map(suite).collect()
+    let (newest, mut suites) = (landlock_abi(), Vec::new());
+    let has_ip = Path::new("/usr/sbin/ip").exists();
+    for abi in 1..=newest {
+        let mut add = |tests: &[Tests], is_default: bool| {
+            let suite = Suite::new(&format!("sandbox::plain::abi_{abi}::"), tests);
+            suites.push(suite.with(NO_NAMESPACES, 1).with(ABI, abi).ignored_if(!has_python || !is_default));
+        };
+        let is_usual = abi == USUAL_ABI.min(newest);
+        // A root agent has a plain sandbox in a container, which may be on any kernel.
+        let is_default = if is_root { abi == newest } else { is_usual };
+        add(&[any_sandbox::TESTS, plain_sandbox::TESTS], is_default || is_usual);
+        add(&[programs::TESTS], is_default);
+        if is_usual {
+            add(&[plain_sandbox::ONCE], true);
+            add(&[programs::WITH_TOOLS], false);
+        }
+        if is_root {
+            add(&[plain_network::TESTS, plain_sandbox::IN_NAMESPACE], is_usual && can_unshare && has_ip);
+        }
+    }
+    suites
 }
 
 /// Asks `unshare`, so that a fault in gridlb's own probe cannot switch its tests off.

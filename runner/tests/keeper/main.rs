@@ -35,7 +35,8 @@ fn main() -> ExitCode {
     }
     if let Ok(wanted) = env::var(ONE_TEST) {
         old_linux::imitate_if_asked();
-        let mut all = machines::suites(false, true).into_iter().flat_map(|suite| suite.tests).flatten();
+        let suites = [false, true].into_iter().flat_map(|root| machines::suites(root, true));
+        let mut all = suites.flat_map(|suite| suite.tests).flatten();
         all.find(|(name, _)| *name == wanted).expect("no such test").1();
         return ExitCode::SUCCESS;
     }

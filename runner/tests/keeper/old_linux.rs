@@ -19,17 +19,37 @@ pub fn imitate_if_asked() {
 }
 
 /// From here on, each later call fails as an unknown one does, in this process and all below it.
-#[allow(unsafe_code)]
 fn refuse_calls_after(last: u32) {
-    let step = |code: u32, k: u32, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JGT, last, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    load_filter(&[load(NUMBER), unless(BPF_JGT, last, 1), fail(libc::ENOSYS), ALLOW], 0);
+}
+
+// Offsets into the kernel's `seccomp_data`.
+pub const NUMBER: u32 = 0;
+pub const SECOND_ARGUMENT: u32 = 24;
+
+pub const ALLOW: sock_filter = step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0);
+
+pub fn load(offset: u32) -> sock_filter {
+    step(BPF_LD | BPF_W | BPF_ABS, offset, 0)
+}
+
+/// Skips this many steps unless the test holds.
+pub fn unless(test: u32, value: u32, skipped: u8) -> sock_filter {
+    step(BPF_JMP | test, value, skipped)
+}
+
+pub fn fail(errno: i32) -> sock_filter {
+    step(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0)
+}
+
+const fn step(code: u32, k: u32, jf: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+#[allow(unsafe_code)]
+pub fn load_filter(filter: &[sock_filter], flags: libc::c_ulong) {
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program is live, and the kernel only reads it.
-    assert_eq!(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }, 0);
+    assert!(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) } >= 0);
 }

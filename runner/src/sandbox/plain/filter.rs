@@ -1,61 +1,46 @@
-//! Builds the seccomp filter, which refuses the system calls by which a guest could reach past Landlock.
+//! Builds the seccomp filter, which refuses or holds back the system calls by which a guest could reach past Landlock.
 
 use std::ffi::c_long;
+use std::sync::LazyLock;
 
-use libc::{EACCES, ENOSYS, EOPNOTSUPP, EPERM, sock_filter};
+use landlock::ABI;
+use libc::{EACCES, ENOSYS, EPERM, sock_filter};
 
+use super::ruleset::HAS_SCOPES;
+use super::{affinity, metadata, shared_memory, signals, sockets};
+use crate::sandbox::LANDLOCK;
 use crate::sandbox::seccomp::{ArgumentTest, BpfProgram};
 
-// Calls too new for libc. They have the same numbers on all machines.
-const FCHMODAT2: c_long = 452;
-const SETXATTRAT: c_long = 463;
-const REMOVEXATTRAT: c_long = 466;
-const FILE_SETATTR: c_long = 469;
+const OPEN: c_long = only_on_x86(2);
 
-#[cfg(target_arch = "x86_64")]
-const OLD_METADATA_CALLS: &[c_long] = &[
-    libc::SYS_chmod,
-    libc::SYS_chown,
-    libc::SYS_lchown,
-    libc::SYS_utime,
-    libc::SYS_utimes,
-    libc::SYS_futimesat,
-];
-#[cfg(not(target_arch = "x86_64"))]
-const OLD_METADATA_CALLS: &[c_long] = &[];
-
-/// What the filter must also refuse, because neither Landlock nor a namespace covers it for this guest.
-#[derive(Clone, Copy)]
-pub(super) struct ExtraRestrictions {
-    pub unix_sockets: bool,
-    pub metadata: bool,
-    pub truncate: bool,
-    pub system_v: bool,
-}
-
-pub(super) fn compile(extra: ExtraRestrictions) -> Vec<sock_filter> {
+/// The filter of every plain guest. The first rule that matches a call decides it.
+pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(|| {
     let mut filter = BpfProgram::for_any_guest();
     // A sibling of the main process would escape the keeper.
     filter.refuse_if(libc::SYS_clone, ArgumentTest::AnyBit(0, libc::CLONE_PARENT as u32), EPERM);
+    // Once the supervisor had gone, a guest with a listener of its own could let its calls continue.
+    let listening = ArgumentTest::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
+    filter.refuse_if(libc::SYS_seccomp, listening, EPERM);
+    // A lease on a file would hold up the owner's programs when they open it.
+    filter.refuse_if(libc::SYS_fcntl, ArgumentTest::Is(1, libc::F_SETLEASE as u32), EACCES);
     only_on_itself(&mut filter);
-    if extra.unix_sockets {
-        filter.refuse_if(libc::SYS_socket, ArgumentTest::Is(0, libc::AF_UNIX as u32), EACCES);
-        // Half of a datagram pair can send to any address. Of the types, only DGRAM and RAW have this bit.
-        filter.refuse_if(libc::SYS_socketpair, ArgumentTest::AnyBit(1, libc::SOCK_DGRAM as u32), EACCES);
+    no_named_ipc(&mut filter);
+    if *LANDLOCK < ABI::V3 {
+        no_truncation_without_writing(&mut filter);
     }
-    if extra.metadata {
-        no_metadata(&mut filter);
+    if !*HAS_SCOPES {
+        signals::add_rules(&mut filter);
     }
-    if extra.truncate {
-        filter.refuse(&[libc::SYS_truncate], EACCES);
-    }
-    if extra.system_v {
-        filter.refuse(&[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl], ENOSYS);
-        filter.refuse(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl], ENOSYS);
-        filter.refuse(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl], ENOSYS);
-        filter.refuse(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ENOSYS);
-    }
+    affinity::add_rules(&mut filter);
+    metadata::add_rules(&mut filter);
+    shared_memory::add_rules(&mut filter);
+    sockets::add_rules(&mut filter);
     filter.finish()
+});
+
+/// The number of an old call that newer machines lack. There it becomes one that no call has.
+pub(super) const fn only_on_x86(number: c_long) -> c_long {
+    if cfg!(target_arch = "x86_64") { number } else { -number }
 }
 
 /// These calls act on any process of the same account. Process 0 is the caller.
@@ -72,21 +57,27 @@ fn only_on_itself(filter: &mut BpfProgram) {
     }
 }
 
-/// A filter cannot read a path, so the forms that take one go. Those that take a descriptor stay, since
-/// Landlock has decided what can be opened; but they cannot open a file up to other accounts.
-fn no_metadata(filter: &mut BpfProgram) {
-    filter.refuse(OLD_METADATA_CALLS, EPERM);
-    filter.refuse(&[libc::SYS_fchmodat, FCHMODAT2, libc::SYS_fchownat, FILE_SETATTR], EPERM);
-    filter.refuse_if(
-        libc::SYS_fchmod,
-        ArgumentTest::AnyBit(1, libc::S_ISUID | libc::S_ISGID | libc::S_IWOTH),
-        EPERM,
-    );
-    filter.refuse_if(libc::SYS_utimensat, ArgumentTest::IsNot(1, 0), EPERM);
-    filter.refuse_if(libc::SYS_utimensat, ArgumentTest::HighHalfSet(1), EPERM);
-    filter.refuse(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SETXATTRAT], EOPNOTSUPP);
-    filter.refuse(
-        &[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, REMOVEXATTRAT],
-        EOPNOTSUPP,
-    );
+/// System V objects and message queues are common to the whole machine, and outlive their makers.
+fn no_named_ipc(filter: &mut BpfProgram) {
+    filter.refuse(&[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl], ENOSYS);
+    filter.refuse(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl], ENOSYS);
+    filter.refuse(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl], ENOSYS);
+    filter.refuse(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ENOSYS);
+}
+
+/// Early versions of Landlock guard only opening for writing. `O_TRUNC` empties a file in the other modes too.
+fn no_truncation_without_writing(filter: &mut BpfProgram) {
+    const MODE_BITS: u32 = 3;
+    let truncating = libc::O_TRUNC as u32;
+    filter.refuse(&[libc::SYS_truncate], EACCES);
+    filter.refuse(&[libc::SYS_openat2], ENOSYS);
+    for (call, flags) in [(OPEN, 1), (libc::SYS_openat, 2)] {
+        for mode in [libc::O_RDONLY as u32, MODE_BITS] {
+            filter.refuse_if(
+                call,
+                ArgumentTest::Masked(flags, MODE_BITS | truncating, mode | truncating),
+                EACCES,
+            );
+        }
+    }
 }

@@ -1,75 +1,115 @@
-//! The plain sandbox, for systems that refuse namespaces: a Landlock domain and a seccomp filter.
+//! The plain sandbox, for systems that refuse namespaces: a Landlock domain, a seccomp filter and a supervisor.
 //!
-//! Landlock decides what a guest may open, signal and trace. The filter refuses what Landlock does not cover.
+//! Landlock (`ruleset`) decides what a guest may open and trace. The `filter` refuses what Landlock does not cover, or
+//! passes it to the `supervisor`, a thread of the keeper's. That reads the `call`, and decides by its kind:
+//!
+//! | Module | What a guest may do |
+//! | --- | --- |
+//! | `signals`, `affinity` | act on the processes that carry its task's `mark` |
+//! | `metadata` | change the modes, owners and times of files that it may write |
+//! | `sockets`, with `tcp`, `listeners` and `unix` | connect to its own sockets, and to the allowed ports |
+//! | `shared_memory` | use names in a `/dev/shm` of its own |
+//!
+//! A guest's other threads can change its memory and descriptors while a call waits. So the supervisor copies what it
+//! judges, and then does the act itself, with the guest's `rights`. It lets a call continue only on the strength of
+//! the registers, or where Landlock will judge the call anyway.
 
+// The calls are matched by libc's names for them.
+#![allow(non_upper_case_globals)]
+
+mod affinity;
+mod call;
+mod environment;
 mod filter;
+mod listeners;
+mod mark;
+mod metadata;
+mod rights;
+mod ruleset;
+mod shared_memory;
+mod signals;
+mod sockets;
+mod supervisor;
+mod tcp;
+mod unix;
 
-use std::error::Error;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
 
-use files::is_shortage;
-use landlock::{
-    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, make_bitflags,
-};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use guest_network::NetworkPolicy;
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
 
-use self::filter::ExtraRestrictions;
-use super::{DEVICES, LANDLOCK, SandboxSpec, writing};
-use crate::sys::SandboxHandles;
+pub(crate) use self::environment::adapt_environment;
+pub(crate) use self::mark::TaskMark;
+pub(crate) use self::supervisor::Supervisor;
+use super::{SandboxSpec, account_for};
+use crate::sys::{OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio};
 
-const SHM: &str = "/dev/shm";
-
-/// A plain sandbox that is ready to enter. Each guest makes a Landlock domain of its own from its rules.
+/// A plain sandbox that is ready to enter. Each guest makes a Landlock domain of its own from its ruleset.
 pub(crate) struct PlainSandbox {
-    pub handles: SandboxHandles,
+    pub ruleset: OwnedFd,
+    grants: Arc<Grants>,
+}
+
+/// What the supervisor allows a sandbox's guests. All paths are free of links.
+#[derive(Default)]
+struct Grants {
+    run_dir: PathBuf,
+    /// The directory that stands for `/dev/shm`. It is made when it is first needed.
+    shared_memory_dir: PathBuf,
+    /// The shared paths, without what is hidden in them.
+    writable: Vec<PathBuf>,
+    network: NetworkPolicy,
 }
 
 impl PlainSandbox {
     pub(super) fn new(spec: &SandboxSpec) -> io::Result<Self> {
-        let ruleset = ruleset(spec).map_err(io::Error::other)?;
-        let ruleset = ruleset.ok_or_else(|| io::Error::other("Landlock is not enforced"))?;
-        let filter = filter::compile(ExtraRestrictions {
-            unix_sockets: *LANDLOCK < ABI::V9,
-            metadata: !spec.has_private_gid,
-            truncate: *LANDLOCK < ABI::V3,
-            system_v: true,
-        });
-        Ok(Self { handles: SandboxHandles { ruleset, filter } })
+        let grants = Grants {
+            run_dir: spec.run_dir.into(),
+            shared_memory_dir: spec.private_dir.into(),
+            writable: spec.allowed_paths.writable().collect(),
+            network: spec.confinement.network.clone(),
+        };
+        let ruleset = ruleset::for_guest(&grants, spec.allowed_paths.readable())?;
+        Ok(Self { ruleset, grants: grants.into() })
     }
 
     /// Whether its guest has left nothing behind.
     pub(super) fn is_as_new(&self) -> bool {
-        true
+        let found = fs::symlink_metadata(&self.grants.shared_memory_dir);
+        found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 }
 
-fn ruleset(spec: &SandboxSpec) -> Result<Option<OwnedFd>, Box<dyn Error + Send + Sync>> {
-    let writing = writing(*LANDLOCK);
-    let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(*LANDLOCK))?;
-    if *LANDLOCK >= ABI::V6 {
-        ruleset = ruleset.scope(Scope::from_all(*LANDLOCK))?;
-    }
-    let mut grants = vec![(spec.run_dir.to_owned(), writing)];
-    grants.extend(spec.allowed_paths.readable().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
-    grants.extend(spec.allowed_paths.writable().map(|path| (path, writing)));
-    grants.extend(DEVICES.map(|path| (path.into(), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
-    if spec.account.is_some() && !spec.allowed_paths.hides_within(Path::new(SHM)) {
-        // Semaphores need the common one. It cannot be listed, so a guest finds only names that it knows.
-        grants.push((SHM.into(), writing & !(AccessFs::ReadDir | AccessFs::Execute)));
-    }
-    let mut ruleset = ruleset.create()?;
-    for (path, rights) in grants {
-        // These paths are resolved already: a link in one was put there since, perhaps by a guest.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        match openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(io::Error::from) {
-            // The crate drops the rights that do not apply to a plain file.
-            Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
-            // The guest would run without a path that it should have.
-            Err(error) if is_shortage(&error) => return Err(error.into()),
-            Err(_) => {}
+/// Takes a process through every step of a start, in a sandbox that allows nothing.
+pub(super) fn try_out() -> io::Result<()> {
+    let grants = Grants::default();
+    let sandbox = PlainSandbox { ruleset: ruleset::for_guest(&grants, [])?, grants: grants.into() };
+    // The start fails at this file, which is before the child would unblock signals that the caller may handle.
+    let files = OutputFiles { stdout: c"".into(), stderr: None, append: true, keep: [false; 2] };
+    let command = ProcessCommand {
+        args: vec![c"".into()],
+        dir: c"/".into(),
+        files: Some(files),
+        account: account_for(None, true),
+        ..ProcessCommand::default()
+    };
+    let (_, output) = pipe_with(PipeFlags::CLOEXEC)?;
+    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd() };
+    let plan =
+        SpawnPlan { command: &command, stdio, sandbox: Some(&sandbox), spawn_abort: &SpawnAbort::default() };
+    let (step, errno) = match Spawner::new().spawn(&plan) {
+        Ok(_) | Err(SpawnError(SpawnStep::Output(_), _)) => return Ok(()),
+        Err(SpawnError(_, errno)) if files::is_shortage(&errno.into()) => return Err(errno.into()),
+        Err(SpawnError(SpawnStep::Sandbox, Errno::BUSY)) => {
+            return Err(io::Error::other("another program already supervises this one's system calls"));
         }
-    }
-    Ok(ruleset.into())
+        Err(SpawnError(SpawnStep::Sandbox, errno)) => ("set up seccomp and Landlock", errno),
+        Err(SpawnError(SpawnStep::Account, errno)) => ("change to the guests' account", errno),
+        Err(SpawnError(_, errno)) => ("start a process with its own limit on file locks", errno),
+    };
+    Err(io::Error::other(format!("cannot {step}: {errno}")))
 }

@@ -3,6 +3,8 @@
 pub mod any_sandbox;
 pub mod full_sandbox;
 pub mod no_sandbox;
+pub mod plain_network;
+pub mod plain_sandbox;
 pub mod programs;
 
 use std::fs::{self, Permissions};
@@ -42,6 +44,7 @@ pub fn trying(attempts: &str) -> Launch {
     let code = "import ctypes, errno, os, resource, socket, sys
 from socket import AF_UNIX, SOCK_DGRAM
 REFUSALS = 'EPERM EACCES EXDEV EROFS EBUSY ENOSYS EAFNOSUPPORT ENOENT ESRCH ECONNREFUSED ENETUNREACH'.split()
+REFUSALS += ['EPROTONOSUPPORT', 'ENOPROTOOPT']
 def syscall(*args):
     if ctypes.CDLL(None, use_errno=True).syscall(*args) < 0:
         raise OSError(ctypes.get_errno(), 'failed')

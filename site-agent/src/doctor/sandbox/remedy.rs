@@ -42,7 +42,9 @@ impl Remedy {
 pub fn choose(sandbox: &Sandbox, facts: &MachineFacts) -> Option<Remedy> {
     match sandbox {
         Sandbox::Full => open_tun(facts).or_else(|| enable_landlock(facts, "a second barrier round guests")),
-        Sandbox::Plain { .. } => Some(allow_namespaces(facts).unwrap_or_else(|| without_a_command(facts))),
+        Sandbox::Plain { .. } | Sandbox::None(NoSandbox::PlainFailed { .. }) => {
+            Some(allow_namespaces(facts).unwrap_or_else(|| without_a_command(facts)))
+        }
         Sandbox::None(NoSandbox::Architecture(_)) => None,
         Sandbox::None(NoSandbox::NoLandlock { .. }) => {
             let known = allow_namespaces(facts).or_else(|| enable_landlock(facts, "a plain sandbox"));
