@@ -5,6 +5,7 @@
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::thread;
 
 use rustix::io::Errno;
@@ -56,12 +57,15 @@ fn bind_to_path(call: &Call, task: &Task, socket: &OwnedFd, path: CString) -> Re
     let is_relative = !path.to_bytes().starts_with(b"/");
     let dir = if is_relative { Some(call.locate_fd(libc::AT_FDCWD)?) } else { None };
     let bind = || {
-        if let Some(dir) = &dir {
-            unshare_working_directory()?;
-            fchdir(dir)?;
+        let mut path = path.into_bytes();
+        match &dir {
+            Some(dir) if unshare_working_directory().is_ok() => fchdir(dir)?,
+            // Containers refuse that. The socket then reports the full path as its name.
+            Some(dir) => path = [location(dir)?.as_os_str().as_bytes(), b"/", &path].concat(),
+            None => {}
         }
         confine_socket_files(&task.grants.run_dir)?;
-        net::bind(socket, &SocketAddrUnix::new(&path)?)
+        net::bind(socket, &SocketAddrUnix::new(path)?)
     };
     thread::scope(|scope| {
         let binder = thread::Builder::new().spawn_scoped(scope, bind).map_err(|_| Errno::NOMEM)?;
