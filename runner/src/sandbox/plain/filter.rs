@@ -25,9 +25,7 @@ pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(|| {
     filter.refuse_if(libc::SYS_fcntl, ArgumentTest::Is(1, libc::F_SETLEASE as u32), EACCES);
     only_on_itself(&mut filter);
     no_named_ipc(&mut filter);
-    if *LANDLOCK < ABI::V3 {
-        no_truncation_without_writing(&mut filter);
-    }
+    no_truncation_without_writing(&mut filter);
     if !*HAS_SCOPES {
         signals::add_rules(&mut filter);
     }
@@ -65,11 +63,15 @@ fn no_named_ipc(filter: &mut BpfProgram) {
     filter.refuse(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ENOSYS);
 }
 
-/// Early versions of Landlock guard only opening for writing. `O_TRUNC` empties a file in the other modes too.
+/// `O_TRUNC` empties a file even in a mode that Landlock does not take for writing. Its early versions do not guard
+/// truncation, and later ones do so after the open, by which time a FUSE file system has done it.
 fn no_truncation_without_writing(filter: &mut BpfProgram) {
     const MODE_BITS: u32 = 3;
     let truncating = libc::O_TRUNC as u32;
-    filter.refuse(&[libc::SYS_truncate], EACCES);
+    if *LANDLOCK < ABI::V3 {
+        filter.refuse(&[libc::SYS_truncate], EACCES);
+    }
+    // Its flags cannot be read here. Programs fall back to `openat`.
     filter.refuse(&[libc::SYS_openat2], ENOSYS);
     for (call, flags) in [(OPEN, 1), (libc::SYS_openat, 2)] {
         for mode in [libc::O_RDONLY as u32, MODE_BITS] {
