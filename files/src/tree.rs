@@ -3,6 +3,7 @@
 pub(crate) mod mode_and_time;
 pub mod moving;
 pub(crate) mod sparse;
+pub mod usage;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{JobSpec, Resources, RunId};
+use common::{JobSpec, Resources, RunId, SiteId};
 use guest_network::NetworkPolicy;
 use serde::{Deserialize, Serialize};
 
@@ -57,19 +57,27 @@ pub struct Account {
 }
 
 /// What a guest may reach, beyond the system's own files and its own directories.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
     /// The paths that are open for reading and writing.
     pub shared: Vec<PathBuf>,
     /// Other names of those paths. A guest has the symbolic links on their way, which open nothing by themselves.
     pub aliases: Vec<PathBuf>,
     pub network: NetworkPolicy,
-    /// The percentage that all guests together may take of the disk space that would be free without them.
-    pub disk_percent: u8,
+    pub disk: DiskShare,
 }
 
-impl Default for Confinement {
+/// How much of a disk guests may fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskShare {
+    /// The percentage that all guests together may take of the space and inodes that would be free without them.
+    pub percent: u8,
+    /// The site that runs the guests. The files of every other site's tasks count.
+    pub host: Option<SiteId>,
+}
+
+impl Default for DiskShare {
     fn default() -> Self {
-        Self { shared: Vec::new(), aliases: Vec::new(), network: NetworkPolicy::default(), disk_percent: 50 }
+        Self { percent: 50, host: None }
     }
 }

@@ -36,9 +36,12 @@ pub use getent::socket_addresses;
 pub use gpu_devices::{GpuDevice, GpuDriver, gpu_devices, gpu_driver};
 pub use guest_network::NetworkPolicy;
 pub use hung_mounts::{HungMount, check_mounts};
-pub use keeper::{await_erasure, internal_main, is_job, jobs_dir};
+pub use keeper::{
+    CGROUPS_VARIABLE, DiskReservation, GuestDiskMeter, ShareRefusal, await_erasure, internal_main, is_job,
+    jobs_dir,
+};
 pub use keeper_dirs::KeeperDirs;
-pub use launch::{Account, Confinement, Launch, Redirect, SECRET_VARIABLES};
+pub use launch::{Account, Confinement, DiskShare, Launch, Redirect, SECRET_VARIABLES};
 pub use layout_version::{LayoutError, check as check_layout};
 pub use open_file_limit::raise_open_files;
 pub use pack_results::pack;

@@ -54,8 +54,10 @@ impl Lab {
             // The jobs of `a` run unconfined, and all other guests in a sandbox.
             let trust = if number > 1 { &["--trust", "a"][..] } else { &[] };
             let options = ["--cores", &cores, "--listen", &listen, "--share", shared.to_str().unwrap()];
+            // A disk that the storm fills must not evict the guests on it, since every job is to succeed.
+            let share = ["--guest-disk", "100"];
             let uid = is_root().then_some(UNPRIVILEGED + number);
-            let mut site = lab.grid.prepare_as(uid, &[&options, trust].concat());
+            let mut site = lab.grid.prepare_as(uid, &[&options[..], &share, trust].concat());
             if scope == Scope::Everything {
                 site.configure(&format!("lost_after = \"{}s\"", LOST_AFTER.as_secs()));
             }

@@ -39,11 +39,15 @@ impl Drop for Disk {
 
 /// Site `a` has `cores`. Site `b` has one, and its state and its jobs' directories are on a tmpfs with these options.
 fn beside_a_small_disk(cores: &str, options: &str) -> Option<(Disk, Grid)> {
+    beside_a_small_disk_with(cores, &["--cores", "1", "--trust", "a"], options)
+}
+
+fn beside_a_small_disk_with(cores: &str, site_options: &[&str], options: &str) -> Option<(Disk, Grid)> {
     let mut grid = Grid::empty();
     grid.add(&["--cores", cores]);
     // A root agent would keep jobs' directories elsewhere.
     let uid = is_root().then_some(UNPRIVILEGED);
-    let mut site = grid.prepare_as(uid, &["--cores", "1", "--trust", "a"]);
+    let mut site = grid.prepare_as(uid, site_options);
     fs::create_dir(&site.dir).unwrap();
     chown(&site.dir, uid, uid).unwrap();
     let script = format!("mount -t tmpfs -o {options},mode=700 none $0 && touch $0/filler && exec sleep 999");
@@ -262,4 +266,28 @@ fn a_job_waits_for_room_to_store_what_its_parent_made() {
     site.ok(&["wait", &child]);
     assert_eq!(site.ok(&["logs", &child]), "500000\n");
     assert!(site.status().notices.iter().all(|notice| !notice.contains("inputs")));
+}
+
+#[test]
+fn guests_files_and_inputs_stay_within_their_share_of_the_disk() {
+    let options = ["--cores", "1", "--guest-disk", "10"];
+    let Some((disk, grid)) = beside_a_small_disk_with("0", &options, "size=200m") else { return };
+    let id = grid[0].submit(&["--site", "b", "--results", "out"], "echo begun; head -c 30M /dev/zero > big");
+    grid[0].run(&["wait", &id]).failed_with("raise --guest-disk");
+    assert_eq!(grid[0].ok(&["logs", &id]), "begun\n");
+    assert!(!grid[0].cwd.join("out/big").exists());
+
+    let submit = |name: &str, mib: usize| {
+        fs::write(grid[0].cwd.join(name), vec![1; mib << 20]).unwrap();
+        grid[0].submit(&["--site", "b", "--input", name], &format!("wc -c < {name}"))
+    };
+    grid[0].run(&["wait", &submit("huge", 21)]).failed_with("guests may never take more than 20 MiB");
+
+    disk.fill_but(80);
+    let id = submit("large", 5);
+    until_waits_for(&grid[0], &id, "guests' share of the disk has no room for its 5 MiB of inputs");
+    disk.free();
+    grid[0].ok(&["wait", &id]);
+    // Inputs that are no longer in use make way for the next job's.
+    grid[0].ok(&["wait", &submit("next", 7)]);
 }

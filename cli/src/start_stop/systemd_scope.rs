@@ -25,6 +25,9 @@ pub fn command_outliving_logout(program: &Path) -> Command {
     if succeeds(scope().arg("true")) && (is_root || enable_linger()) {
         let mut command = scope();
         command.arg(program);
+        if std::env::var_os(runner::CGROUPS_VARIABLE).is_none() {
+            command.env(runner::CGROUPS_VARIABLE, "1");
+        }
         return command;
     }
     output::notice(

@@ -23,6 +23,10 @@ pub enum StartDelay {
     JobDiskFull { dir: CauseText },
     #[error("the disk for jobs' directories has no room for its {} MiB of inputs", .bytes.div_ceil(1 << 20))]
     NoRoomForInputs { bytes: u64 },
+    #[error("guests hold all of their share of the disk")]
+    GuestsOverShare,
+    #[error("guests' share of the disk has no room for its {} MiB of inputs", .bytes.div_ceil(1 << 20))]
+    NoShareForInputs { bytes: u64 },
     /// The step failed for lack of disk space, descriptors, processes or memory.
     #[error("{step}: {error}")]
     Shortage { step: StartStep, error: CauseText },
@@ -48,6 +52,7 @@ impl StartDelay {
             }
             Self::StateDiskFull | Self::JobDiskFull { .. } => "site-disk-full",
             Self::NoRoomForInputs { .. } => "no-room-for-inputs",
+            Self::GuestsOverShare | Self::NoShareForInputs { .. } => "guest-disk-share",
             Self::Shortage { .. } => "site-shortage",
             Self::AccountLookupTimeout => "account-lookup-timeout",
             Self::FileSystemTimeout { .. } => "mount-hung",

@@ -34,6 +34,12 @@ pub enum StartFailure {
         .disk >> 20
     )]
     InputsTooLarge { needed: u64, disk: u64 },
+    #[error(
+        "its inputs need {} MiB of the site's disk, where guests may never take more than {} MiB",
+        .needed.div_ceil(1 << 20),
+        .share >> 20
+    )]
+    InputsOverShare { needed: u64, share: u64 },
     /// The keeper has waited for the mount as long as it will.
     #[error("the file system mounted at {mount} does not answer")]
     MountHung { mount: CauseText },
@@ -70,6 +76,7 @@ impl StartFailure {
             Self::BadInput(fault) => fault.code(),
             Self::InputsNotStored { .. } => "inputs-not-stored",
             Self::InputsTooLarge { .. } => "inputs-too-large",
+            Self::InputsOverShare { .. } => "inputs-over-share",
             Self::MountHung { .. } => "mount-hung",
             Self::InterpreterMissing { .. } => "interpreter-missing",
             Self::NotExecutable { .. } => "not-a-program",

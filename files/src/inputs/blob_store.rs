@@ -16,9 +16,12 @@ use common::{Digest, SiteId};
 use super::manifest::Manifest;
 use crate::disk;
 use crate::tree::MAX_FILES_SYNCED_SINGLY;
+use crate::tree::usage::DiskAmount;
 
 /// Inputs never take the last of the disk, which the site needs for its store.
 const FREE_BYTES_LEFT: u64 = 64 << 20;
+/// Most file systems give a file its space in blocks of this size.
+const BLOCK_BYTES: u64 = 4096;
 const UNFINISHED_EXTENSION: &str = "part";
 
 /// The stored inputs of one origin. Every method blocks.
@@ -37,6 +40,10 @@ pub struct ListedManifest {
 impl BlobStore {
     pub fn new(state_dir: impl AsRef<Path>, origin: SiteId) -> Self {
         Self { root: inputs_dir(state_dir.as_ref()).join(hex(Digest(origin.0))) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.root
     }
 
     /// The sites whose inputs are or were stored here.
@@ -102,13 +109,13 @@ impl BlobStore {
     }
 
     /// The disk space that a copy of a manifest's files takes. For sparse files it is less than their length.
-    pub fn copy_bytes(&self, manifest: Digest) -> io::Result<u64> {
-        let mut bytes = 0u64;
-        for file in self.manifest(manifest)?.files() {
+    pub fn copy_size(&self, manifest: Digest) -> io::Result<DiskAmount> {
+        let (manifest, mut bytes) = (self.manifest(manifest)?, 0u64);
+        for file in manifest.files() {
             let stored = self.blob(file.digest).metadata()?.blocks().saturating_mul(512);
-            bytes = bytes.saturating_add(stored.min(file.size));
+            bytes = bytes.saturating_add(stored.min(file.size.next_multiple_of(BLOCK_BYTES)));
         }
-        Ok(bytes)
+        Ok(DiskAmount { bytes, inodes: manifest.entries().len() as u64 })
     }
 
     pub(crate) fn manifest(&self, digest: Digest) -> io::Result<Manifest> {

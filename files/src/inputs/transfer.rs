@@ -91,10 +91,15 @@ impl BlobStore {
                 content: *file,
             })
             .collect();
-        let left = missing.iter().map(|file| file.content.disk_bytes().min(file.size - self.want(file).from));
+        let left = missing.iter().map(|file| file.content.disk_bytes().min(self.bytes_left(file)));
         self.check_room(left.fold(0, u64::saturating_add))?;
         missing.sort_by_key(|file| std::cmp::Reverse(file.size));
         Ok(Some(missing))
+    }
+
+    /// How much of a file has yet to come.
+    pub fn bytes_left(&self, file: &MissingFile) -> u64 {
+        file.size - self.want(file).from
     }
 
     pub fn want(&self, file: &MissingFile) -> FileRequest {
@@ -106,7 +111,7 @@ impl BlobStore {
         let (mut whole, mut damaged) = (Vec::new(), Vec::new());
         for file in files {
             let blob = self.blob(file.digest);
-            let rest = input.by_ref().take(file.size - self.want(file).from);
+            let rest = input.by_ref().take(self.bytes_left(file));
             if complete(&blob, file.digest, file.content.zeros(), rest)? {
                 whole.push((unfinished(&blob), blob));
             } else {

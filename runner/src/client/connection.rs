@@ -82,13 +82,14 @@ async fn forward(mut queue: mpsc::UnboundedReceiver<KeeperRequest>, mut writer: 
 /// Returns once the new keeper listens, or has found another in its place.
 async fn spawn_keeper(dirs: &KeeperDirs, number: u32, exe: &Path) -> Result<(), KeeperError> {
     let failed = |source| KeeperError::Spawn { exe: exe.to_owned(), source };
+    let passed_on = sandbox::KEEPER_VARIABLES.iter().chain(&keeper::SCOPE_VARIABLES);
     let mut child = Command::new(exe)
         .arg0("gridlb")
         .args(["internal", "keeper"])
         .arg(dirs.state())
         .env_clear()
         .env(keeper::NUMBER_VARIABLE, number.to_string())
-        .envs(sandbox::KEEPER_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(passed_on.filter_map(|name| Some((name, std::env::var_os(name)?))))
         .envs(open_file_limit::for_keeper())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

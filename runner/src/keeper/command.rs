@@ -10,6 +10,7 @@ use common::cause::{StartFailure, StartStep, UnfitCause};
 use common::{Channel, Program, WorkingDirectory};
 use rustix::io::Errno;
 
+use super::disk_share::largest_allocation;
 use super::execute::RunContext;
 use super::processes::{self, TaskProcesses};
 use super::scratch::RunDir;
@@ -121,6 +122,7 @@ fn build_sandbox(
         tmpdir: &run_dir.tmp(),
         private_dir: &run_dir.sandbox_dir(),
         account,
+        largest_allocation: largest_allocation(run_dir.path(), confinement.disk),
     };
     let _spawning = context.reaper.block_leftover_scans();
     ReusableSandbox::new(&spec, spawn_abort)

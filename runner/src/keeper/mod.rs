@@ -5,10 +5,13 @@
 //! `run_table`, with its `journal` and its queue, so a worker goes on to its next run without the main thread.
 
 mod agent_connection;
+mod cgroups;
 mod command;
+mod disk_share;
 mod execute;
 mod journal;
 mod journal_erasure;
+mod login_holds;
 mod memory_monitor;
 mod output_capture;
 mod processes;
@@ -34,6 +37,9 @@ use std::time::SystemTime;
 use common::{Exit, Outcome, RunId, WallTime};
 use rustix::process;
 
+pub use self::cgroups::CGROUPS_VARIABLE;
+pub(crate) use self::cgroups::SCOPE_VARIABLES;
+pub use self::disk_share::{DiskReservation, GuestDiskMeter, ShareRefusal};
 pub use self::scratch::jobs_dir;
 use crate::{KeeperDirs, open_file_limit, sys};
 pub use journal_erasure::await_erasure;

@@ -1,4 +1,4 @@
-//! Finds and ends a job's processes, without cgroups.
+//! Finds and ends a job's processes, with or without cgroups.
 
 mod activity;
 mod helper_wait;
@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::activity::InputPipe;
+pub(super) use self::activity::{FileId, InputPipe};
 pub(super) use self::helper_wait::wait_for_helpers;
 use self::proc_files::{ProcStat, environment, own_children_path, parse_pids};
 pub(super) use self::proc_files::{field, read};
@@ -127,7 +127,7 @@ pub(super) fn stop_all(mut list: impl FnMut() -> Vec<ProcessIdentity>) {
 }
 
 /// The ids in [`tree`], without reading about every process on the machine where the kernel lists children.
-fn tree_pids(root: Pid) -> Vec<i32> {
+pub(super) fn tree_pids(root: Pid) -> Vec<i32> {
     if fs::metadata(own_children_path()).is_err() {
         return tree(root).iter().map(|process| process.pid).collect();
     }

@@ -15,7 +15,7 @@ use super::shortage::{DiskCheck, StartShortage};
 use super::waiting_launch::{RETRY_INTERVAL, StartRetry, WaitingLaunch};
 use super::wall_now;
 use crate::protocol::{KeeperHello, VERSION};
-use crate::{KeeperDirs, KeeperEvent, Launch};
+use crate::{KeeperEvent, Launch};
 
 /// While enough runs are queued, events gather for this long, so that the agent wakes and writes once for all of them.
 const EVENT_BATCH_DELAY: Duration = Duration::from_millis(50);
@@ -56,9 +56,9 @@ struct LiveRun {
 }
 
 impl RunTable {
-    pub fn new(dirs: KeeperDirs, journal: Journal, binary: String) -> Self {
+    pub fn new(disks: DiskCheck, journal: Journal, binary: String) -> Self {
         Self {
-            disks: DiskCheck::new(dirs),
+            disks,
             binary,
             journal,
             agent: None,

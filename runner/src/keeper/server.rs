@@ -13,8 +13,11 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 use super::agent_connection::AgentConnection;
+use super::cgroups::TaskCgroups;
+use super::execute::RunContext;
 use super::journal::{Journal, RunRecord};
 use super::run_table::RunTable;
+use super::shortage::DiskCheck;
 use super::workers::WorkerPool;
 use super::{processes, scratch};
 use crate::protocol::{KeeperRequest, binary_identity};
@@ -56,10 +59,11 @@ impl KeeperServer {
             Err(error) if !is_full(&error) => return Err(error),
             _ => {}
         }
-        let workers = WorkerPool::new(
-            dirs.clone(),
-            RunTable::new(dirs, journal, binary_identity("/proc/self/exe".as_ref())?),
-        )?;
+        let context =
+            RunContext { cgroups: TaskCgroups::from_systemd(), ..RunContext::new(dirs.clone(), None) };
+        let disks = DiskCheck::new(dirs, context.disk_watch.clone());
+        let table = RunTable::new(disks, journal, binary_identity("/proc/self/exe".as_ref())?);
+        let workers = WorkerPool::new(context, table)?;
         // A journal that is behind is tried again.
         workers.update(|_| ());
         Ok(Self {

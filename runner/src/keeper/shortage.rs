@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use common::WorkingDirectory;
@@ -10,6 +11,7 @@ use common::cause::{CauseText, StartDelay, StartFailure, StartStep};
 use files::RESERVE_BYTES;
 use rustix::fs::statvfs;
 
+use super::disk_share::DiskWatch;
 use super::waiting_launch::WaitingLaunch;
 use crate::{KeeperDirs, Launch};
 use files::disk;
@@ -56,7 +58,7 @@ impl StartError {
     pub fn of_inputs(dirs: &KeeperDirs, launch: &Launch, error: io::Error) -> Self {
         let needed_bytes = match launch.spec.inputs {
             Some(inputs) if error.kind() == ErrorKind::StorageFull => {
-                BlobStore::new(dirs, launch.run.origin).copy_bytes(inputs).ok()
+                BlobStore::new(dirs, launch.run.origin).copy_size(inputs).ok().map(|size| size.bytes)
             }
             _ => None,
         };
@@ -80,18 +82,27 @@ impl StartError {
 /// Looks at the disks before a start. A job that began on a full one would only fail.
 pub(super) struct DiskCheck {
     dirs: KeeperDirs,
+    guests: Arc<DiskWatch>,
     had_room_at: Option<Instant>,
 }
 
 impl DiskCheck {
-    pub fn new(dirs: KeeperDirs) -> Self {
-        Self { dirs, had_room_at: None }
+    pub fn new(dirs: KeeperDirs, guests: Arc<DiskWatch>) -> Self {
+        Self { dirs, guests, had_room_at: None }
     }
 
     /// Checks that the disks have room for a launch. The error tells the agent why it must wait.
     pub fn admits(&mut self, waiting: &WaitingLaunch) -> Result<(), StartDelay> {
         if self.dirs.is_short_of_room() {
             return Err(StartDelay::StateDiskFull);
+        }
+        if waiting
+            .launch
+            .confinement
+            .as_ref()
+            .is_some_and(|confinement| self.guests.is_over(confinement.disk))
+        {
+            return Err(StartDelay::GuestsOverShare);
         }
         let needed_bytes = waiting.retry.needed_bytes;
         if needed_bytes > 0 && lacks(&self.dirs.scratch(), needed_bytes) {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub(crate) fn supervise_single_run(
     interrupted: Exit,
 ) -> io::Result<Outcome> {
     process::set_child_subreaper(Some(process::getpid()))?;
-    let (context, control) = (&RunContext::new(dirs), &RunControl::new()?);
+    let (context, control) = (&RunContext::new(dirs, Some(launch.run)), &Arc::new(RunControl::new()?));
     let (done, working) = pipe_with(PipeFlags::CLOEXEC)?;
     // Every child of the first thread counts as a leftover process, so another thread starts the job.
     thread::scope(|scope| {
@@ -51,7 +52,7 @@ pub(crate) fn supervise_single_run(
 }
 
 /// A run that still cannot start is given back, since its next batch job may get another node.
-fn retry_through_shortage(context: &RunContext, launch: &Launch, control: &RunControl) -> Outcome {
+fn retry_through_shortage(context: &RunContext, launch: &Launch, control: &Arc<RunControl>) -> Outcome {
     for _ in 0..MAX_START_ATTEMPTS {
         let (outcome, dirty) = execute::execute_run(context, launch, control, &mut Spawner::new(), |_, _| ());
         if let Some(run_dir) = dirty {

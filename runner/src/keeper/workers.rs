@@ -16,8 +16,8 @@ use super::run_table::RunTable;
 use super::scratch;
 use super::shortage::StartShortage;
 use super::waker::PollWaker;
+use crate::Launch;
 use crate::sys::Spawner;
-use crate::{KeeperDirs, Launch};
 
 /// How long a thread waits for another run before it ends.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,9 +41,9 @@ struct PoolState {
 }
 
 impl WorkerPool {
-    pub fn new(dirs: KeeperDirs, table: RunTable) -> io::Result<Arc<Self>> {
+    pub fn new(context: RunContext, table: RunTable) -> io::Result<Arc<Self>> {
         let (discards, to_delete) = mpsc::channel();
-        let own = dirs.clone();
+        let own = context.dirs.clone();
         let deleter = thread::Builder::new().spawn(move || {
             for run in to_delete {
                 scratch::discard(&own, run);
@@ -51,7 +51,7 @@ impl WorkerPool {
         })?;
         let waker = PollWaker::new()?;
         Ok(Arc::new_cyclic(|this| Self {
-            context: RunContext::new(dirs),
+            context,
             waker,
             shared: Mutex::new(PoolState {
                 table,

@@ -29,7 +29,7 @@ pub(crate) use reusable::{BuiltSandbox, ReusableSandbox};
 const ABI_CAP: &str = "GRIDLB_LANDLOCK_ABI";
 /// When this variable is set, the keeper behaves as on a system that allows no namespaces.
 const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
-/// All that the keeper gets of the agent's environment. It needs `HOME` only to hide it.
+/// What a keeper's sandboxes need of the agent's environment. They need `HOME` only to hide it.
 pub(crate) const KEEPER_VARIABLES: [&str; 3] = [ABI_CAP, NO_NAMESPACES, "HOME"];
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -60,6 +60,8 @@ pub(crate) struct SandboxSpec<'a> {
     pub private_dir: &'a Path,
     /// The guest's account, unless that is the keeper's own.
     pub account: Option<&'a Account>,
+    /// The most bytes that the guest may take in one `fallocate`.
+    pub largest_allocation: u64,
 }
 
 /// Landlock's rights on a path that a guest may write. Sockets that the guest itself has made need no right, and no

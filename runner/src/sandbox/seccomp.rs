@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_long};
 
 use libc::{EACCES, ENOSYS, EPERM, sock_filter};
 
+use crate::sys::CLONE3_KEY;
+
 /// The kernel's `AUDIT_ARCH` for this machine. Both are little-endian.
 pub(super) const ARCH: Option<u32> = if cfg!(target_arch = "x86_64") {
     Some(0xc000_003e)
@@ -31,6 +33,9 @@ const NUMBER: u32 = 0;
 const MACHINE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
+/// `FS_IOC_RESVSP`, `FS_IOC_RESVSP64` and `FS_IOC_ZERO_RANGE` work like `fallocate`, with a length that no filter sees.
+const ALLOCATING_IOCTLS: [u32; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
+
 const ALLOW: sock_filter = statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW);
 const NOTIFY: sock_filter = statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF);
 
@@ -49,11 +54,53 @@ impl BpfProgram {
         // Process -1 stands for all that run on a core.
         filter.refuse_if(libc::SYS_perf_event_open, ArgumentTest::Is(1, u32::MAX), EACCES);
         // A user namespace would open much more of the kernel to a guest. The flags of `clone3` cannot be read here.
-        filter.refuse(&[libc::SYS_clone3], ENOSYS);
+        filter.refuse_without_key(libc::SYS_clone3, *CLONE3_KEY, ENOSYS);
         for call in [libc::SYS_clone, libc::SYS_unshare] {
             filter.refuse_if(call, ArgumentTest::AnyBit(0, libc::CLONE_NEWUSER as u32), EPERM);
         }
+        for request in ALLOCATING_IOCTLS {
+            filter.refuse_if(libc::SYS_ioctl, ArgumentTest::Is(1, request), libc::EOPNOTSUPP);
+        }
         filter
+    }
+
+    /// Refuses to allocate more than `most` bytes of a disk at one stroke. The answer is that of a file system that
+    /// cannot do so at all, and `posix_fallocate` then writes the file instead.
+    pub fn limit_allocations(&mut self, most: u64) {
+        const MODE: u32 = ARGUMENTS + 8;
+        const LENGTH: u32 = ARGUMENTS + 24;
+        let (high, low) = ((most >> 32) as u32, most as u32);
+        self.0.extend([
+            jump(libc::BPF_JEQ, libc::SYS_fallocate as u32, 0, 9),
+            load(MODE),
+            jump(libc::BPF_JSET, libc::FALLOC_FL_PUNCH_HOLE as u32, 6, 0),
+            load(LENGTH + 4),
+            jump(libc::BPF_JGT, high, 3, 0),
+            jump(libc::BPF_JEQ, high, 0, 3),
+            load(LENGTH),
+            jump(libc::BPF_JGT, low, 0, 1),
+            fail(libc::EOPNOTSUPP),
+            load(NUMBER),
+        ]);
+    }
+
+    /// Refuses the call unless its third and fourth arguments are `key`. Every wrong key takes the same steps, so the
+    /// time that they take gives nothing away.
+    fn refuse_without_key(&mut self, call: c_long, key: [u64; 2], errno: c_int) {
+        let mut rule = vec![statement(libc::BPF_LDX | libc::BPF_IMM, 0)];
+        let words = key.into_iter().flat_map(|half| [half as u32, (half >> 32) as u32]);
+        for (offset, word) in (16..).step_by(4).zip(words) {
+            // The index register gathers all the bits that differ.
+            rule.extend([
+                load(ARGUMENTS + offset),
+                statement(libc::BPF_ALU | libc::BPF_XOR | libc::BPF_K, word),
+                statement(libc::BPF_ALU | libc::BPF_OR | libc::BPF_X, 0),
+                statement(libc::BPF_MISC | libc::BPF_TAX, 0),
+            ]);
+        }
+        rule.extend([jump(libc::BPF_JEQ, 0, 1, 0), fail(errno), load(NUMBER)]);
+        self.0.push(jump(libc::BPF_JEQ, call as u32, 0, rule.len() as u8));
+        self.0.extend(rule);
     }
 
     /// Ends the filter, allowing all that it has not refused.

@@ -1,5 +1,6 @@
 //! The system calls that have no safe wrapper. All of the crate's `unsafe` is in this module.
 
+mod clone_into_cgroup;
 mod low_fds;
 mod namespaces;
 mod on_behalf;
@@ -22,6 +23,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use clone_into_cgroup::CLONE3_KEY;
 pub(crate) use low_fds::LowFds;
 pub(crate) use namespaces::{kill_all_in_namespace, make_tree_read_only, start_init};
 pub(crate) use on_behalf::{

@@ -46,7 +46,7 @@ pub(crate) fn start_init(socket: BorrowedFd) -> Result<Pid, StepError> {
     // The agent has signal handlers, which must not run in a child that shares its memory.
     let mask = set_signal_mask(!0).map_err(|errno| ("block signals", errno))?;
     // SAFETY: it makes only system calls.
-    let child = unsafe { vfork(flags, &mut ChildStack::new(), &mut begin) };
+    let child = unsafe { vfork(flags, None, &mut ChildStack::new(), &mut begin) };
     let _ = set_signal_mask(mask);
     let child = child.map_err(|errno| ("make namespaces", errno))?;
     let Some(failure) = failure else { return Ok(child.pid) };

@@ -41,13 +41,14 @@ pub(crate) struct ProcessCommand {
     pub account: Option<Account>,
 }
 
-/// The job's ends of its pipes.
+/// The job's ends of its pipes, and the cgroup that it starts in.
 #[derive(Clone, Copy)]
 pub(crate) struct Stdio<'a> {
     /// `None` leaves it the parent's, which is empty.
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
     pub stderr: BorrowedFd<'a>,
+    pub cgroup: Option<BorrowedFd<'a>>,
 }
 
 /// All that a child of the keeper needs between its birth and its `exec`.
@@ -183,7 +184,8 @@ impl ChildLauncher<'_> {
             }));
         };
         // SAFETY: it makes only system calls.
-        let child = unsafe { vfork(flags, stack, &mut begin) }.map_err(at(SpawnStep::Process))?;
+        let child =
+            unsafe { vfork(flags, self.stdio.cgroup, stack, &mut begin) }.map_err(at(SpawnStep::Process))?;
         let Some(failure) = failure else { return Ok(child) };
         on_failure(child.pid);
         let _ = reap(child.pid);
@@ -225,7 +227,7 @@ impl ChildLauncher<'_> {
 
     /// The parent's other descriptors are of no use after this.
     fn attach(&self) -> Result<(), Errno> {
-        let Stdio { stdin, stdout, stderr } = self.stdio;
+        let Stdio { stdin, stdout, stderr, .. } = self.stdio;
         if self.shares_files {
             low_fds::copy_up_to([stdin.unwrap_or(stdio::stdin()), stdout, stderr])?;
         }

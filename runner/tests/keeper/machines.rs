@@ -3,9 +3,13 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::guests::{any_sandbox, full_sandbox, no_sandbox, plain_network, plain_sandbox, programs};
+use crate::guests::{
+    any_sandbox, disk_share, full_sandbox, no_sandbox, plain_network, plain_sandbox, programs,
+};
 use crate::test_site::PYTHON;
-use crate::{Tests, executable_inputs, files, helper_processes, old_linux, recovery, running, versions};
+use crate::{
+    Tests, cgroups, executable_inputs, files, helper_processes, old_linux, recovery, running, versions,
+};
 
 const NO_NAMESPACES: &str = "GRIDLB_NO_NAMESPACES";
 const ABI: &str = "GRIDLB_LANDLOCK_ABI";
@@ -53,9 +57,13 @@ pub fn suites(is_root: bool, can_unshare: bool) -> Vec<Suite> {
         suites.push(Suite::new("", &[helper_processes::SLOW]));
         suites.push(Suite::new("linux_3_10::", &ORDINARY).with(old_linux::VARIABLE, libc::SYS_finit_module));
     }
+    if is_root {
+        suites.extend(cgroup_suites());
+    }
     let has_python = Path::new(PYTHON).exists();
     suites.extend(full_sandbox_suites(has_python && can_unshare));
     suites.extend(plain_sandbox_suites(has_python, is_root, can_unshare));
+    suites.extend(disk_share_suites(has_python && can_unshare));
     suites.push(Suite::new("sandbox::none::", &[no_sandbox::TESTS]).with(NO_NAMESPACES, 1).with(ABI, 0));
     suites
 }
@@ -99,6 +107,30 @@ fn plain_sandbox_suites(has_python: bool, is_root: bool, can_unshare: bool) -> V
         }
     }
     suites
+}
+
+/// The tests mount disks of their own, so even those of the plain sandbox need namespaces.
+fn disk_share_suites(is_possible: bool) -> [Suite; 3] {
+    [
+        Suite::new("disk_share::full::", &[disk_share::TESTS]).ignored_if(!is_possible),
+        Suite::new("disk_share::plain::", &[disk_share::TESTS])
+            .with(NO_NAMESPACES, 1)
+            .ignored_if(!is_possible || landlock_abi() == 0),
+        Suite::new("disk_share::", &[disk_share::BENCHMARKS]).ignored_if(true),
+    ]
+}
+
+/// These change the machine's cgroups, so they are meant for a virtual one.
+fn cgroup_suites() -> [Suite; 5] {
+    let suite = |name| Suite::new(&format!("cgroups::{name}::"), &[cgroups::TESTS]);
+    [
+        suite("full"),
+        suite("full_for_a_user").with(cgroups::AS_USER, 1),
+        suite("plain_for_a_user").with(cgroups::AS_USER, 1).with(NO_NAMESPACES, 1),
+        suite("without_clone3").with(old_linux::VARIABLE, libc::SYS_rseq),
+        Suite::new("", &[cgroups::BENCHMARKS]),
+    ]
+    .map(|suite| suite.ignored_if(true))
 }
 
 /// Asks `unshare`, so that a fault in gridlb's own probe cannot switch its tests off.

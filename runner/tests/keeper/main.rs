@@ -1,5 +1,6 @@
 //! Tests against a real keeper. Each runs in a process of its own, once for each kind of machine.
 
+mod cgroups;
 mod executable_inputs;
 mod files;
 mod guests;

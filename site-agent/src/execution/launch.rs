@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use runner::Launch;
+use runner::{Launch, ShareRefusal};
 use scheduler::StartRun;
 
 use common::cause::{CauseText, StartDelay, StartFailure, StartStep, UnfitCause};
 
 use super::StdinRelays;
 use crate::core::AgentCore;
-use crate::inputs::InputStore;
+use crate::inputs::{FetchError, InputStore};
 use crate::machine;
 use crate::resources::Gpus;
 use crate::users::{RunRights, TrustPolicy};
@@ -68,18 +68,22 @@ impl Launcher {
             .await_rights(run.origin, &spec.user)
             .await
             .map_err(|cause| PrepareError::Failed(cause.into()))?;
-        if run.origin != self.core.id
-            && let Some(manifest) = spec.inputs
-            && let Err(error) = self.inputs.fetch(*run, manifest).await
-        {
-            let step = StartStep::FetchInputs;
-            return Err(if files::is_shortage(&error) {
+        let Some(manifest) = spec.inputs.filter(|_| run.origin != self.core.id) else { return Ok(()) };
+        let rights = self.trust.rights(run.origin, &spec.user).await;
+        let confinement = rights.map_err(|cause| PrepareError::Failed(cause.into()))?.confinement;
+        let fetched =
+            self.inputs.fetch(*run, manifest, confinement.map(|confinement| confinement.disk)).await;
+        let step = StartStep::FetchInputs;
+        fetched.map_err(|error| match error {
+            FetchError::OverShare(ShareRefusal::ForNow(cause)) => PrepareError::Shortage(cause),
+            FetchError::OverShare(ShareRefusal::ForGood(cause)) => PrepareError::Failed(cause),
+            FetchError::Io(error) if files::is_shortage(&error) => {
                 PrepareError::Shortage(StartDelay::Shortage { step, error: CauseText::of(error) })
-            } else {
+            }
+            FetchError::Io(error) => {
                 PrepareError::Failed(StartFailure::StepFailed { step, error: error.to_string() })
-            });
-        }
-        Ok(())
+            }
+        })
     }
 
     /// Returns what the backend must be told, and starts to relay the run's standard input if it has any.

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use common::{Digest, RunId};
+use files::tree::usage::DiskAmount;
 use files::{BlobStore, MissingFile};
+use runner::{DiskReservation, DiskShare, ShareRefusal};
 use tokio::sync::{OwnedRwLockReadGuard, watch};
 
 use super::{InputStore, OriginInputs};
@@ -15,6 +17,15 @@ use crate::{blocking, lock};
 
 /// Files share a request, and a sync, up to this size. So a small one never waits for a large one.
 const BATCH_BYTES: u64 = 256 << 20;
+
+/// Why a guest's inputs are not here.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    OverShare(#[from] ShareRefusal),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 /// What is being fetched from one origin, so that no two runs fetch the same file.
 #[derive(Default)]
@@ -44,6 +55,7 @@ struct InputFetch {
     store: Arc<InputStore>,
     run: RunId,
     manifest: Digest,
+    share: Option<DiskShare>,
     blobs: BlobStore,
     origin_inputs: Arc<OriginInputs>,
     access: Arc<OwnedRwLockReadGuard<()>>,
@@ -52,7 +64,13 @@ struct InputFetch {
 
 impl InputStore {
     /// Returns once all of a guest's inputs are on disk here. What has come is kept if this fails or is dropped.
-    pub async fn fetch(self: &Arc<Self>, run: RunId, manifest: Digest) -> io::Result<()> {
+    /// The inputs of a confined guest must fit in the `share`.
+    pub async fn fetch(
+        self: &Arc<Self>,
+        run: RunId,
+        manifest: Digest,
+        share: Option<DiskShare>,
+    ) -> Result<(), FetchError> {
         let origin_inputs = self.origin_inputs(run.origin);
         let blobs = BlobStore::new(&self.keeper_dirs, run.origin);
         let access = Arc::new(origin_inputs.access.clone().read_owned().await);
@@ -60,15 +78,21 @@ impl InputStore {
             store: self.clone(),
             run,
             manifest,
+            share,
             blobs,
             origin_inputs,
             access,
             began: Instant::now(),
         };
         let fetched = fetch.all().await;
-        if let Err(error) = &fetched
-            && matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-        {
+        let lacks_room = match &fetched {
+            Err(FetchError::Io(error)) => {
+                matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+            }
+            Err(FetchError::OverShare(refusal)) => matches!(refusal, ShareRefusal::ForNow(_)),
+            Ok(()) => false,
+        };
+        if lacks_room {
             tokio::spawn(self.clone().evict_unused());
         }
         fetched
@@ -76,7 +100,7 @@ impl InputStore {
 }
 
 impl InputFetch {
-    async fn all(&self) -> io::Result<()> {
+    async fn all(&self) -> Result<(), FetchError> {
         let manifest = self.manifest;
         let (claim, _) = self.claim(&mut vec![manifest], BlobKey::Manifest, |_| 0).await;
         let claim = Arc::new(claim);
@@ -90,12 +114,28 @@ impl InputFetch {
                 break missing;
             }
         };
+        let _reservation = self.reserve(&missing).await?;
         while !missing.is_empty() {
             let (claim, files) =
                 self.claim(&mut missing, |file| BlobKey::File(file.digest), |file| file.size).await;
             missing.extend(self.fetch_files(&Arc::new(claim), files).await?);
         }
-        self.on_disk(&claim, move |blobs| blobs.finish(manifest)).await
+        Ok(self.on_disk(&claim, move |blobs| blobs.finish(manifest)).await?)
+    }
+
+    /// Sets room aside within guests' share of the disk. A sparse file counts at its full length, since only its
+    /// origin says that it has holes.
+    async fn reserve(&self, missing: &[MissingFile]) -> Result<Option<DiskReservation>, ShareRefusal> {
+        let Some(share) = self.share else { return Ok(None) };
+        let (blobs, meter, missing) = (self.blobs.clone(), self.store.guest_disk.clone(), missing.to_vec());
+        let reserved = blocking(move || {
+            let mut amount = DiskAmount::default();
+            for file in &missing {
+                amount += DiskAmount { bytes: blobs.bytes_left(file), inodes: 1 };
+            }
+            meter.reserve_for_fetch(share, amount)
+        });
+        reserved.await.map(Some)
     }
 
     /// Returns the files that must be fetched again.

@@ -15,10 +15,11 @@ use std::time::Duration;
 use common::cause::{InputFault, StartFailure};
 use common::{Digest, JobNo, SiteId};
 use files::{InputBaseline, InputSelection, InputSource, StoredInputs};
-use runner::KeeperDirs;
+use runner::{GuestDiskMeter, KeeperDirs};
 use scheduler::{Event, InputPath, Job};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
+pub use fetch::FetchError;
 pub use parent_results::resolve_path;
 pub use producers::{ProducedInput, ProducerFinder};
 pub use unfinished_results::{PlannedReads, has_default_results};
@@ -42,6 +43,7 @@ pub struct InputStore {
     keeper_dirs: KeeperDirs,
     accounts: Arc<AccountCache>,
     transfers: Arc<TransferClient>,
+    guest_disk: Arc<GuestDiskMeter>,
     origins: Mutex<HashMap<SiteId, Arc<OriginInputs>>>,
 }
 
@@ -102,6 +104,7 @@ impl InputStore {
             keeper_dirs: keeper_dirs.clone(),
             accounts: accounts.clone(),
             transfers: transfers.clone(),
+            guest_disk: GuestDiskMeter::new(keeper_dirs.clone()),
             origins: Mutex::default(),
         })
     }

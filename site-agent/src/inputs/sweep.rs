@@ -21,7 +21,10 @@ type SweepError = Box<dyn Error + Send + Sync>;
 impl InputStore {
     /// Deletes the inputs that no job needs, but keeps guests' inputs for a while in case more tasks follow.
     pub async fn sweep_unused(&self) {
-        self.sweep_all(GUEST_INPUTS_TTL).await;
+        // Inputs that nobody uses must not take the room that running guests need.
+        let (meter, share) = (self.guest_disk.clone(), self.settings.disk_share(self.core.id));
+        let is_crowded = blocking(move || meter.is_half_taken(share)).await;
+        self.sweep_all(if is_crowded { Duration::ZERO } else { GUEST_INPUTS_TTL }).await;
     }
 
     /// Makes room for a guest's inputs, at the cost of those that no guest is using.

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use common::{Labels, LoadThresholds, SiteName, Speed};
+use common::{Labels, LoadThresholds, SiteId, SiteName, Speed};
 use guest_network::NetworkPolicy;
-use runner::Confinement;
+use runner::{Confinement, DiskShare};
 use scheduler::sharing::SharingRules;
 use scheduler::{Algorithm, QueueOrder};
 use serde::Deserialize;
@@ -174,7 +174,7 @@ impl Default for Settings {
             trust: Vec::new(),
             guest_network: guests.network.outbound,
             guest_ports: guests.network.host_ports,
-            guest_disk: guests.disk_percent,
+            guest_disk: guests.disk.percent,
             suspend_guests,
             keep_awake: true,
             http: None,
@@ -247,14 +247,18 @@ impl Settings {
     }
 
     /// What a guest in the sandbox may reach and use.
-    pub fn confinement(&self) -> Confinement {
+    pub fn confinement(&self, host: SiteId) -> Confinement {
         let ports: BTreeSet<_> = self.guest_ports.iter().copied().collect();
         Confinement {
             shared: self.share.clone(),
             aliases: self.share_aliases.clone(),
             network: NetworkPolicy { outbound: self.guest_network, host_ports: ports.into_iter().collect() },
-            disk_percent: self.guest_disk,
+            disk: self.disk_share(host),
         }
+    }
+
+    pub fn disk_share(&self, host: SiteId) -> DiskShare {
+        DiskShare { percent: self.guest_disk, host: Some(host) }
     }
 
     /// Whether `dir`, a path without symbolic links, is on a file system that other sites share.

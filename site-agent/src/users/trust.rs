@@ -39,7 +39,7 @@ impl TrustPolicy {
             core: core.clone(),
             settings: settings.clone(),
             accounts: accounts.clone(),
-            confinement: Arc::new(settings.confinement()),
+            confinement: Arc::new(settings.confinement(core.id)),
             sandbox,
         })
     }

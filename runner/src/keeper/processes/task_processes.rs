@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 use super::{
     EXIT_POLL_INTERVAL, EXIT_WAIT_TIMEOUT, LeftoverProcess, ProcessIdentity, Reaper, tree, tree_pids,
@@ -41,6 +41,14 @@ impl<'a> TaskProcesses<'a> {
         match self {
             Self::Direct(direct) => direct.identity,
             Self::Sandboxed(_) => None,
+        }
+    }
+
+    /// The process from which all of the run's descend, for as long as its main process lives.
+    pub fn root(&self) -> Pid {
+        match self {
+            Self::Direct(direct) => direct.child.pid,
+            Self::Sandboxed(task) => task.init_pid(),
         }
     }
 

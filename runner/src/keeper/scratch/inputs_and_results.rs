@@ -55,6 +55,17 @@ impl RunDir {
         self.recovery_file(dirs, launch)
     }
 
+    pub fn has_inputs(&self) -> bool {
+        self.staged.is_some()
+    }
+
+    /// Deletes the directory with all that the run has made.
+    pub fn discard_files(&mut self) {
+        self.reusable = false;
+        self.sandbox = None;
+        let _ = tree::remove(&self.path);
+    }
+
     /// If the run has results, moves them out of every job's reach and puts them on disk.
     pub fn keep_files(
         &mut self,

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use self::inputs_and_results::InputsKey;
 pub(super) use self::inputs_and_results::KeptResults;
-pub(super) use self::recovery_file::salvage;
+pub(super) use self::recovery_file::{recorded_run_dir, salvage};
 pub use self::root_dir::jobs_dir;
 use self::root_dir::{create_root, existing_root, is_ours};
 pub(crate) use self::root_dir::{discard, tidy};

@@ -108,6 +108,15 @@ impl RunDir {
     }
 }
 
+/// The name of the run directory that `path` leads to, if that is a recovery file.
+pub fn recorded_run_dir(path: &Path) -> Option<PathBuf> {
+    if path.extension()? != "claim" {
+        return None;
+    }
+    let record: RecoveryRecord = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    Some(record.run_dir)
+}
+
 /// Keeps all that a run had made when its keeper died, whatever its patterns. Its processes must be gone.
 pub fn salvage(dirs: &KeeperDirs, run: RunId) -> KeptResults {
     let root = existing_root(dirs);

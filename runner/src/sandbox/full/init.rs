@@ -90,7 +90,7 @@ impl Init {
         };
         let shared_memory = File::open("/dev/shm").step("open /dev/shm")?;
         give_up_rights().step("give up the rights that building took")?;
-        sys::load_filter(&rules::seccomp_filter()).step("load the seccomp filter")?;
+        sys::load_filter(&rules::seccomp_filter(plan.largest_allocation)).step("load the seccomp filter")?;
         Ok((init, shared_memory))
     }
 
@@ -111,8 +111,9 @@ impl Init {
             }
             if has_request {
                 match protocol::receive(socket)? {
-                    (InitRequest::Start(command), fds) => {
-                        protocol::send(socket, &self.start(command, fds), &[])?
+                    (InitRequest::Start { command, has_cgroup }, mut fds) => {
+                        let cgroup = fds.pop_if(|_| has_cgroup);
+                        protocol::send(socket, &self.start(command, fds, cgroup), &[])?
                     }
                     (InitRequest::KillAll, _) => sys::kill_all_in_namespace(),
                 }
@@ -128,7 +129,12 @@ impl Init {
         });
     }
 
-    fn start(&mut self, mut command: ProcessCommand, fds: Vec<OwnedFd>) -> InitReport {
+    fn start(
+        &mut self,
+        mut command: ProcessCommand,
+        fds: Vec<OwnedFd>,
+        cgroup: Option<OwnedFd>,
+    ) -> InitReport {
         let [stdout, stderr, stdin @ ..] = &fds[..] else {
             return InitReport::NotStarted(SpawnStep::Process, Errno::MFILE.raw_os_error());
         };
@@ -136,8 +142,12 @@ impl Init {
             command.env.retain(|given| !given.as_bytes().starts_with(prefix.as_bytes()));
             command.env.push(entry.clone());
         }
-        let stdio =
-            Stdio { stdin: stdin.first().map(AsFd::as_fd), stdout: stdout.as_fd(), stderr: stderr.as_fd() };
+        let stdio = Stdio {
+            stdin: stdin.first().map(AsFd::as_fd),
+            stdout: stdout.as_fd(),
+            stderr: stderr.as_fd(),
+            cgroup: cgroup.as_ref().map(AsFd::as_fd),
+        };
         match sys::spawn_from_init(&command, stdio, self.ruleset.as_ref().map(AsFd::as_fd), &mut self.stack) {
             Ok(pid) => {
                 self.main = Some(pid);

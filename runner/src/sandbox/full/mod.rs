@@ -61,6 +61,7 @@ impl FullSandbox {
             gpu_devices: devices.into_iter().map(Into::into).collect(),
             network: spec.confinement.network.clone(),
             landlock_abi: *LANDLOCK as i32,
+            largest_allocation: spec.largest_allocation,
         };
         Ok(Self { init: InitHandle::start(&plan, spawn_abort)?.into() })
     }
@@ -93,6 +94,7 @@ pub(super) fn try_out() -> Result<(), BuildError> {
         gpu_devices: Vec::new(),
         network: NetworkPolicy::default(),
         landlock_abi: *LANDLOCK as i32,
+        largest_allocation: 0,
     };
     let spawn_abort = SpawnAbort::default();
     let sandbox = FullSandbox { init: InitHandle::start(&plan, &spawn_abort)?.into() };
@@ -103,7 +105,7 @@ pub(super) fn try_out() -> Result<(), BuildError> {
         ..ProcessCommand::default()
     };
     let (_, output) = pipe_with(PipeFlags::CLOEXEC).step("make a pipe")?;
-    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd() };
+    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
     match sandbox.spawn(command, stdio, &spawn_abort) {
         Ok(_) | Err(SpawnError(SpawnStep::Exec, Errno::NOENT)) => Ok(()),
         Err(SpawnError(SpawnStep::Account, errno)) => Err(errno).step("change to the guests' account"),

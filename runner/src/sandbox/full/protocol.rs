@@ -24,7 +24,7 @@ use super::layout::RootLayout;
 use crate::sys::{ExitReport, ProcessCommand, SpawnStep};
 
 /// The room for the most descriptors that come with one message.
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
 
 /// All that init needs to build its sandbox. A success comes with a descriptor of the sandbox's `/dev/shm`.
 #[derive(Serialize, Deserialize)]
@@ -34,12 +34,13 @@ pub(super) struct BuildPlan {
     pub gpu_devices: Vec<OsString>,
     pub network: NetworkPolicy,
     pub landlock_abi: i32,
+    pub largest_allocation: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum InitRequest {
-    /// It comes with the descriptors for stdout and stderr, and then for stdin if the task has one.
-    Start(ProcessCommand),
+    /// It comes with the descriptors for stdout and stderr, and then for stdin and a cgroup if the task has them.
+    Start { command: ProcessCommand, has_cgroup: bool },
     /// Kills all of the task's processes at one stroke, however fast they multiply.
     KillAll,
 }

@@ -43,8 +43,9 @@ pub(super) fn landlock_ruleset(abi: ABI, layout: &RootLayout) -> io::Result<Opti
     Ok(make().map_err(io::Error::other)?.into())
 }
 
-pub(super) fn seccomp_filter() -> Vec<sock_filter> {
+pub(super) fn seccomp_filter(largest_allocation: u64) -> Vec<sock_filter> {
     let mut filter = BpfProgram::for_any_guest();
+    filter.limit_allocations(largest_allocation);
     filter.refuse_unless(libc::SYS_socket, 0, &SOCKET_FAMILIES.map(i32::cast_unsigned), EAFNOSUPPORT);
     // The kernel lets any process of init's account change its limits.
     filter.refuse_if(libc::SYS_prlimit64, ArgumentTest::Is(0, 1), EPERM);

@@ -27,9 +27,10 @@ impl SandboxedTask {
         spawn_abort: &SpawnAbort,
     ) -> Result<Self, SpawnError> {
         init.set_as_new(false);
-        let fds: Vec<_> = [stdio.stdout, stdio.stderr].into_iter().chain(stdio.stdin).collect();
+        let fds: Vec<_> =
+            [stdio.stdout, stdio.stderr].into_iter().chain(stdio.stdin).chain(stdio.cgroup).collect();
         let answer = init.while_abortable(spawn_abort, || {
-            init.send(&InitRequest::Start(command), &fds)?;
+            init.send(&InitRequest::Start { command, has_cgroup: stdio.cgroup.is_some() }, &fds)?;
             Ok(init.receive())
         });
         let mut task = Self { init, exit: None, is_gone: false };

@@ -55,6 +55,10 @@ impl Call<'_> {
         self.notification.arguments[argument] as i32
     }
 
+    pub fn long(&self, argument: usize) -> u64 {
+        self.notification.arguments[argument]
+    }
+
     pub fn is_null(&self, argument: usize) -> bool {
         self.notification.arguments[argument] == 0
     }

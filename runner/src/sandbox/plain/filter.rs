@@ -7,7 +7,7 @@ use landlock::ABI;
 use libc::{EACCES, ENOSYS, EPERM, sock_filter};
 
 use super::ruleset::HAS_SCOPES;
-use super::{affinity, metadata, shared_memory, signals, sockets};
+use super::{affinity, allocation, metadata, shared_memory, signals, sockets};
 use crate::sandbox::LANDLOCK;
 use crate::sandbox::seccomp::{ArgumentTest, BpfProgram};
 
@@ -30,6 +30,7 @@ pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(|| {
         signals::add_rules(&mut filter);
     }
     affinity::add_rules(&mut filter);
+    allocation::add_rules(&mut filter);
     metadata::add_rules(&mut filter);
     shared_memory::add_rules(&mut filter);
     sockets::add_rules(&mut filter);

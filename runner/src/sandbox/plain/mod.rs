@@ -8,6 +8,7 @@
 //! | `signals`, `affinity` | act on the processes that carry its task's `mark` |
 //! | `metadata` | change the modes, owners and times of files that it may write |
 //! | `sockets`, with `tcp`, `listeners` and `unix` | connect to its own sockets, and to the allowed ports |
+//! | `allocation` | take a bounded amount of the disk in one call |
 //! | `shared_memory` | use names in a `/dev/shm` of its own |
 //!
 //! A guest's other threads can change its memory and descriptors while a call waits. So the supervisor copies what it
@@ -18,6 +19,7 @@
 #![allow(non_upper_case_globals)]
 
 mod affinity;
+mod allocation;
 mod call;
 mod environment;
 mod filter;
@@ -63,6 +65,7 @@ struct Grants {
     /// The shared paths, without what is hidden in them.
     writable: Vec<PathBuf>,
     network: NetworkPolicy,
+    largest_allocation: u64,
 }
 
 impl PlainSandbox {
@@ -72,6 +75,7 @@ impl PlainSandbox {
             shared_memory_dir: spec.private_dir.into(),
             writable: spec.allowed_paths.writable().collect(),
             network: spec.confinement.network.clone(),
+            largest_allocation: spec.largest_allocation,
         };
         let ruleset = ruleset::for_guest(&grants, spec.allowed_paths.readable())?;
         Ok(Self { ruleset, grants: grants.into() })
@@ -98,7 +102,7 @@ pub(super) fn try_out() -> io::Result<()> {
         ..ProcessCommand::default()
     };
     let (_, output) = pipe_with(PipeFlags::CLOEXEC)?;
-    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd() };
+    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
     let plan =
         SpawnPlan { command: &command, stdio, sandbox: Some(&sandbox), spawn_abort: &SpawnAbort::default() };
     let (step, errno) = match Spawner::new().spawn(&plan) {

@@ -14,7 +14,9 @@ use super::call::{Answer, Call};
 use super::filter::FILTER;
 use super::listeners::Listeners;
 use super::rights::ThreadRights;
-use super::{Grants, PlainSandbox, TaskMark, affinity, metadata, shared_memory, signals, sockets};
+use super::{
+    Grants, PlainSandbox, TaskMark, affinity, allocation, metadata, shared_memory, signals, sockets,
+};
 use crate::Account;
 use crate::keeper::lock;
 use crate::sys::{Notification, SeccompListener, SeccompThread};
@@ -128,12 +130,15 @@ fn serve(listener: &SeccompListener, task: &CurrentTask) {
 
 fn decide(call: &Call, task: &mut Task) -> Result<Answer, Errno> {
     let number = call.number();
-    // These two first let through what needs no right of the task's.
+    // These first let through what needs no right of the task's.
     if shared_memory::CALLS.contains(&number) {
         return shared_memory::decide(call, task);
     }
     if signals::CALLS.contains(&number) {
         return signals::decide(call, task.mark);
+    }
+    if number == libc::SYS_fallocate {
+        return allocation::decide(call, &task.grants);
     }
     task.mark.check(call.thread())?;
     match number {

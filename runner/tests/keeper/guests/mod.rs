@@ -1,6 +1,7 @@
 //! The rules for guests, seen from the refused side. All that they try is on things that the test made.
 
 pub mod any_sandbox;
+pub mod disk_share;
 pub mod full_sandbox;
 pub mod no_sandbox;
 pub mod plain_network;

@@ -64,6 +64,9 @@ impl WithAdvice for StartFailure {
             }
             Self::ParentResultsDisplaced { .. } => "move them into place, and retry",
             Self::InputsTooLarge { .. } => "send less, or use another --site",
+            Self::InputsOverShare { .. } => {
+                "send less, use another --site, or ask that site's owner to raise --guest-disk"
+            }
             Self::MountHung { .. } => "retry it once the mount works",
             Self::SlurmEndedFirst { .. } => {
                 "check that the nodes share the site's state directory, and can run programs there"
@@ -123,6 +126,9 @@ impl WithAdvice for StartDelay {
     fn with_advice(&self) -> String {
         match self {
             Self::StateDiskFull | Self::NoRoomForInputs { .. } => format!("{self}: free some space there"),
+            Self::GuestsOverShare | Self::NoShareForInputs { .. } => {
+                format!("{self}: its owner can free some space, or raise --guest-disk")
+            }
             Self::AccountLookupTimeout => format!("{self}: {CHECK_ACCOUNTS}"),
             _ => self.to_string(),
         }
