@@ -19,6 +19,7 @@ use crate::{Tests, UNPRIVILEGED, tests};
 pub const TESTS: Tests = tests![
     each_running_task_has_a_cgroup_to_itself_and_the_next_task_uses_it_again,
     the_kernel_ends_a_task_at_its_memory_limit_while_the_keeper_cannot,
+    cached_files_fail_no_task,
     what_a_task_leaves_charged_to_its_cgroup_does_not_pass_to_the_next,
     a_guest_has_a_limit_on_processes_and_cannot_change_its_cgroup,
     nothing_keeps_a_dead_keepers_scopes_alive,
@@ -129,6 +130,12 @@ fn the_kernel_ends_a_task_at_its_memory_limit_while_the_keeper_cannot() {
         fs::remove_file(&gate).unwrap();
     }
     site.stdout(&with_memory(script("true"), 16));
+}
+
+fn cached_files_fail_no_task() {
+    let (_tree, mut site) = (delegate(), TestSite::new());
+    let read = "cat /usr/lib/*/*.so.* 2> /dev/null | head -c 120M | wc -c";
+    assert_eq!(site.stdout(&with_memory(script(read), 16)).trim(), (120 * MIB).to_string());
 }
 
 fn what_a_task_leaves_charged_to_its_cgroup_does_not_pass_to_the_next() {
