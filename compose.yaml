@@ -17,6 +17,8 @@ x-site: &site
   command: [start-site, join]
   # The job keeper outlives its parent, so something must reap it.
   init: true
+  # Docker allows no namespaces, so guests get a plain sandbox. Without this, they could not use sockets among themselves.
+  cap_add: [SYS_PTRACE]
   restart: on-failure
   healthcheck:
     test: [CMD, gridlb, status]
