@@ -100,10 +100,10 @@ fn open_host_port(entrances: &mut Entrances, port: u16) -> io::Result<()> {
     }
     let ipv4 = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let ipv6 = SocketAddr::from((Ipv6Addr::LOCALHOST, port));
-    entrances.listeners.push((TcpListener::bind(ipv4)?, Service::Forward(vec![ipv4, ipv6])));
+    entrances.forward(TcpListener::bind(ipv4)?, vec![ipv4, ipv6])?;
     // The kernel may have IPv6 switched off.
     if let Ok(listener) = TcpListener::bind(ipv6) {
-        entrances.listeners.push((listener, Service::Forward(vec![ipv6, ipv4])));
+        entrances.forward(listener, vec![ipv6, ipv4])?;
     }
     Ok(())
 }

@@ -33,10 +33,10 @@ pub trait Stream {
 }
 
 /// Runs until both directions have ended, or one of the connections has failed.
-pub async fn relay(guest: &impl Stream, remote: &impl Stream) {
+pub async fn relay(guest: &impl Stream, remote: &impl Stream, unfinished: Upload) {
     let failure = WriteFailure::default();
     let upload = async {
-        let _unfinished = Upload::begin();
+        let _unfinished = unfinished;
         copy(guest, remote, &failure).await
     };
     let transfer = async {

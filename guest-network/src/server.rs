@@ -1,5 +1,6 @@
 //! The thread that stays in the host's network namespace, and serves the guest's.
 
+use std::future::poll_fn;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
@@ -17,6 +18,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use crate::host::{Host, connect_tcp};
 use crate::relay::{Socket, relay};
+use crate::uploads::{BacklogWatch, Upload};
 use crate::{dns, limits, proxy, tun};
 
 /// The pause after a listener has failed, as it does while descriptors or memory are short.
@@ -29,6 +31,16 @@ pub struct Entrances {
     pub listeners: Vec<(net::TcpListener, Service)>,
     /// Each socket, with the host's name server that it stands for.
     pub name_servers: Vec<(net::UdpSocket, SocketAddr)>,
+    pub backlog_watches: Vec<BacklogWatch>,
+}
+
+impl Entrances {
+    /// Passes the connections to an opened port on to the first of these addresses that answers.
+    pub fn forward(&mut self, listener: net::TcpListener, addresses: Vec<SocketAddr>) -> io::Result<()> {
+        self.backlog_watches.push(BacklogWatch::new(&listener)?);
+        self.listeners.push((listener, Service::Forward(addresses)));
+        Ok(())
+    }
 }
 
 /// What a listener does with a connection.
@@ -79,6 +91,7 @@ fn wait_for_first_use(entrances: &Entrances) -> io::Result<()> {
 }
 
 async fn serve(host: Host, entrances: Entrances) -> io::Result<()> {
+    let _backlog_watches = entrances.backlog_watches;
     let host = Rc::new(host);
     let connections = Arc::new(Semaphore::new(limits::connections()));
     for (listener, service) in entrances.listeners {
@@ -98,7 +111,11 @@ async fn serve(host: Host, entrances: Entrances) -> io::Result<()> {
 async fn accept(listener: TcpListener, service: Service, host: Rc<Host>, connections: Arc<Semaphore>) {
     let service = Rc::new(service);
     loop {
-        let Ok((guest, _)) = listener.accept().await else {
+        let accepted = poll_fn(|context| {
+            let upload = Upload::begin();
+            listener.poll_accept(context).map_ok(|(guest, _)| (guest, upload))
+        });
+        let Ok((guest, upload)) = accepted.await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
@@ -106,17 +123,26 @@ async fn accept(listener: TcpListener, service: Service, host: Rc<Host>, connect
         let (service, host) = (service.clone(), host.clone());
         spawn_local(async move {
             // A failure resets the connection, which tells the guest.
-            let _ = serve_connection(guest, &service, &host).await;
+            let _ = serve_connection(guest, upload, &service, &host).await;
             drop(permit);
         });
     }
 }
 
-async fn serve_connection(guest: TcpStream, service: &Service, host: &Host) -> io::Result<()> {
+async fn serve_connection(
+    guest: TcpStream,
+    upload: Upload,
+    service: &Service,
+    host: &Host,
+) -> io::Result<()> {
     let guest = Socket::new(guest)?;
     match service {
-        Service::Forward(addresses) => relay(&guest, &connect_tcp(addresses).await?.0).await,
-        Service::Proxy => proxy::serve(&guest, host).await?,
+        Service::Forward(addresses) => relay(&guest, &connect_tcp(addresses).await?.0, upload).await,
+        Service::Proxy => {
+            // A client that has given up on a slow server must not hold up the end of its task.
+            drop(upload);
+            proxy::serve(&guest, host).await?;
+        }
     }
     Ok(())
 }

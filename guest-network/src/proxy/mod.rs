@@ -17,6 +17,7 @@ use self::response::ClosingResponse;
 use crate::host::Host;
 use crate::limits;
 use crate::relay::{Socket, Stream, relay};
+use crate::uploads::Upload;
 
 /// These lie above the ports that the kernel hands out, and no well-known program wants them.
 const PORTS: RangeInclusive<u16> = 61_927..=u16::MAX;
@@ -64,14 +65,15 @@ pub async fn serve(guest: &Socket, host: &Host) -> io::Result<()> {
         Ok(remote) => remote,
         Err(refusal) => return refuse(guest, refusal).await,
     };
+    let upload = Upload::begin();
     if let Some(head) = request.head_for_server {
         received.splice(..0, head);
         remote.write_all(&received).await?;
-        relay(guest, &ClosingResponse::new(remote)).await;
+        relay(guest, &ClosingResponse::new(remote), upload).await;
     } else {
         guest.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
         remote.write_all(&received).await?;
-        relay(guest, &remote).await;
+        relay(guest, &remote, upload).await;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ use super::packet::{self, Content, Ends, Packet};
 use super::stream::GuestStream;
 use crate::host::Host;
 use crate::relay::{Socket, relay};
+use crate::uploads::Upload;
 
 pub struct Connections {
     tun: Tun,
@@ -90,11 +91,12 @@ impl Connections {
     }
 
     async fn accept(&self, syn: &Packet<'_>, segment: &TcpRepr<'_>, remote: Socket) {
+        let upload = Upload::begin();
         let Some(guest) = GuestStream::accept(self.tun.clone(), syn, segment).map(Rc::new) else { return };
         self.table.borrow_mut().insert(syn.ends, Connection::Open(guest.clone()));
         let transfer = async {
             if guest.finish_handshake().await {
-                relay(&*guest, &remote).await;
+                relay(&*guest, &remote, upload).await;
             }
         };
         tokio::select! {

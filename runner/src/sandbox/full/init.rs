@@ -105,9 +105,7 @@ impl Init {
             let [has_request, has_ended] = fds.map(|fd| !fd.revents().is_empty());
             if has_ended {
                 let _ = rustix::io::read(child_ended, &mut [0; size_of::<libc::signalfd_siginfo>()]);
-                if let Some(report) = self.reap() {
-                    protocol::send(socket, &report, &[])?;
-                }
+                self.reap(socket)?;
             }
             if has_request {
                 match protocol::receive(socket)? {
@@ -157,26 +155,34 @@ impl Init {
         }
     }
 
-    /// Reaps every child that has ended, the task's orphans too. Returns what the keeper must hear of that.
-    fn reap(&mut self) -> Option<InitReport> {
-        let main_pid = self.main?;
+    /// Reaps every child that has ended, the task's orphans too. Tells the keeper what it must hear of that.
+    fn reap(&mut self, socket: &UnixStream) -> io::Result<()> {
+        let Some(main_pid) = self.main else { return Ok(()) };
+        let report = |main, all| protocol::send(socket, &InitReport::Ended { main, all }, &[]);
         let mut main = None;
         loop {
             match sys::reap_any() {
                 Reaped::Child(pid, report) if pid == main_pid => main = Some(report),
                 Reaped::Child(..) => {}
-                Reaped::NoneEnded => return main.is_some().then_some(InitReport::Ended { main, all: None }),
+                Reaped::NoneEnded if main.is_some() => return report(main, None),
+                Reaped::NoneEnded => return Ok(()),
                 Reaped::NoChildren => break,
             }
         }
         self.main = None;
         // On a real network, what a program has sent goes on its way after the program has ended.
-        guest_network::finish_uploads(Duration::from_secs(limits::GUEST_UPLOAD_SECONDS));
-        Some(InitReport::Ended { main, all: Some(Vacated { is_as_new: self.residue.is_as_new() }) })
+        if !guest_network::finish_uploads(Duration::ZERO) {
+            // The keeper hears of the exit first, or the wait could put the task past its time limit.
+            if main.is_some() {
+                report(main.take(), None)?;
+            }
+            guest_network::finish_uploads(Duration::from_secs(limits::GUEST_UPLOAD_SECONDS));
+        }
+        report(main, Some(Vacated { is_as_new: self.residue.is_as_new() }))
     }
 }
 
-/// Leaves init with nothing that a task could inherit, and closed to the tasks that share its account.
+/// Leaves init with no capability that passes through an `exec`, and closed to the tasks that share its account.
 fn give_up_rights() -> Result<(), Errno> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // The owner must still be able to start processes after a guest has started all that it can.
