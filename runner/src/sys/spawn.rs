@@ -12,7 +12,8 @@ use common::{Channel, ProcessLimit};
 use rustix::fs::{FileType, Mode, OFlags, fcntl_setfl, lstat, open, rename, unlink};
 use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Rlimit, Uid};
-use rustix::{stdio, thread};
+use rustix::stdio;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
 use super::low_fds::{self, CAN_COPY_PART};
@@ -123,7 +124,17 @@ pub(crate) fn spawn_from_init(
     ruleset: Option<BorrowedFd>,
     stack: &mut ChildStack,
 ) -> Result<Pid, SpawnError> {
-    let detach = || process::setpgid(None, None);
+    let detach = || {
+        // Otherwise a program with file capabilities would get those that init has. A change of account drops them too.
+        if command.account.is_none() {
+            let none = CapabilitySet::empty();
+            thread::set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )?;
+        }
+        process::setpgid(None, None)
+    };
     let launcher = ChildLauncher { command, stdio, ruleset, shares_files: false, detach: &detach };
     launcher.run(stack, |_| ()).map(|child| child.pid)
 }

@@ -14,6 +14,7 @@ mod etc_files;
 mod init;
 mod init_handle;
 mod layout;
+mod mount_flags;
 mod protocol;
 mod residue;
 mod root;

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, StatVfsMountFlags, statvfs};
+use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, pivot_root, umask};
@@ -15,16 +15,17 @@ use uuid::Uuid;
 use super::error::{BuildError, Step};
 use super::etc_files::EtcFile;
 use super::layout::Layer;
+use super::mount_flags::{access_time_flags, mounts_within};
 use super::protocol::BuildPlan;
 use crate::sandbox::DEVICES;
-use crate::{hung_mounts, sys};
+use crate::sys;
 
 /// Where the new root is mounted at first. Every system has this directory, and gets it back by `pivot_root`.
 const STAGING: &str = "/dev";
 /// Where the host's root is while the guest's is built.
 const HOST: &str = "/.host";
-/// Where the generated files of `/etc` are kept.
-const GENERATED: &str = "/run/gridlb";
+/// Where the generated files of `/etc` are kept. No host has this path, so no shared directory covers it.
+const GENERATED: &str = "/.gridlb-etc";
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// The parts of `/proc` that belong to the whole machine.
 const MACHINE_WIDE: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
@@ -86,7 +87,7 @@ fn enter_empty_root() -> io::Result<()> {
 
 fn mount_proc() -> io::Result<()> {
     // This hides init, whose network thread would show the host's sockets. The group that may see it has no members.
-    mount_new("proc", "/proc", SAFE | MountFlags::NOEXEC, c"hidepid=2,gid=4294967294")?;
+    mount_like_host("proc", "/proc", MountFlags::empty(), c"hidepid=2,gid=4294967294")?;
     start_at_a_random_pid();
     // Otherwise the connections that one task has closed would keep the next from listening on their port.
     let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
@@ -115,7 +116,7 @@ fn start_at_a_random_pid() {
 
 /// A new `/sys` lists the guest's own network devices. The kernel refuses one where the host's is partly covered.
 fn mount_sys() -> Result<(), BuildError> {
-    if mount_new("sysfs", "/sys", SAFE | MountFlags::NOEXEC | MountFlags::RDONLY, c"").is_ok() {
+    if mount_like_host("sysfs", "/sys", MountFlags::RDONLY, c"").is_ok() {
         return Ok(());
     }
     mount_layer("/sys".as_ref(), &Layer::ReadOnly, false)
@@ -194,31 +195,24 @@ fn replace_in_etc(EtcFile { name, text }: &EtcFile) -> io::Result<()> {
 }
 
 fn remount_each_read_only(top: &Path) -> io::Result<()> {
-    // A user namespace may not clear these flags, so each mount must be given the ones that it has.
-    const LOCKED: [(StatVfsMountFlags, MountFlags); 3] = [
-        (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
-        (StatVfsMountFlags::NODEV, MountFlags::NODEV),
-        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
-    ];
-    for (point, _) in hung_mounts::parse_mounts(&fs::read("/proc/self/mounts")?) {
-        if !point.starts_with(top) {
+    for (point, flags) in mounts_within(&fs::read("/proc/self/mounts")?, top) {
+        if flags.contains(MountFlags::RDONLY) {
             continue;
         }
-        let present = match statvfs(&point) {
-            Ok(found) if found.f_flag.contains(StatVfsMountFlags::RDONLY) => continue,
-            Ok(found) => found.f_flag,
-            // A guest cannot reach it either.
-            Err(Errno::NOENT | Errno::ACCESS) => continue,
+        match mount::mount_remount(&point, flags | MountFlags::BIND | MountFlags::RDONLY, "") {
+            Ok(()) => {}
+            // A guest cannot reach it either. It is closed to the account, or covered by a mount further up.
+            Err(Errno::NOENT | Errno::ACCESS | Errno::INVAL) if point != top => {}
             Err(error) => return Err(error.into()),
-        };
-        let kept = LOCKED.into_iter().filter(|&(flag, _)| present.contains(flag)).map(|(_, flag)| flag);
-        mount::mount_remount(
-            &point,
-            kept.collect::<MountFlags>() | MountFlags::BIND | MountFlags::RDONLY,
-            "",
-        )?;
+        }
     }
     Ok(())
+}
+
+/// In a user namespace, the kernel refuses a `/proc` or `/sys` that treats access times otherwise than the host's.
+fn mount_like_host(kind: &str, path: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+    let access_times = access_time_flags(&on_host(path.as_ref()));
+    mount_new(kind, path, flags | SAFE | MountFlags::NOEXEC | access_times, options)
 }
 
 fn mount_new(kind: &str, path: impl AsRef<Path>, flags: MountFlags, options: &CStr) -> io::Result<()> {

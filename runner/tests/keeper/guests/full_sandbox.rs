@@ -22,9 +22,11 @@ pub const TESTS: Tests = tests![
     a_link_into_a_guests_own_tmp_is_no_success,
     a_guest_cannot_reach_the_owners_loopback,
     an_opened_port_gets_all_that_a_guest_sent_before_its_end,
+    an_opened_port_gets_a_message_from_a_guest_that_ends_at_once,
     two_guests_listen_on_one_port,
     a_port_is_free_again_for_the_next_task,
     a_guest_finds_its_account_and_its_host,
+    a_guest_finds_its_account_where_run_is_shared,
     guests_that_run_together_have_different_ids,
     a_guests_shared_memory_counts_as_its_memory,
     a_guest_finds_nothing_of_the_one_before,
@@ -135,6 +137,25 @@ os._exit(0)"
     assert_eq!(received.join().unwrap(), 20_000_000);
 }
 
+fn an_opened_port_gets_a_message_from_a_guest_that_ends_at_once() {
+    let mut site = TestSite::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let port = server.local_addr().unwrap().port();
+    // The file in `/tmp` makes each sandbox end with its task.
+    let text = format!("#!/bin/bash\n: >/tmp/left; echo done >/dev/tcp/127.0.0.1/{port}");
+    for _ in 0..10 {
+        let network = NetworkPolicy { outbound: false, host_ports: vec![port] };
+        site.stdout(&confined(script(&text), Confinement { network, ..Confinement::default() }));
+        let mut accepted = None;
+        until("the guest's connection arrives", || {
+            accepted = server.accept().ok();
+            accepted.is_some()
+        });
+        assert_eq!(io::read_to_string(accepted.unwrap().0).unwrap(), "done\n");
+    }
+}
+
 fn a_port_is_free_again_for_the_next_task() {
     let mut site = TestSite::new();
     let code = "import socket
@@ -166,6 +187,10 @@ entry = pwd.getpwuid(os.getuid())
 socket.create_server((socket.gethostbyname(socket.gethostname()), 0))
 print(entry.pw_name, entry.pw_dir == os.environ['HOME'], os.isatty(pty.openpty()[1]))";
     assert_eq!(TestSite::new().stdout(&guest(python(code), &[])), "ada True True\n");
+}
+
+fn a_guest_finds_its_account_where_run_is_shared() {
+    assert_eq!(TestSite::new().stdout(&guest(script("id -un"), &["/run".as_ref()])), "ada\n");
 }
 
 fn guests_that_run_together_have_different_ids() {
