@@ -6,16 +6,26 @@ use std::ffi::{CStr, CString, c_long};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::{Errno, pread};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, getpid, getuid, pidfd_getfd, pidfd_open};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::rights::as_keeper;
 use crate::sys::{Notification, SeccompListener};
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Whether the supervisor can get at a guest's descriptors. A container without `CAP_SYS_PTRACE` does not let it.
+pub(super) static CAN_COPY_FDS: LazyLock<bool> = LazyLock::new(|| {
+    let may_trace = capabilities(None).is_ok_and(|sets| sets.permitted.contains(CapabilitySet::SYS_PTRACE));
+    let own = open_process(getpid().as_raw_pid());
+    let tried = own.and_then(|own| pidfd_getfd(&own, i32::MAX, PidfdGetfdFlags::empty()));
+    (may_trace || !getuid().is_root()) && !matches!(tried, Err(Errno::PERM | Errno::NOSYS))
+});
 
 /// A guest's system call, which waits for its answer.
 pub(super) struct Call<'a> {

@@ -7,11 +7,12 @@ use landlock::ABI;
 use libc::{EACCES, ENOSYS, EPERM, sock_filter};
 
 use super::ruleset::HAS_SCOPES;
-use super::{affinity, allocation, metadata, shared_memory, signals, sockets};
+use super::{affinity, allocation, metadata, shared_memory, signals, sockets, watches};
 use crate::sandbox::LANDLOCK;
 use crate::sandbox::seccomp::{ArgumentTest, BpfProgram};
 
 const OPEN: c_long = only_on_x86(2);
+const F_SETDELEG: u32 = 1040;
 
 /// The filter of every plain guest. The first rule that matches a call decides it.
 pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(|| {
@@ -21,17 +22,22 @@ pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(|| {
     // Once the supervisor had gone, a guest with a listener of its own could let its calls continue.
     let listening = ArgumentTest::AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
     filter.refuse_if(libc::SYS_seccomp, listening, EPERM);
-    // A lease on a file would hold up the owner's programs when they open it.
-    filter.refuse_if(libc::SYS_fcntl, ArgumentTest::Is(1, libc::F_SETLEASE as u32), EACCES);
+    // Landlock does not guard the files of namespaces, and a guest would be root in one that its account had made.
+    filter.refuse(&[libc::SYS_setns], EPERM);
+    // A lease or a delegation on a file would hold up the owner's programs when they use it.
+    for command in [libc::F_SETLEASE as u32, F_SETDELEG] {
+        filter.refuse_if(libc::SYS_fcntl, ArgumentTest::Is(1, command), EACCES);
+    }
     only_on_itself(&mut filter);
     no_named_ipc(&mut filter);
-    no_truncation_without_writing(&mut filter);
+    no_opening_past_landlock(&mut filter);
     if !*HAS_SCOPES {
         signals::add_rules(&mut filter);
     }
     affinity::add_rules(&mut filter);
     allocation::add_rules(&mut filter);
     metadata::add_rules(&mut filter);
+    watches::add_rules(&mut filter);
     shared_memory::add_rules(&mut filter);
     sockets::add_rules(&mut filter);
     filter.finish()
@@ -64,9 +70,8 @@ fn no_named_ipc(filter: &mut BpfProgram) {
     filter.refuse(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ENOSYS);
 }
 
-/// `O_TRUNC` empties a file even in a mode that Landlock does not take for writing. Its early versions do not guard
-/// truncation, and later ones do so after the open, by which time a FUSE file system has done it.
-fn no_truncation_without_writing(filter: &mut BpfProgram) {
+/// Landlock judges an `open` by whether it reads or writes, and some do more than that.
+fn no_opening_past_landlock(filter: &mut BpfProgram) {
     const MODE_BITS: u32 = 3;
     let truncating = libc::O_TRUNC as u32;
     if *LANDLOCK < ABI::V3 {
@@ -75,12 +80,10 @@ fn no_truncation_without_writing(filter: &mut BpfProgram) {
     // Its flags cannot be read here. Programs fall back to `openat`.
     filter.refuse(&[libc::SYS_openat2], ENOSYS);
     for (call, flags) in [(OPEN, 1), (libc::SYS_openat, 2)] {
-        for mode in [libc::O_RDONLY as u32, MODE_BITS] {
-            filter.refuse_if(
-                call,
-                ArgumentTest::Masked(flags, MODE_BITS | truncating, mode | truncating),
-                EACCES,
-            );
-        }
+        // This mode does neither, so it opens any file. That is enough for `ioctl` on the owner's terminal or GPU.
+        filter.refuse_if(call, ArgumentTest::Masked(flags, MODE_BITS, MODE_BITS), EACCES);
+        // `O_TRUNC` empties a file even with `O_RDONLY`. Landlock's early versions do not guard truncation, and later
+        // ones do so after the open, by which time a FUSE file system has done it.
+        filter.refuse_if(call, ArgumentTest::Masked(flags, MODE_BITS | truncating, truncating), EACCES);
     }
 }

@@ -27,6 +27,8 @@ const FUTIMESAT: c_long = only_on_x86(261);
 // Calls too new for libc. They have the same numbers on all machines.
 const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
+const GETXATTRAT: c_long = 464;
+const LISTXATTRAT: c_long = 465;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
 
@@ -45,6 +47,9 @@ pub(super) fn add_rules(filter: &mut BpfProgram) {
         &[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, REMOVEXATTRAT],
         EOPNOTSUPP,
     );
+    // By path, a guest could read those of any file of the account's.
+    filter.refuse(&[libc::SYS_getxattr, libc::SYS_lgetxattr, GETXATTRAT], EOPNOTSUPP);
+    filter.refuse(&[libc::SYS_listxattr, libc::SYS_llistxattr, LISTXATTRAT], EOPNOTSUPP);
     filter.refuse(&[FILE_SETATTR], EPERM);
     for request in CHANGING_IOCTLS {
         filter.refuse_if(libc::SYS_ioctl, ArgumentTest::Is(1, request), EOPNOTSUPP);
@@ -63,10 +68,7 @@ pub(super) fn decide(call: &Call, grants: &Grants) -> Result<Answer, Errno> {
         SYS_fchownat => (locate(call, call.int(0), 1, call.int(4))?, 2),
         _ => return Err(Errno::NOSYS),
     };
-    let place = location(&file)?;
-    // The mode of the run directory itself keeps other accounts out.
-    let is_own = place.starts_with(&grants.run_dir) && place != grants.run_dir;
-    if !is_own && !grants.writable.iter().any(|root| place.starts_with(root)) {
+    if !grants.may_change(&location(&file)?) {
         return Err(Errno::PERM);
     }
     match call.number() {

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `signals`, `affinity` | act on the processes that carry its task's `mark` |
 //! | `metadata` | change the modes, owners and times of files that it may write |
+//! | `watches` | watch files that it may read |
 //! | `sockets`, with `tcp`, `listeners` and `unix` | connect to its own sockets, and to the allowed ports |
 //! | `allocation` | take a bounded amount of the disk in one call |
 //! | `shared_memory` | use names in a `/dev/shm` of its own |
@@ -34,9 +35,10 @@ mod sockets;
 mod supervisor;
 mod tcp;
 mod unix;
+mod watches;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -62,10 +64,24 @@ struct Grants {
     run_dir: PathBuf,
     /// The directory that stands for `/dev/shm`. It is made when it is first needed.
     shared_memory_dir: PathBuf,
+    /// The system's paths, without what is hidden in them.
+    readable: Vec<PathBuf>,
     /// The shared paths, without what is hidden in them.
     writable: Vec<PathBuf>,
     network: NetworkPolicy,
     largest_allocation: u64,
+}
+
+impl Grants {
+    fn may_read(&self, place: &Path) -> bool {
+        self.may_change(place) || self.readable.iter().any(|root| place.starts_with(root))
+    }
+
+    fn may_change(&self, place: &Path) -> bool {
+        // The mode of the run directory itself keeps other accounts out.
+        let is_own = place.starts_with(&self.run_dir) && place != self.run_dir;
+        is_own || self.writable.iter().any(|root| place.starts_with(root))
+    }
 }
 
 impl PlainSandbox {
@@ -73,11 +89,12 @@ impl PlainSandbox {
         let grants = Grants {
             run_dir: spec.run_dir.into(),
             shared_memory_dir: spec.private_dir.into(),
+            readable: spec.allowed_paths.readable().collect(),
             writable: spec.allowed_paths.writable().collect(),
             network: spec.confinement.network.clone(),
             largest_allocation: spec.largest_allocation,
         };
-        let ruleset = ruleset::for_guest(&grants, spec.allowed_paths.readable())?;
+        let ruleset = ruleset::for_guest(&grants)?;
         Ok(Self { ruleset, grants: grants.into() })
     }
 
@@ -91,7 +108,7 @@ impl PlainSandbox {
 /// Takes a process through every step of a start, in a sandbox that allows nothing.
 pub(super) fn try_out() -> io::Result<()> {
     let grants = Grants::default();
-    let sandbox = PlainSandbox { ruleset: ruleset::for_guest(&grants, [])?, grants: grants.into() };
+    let sandbox = PlainSandbox { ruleset: ruleset::for_guest(&grants)?, grants: grants.into() };
     // The start fails at this file, which is before the child would unblock signals that the caller may handle.
     let files = OutputFiles { stdout: c"".into(), stderr: None, append: true, keep: [false; 2] };
     let command = ProcessCommand {

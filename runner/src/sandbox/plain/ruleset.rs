@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use files::is_shortage;
@@ -23,15 +23,12 @@ pub(super) static HAS_SCOPES: LazyLock<bool> = LazyLock::new(|| {
         && Ruleset::default().scope(Scope::from_all(ABI::V6)).and_then(Ruleset::create).is_ok()
 });
 
-pub(super) fn for_guest(grants: &Grants, readable: impl IntoIterator<Item = PathBuf>) -> io::Result<OwnedFd> {
-    let ruleset = build(grants, readable).map_err(io::Error::other)?;
+pub(super) fn for_guest(grants: &Grants) -> io::Result<OwnedFd> {
+    let ruleset = build(grants).map_err(io::Error::other)?;
     ruleset.ok_or_else(|| io::Error::other("Landlock is not enforced"))
 }
 
-fn build(
-    grants: &Grants,
-    readable: impl IntoIterator<Item = PathBuf>,
-) -> Result<Option<OwnedFd>, Box<dyn Error + Send + Sync>> {
+fn build(grants: &Grants) -> Result<Option<OwnedFd>, Box<dyn Error + Send + Sync>> {
     let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(*LANDLOCK))?;
     if *LANDLOCK >= ABI::V4 {
         // No port is granted, since the supervisor binds and connects from outside the domain.
@@ -44,13 +41,13 @@ fn build(
     // `MakeSock`, a guest can neither link nor move one. Nor can it move a folder in from a shared path, since Landlock
     // lets no folder gain a right by moving. `MakeBlock` serves as that right, being of no use without privileges.
     let writing = writing(*LANDLOCK) & !AccessFs::MakeSock;
-    let mut rules = vec![(grants.run_dir.clone(), writing | AccessFs::MakeBlock)];
-    rules.extend(readable.into_iter().map(|path| (path, AccessFs::from_read(*LANDLOCK))));
-    rules.extend(grants.writable.iter().map(|path| (path.clone(), writing)));
-    rules.extend(DEVICES.map(|path| (path.into(), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
+    let mut rules = vec![(grants.run_dir.as_path(), writing | AccessFs::MakeBlock)];
+    rules.extend(grants.readable.iter().map(|path| (path.as_path(), AccessFs::from_read(*LANDLOCK))));
+    rules.extend(grants.writable.iter().map(|path| (path.as_path(), writing)));
+    rules.extend(DEVICES.map(|path| (Path::new(path), make_bitflags!(AccessFs::{ReadFile | WriteFile}))));
     let mut ruleset = ruleset.create()?;
     for (path, rights) in rules {
-        match open_resolved(&path).map_err(io::Error::from) {
+        match open_resolved(path).map_err(io::Error::from) {
             // The crate drops the rights that do not apply to a plain file.
             Ok(fd) => ruleset = ruleset.add_rule(PathBeneath::new(fd, rights))?,
             // The guest would run without a path that it should have.

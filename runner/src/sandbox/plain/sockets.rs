@@ -5,7 +5,6 @@
 
 use std::ffi::c_long;
 use std::os::fd::OwnedFd;
-use std::sync::LazyLock;
 
 use landlock::ABI;
 use libc::{
@@ -18,10 +17,8 @@ use rustix::net::addr::SocketAddrArg;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::sockopt::{Timeout, socket_domain, socket_timeout};
 use rustix::net::{self, AddressFamily};
-use rustix::process::{PidfdGetfdFlags, getpid, getuid, pidfd_getfd};
-use rustix::thread::{CapabilitySet, capabilities};
 
-use super::call::{Answer, Call, DONE, open_process};
+use super::call::{Answer, CAN_COPY_FDS, Call, DONE};
 use super::ruleset::HAS_SCOPES;
 use super::supervisor::Task;
 use super::{tcp, unix};
@@ -44,14 +41,6 @@ const REROUTING_OPTIONS: [(i32, i32); 7] = [
     (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT),
     (libc::IPPROTO_TCP, libc::TCP_ULP),
 ];
-
-/// Whether the supervisor can get at a guest's sockets. A container without `CAP_SYS_PTRACE` does not let it.
-static CAN_COPY_FDS: LazyLock<bool> = LazyLock::new(|| {
-    let may_trace = capabilities(None).is_ok_and(|sets| sets.permitted.contains(CapabilitySet::SYS_PTRACE));
-    let own = open_process(getpid().as_raw_pid());
-    let tried = own.and_then(|own| pidfd_getfd(&own, i32::MAX, PidfdGetfdFlags::empty()));
-    (may_trace || !getuid().is_root()) && !matches!(tried, Err(Errno::PERM | Errno::NOSYS))
-});
 
 pub(super) fn add_rules(filter: &mut BpfProgram) {
     let families = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(i32::cast_unsigned);

@@ -9,17 +9,18 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::process::setpriority_process;
 
 use super::call::{Answer, Call};
 use super::filter::FILTER;
 use super::listeners::Listeners;
 use super::rights::ThreadRights;
 use super::{
-    Grants, PlainSandbox, TaskMark, affinity, allocation, metadata, shared_memory, signals, sockets,
+    Grants, PlainSandbox, TaskMark, affinity, allocation, metadata, shared_memory, signals, sockets, watches,
 };
 use crate::Account;
 use crate::keeper::lock;
-use crate::sys::{Notification, SeccompListener, SeccompThread};
+use crate::sys::{GUEST_NICENESS, Notification, SeccompListener, SeccompThread};
 
 /// The most calls of one task that may wait for something else, such as a connection.
 const MAX_POSTPONED: usize = 256;
@@ -92,6 +93,8 @@ impl Supervisor {
 }
 
 fn serve(listener: &SeccompListener, task: &CurrentTask) {
+    // All of this thread's work is a guest's. On Linux the call changes the calling thread alone.
+    let _ = setpriority_process(None, GUEST_NICENESS);
     let (mut rights, mut postponed) = (ThreadRights::default(), Vec::<Postponed>::new());
     loop {
         let pause = postponed.iter().map(|call| call.due.saturating_duration_since(Instant::now())).min();
@@ -143,6 +146,7 @@ fn decide(call: &Call, task: &mut Task) -> Result<Answer, Errno> {
     task.mark.check(call.thread())?;
     match number {
         libc::SYS_sched_setaffinity => affinity::decide(call, task.mark),
+        libc::SYS_inotify_add_watch => watches::decide(call, &task.grants),
         _ if sockets::CALLS.contains(&number) => sockets::decide(call, task),
         _ => metadata::decide(call, &task.grants),
     }

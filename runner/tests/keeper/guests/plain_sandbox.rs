@@ -10,17 +10,18 @@ use common::cause::NoSandbox;
 use common::{Exit, Sandbox};
 use gridlb_runner::{Confinement, Launch, NetworkPolicy, probe_sandbox};
 use libc::{BPF_JEQ, BPF_JSET};
-use rustix::process::Signal;
+use rustix::process::{Signal, getpriority_process};
 
 use super::{assert_refused, confined, guest, open_to_all, python, trying};
 use crate::old_linux::{ALLOW, NUMBER, SECOND_ARGUMENT, fail, load, load_filter, unless};
-use crate::test_site::{TestSite, is_alive, script, until};
+use crate::test_site::{TestSite, is_alive, pid, script, until};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
     a_guest_signals_its_own_processes_in_every_way,
     a_guest_signals_no_other_process_in_any_way,
     a_guest_changes_no_file_that_it_may_only_read,
+    a_guest_spies_on_no_file_that_it_may_not_read,
     a_guest_reaches_the_host_only_on_opened_ports,
     a_guest_listens_only_for_itself_and_takes_no_port,
     a_port_that_a_guest_has_closed_is_no_longer_its_own,
@@ -33,6 +34,7 @@ pub const TESTS: Tests = tests![
 /// These do not depend on Landlock's version.
 pub const ONCE: Tests = tests![
     bad_arguments_get_errors,
+    a_supervisor_works_at_a_guests_priority,
     a_guests_calls_fail_once_its_keeper_has_died,
     a_process_with_an_earlier_tasks_mark_gets_nothing,
     a_machine_whose_calls_are_supervised_already_has_no_sandbox,
@@ -188,8 +190,8 @@ fn a_guest_changes_no_file_that_it_may_only_read() {
          os.utime({shared:?} + '/link')
          os.chown({shared:?} + '/../private/diary', -1, os.getgid())
          os.chmod('diary', 0o777, dir_fd=os.open({private:?}, os.O_PATH))
-         os.fchmod(os.open({diary:?}, 3), 0o777)
-         os.utime(os.open({diary:?}, 3))
+         os.chmod('/proc/self/fd/%d' % os.open({diary:?}, os.O_PATH), 0o777)
+         os.open({diary:?}, 3)
          os.open({diary:?}, 3 | os.O_TRUNC)
          os.setxattr({diary:?}, 'user.note', b'x')
          os.utime(os.open('/proc/self/comm', os.O_RDONLY))
@@ -198,7 +200,10 @@ fn a_guest_changes_no_file_that_it_may_only_read() {
          os.utime('/dev/null')
          os.chmod('../..', 0o777)
          os.chmod(open('tool', 'w').name, 0o4755)
-         os.chown('tool', 0, 0)"
+         os.chown('tool', 0, 0)
+         __import__('fcntl').fcntl(os.open('tool', os.O_RDONLY), 1040, bytes(8))
+         syscall({setns}, -1, 0)",
+        setns = libc::SYS_setns
     );
     assert_refused(&mut site, &[&shared], &attempts);
     assert_eq!(state(), before);
@@ -210,6 +215,24 @@ fn a_guest_changes_no_file_that_it_may_only_read() {
     site.stdout(&guest(script(&text), &[&shared]));
     let [made, link] = ["made", "new"].map(|name| fs::symlink_metadata(shared.join(name)).unwrap());
     assert_eq!((made.mode() & 0o7777, made.mtime(), link.mtime()), (0o604, 7, 9));
+}
+
+fn a_guest_spies_on_no_file_that_it_may_not_read() {
+    let mut site = TestSite::new();
+    let (shared, private) = (site.open_dir("shared"), site.open_dir("private"));
+    let text = format!(
+        "CREATE, DONT_FOLLOW, REPORT_NAMES = 0x100, 0x2000000, 0xc00
+events = libc.inotify_init()
+os.symlink({private:?}, 'link')
+for path in [b{private:?}, b'link', b'/proc/self/fd/%d' % os.open('link', os.O_PATH)]:
+    assert error(libc.inotify_add_watch, events, path, CREATE) == 'EACCES'
+assert error(libc.fanotify_init, REPORT_NAMES, 0) == 'ENOSYS'
+assert error(os.listxattr, 'link') == error(os.getxattr, 'link', 'user.note') == errno.errorcode[errno.ENOTSUP]
+print([libc.inotify_add_watch(events, path, CREATE | DONT_FOLLOW) for path in [b'.', b'link', b{shared:?}, b'/etc']])
+os.mkdir('made')
+assert b'made' in os.read(events, 4096)"
+    );
+    assert_eq!(site.stdout(&guest(code(&text), &[&shared])), "[1, 2, 3, 4]\n");
 }
 
 fn a_guest_reaches_the_host_only_on_opened_ports() {
@@ -378,6 +401,7 @@ fn bad_arguments_get_errors() {
         libc::SYS_fchmodat,
         libc::SYS_fchownat,
         libc::SYS_utimensat,
+        libc::SYS_inotify_add_watch,
         libc::SYS_sched_setaffinity,
         libc::SYS_pidfd_send_signal,
     ];
@@ -395,6 +419,19 @@ print(error(os.kill, -1 << 31, 0), error(os.kill, os.getpid(), 99), error(os.chm
         libc::SYS_fchmodat
     );
     assert_eq!(TestSite::new().stdout(&guest(code(&text), &[])), "ESRCH EINVAL None\n");
+}
+
+fn a_supervisor_works_at_a_guests_priority() {
+    let mut site = TestSite::new();
+    let keeper = site.keeper_pid();
+    site.first_line(site.start(&guest(script("chmod 700 .; echo up; exec sleep 999"), &[])));
+    let is_supervisor = |thread: &fs::DirEntry| {
+        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "gridlb-sandbox\n")
+    };
+    let threads = fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten().filter(is_supervisor);
+    let mut ids = threads.map(|thread| pid(thread.file_name().to_str().unwrap()));
+    assert!(ids.any(|id| getpriority_process(Some(id)) == Ok(19)));
+    assert_eq!(getpriority_process(Some(keeper)), getpriority_process(None));
 }
 
 fn a_guests_calls_fail_once_its_keeper_has_died() {
@@ -444,6 +481,7 @@ for timeout in [None, 60]:
     socket.create_connection(('localhost', {opened}), timeout).sendall(b'x')
 with multiprocessing.Pool(1) as pool:
     pool.apply(os.chmod, ['.', 0o700])
+assert error(libc.inotify_init) == 'ENOSYS'
 print(error(socket.create_connection, ('127.0.0.1', {port})), error(socket.socket().listen), error(unix, 'bind', 'a'))"
     );
     assert_eq!(
