@@ -20,6 +20,8 @@ const LOGIND_USERS: &str = "/run/systemd/users";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A session that has failed or been ended is opened again after this long.
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+/// Each try is a unit in the system's log, so the interval doubles up to this while sessions do not last.
+const LONGEST_REOPEN_INTERVAL: Duration = Duration::from_secs(300);
 
 /// For each user id, a count that every running job of theirs shares.
 type RunningJobs = Mutex<BTreeMap<u32, UserJobs>>;
@@ -44,6 +46,8 @@ struct Session {
     /// It ends when its standard input is closed.
     process: Option<Child>,
     opened: Instant,
+    /// How long after its opening it may be opened again.
+    reopen_interval: Duration,
 }
 
 impl LoginHolds {
@@ -63,21 +67,36 @@ impl LoginHolds {
     }
 }
 
+impl Session {
+    /// If it has ended and is due to be opened again, returns the new session's `reopen_interval`.
+    fn next_try(&mut self) -> Option<Duration> {
+        let (has_ended, age) = (self.process.as_mut().is_none_or(has_exited), self.opened.elapsed());
+        if !has_ended || age < self.reopen_interval {
+            return None;
+        }
+        let doubled = self.reopen_interval * 2;
+        Some(if age > doubled { REOPEN_INTERVAL } else { doubled.min(LONGEST_REOPEN_INTERVAL) })
+    }
+}
+
 fn keep_sessions(running: &Weak<RunningJobs>) {
     let (mut sessions, mut closing) = (BTreeMap::<u32, Session>::new(), Vec::<Child>::new());
     while let Some(users) = running.upgrade().map(|running| users_with_jobs(&running)) {
-        let is_over = |uid: &u32, session: &mut Session| {
-            let has_ended = session.process.as_mut().is_none_or(has_exited);
-            !users.contains(uid) || has_ended && session.opened.elapsed() >= REOPEN_INTERVAL
-        };
-        for mut process in sessions.extract_if(.., is_over).filter_map(|(_, session)| session.process) {
+        let unneeded = sessions.extract_if(.., |uid, _| !users.contains(uid));
+        for mut process in unneeded.filter_map(|(_, session)| session.process) {
             process.stdin = None;
             closing.push(process);
         }
         closing.retain_mut(|process| !has_exited(process));
         for uid in users {
-            if !sessions.contains_key(&uid) && Path::new(LOGIND_USERS).join(uid.to_string()).exists() {
-                sessions.insert(uid, Session { process: open_session(uid), opened: Instant::now() });
+            if let Some(reopen_interval) =
+                sessions.get_mut(&uid).map_or(Some(REOPEN_INTERVAL), Session::next_try)
+                && Path::new(LOGIND_USERS).join(uid.to_string()).exists()
+            {
+                sessions.insert(
+                    uid,
+                    Session { process: open_session(uid), opened: Instant::now(), reopen_interval },
+                );
             }
         }
         thread::sleep(POLL_INTERVAL);
@@ -104,4 +123,22 @@ fn open_session(uid: u32) -> Option<Child> {
     // systemd would take a single dollar sign for the start of a variable.
     command.args(["--", "runuser", "--login", "--shell=/bin/cat", "--", &name.replace('$', "$$")]);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_that_keeps_failing_is_tried_less_and_less_often() {
+        let next_try = |interval, age| {
+            let opened = Instant::now() - Duration::from_secs(age);
+            let mut ended = Session { process: None, opened, reopen_interval: Duration::from_secs(interval) };
+            ended.next_try().map(|next| next.as_secs())
+        };
+        assert_eq!(next_try(80, 1), None);
+        assert_eq!(next_try(80, 80), Some(160));
+        assert_eq!(next_try(300, 300), Some(300));
+        assert_eq!(next_try(80, 200), Some(5));
+    }
 }

@@ -1,4 +1,4 @@
-//! Measures the memory that a job's processes hold. It needs no cgroup, and judges a job alike with or without one.
+//! Measures the memory that a job's processes hold. It needs no cgroup, and goes on beneath a cgroup's higher limit.
 //!
 //! Anonymous and shared memory count, and so does a `/dev/shm` of the job's own.
 //! The pages of a mapped file do not, since the kernel can drop them.

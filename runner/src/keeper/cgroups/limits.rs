@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind};
 use super::cgroup_dir::CgroupDir;
 use crate::Launch;
 
-/// The kernel also counts page tables, its own buffers and the page cache. The hard limit leaves room for those, so
-/// that a task which fits its `--memory` without cgroups fits with them too.
+/// The kernel also counts page tables, its own buffers and the page cache. The hard limit leaves some room for
+/// those, since `--memory` does not count them.
 const HEADROOM_BYTES: u64 = 64 << 20;
 const HEADROOM_FRACTION: u64 = 32;
 /// The processes and threads that a guest may have for each of its cores.

@@ -1,7 +1,7 @@
 //! Gives each running task a cgroup of its own, in scopes that systemd delegates to the keeper.
 //!
 //! ```text
-//! gridlb-tasks-ID.scope/      beside the agent's own unit
+//! gridlb-tasks-ID.scope/      in the manager's default slice
 //!     keeper/                 the keeper, and the init of each sandbox
 //!     task-N/                 one unconfined task
 //! gridlb-guests-ID.scope/     at the top of the manager's tree, with the lowest CPU and I/O weight

@@ -11,6 +11,7 @@ use super::limits::CgroupLimits;
 use super::scope::Scope;
 use crate::Launch;
 use crate::keeper::lock;
+use crate::keeper::processes::field;
 
 const MAX_SPARE_CGROUPS: usize = 64;
 /// A cgroup stays charged for the files that its task has cached or left on a tmpfs. It is used again only if that
@@ -78,9 +79,14 @@ impl CgroupPool {
 /// Whether the next task would find nothing of the last.
 fn is_as_new(dir: &CgroupDir) -> bool {
     dir.number("cgroup.events", "populated ") == Some(0)
-        && dir.number("memory.events", "oom ") == Some(0)
+        && dir.read("memory.events").is_ok_and(|events| has_no_oom(&events))
         && dir.number("memory.current", "").is_some_and(|bytes| bytes <= MAX_LEFTOVER_BYTES)
         && !dir.has_children()
+}
+
+/// The counts never go back to zero. A kill for the whole machine's lack of memory raises only the second.
+fn has_no_oom(events: &str) -> bool {
+    ["oom ", "oom_kill "].iter().all(|key| field(events, key) == Some("0"))
 }
 
 impl TaskCgroup<'_> {

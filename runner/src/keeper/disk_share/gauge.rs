@@ -57,8 +57,8 @@ pub(super) struct Gauge {
     pub reading: Reading,
     /// What guests held at the last measurement, unless that is too old to trust.
     pub measured: Option<u64>,
-    /// The part of their holdings that no walk finds. The next measurement includes it.
-    pub hidden: u64,
+    /// What they hold in deleted files, which no walk finds. The next measurement includes it.
+    pub unlinked: u64,
     /// The sum of all falls in the free amount since the last measurement began.
     pub taken: u64,
     /// What has been promised to inputs that are being written.

@@ -47,7 +47,10 @@ pub(super) fn of_site(dirs: &KeeperDirs, host: Option<SiteId>) -> Vec<Holding> {
     // A recovery file that is renamed while the spool is listed may show twice.
     let mut seen = HashSet::new();
     for scratch in dirs.scratches() {
-        for path in children(&scratch.with_file_name("spool")).chain(children(&scratch.join("kept"))) {
+        // Listing comes first. Results that leave a run directory after it was measured would otherwise count twice.
+        let listed: Vec<_> =
+            children(&scratch.with_file_name("spool")).chain(children(&scratch.join("kept"))).collect();
+        for path in listed {
             let Some(run) = path.file_stem().and_then(|stem| stem.to_str()) else { continue };
             if own_prefix.as_ref().is_some_and(|own| run.starts_with(own)) {
                 continue;

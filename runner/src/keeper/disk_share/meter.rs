@@ -156,7 +156,7 @@ impl GuestDiskMeter {
         is_half_taken()
     }
 
-    /// Reads the disks' free space. This takes microseconds.
+    /// Reads the disks' free space. On a local disk this takes microseconds.
     pub(super) fn read(&self) -> Gauges {
         let mut state = lock(&self.state);
         for dir in [self.dirs.state(), &self.dirs.scratch()] {
@@ -183,10 +183,10 @@ impl GuestDiskMeter {
             .is_none_or(|(ended, length)| ended.elapsed() >= length * PAUSE_PER_WALK_TIME)
     }
 
-    /// Records what guests hold that no walk finds.
-    pub(super) fn set_hidden(&self, hidden: &[Holding]) {
+    /// Records the deleted files that guests still hold, which no walk finds.
+    pub(super) fn set_unlinked(&self, unlinked: &[Holding]) {
         for (&key, gauge) in &mut lock(&self.state).gauges {
-            gauge.hidden = total(hidden, key);
+            gauge.unlinked = total(unlinked, key);
         }
     }
 
@@ -201,7 +201,7 @@ impl GuestDiskMeter {
         self.read();
         let mut state = lock(&self.state);
         for (&key, gauge) in &mut state.gauges {
-            gauge.measured = Some(total(&holdings, key).saturating_add(gauge.hidden));
+            gauge.measured = Some(total(&holdings, key).saturating_add(gauge.unlinked));
             // The walk may have missed what was written while it went on.
             gauge.taken = gauge.taken.saturating_sub(before.get(&key).map_or(0, |before| before.taken));
         }

@@ -99,6 +99,8 @@ impl DiskWatch {
         match self.meter.reserve_for_copy(confinement.disk, amount) {
             Ok(reservation) => Ok((Some(reservation), amount)),
             Err(ShareRefusal::ForNow(cause)) => {
+                // The next try must not count the deleted files of guests that have ended since they were measured.
+                self.meter.set_unlinked(&self.unlinked_files());
                 Err(StartError::Short(StartShortage { cause, needed_bytes: 0 }))
             }
             Err(ShareRefusal::ForGood(cause)) => Err(StartError::Failed(cause)),
@@ -176,7 +178,7 @@ impl DiskWatch {
         let _enforcing = lock(&self.enforcing);
         let before = self.meter.read();
         let unlinked = self.unlinked_files();
-        self.meter.set_hidden(&unlinked);
+        self.meter.set_unlinked(&unlinked);
         let (holdings, gauges) = self.meter.walk(share);
         let mut usage_by_run = HashMap::<_, DiskUsage>::new();
         for Holding { run, device, usage } in holdings.into_iter().chain(unlinked) {

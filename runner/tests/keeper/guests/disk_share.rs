@@ -4,21 +4,23 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use ::files::{InputSelection, InputSource, snapshot};
 use common::cause::{EvictionCause, StartDelay};
 use common::{Channel, Exit, Output, RunId, SiteId};
-use gridlb_runner::{Confinement, DiskShare, KeeperEvent, Launch};
+use gridlb_runner::{Account, Confinement, DiskShare, KeeperEvent, Launch};
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{getegid, geteuid};
 
 use super::{confined, guest, python};
-use crate::test_site::{TestSite, is_root, script, until};
+use crate::test_site::{TestSite, is_root, script, until, with};
 use crate::{Tests, tests};
 
 pub const TESTS: Tests = tests![
     a_guest_that_writes_past_the_share_is_evicted_and_only_its_output_is_kept,
     inodes_have_a_share_too,
     files_count_wherever_a_guest_hides_them,
+    deleted_files_count_no_more_once_their_guest_has_ended,
     output_counts,
     one_allocation_cannot_pass_the_share_and_several_are_caught_at_the_end,
     when_the_owner_fills_the_disk_only_a_guest_that_grows_is_evicted,
@@ -126,6 +128,29 @@ at = c.mmap(None, 40 << 20, 3, 1, f.fileno(), 0); f.close(); ctypes.memset(at, 1
         assert_eq!(outcome.exit, EVICTED, "{place}: {}", site.printed(launch.run, Channel::Stderr));
         until("the space is free again", || free_mib() > 50);
     }
+}
+
+fn deleted_files_count_no_more_once_their_guest_has_ended() {
+    let mut site = site_on_disks_of(192);
+    let text = "exec 3> f; rm f; head -c 42M /dev/zero >&3; echo ready; exec sleep 99";
+    let holder = site.start(&guest(script(text), &[]));
+    site.first_line(holder);
+    // This eviction shows that the deleted file has been measured.
+    assert_eq!(site.run(&guest(script("head -c 84M /dev/zero > big; sleep 99"), &[])).exit, EVICTED);
+
+    // These inputs fit in the share, but not beside that file. Their source is not on the disk of the jobs.
+    let (path, mib) = if is_root() { ("/tmp/data", 56) } else { ("/var/tmp/data", 36) };
+    fs::write(path, vec![1; mib << 20]).unwrap();
+    let sources = [InputSource { path: path.into(), name: "data".into() }];
+    let selection = InputSelection { sources: &sources, leaves_out: &|_| false };
+    let reader = guest(script("test -s data"), &[]);
+    let (inputs, _) = snapshot(&site.dirs, reader.run.origin, None::<&Account>, None, selection).unwrap();
+    let reader = site.start(&with(reader, |spec| spec.inputs = Some(inputs)));
+    until("the inputs wait", || {
+        matches!(site.event(), Some(KeeperEvent::Short(_, StartDelay::NoShareForInputs { .. })))
+    });
+    site.keeper().cancel(holder);
+    assert_eq!(site.outcome(reader).exit, Exit::Code(0));
 }
 
 fn output_counts() {
