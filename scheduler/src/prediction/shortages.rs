@@ -1,4 +1,4 @@
-//! Sites that have given a task back for a shortage of their own or have evicted one, and how long offers to each are paused.
+//! Sites that have evicted a task or given one back for a shortage, and how long offers to each are paused.
 //!
 //! The shortage may be the job's alone, as with large inputs. So that job pauses ever longer, and the others only
 //! for a moment. This is advice, and is not stored.

@@ -102,6 +102,10 @@ impl Site {
 
     /// The room for guests that can start now. They leave the machine's other work its cores.
     pub(crate) fn room(&self) -> FreeCapacity {
+        // Each new guest has a grace of its own, so a stream of them would keep a wide task of this site waiting.
+        if !self.runs.promised.is_empty() {
+            return FreeCapacity::default();
+        }
         let free_capacity = self.planned().unwrap_or_else(|| {
             if self.uses_sharing_policy() { self.shared_room() } else { self.plan().free_capacity }
         });

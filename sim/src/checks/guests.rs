@@ -1,6 +1,7 @@
 //! Checks after each write that only guests are evicted or make way for a site's own jobs, that a site which was
 //! drained at once spares none, and that an eviction uses no retry.
 
+use common::cause::EvictionCause;
 use common::message::SuspensionCause;
 use common::{Exit, limits};
 use scheduler::{GuestSelection, GuestStage, Row, WriteBatch};
@@ -30,7 +31,9 @@ pub fn check(machine: &Machine, batch: &WriteBatch) {
                 let evictions = task.evictions.as_ref().map_or(0, |evictions| evictions.count);
                 assert!(evictions == 0 || job.retries > 0, "{name:?} runs again, and has no retries");
                 // Each attempt but the present one has used a retry, was evicted, or was retried by its user.
-                let free = evictions.min(limits::FREE_EVICTIONS);
+                let fills_disk =
+                    task.evictions.as_ref().is_some_and(|last| last.cause == EvictionCause::DiskShare);
+                let free = evictions.min(if fills_disk { 1 } else { limits::FREE_EVICTIONS });
                 assert!(task.retries_used + free <= task.attempts, "{name:?} has paid for an eviction");
                 if let Some(end) = task.end().filter(|end| matches!(end.exit, Exit::Evicted(_))) {
                     assert!(

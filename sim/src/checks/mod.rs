@@ -191,7 +191,7 @@ impl Observer for InvariantChecker {
                 self.starts.started(machine.id, run, spec, attempt);
             }
             Observation::Ended(run, job, attempt, outcome) => {
-                self.starts.ended(job, attempt, &outcome.exit);
+                self.starts.ended(run, job, attempt, &outcome.exit);
                 self.results.ended(machine.id, run, job, attempt, outcome);
             }
             Observation::Suspended => self.suspensions += 1,

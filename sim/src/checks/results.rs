@@ -175,7 +175,7 @@ impl TaskOutcomes {
         // A keeper does not know why it was told to stop a run.
         let exit = match end.exit {
             Exit::Evicted(EvictionCause::Cleared) => &Exit::Code(0),
-            Exit::Evicted(_) => &Exit::Cancelled,
+            Exit::Evicted(EvictionCause::Owner | EvictionCause::Drained) => &Exit::Cancelled,
             _ => &end.exit,
         };
         self.ends.iter().rfind(|(attempt, site, outcome)| {

@@ -117,11 +117,13 @@ impl StartChecker {
         assert!(starts.len() <= allowed, "{name:?} is one start more than its owner allowed");
     }
 
-    pub fn ended(&mut self, job: Uuid, attempt: Attempt, exit: &Exit) {
+    pub fn ended(&mut self, run: RunId, job: Uuid, attempt: Attempt, exit: &Exit) {
         let task = self.task(job, attempt.index);
         task.succeeded |= *exit == Exit::Code(0);
         if matches!(exit, Exit::NotStarted(_)) {
             task.failed_starts.insert(attempt.number);
+        } else if matches!(exit, Exit::Evicted(_)) {
+            task.evicted.insert(run);
         }
     }
 

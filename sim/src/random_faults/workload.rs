@@ -127,6 +127,7 @@ impl RandomWorkload {
             stalls_after: if rng.chance(0.05) { most as u32 - 3 } else { u32::MAX },
             fails: if rng.chance(self.early_retries) { 0.5 } else { rng.pick(&[0.0, 0.0, 0.3]) },
             spooled: rng.chance(0.25),
+            ..SimulatedJob::default()
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::cause::{LossCause, StartDelay, StartFailure};
+use common::cause::{EvictionCause, LossCause, StartDelay, StartFailure};
 use common::message::Attempt;
 use common::{ClusterLoad, Exit, Outcome, Output, ResourceUsage, Resources, RunId, Time, WallTime};
 use policy::{QueuedStart, StartQueue};
@@ -24,7 +24,7 @@ pub struct Keeper {
     ended: BTreeMap<RunId, Outcome>,
     /// Starts that wait for room. They go with the agent that sent them.
     pub(super) queue: StartQueue<StartRun, Time>,
-    /// Starts that wait in a cluster's queue. They outlive the agent.
+    /// Starts that wait in a cluster's queue, or for their inputs. They outlive the agent.
     parked: BTreeMap<RunId, StartRun>,
 }
 
@@ -139,9 +139,14 @@ impl<W: Observer> World<W> {
     pub(super) fn start_run(&mut self, at: usize, start: StartRun) {
         let (now, run, patience) = (self.now, start.run, start.patience);
         let crowding = self.machines[at].setup.crowding;
+        let guests_work = self.work.get(&start.spec.uuid).filter(|_| run.origin != self.id(at));
+        let fetch_time = guests_work.map_or(Duration::ZERO, |work| work.fetch_time);
         let Some(keeper) = self.attached_keeper(at) else { return };
         if keeper.queue.contains(run) || keeper.remembered().any(|known| known == run) {
             return;
+        } else if !fetch_time.is_zero() {
+            keeper.parked.insert(run, start);
+            return self.plan(at, fetch_time, MachineEvent::Unpark(run));
         } else if !crowding.is_zero() {
             keeper.parked.insert(run, start);
             let wait = crowding / 2 + self.rng.up_to(crowding / 2);
@@ -231,7 +236,11 @@ impl<W: Observer> World<W> {
             due: self.now + length,
             suspended_with: None,
             queue: if run.origin == self.id(at) { work.queue } else { Some(GUESTS) },
-            exit: Exit::Code(fails.into()),
+            exit: if work.fills_disk && run.origin != self.id(at) {
+                Exit::Evicted(EvictionCause::DiskShare)
+            } else {
+                Exit::Code(fails.into())
+            },
             output: if work.spooled && self.rng.chance(0.9) {
                 Output::Spooled { files: self.rng.chance(0.8), lengths: [0, 0] }
             } else {

@@ -45,6 +45,10 @@ pub struct SimulatedJob {
     pub fails: f64,
     /// Whether its output must be fetched, and does not come with the message that a task has ended.
     pub spooled: bool,
+    /// How long each of its tasks takes to fetch its inputs as a guest, before it can start.
+    pub fetch_time: Duration,
+    /// Whether its tasks end as guests by passing the guests' share of the disk.
+    pub fills_disk: bool,
 }
 
 impl Default for SimulatedJob {
@@ -76,6 +80,8 @@ impl Default for SimulatedJob {
             stalls_after: u32::MAX,
             fails: 0.0,
             spooled: false,
+            fetch_time: Duration::ZERO,
+            fills_disk: false,
         }
     }
 }

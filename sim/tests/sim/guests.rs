@@ -101,6 +101,39 @@ fn guests_that_end_within_their_grace_are_never_suspended() {
 }
 
 #[test]
+fn no_stream_of_short_guests_is_backfilled_ahead_of_a_wide_local_job() {
+    with_host(
+        |_| (),
+        |grid| {
+            host(grid, SimulatedJob { estimate: Some(LONG), ..tasks(1, LONG) });
+            let short = SimulatedJob { spread: ms(900), ..tasks(1_000, secs(1)) };
+            host(grid, SimulatedJob { estimate: Some(GUEST_GRACE), ..short });
+            let own = grid.give(HOST, SimulatedJob { cores: 4, ..tasks(1, ms(10)) });
+            let took = grid.finish(HOST, own);
+            assert!(took < secs(5), "{took:?}");
+            grid.run_until(secs(5), |grid| guests(grid, GuestStage::Running).len() == 4).unwrap();
+        },
+    );
+}
+
+#[test]
+fn a_guest_that_is_still_fetching_its_inputs_is_given_back_for_a_local_job_and_runs_once_later() {
+    with_host(
+        |_| (),
+        |grid| {
+            let guest = SimulatedJob { cores: 4, fetch_time: secs(20), ..tasks(1, secs(1)) };
+            let guest = grid.give(ORIGIN, guest);
+            grid.run_until(secs(5), |grid| guests(grid, GuestStage::Waiting) == [4]).unwrap();
+            let own = grid.give(HOST, tasks(1, ms(10)));
+            assert!(grid.finish(HOST, own) < GUEST_GRACE + secs(1));
+            assert_eq!((grid.ran_at(ORIGIN, guest), grid.observer.suspensions), (vec![], 0));
+            grid.finish(ORIGIN, guest);
+            assert_eq!((exit(grid, guest), grid.ran_at(ORIGIN, guest)), (&Exit::Code(0), vec![HOST]));
+        },
+    );
+}
+
+#[test]
 fn a_local_sweep_of_tiny_tasks_gets_every_core_and_no_new_guest_comes_meanwhile() {
     with_host(
         |_| (),
@@ -231,6 +264,24 @@ fn a_task_that_is_always_evicted_ends_at_last() {
             assert_eq!(*exit(grid, job), Exit::Evicted(EvictionCause::Drained));
         },
     );
+}
+
+#[test]
+fn a_task_that_fills_the_guests_disk_share_gets_one_free_rerun_and_ever_longer_pauses() {
+    for (retries, runs, pauses) in [(0, 1, 0), (1, 3, 30 + 60)] {
+        with_host(
+            |_| (),
+            |grid| {
+                let job = grid.give(ORIGIN, SimulatedJob { retries, fills_disk: true, ..tasks(1, secs(1)) });
+                let took = grid.finish(ORIGIN, job);
+                assert!((secs(pauses)..secs(pauses + 20)).contains(&took), "{took:?}");
+                assert_eq!(*exit(grid, job), Exit::Evicted(EvictionCause::DiskShare));
+                let task = grid.first_task(ORIGIN, job);
+                assert_eq!((task.stage(), task.retries_used), (TaskStage::Failed, retries));
+                assert_eq!(grid.ran_at(ORIGIN, job).len(), runs);
+            },
+        );
+    }
 }
 
 #[test]
