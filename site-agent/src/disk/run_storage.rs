@@ -34,9 +34,6 @@ pub fn stored_bytes(dirs: &KeeperDirs, run: RunId) -> u64 {
 }
 
 fn places(dirs: &KeeperDirs, run: RunId) -> Vec<PathBuf> {
-    let [stdout, stderr] = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
-    // Results lie beside the output, unless the runs' directories are on another file system.
-    let spooled = stdout.with_extension("files");
-    let kept = stdout.with_file_name(format!("../scratch/kept/{run}.files"));
-    vec![stdout, stderr, spooled, kept]
+    let output = [Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel));
+    [output, dirs.results(run)].concat()
 }
