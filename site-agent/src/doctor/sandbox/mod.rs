@@ -67,8 +67,8 @@ fn check(sandbox: &Sandbox, facts: &MachineFacts, untrusted: &[SiteName]) -> Fin
         Sandbox::Plain { no_namespaces } => Check::Sandbox.finds(
             Severity::Warning,
             format!(
-                "other sites' jobs run in a plain sandbox, with no GPU and little or no network, because the system \
-                 refuses namespaces: {no_namespaces}"
+                "other sites' jobs run in a plain sandbox, with no GPU, no UDP, and by default no TCP ports of other \
+                 machines but 80 and 443, because the system refuses namespaces: {no_namespaces}"
             ),
         ),
         Sandbox::None(why) => without_sandbox(why, untrusted),
