@@ -54,6 +54,8 @@ pub enum Note {
     ClearedByOwner,
     /// This site evicted an earlier attempt.
     EvictedEarlier { site: String, cause: EvictionCause },
+    /// A guest had ended, and a server did not take all that it had sent. That connection was reset.
+    DataUnsent,
 }
 
 impl Note {
@@ -74,7 +76,7 @@ impl Note {
             | Self::FilesInParent { .. }
             | Self::FilesInGrandparent { .. }
             | Self::PatternUnmatched { .. } => false,
-            Self::HelpersStopped { .. } | Self::LimitLowered { .. } => false,
+            Self::HelpersStopped { .. } | Self::DataUnsent | Self::LimitLowered { .. } => false,
             Self::ResultsDisplaced { .. } | Self::Overlapped { .. } | Self::EvictedEarlier { .. } => false,
         }
     }
@@ -114,6 +116,7 @@ impl Note {
             Self::HelpersCutOff { .. } => "helpers-cut-off",
             Self::HelpersStopped { .. } => "helpers-stopped",
             Self::LimitLowered { .. } => "limit-lowered",
+            Self::DataUnsent => "data-unsent",
             Self::ClearedByOwner => "cleared-by-owner",
             Self::EvictedEarlier { .. } => "evicted-earlier",
         }
@@ -172,6 +175,9 @@ impl fmt::Display for Note {
             Self::EvictedEarlier { site, cause } => {
                 write!(f, "an earlier attempt was evicted from {site}, because {cause}")
             }
+            Self::DataUnsent => f.write_str(
+                "it ended before a server had taken all that it sent, and that connection was reset",
+            ),
             Self::FilesInHome { now_in } => {
                 write!(f, "what it wrote in its HOME is in {now_in}/ among its results")
             }

@@ -13,7 +13,7 @@ use common::{Outcome, RunId, WallTime};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Launch;
+use crate::{Launch, sandbox};
 
 pub(crate) const VERSION: u32 = 2;
 
@@ -28,9 +28,13 @@ pub(crate) struct KeeperHello<T> {
 }
 
 /// Tells one installed program from another. While a keeper runs a file, no other can get its inode.
+///
+/// A keeper that began before the system allowed a full sandbox may never get one, as under AppArmor. So it counts as
+/// another program, and new runs go to a new keeper.
 pub(crate) fn binary_identity(exe: &Path) -> io::Result<String> {
     let file = exe.metadata()?;
-    Ok(format!("{}:{}:{}", file.dev(), file.ino(), file.len()))
+    let sandbox = if sandbox::is_known_to_be_full() { ":full" } else { "" };
+    Ok(format!("{}:{}:{}{sandbox}", file.dev(), file.ino(), file.len()))
 }
 
 /// Every run that the keeper has accepted and has not been told to forget.

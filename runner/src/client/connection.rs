@@ -90,6 +90,7 @@ async fn spawn_keeper(dirs: &KeeperDirs, number: u32, exe: &Path) -> Result<(), 
         .env_clear()
         .env(keeper::NUMBER_VARIABLE, number.to_string())
         .envs(passed_on.filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(sandbox::is_known_to_be_full().then_some((sandbox::FULL_VARIABLE, "1")))
         .envs(open_file_limit::for_keeper())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

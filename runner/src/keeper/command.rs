@@ -18,7 +18,7 @@ use super::shortage::StartError;
 use crate::sandbox::plain::adapt_environment;
 use crate::sandbox::{AllowedPaths, BuiltSandbox, ReusableSandbox, SandboxSpec};
 use crate::sys::{
-    OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio,
+    ChildFds, OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner,
     with_private_files,
 };
 use crate::{Account, Confinement, Launch, Redirect, enclosing_job, open_file_limit, process_state, shebang};
@@ -45,7 +45,7 @@ pub(super) fn start<'a>(
     launch: &Launch,
     account: Option<&Account>,
     own: Option<&mut RunDir>,
-    stdio: Stdio,
+    child_fds: ChildFds,
     spawn_abort: &SpawnAbort,
     spawner: &mut Spawner,
 ) -> Result<TaskProcesses<'a>, StartError> {
@@ -58,7 +58,7 @@ pub(super) fn start<'a>(
     let program = command.args[0].to_string_lossy().into_owned();
     let explain = |failure| classify(failure, launch, &program, &dir);
     let mut spawn_directly = |command: &ProcessCommand, sandbox| {
-        let spawned = context.reaper.spawn(&SpawnPlan { command, stdio, sandbox, spawn_abort }, spawner);
+        let spawned = context.reaper.spawn(&SpawnPlan { command, child_fds, sandbox, spawn_abort }, spawner);
         spawned.map(|spawned| TaskProcesses::direct(spawned, &context.reaper))
     };
     let Some(confinement) = &launch.confinement else {
@@ -73,7 +73,7 @@ pub(super) fn start<'a>(
             .map_err(StartError::of(StartStep::Confine))?,
     };
     let spawned = match &sandbox.built {
-        BuiltSandbox::Full(full) => full.spawn(command, stdio, spawn_abort).map(TaskProcesses::Sandboxed),
+        BuiltSandbox::Full(full) => full.spawn(command, child_fds, spawn_abort).map(TaskProcesses::Sandboxed),
         BuiltSandbox::Plain(plain) => {
             adapt_environment(&mut command.env, &run_dir.tmp());
             spawn_directly(&command, Some(plain))

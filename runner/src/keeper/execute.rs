@@ -25,7 +25,7 @@ use super::scratch::{RunDir, RunDirPool};
 use super::shortage::{StartError, StartShortage};
 use super::supervisor::RunSupervisor;
 use super::{command, wall_now};
-use crate::sys::{ExitReport, Spawner, Stdio};
+use crate::sys::{ChildFds, ExitReport, Spawner};
 use crate::{Account, KeeperDirs, Launch, sandbox};
 
 const OVER_DISK_SHARE: Exit = Exit::Evicted(EvictionCause::DiskShare);
@@ -164,7 +164,7 @@ fn start_and_supervise(
         StdinFeeder::new(&context.dirs, launch, account).map_err(StartError::of(StartStep::PassStdin))?;
     let cgroup = context.cgroups.take(launch);
     let (started, began) = (wall_now(), Instant::now());
-    let pipes = Stdio {
+    let pipes = ChildFds {
         stdin: feeder.as_ref().map(StdinFeeder::pipe),
         stdout: stdout_pipe.as_fd(),
         stderr: stderr_pipe.as_fd(),
@@ -194,11 +194,11 @@ fn start_and_supervise(
     on_start(started, task_processes.to_record());
 
     // Our copies of the write ends stay open, so the main process's exit is the only thing to wake up for.
-    let mut supervisor = RunSupervisor::new(&launch.spec, task_processes, [stdout, stderr], began);
+    let mut supervisor = RunSupervisor::new(&launch.spec, task_processes, cgroup, [stdout, stderr], began);
     let (mut stopped, mut notes) = supervise(&mut supervisor, control, aborted, stdin);
     let elapsed = supervisor.worked();
     let (reaped, all_processes_gone) = supervisor.reap();
-    if let Some(limit) = cgroup.and_then(|cgroup| cgroup.exceeded_memory()) {
+    if let Some(limit) = supervisor.cgroup.take().and_then(|cgroup| cgroup.exceeded_memory()) {
         supervisor.memory_monitor.count_at_least(limit);
     }
     notes.extend(feeder.and_then(StdinFeeder::finish));
@@ -209,7 +209,10 @@ fn start_and_supervise(
         && let Some(run_dir) = run_dir.take()
     {
         run_dir.discard_files();
-        stopped.get_or_insert(OVER_DISK_SHARE);
+        if *stopped.get_or_insert(OVER_DISK_SHARE) != OVER_DISK_SHARE {
+            let cause = "guests had passed their share of the site's disk".into();
+            notes.push(Note::FileNotKept { path: ".".into(), cause });
+        }
     }
     drop(watched);
     let (exit, usage) = exit_and_usage(&mut supervisor, reaped, elapsed);

@@ -51,11 +51,8 @@ impl MemoryMonitor {
         self.peak = self.peak.max(bytes);
     }
 
-    pub fn sample_if_due(&mut self, processes: &TaskProcesses) {
+    pub fn sample(&mut self, processes: &TaskProcesses) {
         let began = Instant::now();
-        if self.due.is_none_or(|due| began < due) {
-            return;
-        }
         let (pids, in_files) = (processes.pids(), processes.shared_memory_bytes());
         self.count_at_least(in_files);
         let mut total = in_files;

@@ -76,6 +76,7 @@ fn keep(state_dir: &Path) -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     rustix::thread::set_name(c"gridlb-keeper")?;
     open_file_limit::raise_open_files();
+    crate::sandbox::accept_agents_probe();
 
     let number = std::env::var(NUMBER_VARIABLE).ok().and_then(|number| number.parse().ok()).unwrap_or(0);
     let dirs = KeeperDirs::new(state_dir).map_err(io::Error::other)?.of_keeper(number)?;

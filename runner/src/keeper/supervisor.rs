@@ -8,6 +8,7 @@ use common::{Exit, JobSpec, Output};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 
+use super::cgroups::TaskCgroup;
 use super::memory_monitor::MemoryMonitor;
 use super::output_capture::{self, OutputCapture};
 use super::processes::{self, LeftoverProcess, ProcessIdentity, TaskProcesses};
@@ -25,6 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// The processes, output and limits of one started run.
 pub(super) struct RunSupervisor<'a> {
     processes: TaskProcesses<'a>,
+    pub cgroup: Option<TaskCgroup<'a>>,
     pub channels: [OutputCapture; 2],
     pub memory_monitor: MemoryMonitor,
     limit: Option<Duration>,
@@ -39,11 +41,13 @@ impl<'a> RunSupervisor<'a> {
     pub fn new(
         spec: &JobSpec,
         processes: TaskProcesses<'a>,
+        cgroup: Option<TaskCgroup<'a>>,
         channels: [OutputCapture; 2],
         began: Instant,
     ) -> Self {
         Self {
             processes,
+            cgroup,
             channels,
             memory_monitor: MemoryMonitor::new(spec.requirements.resources.memory),
             limit: spec.time_limit,
@@ -93,7 +97,12 @@ impl<'a> RunSupervisor<'a> {
     }
 
     fn apply_control(&mut self, control: &RunControl) -> Option<Exit> {
-        self.memory_monitor.sample_if_due(&self.processes);
+        if self.memory_monitor.due().is_some_and(|due| due <= Instant::now()) {
+            if let Some(cgroup) = &self.cgroup {
+                cgroup.leave_room_for_cache();
+            }
+            self.memory_monitor.sample(&self.processes);
+        }
         if self.memory_monitor.is_over() {
             control.request(Exit::OutOfMemory);
         }
@@ -111,6 +120,10 @@ impl<'a> RunSupervisor<'a> {
 
     pub fn is_out_of_time(&self) -> bool {
         self.limit.is_some_and(|limit| self.worked() >= limit)
+    }
+
+    pub fn has_unsent_data(&self) -> bool {
+        self.processes.has_unsent_data()
     }
 
     pub fn printed(&self) -> u64 {

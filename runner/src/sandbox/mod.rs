@@ -22,7 +22,7 @@ use crate::{Account, Confinement, Launch, sys};
 pub(crate) use allowed_paths::{AllowedPaths, SYSTEM_PATHS};
 pub(crate) use denial::denial;
 pub use probe::probe_sandbox;
-pub(crate) use probe::try_probe;
+pub(crate) use probe::{FULL_VARIABLE, accept_agents_probe, is_known_to_be_full, try_probe};
 pub(crate) use reusable::{BuiltSandbox, ReusableSandbox};
 
 /// The variable that caps the Landlock ABI, so that the keeper behaves as on an older kernel.

@@ -11,6 +11,23 @@ use landlock::ABI;
 
 use super::{LANDLOCK, NO_NAMESPACES, full, plain, seccomp};
 
+/// The variable by which an agent tells its keeper that the probe has found a full sandbox.
+pub(crate) const FULL_VARIABLE: &str = "GRIDLB_KEEPER_HAS_FULL_SANDBOX";
+
+static FOUND: OnceLock<Sandbox> = OnceLock::new();
+
+/// Whether this process has found a full sandbox, or has been told of one. It does not probe.
+pub(crate) fn is_known_to_be_full() -> bool {
+    FOUND.get() == Some(&Sandbox::Full)
+}
+
+/// Takes the agent's word for a full sandbox, so that no guest gets less than the site has announced.
+pub(crate) fn accept_agents_probe() {
+    if env::var_os(FULL_VARIABLE).is_some() {
+        let _ = FOUND.set(Sandbox::Full);
+    }
+}
+
 /// Finds out which sandbox this machine can give to guests. The first call blocks for a few milliseconds.
 pub fn probe_sandbox() -> Sandbox {
     try_probe().unwrap_or_else(|shortage| {
@@ -21,7 +38,6 @@ pub fn probe_sandbox() -> Sandbox {
 
 /// The error is a shortage, which says nothing about the machine. Any other answer is kept.
 pub(crate) fn try_probe() -> io::Result<Sandbox> {
-    static FOUND: OnceLock<Sandbox> = OnceLock::new();
     if let Some(found) = FOUND.get() {
         return Ok(found.clone());
     }

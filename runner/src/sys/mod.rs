@@ -33,8 +33,8 @@ pub(crate) use private_fd_table::with_private_files;
 pub(crate) use seccomp_listener::{Notification, SeccompListener};
 pub(crate) use seccomp_thread::{SeccompThread, load_filter};
 pub(crate) use spawn::{
-    GUEST_NICENESS, GUEST_OOM_SCORE, OutputFiles, ProcessCommand, ProcessSettings, SpawnError, SpawnPlan,
-    SpawnStep, Spawner, Stdio, spawn_from_init,
+    ChildFds, GUEST_NICENESS, GUEST_OOM_SCORE, OutputFiles, ProcessCommand, ProcessSettings, SpawnError,
+    SpawnPlan, SpawnStep, Spawner, spawn_from_init,
 };
 pub(crate) use spawn_abort::SpawnAbort;
 pub(crate) use vfork::{ChildProcess, ChildStack};

@@ -44,7 +44,7 @@ pub(crate) struct ProcessCommand {
 
 /// The job's ends of its pipes, and the cgroup that it starts in.
 #[derive(Clone, Copy)]
-pub(crate) struct Stdio<'a> {
+pub(crate) struct ChildFds<'a> {
     /// `None` leaves it the parent's, which is empty.
     pub stdin: Option<BorrowedFd<'a>>,
     pub stdout: BorrowedFd<'a>,
@@ -55,7 +55,7 @@ pub(crate) struct Stdio<'a> {
 /// All that a child of the keeper needs between its birth and its `exec`.
 pub(crate) struct SpawnPlan<'a> {
     pub command: &'a ProcessCommand,
-    pub stdio: Stdio<'a>,
+    pub child_fds: ChildFds<'a>,
     pub sandbox: Option<&'a PlainSandbox>,
     pub spawn_abort: &'a SpawnAbort,
 }
@@ -120,7 +120,7 @@ impl Spawner {
 /// Starts a task's main process from the init of a full sandbox, whose session and seccomp filter it inherits.
 pub(crate) fn spawn_from_init(
     command: &ProcessCommand,
-    stdio: Stdio,
+    child_fds: ChildFds,
     ruleset: Option<BorrowedFd>,
     stack: &mut ChildStack,
 ) -> Result<Pid, SpawnError> {
@@ -135,7 +135,7 @@ pub(crate) fn spawn_from_init(
         }
         process::setpgid(None, None)
     };
-    let launcher = ChildLauncher { command, stdio, ruleset, shares_files: false, detach: &detach };
+    let launcher = ChildLauncher { command, child_fds, ruleset, shares_files: false, detach: &detach };
     launcher.run(stack, |_| ()).map(|child| child.pid)
 }
 
@@ -148,8 +148,13 @@ fn spawn(
     let _copying = (!shares_files).then(|| COPYING.read());
     let ruleset = plan.sandbox.map(|sandbox| sandbox.ruleset.as_fd());
     let detach = || detach_from_keeper(plan).and_then(|()| mark.map_or(Ok(()), TaskMark::apply));
-    let launcher =
-        ChildLauncher { command: plan.command, stdio: plan.stdio, ruleset, shares_files, detach: &detach };
+    let launcher = ChildLauncher {
+        command: plan.command,
+        child_fds: plan.child_fds,
+        ruleset,
+        shares_files,
+        detach: &detach,
+    };
     launcher.run(stack, |failed| plan.spawn_abort.withdraw(failed))
 }
 
@@ -167,7 +172,7 @@ fn detach_from_keeper(plan: &SpawnPlan) -> Result<(), Errno> {
 /// The steps from a child's birth to its `exec`.
 struct ChildLauncher<'a> {
     command: &'a ProcessCommand,
-    stdio: Stdio<'a>,
+    child_fds: ChildFds<'a>,
     /// The rules of the Landlock domain to enter.
     ruleset: Option<BorrowedFd<'a>>,
     /// Whether the child begins with its parent's own table of descriptors, and copies only a part.
@@ -195,8 +200,8 @@ impl ChildLauncher<'_> {
             }));
         };
         // SAFETY: it makes only system calls.
-        let child =
-            unsafe { vfork(flags, self.stdio.cgroup, stack, &mut begin) }.map_err(at(SpawnStep::Process))?;
+        let child = unsafe { vfork(flags, self.child_fds.cgroup, stack, &mut begin) }
+            .map_err(at(SpawnStep::Process))?;
         let Some(failure) = failure else { return Ok(child) };
         on_failure(child.pid);
         let _ = reap(child.pid);
@@ -238,7 +243,7 @@ impl ChildLauncher<'_> {
 
     /// The parent's other descriptors are of no use after this.
     fn attach(&self) -> Result<(), Errno> {
-        let Stdio { stdin, stdout, stderr, .. } = self.stdio;
+        let ChildFds { stdin, stdout, stderr, .. } = self.child_fds;
         if self.shares_files {
             low_fds::copy_up_to([stdin.unwrap_or(stdio::stdin()), stdout, stderr])?;
         }

@@ -19,7 +19,7 @@ use crate::{Tests, UNPRIVILEGED, tests};
 pub const TESTS: Tests = tests![
     each_running_task_has_a_cgroup_to_itself_and_the_next_task_uses_it_again,
     the_kernel_ends_a_task_at_its_memory_limit_while_the_keeper_cannot,
-    cached_files_fail_no_task,
+    cached_files_fail_no_task_and_stay_cached,
     what_a_task_leaves_charged_to_its_cgroup_does_not_pass_to_the_next,
     a_guest_has_a_limit_on_processes_and_cannot_change_its_cgroup,
     nothing_keeps_a_dead_keepers_scopes_alive,
@@ -132,10 +132,17 @@ fn the_kernel_ends_a_task_at_its_memory_limit_while_the_keeper_cannot() {
     site.stdout(&with_memory(script("true"), 16));
 }
 
-fn cached_files_fail_no_task() {
+fn cached_files_fail_no_task_and_stay_cached() {
     let (_tree, mut site) = (delegate(), TestSite::new());
     let read = "cat /usr/lib/*/*.so.* 2> /dev/null | head -c 120M | wc -c";
     assert_eq!(site.stdout(&with_memory(script(read), 16)).trim(), (120 * MIB).to_string());
+    let again = format!(
+        "{PRINT_CGROUP}; while :; do cat /usr/lib/*/*.so.* 2> /dev/null | head -c 300M > /dev/null; done"
+    );
+    let cgroup = cgroup_at(&site.first_line(site.start(&with_memory(script(&again), 16)))[0]);
+    until("it caches more than its limit", || {
+        value(&cgroup, "memory.current").parse::<u64>().unwrap() > 100 * MIB
+    });
 }
 
 fn what_a_task_leaves_charged_to_its_cgroup_does_not_pass_to_the_next() {

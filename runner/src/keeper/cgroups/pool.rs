@@ -1,6 +1,7 @@
 //! Makes the tasks' cgroups in one scope. One that its task has left as new goes to the next task with the same limits,
 //! since making and removing a cgroup costs a good part of what a tiny task does.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
@@ -34,6 +35,8 @@ pub(in crate::keeper) struct TaskCgroup<'a> {
     limits: CgroupLimits,
     /// This is `None` only during the drop.
     dir: Option<CgroupDir>,
+    /// By how much the limit on memory has been raised for the task's cached files.
+    cache_room: Cell<u64>,
 }
 
 impl CgroupPool {
@@ -49,7 +52,7 @@ impl CgroupPool {
         let reused = spare.iter().rposition(|(found, _)| *found == limits).map(|at| spare.remove(at).1);
         drop(spare);
         let dir = reused.map_or_else(|| self.create(limits), Ok)?;
-        Ok(TaskCgroup { pool: self, limits, dir: Some(dir) })
+        Ok(TaskCgroup { pool: self, limits, dir: Some(dir), cache_room: Cell::new(0) })
     }
 
     fn create(&self, limits: CgroupLimits) -> io::Result<CgroupDir> {
@@ -62,8 +65,11 @@ impl CgroupPool {
         Ok(dir)
     }
 
-    fn give_back(&self, limits: CgroupLimits, dir: CgroupDir) {
-        let surplus = if is_as_new(&dir) {
+    /// `limits` is `None` if they have been changed.
+    fn give_back(&self, limits: Option<CgroupLimits>, dir: CgroupDir) {
+        let surplus = if let Some(limits) = limits
+            && is_as_new(&dir)
+        {
             let mut spare = lock(&self.spare);
             spare.push((limits, dir));
             (spare.len() > MAX_SPARE_CGROUPS).then(|| spare.remove(0).1)
@@ -94,6 +100,20 @@ impl TaskCgroup<'_> {
         self.dir.as_ref().map(CgroupDir::fd)
     }
 
+    /// Keeps the limit on memory ahead of the task's cached files, which `--memory` does not count. Under a fixed limit, a
+    /// large mapped file would be read from the disk again and again, and unwritten pages for NFS would kill the task.
+    pub fn leave_room_for_cache(&self) {
+        let Some((limit, dir)) = self.limits.memory.zip(self.dir.as_ref()) else { return };
+        let counts = dir.read("memory.stat").unwrap_or_default();
+        let [files, shared] = ["file ", "shmem "].map(|key| field(&counts, key)?.parse::<u64>().ok());
+        let cached = files.unwrap_or(0).saturating_sub(shared.unwrap_or(0));
+        let room = cached.saturating_mul(2);
+        if cached > MAX_LEFTOVER_BYTES && room > self.cache_room.get() {
+            self.cache_room.set(room);
+            let _ = dir.write("memory.max", limit.saturating_add(room));
+        }
+    }
+
     /// The hard limit on memory, if the kernel has killed the task for passing it. A kill for the whole machine's lack
     /// of memory does not count.
     pub fn exceeded_memory(&self) -> Option<u64> {
@@ -106,7 +126,8 @@ impl TaskCgroup<'_> {
 impl Drop for TaskCgroup<'_> {
     fn drop(&mut self) {
         if let Some(dir) = self.dir.take() {
-            self.pool.give_back(self.limits, dir);
+            let is_unchanged = self.cache_room.get() == 0;
+            self.pool.give_back(is_unchanged.then_some(self.limits), dir);
         }
     }
 }

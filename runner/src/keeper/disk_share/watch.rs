@@ -33,6 +33,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// When one part in so many of the free space has gone since the last walk, the next does not wait for its pause.
 const URGENT_FRACTION: u64 = 16;
+/// A guest that holds less than one part in so many of the free space is not worth its lost work.
+const NEGLIGIBLE_FRACTION: u64 = 100;
 
 /// The guests that run in one keeper, and the thread that watches them.
 pub(in crate::keeper) struct DiskWatch {
@@ -200,7 +202,7 @@ impl DiskWatch {
                 }
                 sizes.push(GuestSize { guest, held, recent });
             }
-            evict_growing(sizes, key, gauge.excess(share.percent));
+            evict_growing(sizes, key, gauge.excess(share.percent), gauge.reading.free);
         }
         self.is_over.store(gauges.values().any(|gauge| gauge.excess(share.percent) > 0), Ordering::Relaxed);
         gauges
@@ -227,12 +229,12 @@ struct GuestSize<'a> {
 }
 
 /// Evicts growing guests, the largest first, until the rest are within the share.
-fn evict_growing(mut sizes: Vec<GuestSize>, key @ (_, unit): (u64, Unit), excess: u64) {
+fn evict_growing(mut sizes: Vec<GuestSize>, key @ (_, unit): (u64, Unit), excess: u64, free: u64) {
     sizes.sort_by_key(|size| std::cmp::Reverse((size.guest.is_evicted, size.held)));
     let mut freed = 0u64;
     for GuestSize { guest, held, recent } in sizes {
         let grown = guest.growth.entry(key).or_default().update(held, recent, excess > 0);
-        if freed < excess && grown >= unit.least_growth() {
+        if freed < excess && grown >= unit.least_growth() && held > free / NEGLIGIBLE_FRACTION {
             guest.is_evicted = true;
             guest.control.request(Exit::Evicted(EvictionCause::DiskShare));
         }

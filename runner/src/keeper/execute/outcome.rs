@@ -48,6 +48,9 @@ impl EndedRun {
             Some(run_dir) => self.keep_files(dirs, launch, account, run_dir, &supervisor.channels),
             None => false,
         };
+        if supervisor.has_unsent_data() {
+            self.notes.push(Note::DataUnsent);
+        }
         self.notes.extend(process_state::shortfalls(&launch.spec.process));
         let output = supervisor.conclude_output(dirs, control, files);
         self.notes.extend(supervisor.channels.iter().flat_map(OutputCapture::losses));

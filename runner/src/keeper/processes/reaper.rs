@@ -23,7 +23,7 @@ use crate::keeper::processes::{
     self, EXIT_POLL_INTERVAL, EXIT_WAIT_TIMEOUT, ProcStat, ProcessIdentity, TAG_VARIABLE,
 };
 use crate::sandbox::full::is_init;
-use crate::sys::{self, ChildProcess, LowFds, SpawnError, SpawnPlan, Spawner, Stdio};
+use crate::sys::{self, ChildFds, ChildProcess, LowFds, SpawnError, SpawnPlan, Spawner};
 
 /// The keeper's record of main processes, and of the orphans that it has adopted from them.
 pub(in crate::keeper) struct Reaper {
@@ -83,9 +83,9 @@ impl Reaper {
     ) -> Result<(ChildProcess, Option<ProcessIdentity>), SpawnError> {
         let _spawning = self.block_leftover_scans();
         let before = sys::ticks();
-        let pipes = [plan.stdio.stdout, plan.stdio.stderr];
+        let pipes = [plan.child_fds.stdout, plan.child_fds.stderr];
         let child = self.low_fds.with(pipes, |[stdout, stderr]| {
-            spawner.spawn(&SpawnPlan { stdio: Stdio { stdout, stderr, ..plan.stdio }, ..*plan })
+            spawner.spawn(&SpawnPlan { child_fds: ChildFds { stdout, stderr, ..plan.child_fds }, ..*plan })
         })?;
         let process = ProcessIdentity::spawned_between(child.pid, [before, sys::ticks()]);
         let is_tag = |entry: &&CString| {

@@ -121,6 +121,11 @@ impl<'a> TaskProcesses<'a> {
         }
     }
 
+    /// Whether a guest has ended before all that it sent could leave its sandbox.
+    pub fn has_unsent_data(&self) -> bool {
+        matches!(self, Self::Sandboxed(task) if task.has_unsent_data)
+    }
+
     /// Kills all that is left, and reaps the main process. Also returns whether every process is gone.
     pub fn reap(&mut self) -> (io::Result<ExitReport>, bool) {
         match self {

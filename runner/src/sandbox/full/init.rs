@@ -22,7 +22,7 @@ use super::etc_files::EtcFile;
 use super::protocol::{self, BuildPlan, InitReport, InitRequest, Vacated};
 use super::residue::ResidueCheck;
 use super::{root, rules};
-use crate::sys::{self, ChildStack, GUEST_NICENESS, ProcessCommand, Reaped, SpawnError, SpawnStep, Stdio};
+use crate::sys::{self, ChildFds, ChildStack, GUEST_NICENESS, ProcessCommand, Reaped, SpawnError, SpawnStep};
 
 /// The kernel lets ordinary users change a session's niceness only ten times a second, among them all.
 const SESSION_NICENESS_RETRY: Duration = Duration::from_millis(100);
@@ -140,13 +140,18 @@ impl Init {
             command.env.retain(|given| !given.as_bytes().starts_with(prefix.as_bytes()));
             command.env.push(entry.clone());
         }
-        let stdio = Stdio {
+        let child_fds = ChildFds {
             stdin: stdin.first().map(AsFd::as_fd),
             stdout: stdout.as_fd(),
             stderr: stderr.as_fd(),
             cgroup: cgroup.as_ref().map(AsFd::as_fd),
         };
-        match sys::spawn_from_init(&command, stdio, self.ruleset.as_ref().map(AsFd::as_fd), &mut self.stack) {
+        match sys::spawn_from_init(
+            &command,
+            child_fds,
+            self.ruleset.as_ref().map(AsFd::as_fd),
+            &mut self.stack,
+        ) {
             Ok(pid) => {
                 self.main = Some(pid);
                 InitReport::Started
@@ -171,14 +176,15 @@ impl Init {
         }
         self.main = None;
         // On a real network, what a program has sent goes on its way after the program has ended.
-        if !guest_network::finish_uploads(Duration::ZERO) {
+        let mut has_sent_all = guest_network::finish_uploads(Duration::ZERO);
+        if !has_sent_all {
             // The keeper hears of the exit first, or the wait could put the task past its time limit.
             if main.is_some() {
                 report(main.take(), None)?;
             }
-            guest_network::finish_uploads(Duration::from_secs(limits::GUEST_UPLOAD_SECONDS));
+            has_sent_all = guest_network::finish_uploads(Duration::from_secs(limits::GUEST_UPLOAD_SECONDS));
         }
-        report(main, Some(Vacated { is_as_new: self.residue.is_as_new() }))
+        report(main, Some(Vacated { is_as_new: has_sent_all && self.residue.is_as_new(), has_sent_all }))
     }
 }
 

@@ -42,7 +42,7 @@ use self::protocol::BuildPlan;
 pub(crate) use self::task::SandboxedTask;
 use super::{LANDLOCK, SandboxSpec, account_for};
 use crate::gpu_devices::guest_device_files;
-use crate::sys::{ProcessCommand, SpawnAbort, SpawnError, SpawnStep, Stdio};
+use crate::sys::{ChildFds, ProcessCommand, SpawnAbort, SpawnError, SpawnStep};
 
 /// A full sandbox that is ready for a task.
 pub(crate) struct FullSandbox {
@@ -71,10 +71,10 @@ impl FullSandbox {
     pub fn spawn(
         &self,
         command: ProcessCommand,
-        stdio: Stdio,
+        child_fds: ChildFds,
         spawn_abort: &SpawnAbort,
     ) -> Result<SandboxedTask, SpawnError> {
-        SandboxedTask::start(self.init.clone(), command, stdio, spawn_abort)
+        SandboxedTask::start(self.init.clone(), command, child_fds, spawn_abort)
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -106,8 +106,8 @@ pub(super) fn try_out() -> Result<(), BuildError> {
         ..ProcessCommand::default()
     };
     let (_, output) = pipe_with(PipeFlags::CLOEXEC).step("make a pipe")?;
-    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
-    match sandbox.spawn(command, stdio, &spawn_abort) {
+    let child_fds = ChildFds { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
+    match sandbox.spawn(command, child_fds, &spawn_abort) {
         Ok(_) | Err(SpawnError(SpawnStep::Exec, Errno::NOENT)) => Ok(()),
         Err(SpawnError(SpawnStep::Account, errno)) => Err(errno).step("change to the guests' account"),
         Err(SpawnError(_, errno)) => Err(errno).step("start a process in the sandbox"),

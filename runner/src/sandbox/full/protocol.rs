@@ -61,6 +61,8 @@ pub(super) enum InitReport {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Vacated {
     pub is_as_new: bool,
+    /// Whether all that the task sent over the network has left the sandbox.
+    pub has_sent_all: bool,
 }
 
 pub(super) fn send(socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {

@@ -10,30 +10,35 @@ use rustix::process::Pid;
 
 use super::init_handle::InitHandle;
 use super::protocol::{InitReport, InitRequest};
-use crate::sys::{ExitReport, ProcessCommand, SpawnAbort, SpawnError, SpawnStep, Stdio};
+use crate::sys::{ChildFds, ExitReport, ProcessCommand, SpawnAbort, SpawnError, SpawnStep};
 
 /// A task that a sandbox's init has started. Its processes are all the descendants of init.
 pub(crate) struct SandboxedTask {
     init: Arc<InitHandle>,
     exit: Option<ExitReport>,
     is_gone: bool,
+    /// Whether the task has ended with data still on its way out of the sandbox.
+    pub has_unsent_data: bool,
 }
 
 impl SandboxedTask {
     pub(super) fn start(
         init: Arc<InitHandle>,
         command: ProcessCommand,
-        stdio: Stdio,
+        child_fds: ChildFds,
         spawn_abort: &SpawnAbort,
     ) -> Result<Self, SpawnError> {
         init.set_as_new(false);
-        let fds: Vec<_> =
-            [stdio.stdout, stdio.stderr].into_iter().chain(stdio.stdin).chain(stdio.cgroup).collect();
+        let fds: Vec<_> = [child_fds.stdout, child_fds.stderr]
+            .into_iter()
+            .chain(child_fds.stdin)
+            .chain(child_fds.cgroup)
+            .collect();
         let answer = init.while_abortable(spawn_abort, || {
-            init.send(&InitRequest::Start { command, has_cgroup: stdio.cgroup.is_some() }, &fds)?;
+            init.send(&InitRequest::Start { command, has_cgroup: child_fds.cgroup.is_some() }, &fds)?;
             Ok(init.receive())
         });
-        let mut task = Self { init, exit: None, is_gone: false };
+        let mut task = Self { init, exit: None, is_gone: false, has_unsent_data: false };
         match answer {
             Ok(Ok(InitReport::Started)) => {}
             Ok(Ok(InitReport::NotStarted(step, errno))) => {
@@ -103,6 +108,7 @@ impl SandboxedTask {
         self.exit = self.exit.take().or(main);
         if let Some(vacated) = all {
             self.is_gone = true;
+            self.has_unsent_data = !vacated.has_sent_all;
             self.init.set_as_new(vacated.is_as_new);
         }
         true

@@ -50,7 +50,9 @@ pub(crate) use self::environment::adapt_environment;
 pub(crate) use self::mark::TaskMark;
 pub(crate) use self::supervisor::Supervisor;
 use super::{SandboxSpec, account_for};
-use crate::sys::{OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner, Stdio};
+use crate::sys::{
+    ChildFds, OutputFiles, ProcessCommand, SpawnAbort, SpawnError, SpawnPlan, SpawnStep, Spawner,
+};
 
 /// A plain sandbox that is ready to enter. Each guest makes a Landlock domain of its own from its ruleset.
 pub(crate) struct PlainSandbox {
@@ -119,9 +121,13 @@ pub(super) fn try_out() -> io::Result<()> {
         ..ProcessCommand::default()
     };
     let (_, output) = pipe_with(PipeFlags::CLOEXEC)?;
-    let stdio = Stdio { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
-    let plan =
-        SpawnPlan { command: &command, stdio, sandbox: Some(&sandbox), spawn_abort: &SpawnAbort::default() };
+    let child_fds = ChildFds { stdin: None, stdout: output.as_fd(), stderr: output.as_fd(), cgroup: None };
+    let plan = SpawnPlan {
+        command: &command,
+        child_fds,
+        sandbox: Some(&sandbox),
+        spawn_abort: &SpawnAbort::default(),
+    };
     let (step, errno) = match Spawner::new().spawn(&plan) {
         Ok(_) | Err(SpawnError(SpawnStep::Output(_), _)) => return Ok(()),
         Err(SpawnError(_, errno)) if files::is_shortage(&errno.into()) => return Err(errno.into()),

@@ -32,6 +32,7 @@ pub const TESTS: Tests = tests![
     a_guest_finds_nothing_of_the_one_before,
     one_submitters_tasks_reuse_a_sandbox_and_anothers_do_not,
     a_path_through_a_hidden_link_is_refused_beforehand,
+    a_keeper_from_before_the_probe_starts_no_more_runs,
     a_guest_ends_with_its_keeper,
     a_guest_whose_init_is_killed_does_not_succeed,
 ];
@@ -264,6 +265,16 @@ fn a_path_through_a_hidden_link_is_refused_beforehand() {
     let check = |job: Launch| preflight(&site.dirs, &job.spec, None, job.confinement.as_deref());
     assert!(check(guest(program(&link), &[])).is_err());
     assert_eq!(check(guest(program(&link), &[link.parent().unwrap()])), Ok(()));
+}
+
+fn a_keeper_from_before_the_probe_starts_no_more_runs() {
+    let mut site = TestSite::new();
+    let (old, running) = (site.keeper_pid(), site.start(&script("echo up; exec sleep 999")));
+    site.first_line(running);
+    site.disconnect();
+    assert!(is_full());
+    assert_eq!(site.connect().running.len(), 1);
+    assert_ne!(site.keeper_pid(), old);
 }
 
 fn a_guest_ends_with_its_keeper() {

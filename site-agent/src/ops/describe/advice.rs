@@ -184,6 +184,7 @@ impl WithAdvice for Note {
             Self::HelpersStopped { .. } => "if they had work left, have the script `wait` for them",
             Self::FilesTooDeep { .. } => "write it higher up",
             Self::FileNotKept { .. } => "have the job write a copy of its own, and retry",
+            Self::DataUnsent => "have the job wait for the server's answer",
             Self::LinkToTemporaryFile { .. } => "have the job copy that data instead",
             Self::PatternUnmatched { pattern, others } => {
                 let more = if *others == 0 { String::new() } else { format!(" and {others} more") };
