@@ -84,8 +84,8 @@ pub(super) fn execute_run(
     };
     let _login = account.as_ref().map(|account| context.logins.hold(account));
     let staged = run_dir.as_mut().map(|run_dir| stage_inputs(context, launch, control, run_dir)).transpose();
-    let outcome = match (control.requested(), staged) {
-        (Some(exit), _) => Ok(Outcome::bare(exit.clone())),
+    let outcome = match (control.instead_of_starting(), staged) {
+        (Some(exit), _) => Ok(Outcome::bare(exit)),
         (None, Err(error)) => Err(error),
         (None, Ok(copied)) => match context.disk_watch.add(launch, control, copied.unwrap_or_default()) {
             Ok(watched) => {
@@ -138,7 +138,7 @@ fn stage_inputs(
     } else {
         context.disk_watch.reserve_for_inputs(launch)?
     };
-    let staged = run_dir.stage_inputs(&context.dirs, launch, &|| control.requested().is_some());
+    let staged = run_dir.stage_inputs(&context.dirs, launch, &|| control.instead_of_starting().is_some());
     staged.map(|()| amount).map_err(|error| StartError::of_inputs(&context.dirs, launch, error))
 }
 

@@ -13,6 +13,7 @@ use crate::sys::SpawnAbort;
 pub(super) struct RunControl {
     exit: OnceLock<Exit>,
     is_suspended: AtomicBool,
+    is_withdrawn: AtomicBool,
     /// Wakes the run's thread when there is a new request.
     pub waker: PollWaker,
     pub spawn_abort: SpawnAbort,
@@ -23,6 +24,7 @@ impl RunControl {
         Ok(Self {
             exit: OnceLock::new(),
             is_suspended: false.into(),
+            is_withdrawn: false.into(),
             waker: PollWaker::new()?,
             spawn_abort: SpawnAbort::default(),
         })
@@ -38,6 +40,16 @@ impl RunControl {
 
     pub fn requested(&self) -> Option<&Exit> {
         self.exit.get()
+    }
+
+    /// Asks that the run be given back, unless its command begins first.
+    pub fn withdraw(&self) {
+        self.is_withdrawn.store(true, Ordering::SeqCst);
+    }
+
+    /// How the run must end, if its command has not begun yet and should not.
+    pub fn instead_of_starting(&self) -> Option<Exit> {
+        self.requested().cloned().or(self.is_withdrawn.load(Ordering::SeqCst).then_some(Exit::Returned))
     }
 
     pub fn is_suspended(&self) -> bool {

@@ -50,8 +50,6 @@ struct LiveRun {
     in_use: Resources,
     /// Whether a snapshot has shown it as running.
     announced: bool,
-    /// If its start fails for a shortage, it is given back and not tried again.
-    is_withdrawn: bool,
     retry: StartRetry,
 }
 
@@ -113,8 +111,8 @@ impl RunTable {
     }
 
     pub fn withdraw(&mut self, run: RunId) {
-        if let Some(live) = self.live.get_mut(&run) {
-            live.is_withdrawn = true;
+        if let Some(live) = self.live.get(&run) {
+            live.control.withdraw();
         } else {
             self.end_waiting(run, Exit::Returned);
         }
@@ -131,11 +129,11 @@ impl RunTable {
         let run = launch.run;
         let Some(live) = self.live.remove(&run) else { return };
         self.used = self.used - live.in_use;
-        if let Some(exit) = live.control.requested() {
-            return self.end(run, Outcome::bare(exit.clone()));
+        if let Some(exit) = live.control.instead_of_starting() {
+            return self.end(run, Outcome::bare(exit));
         }
         // An agent that believes it to be running would take it for lost if a later snapshot lacked it.
-        if live.is_withdrawn || live.announced {
+        if live.announced {
             return self.end(run, Outcome::bare(Exit::Returned));
         }
         self.journal.forget(run);
@@ -266,10 +264,7 @@ impl RunTable {
         let size = start.size;
         self.used = self.used + size;
         self.ready.push_back((launch, control.clone()));
-        self.live.insert(
-            run,
-            LiveRun { control, size, in_use: size, announced: false, is_withdrawn: false, retry },
-        );
+        self.live.insert(run, LiveRun { control, size, in_use: size, announced: false, retry });
     }
 }
 

@@ -64,6 +64,8 @@ struct Logind {
     has_no_ask_password: bool,
     /// In the versions that have this mode, it is the one that the lock's own user can override, as with a lid.
     has_weak_mode: bool,
+    /// A server has no desktop to put it to sleep, so a refused lock is not worth a notice there.
+    may_suspend_by_itself: bool,
 }
 
 impl Logind {
@@ -86,6 +88,8 @@ impl Logind {
         Some(Self {
             program,
             has_no_ask_password: help.contains("--no-ask-password"),
+            may_suspend_by_itself: !is_distributions
+                || Path::new("/etc/systemd/system/display-manager.service").exists(),
             has_weak_mode: help.contains("block-weak"),
         })
     }
@@ -100,6 +104,7 @@ impl Logind {
                     core.notices.clear(NOTICE);
                     return Some(inhibitor);
                 }
+                Err(_) if !self.may_suspend_by_itself => {}
                 Err(error) => core.notices.set(
                     NOTICE,
                     format!(

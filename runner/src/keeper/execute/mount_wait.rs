@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) fn wait_for_mounts(launch: &Launch, control: &RunControl) -> Result<(), HungMount> {
     let began = Instant::now();
     while let Err(hung) = check(launch) {
-        if control.requested().is_some() {
+        if control.instead_of_starting().is_some() {
             break;
         }
         if began.elapsed() > MOUNT_WAIT_TIMEOUT {

@@ -20,8 +20,6 @@ const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-gridlb.conf";
 /// A task needs one namespace of each kind, and the limit is for each user.
 const NAMESPACE_LIMIT: u32 = 16_384;
 const OLDEST_FULL_KERNEL: (u32, u32) = (4, 18);
-/// A keeper that has tasks outlives the agent, and goes on making the kind of sandbox that it first found.
-const RESTART_WHEN_IDLE: &str = "restart the agent while no task runs here";
 
 /// What to do, and the shell command that does it, if one can.
 #[derive(Debug, PartialEq)]
@@ -58,9 +56,9 @@ pub fn choose(sandbox: &Sandbox, facts: &MachineFacts) -> Option<Remedy> {
 /// Lifts every refusal of namespaces that the facts show, so that one command is enough.
 fn allow_namespaces(facts: &MachineFacts) -> Option<Remedy> {
     if facts.imitations.contains(&"GRIDLB_NO_NAMESPACES") {
-        let advice = format!(
-            "gridlb has been told to imitate an older Linux: run this, and from that shell {RESTART_WHEN_IDLE}"
-        );
+        let advice =
+            "gridlb has been told to imitate an older Linux: run this, and restart the agent from that shell"
+                .to_owned();
         return Some(Remedy::command(advice, format!("unset {}", facts.imitations.join(" "))));
     }
     // A container sees its host's settings, but is refused by its own, and can change neither.
@@ -95,7 +93,7 @@ fn allow_namespaces(facts: &MachineFacts) -> Option<Remedy> {
         return None;
     }
     let advice =
-        format!("{}: for a full sandbox, run this, and {RESTART_WHEN_IDLE}{risk}", causes.join(", and "));
+        format!("{}: for a full sandbox, run this and restart the agent{risk}", causes.join(", and "));
     Some(Remedy::command(advice, commands.join(" && ")))
 }
 
