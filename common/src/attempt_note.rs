@@ -56,6 +56,19 @@ pub enum Note {
     EvictedEarlier { site: String, cause: EvictionCause },
     /// A guest had ended, and a server did not take all that it had sent. That connection was reset.
     DataUnsent,
+    /// A guest failed with errors about the network, and its site limits what guests reach in this way.
+    NetworkLimited(NetworkLimit),
+}
+
+/// What a guest's sandbox does not reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum NetworkLimit {
+    #[error("gives guests no network")]
+    Off,
+    #[error("lets guests reach only a few TCP ports of other machines, by default 80 and 443")]
+    FewPorts,
+    #[error("keeps guests from what listens on its own machine, and `localhost` there is not yours")]
+    OwnLoopback,
 }
 
 impl Note {
@@ -76,7 +89,10 @@ impl Note {
             | Self::FilesInParent { .. }
             | Self::FilesInGrandparent { .. }
             | Self::PatternUnmatched { .. } => false,
-            Self::HelpersStopped { .. } | Self::DataUnsent | Self::LimitLowered { .. } => false,
+            Self::HelpersStopped { .. }
+            | Self::DataUnsent
+            | Self::NetworkLimited(_)
+            | Self::LimitLowered { .. } => false,
             Self::ResultsDisplaced { .. } | Self::Overlapped { .. } | Self::EvictedEarlier { .. } => false,
         }
     }
@@ -117,6 +133,7 @@ impl Note {
             Self::HelpersStopped { .. } => "helpers-stopped",
             Self::LimitLowered { .. } => "limit-lowered",
             Self::DataUnsent => "data-unsent",
+            Self::NetworkLimited(_) => "network-limited",
             Self::ClearedByOwner => "cleared-by-owner",
             Self::EvictedEarlier { .. } => "evicted-earlier",
         }
@@ -175,6 +192,7 @@ impl fmt::Display for Note {
             Self::EvictedEarlier { site, cause } => {
                 write!(f, "an earlier attempt was evicted from {site}, because {cause}")
             }
+            Self::NetworkLimited(limit) => write!(f, "its errors mention the network, and its site {limit}"),
             Self::DataUnsent => f.write_str(
                 "it ended before a server had taken all that it sent, and that connection was reset",
             ),

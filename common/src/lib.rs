@@ -28,7 +28,7 @@ mod time;
 pub mod wire;
 
 pub use array_indices::{BadIndices, Indices};
-pub use attempt_note::Note;
+pub use attempt_note::{NetworkLimit, Note};
 pub use capacity::{BackendCapabilities, Capacity};
 pub use credits::Credits;
 pub use environment::{Environment, EnvironmentInterner};

@@ -214,7 +214,7 @@ impl KeeperDirs {
     }
 
     /// The places where an ended run's files may be, the better one first.
-    pub fn results(&self, run: RunId) -> [PathBuf; 2] {
+    pub(crate) fn results(&self, run: RunId) -> [PathBuf; 2] {
         results_in(&self.keeper_of(run), run)
     }
 }

@@ -37,8 +37,8 @@ pub use gpu_devices::{GpuDevice, GpuDriver, gpu_devices, gpu_driver};
 pub use guest_network::NetworkPolicy;
 pub use hung_mounts::{HungMount, check_mounts};
 pub use keeper::{
-    CGROUPS_VARIABLE, DiskReservation, GuestDiskMeter, ShareRefusal, await_erasure, internal_main, is_job,
-    jobs_dir,
+    CGROUPS_VARIABLE, DiskReservation, GuestDiskMeter, ShareRefusal, await_erasure, has_stored_files,
+    internal_main, is_job, jobs_dir, stored_bytes,
 };
 pub use keeper_dirs::KeeperDirs;
 pub use launch::{Account, Confinement, DiskShare, Launch, Redirect, SECRET_VARIABLES};

@@ -48,6 +48,7 @@ fn the_owner_sees_a_guest_and_ends_it_and_its_origin_says_so_and_gets_its_files(
     assert_eq!((guest.id.to_string(), &guest.user), (id.clone(), &a.show(&id).summary.user));
     assert_eq!((guest.state, guest.cores, guest.memory_bytes), (GuestState::Running, 1, Some(64 << 20)));
     assert!(guest.since.is_some() && listed.cached[0].bytes >= 100_000, "{listed:#?}");
+    assert!(guest.stored_bytes >= 100_000, "its directory holds a copy of the input: {listed:#?}");
     let table = b.ok(&["guests"]);
     assert!(table.contains(&id) && table.contains("CACHED INPUTS"), "{table}");
 
@@ -73,6 +74,20 @@ fn the_owner_sees_a_guest_and_ends_it_and_its_origin_says_so_and_gets_its_files(
     until_guests(b, &[]);
     assert!(b.ok(&["guests", "clear", "--site", "a"]).contains("of cached inputs"));
     assert_eq!(guests(b).cached, []);
+}
+
+#[test]
+fn an_owner_who_switches_the_network_off_hears_of_the_guests_that_keep_it() {
+    let grid = Grid::of(&[0, 1]);
+    let gate = grid.gate("go");
+    let id = grid[0].submit_running(&["--site", "b", "--results", "out"], &gate.script());
+    grid[1].ok(&["stop"]);
+    let restarted = grid[1].run(&["start", "--guest-network", "off"]);
+    gate.open();
+    let ended = grid[0].run(&["wait", &id]);
+    grid[1].ok(&["stop"]);
+    assert!(restarted.stderr.contains("gridlb guests end --all"), "{}", restarted.stderr);
+    assert_eq!(ended.code, Some(0));
 }
 
 #[test]

@@ -89,6 +89,9 @@ pub async fn start(dir: Option<PathBuf>, args: StartArgs) -> Result<()> {
     command.arg("--detach").stdin(Stdio::null()).stdout(Stdio::null()).stderr(file);
     let mut child = command.spawn().context("cannot start the agent")?;
     let status = wait_until_ready(&client, &mut child, &log).await?;
+    if !founds && is_changed(&options, &last) {
+        warn_of_running_guests(&client).await;
+    }
     let invitation = if founds { Some(client.invite(&sites::default_invitation()).await?) } else { None };
     format.print(&StartedSite { status, log: Some(log.path), invitation })
 }
@@ -108,10 +111,28 @@ async fn check_running_agent(
     if let Some(token) = token {
         check_grid(&token.parse()?, &status, dir)?;
     }
-    if !options.without(last).is_empty() || !last.without(options).is_empty() {
+    if is_changed(options, last) {
         bail!("the agent is running already, with other options ({last}): `gridlb stop` it first");
     }
     Ok(status)
+}
+
+fn is_changed(options: &SavedOptions, last: &SavedOptions) -> bool {
+    !options.without(last).is_empty() || !last.without(options).is_empty()
+}
+
+/// A sandbox is built once, so an owner who has just closed something must hear that it is still open to some.
+async fn warn_of_running_guests(client: &Client) {
+    let Ok(listed) = client.guests().await else { return };
+    if listed
+        .guests
+        .iter()
+        .any(|guest| matches!(guest.state, api::GuestState::Running | api::GuestState::Suspended))
+    {
+        output::notice(
+            "guests that were running keep the network and the paths that they had: `gridlb guests end --all` ends them",
+        );
+    }
 }
 
 /// Refuses an invitation to any grid other than the running site's own.

@@ -39,7 +39,7 @@ use rustix::process;
 
 pub use self::cgroups::CGROUPS_VARIABLE;
 pub(crate) use self::cgroups::SCOPE_VARIABLES;
-pub use self::disk_share::{DiskReservation, GuestDiskMeter, ShareRefusal};
+pub use self::disk_share::{DiskReservation, GuestDiskMeter, ShareRefusal, has_stored_files, stored_bytes};
 pub use self::scratch::jobs_dir;
 use crate::{KeeperDirs, open_file_limit, sys};
 pub use journal_erasure::await_erasure;

@@ -20,7 +20,7 @@ use rustix::process::geteuid;
 
 use crate::{Account, Confinement, Launch, sys};
 pub(crate) use allowed_paths::{AllowedPaths, SYSTEM_PATHS};
-pub(crate) use denial::denial;
+pub(crate) use denial::{denial, network_limit};
 pub use probe::probe_sandbox;
 pub(crate) use probe::{FULL_VARIABLE, accept_agents_probe, is_known_to_be_full, try_probe};
 pub(crate) use reusable::{BuiltSandbox, ReusableSandbox};

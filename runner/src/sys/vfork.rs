@@ -12,9 +12,11 @@ use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use super::clone_into_cgroup::{clone_into_cgroup, enter_cgroup};
 use super::last_errno;
 
-/// Polling came with `pidfd_open`. Linux 5.2 gives a pidfd that is always readable.
-static CAN_POLL_PIDFD: LazyLock<bool> =
-    LazyLock::new(|| !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS)));
+/// Polling came with `pidfd_open`. Linux 5.2 gives a pidfd that is always readable. A sandbox's init has no use for one,
+/// since it waits for any child.
+static WANTS_PIDFD: LazyLock<bool> = LazyLock::new(|| {
+    getpid() != Pid::INIT && !matches!(pidfd_open(getpid(), PidfdFlags::empty()), Err(Errno::NOSYS))
+});
 
 /// A child that has been started, and has yet to be reaped.
 pub(crate) struct ChildProcess {
@@ -55,7 +57,7 @@ pub(super) unsafe fn vfork(
         work();
     };
     let argument = (&raw mut work).cast();
-    let watched = if *CAN_POLL_PIDFD { libc::CLONE_PIDFD } else { 0 };
+    let watched = if *WANTS_PIDFD { libc::CLONE_PIDFD } else { 0 };
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | watched | flags;
     let mut pidfd: c_int = -1;
     // SAFETY: CLONE_VFORK suspends this thread until the child has exec'd or exited, so `work` and the

@@ -3,7 +3,6 @@
 pub mod chunks;
 mod durable_write;
 pub mod fs_timeout;
-pub mod run_storage;
 mod state_dir;
 
 pub use durable_write::{private_file, sync_parent};

@@ -60,7 +60,7 @@ pub enum PeerRefusal {
     UnknownInvitation,
     #[error("the invitation has expired: ask for a new one")]
     Expired,
-    #[error("the invitation has been used already: ask for a new one")]
+    #[error("the invitation has been used already: ask for a new one, which `gridlb invite` makes")]
     Spent,
     #[error("the grid already has a site named {0}: choose another name")]
     NameTaken(SiteName),

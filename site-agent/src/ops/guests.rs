@@ -11,7 +11,6 @@ use scheduler::{GuestSelection, GuestStage, GuestView, Site};
 
 use crate::agent::Agent;
 use crate::blocking;
-use crate::disk::run_storage;
 use crate::ops::describe::{site_name, timestamp};
 use crate::ops::sites::no_site;
 use crate::ops::{Caller, RequestError, invalid};
@@ -29,7 +28,10 @@ pub async fn list(agent: &Arc<Agent>, caller: Caller) -> Result<Guests, RequestE
         site.guests(GuestSelection::default()).map(|guest| (guest.run, describe(site, guest))).collect()
     });
     let dirs = agent.keeper_dirs.clone();
-    let measure = move |(run, guest)| Guest { stored_bytes: run_storage::stored_bytes(&dirs, run), ..guest };
+    let measure = move |(run, guest): (_, Guest)| {
+        let has_ended = guest.state == GuestState::Ended;
+        Guest { stored_bytes: runner::stored_bytes(&dirs, run, has_ended), ..guest }
+    };
     let mut guests: Vec<_> = blocking(move || found.into_iter().map(measure).collect()).await;
     guests.sort_by_key(|Guest { id, .. }| (id.site.clone(), id.number, id.task));
 
@@ -161,9 +163,10 @@ async fn finish_clearing(
         }
         tokio::time::sleep(POLL_INTERVAL).await;
         let dirs = agent.keeper_dirs.clone();
-        cleared =
-            blocking(move || cleared.into_iter().filter(|&run| run_storage::exists(&dirs, run)).collect())
-                .await;
+        cleared = blocking(move || {
+            cleared.into_iter().filter(|&run| runner::has_stored_files(&dirs, run)).collect()
+        })
+        .await;
     }
     Ok(())
 }

@@ -72,6 +72,25 @@ pub(super) fn of_run(dirs: &KeeperDirs, run: RunId) -> Vec<Holding> {
     output.iter().chain(&run_dir).filter_map(|path| Holding::measure(Some(&name), path)).collect()
 }
 
+/// The disk space that one run takes. Once it has ended, its directory is a spare, and no longer its own. This blocks.
+pub fn stored_bytes(dirs: &KeeperDirs, run: RunId, has_ended: bool) -> u64 {
+    let holdings = if has_ended {
+        output_and_results(dirs, run).iter().filter_map(|path| Holding::measure(None, path)).collect()
+    } else {
+        of_run(dirs, run)
+    };
+    holdings.iter().map(|holding| holding.usage.all.bytes).sum()
+}
+
+/// Whether the run has output or results on the disk. This blocks.
+pub fn has_stored_files(dirs: &KeeperDirs, run: RunId) -> bool {
+    output_and_results(dirs, run).iter().any(|path| path.symlink_metadata().is_ok())
+}
+
+fn output_and_results(dirs: &KeeperDirs, run: RunId) -> Vec<PathBuf> {
+    [[Channel::Stdout, Channel::Stderr].map(|channel| dirs.output(run, channel)), dirs.results(run)].concat()
+}
+
 fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

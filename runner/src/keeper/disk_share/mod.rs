@@ -11,5 +11,6 @@ mod meter;
 mod unlinked_files;
 mod watch;
 
+pub use self::holdings::{has_stored_files, stored_bytes};
 pub use self::meter::{DiskReservation, GuestDiskMeter, ShareRefusal};
 pub(super) use self::watch::{DiskWatch, WatchedGuest, largest_allocation};

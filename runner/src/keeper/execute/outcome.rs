@@ -62,6 +62,9 @@ impl EndedRun {
             && let (Some(confinement), Some(run_dir)) = (&launch.confinement, run_dir)
         {
             let [_, stderr] = &supervisor.channels;
+            self.notes.extend(
+                sandbox::network_limit(stderr.tail(), &confinement.network).map(Note::NetworkLimited),
+            );
             outcome.denied =
                 sandbox::denial(stderr.tail(), &AllowedPaths::new(dirs, confinement), run_dir.path());
         }

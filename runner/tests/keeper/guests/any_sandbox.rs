@@ -6,8 +6,8 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::Path;
 
-use common::{Exit, Note, Output, WorkingDirectory};
-use gridlb_runner::{Confinement, Launch, preflight};
+use common::{Exit, NetworkLimit, Note, Output, WorkingDirectory};
+use gridlb_runner::{Confinement, Launch, NetworkPolicy, preflight};
 
 use super::{assert_refused, confined, guest, open_to_all};
 use crate::test_site::{TestSite, inline, names, program, script, with};
@@ -26,6 +26,7 @@ pub const TESTS: Tests = tests![
     guests_that_start_together_get_only_their_own_pipes,
     a_guests_helpers_finish_their_work_and_idle_ones_are_stopped,
     a_cancelled_guest_may_clean_up,
+    a_guest_that_fails_for_want_of_a_network_is_told_so,
     vetting_sees_what_the_guest_would,
 ];
 
@@ -213,6 +214,21 @@ fn a_guests_helpers_finish_their_work_and_idle_ones_are_stopped() {
     let outcome = site.run(&guest(script("sleep 999 & (sleep 0.1; echo late) & echo early"), &[]));
     assert_eq!((outcome.exit, outcome.output), (Exit::Code(0), inline("early\nlate\n", "")));
     assert_eq!(outcome.notes, [Note::HelpersStopped { programs: vec!["sleep".into()] }]);
+}
+
+fn a_guest_that_fails_for_want_of_a_network_is_told_so() {
+    let mut site = TestSite::new();
+    let mut notes = |text| {
+        let network = NetworkPolicy { outbound: false, host_ports: Vec::new() };
+        site.run(&confined(script(text), Confinement { network, ..Confinement::default() })).notes
+    };
+    assert_eq!(notes("echo Could not resolve host >&2; exit 6"), [Note::NetworkLimited(NetworkLimit::Off)]);
+    assert_eq!(
+        notes("echo localhost: Connection refused >&2; exit 7"),
+        [Note::NetworkLimited(NetworkLimit::OwnLoopback)]
+    );
+    assert_eq!(notes("echo Could not resolve host >&2"), []);
+    assert_eq!(notes("exit 1"), []);
 }
 
 fn a_cancelled_guest_may_clean_up() {

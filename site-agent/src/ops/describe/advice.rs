@@ -184,6 +184,9 @@ impl WithAdvice for Note {
             Self::HelpersStopped { .. } => "if they had work left, have the script `wait` for them",
             Self::FilesTooDeep { .. } => "write it higher up",
             Self::FileNotKept { .. } => "have the job write a copy of its own, and retry",
+            Self::NetworkLimited(_) => {
+                "choose another site with --site, or ask that site's owner about --guest-network and --guest-port"
+            }
             Self::DataUnsent => "have the job wait for the server's answer",
             Self::LinkToTemporaryFile { .. } => "have the job copy that data instead",
             Self::PatternUnmatched { pattern, others } => {
