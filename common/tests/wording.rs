@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 /// The crates that state facts, and leave the advice to a front end.
 const LOWER_CRATES: [&str; 6] = ["common", "files", "policy", "runner", "scheduler", "slurm-dialect"];
-/// The options of Slurm's commands that stand in a literal with a space.
-const SLURM_PHRASES: [&str; 3] = ["--format=%", "sbatch --test-only", "write --name=VALUE"];
+/// The options of Slurm's and systemd's commands that stand in a literal with a space.
+const FOREIGN_PHRASES: [&str; 5] =
+    ["--format=%", "sbatch --test-only", "write --name=VALUE", "--description=", "--property="];
 /// Every reason code is a literal in one of these.
 const CODE_SOURCES: [&str; 2] = ["common/src/cause", "site-agent/src/ops/describe/reasons.rs"];
 
@@ -35,11 +36,11 @@ fn literals(path: &Path) -> Vec<String> {
     pieces.into_iter().skip(1).step_by(2).map(String::from).collect()
 }
 
-/// A literal that is one whole option is an argument for one of Slurm's commands, and does not count.
+/// A literal that is one whole option is an argument for another program, and does not count.
 fn names_an_option_or_a_command(literal: &str) -> bool {
     let has_option = literal.split("--").skip(1).any(|rest| rest.starts_with(char::is_alphabetic));
-    let is_slurms = !literal.contains(' ') || SLURM_PHRASES.iter().any(|phrase| literal.contains(phrase));
-    literal.contains("`gridlb ") || has_option && !is_slurms
+    let is_foreign = !literal.contains(' ') || FOREIGN_PHRASES.iter().any(|phrase| literal.contains(phrase));
+    literal.contains("`gridlb ") || has_option && !is_foreign
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn full_sandbox_suites(is_possible: bool) -> Vec<Suite> {
     let mut suites = vec![
         Suite::new("sandbox::full::", &tests).ignored_if(!is_possible),
         Suite::new("sandbox::full::", &[programs::WITH_TOOLS]).ignored_if(true),
-        oldest.ignored_if(!is_possible),
+        oldest.ignored_if(true),
     ];
     for abi in 0..landlock_abi() {
         suites

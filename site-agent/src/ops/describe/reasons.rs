@@ -56,17 +56,10 @@ fn end_code(end: &TaskEnd) -> &'static str {
 fn describe_end(site: &Site, job: &Job, index: u32, end: &TaskEnd) -> Option<String> {
     Some(match &end.exit {
         Exit::Evicted(cause) => eviction(site, "it was", end.attempt?.1, *cause).text,
-        _ if let Some(line) =
-            end.denied.as_ref().filter(|line| line.contains("/tmp/") && line.contains("denied")) =>
-        {
-            format!(
-                "it ran in a sandbox, which may have hidden a path ({line}): have the job put temporary files in $TMPDIR, and send its \
-             inputs with --input"
-            )
-        }
         _ if let (Some(line), Some((_, at))) = (&end.denied, end.attempt) => format!(
-            "it ran in a sandbox, which may have hidden a path ({line}): send the files with --input and name them by relative paths, or ask the owner \
+            "it ran in a sandbox, which may have hidden a path ({line}): {}send the files with --input and name them by relative paths, or ask the owner \
              of {} to start its agent with --share for that path, or with --trust {}",
+            if line.contains("/tmp/") { "have the job put temporary files in $TMPDIR, or " } else { "" },
             site_name(site, at),
             site_name(site, site.id()),
         ),
