@@ -76,7 +76,7 @@ fn a_guest_is_confined_on_the_node_and_cannot_submit_as_the_owner() {
         format!("cat {state}/key"),
         format!("ls {state}/slurm/runs"),
         format!("touch {}/mine", grid[0].cwd.display()),
-        "kill -0 $PPID".into(),
+        format!("kill -0 {}", grid[0].pid()),
         "cat /proc/$PPID/environ".into(),
         format!("SLURM_CONF={} sbatch -J escaped -o /dev/null --wrap true", conf.display()),
     ];

@@ -136,12 +136,14 @@ fn cached_files_fail_no_task_and_stay_cached() {
     let (_tree, mut site) = (delegate(), TestSite::new());
     let read = "cat /usr/lib/*/*.so.* 2> /dev/null | head -c 120M | wc -c";
     assert_eq!(site.stdout(&with_memory(script(read), 16)).trim(), (120 * MIB).to_string());
+    // A page is charged to whoever read it first, so the task drops the file from the cache before it reads it.
     let again = format!(
-        "{PRINT_CGROUP}; while :; do cat /usr/lib/*/*.so.* 2> /dev/null | head -c 300M > /dev/null; done"
+        "{PRINT_CGROUP}; file=$(ls -S /usr/lib/*/*.so.* | head -1)
+         while :; do dd if=$file iflag=nocache count=0 status=none; head -c 60M $file > /dev/null; sleep 1; done"
     );
     let cgroup = cgroup_at(&site.first_line(site.start(&with_memory(script(&again), 16)))[0]);
-    until("it caches more than its limit", || {
-        value(&cgroup, "memory.current").parse::<u64>().unwrap() > 100 * MIB
+    until("its limit has made room for the cache", || {
+        value(&cgroup, "memory.max").parse::<u64>().unwrap() > 160 * MIB
     });
 }
 
