@@ -54,10 +54,7 @@ fn main() -> ExitCode {
             }
         }
     }
-    let mut arguments = Arguments::from_args();
-    // Most of these tests spend their time waiting, so more of them can run than there are cores.
-    arguments.test_threads.get_or_insert(2 * std::thread::available_parallelism().map_or(1, usize::from));
-    libtest_mimic::run(&arguments, trials).exit_code()
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
 fn set_account(command: &mut Command, root: bool) {
