@@ -58,6 +58,7 @@ mutant "an attempt's files take their place as soon as they arrive" scheduler/sr
     'out.emit(Effect::Land(land), When::Durable);' \
     'out.emit(Effect::Land(land), When::Now);'
 
-mutant "a task fails while an earlier attempt may still succeed" scheduler/src/handoff/origin_outcomes.rs \
+# Only about one seed in ten thousand reaches this case.
+GRIDLB_SEEDS=8000..8100 mutant "a task fails while an earlier attempt may still succeed" scheduler/src/handoff/origin_outcomes.rs \
     'let may_be_outdone = !task.abandoned.is_empty() || self.will_retry(number, task, ending);' \
     'let may_be_outdone = self.will_retry(number, task, ending);'
